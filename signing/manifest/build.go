@@ -1,0 +1,85 @@
+package manifest
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/strictjson"
+)
+
+// Build writes the manifest for c. It sorts the lists, keeps the first of definitions or greetings
+// that have one digest, and leaves out dynamic lists, so equal contents give equal bytes.
+func Build(c Contents, limits Limits) (*Manifest, error) {
+	limits = limits.WithDefaults()
+	var greetings []Definition
+	for _, g := range c.Greetings {
+		d, err := g.definition()
+		if err != nil {
+			return nil, err
+		}
+		greetings = append(greetings, d)
+	}
+	members := []strictjson.Member{
+		{Key: "mediaType", Value: quote(MediaType)},
+		{Key: "server", Value: c.Server},
+		{Key: "greetings", Value: sortedArray(greetings)},
+	}
+	var dynamic [][]byte
+	for _, kind := range ListKinds() {
+		list := slices.DeleteFunc(slices.Clone(c.Definitions), func(d Definition) bool { return d.Kind != kind })
+		if slices.Contains(c.Dynamic, kind) {
+			list, dynamic = nil, append(dynamic, quote(kind.List()))
+		}
+		members = append(members, strictjson.Member{Key: kind.List(), Value: sortedArray(list)})
+	}
+	file := jsontext.Value(joinMembers(append(members, strictjson.Member{Key: "dynamic", Value: array(dynamic)})))
+
+	// Indenting multiplies the size by the depth, so both are bounded first.
+	if len(file) > limits.Bytes {
+		return nil, limits.errBytes()
+	}
+	if err := strictjson.Check(file, limits.Depth); err != nil {
+		return nil, err
+	}
+	out := &boundedBuffer{limits: limits}
+	enc := jsontext.NewEncoder(out, jsontext.WithIndent("  "), jsontext.PreserveRawStrings(true))
+	dec := jsontext.NewDecoder(bytes.NewBuffer(file))
+	for done := false; !done; done = dec.StackDepth() == 0 {
+		tok, err := dec.ReadToken()
+		if err != nil {
+			return nil, err
+		}
+		if enc.WriteToken(tok) != nil {
+			return nil, limits.errBytes()
+		}
+	}
+	return Parse(out.data, limits)
+}
+
+func sortedArray(list []Definition) []byte {
+	slices.SortStableFunc(list, compareDefinitions)
+	var raws [][]byte
+	for _, d := range slices.CompactFunc(list, func(a, b Definition) bool { return a.Digest == b.Digest }) {
+		raws = append(raws, d.Raw)
+	}
+	return array(raws)
+}
+
+func array(items [][]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
+}
+
+type boundedBuffer struct {
+	data   []byte
+	limits Limits
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if len(b.data)+len(p) > b.limits.Bytes {
+		return 0, b.limits.errBytes()
+	}
+	b.data = append(b.data, p...)
+	return len(p), nil
+}

@@ -1,0 +1,42 @@
+package manifest
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
+
+// A Digest is a SHA-256 sum. Its text form is "sha256:" and 64 lower-case hex digits.
+type Digest [sha256.Size]byte
+
+// Sum returns the digest of data.
+func Sum(data []byte) Digest { return sha256.Sum256(data) }
+
+// ParseDigest accepts "sha256:" and 64 lower-case hex digits, and nothing else.
+func ParseDigest(s string) (Digest, error) {
+	var d Digest
+	sum, _ := hex.DecodeString(strings.TrimPrefix(s, "sha256:"))
+	copy(d[:], sum)
+	if d.String() != s {
+		return Digest{}, fmt.Errorf("%.80q is not a digest: want sha256: and 64 lower-case hex digits", s)
+	}
+	return d, nil
+}
+
+// Hex returns the digits alone.
+func (d Digest) Hex() string { return hex.EncodeToString(d[:]) }
+
+func (d Digest) String() string { return "sha256:" + d.Hex() }
+
+// IsZero reports whether d is unset.
+func (d Digest) IsZero() bool { return d == Digest{} }
+
+// MarshalText returns the text form.
+func (d Digest) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText is [ParseDigest].
+func (d *Digest) UnmarshalText(text []byte) (err error) {
+	*d, err = ParseDigest(string(text))
+	return err
+}

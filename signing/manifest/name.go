@@ -1,0 +1,97 @@
+package manifest
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"golang.org/x/mod/semver"
+)
+
+const (
+	maxNameLength    = 200
+	maxVersionLength = 255
+)
+
+var (
+	nameGrammar    = regexp.MustCompile(`^[a-zA-Z0-9.-]+/[a-zA-Z0-9._-]+$`)
+	versionGrammar = regexp.MustCompile(`^[!-~]+$`)
+)
+
+// A Name is a server's name in the MCP registry's grammar, such as "com.acme/notes".
+type Name string
+
+// ParseName checks the grammar.
+func ParseName(s string) (Name, error) {
+	if len(s) > maxNameLength || !nameGrammar.MatchString(s) {
+		return "", fmt.Errorf("%.80q is not a server name: want NAMESPACE/NAME, such as com.acme/notes, in at most %d letters, digits, dots and hyphens", s, maxNameLength)
+	}
+	return Name(s), nil
+}
+
+// Namespace returns the part before the slash, in lower case.
+func (n Name) Namespace() string {
+	namespace, _, _ := strings.Cut(n.Lower(), "/")
+	return namespace
+}
+
+// Lower returns the form in which names are compared: those that differ only in case are one name.
+func (n Name) Lower() string { return strings.ToLower(string(n)) }
+
+// UnmarshalText is [ParseName].
+func (n *Name) UnmarshalText(text []byte) (err error) {
+	*n, err = ParseName(string(text))
+	return err
+}
+
+// A Version names one release of a server. It need not be a semantic version.
+type Version string
+
+// ParseVersion accepts visible ASCII, except "latest" and what reads as a range or a path.
+func ParseVersion(s string) (Version, error) {
+	switch {
+	case len(s) > maxVersionLength || !versionGrammar.MatchString(s):
+		return "", fmt.Errorf("%.80q is not a version: want 1 to %d ASCII characters without spaces, such as 1.4.0", s, maxVersionLength)
+	case strings.EqualFold(s, "latest"), s == ".", s == "..", strings.ContainsAny(s[:1], "^~<>="), strings.ContainsAny(s, "*|"):
+		return "", fmt.Errorf("%q does not name one version: give an exact one, such as 1.4.0", s)
+	}
+	return Version(s), nil
+}
+
+// Compare orders two semantic versions, with or without a leading "v". It returns false
+// if either is of another form.
+func (v Version) Compare(other Version) (order int, ok bool) {
+	a, b := "v"+strings.TrimPrefix(string(v), "v"), "v"+strings.TrimPrefix(string(other), "v")
+	if !semver.IsValid(a) || !semver.IsValid(b) {
+		return 0, false
+	}
+	return semver.Compare(a, b), true
+}
+
+// UnmarshalText is [ParseVersion].
+func (v *Version) UnmarshalText(text []byte) (err error) {
+	*v, err = ParseVersion(string(text))
+	return err
+}
+
+// A Ref names a release or, without a version, a server.
+type Ref struct {
+	Name    Name    `json:"name"`
+	Version Version `json:"version,omitempty"`
+}
+
+// ParseRef accepts NAME and NAME@VERSION.
+func ParseRef(s string) (ref Ref, err error) {
+	name, version, versioned := strings.Cut(s, "@")
+	if ref.Name, err = ParseName(name); err == nil && versioned {
+		ref.Version, err = ParseVersion(version)
+	}
+	return ref, err
+}
+
+func (r Ref) String() string {
+	if r.Version == "" {
+		return string(r.Name)
+	}
+	return string(r.Name) + "@" + string(r.Version)
+}

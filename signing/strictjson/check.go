@@ -1,0 +1,79 @@
+// Package strictjson reads JSON so that no two readers can disagree about what it says.
+//
+// [Check] refuses what parsers resolve differently: duplicate keys, invalid UTF-8, unpaired
+// surrogates and numbers outside the range of a double. Errors name the line and are written
+// for the person who has the file open.
+package strictjson
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Check reports whether data is exactly one JSON value, nested at most maxDepth deep.
+func Check(data []byte, maxDepth int) error {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return errors.New("not JSON: it is empty")
+	}
+	dec := jsontext.NewDecoder(bytes.NewBuffer(data))
+	for {
+		tok, err := dec.ReadToken()
+		if err != nil {
+			return syntaxError(data, err)
+		}
+		if dec.StackDepth() > maxDepth {
+			return fmt.Errorf("line %d: nested deeper than the limit of %d", lineAt(data, dec.InputOffset()), maxDepth)
+		}
+		if tok.Kind() == '0' {
+			if _, err := strconv.ParseFloat(tok.String(), 64); err != nil {
+				return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785", lineAt(data, dec.InputOffset()), tok.String())
+			}
+		}
+		if dec.StackDepth() == 0 {
+			break
+		}
+	}
+	if rest := bytes.TrimLeft(data[dec.InputOffset():], " \t\r\n"); len(rest) > 0 {
+		if err := mergeMarker(data); err != nil {
+			return err
+		}
+		return fmt.Errorf("line %d: not JSON: more text follows the first value", lineAt(data, int64(len(data)-len(rest))))
+	}
+	return nil
+}
+
+func syntaxError(data []byte, err error) error {
+	if err := mergeMarker(data); err != nil {
+		return err
+	}
+	var syntax *jsontext.SyntacticError
+	switch {
+	case hasBOM(data):
+		return errors.New("not plain UTF-8: it starts with a byte-order mark")
+	case errors.Is(err, io.ErrUnexpectedEOF), !errors.As(err, &syntax):
+		return fmt.Errorf("line %d: not JSON: it ends too early", lineAt(data, int64(len(data))))
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return fmt.Errorf("line %d: duplicate key %.80q", lineAt(data, syntax.ByteOffset), syntax.JSONPointer.LastToken())
+	}
+	return fmt.Errorf("line %d: not JSON: %w", lineAt(data, syntax.ByteOffset), syntax.Err)
+}
+
+func mergeMarker(data []byte) error {
+	line := 0
+	for text := range bytes.Lines(data) {
+		line++
+		if bytes.HasPrefix(text, []byte("<<<<<<<")) || bytes.HasPrefix(text, []byte(">>>>>>>")) {
+			return fmt.Errorf("line %d: unresolved merge conflict marker; resolve the conflict by keeping one side", line)
+		}
+	}
+	return nil
+}
+
+func lineAt(data []byte, offset int64) int {
+	return 1 + bytes.Count(data[:min(offset, int64(len(data)))], []byte("\n"))
+}

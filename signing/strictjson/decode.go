@@ -1,0 +1,90 @@
+package strictjson
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"unicode"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// maxDecodeDepth bounds documents of a fixed shape, none of which comes near it.
+const maxDecodeDepth = 64
+
+// Decode checks data and fills into from it. Keys match exactly, and an unknown one is an error,
+// so that a misspelt setting is never ignored.
+func Decode[T any](data []byte, into *T) error {
+	if err := Check(data, maxDecodeDepth); err != nil {
+		return err
+	}
+	if jsontext.Value(data).Kind() == 'n' {
+		return errors.New("line 1: null is not expected here")
+	}
+	err := json.Unmarshal(data, into, json.RejectUnknownMembers(true))
+	var bad *json.SemanticError
+	if !errors.As(err, &bad) {
+		return err
+	}
+	line := lineAt(data, bad.ByteOffset)
+	switch {
+	case errors.Is(err, json.ErrUnknownName):
+		return fmt.Errorf("line %d: unknown key %.80q; the keys here are %s", line, bad.JSONPointer.LastToken(), strings.Join(keysOf(bad.GoType), ", "))
+	case bad.Err != nil:
+		return fmt.Errorf("line %d: %.80s: %w", line, bad.JSONPointer, bad.Err)
+	}
+	return fmt.Errorf("line %d: the value at %.80q has the wrong type", line, "/"+strings.TrimPrefix(string(bad.JSONPointer), "/"))
+}
+
+func keysOf(t reflect.Type) []string {
+	var keys []string
+	for _, field := range reflect.VisibleFields(t) {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// A Member is one key of an object, and its value as it was spelled.
+type Member struct {
+	Key   string
+	Value []byte
+}
+
+// Members splits an object, in order. It refuses a key that differs only in case from one of
+// those that the caller reads, since a reader that ignores case would act on another value.
+func Members(object []byte, read ...string) ([]Member, error) {
+	dec := jsontext.NewDecoder(bytes.NewBuffer(object))
+	if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '{' {
+		return nil, errors.New("not a JSON object")
+	}
+	var members []Member
+	for dec.PeekKind() != '}' {
+		tok, err := dec.ReadToken()
+		if err != nil {
+			return nil, syntaxError(object, err)
+		}
+		key := tok.String()
+		for _, want := range read {
+			if key != want && foldCase(key) == foldCase(want) {
+				return nil, fmt.Errorf("the key %q differs from %q only in case", key, want)
+			}
+		}
+		value, err := dec.ReadValue()
+		if err != nil {
+			return nil, syntaxError(object, err)
+		}
+		end := int(dec.InputOffset())
+		members = append(members, Member{Key: key, Value: object[end-len(value) : end : end]})
+	}
+	return members, nil
+}
+
+// foldCase goes through upper case, so that U+017F and U+0131 fold as they do in other runtimes.
+func foldCase(s string) string {
+	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, s)
+}
