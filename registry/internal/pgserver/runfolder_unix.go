@@ -1,0 +1,93 @@
+//go:build unix
+
+package pgserver
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+)
+
+// plainPath matches a folder that needs no quoting in a setting, URL or service file, and is
+// short enough: a socket's path has at most 103 bytes on macOS, of which we add up to 50.
+var plainPath = regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,52}$`)
+
+// A runFolder holds what must have a short, reachable path, which the data folder may lack.
+type runFolder struct {
+	path string
+	held *os.File // the lock says "in use", to sweep and to systemd-tmpfiles alike
+}
+
+func newRunFolder(dir folder) (*runFolder, error) {
+	sum := sha256.Sum256([]byte(dir))
+	prefix := fmt.Sprintf("assay-pg-%x-", sum[:4])
+	err := errors.New("none is open to all users")
+	for _, base := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
+		if !plainPath.MatchString(base) || os.Geteuid() == 0 && !reachable(base) {
+			continue
+		}
+		sweep(base, prefix)
+		var run *runFolder
+		if run, err = makeRunFolder(base, prefix); err == nil {
+			return run, nil
+		}
+	}
+	return nil, fmt.Errorf("no temporary folder for the Postgres socket: %w; set TMPDIR to a short path", err)
+}
+
+func makeRunFolder(base, prefix string) (*runFolder, error) {
+	// The random suffix stops another user from taking the name first.
+	path, err := os.MkdirTemp(base, prefix)
+	if err != nil {
+		return nil, err
+	}
+	run := &runFolder{path: path}
+	if err = os.Mkdir(run.socketDir(), 0o700); err == nil {
+		run.held, err = holdFolder(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(path))
+	}
+	return run, nil
+}
+
+func (r *runFolder) socketDir() string { return filepath.Join(r.path, "sock") }
+
+func (r *runFolder) remove() error { return errors.Join(os.RemoveAll(r.path), r.held.Close()) }
+
+// sweep removes the run folders of killed owners. It spares one whose Postgres
+// still listens, since that socket is how stopOrphan recognises it.
+func sweep(base, prefix string) {
+	for _, path := range withPrefix(base, prefix) {
+		if info, err := os.Lstat(path); err != nil || !info.IsDir() || ownerOf(info) != os.Geteuid() {
+			continue
+		}
+		stale := &runFolder{path: path}
+		if !hasDeathSignal && socketAnswers("unix", filepath.Join(stale.socketDir(), socketName(socketPort))) {
+			continue
+		}
+		var err error
+		if stale.held, err = holdFolder(path); err == nil {
+			_ = stale.remove() // litter is no reason not to start
+		}
+	}
+}
+
+// reachable reports whether any user may pass through dir and every folder above it.
+func reachable(dir string) bool {
+	target, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return false
+	}
+	for _, path := range []string{filepath.Clean(dir), target} {
+		for ; path != "/"; path = filepath.Dir(path) {
+			if info, err := os.Stat(path); err != nil || info.Mode()&0o001 == 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
