@@ -1,0 +1,116 @@
+// Package ledger defines what a registry signs and logs, and how a client checks it.
+// docs/ledger.md and docs/statements.md specify the formats.
+//
+// Every decision is an [Entry] in one RFC 6962 Merkle log. A [Status] is the registry's signed word
+// on the log's head and on which releases are [Withdrawn]. An [Approval] is its countersignature on
+// one release. An [Anchor], which a client gets out of band, opens both. Nothing here does I/O.
+package ledger
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// An Action says what an entry records.
+type Action string
+
+// The actions. A reader must pass over those that it does not know.
+const (
+	KeyAdd            Action = "key.add"
+	PublisherRequest  Action = "publisher.request"
+	PublisherApprove  Action = "publisher.approve"
+	PublisherBlock    Action = "publisher.block"
+	ReleaseSubmit     Action = "release.submit"
+	ReleaseWaive      Action = "release.waive"
+	ReleaseApprove    Action = "release.approve"
+	ReleaseReject     Action = "release.reject"
+	ReleaseQuarantine Action = "release.quarantine"
+	ReleaseReinstate  Action = "release.reinstate"
+	ReleaseRevoke     Action = "release.revoke"
+)
+
+// An Entry is one decision.
+type Entry struct {
+	Index  int64     `json:"index"`
+	Time   time.Time `json:"time"`
+	Action Action    `json:"action"`
+	// Actor is "token:NAME", "publisher:ID" or "registry".
+	Actor  string `json:"actor"`
+	Reason string `json:"reason,omitempty"`
+
+	// Key is set by [KeyAdd].
+	Key *signing.Identity `json:"key,omitempty"`
+	// Publisher is set by the publisher actions, to the whole record as it stands afterwards.
+	Publisher *Publisher `json:"publisher,omitempty"`
+	// Release is set by the release actions.
+	Release *Release `json:"release,omitempty"`
+	// Submission is set by [ReleaseSubmit].
+	Submission *Submission `json:"submission,omitempty"`
+	// Waiver is set by [ReleaseWaive].
+	Waiver *Waiver `json:"waiver,omitempty"`
+	// Approval is set by [ReleaseApprove], to the digest of the countersignature's bundle.
+	Approval manifest.Digest `json:"approval,omitzero"`
+}
+
+// Encode returns the bytes that the log holds.
+func (e Entry) Encode() ([]byte, error) { return json.Marshal(e) }
+
+// ParseEntry reads the entry that the log holds at index.
+func ParseEntry(data []byte, index int64) (Entry, error) {
+	var e Entry
+	if err := json.Unmarshal(data, &e); err != nil {
+		return Entry{}, fmt.Errorf("ledger entry %d is malformed: %w", index, err)
+	}
+	incomplete := strings.HasPrefix(string(e.Action), "release.") && e.Release == nil ||
+		strings.HasPrefix(string(e.Action), "publisher.") && e.Publisher == nil ||
+		e.Action == ReleaseSubmit && e.Submission == nil
+	if e.Index != index || incomplete {
+		return Entry{}, fmt.Errorf("ledger entry %d is incomplete or out of place", index)
+	}
+	return e, nil
+}
+
+// A Release is a name and version, bound to the bytes of one manifest.
+type Release struct {
+	manifest.Ref
+	Digest manifest.Digest `json:"digest"`
+}
+
+// A Submission says who pushed a release and what the registry stored for it.
+type Submission struct {
+	Signer
+	// Bundle is the digest of the publisher's Sigstore bundle.
+	Bundle manifest.Digest `json:"bundle"`
+	// Artifact is the digest of the OCI manifest.
+	Artifact manifest.Digest `json:"artifact"`
+}
+
+// A Signer is a publisher, and the one of its identities that signed.
+type Signer struct {
+	Publisher PublisherID      `json:"publisher"`
+	Identity  signing.Identity `json:"identity"`
+}
+
+// A Waiver accepts the findings of one rule on one definition.
+type Waiver struct {
+	Rule       string          `json:"rule"`
+	Definition manifest.Digest `json:"definition"`
+}
+
+// A State says where a release stands.
+type State string
+
+// The states. Quarantine can be undone; rejection and revocation are final.
+const (
+	Pending     State = "pending"
+	Approved    State = "approved"
+	Rejected    State = "rejected"
+	Quarantined State = "quarantined"
+	Revoked     State = "revoked"
+)
