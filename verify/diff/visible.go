@@ -1,0 +1,123 @@
+package diff
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	nonJoiner  = '\u200c'
+	joiner     = '\u200d'
+	textStyle  = '\ufe0e'
+	emojiStyle = '\ufe0f'
+	keycap     = '\u20e3'
+	// A tag character is an invisible copy of the ASCII character that lies tagBase below it.
+	tagBase = 0xe0000
+)
+
+// flags are the only emoji that are spelled with tag characters: England, Scotland and Wales.
+var flags = []string{
+	"🏴\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",
+	"🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
+	"🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
+}
+
+// joiningScripts are those whose ordinary spelling has zero-width joiners and non-joiners.
+var joiningScripts = []*unicode.RangeTable{
+	unicode.Arabic, unicode.Syriac, unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi, unicode.Gujarati,
+	unicode.Oriya, unicode.Tamil, unicode.Telugu, unicode.Kannada, unicode.Malayalam, unicode.Sinhala,
+	unicode.Myanmar, unicode.Khmer,
+}
+
+// Visible makes untrusted text into one line that is safe for a terminal and hides nothing.
+//
+// Line breaks and tabs become \n, \r and \t; other control characters, invisible characters and
+// unusual spaces become <U+200B>; a byte that is not UTF-8 becomes <0xFF>. A run of tag characters
+// is followed by the text that it hides. Emoji stay, as do single joiners in scripts that use them.
+// Applying Visible twice changes nothing more.
+func Visible(s string) string {
+	var out strings.Builder
+	out.Grow(len(s))
+	// kept is the rune before this one, or zero if that is spelled out.
+	var kept rune
+	for s != "" {
+		r, size := utf8.DecodeRuneInString(s)
+		before := kept
+		kept = 0
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&out, "<0x%02X>", s[0])
+		case r == '\n':
+			out.WriteString(`\n`)
+		case r == '\r':
+			out.WriteString(`\r`)
+		case r == '\t':
+			out.WriteString(`\t`)
+		case isTag(r):
+			size = writeTags(&out, s)
+		case invisible(r) && !belongs(before, r, s[size:]):
+			fmt.Fprintf(&out, "<%U>", r)
+		default:
+			for i := 0; r == '🏴' && i < len(flags); i++ {
+				if strings.HasPrefix(s, flags[i]) {
+					size = len(flags[i])
+				}
+			}
+			out.WriteString(s[:size])
+			kept = r
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+func isTag(r rune) bool { return r >= tagBase+' ' && r <= tagBase+'~' }
+
+// writeTags spells out the run of tag characters that s starts with, and returns its length in bytes.
+func writeTags(out *strings.Builder, s string) int {
+	run := s[:len(s)-len(strings.TrimLeftFunc(s, isTag))]
+	hidden := strings.Map(func(r rune) rune { return r - tagBase }, run)
+	fmt.Fprintf(out, "<%U", tagBase+rune(hidden[0]))
+	if len(hidden) > 1 {
+		fmt.Fprintf(out, " and %d more tags", len(hidden)-1)
+	}
+	fmt.Fprintf(out, ", hiding %q>", hidden)
+	return len(run)
+}
+
+// invisible reports whether r may show as nothing, as a blank or as a box.
+func invisible(r rune) bool {
+	switch {
+	case r < utf8.RuneSelf:
+		return r < ' ' || r == 0x7f
+	case isEmoji(r):
+		return false
+	case r == '\u2800', r == '\ufffc', r == '\U0001d159': // Symbols that are drawn blank.
+		return true
+	}
+	return !unicode.IsPrint(r) || unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+}
+
+// isEmoji takes whole blocks, so that it holds for emoji that are newer than Go's tables.
+func isEmoji(r rune) bool {
+	return r >= 0x1f000 && r <= 0x1faff || r >= 0x2600 && r <= 0x27bf || r >= 0x2b05 && r <= 0x2b55 ||
+		r >= 0x2194 && r <= 0x21aa || r >= 0x231a && r <= 0x23fa || r >= 0x25aa && r <= 0x25fe ||
+		strings.ContainsRune("©®‼⁉™ℹⓂ⤴⤵〰〽㊗㊙", r)
+}
+
+// belongs reports whether the invisible r is part of an emoji or of a word's ordinary spelling.
+func belongs(before, r rune, rest string) bool {
+	after, _ := utf8.DecodeRuneInString(rest)
+	joins := func(r rune) bool { return !invisible(r) && unicode.In(r, joiningScripts...) }
+	switch r {
+	case textStyle, emojiStyle:
+		return isEmoji(before) || after == keycap && strings.ContainsRune("0123456789#*", before)
+	case joiner:
+		return (isEmoji(before) || before == emojiStyle) && isEmoji(after) || joins(before) && joins(after)
+	case nonJoiner:
+		return joins(before) && joins(after)
+	}
+	return false
+}
