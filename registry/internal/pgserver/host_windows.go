@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"os"
@@ -28,7 +27,7 @@ type host struct {
 func (f folder) passwordFile() string { return f.join("password") }
 
 func newHost(ctx context.Context, dir folder, inst installation, _ *slog.Logger) (*host, error) {
-	if _, err := os.Stat(dir.data()); errors.Is(err, fs.ErrNotExist) {
+	if major, err := dir.clusterVersion(); err == nil && major == noCluster {
 		if err := writePassword(dir.passwordFile()); err != nil {
 			return nil, err
 		}

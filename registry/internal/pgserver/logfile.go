@@ -4,15 +4,19 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 )
 
 const (
 	maxLogSize   = 16 << 20 // a larger log is set aside when Postgres next starts
-	maxTailBytes = 2048
+	maxTailBytes = 4096
 	maxTailLines = 4
 )
+
+var fatalLine = regexp.MustCompile(`(FATAL|PANIC|initdb: error):`)
 
 // A logFile takes the output of one run. It is a file rather than a pipe, so
 // Postgres can neither block on its owner nor lose its last words with it.
@@ -48,8 +52,13 @@ func (l *logFile) size() int64 {
 func (l *logFile) explain(what string, cause error) error {
 	text, _ := io.ReadAll(io.NewSectionReader(l.file, max(l.start, l.size()-maxTailBytes), maxTailBytes))
 	lines := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
+	// The cause is often followed by a statement or by the noise of shutting down.
+	first := slices.IndexFunc(lines, fatalLine.MatchString)
+	if first < 0 || first > len(lines)-maxTailLines {
+		first = max(0, len(lines)-maxTailLines)
+	}
 	var tail strings.Builder
-	for _, line := range lines[max(0, len(lines)-maxTailLines):] {
+	for _, line := range lines[first:min(first+maxTailLines, len(lines))] {
 		tail.WriteString("\n  " + printable(line))
 	}
 	if cause == nil {

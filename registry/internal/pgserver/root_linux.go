@@ -69,7 +69,7 @@ func (h *host) useAccount(ctx context.Context, uid, gid int) error {
 	if err := os.Chmod(h.run.path, 0o711); err != nil {
 		return err
 	}
-	credential := &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)} //nolint:gosec // findAccount checks the range
+	credential := &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	return h.use(ctx, inst, identity{uid: uid, gid: gid, attr: syscall.SysProcAttr{Credential: credential}})
 }
 

@@ -3,7 +3,6 @@
 package pgserver
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -11,9 +10,11 @@ import (
 	"regexp"
 )
 
+const runPrefix = "assay-pg-"
+
 // plainPath matches a folder that needs no quoting in a setting, URL or service file, and is
-// short enough: a socket's path has at most 103 bytes on macOS, of which we add up to 50.
-var plainPath = regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,52}$`)
+// short enough: a socket's path has at most 103 bytes on macOS, of which we add up to 39.
+var plainPath = regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,63}$`)
 
 // A runFolder holds what must have a short, reachable path, which the data folder may lack.
 type runFolder struct {
@@ -21,35 +22,34 @@ type runFolder struct {
 	held *os.File // the lock says "in use", to sweep and to systemd-tmpfiles alike
 }
 
-func newRunFolder(dir folder) (*runFolder, error) {
-	sum := sha256.Sum256([]byte(dir))
-	prefix := fmt.Sprintf("assay-pg-%x-", sum[:4])
+func newRunFolder() (*runFolder, error) {
 	err := errors.New("none is open to all users")
 	for _, base := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
 		if !plainPath.MatchString(base) || os.Geteuid() == 0 && !reachable(base) {
 			continue
 		}
-		sweep(base, prefix)
+		sweep(base)
 		var run *runFolder
-		if run, err = makeRunFolder(base, prefix); err == nil {
+		if run, err = makeRunFolder(base); err == nil {
 			return run, nil
 		}
 	}
 	return nil, fmt.Errorf("no temporary folder for the Postgres socket: %w; set TMPDIR to a short path", err)
 }
 
-func makeRunFolder(base, prefix string) (*runFolder, error) {
+func makeRunFolder(base string) (*runFolder, error) {
 	// The random suffix stops another user from taking the name first.
-	path, err := os.MkdirTemp(base, prefix)
+	path, err := os.MkdirTemp(base, runPrefix)
 	if err != nil {
 		return nil, err
 	}
 	run := &runFolder{path: path}
-	if err = os.Mkdir(run.socketDir(), 0o700); err == nil {
-		run.held, err = holdFolder(path)
+	if run.held, err = holdFolder(path); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
 	}
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(path))
+	// Lock first: sweep takes an unlocked folder with this in it for abandoned.
+	if err := os.Mkdir(run.socketDir(), 0o700); err != nil {
+		return nil, errors.Join(err, run.remove())
 	}
 	return run, nil
 }
@@ -60,12 +60,15 @@ func (r *runFolder) remove() error { return errors.Join(os.RemoveAll(r.path), r.
 
 // sweep removes the run folders of killed owners. It spares one whose Postgres
 // still listens, since that socket is how stopOrphan recognises it.
-func sweep(base, prefix string) {
-	for _, path := range withPrefix(base, prefix) {
+func sweep(base string) {
+	for _, path := range withPrefix(base, runPrefix) {
 		if info, err := os.Lstat(path); err != nil || !info.IsDir() || ownerOf(info) != os.Geteuid() {
 			continue
 		}
 		stale := &runFolder{path: path}
+		if _, err := os.Lstat(stale.socketDir()); err != nil {
+			continue
+		}
 		if !hasDeathSignal && socketAnswers("unix", filepath.Join(stale.socketDir(), socketName(socketPort))) {
 			continue
 		}

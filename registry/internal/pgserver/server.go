@@ -9,20 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/gofrs/flock"
-)
-
-// The pause before a restart doubles from minBackoff to maxBackoff, and
-// starts over once Postgres has stayed up for longer than maxBackoff.
-const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
 )
 
 // Options configures [Start]. Only Dir is required.
@@ -50,6 +44,9 @@ func Start(ctx context.Context, o Options) (*Server, error) {
 	dir, err := filepath.Abs(o.Dir)
 	if err != nil {
 		return nil, err
+	}
+	if strings.ContainsAny(dir, "\r\n") { // postmaster.pid has the path as one of its lines
+		return nil, fmt.Errorf("the data folder %q has a line break in its path; choose another", dir)
 	}
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
@@ -124,7 +121,9 @@ func (s *Server) lock() error {
 	}
 	lock := flock.New(s.dir.lockFile())
 	locked, err := lock.TryLock()
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return s.dir.notOurs(err)
+	} else if err != nil {
 		return fmt.Errorf("locking the data folder: %w", err)
 	}
 	if !locked {
@@ -139,35 +138,4 @@ func (s *Server) release() (err error) {
 		err = errors.Join(err, s.undo[i]())
 	}
 	return err
-}
-
-// supervise keeps Postgres running until ctx ends, then shuts it down. It never
-// gives up, because a full disk or a lack of memory can pass.
-func (s *Server) supervise(ctx context.Context, p *process) error {
-	backoff := minBackoff
-	for {
-		since := time.Now()
-		select {
-		case <-ctx.Done():
-			return s.shutdown(p)
-		case <-p.done:
-		}
-		if time.Since(since) > maxBackoff {
-			backoff = minBackoff
-		}
-		for err := p.err; ; {
-			s.log.Error("postgres is down; restarting it", "in", backoff, "cause", err, "log", s.dir.logFile())
-			if sleep(ctx, backoff) != nil {
-				return nil
-			}
-			backoff = min(2*backoff, maxBackoff)
-			if p, err = s.launch(ctx); err == nil {
-				break
-			}
-			if ctx.Err() != nil {
-				return nil
-			}
-		}
-		s.log.Info("postgres is back")
-	}
 }
