@@ -1,0 +1,146 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+var errSilent = errors.New("the server is silent")
+
+func listMethod(kind manifest.Kind) string {
+	if kind == manifest.KindResourceTemplate {
+		return "resources/templates/list"
+	}
+	return kind.List() + "/list"
+}
+
+// capability returns the member of a greeting's capabilities that declares a list.
+func capability(kind manifest.Kind) string {
+	if kind == manifest.KindResourceTemplate {
+		kind = manifest.KindResource
+	}
+	return kind.List()
+}
+
+// list also asks for the lists that the greeting does not declare, since some clients do.
+// They come last, so that a server that stumbles over one has given the others.
+func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
+	all, err := newCollection(greeting, c.options.Limits)
+	if err != nil {
+		return manifest.Listing{}, err
+	}
+	var capabilities map[string]jsontext.Value
+	if greeting.Capabilities != nil {
+		if capabilities, err = wire.Fields(greeting.Capabilities, "tools", "prompts", "resources"); err != nil {
+			return manifest.Listing{}, fmt.Errorf("the server's capabilities: %w", err)
+		}
+	}
+	for _, declared := range []bool{true, false} {
+		for _, kind := range manifest.ListKinds() {
+			if wire.IsSet(capabilities[capability(kind)]) != declared || slices.Contains(c.options.Dynamic, kind) {
+				continue
+			}
+			if err := c.listKind(all, kind, declared); err != nil {
+				return manifest.Listing{}, err
+			}
+		}
+	}
+	return all.listing, nil
+}
+
+func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) error {
+	method := listMethod(kind)
+	result, err := c.firstPage(kind, declared)
+	if result == nil {
+		return err
+	}
+	// Digests, since a cursor may be as long as a message.
+	seen := map[manifest.Digest]bool{}
+	for pages := 1; ; pages++ {
+		items, cursor, err := c.parsePage(kind, result)
+		if err != nil {
+			return c.during(method, err)
+		}
+		// Before the items: in a loop those are duplicates, which is only the symptom.
+		if cursor != nil {
+			digest := manifest.Sum([]byte(*cursor))
+			if seen[digest] {
+				return c.during(method, fmt.Errorf("the server repeats the cursor %s, so its pages never end (max-pages)", c.quote(*cursor)))
+			}
+			seen[digest] = true
+		}
+		if err := all.add(kind, items); err != nil || cursor == nil {
+			return c.during(method, err)
+		}
+		if pages >= c.options.MaxPages {
+			return c.during(method, fmt.Errorf("the list has more than the limit of %d pages (max-pages)", c.options.MaxPages))
+		}
+		if result, err = call(c.ctx, c, method, c.params(c.modern, cursor)); err != nil {
+			return err
+		}
+	}
+}
+
+// firstPage returns neither a result nor an error if the server has no such list.
+func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, error) {
+	ctx := c.ctx
+	if !declared {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, c.grace(), errSilent)
+		defer cancel()
+	}
+	result, err := call(ctx, c, listMethod(kind), c.params(c.modern, nil))
+	switch {
+	case hasCode(err, wire.CodeMethodNotFound):
+		return nil, nil
+	case declared:
+		return result, err
+	case c.fragile && hasExited(err):
+		c.exited = true
+		return nil, nil
+	case isRejected(err), errors.Is(err, errSilent), err == nil && lacksList(kind, result):
+		return nil, nil
+	}
+	return result, err
+}
+
+func lacksList(kind manifest.Kind, result jsontext.Value) bool {
+	f, err := resultFields(result, kind.List(), "nextCursor")
+	return result.Kind() != '{' || err == nil && f[kind.List()] == nil
+}
+
+// parsePage returns a nil cursor with the last page.
+func (c *conn) parsePage(kind manifest.Kind, result jsontext.Value) (items jsontext.Value, cursor *string, err error) {
+	// Definitions lie as deep in a result as in a manifest.
+	if err := strictjson.Check(result, c.options.Limits.Depth); err != nil {
+		return nil, nil, err
+	}
+	f, err := resultFields(result, kind.List(), "nextCursor")
+	if err != nil {
+		return nil, nil, err
+	}
+	if f[kind.List()] == nil {
+		return nil, nil, fmt.Errorf("the result has no %q", kind.List())
+	}
+	cursor, err = parseCursor(f["nextCursor"], c.modern)
+	return f[kind.List()], cursor, err
+}
+
+// parseCursor takes "" as the end only from a legacy server: in the modern era it is a cursor.
+func parseCursor(next jsontext.Value, modern bool) (*string, error) {
+	switch {
+	case !wire.IsSet(next), string(next) == `""` && !modern:
+		return nil, nil
+	case next.Kind() != '"':
+		return nil, errors.New("nextCursor must be a string")
+	}
+	return new(wire.String(next)), nil
+}

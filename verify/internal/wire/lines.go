@@ -1,0 +1,59 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+)
+
+// A SizeError reports a message past the limit.
+type SizeError struct{ Limit int }
+
+func (e *SizeError) Error() string {
+	return fmt.Sprintf("a message is larger than the limit of %d bytes (max-message-bytes)", e.Limit)
+}
+
+// A lineReader splits a stream at any of the bytes in ends. Unlike a bufio.Scanner it looks at
+// each byte once, however long the line.
+type lineReader struct {
+	in      *bufio.Reader
+	ends    string
+	limit   int
+	afterCR bool
+}
+
+func newLineReader(r io.Reader, ends string, limit int) *lineReader {
+	return &lineReader{in: bufio.NewReaderSize(r, 64<<10), ends: ends, limit: limit}
+}
+
+// next returns a line without its end. With a read error it returns the unfinished line.
+func (r *lineReader) next() ([]byte, error) {
+	var line []byte
+	for {
+		if _, err := r.in.Peek(1); err != nil {
+			return line, err
+		}
+		chunk, _ := r.in.Peek(r.in.Buffered())
+		// Looking ahead for the LF of a CRLF would block, so it is skipped when it comes.
+		skip := r.afterCR && chunk[0] == '\n'
+		r.afterCR = false
+		if skip {
+			_, _ = r.in.Discard(1)
+			continue
+		}
+		end := bytes.IndexAny(chunk, r.ends)
+		if end >= 0 {
+			r.afterCR, chunk = chunk[end] == '\r', chunk[:end]
+		}
+		if len(line)+len(chunk) > r.limit {
+			return nil, &SizeError{Limit: r.limit}
+		}
+		line = append(line, chunk...)
+		if end >= 0 {
+			_, _ = r.in.Discard(end + 1)
+			return line, nil
+		}
+		_, _ = r.in.Discard(len(chunk))
+	}
+}

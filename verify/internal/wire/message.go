@@ -1,0 +1,126 @@
+// Package wire speaks JSON-RPC 2.0 to an MCP server, over stdio or Streamable HTTP.
+//
+// [Decode] accepts only messages that every reader understands alike, and leaves ids, parameters and
+// results as they were spelled. A [Transport] moves messages; a [Client] pairs calls with answers.
+// No error holds a command, a URL or a header, since those may hold secrets. For the same reason,
+// what a server says about a failure is kept in an error's fields and out of its text.
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/strictjson"
+)
+
+// maxDepth is the nesting that the official SDK for Go accepts.
+const maxDepth = 1000
+
+// The error codes of JSON-RPC, and those that MCP added in 2026-07-28.
+const (
+	CodeInvalidRequest     = -32600
+	CodeMethodNotFound     = -32601
+	CodeInvalidParams      = -32602
+	CodeHeaderMismatch     = -32020
+	CodeMissingCapability  = -32021
+	CodeUnsupportedVersion = -32022
+)
+
+// A Message is a request (Method and ID), a notification (Method alone) or a response.
+type Message struct {
+	ID     jsontext.Value `json:"id,omitzero"`
+	Method string         `json:"method,omitzero"`
+	Params jsontext.Value `json:"params,omitzero"`
+	Result jsontext.Value `json:"result,omitzero"`
+	Error  *Error         `json:"error,omitzero"`
+}
+
+// IsRequest reports whether m asks for a response.
+func (m Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
+
+// An Error is the error member of a response.
+type Error struct {
+	Code    int            `json:"code"`
+	Message string         `json:"message"`
+	Data    jsontext.Value `json:"data,omitzero"`
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("the server answered with error %d", e.Code) }
+
+// Encode returns m on one line, without a line end.
+func Encode(m Message) ([]byte, error) {
+	return json.Marshal(struct {
+		Version string `json:"jsonrpc"`
+		Message
+	}{"2.0", m}, jsontext.PreserveRawStrings(true))
+}
+
+// Decode reads one message, and keeps data. Members that JSON-RPC does not define are dropped.
+func Decode(data []byte) (Message, error) {
+	m, err := decode(data)
+	if err != nil {
+		return Message{}, fmt.Errorf("malformed JSON-RPC message: %w", err)
+	}
+	return m, nil
+}
+
+func decode(data []byte) (Message, error) {
+	if err := strictjson.Check(data, maxDepth); err != nil {
+		return Message{}, err
+	}
+	if jsontext.Value(data).Kind() == '[' {
+		return Message{}, errors.New("batches are refused")
+	}
+	f, err := Fields(data, "jsonrpc", "id", "method", "params", "result", "error")
+	if err != nil {
+		return Message{}, err
+	}
+	if String(f["jsonrpc"]) != "2.0" {
+		return Message{}, errors.New(`"jsonrpc" must be "2.0"`)
+	}
+	m := Message{ID: f["id"], Method: String(f["method"])}
+	// A response has a null id when the request could not be read.
+	if kind := m.ID.Kind(); m.ID != nil && kind != '"' && kind != '0' && (kind != 'n' || f["method"] != nil) {
+		return Message{}, errors.New(`"id" must be a string or a number`)
+	}
+	switch {
+	case f["method"] != nil:
+		if f["result"] != nil || f["error"] != nil {
+			return Message{}, errors.New(`it has both "method" and "result" or "error"`)
+		}
+		if m.Method == "" {
+			return Message{}, errors.New(`"method" must be a name`)
+		}
+		if m.Params = f["params"]; IsSet(m.Params) && m.Params.Kind() != '{' && m.Params.Kind() != '[' {
+			return Message{}, errors.New(`"params" must be an object or an array`)
+		}
+	case IsSet(f["error"]):
+		if IsSet(f["result"]) {
+			return Message{}, errors.New(`it has both "result" and "error"`)
+		}
+		m.Error, err = decodeError(f["error"])
+	case f["result"] == nil:
+		return Message{}, errors.New(`it has none of "method", "result" and "error"`)
+	case m.ID == nil:
+		return Message{}, errors.New(`it has a "result" but no "id"`)
+	default:
+		m.Result = f["result"]
+	}
+	return m, err
+}
+
+func decodeError(raw []byte) (*Error, error) {
+	f, err := Fields(raw, "code", "message", "data")
+	if err != nil {
+		return nil, fmt.Errorf(`"error": %w`, err)
+	}
+	e := &Error{Data: f["data"]}
+	if !IsSet(f["code"]) || cmp.Or(json.Unmarshal(f["code"], &e.Code), json.Unmarshal(f["message"], &e.Message)) != nil {
+		return nil, errors.New(`"error" must have an integer "code" and a "message"`)
+	}
+	return e, nil
+}

@@ -1,0 +1,141 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"slices"
+)
+
+const (
+	eventStream = "text/event-stream"
+	// maxErrorBytes bounds what is read of a reply that only explains a failure.
+	maxErrorBytes = 64 << 10
+)
+
+func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response) error {
+	if resp.StatusCode/100 != 2 {
+		return h.refusal(ctx, sent, resp)
+	}
+	if !sent.IsRequest() {
+		return nil
+	}
+	if sent.Method == "initialize" {
+		h.mu.Lock()
+		h.session = resp.Header.Get(sessionHeader)
+		h.mu.Unlock()
+	}
+	switch contentType(resp) {
+	case eventStream:
+		return h.readStream(ctx, sent, resp.Body)
+	case "text/html":
+		return errWebPage
+	}
+	limit := h.endpoint.MaxMessageBytes
+	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
+	switch {
+	case err != nil:
+		return networkError(ctx, err)
+	case len(body) > limit:
+		return &SizeError{Limit: limit}
+	case len(bytes.TrimSpace(body)) == 0, resp.StatusCode == http.StatusAccepted && !claimsJSONRPC(body):
+		return ErrNoAnswer
+	case !claimsJSONRPC(body):
+		return fmt.Errorf("the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint", contentType(resp))
+	}
+	answered, err := h.deliver(ctx, sent, body)
+	if err == nil && !answered {
+		return errors.New("the server's reply is not a response to the request")
+	}
+	return err
+}
+
+func (h *HTTP) readStream(ctx context.Context, sent Message, body io.Reader) error {
+	events := newEventReader(body, h.endpoint.MaxMessageBytes)
+	for {
+		e, err := events.next()
+		if _, ok := errors.AsType[*SizeError](err); ok {
+			return err
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			return errors.New("the server ended its event stream without a response")
+		case err != nil:
+			return networkError(ctx, err)
+		case e.name == "endpoint":
+			return errOldTransport
+		case e.name == "" || e.name == "message":
+			if answered, err := h.deliver(ctx, sent, e.data); answered || err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// deliver passes on one message of a reply, and reports whether it is the response.
+func (h *HTTP) deliver(ctx context.Context, sent Message, data []byte) (answered bool, err error) {
+	m, err := Decode(data)
+	if err != nil {
+		return false, err
+	}
+	if m.Error != nil && !IsSet(m.ID) {
+		// The reply itself shows which request failed.
+		m.ID = sent.ID
+	}
+	answered = m.Method == "" && bytes.Equal(m.ID, sent.ID)
+	if m.Method == "" && !answered {
+		// One reply must not answer another request.
+		return false, nil
+	}
+	if answered && sent.Method == "initialize" {
+		h.mu.Lock()
+		h.version = stringAt(m.Result, "protocolVersion")
+		h.mu.Unlock()
+	}
+	select {
+	case h.incoming <- m:
+		return answered, nil
+	case <-ctx.Done():
+		return false, context.Cause(ctx)
+	}
+}
+
+func (h *HTTP) refusal(ctx context.Context, sent Message, resp *http.Response) error {
+	status := &StatusError{Code: resp.StatusCode}
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+	if m, err := Decode(body); err == nil && m.Error != nil {
+		status.RPC = m.Error
+	} else if contentType(resp) != "text/html" {
+		status.Body = string(body)
+	}
+	suspect := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}
+	if sent.Method == "initialize" && status.RPC == nil && slices.Contains(suspect, status.Code) && h.speaksOldTransport(ctx) {
+		return errOldTransport
+	}
+	return status
+}
+
+// speaksOldTransport looks for the event with which an HTTP+SSE server opens its stream.
+func (h *HTTP) speaksOldTransport(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, sideRequestWait)
+	defer cancel()
+	resp, err := h.do(ctx, http.MethodGet, http.Header{"Accept": {eventStream}}, nil)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	if contentType(resp) != eventStream {
+		return false
+	}
+	e, err := newEventReader(resp.Body, maxErrorBytes).next()
+	return err == nil && e.name == "endpoint"
+}
+
+func contentType(resp *http.Response) string {
+	name, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	return name
+}
