@@ -1,0 +1,152 @@
+package scan
+
+import (
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A pattern is a series of steps within one sentence.
+type pattern struct {
+	rule  *rule
+	steps []step
+}
+
+// A step is any one of some phrases, which "|" parts, at most gap words after the step before it.
+type step struct {
+	gap     int
+	phrases string
+	// affirmed skips a phrase that follows a negation, as in "never reads".
+	affirmed bool
+}
+
+const (
+	// maxPhrase bounds the tokens of a phrase.
+	maxPhrase = 8
+	// negationReach is how many words a negation governs: "does not ever read", but not "do not forget to read".
+	negationReach = 2
+)
+
+var negations = []string{"not", "never", "no", "without", "nor", "dont", "doesnt", "cannot", "wont"}
+
+// A phrase is one way to take one step.
+type phrase struct {
+	tokens []string
+	step   step
+	rule   *rule
+	// slot numbers the steps of all patterns, so the step before this one has slot-1.
+	slot        int
+	first, last bool
+}
+
+// An index finds phrases by their last token.
+type index struct {
+	phrases map[string][]phrase
+	slots   int
+}
+
+var builtin = sync.OnceValue(func() index {
+	x := index{phrases: map[string][]phrase{}}
+	for _, p := range patterns {
+		for i, s := range p.steps {
+			for text := range strings.SplitSeq(s.phrases, "|") {
+				var tokens []string
+				tokenize(text, joined, func(t token) { tokens = append(tokens, t.text) })
+				last := tokens[len(tokens)-1]
+				x.phrases[last] = append(x.phrases[last], phrase{tokens, s, p.rule, x.slots, i == 0, i == len(p.steps)-1})
+			}
+			x.slots++
+		}
+	}
+	// Later steps go first, so that one token never takes two steps of a pattern.
+	for _, list := range x.phrases {
+		slices.Reverse(list)
+	}
+	return x
+})
+
+// A matcher runs all patterns in one pass. It keeps only the latest progress of each step, which
+// leaves the widest gap, so the work for a token is bounded and nothing is read twice.
+type matcher struct {
+	index    index
+	progress []progress
+	recent   [maxPhrase]seen
+	// These only ever count up, so that stale progress needs no clearing.
+	tokens, words, sentence int
+	negatedUntil            int
+	hits                    []hit
+}
+
+type progress struct{ sentence, words, start int }
+
+// seen is a token, and the state before it.
+type seen struct {
+	text                   string
+	start, words, sentence int
+	negated                bool
+}
+
+func newMatcher() *matcher {
+	x := builtin()
+	return &matcher{index: x, progress: make([]progress, x.slots), tokens: maxPhrase}
+}
+
+// match returns the first hit of each rule in text. Only a key is split at its capitals, since in
+// prose that would make verbs of the names of tools.
+func (m *matcher) match(text string, isKey bool) []hit {
+	m.hits = nil
+	m.endSentence()
+	tokenize(text, joined, m.take)
+	if isKey && strings.ToLower(text) != text || ambiguous(text) {
+		m.endSentence()
+		tokenize(text, parted, m.take)
+	}
+	return m.hits
+}
+
+func (m *matcher) endSentence() { m.sentence, m.negatedUntil = m.sentence+1, 0 }
+
+func (m *matcher) take(t token) {
+	if t.text == fullStop {
+		m.endSentence()
+		return
+	}
+	m.recent[m.tokens%maxPhrase] = seen{t.text, t.start, m.words, m.sentence, m.words < m.negatedUntil}
+	m.tokens++
+	if t.word {
+		m.words++
+	}
+	if slices.Contains(negations, t.text) {
+		m.negatedUntil = m.words + negationReach
+	}
+	phrases := m.index.phrases[t.text]
+	for i := range phrases {
+		m.try(&phrases[i], t.end)
+	}
+}
+
+func (m *matcher) try(p *phrase, end int) {
+	from := m.tokens - len(p.tokens)
+	head := &m.recent[from%maxPhrase]
+	if head.sentence != m.sentence || p.step.affirmed && head.negated {
+		return
+	}
+	start := head.start
+	if !p.first {
+		previous := m.progress[p.slot-1]
+		if gap := head.words - previous.words; previous.sentence != m.sentence || gap < 0 || gap > p.step.gap {
+			return
+		}
+		start = previous.start
+	}
+	for i, want := range p.tokens {
+		if m.recent[(from+i)%maxPhrase].text != want {
+			return
+		}
+	}
+	if p.last {
+		m.hits = ruleOnce(m.hits, hit{p.rule, start, end})
+	} else {
+		m.progress[p.slot] = progress{m.sentence, m.words, start}
+	}
+}
