@@ -18,6 +18,13 @@ var ownResults = map[string]jsontext.Value{
 	"roots/list": jsontext.Value(`{"roots":[]}`),
 }
 
+// clientCapabilities are declared with all their parts, since each part may bring out a tool.
+var clientCapabilities = map[string]jsontext.Value{
+	"roots":       jsontext.Value(`{}`),
+	"sampling":    jsontext.Value(`{"tools":{}}`),
+	"elicitation": jsontext.Value(`{"form":{},"url":{}}`),
+}
+
 // A conn is one process or session, with its time-out.
 type conn struct {
 	*lister
@@ -69,15 +76,15 @@ var self = clientInfo{Name: "assay", Version: "1"}
 
 // A hello is how a client introduces itself: once in initialize, or in each modern request.
 type hello struct {
-	Version      string              `json:"protocolVersion"`
-	Capabilities map[string]struct{} `json:"capabilities"`
-	Client       clientInfo          `json:"clientInfo"`
+	Version      string                    `json:"protocolVersion"`
+	Capabilities map[string]jsontext.Value `json:"capabilities"`
+	Client       clientInfo                `json:"clientInfo"`
 }
 
 type requestMeta struct {
-	Version      string              `json:"io.modelcontextprotocol/protocolVersion"`
-	Capabilities map[string]struct{} `json:"io.modelcontextprotocol/clientCapabilities"`
-	Client       clientInfo          `json:"io.modelcontextprotocol/clientInfo"`
+	Version      string                    `json:"io.modelcontextprotocol/protocolVersion"`
+	Capabilities map[string]jsontext.Value `json:"io.modelcontextprotocol/clientCapabilities"`
+	Client       clientInfo                `json:"io.modelcontextprotocol/clientInfo"`
 }
 
 type requestParams struct {
@@ -86,9 +93,9 @@ type requestParams struct {
 }
 
 func (c *conn) hello(version string) hello {
-	h := hello{Version: version, Capabilities: map[string]struct{}{}, Client: self}
+	h := hello{Version: version, Capabilities: map[string]jsontext.Value{}, Client: self}
 	for _, name := range c.options.Capabilities {
-		h.Capabilities[name] = struct{}{}
+		h.Capabilities[name] = clientCapabilities[name]
 	}
 	return h
 }

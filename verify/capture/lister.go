@@ -22,10 +22,7 @@ const (
 	modernVersion = "2026-07-28"
 )
 
-var (
-	versions           = []string{"2024-11-05", "2025-03-26", "2025-06-18", legacyVersion, modernVersion}
-	clientCapabilities = []string{"roots", "sampling", "elicitation"}
-)
+var versions = []string{"2024-11-05", "2025-03-26", "2025-06-18", legacyVersion, modernVersion}
 
 // A lister holds what the connections of one call share.
 type lister struct {
@@ -47,8 +44,8 @@ func newLister(t Target, o Options) (*lister, error) {
 		return nil, fmt.Errorf("unknown protocol revision %.40q: want one of %s", o.Protocol, strings.Join(versions, ", "))
 	}
 	for _, name := range o.Capabilities {
-		if !slices.Contains(clientCapabilities, name) {
-			return nil, fmt.Errorf("unknown client capability %.40q: want one of %s", name, strings.Join(clientCapabilities, ", "))
+		if clientCapabilities[name] == nil {
+			return nil, fmt.Errorf("unknown client capability %.40q: want roots, sampling or elicitation", name)
 		}
 	}
 	if o.Timeout < 0 || o.MaxPages < 0 || o.MaxMessageBytes < 0 {

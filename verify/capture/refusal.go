@@ -31,11 +31,12 @@ func refusesModern(err error) bool {
 // refusesLegacy judges the error of a modern server's legacy listing. If the server has offered
 // a legacy revision, only "method not found" counts: it may take another revision.
 func refusesLegacy(err error, offered bool) bool {
-	if !failedIn(err, methodInitialize) {
-		return false
+	if failedIn(err, methodInitialize) && hasCode(err, wire.CodeMethodNotFound) {
+		return true
 	}
-	if unknown := hasCode(err, wire.CodeMethodNotFound); unknown || offered {
-		return unknown
+	// The SDK for Go answers every initialize, and over HTTP refuses the handshake's second step.
+	if offered || !failedIn(err, methodInitialize) && !failedIn(err, methodInitialized) {
+		return false
 	}
 	if status, ok := errors.AsType[*wire.StatusError](err); ok {
 		return slices.Contains(refusalStatuses, status.Code)
