@@ -11,6 +11,10 @@ linters:
     - unconvert
     - unparam
     - wastedassign
+  settings:
+    staticcheck:
+      # QF1008 would turn release.Ref.String() into release.String(), which hides what is printed.
+      checks: [all, -QF1008]
   exclusions:
     presets:
       - std-error-handling

@@ -9,6 +9,11 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
+// A Page is a run of consecutive entries, as the log holds them.
+type Page struct {
+	Entries [][]byte `json:"entries"`
+}
+
 // A Replay rebuilds the tree and the withdrawn list from a log's entries, for an audit.
 // The zero value is an empty log.
 type Replay struct {

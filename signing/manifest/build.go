@@ -13,13 +13,9 @@ import (
 // that have one digest, and leaves out dynamic lists, so equal contents give equal bytes.
 func Build(c Contents, limits Limits) (*Manifest, error) {
 	limits = limits.WithDefaults()
-	var greetings []Definition
-	for _, g := range c.Greetings {
-		d, err := g.definition()
-		if err != nil {
-			return nil, err
-		}
-		greetings = append(greetings, d)
+	greetings, err := Listing{Greetings: c.Greetings}.Parts()
+	if err != nil {
+		return nil, err
 	}
 	members := []strictjson.Member{
 		{Key: "mediaType", Value: quote(MediaType)},

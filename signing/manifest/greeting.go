@@ -4,6 +4,8 @@ import (
 	stdjson "encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -39,6 +41,39 @@ func ParseGreeting(raw []byte) (Greeting, error) {
 		return Greeting{}, errors.New("a greeting's instructions must be a string")
 	}
 	return g, nil
+}
+
+// Instructions returns the distinct instructions of the greetings, in the form in which
+// definitions are compared. No greeting at all counts as one without instructions.
+func (l Listing) Instructions() []Definition {
+	texts := map[string]bool{}
+	for _, g := range l.Greetings {
+		texts[g.Instructions] = true
+	}
+	if len(texts) == 0 {
+		texts[""] = true
+	}
+	var parts []Definition
+	for _, text := range slices.Sorted(maps.Keys(texts)) {
+		// An object of one string is always valid JSON.
+		d, _ := Greeting{Instructions: text}.definition()
+		parts = append(parts, d)
+	}
+	return parts
+}
+
+// Parts returns all text of a listing in one form: each greeting (as [KindInstructions],
+// without a name), then the definitions.
+func (l Listing) Parts() ([]Definition, error) {
+	var parts []Definition
+	for _, g := range l.Greetings {
+		d, err := g.definition()
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, d)
+	}
+	return append(parts, l.Definitions...), nil
 }
 
 func (g Greeting) definition() (Definition, error) {

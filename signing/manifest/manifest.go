@@ -58,8 +58,7 @@ func (m *Manifest) Ref() Ref { return m.ref }
 // Contents returns what the manifest says, with the definitions sorted.
 func (m *Manifest) Contents() Contents { return m.contents }
 
-// Parts returns all text of the manifest in one form: the server document, each greeting
-// (as [KindInstructions], without a name), then the definitions.
+// Parts returns the server document, as [KindServer], and then [Listing.Parts].
 func (m *Manifest) Parts() []Definition { return m.parts }
 
 // Parse reads a manifest file, and keeps data.
@@ -152,14 +151,6 @@ func (m *Manifest) index() error {
 	if err != nil {
 		return err
 	}
-	m.parts = []Definition{server}
-	for _, g := range m.contents.Greetings {
-		d, err := g.definition()
-		if err != nil {
-			return err
-		}
-		m.parts = append(m.parts, d)
-	}
 	definitions := m.contents.Definitions
 	slices.SortFunc(definitions, compareDefinitions)
 	for i := 1; i < len(definitions); i++ {
@@ -167,8 +158,9 @@ func (m *Manifest) index() error {
 			return fmt.Errorf("duplicate %s %.80q: it stands twice with the same content", d.Kind, d.Name)
 		}
 	}
-	m.parts = append(m.parts, definitions...)
-	return nil
+	parts, err := m.contents.Parts()
+	m.parts = append([]Definition{server}, parts...)
+	return err
 }
 
 // items yields the elements of a checked array, one at a time so that a limit can stop it early.

@@ -36,20 +36,28 @@ type lister struct {
 	warning    sync.Mutex
 }
 
+// Check reports whether the options make sense, before any server is started.
+func (o Options) Check() error {
+	if o.Protocol != "" && !slices.Contains(versions, o.Protocol) {
+		return fmt.Errorf("unknown protocol revision %.40q: want one of %s", o.Protocol, strings.Join(versions, ", "))
+	}
+	for _, name := range o.Capabilities {
+		if clientCapabilities[name] == nil {
+			return fmt.Errorf("unknown client capability %.40q: want roots, sampling or elicitation", name)
+		}
+	}
+	if o.Timeout < 0 || o.MaxPages < 0 || o.MaxMessageBytes < 0 {
+		return errors.New("timeout, max-pages and max-message-bytes cannot be negative")
+	}
+	return nil
+}
+
 func newLister(t Target, o Options) (*lister, error) {
 	if (len(t.Command) == 0) == (t.URL == "") {
 		return nil, errors.New("give either a command or a URL")
 	}
-	if o.Protocol != "" && !slices.Contains(versions, o.Protocol) {
-		return nil, fmt.Errorf("unknown protocol revision %.40q: want one of %s", o.Protocol, strings.Join(versions, ", "))
-	}
-	for _, name := range o.Capabilities {
-		if clientCapabilities[name] == nil {
-			return nil, fmt.Errorf("unknown client capability %.40q: want roots, sampling or elicitation", name)
-		}
-	}
-	if o.Timeout < 0 || o.MaxPages < 0 || o.MaxMessageBytes < 0 {
-		return nil, errors.New("timeout, max-pages and max-message-bytes cannot be negative")
+	if err := o.Check(); err != nil {
+		return nil, err
 	}
 	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
 	o.MaxPages = cmp.Or(o.MaxPages, defaultPages)

@@ -1,0 +1,129 @@
+// Package endpoint makes bounded JSON calls to a registry's /api/v1. It trusts nothing that it
+// reads: package verify checks the signatures.
+package endpoint
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+const (
+	defaultTimeout = 30 * time.Second
+	maxAnswerBytes = 128 << 20
+)
+
+// An Endpoint is a registry's address, and how to call it.
+type Endpoint struct {
+	// URL is the base, such as https://mcp.acme.example.
+	URL string
+	// Token is an API token, or empty.
+	Token string
+	// Timeout bounds one call; the default is 30 seconds.
+	Timeout time.Duration
+}
+
+// An Error is a registry's refusal, and the body of every error that it answers.
+type Error struct {
+	Status  int    `json:"-"`
+	Message string `json:"error"`
+	// Code is stable, for programs to branch on; api/openapi.yaml lists the values.
+	Code string `json:"code"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// ErrUnreachable is wrapped by every error that is not the registry's decision on the request.
+var ErrUnreachable = errors.New("cannot reach the registry")
+
+// CheckURL reports whether base can be a registry's address.
+func CheckURL(base string) error {
+	u, err := url.Parse(base)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return errors.New("a registry's address is an http:// or https:// URL without credentials or a query, such as http://127.0.0.1:8080")
+	}
+	return nil
+}
+
+// Get reads path, which is relative to /api/v1.
+func Get[T any](ctx context.Context, e Endpoint, path string, query url.Values) (T, error) {
+	if len(query) > 0 {
+		path += "?" + query.Encode()
+	}
+	return call[T](ctx, e, http.MethodGet, path, nil)
+}
+
+// Post sends body to path, which is relative to /api/v1.
+func Post[T, B any](ctx context.Context, e Endpoint, path string, body B) (T, error) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return call[T](ctx, e, http.MethodPost, path, data)
+}
+
+// A redirect could carry the token, or turn a write into a read that seems to succeed.
+var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+func call[T any](ctx context.Context, e Endpoint, method, path string, body []byte) (answer T, err error) {
+	if err := CheckURL(e.URL); err != nil {
+		return answer, err
+	}
+	timeout := cmp.Or(e.Timeout, defaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	status, data, err := e.exchange(ctx, method, path, body)
+	var wrapped *url.Error
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return answer, fmt.Errorf("%w at %s: no answer within %s", ErrUnreachable, e.URL, timeout)
+	case errors.As(err, &wrapped):
+		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, wrapped.Err)
+	case err != nil:
+		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, err)
+	case status/100 == 2 && bytes.HasPrefix(data, []byte("{")) && json.Unmarshal(data, &answer) == nil:
+		return answer, nil
+	}
+	refusal := &Error{Status: status}
+	if json.Unmarshal(data, refusal) != nil || refusal.Code == "" {
+		return answer, fmt.Errorf("%w at %s: the answer (HTTP %d) is not from an Assay registry", ErrUnreachable, e.URL, status)
+	}
+	refusal.Message = fmt.Sprintf("%.2000s", refusal.Message)
+	if refusal.Code != "corrupt" && (status >= 500 || status == http.StatusTooManyRequests) {
+		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, refusal)
+	}
+	return answer, refusal
+}
+
+func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte) (int, []byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(e.URL, "/")+"/api/v1"+path, bytes.NewReader(body))
+	if err != nil {
+		return 0, nil, err
+	}
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if token := strings.TrimSpace(e.Token); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer resp.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes+1))
+	if err == nil && len(data) > maxAnswerBytes {
+		err = fmt.Errorf("its answer is larger than the limit of %d bytes", maxAnswerBytes)
+	}
+	return resp.StatusCode, data, err
+}

@@ -1,0 +1,138 @@
+package verify
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// Signatures checks both signatures on a release, and that they speak of the same bytes and the
+// same publisher. Its error is a [*Problem]. A registry applies it to what it has stored; a client
+// needs [Verifier.Check], since an approval that once existed may not stand any more.
+func Signatures(anchor ledger.Anchor, e ledger.Evidence, limits manifest.Limits) (*manifest.Manifest, ledger.Approval, error) {
+	digest := manifest.Sum(e.Manifest)
+	approval, err := anchor.OpenApproval(e.Approval, digest)
+	if err != nil {
+		return nil, ledger.Approval{}, problemf(BadSignature, "the registry's countersignature is not valid: %v", err)
+	}
+	if err := checkPublisher(e, approval.Identity); err != nil {
+		return nil, ledger.Approval{}, err
+	}
+	if manifest.Sum(e.Bundle) != approval.Bundle {
+		return nil, ledger.Approval{}, problemf(BadSignature, "the publisher's signature is not the one that the registry approved")
+	}
+	m, err := manifest.Parse(e.Manifest, limits)
+	if err != nil {
+		return nil, ledger.Approval{}, problemf(Unreachable, "the signed manifest cannot be read: %v", err)
+	}
+	if m.Ref() != approval.Ref {
+		return nil, ledger.Approval{}, problemf(BadSignature, "the manifest is of %s, and the approval of %s", m.Ref(), approval.Ref)
+	}
+	return m, approval, nil
+}
+
+func checkPublisher(e ledger.Evidence, want signing.Identity) error {
+	bundle, err := signing.ParseBundle(e.Bundle)
+	if err == nil {
+		err = bundle.Verify(want, manifest.Sum(e.Manifest))
+	}
+	if errors.Is(err, signing.ErrWrongSigner) {
+		return problemf(WrongPublisher, "the manifest is signed by key %s, not by %s", bundle.Signer(), want)
+	}
+	if err != nil {
+		return problemf(BadSignature, "the publisher's signature is not valid: %v", err)
+	}
+	return nil
+}
+
+// openPin checks the signatures on the evidence that lies beside a pin.
+func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
+	invalid := BadSignature
+	if pin.Signer == nil {
+		invalid = Changed
+		if err := t.checkUnsigned(pin.Name); err != nil {
+			return nil, err
+		}
+	}
+	e, err := pin.Evidence(v.options.Limits)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problemf(invalid, "evidence is missing from %s.d; commit that folder with the lockfile, or pin the server again", pin.File)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if manifest.Sum(e.Manifest) != pin.Digest && manifest.Sum(bytes.ReplaceAll(e.Manifest, []byte("\r\n"), []byte("\n"))) == pin.Digest {
+		return nil, problemf(invalid, "the manifest's line ends were changed to CRLF, probably by git; keep %s.d/.gitattributes in the repository, and check the files out again", pin.File)
+	}
+	r := &Release{evidence: e}
+	if pin.Signer == nil {
+		if r.manifest, err = manifest.Parse(e.Manifest, v.options.Limits); err != nil {
+			return nil, problemf(Changed, "the manifest in %s.d is not the pinned one: %v", pin.File, err)
+		}
+		return r, nil
+	}
+	if err := checkPublisher(e, pin.Signer.Identity); err != nil {
+		return nil, err
+	}
+	registry, err := t.registry(pin.Registry)
+	if err != nil {
+		return nil, err
+	}
+	r.approval = new(ledger.Approval)
+	if r.manifest, *r.approval, err = Signatures(registry.Anchor, e, v.options.Limits); err != nil {
+		return nil, err
+	}
+	if r.approval.Signer != *pin.Signer {
+		return nil, problemf(WrongPublisher, "the registry approved this release for the publisher %s, and the pin names %s", r.approval.Publisher, pin.Signer.Publisher)
+	}
+	return r, nil
+}
+
+func (t Trust) checkUnsigned(name manifest.Name) error {
+	if !*t.AllowUnsigned {
+		return problemf(Unapproved, `no registry vouches for an unsigned pin of %s, and the trust here does not allow one; "assay trust set --allow-unsigned" would`, name)
+	}
+	return nil
+}
+
+// matches checks the manifest and the launch against the pin.
+func (r *Release) matches(pin lock.Pin) error {
+	want := lock.NewPin(pin.File, r.manifest)
+	if want.Release != pin.Release {
+		return problemf(Changed, "the lockfile names %s (%s), and the manifest beside it is %s (%s); restore the lockfile, or pin the server again", pin.Ref, pin.Digest, want.Ref, want.Digest)
+	}
+	if d, ok := firstDifference(want.Definitions, pin.Definitions); ok {
+		p := problemf(Changed, "the lockfile's digest for %s is not the manifest's; restore the lockfile, or pin the server again", describe(d.Kind, d.Name))
+		p.Kind, p.Name = d.Kind, d.Name
+		return p
+	}
+	note, err := checkLaunch(r.manifest, pin.Launch)
+	if note != nil {
+		r.note(note)
+	}
+	r.pin = pin
+	return err
+}
+
+// firstDifference returns a definition that only one of the lists has, in whatever order they are.
+func firstDifference(a, b []lock.Definition) (lock.Definition, bool) {
+	sides := map[lock.Definition]int{}
+	for _, d := range a {
+		sides[d] |= 1
+	}
+	for _, d := range b {
+		sides[d] |= 2
+	}
+	for _, d := range slices.Concat(a, b) {
+		if sides[d] != 3 {
+			return d, true
+		}
+	}
+	return lock.Definition{}, false
+}

@@ -1,0 +1,101 @@
+// Package files reads and writes the client's state: bounded, atomic, and under a lock.
+package files
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const (
+	// MaxBytes bounds a file that has no tighter limit of its own.
+	MaxBytes = 128 << 20
+	lockWait = 30 * time.Second
+	lockPoll = 10 * time.Millisecond
+)
+
+// Read returns a regular file of at most limit bytes. A repository can put a link to a device
+// where a file is expected, and reading that would never end.
+func Read(path string, limit int) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	if info.Size() > int64(limit) {
+		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, int64(limit)))
+}
+
+// Encode returns indented JSON with a final newline.
+func Encode[T any](value T) ([]byte, error) {
+	data, err := json.Marshal(value, jsontext.WithIndent("  "), json.Deterministic(true))
+	return append(data, '\n'), err
+}
+
+// WritePrivate replaces a file in ASSAY_HOME in one step, and makes its folder.
+func WritePrivate(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(path, data, 0o600)
+}
+
+// Lock waits for other processes that lock path, and returns the function that lets go.
+func Lock(path string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := RefuseLink(path); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lockWait)
+	defer cancel()
+	lock := flock.New(path)
+	if _, err := lock.TryLockContext(ctx, lockPoll); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("another process has held %s for %s; try again when it has ended", path, lockWait)
+	} else if err != nil {
+		return nil, err
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// RefuseLink fails if path is a symbolic link, through which a write would land elsewhere.
+func RefuseLink(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		return fmt.Errorf("%s is a symbolic link, and nothing is written through one; remove it", path)
+	}
+	return nil
+}
+
+// Name returns a file name for one part of a server's state. The prefix keeps it from being
+// ".." or one of Windows' device names, and no server name holds a "+".
+func Name(prefix string, server manifest.Name) string {
+	return prefix + "@" + strings.Map(func(r rune) rune {
+		if r == '/' || r == '\\' {
+			return '+'
+		}
+		return r
+	}, server.Lower()) + ".json"
+}

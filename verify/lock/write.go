@@ -1,0 +1,114 @@
+package lock
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/files"
+)
+
+// The evidence has one path per server, whatever the version, so that git shows the changed words.
+func (p Pin) evidencePath(part string) string {
+	return filepath.Join(p.File+".d", files.Name(part, p.Name))
+}
+
+// Evidence returns the files that lie beside the lockfile for this pin, unchecked.
+// An unsigned pin has only a manifest.
+func (p Pin) Evidence(limits manifest.Limits) (e ledger.Evidence, err error) {
+	if e.Manifest, err = files.Read(p.evidencePath("manifest"), limits.WithDefaults().Bytes); err != nil || p.Signer == nil {
+		return e, err
+	}
+	if e.Bundle, err = files.Read(p.evidencePath("publisher"), signing.MaxBundleBytes); err != nil {
+		return e, err
+	}
+	e.Approval, err = files.Read(p.evidencePath("approval"), signing.MaxBundleBytes)
+	return e, err
+}
+
+// Write puts the pin and its evidence in pin.File, in place of any pin of that name.
+// If it fails, the files are as they were.
+func Write(pin Pin, evidence ledger.Evidence) error {
+	dir := pin.File + ".d"
+	if err := cmp.Or(pin.check(), files.RefuseLink(pin.File), files.RefuseLink(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	unlock, err := files.Lock(filepath.Join(dir, ".lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	pins, err := Read(pin.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if old, ok := Lookup(pins, pin.Name); ok && old.Equal(pin) {
+		pin = old
+	}
+	pins = append(slices.DeleteFunc(pins, func(p Pin) bool { return byName(p, pin) == 0 }), pin)
+	slices.SortFunc(pins, byName)
+	lockfile, err := files.Encode(document{mediaType, pins})
+	if err != nil {
+		return err
+	}
+	// The lockfile comes last. A crash before it leaves evidence that does not match the old pin,
+	// which fails every check until the server is pinned again.
+	return replace([]file{
+		{filepath.Join(dir, ".gitattributes"), []byte("* -text\n")},
+		{filepath.Join(dir, ".gitignore"), []byte(".lock\n")},
+		{pin.evidencePath("manifest"), evidence.Manifest},
+		{pin.evidencePath("publisher"), evidence.Bundle},
+		{pin.evidencePath("approval"), evidence.Approval},
+		{pin.File, lockfile},
+	})
+}
+
+// A file with nil data is absent.
+type file struct {
+	path string
+	data []byte
+}
+
+func (f file) write() error {
+	if f.data != nil {
+		return atomicwriter.WriteFile(f.path, f.data, 0o644)
+	}
+	if err := os.Remove(f.path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// replace writes each file in turn, and puts the earlier ones back if one fails.
+func replace(list []file) error {
+	if len(list) == 0 {
+		return nil
+	}
+	next := list[0]
+	if err := files.RefuseLink(next.path); err != nil {
+		return err
+	}
+	old, err := files.Read(next.path, files.MaxBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := next.write(); err != nil {
+		return err
+	}
+	if err := replace(list[1:]); err != nil {
+		return errors.Join(err, file{next.path, old}.write())
+	}
+	return nil
+}

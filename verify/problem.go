@@ -1,0 +1,92 @@
+package verify
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
+)
+
+// A Code says which check failed. docs/verify.md explains each.
+type Code string
+
+// The codes.
+const (
+	Changed        Code = "changed"
+	Added          Code = "added"
+	Removed        Code = "removed"
+	Duplicate      Code = "duplicate"
+	LaunchChanged  Code = "launch-changed"
+	NotAllowed     Code = "not-allowed"
+	BadSignature   Code = "bad-signature"
+	WrongPublisher Code = "wrong-publisher"
+	Unapproved     Code = "unapproved"
+	Quarantined    Code = "quarantined"
+	Revoked        Code = "revoked"
+	Stale          Code = "stale"
+	Rollback       Code = "rollback"
+	Fork           Code = "fork"
+	Unreachable    Code = "unreachable"
+	// Unbound is only ever a note: the launch is not one that the manifest names.
+	Unbound Code = "unbound"
+)
+
+// Undecided reports whether the code means that a check could not run. That is a refusal too.
+func (c Code) Undecided() bool { return c == Stale || c == Unreachable }
+
+// A Problem is one reason to refuse a server or, as a note, something to know about it.
+// Its text may come from a server or a registry: pass it through [diff.Visible] for a terminal.
+type Problem struct {
+	Code Code `json:"code"`
+	// Kind and Name say which definition it is about, or else name the server.
+	Kind    manifest.Kind `json:"kind"`
+	Name    string        `json:"name"`
+	Message string        `json:"message"`
+	// Diff holds the live text of a changed or added definition, which no model should be shown.
+	Diff *diff.Change `json:"diff,omitempty"`
+
+	cause error
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+// Unwrap returns what kept a check from running, if anything did.
+func (p *Problem) Unwrap() error { return p.cause }
+
+func problemf(code Code, format string, args ...any) *Problem {
+	return &Problem{Code: code, Kind: manifest.KindServer, Message: fmt.Sprintf(format, args...)}
+}
+
+// asProblem returns err as a problem of the named server. What has no code could not be checked.
+func asProblem(server manifest.Name, err error) *Problem {
+	var known *Problem
+	if !errors.As(err, &known) {
+		known = problemf(Unreachable, "%v", err)
+		known.cause = err
+	}
+	p := *known
+	if p.Kind == manifest.KindServer {
+		p.Name = string(server)
+	}
+	return &p
+}
+
+func statusProblem(err error) *Problem {
+	switch {
+	case errors.Is(err, ledger.ErrRollback):
+		return problemf(Rollback, "%v", err)
+	case errors.Is(err, ledger.ErrFork):
+		return problemf(Fork, "%v", err)
+	}
+	return problemf(BadSignature, "%v", err)
+}
+
+func withdrawalProblem(w ledger.Withdrawal) *Problem {
+	code := Revoked
+	if w.State == ledger.Quarantined {
+		code = Quarantined
+	}
+	return problemf(code, "%s was %s on %s: %s", w.Ref, code, w.Time.UTC().Format("2006-01-02"), w.Reason)
+}

@@ -1,0 +1,144 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// A Proposal is a pin for a person to look at. Nothing is written or allowed until [Proposal.Accept].
+type Proposal struct {
+	Pin     lock.Pin
+	Release *Release
+	// Previous is the pin that this one replaces, or nil.
+	Previous *lock.Pin
+	// Changes leads from the previous manifest to this one. Without one, everything is added.
+	Changes []diff.Change
+
+	accept func() error
+}
+
+// Accept records the pin, and that this user allows it.
+func (p *Proposal) Accept() error { return p.accept() }
+
+// PinOptions say what to pin.
+type PinOptions struct {
+	// File is the lockfile, which need not exist.
+	File string
+	// Ref may lack a version.
+	Ref manifest.Ref
+	// Launch may lack a command and a URL: then the allowed launch of the previous pin is kept,
+	// or one is derived from the manifest.
+	Launch lock.Launch
+	// Unsigned lists the live server instead of asking a registry.
+	Unsigned bool
+	// NewPublisher accepts another signer or registry than the previous pin has, or none.
+	NewPublisher bool
+	By           string
+	// Capture applies to an unsigned pin.
+	Capture capture.Options
+}
+
+// ProposePin verifies a release, or lists an unsigned server, and returns the pin that it would write.
+func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
+	pins, err := lock.Read(o.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	p := &Proposal{}
+	var before *manifest.Manifest
+	if old, ok := lock.Lookup(pins, o.Ref.Name); ok {
+		p.Previous, before = &old, v.baseline(old)
+	}
+	if o.Unsigned {
+		p.Release, o.Launch, err = v.listUnsigned(ctx, o, p.Previous, before)
+	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
+		o.Launch, err = v.chooseLaunch(o.Launch, p.Previous, before, p.Release.manifest)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := p.Release
+	p.Pin = lock.NewPin(o.File, r.manifest)
+	p.Pin.Launch, p.Pin.PinnedBy = o.Launch, o.By
+	if r.approval != nil {
+		p.Pin.Registry, p.Pin.Signer = r.approval.Origin, &r.approval.Signer
+	}
+	if err := cmp.Or(o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(samePublisher(p.Previous, p.Pin, o.NewPublisher), r.matches(p.Pin)); err != nil {
+		return nil, asProblem(o.Ref.Name, err)
+	}
+	p.Changes = diff.Manifests(before, r.manifest)
+	pin := p.Pin
+	p.accept = func() error {
+		if err := lock.Write(pin, r.evidence); err != nil {
+			return err
+		}
+		return v.allow(pin, r.manifest)
+	}
+	return p, nil
+}
+
+// ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if
+// it is allowed already. It checks the signatures but asks no registry: allowing is not verifying.
+func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	r, err := v.openPin(t, pin)
+	if err == nil {
+		err = r.matches(pin)
+	}
+	if err != nil {
+		return nil, asProblem(pin.Name, err)
+	}
+	a, err := v.allowed(pin)
+	if err != nil || a != nil && a.Pin.Equal(pin) {
+		return nil, err
+	}
+	p := &Proposal{Pin: pin, Release: r, accept: func() error { return v.allow(pin, r.manifest) }}
+	var before *manifest.Manifest
+	if a != nil {
+		p.Previous = &a.Pin
+		before, _ = manifest.Parse(a.Manifest, v.options.Limits)
+	}
+	p.Changes = diff.Manifests(before, r.manifest)
+	return p, nil
+}
+
+// baseline returns the manifest to show an update against, or nil. The one that this user allowed
+// comes first, since a pull request could have put the new text beside the lockfile already.
+func (v *Verifier) baseline(old lock.Pin) *manifest.Manifest {
+	var data []byte
+	if a, _ := v.allowed(old); a != nil {
+		data = a.Manifest
+	} else if e, _ := old.Evidence(v.options.Limits); manifest.Sum(e.Manifest) == old.Digest {
+		data = e.Manifest
+	}
+	m, _ := manifest.Parse(data, v.options.Limits)
+	return m
+}
+
+func samePublisher(old *lock.Pin, pin lock.Pin, anyway bool) error {
+	if anyway || old == nil || old.Signer == nil || pin.Signer != nil && *pin.Signer == *old.Signer && pin.Registry == old.Registry {
+		return nil
+	}
+	return problemf(WrongPublisher, "%s is pinned to %s, and this release is %s; if that is intended, pin with --new-publisher", pin.Name, signerOf(*old), signerOf(pin))
+}
+
+func signerOf(pin lock.Pin) string {
+	if pin.Signer == nil {
+		return "unsigned"
+	}
+	return fmt.Sprintf("%s's (%s, at %s)", pin.Signer.Publisher, pin.Signer.Identity, pin.Registry)
+}

@@ -1,0 +1,106 @@
+package verify
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// RunOptions say how far [Verifier.Run] goes.
+type RunOptions struct {
+	// NoConnect stops before any server is started or contacted.
+	NoConnect bool
+	// Strict makes a removed definition a problem.
+	Strict bool
+	// AllowExec uses the pins' launches though this user has not allowed them.
+	// That runs whatever the lockfile says.
+	AllowExec bool
+	Capture   capture.Options
+}
+
+// A Report is the outcome for several pins.
+type Report struct {
+	OK      bool     `json:"ok"`
+	Servers []Result `json:"servers"`
+}
+
+// A Result is the outcome for one pin. The release is as the pin claims it.
+type Result struct {
+	ledger.Release
+	OK bool `json:"ok"`
+	// Signed is false for an unsigned pin.
+	Signed bool `json:"signed"`
+	// Connected says that the live definitions were compared.
+	Connected bool      `json:"connected"`
+	AsOf      time.Time `json:"asOf,omitzero"`
+	Problems  []Problem `json:"problems"`
+	Notes     []Problem `json:"notes"`
+}
+
+// Run makes the whole decision for each pin: [Verifier.Check], then a listing of the live server
+// and [Release.Compare]. It fails only if the trust file is unreadable. No pins at all are not OK.
+func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Report, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{OK: len(pins) > 0, Servers: []Result{}}
+	for i, d := range v.decide(ctx, t, pins) {
+		result := Result{Release: pins[i].Release, Signed: pins[i].Signer != nil, Problems: []Problem{}, Notes: []Problem{}}
+		if d.problem != nil {
+			result.Problems = append(result.Problems, *d.problem)
+		} else {
+			v.finish(ctx, &result, d.release, o)
+		}
+		result.OK = len(result.Problems) == 0
+		report.OK = report.OK && result.OK
+		report.Servers = append(report.Servers, result)
+	}
+	return report, nil
+}
+
+func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o RunOptions) {
+	result.AsOf, result.Notes = r.asOf, append(result.Notes, r.notes...)
+	var unallowed []Problem
+	if !o.AllowExec {
+		unallowed = v.checkAllowed(r.pin)
+	}
+	if o.NoConnect {
+		// Nothing is started, so nothing needs allowing; but another launch is worth knowing of.
+		result.Notes = append(result.Notes, slices.DeleteFunc(unallowed, func(p Problem) bool { return p.Code != LaunchChanged })...)
+		return
+	}
+	if len(unallowed) > 0 {
+		result.Problems = unallowed
+		return
+	}
+	problems, removed, err := v.compareLive(ctx, r, o.Capture)
+	if err != nil {
+		result.Problems = append(result.Problems, *asProblem(result.Name, err))
+		return
+	}
+	result.Connected, result.Problems = true, append(result.Problems, problems...)
+	if o.Strict {
+		result.Problems = append(result.Problems, removed...)
+	} else {
+		result.Notes = append(result.Notes, removed...)
+	}
+}
+
+func (v *Verifier) compareLive(ctx context.Context, r *Release, o capture.Options) (problems, removed []Problem, err error) {
+	target, err := r.target()
+	if err != nil {
+		return nil, nil, err
+	}
+	o.Dynamic, o.Limits = r.manifest.Contents().Dynamic, v.options.Limits
+	listings, err := capture.List(ctx, target, o)
+	if err != nil {
+		return nil, nil, listingProblem(err)
+	}
+	problems, removed = r.Compare(listings...)
+	return problems, removed, nil
+}

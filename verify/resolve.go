@@ -1,0 +1,132 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+// Resolve fetches a release from the registry and verifies it, without a pin. A ref without a version
+// means the newest approved release. Errors are as for [Verifier.Check].
+func (v *Verifier) Resolve(ctx context.Context, ref manifest.Ref) (*Release, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	r, err := v.resolve(ctx, t, ref)
+	if err != nil {
+		return nil, asProblem(ref.Name, err)
+	}
+	return r, nil
+}
+
+func (v *Verifier) resolve(ctx context.Context, t Trust, ref manifest.Ref) (*Release, error) {
+	registry, at, err := v.chosen(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	query := url.Values{"name": {string(ref.Name)}}
+	if ref.Version != "" {
+		query.Set("version", string(ref.Version))
+	}
+	r := &Release{approval: new(ledger.Approval)}
+	if r.evidence, err = endpoint.Get[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
+		return nil, refusalProblem(err)
+	}
+	if r.manifest, *r.approval, err = Signatures(registry.Anchor, r.evidence, v.options.Limits); err != nil {
+		return nil, err
+	}
+	if got := r.manifest.Ref(); got.Name.Lower() != ref.Name.Lower() || ref.Version != "" && got.Version != ref.Version {
+		return nil, problemf(BadSignature, "asked for %s, and the registry answered with %s", ref, got)
+	}
+	// The status is asked for after the evidence, so that it is new enough to hold the approval.
+	if err := v.stands(t, v.look(ctx, t, registry, []*Release{r}), r); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func refusalProblem(err error) error {
+	var refusal *endpoint.Error
+	switch {
+	case errors.Is(err, endpoint.ErrUnreachable) || !errors.As(err, &refusal):
+		return err
+	case refusal.Code == "corrupt":
+		return problemf(BadSignature, "%v", err)
+	case refusal.Status == http.StatusNotFound && slices.Contains([]Code{Revoked, Quarantined}, Code(refusal.Code)):
+		return problemf(Code(refusal.Code), "%v", err)
+	}
+	return problemf(Unapproved, "%v", err)
+}
+
+// chosen returns the registry for a call that no pin directs. Names are never tried in one registry
+// after another, since the second could then answer for a name that the first has withdrawn.
+func (v *Verifier) chosen(ctx context.Context, t Trust) (r Registry, at endpoint.Endpoint, err error) {
+	switch {
+	case v.options.Offline:
+		err = problemf(Unreachable, "this needs the registry, and cannot be done offline")
+	case len(t.Registries) == 0:
+		err = problemf(Unapproved, `no registry is trusted here; get trust.json from your registry's operator, and run "assay trust add trust.json"`)
+	case len(t.Registries) == 1:
+		r = t.Registries[0]
+	case v.options.Registry == "":
+		err = problemf(Unreachable, "several registries are trusted; set ASSAY_REGISTRY to the URL of the one to ask")
+	default:
+		r, err = registryAt(ctx, t, endpoint.Endpoint{URL: v.options.Registry, Timeout: v.options.Timeout})
+	}
+	if err == nil {
+		at, err = v.locate(ctx, t, r)
+	}
+	return r, at, err
+}
+
+// Audit downloads the registry's whole ledger and replays it against a fresh status, under this
+// user's own trust. It returns the number of entries. Errors are as for [Verifier.Check].
+func (v *Verifier) Audit(ctx context.Context) (int64, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return 0, err
+	}
+	size, err := v.audit(ctx, t)
+	if err != nil {
+		return 0, asProblem("", err)
+	}
+	return size, nil
+}
+
+func (v *Verifier) audit(ctx context.Context, t Trust) (int64, error) {
+	registry, _, err := v.chosen(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	w := v.look(ctx, t, registry, nil)
+	if w.err != nil {
+		return 0, w.err
+	}
+	var replay ledger.Replay
+	for size := w.memory.status.Size; replay.Size() < size; {
+		page, err := endpoint.Get[ledger.Page](ctx, w.endpoint, "/ledger/entries", url.Values{"start": {strconv.FormatInt(replay.Size(), 10)}})
+		if err != nil {
+			return 0, refusalProblem(err)
+		}
+		if len(page.Entries) == 0 {
+			break
+		}
+		for _, data := range page.Entries[:min(int64(len(page.Entries)), size-replay.Size())] {
+			if _, err := replay.Add(data); err != nil {
+				return 0, problemf(Fork, "%v", err)
+			}
+		}
+	}
+	if err := replay.Matches(w.memory.status); err != nil {
+		return 0, problemf(Fork, "%v", err)
+	}
+	return replay.Size(), nil
+}

@@ -1,0 +1,176 @@
+package verify
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/files"
+)
+
+const (
+	trustMediaType = "application/vnd.assay.client-trust.v1+json"
+	defaultMaxAge  = 7 * 24 * time.Hour
+)
+
+// Trust is what this user has decided to believe. It never comes from a lockfile or a registry.
+type Trust struct {
+	Registries []Registry `json:"registries"`
+	// MaxAge bounds how long a status is relied on without a newer one. The default is 7 days.
+	MaxAge Age `json:"max_age,omitzero"`
+	// AllowUnsigned says whether unsigned pins pass. By default they do until a registry is trusted.
+	AllowUnsigned *bool `json:"allow_unsigned,omitempty"`
+}
+
+// A Registry is a trusted registry.
+type Registry struct {
+	ledger.Anchor
+	// URL is where it is asked, unless [Options.Registry] says otherwise.
+	URL string `json:"url,omitempty"`
+}
+
+// An Age is a length of time, written like "90m", "12h" or "7d".
+type Age time.Duration
+
+func (a Age) String() string {
+	if day := Age(24 * time.Hour); a > 0 && a%day == 0 {
+		return strconv.FormatInt(int64(a/day), 10) + "d"
+	}
+	return time.Duration(a).String()
+}
+
+// MarshalText returns the written form.
+func (a Age) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText accepts a positive length of time.
+func (a *Age) UnmarshalText(text []byte) error {
+	s := string(text)
+	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
+		s = strconv.FormatUint(days*24, 10) + "h"
+	}
+	d, err := time.ParseDuration(s)
+	if err != nil || d <= 0 {
+		return fmt.Errorf("%.40q is not a length of time, such as 12h or 7d", text)
+	}
+	*a = Age(d)
+	return nil
+}
+
+// Add trusts a registry, in place of an earlier anchor of the same origin.
+func (t *Trust) Add(r Registry) error {
+	i := slices.IndexFunc(t.Registries, func(old Registry) bool { return old.Origin == r.Origin })
+	if i < 0 {
+		t.Registries = append(t.Registries, r)
+		return nil
+	}
+	if old := t.Registries[i]; r.Epoch < old.Epoch {
+		return problemf(Rollback, "this trust.json is of epoch %d of %s, and epoch %d is trusted already", r.Epoch, r.Origin, old.Epoch)
+	}
+	r.URL = cmp.Or(r.URL, t.Registries[i].URL)
+	t.Registries[i] = r
+	return nil
+}
+
+// under returns t as a machine-wide file tightens it, with the defaults filled in.
+func (t Trust) under(machine Trust) Trust {
+	allow := len(t.Registries)+len(machine.Registries) == 0
+	if t.AllowUnsigned != nil {
+		allow = *t.AllowUnsigned
+	}
+	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned)
+	t.AllowUnsigned = &allow
+	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
+	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
+	if len(machine.Registries) > 0 {
+		t.Registries = slices.DeleteFunc(t.Registries, func(r Registry) bool {
+			return !slices.ContainsFunc(machine.Registries, func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() })
+		})
+	}
+	return t
+}
+
+// Trust returns the trust in force: the user's, tightened by the machine's and by [Options.MaxAge].
+func (v *Verifier) Trust() (Trust, error) {
+	user, err := readTrust(v.trustPath())
+	if err != nil {
+		return Trust{}, err
+	}
+	machine, err := readTrust(v.machineTrust)
+	if err != nil {
+		return Trust{}, err
+	}
+	return user.under(machine).under(Trust{MaxAge: v.options.MaxAge}), nil
+}
+
+// EditTrust changes the user's trust file, under a lock. If edit fails, nothing is written.
+func (v *Verifier) EditTrust(edit func(*Trust) error) error {
+	unlock, err := files.Lock(filepath.Join(v.options.Home, "trust.lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	t, err := readTrust(v.trustPath())
+	if err != nil {
+		return err
+	}
+	if err := edit(&t); err != nil {
+		return err
+	}
+	data, err := files.Encode(trustFile{trustMediaType, t})
+	if err := cmp.Or(err, t.check()); err != nil {
+		return err
+	}
+	return files.WritePrivate(v.trustPath(), data)
+}
+
+// The name differs from a registry's trust.json, so that copying that file here replaces nothing.
+func (v *Verifier) trustPath() string { return filepath.Join(v.options.Home, "client-trust.json") }
+
+func machineTrustPath() string {
+	if runtime.GOOS == "windows" {
+		return filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "assay", "client-trust.json")
+	}
+	return "/etc/assay/client-trust.json"
+}
+
+type trustFile struct {
+	MediaType string `json:"mediaType"`
+	Trust
+}
+
+func readTrust(path string) (Trust, error) {
+	data, err := files.Read(path, files.MaxBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Trust{}, nil
+	}
+	if err != nil {
+		return Trust{}, err
+	}
+	var file trustFile
+	if err := cmp.Or(strictjson.Decode(strictjson.Text(data), &file), file.check()); err != nil {
+		return Trust{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if file.MediaType != trustMediaType {
+		return Trust{}, fmt.Errorf("%s: not a trust file that this version can read: its mediaType is not %s", path, trustMediaType)
+	}
+	return file.Trust, nil
+}
+
+func (t *Trust) check() error {
+	for _, r := range t.Registries {
+		if err := r.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+// Package verify decides whether an MCP server may be used.
+//
+// Most callers need only [Verifier.Check], and then [Release.Compare] on what the server lists.
+// Success means that the registry had approved these exact bytes, and not withdrawn them, as of
+// [Release.AsOf]. It does not mean that the server is safe.
+package verify
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// Options configure a [Verifier]. The zero value uses the user's own trust.
+type Options struct {
+	// Home holds trust, status and allowed pins. The default is $ASSAY_HOME,
+	// or else "assay" in the user's configuration folder.
+	Home string
+	// Registry is a registry's URL, in place of the one recorded with its trust.
+	Registry string
+	// Token is an API token, for a private registry.
+	Token string
+	// Offline relies on the last status instead of asking for a fresh one.
+	Offline bool
+	// MaxAge shortens the trust's max_age. It cannot lengthen it.
+	MaxAge Age
+	// Timeout bounds one call to a registry.
+	Timeout time.Duration
+	Limits  manifest.Limits
+}
+
+// A Verifier makes the decision. It reads trust and status anew for each one, so it may be kept,
+// and used from several goroutines.
+type Verifier struct {
+	options      Options
+	machineTrust string
+	now          func() time.Time
+}
+
+// New returns a Verifier.
+func New(o Options) (*Verifier, error) {
+	if o.Home == "" {
+		o.Home = os.Getenv("ASSAY_HOME")
+	}
+	if o.Home == "" {
+		dir, err := os.UserConfigDir()
+		if err != nil {
+			return nil, fmt.Errorf("no folder for the client's state (%w); set ASSAY_HOME", err)
+		}
+		o.Home = filepath.Join(dir, "assay")
+	}
+	if o.Registry != "" {
+		if err := endpoint.CheckURL(o.Registry); err != nil {
+			return nil, err
+		}
+	}
+	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now}, nil
+}
+
+// Check makes every check that comes before a server is started or contacted: the publisher's
+// signature, the registry's approval and status, the manifest and the launch. It returns a nil
+// Release with any error, which is a [*Problem] unless the trust file is unreadable.
+//
+// It starts nothing. A caller who goes on to use the pin's launch gets it from [Verifier.Target].
+func (v *Verifier) Check(ctx context.Context, pin lock.Pin) (*Release, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	d := v.decide(ctx, t, []lock.Pin{pin})[0]
+	if d.problem != nil {
+		return nil, d.problem
+	}
+	return d.release, nil
+}
+
+// A decision has a release or a problem.
+type decision struct {
+	release *Release
+	problem *Problem
+}
+
+// decide asks each registry once, however many of the pins are its own.
+func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decision {
+	releases, errs := make([]*Release, len(pins)), make([]error, len(pins))
+	signed := map[ledger.Origin][]*Release{}
+	for i, pin := range pins {
+		if releases[i], errs[i] = v.openPin(t, pin); errs[i] == nil && pin.Signer != nil {
+			signed[pin.Registry] = append(signed[pin.Registry], releases[i])
+		}
+	}
+	views := map[ledger.Origin]*view{}
+	for _, r := range t.Registries {
+		if len(signed[r.Origin]) > 0 {
+			views[r.Origin] = v.look(ctx, t, r, signed[r.Origin])
+		}
+	}
+	decisions := make([]decision, len(pins))
+	for i, pin := range pins {
+		r, err := releases[i], errs[i]
+		if err == nil && pin.Signer != nil {
+			err = v.stands(t, views[pin.Registry], r)
+		}
+		// A pin that is plainly wrong is reported as that, also when there is no status.
+		if r != nil && (err == nil || asProblem(pin.Name, err).Code.Undecided()) {
+			if mismatch := r.matches(pin); mismatch != nil {
+				err = mismatch
+			}
+		}
+		if err != nil {
+			decisions[i].problem = asProblem(pin.Name, err)
+		} else {
+			decisions[i].release = r
+		}
+	}
+	return decisions
+}
+
+// stands checks that a release's approval is in the ledger, and is not withdrawn.
+func (v *Verifier) stands(t Trust, w *view, r *Release) error {
+	m := w.memory
+	if m == nil {
+		return w.err
+	}
+	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
+	// counts, also when no fresh status could be had.
+	withdrawn := m.withdrawal(r.manifest.Digest())
+	if withdrawn != nil && (w.err == nil || asProblem("", w.err).Code.Undecided()) {
+		return withdrawn
+	}
+	if w.err != nil {
+		return w.err
+	}
+	switch logged := m.Logged[manifest.Sum(r.evidence.Approval)]; {
+	case !logged && v.options.Offline:
+		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", r.manifest.Ref())
+	case !logged && r.approval.Entry >= m.status.Size:
+		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries", r.manifest.Ref(), r.approval.Entry, m.status.Size)
+	case !logged:
+		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", r.manifest.Ref())
+	}
+	r.asOf = m.status.Time
+	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); v.options.Offline && left < time.Duration(t.MaxAge)/4 {
+		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then", w.registry.Origin, left.Round(time.Second)))
+	}
+	return nil
+}
