@@ -1,0 +1,37 @@
+// Package migrations holds the registry's schema. A file that has been released is never changed.
+package migrations
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/lock"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+// Up brings a Postgres database to this version's schema. Several processes may call it at once.
+// It refuses a database that a later version has migrated.
+func Up(ctx context.Context, db *sql.DB) error {
+	const retrySeconds, retries = 1, 600
+	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(retrySeconds, retries))
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithSessionLocker(locker))
+	if err != nil {
+		return err
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return err
+	}
+	current, known, err := provider.GetVersions(ctx)
+	if err == nil && current > known {
+		err = fmt.Errorf("the database has schema version %d, and this version of Assay knows only %d; upgrade Assay", current, known)
+	}
+	return err
+}

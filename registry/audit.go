@@ -1,0 +1,163 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// maxFaults bounds an audit's answer.
+const maxFaults = 1000
+
+// An Audit is the outcome of replaying the ledger.
+type Audit struct {
+	OK         bool     `json:"ok"`
+	Entries    int64    `json:"entries"`
+	Publishers int      `json:"publishers"`
+	Releases   int      `json:"releases"`
+	Problems   []string `json:"problems"`
+}
+
+func (a *Audit) fault(format string, args ...any) {
+	if len(a.Problems) < maxFaults {
+		a.Problems = append(a.Problems, fmt.Sprintf(format, args...))
+	}
+}
+
+// logged is a release as the ledger alone describes it.
+type logged struct {
+	row        Release
+	submission ledger.Submission
+	approval   manifest.Digest
+}
+
+// Audit replays the ledger against its signed head, the index, the withdrawn list and the blobs.
+// It sees one snapshot and takes no lock. Damage is in the result, not in the error.
+func (r *Registry) Audit(ctx context.Context) (Audit, error) {
+	var a Audit
+	err := r.journal.Read(ctx, func(v *journal.View) error { return r.audit(ctx, v, &a) })
+	if errors.Is(err, journal.ErrCorrupt) {
+		a.fault("%v", err)
+	} else if err != nil {
+		return Audit{}, err
+	}
+	a.OK = len(a.Problems) == 0
+	return a, nil
+}
+
+func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit) error {
+	publishers, releases := map[ledger.PublisherID]ledger.Entry{}, map[manifest.Digest]*logged{}
+	faults, err := v.Replay(ctx, func(e ledger.Entry) {
+		if e.Publisher != nil {
+			publishers[e.Publisher.ID] = e
+		}
+		if e.Action == ledger.ReleaseSubmit {
+			releases[e.Release.Digest] = &logged{submission: *e.Submission}
+		}
+		if e.Release != nil && releases[e.Release.Digest] != nil {
+			l := releases[e.Release.Digest]
+			l.row.apply(e)
+			if e.Action == ledger.ReleaseApprove {
+				l.approval = e.Approval
+			}
+		}
+	})
+	for _, fault := range faults {
+		a.fault("%v", fault)
+	}
+	a.Entries, a.Publishers, a.Releases = v.Status.Size, len(publishers), len(releases)
+	if err != nil {
+		return err
+	}
+	if err := auditAllowlist(ctx, v, a, publishers); err != nil {
+		return err
+	}
+	if err := auditIndex(ctx, v, a, maps.Clone(releases)); err != nil {
+		return err
+	}
+	for _, l := range inOrder(releases) {
+		if err := r.auditBlobs(l); err != nil {
+			a.fault("%s: %v", l.row.Ref, err)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func inOrder(releases map[manifest.Digest]*logged) []*logged {
+	return slices.SortedFunc(maps.Values(releases), func(a, b *logged) int { return int(a.row.Entry - b.row.Entry) })
+}
+
+func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, publishers map[ledger.PublisherID]ledger.Entry) error {
+	want := map[string]bool{}
+	for id, e := range publishers {
+		want[fmt.Sprintf("publisher %s, %s by entry %d", id, e.Publisher.State, e.Index)] = true
+		for _, identity := range e.Publisher.Identities {
+			want[fmt.Sprintf("key %s of %s", identity.Fingerprint(), id)] = true
+		}
+		for _, namespace := range e.Publisher.Namespaces {
+			want[fmt.Sprintf("namespace %s of %s", namespace, id)] = true
+		}
+	}
+	rows, _ := v.Query(ctx, `
+		SELECT format('publisher %s, %s by entry %s', id, state, entry) FROM publishers
+		UNION ALL SELECT format('key %s of %s', fingerprint, publisher) FROM identities
+		UNION ALL SELECT format('namespace %s of %s', namespace, publisher) FROM namespaces ORDER BY 1`)
+	facts, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return err
+	}
+	for _, fact := range facts {
+		if !want[fact] {
+			a.fault("the index has what the ledger does not: %.400s", fact)
+		}
+		delete(want, fact)
+	}
+	for _, fact := range slices.Sorted(maps.Keys(want)) {
+		a.fault("the index lacks what the ledger has: %s", fact)
+	}
+	return nil
+}
+
+func auditIndex(ctx context.Context, v *journal.View, a *Audit, unseen map[manifest.Digest]*logged) error {
+	rows, _ := v.Query(ctx, `SELECT `+releaseColumns+` FROM releases ORDER BY submit_entry`)
+	defer rows.Close()
+	for rows.Next() {
+		row, err := scanRelease(rows)
+		switch l := unseen[row.Digest]; {
+		case err != nil:
+			return err
+		case l == nil:
+			a.fault("the index has what the ledger does not: the release %.400s", row.Ref)
+		case l.row != row:
+			a.fault("the index's row for %s (%.40s) is not what the ledger leads to (%s)", l.row.Ref, row.State, l.row.State)
+		}
+		delete(unseen, row.Digest)
+	}
+	for _, l := range inOrder(unseen) {
+		a.fault("the index lacks what the ledger has: the release %s", l.row.Ref)
+	}
+	return rows.Err()
+}
+
+func (r *Registry) auditBlobs(l *logged) error {
+	e, err := r.stored(l.row.Digest, l.submission, l.approval)
+	if err != nil || l.approval.IsZero() {
+		return err
+	}
+	_, approval, err := r.signatures(e)
+	if err == nil {
+		_, err = r.blobs.Get(approval.ScanReport)
+	}
+	return err
+}

@@ -1,0 +1,131 @@
+// Package journal keeps the ledger in Postgres, and believes nothing that it finds there.
+//
+// The head is trusted because it is signed and continues the newest one that this replica has
+// seen. Entries and hashes are trusted only through proofs against that head. A new head is made
+// from the old one and the transaction's own entries, so no edited row can get itself signed.
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+)
+
+// ErrCorrupt means that the database does not hold what the registry signed.
+var ErrCorrupt = errors.New("the registry's database does not match its ledger")
+
+// A Querier is a pool or a transaction.
+type Querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// A Journal is one replica's way to the ledger. Set the exported fields, then call [Journal.Start].
+type Journal struct {
+	DB     *pgxpool.Pool
+	Key    *signing.Key
+	Anchor ledger.Anchor
+	// SeenFile keeps the newest status across restarts, outside the database.
+	SeenFile string
+	Log      *slog.Logger
+
+	mu   sync.Mutex
+	seen ledger.Status
+}
+
+// Exists reports whether a ledger was ever begun, by the database or by this replica's own file.
+func Exists(ctx context.Context, db Querier, seenFile string) (found bool, err error) {
+	if _, err := os.Stat(seenFile); !errors.Is(err, fs.ErrNotExist) {
+		return true, err
+	}
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger_head) OR EXISTS (SELECT FROM ledger_entries)`).Scan(&found)
+	return found, err
+}
+
+// Start begins the ledger if there is none, and otherwise checks that it continues what this replica last saw.
+func (j *Journal) Start(ctx context.Context) error {
+	exists, err := Exists(ctx, j.DB, j.SeenFile)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		return j.begin(ctx)
+	}
+	signed, err := os.ReadFile(j.SeenFile)
+	if err == nil {
+		j.seen, err = j.Anchor.OpenStatus(signed)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w", j.SeenFile, err)
+	}
+	return j.Read(ctx, func(*View) error { return nil })
+}
+
+func (j *Journal) newest() ledger.Status {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.seen
+}
+
+// saw records a status that is committed.
+func (j *Journal) saw(status ledger.Status, signed []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if status.Size <= j.seen.Size {
+		return
+	}
+	j.seen = status
+	// The write has been committed, so a failure here must not report it as lost.
+	if err := atomicwriter.WriteFile(j.SeenFile, signed, 0o600); err != nil {
+		j.Log.Error("cannot record the newest status; a restore of the database could pass unnoticed after a restart", "error", err)
+	}
+}
+
+// Read runs f on one snapshot of the database.
+func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
+	// This comes before the snapshot, which therefore cannot honestly be older.
+	seen := j.newest()
+	return pgx.BeginTxFunc(ctx, j.DB, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		v, err := j.open(ctx, tx, seen, `SELECT status FROM ledger_head`)
+		if err != nil {
+			return err
+		}
+		return f(v)
+	})
+}
+
+func (j *Journal) open(ctx context.Context, tx pgx.Tx, seen ledger.Status, query string) (*View, error) {
+	v := &View{Tx: tx}
+	err := tx.QueryRow(ctx, query).Scan(&v.Signed)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, fmt.Errorf("%w: the ledger's head is missing", ErrCorrupt)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if v.Status, err = j.Anchor.OpenStatus(v.Signed); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+	}
+	if seen.Size > 0 {
+		proof, err := v.Consistency(ctx, seen.Size)
+		if err != nil {
+			return nil, err
+		}
+		if err := v.Status.Continues(seen, proof); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+		}
+	}
+	j.saw(v.Status, v.Signed)
+	return v, nil
+}

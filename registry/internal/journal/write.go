@@ -1,0 +1,167 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const commitTimeout = 30 * time.Second
+
+// A Write is a transaction that holds the lock on the head. Its view stays at the head that it began with.
+type Write struct {
+	*View
+	// Now is the time of every entry in the transaction.
+	Now time.Time
+
+	// known has the hashes that the signed root vouches for, and those made since.
+	known   map[int64]tlog.Hash
+	entries [][]byte
+	hashes  [][]byte
+}
+
+// Write runs f, then signs a new head and commits. With no entries, that renews the status.
+func (j *Journal) Write(ctx context.Context, f func(*Write) error) error {
+	seen := j.newest()
+	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
+		v, err := j.open(ctx, tx, seen, `SELECT status FROM ledger_head FOR UPDATE`)
+		if err != nil {
+			return nil, err
+		}
+		w := newWrite(v)
+		if err := w.loadEdge(ctx); err != nil {
+			return nil, err
+		}
+		return w, f(w)
+	})
+}
+
+// begin writes entry 0, which records the registry's key. Of two that begin at once, one fails on its insert.
+func (j *Journal) begin(ctx context.Context) error {
+	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
+		w := newWrite(&View{Tx: tx, withdrawn: ledger.Withdrawn{}})
+		if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn) VALUES ('', '')`); err != nil {
+			return nil, err
+		}
+		identity := j.Key.Identity()
+		_, err := w.Append(ctx, ledger.Entry{Action: ledger.KeyAdd, Actor: "registry", Key: &identity})
+		return w, err
+	})
+}
+
+func newWrite(v *View) *Write {
+	return &Write{View: v, Now: time.Now().UTC().Truncate(time.Second), known: map[int64]tlog.Hash{}}
+}
+
+func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) error {
+	tx, err := j.DB.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback(ctx) }()
+	w, err := f(tx)
+	if err != nil {
+		return err
+	}
+	status, signed, err := w.seal(ctx, j)
+	if err != nil {
+		return err
+	}
+	// A caller who hangs up must not leave the outcome unknown. A crash before the commit loses
+	// the signed status with everything else: it has not left the process.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
+	defer cancel()
+	if err := tx.Commit(ctx); err != nil {
+		return err
+	}
+	j.saw(status, signed)
+	return nil
+}
+
+// loadEdge reads the hashes along the tree's right edge, which are all that an append needs,
+// and holds them against the signed root.
+func (w *Write) loadEdge(ctx context.Context) error {
+	root, err := tlog.TreeHash(w.Status.Size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
+		hashes, err := w.View.hashes(ctx)(indexes)
+		for i, h := range hashes {
+			w.known[indexes[i]] = h
+		}
+		return hashes, err
+	}))
+	if err == nil && root != tlog.Hash(w.Status.Root) {
+		err = fmt.Errorf("%w: the stored tree does not hash to the signed root", ErrCorrupt)
+	}
+	return err
+}
+
+func (w *Write) readKnown(indexes []int64) ([]tlog.Hash, error) {
+	out := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		h, ok := w.known[index]
+		if !ok {
+			return nil, fmt.Errorf("the tree's hash %d is not on its edge", index)
+		}
+		out[i] = h
+	}
+	return out, nil
+}
+
+// Next returns the index that the next entry will have.
+func (w *Write) Next() int64 { return w.Status.Size + int64(len(w.entries)) }
+
+// Append adds an entry, and returns it with its index and time.
+func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error) {
+	e.Index, e.Time = w.Next(), w.Now
+	data, err := e.Encode()
+	if err != nil {
+		return e, err
+	}
+	withdrawn, err := w.Withdrawn(ctx)
+	if err != nil {
+		return e, err
+	}
+	hashes, err := tlog.StoredHashes(e.Index, data, tlog.HashReaderFunc(w.readKnown))
+	if err != nil {
+		return e, err
+	}
+	for i, h := range hashes {
+		w.known[tlog.StoredHashCount(e.Index)+int64(i)] = h
+		w.hashes = append(w.hashes, h[:])
+	}
+	w.entries = append(w.entries, data)
+	withdrawn.Apply(e)
+	return e, nil
+}
+
+// seal stores the entries and the new head.
+func (w *Write) seal(ctx context.Context, j *Journal) (status ledger.Status, signed []byte, err error) {
+	root, err := tlog.TreeHash(w.Next(), tlog.HashReaderFunc(w.readKnown))
+	if err != nil {
+		return status, nil, err
+	}
+	status = ledger.Status{Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch, Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn}
+	batch := &pgx.Batch{}
+	if len(w.entries) > 0 {
+		list, err := w.withdrawn.Encode()
+		if err != nil {
+			return status, nil, err
+		}
+		if status.Withdrawn = manifest.Sum(list); status.Withdrawn != w.Status.Withdrawn {
+			batch.Queue(`UPDATE ledger_head SET withdrawn = $1`, list)
+		}
+		// A row that someone has put in the way makes these fail, and so is never adopted.
+		batch.Queue(`INSERT INTO ledger_entries SELECT $1 + n - 1, data FROM unnest($2::bytea[]) WITH ORDINALITY AS added (data, n)`, w.Status.Size, w.entries)
+		batch.Queue(`INSERT INTO ledger_hashes SELECT $1 + n - 1, hash FROM unnest($2::bytea[]) WITH ORDINALITY AS added (hash, n)`, tlog.StoredHashCount(w.Status.Size), w.hashes)
+	}
+	if signed, err = status.Sign(j.Key); err != nil {
+		return status, nil, err
+	}
+	batch.Queue(`UPDATE ledger_head SET status = $1`, signed)
+	return status, signed, w.SendBatch(ctx, batch).Close()
+}

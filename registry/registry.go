@@ -1,0 +1,156 @@
+// Package registry is the service: it takes releases, has them reviewed, countersigns and withdraws them.
+//
+// [Open] starts it. Each decision is one transaction that also appends to the ledger. Rows only
+// index that ledger: what a decision rests on is first proven against the signed head.
+// Callers authenticate people and check their roles; the methods here take an [Actor] on trust.
+package registry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/assay-mcp/assay/migrations"
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const connectTimeout = 10 * time.Second
+
+// Options configure a registry.
+type Options struct {
+	// Dir holds the key, the blobs and, without DatabaseURL, a private Postgres.
+	Dir         string
+	DatabaseURL string
+	// PostgresBin and PostgresMirror say where the private Postgres's programs come from.
+	PostgresBin    string
+	PostgresMirror string
+	// Origin names the registry at its first start; the default is random. It never changes.
+	Origin ledger.Origin
+	// NewAdminToken writes a new admin.token, as the first start does.
+	NewAdminToken bool
+	Limits        manifest.Limits
+	Log           *slog.Logger
+}
+
+// An Actor is who made a decision, as the ledger records it.
+type Actor string
+
+// A Registry is one replica of the service.
+type Registry struct {
+	limits      manifest.Limits
+	postgres    *pgserver.Server
+	db          *pgxpool.Pool
+	blobs       *oci.Store
+	journal     *journal.Journal
+	tokenSecret []byte
+	log         *slog.Logger
+}
+
+// Open starts a registry. The first start makes its key and writes admin.token, trust.json and
+// registry.pub in the folder. A later one refuses a database that has gone back.
+func Open(ctx context.Context, o Options) (*Registry, error) {
+	r := &Registry{limits: o.Limits.WithDefaults(), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler))}
+	if err := r.open(ctx, o); err != nil {
+		return nil, errors.Join(public(err), r.Close())
+	}
+	return r, nil
+}
+
+func (r *Registry) open(ctx context.Context, o Options) (err error) {
+	if o.Dir == "" {
+		return errors.New("a registry needs a data folder")
+	}
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return err
+	}
+	if o.DatabaseURL == "" {
+		r.postgres, err = pgserver.Start(ctx, pgserver.Options{Dir: filepath.Join(o.Dir, "postgres"), Bin: o.PostgresBin, Mirror: o.PostgresMirror, Log: r.log})
+		if err != nil {
+			return err
+		}
+		o.DatabaseURL = r.postgres.URL()
+	}
+	if err := r.connect(ctx, o.DatabaseURL); err != nil {
+		return err
+	}
+	if r.blobs, err = oci.Open(filepath.Join(o.Dir, "oci")); err != nil {
+		return err
+	}
+	return r.establish(ctx, o)
+}
+
+func (r *Registry) connect(ctx context.Context, url string) error {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The library's message repeats the URL, and cannot hide the password in one that it cannot parse.
+		return refuse(Invalid, "the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+	}
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
+	// A connection from before a restart of Postgres would fail its first request.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
+	if r.db, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		return err
+	}
+	var durability string
+	if err := r.db.QueryRow(ctx, `SHOW synchronous_commit`).Scan(&durability); err != nil {
+		return fmt.Errorf("cannot reach the database: %w", err)
+	}
+	if durability == "off" {
+		return refuse(Invalid, "the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
+	}
+	db := stdlib.OpenDB(*config.ConnConfig)
+	defer db.Close()
+	return migrations.Up(ctx, db)
+}
+
+// Close stops the registry, and its private Postgres.
+func (r *Registry) Close() error {
+	if r.db != nil {
+		r.db.Close()
+	}
+	if r.postgres != nil {
+		return r.postgres.Stop()
+	}
+	return nil
+}
+
+// Anchor returns the registry's trust.json.
+func (r *Registry) Anchor() ledger.Anchor { return r.journal.Anchor }
+
+// Limits returns the limits on a manifest.
+func (r *Registry) Limits() manifest.Limits { return r.limits }
+
+// Ready reports whether the database answers, and holds the ledger that this replica knows.
+func (r *Registry) Ready(ctx context.Context) error {
+	return public(r.journal.Read(ctx, func(*journal.View) error { return nil }))
+}
+
+// read returns what f finds in one snapshot.
+func read[T any](ctx context.Context, r *Registry, f func(*journal.View) (T, error)) (result T, err error) {
+	err = r.journal.Read(ctx, func(v *journal.View) (err error) {
+		result, err = f(v)
+		return err
+	})
+	return result, public(err)
+}
+
+// write commits what f does, or nothing. Its result means nothing if there is an error.
+func write[T any](ctx context.Context, r *Registry, f func(*journal.Write) (T, error)) (result T, err error) {
+	err = r.journal.Write(ctx, func(w *journal.Write) (err error) {
+		result, err = f(w)
+		return err
+	})
+	return result, public(err)
+}

@@ -1,0 +1,181 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// PageSize is the most that one call lists.
+const PageSize = 200
+
+// A Release is one row of the index.
+type Release struct {
+	ledger.Release
+	Publisher ledger.PublisherID `json:"publisher"`
+	State     ledger.State       `json:"state"`
+	// Reason says why the release is held, or gives the reason for the last decision on it.
+	Reason      string    `json:"reason,omitempty"`
+	SubmittedAt time.Time `json:"submittedAt"`
+	UpdatedAt   time.Time `json:"updatedAt"`
+	// Entry is the index of its submission in the ledger.
+	Entry int64 `json:"entry"`
+
+	// These are 0 where there is no such entry.
+	approvalEntry, setbackEntry int64
+}
+
+// apply is the one rule by which the ledger becomes the index, for a write and for an audit.
+func (row *Release) apply(e ledger.Entry) {
+	switch e.Action {
+	case ledger.ReleaseSubmit:
+		*row = Release{Release: *e.Release, Publisher: e.Submission.Publisher, State: ledger.Pending, SubmittedAt: e.Time.UTC(), Entry: e.Index}
+	case ledger.ReleaseApprove:
+		row.State, row.approvalEntry = ledger.Approved, e.Index
+	case ledger.ReleaseReject:
+		row.State, row.setbackEntry = ledger.Rejected, e.Index
+	case ledger.ReleaseQuarantine:
+		row.State, row.setbackEntry = ledger.Quarantined, e.Index
+	case ledger.ReleaseRevoke:
+		row.State, row.setbackEntry = ledger.Revoked, e.Index
+	case ledger.ReleaseReinstate:
+		row.State = row.stateUnlessWithdrawn()
+	default:
+		return
+	}
+	row.Reason, row.UpdatedAt = e.Reason, e.Time.UTC()
+}
+
+// A release that was quarantined before its review goes back to the queue, not past it.
+func (row *Release) stateUnlessWithdrawn() ledger.State {
+	if row.approvalEntry == 0 {
+		return ledger.Pending
+	}
+	return ledger.Approved
+}
+
+// record logs a decision on a release, and indexes it.
+func (row *Release) record(ctx context.Context, w *journal.Write, e ledger.Entry) error {
+	release := row.Release
+	e.Release = &release
+	e, err := w.Append(ctx, e)
+	if err != nil {
+		return err
+	}
+	row.apply(e)
+	_, err = w.Exec(ctx, `
+		INSERT INTO releases (`+releaseColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+		ON CONFLICT (digest) DO UPDATE SET (state, reason, updated_at, approval_entry, setback_entry) = ($5, $6, $8, $10, $11)`,
+		row.Digest.String(), row.Name, row.Version, row.Publisher, row.State, row.Reason,
+		row.SubmittedAt, row.UpdatedAt, row.Entry, row.approvalEntry, row.setbackEntry)
+	return err
+}
+
+const releaseColumns = `digest, name, version, publisher, state, reason, submitted_at, updated_at, submit_entry, approval_entry, setback_entry`
+
+// scanRelease leaves the digest zero if it is malformed, which then matches nothing in the ledger.
+func scanRelease(from pgx.CollectableRow) (row Release, err error) {
+	var digest string
+	err = from.Scan(&digest, &row.Name, &row.Version, &row.Publisher, &row.State, &row.Reason,
+		&row.SubmittedAt, &row.UpdatedAt, &row.Entry, &row.approvalEntry, &row.setbackEntry)
+	row.Digest, _ = manifest.ParseDigest(digest)
+	row.SubmittedAt, row.UpdatedAt = row.SubmittedAt.UTC(), row.UpdatedAt.UTC()
+	return row, err
+}
+
+// selectReleases takes each state from the signed list of withdrawals before it takes the row's word.
+func selectReleases(ctx context.Context, v *journal.View, query string, args ...any) ([]Release, error) {
+	withdrawn, err := v.Withdrawn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rows, _ := v.Query(ctx, `SELECT `+releaseColumns+` FROM releases `+query, args...)
+	return pgx.CollectRows(rows, func(from pgx.CollectableRow) (Release, error) {
+		row, err := scanRelease(from)
+		if w, ok := withdrawn[row.Digest]; ok {
+			row.State, row.Reason = w.State, w.Reason
+		} else if row.State != ledger.Rejected || row.approvalEntry != 0 {
+			row.State = row.stateUnlessWithdrawn()
+		}
+		return row, err
+	})
+}
+
+// releasesOf returns the release that ref names or, without a version, all of that name.
+func releasesOf(ctx context.Context, v *journal.View, ref manifest.Ref) ([]Release, error) {
+	rows, err := selectReleases(ctx, v, `WHERE lower(name COLLATE "C") = $1 AND $2 IN ('', version) ORDER BY submit_entry`, ref.Name.Lower(), ref.Version)
+	if err == nil && len(rows) == 0 {
+		err = refuse(NotFound, "%s is not in this registry", ref)
+	}
+	return rows, err
+}
+
+func oneRelease(ctx context.Context, v *journal.View, ref manifest.Ref) (*Release, error) {
+	if ref.Version == "" {
+		return nil, refuse(Invalid, "name one release, as %s@VERSION", ref.Name)
+	}
+	rows, err := releasesOf(ctx, v, ref)
+	if err != nil {
+		return nil, err
+	}
+	return &rows[0], nil
+}
+
+// submission returns the proven entry that the row claims to index.
+func (row *Release) submission(ctx context.Context, v *journal.View) (ledger.Submission, error) {
+	e, err := v.Entry(ctx, row.Entry)
+	if err != nil {
+		return ledger.Submission{}, err
+	}
+	if e.Action != ledger.ReleaseSubmit || *e.Release != row.Release || e.Submission.Publisher != row.Publisher {
+		return ledger.Submission{}, fmt.Errorf("%w: the row of %q is not what entry %d says", journal.ErrCorrupt, row.Ref, row.Entry)
+	}
+	return *e.Submission, nil
+}
+
+// newest returns the approved release with the highest semantic version or, if none has one,
+// that which was approved last. It returns nil if none is approved.
+func newest(rows []Release) *Release {
+	rows = slices.DeleteFunc(slices.Clone(rows), func(row Release) bool { return row.State != ledger.Approved })
+	if len(rows) == 0 {
+		return nil
+	}
+	semantic := func(v manifest.Version) int {
+		if _, ok := v.Compare(v); ok {
+			return 1
+		}
+		return 0
+	}
+	best := slices.MaxFunc(rows, func(a, b Release) int {
+		order, _ := a.Version.Compare(b.Version)
+		return cmp.Or(semantic(a.Version)-semantic(b.Version), order, cmp.Compare(a.approvalEntry, b.approvalEntry))
+	})
+	return &best
+}
+
+// A Filter narrows a list of releases. Its zero value lists all.
+type Filter struct {
+	Name  manifest.Name
+	State ledger.State
+	// After is the Entry of the last release of the page before.
+	After int64
+}
+
+// Releases returns up to [PageSize] releases, oldest first.
+func (r *Registry) Releases(ctx context.Context, f Filter) ([]Release, error) {
+	if !slices.Contains([]ledger.State{"", ledger.Pending, ledger.Approved, ledger.Rejected, ledger.Quarantined, ledger.Revoked}, f.State) {
+		return nil, refuse(Invalid, "%.80q is not a state: want pending, approved, rejected, quarantined or revoked", f.State)
+	}
+	return read(ctx, r, func(v *journal.View) ([]Release, error) {
+		return selectReleases(ctx, v, `WHERE $1 IN ('', lower(name COLLATE "C")) AND $2 IN ('', state) AND submit_entry > $3 ORDER BY submit_entry LIMIT $4`,
+			f.Name.Lower(), f.State, f.After, PageSize)
+	})
+}
