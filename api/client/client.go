@@ -1,0 +1,118 @@
+// Package client makes publishers' and reviewers' calls to a registry. It checks no signature:
+// to decide whether a server may be used, see package verify.
+//
+// A refusal is an [*endpoint.Error]; any other failure of a call wraps [endpoint.ErrUnreachable].
+package client
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/assay-mcp/assay/api/internal/body"
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+// maxPages ends a list that a registry never would.
+const maxPages = 10000
+
+// A Client calls one registry.
+type Client struct{ endpoint.Endpoint }
+
+// Anchor returns the trust that the registry claims. Only a fingerprint from elsewhere makes it true.
+func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
+	c.Token = ""
+	return endpoint.Get[ledger.Anchor](ctx, c.Endpoint, "/trust", nil)
+}
+
+// Publish pushes a signed manifest.
+func (c Client) Publish(ctx context.Context, push registry.Push) (registry.Receipt, error) {
+	return endpoint.Post[registry.Receipt](ctx, c.Endpoint, "/releases", push)
+}
+
+// Releases lists the releases of one name or of all, in one state or in any.
+func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]registry.Release, error) {
+	return list[registry.Release](ctx, c, "/releases", url.Values{"name": {string(name)}, "state": {string(state)}})
+}
+
+// Review returns what a reviewer reads.
+func (c Client) Review(ctx context.Context, ref manifest.Ref) (registry.Review, error) {
+	return endpoint.Get[registry.Review](ctx, c.Endpoint, "/releases/review", url.Values{"name": {string(ref.Name)}, "version": {string(ref.Version)}})
+}
+
+// Approve approves a release.
+func (c Client) Approve(ctx context.Context, v registry.Verdict) (registry.Release, error) {
+	return endpoint.Post[registry.Release](ctx, c.Endpoint, "/releases/approve", v)
+}
+
+// Rule rejects, quarantines, reinstates or revokes.
+func (c Client) Rule(ctx context.Context, action ledger.Action, r registry.Ruling) ([]registry.Release, error) {
+	answer, err := endpoint.Post[body.List[registry.Release]](ctx, c.Endpoint, "/releases/"+strings.TrimPrefix(string(action), "release."), r)
+	return answer.Items, err
+}
+
+// RequestPublisher asks to be put on the allowlist.
+func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (ledger.Publisher, error) {
+	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers/request", e)
+}
+
+// AddPublisher approves a new publisher, or adds to one.
+func (c Client) AddPublisher(ctx context.Context, g registry.Grant) (ledger.Publisher, error) {
+	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers", g)
+}
+
+// ApprovePublisher approves a request, or lifts a block.
+func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (ledger.Publisher, error) {
+	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
+}
+
+// BlockPublisher blocks a publisher, and quarantines its releases.
+func (c Client) BlockPublisher(ctx context.Context, id ledger.PublisherID, reason string) (registry.Block, error) {
+	return endpoint.Post[registry.Block](ctx, c.Endpoint, "/publishers/block", body.Publisher{ID: id, Reason: reason})
+}
+
+// Publishers lists the allowlist.
+func (c Client) Publishers(ctx context.Context) ([]ledger.Publisher, error) {
+	return list[ledger.Publisher](ctx, c, "/publishers", url.Values{})
+}
+
+// CreateToken makes a token that expires after life.
+func (c Client) CreateToken(ctx context.Context, name string, role registry.Role, life time.Duration) (registry.Token, error) {
+	seconds := uint32(min(max(life/time.Second, 0), math.MaxUint32))
+	return endpoint.Post[registry.Token](ctx, c.Endpoint, "/tokens", body.NewToken{Name: name, Role: role, Seconds: seconds})
+}
+
+// Tokens lists the tokens, without their secrets.
+func (c Client) Tokens(ctx context.Context) ([]registry.Token, error) {
+	return list[registry.Token](ctx, c, "/tokens", url.Values{})
+}
+
+// RevokeToken ends a token.
+func (c Client) RevokeToken(ctx context.Context, id string) (registry.Token, error) {
+	return endpoint.Post[registry.Token](ctx, c.Endpoint, "/tokens/revoke", body.Token{ID: id})
+}
+
+// Audit has the registry replay its ledger against its index and storage.
+func (c Client) Audit(ctx context.Context) (registry.Audit, error) {
+	return endpoint.Get[registry.Audit](ctx, c.Endpoint, "/audit", nil)
+}
+
+func list[T any](ctx context.Context, c Client, path string, query url.Values) (all []T, err error) {
+	for range maxPages {
+		page, err := endpoint.Get[body.List[T]](ctx, c.Endpoint, path, query)
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, page.Items...); page.Next == "" {
+			return all, nil
+		}
+		query.Set("after", page.Next)
+	}
+	return nil, fmt.Errorf("%w: its list goes on past the limit of %d pages", endpoint.ErrUnreachable, maxPages)
+}

@@ -1,0 +1,31 @@
+// Package body has the request and answer bodies that only the HTTP layer knows.
+package body
+
+import (
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+)
+
+// A List is one page. Next, if set, is the value of "after" for the following one.
+type List[T any] struct {
+	Items []T    `json:"items"`
+	Next  string `json:"next,omitempty"`
+}
+
+// Publisher names a publisher to approve or to block.
+type Publisher struct {
+	ID     ledger.PublisherID `json:"publisher"`
+	Reason string             `json:"reason,omitempty"`
+}
+
+// NewToken asks for a token.
+type NewToken struct {
+	Name    string        `json:"name"`
+	Role    registry.Role `json:"role"`
+	Seconds uint32        `json:"seconds"`
+}
+
+// Token names a token to revoke.
+type Token struct {
+	ID string `json:"id"`
+}

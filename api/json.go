@@ -1,0 +1,144 @@
+package api
+
+import (
+	"context"
+	"encoding"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+// The codes that only HTTP has.
+const (
+	forbidden   registry.Code = "forbidden"
+	tooLarge    registry.Code = "too-large"
+	unavailable registry.Code = "unavailable"
+)
+
+var statuses = map[registry.Code]int{
+	registry.Invalid:             http.StatusBadRequest,
+	registry.Unauthenticated:     http.StatusUnauthorized,
+	forbidden:                    http.StatusForbidden,
+	registry.BadSignature:        http.StatusForbidden,
+	registry.UnknownPublisher:    http.StatusForbidden,
+	registry.UnreviewedPublisher: http.StatusForbidden,
+	registry.BlockedPublisher:    http.StatusForbidden,
+	registry.WrongNamespace:      http.StatusForbidden,
+	registry.NotFound:            http.StatusNotFound,
+	registry.Conflict:            http.StatusConflict,
+	registry.NeedsWaiver:         http.StatusConflict,
+	tooLarge:                     http.StatusRequestEntityTooLarge,
+	registry.Corrupt:             http.StatusInternalServerError,
+	unavailable:                  http.StatusServiceUnavailable,
+}
+
+// fail answers a refusal as it is. Any other error may name paths or hosts, so only the log gets it.
+func (s *server) fail(err error, c echo.Context) {
+	var refusal *registry.Error
+	var routing *echo.HTTPError
+	answer := endpoint.Error{Status: http.StatusServiceUnavailable, Code: string(unavailable), Message: "the registry's database or storage has failed; its log has the cause"}
+	switch {
+	case errors.As(err, &refusal):
+		answer = endpoint.Error{Status: statuses[refusal.Code], Code: string(refusal.Code), Message: refusal.Message}
+	case errors.As(err, &routing):
+		answer = endpoint.Error{Status: routing.Code, Code: string(registry.NotFound), Message: "there is no such route; /api/v1/openapi.yaml lists them"}
+	}
+	if answer.Status >= http.StatusInternalServerError && c.Request().Context().Err() == nil {
+		s.options.Log.Error("request failed", "route", c.Path(), "error", err)
+	}
+	if answer.Status == http.StatusUnauthorized {
+		c.Response().Header().Set(echo.HeaderWWWAuthenticate, "Bearer")
+	}
+	if !c.Response().Committed {
+		_ = send(c, answer.Status, answer)
+	}
+}
+
+func send[T any](c echo.Context, status int, value T) error {
+	data, err := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	// A cached status would hide a withdrawal.
+	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
+	return c.JSONBlob(status, append(data, '\n'))
+}
+
+// get makes a handler of a function that reads its parameters from the query.
+func get[T any](f func(context.Context, query) (T, error)) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		answer, err := f(c.Request().Context(), query{c})
+		if err != nil {
+			return err
+		}
+		return send(c, http.StatusOK, answer)
+	}
+}
+
+// A bound limits a request's body, and says what is too large.
+type bound struct {
+	bytes   int64
+	message string
+}
+
+var smallBody = bound{64 << 10, "the request is larger than the limit of 64 KiB"}
+
+// post makes a handler of a function that takes a JSON body. The actor is empty on an open route.
+func post[B, T any](limit bound, f func(context.Context, registry.Actor, B) (T, error)) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		req := c.Request()
+		if req.ContentLength > limit.bytes {
+			return &registry.Error{Code: tooLarge, Message: limit.message}
+		}
+		data, err := io.ReadAll(io.LimitReader(req.Body, limit.bytes+1))
+		if int64(len(data)) > limit.bytes {
+			return &registry.Error{Code: tooLarge, Message: limit.message}
+		}
+		var body B
+		if err == nil {
+			err = strictjson.Decode(data, &body)
+		}
+		if err != nil {
+			return &registry.Error{Code: registry.Invalid, Message: "the request's body: " + err.Error()}
+		}
+		actor, _ := c.Get(actorKey).(registry.Actor)
+		answer, err := f(req.Context(), actor, body)
+		if err != nil {
+			return err
+		}
+		return send(c, http.StatusOK, answer)
+	}
+}
+
+// A query reads parameters. One that is absent leaves its target as it is.
+type query struct{ c echo.Context }
+
+func (q query) text(name string, into encoding.TextUnmarshaler) error {
+	if value := q.c.QueryParam(name); value != "" {
+		if err := into.UnmarshalText([]byte(value)); err != nil {
+			return &registry.Error{Code: registry.Invalid, Message: fmt.Sprintf("%s: %v", name, err)}
+		}
+	}
+	return nil
+}
+
+func (q query) number(name string, into *int64) error {
+	if value := q.c.QueryParam(name); value != "" {
+		n, err := strconv.ParseUint(value, 10, 53)
+		if err != nil {
+			return &registry.Error{Code: registry.Invalid, Message: fmt.Sprintf("%s: %.40q is not a whole number", name, value)}
+		}
+		*into = int64(n)
+	}
+	return nil
+}

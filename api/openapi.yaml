@@ -1,0 +1,516 @@
+openapi: 3.0.3
+info:
+  title: Assay registry
+  version: "1"
+  description: |
+    Each operation's x-access says who may call it: anyone; open (anyone, but a reader's token on a
+    private registry); or a token with at least the role reader, reviewer or admin.
+    Answers may gain members. A request with an unknown member is refused.
+    Signed documents travel in base64, so that their bytes stay exact.
+paths:
+  /healthz:
+    get:
+      operationId: health
+      summary: Say that the process is up
+      x-access: anyone
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /readyz:
+    get:
+      operationId: ready
+      summary: Say that the database answers and holds the ledger that this replica knows
+      x-access: anyone
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/openapi.yaml:
+    get:
+      operationId: openAPI
+      summary: Return this document
+      x-access: anyone
+      responses:
+        "200": {description: Done, content: {application/yaml: {}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/trust:
+    get:
+      operationId: trust
+      summary: Return trust.json, to be held against a fingerprint from elsewhere
+      x-access: anyone
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Trust'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/evidence:
+    get:
+      operationId: evidence
+      summary: Return the signed files of a release that was approved; without a version, of the newest
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/name'}
+        - {$ref: '#/components/parameters/version'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Evidence'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/ledger/status:
+    get:
+      operationId: status
+      summary: Return a fresh status, and what a client needs to move on to it
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/held'}
+        - {$ref: '#/components/parameters/withdrawn'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Update'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/ledger/proof:
+    get:
+      operationId: proof
+      summary: Return an entry and its inclusion proof
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/entry'}
+        - {$ref: '#/components/parameters/size'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Proof'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/ledger/entries:
+    get:
+      operationId: entries
+      summary: Return up to 1,000 entries
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/start'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Entries'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases:
+    get:
+      operationId: listReleases
+      summary: List releases, oldest first
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/anyName'}
+        - {$ref: '#/components/parameters/state'}
+        - {$ref: '#/components/parameters/after'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: publish
+      summary: Push a signed manifest
+      x-access: open
+      security: [{}, {token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Push'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Receipt'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/review:
+    get:
+      operationId: review
+      summary: Return a release's findings, and its changes from the newest approved one
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/name'}
+        - {$ref: '#/components/parameters/exactVersion'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Review'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/approve:
+    post:
+      operationId: approve
+      summary: Approve and countersign a pending release
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Verdict'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Release'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/reject:
+    post:
+      operationId: reject
+      summary: Reject one pending release
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/quarantine:
+    post:
+      operationId: quarantine
+      summary: Withdraw a release, or all of a name, until reinstated
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/reinstate:
+    post:
+      operationId: reinstate
+      summary: End the quarantine of a release, or of all of a name
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/revoke:
+    post:
+      operationId: revoke
+      summary: Withdraw a release, or all of a name, for good
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/audit:
+    get:
+      operationId: audit
+      summary: Replay the ledger against the index, the withdrawn list and the blobs
+      x-access: reviewer
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Audit'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers:
+    get:
+      operationId: listPublishers
+      summary: List the allowlist
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/after'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publishers'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: addPublisher
+      summary: Approve a new publisher, or add a key or namespaces to one
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Grant'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/request:
+    post:
+      operationId: requestPublisher
+      summary: Ask to be put on the allowlist
+      x-access: open
+      security: [{}, {token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Enrolment'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/approve:
+    post:
+      operationId: approvePublisher
+      summary: Approve a request, or lift a block
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/block:
+    post:
+      operationId: blockPublisher
+      summary: Block a publisher and quarantine its releases; needs a reason
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Block'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/tokens:
+    get:
+      operationId: listTokens
+      summary: List tokens, without their secrets
+      x-access: admin
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Tokens'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: createToken
+      summary: Make a token
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/NewToken'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/tokens/revoke:
+    post:
+      operationId: revokeToken
+      summary: End a token
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/TokenID'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
+        default: {$ref: '#/components/responses/Error'}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  responses:
+    Error: {description: Refused or failed, content: {application/json: {schema: {$ref: '#/components/schemas/Error'}}}}
+  parameters:
+    name: {name: name, in: query, required: true, description: The server, schema: {$ref: '#/components/schemas/Name'}}
+    anyName: {name: name, in: query, description: Only this server, schema: {$ref: '#/components/schemas/Name'}}
+    version: {name: version, in: query, description: One release, schema: {type: string}}
+    exactVersion: {name: version, in: query, required: true, description: The release, schema: {type: string}}
+    state: {name: state, in: query, description: Only this state, schema: {$ref: '#/components/schemas/State'}}
+    after: {name: after, in: query, description: The value of next in the page before, schema: {type: string}}
+    held: {name: size, in: query, description: The size of the log that the client holds, schema: {type: integer, format: int64}}
+    withdrawn: {name: withdrawn, in: query, description: The digest of the list that the client holds, schema: {$ref: '#/components/schemas/Digest'}}
+    entry: {name: entry, in: query, required: true, description: The index of the entry, schema: {type: integer, format: int64}}
+    size: {name: size, in: query, required: true, description: The size of the log to prove it in, schema: {type: integer, format: int64}}
+    start: {name: start, in: query, description: The index of the first entry, schema: {type: integer, format: int64}}
+  schemas:
+    Digest: {type: string, pattern: "^sha256:[0-9a-f]{64}$"}
+    Name: {type: string, maxLength: 200, pattern: "^[a-zA-Z0-9.-]+/[a-zA-Z0-9._-]+$"}
+    State: {type: string, enum: [pending, approved, rejected, quarantined, revoked]}
+    Role: {type: string, enum: [reader, reviewer, admin]}
+    Kind: {type: string, enum: [tool, prompt, resource, resourceTemplate, instructions, server]}
+    Op: {type: string, enum: [added, removed, changed]}
+    Error:
+      type: object
+      required: [error, code]
+      properties:
+        error: {type: string, description: "For a person to read"}
+        code: {type: string, enum: [invalid, unauthenticated, forbidden, bad-signature, unknown-publisher, unreviewed-publisher, blocked-publisher, wrong-namespace, not-found, conflict, needs-waiver, too-large, corrupt, unavailable]}
+    Health:
+      type: object
+      required: [ok]
+      properties:
+        ok: {type: boolean}
+    Identity:
+      type: object
+      required: [publicKey]
+      properties:
+        publicKey: {type: string, format: byte, description: "A P-256 key in PKIX DER form"}
+    Trust:
+      type: object
+      required: [mediaType, origin, epoch, keys]
+      properties:
+        mediaType: {type: string}
+        origin: {type: string}
+        epoch: {type: integer, format: int64}
+        keys: {type: array, items: {$ref: '#/components/schemas/TrustedKey'}}
+    TrustedKey:
+      type: object
+      required: [publicKey, first]
+      properties:
+        publicKey: {type: string, format: byte}
+        first: {type: integer, format: int64}
+        last: {type: integer, format: int64}
+    Push:
+      type: object
+      required: [manifest, bundle]
+      properties:
+        manifest: {type: string, format: byte}
+        bundle: {type: string, format: byte, description: "The publisher's Sigstore bundle"}
+    Evidence:
+      allOf: [{$ref: '#/components/schemas/Push'}]
+      type: object
+      required: [approval]
+      properties:
+        approval: {type: string, format: byte, description: "The registry's Sigstore bundle"}
+    Update:
+      type: object
+      required: [status, consistency]
+      properties:
+        status: {type: object, description: "A DSSE envelope"}
+        consistency: {type: array, items: {$ref: '#/components/schemas/Digest'}}
+        withdrawn: {type: string, format: byte}
+    Proof:
+      type: object
+      required: [entry, hashes]
+      properties:
+        entry: {type: string, format: byte}
+        hashes: {type: array, items: {$ref: '#/components/schemas/Digest'}}
+    Entries:
+      type: object
+      required: [entries]
+      properties:
+        entries: {type: array, items: {type: string, format: byte}}
+    ReleaseID:
+      type: object
+      required: [name, version, digest]
+      properties:
+        name: {$ref: '#/components/schemas/Name'}
+        version: {type: string}
+        digest: {$ref: '#/components/schemas/Digest'}
+    Release:
+      allOf: [{$ref: '#/components/schemas/ReleaseID'}]
+      type: object
+      required: [publisher, state, submittedAt, updatedAt, entry]
+      properties:
+        publisher: {type: string}
+        state: {$ref: '#/components/schemas/State'}
+        reason: {type: string}
+        submittedAt: {type: string, format: date-time}
+        updatedAt: {type: string, format: date-time}
+        entry: {type: integer, format: int64}
+    Releases:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        next: {type: string}
+    Receipt:
+      allOf: [{$ref: '#/components/schemas/Release'}]
+      type: object
+      required: [findings]
+      properties:
+        findings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
+    Finding:
+      type: object
+      required: [kind, name, definition, rule, severity, pointer, message]
+      properties:
+        kind: {$ref: '#/components/schemas/Kind'}
+        name: {type: string}
+        definition: {$ref: '#/components/schemas/Digest'}
+        rule: {type: string}
+        severity: {type: string, enum: [low, medium, high, critical]}
+        pointer: {type: string}
+        message: {type: string}
+        excerpt: {type: string}
+    Waiver:
+      type: object
+      required: [rule, definition]
+      properties:
+        rule: {type: string}
+        definition: {$ref: '#/components/schemas/Digest'}
+    Review:
+      allOf: [{$ref: '#/components/schemas/Release'}]
+      type: object
+      required: [identity, changes, findings, waived]
+      properties:
+        identity: {$ref: '#/components/schemas/Identity'}
+        previous: {$ref: '#/components/schemas/ReleaseID'}
+        changes: {type: array, items: {$ref: '#/components/schemas/Change'}}
+        findings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
+        waived: {type: array, items: {$ref: '#/components/schemas/Waiver'}}
+    Change:
+      type: object
+      required: [op, kind, name, fields]
+      properties:
+        op: {$ref: '#/components/schemas/Op'}
+        kind: {$ref: '#/components/schemas/Kind'}
+        name: {type: string}
+        fields: {type: array, items: {$ref: '#/components/schemas/Field'}}
+    Field:
+      type: object
+      required: [pointer]
+      properties:
+        pointer: {type: string}
+        old: {nullable: true}
+        new: {nullable: true}
+        words: {type: array, items: {$ref: '#/components/schemas/Word'}}
+    Word:
+      type: object
+      required: [text]
+      properties:
+        op: {$ref: '#/components/schemas/Op'}
+        text: {type: string}
+    Verdict:
+      type: object
+      required: [name, version]
+      properties:
+        name: {$ref: '#/components/schemas/Name'}
+        version: {type: string}
+        digest: {$ref: '#/components/schemas/Digest'}
+        waive: {type: string, description: "The reason for accepting all flagged findings"}
+    Ruling:
+      type: object
+      required: [name, reason]
+      properties:
+        name: {$ref: '#/components/schemas/Name'}
+        version: {type: string}
+        reason: {type: string}
+    Audit:
+      type: object
+      required: [ok, entries, publishers, releases, problems]
+      properties:
+        ok: {type: boolean}
+        entries: {type: integer, format: int64}
+        publishers: {type: integer, format: int64}
+        releases: {type: integer, format: int64}
+        problems: {type: array, items: {type: string}}
+    Publisher:
+      type: object
+      required: [id, state, identities, namespaces]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [unreviewed, approved, blocked]}
+        identities: {type: array, items: {$ref: '#/components/schemas/Identity'}}
+        namespaces: {type: array, items: {type: string}}
+    Publishers:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Publisher'}}
+        next: {type: string}
+    Grant:
+      type: object
+      required: [publisher, identity, namespaces]
+      properties:
+        publisher: {type: string}
+        identity: {$ref: '#/components/schemas/Identity'}
+        namespaces: {type: array, items: {type: string}}
+    Enrolment:
+      type: object
+      required: [request, bundle]
+      properties:
+        request: {type: string, format: byte}
+        bundle: {type: string, format: byte}
+    PublisherRuling:
+      type: object
+      required: [publisher]
+      properties:
+        publisher: {type: string}
+        reason: {type: string}
+    Block:
+      allOf: [{$ref: '#/components/schemas/Publisher'}]
+      type: object
+      required: [quarantined]
+      properties:
+        quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+    NewToken:
+      type: object
+      required: [name, role, seconds]
+      properties:
+        name: {type: string}
+        role: {$ref: '#/components/schemas/Role'}
+        seconds: {type: integer, format: int64, description: "How long it lives"}
+    TokenID:
+      type: object
+      required: [id]
+      properties:
+        id: {type: string}
+    Token:
+      type: object
+      required: [id, name, role, createdAt, expiresAt, revoked]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        role: {$ref: '#/components/schemas/Role'}
+        createdAt: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time}
+        revoked: {type: boolean}
+        token: {type: string, description: "The secret, given once"}
+    Tokens:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Token'}}
