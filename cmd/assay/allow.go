@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/verify"
+)
+
+func (a *app) allow() *cobra.Command {
+	type allowed struct {
+		Allowed []pinned `json:"allowed"`
+	}
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "allow [NAME…]",
+		Short: "Show the pins that you have not allowed, and allow them",
+		Long:  "Anyone can edit a lockfile, so nothing is started or contacted on its word until you allow it.",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			v, pins, err := a.pins(names)
+			if err != nil {
+				return err
+			}
+			// Every pin is checked before any is allowed.
+			var proposals []*verify.Proposal
+			for _, pin := range pins {
+				p, err := v.ProposeAllow(pin)
+				if err != nil {
+					return fmt.Errorf("%s: %w", pin.Name, err)
+				}
+				if p != nil {
+					proposals = append(proposals, p)
+				}
+			}
+			var done allowed
+			for _, p := range proposals {
+				if err := a.accept(cmd.Context(), p, yes, "Allow it?"); err != nil {
+					return err
+				}
+				done.Allowed = append(done.Allowed, pinnedFrom(p))
+			}
+			return result(a.out, done, func() {
+				a.out.line("allowed %s; %d had been allowed before", plural(len(proposals), "pin"), len(pins)-len(proposals))
+			})
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	a.lockFlag(cmd.Flags())
+	a.limitFlags(cmd.Flags())
+	return cmd
+}

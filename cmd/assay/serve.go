@@ -1,0 +1,139 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/api"
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	bodyTimeout   = time.Minute
+	answerTimeout = 10 * time.Minute
+	drainTimeout  = 10 * time.Second
+)
+
+type serveOptions struct {
+	registry registry.Options
+	api      api.Options
+	listen   string
+}
+
+// A serving says where a registry has come up.
+type serving struct {
+	URL         string          `json:"url"`
+	Origin      ledger.Origin   `json:"origin"`
+	Fingerprint manifest.Digest `json:"fingerprint"`
+	Data        string          `json:"data"`
+}
+
+func (o *serveOptions) postgresFlags(flags *pflag.FlagSet) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&o.registry.PostgresBin, "postgres-bin", "", "`folder` with initdb and postgres (default: search, else download)")
+		f.StringVar(&o.registry.PostgresMirror, "postgres-mirror", "", "base `URL` for the checksum-pinned download of Postgres")
+	})
+}
+
+func (a *app) serve() *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{
+		Use:   "serve [--data DIR] [--listen HOST:PORT] [--database-url URL]",
+		Short: "Run a registry",
+		Long:  "The first start writes admin.token, trust.json and registry.pub in the data folder.",
+		Args:  count(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, _, err := net.SplitHostPort(o.listen); err != nil {
+				return usage(cmd, "--listen takes HOST:PORT, such as 127.0.0.1:8080")
+			}
+			if o.registry.Dir == "" && a.home != "" {
+				o.registry.Dir = filepath.Join(a.home, "registry")
+			}
+			o.registry.Limits = a.limits
+			return runRegistry(cmd.Context(), o, func(ctx context.Context, s serving) error {
+				if err := result(a.out, s, func() {
+					a.out.line("serving %s at %s", s.Origin, s.URL)
+					a.out.table([]string{"  fingerprint", s.Fingerprint.String()}, []string{"  data", s.Data})
+				}); err != nil {
+					return err
+				}
+				<-ctx.Done()
+				return nil
+			})
+		},
+	}
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.StringVar(&o.registry.Dir, "data", "", "`folder` for the key, the blobs and the private Postgres (default: registry in ASSAY_HOME)")
+		f.StringVar(&o.listen, "listen", "127.0.0.1:8080", "`address` to listen on")
+		f.StringVar(&o.registry.DatabaseURL, "database-url", "", "use the Postgres at this `URL` instead of a private one")
+		f.Var(textFlag("name", &o.registry.Origin), "origin", "the registry's name for good, at its first start (default: random)")
+		f.BoolVar(&o.api.Private, "private", false, "require a token for reading and pushing too")
+	})
+	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
+	o.postgresFlags(cmd.Flags())
+	a.limitFlags(cmd.Flags())
+	return cmd
+}
+
+// runRegistry serves for as long as while runs, then drains the requests and stops.
+func runRegistry(ctx context.Context, o serveOptions, while func(context.Context, serving) error) (err error) {
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	o.registry.Log, o.api.Log = log, log
+	r, err := registry.Open(ctx, o.registry)
+	if err != nil {
+		return startError(err)
+	}
+	defer func() { err = cmp.Or(err, r.Close()) }()
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
+	}
+	server := &http.Server{
+		Handler: api.New(r, o.api), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: answerTimeout,
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	served := make(chan error, 1)
+	go func() {
+		served <- server.Serve(listener)
+		stop()
+	}()
+	anchor := r.Anchor()
+	err = while(running, serving{"http://" + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir})
+
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(draining) != nil {
+		_ = server.Close()
+	}
+	if cause := <-served; !errors.Is(cause, http.ErrServerClosed) {
+		return exitError{undecided, cause}
+	}
+	return err
+}
+
+func startError(err error) error {
+	var refusal *registry.Error
+	switch {
+	case !errors.As(err, &refusal):
+		return exitError{undecided, err}
+	case refusal.Code == registry.Corrupt:
+		return exitError{failed, hinted{err, "going on could undo a revocation; restore the database to its newest state"}}
+	}
+	return err
+}

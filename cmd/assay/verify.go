@@ -1,0 +1,134 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+func (a *app) lockFlag(flags *pflag.FlagSet) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&a.lockfile, "lock", "", "the lock`file` (default: "+lock.FileName+" here or in a parent folder)")
+	})
+}
+
+func (a *app) lockPath() (string, error) {
+	if a.lockfile != "" {
+		return a.lockfile, nil
+	}
+	return lock.Find(".")
+}
+
+// pins returns the named pins, or all. A gate that found none must not pass.
+func (a *app) pins(names []string) (*verify.Verifier, []lock.Pin, error) {
+	path, err := a.lockPath()
+	if err != nil {
+		return nil, nil, err
+	}
+	all, err := lock.Read(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(all) == 0 {
+		return nil, nil, hinted{fmt.Errorf("nothing is pinned: %s is missing or has no servers", path), `"assay pin NAME" makes a pin, and --lock names another file`}
+	}
+	if err != nil {
+		return nil, nil, hinted{err, `mend the lockfile or restore it from git, then "assay pin" any server that is in doubt`}
+	}
+	pins := all
+	if len(names) > 0 {
+		pins = nil
+	}
+	for _, name := range names {
+		ref, err := manifest.ParseRef(localName(name))
+		pin, ok := lock.Lookup(all, ref.Name)
+		if err != nil || !ok || ref.Version != "" && ref.Version != pin.Version {
+			return nil, nil, hinted{fmt.Errorf("%s is not pinned in %s", name, path), fmt.Sprintf("name a server as the lockfile does, such as %s", all[0].Name)}
+		}
+		pins = append(pins, pin)
+	}
+	v, err := a.verifier()
+	return v, pins, err
+}
+
+func (a *app) verify() *cobra.Command {
+	var o verify.RunOptions
+	cmd := &cobra.Command{
+		Use:   "verify [NAME…]",
+		Short: "Check signatures, status and the live servers against the lockfile",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			v, pins, err := a.pins(names)
+			if err != nil {
+				return err
+			}
+			if o.Capture, err = a.captureOptions(nil); err != nil {
+				return err
+			}
+			report, err := v.Run(cmd.Context(), pins, o)
+			if err != nil {
+				return err
+			}
+			if err := result(a.out, report, func() { a.showReport(report) }); err != nil || report.OK {
+				return err
+			}
+			return concludeReport(report)
+		},
+	}
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.BoolVar(&a.offline, "offline", false, "rely on the last status instead of asking the registry")
+		f.Var(textFlag("duration", &a.maxAge), "max-age", "a shorter max_age than the trust's")
+		f.BoolVar(&o.NoConnect, "no-connect", false, "start and contact no server")
+		f.BoolVar(&o.Strict, "strict", false, "fail also if a server lists less than is pinned")
+		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
+	})
+	a.lockFlag(cmd.Flags())
+	a.listingFlags(cmd.Flags())
+	return cmd
+}
+
+func (a *app) showReport(report verify.Report) {
+	for _, s := range report.Servers {
+		verdict, scope := "FAIL", ""
+		if s.OK {
+			verdict = "ok  "
+			if !s.Signed {
+				scope += " (unsigned)"
+			}
+			if !s.Connected {
+				scope += " (live server not checked)"
+			}
+		}
+		a.out.line("%s %s%s", verdict, s.Ref, scope)
+		for _, p := range s.Problems {
+			if a.out.line("  %s: %s", p.Code, p.Message); p.Diff != nil {
+				a.out.change("    ", *p.Diff)
+			}
+		}
+		for _, p := range s.Notes {
+			a.out.line("  note, %s: %s", p.Code, p.Message)
+		}
+	}
+}
+
+// concludeReport prints the next steps. A check that failed outweighs one that could not run.
+func concludeReport(report verify.Report) error {
+	status := undecided
+	var hints []string
+	for _, s := range report.Servers {
+		for _, p := range s.Problems {
+			if !p.Code.Undecided() {
+				status = failed
+			}
+			if hint := problemHint(p); hint != "" && !slices.Contains(hints, hint) {
+				hints = append(hints, hint)
+				notice("hint: %s", hint)
+			}
+		}
+	}
+	return exitError{status: status}
+}
