@@ -72,7 +72,7 @@ func (r *Registry) examine(ctx context.Context, v *journal.View, row *Release) (
 type Verdict struct {
 	manifest.Ref
 	// Digest, if set, must be the release's: it ties the approval to what the reviewer read.
-	Digest *manifest.Digest `json:"digest,omitzero"`
+	Digest *manifest.Digest `json:"digest,omitempty"`
 	// Waive is the reason for accepting all of the release's flagged findings.
 	Waive string `json:"waive,omitempty"`
 }
