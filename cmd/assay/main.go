@@ -55,7 +55,7 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 		commands []*cobra.Command
 	}{
 		{"Try it:", []*cobra.Command{a.demo()}},
-		{"Use servers:", []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify()}},
+		{"Use servers:", a.clientCommands()},
 		{"Publish:", []*cobra.Command{a.keygen(), a.capture(), a.scan(), a.diff(), a.publish()}},
 		{"Run a registry:", []*cobra.Command{a.serve(), a.publisher(), a.review(), a.quarantine(), a.reinstate(), a.revoke(), a.token(), a.audit()}},
 	} {

@@ -14,6 +14,10 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
+func (a *app) clientCommands() []*cobra.Command {
+	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify()}
+}
+
 func (a *app) lockFlag(flags *pflag.FlagSet) {
 	settings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&a.lockfile, "lock", "", "the lock`file` (default: "+lock.FileName+" here or in a parent folder)")

@@ -1,0 +1,86 @@
+package signing
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestBundleRefusals(t *testing.T) {
+	key, other := must(GenerateKey()), must(GenerateKey())
+	data := []byte("the manifest")
+	digest := manifest.Sum(data)
+	if err := must(ParseBundle(must(key.Sign(data)))).Verify(key.Identity(), digest); err != nil {
+		t.Fatal(err)
+	}
+	statement := fmt.Appendf(nil, `{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],"predicateType":"https://example.com/malware","predicate":{}}`, digest.Hex())
+	for name, c := range map[string]struct {
+		bundle []byte
+		want   string
+	}{
+		"another key":                   {must(other.Sign(data)), "another identity"},
+		"another key under our hint":    {bytes.Replace(must(other.Sign(data)), keypair{other}.GetHint(), keypair{key}.GetHint(), 1), "does not match"},
+		"other bytes":                   {must(key.Sign([]byte("another manifest"))), "does not match"},
+		"an attestation about the file": {must(key.Attest(statement)), "an attestation"},
+		"an empty object":               {[]byte(`{}`), "not a Sigstore bundle"},
+		"no content":                    {[]byte(`{"mediaType":"application/vnd.dev.sigstore.bundle.v0.3+json"}`), "not a Sigstore bundle"},
+		"too large (CVE-2024-45395)":    {bytes.Repeat([]byte(" "), MaxBundleBytes+1), "limit"},
+	} {
+		bundle, err := ParseBundle(c.bundle)
+		if err == nil {
+			err = bundle.Verify(key.Identity(), digest)
+		}
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}
+
+func TestZeroIdentityVerifiesNothing(t *testing.T) {
+	bundle := must(ParseBundle(must(must(GenerateKey()).Sign(nil))))
+	if err := bundle.Verify(Identity{}, manifest.Sum(nil)); !errors.Is(err, errNotP256) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestEnvelopeIsBoundToItsType(t *testing.T) {
+	key := must(GenerateKey())
+	sealed := must(key.Seal("type/a", []byte("payload")))
+	if got := must(key.Identity().Open("type/a", sealed)); string(got) != "payload" {
+		t.Errorf("got %q", got)
+	}
+	if _, err := key.Identity().Open("type/b", bytes.Replace(sealed, []byte("type/a"), []byte("type/b"), 1)); err == nil || !strings.Contains(err.Error(), "does not match") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestKeyFiles(t *testing.T) {
+	key := must(GenerateKey())
+	encrypted := must(key.Encrypt(nil))
+	if got := must(ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil)); got.Identity() != key.Identity() {
+		t.Error("the key has changed")
+	}
+	if _, err := ParseKey(encrypted, []byte("guess")); !errors.Is(err, ErrWrongPassword) {
+		t.Errorf("got %v", err)
+	}
+	p384 := must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+	if _, err := ParseKey(must(cryptoutils.MarshalPrivateKeyToPEM(p384)), nil); !errors.Is(err, errNotP256) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,48 @@
+package verify
+
+import (
+	"testing"
+
+	"github.com/go-json-experiment/json"
+)
+
+func TestDerivedLaunch(t *testing.T) {
+	const none = "(none)"
+	for document, want := range map[string]string{
+		`{"packages":[{"registryType":"pypi","identifier":"notes","version":"1.0a3"}]}`:                                                        "uvx notes==1.0a3",
+		`{"packages":[{"registryType":"oci","identifier":"r.example/notes:1.0","environmentVariables":[{"name":"KEY"}]}]}`:                     "docker run -i --rm -e KEY r.example/notes:1.0 (with KEY)",
+		`{"packages":[{"registryType":"oci","identifier":"r.example:5000/notes","version":"2"}]}`:                                              "docker run -i --rm r.example:5000/notes:2",
+		`{"packages":[{"registryType":"mcpb"}],"remotes":[{"type":"sse","url":"http://a"},{"type":"streamable-http","url":"http://b"}]}`:       "http://b",
+		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"value":"${AWS_SECRET}"}]}]}`:          "npx -y notes@1.0.0",
+		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"name":"--dir","isRequired":true}]}]}`: none,
+		`{"packages":[{"registryType":"npm","identifier":"notes","version":"latest"}]}`:                                                        none,
+		`{"packages":[{"registryType":"npm","identifier":"notes","version":"^1.0.0"}]}`:                                                        none,
+		`{"packages":[{"registryType":"npm","identifier":"--call=sh","version":"1.0.0"}]}`:                                                     none,
+		`{"packages":[{"registryType":"oci","identifier":"--privileged","version":"1"}]}`:                                                      none,
+		`{"packages":[{"registryType":"oci","identifier":"notes:latest"}]}`:                                                                    none,
+		`{"remotes":[{"type":"streamable-http","url":"https://a.example/${AWS_SECRET}"}]}`:                                                     none,
+	} {
+		var s sources
+		if err := json.Unmarshal([]byte(document), &s); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := s.derive(nil); got.String() != want {
+			t.Errorf("%s: got %s, want %s", document, got, want)
+		}
+	}
+}
+
+func TestVariableInARemoteStaysOneLabel(t *testing.T) {
+	s := sources{Remotes: []transport{{URL: "https://{tenant}.notes.example/mcp"}}}
+	for url, want := range map[string]bool{
+		"https://acme.notes.example/mcp":          true,
+		"https://${TENANT}.notes.example/mcp":     true,
+		"https://evil.example#.notes.example/mcp": false,
+		"https://acme.notes.example/mcp/../x":     false,
+		"https://acme.notesXexample/mcp":          false,
+	} {
+		if s.serves(url) != want {
+			t.Errorf("%s: want %v", url, want)
+		}
+	}
+}
