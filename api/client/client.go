@@ -7,6 +7,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"net/url"
 	"strings"
@@ -38,7 +39,9 @@ func (c Client) Publish(ctx context.Context, push registry.Push) (registry.Recei
 
 // Releases lists the releases of one name or of all, in one state or in any.
 func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]registry.Release, error) {
-	return list[registry.Release](ctx, c, "/releases", url.Values{"name": {string(name)}, "state": {string(state)}})
+	query := url.Values{"name": {string(name)}, "state": {string(state)}}
+	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
+	return list[registry.Release](ctx, c, "/releases", query)
 }
 
 // Review returns what a reviewer reads.

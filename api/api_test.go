@@ -1,0 +1,175 @@
+package api
+
+import (
+	"bytes"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/getkin/kin-openapi/openapi3filter"
+	"github.com/getkin/kin-openapi/routers"
+	"github.com/google/go-cmp/cmp"
+	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func specification(t *testing.T) *openapi3.T {
+	doc := must(openapi3.NewLoader().LoadFromData(openAPI))
+	if err := doc.Validate(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return doc
+}
+
+// A fixture is a registry on real Postgres, with a token for each role.
+type fixture struct {
+	*testing.T
+	registry *registry.Registry
+	doc      *openapi3.T
+	tokens   map[access]string
+	log      bytes.Buffer
+	// succeeded has the operations that have answered 200.
+	succeeded map[string]bool
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{T: t, doc: specification(t), tokens: map[access]string{}, succeeded: map[string]bool{}}
+	f.registry = must(registry.Open(t.Context(), registry.Options{Dir: t.TempDir(), Limits: manifest.Limits{Bytes: 10000}}))
+	t.Cleanup(func() { _ = f.registry.Close() })
+	for _, role := range []access{reader, reviewer, admin} {
+		f.tokens[role] = must(f.registry.CreateToken(t.Context(), string(role), registry.Role(role), time.Hour)).Secret
+	}
+	return f
+}
+
+// handler holds every answer, and every request that succeeds, against the OpenAPI document.
+func (f *fixture) handler(o Options) http.Handler {
+	o.Log = slog.New(slog.NewTextHandler(&f.log, nil))
+	inner := New(f.registry, o)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		got := httptest.NewRecorder()
+		inner.ServeHTTP(got, r)
+		if item := f.doc.Paths.Value(r.URL.Path); item != nil && item.GetOperation(r.Method) != nil {
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			f.validate(r, &routers.Route{Spec: f.doc, PathItem: item, Operation: item.GetOperation(r.Method)}, got)
+		}
+		maps.Copy(w.Header(), got.Header())
+		w.WriteHeader(got.Code)
+		_, _ = w.Write(got.Body.Bytes())
+	})
+}
+
+func (f *fixture) validate(r *http.Request, route *routers.Route, got *httptest.ResponseRecorder) {
+	request := &openapi3filter.RequestValidationInput{Request: r, Route: route, Options: &openapi3filter.Options{AuthenticationFunc: openapi3filter.NoopAuthenticationFunc}}
+	response := &openapi3filter.ResponseValidationInput{RequestValidationInput: request, Status: got.Code, Header: got.Header()}
+	err := openapi3filter.ValidateResponse(r.Context(), response.SetBodyBytes(got.Body.Bytes()))
+	if err == nil && got.Code == http.StatusOK {
+		f.succeeded[route.Operation.OperationID] = true
+		err = openapi3filter.ValidateRequest(r.Context(), request)
+	}
+	if err != nil {
+		f.Errorf("%s %s: %v", r.Method, r.URL, err)
+	}
+}
+
+func try(h http.Handler, method, target, token, body string) *httptest.ResponseRecorder {
+	r := httptest.NewRequest(method, target, strings.NewReader(body))
+	r.Header.Set("Content-Type", "application/json")
+	if token != "" {
+		r.Header.Set("Authorization", "Bearer "+token)
+	}
+	got := httptest.NewRecorder()
+	h.ServeHTTP(got, r)
+	return got
+}
+
+// CVE-2022-31668, CVE-2024-22278: the document says who may call a route, and the server must agree.
+func TestEveryRouteAgainstEveryRole(t *testing.T) {
+	f := newFixture(t)
+	var served, documented []string
+	for _, route := range New(f.registry, Options{}).(*echo.Echo).Routes() {
+		served = append(served, route.Method+" "+route.Path)
+	}
+	order := []access{anyone, reader, reviewer, admin}
+	for path, item := range f.doc.Paths.Map() {
+		for method, operation := range item.Operations() {
+			documented = append(documented, method+" "+path)
+			for _, private := range []bool{false, true} {
+				need := access(operation.Extensions["x-access"].(string))
+				if need == open {
+					need = map[bool]access{false: anyone, true: reader}[private]
+				}
+				for _, role := range order {
+					got := try(f.handler(Options{Private: private}), method, path, f.tokens[role], "not JSON")
+					refused := got.Code == http.StatusUnauthorized || got.Code == http.StatusForbidden
+					if want := slices.Index(order, role) < slices.Index(order, need); refused != want || got.Code >= http.StatusInternalServerError {
+						t.Errorf("%s %s as %s (private: %v): got %d", method, path, role, private, got.Code)
+					}
+				}
+			}
+		}
+	}
+	if diff := cmp.Diff(slices.Sorted(slices.Values(documented)), slices.Sorted(slices.Values(served))); diff != "" {
+		t.Errorf("-documented +served:\n%s", diff)
+	}
+}
+
+func TestBadRequests(t *testing.T) {
+	f := newFixture(t)
+	h := f.handler(Options{})
+	for _, c := range []struct {
+		method, target, body string
+		status               int
+		want                 string
+	}{
+		{"POST", "/api/v1/releases", strings.Repeat(" ", 1<<20), 413, "max-manifest-bytes"},
+		{"POST", "/api/v1/releases", `{}`, 403, "not a Sigstore bundle"},
+		{"POST", "/api/v1/releases/revoke", `{"name":"a/b","Version":"1","reason":"x"}`, 400, "unknown key"},
+		{"POST", "/api/v1/releases/revoke", `{"name":"a/b","version":"","reason":"x"}`, 400, "not a version"},
+		{"POST", "/api/v1/releases/revoke", `{"name":"a/b","reason":"\u0000"}`, 400, "not text"},
+		{"POST", "/api/v1/releases/revoke", `{"name":"a/b"}`, 400, "a reason is required"},
+		{"POST", "/api/v1/publishers", `{"publisher":"a","identity":{"publicKey":"AAAA"},"namespaces":["a"]}`, 400, "P-256"},
+		{"POST", "/api/v1/tokens", `{"name":"a","role":"root","seconds":1}`, 400, "not a role"},
+		{"GET", "/api/v1/releases?state=%00", "", 400, "not a state"},
+		{"GET", "/api/v1/ledger/status?size=-1", "", 400, "not a whole number"},
+		{"GET", "/api/v1/ledger/proof?entry=0&size=9007199254740991", "", 404, "there is no entry"},
+		// CVE-2026-44427, CVE-2026-44429: nothing redirects, and nothing is answered as a page.
+		{"GET", "//evil.example/", "", 404, "no such route"},
+		{"GET", "/api/v1/evidence?name=<script>", "", 400, "not a server name"},
+	} {
+		got := try(h, c.method, c.target, f.tokens[admin], c.body)
+		if got.Code != c.status || !strings.Contains(got.Body.String(), c.want) {
+			t.Errorf("%s %s %.60s: got %d %s", c.method, c.target, c.body, got.Code, got.Body)
+		}
+		if header := got.Header(); header.Get("Content-Type") != "application/json" || header.Get("X-Content-Type-Options") != "nosniff" || header.Get("Location") != "" {
+			t.Errorf("%s: got %v", c.target, header)
+		}
+	}
+
+	// GHSA-prh4-vhfh-24mj: a failure is logged without the request's secret, and answered without its cause.
+	if err := f.registry.Close(); err != nil {
+		t.Fatal(err)
+	}
+	got := try(h, "GET", "/api/v1/tokens", f.tokens[admin], "")
+	if log := f.log.String(); got.Code != http.StatusServiceUnavailable || strings.Contains(got.Body.String(), "pool") || !strings.Contains(log, "closed pool") || strings.Contains(log, "assay_") {
+		t.Errorf("got %d %s, and logged %s", got.Code, got.Body, log)
+	}
+}

@@ -1,0 +1,44 @@
+package test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+// TestREADME runs the README's commands, with the installed package for npx and a free port for 8080.
+func TestREADME(t *testing.T) {
+	t.Parallel()
+	bash, server := rig.Tool(t, "bash"), rig.NPM(t, "mcp-server-filesystem")
+	readme, err := os.ReadFile(filepath.Join(rig.Root(), "README.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	u := rig.NewUser(t)
+	r := rig.Restart(t, filepath.Join(u.Dir, "registry"))
+	local := strings.NewReplacer("npx -y @modelcontextprotocol/server-filesystem@2026.8.31", server, "http://127.0.0.1:8080", r.URL)
+	var printed string
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(readme), -1) {
+		if !strings.HasPrefix(block[1], "go ") {
+			printed += u.Exits(0, bash, "-ec", local.Replace(block[1])).Stdout
+		}
+	}
+	contains(t, printed, "ok   local/files@0.0.0 (unsigned)", "ok   com.acme/files@1.0.0")
+}
+
+func TestClientLinksNoServerCode(t *testing.T) {
+	t.Parallel()
+	u := rig.NewUser(t)
+	u.Dir = rig.Root()
+	deps := u.Exits(0, "go", "list", "-deps", "./verify/...").Stdout
+	contains(t, deps, "sigstore-go")
+	for _, server := range []string{"labstack/echo", "jackc/pgx"} {
+		if strings.Contains(deps, server) {
+			t.Errorf("verify links %s", server)
+		}
+	}
+}
