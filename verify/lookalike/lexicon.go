@@ -1,0 +1,157 @@
+package lookalike
+
+import (
+	"iter"
+	"math/bits"
+	"slices"
+)
+
+// A lexicon holds distinct terms, and finds those that may resemble a probe without reading the rest.
+//
+// A rule that tests a form for equality has that form's digest as its key. For edits, a core that
+// allows k of them is cut into k+1 pieces with one character between neighbours. No edit, not even a
+// swap, can touch two pieces, so one of them stands unchanged in the probe, at most k places away.
+//
+// Keys may collide, which only costs a comparison.
+type lexicon struct {
+	terms   []term
+	holders [][]uint32 // by term: numbers that mean something to the caller
+	ids     map[string]uint32
+
+	// The terms under one key are a chain through one slice, which the collector need not scan.
+	heads map[uint32]uint32 // one more than the place in links
+	links []link
+}
+
+type link struct {
+	term, next uint32
+	alphabet   uint32 // of the term's core
+}
+
+// A search gives the ids of the terms to compare with a probe. Tests pass one that gives them all.
+type search func(*lexicon, *probe) []uint32
+
+// intern returns the id of a spelling, which it adds if it is new.
+func (l *lexicon) intern(text string) uint32 {
+	if id, ok := l.ids[text]; ok {
+		return id
+	}
+	if l.ids == nil {
+		l.ids, l.heads = map[string]uint32{}, map[uint32]uint32{}
+	}
+	p, id := newProbe(text), uint32(len(l.terms))
+	l.ids[text] = id
+	l.terms, l.holders = append(l.terms, p.term), append(l.holders, nil)
+
+	keys := p.keys()
+	if k := budget(p.size); k > 0 {
+		for i := range k + 1 {
+			from, to := piece(p.size, k, i)
+			keys = append(keys, pieceKey(p.size, i, p.coreRunes[from:to]))
+		}
+	}
+	for _, key := range keys {
+		l.links = append(l.links, link{term: id, next: l.heads[key], alphabet: alphabet(p.coreRunes)})
+		l.heads[key] = uint32(len(l.links))
+	}
+	return id
+}
+
+func (l *lexicon) hold(id, holder uint32) { l.holders[id] = append(l.holders[id], holder) }
+
+// like yields the terms that p resembles, by id.
+func (l *lexicon) like(p *probe, find search) iter.Seq2[uint32, likeness] {
+	return func(yield func(uint32, likeness) bool) {
+		for _, id := range find(l, p) {
+			if like := compare(p, &l.terms[id]); like.level != "" && !yield(id, like) {
+				return
+			}
+		}
+	}
+}
+
+// candidates is the search that uses the keys.
+func (l *lexicon) candidates(p *probe) []uint32 {
+	if len(l.terms) == 0 {
+		return nil
+	}
+	var ids []uint32
+	keys := p.keys()
+	for _, d := range p.mended {
+		keys = append(keys, uint32(d))
+	}
+	for _, key := range keys {
+		for at := l.heads[key]; at != 0; at = l.links[at-1].next {
+			ids = append(ids, l.links[at-1].term)
+		}
+	}
+	ids = l.appendNear(ids, p.coreRunes, maxEdits)
+	ids = l.appendNear(ids, p.stemRunes, 1)
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// appendNear appends the terms whose core may be within limit edits of word, and within its own budget.
+func (l *lexicon) appendNear(ids []uint32, word []rune, limit int) []uint32 {
+	ours := alphabet(word)
+	for size := max(minEdited, len(word)-limit); size <= len(word)+limit; size++ {
+		k := budget(size)
+		n := min(k, limit)
+		if abs(size-len(word)) > n {
+			continue
+		}
+		// n edits cannot touch all of the first n+1 pieces.
+		for i := range n + 1 {
+			from, to := piece(size, k, i)
+			for shift := max(-n, -from); shift <= n && to+shift <= len(word); shift++ {
+				// The edits before the piece make the shift, and those after it the rest of the length.
+				if abs(shift)+abs(len(word)-size-shift) > n {
+					continue
+				}
+				for at := l.heads[pieceKey(size, i, word[from+shift:to+shift])]; at != 0; at = l.links[at-1].next {
+					// An edit brings in at most one letter, and takes away at most one.
+					if c := l.links[at-1]; bits.OnesCount32(ours&^c.alphabet) <= n && bits.OnesCount32(c.alphabet&^ours) <= n {
+						ids = append(ids, c.term)
+					}
+				}
+			}
+		}
+	}
+	return ids
+}
+
+// keys are those of the rules that test for equality. Equal text or letters imply an equal shape.
+func (t *term) keys() []uint32 {
+	keys := []uint32{uint32(t.shape)}
+	if t.size == 0 {
+		return keys
+	}
+	for _, d := range []digest{t.coreShape, t.coreBag, t.stem} {
+		if d != 0 && !slices.Contains(keys, uint32(d)) {
+			keys = append(keys, uint32(d))
+		}
+	}
+	return keys
+}
+
+// piece gives the bounds of the i-th of the k+1 pieces of a core.
+func piece(size, k, i int) (from, to int) {
+	return i*(size-k)/(k+1) + i, (i+1)*(size-k)/(k+1) + i
+}
+
+func pieceKey(size, i int, piece []rune) uint32 {
+	const prime = 16777619 // FNV's
+	key := uint32(size*(maxEdits+1)+i) * prime
+	for _, r := range piece {
+		key = (key ^ uint32(r)) * prime
+	}
+	return key
+}
+
+// alphabet is the set of a word's letters, several to a bit.
+func alphabet(word []rune) (set uint32) {
+	for _, r := range word {
+		set |= 1 << (r % 32)
+	}
+	return set
+}

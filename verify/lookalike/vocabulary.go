@@ -1,0 +1,103 @@
+package lookalike
+
+import (
+	"slices"
+	"strings"
+)
+
+// generic words say that something is an MCP server, which all of them are.
+func generic(word string) bool {
+	switch word {
+	case "mcp", "server", "servers", "mcpserver", "modelcontextprotocol":
+		return true
+	}
+	return false
+}
+
+// affix words make a name read as an edition of another, or as its maker's own.
+func affix(word string) bool {
+	switch word {
+	case "official", "offical", "verified", "real", "original", "genuine", "authentic", "trusted", "certified",
+		"secure", "safe", "the", "get", "my",
+		"new", "latest", "next", "stable", "beta", "fix", "fixed", "patch", "patched", "update", "updated",
+		"plus", "pro", "premium", "lite", "free", "enterprise", "extra", "core",
+		"js", "ts", "node", "nodejs", "py", "python", "npm", "lib", "sdk", "cli", "api", "app", "dev", "util", "utils",
+		"inc", "llc", "ltd", "corp", "hq", "labs", "team", "org", "com", "io", "ai":
+		return true
+	}
+	return strings.Trim(strings.TrimPrefix(word, "v"), digits) == "" && word != "v"
+}
+
+// placeholder words name nothing that anyone would imitate.
+func placeholder(word string) bool {
+	switch word {
+	case "test", "demo", "example", "sample", "template", "hello", "docs", "tools", "agent", "agents":
+		return true
+	}
+	return false
+}
+
+// commonLabel reports a label that many owners put under their domain, whoever owns it as a name.
+func commonLabel(label string) bool {
+	switch label {
+	case "www", "staging", "prod", "registry", "cloud", "internal":
+		return true
+	}
+	return affix(label) || placeholder(label)
+}
+
+const digits = "0123456789"
+
+// These are also taken off a word that they are joined to. The lists are short, since "pro" and
+// "the" begin too many words.
+var (
+	joinedGeneric  = []string{"mcpserver", "mcp"}
+	joinedPrefixes = []string{"official", "verified", "python", "node", "lib", "py"}
+	joinedSuffixes = []string{"official", "verified", "python", "js", "py", "sdk", "cli", "api", "app", "hq", "inc", "labs"}
+)
+
+// minStem is the least that must remain of a word when something joined to it is taken off.
+const minStem = 3
+
+func withoutGeneric(words []string) []string {
+	return without(words, generic, func(word string) string { return trim(word, joinedGeneric, joinedGeneric) })
+}
+
+func withoutAffixes(words []string) []string {
+	return without(words, affix, func(word string) string {
+		if rest := strings.TrimRight(word, digits); rest != word && len(rest) > minStem {
+			return rest
+		}
+		return trim(word, joinedPrefixes, joinedSuffixes)
+	})
+}
+
+// without shortens each word until nothing more comes off, and leaves out those to be dropped.
+func without(words []string, drop func(string) bool, shorten func(string) string) []string {
+	kept := slices.Clone(words)
+	for i, word := range kept {
+		for !drop(word) {
+			shorter := shorten(word)
+			if shorter == word {
+				break
+			}
+			word = shorter
+		}
+		kept[i] = word
+	}
+	return slices.DeleteFunc(kept, drop)
+}
+
+func trim(word string, prefixes, suffixes []string) string {
+	for _, suffix := range suffixes {
+		if rest, ok := strings.CutSuffix(word, suffix); ok && len(rest) >= minStem {
+			return rest
+		}
+	}
+	for _, prefix := range prefixes {
+		if rest, ok := strings.CutPrefix(word, prefix); ok && len(rest) >= minStem {
+			return rest
+		}
+	}
+	return word
+}
