@@ -1,6 +1,9 @@
 package lookalike
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // maxDistance is reported for any larger distance too.
 const maxDistance = 32
@@ -17,9 +20,7 @@ func compare(p *probe, known *term) likeness {
 		return likeness{level, technique, min(maxDistance, distance([]rune(p.text), []rune(known.text), maxDistance))}
 	}
 	switch {
-	case p.folded == known.folded:
-		return as(Lookalike, Confusable)
-	case p.letters == known.letters:
+	case p.shape == known.shape && onlyDelimiters(p, known):
 		return as(Lookalike, Delimiter)
 	case p.shape == known.shape:
 		return as(Lookalike, Confusable)
@@ -49,6 +50,11 @@ func compare(p *probe, known *term) likeness {
 		return as(Notice, Affix)
 	}
 	return likeness{}
+}
+
+// onlyDelimiters reports whether two different spellings have the same letters, none of them disguised.
+func onlyDelimiters(p *probe, known *term) bool {
+	return fold(p.text) != fold(known.text) && strings.Join(split(p.text), "") == strings.Join(split(known.text), "")
 }
 
 // asLabel weighs a likeness between owners' labels or flat words. Many honestly call a product

@@ -10,8 +10,7 @@ import (
 type Index struct {
 	mu       sync.RWMutex
 	spaces   []space
-	spaceIDs map[string]uint32
-	outlines map[digest][]uint32
+	outlines chains[uint32]    // the spaces, by their outline
 	servers  map[server]string // the names, as they were added
 	counts   map[string]int    // of servers, by domain
 	products lexicon           // held by spaces
@@ -57,11 +56,14 @@ func (x *Index) CheckNamespace(ns string) []Match {
 }
 
 func (x *Index) addServer(name string) {
+	if x.servers == nil {
+		x.servers, x.counts = map[server]string{}, map[string]int{}
+	}
 	ns, product := splitName(name)
 	s := server{x.addSpace(ns, name), x.products.intern(product)}
 	known, ok := x.servers[s]
 	if !ok {
-		x.products.hold(s.product, s.space)
+		x.products.holders.add(s.product, s.space)
 		x.counts[ns.domain]++
 	}
 	// Of two ways to write one name, replicas show the same whichever they saw first.
@@ -71,23 +73,26 @@ func (x *Index) addServer(name string) {
 }
 
 func (x *Index) addSpace(ns namespace, name string) uint32 {
-	if id, ok := x.spaceIDs[ns.text]; ok {
+	if id, ok := x.spaceID(ns); ok {
 		x.spaces[id].name = min(x.spaces[id].name, name)
 		return id
 	}
-	if x.spaceIDs == nil {
-		x.spaceIDs, x.outlines = map[string]uint32{}, map[digest][]uint32{}
-		x.servers, x.counts = map[server]string{}, map[string]int{}
-	}
 	id := uint32(len(x.spaces))
 	x.spaces = append(x.spaces, space{ns, name})
-	x.spaceIDs[ns.text] = id
+	x.outlines.add(uint32(ns.outline()), id)
 	if ns.text != "" {
-		x.owners.hold(x.owners.intern(ns.owner()), id)
-		outline := ns.outline()
-		x.outlines[outline] = append(x.outlines[outline], id)
+		x.owners.holders.add(x.owners.intern(ns.owner()), id)
 	}
 	return id
+}
+
+func (x *Index) spaceID(ns namespace) (id uint32, ok bool) {
+	for id := range x.outlines.under(uint32(ns.outline())) {
+		if x.spaces[id].text == ns.text {
+			return id, true
+		}
+	}
+	return 0, false
 }
 
 func (x *Index) check(name string, find search) []Match {

@@ -71,6 +71,7 @@ func TestNamespaces(t *testing.T) {
 		{"com.str1pe", "com.stripe", "lookalike confusable"},
 		{"com.\u212araken", "com.kraken", "lookalike confusable"},
 		{"com.stirpe", "com.stripe", "lookalike edit"},
+		{"io.github.modelcontextprotoco1", "io.github.modelcontextprotocol", "lookalike confusable"},
 		{"io.github.stripe", "com.stripe", "lookalike other-root"},
 		{"com.evil.stripe", "com.stripe", "lookalike other-root"},
 		{"com.evil.stripe.mcp", "com.stripe", "lookalike other-root"},

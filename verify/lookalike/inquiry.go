@@ -19,7 +19,7 @@ func (c *inquiry) compareProduct() {
 		if known.size == 0 {
 			continue
 		}
-		for _, holder := range c.products.holders[id] {
+		for holder := range c.products.holders.under(id) {
 			other, like := &c.spaces[holder], like
 			// Names without a namespace have no owner in common, so only the name itself is left out.
 			if other.text == c.ns.text && (c.ns.text != "" || known.text == p.text) {
@@ -44,7 +44,7 @@ func (c *inquiry) compareProduct() {
 		default:
 			like.level = Notice
 		}
-		for _, holder := range c.owners.holders[id] {
+		for holder := range c.owners.holders.under(id) {
 			if other := &c.spaces[holder]; other.domain != c.ns.domain {
 				c.hits = append(c.hits, hit{like, other.name, "product", p.text, other.owner()})
 			}
@@ -65,7 +65,7 @@ func (c *inquiry) compareNamespace() {
 			if label == known.text {
 				like = likeness{Lookalike, OtherRoot, 0}
 			}
-			for _, holder := range c.owners.holders[id] {
+			for holder := range c.owners.holders.under(id) {
 				switch other := &c.spaces[holder]; {
 				case other.domain != c.ns.domain && known.size > 0:
 					// A label below the owner's is new, however well the owner is known.
@@ -76,8 +76,9 @@ func (c *inquiry) compareNamespace() {
 			}
 		}
 	}
-	for _, holder := range c.outlines[c.ns.outline()] {
-		if other := &c.spaces[holder]; other.text != c.ns.text {
+	outline := c.ns.outline()
+	for holder := range c.outlines.under(uint32(outline)) {
+		if other := &c.spaces[holder]; other.text != c.ns.text && other.outline() == outline {
 			if like := compare(newProbe(c.ns.text), &newProbe(other.text).term); like.level != "" {
 				c.namespaceHit(hit{like, "", "namespace", c.ns.text, other.text}, holder, established)
 			}
@@ -91,7 +92,7 @@ func (c *inquiry) established() bool {
 		return false
 	}
 	others := c.counts[c.ns.domain]
-	if id, ok := c.spaceIDs[c.ns.text]; ok {
+	if id, ok := c.spaceID(c.ns); ok {
 		if _, ok := c.sameProductIn(id); ok {
 			others--
 		}
@@ -120,7 +121,7 @@ func (c *inquiry) sameProductIn(holder uint32) (name string, ok bool) {
 	if c.enrolling() {
 		return "", false
 	}
-	id, ok := c.products.ids[c.product.text]
+	id, ok := c.products.lookup(c.product)
 	if ok {
 		name, ok = c.servers[server{holder, id}]
 	}

@@ -14,34 +14,37 @@ import (
 //
 // Keys may collide, which only costs a comparison.
 type lexicon struct {
-	terms   []term
-	holders [][]uint32 // by term: numbers that mean something to the caller
-	ids     map[string]uint32
-
-	// The terms under one key are a chain through one slice, which the collector need not scan.
-	heads map[uint32]uint32 // one more than the place in links
-	links []link
+	terms    []term
+	postings chains[posting]
+	holders  chains[uint32] // by term: numbers that mean something to the caller
 }
 
-type link struct {
-	term, next uint32
-	alphabet   uint32 // of the term's core
+type posting struct {
+	term     uint32
+	alphabet uint32 // of the term's core
 }
 
 // A search gives the ids of the terms to compare with a probe. Tests pass one that gives them all.
 type search func(*lexicon, *probe) []uint32
 
+// lookup returns the id of the term that is spelled as p is.
+func (l *lexicon) lookup(p *probe) (id uint32, ok bool) {
+	for c := range l.postings.under(uint32(p.shape)) {
+		if l.terms[c.term].text == p.text {
+			return c.term, true
+		}
+	}
+	return 0, false
+}
+
 // intern returns the id of a spelling, which it adds if it is new.
 func (l *lexicon) intern(text string) uint32 {
-	if id, ok := l.ids[text]; ok {
+	p := newProbe(text)
+	if id, ok := l.lookup(p); ok {
 		return id
 	}
-	if l.ids == nil {
-		l.ids, l.heads = map[string]uint32{}, map[uint32]uint32{}
-	}
-	p, id := newProbe(text), uint32(len(l.terms))
-	l.ids[text] = id
-	l.terms, l.holders = append(l.terms, p.term), append(l.holders, nil)
+	id := uint32(len(l.terms))
+	l.terms = append(l.terms, p.term)
 
 	keys := p.keys()
 	if k := budget(p.size); k > 0 {
@@ -51,13 +54,10 @@ func (l *lexicon) intern(text string) uint32 {
 		}
 	}
 	for _, key := range keys {
-		l.links = append(l.links, link{term: id, next: l.heads[key], alphabet: alphabet(p.coreRunes)})
-		l.heads[key] = uint32(len(l.links))
+		l.postings.add(key, posting{id, alphabet(p.coreRunes)})
 	}
 	return id
 }
-
-func (l *lexicon) hold(id, holder uint32) { l.holders[id] = append(l.holders[id], holder) }
 
 // like yields the terms that p resembles, by id.
 func (l *lexicon) like(p *probe, find search) iter.Seq2[uint32, likeness] {
@@ -81,8 +81,8 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 		keys = append(keys, uint32(d))
 	}
 	for _, key := range keys {
-		for at := l.heads[key]; at != 0; at = l.links[at-1].next {
-			ids = append(ids, l.links[at-1].term)
+		for c := range l.postings.under(key) {
+			ids = append(ids, c.term)
 		}
 	}
 	ids = l.appendNear(ids, p.coreRunes, maxEdits)
@@ -108,9 +108,9 @@ func (l *lexicon) appendNear(ids []uint32, word []rune, limit int) []uint32 {
 				if abs(shift)+abs(len(word)-size-shift) > n {
 					continue
 				}
-				for at := l.heads[pieceKey(size, i, word[from+shift:to+shift])]; at != 0; at = l.links[at-1].next {
+				for c := range l.postings.under(pieceKey(size, i, word[from+shift:to+shift])) {
 					// An edit brings in at most one letter, and takes away at most one.
-					if c := l.links[at-1]; bits.OnesCount32(ours&^c.alphabet) <= n && bits.OnesCount32(c.alphabet&^ours) <= n {
+					if bits.OnesCount32(ours&^c.alphabet) <= n && bits.OnesCount32(c.alphabet&^ours) <= n {
 						ids = append(ids, c.term)
 					}
 				}

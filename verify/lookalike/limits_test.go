@@ -41,7 +41,7 @@ func TestConcurrentAndRepeatedAdds(t *testing.T) {
 		})
 	}
 	group.Wait()
-	if diff := cmp.Diff([]int{50, 1, 50}, []int{len(x.products.holders[0]), len(x.protected), len(w.added)}); diff != "" {
+	if diff := cmp.Diff([]int{50, 1, 50}, []int{len(x.products.holders.links), len(x.protected), len(w.added)}); diff != "" {
 		t.Error(diff)
 	}
 }

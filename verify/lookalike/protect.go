@@ -34,8 +34,8 @@ func (x *Index) Protect(name string) {
 		return
 	}
 	id := x.brands.intern(word)
-	if !slices.ContainsFunc(x.brands.holders[id], func(i uint32) bool { return x.protected[i] == b }) {
-		x.brands.hold(id, uint32(len(x.protected)))
+	if !slices.ContainsFunc(slices.Collect(x.brands.holders.under(id)), func(i uint32) bool { return x.protected[i] == b }) {
+		x.brands.holders.add(id, uint32(len(x.protected)))
 		x.protected = append(x.protected, b)
 	}
 }
@@ -75,7 +75,7 @@ func (c *inquiry) compareBrands(part string, p *probe, whole bool) {
 		if like.technique == SameProduct {
 			like.technique = Brand
 		}
-		for _, holder := range c.brands.holders[id] {
+		for holder := range c.brands.holders.under(id) {
 			b, like := c.protected[holder], like
 			atHome := b.home.text != "" && b.home.domain == c.ns.domain
 			if atHome && !c.enrolling() {

@@ -18,13 +18,10 @@ func digestOf(s string) digest { return digest(maphash.String(seed, s)) }
 // A term is a product, a label or a word, in each form that a rule compares. The comments show the
 // forms of "Acme-Notes-MCP-v2".
 type term struct {
-	text    string // acme-notes-mcp-v2
-	core    string // acmenotesv2
-	size    int    // of core, in characters
-	folded  digest // acme-notes-mcp-v2, as a reader sees it
-	letters digest // acmenotesmcpv2
-	shape   digest // of the letters
-
+	text      string // acme-notes-mcp-v2
+	core      string // acmenotesv2
+	size      int    // of core, in characters
+	shape     digest // of acmenotesmcpv2
 	coreShape digest
 	coreBag   digest // acme notes v2
 	stem      digest // the shape of acmenotes; zero if too little is left
@@ -41,14 +38,13 @@ type probe struct {
 
 // newProbe takes a spelling.
 func newProbe(text string) *probe {
-	folded := fold(text)
-	words := split(folded)
+	words := split(fold(text))
 	coreWords := withoutGeneric(words)
 	letters, core := strings.Join(words, ""), strings.Join(coreWords, "")
 	stem := strings.Join(withoutAffixes(coreWords), "")
 	p := &probe{words: words, coreRunes: []rune(core), term: term{
 		text: text, core: core, size: utf8.RuneCountInString(core),
-		folded: digestOf(folded), letters: digestOf(letters), shape: digestOf(shape(letters)),
+		shape:     digestOf(shape(letters)),
 		coreShape: digestOf(shape(core)), coreBag: bagOf(coreWords),
 	}}
 	if len(stem) > 1 {

@@ -8,7 +8,7 @@ import (
 // generic words say that something is an MCP server, which all of them are.
 func generic(word string) bool {
 	switch word {
-	case "mcp", "server", "servers", "mcpserver", "modelcontextprotocol":
+	case "mcp", "server", "servers", "mcpserver":
 		return true
 	}
 	return false
@@ -17,7 +17,7 @@ func generic(word string) bool {
 // affix words make a name read as an edition of another, or as its maker's own.
 func affix(word string) bool {
 	switch word {
-	case "official", "offical", "verified", "real", "original", "genuine", "authentic", "trusted", "certified",
+	case "official", "verified", "real", "original", "genuine", "authentic", "trusted", "certified",
 		"secure", "safe", "the", "get", "my",
 		"new", "latest", "next", "stable", "beta", "fix", "fixed", "patch", "patched", "update", "updated",
 		"plus", "pro", "premium", "lite", "free", "enterprise", "extra", "core",

@@ -35,7 +35,7 @@ func (w *Words) check(word string, find search) []Match {
 	}
 	matches := rank(hits)
 	// A collision is the one notice that a caller acts on, so lookalikes must not crowd it out.
-	if id, ok := w.words.ids[p.text]; ok && matches[len(matches)-1].Level == Lookalike {
+	if id, ok := w.words.lookup(p); ok && matches[len(matches)-1].Level == Lookalike {
 		matches[len(matches)-1] = hit{likeness{Notice, SameProduct, 0}, w.added[id], "word", p.text, p.text}.match()
 	}
 	return matches
