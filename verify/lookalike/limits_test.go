@@ -49,28 +49,37 @@ func TestConcurrentAndRepeatedAdds(t *testing.T) {
 func FuzzCheck(f *testing.F) {
 	for _, s := range []string{
 		"", "/", ".", "../..", "a/", "/a", "a//b", ".a..b./-", "\xff\x00/\x1b[2J", "1.2.3.4/x", "com.acme/\u202enotes",
-		strings.Repeat("a-", 1<<18), strings.Repeat("a.", 1<<18) + "/x", strings.Repeat("\ufdfa", 1<<12),
 	} {
 		f.Add(s, s+"x")
 		f.Add("com.acme/notes", s)
 	}
-	f.Fuzz(func(t *testing.T, known, name string) {
-		x, w := indexOf(known), new(Words)
-		x.AddNamespace(known)
-		x.Protect(known)
-		w.Add(known)
-		for _, matches := range [][]Match{x.Check(name), x.CheckNamespace(name), w.Check(name)} {
-			if matches == nil {
-				t.Error("got nil")
-			}
-			for _, m := range matches {
-				if m.Name != known || strings.ContainsFunc(m.Message, func(r rune) bool { return r < ' ' || r > '~' }) {
-					t.Errorf("got %+q", m.Name+": "+m.Message)
-				}
+	f.Fuzz(checkAnything)
+}
+
+// These are no seeds, because the fuzzer would spend its time shrinking them.
+func TestHugeNames(t *testing.T) {
+	for _, s := range []string{strings.Repeat("a-", 1<<18), strings.Repeat("a.", 1<<18) + "/x", strings.Repeat("\ufdfa", 1<<12)} {
+		checkAnything(t, s, "x"+s)
+		checkAnything(t, "com.acme/notes", s)
+	}
+}
+
+func checkAnything(t *testing.T, known, name string) {
+	x, w := indexOf(known), new(Words)
+	x.AddNamespace(known)
+	x.Protect(known)
+	w.Add(known)
+	for _, matches := range [][]Match{x.Check(name), x.CheckNamespace(name), w.Check(name)} {
+		if matches == nil {
+			t.Error("got nil")
+		}
+		for _, m := range matches {
+			if m.Name != known || strings.ContainsFunc(m.Message, func(r rune) bool { return r < ' ' || r > '~' }) {
+				t.Errorf("got %+q", m.Name+": "+m.Message)
 			}
 		}
-		if diff := cmp.Diff(x.check(name, everyTerm), x.Check(name)); diff != "" {
-			t.Error(diff)
-		}
-	})
+	}
+	if diff := cmp.Diff(x.check(name, everyTerm), x.Check(name)); diff != "" {
+		t.Error(diff)
+	}
 }
