@@ -57,7 +57,7 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 		{"Try it:", []*cobra.Command{a.demo()}},
 		{"Use servers:", a.clientCommands()},
 		{"Publish:", []*cobra.Command{a.keygen(), a.capture(), a.scan(), a.diff(), a.publish()}},
-		{"Run a registry:", []*cobra.Command{a.serve(), a.publisher(), a.review(), a.quarantine(), a.reinstate(), a.revoke(), a.token(), a.audit()}},
+		{"Run a registry:", a.registryCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range section.commands {

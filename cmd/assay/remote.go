@@ -9,6 +9,10 @@ import (
 	"github.com/assay-mcp/assay/api/client"
 )
 
+func (a *app) registryCommands() []*cobra.Command {
+	return []*cobra.Command{a.serve(), a.publisher(), a.review(), a.quarantine(), a.reinstate(), a.revoke(), a.token(), a.audit()}
+}
+
 // A call is one request to the registry, made once its arguments have been read.
 type call[T any] func(context.Context, client.Client) (T, error)
 

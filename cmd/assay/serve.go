@@ -81,9 +81,9 @@ func (a *app) serve() *cobra.Command {
 		f.StringVar(&o.listen, "listen", "127.0.0.1:8080", "`address` to listen on")
 		f.StringVar(&o.registry.DatabaseURL, "database-url", "", "use the Postgres at this `URL` instead of a private one")
 		f.Var(textFlag("name", &o.registry.Origin), "origin", "the registry's name for good, at its first start (default: random)")
-		f.BoolVar(&o.api.Private, "private", false, "require a token for reading and pushing too")
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
+	o.accessFlags(cmd.Flags())
 	o.postgresFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd

@@ -85,6 +85,8 @@ type Release struct {
 // A Submission says who pushed a release and what the registry stored for it.
 type Submission struct {
 	Signer
+	// Curated means that the publisher vouches for a third party's server, and is not its owner.
+	Curated bool `json:"curated,omitzero"`
 	// Bundle is the digest of the publisher's Sigstore bundle.
 	Bundle manifest.Digest `json:"bundle"`
 	// Artifact is the digest of the OCI manifest.

@@ -21,7 +21,7 @@ type Write struct {
 	Now time.Time
 
 	// known has the hashes that the signed root vouches for, and those made since.
-	known   map[int64]tlog.Hash
+	known   knownHashes
 	entries [][]byte
 	hashes  [][]byte
 }
@@ -56,7 +56,7 @@ func (j *Journal) begin(ctx context.Context) error {
 }
 
 func newWrite(v *View) *Write {
-	return &Write{View: v, Now: time.Now().UTC().Truncate(time.Second), known: map[int64]tlog.Hash{}}
+	return &Write{View: v, Now: time.Now().UTC().Truncate(time.Second), known: knownHashes{}}
 }
 
 func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) error {
@@ -84,32 +84,13 @@ func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) 
 	return nil
 }
 
-// loadEdge reads the hashes along the tree's right edge, which are all that an append needs,
-// and holds them against the signed root.
-func (w *Write) loadEdge(ctx context.Context) error {
-	root, err := tlog.TreeHash(w.Status.Size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
-		hashes, err := w.View.hashes(ctx)(indexes)
-		for i, h := range hashes {
-			w.known[indexes[i]] = h
-		}
-		return hashes, err
-	}))
-	if err == nil && root != tlog.Hash(w.Status.Root) {
+// loadEdge reads the tree's right edge, and holds it against the signed root.
+func (w *Write) loadEdge(ctx context.Context) (err error) {
+	var root tlog.Hash
+	if root, w.known, err = edgeOf(w.Status.Size, w.View.hashes(ctx)); err == nil && root != tlog.Hash(w.Status.Root) {
 		err = fmt.Errorf("%w: the stored tree does not hash to the signed root", ErrCorrupt)
 	}
 	return err
-}
-
-func (w *Write) readKnown(indexes []int64) ([]tlog.Hash, error) {
-	out := make([]tlog.Hash, len(indexes))
-	for i, index := range indexes {
-		h, ok := w.known[index]
-		if !ok {
-			return nil, fmt.Errorf("the tree's hash %d is not on its edge", index)
-		}
-		out[i] = h
-	}
-	return out, nil
 }
 
 // Next returns the index that the next entry will have.
@@ -126,12 +107,11 @@ func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error
 	if err != nil {
 		return e, err
 	}
-	hashes, err := tlog.StoredHashes(e.Index, data, tlog.HashReaderFunc(w.readKnown))
+	hashes, err := w.known.add(e.Index, data)
 	if err != nil {
 		return e, err
 	}
-	for i, h := range hashes {
-		w.known[tlog.StoredHashCount(e.Index)+int64(i)] = h
+	for _, h := range hashes {
 		w.hashes = append(w.hashes, h[:])
 	}
 	w.entries = append(w.entries, data)
@@ -141,7 +121,7 @@ func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error
 
 // seal stores the entries and the new head.
 func (w *Write) seal(ctx context.Context, j *Journal) (status ledger.Status, signed []byte, err error) {
-	root, err := tlog.TreeHash(w.Next(), tlog.HashReaderFunc(w.readKnown))
+	root, err := tlog.TreeHash(w.Next(), w.known)
 	if err != nil {
 		return status, nil, err
 	}
