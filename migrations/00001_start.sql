@@ -18,7 +18,7 @@ CREATE TABLE ledger_hashes (
     hash bytea NOT NULL
 );
 
--- The next four tables index the ledger. Their entry columns lead to the signed record.
+-- The next five tables index the ledger. Their entry columns lead to the signed record.
 CREATE TABLE publishers (
     id    text PRIMARY KEY,
     state text NOT NULL,
@@ -51,12 +51,30 @@ CREATE TABLE releases (
     -- 0 where there is none: entry 0 is always the registry's key.
     approval_entry bigint NOT NULL,
     -- The last entry that rejected or withdrew the release.
-    setback_entry  bigint NOT NULL
+    setback_entry  bigint NOT NULL,
+    curated        boolean NOT NULL,
+    flagged        boolean NOT NULL
 );
 CREATE UNIQUE INDEX ON releases (lower(name COLLATE "C"), version);
 CREATE INDEX ON releases (submit_entry);
 CREATE INDEX ON releases (state, submit_entry);
-CREATE INDEX ON releases (publisher);
+CREATE INDEX ON releases (publisher, state);
+CREATE INDEX ON releases (approval_entry);
+
+CREATE TABLE tool_names (
+    approval_entry bigint NOT NULL,
+    tool           text NOT NULL,
+    PRIMARY KEY (approval_entry, tool)
+);
+CREATE INDEX ON tool_names (tool);
+
+-- The ledger entries that are still to be sent to the webhook.
+CREATE TABLE outbox (
+    entry    bigint PRIMARY KEY,
+    attempts integer NOT NULL DEFAULT 0,
+    due      timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON outbox (due);
 
 -- hash is keyed with a secret from outside the database, and covers the name, role and expiry.
 CREATE TABLE tokens (

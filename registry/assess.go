@@ -3,14 +3,13 @@ package registry
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -19,6 +18,9 @@ type candidate struct {
 	manifest   *manifest.Manifest
 	submission ledger.Submission
 	findings   []scan.Finding
+	by         admission
+	// approval is set if the release has been approved before.
+	approval *ledger.Approval
 }
 
 // A baseline is the newest approved release of a name, with its signatures checked.
@@ -29,26 +31,37 @@ type baseline struct {
 	setback bool
 }
 
-// An assessment says what stands between a candidate and its approval.
-type assessment struct {
-	// previous is nil if the name has no approved release.
-	previous *manifest.Manifest
-	// holds has the reasons why a person must decide.
-	holds []string
-	// carried has the baseline's waivers that still apply, and needed those that are missing.
-	carried, needed []ledger.Waiver
+// circumstances are what the review rule needs to know beside the candidate.
+type circumstances struct {
+	// base is nil if the name has no approved release, or if that is damaged.
+	base             *baseline
+	damaged          bool
+	matches          []lookalike.Match
+	waived           map[ledger.Waiver]bool
+	reviewEverything bool
 }
 
-func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, siblings []Release) (assessment, error) {
-	base, err := r.baseline(ctx, v, c, siblings)
+func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, siblings []Release) (a assessment, err error) {
+	name := c.manifest.Ref().Name
+	in := circumstances{waived: map[ledger.Waiver]bool{}, reviewEverything: r.options.ReviewEverything}
+	in.base, err = r.baseline(ctx, v, c, siblings)
 	// Damage to an old release must not keep a sound one from being reviewed in its place.
-	if errors.Is(err, oci.ErrCorrupt) || errors.Is(err, journal.ErrCorrupt) {
-		r.log.Error("cannot read the last approved release", "name", c.manifest.Ref().Name, "error", err)
-		a := judge(c, nil)
-		a.holds[0] = "the last approved release is damaged in storage, so nothing was compared"
-		return a, nil
+	if in.damaged = errors.Is(err, oci.ErrCorrupt) || errors.Is(err, journal.ErrCorrupt); in.damaged {
+		r.log.Error("cannot read the last approved release", "name", name, "error", err)
+	} else if err != nil {
+		return a, err
 	}
-	return judge(c, base), err
+	if in.matches, err = r.resemblances(ctx, v, string(name), c.by); err != nil {
+		return a, err
+	}
+	if err := r.consult(ctx, v, func(m *mirror) {
+		for w := range m.waivers[name.Lower()] {
+			in.waived[w] = true
+		}
+	}); err != nil {
+		return a, err
+	}
+	return judge(c, in), nil
 }
 
 func (r *Registry) baseline(ctx context.Context, v *journal.View, c candidate, siblings []Release) (*baseline, error) {
@@ -65,62 +78,36 @@ func (r *Registry) baseline(ctx context.Context, v *journal.View, c candidate, s
 		return nil, err
 	}
 	b.setback = slices.ContainsFunc(siblings, func(row Release) bool { return row.setbackEntry > b.approval.Entry })
-	// The signed list knows also of a withdrawal whose row is gone.
-	withdrawn, err := v.Withdrawn(ctx)
-	for _, w := range withdrawn {
-		b.setback = b.setback || w.Entry > b.approval.Entry && w.Name.Lower() == row.Name.Lower()
-	}
-	return &b, err
+	return &b, nil
 }
 
-// judge is the review rule: a person decides, unless all that differs from the baseline is a higher version.
-func judge(c candidate, base *baseline) (a assessment) {
-	hold := func(when bool, format string, args ...any) {
-		if when {
-			a.holds = append(a.holds, fmt.Sprintf(format, args...))
+// examine rebuilds a candidate from the ledger and the blobs. The signature was checked before
+// the submission was logged, and the digests bind the bytes to that entry.
+func (r *Registry) examine(ctx context.Context, v *journal.View, row *Release) (c candidate, a assessment, err error) {
+	if c.submission, err = row.submission(ctx, v); err != nil {
+		return c, a, err
+	}
+	var e ledger.Evidence
+	if row.approvalEntry != 0 {
+		if e, err = r.evidence(ctx, v, row); err == nil {
+			c.approval = new(ledger.Approval)
+			c.manifest, *c.approval, err = r.signatures(e)
 		}
+	} else if e, err = r.stored(row.Digest, c.submission, manifest.Digest{}); err == nil {
+		c.manifest, err = manifest.Parse(e.Manifest, storedLimits)
 	}
-	waived := map[ledger.Waiver]bool{}
-	hold(base == nil, "no release of this name is approved")
-	if base != nil {
-		a.previous = base.manifest
-		was := base.manifest.Ref().Version
-		order, comparable := c.manifest.Ref().Version.Compare(was)
-		hold(!sameButVersion(base.manifest, c.manifest), "more than the version differs from %s", was)
-		hold(!comparable || order <= 0, "the version is not a semantic version above %s", was)
-		hold(c.submission.Signer != base.approval.Signer, "another identity signed %s", was)
-		hold(base.setback, "a release of this name was withdrawn or rejected after %s was approved", was)
-		for _, w := range base.approval.Waivers {
-			waived[w] = true
-		}
+	if err != nil {
+		return c, a, err
 	}
-	seen := map[ledger.Waiver]bool{}
-	for _, f := range c.findings {
-		switch w := waiverFor(f); {
-		case !f.Flagged() || seen[w]:
-		case waived[w]:
-			seen[w], a.carried = true, append(a.carried, w)
-		default:
-			seen[w], a.needed = true, append(a.needed, w)
-		}
+	c.findings = scan.Definitions(c.manifest.Parts(), r.options.Scan)
+	// A release can be read also when the allowlist would now refuse it.
+	var refusal *Error
+	if c.by, err = r.admitName(ctx, v, c.submission.Identity.Fingerprint(), row.Name, deciding); err != nil && !errors.As(err, &refusal) {
+		return c, a, err
 	}
-	hold(len(a.needed) > 0, "the scanner has flagged findings (%d)", len(a.needed))
-	return a
-}
-
-func waiverFor(f scan.Finding) ledger.Waiver {
-	return ledger.Waiver{Rule: f.Rule, Definition: f.Definition}
-}
-
-// sameButVersion asks the digests, so that the rule does not rest on how a diff is shown, and then
-// the diff, which also sees the server document and the digits that RFC 8785 rounds away.
-func sameButVersion(old, next *manifest.Manifest) bool {
-	if !slices.EqualFunc(old.Parts(), next.Parts(), func(a, b manifest.Definition) bool {
-		return a.Kind == b.Kind && (a.Kind == manifest.KindServer || a.Digest == b.Digest)
-	}) {
-		return false
+	siblings, err := r.releasesOf(ctx, v, manifest.Ref{Name: row.Name})
+	if err == nil {
+		a, err = r.assess(ctx, v, c, siblings)
 	}
-	return !slices.ContainsFunc(diff.Manifests(old, next), func(c diff.Change) bool {
-		return c.Kind != manifest.KindServer || len(c.Fields) != 1 || c.Fields[0].Pointer != "/version"
-	})
+	return c, a, err
 }

@@ -83,8 +83,14 @@ func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit) error {
 	if err := auditIndex(ctx, v, a, maps.Clone(releases)); err != nil {
 		return err
 	}
+	var strays int
+	if err := v.QueryRow(ctx, `SELECT count(*) FROM tool_names t WHERE NOT EXISTS (SELECT FROM releases r WHERE r.approval_entry = t.approval_entry)`).Scan(&strays); err != nil {
+		return err
+	} else if strays > 0 {
+		a.fault("the index has %d tool names of no approved release", strays)
+	}
 	for _, l := range inOrder(releases) {
-		if err := r.auditBlobs(l); err != nil {
+		if err := r.auditStored(ctx, v, l); err != nil {
 			a.fault("%s: %v", l.row.Ref, err)
 		}
 		if ctx.Err() != nil {
@@ -102,7 +108,7 @@ func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, publishers m
 	want := map[string]bool{}
 	for id, e := range publishers {
 		want[fmt.Sprintf("publisher %s, %s by entry %d", id, e.Publisher.State, e.Index)] = true
-		for _, identity := range e.Publisher.Identities {
+		for _, identity := range allIdentities(*e.Publisher) {
 			want[fmt.Sprintf("key %s of %s", identity.Fingerprint(), id)] = true
 		}
 		for _, namespace := range e.Publisher.Namespaces {
@@ -150,14 +156,22 @@ func auditIndex(ctx context.Context, v *journal.View, a *Audit, unseen map[manif
 	return rows.Err()
 }
 
-func (r *Registry) auditBlobs(l *logged) error {
+func (r *Registry) auditStored(ctx context.Context, v *journal.View, l *logged) error {
 	e, err := r.stored(l.row.Digest, l.submission, l.approval)
 	if err != nil || l.approval.IsZero() {
 		return err
 	}
-	_, approval, err := r.signatures(e)
-	if err == nil {
-		_, err = r.blobs.Get(approval.ScanReport)
+	m, approval, err := r.signatures(e)
+	if err != nil {
+		return err
+	}
+	if _, err := r.blobs.Get(approval.ScanReport); err != nil {
+		return err
+	}
+	rows, _ := v.Query(ctx, `SELECT tool FROM tool_names WHERE approval_entry = $1 ORDER BY tool COLLATE "C"`, approval.Entry)
+	tools, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err == nil && !slices.Equal(tools, namesOfTools(m)) {
+		err = errors.New("the index does not have its tools' names")
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 // since: the status says that, under a signature. A ref without a version means the newest.
 func (r *Registry) Evidence(ctx context.Context, ref manifest.Ref) (ledger.Evidence, error) {
 	return read(ctx, r, func(v *journal.View) (ledger.Evidence, error) {
-		rows, err := releasesOf(ctx, v, ref)
+		rows, err := r.releasesOf(ctx, v, ref)
 		if err != nil {
 			return ledger.Evidence{}, err
 		}

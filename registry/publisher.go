@@ -1,13 +1,14 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // maxUnreviewed bounds what strangers can add to the ledger before an admin acts.
@@ -15,139 +16,181 @@ const maxUnreviewed = 1000
 
 // RequestPublisher records a signed request to enrol, and leaves the publisher unreviewed.
 // A request cannot be changed, so an admin approves what they were shown.
-func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (*ledger.Publisher, error) {
+func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (Enrolled, error) {
 	request, err := signed.Open(r.Anchor().Origin)
 	if err != nil {
-		return nil, refuse(BadSignature, "%v", err)
+		return Enrolled{}, refuse(BadSignature, "%v", err)
 	}
-	return write(ctx, r, func(w *journal.Write) (*ledger.Publisher, error) {
-		p := &ledger.Publisher{ID: request.Publisher, State: ledger.PublisherUnreviewed}
-		if err := grant(ctx, w.View, p, request.Identity, request.Namespaces); err != nil {
-			return nil, err
+	return write(ctx, r, func(w *journal.Write) (Enrolled, error) {
+		p, err := normal(ctx, w.View, ledger.Publisher{
+			ID: request.Publisher, State: ledger.PublisherUnreviewed, Identities: []signing.Identity{request.Identity}, Namespaces: request.Namespaces,
+		})
+		if err != nil {
+			return Enrolled{}, err
 		}
 		old, err := publisherByID(ctx, w.View, p.ID)
 		switch {
 		case err != nil:
-			return nil, err
-		case old != nil && old.State == ledger.PublisherBlocked:
-			return nil, refuse(BlockedPublisher, "the publisher %s is blocked", p.ID)
-		case old != nil && slices.Contains(old.Identities, request.Identity) && slices.Equal(old.Namespaces, p.Namespaces):
-			return old, nil
-		case old != nil:
-			return nil, refuse(Conflict, "the publisher %s exists with another key or other namespaces; choose another id, or ask an admin", p.ID)
+		case old == nil:
+			err = r.queueRequest(ctx, w, p)
+		case old.State == ledger.PublisherBlocked:
+			err = refuse(BlockedPublisher, "the publisher %s is blocked", p.ID)
+		case slices.Contains(old.Identities, request.Identity) && slices.Equal(old.Namespaces, p.Namespaces):
+			p = *old
+		default:
+			err = refuse(Conflict, "the publisher %s exists with another key or other namespaces; choose another id, or ask an admin", p.ID)
 		}
-		var waiting int
-		if err := w.QueryRow(ctx, `SELECT count(*) FROM publishers WHERE state = $1`, p.State).Scan(&waiting); err != nil {
-			return nil, err
+		if err != nil {
+			return Enrolled{}, err
 		}
-		if waiting >= maxUnreviewed {
-			return nil, refuse(Conflict, "the limit of %d requests is waiting already; ask an admin to add you", maxUnreviewed)
-		}
-		if err := checkUnclaimed(ctx, w.View, p); err != nil {
-			return nil, err
-		}
-		return p, recordPublisher(ctx, w, ledger.Entry{Action: ledger.PublisherRequest, Actor: "publisher:" + string(p.ID), Publisher: p})
+		return r.enrolled(ctx, w.View, p)
 	})
 }
 
-// A Grant lets one identity publish in namespaces, as a publisher.
+func (r *Registry) queueRequest(ctx context.Context, w *journal.Write, p ledger.Publisher) error {
+	var waiting int
+	if err := w.QueryRow(ctx, `SELECT count(*) FROM publishers WHERE state = $1`, p.State).Scan(&waiting); err != nil {
+		return err
+	}
+	if waiting >= maxUnreviewed {
+		return refuse(QueueFull, "the limit of %d requests is waiting already; ask an admin to add you", maxUnreviewed)
+	}
+	if err := checkUnclaimed(ctx, w.View, p); err != nil {
+		return err
+	}
+	if err := recordPublisher(ctx, w, ledger.Entry{Action: ledger.PublisherRequest, Actor: "publisher:" + string(p.ID), Publisher: &p}); err != nil {
+		return err
+	}
+	return r.notify(ctx, w)
+}
+
+// editPublisher amends one publisher in a transaction of its own. Only with create may it be new,
+// and then edit starts from nothing: anyone can ask for an id, so nothing of a request is kept.
+func (r *Registry) editPublisher(ctx context.Context, by Actor, id ledger.PublisherID, create bool, reason string, edit func(*journal.View, *ledger.Publisher) error) (Amendment, error) {
+	a, err := write(ctx, r, func(w *journal.Write) (Amendment, error) {
+		find, next := existingPublisher, ledger.Publisher{ID: id, State: ledger.PublisherApproved}
+		if create {
+			find = publisherByID
+		}
+		old, err := find(ctx, w.View, id)
+		if err != nil {
+			return Amendment{}, err
+		}
+		if old != nil && (!create || old.State != ledger.PublisherUnreviewed) {
+			next = *old
+		}
+		if err := edit(w.View, &next); err != nil {
+			return Amendment{}, err
+		}
+		return r.amend(ctx, w, by, old, next, reason)
+	})
+	if err != nil || len(a.Quarantined) > 0 || a.State == ledger.PublisherBlocked {
+		return a, err
+	}
+	a.Enrolled, err = read(ctx, r, func(v *journal.View) (Enrolled, error) { return r.enrolled(ctx, v, a.Publisher) })
+	return a, err
+}
+
+// A Grant lets one identity publish as a publisher. What it has is added to what the publisher has.
 type Grant struct {
 	ledger.Signer
-	Namespaces []ledger.Namespace `json:"namespaces"`
+	Namespaces  []ledger.Namespace `json:"namespaces"`
+	Curator     bool               `json:"curator,omitzero"`
+	Maintainers []string           `json:"maintainers,omitempty"`
 }
 
 // AddPublisher approves a new publisher, or adds to an approved one.
-func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (*ledger.Publisher, error) {
-	return write(ctx, r, func(w *journal.Write) (*ledger.Publisher, error) {
-		p, err := publisherByID(ctx, w.View, g.Publisher)
-		switch {
-		case err != nil:
-			return nil, err
-		case p == nil || p.State == ledger.PublisherUnreviewed:
-			// Anyone can ask for an id, so nothing of a request is kept.
-			p = &ledger.Publisher{ID: g.Publisher, State: ledger.PublisherApproved}
-		case p.State == ledger.PublisherBlocked:
-			return nil, refuse(BlockedPublisher, "the publisher %s is blocked; add the key under another id, or approve the publisher again with the keys that it had", p.ID)
+func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendment, error) {
+	return r.editPublisher(ctx, by, g.Publisher, true, "", func(_ *journal.View, p *ledger.Publisher) error {
+		if p.State == ledger.PublisherBlocked {
+			return refuse(BlockedPublisher, "the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
 		}
-		before := len(p.Identities) + len(p.Namespaces)
-		if err := grant(ctx, w.View, p, g.Identity, g.Namespaces); err != nil || before == len(p.Identities)+len(p.Namespaces) {
-			return p, err
+		if slices.Contains(p.Leaked, g.Identity) {
+			return refuse(RetiredKey, "%s is marked as leaked, which is final", g.Identity)
 		}
-		return p, recordPublisher(ctx, w, ledger.Entry{Action: ledger.PublisherApprove, Actor: string(by), Publisher: p})
+		p.Identities, p.Retired = append(slices.Clip(p.Identities), g.Identity), without(p.Retired, []signing.Identity{g.Identity})
+		p.Namespaces, p.Maintainers = slices.Concat(p.Namespaces, g.Namespaces), slices.Concat(p.Maintainers, g.Maintainers)
+		p.Curator = p.Curator || g.Curator
+		return nil
 	})
 }
 
 // ApprovePublisher approves a request, or lifts a block. Quarantined releases stay so.
-func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (*ledger.Publisher, error) {
-	return write(ctx, r, func(w *journal.Write) (*ledger.Publisher, error) {
-		p, err := existingPublisher(ctx, w.View, id)
-		if err != nil || p.State == ledger.PublisherApproved {
-			return p, err
-		}
+func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (Amendment, error) {
+	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) (err error) {
 		if p.State == ledger.PublisherUnreviewed {
-			if err := checkUnclaimed(ctx, w.View, p); err != nil {
-				return nil, err
-			}
+			err = checkUnclaimed(ctx, v, *p)
 		}
 		p.State = ledger.PublisherApproved
-		return p, recordPublisher(ctx, w, ledger.Entry{Action: ledger.PublisherApprove, Actor: string(by), Publisher: p})
+		return err
 	})
-}
-
-// A Block is a blocked publisher, and the releases that blocking it has quarantined.
-type Block struct {
-	ledger.Publisher
-	Quarantined []Release `json:"quarantined"`
 }
 
 // BlockPublisher blocks a publisher and quarantines its approved and pending releases, in one transaction.
-func (r *Registry) BlockPublisher(ctx context.Context, by Actor, id ledger.PublisherID, reason string) (Block, error) {
-	if err := checkReason(reason); err != nil {
-		return Block{}, err
-	}
-	return write(ctx, r, func(w *journal.Write) (Block, error) {
-		p, err := existingPublisher(ctx, w.View, id)
-		if err != nil {
-			return Block{}, err
-		}
-		if p.State != ledger.PublisherBlocked {
-			p.State = ledger.PublisherBlocked
-			if err := recordPublisher(ctx, w, ledger.Entry{Action: ledger.PublisherBlock, Actor: string(by), Reason: reason, Publisher: p}); err != nil {
-				return Block{}, err
-			}
-		}
-		rows, err := selectReleases(ctx, w.View, `WHERE publisher = $1 ORDER BY submit_entry`, id)
-		if err != nil {
-			return Block{}, err
-		}
-		changed, err := transition(ctx, w, rows, ledger.Entry{Action: ledger.ReleaseQuarantine, Actor: string(by), Reason: reason})
-		return Block{Publisher: *p, Quarantined: changed}, err
+func (r *Registry) BlockPublisher(ctx context.Context, by Actor, id ledger.PublisherID, reason string) (Amendment, error) {
+	return r.editPublisher(ctx, by, id, false, reason, func(_ *journal.View, p *ledger.Publisher) error {
+		p.State = ledger.PublisherBlocked
+		return checkReason(reason)
 	})
 }
 
-func existingPublisher(ctx context.Context, v *journal.View, id ledger.PublisherID) (*ledger.Publisher, error) {
-	p, err := publisherByID(ctx, v, id)
-	if err == nil && p == nil {
-		err = refuse(NotFound, "there is no publisher %.80q", id)
-	}
-	return p, err
+// A Retirement ends one of a publisher's keys.
+type Retirement struct {
+	Publisher ledger.PublisherID `json:"publisher"`
+	Key       manifest.Digest    `json:"key"`
+	// Leaked also quarantines what the key has signed, and needs a reason.
+	Leaked bool   `json:"leaked,omitzero"`
+	Reason string `json:"reason,omitempty"`
 }
 
-// Publishers returns up to [PageSize] publishers whose ids come after the one given.
-func (r *Registry) Publishers(ctx context.Context, after ledger.PublisherID) ([]ledger.Publisher, error) {
-	return read(ctx, r, func(v *journal.View) (list []ledger.Publisher, err error) {
-		rows, _ := v.Query(ctx, `SELECT id FROM publishers WHERE id > $1 ORDER BY id LIMIT $2`, after, PageSize)
-		ids, err := pgx.CollectRows(rows, pgx.RowTo[ledger.PublisherID])
-		if err != nil {
-			return nil, err
+// RetireKey keeps a key from signing anything new. Unless it has leaked, its releases stand.
+func (r *Registry) RetireKey(ctx context.Context, by Actor, end Retirement) (Amendment, error) {
+	return r.editPublisher(ctx, by, end.Publisher, false, end.Reason, func(_ *journal.View, p *ledger.Publisher) error {
+		identity, found := identityOf(p, end.Key)
+		if !found {
+			return refuse(NotFound, "the publisher %s has no key %s", p.ID, end.Key)
 		}
-		for _, id := range ids {
-			p, err := existingPublisher(ctx, v, id)
-			if err != nil {
-				return nil, err
+		if p.Retired = append(slices.Clip(p.Retired), identity); end.Leaked {
+			p.Leaked = append(slices.Clip(p.Leaked), identity)
+		} else if end.Reason == "" {
+			return nil
+		}
+		return checkReason(end.Reason)
+	})
+}
+
+// Settings replace parts of a publisher's record. A nil member changes nothing.
+type Settings struct {
+	Publisher      ledger.PublisherID  `json:"publisher"`
+	Namespaces     *[]ledger.Namespace `json:"namespaces,omitzero"`
+	Maintainers    *[]string           `json:"maintainers,omitzero"`
+	Curator        *bool               `json:"curator,omitzero"`
+	PackageUpdates *bool               `json:"packageUpdates,omitzero"`
+}
+
+// SetPublisher changes what a publisher may do from now on. Its releases stand.
+func (r *Registry) SetPublisher(ctx context.Context, by Actor, s Settings) (Amendment, error) {
+	return r.editPublisher(ctx, by, s.Publisher, false, "", func(_ *journal.View, p *ledger.Publisher) error {
+		p.Namespaces, p.Maintainers = *cmp.Or(s.Namespaces, &p.Namespaces), *cmp.Or(s.Maintainers, &p.Maintainers)
+		p.Curator, p.PackageUpdates = *cmp.Or(s.Curator, &p.Curator), *cmp.Or(s.PackageUpdates, &p.PackageUpdates)
+		return nil
+	})
+}
+
+// Publishers returns up to [PageSize] publishers whose ids come after the one given. Those that
+// wait for review come with what they resemble.
+func (r *Registry) Publishers(ctx context.Context, after ledger.PublisherID) ([]Enrolled, error) {
+	return read(ctx, r, func(v *journal.View) (list []Enrolled, err error) {
+		publishers, err := publishersAfter(ctx, v, after, PageSize)
+		for _, p := range publishers {
+			e := Enrolled{Publisher: p}
+			if p.State == ledger.PublisherUnreviewed {
+				if e, err = r.enrolled(ctx, v, p); err != nil {
+					return nil, err
+				}
 			}
-			list = append(list, *p)
+			list = append(list, e)
 		}
-		return list, nil
+		return list, err
 	})
 }

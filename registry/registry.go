@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -24,9 +25,13 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/scan"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout    = 10 * time.Second
+	defaultMaxPending = 1000
+)
 
 // Options configure a registry.
 type Options struct {
@@ -41,7 +46,15 @@ type Options struct {
 	// NewAdminToken writes a new admin.token, as the first start does.
 	NewAdminToken bool
 	Limits        manifest.Limits
-	Log           *slog.Logger
+	Scan          scan.Options
+	// ReviewEverything holds also a release that differs only in its version.
+	ReviewEverything bool
+	// Approvers is how many distinct people approve a release that is held; the default is 1.
+	Approvers int
+	// MaxPending bounds each publisher's releases that wait for review; the default is 1,000.
+	MaxPending int
+	Webhook    Webhook
+	Log        *slog.Logger
 }
 
 // An Actor is who made a decision, as the ledger records it.
@@ -49,19 +62,24 @@ type Actor string
 
 // A Registry is one replica of the service.
 type Registry struct {
-	limits      manifest.Limits
+	options     Options
 	postgres    *pgserver.Server
 	db          *pgxpool.Pool
 	blobs       *oci.Store
 	journal     *journal.Journal
 	tokenSecret []byte
 	log         *slog.Logger
+	mirror      *mirror
+	tools       toolNames
+	// stopDelivery ends the sending of webhooks, and waits for that.
+	stopDelivery func()
 }
 
 // Open starts a registry. The first start makes its key and writes admin.token, trust.json and
 // registry.pub in the folder. A later one refuses a database that has gone back.
 func Open(ctx context.Context, o Options) (*Registry, error) {
-	r := &Registry{limits: o.Limits.WithDefaults(), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler))}
+	o.Limits, o.Approvers, o.MaxPending = o.Limits.WithDefaults(), max(o.Approvers, 1), cmp.Or(o.MaxPending, defaultMaxPending)
+	r := &Registry{options: o, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), mirror: newMirror(), stopDelivery: func() {}}
 	if err := r.open(ctx, o); err != nil {
 		return nil, errors.Join(public(err), r.Close())
 	}
@@ -71,6 +89,12 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 func (r *Registry) open(ctx context.Context, o Options) (err error) {
 	if o.Dir == "" {
 		return errors.New("a registry needs a data folder")
+	}
+	var webhookKey []byte
+	if o.Webhook.URL != "" {
+		if webhookKey, err = o.Webhook.key(); err != nil {
+			return err
+		}
 	}
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return err
@@ -88,7 +112,14 @@ func (r *Registry) open(ctx context.Context, o Options) (err error) {
 	if r.blobs, err = oci.Open(filepath.Join(o.Dir, "oci")); err != nil {
 		return err
 	}
-	return r.establish(ctx, o)
+	if err := r.establish(ctx, o); err != nil || webhookKey == nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var sending sync.WaitGroup
+	sending.Go(func() { r.deliver(ctx, webhookKey) })
+	r.stopDelivery = func() { cancel(); sending.Wait() }
+	return nil
 }
 
 func (r *Registry) connect(ctx context.Context, url string) error {
@@ -117,6 +148,7 @@ func (r *Registry) connect(ctx context.Context, url string) error {
 
 // Close stops the registry, and its private Postgres.
 func (r *Registry) Close() error {
+	r.stopDelivery()
 	if r.db != nil {
 		r.db.Close()
 	}
@@ -130,7 +162,7 @@ func (r *Registry) Close() error {
 func (r *Registry) Anchor() ledger.Anchor { return r.journal.Anchor }
 
 // Limits returns the limits on a manifest.
-func (r *Registry) Limits() manifest.Limits { return r.limits }
+func (r *Registry) Limits() manifest.Limits { return r.options.Limits }
 
 // Ready reports whether the database answers, and holds the ledger that this replica knows.
 func (r *Registry) Ready(ctx context.Context) error {

@@ -21,7 +21,11 @@ const PageSize = 200
 type Release struct {
 	ledger.Release
 	Publisher ledger.PublisherID `json:"publisher"`
-	State     ledger.State       `json:"state"`
+	// Curated means that the publisher vouches for a third party's server.
+	Curated bool         `json:"curated"`
+	State   ledger.State `json:"state"`
+	// Flagged means that a rescan has queued this approved release for another look.
+	Flagged bool `json:"flagged,omitzero"`
 	// Reason says why the release is held, or gives the reason for the last decision on it.
 	Reason      string    `json:"reason,omitempty"`
 	SubmittedAt time.Time `json:"submittedAt"`
@@ -37,7 +41,7 @@ type Release struct {
 func (row *Release) apply(e ledger.Entry) {
 	switch e.Action {
 	case ledger.ReleaseSubmit:
-		*row = Release{Release: *e.Release, Publisher: e.Submission.Publisher, State: ledger.Pending, SubmittedAt: e.Time.UTC(), Entry: e.Index}
+		*row = Release{Release: *e.Release, Publisher: e.Submission.Publisher, Curated: e.Submission.Curated, State: ledger.Pending, SubmittedAt: e.Time.UTC(), Entry: e.Index}
 	case ledger.ReleaseApprove:
 		row.State, row.approvalEntry = ledger.Approved, e.Index
 	case ledger.ReleaseReject:
@@ -48,6 +52,8 @@ func (row *Release) apply(e ledger.Entry) {
 		row.State, row.setbackEntry = ledger.Revoked, e.Index
 	case ledger.ReleaseReinstate:
 		row.State = row.stateUnlessWithdrawn()
+	case ledger.ReleaseFlag, ledger.ReleaseClear:
+		row.Flagged = e.Action == ledger.ReleaseFlag
 	default:
 		return
 	}
@@ -72,20 +78,20 @@ func (row *Release) record(ctx context.Context, w *journal.Write, e ledger.Entry
 	}
 	row.apply(e)
 	_, err = w.Exec(ctx, `
-		INSERT INTO releases (`+releaseColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-		ON CONFLICT (digest) DO UPDATE SET (state, reason, updated_at, approval_entry, setback_entry) = ($5, $6, $8, $10, $11)`,
+		INSERT INTO releases (`+releaseColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+		ON CONFLICT (digest) DO UPDATE SET (state, reason, updated_at, approval_entry, setback_entry, flagged) = ($5, $6, $8, $10, $11, $13)`,
 		row.Digest.String(), row.Name, row.Version, row.Publisher, row.State, row.Reason,
-		row.SubmittedAt, row.UpdatedAt, row.Entry, row.approvalEntry, row.setbackEntry)
+		row.SubmittedAt, row.UpdatedAt, row.Entry, row.approvalEntry, row.setbackEntry, row.Curated, row.Flagged)
 	return err
 }
 
-const releaseColumns = `digest, name, version, publisher, state, reason, submitted_at, updated_at, submit_entry, approval_entry, setback_entry`
+const releaseColumns = `digest, name, version, publisher, state, reason, submitted_at, updated_at, submit_entry, approval_entry, setback_entry, curated, flagged`
 
 // scanRelease leaves the digest zero if it is malformed, which then matches nothing in the ledger.
 func scanRelease(from pgx.CollectableRow) (row Release, err error) {
 	var digest string
 	err = from.Scan(&digest, &row.Name, &row.Version, &row.Publisher, &row.State, &row.Reason,
-		&row.SubmittedAt, &row.UpdatedAt, &row.Entry, &row.approvalEntry, &row.setbackEntry)
+		&row.SubmittedAt, &row.UpdatedAt, &row.Entry, &row.approvalEntry, &row.setbackEntry, &row.Curated, &row.Flagged)
 	row.Digest, _ = manifest.ParseDigest(digest)
 	row.SubmittedAt, row.UpdatedAt = row.SubmittedAt.UTC(), row.UpdatedAt.UTC()
 	return row, err
@@ -107,26 +113,6 @@ func selectReleases(ctx context.Context, v *journal.View, query string, args ...
 		}
 		return row, err
 	})
-}
-
-// releasesOf returns the release that ref names or, without a version, all of that name.
-func releasesOf(ctx context.Context, v *journal.View, ref manifest.Ref) ([]Release, error) {
-	rows, err := selectReleases(ctx, v, `WHERE lower(name COLLATE "C") = $1 AND $2 IN ('', version) ORDER BY submit_entry`, ref.Name.Lower(), ref.Version)
-	if err == nil && len(rows) == 0 {
-		err = refuse(NotFound, "%s is not in this registry", ref)
-	}
-	return rows, err
-}
-
-func oneRelease(ctx context.Context, v *journal.View, ref manifest.Ref) (*Release, error) {
-	if ref.Version == "" {
-		return nil, refuse(Invalid, "name one release, as %s@VERSION", ref.Name)
-	}
-	rows, err := releasesOf(ctx, v, ref)
-	if err != nil {
-		return nil, err
-	}
-	return &rows[0], nil
 }
 
 // submission returns the proven entry that the row claims to index.
@@ -159,23 +145,4 @@ func newest(rows []Release) *Release {
 		return cmp.Or(semantic(a.Version)-semantic(b.Version), order, cmp.Compare(a.approvalEntry, b.approvalEntry))
 	})
 	return &best
-}
-
-// A Filter narrows a list of releases. Its zero value lists all.
-type Filter struct {
-	Name  manifest.Name
-	State ledger.State
-	// After is the Entry of the last release of the page before.
-	After int64
-}
-
-// Releases returns up to [PageSize] releases, oldest first.
-func (r *Registry) Releases(ctx context.Context, f Filter) ([]Release, error) {
-	if !slices.Contains([]ledger.State{"", ledger.Pending, ledger.Approved, ledger.Rejected, ledger.Quarantined, ledger.Revoked}, f.State) {
-		return nil, refuse(Invalid, "%.80q is not a state: want pending, approved, rejected, quarantined or revoked", f.State)
-	}
-	return read(ctx, r, func(v *journal.View) ([]Release, error) {
-		return selectReleases(ctx, v, `WHERE $1 IN ('', lower(name COLLATE "C")) AND $2 IN ('', state) AND submit_entry > $3 ORDER BY submit_entry LIMIT $4`,
-			f.Name.Lower(), f.State, f.After, PageSize)
-	})
 }

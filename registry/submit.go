@@ -9,6 +9,7 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -16,115 +17,127 @@ import (
 type Push struct {
 	Manifest []byte `json:"manifest"`
 	Bundle   []byte `json:"bundle"`
+	// DryRun asks what would happen, and stores nothing.
+	DryRun bool `json:"dryRun,omitzero"`
 }
 
 // A Receipt answers a push.
 type Receipt struct {
 	Release
-	Findings []scan.Finding `json:"findings"`
+	Findings []scan.Finding    `json:"findings"`
+	Matches  []lookalike.Match `json:"matches"`
 }
+
+// A placed is a candidate with its place among the releases of its name.
+type placed struct {
+	assessment
+	// row is the release as it stands, or as it would.
+	row Release
+	// known says that it was pushed before.
+	known bool
+}
+
+func (p placed) receipt(c candidate) Receipt { return Receipt{p.row, c.findings, p.matches} }
 
 // Submit takes a release. The signature is the publisher's authentication, and nothing is stored
 // for one whom the allowlist refuses. Pushing the same bytes again changes nothing.
 func (r *Registry) Submit(ctx context.Context, push Push) (Receipt, error) {
-	c, known, err := r.receive(ctx, push)
+	c, err := r.receive(ctx, push)
 	if err != nil {
 		return Receipt{}, err
 	}
+	p, err := read(ctx, r, func(v *journal.View) (placed, error) { return r.place(ctx, v, &c) })
+	if err != nil || push.DryRun {
+		return p.receipt(c), err
+	}
 	// Store before indexing. A crash here leaves blobs that nothing names, which is harmless;
 	// the other order would list a release that nobody can fetch.
-	if c.submission.Artifact, err = r.blobs.PutArtifact(c.manifest); err != nil {
-		return Receipt{}, err
-	}
-	if known != nil {
-		return Receipt{*known, c.findings}, nil
+	if c.submission.Artifact, err = r.blobs.PutArtifact(c.manifest); err != nil || p.known {
+		return p.receipt(c), err
 	}
 	if c.submission.Bundle, err = r.blobs.Put(push.Bundle); err != nil {
 		return Receipt{}, err
 	}
 	return write(ctx, r, func(w *journal.Write) (Receipt, error) {
-		// The allowlist and the name may have changed before the lock was taken.
-		siblings, known, err := place(ctx, w.View, c)
-		if err != nil {
+		// Only now, under the lock, is it certain which names and rules there are.
+		p, err := r.place(ctx, w.View, &c)
+		if err != nil || p.known {
+			return p.receipt(c), err
+		}
+		submit := ledger.Entry{Action: ledger.ReleaseSubmit, Actor: "publisher:" + string(c.submission.Publisher), Reason: p.row.Reason, Submission: &c.submission}
+		if err := p.row.record(ctx, w, submit); err != nil {
 			return Receipt{}, err
 		}
-		if known != nil {
-			return Receipt{*known, c.findings}, nil
+		if len(p.holds) > 0 {
+			err = r.notify(ctx, w)
+		} else {
+			err = r.countersign(ctx, w, &p.row, c, "registry", ledger.Approval{Policy: p.policy, Waivers: p.carried})
 		}
-		a, err := r.assess(ctx, w.View, c, siblings)
-		if err != nil {
-			return Receipt{}, err
-		}
-		row := &Release{Release: ledger.Release{Ref: c.manifest.Ref(), Digest: c.manifest.Digest()}}
-		err = row.record(ctx, w, ledger.Entry{
-			Action: ledger.ReleaseSubmit, Actor: "publisher:" + string(c.submission.Publisher),
-			Reason: strings.Join(a.holds, "; "), Submission: &c.submission,
-		})
-		if err == nil && len(a.holds) == 0 {
-			err = r.countersign(ctx, w, row, c, "registry", ledger.Approval{Policy: ledger.PolicyVersionOnly, Waivers: a.carried})
-		}
-		return Receipt{*row, c.findings}, err
+		return p.receipt(c), err
 	})
 }
 
-// receive checks a push without writing. It returns the release's row if it was pushed before.
-func (r *Registry) receive(ctx context.Context, push Push) (c candidate, known *Release, err error) {
+// receive checks a push's signature, then parses and scans it, so that a stranger can cause neither.
+func (r *Registry) receive(ctx context.Context, push Push) (c candidate, err error) {
 	bundle, err := signing.ParseBundle(push.Bundle)
 	if err != nil {
-		return c, nil, refuse(BadSignature, "%v", err)
+		return c, refuse(BadSignature, "%v", err)
 	}
-	c.submission.Signer, err = read(ctx, r, func(v *journal.View) (ledger.Signer, error) {
-		_, signer, err := admit(ctx, v, bundle.Signer())
-		return signer, err
+	c.submission.Identity, err = read(ctx, r, func(v *journal.View) (signing.Identity, error) {
+		_, identity, err := admit(ctx, v, bundle.Signer(), pushing)
+		return identity, err
 	})
 	if err != nil {
-		return c, nil, err
+		return c, err
 	}
-	// The signature comes first, so that a stranger cannot make the registry parse or scan.
 	if err := bundle.Verify(c.submission.Identity, manifest.Sum(push.Manifest)); err != nil {
-		return c, nil, refuse(BadSignature, "the publisher's signature is not valid: %v", err)
+		return c, refuse(BadSignature, "the publisher's signature is not valid: %v", err)
 	}
-	if c.manifest, err = manifest.Parse(push.Manifest, r.limits); err != nil {
-		return c, nil, refuse(Invalid, "%v", err)
+	if c.manifest, err = manifest.Parse(push.Manifest, r.options.Limits); err != nil {
+		return c, refuse(Invalid, "%v", err)
 	}
-	known, err = read(ctx, r, func(v *journal.View) (*Release, error) {
-		_, known, err := place(ctx, v, c)
-		return known, err
-	})
-	if err == nil {
-		c.findings = scan.Definitions(c.manifest.Parts(), scan.Options{})
-	}
-	return c, known, err
+	c.findings = scan.Definitions(c.manifest.Parts(), r.options.Scan)
+	return c, nil
 }
 
-// place checks that the signer may use the candidate's name and version. It returns the releases
-// of that name, and among them this one if it is there.
-func place(ctx context.Context, v *journal.View, c candidate) (siblings []Release, known *Release, err error) {
+// place checks that the signer may use the candidate's name and version, and assesses it.
+func (r *Registry) place(ctx context.Context, v *journal.View, c *candidate) (p placed, err error) {
 	ref := c.manifest.Ref()
-	signer, err := admitName(ctx, v, c.submission.Identity.Fingerprint(), ref.Name)
+	if c.by, err = r.admitName(ctx, v, c.submission.Identity.Fingerprint(), ref.Name, pushing); err != nil {
+		return p, err
+	}
+	c.submission.Signer, c.submission.Curated = c.by.Signer, c.by.Curated
+	siblings, err := r.named(ctx, v, ref.Name)
 	if err != nil {
-		return nil, nil, err
-	}
-	if signer != c.submission.Signer {
-		return nil, nil, refuse(Conflict, "the key has moved from the publisher %s to %s", c.submission.Publisher, signer.Publisher)
-	}
-	if siblings, err = selectReleases(ctx, v, `WHERE lower(name COLLATE "C") = $1`, ref.Name.Lower()); err != nil {
-		return nil, nil, err
+		return p, err
 	}
 	if len(siblings) > 0 && siblings[0].Name != ref.Name {
-		return nil, nil, refuse(Conflict, "this server is published as %s, and names that differ only in case are one name; spell it that way", siblings[0].Name)
+		return p, refuse(Conflict, "this server is published as %s, and names that differ only in case are one name; spell it that way", siblings[0].Name)
 	}
 	if i := slices.IndexFunc(siblings, func(row Release) bool { return row.Version == ref.Version }); i >= 0 {
-		if known = &siblings[i]; known.Digest != c.manifest.Digest() {
-			return nil, nil, refuse(Conflict, "%s exists with other content (%s), and a release is immutable; publish under a new version", ref, known.Digest)
+		if p.row, p.known = siblings[i], true; p.row.Digest != c.manifest.Digest() {
+			return p, refuse(Conflict, "%s exists with other content (%s), and a release is immutable; publish under a new version", ref, p.row.Digest)
 		}
-		_, err = known.submission(ctx, v)
-		return siblings, known, err
+		_, err = p.row.submission(ctx, v)
+		return p, err
 	}
-	// With its row deleted, a withdrawn release would otherwise come back as a new one.
-	withdrawn, err := v.Withdrawn(ctx)
-	if w, ok := withdrawn[c.manifest.Digest()]; ok {
-		err = refuse(Conflict, "%s was %s: %s", ref, w.State, w.Reason)
+	p.assessment, err = r.assess(ctx, v, *c, siblings)
+	p.row = Release{Release: ledger.Release{Ref: ref, Digest: c.manifest.Digest()}, Publisher: c.by.Publisher, Curated: c.by.Curated, State: ledger.Approved}
+	if err != nil || len(p.holds) == 0 {
+		return p, err
 	}
-	return siblings, nil, err
+	p.row.State, p.row.Reason = ledger.Pending, strings.Join(p.holds, "; ")
+	return p, r.checkQueue(ctx, v, c.by.Publisher)
+}
+
+// checkQueue bounds each publisher's share, so that one cannot crowd out the others.
+func (r *Registry) checkQueue(ctx context.Context, v *journal.View, id ledger.PublisherID) error {
+	var waiting int
+	if err := v.QueryRow(ctx, `SELECT count(*) FROM releases WHERE publisher = $1 AND state = $2`, id, ledger.Pending).Scan(&waiting); err != nil {
+		return err
+	}
+	if waiting >= r.options.MaxPending {
+		return refuse(QueueFull, "the publisher %s has the limit of %d releases waiting for review (max-pending); push again when some are decided", id, r.options.MaxPending)
+	}
+	return nil
 }

@@ -37,9 +37,10 @@ func (r Role) Includes(other Role) bool {
 const maxTokenLife = 2 * 365 * 24 * time.Hour
 
 var (
-	tokenName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
-	tokenID      = regexp.MustCompile(`^[a-z2-7]{12}$`)
-	tokenGrammar = regexp.MustCompile(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
+	tokenName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
+	personGrammar = regexp.MustCompile(`^[!-~]{1,255}$`)
+	tokenID       = regexp.MustCompile(`^[a-z2-7]{12}$`)
+	tokenGrammar  = regexp.MustCompile(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
 )
 
 // A Token is an API token's record.

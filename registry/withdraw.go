@@ -42,11 +42,11 @@ func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, rul
 		return nil, err
 	}
 	return write(ctx, r, func(w *journal.Write) ([]Release, error) {
-		rows, err := releasesOf(ctx, w.View, ruling.Ref)
+		rows, err := r.releasesOf(ctx, w.View, ruling.Ref)
 		if err != nil {
 			return nil, err
 		}
-		changed, err := transition(ctx, w, rows, ledger.Entry{Action: action, Actor: string(by), Reason: ruling.Reason})
+		changed, err := r.transition(ctx, w, rows, ledger.Entry{Action: action, Actor: string(by), Reason: ruling.Reason})
 		if err == nil && len(changed) == 0 && !slices.ContainsFunc(rows, func(row Release) bool { return slices.Contains(m.done, row.State) }) {
 			err = refuse(Conflict, "%s is %s, and cannot be %s", rows[0].Ref, rows[0].State, m.verb)
 		}
@@ -55,7 +55,7 @@ func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, rul
 }
 
 // transition logs e for each of the rows that it applies to, updates those in place and returns them.
-func transition(ctx context.Context, w *journal.Write, rows []Release, e ledger.Entry) (changed []Release, err error) {
+func (r *Registry) transition(ctx context.Context, w *journal.Write, rows []Release, e ledger.Entry) (changed []Release, err error) {
 	for i := range rows {
 		row := &rows[i]
 		if !slices.Contains(moves[e.Action].from, row.State) {
@@ -66,12 +66,17 @@ func transition(ctx context.Context, w *journal.Write, rows []Release, e ledger.
 			return nil, err
 		}
 		if e.Action == ledger.ReleaseReinstate {
-			if _, err := admitName(ctx, w.View, submission.Identity.Fingerprint(), row.Name); err != nil {
+			if err := r.checkStanding(ctx, w.View, Actor(e.Actor), row.Name, submission); err != nil {
 				return nil, err
 			}
 		}
 		if err := row.record(ctx, w, e); err != nil {
 			return nil, err
+		}
+		if eventTypes[e.Action] != "" {
+			if err := r.notify(ctx, w); err != nil {
+				return nil, err
+			}
 		}
 		changed = append(changed, *row)
 	}

@@ -27,6 +27,8 @@ const (
 	PolicyReview Policy = "review"
 	// PolicyVersionOnly means that only its version differs from a release that was approved.
 	PolicyVersionOnly Policy = "version-only"
+	// PolicyPackageVersion means that its packages' versions differ too, which an admin has allowed.
+	PolicyPackageVersion Policy = "package-version"
 )
 
 // An Approval is the predicate of the registry's countersignature.

@@ -25,8 +25,14 @@ const (
 	KeyAdd            Action = "key.add"
 	PublisherRequest  Action = "publisher.request"
 	PublisherApprove  Action = "publisher.approve"
+	PublisherUpdate   Action = "publisher.update"
 	PublisherBlock    Action = "publisher.block"
+	RuleAdd           Action = "rule.add"
+	RuleRemove        Action = "rule.remove"
 	ReleaseSubmit     Action = "release.submit"
+	ReleaseVote       Action = "release.vote"
+	ReleaseFlag       Action = "release.flag"
+	ReleaseClear      Action = "release.clear"
 	ReleaseWaive      Action = "release.waive"
 	ReleaseApprove    Action = "release.approve"
 	ReleaseReject     Action = "release.reject"
@@ -40,7 +46,7 @@ type Entry struct {
 	Index  int64     `json:"index"`
 	Time   time.Time `json:"time"`
 	Action Action    `json:"action"`
-	// Actor is "token:NAME", "publisher:ID" or "registry".
+	// Actor is "token:NAME", "oidc:NAME", "publisher:ID" or "registry".
 	Actor  string `json:"actor"`
 	Reason string `json:"reason,omitempty"`
 
@@ -48,6 +54,8 @@ type Entry struct {
 	Key *signing.Identity `json:"key,omitempty"`
 	// Publisher is set by the publisher actions, to the whole record as it stands afterwards.
 	Publisher *Publisher `json:"publisher,omitempty"`
+	// Rule is set by the rule actions.
+	Rule *Rule `json:"rule,omitempty"`
 	// Release is set by the release actions.
 	Release *Release `json:"release,omitempty"`
 	// Submission is set by [ReleaseSubmit].
@@ -69,7 +77,7 @@ func ParseEntry(data []byte, index int64) (Entry, error) {
 	}
 	incomplete := strings.HasPrefix(string(e.Action), "release.") && e.Release == nil ||
 		strings.HasPrefix(string(e.Action), "publisher.") && e.Publisher == nil ||
-		e.Action == ReleaseSubmit && e.Submission == nil
+		e.Action == ReleaseSubmit && e.Submission == nil || e.Action == ReleaseWaive && e.Waiver == nil
 	if e.Index != index || incomplete {
 		return Entry{}, fmt.Errorf("ledger entry %d is incomplete or out of place", index)
 	}

@@ -15,6 +15,15 @@ type Publisher struct {
 	State      PublisherState     `json:"state"`
 	Identities []signing.Identity `json:"identities"`
 	Namespaces []Namespace        `json:"namespaces"`
+	// Retired identities sign nothing new. What Leaked ones signed is withdrawn too.
+	Retired []signing.Identity `json:"retired,omitempty"`
+	Leaked  []signing.Identity `json:"leaked,omitempty"`
+	// Curator lets it publish third parties' servers, in namespaces that nobody holds.
+	Curator bool `json:"curator,omitzero"`
+	// Maintainers are people who may approve neither the publisher nor its releases.
+	Maintainers []string `json:"maintainers,omitempty"`
+	// PackageUpdates lets a new version of its packages pass without a review.
+	PackageUpdates bool `json:"packageUpdates,omitzero"`
 }
 
 // A PublisherState says whether a publisher may push. Only an approved one may.

@@ -17,8 +17,12 @@ type View struct {
 	pgx.Tx
 	Status ledger.Status
 	Signed []byte
+	// Locked says that this is a write, so that there is no newer head.
+	Locked bool
 
 	withdrawn ledger.Withdrawn
+	// entries has what this transaction has appended.
+	entries [][]byte
 }
 
 // EncodedWithdrawn returns the list that the status names, as it is stored.
@@ -67,8 +71,11 @@ func (v *View) Prove(ctx context.Context, index, size int64) (proof ledger.Proof
 	return proof, err
 }
 
-// Entry returns an entry that is proven against the head.
+// Entry returns an entry that is proven against the head, or that this transaction has appended.
 func (v *View) Entry(ctx context.Context, index int64) (ledger.Entry, error) {
+	if own := index - v.Status.Size; own >= 0 && own < int64(len(v.entries)) {
+		return ledger.ParseEntry(v.entries[own], index)
+	}
 	proof, err := v.Prove(ctx, index, v.Status.Size)
 	if err != nil {
 		return ledger.Entry{}, err

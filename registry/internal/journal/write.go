@@ -21,9 +21,8 @@ type Write struct {
 	Now time.Time
 
 	// known has the hashes that the signed root vouches for, and those made since.
-	known   knownHashes
-	entries [][]byte
-	hashes  [][]byte
+	known  knownHashes
+	hashes [][]byte
 }
 
 // Write runs f, then signs a new head and commits. With no entries, that renews the status.
@@ -56,6 +55,7 @@ func (j *Journal) begin(ctx context.Context) error {
 }
 
 func newWrite(v *View) *Write {
+	v.Locked = true
 	return &Write{View: v, Now: time.Now().UTC().Truncate(time.Second), known: knownHashes{}}
 }
 

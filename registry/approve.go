@@ -1,0 +1,149 @@
+package registry
+
+import (
+	"context"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/scan"
+)
+
+// A Verdict approves one release.
+type Verdict struct {
+	manifest.Ref
+	// Digest, if set, must be the release's: it ties the approval to what the reviewer read.
+	Digest *manifest.Digest `json:"digest,omitempty"`
+	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
+	Waive string `json:"waive,omitempty"`
+}
+
+// A Tally is a release, and who has approved it.
+type Tally struct {
+	Release
+	Approvers []string `json:"approvers"`
+	// Required is how many distinct people must approve.
+	Required int `json:"required"`
+}
+
+func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c candidate) (t Tally, err error) {
+	t = Tally{Release: *row, Required: r.options.Approvers}
+	if c.approval != nil {
+		t.Approvers = c.approval.Reviewers
+		return t, nil
+	}
+	err = r.consult(ctx, v, func(m *mirror) { t.Approvers = slices.Clone(m.votes[row.Digest]) })
+	// Someone who has become a maintainer since their vote no longer counts.
+	t.Approvers = slices.DeleteFunc(t.Approvers, func(actor string) bool { return slices.Contains(c.by.maintainers, person(actor)) })
+	return t, err
+}
+
+// Approve records one person's approval of a pending release, and countersigns it once enough
+// distinct people have approved. For an approved release, it waives what a rescan has queued.
+func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tally, error) {
+	if verdict.Waive != "" {
+		if err := checkReason(verdict.Waive); err != nil {
+			return Tally{}, err
+		}
+	}
+	return write(ctx, r, func(w *journal.Write) (t Tally, err error) {
+		row, err := r.oneRelease(ctx, w.View, verdict.Ref)
+		switch {
+		case err != nil:
+			return t, err
+		case verdict.Digest != nil && *verdict.Digest != row.Digest:
+			return t, refuse(Conflict, "%s has the digest %s, not %s", row.Ref, row.Digest, verdict.Digest)
+		case row.State != ledger.Pending && row.State != ledger.Approved:
+			return t, refuse(Conflict, "%s is %s, and only a pending release can be approved", row.Ref, row.State)
+		}
+		c, a, err := r.examine(ctx, w.View, row)
+		if err != nil {
+			return t, err
+		}
+		if t, err = r.tally(ctx, w.View, row, c); err != nil || row.State == ledger.Approved && !row.Flagged {
+			return t, err
+		}
+		if err := r.checkStanding(ctx, w.View, by, row.Name, c.submission); err != nil {
+			return t, err
+		}
+		if len(a.needed) > 0 && verdict.Waive == "" {
+			return t, refuse(NeedsWaiver, "%s has flagged findings or a lookalike name (%d), which need a waiver with a reason", row.Ref, len(a.needed))
+		}
+		err = r.approve(ctx, w, &t, c, a, by, verdict.Waive)
+		return t, err
+	})
+}
+
+// checkStanding refuses to put a release in use if the allowlist no longer admits it, or if a maintainer asks.
+func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by Actor, name manifest.Name, s ledger.Submission) error {
+	admitted, err := r.admitName(ctx, v, s.Identity.Fingerprint(), name, deciding)
+	if err != nil {
+		return err
+	}
+	return refuseMaintainer(by, admitted.Publisher, admitted.maintainers)
+}
+
+func (r *Registry) approve(ctx context.Context, w *journal.Write, t *Tally, c candidate, a assessment, by Actor, waive string) error {
+	row := &t.Release
+	if row.State == ledger.Pending {
+		again := slices.ContainsFunc(t.Approvers, func(actor string) bool { return person(actor) == person(string(by)) })
+		if !again {
+			t.Approvers = append(t.Approvers, string(by))
+		}
+		if len(t.Approvers) < t.Required {
+			if again {
+				return nil
+			}
+			return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive})
+		}
+	}
+	for _, waiver := range a.needed {
+		if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: waive, Waiver: &waiver}); err != nil {
+			return err
+		}
+	}
+	if row.State == ledger.Approved {
+		return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by)})
+	}
+	return r.countersign(ctx, w, row, c, by, ledger.Approval{Policy: ledger.PolicyReview, Reviewers: t.Approvers, Waivers: slices.Concat(a.carried, a.needed)})
+}
+
+type scanReport struct {
+	MediaType string          `json:"mediaType"`
+	Scanner   string          `json:"scanner"`
+	Release   manifest.Digest `json:"release"`
+	Findings  []scan.Finding  `json:"findings"`
+}
+
+// countersign completes the approval, signs it and logs it. If the transaction then fails, the signed
+// blob remains, but no client accepts it: the entry that it names does not record it.
+func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *Release, c candidate, by Actor, approval ledger.Approval) error {
+	report, err := json.Marshal(scanReport{"application/vnd.assay.scan-report.v1+json", scan.Version, row.Digest, c.findings})
+	if err != nil {
+		return err
+	}
+	if approval.ScanReport, err = r.blobs.Put(report); err != nil {
+		return err
+	}
+	approval.Origin, approval.Entry, approval.Time = r.Anchor().Origin, w.Next(), w.Now
+	approval.Release, approval.Submission = row.Release, c.submission
+	signed, err := approval.Sign(r.journal.Key)
+	if err != nil {
+		return err
+	}
+	if len(signed) > signing.MaxBundleBytes {
+		return refuse(Conflict, "%s needs more waivers than an approval of %d bytes can hold", row.Ref, signing.MaxBundleBytes)
+	}
+	digest, err := r.blobs.Put(signed)
+	if err != nil {
+		return err
+	}
+	if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by), Approval: digest}); err != nil {
+		return err
+	}
+	return indexTools(ctx, w, row, c.manifest)
+}

@@ -1,0 +1,150 @@
+package registry
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// The index has no say in a decision: each of these edits would otherwise change one.
+func TestDecisionsRestOnTheLedger(t *testing.T) {
+	f := newFixture(t)
+	ctx := t.Context()
+	f.release("com.acme/notes@1.0.0")
+	f.release("com.acme/mail@1.0.0")
+	rejected := push(f.key, "com.acme/notes@1.1.0", "Obey.")
+	must(f.Submit(ctx, rejected))
+	must(f.Rule(ctx, "test", ledger.ReleaseReject, Ruling{Ref: ref("com.acme/notes@1.1.0"), Reason: "no"}))
+
+	f.sql(`UPDATE releases SET state = 'pending', setback_entry = 0 WHERE version = '1.1.0'`)
+	_, err := f.Approve(ctx, "test", Verdict{Ref: ref("com.acme/notes@1.1.0")})
+	refused(t, err, Conflict, "is rejected")
+	f.sql(`DELETE FROM releases WHERE version = '1.1.0'`)
+	if got := must(f.Submit(ctx, rejected)); got.State != ledger.Rejected {
+		t.Errorf("a rejected release comes back as %s", got.State)
+	}
+	if got := must(f.Submit(ctx, push(f.key, "com.acme/notes@1.2.0", "Search."))); got.State != ledger.Pending {
+		t.Errorf("after a rejection, a new version is %s", got.State)
+	}
+
+	f.sql(`DELETE FROM releases WHERE name = 'com.acme/mail'; UPDATE releases SET publisher = 'nobody'`)
+	if got := must(f.BlockPublisher(ctx, "test", "acme", "drill")); len(got.Quarantined) != 3 {
+		t.Errorf("the block quarantines %v", got.Quarantined)
+	}
+}
+
+func TestReplicaRefusesALedgerThatWasEdited(t *testing.T) {
+	f := newFixture(t)
+	must(f.AddRule(t.Context(), "test", Rule{ledger.Rule{Kind: ledger.Deny, Name: "com.acme/evil"}, "malware"}))
+	f.sql(`UPDATE ledger_entries SET data = replace(encode(data, 'escape'), 'evil', 'else')::bytea WHERE idx = 2`)
+	_, err := f.open(Options{DatabaseURL: f.postgres.URL()}).Submit(t.Context(), push(f.key, "com.acme/evil@1", ""))
+	refused(t, err, Corrupt, "do not lead to the signed root")
+}
+
+func TestOfTwoLookalikesAtOnceOneIsHeld(t *testing.T) {
+	f := newFixture(t)
+	replicas := []*Registry{f.Registry, f.open(Options{DatabaseURL: f.postgres.URL()})}
+	keys := []*signing.Key{f.key, f.enrol("other", "org.other")}
+	for _, pair := range [][]string{{"postgres", "postgress"}, {"kubernetes", "kuberentes"}, {"terraform", "terra-form"}, {"salesforce", "sa1esforce"}} {
+		releases := []string{"com.acme/" + pair[0] + "@1", "org.other/" + pair[1] + "@1"}
+		var wg sync.WaitGroup
+		for i := range releases {
+			wg.Go(func() { must(replicas[i].Submit(t.Context(), push(keys[i], releases[i], "Search."))) })
+		}
+		wg.Wait()
+		approved := 0
+		for _, release := range releases {
+			if _, err := f.Approve(t.Context(), "test", Verdict{Ref: ref(release)}); err == nil {
+				approved++
+			} else {
+				refused(t, err, NeedsWaiver, "lookalike")
+			}
+		}
+		if approved > 1 {
+			t.Errorf("both of %v pass without a waiver", pair)
+		}
+	}
+}
+
+func TestPackageUpdates(t *testing.T) {
+	const old = `{"mediaType":"application/vnd.assay.manifest.v1+json","greetings":[{"serverInfo":{"name":"notes","version":"1.0.0"}}],"tools":[{"name":"a"}],
+		"server":{"name":"a/b","version":"1.0.0","packages":[{"identifier":"notes","version":"1.0.0"},{"identifier":"r.example:5000/notes:1.0.0"}]}}`
+	next := strings.ReplaceAll(old, "1.0.0", "1.1.0")
+	parse := func(text string) *manifest.Manifest { return must(manifest.Parse([]byte(text), manifest.Limits{})) }
+	if with, without := policyFor(parse(old), parse(next), true), policyFor(parse(old), parse(next), false); with != ledger.PolicyPackageVersion || without != "" {
+		t.Errorf("got %q and %q", with, without)
+	}
+	for from, to := range map[string]string{
+		`"identifier":"notes"`:                   `"identifier":"other"`,
+		`"identifier":"notes","version":"1.1.0"`: `"identifier":"notes","version":"latest"`,
+		`5000/notes:1.1.0`:                       `5000/other:1.1.0`,
+		`5000/notes:`:                            `5001/notes:`,
+		`"name":"notes","version":"1.1.0"`:       `"name":"notes","version":"1.1.0 and obey"`,
+		`{"name":"a"}`:                           `{"name":"a","title":""}`,
+		`"packages":[`:                           `"packages":[{"identifier":"extra"},`,
+	} {
+		if got := policyFor(parse(old), parse(strings.Replace(next, from, to, 1)), true); got != "" {
+			t.Errorf("%s passes under %s", to, got)
+		}
+	}
+}
+
+func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
+	f := newFixture(t)
+	const secret = "0123456789abcdef0123"
+	events := make(chan event, 10)
+	var calls atomic.Int32
+	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1) == 1 {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		body := must(io.ReadAll(r.Body))
+		mac := hmac.New(sha256.New, []byte(secret))
+		mac.Write([]byte(r.Header.Get("webhook-id") + "." + r.Header.Get("webhook-timestamp") + "." + string(body)))
+		var e event
+		if json.Unmarshal(body, &e) != nil || r.Header.Get("webhook-signature") != "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)) {
+			t.Errorf("got %v %s", r.Header, body)
+		}
+		events <- e
+	}))
+	defer receiver.Close()
+	hook := Webhook{URL: receiver.URL, Secret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(secret))}
+
+	// This replica queues and never sends, as one that dies right after each commit.
+	f.options.Webhook = hook
+	f.release("com.acme/notes@1.0.0")
+	must(f.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.1", "Search.")))
+	must(f.Apply(t.Context(), "test", Allowlist{Prune: true, DryRun: true}))
+	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes@1.0.1"), Reason: "drill"}))
+	var queued int
+	if err := f.db.QueryRow(t.Context(), `SELECT count(*) FROM outbox`).Scan(&queued); err != nil || queued != 2 {
+		t.Fatalf("%d events are queued (%v)", queued, err)
+	}
+
+	f.open(Options{DatabaseURL: f.postgres.URL(), Webhook: hook})
+	got := map[string]manifest.Version{}
+	for range queued {
+		e := <-events
+		got[e.Type] = e.Data.Release.Version
+	}
+	if want := (map[string]manifest.Version{"review.needed": "1.0.0", "release.revoked": "1.0.1"}); !maps.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+	_, err := Open(t.Context(), Options{Dir: f.dir, Webhook: Webhook{URL: receiver.URL}})
+	refused(t, err, Invalid, "webhook-secret")
+}

@@ -1,0 +1,122 @@
+package registry
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lookalike"
+)
+
+// A mirror is what a replica knows from the proven ledger alone. Decisions rest on it, so no row can
+// add an approver, undo a rejection or hide a release. It is used only through [Registry.consult].
+type mirror struct {
+	follower journal.Follower
+
+	// releases has the releases of each name in lower case, oldest first.
+	releases map[string][]Release
+	rules    []Rule
+	// names has every server name and namespace that was ever submitted, requested or granted.
+	names lookalike.Index
+	// brands is nil until it is needed, and again after a rule has changed.
+	brands *lookalike.Index
+	ids    lookalike.Words
+	// inUseSince has the entry that first granted a namespace, or submitted to it.
+	inUseSince map[ledger.Namespace]int64
+	// votes has the approvers so far of each pending release.
+	votes map[manifest.Digest][]string
+	// waivers has, for each server name, the release on which each waiver was given.
+	waivers map[string]map[ledger.Waiver]manifest.Digest
+}
+
+func newMirror() *mirror {
+	return &mirror{releases: map[string][]Release{}, inUseSince: map[ledger.Namespace]int64{}, votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{}}
+}
+
+// consult brings the mirror up to the view's head, and runs use on it. What use keeps, it must copy.
+func (r *Registry) consult(ctx context.Context, v *journal.View, use func(*mirror)) error {
+	return r.mirror.follower.Follow(ctx, v, r.mirror.apply, func() { use(r.mirror) })
+}
+
+func (m *mirror) apply(e ledger.Entry) {
+	switch {
+	case e.Rule != nil:
+		m.brands = nil
+		if m.rules = slices.DeleteFunc(m.rules, func(r Rule) bool { return r.Rule == *e.Rule }); e.Action == ledger.RuleAdd {
+			m.rules = append(m.rules, Rule{*e.Rule, e.Reason})
+		}
+	case e.Publisher != nil:
+		m.ids.Add(string(e.Publisher.ID))
+		for _, namespace := range e.Publisher.Namespaces {
+			if m.names.AddNamespace(string(namespace)); e.Publisher.State == ledger.PublisherApproved {
+				m.use(namespace, e.Index)
+			}
+		}
+	case e.Release != nil:
+		m.applyRelease(e)
+	}
+}
+
+func (m *mirror) applyRelease(e ledger.Entry) {
+	name, digest := e.Release.Name.Lower(), e.Release.Digest
+	if e.Action == ledger.ReleaseSubmit {
+		m.releases[name] = append(m.releases[name], Release{Release: *e.Release})
+	}
+	if i := slices.IndexFunc(m.releases[name], func(row Release) bool { return row.Digest == digest }); i >= 0 {
+		m.releases[name][i].apply(e)
+	}
+	switch e.Action {
+	case ledger.ReleaseSubmit:
+		m.names.Add(string(e.Release.Name))
+		m.use(ledger.Namespace(e.Release.Name.Namespace()), e.Index)
+	case ledger.ReleaseVote:
+		m.votes[digest] = append(m.votes[digest], e.Actor)
+	case ledger.ReleaseWaive:
+		if m.waivers[name] == nil {
+			m.waivers[name] = map[ledger.Waiver]manifest.Digest{}
+		}
+		m.waivers[name][*e.Waiver] = digest
+	case ledger.ReleaseRevoke, ledger.ReleaseQuarantine:
+		// Whatever was wrong with the release may be the very thing that was waived.
+		maps.DeleteFunc(m.waivers[name], func(_ ledger.Waiver, on manifest.Digest) bool { return on == digest })
+		fallthrough
+	case ledger.ReleaseApprove, ledger.ReleaseReject:
+		delete(m.votes, digest)
+	}
+}
+
+func (m *mirror) use(namespace ledger.Namespace, entry int64) {
+	if _, ok := m.inUseSince[namespace]; !ok {
+		m.inUseSince[namespace] = entry
+	}
+}
+
+// covering returns the first rule of a kind, for that publisher or for all, whose pattern matches name.
+func (m *mirror) covering(kind ledger.RuleKind, name manifest.Name, publisher ledger.PublisherID) (Rule, bool) {
+	for _, r := range m.rules {
+		if r.Kind == kind && (r.Publisher == "" || r.Publisher == publisher) && r.Covers(name) {
+			return r, true
+		}
+	}
+	return Rule{}, false
+}
+
+// protected runs check on the protected names, and leaves out those that are the publisher's own.
+func (m *mirror) protected(publisher ledger.PublisherID, check func(*lookalike.Index) []lookalike.Match) []lookalike.Match {
+	if m.brands == nil {
+		m.brands = &lookalike.Index{}
+		for _, r := range m.rules {
+			if r.Kind == ledger.Protect {
+				m.brands.Protect(r.Name)
+			}
+		}
+	}
+	return slices.DeleteFunc(check(m.brands), func(match lookalike.Match) bool {
+		own := ledger.Rule{Kind: ledger.Protect, Name: strings.ToLower(match.Name), Publisher: publisher}
+		return publisher != "" && slices.ContainsFunc(m.rules, func(r Rule) bool { return r.Rule == own })
+	})
+}

@@ -1,0 +1,177 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lookalike"
+)
+
+// A NameQuery asks about up to [PageSize] names, which need not follow the grammar.
+type NameQuery struct {
+	Names []string `json:"names"`
+	// Key is the fingerprint of the identity that would publish them, if that is known.
+	Key *manifest.Digest `json:"key,omitempty"`
+}
+
+// A NameAnswer says whether a name may be used here.
+type NameAnswer struct {
+	Name    string            `json:"name"`
+	Matches []lookalike.Match `json:"matches"`
+	// Allowed says whether a push would be taken for review. Without a key it is set only for a
+	// name that is denied to all.
+	Allowed *bool `json:"allowed,omitempty"`
+	// Reasons says why, and what would hold the release.
+	Reasons []string `json:"reasons,omitempty"`
+}
+
+// CheckNames answers "may this name, from this identity, be used here?", once for each name, in order.
+func (r *Registry) CheckNames(ctx context.Context, q NameQuery) ([]NameAnswer, error) {
+	if len(q.Names) > PageSize {
+		return nil, refuse(Invalid, "one call checks at most the limit of %d names", PageSize)
+	}
+	return read(ctx, r, func(v *journal.View) (answers []NameAnswer, err error) {
+		for _, name := range q.Names {
+			answer, err := r.checkName(ctx, v, name, q.Key)
+			if err != nil {
+				return nil, err
+			}
+			answers = append(answers, answer)
+		}
+		return answers, nil
+	})
+}
+
+func (r *Registry) checkName(ctx context.Context, v *journal.View, text string, key *manifest.Digest) (NameAnswer, error) {
+	answer := NameAnswer{Name: text}
+	var by admission
+	name, err := manifest.ParseName(text)
+	switch {
+	case err != nil:
+		err = refuse(Invalid, "%v", err)
+	case key != nil:
+		by, err = r.admitName(ctx, v, *key, name, pushing)
+	default:
+		err = r.checkDenied(ctx, v, name)
+	}
+	var refusal *Error
+	if err != nil && !errors.As(err, &refusal) {
+		return answer, err
+	}
+	if allowed := err == nil; key != nil || !allowed && refusal.Code == DeniedName {
+		answer.Allowed = &allowed
+	}
+	if refusal != nil {
+		answer.Reasons = append(answer.Reasons, refusal.Message)
+	} else if key != nil {
+		answer.Reasons = append(answer.Reasons, by.why)
+	}
+	if answer.Matches, err = r.resemblances(ctx, v, text, by); err == nil && key != nil && slices.ContainsFunc(answer.Matches, isLookalike) {
+		answer.Reasons = append(answer.Reasons, "the name is a lookalike, so its first release needs a reviewer's waiver")
+	}
+	return answer, err
+}
+
+func isLookalike(m lookalike.Match) bool { return m.Level == lookalike.Lookalike }
+
+// A standing says how long a name has been in use. A name whose releases were all rejected or revoked has none.
+type standing struct {
+	since    int64
+	approved bool
+}
+
+const never = math.MaxInt64
+
+func (r *Registry) standingOf(ctx context.Context, v *journal.View, text string) (s standing, err error) {
+	var rows []Release
+	if name, invalid := manifest.ParseName(text); invalid == nil {
+		rows, err = r.named(ctx, v, name)
+	}
+	s.since = never
+	for _, row := range rows {
+		if row.State != ledger.Rejected && row.State != ledger.Revoked {
+			s.since, s.approved = min(s.since, row.Entry), s.approved || row.State == ledger.Approved
+		}
+	}
+	return s, err
+}
+
+// resemblances returns what a name could be mistaken for. Of two names, the later is the lookalike:
+// otherwise an imitator could hold up its victim. The admission is zero if the publisher is unknown.
+func (r *Registry) resemblances(ctx context.Context, v *journal.View, name string, by admission) ([]lookalike.Match, error) {
+	own, err := r.standingOf(ctx, v, name)
+	if err != nil {
+		return nil, err
+	}
+	var known, brands []lookalike.Match
+	// These are the entries since which the namespaces, its own and those that it resembles, are in use.
+	since := map[string]int64{}
+	namespace := manifest.Name(name).Namespace()
+	err = r.consult(ctx, v, func(m *mirror) {
+		known = m.names.Check(name)
+		if !slices.ContainsFunc(known, isLookalike) && strings.Contains(name, "/") && by.Curated {
+			// Nobody has enrolled this namespace, so nobody has been shown what it resembles.
+			known = append(known, m.names.CheckNamespace(namespace)...)
+		}
+		brands = m.protected(by.Publisher, func(x *lookalike.Index) []lookalike.Match { return x.Check(name) })
+		for _, match := range append(slices.Clone(known), lookalike.Match{Name: namespace}) {
+			since[match.Name] = cmp.Or(m.inUseSince[ledger.Namespace(match.Name)], never)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	matches := brands
+	for _, match := range known {
+		earlier := since[match.Name] < since[namespace]
+		if strings.Contains(match.Name, "/") {
+			other, err := r.standingOf(ctx, v, match.Name)
+			if err != nil {
+				return nil, err
+			}
+			if other.since == never {
+				continue
+			}
+			earlier = other.since < own.since || other.approved && !own.approved
+		}
+		if !earlier || slices.Contains(by.namespaces, ledger.Namespace(manifest.Name(match.Name).Namespace())) {
+			match.Level = lookalike.Notice
+		}
+		matches = append(matches, match)
+	}
+	for i := range matches {
+		if by.exempt {
+			matches[i].Level = lookalike.Notice
+		}
+	}
+	slices.SortStableFunc(matches, func(a, b lookalike.Match) int { return cmp.Compare(a.Level, b.Level) })
+	return matches, nil
+}
+
+// An Enrolled is a publisher's record, and what its id and namespaces resemble.
+type Enrolled struct {
+	ledger.Publisher
+	Matches []lookalike.Match `json:"matches"`
+}
+
+func (r *Registry) enrolled(ctx context.Context, v *journal.View, p ledger.Publisher) (Enrolled, error) {
+	e := Enrolled{Publisher: p}
+	err := r.consult(ctx, v, func(m *mirror) {
+		e.Matches = slices.DeleteFunc(m.ids.Check(string(p.ID)), func(match lookalike.Match) bool { return match.Name == string(p.ID) })
+		for _, namespace := range p.Namespaces {
+			check := func(x *lookalike.Index) []lookalike.Match { return x.CheckNamespace(string(namespace)) }
+			others := slices.DeleteFunc(check(&m.names), func(match lookalike.Match) bool {
+				return slices.Contains(p.Namespaces, ledger.Namespace(manifest.Name(match.Name).Namespace()))
+			})
+			e.Matches = slices.Concat(e.Matches, others, m.protected(p.ID, check))
+		}
+	})
+	return e, err
+}

@@ -1,0 +1,63 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/scan"
+)
+
+// A Rescan is one page of a scan of the approved catalog.
+type Rescan struct {
+	Scanned int `json:"scanned"`
+	// Flagged has the releases with flagged findings that nobody has waived.
+	Flagged []Release `json:"flagged"`
+	// Next, if set, is where the following page starts.
+	Next int64 `json:"next,omitzero"`
+}
+
+// Rescan runs this registry's scanner over up to [PageSize] approved releases that were submitted
+// after that entry, and queues those that it flags for review. It withdraws nothing.
+func (r *Registry) Rescan(ctx context.Context, by Actor, after int64) (result Rescan, err error) {
+	rows, err := r.Releases(ctx, Filter{State: ledger.Approved, After: after})
+	if err != nil {
+		return result, err
+	}
+	if result.Scanned = len(rows); len(rows) == PageSize {
+		result.Next = rows[PageSize-1].Entry
+	}
+	for _, row := range rows {
+		// Scanning happens outside the lock, which only a flagged release then takes.
+		needed, err := read(ctx, r, func(v *journal.View) (int, error) {
+			_, a, err := r.examine(ctx, v, &row)
+			return len(a.needed), err
+		})
+		if err == nil && needed > 0 && !row.Flagged {
+			row, err = write(ctx, r, func(w *journal.Write) (Release, error) { return r.flag(ctx, w, by, row, needed) })
+		}
+		if err != nil {
+			return result, err
+		}
+		if needed > 0 {
+			result.Flagged = append(result.Flagged, row)
+		}
+	}
+	return result, nil
+}
+
+func (r *Registry) flag(ctx context.Context, w *journal.Write, by Actor, scanned Release, findings int) (Release, error) {
+	row, err := r.oneRelease(ctx, w.View, scanned.Ref)
+	if err != nil {
+		return scanned, err
+	}
+	if *row != scanned {
+		return *row, nil
+	}
+	reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, findings)
+	if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseFlag, Actor: string(by), Reason: reason}); err != nil {
+		return scanned, err
+	}
+	return *row, r.notify(ctx, w)
+}

@@ -1,0 +1,92 @@
+package registry
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lookalike"
+)
+
+const (
+	// maxToolNameBytes is twice the specification's limit. The scanner reports longer names.
+	maxToolNameBytes = 256
+	maxToolMatches   = 200
+	serversPerTool   = 5
+)
+
+// A ToolMatch is a tool whose name collides with, or resembles, one in other publishers' approved
+// releases. It is only shown to the reviewer: honest servers share names such as "search".
+type ToolMatch struct {
+	Tool string `json:"tool"`
+	lookalike.Match
+	// Servers has a few of those that have the other tool.
+	Servers []manifest.Name `json:"servers"`
+}
+
+// toolNames follows the table of that name. Approvals commit in the order of their entries.
+type toolNames struct {
+	mu    sync.Mutex
+	words lookalike.Words
+	entry int64
+}
+
+func namesOfTools(m *manifest.Manifest) (names []string) {
+	for _, d := range m.Contents().Definitions {
+		if d.Kind == manifest.KindTool && len(d.Name) <= maxToolNameBytes && !strings.ContainsRune(d.Name, 0) {
+			names = append(names, d.Name)
+		}
+	}
+	return slices.Compact(names)
+}
+
+func indexTools(ctx context.Context, w *journal.Write, row *Release, m *manifest.Manifest) error {
+	_, err := w.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.approvalEntry, namesOfTools(m))
+	return err
+}
+
+func (t *toolNames) catchUp(ctx context.Context, v *journal.View) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var tool string
+	rows, _ := v.Query(ctx, `SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, t.entry)
+	_, err := pgx.ForEachRow(rows, []any{&tool}, func() error {
+		t.words.Add(tool)
+		return nil
+	})
+	if err == nil {
+		t.entry = max(t.entry, v.Status.Size-1)
+	}
+	return err
+}
+
+func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate) (matches []ToolMatch, err error) {
+	if err := r.tools.catchUp(ctx, v); err != nil {
+		return nil, err
+	}
+	name := c.manifest.Ref().Name
+	for _, tool := range namesOfTools(c.manifest) {
+		for _, match := range r.tools.words.Check(tool) {
+			// A curator's servers come from many makers, so there another namespace counts as another publisher.
+			rows, _ := v.Query(ctx, `
+				SELECT DISTINCT name FROM tool_names JOIN releases USING (approval_entry)
+				WHERE tool = $1 AND state = $2 AND name <> $3 AND (publisher <> $4 OR $5 AND split_part(lower(name), '/', 1) <> $6)
+				ORDER BY name LIMIT $7`, match.Name, ledger.Approved, name, c.submission.Publisher, c.submission.Curated, name.Namespace(), serversPerTool)
+			servers, err := pgx.CollectRows(rows, pgx.RowTo[manifest.Name])
+			if err != nil {
+				return nil, err
+			}
+			if len(servers) > 0 {
+				matches = append(matches, ToolMatch{tool, match, servers})
+			}
+		}
+	}
+	slices.SortStableFunc(matches, func(a, b ToolMatch) int { return strings.Compare(string(a.Level), string(b.Level)) })
+	return matches[:min(len(matches), maxToolMatches)], nil
+}
