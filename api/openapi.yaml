@@ -96,6 +96,7 @@ paths:
       parameters:
         - {$ref: '#/components/parameters/anyName'}
         - {$ref: '#/components/parameters/state'}
+        - {$ref: '#/components/parameters/queued'}
         - {$ref: '#/components/parameters/after'}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
@@ -108,6 +109,18 @@ paths:
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Push'}}}}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Receipt'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/state:
+    get:
+      operationId: state
+      summary: Return where one release stands
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/name'}
+        - {$ref: '#/components/parameters/exactVersion'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Release'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/review:
     get:
@@ -124,12 +137,12 @@ paths:
   /api/v1/releases/approve:
     post:
       operationId: approve
-      summary: Approve and countersign a pending release
+      summary: Approve a release, which is countersigned once enough people have
       x-access: reviewer
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Verdict'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Release'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Tally'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/reject:
     post:
@@ -171,6 +184,16 @@ paths:
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/rescan:
+    post:
+      operationId: rescan
+      summary: Scan a page of the approved releases again, and queue those that are flagged
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Page'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Rescan'}}}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/audit:
     get:
       operationId: audit
@@ -198,7 +221,7 @@ paths:
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Grant'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/publishers/request:
     post:
@@ -208,7 +231,7 @@ paths:
       security: [{}, {token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Enrolment'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Enrolled'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/publishers/approve:
     post:
@@ -218,7 +241,7 @@ paths:
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Publisher'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/publishers/block:
     post:
@@ -228,7 +251,75 @@ paths:
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Block'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/retire:
+    post:
+      operationId: retireKey
+      summary: Retire a key, or mark it as leaked and quarantine what it signed
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Retirement'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/set:
+    post:
+      operationId: setPublisher
+      summary: Replace the given parts of a publisher's record
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Settings'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/rules:
+    get:
+      operationId: listRules
+      summary: List the allow, deny and protect entries
+      x-access: reader
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Rules'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: addRule
+      summary: Add an entry; a deny entry quarantines what it covers
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Rule'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Outcome'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/rules/remove:
+    post:
+      operationId: removeRule
+      summary: Remove an entry
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/RuleID'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Outcome'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/allowlist:
+    post:
+      operationId: applyAllowlist
+      summary: Declare the whole allowlist, in one transaction
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Allowlist'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Outcome'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/names/check:
+    post:
+      operationId: checkNames
+      summary: Say what up to 200 names resemble, and whether a key may use them
+      x-access: open
+      security: [{}, {token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/NameQuery'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/NameAnswers'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/tokens:
     get:
@@ -269,6 +360,7 @@ components:
     version: {name: version, in: query, description: One release, schema: {type: string}}
     exactVersion: {name: version, in: query, required: true, description: The release, schema: {type: string}}
     state: {name: state, in: query, description: Only this state, schema: {$ref: '#/components/schemas/State'}}
+    queued: {name: queued, in: query, description: Only what waits for a reviewer, schema: {type: boolean}}
     after: {name: after, in: query, description: The value of next in the page before, schema: {type: string}}
     held: {name: size, in: query, description: The size of the log that the client holds, schema: {type: integer, format: int64}}
     withdrawn: {name: withdrawn, in: query, description: The digest of the list that the client holds, schema: {$ref: '#/components/schemas/Digest'}}
@@ -287,7 +379,7 @@ components:
       required: [error, code]
       properties:
         error: {type: string, description: "For a person to read"}
-        code: {type: string, enum: [invalid, unauthenticated, forbidden, bad-signature, unknown-publisher, unreviewed-publisher, blocked-publisher, wrong-namespace, not-found, conflict, needs-waiver, too-large, corrupt, unavailable]}
+        code: {type: string, enum: [invalid, unauthenticated, forbidden, bad-signature, unknown-publisher, unreviewed-publisher, blocked-publisher, wrong-namespace, retired-key, denied-name, self-approval, queue-full, rate-limited, not-found, conflict, needs-waiver, too-large, corrupt, unavailable]}
     Health:
       type: object
       required: [ok]
@@ -319,11 +411,13 @@ components:
       properties:
         manifest: {type: string, format: byte}
         bundle: {type: string, format: byte, description: "The publisher's Sigstore bundle"}
+        dryRun: {type: boolean}
     Evidence:
-      allOf: [{$ref: '#/components/schemas/Push'}]
       type: object
-      required: [approval]
+      required: [manifest, bundle, approval]
       properties:
+        manifest: {type: string, format: byte}
+        bundle: {type: string, format: byte}
         approval: {type: string, format: byte, description: "The registry's Sigstore bundle"}
     Update:
       type: object
@@ -353,10 +447,12 @@ components:
     Release:
       allOf: [{$ref: '#/components/schemas/ReleaseID'}]
       type: object
-      required: [publisher, state, submittedAt, updatedAt, entry]
+      required: [publisher, curated, state, submittedAt, updatedAt, entry]
       properties:
         publisher: {type: string}
+        curated: {type: boolean}
         state: {$ref: '#/components/schemas/State'}
+        flagged: {type: boolean}
         reason: {type: string}
         submittedAt: {type: string, format: date-time}
         updatedAt: {type: string, format: date-time}
@@ -370,9 +466,64 @@ components:
     Receipt:
       allOf: [{$ref: '#/components/schemas/Release'}]
       type: object
-      required: [findings]
+      required: [findings, matches]
       properties:
         findings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
+        matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
+    Match:
+      type: object
+      required: [name, level, technique, distance, message]
+      properties:
+        name: {type: string}
+        level: {type: string, enum: [lookalike, notice]}
+        technique: {type: string}
+        distance: {type: integer, format: int64}
+        message: {type: string}
+    ToolMatch:
+      allOf: [{$ref: '#/components/schemas/Match'}]
+      type: object
+      required: [tool, servers]
+      properties:
+        tool: {type: string}
+        servers: {type: array, items: {$ref: '#/components/schemas/Name'}}
+    Tally:
+      allOf: [{$ref: '#/components/schemas/Release'}]
+      type: object
+      required: [approvers, required]
+      properties:
+        approvers: {type: array, items: {type: string}}
+        required: {type: integer, format: int64}
+    Page:
+      type: object
+      required: [after]
+      properties:
+        after: {type: integer, format: int64, description: "0, or the value of next in the answer before"}
+    Rescan:
+      type: object
+      required: [scanned, flagged]
+      properties:
+        scanned: {type: integer, format: int64}
+        flagged: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        next: {type: integer, format: int64}
+    NameQuery:
+      type: object
+      required: [names]
+      properties:
+        names: {type: array, items: {type: string}}
+        key: {$ref: '#/components/schemas/Digest'}
+    NameAnswer:
+      type: object
+      required: [name, matches]
+      properties:
+        name: {type: string}
+        matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
+        allowed: {type: boolean}
+        reasons: {type: array, items: {type: string}}
+    NameAnswers:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/NameAnswer'}}
     Finding:
       type: object
       required: [kind, name, definition, rule, severity, pointer, message]
@@ -385,6 +536,7 @@ components:
         pointer: {type: string}
         message: {type: string}
         excerpt: {type: string}
+        advice: {type: string}
     Waiver:
       type: object
       required: [rule, definition]
@@ -392,10 +544,13 @@ components:
         rule: {type: string}
         definition: {$ref: '#/components/schemas/Digest'}
     Review:
-      allOf: [{$ref: '#/components/schemas/Release'}]
+      allOf: [{$ref: '#/components/schemas/Tally'}]
       type: object
-      required: [identity, changes, findings, waived]
+      required: [matches, tools, newFindings, identity, changes, findings, waived]
       properties:
+        matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
+        tools: {type: array, items: {$ref: '#/components/schemas/ToolMatch'}}
+        newFindings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
         identity: {$ref: '#/components/schemas/Identity'}
         previous: {$ref: '#/components/schemas/ReleaseID'}
         changes: {type: array, items: {$ref: '#/components/schemas/Change'}}
@@ -455,11 +610,22 @@ components:
         state: {type: string, enum: [unreviewed, approved, blocked]}
         identities: {type: array, items: {$ref: '#/components/schemas/Identity'}}
         namespaces: {type: array, items: {type: string}}
+        retired: {type: array, items: {$ref: '#/components/schemas/Identity'}}
+        leaked: {type: array, items: {$ref: '#/components/schemas/Identity'}}
+        curator: {type: boolean}
+        maintainers: {type: array, items: {type: string}}
+        packageUpdates: {type: boolean}
+    Enrolled:
+      allOf: [{$ref: '#/components/schemas/Publisher'}]
+      type: object
+      required: [matches]
+      properties:
+        matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
     Publishers:
       type: object
       required: [items]
       properties:
-        items: {type: array, items: {$ref: '#/components/schemas/Publisher'}}
+        items: {type: array, items: {$ref: '#/components/schemas/Enrolled'}}
         next: {type: string}
     Grant:
       type: object
@@ -468,6 +634,8 @@ components:
         publisher: {type: string}
         identity: {$ref: '#/components/schemas/Identity'}
         namespaces: {type: array, items: {type: string}}
+        curator: {type: boolean}
+        maintainers: {type: array, items: {type: string}}
     Enrolment:
       type: object
       required: [request, bundle]
@@ -480,12 +648,69 @@ components:
       properties:
         publisher: {type: string}
         reason: {type: string}
-    Block:
+    Amendment:
+      allOf: [{$ref: '#/components/schemas/Enrolled'}]
+      type: object
+      required: [changes, quarantined]
+      properties:
+        changes: {type: array, items: {type: string}}
+        quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+    Retirement:
+      type: object
+      required: [publisher, key]
+      properties:
+        publisher: {type: string}
+        key: {$ref: '#/components/schemas/Digest'}
+        leaked: {type: boolean}
+        reason: {type: string}
+    Settings:
+      type: object
+      required: [publisher]
+      properties:
+        publisher: {type: string}
+        namespaces: {type: array, items: {type: string}}
+        maintainers: {type: array, items: {type: string}}
+        curator: {type: boolean}
+        packageUpdates: {type: boolean}
+    RuleID:
+      type: object
+      required: [kind, name]
+      properties:
+        kind: {type: string, enum: [allow, deny, protect]}
+        name: {type: string}
+        publisher: {type: string}
+    Rule:
+      allOf: [{$ref: '#/components/schemas/RuleID'}]
+      type: object
+      required: []
+      properties:
+        reason: {type: string}
+    Rules:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Rule'}}
+    Declared:
       allOf: [{$ref: '#/components/schemas/Publisher'}]
       type: object
-      required: [quarantined]
+      required: []
       properties:
+        reason: {type: string}
+    Allowlist:
+      type: object
+      required: [publishers, rules]
+      properties:
+        publishers: {type: array, items: {$ref: '#/components/schemas/Declared'}}
+        rules: {type: array, items: {$ref: '#/components/schemas/Rule'}}
+        prune: {type: boolean}
+        dryRun: {type: boolean}
+    Outcome:
+      type: object
+      required: [changes, quarantined, notes]
+      properties:
+        changes: {type: array, items: {type: string}}
         quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        notes: {type: array, items: {type: string}}
     NewToken:
       type: object
       required: [name, role, seconds]

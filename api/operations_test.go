@@ -44,8 +44,19 @@ func TestEveryOperationFitsTheDocument(t *testing.T) {
 		must(c.Rule(ctx, action, registry.Ruling{Ref: first, Reason: "drill"}))
 	}
 	must(c.Releases(ctx, "", ""))
+	must(c.Queue(ctx, first.Name))
+	must(c.Lookup(ctx, first))
+	must(c.Rescan(ctx))
+	brand := registry.Rule{Rule: ledger.Rule{Kind: ledger.Protect, Name: "stripe"}}
+	must(c.AddRule(ctx, brand))
+	if answers := must(c.CheckNames(ctx, registry.NameQuery{Names: []string{"com.evil/stripe", "?"}, Key: new(key.Identity().Fingerprint())})); len(answers[0].Matches) == 0 {
+		t.Errorf("got %+v", answers)
+	}
+	must(c.Apply(ctx, registry.Allowlist{Publishers: []registry.Declared{{Publisher: must(c.Publishers(ctx))[0].Publisher}}, Rules: must(c.Rules(ctx))}))
+	must(c.RemoveRule(ctx, brand.Rule))
+	must(c.SetPublisher(ctx, registry.Settings{Publisher: "acme", Curator: new(true), Maintainers: &[]string{"ada"}}))
+	must(c.RetireKey(ctx, registry.Retirement{Publisher: "acme", Key: key.Identity().Fingerprint()}))
 	must(c.BlockPublisher(ctx, "acme", "drill"))
-	must(c.Publishers(ctx))
 	must(c.RevokeToken(ctx, must(c.CreateToken(ctx, "ci", registry.Reader, time.Hour)).ID))
 	must(c.Tokens(ctx))
 	must(c.Audit(ctx))

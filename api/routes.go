@@ -1,13 +1,11 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"encoding/base64"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -15,7 +13,6 @@ import (
 	"github.com/assay-mcp/assay/api/internal/body"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 //go:embed openapi.yaml
@@ -23,6 +20,11 @@ var openAPI []byte
 
 // pushOverhead is room for a publisher's bundle, beside the manifest.
 const pushOverhead = 256 << 10
+
+var (
+	namesBody     = bound{256 << 10, "the names are larger than the limit of 256 KiB"}
+	allowlistBody = bound{16 << 20, "the allowlist is larger than the limit of 16 MiB"}
+)
 
 type route struct {
 	method, path string
@@ -48,31 +50,42 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
+		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Lookup))},
+		{http.MethodPost, v1 + "/names/check", open, post(namesBody, func(ctx context.Context, _ registry.Actor, q registry.NameQuery) (list body.List[registry.NameAnswer], err error) {
+			list.Items, err = r.CheckNames(ctx, q)
+			return list, err
+		})},
 		{http.MethodPost, v1 + "/releases", open, post(pushBody, signed(r.Submit))},
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.RequestPublisher))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
 		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(r.Review))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
+		{http.MethodGet, v1 + "/rules", reader, get(whole(r.Rules))},
 
 		{http.MethodPost, v1 + "/releases/approve", reviewer, post(smallBody, r.Approve)},
 		{http.MethodPost, v1 + "/releases/reject", reviewer, s.rule(ledger.ReleaseReject)},
 		{http.MethodPost, v1 + "/releases/quarantine", reviewer, s.rule(ledger.ReleaseQuarantine)},
 		{http.MethodPost, v1 + "/releases/reinstate", reviewer, s.rule(ledger.ReleaseReinstate)},
 		{http.MethodPost, v1 + "/releases/revoke", reviewer, s.rule(ledger.ReleaseRevoke)},
+		{http.MethodPost, v1 + "/rescan", reviewer, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Page) (registry.Rescan, error) {
+			return r.Rescan(ctx, by, p.After)
+		})},
 		{http.MethodGet, v1 + "/audit", reviewer, get(func(ctx context.Context, _ query) (registry.Audit, error) { return r.Audit(ctx) })},
 
 		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.AddPublisher)},
-		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (*ledger.Publisher, error) {
+		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
 			return r.ApprovePublisher(ctx, by, p.ID)
 		})},
-		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Block, error) {
+		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
 			return r.BlockPublisher(ctx, by, p.ID, p.Reason)
 		})},
-		{http.MethodGet, v1 + "/tokens", admin, get(func(ctx context.Context, _ query) (list body.List[registry.Token], err error) {
-			list.Items, err = r.Tokens(ctx)
-			return list, err
-		})},
+		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.RetireKey)},
+		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.SetPublisher)},
+		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.AddRule)},
+		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.RemoveRule)},
+		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Apply)},
+		{http.MethodGet, v1 + "/tokens", admin, get(whole(r.Tokens))},
 		{http.MethodPost, v1 + "/tokens", admin, post(smallBody, func(ctx context.Context, _ registry.Actor, t body.NewToken) (registry.Token, error) {
 			return r.CreateToken(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
 		})},
@@ -80,80 +93,4 @@ func (s *server) routes() []route {
 			return r.RevokeToken(ctx, t.ID)
 		})},
 	}
-}
-
-type health struct {
-	OK bool `json:"ok"`
-}
-
-// signed adapts a call whose author is named by its signature, not by a token.
-func signed[B, T any](f func(context.Context, B) (T, error)) func(context.Context, registry.Actor, B) (T, error) {
-	return func(ctx context.Context, _ registry.Actor, b B) (T, error) { return f(ctx, b) }
-}
-
-func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context.Context, query) (T, error) {
-	return func(ctx context.Context, q query) (none T, _ error) {
-		var ref manifest.Ref
-		if err := cmp.Or(q.text("name", &ref.Name), q.text("version", &ref.Version)); err != nil {
-			return none, err
-		}
-		if ref.Name == "" {
-			return none, &registry.Error{Code: registry.Invalid, Message: "name is required"}
-		}
-		return f(ctx, ref)
-	}
-}
-
-func (s *server) rule(action ledger.Action) echo.HandlerFunc {
-	return post(smallBody, func(ctx context.Context, by registry.Actor, ruling registry.Ruling) (list body.List[registry.Release], err error) {
-		list.Items, err = s.registry.Rule(ctx, by, action, ruling)
-		return list, err
-	})
-}
-
-func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {
-	var size int64
-	var withdrawn manifest.Digest
-	if err := cmp.Or(q.number("size", &size), q.text("withdrawn", &withdrawn)); err != nil {
-		return ledger.Update{}, err
-	}
-	return s.registry.Status(ctx, size, withdrawn)
-}
-
-func (s *server) proof(ctx context.Context, q query) (ledger.Proof, error) {
-	var entry, size int64
-	if err := cmp.Or(q.number("entry", &entry), q.number("size", &size)); err != nil {
-		return ledger.Proof{}, err
-	}
-	return s.registry.Prove(ctx, entry, size)
-}
-
-func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
-	var start int64
-	if err := q.number("start", &start); err != nil {
-		return ledger.Page{}, err
-	}
-	return s.registry.Entries(ctx, start)
-}
-
-func (s *server) releases(ctx context.Context, q query) (list body.List[registry.Release], err error) {
-	f := registry.Filter{State: ledger.State(q.c.QueryParam("state"))}
-	if err := cmp.Or(q.text("name", &f.Name), q.number("after", &f.After)); err != nil {
-		return list, err
-	}
-	if list.Items, err = s.registry.Releases(ctx, f); len(list.Items) == registry.PageSize {
-		list.Next = strconv.FormatInt(list.Items[registry.PageSize-1].Entry, 10)
-	}
-	return list, err
-}
-
-func (s *server) publishers(ctx context.Context, q query) (list body.List[ledger.Publisher], err error) {
-	var after ledger.PublisherID
-	if err := q.text("after", &after); err != nil {
-		return list, err
-	}
-	if list.Items, err = s.registry.Publishers(ctx, after); len(list.Items) == registry.PageSize {
-		list.Next = string(list.Items[registry.PageSize-1].ID)
-	}
-	return list, err
 }

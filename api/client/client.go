@@ -23,6 +23,8 @@ import (
 // maxPages ends a list that a registry never would.
 const maxPages = 10000
 
+var errEndless = fmt.Errorf("%w: its list goes on past the limit of %d pages", endpoint.ErrUnreachable, maxPages)
+
 // A Client calls one registry.
 type Client struct{ endpoint.Endpoint }
 
@@ -39,50 +41,54 @@ func (c Client) Publish(ctx context.Context, push registry.Push) (registry.Recei
 
 // Releases lists the releases of one name or of all, in one state or in any.
 func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]registry.Release, error) {
-	query := url.Values{"name": {string(name)}, "state": {string(state)}}
+	return c.releases(ctx, url.Values{"name": {string(name)}, "state": {string(state)}})
+}
+
+// Queue lists what waits for a reviewer, of one name or of all.
+func (c Client) Queue(ctx context.Context, name manifest.Name) ([]registry.Release, error) {
+	return c.releases(ctx, url.Values{"name": {string(name)}, "queued": {"true"}})
+}
+
+func (c Client) releases(ctx context.Context, query url.Values) ([]registry.Release, error) {
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
 	return list[registry.Release](ctx, c, "/releases", query)
 }
 
 // Review returns what a reviewer reads.
 func (c Client) Review(ctx context.Context, ref manifest.Ref) (registry.Review, error) {
-	return endpoint.Get[registry.Review](ctx, c.Endpoint, "/releases/review", url.Values{"name": {string(ref.Name)}, "version": {string(ref.Version)}})
+	return endpoint.Get[registry.Review](ctx, c.Endpoint, "/releases/review", byRef(ref))
+}
+
+// Lookup returns where a release stands. It needs no token.
+func (c Client) Lookup(ctx context.Context, ref manifest.Ref) (registry.Release, error) {
+	return endpoint.Get[registry.Release](ctx, c.Endpoint, "/releases/state", byRef(ref))
+}
+
+func byRef(ref manifest.Ref) url.Values {
+	return url.Values{"name": {string(ref.Name)}, "version": {string(ref.Version)}}
+}
+
+// Rescan has the registry scan every approved release again, and queue those that it flags.
+func (c Client) Rescan(ctx context.Context) (all registry.Rescan, err error) {
+	for range maxPages {
+		page, err := endpoint.Post[registry.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
+		all = registry.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Next: page.Next}
+		if err != nil || all.Next == 0 {
+			return all, err
+		}
+	}
+	return all, errEndless
 }
 
 // Approve approves a release.
-func (c Client) Approve(ctx context.Context, v registry.Verdict) (registry.Release, error) {
-	return endpoint.Post[registry.Release](ctx, c.Endpoint, "/releases/approve", v)
+func (c Client) Approve(ctx context.Context, v registry.Verdict) (registry.Tally, error) {
+	return endpoint.Post[registry.Tally](ctx, c.Endpoint, "/releases/approve", v)
 }
 
 // Rule rejects, quarantines, reinstates or revokes.
 func (c Client) Rule(ctx context.Context, action ledger.Action, r registry.Ruling) ([]registry.Release, error) {
 	answer, err := endpoint.Post[body.List[registry.Release]](ctx, c.Endpoint, "/releases/"+strings.TrimPrefix(string(action), "release."), r)
 	return answer.Items, err
-}
-
-// RequestPublisher asks to be put on the allowlist.
-func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (ledger.Publisher, error) {
-	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers/request", e)
-}
-
-// AddPublisher approves a new publisher, or adds to one.
-func (c Client) AddPublisher(ctx context.Context, g registry.Grant) (ledger.Publisher, error) {
-	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers", g)
-}
-
-// ApprovePublisher approves a request, or lifts a block.
-func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (ledger.Publisher, error) {
-	return endpoint.Post[ledger.Publisher](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
-}
-
-// BlockPublisher blocks a publisher, and quarantines its releases.
-func (c Client) BlockPublisher(ctx context.Context, id ledger.PublisherID, reason string) (registry.Block, error) {
-	return endpoint.Post[registry.Block](ctx, c.Endpoint, "/publishers/block", body.Publisher{ID: id, Reason: reason})
-}
-
-// Publishers lists the allowlist.
-func (c Client) Publishers(ctx context.Context) ([]ledger.Publisher, error) {
-	return list[ledger.Publisher](ctx, c, "/publishers", url.Values{})
 }
 
 // CreateToken makes a token that expires after life.
@@ -117,5 +123,5 @@ func list[T any](ctx context.Context, c Client, path string, query url.Values) (
 		}
 		query.Set("after", page.Next)
 	}
-	return nil, fmt.Errorf("%w: its list goes on past the limit of %d pages", endpoint.ErrUnreachable, maxPages)
+	return nil, errEndless
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +31,8 @@ func (a *app) demo() *cobra.Command {
 		Short: "Run the whole way on a sample server, in a temporary folder",
 		Args:  count(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// With a reader such as "head", a write would otherwise end the process before it has tidied up.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			dir, err := os.MkdirTemp("", "assay-demo-")
 			if err != nil {
 				return err
@@ -91,24 +95,24 @@ type step struct {
 
 func (d *demo) play(ctx context.Context) error {
 	const release = "com.acme/notes@1.0.0"
-	words := strings.Fields
+	fields := strings.Fields
 	server := []string{"--", d.program, "demo", "server", descriptionFile}
 	for _, s := range []step{
-		{say: "A publisher makes a key, and an admin puts it on the allowlist.", args: words("keygen --out acme")},
-		{args: words("publisher add acme --key acme.pub --namespace com.acme")},
+		{say: "A publisher makes a key, and an admin puts it on the allowlist.", args: fields("keygen --out acme")},
+		{args: fields("publisher add acme --key acme.pub --namespace com.acme")},
 		{say: "The publisher captures what its server says, signs that and pushes it.", description: honestDescription,
-			args: append(words("capture --name com.acme/notes --version 1.0.0 -o notes.json"), server...)},
-		{args: words("publish notes.json --key acme.key")},
-		{say: "A reviewer approves it, and the registry countersigns.", args: words("review approve " + release)},
-		{say: "A developer trusts the registry, pins the release and checks the live server.", args: words("trust add registry/trust.json")},
-		{args: append(words("pin com.acme/notes --yes"), server...)},
-		{args: words("verify")},
+			args: append(fields("capture --name com.acme/notes --version 1.0.0 -o notes.json"), server...)},
+		{args: fields("publish notes.json --key acme.key")},
+		{say: "A reviewer approves it, and the registry countersigns.", args: fields("review approve " + release)},
+		{say: "A developer trusts the registry, pins the release and checks the live server.", args: fields("trust add registry/trust.json")},
+		{args: append(fields("pin com.acme/notes --yes"), server...)},
+		{args: fields("verify")},
 		{say: "The server changes a description, under the same version. The check fails.", description: poisonedDescription,
-			args: words("verify"), status: failed},
+			args: fields("verify"), status: failed},
 		{say: "The registry revokes the release. Now it fails whatever the server says.", description: honestDescription,
 			args: []string{"revoke", release, "--reason", "serves a poisoned description"}},
-		{args: words("verify"), status: failed},
-		{say: "Every decision is in the ledger.", args: words("audit")},
+		{args: fields("verify"), status: failed},
+		{say: "Every decision is in the ledger.", args: fields("audit")},
 	} {
 		if err := d.run(ctx, s); err != nil {
 			return err

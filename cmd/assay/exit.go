@@ -93,6 +93,7 @@ var refusalHints = map[registry.Code]string{
 	registry.UnreviewedPublisher: `an admin approves it with "assay publisher approve ID"`,
 	registry.WrongNamespace:      `an admin grants a namespace with "assay publisher add ID --key PUB --namespace NS"`,
 	registry.NeedsWaiver:         `read them with "assay review show", then approve with --waive REASON`,
+	registry.DeniedName:          `"assay allowlist export" shows the entries`,
 	registry.Corrupt:             `"assay audit" lists the damage`,
 }
 

@@ -1,18 +1,32 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+const (
+	defaultWait = verify.Age(30 * time.Minute)
+	waitPoll    = time.Second
 )
 
 func (a *app) publish() *cobra.Command {
 	var bundleFile string
+	var dryRun bool
+	var wait verify.Age
 	cmd := &cobra.Command{
 		Use:   "publish FILE (--key KEY | --bundle FILE)",
 		Short: "Sign a manifest and push it to the registry",
@@ -20,6 +34,9 @@ func (a *app) publish() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if a.keyFile == "" && bundleFile == "" || bundleFile != "" && cmd.Flags().Changed("key") {
 				return usage(cmd, "give either --key KEY or --bundle FILE")
+			}
+			if dryRun && wait != 0 {
+				return usage(cmd, "--dry-run pushes nothing to wait for")
 			}
 			m, err := parseDefinitions(args[0], a.limits, manifest.Parse)
 			if err != nil {
@@ -33,27 +50,76 @@ func (a *app) publish() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			receipt, err := c.Publish(cmd.Context(), registry.Push{Manifest: m.Bytes(), Bundle: bundle})
+			receipt, err := c.Publish(cmd.Context(), registry.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
 			if err != nil {
 				return err
 			}
-			return result(a.out, receipt, func() {
-				a.out.line("published %s (%s): %s", receipt.Ref, receipt.Digest, receipt.State)
-				if receipt.State == ledger.Pending {
-					a.out.line("held for review: %s", receipt.Reason)
-				} else if receipt.State != ledger.Approved {
-					a.out.line("%s: %s", receipt.State, receipt.Reason)
+			var outcome error
+			if wait != 0 {
+				if wait == defaultWait && cmd.Flags().Changed("timeout") {
+					wait = a.timeout
 				}
-				for _, f := range receipt.Findings {
-					a.out.finding("", f)
-				}
-			})
+				outcome = awaitDecision(cmd.Context(), c, &receipt.Release, wait)
+			}
+			return cmp.Or(result(a.out, receipt, func() { a.showReceipt(receipt, dryRun) }), outcome)
 		},
 	}
-	cmd.Flags().StringVar(&bundleFile, "bundle", "", "a Sigstore bundle `file` over the manifest, as \"cosign sign-blob\" writes one")
-	a.signingFlags(cmd.Flags())
-	a.limitFlags(cmd.Flags())
+	f := cmd.Flags()
+	f.StringVar(&bundleFile, "bundle", "", "a Sigstore bundle `file` over the manifest, as \"cosign sign-blob\" writes one")
+	f.BoolVar(&dryRun, "dry-run", false, "show what would happen, and store nothing")
+	f.Var(textFlag("duration", &wait), "wait", "wait for the review, at most this long or --timeout; exit 0 only on approval")
+	f.Lookup("wait").NoOptDefVal = defaultWait.String()
+	a.signingFlags(f)
+	a.limitFlags(f)
 	return cmd
+}
+
+func (a *app) showReceipt(r registry.Receipt, dryRun bool) {
+	if dryRun {
+		a.out.line("nothing was stored; %s (%s) would be %s", r.Ref, r.Digest, r.State)
+	} else {
+		a.out.line("published %s (%s): %s", r.Ref, r.Digest, r.State)
+	}
+	if r.State == ledger.Pending {
+		a.out.line("held for review: %s", r.Reason)
+	} else if r.State != ledger.Approved {
+		a.out.line("%s: %s", r.State, r.Reason)
+	}
+	for _, f := range r.Findings {
+		a.out.finding("", f)
+	}
+	a.out.matches("the name", r.Matches)
+}
+
+// awaitDecision asks until the release is no longer pending, also across a registry's restart.
+// It returns nil only for an approval of these very bytes.
+func awaitDecision(ctx context.Context, c client.Client, release *registry.Release, wait verify.Age) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(wait))
+	defer cancel()
+	if release.State == ledger.Pending {
+		notice("%s is held for review (%s); waiting up to %s", release.Ref, release.Reason, wait)
+	}
+	for pause := time.Duration(0); ; pause = waitPoll {
+		select {
+		case <-ctx.Done():
+			return exitError{undecided, hinted{fmt.Errorf("%s was not decided within %s", release.Ref, wait), "it stays in the queue; the same command goes on waiting"}}
+		case <-time.After(pause):
+		}
+		now, err := c.Lookup(ctx, release.Ref)
+		switch {
+		case errors.Is(err, endpoint.ErrUnreachable):
+			continue
+		case err != nil:
+			return err
+		case now.Digest != release.Digest:
+			return exitError{failed, fmt.Errorf("the registry now has other bytes under %s", release.Ref)}
+		}
+		if *release = now; now.State == ledger.Approved {
+			return nil
+		} else if now.State != ledger.Pending {
+			return exitError{failed, fmt.Errorf("%s was %s: %s", now.Ref, now.State, now.Reason)}
+		}
+	}
 }
 
 func (a *app) bundle(ctx context.Context, file string, m *manifest.Manifest) ([]byte, error) {

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,8 +15,8 @@ import (
 )
 
 func (a *app) publisher() *cobra.Command {
-	return group("publisher", "Keep the allowlist of publishers",
-		a.publisherRequest(), a.publisherAdd(), a.publisherApprove(), a.publisherBlock(), a.publisherList())
+	return group("publisher", "Enrol, change and block publishers",
+		a.publisherRequest(), a.publisherAdd(), a.publisherApprove(), a.publisherSet(), a.publisherRetire(), a.publisherBlock(), a.publisherList())
 }
 
 // publisherCommand returns a command whose one argument is a publisher's id.
@@ -28,92 +30,91 @@ func publisherCommand(use, short string, run func(*cobra.Command, ledger.Publish
 	}}
 }
 
-// grantCommand is [publisherCommand] with --namespace, for a command that also needs the file in key.
-func grantCommand(use, short string, key *string, run func(*cobra.Command, registry.Grant) error) *cobra.Command {
-	var namespaces []string
-	cmd := publisherCommand(use, short, func(cmd *cobra.Command, id ledger.PublisherID) error {
-		if *key == "" || len(namespaces) == 0 {
-			return usage(cmd, "--key and --namespace are required")
+func parseNamespaces(texts []string) ([]ledger.Namespace, error) {
+	namespaces := make([]ledger.Namespace, len(texts))
+	for i, text := range texts {
+		if err := namespaces[i].UnmarshalText([]byte(text)); err != nil {
+			return nil, err
 		}
-		g := registry.Grant{Signer: ledger.Signer{Publisher: id}}
-		for _, text := range namespaces {
-			namespace, err := ledger.ParseNamespace(text)
-			if err != nil {
-				return err
-			}
-			g.Namespaces = append(g.Namespaces, namespace)
-		}
-		return run(cmd, g)
-	})
-	cmd.Flags().StringSliceVar(&namespaces, "namespace", nil, "a `namespace` to publish in, such as com.acme; may be repeated")
-	return cmd
+	}
+	return namespaces, nil
 }
 
+const (
+	namespaceHelp  = "a `namespace` to publish in, such as com.acme; may be repeated"
+	maintainerHelp = "a `person` who may approve neither this publisher nor its releases; may be repeated"
+	curatorHelp    = "let it publish third parties' servers, in namespaces that nobody holds"
+)
+
 func (a *app) publisherRequest() *cobra.Command {
-	cmd := grantCommand("request ID --key KEY --namespace NS", "Ask to be enrolled, as the publisher", &a.keyFile, func(cmd *cobra.Command, g registry.Grant) error {
+	var texts []string
+	cmd := publisherCommand("request ID --key KEY --namespace NS", "Ask to be enrolled, as the publisher", func(cmd *cobra.Command, id ledger.PublisherID) error {
+		if a.keyFile == "" || len(texts) == 0 {
+			return usage(cmd, "--key and --namespace are required")
+		}
+		namespaces, err := parseNamespaces(texts)
+		if err != nil {
+			return err
+		}
 		key, err := a.signingKey(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (ledger.Publisher, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Enrolled, error) {
 			anchor, err := c.Anchor(ctx)
 			if err != nil {
-				return ledger.Publisher{}, err
+				return registry.Enrolled{}, err
 			}
-			signed, err := ledger.Enrolment{Origin: anchor.Origin, Signer: g.Signer, Namespaces: g.Namespaces}.Sign(key)
+			signed, err := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}.Sign(key)
 			if err != nil {
-				return ledger.Publisher{}, err
+				return registry.Enrolled{}, err
 			}
 			return c.RequestPublisher(ctx, signed)
-		}, func(p ledger.Publisher) {
+		}, func(p registry.Enrolled) {
 			if a.showPublishers(p); p.State == ledger.PublisherUnreviewed {
 				notice("Tell an admin the key's fingerprint by another way; they run \"assay publisher approve %s\".", p.ID)
 			}
 		})
 	})
+	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	a.signingFlags(cmd.Flags())
 	return cmd
 }
 
 func (a *app) publisherAdd() *cobra.Command {
+	var g registry.Grant
 	var publicKey string
-	cmd := grantCommand("add ID --key PUB --namespace NS", "Enrol a publisher at once, or give one another key or namespace", &publicKey, func(cmd *cobra.Command, g registry.Grant) (err error) {
+	var texts []string
+	cmd := publisherCommand("add ID --key PUB (--namespace NS | --curator)", "Enrol a publisher at once, or give one another key or namespace", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if g.Publisher = id; publicKey == "" {
+			return usage(cmd, "--key is required")
+		}
+		if g.Namespaces, err = parseNamespaces(texts); err != nil {
+			return err
+		}
 		if g.Identity, err = parseFile(publicKey, maxSmallFile, signing.ParsePublicKey); err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (ledger.Publisher, error) {
-			return c.AddPublisher(ctx, g)
-		}, func(p ledger.Publisher) { a.showPublishers(p) })
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.AddPublisher(ctx, g) }, a.showAmendment)
 	})
 	cmd.Flags().StringVar(&publicKey, "key", "", "the publisher's public key `file`")
+	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
+	cmd.Flags().StringSliceVar(&g.Maintainers, "maintainer", nil, maintainerHelp)
+	cmd.Flags().BoolVar(&g.Curator, "curator", false, curatorHelp)
 	return cmd
 }
 
 func (a *app) publisherApprove() *cobra.Command {
 	return publisherCommand("approve ID", "Approve a request, or lift a block", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (ledger.Publisher, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
 			return c.ApprovePublisher(ctx, id)
-		}, func(p ledger.Publisher) { a.showPublishers(p) })
+		}, a.showAmendment)
 	})
-}
-
-func (a *app) publisherBlock() *cobra.Command {
-	var reason string
-	cmd := publisherCommand("block ID --reason TEXT", "Block a publisher, and quarantine its releases", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Block, error) {
-			return c.BlockPublisher(ctx, id, reason)
-		}, func(b registry.Block) {
-			a.out.line("blocked %s, and quarantined %s", b.ID, plural(len(b.Quarantined), "release"))
-			a.showStates(b.Quarantined...)
-		})
-	})
-	reasonFlag(cmd, &reason)
-	return cmd
 }
 
 func (a *app) publisherList() *cobra.Command {
 	type publishers struct {
-		Publishers []ledger.Publisher `json:"publishers"`
+		Publishers []registry.Enrolled `json:"publishers"`
 	}
 	return &cobra.Command{Use: "list", Short: "List the publishers", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (all publishers, err error) {
@@ -123,17 +124,32 @@ func (a *app) publisherList() *cobra.Command {
 	}}
 }
 
-func (a *app) showPublishers(publishers ...ledger.Publisher) {
-	rows := [][]string{{"PUBLISHER", "STATE", "NAMESPACES", "IDENTITIES"}}
+func (a *app) showAmendment(m registry.Amendment) {
+	if a.showPublishers(m.Enrolled); m.State == ledger.PublisherBlocked || len(m.Quarantined) > 0 {
+		a.out.line("quarantined %s", plural(len(m.Quarantined), "release"))
+		a.showStates(m.Quarantined...)
+	}
+}
+
+func words[T any](format string, items []T) (texts []string) {
+	for _, item := range items {
+		texts = append(texts, fmt.Sprintf(format, item))
+	}
+	return texts
+}
+
+func (a *app) showPublishers(publishers ...registry.Enrolled) {
+	rows := [][]string{{"PUBLISHER", "STATE", "NAMESPACES", "IDENTITIES", "MAINTAINERS"}}
 	for _, p := range publishers {
-		var namespaces, identities []string
-		for _, n := range p.Namespaces {
-			namespaces = append(namespaces, string(n))
+		namespaces := words("%s", p.Namespaces)
+		if p.Curator {
+			namespaces = append(namespaces, "(curator)")
 		}
-		for _, id := range p.Identities {
-			identities = append(identities, id.String())
-		}
-		rows = append(rows, []string{string(p.ID), string(p.State), strings.Join(namespaces, ", "), strings.Join(identities, ", ")})
+		identities := slices.Concat(words("%s", p.Identities), words("%s (retired)", p.Retired), words("%s (leaked)", p.Leaked))
+		rows = append(rows, []string{string(p.ID), string(p.State), strings.Join(namespaces, ", "), strings.Join(identities, ", "), strings.Join(p.Maintainers, ", ")})
 	}
 	a.out.table(rows...)
+	for _, p := range publishers {
+		a.out.matches("the publisher "+string(p.ID), p.Matches)
+	}
 }

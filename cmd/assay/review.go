@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -33,12 +35,12 @@ func (a *app) reviewList() *cobra.Command {
 	var name manifest.Name
 	var all bool
 	cmd := &cobra.Command{Use: "list", Short: "List the releases that wait for review", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
-		state := ledger.Pending
-		if all {
-			state = ""
-		}
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (list releases, err error) {
-			list.Releases, err = c.Releases(ctx, name, state)
+			if all {
+				list.Releases, err = c.Releases(ctx, name, "")
+			} else {
+				list.Releases, err = c.Queue(ctx, name)
+			}
 			return list, err
 		}, func(list releases) {
 			if len(list.Releases) == 0 && !all {
@@ -47,7 +49,7 @@ func (a *app) reviewList() *cobra.Command {
 			}
 			rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
 			for _, r := range list.Releases {
-				rows = append(rows, []string{r.Ref.String(), string(r.Publisher), string(r.State), when(r.SubmittedAt), r.Reason})
+				rows = append(rows, []string{r.Ref.String(), asPublisher(r.Publisher, r.Curated), string(r.State), when(r.SubmittedAt), r.Reason})
 			}
 			a.out.table(rows...)
 		})
@@ -69,9 +71,12 @@ func (a *app) reviewShow() *cobra.Command {
 
 func (a *app) showReview(r registry.Review) {
 	a.out.line("%s is %s", r.Ref, r.State)
-	rows := [][]string{{"  digest", r.Digest.String()}, {"  publisher", string(r.Publisher) + ", " + r.Identity.String()}, {"  submitted", when(r.SubmittedAt)}}
+	rows := [][]string{{"  digest", r.Digest.String()}, {"  publisher", asPublisher(r.Publisher, r.Curated) + ", " + r.Identity.String()}, {"  submitted", when(r.SubmittedAt)}}
 	if r.Reason != "" {
 		rows = append(rows, []string{"  why", r.Reason})
+	}
+	if r.Required > 1 || len(r.Approvers) > 0 {
+		rows = append(rows, []string{"  approvers", approvers(r.Tally)})
 	}
 	a.out.table(rows...)
 	if a.out.line(""); r.Previous != nil {
@@ -86,9 +91,22 @@ func (a *app) showReview(r registry.Review) {
 		prefix := ""
 		if slices.Contains(r.Waived, ledger.Waiver{Rule: f.Rule, Definition: f.Definition}) {
 			prefix = "(waived before) "
+		} else if r.Previous != nil && slices.Contains(r.NewFindings, f) {
+			prefix = "(new) "
 		}
 		a.out.finding(prefix, f)
 	}
+	a.out.matches("the name", r.Matches)
+	for _, t := range r.Tools {
+		a.out.line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
+	}
+}
+
+func approvers(t registry.Tally) string {
+	if t.State != ledger.Pending {
+		return strings.Join(t.Approvers, ", ")
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%d of %d: %s", len(t.Approvers), t.Required, strings.Join(t.Approvers, ", ")), ": ")
 }
 
 func (a *app) reviewApprove() *cobra.Command {
@@ -101,50 +119,37 @@ func (a *app) reviewApprove() *cobra.Command {
 		if cmd.Flags().Changed("digest") {
 			verdict.Digest = &digest
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Release, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Tally, error) {
 			return c.Approve(ctx, verdict)
-		}, func(r registry.Release) { a.showStates(r) })
+		}, func(t registry.Tally) {
+			if a.showStates(t.Release); t.State == ledger.Pending {
+				a.out.line("approved by %s", approvers(t))
+			}
+		})
 	}}
 	cmd.Flags().Var(textFlag("digest", &digest), "digest", "approve only if the release has this digest")
-	cmd.Flags().StringVar(&verdict.Waive, "waive", "", "accept the flagged findings, for this `reason`")
+	cmd.Flags().StringVar(&verdict.Waive, "waive", "", "accept the flagged findings and lookalikes, for this `reason`")
 	return cmd
 }
 
-func (a *app) showStates(list ...registry.Release) {
-	for _, r := range list {
-		a.out.line("%s is %s", r.Ref, r.State)
+func (a *app) rescan() *cobra.Command {
+	return &cobra.Command{
+		Use:   "rescan",
+		Short: "Scan the approved catalog again, and queue what is flagged",
+		Long:  "It withdraws nothing. The exit status is 1 if a release has flagged findings that nobody has waived.",
+		Args:  count(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var found registry.Rescan
+			err := remote(a, cmd, func(ctx context.Context, c client.Client) (_ registry.Rescan, err error) {
+				found, err = c.Rescan(ctx)
+				return found, err
+			}, func(registry.Rescan) {
+				for _, r := range found.Flagged {
+					a.out.line("%s: %s", r.Ref, r.Reason)
+				}
+				a.out.line("scanned %s; %d queued for review, and none withdrawn", plural(found.Scanned, "release"), len(found.Flagged))
+			})
+			return failIf(len(found.Flagged) > 0, err)
+		},
 	}
-}
-
-func (a *app) quarantine() *cobra.Command {
-	return a.ruling(ledger.ReleaseQuarantine, "quarantine NAME[@VERSION]", "Withdraw a release, or all of a name, until reinstated")
-}
-
-func (a *app) reinstate() *cobra.Command {
-	return a.ruling(ledger.ReleaseReinstate, "reinstate NAME[@VERSION]", "End a quarantine")
-}
-
-func (a *app) revoke() *cobra.Command {
-	return a.ruling(ledger.ReleaseRevoke, "revoke NAME[@VERSION]", "Withdraw a release, or all of a name, for good")
-}
-
-func (a *app) ruling(action ledger.Action, use, short string) *cobra.Command {
-	var ruling registry.Ruling
-	cmd := &cobra.Command{Use: use + " --reason TEXT", Short: short, Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) (err error) {
-		if ruling.Ref, err = manifest.ParseRef(args[0]); action == ledger.ReleaseReject {
-			ruling.Ref, err = parseRelease(cmd, args[0])
-		}
-		if err == nil && action == ledger.ReleaseRevoke && ruling.Version == "" && interactive() {
-			err = confirm(cmd.Context(), false, "Revoke every release of "+args[0]+"? That cannot be undone.")
-		}
-		if err != nil {
-			return err
-		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (list releases, err error) {
-			list.Releases, err = c.Rule(ctx, action, ruling)
-			return list, err
-		}, func(list releases) { a.showStates(list.Releases...) })
-	}}
-	reasonFlag(cmd, &ruling.Reason)
-	return cmd
 }

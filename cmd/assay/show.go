@@ -5,9 +5,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -57,7 +59,7 @@ func provenance(r *verify.Release) [][]string {
 			by += ", with " + plural(len(a.Waivers), "waiver")
 		}
 		rows = append(rows,
-			[]string{"  publisher", string(a.Publisher) + ", " + a.Identity.String()},
+			[]string{"  publisher", asPublisher(a.Publisher, a.Curated) + ", " + a.Identity.String()},
 			[]string{"  registry", string(a.Origin)},
 			[]string{"  approved", when(a.Time) + " " + by})
 	}
@@ -65,6 +67,19 @@ func provenance(r *verify.Release) [][]string {
 		rows = append(rows, []string{"  status", "not withdrawn as of " + when(r.AsOf())})
 	}
 	return append(rows, []string{"  contents", summary(m)})
+}
+
+func asPublisher(id ledger.PublisherID, curated bool) string {
+	if curated {
+		return string(id) + " (a curator, not the server's maker)"
+	}
+	return string(id)
+}
+
+func (o *output) matches(subject string, matches []lookalike.Match) {
+	for _, m := range matches {
+		o.line("%s: %s resembles %s (%s): %s", m.Level, subject, m.Name, m.Technique, m.Message)
+	}
 }
 
 func (o *output) changes(changes []diff.Change) {

@@ -29,3 +29,8 @@ type NewToken struct {
 type Token struct {
 	ID string `json:"id"`
 }
+
+// Page says where a rescan goes on.
+type Page struct {
+	After int64 `json:"after"`
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/api/client"
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func (a *app) publisherSet() *cobra.Command {
+	var texts, maintainers []string
+	var curator, packageUpdates bool
+	cmd := publisherCommand("set ID", "Replace a publisher's namespaces, maintainers or rights", func(cmd *cobra.Command, id ledger.PublisherID) error {
+		namespaces, err := parseNamespaces(texts)
+		if err != nil {
+			return err
+		}
+		s := registry.Settings{
+			Publisher: id, Namespaces: ifGiven(cmd, "namespace", &namespaces), Maintainers: ifGiven(cmd, "maintainer", &maintainers),
+			Curator: ifGiven(cmd, "curator", &curator), PackageUpdates: ifGiven(cmd, "package-updates", &packageUpdates),
+		}
+		if s == (registry.Settings{Publisher: id}) {
+			return usage(cmd, "give --namespace, --maintainer, --curator or --package-updates")
+		}
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.SetPublisher(ctx, s) }, func(m registry.Amendment) {
+			a.showOutcome(registry.Outcome{Changes: words(string(id)+" %s", m.Changes)}, false)
+		})
+	})
+	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
+	cmd.Flags().StringSliceVar(&maintainers, "maintainer", nil, maintainerHelp)
+	cmd.Flags().BoolVar(&curator, "curator", false, curatorHelp)
+	cmd.Flags().BoolVar(&packageUpdates, "package-updates", false, "let a new version of its packages pass without a review")
+	return cmd
+}
+
+func ifGiven[T any](cmd *cobra.Command, flag string, value *T) *T {
+	if cmd.Flags().Changed(flag) {
+		return value
+	}
+	return nil
+}
+
+// parseFingerprint takes a key as its fingerprint, or as a public key's file.
+func parseFingerprint(arg string) (manifest.Digest, error) {
+	if strings.HasPrefix(arg, "sha256:") {
+		return manifest.ParseDigest(arg)
+	}
+	identity, err := parseFile(arg, maxSmallFile, signing.ParsePublicKey)
+	return identity.Fingerprint(), err
+}
+
+func (a *app) publisherRetire() *cobra.Command {
+	var end registry.Retirement
+	var key string
+	cmd := publisherCommand("retire ID --key PUB [--leaked --reason TEXT]", "Retire a key, or mark it as leaked", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if end.Publisher = id; key == "" || end.Leaked && strings.TrimSpace(end.Reason) == "" {
+			return usage(cmd, "--key is required, and with --leaked so is --reason")
+		}
+		if end.Key, err = parseFingerprint(key); err != nil {
+			return err
+		}
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.RetireKey(ctx, end) }, a.showAmendment)
+	})
+	cmd.Flags().StringVar(&key, "key", "", "the public key's `file`, or its fingerprint")
+	cmd.Flags().BoolVar(&end.Leaked, "leaked", false, "also quarantine all that it has signed; this is final")
+	cmd.Flags().StringVar(&end.Reason, "reason", "", "why; this `text` goes into the ledger")
+	return cmd
+}
+
+func (a *app) publisherBlock() *cobra.Command {
+	var reason string
+	cmd := publisherCommand("block ID --reason TEXT", "Block a publisher, and quarantine its releases", func(cmd *cobra.Command, id ledger.PublisherID) error {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
+			return c.BlockPublisher(ctx, id, reason)
+		}, a.showAmendment)
+	})
+	reasonFlag(cmd, &reason)
+	return cmd
+}

@@ -1,0 +1,169 @@
+// Package allowfile reads and writes the allowlist as a YAML file. docs/allowlist.md has the format.
+package allowfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/strictjson"
+)
+
+type file struct {
+	Publishers []publisher `yaml:"publishers"`
+	Allow      []entry     `yaml:"allow,omitempty"`
+	Deny       []entry     `yaml:"deny,omitempty"`
+	Protect    []entry     `yaml:"protect,omitempty"`
+}
+
+type publisher struct {
+	ID             string   `yaml:"id"`
+	Namespaces     []string `yaml:"namespaces,omitempty,flow"`
+	Keys           []string `yaml:"keys,omitempty"`
+	Retired        []string `yaml:"retired,omitempty"`
+	Leaked         []string `yaml:"leaked,omitempty"`
+	Maintainers    []string `yaml:"maintainers,omitempty,flow"`
+	Curator        bool     `yaml:"curator,omitempty"`
+	PackageUpdates bool     `yaml:"package-updates,omitempty"`
+	Blocked        bool     `yaml:"blocked,omitempty"`
+	Reason         string   `yaml:"reason,omitempty"`
+}
+
+type entry struct {
+	Name      string `yaml:"name"`
+	Publisher string `yaml:"publisher,omitempty"`
+	Reason    string `yaml:"reason,omitempty"`
+}
+
+// Parse reads a file. A key is a path, which read opens, or a PEM block, or the base64 inside one.
+func Parse(data []byte, read func(path string) ([]byte, error)) (list registry.Allowlist, err error) {
+	var f file
+	dec := yaml.NewDecoder(bytes.NewReader(strictjson.Text(data)))
+	dec.KnownFields(true)
+	// An empty file would remove every entry, and is more likely the remains of a failed export.
+	if err := dec.Decode(&f); errors.Is(err, io.EOF) || err == nil && f.Publishers == nil && len(f.Allow)+len(f.Deny)+len(f.Protect) == 0 {
+		return list, errors.New(`it declares nothing; to empty the allowlist, write "publishers: []"`)
+	} else if err != nil {
+		return list, explain(err)
+	}
+	if !errors.Is(dec.Decode(new(yaml.Node)), io.EOF) {
+		return list, errors.New(`it has a second YAML document after "---"`)
+	}
+	for i, p := range f.Publishers {
+		d, err := p.declared(read)
+		if err != nil {
+			return list, fmt.Errorf("publisher %d (%.80s): %w", i+1, p.ID, err)
+		}
+		list.Publishers = append(list.Publishers, d)
+	}
+	for _, s := range f.sections() {
+		for i, e := range *s.entries {
+			rule, err := ledger.Rule{Kind: s.kind, Name: e.Name, Publisher: ledger.PublisherID(strings.ToLower(e.Publisher))}.Normal()
+			if err == nil && s.kind == ledger.Deny && strings.TrimSpace(e.Reason) == "" {
+				err = errors.New("a deny entry needs a reason")
+			}
+			if err != nil {
+				return list, fmt.Errorf("%s entry %d: %w", s.kind, i+1, err)
+			}
+			list.Rules = append(list.Rules, registry.Rule{Rule: rule, Reason: e.Reason})
+		}
+	}
+	return list, nil
+}
+
+type section struct {
+	kind    ledger.RuleKind
+	entries *[]entry
+}
+
+func (f *file) sections() []section {
+	return []section{{ledger.Allow, &f.Allow}, {ledger.Deny, &f.Deny}, {ledger.Protect, &f.Protect}}
+}
+
+func (p publisher) declared(read func(string) ([]byte, error)) (d registry.Declared, err error) {
+	d.State, d.Maintainers, d.Curator, d.PackageUpdates, d.Reason = ledger.PublisherApproved, p.Maintainers, p.Curator, p.PackageUpdates, p.Reason
+	if p.Blocked {
+		d.State = ledger.PublisherBlocked
+	}
+	if d.ID, err = ledger.ParsePublisherID(p.ID); err != nil {
+		return d, err
+	}
+	for _, text := range p.Namespaces {
+		namespace, err := ledger.ParseNamespace(text)
+		if err != nil {
+			return d, err
+		}
+		d.Namespaces = append(d.Namespaces, namespace)
+	}
+	for into, texts := range map[*[]signing.Identity][]string{&d.Identities: p.Keys, &d.Retired: p.Retired, &d.Leaked: p.Leaked} {
+		for _, text := range texts {
+			identity, err := parseKey(text, read)
+			if err != nil {
+				return d, err
+			}
+			*into = append(*into, identity)
+		}
+	}
+	if len(p.Keys)+len(p.Retired)+len(p.Leaked) == 0 || len(p.Namespaces) == 0 && !p.Curator {
+		return d, errors.New("it needs keys and, unless it is a curator, namespaces")
+	}
+	return d, nil
+}
+
+func parseKey(text string, read func(string) ([]byte, error)) (identity signing.Identity, err error) {
+	if identity = (signing.Identity{PublicKey: text}); identity.Check() == nil {
+		return identity, nil
+	}
+	if strings.Contains(text, "-----BEGIN") {
+		return signing.ParsePublicKey([]byte(text))
+	}
+	data, err := read(text)
+	if err != nil {
+		return identity, err
+	}
+	if identity, err = signing.ParsePublicKey(data); err != nil {
+		err = fmt.Errorf("%s: %w", text, err)
+	}
+	return identity, err
+}
+
+var (
+	unknownKey = regexp.MustCompile(`field (.*) not found in type allowfile\.(\w+)`)
+	wrongType  = regexp.MustCompile(`cannot unmarshal .* into (\[\])?(?:allowfile\.)?(\w+)$`)
+	keysOf     = map[string]string{
+		"file":      "publishers, allow, deny, protect",
+		"publisher": "id, namespaces, keys, retired, leaked, maintainers, curator, package-updates, blocked, reason",
+		"entry":     "name, publisher, reason",
+	}
+)
+
+// explain puts the library's first complaint, which names Go's types, in the file's own terms.
+func explain(err error) error {
+	var mismatch *yaml.TypeError
+	if !errors.As(err, &mismatch) {
+		return err
+	}
+	text := mismatch.Errors[0]
+	line, _, _ := strings.Cut(text, ":")
+	if m := unknownKey.FindStringSubmatch(text); m != nil {
+		return fmt.Errorf("%s: unknown key %.80q; the keys here are %s", line, m[1], keysOf[m[2]])
+	}
+	switch m := wrongType.FindStringSubmatch(text); {
+	case m == nil:
+		return errors.New(text)
+	case m[1] != "":
+		return fmt.Errorf("%s: want a list here", line)
+	case keysOf[m[2]] != "":
+		return fmt.Errorf("%s: want keys and values here, of %s", line, keysOf[m[2]])
+	default:
+		return fmt.Errorf("%s: want a %s here", line, m[2])
+	}
+}

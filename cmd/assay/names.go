@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/lookalike"
+)
+
+const (
+	maxNameListBytes = 64 << 20
+	// maxNameBytes is several times the longest name that the grammar allows.
+	maxNameBytes = 1024
+)
+
+type nameResults struct {
+	Results []registry.NameAnswer `json:"results"`
+}
+
+func (a *app) names() *cobra.Command {
+	var against, key string
+	check := &cobra.Command{
+		Use:   "check (NAME… | -) [--against FILE]",
+		Short: "Say what names resemble, and whether they may be used",
+		Long:  "The exit status is 1 if a name is a lookalike, or may not be used.",
+		Args:  count(1, -1),
+		RunE: func(cmd *cobra.Command, names []string) (err error) {
+			if against != "" && (key != "" || against == "-" && slices.Contains(names, "-")) {
+				return usage(cmd, "--against takes a file, and does not go with --key")
+			}
+			if slices.Equal(names, []string{"-"}) {
+				if names, err = parseFile("-", maxNameListBytes, parseNames); err != nil {
+					return err
+				}
+			}
+			var all nameResults
+			if against != "" {
+				all.Results, err = checkAgainst(against, names)
+			} else {
+				all.Results, err = a.checkInRegistry(cmd.Context(), names, key)
+			}
+			if err != nil {
+				return err
+			}
+			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return verdictOn(r) != "ok" }), result(a.out, all, func() {
+				for _, r := range all.Results {
+					a.out.line("%s: %s", r.Name, verdictOn(r))
+					for _, reason := range r.Reasons {
+						a.out.line("  %s", reason)
+					}
+					for _, m := range r.Matches {
+						a.out.line("  %s of %s (%s): %s", m.Level, m.Name, m.Technique, m.Message)
+					}
+				}
+			}))
+		},
+	}
+	check.Flags().StringVar(&against, "against", "", "compare with the names in this `file`, one a line, instead of a registry's")
+	check.Flags().StringVar(&key, "key", "", "also ask whether this public key (a `file` or a fingerprint) may use them")
+	return group("names", "Check names for lookalikes", check)
+}
+
+func verdictOn(r registry.NameAnswer) string {
+	switch {
+	case r.Allowed != nil && !*r.Allowed:
+		return "not allowed"
+	case slices.ContainsFunc(r.Matches, func(m lookalike.Match) bool { return m.Level == lookalike.Lookalike }):
+		return "lookalike"
+	}
+	return "ok"
+}
+
+// parseNames takes one name a line. It trims only plain white space: any other character may be the trick.
+func parseNames(data []byte) (names []string, err error) {
+	text := string(strictjson.Text(data))
+	if strings.ContainsRune(text, 0) {
+		return nil, errors.New("not a list of names: it has NUL bytes; save it as UTF-8")
+	}
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if line = strings.Trim(line, " \t"); line != "" {
+			names = append(names, line)
+		}
+	}
+	return names, nil
+}
+
+func checkAgainst(file string, names []string) (answers []registry.NameAnswer, err error) {
+	known, err := parseFile(file, maxNameListBytes, parseNames)
+	if err != nil {
+		return nil, err
+	}
+	if len(known) == 0 {
+		warn(file + " has no names, so nothing can resemble one")
+	}
+	var index lookalike.Index
+	for _, name := range known {
+		index.Add(name)
+	}
+	for _, name := range names {
+		answer := registry.NameAnswer{Name: name, Matches: index.Check(name)}
+		if _, err := manifest.ParseName(name); err != nil {
+			answer.Reasons = []string{err.Error()}
+		}
+		answers = append(answers, answer)
+	}
+	return answers, nil
+}
+
+func (a *app) checkInRegistry(ctx context.Context, names []string, key string) ([]registry.NameAnswer, error) {
+	var q registry.NameQuery
+	if key != "" {
+		fingerprint, err := parseFingerprint(key)
+		if err != nil {
+			return nil, err
+		}
+		q.Key = &fingerprint
+	}
+	for _, name := range names {
+		q.Names = append(q.Names, strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], "\ufffd"))
+	}
+	c, err := a.client()
+	if err != nil {
+		return nil, err
+	}
+	answers, err := c.CheckNames(ctx, q)
+	for i := range answers {
+		answers[i].Name = names[i]
+	}
+	return answers, err
+}
