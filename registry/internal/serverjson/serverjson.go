@@ -1,0 +1,94 @@
+// Package serverjson makes a copy of a signed server.json that fits the schema of 2025-12-11.
+//
+// The copy never launches anything that the original does not: a package or remote whose launch
+// is broken is left out whole. docs/editors.md states the rule.
+package serverjson
+
+import (
+	"fmt"
+	"regexp"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const maxNotes = 20
+
+// Fit returns the copy, and JSON pointers to the first places where it differs from the document.
+// The document must be strict JSON, and ref its name and version.
+func Fit(document []byte, ref manifest.Ref) (fitted jsontext.Value, mended []string, err error) {
+	var n notes
+	if fitted = server(document, "", &n); fitted == nil {
+		return nil, nil, fmt.Errorf("the server.json of %s lacks its name or version", ref)
+	}
+	// This gives the description that the schema requires to a document that has none left.
+	fitted, err = manifest.ServerJSON(fitted, ref)
+	return fitted, n, err
+}
+
+var server = object(fields{
+	"$schema":     {optional, uri},
+	"name":        {required, text},
+	"version":     {required, text},
+	"description": {optional, label},
+	"title":       {optional, label},
+	"websiteUrl":  {optional, all(uri, webURL)},
+	"repository": {optional, object(fields{
+		"url": {required, uri}, "source": {required, text}, "id": {optional, text}, "subfolder": {optional, text},
+	})},
+	"icons": {optional, some(object(fields{
+		"src":      {required, all(uri, webURL, matching(regexp.MustCompile(`^.{1,255}$`)))},
+		"mimeType": {optional, oneOf("image/png", "image/jpeg", "image/jpg", "image/svg+xml", "image/webp")},
+		"sizes":    {optional, some(matching(regexp.MustCompile(`^(\d+x\d+|any)$`)))},
+		"theme":    {optional, oneOf("light", "dark")},
+	}))},
+	"packages": {optional, some(serverPackage)},
+	"remotes":  {optional, some(object(httpTransport, variables))},
+	// Any other key could pose as a registry's own.
+	"_meta": {optional, object(fields{"io.modelcontextprotocol.registry/publisher-provided": {optional, anyObject}})},
+})
+
+var serverPackage = object(fields{
+	"registryType":         {required, text},
+	"identifier":           {required, text},
+	"transport":            {required, either(object(fields{"type": {required, oneOf("stdio")}}), object(httpTransport))},
+	"version":              {pinning, stringThat(func(s string) bool { return s != "" && s != "latest" })},
+	"registryBaseUrl":      {launching, uri},
+	"fileSha256":           {launching, matching(regexp.MustCompile(`^[a-f0-9]{64}$`))},
+	"runtimeHint":          {launching, text},
+	"runtimeArguments":     {launching, every(argument)},
+	"packageArguments":     {launching, every(argument)},
+	"environmentVariables": {launching, every(keyValue)},
+})
+
+var httpTransport = fields{
+	"type":    {required, oneOf("streamable-http", "sse")},
+	"url":     {required, webURL},
+	"headers": {launching, every(keyValue)},
+}
+
+var input = fields{
+	"description": {optional, text},
+	"placeholder": {optional, text},
+	"format":      {optional, oneOf("string", "number", "boolean", "filepath")},
+	"value":       {launching, spelled},
+	"default":     {launching, spelled},
+	"choices":     {launching, every(spelled)},
+	"isRequired":  {launching, boolean},
+	"isSecret":    {launching, boolean},
+}
+
+var (
+	variables = fields{"variables": {launching, values(object(input))}}
+	named     = fields{"name": {required, text}}
+	keyValue  = object(input, variables, named)
+
+	repeated   = fields{"isRepeated": {launching, boolean}}
+	positional = fields{"type": {required, oneOf("positional")}, "valueHint": {optional, text}}
+	argument   = typed(either(
+		object(input, variables, repeated, named, fields{"type": {required, oneOf("named")}, "valueHint": {optional, text}}),
+		object(input, variables, repeated, positional, fields{"value": {required, spelled}}),
+		object(input, variables, repeated, positional, fields{"valueHint": {required, text}}),
+	))
+)
