@@ -1,5 +1,5 @@
-// Package api serves a registry over HTTP. openapi.yaml describes every route, and a test holds
-// the two together.
+// Package api serves a registry over HTTP. openapi.yaml describes every route of its own, and a test
+// holds the two together. docs/editors.md describes the MCP Registry API.
 package api
 
 import (
@@ -7,10 +7,12 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
 
+	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/registry"
 )
 
@@ -18,18 +20,34 @@ import (
 type Options struct {
 	// Private makes reading and pushing need a token too.
 	Private bool
+	SignIn  SignIn
+	Rate    Rate
 	Log     *slog.Logger
+
+	// now is for tests to replace.
+	now func() time.Time
 }
 
 type server struct {
 	registry *registry.Registry
-	options  Options
+	catalog  *registry.Catalog
+	// issuer is nil without sign-in.
+	issuer  *issuer.Issuer
+	options Options
 }
 
 // New returns the handler for all of a registry's routes.
 func New(r *registry.Registry, o Options) http.Handler {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	s := &server{registry: r, options: o}
+	if o.now == nil {
+		o.now = time.Now
+	}
+	s := &server{registry: r, catalog: registry.NewCatalog(r), options: o}
+	if err := o.SignIn.Check(); err != nil {
+		o.Log.Error("sign-in is off", "error", err)
+	} else if o.SignIn.Issuer != "" {
+		s.issuer = issuer.New(o.SignIn.Issuer, o.SignIn.Audience, o.now)
+	}
 	e := echo.New()
 	e.HTTPErrorHandler = s.fail
 	e.Use(
@@ -39,8 +57,17 @@ func New(r *registry.Registry, o Options) http.Handler {
 		}}),
 		middleware.SecureWithConfig(middleware.SecureConfig{ContentTypeNosniff: "nosniff", ContentSecurityPolicy: "default-src 'none'; frame-ancestors 'none'"}),
 	)
+	limit := o.Rate.WithDefaults().limiter(o.now)
 	for _, route := range s.routes() {
-		e.Add(route.method, route.path, route.handle, s.require(route.access))
+		handle := s.require(route.access)(route.handle)
+		if route.method == http.MethodPost && (route.access == open || route.access == anyone) {
+			// Outermost, so that a refusal costs neither a token's check nor a read of the body.
+			handle = limit(handle)
+		}
+		e.Add(route.method, route.path, handle)
+	}
+	for _, route := range s.catalogRoutes() {
+		e.Add(route.method, route.path, route.handle, anyOrigin, s.require(route.access))
 	}
 	return e
 }
@@ -73,14 +100,14 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 			if !strings.EqualFold(scheme, "Bearer") {
 				return &registry.Error{Code: registry.Unauthenticated, Message: "this needs a token with the role " + string(need)}
 			}
-			token, err := s.registry.Authenticate(c.Request().Context(), secret)
+			actor, role, err := s.authenticate(c.Request().Context(), secret)
 			if err != nil {
 				return err
 			}
-			if !token.Role.Includes(registry.Role(need)) {
-				return &registry.Error{Code: forbidden, Message: "this needs the role " + string(need) + ", and the token's is " + string(token.Role)}
+			if !role.Includes(registry.Role(need)) {
+				return &registry.Error{Code: forbidden, Message: "this needs the role " + string(need) + ", and the token's is " + string(role)}
 			}
-			c.Set(actorKey, token.Actor())
+			c.Set(actorKey, actor)
 			return next(c)
 		}
 	}

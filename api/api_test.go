@@ -108,6 +108,10 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	for _, route := range New(f.registry, Options{}).(*echo.Echo).Routes() {
 		served = append(served, route.Method+" "+route.Path)
 	}
+	// These have a specification of their own, and TestEveryCatalogRouteAgainstEveryRole.
+	for _, route := range new(server).catalogRoutes() {
+		documented = append(documented, route.method+" "+route.path)
+	}
 	order := []access{anyone, reader, reviewer, admin}
 	for path, item := range f.doc.Paths.Map() {
 		for method, operation := range item.Operations() {

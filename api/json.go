@@ -22,7 +22,10 @@ import (
 const (
 	forbidden   registry.Code = "forbidden"
 	tooLarge    registry.Code = "too-large"
+	rateLimited registry.Code = "rate-limited"
 	unavailable registry.Code = "unavailable"
+	// unsupported is only for the MCP Registry API.
+	unsupported registry.Code = "unsupported"
 )
 
 var statuses = map[registry.Code]int{
@@ -38,6 +41,8 @@ var statuses = map[registry.Code]int{
 	registry.Conflict:            http.StatusConflict,
 	registry.NeedsWaiver:         http.StatusConflict,
 	tooLarge:                     http.StatusRequestEntityTooLarge,
+	rateLimited:                  http.StatusTooManyRequests,
+	unsupported:                  http.StatusNotImplemented,
 	registry.Corrupt:             http.StatusInternalServerError,
 	unavailable:                  http.StatusServiceUnavailable,
 }
@@ -53,7 +58,7 @@ func (s *server) fail(err error, c echo.Context) {
 	case errors.As(err, &routing):
 		answer = endpoint.Error{Status: routing.Code, Code: string(registry.NotFound), Message: "there is no such route; /api/v1/openapi.yaml lists them"}
 	}
-	if answer.Status >= http.StatusInternalServerError && c.Request().Context().Err() == nil {
+	if answer.Status >= http.StatusInternalServerError && answer.Status != http.StatusNotImplemented && c.Request().Context().Err() == nil {
 		s.options.Log.Error("request failed", "route", c.Path(), "error", err)
 	}
 	if answer.Status == http.StatusUnauthorized {
@@ -69,9 +74,14 @@ func send[T any](c echo.Context, status int, value T) error {
 	if err != nil {
 		return err
 	}
+	return sendJSON(c, status, append(data, '\n'))
+}
+
+func sendJSON(c echo.Context, status int, data []byte) error {
 	// A cached status would hide a withdrawal.
 	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
-	return c.JSONBlob(status, append(data, '\n'))
+	c.Response().Header().Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
+	return c.JSONBlob(status, data)
 }
 
 // get makes a handler of a function that reads its parameters from the query.

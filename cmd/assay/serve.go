@@ -83,7 +83,7 @@ func (a *app) serve() *cobra.Command {
 		f.Var(textFlag("name", &o.registry.Origin), "origin", "the registry's name for good, at its first start (default: random)")
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
-	o.accessFlags(cmd.Flags())
+	o.accessFlags(cmd)
 	o.postgresFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd

@@ -1,0 +1,133 @@
+package api
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// A shop is a registry with one publisher, seen through the MCP Registry API.
+type shop struct {
+	*testing.T
+	dir      string
+	registry *registry.Registry
+	handler  http.Handler
+	key      *signing.Key
+}
+
+func newShop(t *testing.T, namespaces ...ledger.Namespace) *shop {
+	s := &shop{T: t, dir: t.TempDir(), key: must(signing.GenerateKey())}
+	s.registry = must(registry.Open(t.Context(), registry.Options{Dir: s.dir}))
+	t.Cleanup(func() { _ = s.registry.Close() })
+	s.handler = New(s.registry, Options{})
+	s.enrol("acme", append(namespaces, "com.acme")...)
+	return s
+}
+
+func (s *shop) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
+	must(s.registry.AddPublisher(s.Context(), "test", registry.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
+}
+
+func (s *shop) push(document []byte) registry.Release {
+	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))}, manifest.Limits{})).Bytes()
+	return must(s.registry.Submit(s.Context(), registry.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
+}
+
+// submit leaves a release pending: its title differs from that of every other version.
+func (s *shop) submit(ref string) registry.Release {
+	name, version, _ := strings.Cut(ref, "@")
+	return s.push(fmt.Appendf(nil, `{"name":%q,"version":%q,"title":%[2]q}`, name, version))
+}
+
+func (s *shop) approve(release registry.Release) registry.Release {
+	return *must(s.registry.Approve(s.Context(), "test", registry.Verdict{Ref: release.Ref, Waive: "test data"}))
+}
+
+func (s *shop) release(refs ...string) {
+	for _, ref := range refs {
+		s.approve(s.submit(ref))
+	}
+}
+
+func (s *shop) rule(action ledger.Action, ref string) {
+	must(s.registry.Rule(s.Context(), "test", action, registry.Ruling{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
+}
+
+// These types are the specification's envelope. An unknown member fails the test that reads them.
+type serverList struct {
+	Servers  []serverRecord `json:"servers"`
+	Metadata *struct {
+		Count int    `json:"count"`
+		Next  string `json:"nextCursor"`
+	} `json:"metadata"`
+}
+
+type serverRecord struct {
+	Server jsontext.Value `json:"server"`
+	Meta   struct {
+		Official struct {
+			Status      string    `json:"status"`
+			PublishedAt time.Time `json:"publishedAt"`
+			UpdatedAt   time.Time `json:"updatedAt"`
+			IsLatest    bool      `json:"isLatest"`
+		} `json:"io.modelcontextprotocol.registry/official"`
+		Provenance map[string]jsontext.Value `json:"io.github.assay-mcp/provenance"`
+	} `json:"_meta"`
+}
+
+// String gives NAME@VERSION, with a star for the latest and the status unless that is active.
+func (r serverRecord) String() string {
+	var ref manifest.Ref
+	must(ref, json.Unmarshal(r.Server, &ref))
+	mark := map[bool]string{true: "*"}[r.Meta.Official.IsLatest]
+	return strings.TrimSuffix(strings.TrimPrefix(ref.String(), "com.acme/")+mark+":"+r.Meta.Official.Status, ":active")
+}
+
+func fetch[T any](s *shop, target string) (answer T) {
+	s.Helper()
+	got := try(s.handler, "GET", target, "", "")
+	if err := json.Unmarshal(got.Body.Bytes(), &answer, json.RejectUnknownMembers(true)); err != nil || got.Code != http.StatusOK {
+		s.Fatalf("%s: got %d %.500s: %v", target, got.Code, got.Body, err)
+	}
+	return answer
+}
+
+// lists requires that a page has those records, and returns its cursor.
+func (s *shop) lists(target, want string) string {
+	s.Helper()
+	list := fetch[serverList](s, target)
+	if got := fmt.Sprint(list.Servers); got != "["+want+"]" || list.Servers == nil || list.Metadata == nil || list.Metadata.Count != len(list.Servers) {
+		s.Fatalf("%s: got %s and %+v, want [%s]", target, got, list.Metadata, want)
+	}
+	return list.Metadata.Next
+}
+
+func (s *shop) gives(target, want string) serverRecord {
+	s.Helper()
+	record := fetch[serverRecord](s, target)
+	if record.String() != want {
+		s.Errorf("%s: got %s, want %s", target, record, want)
+	}
+	return record
+}
+
+func (s *shop) refuses(target string, status int, want string) {
+	s.Helper()
+	var answer struct {
+		Error string `json:"error"`
+	}
+	got := try(s.handler, "GET", target, "", "")
+	if json.Unmarshal(got.Body.Bytes(), &answer) != nil || got.Code != status || !strings.Contains(answer.Error, want) {
+		s.Errorf("%s: got %d %s, want %d %s", target, got.Code, got.Body, status, want)
+	}
+}

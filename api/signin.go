@@ -1,0 +1,111 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/api/internal/issuer"
+	"github.com/assay-mcp/assay/registry"
+)
+
+// SignIn lets the tokens of an OpenID Connect issuer stand beside API tokens. The zero value takes none.
+type SignIn struct {
+	Issuer string
+	// Audience must be this deployment's alone, or a token for another would pass here.
+	Audience string
+	// GroupsClaim names the claim that lists a person's groups. The default is "groups".
+	GroupsClaim string
+	// These are the groups that have each role.
+	Readers, Reviewers, Admins []string
+}
+
+// Check reports settings that are incomplete or unsafe. With those, [New] takes no token of the issuer's.
+func (s SignIn) Check() error {
+	groups := slices.Concat(s.Readers, s.Reviewers, s.Admins)
+	if s.Issuer == "" {
+		if s.Audience != "" || s.GroupsClaim != "" || len(groups) > 0 {
+			return errors.New("the other oidc settings need oidc-issuer")
+		}
+		return nil
+	}
+	switch err := issuer.CheckURL(s.Issuer); {
+	case err != nil:
+		return fmt.Errorf("oidc-issuer: %w", err)
+	case strings.TrimSpace(s.Audience) == "":
+		return errors.New("oidc-issuer needs oidc-audience, a value that the issuer uses for this deployment alone")
+	case len(groups) == 0:
+		return errors.New("oidc-issuer needs oidc-reader-groups, oidc-reviewer-groups or oidc-admin-groups, or nobody could sign in")
+	}
+	if i := slices.IndexFunc(groups, func(g string) bool { return g == "" || g != strings.TrimSpace(g) }); i >= 0 {
+		return fmt.Errorf("the oidc group %q is empty or has spaces around it; separate groups with commas alone", groups[i])
+	}
+	return nil
+}
+
+// The name goes into the ledger for good, and from there to terminals.
+var actorName = regexp.MustCompile(`^[^\p{C}]{1,255}$`)
+
+// identify is the one mapping from a verified token to an actor and a role.
+func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, error) {
+	var claims map[string]jsontext.Value
+	if token.Claims(&claims) != nil || token.Subject == "" {
+		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token has no subject"}
+	}
+	name := token.Subject
+	// Some issuers write the boolean as a string.
+	verified := strings.Trim(string(claims["email_verified"]), `"`) == "true"
+	if email := ""; verified && json.Unmarshal(claims["email"], &email) == nil && email != "" {
+		name = strings.ToLower(email)
+	}
+	if !actorName.MatchString(name) {
+		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
+	}
+	claim := cmp.Or(s.GroupsClaim, "groups")
+	groups := stringsOf(claims[claim])
+	for _, grant := range []struct {
+		role registry.Role
+		to   []string
+	}{{registry.Admin, s.Admins}, {registry.Reviewer, s.Reviewers}, {registry.Reader, s.Readers}} {
+		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(groups, group) }) {
+			return registry.Actor("oidc:" + name), grant.role, nil
+		}
+	}
+	return "", "", &registry.Error{Code: forbidden, Message: fmt.Sprintf("no group in the sign-in token's claim %q has a role in this registry", claim)}
+}
+
+// stringsOf reads a list of strings, or the bare string that some issuers send for a list of one.
+func stringsOf(claim jsontext.Value) (list []string) {
+	if claim.Kind() == '"' {
+		claim = slices.Concat([]byte("["), claim, []byte("]"))
+	}
+	if json.Unmarshal(claim, &list) != nil {
+		return nil
+	}
+	return list
+}
+
+// authenticate takes a bearer token of either kind. A JWT has dots, and an API token has none.
+func (s *server) authenticate(ctx context.Context, secret string) (registry.Actor, registry.Role, error) {
+	if s.issuer == nil || !strings.Contains(secret, ".") {
+		token, err := s.registry.Authenticate(ctx, secret)
+		return token.Actor(), token.Role, err
+	}
+	token, err := s.issuer.Verify(ctx, secret)
+	switch {
+	case errors.Is(err, issuer.ErrUnavailable):
+		// The caller is given the refusal, and the log both.
+		return "", "", fmt.Errorf("%w: %w", &registry.Error{Code: unavailable, Message: "the sign-in token cannot be checked now; the registry's log has the cause"}, err)
+	case err != nil:
+		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(err.Error(), "oidc: "))}
+	}
+	return s.options.SignIn.identify(token)
+}
