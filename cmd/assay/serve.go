@@ -88,7 +88,7 @@ func (a *app) serve() *cobra.Command {
 		f.StringVar(&o.registry.Webhook.Secret, "webhook-secret", "", "`secret` that signs the webhooks; prefer ASSAY_WEBHOOK_SECRET")
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
-	o.accessFlags(cmd.Flags())
+	o.accessFlags(cmd)
 	o.postgresFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
