@@ -30,6 +30,7 @@ const (
 
 var statuses = map[registry.Code]int{
 	registry.Invalid:             http.StatusBadRequest,
+	registry.BadManifest:         http.StatusBadRequest,
 	registry.Unauthenticated:     http.StatusUnauthorized,
 	forbidden:                    http.StatusForbidden,
 	registry.BadSignature:        http.StatusForbidden,

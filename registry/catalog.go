@@ -33,10 +33,7 @@ type Catalog struct {
 // A sighting is a look at the ledger's head.
 type sighting struct {
 	began time.Time
-	// alone means that nothing else in this replica was using the database then. uses counts
-	// the pool's uses up to and including the look itself.
-	alone bool
-	uses  int64
+	size  int64
 }
 
 // NewCatalog returns a registry's catalog, which reads the ledger at its first use.
@@ -48,9 +45,8 @@ func NewCatalog(r *Registry) *Catalog {
 
 // catchUp brings the index to the ledger's head.
 func (c *Catalog) catchUp(ctx context.Context) error {
-	arrived, db := time.Now(), c.registry.db
-	// A replica that has not touched the database since the last look has decided nothing since.
-	if last := c.last.Load(); last.alone && arrived.Sub(last.began) < catalogLease && db.Stat().AcquireCount() == last.uses {
+	arrived := time.Now()
+	if last := c.last.Load(); arrived.Sub(last.began) < catalogLease && c.registry.journal.Size() == last.size {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
@@ -64,9 +60,9 @@ func (c *Catalog) catchUp(ctx context.Context) error {
 	if c.last.Load().began.After(arrived) {
 		return nil
 	}
-	pool := db.Stat()
-	look := &sighting{began: time.Now(), alone: pool.AcquiredConns() == 0, uses: pool.AcquireCount() + 1}
+	look := &sighting{began: time.Now()}
 	err := c.registry.journal.Read(ctx, func(v *journal.View) error {
+		look.size = v.Status.Size
 		return c.follower.Follow(ctx, v, c.index.apply, func() {})
 	})
 	if err == nil {

@@ -20,6 +20,7 @@ const (
 	Invalid             Code = "invalid"
 	Unauthenticated     Code = "unauthenticated"
 	BadSignature        Code = "bad-signature"
+	BadManifest         Code = "bad-manifest"
 	UnknownPublisher    Code = "unknown-publisher"
 	UnreviewedPublisher Code = "unreviewed-publisher"
 	BlockedPublisher    Code = "blocked-publisher"

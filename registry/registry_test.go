@@ -93,7 +93,7 @@ func TestRefusedPushStoresNothing(t *testing.T) {
 		UnknownPublisher: push(must(signing.GenerateKey()), "com.acme/notes@1", ""),
 		WrongNamespace:   push(f.key, "com.bank/pay@1", ""),
 		BadSignature:     forged,
-		Invalid:          {Manifest: []byte("{"), Bundle: must(f.key.Sign([]byte("{")))},
+		BadManifest:      {Manifest: []byte("{"), Bundle: must(f.key.Sign([]byte("{")))},
 	} {
 		_, err := f.Submit(t.Context(), p)
 		refused(t, err, code, "")

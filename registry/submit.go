@@ -94,7 +94,7 @@ func (r *Registry) receive(ctx context.Context, push Push) (c candidate, err err
 		return c, refuse(BadSignature, "the publisher's signature is not valid: %v", err)
 	}
 	if c.manifest, err = manifest.Parse(push.Manifest, r.options.Limits); err != nil {
-		return c, refuse(Invalid, "%v", err)
+		return c, refuse(BadManifest, "%v", err)
 	}
 	c.findings = scan.Definitions(c.manifest.Parts(), r.options.Scan)
 	return c, nil

@@ -77,7 +77,9 @@ func classify(err error) (status int, hint string) {
 		return failed, problemHint(*problem)
 	case errors.Is(err, endpoint.ErrUnreachable):
 		return undecided, unreachableHint
-	case errors.As(err, &refusal):
+	case errors.As(err, &refusal) && refusal.Code == string(registry.Invalid):
+		return misused, ""
+	case refusal != nil:
 		return failed, refusalHints[registry.Code(refusal.Code)]
 	case errors.Is(err, signing.ErrWrongPassword):
 		return misused, "set ASSAY_KEY_PASSWORD to the password that the key was made with"

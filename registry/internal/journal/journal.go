@@ -78,6 +78,9 @@ func (j *Journal) newest() ledger.Status {
 	return j.seen
 }
 
+// Size returns the size of the newest log that this replica has seen or written.
+func (j *Journal) Size() int64 { return j.newest().Size }
+
 // saw records a status that is committed.
 func (j *Journal) saw(status ledger.Status, signed []byte) {
 	j.mu.Lock()
