@@ -50,7 +50,7 @@ func (s *shop) submit(ref string) registry.Release {
 }
 
 func (s *shop) approve(release registry.Release) registry.Release {
-	return *must(s.registry.Approve(s.Context(), "test", registry.Verdict{Ref: release.Ref, Waive: "test data"}))
+	return must(s.registry.Approve(s.Context(), "test", registry.Verdict{Ref: release.Ref, Waive: "test data"})).Release
 }
 
 func (s *shop) release(refs ...string) {
