@@ -1,0 +1,74 @@
+package curate
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// minCredentialLength keeps short values, which turn up in ordinary text, from counting as a leak.
+const minCredentialLength = 12
+
+// observe is the one place where a server is started or contacted.
+func (c *Curator) observe(ctx context.Context, confirmed Confirmation) (manifest.Contents, error) {
+	contents := manifest.Contents{Server: []byte(confirmed.Document), Dynamic: confirmed.Listing.Dynamic}
+	err := confirmed.check()
+	if err == nil && confirmed.foreignURL() {
+		err = checkResolved(ctx, net.DefaultResolver.LookupNetIP, confirmed.Launch.URL)
+	}
+	if err != nil {
+		return contents, err
+	}
+	target, err := confirmed.Launch.Target("")
+	if err != nil {
+		return contents, err
+	}
+	if target.Dir == "" {
+		// npx and uvx read settings and packages from their folder, so it is not left to chance.
+		target.Dir = c.Book.path + ".work"
+		if err := os.MkdirAll(target.Dir, 0o700); err != nil {
+			return contents, err
+		}
+	}
+	o := c.Capture
+	o.Protocol, o.Capabilities, o.Dynamic = confirmed.Listing.Protocol, confirmed.Listing.Capabilities, contents.Dynamic
+	contents.Listing, err = verify.Observe(ctx, target, o)
+	return contents, err
+}
+
+// refuseSecrets adds to [lock.RefuseSecrets] that what goes into a header is a credential by any name.
+func refuseSecrets(m *manifest.Manifest, l lock.Launch) error {
+	for _, name := range (lock.Launch{Headers: l.Headers}).Variables() {
+		if value := os.Getenv(name); len(value) >= minCredentialLength && bytes.Contains(m.Bytes(), []byte(value)) {
+			return fmt.Errorf("the manifest would hold the value of %s, which the server repeats", name)
+		}
+	}
+	return lock.RefuseSecrets(m)
+}
+
+// contentDigest covers all of a capture but serverInfo, which changes with every build.
+// The version is the document's own, and never a dated one.
+func contentDigest(c manifest.Contents, version manifest.Version, limits manifest.Limits) (manifest.Digest, error) {
+	greetings := c.Greetings
+	c.Greetings = nil
+	for _, g := range greetings {
+		g.ServerInfo = nil
+		c.Greetings = append(c.Greetings, g)
+	}
+	m, err := build(c, cmp.Or(version, noVersion), limits)
+	if err != nil {
+		return manifest.Digest{}, err
+	}
+	text := fmt.Appendln(nil, m.Contents().Dynamic)
+	for _, part := range m.Parts() {
+		text = fmt.Appendln(text, part.Kind, part.Digest)
+	}
+	return manifest.Sum(text), nil
+}

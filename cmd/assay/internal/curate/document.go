@@ -1,0 +1,129 @@
+// Package curate brings other people's servers into a registry, and keeps them current.
+//
+// [Book.Plan] turns documents into launches, and starts and contacts nothing. Once a person has
+// confirmed those, [Curator.Import] captures, signs and submits them, and writes each into the
+// [Book]. [Curator.Refresh] runs only what the book holds.
+//
+// A launch is not a sandbox: a confirmed command runs with all the rights of the curator's account.
+package curate
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+const (
+	// MaxDocumentBytes bounds one server.json.
+	MaxDocumentBytes = 1 << 20
+	// maxDocumentDepth leaves room for the book around a document.
+	maxDocumentDepth = 48
+	// noVersion stands in where a manifest is built only to be checked or compared.
+	noVersion manifest.Version = "0.0.0"
+)
+
+// An Entry is one server.json that was offered for import.
+type Entry struct {
+	// Label names the entry in a report until its document has given it a name. It is untrusted text.
+	Label    string
+	Document []byte
+	// Upstream is the registry that supplied the document; empty for the curator's own file.
+	Upstream string
+	// Status is the upstream's word: active, deprecated or deleted.
+	Status string
+	// Err says why there is no document.
+	Err error
+}
+
+const (
+	statusDeleted    = "deleted"
+	statusDeprecated = "deprecated"
+)
+
+// A document is the part of a server.json that a plan reads. Package verify reads the launch.
+type document struct {
+	// Ref has no version if the document has none.
+	manifest.Ref `json:"-"`
+	Packages     []struct {
+		Variables []input `json:"environmentVariables"`
+	} `json:"packages"`
+	Remotes []struct {
+		URL     string  `json:"url"`
+		Headers []input `json:"headers"`
+	} `json:"remotes"`
+}
+
+type input struct {
+	Name     string `json:"name"`
+	Required bool   `json:"isRequired"`
+}
+
+// parseDocument returns the name with an error too, once it is known.
+func parseDocument(data []byte) (d document, err error) {
+	if len(data) > MaxDocumentBytes {
+		return d, fmt.Errorf("the document is larger than the limit of %d bytes", MaxDocumentBytes)
+	}
+	if err := strictjson.Check(data, maxDocumentDepth); err != nil {
+		return d, err
+	}
+	var head struct {
+		Name    string `json:"name"`
+		Version string `json:"version"`
+	}
+	if json.Unmarshal(data, &head) != nil || head.Name == "" {
+		return d, errors.New(`not a server.json: want an object with a "name", in which "name" and "version" are strings`)
+	}
+	if d.Name, err = manifest.ParseName(head.Name); err != nil {
+		return d, err
+	}
+	if head.Version != "" && !strings.EqualFold(head.Version, "latest") {
+		if d.Version, err = manifest.ParseVersion(head.Version); err != nil {
+			return d, err
+		}
+	}
+	// What would keep a manifest from being signed should show before anything is started.
+	m, err := build(manifest.Contents{Server: data}, noVersion, manifest.Limits{})
+	if err != nil {
+		return d, err
+	}
+	if json.Unmarshal(data, &d) != nil {
+		return d, errors.New("its packages or remotes do not follow the server.json schema")
+	}
+	return d, lock.RefuseSecrets(m)
+}
+
+// wants returns the variables that the document asks for, or the headers if the launch is a URL.
+func (d document) wants(l lock.Launch) (inputs []input) {
+	for _, r := range d.Remotes {
+		if l.URL != "" && r.URL == l.URL {
+			inputs = append(inputs, r.Headers...)
+		}
+	}
+	for _, p := range d.Packages {
+		if l.URL == "" {
+			inputs = append(inputs, p.Variables...)
+		}
+	}
+	return inputs
+}
+
+func build(c manifest.Contents, version manifest.Version, limits manifest.Limits) (m *manifest.Manifest, err error) {
+	if c.Server, err = manifest.ServerJSON(c.Server, manifest.Ref{Version: version}); err != nil {
+		return nil, err
+	}
+	return manifest.Build(c, limits)
+}
+
+// sameJSON ignores spacing and the order of members, which an upstream is free to change.
+func sameJSON(a, b jsontext.Value) bool {
+	a, b = a.Clone(), b.Clone()
+	return a.Canonicalize() == nil && b.Canonicalize() == nil && bytes.Equal(a, b)
+}

@@ -1,0 +1,106 @@
+package curate
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+func server(version, sources string) []byte {
+	return fmt.Appendf(nil, `{"name": "com.acme/notes", "version": %q, %s}`, version, sources)
+}
+
+func pkg(kind, identifier, version, more string) string {
+	return fmt.Sprintf(`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`, kind, identifier, version, more)
+}
+
+func remote(url, more string) string {
+	return fmt.Sprintf(`"remotes": [{"type": "streamable-http", "url": %q%s}]`, url, more)
+}
+
+func planOne(document []byte, choice Choice) Result {
+	return new(Book).Plan([]Entry{{Document: document, Upstream: "https://upstream.example"}}, choice)[0]
+}
+
+func TestPlan(t *testing.T) {
+	const asks = `, "environmentVariables": [{"name": "TOKEN"}, {"name": "ASSAY_TOKEN"}, {"name": "x-key"}]`
+	npm, url := pkg("npm", "notes", "1.0.0", ""), "https://acme.example/mcp"
+	env, header := lock.Launch{Env: []string{"TOKEN"}}, lock.Launch{Headers: []lock.Header{{Name: "X-Key", Value: "${KEY}"}}}
+	for _, c := range []struct {
+		name, sources string
+		choice        Choice
+		// A launch must match in whole, and a reason in part.
+		launch, reason string
+	}{
+		{"a document names no variable", pkg("oci", "acme/notes:1", "", asks), Choice{}, "docker run -i --rm acme/notes:1", ""},
+		{"nor a header", remote(url, `, "headers": [{"name": "X-Key", "value": "${KEY}"}]`), Choice{}, url, ""},
+		{"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{}, "npx -y notes@1.0.0", ""},
+		{"nor one in a URL", remote(url+"?k=${KEY}", ""), Choice{}, "", "only you can fill"},
+		{"nor an option", pkg("npm", "--call=id", "1.0.0", ""), Choice{}, "", "not the plain name"},
+		{"a named variable", npm, Choice{Launch: env}, "npx -y notes@1.0.0 (with TOKEN)", ""},
+		{"in bulk, one that is not asked for", npm, Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0", ""},
+		{"in bulk, one that is", pkg("npm", "notes", "1.0.0", asks), Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0 (with TOKEN)", ""},
+		{"in bulk, a header that is not", remote(url, ""), Choice{Launch: header, Bulk: true}, url, ""},
+		{"in bulk, a header that is", remote(url, `, "headers": [{"name": "x-key"}]`), Choice{Launch: header, Bulk: true}, url + " (X-Key: ${KEY})", ""},
+		{"a header chooses the remote", npm + "," + remote(url, ""), Choice{Launch: header}, url + " (X-Key: ${KEY})", ""},
+		{"Assay's own secret", npm, Choice{Launch: lock.Launch{Env: []string{"ASSAY_TOKEN"}}}, "", "own secret"},
+		{"a private remote", remote("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
+		{"one that the curator gave", remote("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
+		{"a secret in a URL", remote(url+"?token=abc", ""), Choice{}, "", "spell out a secret"},
+		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "not an exact one"},
+		{"a moving tag", pkg("oci", "acme/notes:latest", "", ""), Choice{}, "", "no tag that names one version"},
+		{"nothing to run", `"packages": null`, Choice{}, "", "no package and no remote"},
+		{"a wrong type", `"packages": {}`, Choice{}, "", "do not follow"},
+	} {
+		r := planOne(server("1.0.0", c.sources), c.choice)
+		if (r.Outcome == Planned) != (c.reason == "") || !strings.Contains(r.Reason, c.reason) || c.reason == "" && r.Launch.String() != c.launch {
+			t.Errorf("%s: %s, with the launch %s and the reason %q", c.name, r.Outcome, r.Launch, r.Reason)
+		}
+	}
+}
+
+func TestFollow(t *testing.T) {
+	npm, image, url := pkg("npm", "notes", "1.0.0", ""), pkg("oci", "acme.example:5000/notes:1", "", ""), remote("https://acme.example/mcp", "")
+	for _, c := range []struct{ name, before, typed, version, after, launch, reason string }{
+		{"a new version", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0", ""},
+		{"the curator's arguments", npm, "npx -y notes@1.0.0 /srv", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0 /srv", ""},
+		{"a new tag", image, "", "2.0.0", pkg("oci", "acme.example:5000/notes:2", "", ""), "docker run -i --rm acme.example:5000/notes:2", ""},
+		{"the same remote", url, "", "2.0.0", url, "https://acme.example/mcp", ""},
+		{"another package", npm, "", "2.0.0", pkg("npm", "notes2", "2.0.0", ""), "", "not confirmed: npx -y notes2@2.0.0"},
+		{"another package for a typed launch", npm, "npx -y notes@1.0.0", "2.0.0", pkg("npm", "notes2", "2.0.0", ""), "", "does not have the launch"},
+		{"another package registry", npm, "", "2.0.0", pkg("pypi", "notes", "2.0.0", ""), "", "not confirmed: uvx"},
+		{"another image", image, "", "2.0.0", pkg("oci", "acme.example:5001/notes:1", "", ""), "", "not confirmed: docker"},
+		{"a new argument", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "packageArguments": [{"value": "--all"}]`), "", "not confirmed"},
+		{"another remote", url, "", "2.0.0", remote("https://other.example/mcp", ""), "", "not confirmed: https://other"},
+		{"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "", "does not have the launch"},
+		{"an older version", npm, "", "0.9.0", pkg("npm", "notes", "0.9.0", ""), "", "is older"},
+	} {
+		confirmed := planOne(server("1.0.0", c.before), Choice{Launch: lock.Launch{Command: strings.Fields(c.typed)}}).confirmation
+		next, err := confirmed.follow(server(c.version, c.after))
+		wantError(t, c.name, err, c.reason)
+		if err != nil && !next.equal(*confirmed) || err == nil && next.Launch.String() != c.launch {
+			t.Errorf("%s: the launch is %s", c.name, next.Launch)
+		}
+	}
+}
+
+func TestContentDigest(t *testing.T) {
+	digest := func(info, instructions string) manifest.Digest {
+		greeting := manifest.Greeting{ServerInfo: []byte(info), Instructions: instructions}
+		contents := manifest.Contents{Server: server("", `"title": "Notes"`), Listing: manifest.Listing{Greetings: []manifest.Greeting{greeting}}}
+		d, err := contentDigest(contents, "", manifest.Limits{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return d
+	}
+	if digest(`{"version": "1"}`, "Hello") != digest(`{"version": "2"}`, "Hello") {
+		t.Error("serverInfo counts as a change")
+	}
+	if digest(`{}`, "Hello") == digest(`{}`, "Goodbye") {
+		t.Error("the instructions do not count as a change")
+	}
+}
