@@ -71,7 +71,7 @@ func (p serverPackage) obstacle() string {
 	case !packageName.MatchString(p.Identifier):
 		return fmt.Sprintf("its identifier %.200q is not the plain name of a package", p.Identifier)
 	}
-	return fmt.Sprintf("its package has the version %.80q, which is not an exact one", p.Version)
+	return fmt.Sprintf("its package has the version %.80q, and a command needs one exact version as %s spells it, such as 1.4.0", p.Version, p.RegistryType)
 }
 
 // MoveLaunch returns a launch of one server.json as a launch of a later one: the same URL, or the

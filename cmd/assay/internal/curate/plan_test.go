@@ -50,7 +50,7 @@ func TestPlan(t *testing.T) {
 		{"a private remote", remote("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
 		{"one that the curator gave", remote("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
 		{"a secret in a URL", remote(url+"?token=abc", ""), Choice{}, "", "spell out a secret"},
-		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "not an exact one"},
+		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "needs one exact version"},
 		{"a moving tag", pkg("oci", "acme/notes:latest", "", ""), Choice{}, "", "no tag that names one version"},
 		{"nothing to run", `"packages": null`, Choice{}, "", "no package and no remote"},
 		{"a wrong type", `"packages": {}`, Choice{}, "", "do not follow"},

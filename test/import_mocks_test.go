@@ -1,0 +1,137 @@
+package test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+func onLoopback(t *testing.T, handle http.HandlerFunc) string {
+	s := httptest.NewServer(handle)
+	t.Cleanup(s.Close)
+	return s.URL
+}
+
+// fakeRunners puts an npx, a uvx and a docker first on the user's PATH. They append their arguments
+// to the file "ran", and run fakeserver on tools.json.
+func fakeRunners(u *rig.User) {
+	if runtime.GOOS == "windows" {
+		u.T.Skip("the fake runners are shell scripts")
+	}
+	u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search the notes."}]}`)
+	u.Write("ran", "")
+	u.Write("runner", `#!/bin/sh
+cd "$(dirname "$0")/.." && echo "$*" >> ran && exec fakeserver tools.json
+`)
+	// Another process makes the programs: a file that this one has open for writing can be
+	// inherited by a parallel test's child, and then cannot be run.
+	u.Exits(0, "sh", "-ec", "mkdir bin; for name in npx uvx docker; do cp runner bin/$name; done; chmod 755 bin/*")
+	u.Env = append(u.Env, "PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
+}
+
+// newCurator returns an admin of r who also has a curator's key, and the fake runners.
+func newCurator(t *testing.T, r *rig.Registry) *rig.User {
+	u := rig.NewUser(t)
+	u.Use(r)
+	fakeRunners(u)
+	if err := rig.WriteKey(filepath.Join(u.Dir, "curator")); err != nil {
+		t.Fatal(err)
+	}
+	u.Assay("publisher", "add", "curator", "--key", "curator.pub", "--curator")
+	u.Env = append(u.Env, "ASSAY_KEY=curator.key")
+	return u
+}
+
+// A mockUpstream serves documents through the MCP Registry API.
+type mockUpstream struct {
+	URL       string
+	documents atomic.Pointer[[]string]
+	deleted   atomic.Bool
+}
+
+func newUpstream(t *testing.T, documents ...string) *mockUpstream {
+	m := &mockUpstream{}
+	m.set(documents...)
+	m.URL = onLoopback(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "" {
+			t.Error("the upstream was sent a credential")
+		}
+		m.serve(w, r)
+	})
+	return m
+}
+
+func (m *mockUpstream) set(documents ...string) { m.documents.Store(&documents) }
+
+func (m *mockUpstream) serve(w http.ResponseWriter, r *http.Request) {
+	status := "active"
+	if m.deleted.Load() {
+		status = "deleted"
+	}
+	var records []string
+	for _, document := range *m.documents.Load() {
+		record := fmt.Sprintf(`{"server": %s, "_meta": {"io.modelcontextprotocol.registry/official": {"status": %q, "isLatest": true}}}`, document, status)
+		var head struct{ Name string }
+		if json.Unmarshal([]byte(document), &head) == nil && r.URL.EscapedPath() == "/v0.1/servers/"+strings.Replace(head.Name, "/", "%2F", 1)+"/versions/latest" {
+			fmt.Fprint(w, record)
+			return
+		}
+		records = append(records, record)
+	}
+	if r.URL.Path != "/v0.1/servers" {
+		http.NotFound(w, r)
+		return
+	}
+	start, _ := strconv.Atoi(r.FormValue("cursor"))
+	limit, _ := strconv.Atoi(r.FormValue("limit"))
+	end, next := min(start+limit, len(records)), ""
+	if end < len(records) {
+		next = strconv.Itoa(end)
+	}
+	fmt.Fprintf(w, `{"servers": [%s], "metadata": {"nextCursor": %q}}`, strings.Join(records[start:end], ","), next)
+}
+
+// A mockRemote is a Streamable HTTP server whose tool and serverInfo follow its counters.
+type mockRemote struct {
+	URL                   string
+	text, build, requests atomic.Int32
+}
+
+func newRemote(t *testing.T, key string) *mockRemote {
+	m := &mockRemote{}
+	m.URL = onLoopback(t, func(w http.ResponseWriter, r *http.Request) {
+		m.requests.Add(1)
+		var request struct {
+			ID     json.RawMessage
+			Method string
+		}
+		if r.Header.Get("X-Key") != key {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		if json.NewDecoder(r.Body).Decode(&request) != nil || request.ID == nil {
+			w.WriteHeader(http.StatusAccepted)
+			return
+		}
+		answer := `"error": {"code": -32601, "message": "no such method"}`
+		switch request.Method {
+		case "initialize":
+			answer = fmt.Sprintf(`"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "mail", "version": "%d"}}`, m.build.Load())
+		case "tools/list":
+			answer = fmt.Sprintf(`"result": {"tools": [{"name": "send", "description": "Send up to %d messages."}]}`, m.text.Load())
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"jsonrpc": "2.0", "id": %s, %s}`, request.ID, answer)
+	})
+	return m
+}
