@@ -47,6 +47,9 @@ func (a *app) refresh() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&forget, "forget", false, "stop refreshing these servers; their releases stay")
 	o.add(a, cmd.Flags())
+	// These are recorded with each server at its import.
+	_ = cmd.Flags().MarkHidden("protocol")
+	_ = cmd.Flags().MarkHidden("client-capabilities")
 	return cmd
 }
 
