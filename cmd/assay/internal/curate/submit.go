@@ -16,8 +16,11 @@ import (
 // maxSilences is how many pushes in a row may go unanswered before a run gives up.
 const maxSilences = 3
 
-// keyRefusals are about the curator, and say nothing of the release.
-var keyRefusals = []registry.Code{registry.Unauthenticated, registry.UnknownPublisher, registry.UnreviewedPublisher, registry.BlockedPublisher}
+// standingRefusals say nothing of the release, and the next one would meet them too.
+var standingRefusals = []registry.Code{
+	registry.Unauthenticated, registry.UnknownPublisher, registry.UnreviewedPublisher, registry.BlockedPublisher,
+	registry.RetiredKey, registry.QueueFull,
+}
 
 // take captures a server, and submits it if it differs from its last release.
 func (c *Curator) take(ctx context.Context, confirmed Confirmation, r *Result) error {
@@ -89,7 +92,7 @@ func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest
 	case err == nil:
 		c.Book.Servers[key] = next
 		r.Outcome, r.State, r.Reason = Submitted, receipt.State, receipt.Reason
-	case slices.Contains(keyRefusals, code):
+	case slices.Contains(standingRefusals, code):
 		c.halted = err
 		return err
 	case code == "" || code == registry.Corrupt || errors.Is(err, endpoint.ErrUnreachable):
