@@ -47,7 +47,7 @@ func TestCatalogBelievesNoRow(t *testing.T) {
 	s.tamper(`UPDATE ledger_head SET withdrawn = '[]'`)
 	s.lists(all, truth)
 
-	s.tamper(`UPDATE ledger_entries SET data = convert_to(replace(convert_from(data, 'UTF8'), 'release.revoke', 'release.waive'), 'UTF8')`)
+	s.tamper(`UPDATE ledger_entries SET data = convert_to(replace(convert_from(data, 'UTF8'), 'release.revoke', 'release.vote'), 'UTF8')`)
 	s.refuses(all, 500, "do not lead to the signed root")
 	s.refuses(notesVersions+"/2", 500, "do not lead to the signed root")
 }
