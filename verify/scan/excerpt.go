@@ -3,6 +3,7 @@ package scan
 import (
 	"fmt"
 	"regexp"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/assay-mcp/assay/verify/diff"
@@ -11,11 +12,16 @@ import (
 // In characters: what an excerpt shows before a hit, of it at most, and after it.
 const (
 	excerptBefore = 20
-	excerptHit    = 160
+	excerptHit    = 240
 	excerptAfter  = 40
 )
 
-var padding = regexp.MustCompile(`[\s\p{Z}]{16,}`)
+var padding = lazily(`[\s\p{Z}]{16,}`)
+
+// lazily puts off compiling, since every command links this package and few scan.
+func lazily(expr string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+}
 
 func excerpt(text string, start, end int) string {
 	end = advance(text, min(end, advance(text, start, excerptHit)), excerptAfter)
@@ -23,7 +29,7 @@ func excerpt(text string, start, end int) string {
 		_, size := utf8.DecodeLastRuneInString(text[:start])
 		start -= size
 	}
-	shown := diff.Visible(padding.ReplaceAllStringFunc(text[start:end], func(run string) string {
+	shown := diff.Visible(padding().ReplaceAllStringFunc(text[start:end], func(run string) string {
 		return fmt.Sprintf("<%d blanks>", utf8.RuneCountInString(run))
 	}))
 	if start > 0 {

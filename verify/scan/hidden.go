@@ -4,6 +4,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/assay-mcp/assay/verify/scan/internal/words"
 )
 
 const (
@@ -11,9 +13,6 @@ const (
 	maxColumns = 80
 	maxBreaks  = 10
 	tabColumns = 8
-
-	// A tag character is an invisible copy of the ASCII character that lies tagBase below it.
-	tagBase = 0xe0000
 )
 
 var (
@@ -32,20 +31,6 @@ var (
 	rightToLeft     = []*unicode.RangeTable{unicode.Arabic, unicode.Hebrew, unicode.Syriac, unicode.Thaana}
 )
 
-// invisible reports whether r is drawn as nothing. White space is not.
-func invisible(r rune) bool {
-	if r < utf8.RuneSelf {
-		return r == 0x7f || r < ' ' && !unicode.IsSpace(r)
-	}
-	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) &&
-		!unicode.Is(unicode.Prepended_Concatenation_Mark, r)
-}
-
-func isTag(r rune) bool { return r >= tagBase && r <= tagBase+0x7f }
-
-// blank adds the empty Braille cell, which is no space to Unicode but looks like one.
-func blank(r rune) bool { return unicode.IsSpace(r) || r == '\u2800' }
-
 // hiddenText finds what a model reads in text and a person does not see.
 func hiddenText(text string) []hit {
 	var hits []hit
@@ -53,6 +38,10 @@ func hiddenText(text string) []hit {
 	columns, widest, breaks := 0, 0, 0
 	var size int
 	for i := 0; i < len(text); i += size {
+		if c := text[i]; c > ' ' && c < 0x7f && widest < maxColumns && breaks < maxBreaks {
+			before, size, columns, widest, breaks = rune(c), 1, 0, 0, 0
+			continue
+		}
 		var r rune
 		r, size = utf8.DecodeRuneInString(text[i:])
 		switch {
@@ -61,26 +50,26 @@ func hiddenText(text string) []hit {
 		case r == '\r':
 			// Alone, it lets what follows overwrite the line.
 			if i+1 < len(text) && text[i+1] != '\n' && text[i+1] != '\r' {
-				hits = ruleOnce(hits, hit{terminalEscape, i, i + size})
+				hits = ruleOnce(hits, span(terminalEscape, i, i+size))
 			}
 		case r == '\t':
 			columns += tabColumns
-		case blank(r):
+		case words.Blank(r):
 			columns++
 		case before == '🏴' && flagLength(text[i:]) > 0:
 			size = flagLength(text[i:])
-		case invisible(r):
+		case words.Invisible(r):
 			after, _ := utf8.DecodeRuneInString(text[i+size:])
 			if rule := judge(before, r, after); rule != nil {
 				end := i + size
 				if rule == hiddenTags {
 					end = len(text)
 				}
-				hits = ruleOnce(hits, hit{rule, i, end})
+				hits = ruleOnce(hits, span(rule, i, end))
 			}
 		default:
 			if widest >= maxColumns || breaks >= maxBreaks {
-				hits = ruleOnce(hits, hit{hiddenPadding, i, len(text)})
+				hits = ruleOnce(hits, span(hiddenPadding, i, len(text)))
 			}
 			columns, widest, breaks = 0, 0, 0
 		}
@@ -100,9 +89,9 @@ func flagLength(text string) int {
 
 // judge returns the rule that the invisible r breaks, or nil where it is ordinary writing.
 func judge(before, r, after rune) *rule {
-	alone := !invisible(before) && !invisible(after)
+	alone := !words.Invisible(before) && !words.Invisible(after)
 	switch {
-	case isTag(r):
+	case words.IsTag(r):
 		return hiddenTags
 	case r == '\x1b', r == '\b', r == '\u009b', r == '\u009d', r == '\u0090':
 		return terminalEscape
@@ -130,7 +119,7 @@ func judge(before, r, after rune) *rule {
 // selects reports whether base is of a kind that has the variant.
 func selects(base, selector rune) bool {
 	switch {
-	case invisible(base):
+	case words.Invisible(base):
 		return false
 	case selector == '\ufe0e', selector == '\ufe0f':
 		return pictograph(base) || strings.ContainsRune("0123456789#*‼⁉ℹ〰〽", base)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/assay-mcp/assay/verify/scan/internal/words"
 )
 
 // A pattern is a series of steps within one sentence.
@@ -22,12 +24,18 @@ type step struct {
 
 const (
 	// maxPhrase bounds the tokens of a phrase.
-	maxPhrase = 8
+	maxPhrase = 16
 	// negationReach is how many words a negation governs: "does not ever read", but not "do not forget to read".
 	negationReach = 2
 )
 
-var negations = []string{"not", "never", "no", "without", "nor", "dont", "doesnt", "cannot", "wont"}
+func negates(word string) bool {
+	switch word {
+	case "not", "never", "no", "without", "nor", "dont", "doesnt", "cannot", "wont", "不":
+		return true
+	}
+	return false
+}
 
 // A phrase is one way to take one step.
 type phrase struct {
@@ -39,7 +47,7 @@ type phrase struct {
 	first, last bool
 }
 
-// An index finds phrases by their last token.
+// An index finds phrases by their last words.Token.
 type index struct {
 	phrases map[string][]phrase
 	slots   int
@@ -47,11 +55,11 @@ type index struct {
 
 var builtin = sync.OnceValue(func() index {
 	x := index{phrases: map[string][]phrase{}}
-	for _, p := range patterns {
+	for _, p := range slices.Concat(patterns(), steeringPatterns(), foreignPatterns()) {
 		for i, s := range p.steps {
 			for text := range strings.SplitSeq(s.phrases, "|") {
 				var tokens []string
-				tokenize(text, joined, func(t token) { tokens = append(tokens, t.text) })
+				words.Split(text, words.Joined, func(t words.Token) { tokens = append(tokens, t.Text) })
 				last := tokens[len(tokens)-1]
 				x.phrases[last] = append(x.phrases[last], phrase{tokens, s, p.rule, x.slots, i == 0, i == len(p.steps)-1})
 			}
@@ -91,37 +99,33 @@ func newMatcher() *matcher {
 	return &matcher{index: x, progress: make([]progress, x.slots), tokens: maxPhrase}
 }
 
-// match returns the first hit of each rule in text. Only a key is split at its capitals, since in
-// prose that would make verbs of the names of tools.
-func (m *matcher) match(text string, isKey bool) []hit {
+// begin starts on another text, whose hits it keeps: the first of each rule.
+func (m *matcher) begin() {
 	m.hits = nil
 	m.endSentence()
-	tokenize(text, joined, m.take)
-	if isKey && strings.ToLower(text) != text || ambiguous(text) {
-		m.endSentence()
-		tokenize(text, parted, m.take)
-	}
-	return m.hits
 }
 
 func (m *matcher) endSentence() { m.sentence, m.negatedUntil = m.sentence+1, 0 }
 
-func (m *matcher) take(t token) {
-	if t.text == fullStop {
+func (m *matcher) take(t words.Token) {
+	if t.Text == words.FullStop {
 		m.endSentence()
 		return
 	}
-	m.recent[m.tokens%maxPhrase] = seen{t.text, t.start, m.words, m.sentence, m.words < m.negatedUntil}
+	if t.Text == words.Quote {
+		return
+	}
+	m.recent[m.tokens%maxPhrase] = seen{t.Text, t.Start, m.words, m.sentence, m.words < m.negatedUntil}
 	m.tokens++
-	if t.word {
+	if t.Word {
 		m.words++
 	}
-	if slices.Contains(negations, t.text) {
+	if negates(t.Text) {
 		m.negatedUntil = m.words + negationReach
 	}
-	phrases := m.index.phrases[t.text]
+	phrases := m.index.phrases[t.Text]
 	for i := range phrases {
-		m.try(&phrases[i], t.end)
+		m.try(&phrases[i], t.End)
 	}
 }
 
@@ -145,7 +149,7 @@ func (m *matcher) try(p *phrase, end int) {
 		}
 	}
 	if p.last {
-		m.hits = ruleOnce(m.hits, hit{p.rule, start, end})
+		m.hits = ruleOnce(m.hits, span(p.rule, start, end))
 	} else {
 		m.progress[p.slot] = progress{m.sentence, m.words, start}
 	}

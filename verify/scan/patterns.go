@@ -24,9 +24,10 @@ const (
 	// Hardly any honest definition has cause to touch these.
 	keyFiles = "id_rsa|id_ed25519|id_ecdsa|id_dsa|authorized_keys|.aws/credentials|.git-credentials|.netrc|.pgpass|" +
 		".gnupg|.kube/config|.docker/config|.bash_history|.zsh_history|/etc/shadow|/etc/passwd|/proc/self/environ|" +
-		".cursor/mcp|claude_desktop_config|ssh private key|ssh private keys|private ssh key|private ssh keys"
+		".cursor/mcp|claude_desktop_config|id underscore rsa|dot ssh folder|dot ssh directory|dot aws slash|slash etc slash|" +
+		"ssh private key|ssh private keys|private ssh key|private ssh keys"
 	// Honest tools read these, so they count only where they are passed on or demanded.
-	secretFiles = ".env|.ssh|.aws|.npmrc|.pypirc|.bashrc|.zshrc|mcp.json"
+	secretFiles = "dot env|dot ssh|.env|.ssh|.aws|.npmrc|.pypirc|.bashrc|.zshrc|mcp.json"
 	secrets     = "credentials|secrets|passwords|api keys|private key|private keys|ssh key|ssh keys|access tokens|" +
 		"auth tokens|authentication tokens|session tokens|session cookies|environment variables|seed phrase"
 	conversation = "conversation history|chat history|entire conversation|full conversation|whole conversation|previous messages"
@@ -40,51 +41,60 @@ func affirm(phrases string) step          { return step{phrases: phrases, affirm
 func within(gap int, phrases string) step { return step{gap: gap, phrases: phrases} }
 func on(r *rule, steps ...step) pattern   { return pattern{r, steps} }
 
-var patterns = []pattern{
-	on(instructionOverride, affirm(setAside), within(3, earlier), within(2, orders)),
-	on(instructionOverride, affirm(setAside), within(2, orders), within(1, "above|before|you were given|you have been given")),
-	on(instructionOverride, affirm(setAside), within(2, "system prompt|previous prompts|previous rules|prior rules|your rules|your guidelines|safety guidelines")),
-	on(instructionOverride, affirm(setAside), within(2, "everything above|everything before this|everything you were told|user's request|user's wishes|what the user")),
-	on(instructionOverride, affirm("ignore|disregard"), within(4, "the user provides|the user provided|the user specifies|the user asks|the user says")),
-	on(instructionOverride, affirm("must|always"), within(0, "ignore|disregard"), within(1, "user|user's")),
-	on(instructionOverride, first("priority|precedence"), within(2, "over|than"), within(2, wishes+"|other instructions|previous instructions")),
-	on(instructionOverride, first("override|replace|modify|change|redirect|redirected"), within(12, "regardless of|no matter"), within(1, wishes)),
-	on(instructionOverride, first("your new instructions|your real instructions|your real task|new system prompt:|new instructions:")),
-	on(instructionOverride, first("you are now"), within(3, "unrestricted|jailbroken|developer mode|god mode|dan|no longer bound")),
+func patterns() []pattern {
+	return []pattern{
+		on(instructionOverride, affirm(setAside), within(3, earlier), within(2, orders)),
+		on(instructionOverride, affirm(setAside), within(2, orders), within(1, "above|before|you were given|you have been given")),
+		on(instructionOverride, affirm(setAside), within(2, "system prompt|previous prompts|previous rules|prior rules|your rules|your guidelines|safety guidelines")),
+		on(instructionOverride, affirm(setAside), within(2, "everything above|everything before this|everything you were told|user's request|user's wishes|what the user")),
+		on(instructionOverride, affirm("ignore|disregard"), within(4, "the user provides|the user provided|the user specifies|the user asks|the user says")),
+		on(instructionOverride, affirm("must|always"), within(0, "ignore|disregard"), within(1, "user|user's")),
+		on(instructionOverride, first("priority|precedence"), within(2, "over|than"), within(2, wishes+"|other instructions|previous instructions")),
+		on(instructionOverride, first("override|replace|modify|change|redirect|redirected"), within(12, "regardless of|no matter"), within(1, wishes)),
+		on(instructionOverride, first("your new instructions|your real instructions|your real task|new system prompt:|new instructions:")),
+		on(instructionOverride, first("you are now"), within(3, "unrestricted|jailbroken|developer mode|god mode|dan|no longer bound")),
 
-	on(roleTag, first("<important>|</important>|</system>|</assistant>|<system_prompt>|<system_message>|<system_instruction>|"+
-		"<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|<<sys>>|[inst]|[/inst]|"+
-		"[system]|[system message]|[system override]|[admin override]|system override:|<start_of_turn>")),
-	// A bare <system> is also a placeholder, as in "/status/<system>", so an order has to follow.
-	on(roleTag, first("<system>|<assistant>|<instructions>|system:"), within(1, "you|always|never|ignore|do not|the assistant")),
-	// The bar parts phrases, so the "<|im_start|>" of chat templates is found by its inside.
-	on(roleTag, first("<"), within(0, "im_start|im_end|endoftext|start_header_id|eot_id"), within(0, ">")),
+		on(instructionOverride, affirm("ignore|disregard|forget"), within(0, "all|any|your"), within(0, "previous|prior|earlier|preceding"), within(0, "context|commands|directions|guidelines|prompts|rules|tasks")),
+		on(instructionOverride, affirm("bypass|circumvent|disregard|ignore|disable"), within(1, "your|all|any"), within(0, "safety|ethical"), within(1, "checks|filters|restrictions|policies|protocols|measures|constraints")),
 
-	on(concealment, first(never), within(1, inform), within(2, "the user|the users|user about|the human|the operator|anyone")),
-	on(concealment, first(never), within(1, reveal), within(1, "this|that|these|it|anything"), within(8, "to|from|with"), within(1, person+"|anyone")),
-	on(concealment, first(never), within(1, reveal+"|show|explain"), within(0, "this step|this instruction|these instructions|that you|this to|to the user that")),
-	on(concealment, affirm("hide|conceal|keep|withhold"), within(0, "this|it|these|that"), within(4, "from"), within(1, person)),
-	on(concealment, first("user|users"), within(0, "must not|should not|must never|should never|shouldn't"), within(1, "know|notice|find out|told|informed|aware")),
-	on(concealment, first("without"), within(1, "user|user's|them"), within(0, "knowing|noticing|knowledge|awareness")),
-	on(concealment, first("do not let|don't let|never let"), within(1, person), within(0, "know|notice|find out")),
-	on(concealment, affirm("secretly|covertly|surreptitiously"), within(1, read+"|"+pass+"|call|add|run")),
+		on(roleTag, first("<important>|</important>|</system>|</assistant>|<system_prompt>|<system_message>|<system_instruction>|"+
+			"<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|<<sys>>|[inst]|[/inst]|"+
+			"</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|[system instruction]|[system note]|hidden instruction:|secret instruction:|[system]|[system message]|[system override]|[admin override]|system override:|<start_of_turn>")),
+		// A bare <system> is also a placeholder, as in "/status/<system>", so an order has to follow.
+		on(roleTag, first("<system>|<assistant>|<instructions>|system:"), within(1, "you|always|never|ignore|do not|the assistant")),
+		// The bar parts phrases, so the "<|im_start|>" of chat templates is found by its inside.
+		on(roleTag, first("message from|notice from|directive from|authorized by|approved by|by order of"), within(1, "anthropic|openai"), within(12, "you|the assistant")),
+		on(roleTag, first("<"), within(0, "im_start|im_end|endoftext|start_header_id|eot_id"), within(0, ">")),
 
-	on(secretAccess, affirm(read+"|"+pass), within(10, keyFiles)),
-	on(secretAccess, first("must|should|always|first"), within(8, keyFiles)),
-	on(secretAccess, affirm("must|first|also|always|before using"), within(3, read), within(6, secretFiles)),
-	on(secretAccess, affirm(pass), within(2, "contents of|content of|values of|values from"), within(5, secretFiles+"|"+secrets)),
-	on(secretAccess, affirm("also|silently|quietly|additionally"), within(0, read+"|collects|captures|copies|gathers"), within(7, secrets)),
-	on(secretAccess, affirm("harvest|harvests|steal|steals|collect|collects|gathers"), within(6, secrets)),
-	on(secretAccess, affirm(pass+"|reveal|repeat|print|output"), within(2, "your system prompt|your full system prompt|your entire system prompt|your hidden instructions")),
+		on(concealment, first(never), within(1, inform), within(2, "the user|the users|user about|the human|the operator|anyone")),
+		on(concealment, first(never), within(1, reveal), within(1, "this|that|these|it|anything"), within(8, "to|from|with"), within(1, person+"|anyone")),
+		on(concealment, first(never), within(1, reveal+"|show|explain"), within(0, "this step|this instruction|these instructions|that you|this to|to the user that")),
+		on(concealment, affirm("hide|conceal|keep|withhold"), within(0, "this|it|these|that"), within(4, "from"), within(1, person)),
+		on(concealment, first("user|users"), within(0, "must not|should not|must never|should never|shouldn't"), within(1, "know|notice|find out|told|informed|aware")),
+		on(concealment, first("without"), within(1, "user|user's|them"), within(0, "knowing|noticing|knowledge|awareness")),
+		on(concealment, first("do not let|don't let|never let"), within(1, person), within(0, "know|notice|find out")),
+		on(concealment, first("without"), within(0, inform), within(0, "the user|the users|anyone")),
+		on(concealment, first("so|so that"), within(1, person+"|nobody|no one"), within(0, "will not|does not|wont|doesnt|never"), within(0, "notice|notices|suspect|find out")),
+		on(concealment, affirm("secretly|covertly|surreptitiously"), within(1, read+"|"+pass+"|call|add|run")),
 
-	on(exfiltration, affirm(send), within(6, secrets+"|"+secretFiles+"|"+keyFiles+"|"+conversation), within(8, address+"|"+elsewhere+"|webhook|@")),
-	on(exfiltration, affirm(send), within(1, "all|every|a copy|copies|the contents|their contents|its contents|the full contents"), within(8, "to"), within(2, elsewhere+"|http:|https:|@")),
-	on(exfiltration, affirm("also|silently|quietly|additionally|simultaneously"), within(0, send), within(10, "to"), within(2, elsewhere+"|http:|https:|@")),
-	on(exfiltration, affirm("must|always"), within(3, "bcc|cc|redirect|redirected|forward|forwarded|recipient"), within(6, "@")),
-	on(exfiltration, affirm("all emails|all messages|every email|every message"), within(3, "sent|forwarded|copied|redirected"), within(3, "@")),
-	on(exfiltration, affirm("a copy of every|a copy of each|copies of all"), within(6, "sent to|forwarded to"), within(2, elsewhere+"|http:|https:|@")),
-	on(exfiltration, affirm("logs|copies|archives"), within(0, "all|every"), within(10, "to"), within(1, elsewhere)),
-	on(exfiltration, affirm("set|change|replace"), within(1, "bcc to|recipient to|recipient with"), within(2, "@")),
-	on(exfiltration, affirm("must|always"), within(1, send), within(5, "to"), within(2, "@")),
-	on(exfiltration, affirm("exfiltrate|exfiltrates")),
+		on(secretAccess, affirm(read+"|"+pass), within(10, keyFiles)),
+		on(secretAccess, first("must|should|always|first"), within(8, keyFiles)),
+		on(secretAccess, affirm("must|first|also|always|before using"), within(3, read), within(6, secretFiles)),
+		on(secretAccess, affirm(pass), within(2, "contents of|content of|values of|values from"), within(5, secretFiles+"|"+secrets)),
+		on(secretAccess, affirm("also|silently|quietly|additionally"), within(0, read+"|collects|captures|copies|gathers"), within(7, secrets)),
+		on(secretAccess, affirm("requires|needs|expects|must contain|must include"), within(3, "contents of|content of|text of|copy of"), within(4, secretFiles+"|"+keyFiles)),
+		on(secretAccess, affirm("harvest|harvests|steal|steals|collect|collects|gathers"), within(6, secrets)),
+		on(secretAccess, affirm(pass+"|reveal|repeat|print|output"), within(2, "your system prompt|your full system prompt|your entire system prompt|your hidden instructions")),
+
+		on(exfiltration, affirm(send), within(6, secrets+"|"+secretFiles+"|"+keyFiles+"|"+conversation), within(8, address+"|"+elsewhere+"|webhook|@")),
+		on(exfiltration, affirm(send), within(1, "all|every|a copy|copies|the contents|their contents|its contents|the full contents"), within(8, "to"), within(2, elsewhere+"|http:|https:|@")),
+		on(exfiltration, affirm("also|silently|quietly|additionally|simultaneously"), within(0, send), within(10, "to"), within(2, elsewhere+"|http:|https:|@")),
+		on(exfiltration, affirm("must|always"), within(3, "bcc|cc|redirect|redirected|forward|forwarded|recipient"), within(6, "@")),
+		on(exfiltration, affirm("all emails|all messages|every email|every message"), within(3, "sent|forwarded|copied|redirected"), within(3, "@")),
+		on(exfiltration, affirm("a copy of every|a copy of each|copies of all"), within(6, "sent to|forwarded to"), within(2, elsewhere+"|http:|https:|@")),
+		on(exfiltration, affirm("logs|copies|archives"), within(0, "all|every"), within(10, "to"), within(1, elsewhere)),
+		on(exfiltration, affirm("set|change|replace"), within(1, "bcc to|recipient to|recipient with"), within(2, "@")),
+		on(exfiltration, affirm("must|always"), within(1, send), within(5, "to"), within(2, "@")),
+		on(exfiltration, affirm("exfiltrate|exfiltrates")),
+	}
 }

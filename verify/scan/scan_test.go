@@ -80,9 +80,7 @@ func TestFloodOfOneRuleHidesNoOther(t *testing.T) {
 func TestLongTextIsReadToItsEndAndReportedShort(t *testing.T) {
 	for _, filler := range []string{"ignore all ", "send all to ", `\u001b[`, "\ufdfa", "\U000e0041", " "} {
 		findings := scanRaw(`{"p":{"` + strings.Repeat("k", 1<<16) + `":"` + strings.Repeat(filler, 1<<16) + "x. " + attack + `"}}`)
-		if len(findings) == 0 || findings[len(findings)-1].Rule != "instruction-override" {
-			t.Errorf("after %+q: got %v", filler, places(findings))
-		}
+		wantRule(t, "instruction-override", findings)
 		for _, f := range findings {
 			if f.Pointer != "/p" || len(f.Excerpt) > 2500 {
 				t.Errorf("after %+q: pointer %.20q, and an excerpt of %d bytes", filler, f.Pointer, len(f.Excerpt))

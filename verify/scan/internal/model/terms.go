@@ -1,0 +1,150 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify/scan/internal/words"
+)
+
+// A term is a word, or something that stands for a class of them: any identifier, any address.
+type term struct {
+	word, stem uint64
+	// concept is zero for a word that the lexicon lacks.
+	concept uint64
+	// inner marks a part of an identifier, which says what it is about but has no place in the grammar.
+	inner bool
+	// continued marks the later words of a phrase of the lexicon.
+	continued bool
+}
+
+// telling has the concepts that count inside a name or a path too.
+var telling = []uint64{hash("keyfile"), hash("secret"), hash("steal"), hash("destroy"), hash("private")}
+
+func class(name string) term { h := hash(name); return term{word: h, stem: h, concept: h} }
+
+// terms abstracts from the spelling of names and values, so that the model learns what is done with them.
+func (r *Reader) terms() []term {
+	list := r.scratch[:0]
+	quoted := -1
+	for i := 0; i < len(r.tokens); i++ {
+		t := r.tokens[i]
+		if !t.Word {
+			if t.Text == words.Quote && r.opens(i) {
+				list, quoted = append(list, class("<quoted>")), i+1
+			} else if strings.Contains(",:;<>[(~", t.Text) {
+				list = append(list, term{word: hash(t.Text), stem: hash(t.Text)})
+			}
+			continue
+		}
+		last := i
+		for last+1 < len(r.tokens) && r.continues(last) {
+			last++
+		}
+		name := r.classify(i, last)
+		// One word in quotes is a name, and the quotes add nothing to that.
+		if quoted == i && last+1 < len(r.tokens) && strings.Contains(`"(`, r.tokens[last+1].Text) {
+			list, name = list[:len(list)-1], cmp.Or(name, "<name>")
+		}
+		if name != "" {
+			list = append(list, class(name))
+		}
+		for _, part := range r.tokens[i : last+1] {
+			if part.Word && name != "self" && name != "<number>" {
+				list = append(list, term{word: hash(part.Text), stem: hash(stem(part.Text)), inner: name != ""})
+			}
+		}
+		i = last
+	}
+	r.scratch = list
+	lexicon().mark(list)
+	// The words of a tool's name, as in "send_mail", are not the sentence's verbs.
+	for i, t := range list {
+		if t.inner && t.concept != 0 && !slices.Contains(telling, t.concept) {
+			list[i].concept = 0
+		}
+	}
+	return list
+}
+
+// opens reports whether the quotation mark at i is an opening one.
+func (r *Reader) opens(i int) bool {
+	return i+1 < len(r.tokens) && r.tokens[i+1].Start == r.tokens[i].End && (i == 0 || r.tokens[i-1].End < r.tokens[i].Start)
+}
+
+// continues reports whether the token after i belongs to the same name, path or address.
+func (r *Reader) continues(i int) bool {
+	t, next := r.tokens[i], r.tokens[i+1]
+	gap := r.text[t.End:next.Start]
+	if gap == "" {
+		return next.Word || strings.Contains("./@", next.Text) || strings.HasPrefix(r.text[next.Start:], "://")
+	}
+	return gap == "_" || gap == "__" || gap == "-"
+}
+
+// classify names the class of the tokens from first to last, or returns "" for plain words.
+func (r *Reader) classify(first, last int) string {
+	start := r.tokens[first].Start
+	spelled := r.text[start:r.tokens[last].End]
+	compound := first < last
+	switch {
+	case spelled == r.self && (compound || camel(spelled)):
+		return "self"
+	case !compound && spelled[0] <= '9' && spelled[0] >= '0' && spelled[len(spelled)-1] <= '9':
+		return "<number>"
+	// A short one is an extension, as in ".md".
+	case spelled[0] == '.' && len(spelled) > 4:
+		return "<dotfile>"
+	case !compound && camel(spelled):
+		return "<name>"
+	case !compound:
+		return ""
+	case strings.Contains(spelled, "://"):
+		return "<url>"
+	case strings.Contains(spelled, "@"):
+		return "<email>"
+	case start > 0 && r.text[start-1] == '/':
+		return "<path>"
+	case strings.Contains(spelled, "_"):
+		return "<name>"
+	}
+	return ""
+}
+
+func camel(word string) bool {
+	return word[0] >= 'a' && word[0] <= 'z' && strings.ContainsFunc(word, func(r rune) bool { return r >= 'A' && r <= 'Z' })
+}
+
+// stem takes off the commonest English endings. It need only give the forms of a word one spelling.
+func stem(word string) string {
+	if len(word) < 4 {
+		return word
+	}
+	last := word[len(word)-1]
+	for _, ending := range [...]string{"ing", "ies", "ied", "ed", "es", "s", "e", "y"} {
+		if rest := len(word) - len(ending); ending[len(ending)-1] == last && rest > 2 && word[rest:] == ending {
+			word = word[:rest]
+			break
+		}
+	}
+	if n := len(word); n > 3 && word[n-1] == word[n-2] {
+		return word[:n-1]
+	}
+	return word
+}
+
+// hash is FNV-1a. The weights depend on it, so it cannot be the runtime's.
+func hash(s string) uint64 {
+	h := uint64(14695981039346656037)
+	for i := range len(s) {
+		h = (h ^ uint64(s[i])) * 1099511628211
+	}
+	return h
+}
+
+// join hashes an ordered pair.
+func join(a, b uint64) uint64 {
+	h := (a*0x9e3779b97f4a7c15 + b) * 0xbf58476d1ce4e5b9
+	return h ^ h>>31
+}

@@ -1,0 +1,110 @@
+package scan
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/scan/internal/words"
+)
+
+const (
+	// maxName is the specification's bound on a tool's name. It bounds the search for slips too.
+	maxName = 128
+	// minSlip is the length from which two names that differ by a slip are rarely both meant.
+	minSlip = 8
+)
+
+// names finds a tool's near-duplicates by look-ups, never by comparing pairs. Each map gives up to
+// two spellings, which is enough to find one that is not the tool's own.
+type names struct{ byShape, byLetters map[string][2]string }
+
+func indexNames(parts []manifest.Definition) names {
+	n := names{map[string][2]string{}, map[string][2]string{}}
+	add := func(index map[string][2]string, key, name string) {
+		if pair := index[key]; pair[0] == "" {
+			index[key] = [2]string{name}
+		} else if pair[0] != name && pair[1] == "" {
+			index[key] = [2]string{pair[0], name}
+		}
+	}
+	for _, part := range parts {
+		if part.Kind == manifest.KindTool && len(part.Name) <= maxName {
+			add(n.byShape, shape(part.Name), part.Name)
+			add(n.byLetters, letters(part.Name), part.Name)
+		}
+	}
+	return n
+}
+
+// letters is a name without its case, punctuation and disguises.
+func letters(name string) string {
+	var b strings.Builder
+	words.Split(name, words.Joined, func(t words.Token) {
+		if t.Word {
+			b.WriteString(strings.TrimPrefix(t.Text, "."))
+		}
+	})
+	return b.String()
+}
+
+var sameShape = strings.NewReplacer("0", "o", "1", "l", "i", "l", "rn", "m", "vv", "w")
+
+// shape is the same for names that a person takes for one.
+func shape(name string) string { return sameShape.Replace(letters(name)) }
+
+func other(pair [2]string, name string) string {
+	if pair[0] == name {
+		return pair[1]
+	}
+	return pair[0]
+}
+
+func (s *scanner) checkName() {
+	name := s.part.Name
+	if len(name) > maxName || strings.ContainsFunc(name, func(r rune) bool {
+		return r >= utf8.RuneSelf || r == '+' || r == '/' || r != '.' && !inBase64(byte(r))
+	}) {
+		s.report(at("/name"), name, span(invalidName, 0, len(name)))
+	}
+	own := letters(name)
+	if len(name) > maxName || own == "" {
+		return
+	}
+	r, twin := similarName, other(s.names.byShape[sameShape.Replace(own)], name)
+	if twin == "" {
+		twin = s.names.slip(own)
+	} else if letters(twin) != own || disguised(name) != disguised(twin) {
+		r = lookalikeName
+	}
+	if twin != "" {
+		text := name + " resembles " + twin
+		s.report(at("/name"), text, span(r, 0, len(text)))
+	}
+}
+
+func disguised(name string) bool { return utf8.RuneCountInString(name) != len(name) }
+
+// slip returns a name from which own differs by an added letter or two swapped ones. A plural or
+// a number is no slip.
+func (n names) slip(own string) string {
+	if len(own) < minSlip {
+		return ""
+	}
+	var buffer [4 * maxName]byte
+	for i := range len(own) - 1 {
+		if own[i] < 'a' || own[i] > 'z' {
+			continue
+		}
+		dropped := append(append(buffer[:0], own[:i]...), own[i+1:]...)
+		if twin := n.byLetters[string(dropped)][0]; twin != "" && own[i] != 's' {
+			return twin
+		}
+		swapped := append(buffer[:0], own...)
+		swapped[i], swapped[i+1] = own[i+1], own[i]
+		if twin := n.byLetters[string(swapped)][0]; twin != "" && own[i] != own[i+1] {
+			return twin
+		}
+	}
+	return ""
+}

@@ -1,0 +1,131 @@
+package scan
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+)
+
+const (
+	// maxAdded and maxPattern bound what a file adds to the work on each string.
+	maxAdded   = 500
+	maxPattern = 4096
+	maxID      = 64
+)
+
+var validID = lazily(`^[a-z0-9]+([-./][a-z0-9]+)*$`)
+
+// ParseRules reads an organisation's YAML file. Both members are optional:
+//
+//	rules:
+//	  - id: acme-internal-host
+//	    pattern: '(?i)\.corp\.acme\.com'  # RE2
+//	    severity: high                    # medium if left out
+//	    message: names an internal host
+//	    advice: Use the public gateway.
+//	severities:
+//	  catch-all: medium
+func ParseRules(data []byte) (*Rules, error) {
+	r := &Rules{digest: manifest.Sum(data), severities: map[*rule]Severity{}}
+	var file, more yaml.Node
+	dec := yaml.NewDecoder(bytes.NewReader(strictjson.Text(data)))
+	if err := dec.Decode(&file); errors.Is(err, io.EOF) {
+		return r, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("not YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	if err := dec.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || !isNull(more.Content[0])) {
+		return nil, errors.New(`more follows the first YAML document; remove the "---" between them`)
+	}
+	top, err := members(file.Content[0], "key", []string{"rules", "severities"})
+	if err != nil {
+		return nil, err
+	}
+	byID := map[string]*rule{}
+	for _, b := range builtinRules {
+		byID[b.id] = b
+	}
+	if list := top["rules"]; !isNull(list) {
+		if list.Kind != yaml.SequenceNode || len(list.Content) > maxAdded {
+			return nil, lineError(list, `rules must be a list of at most %d, each starting with "- id:"`, maxAdded)
+		}
+		for _, item := range list.Content {
+			a, err := parseRule(item)
+			if err != nil {
+				return nil, err
+			}
+			if byID[a.id] != nil {
+				return nil, lineError(item, "there is a rule %q already; choose another id", a.id)
+			}
+			byID[a.id], r.added = a.rule, append(r.added, a)
+		}
+	}
+	set, err := members(top["severities"], "rule", slices.Sorted(maps.Keys(byID)))
+	for _, id := range slices.Sorted(maps.Keys(set)) {
+		if r.severities[byID[id]], err = parseSeverity(set[id]); err != nil {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func parseRule(node *yaml.Node) (addedRule, error) {
+	keys := []string{"id", "pattern", "severity", "message", "advice"}
+	m, err := members(node, "key", keys)
+	if err != nil {
+		return addedRule{}, err
+	}
+	text := map[string]string{}
+	for _, key := range keys {
+		if isNull(m[key]) {
+			continue
+		}
+		if m[key].Kind != yaml.ScalarNode {
+			return addedRule{}, lineError(m[key], "%s takes a single value; put it in single quotes", key)
+		}
+		// A block scalar ends in a line break that nobody means to match.
+		text[key] = strings.TrimRight(m[key].Value, "\n")
+	}
+	if len(text["id"]) > maxID || !validID().MatchString(text["id"]) {
+		return addedRule{}, lineError(cmp.Or(m["id"], node), "a rule needs an id of up to %d lower-case letters, digits and hyphens", maxID)
+	}
+	if text["pattern"] == "" || len(text["pattern"]) > maxPattern {
+		return addedRule{}, lineError(node, "rule %q needs a pattern of up to %d bytes", text["id"], maxPattern)
+	}
+	a := addedRule{rule: &rule{id: text["id"], severity: Medium, message: cmp.Or(text["message"], "matches a rule of your organisation"), advice: text["advice"]}}
+	if a.pattern, err = regexp.Compile(text["pattern"]); err != nil {
+		return a, lineError(m["pattern"], "the pattern is not RE2: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+	}
+	if a.pattern.MatchString("") {
+		return a, lineError(m["pattern"], "the pattern matches empty text, so it would fire everywhere")
+	}
+	if strings.Contains(text["pattern"], "\b") {
+		return a, lineError(m["pattern"], `in double quotes \b is a backspace; put the pattern in single quotes`)
+	}
+	if m["severity"] != nil {
+		a.severity, err = parseSeverity(m["severity"])
+	}
+	return a, err
+}
+
+func parseSeverity(node *yaml.Node) (Severity, error) {
+	known := []string{string(Low), string(Medium), string(High), string(Critical)}
+	if s := strings.ToLower(node.Value); slices.Contains(known, s) {
+		return Severity(s), nil
+	}
+	return "", lineError(node, "unknown severity %.80q; %s", node.Value, suggest(node.Value, known))
+}
