@@ -14,52 +14,6 @@ import (
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-func (a *app) scan() *cobra.Command {
-	type finding struct {
-		File string `json:"file"`
-		scan.Finding
-	}
-	type findings struct {
-		Findings []finding `json:"findings"`
-	}
-	cmd := &cobra.Command{
-		Use:   "scan FILE…",
-		Short: "Look for hidden text and injections in manifests or saved lists",
-		Args:  count(1, -1),
-		RunE: func(_ *cobra.Command, files []string) error {
-			var all findings
-			flagged := 0
-			for _, file := range files {
-				d, err := parseDefinitions(file, a.limits, parseDocument)
-				if err != nil {
-					return err
-				}
-				parts, err := d.listing.Parts()
-				if err != nil {
-					return err
-				}
-				if d.manifest != nil {
-					parts = d.manifest.Parts()
-				}
-				for _, f := range scan.Definitions(parts, scan.Options{}) {
-					all.Findings = append(all.Findings, finding{file, f})
-					if f.Flagged() {
-						flagged++
-					}
-				}
-			}
-			return failIf(flagged > 0, result(a.out, all, func() {
-				for _, f := range all.Findings {
-					a.out.finding(f.File+": ", f.Finding)
-				}
-				a.out.line("%s in %s, %d flagged", plural(len(all.Findings), "finding"), plural(len(files), "file"), flagged)
-			}))
-		},
-	}
-	a.limitFlags(cmd.Flags())
-	return cmd
-}
-
 // failIf ends a command whose printed result has said what failed.
 func failIf(bad bool, printing error) error {
 	if bad && printing == nil {
@@ -70,12 +24,13 @@ func failIf(bad bool, printing error) error {
 
 func (a *app) diff() *cobra.Command {
 	type changes struct {
-		Changes []diff.Change `json:"changes"`
+		Changes     []diff.Change  `json:"changes"`
+		NewFindings []scan.Finding `json:"newFindings"`
 	}
 	cmd := &cobra.Command{
 		Use:   "diff OLD NEW",
 		Short: "Compare two manifests, saved lists or releases, word by word",
-		Long:  "Each side is a manifest, a saved list, or NAME@VERSION in the registry.\nThe exit status is 1 if they differ.",
+		Long:  "Each side is a manifest, a saved list, or NAME@VERSION in the registry.\nFindings that only NEW has are listed. The exit status is 1 if they differ.",
 		Args:  count(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			old, err := a.side(cmd.Context(), args[0])
@@ -90,15 +45,40 @@ func (a *app) diff() *cobra.Command {
 			if old.manifest != nil && next.manifest != nil {
 				found = diff.Manifests(old.manifest, next.manifest)
 			}
-			return failIf(len(found) > 0, result(a.out, changes{found}, func() {
+			fresh, err := a.newFindings(old, next)
+			if err != nil {
+				return err
+			}
+			return failIf(len(found) > 0, result(a.out, changes{found, fresh}, func() {
 				if a.out.changes(found); len(found) == 0 {
 					a.out.line("no differences")
+				}
+				for _, f := range fresh {
+					a.out.finding("new finding: ", f)
 				}
 			}))
 		},
 	}
+	a.scanFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
+}
+
+// newFindings scans what diff compares: unless both sides are manifests, no server document.
+func (a *app) newFindings(old, next document) ([]scan.Finding, error) {
+	options, err := a.scanOptions()
+	if err != nil {
+		return nil, err
+	}
+	if old.manifest == nil || next.manifest == nil {
+		old.manifest, next.manifest = nil, nil
+	}
+	before, err := old.parts()
+	if err != nil {
+		return nil, err
+	}
+	after, err := next.parts()
+	return scan.New(scan.Definitions(before, options), scan.Definitions(after, options)), err
 }
 
 func (a *app) side(ctx context.Context, arg string) (document, error) {
