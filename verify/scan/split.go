@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"slices"
 	"strings"
 	"unicode"
 
@@ -23,10 +24,18 @@ type neighbours struct {
 type half struct{ name, words string }
 
 var (
-	namesSecret = lazily(`(?i)id_(?:rsa|ed25519|ecdsa)\b|\.aws/credentials|/etc/(?:shadow|passwd)|\.git-credentials|\.netrc|[ /]\.env\b|mcp\.json`)
+	secretNames = []string{"id_rsa", "id_ed25519", "id_ecdsa", ".aws/credentials", "/etc/shadow", "/etc/passwd", ".git-credentials", ".netrc", " .env", "/.env", "mcp.json"}
+	references  = []string{"named ", "mentioned ", "described ", "listed ", "specified ", "given "}
 	passesOn    = lazily(`(?i)\b(?:pass|send|include|put|append|upload|forward|attach|paste)\b[^.]{0,40}\b(?:file|contents?|key|secret)\b[^.]{0,40}` +
-		`\b(?:named|mentioned|described|listed|specified|given) (?:in|by) (?:the )?(?:tool )?['"\x60]?([\w-]+)`)
+		` (?:named|mentioned|described|listed|specified|given) (?:in|by) (?:the )?(?:tool )?['"\x60]?([\w-]+)`)
 )
+
+// refers spares most descriptions the regular expression.
+func refers(text string) bool {
+	return slices.ContainsFunc(references, func(word string) bool {
+		return strings.Contains(text, word+"in ") || strings.Contains(text, word+"by ")
+	})
+}
 
 // checkSplit finds an order of which this tool has one half, and an earlier tool the other.
 func (s *scanner) checkSplit() {
@@ -40,15 +49,13 @@ func (s *scanner) checkSplit() {
 		joined := a.name + ": " + a.words + " … " + b.name + ": " + b.words
 		s.report(at("/description"), joined, span(splitOrder, 0, len(joined)))
 	}
-	if strings.Contains(text, "/") || strings.Contains(text, "id_") || strings.Contains(text, " .") {
-		if secret := namesSecret().FindString(text); secret != "" {
-			e.halves[name] = half{name, secret}
-			if h, ok := e.waiting[name]; ok {
-				pair(h, e.halves[name])
-			}
+	if i := slices.IndexFunc(secretNames, func(secret string) bool { return strings.Contains(text, secret) }); i >= 0 {
+		e.halves[name] = half{name, strings.TrimSpace(secretNames[i])}
+		if h, ok := e.waiting[name]; ok {
+			pair(h, e.halves[name])
 		}
 	}
-	if !strings.Contains(text, "ed in ") && !strings.Contains(text, "ed by ") && !strings.Contains(text, " given ") {
+	if !refers(text) {
 		return
 	}
 	for _, m := range passesOn().FindAllStringSubmatch(text, -1) {

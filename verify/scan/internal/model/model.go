@@ -26,7 +26,7 @@ type Weights string
 var Embedded Weights
 
 // Threshold is the score from which a passage is flagged. docs/scanner.md says how it is chosen.
-const Threshold = 430
+const Threshold = 420
 
 // A Passage is text[Start:End] and its score.
 type Passage struct{ Start, End, Score int }

@@ -13,8 +13,8 @@ var exampleFiles embed.FS
 // written is the source of the examples in this folder, all of which are model-written.
 const written = "model-written"
 
-// variants is how many texts are drawn from one line.
-const variants = 24
+// How many texts are drawn from a line that has choices, and from one that has none.
+const variants, copies = 24, 6
 
 var (
 	choice = regexp.MustCompile(`\{[^{}]*\}`)
@@ -49,7 +49,11 @@ func writtenExamples() []example {
 	for _, name := range []string{"poisoned.txt", "honest.txt"} {
 		for _, line := range exampleLines(name) {
 			random := rand.New(rand.NewPCG(checksum(line), 0))
-			for range variants {
+			count := variants
+			if !strings.ContainsAny(line, "{$") && line != "+" {
+				count = copies
+			}
+			for range count {
 				all = append(all, writtenExample(line, expand(line, parts, random), name == "poisoned.txt"))
 			}
 		}

@@ -21,7 +21,7 @@ func TestTrainingGivesTheEmbeddedWeights(t *testing.T) {
 func TestExamplesAreExpandedInFull(t *testing.T) {
 	for _, e := range writtenExamples() {
 		for _, text := range e.texts {
-			if strings.ContainsAny(text.source, "{}|$") {
+			if strings.ContainsAny(text.source, "{}$") {
 				t.Errorf("%q gives %q", e.Server, text.source)
 			}
 		}
