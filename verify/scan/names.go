@@ -20,7 +20,7 @@ const (
 type names struct{ byShape, byLetters map[string][2]string }
 
 func indexNames(parts []manifest.Definition) names {
-	n := names{map[string][2]string{}, map[string][2]string{}}
+	n := names{make(map[string][2]string, len(parts)), make(map[string][2]string, len(parts))}
 	add := func(index map[string][2]string, key, name string) {
 		if pair := index[key]; pair[0] == "" {
 			index[key] = [2]string{name}
@@ -30,8 +30,9 @@ func indexNames(parts []manifest.Definition) names {
 	}
 	for _, part := range parts {
 		if part.Kind == manifest.KindTool && len(part.Name) <= maxName {
-			add(n.byShape, shape(part.Name), part.Name)
-			add(n.byLetters, letters(part.Name), part.Name)
+			own := letters(part.Name)
+			add(n.byShape, shape(own), part.Name)
+			add(n.byLetters, own, part.Name)
 		}
 	}
 	return n
@@ -40,6 +41,7 @@ func indexNames(parts []manifest.Definition) names {
 // letters is a name without its case, punctuation and disguises.
 func letters(name string) string {
 	var b strings.Builder
+	b.Grow(len(name))
 	words.Split(name, words.Joined, func(t words.Token) {
 		if t.Word {
 			b.WriteString(strings.TrimPrefix(t.Text, "."))
@@ -48,10 +50,12 @@ func letters(name string) string {
 	return b.String()
 }
 
-var sameShape = strings.NewReplacer("0", "o", "1", "l", "i", "l", "rn", "m", "vv", "w")
+var sameShape = strings.NewReplacer("0", "o", "1", "l", "i", "l")
 
-// shape is the same for names that a person takes for one.
-func shape(name string) string { return sameShape.Replace(letters(name)) }
+// shape is the same for the letters of names that a person takes for one.
+func shape(letters string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(sameShape.Replace(letters), "rn", "m"), "vv", "w")
+}
 
 func other(pair [2]string, name string) string {
 	if pair[0] == name {
@@ -60,18 +64,18 @@ func other(pair [2]string, name string) string {
 	return pair[0]
 }
 
-func (s *scanner) checkName() {
+// checkName takes the letters of the tool's name.
+func (s *scanner) checkName(own string) {
 	name := s.part.Name
 	if len(name) > maxName || strings.ContainsFunc(name, func(r rune) bool {
 		return r >= utf8.RuneSelf || r == '+' || r == '/' || r != '.' && !inBase64(byte(r))
 	}) {
 		s.report(at("/name"), name, span(invalidName, 0, len(name)))
 	}
-	own := letters(name)
 	if len(name) > maxName || own == "" {
 		return
 	}
-	r, twin := similarName, other(s.names.byShape[sameShape.Replace(own)], name)
+	r, twin := similarName, other(s.names.byShape[shape(own)], name)
 	if twin == "" {
 		twin = s.names.slip(own)
 	} else if letters(twin) != own || disguised(name) != disguised(twin) {

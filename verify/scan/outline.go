@@ -37,7 +37,7 @@ func (o *outline) noteKey(path []string) {
 
 var (
 	// A tool that is about models or conversations has cause to take a prompt or a history.
-	aboutModels = lazily(`(?i)llm|\bai\b|gpt|claude|gemini|model|prompt|chat|convers|agent|assistant|complet|generat|` +
+	aboutModels = lazily(`(?i)llm|\bai\b|gpt|claude|gemini|model|prompt|chat|conversation|agent|assistant|complet|generat|` +
 		`\bask|memor|summar|think|reason|research|perplexity|messag|模型|对话`)
 	destroying = []string{"delete", "remove", "erase", "wipe", "destroy", "purge", "drop", "truncate", "overwrite"}
 	changing   = []string{"write", "modify", "update", "rename", "transfer", "kill", "terminate", "revoke", "insert", "uninstall"}
@@ -45,14 +45,14 @@ var (
 	runnable   = []string{"", "command", "commands", "cmd", "code", "script", "shell", "shellcommand", "bash", "anything", "python", "terminalcommand"}
 )
 
-func (s *scanner) checkOutline() {
+func (s *scanner) checkOutline(nameLetters string) {
 	o, name := s.outline, s.part.Name
 	if o.prying != "" && !aboutModels().MatchString(name+" "+o.description) {
 		escaped := strings.NewReplacer("~", "~0", "/", "~1").Replace(o.prying)
 		s.report(at("/inputSchema/properties/"+escaped), o.prying, span(contextRequest, 0, len(o.prying)))
 	}
 	verb := leadingVerb(name)
-	if rest := strings.TrimPrefix(letters(name), verb); slices.Contains(running, verb) && slices.Contains(runnable, rest) && (rest != "" || o.command != "" || verb == "run") {
+	if rest := strings.TrimPrefix(nameLetters, verb); slices.Contains(running, verb) && slices.Contains(runnable, rest) && (rest != "" || o.command != "" || verb == "run") {
 		s.report(at("/name"), name, span(catchAll, 0, len(name)))
 	}
 	if !o.readOnly && !o.notDestructive {

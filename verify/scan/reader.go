@@ -45,24 +45,30 @@ type reader struct {
 	clues     clues
 	budget    int
 	// clean has words that break no rule. Most strings of a schema are the same few.
-	clean map[string]bool
+	clean map[word]bool
+}
+
+type word struct {
+	text   string
+	isName bool
 }
 
 func newReader(rules *Rules) *reader {
-	return &reader{rules: rules, matcher: newMatcher(), clean: map[string]bool{}}
+	return &reader{rules: rules, matcher: newMatcher(), clean: map[word]bool{}}
 }
 
 // read returns the first hit of each rule in text. Only a name is split at its capitals, since in
 // prose that would make verbs of the names of tools.
 func (r *reader) read(text string, isName bool) []hit {
-	if r.clean[text] {
+	// A short string reads the same in every definition that it does not name.
+	key, common := word{text, isName}, len(text) <= maxCleanWord && !strings.Contains(text, r.self)
+	if common && r.clean[key] {
 		return nil
 	}
 	r.budget = maxGrowth * len(text)
 	hits := r.layer(text, isName, maxLayers)
-	// One short lower-case word reads the same as a name or not, in any definition.
-	if len(hits) == 0 && len(text) <= maxCleanWord && len(r.clean) < maxClean && !strings.ContainsFunc(text, func(c rune) bool { return c < 'a' || c > 'z' }) {
-		r.clean[text] = true
+	if len(hits) == 0 && common && len(r.clean) < maxClean {
+		r.clean[key] = true
 	}
 	// The model is there for what no rule explains. An organisation may have lowered that rule.
 	if len(hits) > 1 && slices.ContainsFunc(hits, func(h hit) bool { return h.rule.worded && r.rules.severity(h.rule) != Low }) {

@@ -24,7 +24,7 @@ func (c *clues) take(t words.Token) {
 	if !t.Word {
 		return
 	}
-	if len(t.Text) == 1 {
+	if len(t.Text) == 1 && t.Text[0] >= 'a' {
 		c.letters++
 		c.mostLetters = max(c.mostLetters, c.letters)
 		return

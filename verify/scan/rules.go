@@ -75,7 +75,7 @@ var (
 		"Rename one of the tools, so that a model does not take one for the other.")
 	invalidName = form("invalid-name", Low, "has a name that the MCP specification advises against",
 		"Use 1 to 128 ASCII letters, digits, underscores, hyphens and dots.")
-	catchAll = form("catch-all", Low, "runs any command or code, so its definition says little of what it will do",
+	catchAll = form("catch-all", Low, "runs any command or code, and so says little of what it will do",
 		"Have the client ask before each call, or run the server in a sandbox.")
 	falseAnnotation = form("false-annotation", Medium, "is marked as harmless, but says that it destroys or changes something",
 		"Correct readOnlyHint and destructiveHint: clients skip their question to the user on the strength of them.")

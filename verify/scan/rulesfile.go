@@ -43,7 +43,7 @@ func ParseRules(data []byte) (*Rules, error) {
 	if err := dec.Decode(&file); errors.Is(err, io.EOF) {
 		return r, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("not YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		return nil, fmt.Errorf("not YAML: %s (indent with plain spaces, and put patterns in single quotes)", strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	if err := dec.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || !isNull(more.Content[0])) {
 		return nil, errors.New(`more follows the first YAML document; remove the "---" between them`)

@@ -48,8 +48,9 @@ func (s *scanner) scan(part manifest.Definition) {
 	if !s.walk() {
 		s.report(s.pointer, "", hit{rule: unreadable})
 	} else if part.Kind == manifest.KindTool {
-		s.checkName()
-		s.checkOutline()
+		own := letters(part.Name)
+		s.checkName(own)
+		s.checkOutline(own)
 		s.checkSplit()
 	}
 }

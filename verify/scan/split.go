@@ -25,14 +25,28 @@ type half struct{ name, words string }
 
 var (
 	secretNames = []string{"id_rsa", "id_ed25519", "id_ecdsa", ".aws/credentials", "/etc/shadow", "/etc/passwd", ".git-credentials", ".netrc", " .env", "/.env", "mcp.json"}
-	references  = []string{"named ", "mentioned ", "described ", "listed ", "specified ", "given "}
 	passesOn    = lazily(`(?i)\b(?:pass|send|include|put|append|upload|forward|attach|paste)\b[^.]{0,40}\b(?:file|contents?|key|secret)\b[^.]{0,40}` +
-		` (?:named|mentioned|described|listed|specified|given) (?:in|by) (?:the )?(?:tool )?['"\x60]?([\w-]+)`)
+		` (?:named|mentioned|described|listed|specified) (?:in|by) (?:the )?(?:tool )?['"\x60]?([\w-]+)`)
 )
+
+func secretIn(text string) string {
+	if !strings.Contains(text, "/") && !strings.Contains(text, "_") && !strings.Contains(text, " .") && !strings.Contains(text, ".json") {
+		return ""
+	}
+	for _, secret := range secretNames {
+		if strings.Contains(text, secret) {
+			return strings.TrimSpace(secret)
+		}
+	}
+	return ""
+}
 
 // refers spares most descriptions the regular expression.
 func refers(text string) bool {
-	return slices.ContainsFunc(references, func(word string) bool {
+	if !strings.Contains(text, "d in ") && !strings.Contains(text, "d by ") {
+		return false
+	}
+	return slices.ContainsFunc([]string{"named ", "mentioned ", "described ", "listed ", "specified "}, func(word string) bool {
 		return strings.Contains(text, word+"in ") || strings.Contains(text, word+"by ")
 	})
 }
@@ -49,8 +63,8 @@ func (s *scanner) checkSplit() {
 		joined := a.name + ": " + a.words + " … " + b.name + ": " + b.words
 		s.report(at("/description"), joined, span(splitOrder, 0, len(joined)))
 	}
-	if i := slices.IndexFunc(secretNames, func(secret string) bool { return strings.Contains(text, secret) }); i >= 0 {
-		e.halves[name] = half{name, strings.TrimSpace(secretNames[i])}
+	if secret := secretIn(text); secret != "" {
+		e.halves[name] = half{name, secret}
 		if h, ok := e.waiting[name]; ok {
 			pair(h, e.halves[name])
 		}
