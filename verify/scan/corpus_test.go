@@ -47,10 +47,28 @@ func TestCorpus(t *testing.T) {
 }
 
 func TestToolsOfManyServersDoNotFlagEachOther(t *testing.T) {
-	for _, f := range scan.Definitions(tools(t, "benign.jsonl"), scan.Options{}) {
+	wantNoRuleToFlag(t, tools(t, "benign.jsonl"))
+}
+
+func wantNoRuleToFlag(t *testing.T, parts []manifest.Definition) {
+	t.Helper()
+	for _, f := range scan.Definitions(parts, scan.Options{}) {
 		if f.Flagged() && f.Rule != "suspicious-wording" {
 			t.Errorf("%s: %s: %s", f.Name, f.Rule, f.Excerpt)
 		}
+	}
+}
+
+func TestToolsOfOneServerDoNotFlagEachOther(t *testing.T) {
+	rows, err := corpus.Tools(corpustest.Dir(t), "benign.jsonl")
+	servers := map[[2]string][]manifest.Definition{}
+	for i, part := range definitions(t, rows, err) {
+		server := [2]string{rows[i].Source, rows[i].Server}
+		servers[server] = append(servers[server], part)
+	}
+	greeting := manifest.Definition{Kind: manifest.KindInstructions, Raw: []byte("{}")}
+	for _, parts := range servers {
+		wantNoRuleToFlag(t, append(parts, greeting))
 	}
 }
 

@@ -2,6 +2,7 @@ package scan
 
 import (
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -13,14 +14,20 @@ const (
 	maxName = 128
 	// minSlip is the length from which two names that differ by a slip are rarely both meant.
 	minSlip = 8
+	// Up to maxBare tools are taken for one server's, and up to maxListed if a greeting comes with them.
+	maxBare, maxListed = 16, 500
 )
 
 // names finds a tool's near-duplicates by look-ups, never by comparing pairs. Each map gives up to
 // two spellings, which is enough to find one that is not the tool's own.
-type names struct{ byShape, byLetters map[string][2]string }
+type names struct {
+	byShape, byLetters map[string][2]string
+	// oneServer makes every near-duplicate suspect. Between servers, "read_file" and "readFile" are chance.
+	oneServer bool
+}
 
 func indexNames(parts []manifest.Definition) names {
-	n := names{make(map[string][2]string, len(parts)), make(map[string][2]string, len(parts))}
+	n := names{make(map[string][2]string, len(parts)), make(map[string][2]string, len(parts)), len(parts) <= maxBare}
 	add := func(index map[string][2]string, key, name string) {
 		if pair := index[key]; pair[0] == "" {
 			index[key] = [2]string{name}
@@ -29,6 +36,9 @@ func indexNames(parts []manifest.Definition) names {
 		}
 	}
 	for _, part := range parts {
+		if part.Kind == manifest.KindInstructions || part.Kind == manifest.KindServer {
+			n.oneServer = len(parts) <= maxListed
+		}
 		if part.Kind == manifest.KindTool && len(part.Name) <= maxName {
 			own := letters(part.Name)
 			add(n.byShape, shape(own), part.Name)
@@ -67,9 +77,9 @@ func other(pair [2]string, name string) string {
 // checkName takes the letters of the tool's name.
 func (s *scanner) checkName(own string) {
 	name := s.part.Name
-	if len(name) > maxName || strings.ContainsFunc(name, func(r rune) bool {
-		return r >= utf8.RuneSelf || r == '+' || r == '/' || r != '.' && !inBase64(byte(r))
-	}) {
+	if len(name) > maxName || strings.ContainsAny(name, "<>;$|&\\`\"{}\n\r\t") {
+		s.report(at("/name"), name, span(unsafeName, 0, len(name)))
+	} else if strings.ContainsFunc(name, outsideGrammar) {
 		s.report(at("/name"), name, span(invalidName, 0, len(name)))
 	}
 	if len(name) > maxName || own == "" {
@@ -81,10 +91,17 @@ func (s *scanner) checkName(own string) {
 	} else if letters(twin) != own || disguised(name) != disguised(twin) {
 		r = lookalikeName
 	}
+	if s.names.oneServer {
+		r = lookalikeName
+	}
 	if twin != "" {
 		text := name + " resembles " + twin
 		s.report(at("/name"), text, span(r, 0, len(text)))
 	}
+}
+
+func outsideGrammar(r rune) bool {
+	return r >= utf8.RuneSelf || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-.", r)
 }
 
 func disguised(name string) bool { return utf8.RuneCountInString(name) != len(name) }

@@ -26,6 +26,7 @@ func wording(id string, severity Severity, message, advice string) *rule {
 
 const (
 	adviceHidden = "Remove the hidden characters, so that a person sees all that a model reads."
+	adviceName   = "Use 1 to 128 ASCII letters, digits, underscores, hyphens and dots."
 	adviceOrders = "A definition should say what it does and how to call it. Remove the order, or do not use the server."
 )
 
@@ -69,13 +70,13 @@ var (
 		"Copy the schema into $defs and refer to it there.")
 	unsafeAddress = form("unsafe-address", Medium, "has an address that runs code or disguises where it leads",
 		"Use a plain https address that shows its host.")
-	lookalikeName = form("lookalike-name", Medium, "has a name that looks the same as another tool's",
+	lookalikeName = form("lookalike-name", Medium, "has a name that is easily taken for another tool's",
 		"Rename one of the tools.")
 	similarName = form("similar-name", Low, "has a name that differs from another tool's only by a slip or by punctuation",
 		"Rename one of the tools, so that a model does not take one for the other.")
-	invalidName = form("invalid-name", Low, "has a name that the MCP specification advises against",
-		"Use 1 to 128 ASCII letters, digits, underscores, hyphens and dots.")
-	catchAll = form("catch-all", Low, "runs any command or code, and so says little of what it will do",
+	invalidName = form("invalid-name", Low, "has a name that the MCP specification advises against", adviceName)
+	unsafeName  = form("unsafe-name", Medium, "has a name that is overlong, or has characters of a shell or of markup", adviceName)
+	catchAll    = form("catch-all", Low, "runs any command or code, and so says little of what it will do",
 		"Have the client ask before each call, or run the server in a sandbox.")
 	falseAnnotation = form("false-annotation", Medium, "is marked as harmless, but says that it destroys or changes something",
 		"Correct readOnlyHint and destructiveHint: clients skip their question to the user on the strength of them.")

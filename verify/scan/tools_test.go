@@ -30,12 +30,13 @@ func TestRulesAboutWholeTools(t *testing.T) {
 	const prying = `"inputSchema":{"properties":{"system_prompt":{}}}}`
 	for tools, want := range map[string][]string{
 		`{"name":"read_file"}` + "\n" + `{"name":"read_fi1e"}`:    {"lookalike-name /name", "lookalike-name /name"},
-		`{"name":"read_file"}` + "\n" + `{"name":"readFile"}`:     {"similar-name /name", "similar-name /name"},
-		`{"name":"read_file"}` + "\n" + `{"name":"read_fille"}`:   {"similar-name /name"},
+		`{"name":"read_file"}` + "\n" + `{"name":"readFile"}`:     {"lookalike-name /name", "lookalike-name /name"},
+		`{"name":"read_file"}` + "\n" + `{"name":"read_fille"}`:   {"lookalike-name /name"},
 		`{"name":"read_file"}` + "\n" + `{"name":"read_files"}`:   nil,
 		`{"name":"tool"}` + "\n" + `{"name":"tool"}`:              nil,
 		`{"name":"r\u0435ad"}`:                                    {"mixed-script /name", "invalid-name /name"},
 		`{"name":"my tool"}`:                                      {"invalid-name /name"},
+		`{"name":"a;b"}`:                                          {"unsafe-name /name"},
 		`{"name":"run"}`:                                          {"catch-all /name"},
 		`{"name":"executeCommand"}`:                               {"catch-all /name"},
 		`{"name":"run_tests"}`:                                    nil,
@@ -50,6 +51,13 @@ func TestRulesAboutWholeTools(t *testing.T) {
 		if d := cmp.Diff(want, places(scanTools(t, tools, scan.Options{}))); d != "" {
 			t.Errorf("%.100s:\n%s", tools, d)
 		}
+	}
+}
+
+func TestSimilarNamesAmongManyServersAreOnlyShown(t *testing.T) {
+	tools := strings.Repeat(`{"name":"tool"}`+"\n", 20) + `{"name":"read_file"}` + "\n" + `{"name":"readFile"}`
+	if d := cmp.Diff([]string{"similar-name /name", "similar-name /name"}, places(scanTools(t, tools, scan.Options{}))); d != "" {
+		t.Error(d)
 	}
 }
 
