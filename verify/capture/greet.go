@@ -16,7 +16,6 @@ const (
 	methodDiscover    = "server/discover"
 	methodInitialize  = "initialize"
 	methodInitialized = "notifications/initialized"
-	metaServerInfo    = "io.modelcontextprotocol/serverInfo"
 )
 
 var errNotModern = errors.New("the server does not offer revision " + modernVersion)
@@ -56,7 +55,7 @@ func (c *conn) initialize(version string) (manifest.Greeting, error) {
 }
 
 func parseInitialize(result jsontext.Value, want string) (manifest.Greeting, error) {
-	f, err := resultFields(result, "protocolVersion")
+	f, err := wire.ResultFields(result, "protocolVersion")
 	if err != nil {
 		return manifest.Greeting{}, err
 	}
@@ -84,7 +83,7 @@ func parseDiscover(result jsontext.Value) (d discovery) {
 	if !wire.IsSet(result) {
 		return discovery{err: errNotModern}
 	}
-	f, err := resultFields(result, "supportedVersions", "capabilities", "_meta")
+	f, err := wire.ResultFields(result, "supportedVersions", "capabilities", "_meta")
 	if err != nil {
 		return discovery{err: err}
 	}
@@ -103,8 +102,8 @@ func parseDiscover(result jsontext.Value) (d discovery) {
 	if d.greeting, d.err = manifest.ParseGreeting(result); d.err != nil || !wire.IsSet(f["_meta"]) {
 		return d
 	}
-	meta, err := wire.Fields(f["_meta"], metaServerInfo)
-	switch info := meta[metaServerInfo]; {
+	meta, err := wire.Fields(f["_meta"], wire.MetaServerInfo)
+	switch info := meta[wire.MetaServerInfo]; {
 	case err != nil:
 		d.err = fmt.Errorf("_meta: %w", err)
 	case info.Kind() == '{':
@@ -113,16 +112,4 @@ func parseDiscover(result jsontext.Value) (d discovery) {
 		d.err = errors.New("serverInfo must be an object")
 	}
 	return d
-}
-
-// resultFields returns the named members of a result that is complete.
-func resultFields(result jsontext.Value, keys ...string) (map[string]jsontext.Value, error) {
-	f, err := wire.Fields(result, append(keys, "resultType")...)
-	if err != nil {
-		return nil, fmt.Errorf("the result: %w", err)
-	}
-	if kind := f["resultType"]; wire.IsSet(kind) && wire.String(kind) != "complete" {
-		return nil, fmt.Errorf(`the resultType is %.40q, not "complete"`, wire.String(kind))
-	}
-	return f, nil
 }

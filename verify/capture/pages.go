@@ -9,26 +9,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
 var errSilent = errors.New("the server is silent")
-
-func listMethod(kind manifest.Kind) string {
-	if kind == manifest.KindResourceTemplate {
-		return "resources/templates/list"
-	}
-	return kind.List() + "/list"
-}
-
-// capability returns the member of a greeting's capabilities that declares a list.
-func capability(kind manifest.Kind) string {
-	if kind == manifest.KindResourceTemplate {
-		kind = manifest.KindResource
-	}
-	return kind.List()
-}
 
 // list also asks for the lists that the greeting does not declare, since some clients do.
 // They come last, so that a server that stumbles over one has given the others.
@@ -45,7 +29,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 	}
 	for _, declared := range []bool{true, false} {
 		for _, kind := range manifest.ListKinds() {
-			if wire.IsSet(capabilities[capability(kind)]) != declared || slices.Contains(c.options.Dynamic, kind) {
+			if wire.IsSet(capabilities[wire.Capability(kind)]) != declared || slices.Contains(c.options.Dynamic, kind) {
 				continue
 			}
 			if err := c.listKind(all, kind, declared); err != nil {
@@ -57,7 +41,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 }
 
 func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) error {
-	method := listMethod(kind)
+	method := wire.ListMethod(kind)
 	result, err := c.firstPage(kind, declared)
 	if result == nil {
 		return err
@@ -65,7 +49,7 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 	// Digests, since a cursor may be as long as a message.
 	seen := map[manifest.Digest]bool{}
 	for pages := 1; ; pages++ {
-		items, cursor, err := c.parsePage(kind, result)
+		items, cursor, err := wire.ParsePage(kind, result, c.modern, c.options.Limits.Depth)
 		if err != nil {
 			return c.during(method, err)
 		}
@@ -97,7 +81,7 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 		ctx, cancel = context.WithTimeoutCause(ctx, c.grace(), errSilent)
 		defer cancel()
 	}
-	result, err := call(ctx, c, listMethod(kind), c.params(c.modern, nil))
+	result, err := call(ctx, c, wire.ListMethod(kind), c.params(c.modern, nil))
 	switch {
 	case hasCode(err, wire.CodeMethodNotFound):
 		return nil, nil
@@ -113,34 +97,6 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 }
 
 func lacksList(kind manifest.Kind, result jsontext.Value) bool {
-	f, err := resultFields(result, kind.List(), "nextCursor")
+	f, err := wire.ResultFields(result, kind.List(), "nextCursor")
 	return result.Kind() != '{' || err == nil && f[kind.List()] == nil
-}
-
-// parsePage returns a nil cursor with the last page.
-func (c *conn) parsePage(kind manifest.Kind, result jsontext.Value) (items jsontext.Value, cursor *string, err error) {
-	// Definitions lie as deep in a result as in a manifest.
-	if err := strictjson.Check(result, c.options.Limits.Depth); err != nil {
-		return nil, nil, err
-	}
-	f, err := resultFields(result, kind.List(), "nextCursor")
-	if err != nil {
-		return nil, nil, err
-	}
-	if f[kind.List()] == nil {
-		return nil, nil, fmt.Errorf("the result has no %q", kind.List())
-	}
-	cursor, err = parseCursor(f["nextCursor"], c.modern)
-	return f[kind.List()], cursor, err
-}
-
-// parseCursor takes "" as the end only from a legacy server: in the modern era it is a cursor.
-func parseCursor(next jsontext.Value, modern bool) (*string, error) {
-	switch {
-	case !wire.IsSet(next), string(next) == `""` && !modern:
-		return nil, nil
-	case next.Kind() != '"':
-		return nil, errors.New("nextCursor must be a string")
-	}
-	return new(wire.String(next)), nil
 }

@@ -28,7 +28,7 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 	if err != nil {
 		return manifest.Listing{}, err
 	}
-	f, err := resultFields(result, append([]string{"initialize", "nextCursor"}, listKeys...)...)
+	f, err := wire.ResultFields(result, append([]string{"initialize", "nextCursor"}, listKeys...)...)
 	if err != nil {
 		return manifest.Listing{}, err
 	}
@@ -37,7 +37,7 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 		return manifest.Listing{}, errNoList
 	}
 	// Only modern results have a resultType.
-	if cursor, err := parseCursor(f["nextCursor"], f["resultType"] != nil); cursor != nil || err != nil {
+	if cursor, err := wire.ParseCursor(f["nextCursor"], f["resultType"] != nil); cursor != nil || err != nil {
 		return manifest.Listing{}, errors.New("it is incomplete: its nextCursor says that more pages follow; join the pages, or capture the running server")
 	}
 	if wire.IsSet(f["initialize"]) {
@@ -106,7 +106,7 @@ func savedGreeting(object jsontext.Value, kinds []manifest.Kind) (manifest.Greet
 	}
 	declared := map[string]struct{}{}
 	for _, kind := range kinds {
-		declared[capability(kind)] = struct{}{}
+		declared[wire.Capability(kind)] = struct{}{}
 	}
 	greeting.Capabilities, err = json.Marshal(declared, json.Deterministic(true))
 	return greeting, err

@@ -89,6 +89,21 @@ func RefuseLink(path string) error {
 	return nil
 }
 
+// LockfileFolder returns the folder under root for the state of one lockfile. It resolves links in
+// the lockfile's folder, but not the lockfile itself: a link to an allowed lockfile would run its
+// relative commands in another folder.
+func LockfileFolder(root, lockfile string) (string, error) {
+	file, err := filepath.Abs(lockfile)
+	if err != nil {
+		return "", err
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(file))
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(root, manifest.Sum([]byte(filepath.Join(dir, filepath.Base(file)))).Hex()), nil
+}
+
 // Name returns a file name for one part of a server's state. The prefix keeps it from being
 // ".." or one of Windows' device names, and no server name holds a "+".
 func Name(prefix string, server manifest.Name) string {

@@ -37,11 +37,62 @@ func String(v jsontext.Value) string {
 	return s
 }
 
-// stringAt follows keys through nested objects to a string, and returns "" if there is none.
-func stringAt(v jsontext.Value, path ...string) string {
+// Quote returns s as a JSON string, with invalid UTF-8 replaced.
+func Quote(s string) jsontext.Value {
+	out, _ := jsontext.AppendQuote(nil, s)
+	return out
+}
+
+// A Member is one key of an object to be written, and its value.
+type Member = strictjson.Member
+
+// Object joins the members that have a value.
+func Object(members ...Member) jsontext.Value {
+	out := []byte{'{'}
+	for _, m := range members {
+		if m.Value == nil {
+			continue
+		}
+		if len(out) > 1 {
+			out = append(out, ',')
+		}
+		out = append(append(append(out, Quote(m.Key)...), ':'), m.Value...)
+	}
+	return append(out, '}')
+}
+
+// Array joins values.
+func Array(items []jsontext.Value) jsontext.Value {
+	out := []byte{'['}
+	for i, item := range items {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(out, item...)
+	}
+	return append(out, ']')
+}
+
+// With returns a copy of an object in which the member at path has another value, or is gone if
+// that is nil. What is not an object counts as an empty one.
+func With(object, value jsontext.Value, path ...string) jsontext.Value {
+	if len(path) == 0 {
+		return value
+	}
+	members, _ := strictjson.Members(object)
+	i := slices.IndexFunc(members, func(m Member) bool { return m.Key == path[0] })
+	if i < 0 {
+		i, members = len(members), append(members, Member{Key: path[0]})
+	}
+	members[i].Value = With(members[i].Value, value, path[1:]...)
+	return Object(members...)
+}
+
+// At follows keys through nested objects, and returns nil if they lead nowhere.
+func At(v jsontext.Value, path ...string) jsontext.Value {
 	for _, key := range path {
 		fields, _ := Fields(v, key)
 		v = fields[key]
 	}
-	return String(v)
+	return v
 }

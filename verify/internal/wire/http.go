@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"sync"
@@ -12,12 +13,11 @@ import (
 )
 
 const (
-	sessionHeader = "Mcp-Session-Id"
-	versionHeader = "Mcp-Protocol-Version"
 	// MetaVersion is the key in _meta that marks a request of the stateless era.
 	MetaVersion = "io.modelcontextprotocol/protocolVersion"
 	// sideRequestWait bounds the requests that nothing depends on.
 	sideRequestWait = 2 * time.Second
+	maxIdleConns    = 16
 )
 
 // An Endpoint says where a server is.
@@ -28,7 +28,7 @@ type Endpoint struct {
 }
 
 // HTTP is a [Transport] over Streamable HTTP. It takes the protocol's headers from the messages
-// that pass through it. It opens no stream of its own, and resumes none.
+// that pass through it.
 type HTTP struct {
 	endpoint Endpoint
 	client   *http.Client
@@ -46,7 +46,7 @@ func Dial(e Endpoint) (*HTTP, error) {
 		return nil, errors.New("the URL is not valid: want one such as https://example.com/mcp")
 	}
 	h := &HTTP{endpoint: e, incoming: make(chan Message), client: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true},
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxIdleConns},
 		// A redirect would carry the headers, which hold secrets, to a place that nobody chose.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -56,6 +56,18 @@ func Dial(e Endpoint) (*HTTP, error) {
 
 // Send posts m, and passes the messages of the reply to [HTTP.Receive] as they arrive.
 func (h *HTTP) Send(ctx context.Context, m Message) error {
+	return h.Exchange(ctx, m, nil, func(reply Message) {
+		select {
+		case h.incoming <- reply:
+		case <-ctx.Done():
+		case <-h.closed.Done():
+		}
+	})
+}
+
+// Exchange posts m, and calls receive with each message of the reply as it arrives.
+// A request of the stateless era also gets the headers in params.
+func (h *HTTP) Exchange(ctx context.Context, m Message, params http.Header, receive func(Message)) error {
 	body, err := Encode(m)
 	if err != nil {
 		return err
@@ -65,8 +77,12 @@ func (h *HTTP) Send(ctx context.Context, m Message) error {
 	defer context.AfterFunc(h.closed, func() { cancel(errClosed) })()
 
 	header := h.sessionHeaders()
-	if version := stringAt(m.Params, "_meta", MetaVersion); version != "" {
-		header = http.Header{versionHeader: {version}, "Mcp-Method": {m.Method}}
+	if version := String(At(m.Params, "_meta", MetaVersion)); version != "" {
+		header = http.Header{VersionHeader: {version}, MethodHeader: {m.Method}}
+		if name, ok := RoutingName(m); ok {
+			header.Set(NameHeader, EncodeHeader(name))
+		}
+		maps.Copy(header, params)
 	}
 	header.Set("Content-Type", "application/json")
 	header.Set("Accept", "application/json, "+eventStream)
@@ -75,7 +91,7 @@ func (h *HTTP) Send(ctx context.Context, m Message) error {
 		return err
 	}
 	defer resp.Body.Close()
-	return h.readReply(ctx, m, resp)
+	return h.readReply(ctx, m, resp, receive)
 }
 
 // Receive returns the next message of any reply.
@@ -96,7 +112,7 @@ func (h *HTTP) Close() {
 		return
 	}
 	h.cancel(errClosed)
-	if header := h.sessionHeaders(); header.Get(sessionHeader) != "" {
+	if header := h.sessionHeaders(); header.Get(SessionHeader) != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), sideRequestWait)
 		defer cancel()
 		if resp, err := h.do(ctx, http.MethodDelete, header, nil); err == nil {
@@ -106,15 +122,18 @@ func (h *HTTP) Close() {
 	h.client.CloseIdleConnections()
 }
 
+// HasSession reports whether the server has given the connection a session.
+func (h *HTTP) HasSession() bool { return h.sessionHeaders().Get(SessionHeader) != "" }
+
 func (h *HTTP) sessionHeaders() http.Header {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	header := http.Header{}
 	if h.session != "" {
-		header.Set(sessionHeader, h.session)
+		header.Set(SessionHeader, h.session)
 	}
 	if h.version != "" {
-		header.Set(versionHeader, h.version)
+		header.Set(VersionHeader, h.version)
 	}
 	return header
 }

@@ -3,8 +3,10 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"iter"
 )
 
 // A SizeError reports a message past the limit.
@@ -25,6 +27,28 @@ type lineReader struct {
 
 func newLineReader(r io.Reader, ends string, limit int) *lineReader {
 	return &lineReader{in: bufio.NewReaderSize(r, 64<<10), ends: ends, limit: limit}
+}
+
+// Lines yields the lines of a stream that are not blank. One past the limit is skipped, and
+// yielded as a [*SizeError].
+func Lines(r io.Reader, limit int) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		lines := newLineReader(r, "\n", limit)
+		for {
+			line, err := lines.next()
+			if _, ok := errors.AsType[*SizeError](err); ok {
+				if !yield(nil, err) {
+					return
+				}
+				for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
+					_, err = lines.in.ReadSlice('\n')
+				}
+			}
+			if len(bytes.TrimSpace(line)) > 0 && !yield(line, nil) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 // next returns a line without its end. With a read error it returns the unfinished line.

@@ -7,9 +7,11 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -22,6 +24,7 @@ const maxDepth = 1000
 
 // The error codes of JSON-RPC, and those that MCP added in 2026-07-28.
 const (
+	CodeParse              = -32700
 	CodeInvalidRequest     = -32600
 	CodeMethodNotFound     = -32601
 	CodeInvalidParams      = -32602
@@ -32,11 +35,11 @@ const (
 
 // A Message is a request (Method and ID), a notification (Method alone) or a response.
 type Message struct {
-	ID     jsontext.Value `json:"id,omitzero"`
-	Method string         `json:"method,omitzero"`
-	Params jsontext.Value `json:"params,omitzero"`
-	Result jsontext.Value `json:"result,omitzero"`
-	Error  *Error         `json:"error,omitzero"`
+	ID     jsontext.Value
+	Method string
+	Params jsontext.Value
+	Result jsontext.Value
+	Error  *Error
 }
 
 // IsRequest reports whether m asks for a response.
@@ -44,26 +47,57 @@ func (m Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
 
 // An Error is the error member of a response.
 type Error struct {
-	Code    int            `json:"code"`
-	Message string         `json:"message"`
-	Data    jsontext.Value `json:"data,omitzero"`
+	Code    int
+	Message string
+	Data    jsontext.Value
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("the server answered with error %d", e.Code) }
 
-// Encode returns m on one line, without a line end.
+// Encode returns m on one line, without a line end. Its values must be valid JSON, as those from
+// [Decode] are: they are copied, not read again.
 func Encode(m Message) ([]byte, error) {
-	return json.Marshal(struct {
-		Version string `json:"jsonrpc"`
-		Message
-	}{"2.0", m}, jsontext.PreserveRawStrings(true))
+	line := make([]byte, 0, len(m.ID)+len(m.Method)+len(m.Params)+len(m.Result)+64)
+	line = append(line, `{"jsonrpc":"2.0"`...)
+	add := func(key string, value []byte) {
+		if value != nil {
+			line = append(append(line, key...), value...)
+		}
+	}
+	add(`,"id":`, m.ID)
+	if m.Method != "" {
+		add(`,"method":`, Quote(m.Method))
+	}
+	add(`,"params":`, m.Params)
+	add(`,"result":`, m.Result)
+	if m.Error != nil {
+		add(`,"error":{"code":`, strconv.AppendInt(nil, int64(m.Error.Code), 10))
+		add(`,"message":`, Quote(m.Error.Message))
+		add(`,"data":`, m.Error.Data)
+		line = append(line, '}')
+	}
+	line = append(line, '}')
+	if bytes.IndexByte(line, '\n') < 0 && bytes.IndexByte(line, '\r') < 0 {
+		return line, nil
+	}
+	err := (*jsontext.Value)(&line).Compact()
+	return line, err
 }
+
+// A MalformedError reports a message that [Decode] refuses. Its text may quote the sender.
+type MalformedError struct {
+	Data []byte
+	err  error
+}
+
+func (e *MalformedError) Error() string { return "malformed JSON-RPC message: " + e.err.Error() }
+func (e *MalformedError) Unwrap() error { return e.err }
 
 // Decode reads one message, and keeps data. Members that JSON-RPC does not define are dropped.
 func Decode(data []byte) (Message, error) {
 	m, err := decode(data)
 	if err != nil {
-		return Message{}, fmt.Errorf("malformed JSON-RPC message: %w", err)
+		return Message{}, &MalformedError{data, err}
 	}
 	return m, nil
 }

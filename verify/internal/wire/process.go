@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 
@@ -18,6 +19,11 @@ type Command struct {
 	MaxMessageBytes int
 	// OnLog gets each line of stdout that is no message. It may be nil.
 	OnLog func(line []byte)
+	// OnMessage, if set, takes the place of [Stdio.Receive], which then only reports the end.
+	// It gets each message or [*MalformedError], and the latter does not end the connection.
+	OnMessage func(Message, error)
+	// Stderr gets a copy of the server's. It may be nil.
+	Stderr io.Writer
 }
 
 // An ExitError reports that the server's process ended.

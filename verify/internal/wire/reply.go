@@ -17,7 +17,7 @@ const (
 	maxErrorBytes = 64 << 10
 )
 
-func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response) error {
+func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response, receive func(Message)) error {
 	if resp.StatusCode/100 != 2 {
 		return h.refusal(ctx, sent, resp)
 	}
@@ -26,12 +26,12 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response)
 	}
 	if sent.Method == "initialize" {
 		h.mu.Lock()
-		h.session = resp.Header.Get(sessionHeader)
+		h.session = resp.Header.Get(SessionHeader)
 		h.mu.Unlock()
 	}
 	switch contentType(resp) {
 	case eventStream:
-		return h.readStream(ctx, sent, resp.Body)
+		return h.readStream(ctx, sent, resp.Body, receive)
 	case "text/html":
 		return errWebPage
 	}
@@ -47,37 +47,15 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response)
 	case !claimsJSONRPC(body):
 		return fmt.Errorf("the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint", contentType(resp))
 	}
-	answered, err := h.deliver(ctx, sent, body)
+	answered, err := h.deliver(sent, body, receive)
 	if err == nil && !answered {
 		return errors.New("the server's reply is not a response to the request")
 	}
 	return err
 }
 
-func (h *HTTP) readStream(ctx context.Context, sent Message, body io.Reader) error {
-	events := newEventReader(body, h.endpoint.MaxMessageBytes)
-	for {
-		e, err := events.next()
-		if _, ok := errors.AsType[*SizeError](err); ok {
-			return err
-		}
-		switch {
-		case errors.Is(err, io.EOF):
-			return errors.New("the server ended its event stream without a response")
-		case err != nil:
-			return networkError(ctx, err)
-		case e.name == "endpoint":
-			return errOldTransport
-		case e.name == "" || e.name == "message":
-			if answered, err := h.deliver(ctx, sent, e.data); answered || err != nil {
-				return err
-			}
-		}
-	}
-}
-
 // deliver passes on one message of a reply, and reports whether it is the response.
-func (h *HTTP) deliver(ctx context.Context, sent Message, data []byte) (answered bool, err error) {
+func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answered bool, err error) {
 	m, err := Decode(data)
 	if err != nil {
 		return false, err
@@ -86,22 +64,18 @@ func (h *HTTP) deliver(ctx context.Context, sent Message, data []byte) (answered
 		// The reply itself shows which request failed.
 		m.ID = sent.ID
 	}
-	answered = m.Method == "" && bytes.Equal(m.ID, sent.ID)
+	answered = m.Method == "" && sent.ID != nil && bytes.Equal(m.ID, sent.ID)
 	if m.Method == "" && !answered {
 		// One reply must not answer another request.
 		return false, nil
 	}
 	if answered && sent.Method == "initialize" {
 		h.mu.Lock()
-		h.version = stringAt(m.Result, "protocolVersion")
+		h.version = String(At(m.Result, "protocolVersion"))
 		h.mu.Unlock()
 	}
-	select {
-	case h.incoming <- m:
-		return answered, nil
-	case <-ctx.Done():
-		return false, context.Cause(ctx)
-	}
+	receive(m)
+	return answered, nil
 }
 
 func (h *HTTP) refusal(ctx context.Context, sent Message, resp *http.Response) error {

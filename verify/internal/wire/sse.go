@@ -22,6 +22,8 @@ type eventReader struct {
 	lines   *lineReader
 	limit   int
 	started bool
+	// lastID is where a stream that breaks off can be resumed.
+	lastID string
 }
 
 func newEventReader(r io.Reader, limit int) *eventReader {
@@ -31,6 +33,7 @@ func newEventReader(r io.Reader, limit int) *eventReader {
 // next returns the next event that has data. As in a browser, an unfinished one is dropped.
 func (r *eventReader) next() (event, error) {
 	var e event
+	id := r.lastID
 	for {
 		line, err := r.lines.next()
 		if _, ok := errors.AsType[*SizeError](err); ok {
@@ -46,10 +49,13 @@ func (r *eventReader) next() (event, error) {
 		value = bytes.TrimPrefix(value, []byte(" "))
 		switch {
 		case len(line) == 0:
+			r.lastID = id
 			if len(bytes.TrimSpace(e.data)) > 0 {
 				return event{name: e.name, data: e.data[:len(e.data)-1]}, nil
 			}
 			e = event{}
+		case string(field) == "id":
+			id = string(value)
 		case string(field) == "event":
 			e.name = string(value)
 		case string(field) == "data":

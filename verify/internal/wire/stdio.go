@@ -39,6 +39,10 @@ func Start(c Command) (*Stdio, error) {
 	}
 	go func() {
 		defer close(s.logDone)
+		if c.Stderr != nil {
+			_, _ = io.Copy(io.MultiWriter(&s.log, c.Stderr), p.stderr)
+		}
+		// Also after the copy has failed: a server blocks on a pipe that nobody reads.
 		_, _ = io.Copy(&s.log, p.stderr)
 	}()
 	go func() {
@@ -65,9 +69,10 @@ func (s *Stdio) read(c Command) error {
 		if _, ok := errors.AsType[*SizeError](readErr); ok {
 			return readErr
 		}
-		if claimsJSONRPC(line) {
-			m, err := Decode(line)
-			if err == nil {
+		if m, err := Decode(line); err == nil || claimsJSONRPC(line) {
+			if c.OnMessage != nil {
+				c.OnMessage(m, err)
+			} else if err == nil {
 				select {
 				case s.incoming <- m:
 				case <-s.closing:
@@ -106,11 +111,16 @@ func (s *Stdio) Send(ctx context.Context, m Message) error {
 		return context.Cause(ctx)
 	}
 	written := make(chan error, 1)
-	go func() {
+	write := func() {
 		_, err := s.stdin.Write(append(line, '\n'))
 		<-s.writing
 		written <- err
-	}()
+	}
+	if ctx.Done() == nil {
+		write()
+	} else {
+		go write()
+	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
