@@ -22,19 +22,9 @@ type allowance struct {
 	Manifest []byte `json:"manifest"`
 }
 
-// allowancePath resolves links in the folder, but not the lockfile itself: a link to an allowed
-// lockfile would run its relative commands in another folder.
 func (v *Verifier) allowancePath(pin lock.Pin) (string, error) {
-	file, err := filepath.Abs(pin.File)
-	if err != nil {
-		return "", err
-	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(file))
-	if err != nil {
-		return "", err
-	}
-	key := manifest.Sum([]byte(filepath.Join(dir, filepath.Base(file))))
-	return filepath.Join(v.options.Home, "allowed", key.Hex(), files.Name("pin", pin.Name)), nil
+	dir, err := files.LockfileFolder(filepath.Join(v.options.Home, "allowed"), pin.File)
+	return filepath.Join(dir, files.Name("pin", pin.Name)), err
 }
 
 // allowed returns what this user last allowed under the pin's name in its lockfile, or nil.

@@ -29,6 +29,8 @@ const (
 	Rollback       Code = "rollback"
 	Fork           Code = "fork"
 	Unreachable    Code = "unreachable"
+	// Blocked comes only from a guard: one saw a definition change, and nobody has pinned since.
+	Blocked Code = "blocked"
 	// Unbound is only ever a note: the launch is not one that the manifest names.
 	Unbound Code = "unbound"
 )

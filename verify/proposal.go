@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -25,7 +26,7 @@ type Proposal struct {
 	accept func() error
 }
 
-// Accept records the pin, and that this user allows it.
+// Accept records the pin, and that this user allows it. Pinning lifts a guard's block; allowing does not.
 func (p *Proposal) Accept() error { return p.accept() }
 
 // PinOptions say what to pin.
@@ -42,6 +43,9 @@ type PinOptions struct {
 	// NewPublisher accepts another signer or registry than the previous pin has, or none.
 	NewPublisher bool
 	By           string
+	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
+	// An empty list of methods that is not nil removes them.
+	Guard lock.Guard
 	// Capture applies to an unsigned pin.
 	Capture capture.Options
 }
@@ -68,6 +72,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	r := p.Release
 	p.Pin = lock.NewPin(o.File, r.manifest)
 	p.Pin.Launch, p.Pin.PinnedBy = o.Launch, o.By
+	p.Pin.Guard = v.chooseGuard(o.Guard, p.Previous)
 	if r.approval != nil {
 		p.Pin.Registry, p.Pin.Signer = r.approval.Origin, &r.approval.Signer
 	}
@@ -83,7 +88,11 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		if err := lock.Write(pin, r.evidence); err != nil {
 			return err
 		}
-		return v.allow(pin, r.manifest)
+		if err := v.allow(pin, r.manifest); err != nil {
+			return err
+		}
+		// Last, so that a crash leaves the server blocked.
+		return drift.Clear(v.options.Home, pin)
 	}
 	return p, nil
 }
@@ -91,17 +100,11 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 // ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if
 // it is allowed already. It checks the signatures but asks no registry: allowing is not verifying.
 func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
-	t, err := v.Trust()
+	w, err := v.Watch(pin)
 	if err != nil {
 		return nil, err
 	}
-	r, err := v.openPin(t, pin)
-	if err == nil {
-		err = r.matches(pin)
-	}
-	if err != nil {
-		return nil, asProblem(pin.Name, err)
-	}
+	r := w.release
 	a, err := v.allowed(pin)
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err

@@ -64,3 +64,15 @@ func (s sources) succeed(earlier sources, old, l lock.Launch) lock.Launch {
 	}
 	return l
 }
+
+// chooseGuard carries nothing over from an edited lockfile, which could have loosened it.
+func (v *Verifier) chooseGuard(given lock.Guard, old *lock.Pin) lock.Guard {
+	if old != nil && len(v.checkAllowed(*old)) == 0 {
+		given.OnChange = cmp.Or(given.OnChange, old.Guard.OnChange)
+		if given.Methods == nil {
+			given.Methods = old.Guard.Methods
+		}
+	}
+	given.Methods = slices.Compact(slices.Sorted(slices.Values(given.Methods)))
+	return given
+}

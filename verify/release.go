@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -87,6 +88,36 @@ func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Pro
 		}
 	}
 	return problems, removed
+}
+
+// Match is [Release.Compare] for one live definition, or one of [manifest.Listing.Instructions].
+// Without a problem it returns the signed form, which is what a model should be given. With
+// [Changed] it returns the first signed variant of that name.
+func (r *Release) Match(live manifest.Definition) (manifest.Definition, *Problem) {
+	if r.manifest == nil {
+		return manifest.Definition{}, problemf(Unapproved, "the release was not verified")
+	}
+	variants := r.variants(live.Kind, live.Name)
+	problem := compareDefinition(variants, live)
+	if len(variants) == 0 {
+		return manifest.Definition{}, problem
+	}
+	return variants[max(0, slices.IndexFunc(variants, func(d manifest.Definition) bool { return d.Digest == live.Digest }))], problem
+}
+
+func (r *Release) variants(kind manifest.Kind, name string) []manifest.Definition {
+	if kind == manifest.KindInstructions {
+		return r.manifest.Contents().Instructions()
+	}
+	all, kinds := r.manifest.Contents().Definitions, manifest.ListKinds()
+	start, _ := slices.BinarySearchFunc(all, name, func(d manifest.Definition, name string) int {
+		return cmp.Or(cmp.Compare(slices.Index(kinds, d.Kind), slices.Index(kinds, kind)), cmp.Compare(d.Name, name))
+	})
+	end := start
+	for end < len(all) && all[end].Kind == kind && all[end].Name == name {
+		end++
+	}
+	return all[start:end]
 }
 
 func compareDefinition(variants []manifest.Definition, live manifest.Definition) *Problem {

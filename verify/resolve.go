@@ -32,6 +32,10 @@ func (v *Verifier) resolve(ctx context.Context, t Trust, ref manifest.Ref) (*Rel
 	if err != nil {
 		return nil, err
 	}
+	return v.resolveAt(ctx, t, registry, at, ref)
+}
+
+func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (_ *Release, err error) {
 	query := url.Values{"name": {string(ref.Name)}}
 	if ref.Version != "" {
 		query.Set("version", string(ref.Version))

@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/internal/files"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 const (
@@ -30,6 +31,9 @@ type Trust struct {
 	MaxAge Age `json:"max_age,omitzero"`
 	// AllowUnsigned says whether unsigned pins pass. By default they do until a registry is trusted.
 	AllowUnsigned *bool `json:"allow_unsigned,omitempty"`
+	// OnChange is what a guard does about a changed definition, where the pin does not say.
+	// In the machine-wide file it is the most lenient choice that a user or a pin may make.
+	OnChange lock.OnChange `json:"on_change,omitempty"`
 }
 
 // A Registry is a trusted registry.
@@ -91,6 +95,7 @@ func (t Trust) under(machine Trust) Trust {
 	t.AllowUnsigned = &allow
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
+	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)
 	if len(machine.Registries) > 0 {
 		t.Registries = slices.DeleteFunc(t.Registries, func(r Registry) bool {
 			return !slices.ContainsFunc(machine.Registries, func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() })

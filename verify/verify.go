@@ -64,6 +64,9 @@ func New(o Options) (*Verifier, error) {
 	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now}, nil
 }
 
+// Home returns the folder that holds this user's trust and state.
+func (v *Verifier) Home() string { return v.options.Home }
+
 // Check makes every check that comes before a server is started or contacted: the publisher's
 // signature, the registry's approval and status, the manifest and the launch. It returns a nil
 // Release with any error, which is a [*Problem] unless the trust file is unreadable.

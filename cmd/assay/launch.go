@@ -84,10 +84,16 @@ func workingDir(command []string, lockfile string) (string, error) {
 }
 
 func (a *app) listingFlags(flags *pflag.FlagSet) {
-	a.limitFlags(flags)
+	a.wireFlags(flags)
 	settings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&a.protocol, "protocol", "", "speak only this `revision` of MCP, such as 2025-11-25 (default: both eras)")
 		f.StringSliceVar(&a.capabilities, "client-capabilities", nil, "`names` to declare to the server: roots, sampling, elicitation")
+	})
+}
+
+func (a *app) wireFlags(flags *pflag.FlagSet) {
+	a.limitFlags(flags)
+	settings(flags, func(f *pflag.FlagSet) {
 		f.Var((*positive)(&a.maxPages), "max-pages", "limit on the pages of one list (default 1000)")
 		f.Var((*positive)(&a.maxMessage), "max-message-bytes", "limit on one JSON-RPC message (default 33554432)")
 	})

@@ -12,6 +12,8 @@ import (
 	"github.com/assay-mcp/assay/verify"
 )
 
+const onChangeHelp = "what a guard does about a changed definition: block, withhold or serve-signed"
+
 // localName gives an unsigned server's bare name the namespace that the grammar requires.
 func localName(arg string) string {
 	if name, _, _ := strings.Cut(arg, "@"); !strings.Contains(name, "/") {
@@ -51,6 +53,8 @@ one from the manifest's packages or remotes.`,
 	f := cmd.Flags()
 	f.BoolVar(&o.Unsigned, "unsigned", false, "pin what the live server says now, with no registry")
 	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept another publisher or key than the present pin's")
+	f.Var(textFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
+	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil, "`method` that a guard lets pass unchecked; an empty value removes them all")
 	f.BoolVarP(&yes, "yes", "y", false, "do not ask")
 	settings(f, func(f *pflag.FlagSet) {
 		f.StringVar(&o.By, "pinned-by", "", "the `name` to record (default: your user name)")

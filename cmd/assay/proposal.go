@@ -65,6 +65,12 @@ func (a *app) showProposal(p *verify.Proposal) {
 			rows = append(rows, []string{"  launch was", old.Launch.String()})
 		}
 	}
+	if choice := p.Pin.Guard.OnChange; choice != "" {
+		rows = append(rows, []string{"  on a change", string(choice)})
+	}
+	if methods := p.Pin.Guard.Methods; len(methods) > 0 {
+		rows = append(rows, []string{"  unchecked methods", strings.Join(methods, ", ")})
+	}
 	a.out.line("%s", m.Ref())
 	a.out.table(append(rows, []string{"  launch", p.Pin.Launch.String()})...)
 	for _, note := range p.Release.Notes() {

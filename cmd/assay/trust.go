@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 func (a *app) trust() *cobra.Command {
@@ -78,15 +80,17 @@ func (a *app) fetchRegistry(ctx context.Context, url string) (r verify.Registry,
 func (a *app) trustSet() *cobra.Command {
 	var maxAge verify.Age
 	var unsigned bool
-	cmd := &cobra.Command{Use: "set", Short: "Set max_age, or whether unsigned pins pass", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
+	var onChange lock.OnChange
+	cmd := &cobra.Command{Use: "set", Short: "Set max_age, whether unsigned pins pass, or what a guard does on a change", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		setUnsigned := cmd.Flags().Changed("allow-unsigned")
-		if maxAge == 0 && !setUnsigned {
-			return usage(cmd, "give --max-age or --allow-unsigned")
+		if maxAge == 0 && !setUnsigned && onChange == "" {
+			return usage(cmd, "give --max-age, --allow-unsigned or --on-change")
 		}
 		return a.editTrust(func(t *verify.Trust) error {
 			if maxAge != 0 {
 				t.MaxAge = maxAge
 			}
+			t.OnChange = cmp.Or(onChange, t.OnChange)
 			if setUnsigned {
 				t.AllowUnsigned = &unsigned
 			}
@@ -95,6 +99,7 @@ func (a *app) trustSet() *cobra.Command {
 	}}
 	cmd.Flags().Var(textFlag("duration", &maxAge), "max-age", "how long a status is relied on without a newer one, such as 7d")
 	cmd.Flags().BoolVar(&unsigned, "allow-unsigned", false, "let unsigned pins pass; --allow-unsigned=false refuses them")
+	cmd.Flags().Var(textFlag("choice", &onChange), "on-change", onChangeHelp)
 	return cmd
 }
 
@@ -128,5 +133,6 @@ func (a *app) showTrust() error {
 			unsigned = "allowed"
 		}
 		a.out.line("max_age is %s; unsigned pins are %s", t.MaxAge, unsigned)
+		a.out.line("on_change is %s", t.OnChange)
 	})
 }

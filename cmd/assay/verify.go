@@ -15,12 +15,19 @@ import (
 )
 
 func (a *app) clientCommands() []*cobra.Command {
-	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify()}
+	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify(), a.guard(), a.incident()}
 }
 
 func (a *app) lockFlag(flags *pflag.FlagSet) {
 	settings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&a.lockfile, "lock", "", "the lock`file` (default: "+lock.FileName+" here or in a parent folder)")
+	})
+}
+
+func (a *app) statusFlags(flags *pflag.FlagSet) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.BoolVar(&a.offline, "offline", false, "rely on the last status instead of asking the registry")
+		f.Var(textFlag("duration", &a.maxAge), "max-age", "a shorter max_age than the trust's")
 	})
 }
 
@@ -84,12 +91,11 @@ func (a *app) verify() *cobra.Command {
 		},
 	}
 	settings(cmd.Flags(), func(f *pflag.FlagSet) {
-		f.BoolVar(&a.offline, "offline", false, "rely on the last status instead of asking the registry")
-		f.Var(textFlag("duration", &a.maxAge), "max-age", "a shorter max_age than the trust's")
 		f.BoolVar(&o.NoConnect, "no-connect", false, "start and contact no server")
 		f.BoolVar(&o.Strict, "strict", false, "fail also if a server lists less than is pinned")
 		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
 	})
+	a.statusFlags(cmd.Flags())
 	a.lockFlag(cmd.Flags())
 	a.listingFlags(cmd.Flags())
 	return cmd

@@ -35,6 +35,7 @@ type Pin struct {
 	Registry    ledger.Origin  `json:"registry,omitempty"`
 	Signer      *ledger.Signer `json:"signer,omitempty"`
 	Launch      Launch         `json:"launch,omitzero"`
+	Guard       Guard          `json:"guard,omitzero"`
 	Definitions []Definition   `json:"definitions"`
 	// PinnedBy says who made the pin. Nothing vouches for it.
 	PinnedBy string `json:"pinnedBy,omitempty"`
@@ -73,7 +74,7 @@ func (p Pin) check() error {
 	if (p.Registry == "") != (p.Signer == nil) {
 		return fmt.Errorf("%s: a pin has both a registry and a signer, or neither", p.Name)
 	}
-	if err := p.Launch.Check(); err != nil {
+	if err := cmp.Or(p.Launch.Check(), p.Guard.check()); err != nil {
 		return fmt.Errorf("%s: %w", p.Name, err)
 	}
 	return nil

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/guard"
+)
+
+type guardFlags struct {
+	guard.Options
+	listen       string
+	interval     verify.Age
+	serverStderr bool
+}
+
+func (a *app) guard() *cobra.Command {
+	var o guardFlags
+	cmd := &cobra.Command{
+		Use:   "guard NAME [--listen HOST:PORT] [-- COMMAND…]",
+		Short: "Stand between a client and a pinned server, and pass only what is signed",
+		Long: `Put "assay guard NAME" where a client's configuration has the server's command.
+The guard starts or reaches the server as its pin says; a COMMAND must be the pin's.`,
+		Args: countBeforeCommand(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				if o.Command = args[dash:]; len(o.Command) == 0 {
+					return usage(cmd, "no command follows --")
+				}
+			}
+			// A client that closes its end must not kill the guard before that has ended the server.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			if o.listen == "" {
+				return a.guardStdio(cmd.Context(), args[0], o)
+			}
+			if host, _, err := net.SplitHostPort(o.listen); err != nil || host != "localhost" && !net.ParseIP(host).IsLoopback() {
+				return usage(cmd, "--listen takes a loopback address, such as 127.0.0.1:8090: whoever reaches the guard uses the server with your credentials")
+			}
+			return a.guardHTTP(cmd.Context(), args[0], o)
+		},
+	}
+	// Not a setting: ASSAY_LISTEN is the registry's, and would take a guard off its client's stdio.
+	cmd.Flags().StringVar(&o.listen, "listen", "", "serve Streamable HTTP at /mcp on this loopback `address`, instead of stdio")
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's command though you have not allowed it")
+		f.Var(textFlag("duration", &o.interval), "status-interval", "how often to ask the registry for withdrawals (default 15s)")
+		f.Var((*positive)(&o.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
+		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the server's stderr, which nobody has checked")
+	})
+	a.eventLogFlag(cmd.Flags(), &o.Options)
+	a.statusFlags(cmd.Flags())
+	a.lockFlag(cmd.Flags())
+	a.wireFlags(cmd.Flags())
+	return cmd
+}
+
+func (a *app) eventLogFlag(flags *pflag.FlagSet, o *guard.Options) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&o.EventLog, "event-log", "", "the event log's `file` (default: events.jsonl in ASSAY_HOME)")
+	})
+}
+
+func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (*guard.Guard, error) {
+	v, pins, err := a.pins([]string{name})
+	if err != nil {
+		return nil, err
+	}
+	o.Interval, o.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
+	o.Limits, o.MaxPages, o.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
+	o.Notice = func(text string) { notice("assay guard: %s", text) }
+	if o.serverStderr {
+		o.ServerStderr = os.Stderr
+	}
+	return guard.New(ctx, v, pins[0], o.Options)
+}
+
+func (a *app) guardStdio(ctx context.Context, name string, o guardFlags) error {
+	g, err := a.newGuard(ctx, name, o)
+	if err != nil {
+		status := report(err)
+		if h, ok := errors.AsType[hinted](err); ok {
+			err = fmt.Errorf("%w; %s", err, h.hint)
+		}
+		if !interactive() {
+			guard.Refuse(ctx, os.Stdin, os.Stdout, err)
+		}
+		return exitError{status: status}
+	}
+	defer g.Close()
+	err = g.ServeStdio(ctx, os.Stdin, os.Stdout)
+	if g.Err() != nil {
+		return alreadyTold(err)
+	}
+	return err
+}
+
+// alreadyTold keeps the exit status of a refusal that the guard has printed.
+func alreadyTold(err error) error {
+	if err == nil {
+		return nil
+	}
+	status, _ := classify(err)
+	return exitError{status: status}
+}
+
+func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
+	g, err := a.newGuard(ctx, name, o)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	// A missing status mends itself. Any other refusal is best seen at once, in the terminal.
+	if p, ok := errors.AsType[*verify.Problem](g.Err()); ok && !p.Code.Undecided() {
+		return alreadyTold(p)
+	}
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
+	}
+	routes := http.NewServeMux()
+	routes.Handle("/mcp", g)
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout}
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	listening := struct {
+		URL string `json:"url"`
+	}{"http://" + listener.Addr().String() + "/mcp"}
+	if err := result(a.out, listening, func() { a.out.line("guarding %s at %s", name, listening.URL) }); err != nil {
+		return err
+	}
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return exitError{undecided, err}
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/verify/guard"
+)
+
+func (a *app) incident() *cobra.Command {
+	var o guard.Options
+	cmd := &cobra.Command{
+		Use:   "incident NAME",
+		Short: "Gather what a guard saw of a server, and what to do about it",
+		Long:  "The report holds the server's unsigned text, so keep it from any model. The server is not started.",
+		Args:  count(1, 1),
+		RunE: func(cmd *cobra.Command, names []string) error {
+			v, pins, err := a.pins(names)
+			if err != nil {
+				return err
+			}
+			in, err := guard.Investigate(cmd.Context(), v, pins[0], o)
+			if err != nil {
+				return err
+			}
+			return result(a.out, in, func() {
+				a.showDrift(in)
+				a.showCalls(in)
+				a.showExposure(in)
+			})
+		},
+	}
+	a.eventLogFlag(cmd.Flags(), &o)
+	a.statusFlags(cmd.Flags())
+	a.lockFlag(cmd.Flags())
+	a.limitFlags(cmd.Flags())
+	return cmd
+}
+
+// section prints a heading, and says so if nothing follows.
+func (a *app) section(title string, items int) {
+	a.out.write("\n")
+	if a.out.line("%s", title); items == 0 {
+		a.out.line("  none")
+	}
+}
+
+func (a *app) showDrift(in *guard.Incident) {
+	a.out.line("%s (%s)", in.Ref, in.Digest)
+	for _, p := range in.Problems {
+		a.out.line("  %s: %s", p.Code, p.Message)
+	}
+	if len(in.Problems) == 0 {
+		a.out.line("  neither blocked nor withdrawn")
+	}
+	title := "Changes"
+	if !in.Seen.IsZero() {
+		title += ", as a guard saw them at " + when(in.Seen)
+	}
+	a.section(title, len(in.Changes))
+	for _, c := range in.Changes {
+		a.out.change("  ", c)
+	}
+	a.section("New findings", len(in.Findings))
+	for _, f := range in.Findings {
+		a.out.finding("  ", f)
+	}
+}
+
+func (a *app) showCalls(in *guard.Incident) {
+	title := "Calls to this release, as far back as the log goes"
+	if !in.LastGood.IsZero() {
+		title = "Calls since the last good check, at " + when(in.LastGood)
+	}
+	a.section(title, len(in.Calls))
+	if in.EarlierCalls > 0 {
+		a.out.line("  the event log has %s before these", plural(in.EarlierCalls, "call"))
+	}
+	var rows [][]string
+	for _, e := range in.Calls {
+		outcome := "sent"
+		if e.Sent == nil || !*e.Sent {
+			outcome = "refused: " + cmp.Or(string(e.Code), e.Reason)
+		}
+		rows = append(rows, []string{"  " + when(e.Time), e.Method, e.Name, outcome})
+	}
+	a.out.table(rows...)
+}
+
+func (a *app) showExposure(in *guard.Incident) {
+	a.section("Credentials to rotate", len(in.Credentials))
+	for _, name := range in.Credentials {
+		a.out.line("  %s", name)
+	}
+	a.section("Related servers", len(in.Related))
+	for _, r := range in.Related {
+		shared := r.Credentials
+		if r.SamePublisher {
+			shared = append(shared, "the publisher")
+		}
+		a.out.line("  %s shares %s", r.Name, strings.Join(shared, ", "))
+	}
+	a.section("Next", len(in.Next))
+	for _, command := range in.Next {
+		a.out.line("  %s", command)
+	}
+}

@@ -1,0 +1,112 @@
+package guard
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+)
+
+// An Event is one line of the event log. It never holds an argument, a result or a secret.
+type Event struct {
+	Time time.Time `json:"time"`
+	// Event says what happened; docs/guard.md lists the values.
+	Event    string           `json:"event"`
+	Server   manifest.Name    `json:"server"`
+	Version  manifest.Version `json:"version"`
+	Release  manifest.Digest  `json:"release"`
+	Lockfile string           `json:"lockfile"`
+	// PID tells the guards apart that share the log.
+	PID int `json:"pid"`
+
+	Method string        `json:"method,omitempty"`
+	Kind   manifest.Kind `json:"kind,omitempty"`
+	// Name may be the server's or the client's text.
+	Name       string          `json:"name,omitempty"`
+	Definition manifest.Digest `json:"definition,omitzero"`
+	// Sent says whether a call went out to the server. Other events lack it.
+	Sent   *bool       `json:"sent,omitempty"`
+	Code   verify.Code `json:"code,omitempty"`
+	Reason string      `json:"reason,omitempty"`
+}
+
+const (
+	eventStarted     = "started"
+	eventChecked     = "checked"
+	eventCall        = "call"
+	eventWithheld    = "withheld"
+	eventReplaced    = "replaced"
+	eventBlocked     = "blocked"
+	eventListChanged = "list_changed"
+	eventDropped     = "dropped"
+	eventRefused     = "refused"
+	eventResumed     = "resumed"
+	eventStatus      = "status"
+)
+
+const (
+	maxNameRunes = 200
+	// maxReported bounds the memory of what has been logged once, and so what a server can write there.
+	maxReported = 10_000
+)
+
+var pid = os.Getpid()
+
+func about(event string, d manifest.Definition) Event {
+	return Event{Event: event, Kind: d.Kind, Name: d.Name, Definition: d.Digest}
+}
+
+func (g *Guard) record(e Event) error {
+	e.Time, e.PID, e.Lockfile = time.Now().UTC(), pid, g.lockfile
+	e.Server, e.Version, e.Release = g.pin.Name, g.pin.Version, g.pin.Digest
+	e.Name, e.Method = shortened(e.Name), shortened(e.Method)
+	line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
+	if err == nil {
+		err = g.log.Append(line)
+	}
+	if err != nil {
+		return fmt.Errorf("the event log cannot be written: %w", err)
+	}
+	return nil
+}
+
+func shortened(s string) string {
+	if len(s) <= maxNameRunes {
+		return s
+	}
+	return fmt.Sprintf("%.*s", maxNameRunes, s)
+}
+
+// tell records an event, and gives its reason to the person too.
+func (g *Guard) tell(e Event, advice string) {
+	_ = g.record(e)
+	if advice != "" {
+		e.Reason += "; " + advice
+	}
+	g.options.Notice(e.Reason)
+}
+
+// recordOnce keeps a server that repeats itself from pushing other events out of the log.
+// It reports whether the event is news.
+func (g *Guard) recordOnce(e Event) bool {
+	key := manifest.Sum(fmt.Append(nil, e.Event, e.Method, e.Definition, e.Reason))
+	g.mu.Lock()
+	news := !g.reported[key] && len(g.reported) < maxReported
+	if news {
+		g.reported[key] = true
+	}
+	g.mu.Unlock()
+	if news {
+		_ = g.record(e)
+	}
+	return news
+}
+
+func (g *Guard) dropped(method, reason string) {
+	g.recordOnce(Event{Event: eventDropped, Method: method, Reason: reason})
+}

@@ -1,0 +1,146 @@
+package guard
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+// firstModern is the first revision of the stateless era. Revisions are dates, and sort as text.
+const firstModern = "2026-07-28"
+
+var revision = regexp.MustCompile(`^\d{4}-\d\d-\d\d$`)
+
+// revisions returns the items of an array that are revisions, and so are no text.
+func revisions(array jsontext.Value) (kept []jsontext.Value) {
+	var all []string
+	_ = json.Unmarshal(array, &all)
+	for _, version := range all {
+		if revision.MatchString(version) {
+			kept = append(kept, wire.Quote(version))
+		}
+	}
+	return kept
+}
+
+// greet answers initialize or server/discover with a signed greeting, once the live one matches.
+func (s *session) greet(r *request) (reply, error) {
+	answer, err := s.ask(r.ctx, r, r.Message, nil)
+	if err != nil {
+		return reply{}, err
+	}
+	if answer.Error != nil {
+		return reply{}, s.reworded(r, answer)
+	}
+	f, err := wire.ResultFields(answer.Result, "protocolVersion", "supportedVersions", "capabilities")
+	versions := wire.Member{Key: "protocolVersion", Value: wire.Quote(wire.String(f["protocolVersion"]))}
+	if r.Method == methodDiscover {
+		// Some servers answer every method that they do not know with an empty result. That is no greeting.
+		if !wire.IsSet(f["supportedVersions"]) && !wire.IsSet(f["capabilities"]) {
+			return reply{}, failf(wire.CodeMethodNotFound, "method not found")
+		}
+		versions = wire.Member{Key: "supportedVersions", Value: wire.Array(revisions(f["supportedVersions"]))}
+	} else if !revision.MatchString(wire.String(versions.Value)) {
+		return reply{}, s.unreadable()
+	}
+	live, greetingErr := manifest.ParseGreeting(answer.Result)
+	if err != nil || greetingErr != nil {
+		return reply{}, s.unreadable()
+	}
+	l, err := s.sift(s.view(r), manifest.KindInstructions, manifest.Listing{Greetings: []manifest.Greeting{live}}.Instructions())
+	if err != nil {
+		return reply{}, err
+	}
+	var instructions jsontext.Value
+	if len(l.served) > 0 {
+		instructions = wire.At(l.served[0], "instructions")
+	}
+	live.Instructions = wire.String(instructions)
+	signed := s.signedGreeting(live)
+	s.mu.Lock()
+	s.serverInfo = signed.info
+	s.mu.Unlock()
+	if r.Method == methodDiscover {
+		signed.info = nil
+	}
+	return reply{Message: wire.Message{Result: s.result(r, versions,
+		wire.Member{Key: "capabilities", Value: signed.capabilities},
+		wire.Member{Key: "serverInfo", Value: signed.info},
+		wire.Member{Key: "instructions", Value: instructions})}}, nil
+}
+
+type greeting struct{ info, capabilities jsontext.Value }
+
+// signedGreeting returns the signed serverInfo that is nearest to the live one, and the live
+// capabilities as far as a greeting has them.
+func (g *Guard) signedGreeting(live manifest.Greeting) greeting {
+	contents := g.release.Manifest().Contents()
+	// A manifest that was made from a saved list has no greeting, and a client needs one.
+	info := wire.Object(wire.Member{Key: "name", Value: wire.Quote(string(g.pin.Name))}, wire.Member{Key: "version", Value: wire.Quote(string(g.pin.Version))})
+	var capabilities []jsontext.Value
+	best := -1
+	for _, signed := range contents.Greetings {
+		if signed.Capabilities != nil {
+			capabilities = append(capabilities, compact(signed.Capabilities))
+		}
+		likeness := 0
+		if signed.Instructions == live.Instructions {
+			likeness++
+			if bytes.Equal(compact(signed.ServerInfo), compact(live.ServerInfo)) {
+				likeness++
+			}
+		}
+		if signed.ServerInfo != nil && likeness > best {
+			best, info = likeness, compact(signed.ServerInfo)
+		}
+	}
+	if capabilities == nil {
+		for _, kind := range manifest.ListKinds() {
+			if slices.Contains(contents.Dynamic, kind) || slices.ContainsFunc(contents.Definitions, func(d manifest.Definition) bool { return d.Kind == kind }) {
+				capabilities = append(capabilities, wire.With(nil, jsontext.Value("true"), wire.Capability(kind), "listChanged"))
+			}
+		}
+	}
+	return greeting{info, intersect(jsontext.Value(live.Capabilities), capabilities)}
+}
+
+func compact(raw []byte) jsontext.Value {
+	v := jsontext.Value(bytes.Clone(raw))
+	_ = v.Compact() // Checked JSON compacts, and nil stays nil.
+	return v
+}
+
+// intersect returns the members of an object, at any depth, that one of the signed objects has too.
+func intersect(live jsontext.Value, signed []jsontext.Value) jsontext.Value {
+	members, _ := strictjson.Members(live)
+	var offered [][]wire.Member
+	for _, object := range signed {
+		all, _ := strictjson.Members(object)
+		offered = append(offered, all)
+	}
+	for i, m := range members {
+		value := compact(m.Value)
+		var same []jsontext.Value
+		for _, all := range offered {
+			if at := slices.IndexFunc(all, func(o wire.Member) bool { return o.Key == m.Key }); at >= 0 && jsontext.Value(all[at].Value).Kind() == value.Kind() {
+				same = append(same, all[at].Value)
+			}
+		}
+		switch {
+		case len(same) > 0 && value.Kind() == '{':
+			members[i].Value = intersect(value, same)
+		case slices.ContainsFunc(same, func(v jsontext.Value) bool { return bytes.Equal(v, value) }):
+			members[i].Value = value
+		default:
+			members[i].Value = nil
+		}
+	}
+	return wire.Object(members...)
+}

@@ -1,0 +1,158 @@
+// Package guard stands between an MCP client and one pinned server. docs/guard.md is its manual.
+//
+// [New] makes package verify's decision and keeps it current; [Guard.ServeStdio] or
+// [Guard.ServeHTTP] carries the connection. For as long as it lasts, the client is given only
+// signed definitions, in their signed bytes, and can call nothing else. What a call returns is
+// not signed, and passes unread.
+package guard
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/internal/eventlog"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// Options configure a [Guard]. A zero field takes its default.
+type Options struct {
+	// Command, if not nil, must be the pin's.
+	Command []string
+	// AllowExec uses the pin's launch though this user has not allowed it.
+	AllowExec bool
+	// Interval is the time between two requests for the registry's status; 15 seconds.
+	Interval time.Duration
+	// EventLog is the log's path; events.jsonl in the verifier's home.
+	EventLog string
+	// EventLogBytes is the size at which the log starts a new file; 16 MiB.
+	EventLogBytes int
+	// Timeout bounds one listing, with all its pages; 30 seconds.
+	Timeout time.Duration
+	Limits  manifest.Limits
+	// MaxPages bounds each list; 1,000.
+	MaxPages int
+	// MaxMessageBytes bounds one JSON-RPC message; 32 MiB.
+	MaxMessageBytes int
+	// ServerStderr gets what a stdio server writes there, which nobody has checked. It may be nil.
+	ServerStderr io.Writer
+	// Notice is told what a person should know, in words that quote no unsigned text. It may be nil.
+	Notice func(string)
+}
+
+func (o Options) withDefaults(home string) Options {
+	o.Interval = cmp.Or(o.Interval, 15*time.Second)
+	o.EventLog = cmp.Or(o.EventLog, filepath.Join(home, "events.jsonl"))
+	o.EventLogBytes = cmp.Or(o.EventLogBytes, 16<<20)
+	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
+	o.Limits = o.Limits.WithDefaults()
+	o.MaxPages = cmp.Or(o.MaxPages, 1000)
+	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, defaultMessageBytes)
+	if o.Notice == nil {
+		o.Notice = func(string) {}
+	}
+	return o
+}
+
+const defaultMessageBytes = 32 << 20
+
+// A Guard guards one pin, for any number of connections.
+type Guard struct {
+	options  Options
+	home     string
+	pin      lock.Pin
+	lockfile string
+	release  *verify.Release
+	target   capture.Target
+	onChange lock.OnChange
+	log      *eventlog.Log
+
+	// ctx ends with Close, and running counts what must have ended by then.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	checking  sync.Mutex
+	watch     *verify.Watch
+	notes     map[verify.Code]bool
+	checkedAt atomic.Int64
+	// refused follows the checks, and blocked is for the life of the process.
+	refused, blocked atomic.Pointer[verify.Problem]
+
+	mu       sync.Mutex
+	sessions map[*session]bool
+	reported map[manifest.Digest]bool
+	clients  sessionTable
+}
+
+// New checks the pin and starts nothing yet. It fails if the pin itself is wrong, or not allowed.
+// A guard whose release is blocked, withdrawn or without a status is made, and [Guard.Err] says so.
+// The caller must call [Guard.Close].
+func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
+	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
+	g.log = eventlog.New(g.options.EventLog, int64(g.options.EventLogBytes))
+	if err := g.prepare(v); err != nil {
+		_ = g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})
+		g.log.Release()
+		return nil, &advised{err, advice(codeOf(err), pin)}
+	}
+	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	fresh := g.check(ctx, startWait, 0)
+	g.running.Go(func() { g.poll(fresh) })
+	return g, nil
+}
+
+func (g *Guard) prepare(v *verify.Verifier) (err error) {
+	if g.lockfile, err = resolved(g.pin.File); err != nil {
+		return err
+	}
+	if g.watch, err = v.Watch(g.pin); err != nil {
+		return err
+	}
+	g.release = g.watch.Release()
+	if g.target, err = g.watch.Target(g.options.Command, g.options.AllowExec); err != nil {
+		return err
+	}
+	if g.onChange, err = g.watch.OnChange(); err != nil {
+		return err
+	}
+	for _, note := range g.release.Notes() {
+		g.options.Notice(note.Message)
+	}
+	return g.record(Event{Event: eventStarted})
+}
+
+// resolved gives a lockfile one name in the event log, from wherever it was reached.
+func resolved(lockfile string) (string, error) {
+	path, err := filepath.Abs(lockfile)
+	if err != nil {
+		return "", err
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	return filepath.Join(dir, filepath.Base(path)), err
+}
+
+// Err returns why the server may not be used now, wrapping a [*verify.Problem], or nil.
+func (g *Guard) Err() error {
+	if p := cmp.Or(g.blocked.Load(), g.refused.Load()); p != nil {
+		return &advised{p, advice(p.Code, g.pin)}
+	}
+	return nil
+}
+
+// Close ends every session, and returns when the processes that the guard started have ended.
+func (g *Guard) Close() {
+	// Under the lock, so that no session starts once the wait has begun.
+	g.mu.Lock()
+	g.cancel()
+	g.mu.Unlock()
+	g.running.Wait()
+	g.log.Release()
+}

@@ -1,0 +1,181 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"io"
+	"mime"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+// ServeHTTP is the Streamable HTTP endpoint, for clients of both eras. It asks for no credential,
+// so it must be reachable from this machine only, and it refuses what a web page could send there.
+func (g *Guard) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	out := &stream{w: w}
+	defer out.close()
+	var err error
+	switch {
+	case !local(req):
+		err = rejection(http.StatusForbidden, "Host and Origin must name this machine's loopback interface")
+	case req.Method == http.MethodPost:
+		err = g.post(out, req)
+	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(wire.SessionHeader) == "":
+		w.Header().Set("Allow", http.MethodPost)
+		err = rejection(http.StatusMethodNotAllowed, "without a session there is only POST")
+	default:
+		err = g.attend(out, req)
+	}
+	if err != nil {
+		out.finish(replyTo(nil, err))
+	}
+}
+
+func rejection(status int, text string) error {
+	return &failure{code: wire.CodeInvalidRequest, text: text, status: status}
+}
+
+func local(req *http.Request) bool {
+	loopback := func(address string) bool {
+		u, err := url.Parse(address)
+		return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
+	}
+	origin := req.Header.Get("Origin")
+	return loopback("http://"+req.Host) && (origin == "" || loopback(origin))
+}
+
+func (g *Guard) post(out *stream, req *http.Request) error {
+	if kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); kind != "application/json" {
+		return rejection(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(out.w, req.Body, int64(g.options.MaxMessageBytes)))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return rejection(http.StatusRequestEntityTooLarge, (&wire.SizeError{Limit: g.options.MaxMessageBytes}).Error())
+	}
+	var m wire.Message
+	if err == nil {
+		m, err = wire.Decode(body)
+	}
+	if err != nil {
+		out.finish(malformed(body, err))
+		return nil
+	}
+	stateless := req.Header.Get(wire.VersionHeader) >= firstModern
+	if !m.IsRequest() {
+		return g.pass(out, req, m, stateless)
+	}
+	r, err := parseRequest(m)
+	if err != nil {
+		out.finish(replyTo(m.ID, err))
+		return nil
+	}
+	if r.header, r.out = req.Header, out.send; r.Method != methodInitialize {
+		out.keepOpen()
+	}
+	if stateless || r.modern() {
+		out.finish(withStatus(g.serveStateless(req.Context(), r)))
+	} else {
+		g.serveLegacy(out, req, r)
+	}
+	return nil
+}
+
+// pass takes a notification or a response. A stateless client has none that a server waits for.
+func (g *Guard) pass(out *stream, req *http.Request, m wire.Message, stateless bool) error {
+	if !stateless {
+		c, err := g.clients.find(req)
+		if err != nil {
+			return err
+		}
+		defer c.leave()
+		if m.Method == "" {
+			c.respond(m)
+		} else {
+			c.notify(m)
+		}
+	}
+	out.w.WriteHeader(http.StatusAccepted)
+	return nil
+}
+
+func (g *Guard) serveStateless(ctx context.Context, r *request) reply {
+	err := checkHeaders(r)
+	if r.Method == methodInitialize && err == nil {
+		// It would change the era of a process that other clients share.
+		err = failf(wire.CodeMethodNotFound, "method not found: the stateless era has no initialize")
+	}
+	var s *session
+	if err == nil {
+		s, err = g.clients.shared(g)
+	}
+	if err == nil {
+		err = s.accept(r)
+	}
+	if err != nil {
+		answer := g.refuse(r, err)
+		if answer.Error.Code == wire.CodeInvalidParams {
+			answer.status = http.StatusBadRequest
+		}
+		return answer
+	}
+	defer context.AfterFunc(ctx, func() { r.cancel(errCancelled) })()
+	answer, _ := s.serve(r)
+	return answer
+}
+
+// withStatus adds the HTTP status that the stateless era gives to an error.
+func withStatus(r reply) reply {
+	if r.Error != nil && r.status == 0 {
+		switch r.Error.Code {
+		case wire.CodeHeaderMismatch, wire.CodeMissingCapability, wire.CodeUnsupportedVersion:
+			r.status = http.StatusBadRequest
+		case wire.CodeMethodNotFound:
+			r.status = http.StatusNotFound
+		}
+	}
+	return r
+}
+
+// serveLegacy goes on when the client hangs up: in that era, only a notification cancels.
+func (g *Guard) serveLegacy(out *stream, req *http.Request, r *request) {
+	var c *client
+	var err error
+	if r.Method == methodInitialize {
+		c, err = g.clients.add(g)
+	} else if c, err = g.clients.find(req); err != nil && g.Err() != nil {
+		// The session has ended for a reason, and "not found" would hide it.
+		err = g.Err()
+	}
+	if err == nil {
+		defer c.leave()
+		err = c.accept(r)
+	}
+	if err != nil {
+		out.finish(g.refuse(r, err))
+		return
+	}
+	if r.Method == methodInitialize {
+		// The session's id is a header, so no stream may begin before it is known to be good.
+		r.out = nowhere
+		defer context.AfterFunc(req.Context(), func() { r.cancel(errCancelled) })()
+	}
+	answer, wanted := c.serve(r)
+	switch {
+	case r.Method == methodInitialize && answer.Error == nil:
+		out.w.Header().Set(wire.SessionHeader, c.id)
+	case r.Method == methodInitialize:
+		c.end(errHungUp)
+	default:
+		// To a client with a session, 404 would mean that the session is gone.
+		answer.status = 0
+	}
+	if wanted {
+		out.finish(answer)
+	} else {
+		out.open()
+	}
+}

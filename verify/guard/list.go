@@ -1,0 +1,115 @@
+package guard
+
+import (
+	"context"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+var errCursor = failf(wire.CodeInvalidParams, "invalid cursor: list again from the start")
+
+// list answers with the whole list as one page. So a change on a later page is known before any
+// of it is served, and no cursor of the server's reaches the client.
+func (s *session) list(r *request, kind manifest.Kind) (reply, error) {
+	if s.isDynamic(kind) {
+		return s.listDynamic(r)
+	}
+	if cursor, err := wire.ParseCursor(r.params["cursor"], r.modern()); cursor != nil || err != nil {
+		return reply{}, errCursor
+	}
+	l, err := s.refresh(r, kind, func(*listing) bool { return false })
+	if err != nil {
+		return reply{}, err
+	}
+	return reply{Message: wire.Message{Result: s.result(r, wire.Member{Key: kind.List(), Value: wire.Array(l.served)})}}, nil
+}
+
+func (g *Guard) isDynamic(kind manifest.Kind) bool {
+	return slices.Contains(g.release.Manifest().Contents().Dynamic, kind)
+}
+
+// listContext bounds a listing, which the client may be waiting for without knowing it.
+func (s *session) listContext(r *request) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(r.ctx, s.options.Timeout, failf(codeServerFailed, "the server did not list within %s (timeout)", s.options.Timeout))
+}
+
+// fetch returns every page of a live list.
+func (s *session) fetch(r *request, kind manifest.Kind) ([]manifest.Definition, error) {
+	ctx, cancel := s.listContext(r)
+	defer cancel()
+	var all []manifest.Definition
+	var cursor *string
+	size, limits := 0, s.options.Limits
+	seen := map[manifest.Digest]bool{}
+	for range s.options.MaxPages {
+		p, err := s.page(ctx, r, kind, cursor)
+		if err != nil {
+			return nil, err
+		}
+		for _, d := range p.definitions {
+			size += len(d.Raw)
+		}
+		switch all, cursor = append(all, p.definitions...), p.next; {
+		case len(all) > limits.Definitions:
+			return nil, s.tooMany()
+		case size > limits.Bytes:
+			return nil, failf(codeServerFailed, "the list is larger than the limit of %d bytes (max-manifest-bytes)", limits.Bytes)
+		case cursor == nil:
+			return all, nil
+		case seen[manifest.Sum([]byte(*cursor))]:
+			return nil, failf(codeServerFailed, "the server repeats a cursor, so its pages never end (max-pages)")
+		}
+		seen[manifest.Sum([]byte(*cursor))] = true
+	}
+	return nil, failf(codeServerFailed, "the list has more than the limit of %d pages (max-pages)", s.options.MaxPages)
+}
+
+func (g *Guard) tooMany() error {
+	return failf(codeServerFailed, "the list has more than the limit of %d definitions (max-definitions)", g.options.Limits.Definitions)
+}
+
+// A page is part of a live list: each item as it came, and as a definition.
+type page struct {
+	items       []jsontext.Value
+	definitions []manifest.Definition
+	next        *string
+}
+
+// page asks with the client's own _meta, so that the server answers as it would answer the client.
+func (s *session) page(ctx context.Context, r *request, kind manifest.Kind, cursor *string) (p page, err error) {
+	m := wire.Message{Method: wire.ListMethod(kind), Params: wire.Object()}
+	if meta := r.params["_meta"]; wire.IsSet(meta) {
+		m.Params = wire.With(m.Params, wire.With(meta, nil, keyProgress), "_meta")
+	}
+	if cursor != nil {
+		m.Params = wire.With(m.Params, wire.Quote(*cursor), "cursor")
+	}
+	answer, err := s.ask(ctx, r, m, nil)
+	if err != nil {
+		return p, err
+	}
+	if answer.Error != nil {
+		return p, s.reworded(r, answer)
+	}
+	items, next, err := wire.ParsePage(kind, answer.Result, r.modern(), s.options.Limits.Depth)
+	if err != nil || json.Unmarshal(items, &p.items) != nil {
+		return p, s.unreadable()
+	}
+	if len(p.items) > s.options.Limits.Definitions {
+		return p, s.tooMany()
+	}
+	for _, item := range p.items {
+		d, err := manifest.ParseDefinition(kind, item)
+		if err != nil {
+			return p, s.unreadable()
+		}
+		p.definitions = append(p.definitions, d)
+	}
+	p.next = next
+	return p, nil
+}

@@ -1,0 +1,158 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+const (
+	keyProgress     = "progressToken"
+	keyCapabilities = "io.modelcontextprotocol/clientCapabilities"
+	keySubscription = "io.modelcontextprotocol/subscriptionId"
+	// maxInFlight bounds the open requests of one connection, in each direction.
+	maxInFlight = 4096
+)
+
+var errCancelled = errors.New("the request was cancelled")
+
+// A request is one from the client, with the members that a decision reads.
+type request struct {
+	wire.Message
+	params, meta map[string]jsontext.Value
+	// header is nil on stdio.
+	header http.Header
+	// out takes what the server says about this request.
+	out outlet
+	// sent lets the client's next message go out. It may be called more than once.
+	sent func()
+
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// cancellation has the parameters with which the client cancelled.
+	cancellation atomic.Pointer[jsontext.Value]
+}
+
+func parseRequest(m wire.Message) (r *request, err error) {
+	r = &request{Message: m, out: nowhere, sent: func() {}}
+	if wire.IsSet(m.Params) {
+		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
+	}
+	if err == nil && wire.IsSet(r.params["_meta"]) {
+		r.meta, err = wire.Fields(r.params["_meta"], wire.MetaVersion, keyCapabilities, keyProgress)
+	}
+	if err != nil {
+		return nil, &failure{code: wire.CodeInvalidParams, text: "the parameters are refused: " + err.Error(), status: http.StatusBadRequest}
+	}
+	return r, nil
+}
+
+func (r *request) modern() bool { return r.meta[wire.MetaVersion] != nil }
+
+func (r *request) askedVersion() jsontext.Value {
+	if r.modern() {
+		return r.meta[wire.MetaVersion]
+	}
+	return r.params["protocolVersion"]
+}
+
+// accept takes up a request, so that from now on it can be cancelled. The caller must go on to
+// [session.serve] unless it fails.
+func (s *session) accept(r *request) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch key := keyOf(r.ID); {
+	case max(len(s.requests), len(s.calls)) >= maxInFlight:
+		return failf(codeRefused, "more than the limit of %d requests are open", maxInFlight)
+	case s.requests[key] != nil:
+		return failf(wire.CodeInvalidRequest, "a request with this id is still open")
+	case s.out != nil:
+		// Clients that share a session have ids of their own, and cancel by hanging up.
+		s.requests[key] = r
+	}
+	if r.modern() {
+		s.latest = r
+	}
+	r.ctx, r.cancel = context.WithCancelCause(s.ctx)
+	return nil
+}
+
+// serve returns the response to a request, or false if the client has cancelled it.
+func (s *session) serve(r *request) (reply, bool) {
+	answer, err := s.route(r)
+	if err != nil {
+		answer = replyTo(r.ID, err)
+	}
+	answer.ID = r.ID
+	s.mu.Lock()
+	delete(s.requests, keyOf(r.ID))
+	s.mu.Unlock()
+	r.cancel(nil)
+	return answer, !errors.Is(context.Cause(r.ctx), errCancelled)
+}
+
+// usable is asked at the last moment, since a listing takes time.
+func (s *session) usable(r *request) error { return cmp.Or(s.admit(), context.Cause(r.ctx)) }
+
+// cancelRequest acts on a client's notifications/cancelled. The call tells the server, if it went out.
+func (s *session) cancelRequest(params jsontext.Value) {
+	s.mu.Lock()
+	r := s.requests[keyOf(wire.At(params, "requestId"))]
+	s.mu.Unlock()
+	if r != nil {
+		r.cancellation.Store(&params)
+		r.cancel(errCancelled)
+	}
+}
+
+// notify passes on a notification from the client.
+func (s *session) notify(m wire.Message) {
+	switch {
+	case m.Method == methodCancelled:
+		s.cancelRequest(m.Params)
+	case !clientNotifications[m.Method] && !s.allows(m.Method):
+		s.dropped(m.Method, "the client sent a notification that the guard does not know")
+	default:
+		s.send(m)
+	}
+	if m.Method == methodInitialized {
+		s.mu.Lock()
+		s.latest = cmp.Or(s.latest, &request{})
+		s.mu.Unlock()
+		if s.remote != nil {
+			s.listening.Do(func() { go s.listen() })
+		}
+	}
+}
+
+// respond passes on the client's response to a request of the server's.
+func (s *session) respond(m wire.Message) {
+	s.mu.Lock()
+	id, asked := s.questions[string(m.ID)]
+	delete(s.questions, string(m.ID))
+	s.mu.Unlock()
+	if m.ID = id; asked {
+		s.send(m)
+	}
+}
+
+// malformed answers a message that cannot be read, under its id if it plainly has one.
+func malformed(data []byte, err error) reply {
+	f := &failure{code: wire.CodeInvalidRequest, text: err.Error(), status: http.StatusBadRequest}
+	if data != nil && !jsontext.Value(data).IsValid(lenient) {
+		f.code = wire.CodeParse
+	}
+	var id jsontext.Value
+	if found := outlines(data); jsontext.Value(data).Kind() == '{' && len(found) == 1 && !found[0].isResponse() {
+		if kind := found[0].ID.Kind(); (kind == '"' || kind == '0') && found[0].ID.IsValid() {
+			id = found[0].ID
+		}
+	}
+	return replyTo(id, f)
+}

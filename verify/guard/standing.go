@@ -1,0 +1,137 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/internal/drift"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+const (
+	// startWait is how long a client waits for the registry, and pollWait how long the guard does.
+	startWait = time.Second
+	pollWait  = 10 * time.Second
+	// retryInterval applies while the registry is away.
+	retryInterval = 5 * time.Second
+)
+
+func (g *Guard) poll(fresh bool) {
+	// A registry that was only too slow for the start is asked again at once.
+	if !fresh {
+		fresh = g.check(g.ctx, pollWait, 0)
+	}
+	for {
+		wait := g.options.Interval
+		if !fresh {
+			wait = min(wait, retryInterval)
+		}
+		select {
+		case <-g.ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		g.log.Release()
+		g.clients.expire()
+		fresh = g.check(g.ctx, pollWait, 0)
+	}
+}
+
+// admit is asked before anything goes out. Timers stand still while a laptop sleeps, so it goes by
+// the wall clock to see whether the last check is overdue.
+func (g *Guard) admit() error {
+	if overdue := g.options.Interval + 3*pollWait; g.sinceCheck() > overdue {
+		g.check(g.ctx, startWait, overdue)
+	}
+	return g.Err()
+}
+
+func (g *Guard) sinceCheck() time.Duration { return time.Since(time.Unix(0, g.checkedAt.Load())) }
+
+// check renews the decision, unless the last one is younger than keep. It reports whether that
+// went without any trouble.
+func (g *Guard) check(ctx context.Context, wait, keep time.Duration) bool {
+	g.checking.Lock()
+	defer g.checking.Unlock()
+	if keep > 0 && g.sinceCheck() <= keep {
+		return true
+	}
+	g.noticeBlock()
+	notes, refusal := g.watch.Check(ctx, wait)
+	if g.ctx.Err() != nil {
+		return false
+	}
+	switch before := g.refused.Swap(refusal); {
+	case refusal != nil && (before == nil || before.Code != refusal.Code):
+		g.tell(Event{Event: eventRefused, Code: refusal.Code, Reason: refusal.Message}, advice(refusal.Code, g.pin))
+	case refusal == nil && before != nil:
+		g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("%s may be used again", g.pin.Ref)}, "")
+	}
+	g.checkedAt.Store(time.Now().UnixNano())
+	// A server is kept through a stale status, so that its sessions go on when that mends.
+	if refusal != nil && !refusal.Code.Undecided() {
+		g.endSessions()
+	}
+	told := g.notes
+	g.notes = map[verify.Code]bool{}
+	for _, note := range notes {
+		if g.notes[note.Code] = true; !told[note.Code] {
+			g.tell(Event{Event: eventStatus, Code: note.Code, Reason: "going on from the last status: " + note.Message}, "")
+		}
+	}
+	return refusal == nil && len(notes) == 0
+}
+
+// noticeBlock takes up a block that an earlier guard has set, or one that runs beside this one.
+func (g *Guard) noticeBlock() {
+	switch r, err := drift.Block.Read(g.home, g.pin); {
+	case err != nil:
+		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s counts as blocked: %v", g.pin.Name, err)})
+	case r != nil:
+		since := r.Time.UTC().Format("2006-01-02 15:04 UTC")
+		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s has been blocked since %s: %s", g.pin.Name, since, r.Reason)})
+	}
+}
+
+// block refuses the server, here and in every other guard, until it is pinned again.
+func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []drift.Live) error {
+	// On disk before any client hears of it: a client's answer to an error is often to kill the guard.
+	if g.blocked.Load() == nil {
+		g.keep(drift.Block, p.Message, live)
+	}
+	e := about(eventBlocked, changed)
+	e.Code, e.Reason = p.Code, fmt.Sprintf("%s is blocked: %s", g.pin.Name, p.Message)
+	g.stop(e)
+	return g.Err()
+}
+
+func (g *Guard) stop(e Event) {
+	if g.blocked.CompareAndSwap(nil, &verify.Problem{Code: e.Code, Kind: manifest.KindServer, Name: string(g.pin.Name), Message: e.Reason}) {
+		g.tell(e, advice(e.Code, g.pin))
+		g.endSessions()
+	}
+}
+
+// keep stores what the server said, for [Investigate].
+func (g *Guard) keep(slot drift.Slot, reason string, live []drift.Live) {
+	// A guard that has outlived its pin must not block the new one, which may well cover the change.
+	pins, _ := lock.Read(g.pin.File)
+	if now, ok := lock.Lookup(pins, g.pin.Name); ok && now.Digest != g.pin.Digest {
+		return
+	}
+	if err := slot.Write(g.home, g.pin, drift.Record{Time: time.Now().UTC(), Reason: reason, Live: live}); err != nil {
+		g.options.Notice(fmt.Sprintf("what the server said cannot be stored, so only this process knows of it: %v", err))
+	}
+}
+
+func (g *Guard) endSessions() {
+	cause := g.Err()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for s := range g.sessions {
+		s.end(cause)
+	}
+}
