@@ -1,0 +1,138 @@
+package guard
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// patience only bounds a test that is failing.
+const patience = 30 * time.Second
+
+// A way is a transport on each side of the guard, and an era.
+type way struct{ httpClient, httpServer, modern bool }
+
+// A scene is a pinned liar.
+type scene struct {
+	*testing.T
+	way
+	*liar
+	verifier *verify.Verifier
+	pin      lock.Pin
+	pinning  verify.PinOptions
+	options  Options
+}
+
+func everyWay(t *testing.T, test func(*scene)) { someWays(t, func(way) bool { return true }, test) }
+
+func someWays(t *testing.T, applies func(way) bool, test func(*scene)) {
+	t.Parallel()
+	for i := range 8 {
+		if w := (way{i&1 != 0, i&2 != 0, i&4 != 0}); applies(w) {
+			t.Run(fmt.Sprintf("%+v", w), func(t *testing.T) {
+				t.Parallel()
+				test(newScene(t, w))
+			})
+		}
+	}
+}
+
+func newScene(t *testing.T, w way) *scene {
+	s := &scene{T: t, way: w, liar: newLiar(), verifier: must(verify.New(verify.Options{Home: t.TempDir()}))}
+	s.pinning = verify.PinOptions{File: filepath.Join(t.TempDir(), lock.FileName), Ref: manifest.Ref{Name: "local/notes"}, Unsigned: true}
+	s.pinning.Capture.Protocol = "2025-11-25"
+	if w.httpServer {
+		s.pinning.Launch.URL = s.url(t)
+	} else {
+		s.pinning.Launch.Command = s.command(t)
+	}
+	s.repin()
+	return s
+}
+
+func (s *scene) repin() {
+	p := must(s.verifier.ProposePin(s.Context(), s.pinning))
+	if err := p.Accept(); err != nil {
+		s.Fatal(err)
+	}
+	s.pin = p.Pin
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.got = nil
+}
+
+func (s *scene) guard() *Guard {
+	o := s.options
+	o.Notice = func(text string) { s.clean(text) }
+	g := must(New(s.Context(), s.verifier, s.pin, o))
+	s.Cleanup(g.Close)
+	return g
+}
+
+// start returns a client of a new guard, after the handshake if its era has one.
+func (s *scene) start() *peer { return s.connect(s.guard()).greeted() }
+
+func (s *scene) clean(text string) {
+	if strings.Contains(text, poison) {
+		s.Errorf("unchecked text got through: %s", text)
+	}
+}
+
+func (s *scene) neverGot(method string) {
+	s.Helper()
+	if got := s.received(method); len(got) > 0 {
+		s.Errorf("the server got %s", got[0].raw)
+	}
+}
+
+func (s *scene) eventually(what string, holds func() bool) {
+	s.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.Fatalf("never: %s", what)
+		}
+	}
+}
+
+func (s *scene) logText() string {
+	return string(must(os.ReadFile(filepath.Join(s.verifier.Home(), "events.jsonl"))))
+}
+
+func (s *scene) events(name string) (all []Event) {
+	for line := range strings.Lines(s.logText()) {
+		var e Event
+		if err := json.Unmarshal([]byte(line), &e); err != nil {
+			s.Fatalf("%s: %v", line, err)
+		}
+		all = append(all, e)
+	}
+	return slices.DeleteFunc(all, func(e Event) bool { return e.Event != name })
+}
+
+func (s *scene) has(text string, wants ...string) {
+	s.Helper()
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			s.Errorf("%s is missing from %s", want, text)
+		}
+	}
+}
+
+// gate returns a channel for a handler to wait on, which the test's end opens at the latest.
+func (s *scene) gate() (<-chan struct{}, func()) {
+	wait := make(chan struct{})
+	open := sync.OnceFunc(func() { close(wait) })
+	s.Cleanup(open)
+	return wait, open
+}
