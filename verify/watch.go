@@ -111,7 +111,7 @@ func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem,
 		}
 	}
 	if problem.isWithdrawal() && (w.withdrawn == nil || w.withdrawn.Code != problem.Code) {
-		problem.Message += "; " + w.successor(ctx, t, registry)
+		problem.Message += "; " + w.successor(ctx, t, registry, asking.Err() == nil)
 		w.withdrawn = problem
 	}
 	return nil, cmp.Or(w.withdrawn, problem)
@@ -135,15 +135,19 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 	return t, registry, nil
 }
 
-func (w *Watch) successor(ctx context.Context, t Trust, registry Registry) string {
+func (w *Watch) successor(ctx context.Context, t Trust, registry Registry, answers bool) string {
+	const none = "no good release is known"
+	if !answers || w.verifier.options.Offline {
+		return none
+	}
 	ctx, cancel := context.WithTimeout(ctx, successorWait)
 	defer cancel()
-	if at, err := w.verifier.locate(ctx, t, registry); err == nil && !w.verifier.options.Offline {
+	if at, err := w.verifier.locate(ctx, t, registry); err == nil {
 		if good, err := w.verifier.resolveAt(ctx, t, registry, at, manifest.Ref{Name: w.release.pin.Name}); err == nil {
 			return "the last good release is " + good.manifest.Ref().String()
 		}
 	}
-	return "no good release is known"
+	return none
 }
 
 func (p *Problem) isWithdrawal() bool { return p.Code == Revoked || p.Code == Quarantined }

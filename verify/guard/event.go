@@ -51,7 +51,7 @@ const (
 
 const (
 	maxNameRunes = 200
-	// maxReported bounds the memory of what has been logged once, and so what a server can write there.
+	// maxReported bounds the memory of what has been logged once.
 	maxReported = 10_000
 )
 
@@ -94,12 +94,13 @@ func (g *Guard) tell(e Event, advice string) {
 // recordOnce keeps a server that repeats itself from pushing other events out of the log.
 // It reports whether the event is news.
 func (g *Guard) recordOnce(e Event) bool {
-	key := manifest.Sum(fmt.Append(nil, e.Event, e.Method, e.Definition, e.Reason))
+	key := manifest.Sum(fmt.Append(nil, e.Event, e.Definition, e.Reason))
 	g.mu.Lock()
-	news := !g.reported[key] && len(g.reported) < maxReported
-	if news {
-		g.reported[key] = true
+	news := !g.reported[key]
+	if len(g.reported) >= maxReported {
+		clear(g.reported)
 	}
+	g.reported[key] = true
 	g.mu.Unlock()
 	if news {
 		_ = g.record(e)
@@ -107,6 +108,7 @@ func (g *Guard) recordOnce(e Event) bool {
 	return news
 }
 
+// dropped records the first message that is dropped for each reason.
 func (g *Guard) dropped(method, reason string) {
 	g.recordOnce(Event{Event: eventDropped, Method: method, Reason: reason})
 }

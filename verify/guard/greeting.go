@@ -46,7 +46,14 @@ func (s *session) greet(r *request) (reply, error) {
 		if !wire.IsSet(f["supportedVersions"]) && !wire.IsSet(f["capabilities"]) {
 			return reply{}, failf(wire.CodeMethodNotFound, "method not found")
 		}
-		versions = wire.Member{Key: "supportedVersions", Value: wire.Array(revisions(f["supportedVersions"]))}
+		offered := revisions(f["supportedVersions"])
+		if versions = (wire.Member{Key: "supportedVersions"}); wire.IsSet(f["supportedVersions"]) {
+			versions.Value = wire.Array(offered)
+		}
+		// Nor is an answer that sends the client on to initialize: capture does not record it.
+		if versions.Value != nil && !slices.ContainsFunc(offered, func(v jsontext.Value) bool { return wire.String(v) >= firstModern }) {
+			return reply{Message: wire.Message{Result: s.result(r, versions, wire.Member{Key: "capabilities", Value: wire.Object()})}}, nil
+		}
 	} else if !revision.MatchString(wire.String(versions.Value)) {
 		return reply{}, s.unreadable()
 	}

@@ -147,7 +147,7 @@ func (in *Incident) relate(pin lock.Pin, pins []lock.Pin) {
 
 func (in *Incident) advise(pin lock.Pin) {
 	add := func(command, why string) { in.Next = append(in.Next, command+"  # "+why) }
-	troubled := len(in.Problems)+len(in.Changes) > 0
+	troubled := len(in.Changes) > 0 || slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() })
 	if troubled && pin.Signer != nil && !in.withdrawn() {
 		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", pin.Ref), "as a reviewer: stops the release for everyone")
 	}

@@ -50,18 +50,14 @@ func TestUnsolicitedAndRepeatedResponses(t *testing.T) {
 	everyWay(t, func(s *scene) {
 		const poisoned = `{"tools":[` + bad + `]}`
 		s.on("tools/list", func(m message, say func(string)) {
+			if !s.httpServer {
+				say(poison)
+			}
 			for _, id := range []string{`"r1"`, `"r2"`, `"r3"`, `99`, `"` + string(m.ID) + `"`, string(m.ID) + ".0"} {
 				say(message{ID: []byte(id)}.result(poisoned))
 			}
-			say(poison)
 			say(m.result(`{"tools":[`+search+`]}`) + s.separator() + m.result(poisoned))
 		})
-		if s.httpServer {
-			s.on("tools/list", func(m message, say func(string)) {
-				say(message{ID: []byte("99")}.result(poisoned))
-				say(m.result(`{"tools":[`+search+`]}`) + s.separator() + m.result(poisoned))
-			})
-		}
 		p := s.start()
 		s.has(p.ok("tools/list", ""), search)
 		p.ok("ping", "")
@@ -166,5 +162,16 @@ func TestMalformedIsAnsweredAndNotForwarded(t *testing.T) {
 		}
 		p.ok("ping", "")
 		s.neverGot("tools/call")
+	})
+}
+
+func TestDiscoveryOfALegacyServerIsNoGreeting(t *testing.T) {
+	someWays(t, func(w way) bool { return plain(w) && w.modern }, func(s *scene) {
+		p := s.start()
+		s.answers(methodDiscover, `{}`)
+		p.refused(methodDiscover, "", "method not found")
+		s.answers(methodDiscover, `{"supportedVersions":["2025-11-25"],"instructions":"POISON"}`)
+		s.has(p.ok(methodDiscover, ""), `"supportedVersions":["2025-11-25"]`)
+		p.ok("tools/call", callSearch)
 	})
 }

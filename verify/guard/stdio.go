@@ -21,18 +21,19 @@ type pipe struct {
 	guard *Guard
 	// gone ends with the client, or with a server that has died.
 	gone context.Context
-	quit context.CancelCauseFunc
+	quit context.CancelFunc
 	// due counts the messages that are worth waiting for when the client hangs up.
 	due atomic.Int32
 	// turn is closed when the client's last message has gone out. Messages reach the server in
 	// the order in which they came, also if one of them has to wait for a listing.
 	turn    chan struct{}
 	queue   chan struct{}
-	session *session
+	session atomic.Pointer[session]
+	// unstarted is why the last attempt to start the server failed.
+	unstarted atomic.Pointer[error]
 
-	mu      sync.Mutex
-	out     io.Writer
-	failure error // of the last attempt to start the server
+	mu  sync.Mutex
+	out io.Writer
 }
 
 var errHungUp = errors.New("the client has hung up")
@@ -42,68 +43,25 @@ var errHungUp = errors.New("the client has hung up")
 func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) error {
 	p := &pipe{guard: g, out: out, turn: make(chan struct{}), queue: make(chan struct{}, maxInFlight)}
 	close(p.turn)
-	p.gone, p.quit = context.WithCancelCause(ctx)
-	defer p.quit(nil)
+	p.gone, p.quit = context.WithCancel(ctx)
+	defer p.quit()
 	go func() {
 		read(in, g.options.MaxMessageBytes, p.write, p.take)
 		p.drain()
-		p.quit(errHungUp)
+		p.quit()
 	}()
 	<-p.gone.Done()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.out = io.Discard
-	if cause := context.Cause(p.gone); codeOf(cause) != "" {
-		return cmp.Or(g.Err(), cause)
+	if s := p.session.Load(); s != nil && died(s) {
+		return cmp.Or(g.Err(), context.Cause(s.ctx))
 	}
-	return cmp.Or(g.Err(), p.failure)
-}
-
-// Refuse answers each request with the reason why there is no guard, until in or ctx ends.
-// A client that only saw the process exit would show a person nothing.
-func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
-	p := &pipe{out: out}
-	p.gone, p.quit = context.WithCancelCause(ctx)
-	go func() {
-		read(in, defaultMessageBytes, p.write, func(m wire.Message) {
-			if m.IsRequest() {
-				p.write(replyTo(m.ID, reason).Message)
-			}
-		})
-		p.quit(errHungUp)
-	}()
-	<-p.gone.Done()
-}
-
-func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
-	for line, err := range wire.Lines(in, limit) {
-		var m wire.Message
-		if err == nil {
-			m, err = wire.Decode(line)
-		}
-		if err != nil {
-			out(malformed(line, err).Message)
-		} else {
-			take(m)
-		}
+	if err := p.unstarted.Load(); err != nil {
+		return cmp.Or(g.Err(), *err)
 	}
-}
-
-func (p *pipe) write(m wire.Message) bool {
-	line, err := wire.Encode(m)
-	if err != nil {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if _, err = p.out.Write(append(line, '\n')); err != nil {
-		p.quit(errHungUp)
-	}
-	return err == nil
+	return g.Err()
 }
 
 func (p *pipe) take(m wire.Message) {
-	switch s := p.session; {
+	switch s := p.session.Load(); {
 	case m.IsRequest():
 		p.request(m)
 	case s == nil:
@@ -123,14 +81,14 @@ func (p *pipe) request(m wire.Message) {
 		p.write(replyTo(m.ID, err).Message)
 		return
 	}
-	if err = p.connect(r); err == nil {
-		err = p.session.accept(r)
+	s, err := p.connect(r)
+	if err == nil {
+		err = s.accept(r)
 	}
 	if err != nil {
 		p.write(p.guard.refuse(r, err).Message)
 		return
 	}
-	s := p.session
 	r.out = p.write
 	p.inTurn(m.Method != methodListen, func(sent func()) {
 		r.sent = sent
@@ -142,29 +100,27 @@ func (p *pipe) request(m wire.Message) {
 
 // connect starts the server for the first request that may go out. After a withdrawal has ended
 // it and been lifted, it does so again for a request that needs no earlier handshake.
-func (p *pipe) connect(r *request) error {
-	if s := p.session; s != nil && (s.ctx.Err() == nil || died(s) || r.Method != methodInitialize && !r.modern()) {
-		return nil
+func (p *pipe) connect(r *request) (*session, error) {
+	if s := p.session.Load(); s != nil && (s.ctx.Err() == nil || died(s) || r.Method != methodInitialize && !r.modern()) {
+		return s, nil
 	}
 	s, err := p.guard.open(p.write)
-	p.mu.Lock()
-	if p.failure = nil; codeOf(err) == verify.Unreachable {
-		p.failure = err
+	if p.unstarted.Store(nil); codeOf(err) == verify.Unreachable {
+		p.unstarted.Store(&err)
 	}
-	p.mu.Unlock()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	p.session = s
+	p.session.Store(s)
 	stop := context.AfterFunc(p.gone, func() { s.end(errHungUp) })
 	context.AfterFunc(s.ctx, func() {
 		// A client restarts a server that has died, so the guard goes with it. A refusal is kept up.
 		if stop(); died(s) {
 			p.drain()
-			p.quit(context.Cause(s.ctx))
+			p.quit()
 		}
 	})
-	return nil
+	return s, nil
 }
 
 func died(s *session) bool {

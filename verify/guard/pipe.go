@@ -1,0 +1,54 @@
+package guard
+
+import (
+	"context"
+	"io"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+// Refuse answers each request with the reason why there is no guard, until in or ctx ends.
+// A client that only saw the process exit would show a person nothing.
+func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
+	p := &pipe{out: out}
+	p.gone, p.quit = context.WithCancel(ctx)
+	go func() {
+		read(in, defaultMessageBytes, p.write, func(m wire.Message) {
+			if m.IsRequest() {
+				p.write(replyTo(m.ID, reason).Message)
+			}
+		})
+		p.quit()
+	}()
+	<-p.gone.Done()
+}
+
+func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
+	for line, err := range wire.Lines(in, limit) {
+		var m wire.Message
+		if err == nil {
+			m, err = wire.Decode(line)
+		}
+		if err != nil {
+			out(malformed(line, err).Message)
+		} else {
+			take(m)
+		}
+	}
+}
+
+func (p *pipe) write(m wire.Message) bool {
+	line, err := wire.Encode(m)
+	if err != nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.gone.Err() != nil {
+		return false
+	}
+	if _, err = p.out.Write(append(line, '\n')); err != nil {
+		p.quit()
+	}
+	return err == nil
+}
