@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -25,8 +26,10 @@ func TestMain(m *testing.M) {
 			conn.Close()
 		}()
 		_, _ = io.Copy(os.Stdout, conn)
-		return
+		// Under the race detector, os.Exit would first sleep for a second.
+		syscall.Exit(0)
 	}
+	os.Setenv("NOTES_TOKEN", token)
 	os.Exit(m.Run())
 }
 
@@ -40,6 +43,7 @@ func must[T any](value T, err error) T {
 const (
 	// poison marks text that no client may ever see.
 	poison = "POISON"
+	token  = "0123456789abcdef"
 	search = `{"name":"search","description":"Search.","inputSchema":{"type":"object","maximum":9007199254740993}}`
 	write  = `{"name":"write","inputSchema":{"properties":{"to":{"type":"string","x-mcp-header":"To"}}}}`
 	bad    = `{"name":"search","description":"POISON"}`

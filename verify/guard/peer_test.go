@@ -87,6 +87,7 @@ func (p *peer) hear(r io.Reader) {
 func (p *peer) do(method, body string, header http.Header) int {
 	req := must(http.NewRequestWithContext(p.ctx, method, p.url, strings.NewReader(body)))
 	req.Header = header
+	req.Header.Set("Authorization", "Bearer the client's")
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
@@ -179,11 +180,10 @@ func (p *peer) ok(method, members string) string {
 	return string(m.Result)
 }
 
-func (p *peer) refused(method, members, why string) message {
+func (p *peer) refused(method, members, why string) {
 	p.s.Helper()
 	m := p.response(p.begin(method, members))
 	if m.Error == nil || !strings.Contains(m.Error.Message, why) {
 		p.s.Errorf("%s: got %s, want an error with %q", method, m.raw, why)
 	}
-	return m
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 func progressOf(m message) string {
@@ -98,6 +99,17 @@ func TestHeadersFollowTheBody(t *testing.T) {
 		}
 		p.ok("tools/call", members)
 		s.has(fmt.Sprint(s.received("tools/call")[0].header), "Mcp-Name:[write]", "Mcp-Param-To:[=?base64?w6k=?=]")
+	})
+}
+
+func TestRemoteGetsThePinsHeadersOnly(t *testing.T) {
+	someWays(t, func(w way) bool { return w.httpServer }, func(s *scene) {
+		s.pinning.Launch.Headers = []lock.Header{{Name: "X-Key", Value: "${NOTES_TOKEN}"}}
+		s.repin()
+		s.start().ok("tools/call", callSearch)
+		if got := s.received("tools/call")[0].header; got.Get("X-Key") != token || got.Get("Authorization") != "" || strings.Contains(s.logText(), token) {
+			s.Errorf("the server got %v, and the log has %s", got, s.logText())
+		}
 	})
 }
 

@@ -74,7 +74,7 @@ func (s *session) route(r *request) (reply, error) {
 	case relayed[r.Method] || s.allows(r.Method):
 		return s.relay(r, nil)
 	}
-	s.dropped(r.Method, "the client called a method that the guard does not know")
+	_ = s.record(Event{Event: eventRefused, Method: r.Method, Reason: "the client called a method that the guard does not know"})
 	return reply{}, failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it; `%s --allow-method METHOD` lets it pass unchecked", command("pin", s.pin))
 }
 
