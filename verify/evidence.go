@@ -72,7 +72,9 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 	}
 	r := &Release{evidence: e}
 	if pin.Signer == nil {
-		if r.manifest, err = manifest.Parse(e.Manifest, v.options.Limits); err != nil {
+		if r.manifest, err = manifest.Parse(e.Manifest, v.options.Limits); err != nil && manifest.Sum(e.Manifest) == pin.Digest {
+			return nil, problemf(Unreachable, "the pinned manifest cannot be read: %v", err)
+		} else if err != nil {
 			return nil, problemf(Changed, "the manifest in %s.d is not the pinned one: %v", pin.File, err)
 		}
 		return r, nil

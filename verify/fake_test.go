@@ -104,13 +104,6 @@ func (f *fakeRegistry) tree() tlog.HashReader {
 	return read
 }
 
-func digests(hashes []tlog.Hash) (out []manifest.Digest) {
-	for _, h := range hashes {
-		out = append(out, manifest.Digest(h))
-	}
-	return out
-}
-
 func (f *fakeRegistry) update(held int64) ledger.Update {
 	size, withdrawn := int64(len(f.entries)), ledger.Withdrawn{}
 	for i, data := range f.entries {

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 func TestDerivedLaunch(t *testing.T) {
@@ -44,5 +46,15 @@ func TestVariableInARemoteStaysOneLabel(t *testing.T) {
 		if s.serves(url) != want {
 			t.Errorf("%s: want %v", url, want)
 		}
+	}
+}
+
+func TestUpdateKeepsToItsPackage(t *testing.T) {
+	both := func(version string) sources {
+		return sources{Packages: []serverPackage{{RegistryType: "npm", Identifier: "admin", Version: version}, {RegistryType: "npm", Identifier: "readonly", Version: version}}}
+	}
+	old := lock.Launch{Command: []string{"npx", "-y", "readonly@1.0.0", "."}}
+	if got := both("2.0.0").succeed(both("1.0.0"), old, old).String(); got != "npx -y readonly@2.0.0 ." {
+		t.Errorf("got %s", got)
 	}
 }

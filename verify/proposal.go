@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -61,6 +62,11 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if old, ok := lock.Lookup(pins, o.Ref.Name); ok {
 		p.Previous, before = &old, v.baseline(old)
 	}
+	// The lockfile may have been edited to hide whose server this was.
+	allowed, err := v.allowed(lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}})
+	if err != nil {
+		return nil, err
+	}
 	if o.Unsigned {
 		p.Release, o.Launch, err = v.listUnsigned(ctx, o, p.Previous, before)
 	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
@@ -78,6 +84,11 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	}
 	if err := cmp.Or(o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
+	}
+	if allowed != nil {
+		if err := samePublisher(&allowed.Pin, p.Pin, o.NewPublisher); err != nil {
+			return nil, asProblem(o.Ref.Name, err)
+		}
 	}
 	if err := cmp.Or(samePublisher(p.Previous, p.Pin, o.NewPublisher), r.matches(p.Pin)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)

@@ -52,7 +52,7 @@ func (v *Verifier) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *man
 func (s sources) succeed(earlier sources, old, l lock.Launch) lock.Launch {
 	if was, args, ok := earlier.runs(old); ok {
 		for _, p := range s.Packages {
-			if start := p.command(l.Env); start != nil && p.RegistryType == was.RegistryType {
+			if start := p.command(l.Env); start != nil && p.RegistryType == was.RegistryType && p.unversioned() == was.unversioned() {
 				l.Command = slices.Concat(start, args)
 				break
 			}

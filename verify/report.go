@@ -70,8 +70,8 @@ func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o Run
 		unallowed = v.checkAllowed(r.pin)
 	}
 	if o.NoConnect {
-		// Nothing is started, so nothing needs allowing; but another launch is worth knowing of.
-		result.Notes = append(result.Notes, slices.DeleteFunc(unallowed, func(p Problem) bool { return p.Code != LaunchChanged })...)
+		// Nothing is started, so nothing needs allowing; but a launch that was edited since still fails.
+		result.Problems = append(result.Problems, slices.DeleteFunc(unallowed, func(p Problem) bool { return p.Code != LaunchChanged })...)
 		return
 	}
 	if len(unallowed) > 0 {
@@ -97,6 +97,12 @@ func (v *Verifier) compareLive(ctx context.Context, r *Release, o capture.Option
 		return nil, nil, err
 	}
 	o.Dynamic, o.Limits = r.manifest.Contents().Dynamic, v.options.Limits
+	o.Expected = nil
+	for _, d := range r.manifest.Contents().Definitions {
+		if !slices.Contains(o.Expected, d.Kind) {
+			o.Expected = append(o.Expected, d.Kind)
+		}
+	}
 	listings, err := capture.List(ctx, target, o)
 	if err != nil {
 		return nil, nil, listingProblem(err)

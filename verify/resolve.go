@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -35,13 +34,26 @@ func (v *Verifier) resolve(ctx context.Context, t Trust, ref manifest.Ref) (*Rel
 	return v.resolveAt(ctx, t, registry, at, ref)
 }
 
-func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (_ *Release, err error) {
+func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (*Release, error) {
+	r, err := v.fetch(ctx, registry, at, ref)
+	if err != nil {
+		return nil, err
+	}
+	// The status is asked for after the evidence, so that it is new enough to hold the approval.
+	if err := v.stands(t, v.look(ctx, t, registry, []*Release{r}), r); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// fetch gets a release and checks its signatures, but not whether it stands.
+func (v *Verifier) fetch(ctx context.Context, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (_ *Release, err error) {
 	query := url.Values{"name": {string(ref.Name)}}
 	if ref.Version != "" {
 		query.Set("version", string(ref.Version))
 	}
 	r := &Release{approval: new(ledger.Approval)}
-	if r.evidence, err = endpoint.Get[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
+	if r.evidence, err = ask[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
 		return nil, refusalProblem(err)
 	}
 	if r.manifest, *r.approval, err = Signatures(registry.Anchor, r.evidence, v.options.Limits); err != nil {
@@ -49,10 +61,6 @@ func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at
 	}
 	if got := r.manifest.Ref(); got.Name.Lower() != ref.Name.Lower() || ref.Version != "" && got.Version != ref.Version {
 		return nil, problemf(BadSignature, "asked for %s, and the registry answered with %s", ref, got)
-	}
-	// The status is asked for after the evidence, so that it is new enough to hold the approval.
-	if err := v.stands(t, v.look(ctx, t, registry, []*Release{r}), r); err != nil {
-		return nil, err
 	}
 	return r, nil
 }
@@ -89,48 +97,4 @@ func (v *Verifier) chosen(ctx context.Context, t Trust) (r Registry, at endpoint
 		at, err = v.locate(ctx, t, r)
 	}
 	return r, at, err
-}
-
-// Audit downloads the registry's whole ledger and replays it against a fresh status, under this
-// user's own trust. It returns the number of entries. Errors are as for [Verifier.Check].
-func (v *Verifier) Audit(ctx context.Context) (int64, error) {
-	t, err := v.Trust()
-	if err != nil {
-		return 0, err
-	}
-	size, err := v.audit(ctx, t)
-	if err != nil {
-		return 0, asProblem("", err)
-	}
-	return size, nil
-}
-
-func (v *Verifier) audit(ctx context.Context, t Trust) (int64, error) {
-	registry, _, err := v.chosen(ctx, t)
-	if err != nil {
-		return 0, err
-	}
-	w := v.look(ctx, t, registry, nil)
-	if w.err != nil {
-		return 0, w.err
-	}
-	var replay ledger.Replay
-	for size := w.memory.status.Size; replay.Size() < size; {
-		page, err := endpoint.Get[ledger.Page](ctx, w.endpoint, "/ledger/entries", url.Values{"start": {strconv.FormatInt(replay.Size(), 10)}})
-		if err != nil {
-			return 0, refusalProblem(err)
-		}
-		if len(page.Entries) == 0 {
-			break
-		}
-		for _, data := range page.Entries[:min(int64(len(page.Entries)), size-replay.Size())] {
-			if _, err := replay.Add(data); err != nil {
-				return 0, problemf(Fork, "%v", err)
-			}
-		}
-	}
-	if err := replay.Matches(w.memory.status); err != nil {
-		return 0, problemf(Fork, "%v", err)
-	}
-	return replay.Size(), nil
 }

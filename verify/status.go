@@ -62,7 +62,7 @@ func (v *Verifier) refresh(ctx context.Context, t Trust, w *view, releases []*Re
 	if held.Size > 0 {
 		query = url.Values{"size": {strconv.FormatInt(held.Size, 10)}, "withdrawn": {held.Withdrawn.String()}}
 	}
-	update, err := endpoint.Get[ledger.Update](ctx, w.endpoint, "/ledger/status", query)
+	update, err := ask[ledger.Update](ctx, w.endpoint, "/ledger/status", query)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,11 @@ func (v *Verifier) refresh(ctx context.Context, t Trust, w *view, releases []*Re
 	if err := v.remember(w.registry, m, held); err != nil {
 		return err
 	}
-	if age := v.now().Sub(served.Time); age > min(max(time.Duration(t.MaxAge), minFresh), maxFresh) {
+	if isSnapshot(w.endpoint.URL) {
+		if age := v.now().Sub(m.status.Time); age > time.Duration(t.MaxAge) {
+			return problemf(Stale, "the snapshot of %s is %s old, and max_age is %s; export a new one", served.Origin, age.Round(time.Second), t.MaxAge)
+		}
+	} else if age := v.now().Sub(served.Time); age > min(max(time.Duration(t.MaxAge), minFresh), maxFresh) {
 		return problemf(Stale, "%s answered with a status that is %s old: it is being replayed, or a clock is wrong", served.Origin, age.Round(time.Second))
 	}
 	return unproven
@@ -83,7 +87,7 @@ func (v *Verifier) refresh(ctx context.Context, t Trust, w *view, releases []*Re
 
 // advance takes a registry's answer, if it continues what is remembered, and returns its status.
 func (m *memory) advance(anchor ledger.Anchor, update ledger.Update, now time.Time) (ledger.Status, error) {
-	status, err := anchor.OpenStatus(update.Status)
+	status, err := anchor.Current().OpenStatus(update.Status)
 	if err == nil && m.status.Size > 0 {
 		err = status.Continues(m.status, update.Consistency)
 	}
@@ -113,7 +117,7 @@ func (w *view) prove(ctx context.Context, releases []*Release) error {
 		if m.Logged[digest] || r.approval.Entry >= m.status.Size {
 			continue
 		}
-		proof, err := endpoint.Get[ledger.Proof](ctx, w.endpoint, "/ledger/proof", url.Values{
+		proof, err := ask[ledger.Proof](ctx, w.endpoint, "/ledger/proof", url.Values{
 			"entry": {strconv.FormatInt(r.approval.Entry, 10)}, "size": {strconv.FormatInt(m.status.Size, 10)},
 		})
 		var refusal *endpoint.Error
@@ -163,7 +167,7 @@ func (v *Verifier) locate(ctx context.Context, t Trust, r Registry) (endpoint.En
 
 // registryAt returns the trusted registry that an address says it is. Signatures then hold it to that.
 func registryAt(ctx context.Context, t Trust, e endpoint.Endpoint) (Registry, error) {
-	claimed, err := endpoint.Get[ledger.Anchor](ctx, e, "/trust", nil)
+	claimed, err := ask[ledger.Anchor](ctx, e, "/trust", nil)
 	if err != nil {
 		return Registry{}, err
 	}

@@ -23,7 +23,8 @@ type Options struct {
 	// Home holds trust, status and allowed pins. The default is $ASSAY_HOME,
 	// or else "assay" in the user's configuration folder.
 	Home string
-	// Registry is a registry's URL, in place of the one recorded with its trust.
+	// Registry is a registry's URL, in place of the one recorded with its trust;
+	// or "file:" and the path of what [Verifier.Export] wrote.
 	Registry string
 	// Token is an API token, for a private registry.
 	Token string
@@ -56,7 +57,7 @@ func New(o Options) (*Verifier, error) {
 		}
 		o.Home = filepath.Join(dir, "assay")
 	}
-	if o.Registry != "" {
+	if o.Registry != "" && !isSnapshot(o.Registry) {
 		if err := endpoint.CheckURL(o.Registry); err != nil {
 			return nil, err
 		}
@@ -150,7 +151,7 @@ func (v *Verifier) stands(t Trust, w *view, r *Release) error {
 		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", r.manifest.Ref())
 	}
 	r.asOf = m.status.Time
-	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); v.options.Offline && left < time.Duration(t.MaxAge)/4 {
+	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); (v.options.Offline || isSnapshot(w.endpoint.URL)) && left < time.Duration(t.MaxAge)/4 {
 		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then", w.registry.Origin, left.Round(time.Second)))
 	}
 	return nil

@@ -199,3 +199,16 @@ func TestZeroReleaseRefuses(t *testing.T) {
 		t.Errorf("got %v", problems)
 	}
 }
+
+// Whoever has a retired key can sign a log of their own, short enough for that key's range.
+func TestRetiredKeyVouchesForNoStatus(t *testing.T) {
+	f := newFake(t)
+	pin := f.approve("1.0.0")
+	next := must(signing.GenerateKey())
+	f.anchor.Keys = []ledger.AnchorKey{{Identity: f.key.Identity(), Last: new(int64(1))}, {Identity: next.Identity(), First: 2}}
+	f.trust()
+	expect(t, f.verifier(), pin, BadSignature, "not signed by a trusted key")
+	f.key = next
+	f.log(ledger.Entry{Action: ledger.KeyAdd})
+	expect(t, f.verifier(), pin, pass, "")
+}

@@ -93,6 +93,8 @@ func readConfig(v *viper.Viper, given, home string, known []string) error {
 		switch {
 		case name == "config" || name == "home":
 			return fmt.Errorf("%s: %s says where this file is, so give it as a flag or a variable", path, key)
+		case name == "allow-exec":
+			return fmt.Errorf("%s: %s is for one run, so give it as a flag or a variable", path, key)
 		case !slices.Contains(known, name):
 			return fmt.Errorf("%s: unknown key %q%s", path, key, suggest(name, known))
 		case file.IsSet(key) && file.GetString(key) == "" && file.Get(key) != "":

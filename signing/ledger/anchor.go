@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -88,6 +89,13 @@ func (a Anchor) Check() error {
 		}
 	}
 	return nil
+}
+
+// Current returns the anchor with only the keys that are still in use. A retired key may have
+// leaked, so it still vouches for the approvals that the log holds, but not for the log of today.
+func (a Anchor) Current() Anchor {
+	a.Keys = slices.DeleteFunc(slices.Clone(a.Keys), func(k AnchorKey) bool { return k.Last != nil })
+	return a
 }
 
 // Encode returns the trust.json.

@@ -23,6 +23,7 @@ type Action string
 // The actions. A reader must pass over those that it does not know.
 const (
 	KeyAdd            Action = "key.add"
+	EpochStart        Action = "epoch.start"
 	PublisherRequest  Action = "publisher.request"
 	PublisherApprove  Action = "publisher.approve"
 	PublisherUpdate   Action = "publisher.update"

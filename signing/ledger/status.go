@@ -59,7 +59,7 @@ func (s Status) Sign(key *signing.Key) ([]byte, error) {
 // OpenStatus checks that a status is this registry's, in this epoch, and is signed by a key whose
 // range holds the newest entry. It does not look at the time.
 func (a Anchor) OpenStatus(signed []byte) (Status, error) {
-	refusal := fmt.Errorf("the status is not signed by a trusted key of %s", a.Origin)
+	refusal := fmt.Errorf("the status is not signed by a trusted key of %s; if its key was rotated, add its new trust.json", a.Origin)
 	for _, key := range a.Keys {
 		payload, err := key.Open(statusPayloadType, signed)
 		if errors.Is(err, signing.ErrWrongSigner) {

@@ -38,6 +38,9 @@ type Options struct {
 	Capabilities []string
 	// Dynamic has the lists that are user data. They are not asked for.
 	Dynamic []manifest.Kind
+	// Expected has the lists that must be answered though the greeting does not declare them,
+	// so that a server cannot pass a check by being slow.
+	Expected []manifest.Kind
 	// Timeout bounds one connection, from its start to the last page; 30 seconds.
 	Timeout time.Duration
 	Limits  manifest.Limits

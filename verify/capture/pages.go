@@ -76,7 +76,7 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 // firstPage returns neither a result nor an error if the server has no such list.
 func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, error) {
 	ctx := c.ctx
-	if !declared {
+	if declared = declared || slices.Contains(c.options.Expected, kind); !declared {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, c.grace(), errSilent)
 		defer cancel()
@@ -89,6 +89,9 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 		return result, err
 	case c.fragile && hasExited(err):
 		c.exited = true
+		return nil, nil
+	case errors.Is(err, errSilent) && kind == manifest.KindTool:
+		c.warn("the server declares no tools and does not answer " + wire.ListMethod(kind) + ", so none are listed")
 		return nil, nil
 	case isRejected(err), errors.Is(err, errSilent), err == nil && lacksList(kind, result):
 		return nil, nil

@@ -68,7 +68,9 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 }
 
 func TestSecretsInALaunch(t *testing.T) {
+	t.Setenv("OPENAI_KEY", "hunter2-hunter2")
 	for command, secret := range map[string]bool{
+		"server --key hunter2-hunter2":           true,
 		"server --api-key hunter2":               true,
 		"server --github-token=hunter2":          true,
 		"server postgres://ada:hunter2@db/notes": true,

@@ -21,7 +21,7 @@ const minSecretLength = 12
 const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
 
 var (
-	secretVariable = regexp.MustCompile(`(?i)(?:^|_)(?:` + secretWord + `|pat|credentials?)$`)
+	secretVariable = regexp.MustCompile(`(?i)(?:^|_)(?:` + secretWord + `|key|pat|credentials?)$`)
 	secretFlag     = regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`)
 	// These match a value that is spelled out, which is one that does not start with a placeholder.
 	secretAssigned = regexp.MustCompile(`(?i)(?:^|[?&;])[a-z_-]*` + secretWord + `=[^$&]`)
@@ -30,7 +30,8 @@ var (
 )
 
 func ownSecret(name string) bool {
-	return slices.Contains([]string{"ASSAY_TOKEN", "ASSAY_KEY_PASSWORD", "ASSAY_DATABASE_URL"}, strings.ToUpper(name))
+	name = strings.ToUpper(name)
+	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name != "ASSAY_KEY" && secretVariable.MatchString(name))
 }
 
 // RefuseSecrets fails if the launch seems to spell out a credential. It catches slips, not every secret.
@@ -86,11 +87,17 @@ func RefuseSecrets(m *manifest.Manifest) error {
 	return nil
 }
 
+// isPath spares a variable such as ASSAY_KEY, which names a file.
+func isPath(value string) bool {
+	_, err := os.Stat(value)
+	return err == nil || filepath.IsAbs(value)
+}
+
 // leaked returns the name of a secret variable whose value text holds, or "".
 func leaked(text []byte) string {
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
-		if len(value) >= minSecretLength && secretVariable.MatchString(name) && !filepath.IsAbs(value) && bytes.Contains(text, []byte(value)) {
+		if len(value) >= minSecretLength && secretVariable.MatchString(name) && !isPath(value) && bytes.Contains(text, []byte(value)) {
 			return name
 		}
 	}

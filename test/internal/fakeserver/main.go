@@ -23,7 +23,7 @@ type script struct {
 	Resources    []json.RawMessage `json:"resources"`
 	// PageSize splits the lists; 0 gives one page.
 	PageSize int `json:"pageSize"`
-	// Fault is "hang", "die", "logs" or "endless".
+	// Fault is "hang", "die", "logs", "endless", or "coy": declare no list, and fail to give one.
 	Fault string `json:"fault"`
 }
 
@@ -70,6 +70,11 @@ func (s script) answer(r request) string {
 		log.Fatal("no API key")
 	case "logs":
 		fmt.Println("INFO handling", r.Method)
+	}
+	if s.Fault == "coy" && r.Method == "initialize" {
+		return `"result":{"protocolVersion":"2025-11-25","capabilities":{},"serverInfo":{"name":"fake","version":"1"}}`
+	} else if s.Fault == "coy" {
+		return `"error":{"code":-32603,"message":"not now"}`
 	}
 	switch r.Method {
 	case "initialize":

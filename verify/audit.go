@@ -1,0 +1,55 @@
+package verify
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+)
+
+// Audit downloads the registry's whole ledger and replays it against a fresh status, under this
+// user's own trust. It returns the number of entries. Errors are as for [Verifier.Check].
+func (v *Verifier) Audit(ctx context.Context) (int64, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return 0, err
+	}
+	var m *memory
+	registry, _, err := v.chosen(ctx, t)
+	if err == nil {
+		m, err = v.replay(ctx, t, registry, func(int64, []byte) {})
+	}
+	if err != nil {
+		return 0, asProblem("", err)
+	}
+	return m.status.Size, nil
+}
+
+// replay passes each entry of a fresh status's log to visit. They are proven only if it succeeds.
+func (v *Verifier) replay(ctx context.Context, t Trust, registry Registry, visit func(index int64, entry []byte)) (*memory, error) {
+	w := v.look(ctx, t, registry, nil)
+	if w.err != nil {
+		return nil, w.err
+	}
+	var replay ledger.Replay
+	for size := w.memory.status.Size; replay.Size() < size; {
+		page, err := ask[ledger.Page](ctx, w.endpoint, "/ledger/entries", url.Values{"start": {strconv.FormatInt(replay.Size(), 10)}})
+		if err != nil {
+			return nil, refusalProblem(err)
+		}
+		if len(page.Entries) == 0 {
+			break
+		}
+		for _, data := range page.Entries[:min(int64(len(page.Entries)), size-replay.Size())] {
+			visit(replay.Size(), data)
+			if _, err := replay.Add(data); err != nil {
+				return nil, problemf(Fork, "%v", err)
+			}
+		}
+	}
+	if err := replay.Matches(w.memory.status); err != nil {
+		return nil, problemf(Fork, "%v", err)
+	}
+	return w.memory, nil
+}

@@ -1,0 +1,168 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/internal/files"
+)
+
+const (
+	snapshotMediaType = "application/vnd.assay.snapshot.v1+json"
+	// snapshotScheme marks a registry's address as the path of a snapshot.
+	snapshotScheme   = "file:"
+	maxSnapshotBytes = 1 << 30
+)
+
+// A snapshot carries a registry across an air gap. It is trusted no more than the registry's answers.
+type snapshot struct {
+	MediaType string        `json:"mediaType"`
+	Origin    ledger.Origin `json:"origin"`
+	Status    []byte        `json:"status"`
+	Withdrawn []byte        `json:"withdrawn"`
+	// Leaves has the 32-byte hash of each entry, from which a proof follows for any client.
+	Leaves   []byte            `json:"leaves"`
+	Releases []snapshotRelease `json:"releases"`
+}
+
+type snapshotRelease struct {
+	manifest.Ref
+	ledger.Evidence
+	// Index and Entry are the approval's place in the log, and the entry there.
+	Index int64  `json:"index"`
+	Entry []byte `json:"entry"`
+}
+
+// Export returns one file with a fresh status, the tree's hashes and the releases' evidence. Where
+// [Options.Registry] is "file:" and that file's path, it stands in for the registry until max_age runs
+// out. A withdrawn release is exported too, so that the other side learns why it fails.
+func (v *Verifier) Export(ctx context.Context, refs []manifest.Ref) ([]byte, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	data, err := v.export(ctx, t, refs)
+	if err != nil {
+		return nil, asProblem("", err)
+	}
+	return data, nil
+}
+
+func (v *Verifier) export(ctx context.Context, t Trust, refs []manifest.Ref) ([]byte, error) {
+	registry, at, err := v.chosen(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	s := snapshot{MediaType: snapshotMediaType, Origin: registry.Origin}
+	wanted := map[int64]int{}
+	for _, ref := range refs {
+		r, err := v.fetch(ctx, registry, at, ref)
+		if err != nil {
+			return nil, err
+		}
+		if _, twice := wanted[r.approval.Entry]; !twice {
+			wanted[r.approval.Entry] = len(s.Releases)
+			s.Releases = append(s.Releases, snapshotRelease{Ref: r.manifest.Ref(), Evidence: r.evidence, Index: r.approval.Entry})
+		}
+	}
+	m, err := v.replay(ctx, t, registry, func(index int64, entry []byte) {
+		leaf := tlog.RecordHash(entry)
+		s.Leaves = append(s.Leaves, leaf[:]...)
+		if i, ok := wanted[index]; ok {
+			s.Releases[i].Entry = entry
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Status, s.Withdrawn = m.Signed, m.Withdrawn
+	return json.Marshal(s)
+}
+
+func isSnapshot(address string) bool { return strings.HasPrefix(address, snapshotScheme) }
+
+// ask reads from a registry, or from the snapshot that stands in for it.
+func ask[T any](ctx context.Context, e endpoint.Endpoint, path string, query url.Values) (answer T, err error) {
+	if !isSnapshot(e.URL) {
+		return endpoint.Get[T](ctx, e, path, query)
+	}
+	file := strings.TrimPrefix(strings.TrimPrefix(e.URL, snapshotScheme), "//")
+	var s snapshot
+	data, err := files.Read(file, maxSnapshotBytes)
+	if err == nil {
+		err = strictjson.Decode(data, &s)
+	}
+	if err == nil && (s.MediaType != snapshotMediaType || len(s.Leaves) == 0 || len(s.Leaves)%tlog.HashSize != 0) {
+		err = errors.New("it is not a whole snapshot that this version can read")
+	}
+	if err != nil {
+		return answer, problemf(Unreachable, "cannot use the snapshot %s: %v", file, err)
+	}
+	if data, err = s.answer(path, query); err == nil {
+		err = json.Unmarshal(data, &answer)
+	}
+	return answer, err
+}
+
+func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
+	size := int64(len(s.Leaves) / tlog.HashSize)
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(query.Get(name), 10, 64)
+		return n
+	}
+	switch path {
+	case "/trust":
+		return json.Marshal(ledger.Anchor{Origin: s.Origin})
+	case "/ledger/status":
+		// There is no proof for a client that holds nothing, or a later log; its own check then speaks.
+		proof, _ := tlog.ProveTree(size, number("size"), s.tree())
+		return json.Marshal(ledger.Update{Status: s.Status, Consistency: digests(proof), Withdrawn: s.Withdrawn})
+	case "/ledger/proof":
+		if i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == number("entry") }); i >= 0 {
+			proof, _ := tlog.ProveRecord(size, number("entry"), s.tree())
+			return json.Marshal(ledger.Proof{Entry: s.Releases[i].Entry, Hashes: digests(proof)})
+		}
+		return nil, problemf(Unreachable, "the snapshot lacks a pinned release; export it again with this lockfile")
+	case "/evidence":
+		for _, r := range s.Releases {
+			if r.Name.Lower() == strings.ToLower(query.Get("name")) && (!query.Has("version") || string(r.Version) == query.Get("version")) {
+				return json.Marshal(r.Evidence)
+			}
+		}
+		return nil, problemf(Unapproved, "the snapshot does not have that release of %s", query.Get("name"))
+	}
+	return nil, problemf(Unreachable, "this needs the registry itself, not a snapshot")
+}
+
+func (s snapshot) tree() tlog.HashReader {
+	var stored []tlog.Hash
+	read := tlog.HashReaderFunc(func(indexes []int64) (hashes []tlog.Hash, _ error) {
+		for _, i := range indexes {
+			hashes = append(hashes, stored[i])
+		}
+		return hashes, nil
+	})
+	for n := range len(s.Leaves) / tlog.HashSize {
+		added, _ := tlog.StoredHashesForRecordHash(int64(n), tlog.Hash(s.Leaves[n*tlog.HashSize:]), read)
+		stored = append(stored, added...)
+	}
+	return read
+}
+
+func digests(hashes []tlog.Hash) (out []manifest.Digest) {
+	for _, h := range hashes {
+		out = append(out, manifest.Digest(h))
+	}
+	return out
+}
