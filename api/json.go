@@ -49,6 +49,7 @@ var statuses = map[registry.Code]int{
 	rateLimited:                  http.StatusTooManyRequests,
 	unsupported:                  http.StatusNotImplemented,
 	registry.Corrupt:             http.StatusInternalServerError,
+	registry.DiskFull:            http.StatusInsufficientStorage,
 	unavailable:                  http.StatusServiceUnavailable,
 }
 
@@ -64,8 +65,9 @@ func (s *server) fail(err error, c echo.Context) {
 		answer = endpoint.Error{Status: routing.Code, Code: string(registry.NotFound), Message: "there is no such route; /api/v1/openapi.yaml lists them"}
 	}
 	if answer.Status >= http.StatusInternalServerError && answer.Status != http.StatusNotImplemented && c.Request().Context().Err() == nil {
-		s.options.Log.Error("request failed", "route", c.Path(), "error", err)
+		s.options.Log.Error("request failed", "id", c.Response().Header().Get(echo.HeaderXRequestID), "route", c.Path(), "error", err)
 	}
+	c.Response().Header().Set(codeHeader, answer.Code)
 	if answer.Status == http.StatusUnauthorized {
 		c.Response().Header().Set(echo.HeaderWWWAuthenticate, "Bearer")
 	}

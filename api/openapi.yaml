@@ -379,7 +379,7 @@ components:
       required: [error, code]
       properties:
         error: {type: string, description: "For a person to read"}
-        code: {type: string, enum: [invalid, unauthenticated, forbidden, bad-signature, bad-manifest, unknown-publisher, unreviewed-publisher, blocked-publisher, wrong-namespace, retired-key, denied-name, self-approval, queue-full, rate-limited, not-found, conflict, needs-waiver, too-large, corrupt, unavailable]}
+        code: {type: string, enum: [invalid, unauthenticated, forbidden, bad-signature, bad-manifest, unknown-publisher, unreviewed-publisher, blocked-publisher, wrong-namespace, retired-key, denied-name, self-approval, queue-full, rate-limited, not-found, conflict, needs-waiver, too-large, corrupt, disk-full, unavailable]}
     Health:
       type: object
       required: [ok]

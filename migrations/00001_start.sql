@@ -4,7 +4,9 @@
 CREATE TABLE ledger_head (
     id        boolean PRIMARY KEY DEFAULT true CHECK (id),
     status    bytea NOT NULL,
-    withdrawn bytea NOT NULL
+    withdrawn bytea NOT NULL,
+    -- True from a restore until the operator has said that no entry is lost, or has begun an epoch.
+    restored  boolean NOT NULL DEFAULT false
 );
 
 CREATE TABLE ledger_entries (
@@ -68,13 +70,15 @@ CREATE TABLE tool_names (
 );
 CREATE INDEX ON tool_names (tool);
 
--- The ledger entries that are still to be sent to the webhook.
+-- The ledger entries that are still to reach the webhook, or the outside OCI registry.
 CREATE TABLE outbox (
-    entry    bigint PRIMARY KEY,
+    queue    text NOT NULL,
+    entry    bigint NOT NULL,
     attempts integer NOT NULL DEFAULT 0,
-    due      timestamptz NOT NULL DEFAULT now()
+    due      timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (queue, entry)
 );
-CREATE INDEX ON outbox (due);
+CREATE INDEX ON outbox (queue, due);
 
 -- hash is keyed with a secret from outside the database, and covers the name, role and expiry.
 CREATE TABLE tokens (

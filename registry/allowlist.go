@@ -93,6 +93,10 @@ func recordPublisher(ctx context.Context, w *journal.Write, e ledger.Entry) erro
 	if err != nil {
 		return err
 	}
+	return indexPublisher(ctx, w, e)
+}
+
+func indexPublisher(ctx context.Context, tx pgx.Tx, e ledger.Entry) error {
 	p := e.Publisher
 	batch := &pgx.Batch{}
 	batch.Queue(`DELETE FROM publishers WHERE id = $1`, p.ID)
@@ -103,5 +107,5 @@ func recordPublisher(ctx context.Context, w *journal.Write, e ledger.Entry) erro
 	for _, namespace := range p.Namespaces {
 		batch.Queue(`INSERT INTO namespaces (namespace, publisher) VALUES ($1, $2)`, namespace, p.ID)
 	}
-	return w.SendBatch(ctx, batch).Close()
+	return tx.SendBatch(ctx, batch).Close()
 }

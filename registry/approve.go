@@ -50,6 +50,14 @@ func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tall
 			return Tally{}, err
 		}
 	}
+	// A large release takes seconds to scan, which must not pass under the lock. The write finds any fault again.
+	_, _ = read(ctx, r, func(v *journal.View) (c candidate, err error) {
+		row, err := r.oneRelease(ctx, v, verdict.Ref)
+		if err == nil {
+			c, _, err = r.examine(ctx, v, row)
+		}
+		return c, err
+	})
 	return write(ctx, r, func(w *journal.Write) (t Tally, err error) {
 		row, err := r.oneRelease(ctx, w.View, verdict.Ref)
 		switch {
@@ -115,6 +123,7 @@ func (r *Registry) approve(ctx context.Context, w *journal.Write, t *Tally, c ca
 type scanReport struct {
 	MediaType string          `json:"mediaType"`
 	Scanner   string          `json:"scanner"`
+	Rules     manifest.Digest `json:"rules,omitzero"`
 	Release   manifest.Digest `json:"release"`
 	Findings  []scan.Finding  `json:"findings"`
 }
@@ -122,7 +131,7 @@ type scanReport struct {
 // countersign completes the approval, signs it and logs it. If the transaction then fails, the signed
 // blob remains, but no client accepts it: the entry that it names does not record it.
 func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *Release, c candidate, by Actor, approval ledger.Approval) error {
-	report, err := json.Marshal(scanReport{"application/vnd.assay.scan-report.v1+json", scan.Version, row.Digest, c.findings})
+	report, err := json.Marshal(scanReport{"application/vnd.assay.scan-report.v1+json", scan.Version, r.options.Scan.Rules.Digest(), row.Digest, c.findings})
 	if err != nil {
 		return err
 	}
@@ -143,6 +152,9 @@ func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *Relea
 		return err
 	}
 	if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by), Approval: digest}); err != nil {
+		return err
+	}
+	if err := r.reattach(ctx, w, row); err != nil {
 		return err
 	}
 	return indexTools(ctx, w, row, c.manifest)

@@ -99,7 +99,7 @@ func (r *Registry) examine(ctx context.Context, v *journal.View, row *Release) (
 	if err != nil {
 		return c, a, err
 	}
-	c.findings = scan.Definitions(c.manifest.Parts(), r.options.Scan)
+	c.findings = r.scan(c.manifest)
 	// A release can be read also when the allowlist would now refuse it.
 	var refusal *Error
 	if c.by, err = r.admitName(ctx, v, c.submission.Identity.Fingerprint(), row.Name, deciding); err != nil && !errors.As(err, &refusal) {

@@ -39,6 +39,31 @@ type logged struct {
 	approval   manifest.Digest
 }
 
+// replayed is the index that a log leads to. The zero value is that of an empty log.
+type replayed struct {
+	// publishers has each one's last entry.
+	publishers map[ledger.PublisherID]ledger.Entry
+	releases   map[manifest.Digest]*logged
+}
+
+func (all *replayed) add(e ledger.Entry) {
+	if all.publishers == nil {
+		all.publishers, all.releases = map[ledger.PublisherID]ledger.Entry{}, map[manifest.Digest]*logged{}
+	}
+	if e.Publisher != nil {
+		all.publishers[e.Publisher.ID] = e
+	}
+	if e.Action == ledger.ReleaseSubmit {
+		all.releases[e.Release.Digest] = &logged{submission: *e.Submission}
+	}
+	if e.Release != nil && all.releases[e.Release.Digest] != nil {
+		l := all.releases[e.Release.Digest]
+		if l.row.apply(e); e.Action == ledger.ReleaseApprove {
+			l.approval = e.Approval
+		}
+	}
+}
+
 // Audit replays the ledger against its signed head, the index, the withdrawn list and the blobs.
 // It sees one snapshot and takes no lock. Damage is in the result, not in the error.
 func (r *Registry) Audit(ctx context.Context) (Audit, error) {
@@ -54,22 +79,9 @@ func (r *Registry) Audit(ctx context.Context) (Audit, error) {
 }
 
 func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit) error {
-	publishers, releases := map[ledger.PublisherID]ledger.Entry{}, map[manifest.Digest]*logged{}
-	faults, err := v.Replay(ctx, func(e ledger.Entry) {
-		if e.Publisher != nil {
-			publishers[e.Publisher.ID] = e
-		}
-		if e.Action == ledger.ReleaseSubmit {
-			releases[e.Release.Digest] = &logged{submission: *e.Submission}
-		}
-		if e.Release != nil && releases[e.Release.Digest] != nil {
-			l := releases[e.Release.Digest]
-			l.row.apply(e)
-			if e.Action == ledger.ReleaseApprove {
-				l.approval = e.Approval
-			}
-		}
-	})
+	var all replayed
+	faults, err := v.Replay(ctx, all.add)
+	publishers, releases := all.publishers, all.releases
 	for _, fault := range faults {
 		a.fault("%v", fault)
 	}

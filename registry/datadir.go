@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,6 +21,8 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
+//X "github.com/moby/sys/atomicwriter"
+
 const (
 	// startLock is an advisory lock under which replicas start one after another.
 	startLock       = 0x61737361795f3031
@@ -27,9 +30,21 @@ const (
 	minSecretLength = 26
 )
 
+// The files in the data folder. A key file holds a PEM key, or the name of one in a KMS.
+const (
+	keyFile     = "registry.key"
+	nextKeyFile = "next.key"
+	publicFile  = "registry.pub"
+	trustFile   = "trust.json"
+	secretFile  = "token.secret"
+	seenFile    = "last-status.json"
+)
+
+func (r *Registry) path(name string) string { return filepath.Join(r.options.Dir, name) }
+
 // establish loads the registry's key, secret and origin, or makes them at the first start. The files
 // come before the ledger: a crash between the two leaves files that the next start takes up.
-func (r *Registry) establish(ctx context.Context, o Options) error {
+func (r *Registry) establish(ctx context.Context) error {
 	conn, err := pgx.ConnectConfig(ctx, r.db.Config().ConnConfig)
 	if err != nil {
 		return err
@@ -38,86 +53,132 @@ func (r *Registry) establish(ctx context.Context, o Options) error {
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(startLock)); err != nil {
 		return err
 	}
-	j := &journal.Journal{DB: r.db, SeenFile: filepath.Join(o.Dir, "last-status.json"), Log: r.log}
-	dir := dataDir{path: o.Dir}
-	if dir.established, err = journal.Exists(ctx, r.db, j.SeenFile); err != nil {
+	established, err := journal.Exists(ctx, r.db, r.path(seenFile))
+	if err == nil && !established {
+		err = r.create(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	if j.Key, j.Anchor, err = dir.identity(o.Origin); err != nil {
+	if err := r.load(ctx, keyFile); err != nil {
 		return err
 	}
-	if r.tokenSecret, err = dir.file("token.secret", 0o600, func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil }); err != nil {
+	if err := r.journal.Start(ctx); err != nil {
 		return err
 	}
-	if len(r.tokenSecret) < minSecretLength {
-		return refuse(Invalid, "%s is too short to be a secret; restore it from a backup", filepath.Join(o.Dir, "token.secret"))
-	}
-	if err := j.Start(ctx); err != nil {
-		return err
-	}
-	r.journal = j
-	return r.writeAdminToken(ctx, filepath.Join(o.Dir, "admin.token"), o.NewAdminToken)
+	return r.writeAdminToken(ctx, r.options.NewAdminToken)
 }
 
-type dataDir struct {
-	path string
-	// established means that there is a ledger, which no new key could continue.
-	established bool
+// ensure writes a file unless it is there.
+func (r *Registry) ensure(name string, mode fs.FileMode, content func() ([]byte, error)) error {
+	if _, err := os.Stat(r.path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	data, err := content()
+	if err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(r.path(name), data, mode)
 }
 
-func (d dataDir) file(name string, mode fs.FileMode, create func() ([]byte, error)) ([]byte, error) {
-	path := filepath.Join(d.path, name)
-	data, err := os.ReadFile(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return data, err
-	}
-	if d.established {
-		return nil, refuse(Invalid, "%s is missing, and this registry has been started before; copy registry.key, token.secret and trust.json from its data folder or a backup", path)
-	}
-	if data, err = create(); err != nil {
-		return nil, err
-	}
-	return data, atomicwriter.WriteFile(path, data, mode)
-}
-
-func (d dataDir) identity(origin ledger.Origin) (key *signing.Key, anchor ledger.Anchor, err error) {
-	data, err := d.file("registry.key", 0o600, func() ([]byte, error) {
+// ensureKey returns the key in a file, having made one or taken the KMS's if there is none.
+func (r *Registry) ensureKey(ctx context.Context, name string) (*signing.Key, error) {
+	if err := r.ensure(name, 0o600, func() ([]byte, error) {
+		if ref := r.options.KMS; ref != "" {
+			_, err := signing.OpenKMS(ctx, ref)
+			return []byte(ref + "\n"), err
+		}
 		key, err := signing.GenerateKey()
 		if err != nil {
 			return nil, err
 		}
 		return key.PKCS8()
-	})
+	}); err != nil {
+		return nil, err
+	}
+	return r.readKey(ctx, name)
+}
+
+func (r *Registry) create(ctx context.Context) error {
+	key, err := r.ensureKey(ctx, keyFile)
 	if err != nil {
-		return nil, anchor, err
+		return err
 	}
-	if key, err = signing.ParseKey(data, nil); err != nil {
-		return nil, anchor, refuse(Invalid, "%s: %v", filepath.Join(d.path, "registry.key"), err)
+	origin := cmp.Or(r.options.Origin, ledger.Origin("assay-"+strings.ToLower(rand.Text()[:16])))
+	return cmp.Or(
+		r.ensure(secretFile, 0o600, func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil }),
+		r.ensure(trustFile, 0o644, func() ([]byte, error) {
+			return ledger.Anchor{Origin: origin, Epoch: 1, Keys: []ledger.AnchorKey{{Identity: key.Identity()}}}.Encode(), nil
+		}))
+}
+
+func (r *Registry) readFile(name string) ([]byte, error) {
+	data, err := os.ReadFile(r.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = refuse(Invalid, "%s is missing; copy %s, %s and %s from the registry's data folder, or restore a backup", r.path(name), keyFile, secretFile, trustFile)
 	}
-	data, err = d.file("trust.json", 0o644, func() ([]byte, error) {
-		if origin == "" {
-			origin = ledger.Origin("assay-" + strings.ToLower(rand.Text()[:16]))
-		}
-		return ledger.Anchor{Origin: origin, Epoch: 1, Keys: []ledger.AnchorKey{{Identity: key.Identity()}}}.Encode(), nil
-	})
+	return data, err
+}
+
+func (r *Registry) readKey(ctx context.Context, name string) (*signing.Key, error) {
+	data, err := r.readFile(name)
 	if err != nil {
-		return nil, anchor, err
+		return nil, err
 	}
-	switch anchor, err = ledger.ParseAnchor(data); {
-	case err != nil:
-		return nil, anchor, refuse(Invalid, "%s: %v", filepath.Join(d.path, "trust.json"), err)
-	case origin != "" && origin != anchor.Origin:
-		return nil, anchor, refuse(Invalid, "this registry's origin is %s, and an origin never changes", anchor.Origin)
-	case !slices.ContainsFunc(anchor.Keys, func(k ledger.AnchorKey) bool { return k.Identity == key.Identity() && k.Last == nil }):
-		return nil, anchor, refuse(Invalid, "registry.key is not the key in trust.json; restore both from one backup")
+	ref := strings.TrimSpace(string(data))
+	if given := r.options.KMS; given != "" && given != ref {
+		return nil, refuse(Invalid, `%s holds another key than %s; "assay rotate" changes the key`, r.path(name), given)
 	}
-	_, err = dataDir{path: d.path}.file("registry.pub", 0o644, func() ([]byte, error) { return key.Identity().PEM(), nil })
-	return key, anchor, err
+	if strings.Contains(ref, "://") && !strings.Contains(ref, "\n") {
+		return signing.OpenKMS(ctx, ref)
+	}
+	key, err := signing.ParseKey(data, nil)
+	if err != nil {
+		return nil, refuse(Invalid, "%s: %v", r.path(name), err)
+	}
+	return key, nil
+}
+
+func (r *Registry) readAnchor() (ledger.Anchor, error) {
+	data, err := r.readFile(trustFile)
+	if err != nil {
+		return ledger.Anchor{}, err
+	}
+	anchor, err := ledger.ParseAnchor(data)
+	if err != nil {
+		return anchor, refuse(Invalid, "%s: %v", r.path(trustFile), err)
+	}
+	if origin := r.options.Origin; origin != "" && origin != anchor.Origin {
+		return anchor, refuse(Invalid, "this registry's origin is %s, and an origin never changes", anchor.Origin)
+	}
+	return anchor, nil
+}
+
+// load reads the data folder, and sets up the journal to sign with the key in that file.
+func (r *Registry) load(ctx context.Context, key string) (err error) {
+	j := &journal.Journal{DB: r.db, SeenFile: r.path(seenFile), Log: r.log}
+	if j.Key, err = r.readKey(ctx, key); err != nil {
+		return err
+	}
+	if j.Anchor, err = r.readAnchor(); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(j.Anchor.Current().Keys, func(k ledger.AnchorKey) bool { return k.Identity == j.Key.Identity() }) {
+		return refuse(Invalid, `%s is not a key in use in %s; copy both from one data folder, or finish an "assay rotate"`, key, trustFile)
+	}
+	if r.tokenSecret, err = r.readFile(secretFile); err == nil && len(r.tokenSecret) < minSecretLength {
+		err = refuse(Invalid, "%s is too short to be a secret; restore it from a backup", r.path(secretFile))
+	}
+	if err != nil {
+		return err
+	}
+	r.journal = j
+	return r.ensure(publicFile, 0o644, func() ([]byte, error) { return j.Key.Identity().PEM(), nil })
 }
 
 // writeAdminToken writes the file before it commits the row. A crash between the two leaves no
 // token at all, so the next start tries again.
-func (r *Registry) writeAdminToken(ctx context.Context, path string, force bool) error {
+func (r *Registry) writeAdminToken(ctx context.Context, force bool) error {
 	return pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
 		var some bool
 		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM tokens)`).Scan(&some); err != nil || some && !force {
@@ -127,7 +188,7 @@ func (r *Registry) writeAdminToken(ctx context.Context, path string, force bool)
 		if err != nil {
 			return err
 		}
-		if err := atomicwriter.WriteFile(path, []byte(token.Secret+"\n"), 0o600); err != nil {
+		if err := atomicwriter.WriteFile(r.path("admin.token"), []byte(token.Secret+"\n"), 0o600); err != nil {
 			return fmt.Errorf("cannot write the admin token: %w", err)
 		}
 		return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -32,6 +33,7 @@ const (
 	NotFound            Code = "not-found"
 	Conflict            Code = "conflict"
 	NeedsWaiver         Code = "needs-waiver"
+	DiskFull            Code = "disk-full"
 	// Corrupt means that the database or the blobs are not what the registry signed.
 	Corrupt Code = "corrupt"
 )
@@ -51,11 +53,14 @@ func refuse(code Code, format string, args ...any) error {
 
 // public turns damage into a refusal that says so.
 func public(err error) error {
-	const uniqueViolation = "23505"
+	const uniqueViolation, diskFull = "23505", "53100"
 	var pg *pgconn.PgError
 	if errors.As(err, &pg) && pg.Code == uniqueViolation {
 		// Every write looks first, under the lock, so only a row from outside can be in the way.
 		err = fmt.Errorf("%w: the table %s has a row that the registry did not write", journal.ErrCorrupt, pg.TableName)
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || pg != nil && pg.Code == diskFull {
+		return &Error{Code: DiskFull, Message: "the registry's disk is full, so nothing was changed"}
 	}
 	if errors.Is(err, journal.ErrCorrupt) || errors.Is(err, oci.ErrCorrupt) {
 		return &Error{Code: Corrupt, Message: err.Error()}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -19,7 +21,11 @@ type mirror struct {
 
 	// releases has the releases of each name in lower case, oldest first.
 	releases map[string][]Release
-	rules    []Rule
+	// escaped has the names whose OCI repository is not the name itself.
+	escaped map[string]manifest.Name
+	// keys has the entry that brought each of the registry's own keys into use.
+	keys  map[signing.Identity]int64
+	rules []Rule
 	// names has every server name and namespace that was ever submitted, requested or granted.
 	names lookalike.Index
 	// brands is nil until it is needed, and again after a rule has changed.
@@ -34,7 +40,10 @@ type mirror struct {
 }
 
 func newMirror() *mirror {
-	return &mirror{releases: map[string][]Release{}, inUseSince: map[ledger.Namespace]int64{}, votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{}}
+	return &mirror{
+		escaped: map[string]manifest.Name{}, keys: map[signing.Identity]int64{}, releases: map[string][]Release{},
+		inUseSince: map[ledger.Namespace]int64{}, votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
+	}
 }
 
 // consult brings the mirror up to the view's head, and runs use on it. What use keeps, it must copy.
@@ -44,6 +53,8 @@ func (r *Registry) consult(ctx context.Context, v *journal.View, use func(*mirro
 
 func (m *mirror) apply(e ledger.Entry) {
 	switch {
+	case e.Key != nil:
+		m.keys[*e.Key] = e.Index
 	case e.Rule != nil:
 		m.brands = nil
 		if m.rules = slices.DeleteFunc(m.rules, func(r Rule) bool { return r.Rule == *e.Rule }); e.Action == ledger.RuleAdd {
@@ -72,6 +83,9 @@ func (m *mirror) applyRelease(e ledger.Entry) {
 	switch e.Action {
 	case ledger.ReleaseSubmit:
 		m.names.Add(string(e.Release.Name))
+		if repository := oci.Repository(e.Release.Name); repository != name {
+			m.escaped[repository] = e.Release.Name
+		}
 		m.use(ledger.Namespace(e.Release.Name.Namespace()), e.Index)
 	case ledger.ReleaseVote:
 		m.votes[digest] = append(m.votes[digest], e.Actor)

@@ -9,17 +9,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/assay-mcp/assay/migrations"
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
@@ -38,6 +33,10 @@ type Options struct {
 	// Dir holds the key, the blobs and, without DatabaseURL, a private Postgres.
 	Dir         string
 	DatabaseURL string
+	// OCIRepository is a place in an OCI registry for the blobs, as HOST/PATH.
+	OCIRepository string
+	// KMS names a key in a KMS, for the first start or a rotation to take instead of making one.
+	KMS string
 	// PostgresBin and PostgresMirror say where the private Postgres's programs come from.
 	PostgresBin    string
 	PostgresMirror string
@@ -69,86 +68,55 @@ type Registry struct {
 	journal     *journal.Journal
 	tokenSecret []byte
 	log         *slog.Logger
+	scans       recentScans
 	mirror      *mirror
 	tools       toolNames
-	// stopDelivery ends the sending of webhooks, and waits for that.
-	stopDelivery func()
+	// remote is nil unless the blobs are in an outside OCI registry.
+	remote *oci.Remote
+	// stopWork ends the work on the outbox, and waits for that.
+	stopWork func()
 }
 
 // Open starts a registry. The first start makes its key and writes admin.token, trust.json and
 // registry.pub in the folder. A later one refuses a database that has gone back.
 func Open(ctx context.Context, o Options) (*Registry, error) {
-	o.Limits, o.Approvers, o.MaxPending = o.Limits.WithDefaults(), max(o.Approvers, 1), cmp.Or(o.MaxPending, defaultMaxPending)
-	r := &Registry{options: o, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), mirror: newMirror(), stopDelivery: func() {}}
-	if err := r.open(ctx, o); err != nil {
+	var webhookKey []byte
+	if o.Webhook.URL != "" {
+		var err error
+		if webhookKey, err = o.Webhook.key(); err != nil {
+			return nil, err
+		}
+	}
+	r := newRegistry(o)
+	err := r.openStorage(ctx)
+	if err == nil {
+		err = r.establish(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(public(err), r.Close())
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	r.stopWork = func() { cancel(); workers.Wait() }
+	if webhookKey != nil {
+		workers.Go(func() {
+			r.work(ctx, webhooks, func(ctx context.Context, e ledger.Entry) error { return r.send(ctx, webhookKey, e) })
+		})
+	}
+	if r.remote != nil {
+		workers.Go(func() { r.work(ctx, attachments, r.reconcile) })
 	}
 	return r, nil
 }
 
-func (r *Registry) open(ctx context.Context, o Options) (err error) {
-	if o.Dir == "" {
-		return errors.New("a registry needs a data folder")
-	}
-	var webhookKey []byte
-	if o.Webhook.URL != "" {
-		if webhookKey, err = o.Webhook.key(); err != nil {
-			return err
-		}
-	}
-	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
-		return err
-	}
-	if o.DatabaseURL == "" {
-		r.postgres, err = pgserver.Start(ctx, pgserver.Options{Dir: filepath.Join(o.Dir, "postgres"), Bin: o.PostgresBin, Mirror: o.PostgresMirror, Log: r.log})
-		if err != nil {
-			return err
-		}
-		o.DatabaseURL = r.postgres.URL()
-	}
-	if err := r.connect(ctx, o.DatabaseURL); err != nil {
-		return err
-	}
-	if r.blobs, err = oci.Open(filepath.Join(o.Dir, "oci")); err != nil {
-		return err
-	}
-	if err := r.establish(ctx, o); err != nil || webhookKey == nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var sending sync.WaitGroup
-	sending.Go(func() { r.deliver(ctx, webhookKey) })
-	r.stopDelivery = func() { cancel(); sending.Wait() }
-	return nil
-}
-
-func (r *Registry) connect(ctx context.Context, url string) error {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// The library's message repeats the URL, and cannot hide the password in one that it cannot parse.
-		return refuse(Invalid, "the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
-	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
-	// A connection from before a restart of Postgres would fail its first request.
-	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
-	if r.db, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
-		return err
-	}
-	var durability string
-	if err := r.db.QueryRow(ctx, `SHOW synchronous_commit`).Scan(&durability); err != nil {
-		return fmt.Errorf("cannot reach the database: %w", err)
-	}
-	if durability == "off" {
-		return refuse(Invalid, "the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
-	}
-	db := stdlib.OpenDB(*config.ConnConfig)
-	defer db.Close()
-	return migrations.Up(ctx, db)
+func newRegistry(o Options) *Registry {
+	o.Limits, o.Approvers, o.MaxPending = o.Limits.WithDefaults(), max(o.Approvers, 1), cmp.Or(o.MaxPending, defaultMaxPending)
+	return &Registry{options: o, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), mirror: newMirror(), stopWork: func() {}}
 }
 
 // Close stops the registry, and its private Postgres.
 func (r *Registry) Close() error {
-	r.stopDelivery()
+	r.stopWork()
 	if r.db != nil {
 		r.db.Close()
 	}

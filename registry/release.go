@@ -77,7 +77,11 @@ func (row *Release) record(ctx context.Context, w *journal.Write, e ledger.Entry
 		return err
 	}
 	row.apply(e)
-	_, err = w.Exec(ctx, `
+	return row.index(ctx, w)
+}
+
+func (row *Release) index(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, `
 		INSERT INTO releases (`+releaseColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (digest) DO UPDATE SET (state, reason, updated_at, approval_entry, setback_entry, flagged) = ($5, $6, $8, $10, $11, $13)`,
 		row.Digest.String(), row.Name, row.Version, row.Publisher, row.State, row.Reason,

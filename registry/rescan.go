@@ -3,9 +3,11 @@ package registry
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -60,4 +62,30 @@ func (r *Registry) flag(ctx context.Context, w *journal.Write, by Actor, scanned
 		return scanned, err
 	}
 	return *row, r.notify(ctx, w)
+}
+
+// maxRecentScans is enough for the approvals that can be under way at once.
+const maxRecentScans = 64
+
+type recentScans struct {
+	mu       sync.Mutex
+	findings map[manifest.Digest][]scan.Finding
+}
+
+// scan returns a manifest's findings, which the caller must not change.
+func (r *Registry) scan(m *manifest.Manifest) []scan.Finding {
+	r.scans.mu.Lock()
+	findings, ok := r.scans.findings[m.Digest()]
+	r.scans.mu.Unlock()
+	if ok {
+		return findings
+	}
+	findings = scan.Definitions(m.Parts(), r.options.Scan)
+	r.scans.mu.Lock()
+	defer r.scans.mu.Unlock()
+	if len(r.scans.findings)%maxRecentScans == 0 {
+		r.scans.findings = map[manifest.Digest][]scan.Finding{}
+	}
+	r.scans.findings[m.Digest()] = findings
+	return findings
 }

@@ -42,7 +42,8 @@ func (r *Registry) Review(ctx context.Context, ref manifest.Ref) (Review, error)
 			return Review{}, err
 		}
 		review := Review{Matches: a.matches, Identity: c.submission.Identity, Changes: diff.Manifests(a.previous, c.manifest), Findings: c.findings, Waived: a.carried}
-		if a.previous != nil {
+		if review.NewFindings = c.findings; a.previous != nil {
+			review.NewFindings = scan.New(r.scan(a.previous), c.findings)
 			review.Previous = &ledger.Release{Ref: a.previous.Ref(), Digest: a.previous.Digest()}
 		}
 		if review.Tally, err = r.tally(ctx, v, row, c); err == nil {

@@ -53,10 +53,10 @@ func (r *Registry) Submit(ctx context.Context, push Push) (Receipt, error) {
 	// Store before indexing. A crash here leaves blobs that nothing names, which is harmless;
 	// the other order would list a release that nobody can fetch.
 	if c.submission.Artifact, err = r.blobs.PutArtifact(c.manifest); err != nil || p.known {
-		return p.receipt(c), err
+		return p.receipt(c), public(err)
 	}
 	if c.submission.Bundle, err = r.blobs.Put(push.Bundle); err != nil {
-		return Receipt{}, err
+		return Receipt{}, public(err)
 	}
 	return write(ctx, r, func(w *journal.Write) (Receipt, error) {
 		// Only now, under the lock, is it certain which names and rules there are.

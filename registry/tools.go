@@ -46,8 +46,8 @@ func namesOfTools(m *manifest.Manifest) (names []string) {
 	return slices.Compact(names)
 }
 
-func indexTools(ctx context.Context, w *journal.Write, row *Release, m *manifest.Manifest) error {
-	_, err := w.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.approvalEntry, namesOfTools(m))
+func indexTools(ctx context.Context, tx pgx.Tx, row *Release, m *manifest.Manifest) error {
+	_, err := tx.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.approvalEntry, namesOfTools(m))
 	return err
 }
 

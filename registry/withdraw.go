@@ -78,6 +78,9 @@ func (r *Registry) transition(ctx context.Context, w *journal.Write, rows []Rele
 				return nil, err
 			}
 		}
+		if err := r.reattach(ctx, w, row); err != nil {
+			return nil, err
+		}
 		changed = append(changed, *row)
 	}
 	return changed, nil

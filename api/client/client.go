@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -124,4 +125,19 @@ func list[T any](ctx context.Context, c Client, path string, query url.Values) (
 		query.Set("after", page.Next)
 	}
 	return nil, errEndless
+}
+
+// Ledger returns the signed status and, after it, at least the entries that it covers. Nothing is checked.
+func (c Client) Ledger(ctx context.Context) (signed []byte, entries [][]byte, err error) {
+	update, err := endpoint.Get[ledger.Update](ctx, c.Endpoint, "/ledger/status", nil)
+	for pages := 0; err == nil; pages++ {
+		var page ledger.Page
+		if page, err = endpoint.Get[ledger.Page](ctx, c.Endpoint, "/ledger/entries", url.Values{"start": {strconv.Itoa(len(entries))}}); len(page.Entries) == 0 {
+			break
+		}
+		if entries = append(entries, page.Entries...); pages == maxPages {
+			err = errEndless
+		}
+	}
+	return update.Status, entries, err
 }

@@ -21,6 +21,7 @@ type app struct {
 	maxAge               verify.Age
 	offline              bool
 	limits               manifest.Limits
+	scanRules            string
 	lockfile             string
 	keyFile, keyPassword string
 	maxPages, maxMessage int

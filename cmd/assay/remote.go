@@ -10,7 +10,10 @@ import (
 )
 
 func (a *app) registryCommands() []*cobra.Command {
-	return []*cobra.Command{a.serve(), a.publisher(), a.allowlist(), a.names(), a.review(), a.rescan(), a.quarantine(), a.reinstate(), a.revoke(), a.token(), a.audit()}
+	return []*cobra.Command{
+		a.serve(), a.publisher(), a.allowlist(), a.names(), a.review(), a.rescan(), a.quarantine(), a.reinstate(), a.revoke(), a.token(), a.audit(),
+		a.backup(), a.restore(), a.recover(), a.rotate(),
+	}
 }
 
 // A call is one request to the registry, made once its arguments have been read.

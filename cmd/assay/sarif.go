@@ -46,7 +46,7 @@ type (
 		Message      sarifText         `json:"message"`
 		Locations    []sarifLocation   `json:"locations"`
 		Fingerprints map[string]string `json:"partialFingerprints"`
-		Properties   scan.Finding      `json:"properties"`
+		Properties   scan.Finding      `json:"properties,omitzero"`
 	}
 	sarifLocation struct {
 		Physical struct {

@@ -3,13 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,6 +31,7 @@ type serveOptions struct {
 	registry registry.Options
 	api      api.Options
 	listen   string
+	operating
 }
 
 // A serving says where a registry has come up.
@@ -60,8 +60,10 @@ func (a *app) serve() *cobra.Command {
 			if _, _, err := net.SplitHostPort(o.listen); err != nil {
 				return usage(cmd, "--listen takes HOST:PORT, such as 127.0.0.1:8080")
 			}
-			if o.registry.Dir == "" && a.home != "" {
-				o.registry.Dir = filepath.Join(a.home, "registry")
+			o.registry = a.located(o.registry)
+			var err error
+			if o.registry.Scan, err = a.scanOptions(); err != nil {
+				return err
 			}
 			o.registry.Limits = a.limits
 			return runRegistry(cmd.Context(), o, func(ctx context.Context, s serving) error {
@@ -77,9 +79,7 @@ func (a *app) serve() *cobra.Command {
 		},
 	}
 	settings(cmd.Flags(), func(f *pflag.FlagSet) {
-		f.StringVar(&o.registry.Dir, "data", "", "`folder` for the key, the blobs and the private Postgres (default: registry in ASSAY_HOME)")
 		f.StringVar(&o.listen, "listen", "127.0.0.1:8080", "`address` to listen on")
-		f.StringVar(&o.registry.DatabaseURL, "database-url", "", "use the Postgres at this `URL` instead of a private one")
 		f.Var(textFlag("name", &o.registry.Origin), "origin", "the registry's name for good, at its first start (default: random)")
 		f.BoolVar(&o.registry.ReviewEverything, "review-everything", false, "hold also a release that differs only in its version")
 		f.Var((*positive)(&o.registry.Approvers), "approvers", "how many distinct people approve a held release (default 1)")
@@ -89,14 +89,19 @@ func (a *app) serve() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
 	o.accessFlags(cmd)
-	o.postgresFlags(cmd.Flags())
+	o.storageFlags(cmd.Flags())
+	o.operatingFlags(cmd.Flags())
+	a.scanFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
 }
 
 // runRegistry serves for as long as while runs, then drains the requests and stops.
 func runRegistry(ctx context.Context, o serveOptions, while func(context.Context, serving) error) (err error) {
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	log, tlsConfig, err := o.prepare()
+	if err != nil {
+		return err
+	}
 	o.registry.Log, o.api.Log = log, log
 	r, err := registry.Open(ctx, o.registry)
 	if err != nil {
@@ -107,9 +112,14 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 	if err != nil {
 		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
 	}
+	scheme := "http://"
+	if tlsConfig != nil {
+		listener, scheme = tls.NewListener(listener, tlsConfig), "https://"
+	}
+	handler := api.New(r, o.api)
 	server := &http.Server{
-		Handler: api.New(r, o.api), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: answerTimeout,
+		Handler: api.Observer{Registry: r, TrustedProxies: o.proxies, Log: log}.Wrap(handler), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: cmp.Or(time.Duration(o.readTimeout), bodyTimeout), WriteTimeout: answerTimeout,
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
@@ -119,9 +129,9 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 		stop()
 	}()
 	anchor := r.Anchor()
-	err = while(running, serving{"http://" + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir})
+	err = while(running, serving{scheme + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir})
 
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(time.Duration(o.drainTimeout), drainTimeout))
 	defer cancel()
 	if server.Shutdown(draining) != nil {
 		_ = server.Close()
@@ -138,7 +148,11 @@ func startError(err error) error {
 	case !errors.As(err, &refusal):
 		return exitError{undecided, err}
 	case refusal.Code == registry.Corrupt:
-		return exitError{failed, hinted{err, "going on could undo a revocation; restore the database to its newest state"}}
+		return exitError{failed, hinted{err, "going on could undo a revocation; give its newest ledger to \"assay recover\", or start a new epoch there"}}
+	case refusal.Code == registry.Conflict:
+		return exitError{failed, err}
+	case refusal.Code == registry.DiskFull:
+		return exitError{undecided, err}
 	}
 	return err
 }

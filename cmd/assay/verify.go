@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) clientCommands() []*cobra.Command {
-	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify(), a.guard(), a.incident()}
+	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify(), a.snapshot(), a.guard(), a.incident()}
 }
 
 func (a *app) lockFlag(flags *pflag.FlagSet) {
@@ -69,6 +69,7 @@ func (a *app) pins(names []string) (*verify.Verifier, []lock.Pin, error) {
 
 func (a *app) verify() *cobra.Command {
 	var o verify.RunOptions
+	var sarifFile string
 	cmd := &cobra.Command{
 		Use:   "verify [NAME…]",
 		Short: "Check signatures, status and the live servers against the lockfile",
@@ -84,6 +85,11 @@ func (a *app) verify() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if sarifFile != "" {
+				if err := writeSARIF(sarifFile, pins[0].File, report); err != nil {
+					return err
+				}
+			}
 			if err := result(a.out, report, func() { a.showReport(report) }); err != nil || report.OK {
 				return err
 			}
@@ -91,6 +97,7 @@ func (a *app) verify() *cobra.Command {
 		},
 	}
 	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.StringVar(&sarifFile, "sarif", "", "also write the outcome to this `file`, as SARIF 2.1.0")
 		f.BoolVar(&o.NoConnect, "no-connect", false, "start and contact no server")
 		f.BoolVar(&o.Strict, "strict", false, "fail also if a server lists less than is pinned")
 		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")

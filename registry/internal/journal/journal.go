@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -72,6 +73,14 @@ func (j *Journal) Start(ctx context.Context) error {
 	return j.Read(ctx, func(*View) error { return nil })
 }
 
+// opener leaves out the keys that come after this replica's. A replica that has missed a rotation
+// therefore stops, and never signs with the old key after the new one.
+func (j *Journal) opener() ledger.Anchor {
+	a := j.Anchor
+	a.Keys = a.Keys[:1+slices.IndexFunc(a.Keys, func(k ledger.AnchorKey) bool { return k.Identity == j.Key.Identity() })]
+	return a
+}
+
 func (j *Journal) newest() ledger.Status {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -100,7 +109,7 @@ func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
 	// This comes before the snapshot, which therefore cannot honestly be older.
 	seen := j.newest()
 	return pgx.BeginTxFunc(ctx, j.DB, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		v, err := j.open(ctx, tx, seen, `SELECT status FROM ledger_head`)
+		v, err := j.open(ctx, tx, seen, `SELECT status, restored FROM ledger_head`)
 		if err != nil {
 			return err
 		}
@@ -110,14 +119,18 @@ func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
 
 func (j *Journal) open(ctx context.Context, tx pgx.Tx, seen ledger.Status, query string) (*View, error) {
 	v := &View{Tx: tx}
-	err := tx.QueryRow(ctx, query).Scan(&v.Signed)
+	var restored bool
+	err := tx.QueryRow(ctx, query).Scan(&v.Signed, &restored)
+	if restored {
+		return nil, fmt.Errorf("%w: it has been restored from a backup, and may lack later entries", ErrCorrupt)
+	}
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("%w: the ledger's head is missing", ErrCorrupt)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if v.Status, err = j.Anchor.OpenStatus(v.Signed); err != nil {
+	if v.Status, err = j.opener().OpenStatus(v.Signed); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
 	if seen.Size > 0 {

@@ -29,7 +29,7 @@ type Write struct {
 func (j *Journal) Write(ctx context.Context, f func(*Write) error) error {
 	seen := j.newest()
 	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
-		v, err := j.open(ctx, tx, seen, `SELECT status FROM ledger_head FOR UPDATE`)
+		v, err := j.open(ctx, tx, seen, `SELECT status, restored FROM ledger_head FOR UPDATE`)
 		if err != nil {
 			return nil, err
 		}

@@ -1,61 +1,109 @@
 package oci
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const (
-	emptyMediaType = "application/vnd.oci.empty.v1+json"
-	emptyConfig    = "{}"
+	emptyMediaType  = "application/vnd.oci.empty.v1+json"
+	emptyConfig     = "{}"
+	bundleMediaType = "application/vnd.dev.sigstore.bundle.v0.3+json"
 	// "oras pull" skips a layer that has no title.
 	titleAnnotation = "org.opencontainers.image.title"
 )
 
-// PutArtifact stores a release as an OCI image manifest with the empty config and one layer,
-// and returns that manifest's digest. The same release always gives the same digest.
-func (s *Store) PutArtifact(m *manifest.Manifest) (manifest.Digest, error) {
-	layer := describe(manifest.MediaType, m.Bytes())
-	layer.Annotations = map[string]string{titleAnnotation: "manifest.json"}
-	image, err := json.Marshal(v1.Manifest{
-		SchemaVersion: 2,
-		MediaType:     types.OCIManifestSchema1,
-		ArtifactType:  manifest.MediaType,
-		Config:        describe(emptyMediaType, []byte(emptyConfig)),
-		Layers:        []v1.Descriptor{layer},
-	})
-	if err != nil {
-		return manifest.Digest{}, err
+// An Image is an OCI image manifest with the empty config and one layer.
+type Image struct {
+	Manifest []byte
+	Layer    []byte
+
+	descriptor v1.Descriptor
+}
+
+func newImage(artifactType string, layer []byte, title string, subject *v1.Descriptor, annotations map[string]string) Image {
+	described := describe(types.MediaType(artifactType), layer)
+	if title != "" {
+		described.Annotations = map[string]string{titleAnnotation: title}
 	}
+	// A manifest has only strings, numbers and digests, so it always encodes.
+	data, _ := json.Marshal(v1.Manifest{
+		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType,
+		Config: describe(emptyMediaType, []byte(emptyConfig)), Layers: []v1.Descriptor{described}, Subject: subject, Annotations: annotations,
+	})
+	image := Image{Manifest: data, Layer: layer, descriptor: describe(types.OCIManifestSchema1, data)}
+	image.descriptor.ArtifactType, image.descriptor.Annotations = artifactType, annotations
+	return image
+}
+
+// Artifact returns the image of a manifest file. The same file always gives the same bytes.
+func Artifact(file []byte) Image {
+	return newImage(manifest.MediaType, file, "manifest.json", nil, nil)
+}
+
+// Referrer returns the image that attaches an approval to this artifact, where cosign looks for it.
+func (i Image) Referrer(approval []byte) Image {
+	subject := describe(types.OCIManifestSchema1, i.Manifest)
+	return newImage(bundleMediaType, approval, "", &subject, map[string]string{
+		"dev.sigstore.bundle.content":       "dsse-envelope",
+		"dev.sigstore.bundle.predicateType": ledger.ApprovalPredicateType,
+	})
+}
+
+// Blob returns the image's config or layer, if it has one with that digest.
+func (i Image) Blob(digest manifest.Digest) ([]byte, bool) {
+	for _, blob := range [][]byte{[]byte(emptyConfig), i.Layer} {
+		if manifest.Sum(blob) == digest {
+			return blob, true
+		}
+	}
+	return nil, false
+}
+
+// Index returns the answer of the referrers API for those of the images that are of the type, or for all.
+func Index(artifactType string, images ...Image) []byte {
+	index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{}}
+	for _, image := range images {
+		if artifactType == "" || artifactType == image.descriptor.ArtifactType {
+			index.Manifests = append(index.Manifests, image.descriptor)
+		}
+	}
+	data, _ := json.Marshal(index)
+	return data
+}
+
+// PutArtifact stores a release's image, and returns the digest of its OCI manifest.
+func (s *Store) PutArtifact(m *manifest.Manifest) (manifest.Digest, error) {
 	for _, blob := range [][]byte{[]byte(emptyConfig), m.Bytes()} {
 		if _, err := s.Put(blob); err != nil {
 			return manifest.Digest{}, err
 		}
 	}
-	return s.Put(image)
+	return s.Put(Artifact(m.Bytes()).Manifest)
 }
 
 // GetArtifact returns the manifest file that an artifact holds, having checked every blob of it.
 func (s *Store) GetArtifact(artifact, release manifest.Digest) ([]byte, error) {
-	data, err := s.Get(artifact)
-	if err != nil {
-		return nil, err
+	for _, digest := range []manifest.Digest{artifact, EmptyConfig} {
+		if _, err := s.Get(digest); err != nil {
+			return nil, err
+		}
 	}
-	image, err := v1.ParseManifest(bytes.NewReader(data))
-	if err != nil || len(image.Layers) != 1 || image.Layers[0].Digest.String() != release.String() {
-		return nil, fmt.Errorf("%w: the artifact %s does not hold the release %s", ErrCorrupt, artifact, release)
+	file, err := s.Get(release)
+	if err == nil && manifest.Sum(Artifact(file).Manifest) != artifact {
+		err = fmt.Errorf("%w: the artifact %s does not hold the release %s", ErrCorrupt, artifact, release)
 	}
-	if _, err := s.Get(manifest.Sum([]byte(emptyConfig))); err != nil {
-		return nil, err
-	}
-	return s.Get(release)
+	return file, err
 }
+
+// EmptyConfig is the digest of the config that every image has.
+var EmptyConfig = manifest.Sum([]byte(emptyConfig))
 
 func describe(mediaType types.MediaType, data []byte) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: v1.Hash{Algorithm: "sha256", Hex: manifest.Sum(data).Hex()}}

@@ -1,18 +1,15 @@
-// Package oci stores releases as OCI artifacts, in a folder of blobs that are named by digest.
+// Package oci stores releases as OCI artifacts: in a folder of blobs, or in any OCI registry.
 // The storage is not trusted: everything read is checked against its digest.
 package oci
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"runtime"
-
-	"github.com/moby/sys/atomicwriter"
+	"strings"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -23,51 +20,46 @@ const maxBlobBytes = 256 << 20
 // ErrCorrupt means that a blob is missing, or is not what its name says.
 var ErrCorrupt = errors.New("the registry's storage is damaged")
 
-// A Store is a folder of blobs.
-type Store struct{ dir string }
-
-// Open makes the folder if need be.
-func Open(dir string) (*Store, error) {
-	s := &Store{filepath.Join(dir, "blobs", "sha256")}
-	return s, os.MkdirAll(s.dir, 0o700)
+// A backend keeps blobs durably. For one that it lacks, open fails with [fs.ErrNotExist].
+type backend interface {
+	open(ctx context.Context, digest manifest.Digest) (io.ReadCloser, error)
+	// put may skip what it has, if intact says that its copy has just been read and is sound.
+	put(ctx context.Context, digest manifest.Digest, data []byte, intact bool) error
 }
 
-// Put stores data durably, and mends a damaged copy.
+// A Store keeps blobs by digest.
+type Store struct{ backend backend }
+
+// callTimeout bounds one operation on a backend, since some happen under the ledger's lock.
+const callTimeout = 20 * time.Second
+
+// Put stores data durably, and mends a damaged copy where the backend lets it.
 func (s *Store) Put(data []byte) (manifest.Digest, error) {
 	digest := manifest.Sum(data)
-	if old, err := s.Get(digest); err != nil || !bytes.Equal(old, data) {
-		if err := atomicwriter.WriteFile(filepath.Join(s.dir, digest.Hex()), data, 0o600); err != nil {
-			return digest, err
-		}
+	_, err := s.Get(digest)
+	if err != nil && !errors.Is(err, ErrCorrupt) {
+		return digest, err
 	}
-	return digest, s.sync()
-}
-
-// sync makes the blob's name as durable as the transaction that is about to refer to it.
-func (s *Store) sync() error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
-	dir, err := os.Open(s.dir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	return digest, s.backend.put(ctx, digest, data, err == nil)
 }
 
 // Get returns the blob with that digest.
 func (s *Store) Get(digest manifest.Digest) ([]byte, error) {
-	f, err := os.Open(filepath.Join(s.dir, digest.Hex()))
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	blob, err := s.backend.open(ctx, digest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: the blob %s is missing", ErrCorrupt, digest)
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxBlobBytes))
-	if err != nil {
+	defer blob.Close()
+	data, err := io.ReadAll(io.LimitReader(blob, maxBlobBytes))
+	// The OCI client checks digests too, and says so only in its message.
+	if err != nil && !strings.Contains(err.Error(), "error verifying") {
 		return nil, err
 	}
 	if manifest.Sum(data) != digest {

@@ -1,0 +1,107 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+var distributionPath = regexp.MustCompile(`^/v2/(.+)/(manifests|blobs|referrers|tags)/([^/]+)$`)
+
+var contentTypes = map[string]string{
+	"manifests": "application/vnd.oci.image.manifest.v1+json",
+	"referrers": "application/vnd.oci.image.index.v1+json",
+	"blobs":     "application/octet-stream",
+}
+
+type ociErrors struct {
+	Errors []ociError `json:"errors"`
+}
+
+type ociError struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// distribution serves the read half of the OCI distribution API, for approved releases.
+func (s *server) distribution(c echo.Context) error {
+	req := c.Request()
+	c.Response().Header().Set("Docker-Distribution-Api-Version", "registry/2.0")
+	if req.Method != http.MethodGet && req.Method != http.MethodHead {
+		return send(c, http.StatusMethodNotAllowed, ociErrors{[]ociError{{"UNSUPPORTED", `this registry is read-only here; use "assay publish"`}}})
+	}
+	// OCI clients log in with a name and a password, and the password is the token.
+	if _, token, ok := req.BasicAuth(); ok {
+		req.Header.Set(echo.HeaderAuthorization, "Bearer "+token)
+	}
+	err := s.require(open)(s.pull)(c)
+	var refusal *registry.Error
+	switch {
+	case !errors.As(err, &refusal):
+	case refusal.Code == registry.NotFound:
+		code := "MANIFEST_UNKNOWN"
+		if m := distributionPath.FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {
+			code = map[string]string{"blobs": "BLOB_UNKNOWN", "tags": "NAME_UNKNOWN", "referrers": "NAME_UNKNOWN"}[m[2]]
+		}
+		return send(c, http.StatusNotFound, ociErrors{[]ociError{{code, refusal.Message}}})
+	case refusal.Code == registry.Unauthenticated || refusal.Code == forbidden:
+		c.Response().Header().Set(echo.HeaderWWWAuthenticate, `Basic realm="assay"`)
+		return send(c, http.StatusUnauthorized, ociErrors{[]ociError{{"UNAUTHORIZED", refusal.Message}}})
+	}
+	return err
+}
+
+func (s *server) pull(c echo.Context) error {
+	req, header := c.Request(), c.Response().Header()
+	m := distributionPath.FindStringSubmatch(req.URL.Path)
+	switch {
+	case strings.TrimSuffix(req.URL.Path, "/") == "/v2":
+		return send(c, http.StatusOK, struct{}{})
+	case m == nil || m[2] == "tags" && m[3] != "list":
+		return &registry.Error{Code: registry.NotFound, Message: "there is no such route"}
+	case m[2] == "tags":
+		return s.tags(c, m[1])
+	}
+	q := registry.OCIRequest{Repository: m[1], Kind: m[2], Reference: m[3], ArtifactType: c.QueryParam("artifactType")}
+	data, err := s.registry.OCIContent(req.Context(), q)
+	if err != nil {
+		return err
+	}
+	if q.Kind == "referrers" && q.ArtifactType != "" {
+		header.Set("Oci-Filters-Applied", "artifactType")
+	}
+	header.Set("Docker-Content-Digest", manifest.Sum(data).String())
+	header.Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
+	// Even what is addressed by digest goes away with a withdrawal.
+	header.Set(echo.HeaderCacheControl, "no-store")
+	return c.Blob(http.StatusOK, contentTypes[q.Kind], data)
+}
+
+func (s *server) tags(c echo.Context, repository string) error {
+	type list struct {
+		Name string   `json:"name"`
+		Tags []string `json:"tags"`
+	}
+	tags, err := s.registry.OCITags(c.Request().Context(), repository)
+	most := int64(len(tags))
+	if err := cmp.Or(err, query{c}.number("n", &most)); err != nil {
+		return err
+	}
+	tags = slices.DeleteFunc(tags, func(tag string) bool { return tag <= c.QueryParam("last") })
+	if int64(len(tags)) > most {
+		if tags = tags[:most]; most > 0 {
+			c.Response().Header().Set("Link", fmt.Sprintf(`</v2/%s/tags/list?n=%d&last=%s>; rel="next"`, repository, most, tags[most-1]))
+		}
+	}
+	return send(c, http.StatusOK, list{repository, tags})
+}

@@ -1,0 +1,113 @@
+package api
+
+import (
+	"bytes"
+	"crypto/rand"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/assay-mcp/assay/registry"
+)
+
+// codeHeader carries a refusal's code out to the metrics and the log.
+const codeHeader = "Assay-Code"
+
+// An Observer is what stands around all of a registry's routes, the console's too.
+type Observer struct {
+	Registry *registry.Registry
+	// TrustedProxies are the peers whose X-Forwarded-For and X-Request-Id are believed.
+	TrustedProxies []netip.Prefix
+	Log            *slog.Logger
+}
+
+var requestID = regexp.MustCompile(`^[\w.-]{1,64}$`)
+
+// Wrap gives each request its client's address and an id, logs it, and serves /metrics.
+// The metrics hold counts only, so they need no token.
+func (o Observer) Wrap(next http.Handler) http.Handler {
+	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "assay_http_request_duration_seconds", Help: "Time to answer a request."}, []string{"route", "status"})
+	refusals := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "assay_refusals_total", Help: "Requests that were refused or failed, by code."}, []string{"code"})
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(latency, refusals, gauges{o.Registry}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	scrape := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		began, id := time.Now(), r.Header.Get(echo.HeaderXRequestID)
+		client, proxied := o.client(r)
+		if !proxied || !requestID.MatchString(id) {
+			id = strings.ToLower(rand.Text()[:16])
+		}
+		r.RemoteAddr = client.String()
+		w.Header().Set(echo.HeaderXRequestID, id)
+		status := http.StatusOK
+		if r.URL.Path == "/metrics" && r.Method == http.MethodGet {
+			scrape.ServeHTTP(w, r)
+			return
+		}
+		next.ServeHTTP(recorder{w, &status}, r)
+		took, code := time.Since(began), w.Header().Get(codeHeader)
+		latency.WithLabelValues(routeLabel(r.URL.Path), strconv.Itoa(status)).Observe(took.Seconds())
+		if code != "" {
+			refusals.WithLabelValues(code).Inc()
+		}
+		level := slog.LevelInfo
+		if (r.Method == http.MethodGet || r.Method == http.MethodHead) && status < http.StatusBadRequest {
+			level = slog.LevelDebug
+		}
+		// Neither the query nor a console's path is logged: a sign-in link has its secret there.
+		o.Log.Log(r.Context(), level, "request", "id", id, "client", client.Addr(), "method", r.Method,
+			"route", routeLabel(r.URL.Path), "status", status, "code", code, "duration", took)
+	})
+}
+
+type recorder struct {
+	http.ResponseWriter
+	status *int
+}
+
+func (r recorder) WriteHeader(status int) {
+	*r.status = status
+	r.ResponseWriter.WriteHeader(status)
+}
+
+func (r recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+// routeLabel has few values, whatever is asked for.
+func routeLabel(path string) string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	switch {
+	case first == "api" && bytes.Contains(openAPI, []byte("\n  "+path+":\n")):
+		return path
+	case slices.Contains([]string{"api", "v0.1", "servers", "v2", "healthz", "readyz"}, first):
+		return "/" + first
+	}
+	return "/"
+}
+
+// client walks X-Forwarded-For from the right for as long as it is a trusted proxy that speaks.
+func (o Observer) client(r *http.Request) (client netip.AddrPort, proxied bool) {
+	client, _ = netip.ParseAddrPort(r.RemoteAddr)
+	trusted := func() bool {
+		return slices.ContainsFunc(o.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) })
+	}
+	proxied = trusted()
+	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","), ",")) {
+		address, err := netip.ParseAddr(strings.TrimSpace(hop))
+		if err != nil || !trusted() {
+			break
+		}
+		client = netip.AddrPortFrom(address.WithZone(""), 0)
+	}
+	return client, proxied
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// storageFlags say where a registry's state is.
+func (o *serveOptions) storageFlags(flags *pflag.FlagSet) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&o.registry.Dir, "data", "", "`folder` for the key, the blobs and the private Postgres (default: registry in ASSAY_HOME)")
+		f.StringVar(&o.registry.DatabaseURL, "database-url", "", "use the Postgres at this `URL` instead of a private one")
+		f.StringVar(&o.registry.OCIRepository, "oci-repository", "", "keep the blobs in an OCI registry, at this `HOST/PATH`")
+		f.StringVar(&o.registry.KMS, "kms", "", "`reference` of the registry's key in a KMS, at the first start or a rotation")
+	})
+	o.postgresFlags(flags)
+}
+
+func (a *app) located(o registry.Options) registry.Options {
+	if o.Dir == "" && a.home != "" {
+		o.Dir = filepath.Join(a.home, "registry")
+	}
+	return o
+}
+
+// maintenance returns a command that works on a registry's storage, not through its API.
+func (a *app) maintenance(use, short string, args int, run func(*cobra.Command, []string, registry.Options) error) *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{Use: use, Short: short, Args: count(args, args), RunE: func(cmd *cobra.Command, args []string) error {
+		return run(cmd, args, a.located(o.registry))
+	}}
+	o.storageFlags(cmd.Flags())
+	return cmd
+}
+
+func (a *app) backup() *cobra.Command {
+	var ledgerOnly bool
+	cmd := a.maintenance("backup FILE", "Write a registry's ledger, blobs and keys to one file", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
+		var saved registry.Saved
+		if err := replaceFile(args[0], func(w io.Writer) (err error) {
+			if ledgerOnly {
+				saved.Entries, err = a.backUpLedger(cmd.Context(), w)
+			} else if saved, err = registry.Backup(cmd.Context(), o, w); err != nil {
+				err = startError(err)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		return failIf(len(saved.Missing) > 0, a.showSaved("wrote", saved))
+	})
+	cmd.Flags().BoolVar(&ledgerOnly, "ledger-only", false, "copy only the ledger, through the API, from any machine; it holds no secret")
+	return cmd
+}
+
+// backUpLedger takes the registry's word for its keys: "assay recover" holds the copy to the real ones.
+func (a *app) backUpLedger(ctx context.Context, to io.Writer) (int64, error) {
+	c, err := a.client()
+	if err != nil {
+		return 0, err
+	}
+	anchor, err := c.Anchor(ctx)
+	if err != nil {
+		return 0, err
+	}
+	signed, entries, err := c.Ledger(ctx)
+	if err != nil {
+		return 0, err
+	}
+	size, err := registry.WriteLedger(to, anchor, signed, entries)
+	if err != nil {
+		err = exitError{failed, err}
+	}
+	return size, err
+}
+
+// replaceFile streams into a file that only its owner can read, and leaves the old one if write fails.
+func replaceFile(path string, write func(io.Writer) error) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".assay-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(f.Name())
+	if err := cmp.Or(write(f), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+func (a *app) showSaved(verb string, saved registry.Saved) error {
+	return result(a.out, saved, func() {
+		a.out.line("%s %d ledger entries and %s", verb, saved.Entries, plural(saved.Blobs, "blob"))
+		if len(saved.Missing) > 0 {
+			a.out.line(`%s damaged or missing; "assay audit" names the releases`, plural(len(saved.Missing), "blob"))
+		}
+	})
+}
+
+// load gives a backup to restore or recover.
+func (a *app) load(ctx context.Context, path string, o registry.Options, f func(context.Context, registry.Options, io.Reader) (registry.Saved, error)) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	}
+	defer file.Close()
+	saved, err := f(ctx, o, bufio.NewReader(file))
+	if err != nil {
+		return startError(err)
+	}
+	return a.showSaved("the registry has", saved)
+}
+
+func (a *app) restore() *cobra.Command {
+	return a.maintenance("restore FILE", "Load a backup into an empty database", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
+		if err := a.load(cmd.Context(), args[0], o, registry.Restore); err != nil {
+			return err
+		}
+		notice(`It will not start until "assay recover" is given the newest copy of the ledger, or --new-epoch.`)
+		return nil
+	})
+}
+
+func (a *app) recover() *cobra.Command {
+	var from string
+	var newEpoch bool
+	var epoch positive
+	cmd := a.maintenance("recover (--ledger FILE | --new-epoch)", "Let a restored registry sign again", 0, func(cmd *cobra.Command, _ []string, o registry.Options) error {
+		if newEpoch == (from != "") || epoch != 0 && !newEpoch {
+			return usage(cmd, "give either --ledger FILE or --new-epoch")
+		}
+		if from != "" {
+			return a.load(cmd.Context(), from, o, registry.Recover)
+		}
+		anchor, err := registry.StartEpoch(cmd.Context(), o, int64(epoch))
+		if err != nil {
+			return startError(err)
+		}
+		notice("Repeat every withdrawal and block that came after the backup before you let clients in.")
+		return a.showAnchor(anchor, o)
+	})
+	cmd.Flags().StringVar(&from, "ledger", "", "the newest backup `file`, whole or of the ledger only; you vouch that no entry came after it")
+	cmd.Flags().BoolVar(&newEpoch, "new-epoch", false, "go on without the lost entries; every client must trust the registry anew")
+	cmd.Flags().Var(&epoch, "epoch", "the new epoch's number, if the backup is from before an earlier one (default: the next)")
+	return cmd
+}
+
+func (a *app) rotate() *cobra.Command {
+	var prepare bool
+	cmd := a.maintenance("rotate [--prepare]", "Change the registry's key, without breaking pins", 0, func(cmd *cobra.Command, _ []string, o registry.Options) error {
+		anchor, err := registry.Rotate(cmd.Context(), o, prepare)
+		if err != nil {
+			return startError(err)
+		}
+		if !prepare {
+			notice("Restart every replica with the new registry.key and trust.json; until then they refuse all requests.")
+		}
+		return a.showAnchor(anchor, o)
+	})
+	cmd.Flags().BoolVar(&prepare, "prepare", false, "only add the next key to trust.json, so that clients can trust it before it signs")
+	return cmd
+}
+
+func (a *app) showAnchor(anchor ledger.Anchor, o registry.Options) error {
+	type changed struct {
+		ledger.Anchor
+		Fingerprint manifest.Digest `json:"fingerprint"`
+	}
+	return result(a.out, changed{anchor, anchor.Fingerprint()}, func() {
+		a.out.line("%s now has epoch %d and %s, and the fingerprint %s", filepath.Join(o.Dir, "trust.json"), anchor.Epoch, plural(len(anchor.Keys), "key"), anchor.Fingerprint())
+		a.out.line(`every client must "assay trust add" it`)
+	})
+}

@@ -1,0 +1,126 @@
+package registry
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+var attachments = queue{name: "oci", maxBackoff: 30 * time.Second}
+
+// reattach queues the change that the transaction's last entry means for the outside OCI registry.
+func (r *Registry) reattach(ctx context.Context, w *journal.Write, row *Release) error {
+	if r.remote == nil || row.approvalEntry == 0 {
+		return nil
+	}
+	return attachments.add(ctx, w)
+}
+
+// reconcile goes by the release's state now, not by the entry, so jobs may run in any order.
+func (r *Registry) reconcile(ctx context.Context, e ledger.Entry) error {
+	if e.Release == nil {
+		return nil
+	}
+	return pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, e.Release.Digest.String()); err != nil {
+			return err
+		}
+		var approved bool
+		evidence, err := read(ctx, r, func(v *journal.View) (ledger.Evidence, error) {
+			row, err := r.oneRelease(ctx, v, e.Release.Ref)
+			if err != nil {
+				return ledger.Evidence{}, err
+			}
+			approved = row.State == ledger.Approved
+			return r.evidence(ctx, v, row)
+		})
+		if err != nil {
+			return err
+		}
+		return r.remote.Reconcile(ctx, e.Release.Ref, evidence, approved)
+	})
+}
+
+// An OCIRequest reads from one repository, as the OCI distribution API does.
+type OCIRequest struct {
+	Repository string
+	// Kind is "manifests", "blobs" or "referrers".
+	Kind string
+	// Reference is a digest or, for a manifest, a tag.
+	Reference string
+	// ArtifactType narrows the referrers.
+	ArtifactType string
+}
+
+// approvedIn returns a repository's approved releases.
+func (r *Registry) approvedIn(ctx context.Context, v *journal.View, repository string) ([]Release, error) {
+	name, invalid := manifest.ParseName(repository)
+	if invalid != nil {
+		if err := r.consult(ctx, v, func(m *mirror) { name = m.escaped[repository] }); err != nil {
+			return nil, err
+		}
+	}
+	rows, err := r.named(ctx, v, name)
+	rows = slices.DeleteFunc(rows, func(row Release) bool { return row.State != ledger.Approved || oci.Repository(row.Name) != repository })
+	if err == nil && len(rows) == 0 {
+		err = refuse(NotFound, "no approved release has this repository")
+	}
+	return rows, err
+}
+
+// OCITags returns the sorted tags of a repository's approved releases.
+func (r *Registry) OCITags(ctx context.Context, repository string) ([]string, error) {
+	return read(ctx, r, func(v *journal.View) (tags []string, err error) {
+		rows, err := r.approvedIn(ctx, v, repository)
+		for _, row := range rows {
+			tags = append(tags, oci.Tag(row.Version))
+		}
+		slices.Sort(tags)
+		return tags, err
+	})
+}
+
+// OCIContent returns a manifest, a blob or an index of referrers, of approved releases only.
+func (r *Registry) OCIContent(ctx context.Context, q OCIRequest) ([]byte, error) {
+	digest, notDigest := manifest.ParseDigest(q.Reference)
+	return read(ctx, r, func(v *journal.View) ([]byte, error) {
+		rows, err := r.approvedIn(ctx, v, q.Repository)
+		if err != nil {
+			return nil, err
+		}
+		// Most pulls are of a recent release.
+		for _, row := range slices.Backward(rows) {
+			if notDigest != nil && (q.Kind != "manifests" || oci.Tag(row.Version) != q.Reference) {
+				continue
+			}
+			e, err := r.evidence(ctx, v, &row)
+			if err != nil {
+				return nil, err
+			}
+			artifact := oci.Artifact(e.Manifest)
+			referrer := artifact.Referrer(e.Approval)
+			if q.Kind == "referrers" && manifest.Sum(artifact.Manifest) == digest {
+				return oci.Index(q.ArtifactType, referrer), nil
+			}
+			for _, image := range []oci.Image{artifact, referrer} {
+				if q.Kind == "manifests" && (notDigest != nil || manifest.Sum(image.Manifest) == digest) {
+					return image.Manifest, nil
+				}
+				if blob, ok := image.Blob(digest); ok && q.Kind == "blobs" {
+					return blob, nil
+				}
+			}
+		}
+		if q.Kind == "referrers" && notDigest == nil {
+			return oci.Index(""), nil
+		}
+		return nil, refuse(NotFound, "no approved release has this tag or digest")
+	})
+}

@@ -1,0 +1,98 @@
+package oci
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+// A Remote is a place in an OCI registry. Approved releases lie below it under their own names.
+// All blobs, those of pending releases too, lie in one repository with three parts, which no name has.
+type Remote struct {
+	host   name.Registry
+	prefix string
+}
+
+// OpenRemote returns a store at HOST/PATH, which signs in with Docker's credential helpers.
+// It speaks plain HTTP to loopback, and elsewhere only if the reference starts with "http://".
+func OpenRemote(reference string) (*Store, *Remote, error) {
+	options := []name.Option{name.StrictValidation}
+	reference, plain := strings.CutPrefix(strings.TrimPrefix(reference, "https://"), "http://")
+	if plain {
+		options = append(options, name.Insecure)
+	}
+	host, prefix, _ := strings.Cut(strings.TrimSuffix(reference, "/"), "/")
+	// Without a dot or a port, the client would take the host for a path on a public registry.
+	repository, err := name.NewRepository(path.Join(host, prefix, "assay"), options...)
+	if err != nil || !strings.ContainsAny(host, ".:") && host != "localhost" {
+		return nil, nil, errors.New("oci-repository must be HOST[:PORT]/PATH in lower case, such as registry.acme.example/mcp")
+	}
+	r := &Remote{repository.Registry, prefix}
+	return &Store{r}, r, nil
+}
+
+func (r *Remote) blobs() name.Repository { return r.host.Repo(r.prefix, "assay/blobs/sha256") }
+
+// A failed call is tried again by whoever asked, not here under the ledger's lock.
+func options(ctx context.Context) []remote.Option {
+	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithRetryBackoff(remote.Backoff{Steps: 1})}
+}
+
+func hasStatus(err error, statuses ...int) bool {
+	var refusal *transport.Error
+	return errors.As(err, &refusal) && slices.Contains(statuses, refusal.StatusCode)
+}
+
+func (r *Remote) open(ctx context.Context, digest manifest.Digest) (io.ReadCloser, error) {
+	layer, err := remote.Layer(r.blobs().Digest(digest.String()), options(ctx)...)
+	if err != nil {
+		return nil, err
+	}
+	blob, err := layer.Compressed()
+	if hasStatus(err, http.StatusNotFound) {
+		err = fs.ErrNotExist
+	}
+	return blob, err
+}
+
+// put gives each blob a tagged image of its own, or the registry's garbage collection would take it.
+func (r *Remote) put(ctx context.Context, digest manifest.Digest, data []byte, intact bool) error {
+	tag := r.blobs().Tag(digest.Hex())
+	if intact {
+		if _, err := remote.Head(tag, options(ctx)...); err == nil {
+			return nil
+		}
+	}
+	return push(ctx, tag, newImage("application/vnd.assay.blob.v1", data, "", nil, nil))
+}
+
+type rawManifest struct {
+	data      []byte
+	mediaType types.MediaType
+}
+
+func (m rawManifest) RawManifest() ([]byte, error)        { return m.data, nil }
+func (m rawManifest) MediaType() (types.MediaType, error) { return m.mediaType, nil }
+
+func push(ctx context.Context, to name.Reference, image Image) error {
+	for _, blob := range [][]byte{[]byte(emptyConfig), image.Layer} {
+		if err := remote.WriteLayer(to.Context(), static.NewLayer(blob, "application/octet-stream"), options(ctx)...); err != nil {
+			return err
+		}
+	}
+	return remote.Put(to, rawManifest{image.Manifest, types.OCIManifestSchema1}, options(ctx)...)
+}
