@@ -107,7 +107,7 @@ func TestRegistryThatWillNotAnswer(t *testing.T) {
 		} {
 			f := newFake(t)
 			f.answer(route, status, []byte(body))
-			expect(t, f.verifier(), f.approve("1.0.0"), Unreachable, "cannot reach")
+			expect(t, f.verifier(), f.approve("1.0.0"), Unreachable, map[bool]string{true: "slow down", false: "cannot reach"}[status == http.StatusTooManyRequests])
 		}
 	}
 }

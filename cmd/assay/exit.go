@@ -75,6 +75,8 @@ func classify(err error) (status int, hint string) {
 		return undecided, problemHint(*problem)
 	case problem != nil:
 		return failed, problemHint(*problem)
+	case errors.Is(err, endpoint.ErrUnreachable) && errors.As(err, &refusal):
+		return undecided, "the same command can safely be run again"
 	case errors.Is(err, endpoint.ErrUnreachable):
 		return undecided, unreachableHint
 	case errors.As(err, &refusal) && refusal.Code == string(registry.Invalid):

@@ -45,6 +45,12 @@ func (e *Error) Error() string { return e.Message }
 // ErrUnreachable is wrapped by every error that is not the registry's decision on the request.
 var ErrUnreachable = errors.New("cannot reach the registry")
 
+// A failure is a registry's own word that it could not decide.
+type failure struct{ cause *Error }
+
+func (f failure) Error() string   { return f.cause.Message }
+func (f failure) Unwrap() []error { return []error{ErrUnreachable, f.cause} }
+
 // CheckURL reports whether base can be a registry's address.
 func CheckURL(base string) error {
 	u, err := url.Parse(base)
@@ -100,7 +106,7 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 	}
 	refusal.Message = fmt.Sprintf("%.2000s", refusal.Message)
 	if refusal.Code != "corrupt" && (status >= 500 || status == http.StatusTooManyRequests) {
-		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, refusal)
+		return answer, failure{refusal}
 	}
 	return answer, refusal
 }

@@ -22,13 +22,16 @@ type Registry struct {
 	Token string `json:"-"`
 
 	cmd *exec.Cmd
+	log bytes.Buffer
 }
 
 // Serve starts a registry on a free port of the loopback interface, and returns when it is up.
-func Serve(data string, args ...string) (*Registry, error) {
+func Serve(data string, args ...string) (*Registry, error) { return ServeWith(nil, data, args...) }
+
+// ServeWith is [Serve] with more environment variables.
+func ServeWith(env []string, data string, args ...string) (*Registry, error) {
 	r := &Registry{cmd: exec.Command("assay", append([]string{"serve", "--json", "--home", data, "--data", data, "--listen", "127.0.0.1:0"}, args...)...)}
-	var log bytes.Buffer
-	r.cmd.Stderr = &log
+	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), env...), &r.log
 	stdout, err := r.cmd.StdoutPipe()
 	if err == nil {
 		err = r.cmd.Start()
@@ -38,7 +41,7 @@ func Serve(data string, args ...string) (*Registry, error) {
 	}
 	if json.NewDecoder(stdout).Decode(r) != nil {
 		err := r.cmd.Wait()
-		return nil, fmt.Errorf("assay serve: %w: %s", err, &log)
+		return nil, fmt.Errorf("assay serve: %w: %s", err, &r.log)
 	}
 	token, err := os.ReadFile(filepath.Join(data, "admin.token"))
 	r.Token = strings.TrimSpace(string(token))
@@ -51,6 +54,12 @@ func (r *Registry) Stop() {
 		_ = r.cmd.Process.Kill()
 	}
 	_ = r.cmd.Wait()
+}
+
+// Log stops the registry, and returns what it has logged.
+func (r *Registry) Log() string {
+	r.Stop()
+	return r.log.String()
 }
 
 // Kill ends the registry at once.

@@ -45,8 +45,8 @@ func Main(m *testing.M) (status int) {
 	return m.Run()
 }
 
-// missing skips a test on a user's machine, and fails it in CI.
-func missing(t testing.TB, what string) {
+// Missing skips a test on a user's machine, and fails it in CI.
+func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatalf("%s is missing", what)
@@ -59,7 +59,7 @@ func Tool(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
-		missing(t, name)
+		Missing(t, name)
 	}
 	return path
 }
@@ -80,7 +80,7 @@ func Shared(t testing.TB, name string) string {
 func existing(t testing.TB, path string) string {
 	t.Helper()
 	if _, err := os.Stat(path); err != nil {
-		missing(t, path)
+		Missing(t, path)
 	}
 	return path
 }
