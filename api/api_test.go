@@ -106,12 +106,16 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	f := newFixture(t)
 	var served, documented []string
 	for _, route := range New(f.registry, Options{}).(*echo.Echo).Routes() {
-		served = append(served, route.Method+" "+route.Path)
+		// This too has its own, and TestOCIAgainstEveryRole.
+		if !strings.HasPrefix(route.Path, "/v2") {
+			served = append(served, route.Method+" "+route.Path)
+		}
 	}
 	// These have a specification of their own, and TestEveryCatalogRouteAgainstEveryRole.
 	for _, route := range new(server).catalogRoutes() {
 		documented = append(documented, route.method+" "+route.path)
 	}
+	handlers := map[bool]http.Handler{false: f.handler(Options{}), true: f.handler(Options{Private: true})}
 	order := []access{anyone, reader, reviewer, admin}
 	for path, item := range f.doc.Paths.Map() {
 		for method, operation := range item.Operations() {
@@ -122,7 +126,7 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 					need = map[bool]access{false: anyone, true: reader}[private]
 				}
 				for _, role := range order {
-					got := try(f.handler(Options{Private: private}), method, path, f.tokens[role], "not JSON")
+					got := try(handlers[private], method, path, f.tokens[role], "not JSON")
 					refused := got.Code == http.StatusUnauthorized || got.Code == http.StatusForbidden
 					if want := slices.Index(order, role) < slices.Index(order, need); refused != want || got.Code >= http.StatusInternalServerError {
 						t.Errorf("%s %s as %s (private: %v): got %d", method, path, role, private, got.Code)
@@ -133,6 +137,23 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	}
 	if diff := cmp.Diff(slices.Sorted(slices.Values(documented)), slices.Sorted(slices.Values(served))); diff != "" {
 		t.Errorf("-documented +served:\n%s", diff)
+	}
+}
+
+func TestOCIAgainstEveryRole(t *testing.T) {
+	f := newFixture(t)
+	for _, private := range []bool{false, true} {
+		h := f.handler(Options{Private: private})
+		for _, role := range []access{anyone, reader, reviewer, admin} {
+			for path, want := range map[string]int{"/v2/": 200, "/v2/a/b/tags/list": 404, "/v2/a/b/manifests/1": 404, "/v2/a/b/blobs/x": 404, "/v2/a/b/referrers/x": 404} {
+				if private && role == anyone {
+					want = http.StatusUnauthorized
+				}
+				if read, written := try(h, "GET", path, f.tokens[role], ""), try(h, "PUT", path, f.tokens[role], ""); read.Code != want || written.Code != http.StatusMethodNotAllowed {
+					t.Errorf("%s as %s (private: %v): got %d and %d", path, role, private, read.Code, written.Code)
+				}
+			}
+		}
 	}
 }
 

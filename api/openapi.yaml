@@ -500,8 +500,9 @@ components:
         after: {type: integer, format: int64, description: "0, or the value of next in the answer before"}
     Rescan:
       type: object
-      required: [scanned, flagged]
+      required: [scanned, flagged, failed]
       properties:
+        failed: {type: array, items: {type: string}}
         scanned: {type: integer, format: int64}
         flagged: {type: array, items: {$ref: '#/components/schemas/Release'}}
         next: {type: integer, format: int64}

@@ -24,6 +24,8 @@ type SignIn struct {
 	Audience string
 	// GroupsClaim names the claim that lists a person's groups. The default is "groups".
 	GroupsClaim string
+	// NameClaim names the one claim by which people are known. The default is a verified "email".
+	NameClaim string
 	// These are the groups that have each role.
 	Readers, Reviewers, Admins []string
 }
@@ -32,7 +34,7 @@ type SignIn struct {
 func (s SignIn) Check() error {
 	groups := slices.Concat(s.Readers, s.Reviewers, s.Admins)
 	if s.Issuer == "" {
-		if s.Audience != "" || s.GroupsClaim != "" || len(groups) > 0 {
+		if s.Audience != "" || s.GroupsClaim != "" || s.NameClaim != "" || len(groups) > 0 {
 			return errors.New("the other oidc settings need oidc-issuer")
 		}
 		return nil
@@ -60,11 +62,13 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 	if token.Claims(&claims) != nil || token.Subject == "" {
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token has no subject"}
 	}
-	name := token.Subject
 	// Some issuers write the boolean as a string.
-	verified := strings.Trim(string(claims["email_verified"]), `"`) == "true"
-	if email := ""; verified && json.Unmarshal(claims["email"], &email) == nil && email != "" {
-		name = strings.ToLower(email)
+	trusted := s.NameClaim != "" || strings.Trim(string(claims["email_verified"]), `"`) == "true"
+	var name string
+	named := trusted && json.Unmarshal(claims[cmp.Or(s.NameClaim, "email")], &name) == nil && name != ""
+	prefix := "oidc:"
+	if name = strings.ToLower(name); !named {
+		prefix, name = "subject:", token.Subject
 	}
 	if !actorName.MatchString(name) {
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
@@ -76,7 +80,7 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 		to   []string
 	}{{registry.Admin, s.Admins}, {registry.Reviewer, s.Reviewers}, {registry.Reader, s.Readers}} {
 		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(groups, group) }) {
-			return registry.Actor("oidc:" + name), grant.role, nil
+			return registry.Actor(prefix + name), grant.role, nil
 		}
 	}
 	return "", "", &registry.Error{Code: forbidden, Message: fmt.Sprintf("no group in the sign-in token's claim %q has a role in this registry", claim)}

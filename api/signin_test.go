@@ -60,7 +60,7 @@ func TestSignInNamesTheActor(t *testing.T) {
 		route, body, who string
 	}{
 		{true, "block", `{"publisher":"acme","reason":"x"}`, "oidc:ada@acme.example"},
-		{false, "approve", `{"publisher":"acme"}`, "oidc:U17"},
+		{false, "approve", `{"publisher":"acme"}`, "subject:U17"},
 	} {
 		token := p.token(func(claims *personClaims) { claims.Email, claims.Verified = "Ada@Acme.example", c.verified })
 		got := try(p.api, "POST", "/api/v1/publishers/"+c.route, token, c.body)

@@ -21,7 +21,19 @@ func person(actor string) string {
 	return strings.ToLower(name)
 }
 
+// refuseUnnamed is for where it matters who acts. A sign-in that is known only by its subject may be
+// a maintainer, or someone who has voted already under their name.
+func refuseUnnamed(by Actor) error {
+	if strings.HasPrefix(string(by), "subject:") {
+		return refuse(SelfApproval, "this needs a named person, and the sign-in token has no verified e-mail address; see the setting oidc-name-claim")
+	}
+	return nil
+}
+
 func refuseMaintainer(by Actor, id ledger.PublisherID, maintainers []string) error {
+	if err := refuseUnnamed(by); err != nil && len(maintainers) > 0 {
+		return err
+	}
 	if slices.Contains(maintainers, person(string(by))) {
 		return refuse(SelfApproval, "%s is a maintainer of the publisher %s, so someone else must approve this", person(string(by)), id)
 	}

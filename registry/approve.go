@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing"
@@ -32,13 +33,17 @@ type Tally struct {
 
 func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c candidate) (t Tally, err error) {
 	t = Tally{Release: *row, Required: r.options.Approvers}
-	if c.approval != nil {
+	if c.approval != nil && !row.Flagged {
 		t.Approvers = c.approval.Reviewers
 		return t, nil
 	}
-	err = r.consult(ctx, v, func(m *mirror) { t.Approvers = slices.Clone(m.votes[row.Digest]) })
-	// Someone who has become a maintainer since their vote no longer counts.
-	t.Approvers = slices.DeleteFunc(t.Approvers, func(actor string) bool { return slices.Contains(c.by.maintainers, person(actor)) })
+	if err := r.consult(ctx, v, func(m *mirror) { t.Approvers = slices.Clone(m.votes[row.Digest]) }); err != nil {
+		return t, err
+	}
+	rows, _ := v.Query(ctx, `SELECT 'token:' || name FROM tokens WHERE 'token:' || name = ANY($1) GROUP BY name HAVING bool_and(revoked)`, t.Approvers)
+	revoked, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	// A vote no longer counts once its token is revoked, or its person has become a maintainer.
+	t.Approvers = slices.DeleteFunc(without(t.Approvers, revoked), func(actor string) bool { return slices.Contains(c.by.maintainers, person(actor)) })
 	return t, err
 }
 
@@ -97,17 +102,18 @@ func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by Actor,
 
 func (r *Registry) approve(ctx context.Context, w *journal.Write, t *Tally, c candidate, a assessment, by Actor, waive string) error {
 	row := &t.Release
-	if row.State == ledger.Pending {
-		again := slices.ContainsFunc(t.Approvers, func(actor string) bool { return person(actor) == person(string(by)) })
-		if !again {
-			t.Approvers = append(t.Approvers, string(by))
+	if err := refuseUnnamed(by); err != nil && t.Required > 1 {
+		return err
+	}
+	again := slices.ContainsFunc(t.Approvers, func(actor string) bool { return person(actor) == person(string(by)) })
+	if !again {
+		t.Approvers = append(t.Approvers, string(by))
+	}
+	if len(t.Approvers) < t.Required {
+		if again {
+			return nil
 		}
-		if len(t.Approvers) < t.Required {
-			if again {
-				return nil
-			}
-			return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive})
-		}
+		return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive})
 	}
 	for _, waiver := range a.needed {
 		if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: waive, Waiver: &waiver}); err != nil {

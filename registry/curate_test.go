@@ -8,16 +8,20 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/scan"
 )
 
 // The index has no say in a decision: each of these edits would otherwise change one.
@@ -147,4 +151,64 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 	}
 	_, err := Open(t.Context(), Options{Dir: f.dir, Webhook: Webhook{URL: receiver.URL}})
 	refused(t, err, Invalid, "webhook-secret")
+}
+
+func TestOtherNamesHideNoLookalike(t *testing.T) {
+	f := newFixture(t)
+	ctx := t.Context()
+	f.release("com.acme/payments@1")
+	reject := func(key *signing.Key, release string) {
+		must(f.Submit(ctx, push(key, release, "Search.")))
+		must(f.Rule(ctx, "test", ledger.ReleaseReject, Ruling{Ref: ref(release), Reason: "no"}))
+	}
+	needsWaiver := func(key *signing.Key, release string) {
+		must(f.Submit(ctx, push(key, release, "Search.")))
+		_, err := f.Approve(ctx, "test", Verdict{Ref: ref(release)})
+		refused(t, err, NeedsWaiver, "lookalike")
+	}
+	decoy := f.enrol("decoy", "ai.decoy")
+	for i := range 21 {
+		reject(decoy, "ai.decoy/"+"paymnets"[:1+i%7]+[]string{"-", "_", "."}[i/7]+"paymnets"[1+i%7:]+"@1")
+	}
+	needsWaiver(f.enrol("third", "org.third"), "org.third/paymnets@1")
+
+	f.enrol("stripe", "com.stripe")
+	imitator := f.enrol("imitator", "com.stirpe")
+	reject(imitator, "com.stirpe/first@1")
+	needsWaiver(imitator, "com.stirpe/billing@1")
+}
+
+func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
+	f := newFixture(t)
+	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"}, Namespaces: []ledger.Namespace{"org.wanted"}}
+	must(f.RequestPublisher(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
+	f.enrol("holder", "org.wanted")
+	must(f.BlockPublisher(t.Context(), "test", "late", "no"))
+	_, err := f.ApprovePublisher(t.Context(), "test", "late")
+	refused(t, err, Conflict, "belongs to the publisher holder")
+}
+
+func TestRescanGoesOnPastDamageAndNeedsEveryApprover(t *testing.T) {
+	f := newFixture(t)
+	ctx := t.Context()
+	f.release("com.acme/mail@1")
+	f.release("com.acme/notes@1")
+	if err := os.Remove(filepath.Join(f.dir, "oci", "blobs", "sha256", must(f.Lookup(ctx, ref("com.acme/mail@1"))).Digest.Hex())); err != nil {
+		t.Fatal(err)
+	}
+	r := f.open(Options{DatabaseURL: f.postgres.URL(), Approvers: 2, Scan: scan.Options{Rules: must(scan.ParseRules([]byte("rules: [{id: ours, pattern: Search}]")))}})
+	if got := must(r.Rescan(ctx, "test", 0)); len(got.Flagged) != 1 || len(got.Failed) != 1 || !strings.HasPrefix(got.Failed[0], "com.acme/mail@1") {
+		t.Fatalf("got %+v", got)
+	}
+	_, err := r.Approve(ctx, "subject:u-123", Verdict{Ref: ref("com.acme/notes@1"), Waive: "fine"})
+	refused(t, err, SelfApproval, "named person")
+	carl := must(r.CreateToken(ctx, "carl", Reviewer, time.Hour))
+	waive := func(by Actor) bool {
+		return !must(r.Approve(ctx, by, Verdict{Ref: ref("com.acme/notes@1"), Waive: "fine"})).Flagged
+	}
+	alone := waive(carl.Actor())
+	must(r.RevokeToken(ctx, carl.ID))
+	if withRevoked, withTwo := waive("oidc:bob"), waive("oidc:eve"); alone || withRevoked || !withTwo {
+		t.Errorf("cleared by one: %v, by one and a revoked token: %v, by two: %v", alone, withRevoked, withTwo)
+	}
 }

@@ -33,7 +33,10 @@ type mirror struct {
 	ids    lookalike.Words
 	// inUseSince has the entry that first granted a namespace, or submitted to it.
 	inUseSince map[ledger.Namespace]int64
-	// votes has the approvers so far of each pending release.
+	// approvedIn has the namespaces that have had an approved release, and vetted the publishers that were ever approved.
+	approvedIn map[ledger.Namespace]bool
+	vetted     map[ledger.PublisherID]bool
+	// votes has the approvers so far of each release that waits.
 	votes map[manifest.Digest][]string
 	// waivers has, for each server name, the release on which each waiver was given.
 	waivers map[string]map[ledger.Waiver]manifest.Digest
@@ -42,6 +45,7 @@ type mirror struct {
 func newMirror() *mirror {
 	return &mirror{
 		escaped: map[string]manifest.Name{}, keys: map[signing.Identity]int64{}, releases: map[string][]Release{},
+		approvedIn: map[ledger.Namespace]bool{}, vetted: map[ledger.PublisherID]bool{},
 		inUseSince: map[ledger.Namespace]int64{}, votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
 	}
 }
@@ -62,6 +66,7 @@ func (m *mirror) apply(e ledger.Entry) {
 		}
 	case e.Publisher != nil:
 		m.ids.Add(string(e.Publisher.ID))
+		m.vetted[e.Publisher.ID] = m.vetted[e.Publisher.ID] || e.Publisher.State == ledger.PublisherApproved
 		for _, namespace := range e.Publisher.Namespaces {
 			if m.names.AddNamespace(string(namespace)); e.Publisher.State == ledger.PublisherApproved {
 				m.use(namespace, e.Index)
@@ -98,8 +103,11 @@ func (m *mirror) applyRelease(e ledger.Entry) {
 		// Whatever was wrong with the release may be the very thing that was waived.
 		maps.DeleteFunc(m.waivers[name], func(_ ledger.Waiver, on manifest.Digest) bool { return on == digest })
 		fallthrough
-	case ledger.ReleaseApprove, ledger.ReleaseReject:
+	case ledger.ReleaseReject, ledger.ReleaseClear:
 		delete(m.votes, digest)
+	case ledger.ReleaseApprove:
+		delete(m.votes, digest)
+		m.approvedIn[ledger.Namespace(e.Release.Name.Namespace())] = true
 	}
 }
 

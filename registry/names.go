@@ -89,70 +89,50 @@ type standing struct {
 
 const never = math.MaxInt64
 
-func (r *Registry) standingOf(ctx context.Context, v *journal.View, text string) (s standing, err error) {
-	var rows []Release
-	if name, invalid := manifest.ParseName(text); invalid == nil {
-		rows, err = r.named(ctx, v, name)
-	}
-	s.since = never
-	for _, row := range rows {
+func (m *mirror) standingOf(name string) standing {
+	s := standing{since: never}
+	for _, row := range m.releases[strings.ToLower(name)] {
 		if row.State != ledger.Rejected && row.State != ledger.Revoked {
 			s.since, s.approved = min(s.since, row.Entry), s.approved || row.State == ledger.Approved
 		}
 	}
-	return s, err
+	return s
 }
 
-// resemblances returns what a name could be mistaken for. Of two names, the later is the lookalike:
-// otherwise an imitator could hold up its victim. The admission is zero if the publisher is unknown.
-func (r *Registry) resemblances(ctx context.Context, v *journal.View, name string, by admission) ([]lookalike.Match, error) {
-	own, err := r.standingOf(ctx, v, name)
-	if err != nil {
-		return nil, err
-	}
-	var known, brands []lookalike.Match
-	// These are the entries since which the namespaces, its own and those that it resembles, are in use.
-	since := map[string]int64{}
-	namespace := manifest.Name(name).Namespace()
+// resemblances returns what a name could be mistaken for. The admission is zero if the publisher is unknown.
+func (r *Registry) resemblances(ctx context.Context, v *journal.View, name string, by admission) (matches []lookalike.Match, err error) {
 	err = r.consult(ctx, v, func(m *mirror) {
-		known = m.names.Check(name)
-		if !slices.ContainsFunc(known, isLookalike) && strings.Contains(name, "/") && by.Curated {
-			// Nobody has enrolled this namespace, so nobody has been shown what it resembles.
-			known = append(known, m.names.CheckNamespace(namespace)...)
-		}
-		brands = m.protected(by.Publisher, func(x *lookalike.Index) []lookalike.Match { return x.Check(name) })
-		for _, match := range append(slices.Clone(known), lookalike.Match{Name: namespace}) {
-			since[match.Name] = cmp.Or(m.inUseSince[ledger.Namespace(match.Name)], never)
-		}
+		// Until a person has approved something in the namespace, its own spelling is in question too.
+		unproven := !m.approvedIn[ledger.Namespace(manifest.Name(name).Namespace())]
+		matches = slices.Concat(
+			m.protected(by.Publisher, func(x *lookalike.Index) []lookalike.Match { return x.Check(name) }),
+			m.names.CheckWeighed(name, unproven, func(known string) lookalike.Level { return m.weigh(name, known, by) }))
 	})
-	if err != nil {
-		return nil, err
-	}
-	matches := brands
-	for _, match := range known {
-		earlier := since[match.Name] < since[namespace]
-		if strings.Contains(match.Name, "/") {
-			other, err := r.standingOf(ctx, v, match.Name)
-			if err != nil {
-				return nil, err
-			}
-			if other.since == never {
-				continue
-			}
-			earlier = other.since < own.since || other.approved && !own.approved
-		}
-		if !earlier || slices.Contains(by.namespaces, ledger.Namespace(manifest.Name(match.Name).Namespace())) {
-			match.Level = lookalike.Notice
-		}
-		matches = append(matches, match)
-	}
 	for i := range matches {
 		if by.exempt {
 			matches[i].Level = lookalike.Notice
 		}
 	}
 	slices.SortStableFunc(matches, func(a, b lookalike.Match) int { return cmp.Compare(a.Level, b.Level) })
-	return matches, nil
+	return matches, err
+}
+
+// weigh says how much a likeness to a known name or namespace may count. Of two, only the later is
+// the lookalike: otherwise an imitator could hold up its victim.
+func (m *mirror) weigh(name, known string, by admission) lookalike.Level {
+	ours, theirs := ledger.Namespace(manifest.Name(name).Namespace()), ledger.Namespace(manifest.Name(known).Namespace())
+	earlier := cmp.Or(m.inUseSince[theirs], never) < cmp.Or(m.inUseSince[ours], never)
+	if strings.Contains(known, "/") {
+		own, other := m.standingOf(name), m.standingOf(known)
+		if other.since == never {
+			return ""
+		}
+		earlier = other.since < own.since || other.approved && !own.approved
+	}
+	if earlier && !slices.Contains(by.namespaces, theirs) {
+		return lookalike.Lookalike
+	}
+	return lookalike.Notice
 }
 
 // An Enrolled is a publisher's record, and what its id and namespaces resemble.

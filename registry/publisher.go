@@ -117,12 +117,13 @@ func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendme
 
 // ApprovePublisher approves a request, or lifts a block. Quarantined releases stay so.
 func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (Amendment, error) {
-	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) (err error) {
-		if p.State == ledger.PublisherUnreviewed {
-			err = checkUnclaimed(ctx, v, *p)
-		}
+	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) error {
+		var vetted bool
 		p.State = ledger.PublisherApproved
-		return err
+		if err := r.consult(ctx, v, func(m *mirror) { vetted = m.vetted[id] }); err != nil || vetted {
+			return err
+		}
+		return checkUnclaimed(ctx, v, *p)
 	})
 }
 

@@ -51,7 +51,9 @@ func (row *Release) apply(e ledger.Entry) {
 	case ledger.ReleaseRevoke:
 		row.State, row.setbackEntry = ledger.Revoked, e.Index
 	case ledger.ReleaseReinstate:
-		row.State = row.stateUnlessWithdrawn()
+		if row.State = row.stateUnlessWithdrawn(); row.Flagged {
+			e.Reason = "a rescan has flagged it; reinstated: " + e.Reason
+		}
 	case ledger.ReleaseFlag, ledger.ReleaseClear:
 		row.Flagged = e.Action == ledger.ReleaseFlag
 	default:

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -16,6 +17,8 @@ type Rescan struct {
 	Scanned int `json:"scanned"`
 	// Flagged has the releases with flagged findings that nobody has waived.
 	Flagged []Release `json:"flagged"`
+	// Failed names the releases that are damaged in storage, and so were not scanned.
+	Failed []string `json:"failed"`
 	// Next, if set, is where the following page starts.
 	Next int64 `json:"next,omitzero"`
 }
@@ -38,6 +41,10 @@ func (r *Registry) Rescan(ctx context.Context, by Actor, after int64) (result Re
 		})
 		if err == nil && needed > 0 && !row.Flagged {
 			row, err = write(ctx, r, func(w *journal.Write) (Release, error) { return r.flag(ctx, w, by, row, needed) })
+		}
+		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == Corrupt {
+			result.Scanned, result.Failed = result.Scanned-1, append(result.Failed, fmt.Sprintf("%s: %v", row.Ref, err))
+			continue
 		}
 		if err != nil {
 			return result, err

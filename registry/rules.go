@@ -3,10 +3,13 @@ package registry
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // maxRules bounds the allow, deny and protect entries together.
@@ -96,6 +99,9 @@ func (r *Registry) setRules(ctx context.Context, w *journal.Write, by Actor, wan
 	}
 	for _, rule := range have {
 		if !wanted[rule.Rule] {
+			if err := refuseInterested(ctx, w.View, by, rule.Rule); err != nil {
+				return err
+			}
 			if _, err := w.Append(ctx, ledger.Entry{Action: ledger.RuleRemove, Actor: string(by), Rule: &rule.Rule}); err != nil {
 				return err
 			}
@@ -103,6 +109,23 @@ func (r *Registry) setRules(ctx context.Context, w *journal.Write, by Actor, wan
 		}
 	}
 	return nil
+}
+
+// refuseInterested keeps a maintainer from lifting a deny entry on names that their publisher could use.
+func refuseInterested(ctx context.Context, v *journal.View, by Actor, rule ledger.Rule) error {
+	if rule.Kind != ledger.Deny {
+		return nil
+	}
+	pattern, _, _ := strings.Cut(rule.Name, "/")
+	publishers, err := publishersAfter(ctx, v, "", math.MaxInt32)
+	for _, p := range publishers {
+		if p.Curator || slices.ContainsFunc(p.Namespaces, func(n ledger.Namespace) bool {
+			return ledger.Rule{Name: pattern + "/*"}.Covers(manifest.Name(n + "/x"))
+		}) {
+			err = cmp.Or(err, refuseMaintainer(by, p.ID, p.Maintainers))
+		}
+	}
+	return err
 }
 
 func (r *Registry) addRule(ctx context.Context, w *journal.Write, by Actor, rule Rule, o *Outcome) error {

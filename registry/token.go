@@ -38,7 +38,7 @@ const maxTokenLife = 2 * 365 * 24 * time.Hour
 
 var (
 	tokenName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
-	personGrammar = regexp.MustCompile(`^[!-~]{1,255}$`)
+	personGrammar = regexp.MustCompile(`^[^\s,;\p{C}]{1,255}$`)
 	tokenID       = regexp.MustCompile(`^[a-z2-7]{12}$`)
 	tokenGrammar  = regexp.MustCompile(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
 )

@@ -73,7 +73,7 @@ func byRef(ref manifest.Ref) url.Values {
 func (c Client) Rescan(ctx context.Context) (all registry.Rescan, err error) {
 	for range maxPages {
 		page, err := endpoint.Post[registry.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
-		all = registry.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Next: page.Next}
+		all = registry.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Failed: append(all.Failed, page.Failed...), Next: page.Next}
 		if err != nil || all.Next == 0 {
 			return all, err
 		}

@@ -15,6 +15,7 @@ func (o *serveOptions) accessFlags(cmd *cobra.Command) {
 		f.StringVar(&signIn.Issuer, "oidc-issuer", "", "also take bearer tokens from the OpenID Connect issuer at this `URL`")
 		f.StringVar(&signIn.Audience, "oidc-audience", "", "the `audience` that those tokens must name, for this deployment alone")
 		f.StringVar(&signIn.GroupsClaim, "oidc-groups-claim", "", "the `claim` that lists a person's groups (default: groups)")
+		f.StringVar(&signIn.NameClaim, "oidc-name-claim", "", "the `claim` by which people are known (default: a verified email)")
 		f.StringSliceVar(&signIn.Readers, "oidc-reader-groups", nil, "`groups` with the role reader, separated by commas")
 		f.StringSliceVar(&signIn.Reviewers, "oidc-reviewer-groups", nil, "`groups` with the role reviewer")
 		f.StringSliceVar(&signIn.Admins, "oidc-admin-groups", nil, "`groups` with the role admin")

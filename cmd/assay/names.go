@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -40,6 +41,9 @@ func (a *app) names() *cobra.Command {
 					return err
 				}
 			}
+			if len(names) == 0 || len(names) > 1 && slices.Contains(names, "-") {
+				return usage(cmd, "give names, or - alone with names on standard input")
+			}
 			var all nameResults
 			if against != "" {
 				all.Results, err = checkAgainst(against, names)
@@ -49,7 +53,7 @@ func (a *app) names() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return verdictOn(r) != "ok" }), result(a.out, all, func() {
+			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return !slices.Contains([]string{"ok", "invalid"}, verdictOn(r)) }), result(a.out, all, func() {
 				for _, r := range all.Results {
 					a.out.line("%s: %s", r.Name, verdictOn(r))
 					for _, reason := range r.Reasons {
@@ -73,6 +77,9 @@ func verdictOn(r registry.NameAnswer) string {
 		return "not allowed"
 	case slices.ContainsFunc(r.Matches, func(m lookalike.Match) bool { return m.Level == lookalike.Lookalike }):
 		return "lookalike"
+	}
+	if _, err := manifest.ParseName(r.Name); err != nil {
+		return "invalid"
 	}
 	return "ok"
 }
@@ -101,6 +108,10 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 	}
 	var index lookalike.Index
 	for _, name := range known {
+		// A version, a second column or a comment would become part of the name, which then resembles nothing.
+		if _, rest, _ := strings.Cut(name, "/"); strings.ContainsAny(name, ",;# \t") || strings.Contains(strings.TrimLeft(rest, "@"), "@") {
+			warn(fmt.Sprintf("%s: %.80q is compared as one name; keep only a name on each line", file, name))
+		}
 		index.Add(name)
 	}
 	for _, name := range names {

@@ -103,7 +103,7 @@ func (a *app) showReview(r registry.Review) {
 }
 
 func approvers(t registry.Tally) string {
-	if t.State != ledger.Pending {
+	if t.State != ledger.Pending && !t.Flagged {
 		return strings.Join(t.Approvers, ", ")
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%d of %d: %s", len(t.Approvers), t.Required, strings.Join(t.Approvers, ", ")), ": ")
@@ -122,7 +122,7 @@ func (a *app) reviewApprove() *cobra.Command {
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Tally, error) {
 			return c.Approve(ctx, verdict)
 		}, func(t registry.Tally) {
-			if a.showStates(t.Release); t.State == ledger.Pending {
+			if a.showStates(t.Release); t.State == ledger.Pending || t.Flagged {
 				a.out.line("approved by %s", approvers(t))
 			}
 		})
@@ -147,8 +147,14 @@ func (a *app) rescan() *cobra.Command {
 				for _, r := range found.Flagged {
 					a.out.line("%s: %s", r.Ref, r.Reason)
 				}
+				for _, failure := range found.Failed {
+					a.out.line("not scanned: %s", failure)
+				}
 				a.out.line("scanned %s; %d queued for review, and none withdrawn", plural(found.Scanned, "release"), len(found.Flagged))
 			})
+			if err == nil && len(found.Flagged) == 0 && len(found.Failed) > 0 {
+				return exitError{status: undecided}
+			}
 			return failIf(len(found.Flagged) > 0, err)
 		},
 	}

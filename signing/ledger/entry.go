@@ -47,7 +47,7 @@ type Entry struct {
 	Index  int64     `json:"index"`
 	Time   time.Time `json:"time"`
 	Action Action    `json:"action"`
-	// Actor is "token:NAME", "oidc:NAME", "publisher:ID" or "registry".
+	// Actor is "token:NAME", "oidc:NAME", "subject:ID", "publisher:ID" or "registry".
 	Actor  string `json:"actor"`
 	Reason string `json:"reason,omitempty"`
 

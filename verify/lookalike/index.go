@@ -95,7 +95,32 @@ func (x *Index) spaceID(ns namespace) (id uint32, ok bool) {
 	return 0, false
 }
 
-func (x *Index) check(name string, find search) []Match {
+// CheckWeighed is [Index.Check], and with namespace [Index.CheckNamespace] too, for a caller who knows
+// that some names count for less. For each known name, most returns the highest level that a match may
+// have, or "" for none. That happens before the answer is cut, so such names cannot crowd out others.
+func (x *Index) CheckWeighed(name string, namespace bool, most func(known string) Level) []Match {
+	hits := x.nameHits(name, (*lexicon).candidates)
+	if ns, _, found := strings.Cut(name, "/"); found && namespace {
+		hits = append(hits, x.namespaceHits(ns, (*lexicon).candidates)...)
+	}
+	var kept []hit
+	for _, h := range hits {
+		// "notice" sorts after "lookalike".
+		if level := most(h.name); level != "" {
+			h.level = max(h.level, level)
+			kept = append(kept, h)
+		}
+	}
+	return rank(kept)
+}
+
+func (x *Index) check(name string, find search) []Match { return rank(x.nameHits(name, find)) }
+
+func (x *Index) checkNamespace(ns string, find search) []Match {
+	return rank(x.namespaceHits(ns, find))
+}
+
+func (x *Index) nameHits(name string, find search) []hit {
 	ns, product := splitName(name)
 	c := inquiry{Index: x, find: find, ns: ns, product: newProbe(product)}
 	x.mu.RLock()
@@ -108,14 +133,14 @@ func (x *Index) check(name string, find search) []Match {
 	}
 	c.compareNamespace()
 	c.namespaceBrands()
-	return rank(c.hits)
+	return c.hits
 }
 
-func (x *Index) checkNamespace(ns string, find search) []Match {
+func (x *Index) namespaceHits(ns string, find search) []hit {
 	c := inquiry{Index: x, find: find, ns: parseNamespace(ns)}
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	c.compareNamespace()
 	c.namespaceBrands()
-	return rank(c.hits)
+	return c.hits
 }
