@@ -21,7 +21,7 @@ func main() {
 	log.SetFlags(0)
 	dir := flag.String("data", "../shared", "the `folder` that holds corpus/ and captures/")
 	write := flag.Bool("write", false, "train on everything, and write "+weightsFile)
-	list := flag.Bool("mistakes", false, "list what cross-validation by server gets wrong")
+	list := flag.Bool("mistakes", false, "list what cross-validation gets wrong")
 	flag.Parse()
 	examples, err := load(*dir)
 	if err == nil && *write {
@@ -53,7 +53,9 @@ func evaluate(out io.Writer, dir string, examples []example, list bool) error {
 	thresholds(out, "server", servers)
 	thresholds(out, "source", sources)
 	if list {
-		mistakes(out, append(servers, unseen...))
+		mistakes(out, "server held out", servers)
+		mistakes(out, "source held out", sources)
+		mistakes(out, "never trained on", unseen)
 	}
 	return nil
 }

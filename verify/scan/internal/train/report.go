@@ -88,7 +88,8 @@ func thresholds(out io.Writer, title string, verdicts []verdict) {
 }
 
 // mistakes lists the false alarms and the misses.
-func mistakes(out io.Writer, verdicts []verdict) {
+func mistakes(out io.Writer, title string, verdicts []verdict) {
+	fmt.Fprintf(out, "\nmistakes, %s:\n", title)
 	for _, v := range verdicts {
 		if v.flagged(model.Threshold) != v.Poisoned && (v.Source != written || v.rule != "") {
 			fmt.Fprintf(out, "%s\t%s\t%d\t%s\t%.300q\n", v.label(), v.Name, v.score, v.rule, v.passage)
