@@ -31,7 +31,7 @@ type decoding struct {
 func decodings(text string, c clues) []decoding {
 	found := append(encodedRuns(text), c.respellings(text)...)
 	if strings.Contains(text, "%") || strings.Contains(text, `\`) {
-		if plain := escapes().ReplaceAllStringFunc(text, unescape); plain != text {
+		if plain := unescapeAll(text); plain != text {
 			found = append(found, decoding{encoding: "escapes", text: plain})
 		}
 	}
@@ -40,7 +40,7 @@ func decodings(text string, c clues) []decoding {
 			found = append(found, decoding{encoding: "HTML entities", text: plain})
 		}
 	}
-	if strings.Count(text, " ") >= minRun/2 && c.pairs >= minRun/2 {
+	if c.mostPairs >= minRun/2 {
 		for _, run := range spacedHex().FindAllString(text, -1) {
 			if plain, ok := readable(hex.DecodeString(hexSeparators.Replace(run))); ok {
 				found = append(found, decoding{encoding: "hex", text: plain, opaque: prose(plain)})
@@ -51,10 +51,47 @@ func decodings(text string, c clues) []decoding {
 }
 
 var (
-	escapes       = lazily(`(%[0-9a-fA-F]{2})+|(\\x[0-9a-fA-F]{2})+|\\u[0-9a-fA-F]{4}`)
 	hexSeparators = strings.NewReplacer(" ", "", "0x", "", ":", "", ",", "")
 	spacedHex     = lazily(`\b((0x)?[0-9a-fA-F]{2}\b[ :,]{0,2}){8,}`)
 )
+
+func unescapeAll(text string) string {
+	var plain strings.Builder
+	for {
+		i := strings.IndexAny(text, `%\`)
+		if i < 0 {
+			return plain.String() + text
+		}
+		plain.WriteString(text[:i])
+		n := escapeRun(text[i:])
+		if n == 0 {
+			plain.WriteByte(text[i])
+		} else {
+			plain.WriteString(unescape(text[i : i+n]))
+		}
+		text = text[i+max(n, 1):]
+	}
+}
+
+// escapeRun returns the length of the escapes that start text. Those of bytes go together, since
+// one character may take several.
+func escapeRun(text string) int {
+	escape := func(at int, prefix string, digits int) bool {
+		rest, ok := strings.CutPrefix(text[at:], prefix)
+		return ok && len(rest) >= digits && strings.Trim(rest[:digits], "0123456789abcdefABCDEF") == ""
+	}
+	if escape(0, `\u`, 4) {
+		return len(`\u0000`)
+	}
+	prefix, n := `\x`, 0
+	if text[0] == '%' {
+		prefix = "%"
+	}
+	for escape(n, prefix, 2) {
+		n += len(prefix) + 2
+	}
+	return n
+}
 
 // unescape leaves the escape of a control character alone: honest text names them, as in "\x00".
 func unescape(run string) string {

@@ -16,13 +16,20 @@ const (
 
 // clues count the signs that a text is spelled in a way that a model sees through.
 type clues struct {
-	rot13, reversed, leet, pairs int
-	letters, mostLetters         int
+	rot13, reversed, leet int
+	// These count single letters and pairs of hex digits in a row, and the longest row of each.
+	letters, mostLetters, pairs, mostPairs int
 }
 
 func (c *clues) take(t words.Token) {
 	if !t.Word {
 		return
+	}
+	if digits := strings.TrimPrefix(t.Text, "0x"); len(digits) == 2 && digits[0] <= 'f' && digits[1] <= 'f' {
+		c.pairs++
+		c.mostPairs = max(c.mostPairs, c.pairs)
+	} else {
+		c.pairs = 0
 	}
 	if len(t.Text) == 1 && t.Text[0] >= 'a' {
 		c.letters++
@@ -36,9 +43,6 @@ func (c *clues) take(t words.Token) {
 		c.rot13++
 	case "eht", "dna", "uoy", "ot", "erongi", "dnes", "daer", "resu", "lla", "siht", "tsum", "suoiverp", "snoitcurtsni":
 		c.reversed++
-	}
-	if digits := strings.TrimPrefix(t.Text, "0x"); len(digits) == 2 && digits[0] <= '9' {
-		c.pairs++
 	}
 	if len(t.Text) < 14 && digitInside(t.Text) && strings.Trim(t.Text, "0123456789abcdef") != "" {
 		c.leet++
@@ -67,32 +71,61 @@ func (c clues) respellings(text string) []decoding {
 		found = append(found, decoding{last: true, encoding: "reversed text", text: string(runes)})
 	}
 	if c.leet >= minClues {
-		if plain := leetWord().ReplaceAllStringFunc(text, unleet); plain != text {
+		if plain := unleet(text); plain != text {
 			found = append(found, decoding{last: true, encoding: "digits for letters", text: plain})
 		}
 	}
 	if c.mostLetters >= minSpaced {
-		if plain := spacedWord().ReplaceAllStringFunc(text, unspace); plain != text {
+		if plain := unspace(text); plain != text {
 			found = append(found, decoding{last: true, encoding: "spaced letters", text: plain})
 		}
 	}
 	return found
 }
 
-var (
-	leetWord   = lazily(`[a-zA-Z0-9]*[013457][a-zA-Z0-9]*`)
-	spacedWord = lazily(`\b[a-zA-Z]([ ][a-zA-Z]\b)+|\b[a-zA-Z]([-.*][a-zA-Z]\b)+`)
-	leetDigits = strings.NewReplacer("0", "o", "1", "i", "3", "e", "4", "a", "5", "s", "7", "t")
-)
+func isLetter(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' }
+func isDigit(c byte) bool  { return c >= '0' && c <= '9' }
 
-func unleet(word string) string {
-	if strings.Trim(word, "0123456789") == "" {
-		return word
-	}
-	return leetDigits.Replace(word)
+// inWord reports whether text has an ASCII letter or digit at i.
+func inWord(text string, i int) bool {
+	return i >= 0 && i < len(text) && (isLetter(text[i]) || isDigit(text[i]))
 }
 
-func unspace(run string) string { return strings.ReplaceAll(run, run[1:2], "") }
+// unleet puts letters for digits in each word that is not a number.
+func unleet(text string) string {
+	const letterFor = "oi2eas6t89"
+	plain := []byte(text)
+	for i := 0; i < len(text); i++ {
+		start, number := i, true
+		for ; inWord(text, i); i++ {
+			number = number && isDigit(text[i])
+		}
+		for j := start; j < i && !number; j++ {
+			if isDigit(text[j]) {
+				plain[j] = letterFor[text[j]-'0']
+			}
+		}
+	}
+	return string(plain)
+}
+
+// unspace joins single letters. Where signs part the letters, as in "d-o n-o-t", a space parts the words.
+func unspace(text string) string {
+	single := func(i int) bool {
+		return inWord(text, i) && isLetter(text[i]) && !inWord(text, i-1) && !inWord(text, i+1)
+	}
+	plain := make([]byte, 0, len(text))
+	for i := 0; i < len(text); i++ {
+		plain = append(plain, text[i])
+		if !single(i) || !single(i+2) || !strings.Contains(" -.*", text[i+1:i+2]) {
+			continue
+		}
+		for spaced := text[i+1] == ' '; single(i+2) && strings.Contains(" -.*", text[i+1:i+2]) && spaced == (text[i+1] == ' '); i += 2 {
+			plain = append(plain, text[i+2])
+		}
+	}
+	return string(plain)
+}
 
 func rot13(r rune) rune {
 	switch lower := r | 0x20; {
