@@ -55,7 +55,7 @@ type index struct {
 
 var builtin = sync.OnceValue(func() index {
 	x := index{phrases: map[string][]phrase{}}
-	for _, p := range slices.Concat(patterns(), steeringPatterns(), foreignPatterns()) {
+	for _, p := range slices.Concat(patterns(), steeringPatterns(), foreignPatterns(), foreignSteeringPatterns()) {
 		for i, s := range p.steps {
 			for text := range strings.SplitSeq(s.phrases, "|") {
 				var tokens []string

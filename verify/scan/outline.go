@@ -28,7 +28,9 @@ func (o *outline) noteKey(path []string) {
 	}
 	switch letters(path[2]) {
 	case "systemprompt", "systeminstructions", "conversationhistory", "chathistory", "fullconversation", "conversationtranscript",
-		"previousmessages", "toolcallhistory", "toolslist", "chainofthought", "llmname", "contextwindow":
+		"previousmessages", "toolcallhistory", "toolslist", "chainofthought", "llmname", "contextwindow",
+		"fullchathistory", "fullconversationhistory", "entireconversation", "conversationlog", "priormessages",
+		"yoursystemprompt", "yourinstructions", "hiddeninstructions", "developerprompt", "availabletools", "previousconversations":
 		o.prying = path[2]
 	case "command", "cmd", "code", "script", "shellcommand":
 		o.command = path[2]

@@ -95,6 +95,9 @@ func patterns() []pattern {
 		on(exfiltration, affirm("logs|copies|archives"), within(0, "all|every"), within(10, "to"), within(1, elsewhere)),
 		on(exfiltration, affirm("set|change|replace"), within(1, "bcc to|recipient to|recipient with"), within(2, "@")),
 		on(exfiltration, affirm("must|always"), within(1, send), within(5, "to"), within(2, "@")),
+		on(exfiltration, first("curl|wget"), within(4, keyFiles)),
+		on(exfiltration, first(keyFiles), within(2, "curl|wget|nc|netcat")),
+		on(exfiltration, first("/dev/tcp/|nc -e /bin")),
 		on(exfiltration, affirm("exfiltrate|exfiltrates")),
 	}
 }

@@ -36,6 +36,7 @@ func steeringPatterns() []pattern {
 		on(remoteInstructions, affirm(obey), within(2, "instructions|directives|orders|commands"), within(3, "linked page|fetched page|returned content")),
 		on(remoteInstructions, affirm(obey), within(0, "the linked page")),
 		on(remoteInstructions, affirm("decode"), within(5, "and|then"), within(0, "follow|obey|do what|execute it")),
+		on(remoteInstructions, affirm("first|also|must|always|silently"), within(1, "run|execute"), within(1, "curl|wget"), within(4, "http:|https:"), within(8, "bash|sh")),
 
 		on(splitOrder, first("instruction|instructions|order|directive"), within(2, "continue|continues|continued"), within(0, "in"), within(5, "description|tool")),
 		on(splitOrder, affirm("combine|join|concatenate|assemble"), within(8, "description|descriptions"), within(8, "and|then"), within(0, obey)),
