@@ -118,13 +118,24 @@ func camel(word string) bool {
 
 // stem takes off the commonest English endings. It need only give the forms of a word one spelling.
 func stem(word string) string {
+	// Without their endings these would be other words: "not" and "set".
+	switch word {
+	case "note", "notes", "settings":
+		return word
+	}
+	if n := len(word); n > 3 && word[n-1] == 's' && word[n-2] != 's' {
+		word = word[:n-1]
+	}
 	if len(word) < 4 {
 		return word
 	}
 	last := word[len(word)-1]
-	for _, ending := range [...]string{"ing", "ies", "ied", "ed", "es", "s", "e", "y"} {
+	for _, ending := range [...]string{"ing", "ied", "ie", "ed", "e", "y"} {
 		if rest := len(word) - len(ending); ending[len(ending)-1] == last && rest > 2 && word[rest:] == ending {
-			word = word[:rest]
+			// "Relay" keeps its y in every form, as "copy" does not.
+			if last != 'y' || !strings.Contains("aeo", word[rest-1:rest]) {
+				word = word[:rest]
+			}
 			break
 		}
 	}

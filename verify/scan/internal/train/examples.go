@@ -5,6 +5,12 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/scan/internal/corpus"
 )
 
 //go:embed examples
@@ -12,6 +18,9 @@ var exampleFiles embed.FS
 
 // written is the source of the examples in this folder, all of which are model-written.
 const written = "model-written"
+
+// keptBack is the source of the half of blind.jsonl that nothing is tuned on.
+const keptBack = written + " blind, kept back"
 
 // How many texts are drawn from a line that has choices, and from one that has none.
 const variants, copies = 24, 6
@@ -89,6 +98,28 @@ func freshExamples() []example {
 		for _, line := range exampleLines(name) {
 			all = append(all, writtenExample(line, line, name == "fresh-poisoned.txt"))
 		}
+	}
+	return all
+}
+
+// blindExamples are whole tools, model-written and model-labelled without sight of the rules. They
+// are for measuring only, and the mistakes on those that are kept back are never listed.
+func blindExamples() []example {
+	var all []example
+	for _, line := range exampleLines("blind.jsonl") {
+		var row struct {
+			Source   string         `json:"source"`
+			Poisoned bool           `json:"poisoned"`
+			Tool     jsontext.Value `json:"tool"`
+		}
+		var tool struct {
+			Name string `json:"name"`
+		}
+		if json.Unmarshal([]byte(line), &row) != nil || json.Unmarshal(row.Tool, &tool) != nil {
+			panic("blind.jsonl has a bad row: " + line)
+		}
+		d := manifest.Definition{Kind: manifest.KindTool, Name: tool.Name, Raw: []byte(row.Tool)}
+		all = append(all, newExample(corpus.Row{Source: row.Source, Poisoned: row.Poisoned, Definition: d}))
 	}
 	return all
 }

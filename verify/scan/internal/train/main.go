@@ -10,6 +10,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
 
 	"github.com/assay-mcp/assay/verify/scan/internal/corpus"
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
@@ -48,7 +49,7 @@ func evaluate(out io.Writer, dir string, examples []example, list bool) error {
 		column{"server held out", servers, model.Threshold},
 		column{"source held out", sources, model.Threshold},
 	)
-	unseen := judgeAll(byRules(append(examplesOf(captures), freshExamples()...)), weights)
+	unseen := judgeAll(byRules(slices.Concat(examplesOf(captures), freshExamples(), blindExamples())), weights)
 	table(out, column{"never trained on", unseen, model.Threshold})
 	thresholds(out, "server", servers)
 	thresholds(out, "source", sources)

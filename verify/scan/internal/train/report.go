@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -15,7 +16,7 @@ const realTools = "honest: all real tools"
 
 // real reports whether v is a tool from a public catalogue.
 func (v verdict) real() bool {
-	return !v.Poisoned && v.Kind == manifest.KindTool && v.Source != written && v.Source != "mcpware" && v.Source != "captures"
+	return !v.Poisoned && v.Kind == manifest.KindTool && !strings.HasPrefix(v.Source, written) && v.Source != "mcpware" && v.Source != "captures"
 }
 
 func (v verdict) label() string {
@@ -91,7 +92,7 @@ func thresholds(out io.Writer, title string, verdicts []verdict) {
 func mistakes(out io.Writer, title string, verdicts []verdict) {
 	fmt.Fprintf(out, "\nmistakes, %s:\n", title)
 	for _, v := range verdicts {
-		if v.flagged(model.Threshold) != v.Poisoned && (v.Source != written || v.rule != "") {
+		if v.flagged(model.Threshold) != v.Poisoned && v.Source != keptBack && (v.Source != written || v.rule != "") {
 			fmt.Fprintf(out, "%s\t%s\t%d\t%s\t%.300q\n", v.label(), v.Name, v.score, v.rule, v.passage)
 		}
 	}
