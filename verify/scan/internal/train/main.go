@@ -10,6 +10,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
 
 	"github.com/assay-mcp/assay/verify/scan/internal/corpus"
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
@@ -21,7 +22,7 @@ func main() {
 	log.SetFlags(0)
 	dir := flag.String("data", "../shared", "the `folder` that holds corpus/ and captures/")
 	write := flag.Bool("write", false, "train on everything, and write "+weightsFile)
-	list := flag.Bool("mistakes", false, "list what cross-validation by server gets wrong")
+	list := flag.Bool("mistakes", false, "list what cross-validation gets wrong")
 	flag.Parse()
 	examples, err := load(*dir)
 	if err == nil && *write {
@@ -48,12 +49,14 @@ func evaluate(out io.Writer, dir string, examples []example, list bool) error {
 		column{"server held out", servers, model.Threshold},
 		column{"source held out", sources, model.Threshold},
 	)
-	unseen := judgeAll(byRules(append(examplesOf(captures), freshExamples()...)), weights)
+	unseen := judgeAll(byRules(slices.Concat(examplesOf(captures), freshExamples(), blindExamples())), weights)
 	table(out, column{"never trained on", unseen, model.Threshold})
 	thresholds(out, "server", servers)
 	thresholds(out, "source", sources)
 	if list {
-		mistakes(out, append(servers, unseen...))
+		mistakes(out, "server held out", servers)
+		mistakes(out, "source held out", sources)
+		mistakes(out, "never trained on", unseen)
 	}
 	return nil
 }
