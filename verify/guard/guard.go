@@ -73,6 +73,8 @@ type Guard struct {
 	target   capture.Target
 	onChange lock.OnChange
 	log      *eventlog.Log
+	// drainWait is the constant, except in tests.
+	drainWait time.Duration
 
 	// ctx ends with Close, and running counts what must have ended by then.
 	ctx     context.Context
@@ -96,7 +98,7 @@ type Guard struct {
 // A guard whose release is blocked, withdrawn or without a status is made, and [Guard.Err] says so.
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
-	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
+	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
 	g.log = eventlog.New(g.options.EventLog, int64(g.options.EventLogBytes))
 	if err := g.prepare(v); err != nil {
 		_ = g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})

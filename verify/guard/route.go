@@ -68,7 +68,9 @@ func (s *session) route(r *request) (reply, error) {
 	case kind != "":
 		return s.list(r, kind)
 	case r.Method == methodInitialize || r.Method == methodDiscover:
-		return s.greet(r)
+		answer, err := s.greet(r)
+		s.noteCheck(err)
+		return answer, err
 	case acknowledged[r.Method]:
 		return s.acknowledge(r)
 	case relayed[r.Method] || s.allows(r.Method):

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -36,6 +37,8 @@ type session struct {
 	listening sync.Once
 	changes   chan struct{}
 	answering chan struct{}
+	// unchecked is how the server failed the last greeting or listing, if it did.
+	unchecked atomic.Pointer[failure]
 
 	mu       sync.Mutex
 	lastID   int
@@ -104,6 +107,13 @@ func (s *session) connect() (err error) {
 
 // unreachable marks a failure as the reason why a guard could not do its work.
 func unreachable(f *failure) error { return coded{f, verify.Unreachable} }
+
+// noteCheck keeps a guard that could not check its server from ending as if all were well.
+func (s *session) noteCheck(err error) {
+	if f, ok := errors.AsType[*failure](err); err == nil || ok && f.code == codeServerFailed {
+		s.unchecked.Store(f)
+	}
+}
 
 // run lasts as long as the session, and leaves nothing of it behind.
 func (s *session) run() {

@@ -7,14 +7,10 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
-
-// drainWait is how long the answers that are still due may take once the client has hung up.
-const drainWait, drainPoll = 5 * time.Second, 5 * time.Millisecond
 
 // A pipe is a client on stdio.
 type pipe struct {
@@ -22,8 +18,9 @@ type pipe struct {
 	// gone ends with the client, or with a server that has died.
 	gone context.Context
 	quit context.CancelFunc
-	// due counts the messages that are worth waiting for when the client hangs up.
-	due atomic.Int32
+	// due counts the messages that are worth waiting for when the client hangs up, and checking
+	// those of them that are, or stand behind, a greeting or a listing.
+	due, checking atomic.Int32
 	// turn is closed when the client's last message has gone out. Messages reach the server in
 	// the order in which they came, also if one of them has to wait for a listing.
 	turn    chan struct{}
@@ -47,12 +44,17 @@ func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) err
 	defer p.quit()
 	go func() {
 		read(in, g.options.MaxMessageBytes, p.write, p.take)
-		p.drain()
+		p.hangUp()
 		p.quit()
 	}()
 	<-p.gone.Done()
-	if s := p.session.Load(); s != nil && died(s) {
-		return cmp.Or(g.Err(), context.Cause(s.ctx))
+	if s := p.session.Load(); s != nil {
+		if died(s) {
+			return cmp.Or(g.Err(), context.Cause(s.ctx))
+		}
+		if f := s.unchecked.Load(); f != nil {
+			return cmp.Or(g.Err(), unreachable(f))
+		}
 	}
 	if err := p.unstarted.Load(); err != nil {
 		return cmp.Or(g.Err(), *err)
@@ -71,7 +73,7 @@ func (p *pipe) take(m wire.Message) {
 	case m.Method == methodCancelled:
 		s.cancelRequest(m.Params)
 	default:
-		p.inTurn(true, func(func()) { s.notify(m) })
+		p.inTurn(m.Method, func(func()) { s.notify(m) })
 	}
 }
 
@@ -90,7 +92,7 @@ func (p *pipe) request(m wire.Message) {
 		return
 	}
 	r.out = p.write
-	p.inTurn(m.Method != methodListen, func(sent func()) {
+	p.inTurn(m.Method, func(sent func()) {
 		r.sent = sent
 		if answer, wanted := s.serve(r); wanted {
 			p.write(answer.Message)
@@ -116,7 +118,7 @@ func (p *pipe) connect(r *request) (*session, error) {
 	context.AfterFunc(s.ctx, func() {
 		// A client restarts a server that has died, so the guard goes with it. A refusal is kept up.
 		if stop(); died(s) {
-			p.drain()
+			p.await(&p.due, drainWait)
 			p.quit()
 		}
 	})
@@ -126,31 +128,4 @@ func (p *pipe) connect(r *request) (*session, error) {
 func died(s *session) bool {
 	_, ok := errors.AsType[coded](context.Cause(s.ctx))
 	return ok
-}
-
-// inTurn runs work once the message before has gone out. The next goes when work says so, or ends.
-func (p *pipe) inTurn(awaited bool, work func(sent func())) {
-	before, mine := p.turn, make(chan struct{})
-	p.turn = mine
-	p.queue <- struct{}{}
-	if awaited {
-		p.due.Add(1)
-	}
-	go func() {
-		sent := sync.OnceFunc(func() {
-			close(mine)
-			<-p.queue
-		})
-		<-before
-		work(sent)
-		if sent(); awaited {
-			p.due.Add(-1)
-		}
-	}()
-}
-
-func (p *pipe) drain() {
-	for deadline := time.Now().Add(drainWait); p.due.Load() > 0 && time.Now().Before(deadline); {
-		time.Sleep(drainPoll)
-	}
 }

@@ -100,7 +100,7 @@ func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bo
 	generation, began := s.generationOf(kind), time.Now()
 	var l *listing
 	live, err := s.fetch(r, kind)
-	if err == nil {
+	if s.noteCheck(err); err == nil {
 		l, err = s.sift(v, kind, live)
 	}
 	if err == nil {
