@@ -76,25 +76,18 @@ func (s *session) generationOf(kind manifest.Kind) int {
 // refresh lists and checks a kind on this connection, unless the last listing will do.
 func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bool) (*listing, error) {
 	v := s.view(r)
-	last := func() *listing {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if l := v.lists[kind]; l != nil && good(l) {
-			return l
-		}
-		return nil
-	}
-	if l := last(); l != nil {
-		return l, nil
-	}
+	// Also with a good listing at hand: one that is under way may be about to block the server.
 	select {
 	case v.listing[kind] <- struct{}{}:
 		defer func() { <-v.listing[kind] }()
 	case <-r.ctx.Done():
 		return nil, context.Cause(r.ctx)
 	}
-	if l := last(); l != nil {
-		return l, nil
+	s.mu.Lock()
+	last := v.lists[kind]
+	s.mu.Unlock()
+	if last != nil && good(last) {
+		return last, nil
 	}
 	s.noticeBlock()
 	generation, began := s.generationOf(kind), time.Now()
@@ -106,10 +99,13 @@ func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bo
 	if err == nil {
 		l.generation, l.time = generation, began
 	}
-	// After a failure there is no listing, so no call goes by the one before.
+	// After a failure there is no listing, so no call goes by the one before. A listing of
+	// resources only ever refuses a read, so that one stays.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v.lists[kind] = l
+	if l != nil || kind != manifest.KindResource {
+		v.lists[kind] = l
+	}
 	return l, err
 }
 
