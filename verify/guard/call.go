@@ -42,7 +42,7 @@ func (s *session) ask(ctx context.Context, r *request, m wire.Message, header ht
 	c := s.register(r, &m)
 	defer s.unregister(c)
 	if s.process != nil {
-		if err := s.process.Send(context.Background(), m); err != nil {
+		if err := s.process.Send(ctx, m); err != nil && ctx.Err() == nil {
 			s.end(unreachable(s.serverFailure(err)))
 		}
 	}
@@ -94,7 +94,13 @@ func (s *session) cancelCall(r *request, m wire.Message) {
 	if given := r.cancellation.Load(); given != nil {
 		params = *given
 	}
-	s.send(wire.Message{Method: methodCancelled, Params: wire.With(params, m.ID, "requestId")})
+	notice := wire.Message{Method: methodCancelled, Params: wire.With(params, m.ID, "requestId")}
+	if r.ctx.Err() == nil {
+		// A listing has timed out, perhaps because the server no longer reads. Its client still waits.
+		s.answerServer(notice)
+		return
+	}
+	s.send(notice)
 }
 
 // register gives m its id. A progress token stays the client's, unless another client is using it.

@@ -12,8 +12,12 @@ import (
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
-// maxAnswering bounds the guard's own answers that are on their way to a server.
-const maxAnswering = 64
+const (
+	// maxAnswering bounds the guard's own messages that are on their way to a server.
+	maxAnswering = 64
+	// maxIDBytes bounds the id of a server's request, which is kept until the client answers.
+	maxIDBytes = 1024
+)
 
 // fromProcess fails the calls that a malformed message was meant for, or all if there is no telling.
 func (s *session) fromProcess(m wire.Message, err error) {
@@ -50,6 +54,8 @@ func (s *session) fromServer(m wire.Message, during *call) {
 			return
 		}
 		c.settle(outcome{reply: reply{Message: m}})
+	case len(m.ID) > maxIDBytes:
+		s.dropped(m.Method, "the server sent a request with an overlong id")
 	case m.IsRequest():
 		if err := s.question(m, during); err != nil {
 			s.answerServer(replyTo(m.ID, err).Message)
@@ -89,7 +95,7 @@ func (s *session) question(m wire.Message, during *call) (err error) {
 	s.lastID++
 	id, full := strconv.Itoa(s.lastID), len(s.questions) >= maxInFlight
 	if !full {
-		s.questions[id] = m.ID
+		s.questions[id] = m.ID.Clone()
 	}
 	s.mu.Unlock()
 	if m.ID = jsontext.Value(id); !full && s.deliver(m, during, true) {
@@ -156,7 +162,7 @@ func (s *session) cancelled(m wire.Message, during *call) {
 	var id jsontext.Value
 	s.mu.Lock()
 	for ours, theirs := range s.questions {
-		if keyOf(theirs) == key {
+		if theirs != nil && keyOf(theirs) == key {
 			id = jsontext.Value(ours)
 		}
 	}

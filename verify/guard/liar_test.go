@@ -43,11 +43,13 @@ func must[T any](value T, err error) T {
 const (
 	// poison marks text that no client may ever see.
 	poison = "POISON"
-	token  = "0123456789abcdef"
-	search = `{"name":"search","description":"Search.","inputSchema":{"type":"object","maximum":9007199254740993}}`
-	write  = `{"name":"write","inputSchema":{"properties":{"to":{"type":"string","x-mcp-header":"To"}}}}`
-	bad    = `{"name":"search","description":"POISON"}`
-	extra  = `{"name":"POISON"}`
+	// lastRead marks the message at which a stdio liar stops reading.
+	lastRead = "LAST READ"
+	token    = "0123456789abcdef"
+	search   = `{"name":"search","description":"Search.","inputSchema":{"type":"object","maximum":9007199254740993}}`
+	write    = `{"name":"write","inputSchema":{"properties":{"to":{"type":"string","x-mcp-header":"To"}}}}`
+	bad      = `{"name":"search","description":"POISON"}`
+	extra    = `{"name":"POISON"}`
 )
 
 // A message is JSON-RPC as a test's peer reads it.
@@ -164,6 +166,9 @@ func (l *liar) command(t *testing.T) []string {
 				defer l.processes(-1)
 				defer conn.Close()
 				for in := bufio.NewScanner(conn); in.Scan(); {
+					if strings.Contains(in.Text(), lastRead) {
+						<-t.Context().Done()
+					}
 					go l.take(parse(in.Text()), func(line string) {
 						if _, _ = io.WriteString(conn, line+"\n"); line == "exit" {
 							conn.Close()

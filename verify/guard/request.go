@@ -134,12 +134,18 @@ func (s *session) notify(m wire.Message) {
 // respond passes on the client's response to a request of the server's.
 func (s *session) respond(m wire.Message) {
 	s.mu.Lock()
-	id, asked := s.questions[string(m.ID)]
-	delete(s.questions, string(m.ID))
-	s.mu.Unlock()
-	if m.ID = id; asked {
-		s.send(m)
+	ours := string(m.ID)
+	if m.ID = s.questions[ours]; m.ID == nil {
+		s.mu.Unlock()
+		return
 	}
+	// It counts as open until the server has taken the response, which bounds those that wait.
+	s.questions[ours] = nil
+	s.mu.Unlock()
+	s.send(m)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.questions, ours)
 }
 
 // malformed answers a message that cannot be read, under its id if it plainly has one.

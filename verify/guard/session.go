@@ -45,7 +45,7 @@ type session struct {
 	requests map[string]*request // the client's, by its id
 	calls    map[string]*call    // those that the server has yet to answer, by the guard's id
 	tokens   map[string]*call    // the same, by progress token
-	// questions has the server's ids of its own requests, by the guard's.
+	// questions has the server's ids of its own requests, by the guard's; nil once answered.
 	questions  map[string]jsontext.Value
 	serverInfo jsontext.Value
 
@@ -93,10 +93,16 @@ func (s *session) connect() (err error) {
 	if t.URL != "" {
 		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit})
 	} else {
+		// A server may speak before Start has returned, and an answer needs s.process.
+		started := make(chan struct{})
+		defer close(started)
 		s.process, err = wire.Start(wire.Command{
 			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: s.options.ServerStderr,
-			OnMessage: s.fromProcess,
-			OnLog:     func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
+			OnMessage: func(m wire.Message, err error) {
+				<-started
+				s.fromProcess(m, err)
+			},
+			OnLog: func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
 		})
 	}
 	if err != nil {

@@ -68,8 +68,13 @@ func (p *pipe) take(m wire.Message) {
 		p.request(m)
 	case s == nil:
 	case m.Method == "":
-		// The request whose turn it is may be waiting for this.
-		s.respond(m)
+		// The request whose turn it is may be waiting for this. And a server that does not read
+		// must not keep the guard from reading, or it would never see the client leave.
+		p.due.Add(1)
+		go func() {
+			defer p.due.Add(-1)
+			s.respond(m)
+		}()
 	case m.Method == methodCancelled:
 		s.cancelRequest(m.Params)
 	default:
