@@ -51,8 +51,10 @@ const (
 
 const (
 	maxNameRunes = 200
-	// maxReported bounds the memory of what has been logged once.
-	maxReported = 10_000
+	// maxReported bounds what a server can have logged within reportPeriod. One that made up
+	// new tools for each list would otherwise push its calls out of the log in seconds.
+	maxReported  = 2000
+	reportPeriod = 24 * time.Hour
 )
 
 var pid = os.Getpid()
@@ -96,11 +98,16 @@ func (g *Guard) tell(e Event, advice string) {
 func (g *Guard) recordOnce(e Event) bool {
 	key := manifest.Sum(fmt.Append(nil, e.Event, e.Definition, e.Reason))
 	g.mu.Lock()
-	news := !g.reported[key]
-	if len(g.reported) >= maxReported {
+	if len(g.reported) > maxReported && time.Since(g.silenced) > reportPeriod {
 		clear(g.reported)
 	}
-	g.reported[key] = true
+	news := !g.reported[key] && len(g.reported) <= maxReported
+	if news {
+		if g.reported[key] = true; len(g.reported) > maxReported {
+			g.silenced = time.Now()
+			e = Event{Event: eventDropped, Reason: "too much was withheld, replaced or dropped, so no more of that is logged for a day"}
+		}
+	}
 	g.mu.Unlock()
 	if news {
 		_ = g.record(e)

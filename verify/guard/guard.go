@@ -91,6 +91,8 @@ type Guard struct {
 	mu       sync.Mutex
 	sessions map[*session]bool
 	reported map[manifest.Digest]bool
+	// silenced is when reported became full.
+	silenced time.Time
 	clients  sessionTable
 }
 

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"fmt"
 	"testing"
 	"time"
 )
@@ -32,5 +33,20 @@ func TestFailedListDoesNotFreeAWithheldResource(t *testing.T) {
 		p.refused("resources/list", "", "malformed")
 		p.refused("resources/read", `"uri":"n://b"`, "withheld (added)")
 		s.neverGot("resources/read")
+	})
+}
+
+func TestMadeUpToolsDoNotFloodTheLog(t *testing.T) {
+	someWays(t, func(w way) bool { return plain(w) && w.modern }, func(s *scene) {
+		tools := []string{search}
+		for n := range maxReported + 100 {
+			tools = append(tools, fmt.Sprintf(`{"name":"t%d"}`, n))
+		}
+		s.lists(tools...)
+		s.start().ok("tools/call", callSearch)
+		if withheld, calls := len(s.events(eventWithheld)), len(s.events(eventCall)); withheld != maxReported || calls != 1 {
+			s.Errorf("%d withheld tools and %d calls are logged", withheld, calls)
+		}
+		s.has(fmt.Sprint(s.events(eventDropped)), "no more of that is logged")
 	})
 }
