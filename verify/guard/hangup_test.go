@@ -61,3 +61,17 @@ func TestServerThatCouldNotBeCheckedIsNoSuccess(t *testing.T) {
 		}
 	})
 }
+
+func TestLiftedQuarantineIsNotReportedAsStanding(t *testing.T) {
+	someWays(t, func(w way) bool { return plain(w) && !w.modern }, func(s *scene) {
+		s.options.Interval = time.Hour
+		g := s.guard()
+		p := s.connect(g).greeted()
+		g.refused.Store(&verify.Problem{Code: verify.Quarantined, Message: "quarantined"})
+		g.endSessions()
+		p.refused("ping", "", "quarantined")
+		g.refused.Store(nil)
+		p.refused("ping", "", "no longer holds")
+		p.ok(p.greeting(), "")
+	})
+}

@@ -20,7 +20,10 @@ const (
 	maxInFlight = 4096
 )
 
-var errCancelled = errors.New("the request was cancelled")
+var (
+	errCancelled = errors.New("the request was cancelled")
+	errLifted    = errors.New("the server was ended for a reason that no longer holds; restart it")
+)
 
 // A request is one from the client, with the members that a decision reads.
 type request struct {
@@ -98,7 +101,16 @@ func (s *session) serve(r *request) (reply, bool) {
 }
 
 // usable is asked at the last moment, since a listing takes time.
-func (s *session) usable(r *request) error { return cmp.Or(s.admit(), context.Cause(r.ctx)) }
+func (s *session) usable(r *request) error {
+	if err := s.admit(); err != nil {
+		return err
+	}
+	err := context.Cause(r.ctx)
+	if _, refusal := errors.AsType[*advised](err); refusal {
+		return cmp.Or(s.Err(), errLifted)
+	}
+	return err
+}
 
 // cancelRequest acts on a client's notifications/cancelled. The call tells the server, if it went out.
 func (s *session) cancelRequest(params jsontext.Value) {
