@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -79,10 +80,17 @@ func command(verb string, pin lock.Pin) string {
 	if err != nil {
 		path = pin.File
 	}
-	if strings.ContainsAny(path, " \t\"$&;()<>|*?") {
-		path = "'" + path + "'"
+	return fmt.Sprintf("assay %s %s --lock %s", verb, pin.Name, shellWord(path))
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// shellWord makes a word safe to paste: a publisher chooses a version, and a repository its folders.
+func shellWord(word string) string {
+	if plainWord.MatchString(filepath.ToSlash(word)) {
+		return word
 	}
-	return fmt.Sprintf("assay %s %s --lock %s", verb, pin.Name, path)
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 func codeOf(err error) verify.Code {
