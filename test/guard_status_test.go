@@ -52,6 +52,9 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	shut.Store(true)
 	patient := connectGoSDK(t, guard())
 	until(t, "the last status serves", lists(patient, ""))
+	if report, err := u.Command("assay", "incident", "com.acme/notes", "--registry", door.URL).Output(); err != nil || !strings.Contains(string(report), "no fresh status") {
+		t.Errorf("without the registry, the incident report is %s (%v)", report, err)
+	}
 	shut.Store(false)
 	// With so short a max_age, a start on a busy machine may find no status in its one second.
 	var strict *mcp.ClientSession

@@ -55,6 +55,9 @@ func (a *app) showDrift(in *guard.Incident) {
 	if len(in.Problems) == 0 {
 		a.out.line("  neither blocked nor withdrawn")
 	}
+	for _, gap := range in.Gaps {
+		a.out.line("  warning: %s", gap)
+	}
 	title := "Changes"
 	if !in.Seen.IsZero() {
 		title += ", as a guard saw them at " + when(in.Seen)

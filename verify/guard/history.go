@@ -26,19 +26,23 @@ func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind) err
 		return err
 	}
 	kind = cmp.Or(kind, manifest.KindTool)
-	suspect := in.withdrawn()
+	// A block whose record is damaged has no time, so no check is known to have come before it.
+	suspect, logged := in.withdrawn() || in.Blocked && in.Seen.IsZero(), false
 	for line := range lines {
 		var e Event
 		// A line that a crash has cut short is skipped.
 		if !bytes.Contains(line, []byte(pin.Digest.String())) || json.Unmarshal(line, &e) != nil || e.Release != pin.Digest || e.Lockfile != lockfile {
 			continue
 		}
-		switch {
+		switch logged = true; {
 		case e.Event == eventCall:
 			in.Calls = append(in.Calls, e)
 		case e.Event == eventChecked && e.Kind == kind && !suspect && (in.Seen.IsZero() || e.Time.Before(in.Seen)):
 			in.LastGood, in.Calls = e.Time, nil
 		}
+	}
+	if !logged {
+		in.Gaps = append(in.Gaps, "the calls are not known: no guard of this pin has written to "+path)
 	}
 	in.EarlierCalls = max(0, len(in.Calls)-maxIncidentCalls)
 	in.Calls = in.Calls[in.EarlierCalls:]

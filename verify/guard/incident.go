@@ -25,6 +25,8 @@ type Incident struct {
 	Blocked bool `json:"blocked"`
 	// Problems say why a guard refuses the server now.
 	Problems []verify.Problem `json:"problems"`
+	// Gaps say what could not be found out, so that silence is not taken for good news.
+	Gaps []string `json:"gaps"`
 	// Seen is when a guard saw the changes.
 	Seen    time.Time     `json:"seen,omitzero"`
 	Changes []diff.Change `json:"changes"`
@@ -66,16 +68,18 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Option
 	} else {
 		contents := watch.Release().Manifest().Contents()
 		signed = slices.Concat(contents.Instructions(), contents.Definitions)
-		if _, p := watch.Check(ctx, pollWait); p != nil {
+		notes, p := watch.Check(ctx, pollWait)
+		if p != nil {
 			in.Problems = append(in.Problems, *p)
 		}
+		for _, note := range notes {
+			in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
+		}
 	}
-	kind, err := in.readDrift(v.Home(), pin, signed)
-	if err != nil {
-		return nil, err
-	}
+	// What is damaged must not keep a responder from the rest.
+	kind := in.readDrift(v.Home(), pin, signed)
 	if err := in.readCalls(o.withDefaults(v.Home()).EventLog, pin, kind); err != nil {
-		return nil, err
+		in.Gaps = append(in.Gaps, "the calls are not known: "+err.Error())
 	}
 	in.relate(pin, pins)
 	in.advise(pin)
@@ -83,7 +87,7 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Option
 }
 
 // readDrift returns the kind of list in which the drift was seen, if any was.
-func (in *Incident) readDrift(home string, pin lock.Pin, signed []manifest.Definition) (kind manifest.Kind, err error) {
+func (in *Incident) readDrift(home string, pin lock.Pin, signed []manifest.Definition) (kind manifest.Kind) {
 	block, err := drift.Block.Read(home, pin)
 	if in.Blocked = block != nil || err != nil; in.Blocked {
 		reason := fmt.Sprint(err)
@@ -92,24 +96,27 @@ func (in *Incident) readDrift(home string, pin lock.Pin, signed []manifest.Defin
 		}
 		in.Problems = append(in.Problems, verify.Problem{Code: verify.Blocked, Kind: manifest.KindServer, Name: string(pin.Name), Message: reason})
 	}
-	// A damaged record of what did not block must not keep a responder from the rest.
-	seen, _ := drift.Seen.Read(home, pin)
+	seen, err := drift.Seen.Read(home, pin)
+	if err != nil {
+		in.Gaps = append(in.Gaps, "what was withheld or replaced is not known: "+err.Error())
+	}
 	record := cmp.Or(block, seen)
 	if record == nil {
-		return "", nil
+		return ""
 	}
 	in.Seen = record.Time
 	for _, stored := range record.Live {
 		live, err := stored.Parse()
 		if err != nil {
-			return "", err
+			in.Gaps = append(in.Gaps, "a recorded definition is damaged, and left out")
+			continue
 		}
 		kind = live.Kind
 		in.compare(live, slices.DeleteFunc(slices.Clone(signed), func(d manifest.Definition) bool {
 			return d.Kind != live.Kind || d.Name != live.Name || !stored.Served.IsZero() && d.Digest != stored.Served
 		}))
 	}
-	return kind, nil
+	return kind
 }
 
 func (in *Incident) compare(live manifest.Definition, variants []manifest.Definition) {

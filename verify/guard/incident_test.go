@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -20,4 +21,21 @@ func TestNextCommandsAreSafeToPaste(t *testing.T) {
 			t.Errorf("%s is missing from %s", want, next)
 		}
 	}
+}
+
+func TestIncidentSaysWhatItDoesNotKnow(t *testing.T) {
+	someWays(t, plain, func(s *scene) {
+		gaps := func(o Options) string {
+			return strings.Join(must(Investigate(s.Context(), s.verifier, s.pin, o)).Gaps, "\n")
+		}
+		s.has(gaps(Options{}), "no guard of this pin has written")
+		s.lists(search, extra)
+		s.start().ok("tools/call", callSearch)
+		if got := gaps(Options{}); got != "" {
+			s.Errorf("gaps: %s", got)
+		}
+		s.has(gaps(Options{EventLog: s.TempDir()}), "the calls are not known")
+		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "seen@*")))[0], []byte(poison), 0o600)
+		s.has(gaps(Options{}), "is damaged")
+	})
 }
