@@ -5,9 +5,12 @@
 package signing
 
 import (
+	"context"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -25,8 +28,11 @@ var errNotP256 = errors.New("not an ECDSA P-256 key")
 
 // A Key is a private signing key.
 type Key struct {
-	private  *ecdsa.PrivateKey
 	identity Identity
+	public   crypto.PublicKey
+	sign     func(ctx context.Context, data []byte) ([]byte, error)
+	// private is nil for a key in a KMS.
+	private *ecdsa.PrivateKey
 }
 
 // GenerateKey makes a new key.
@@ -43,7 +49,11 @@ func newKey(private *ecdsa.PrivateKey) (*Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Key{private: private, identity: identity}, nil
+	sign := func(_ context.Context, data []byte) ([]byte, error) {
+		sum := sha256.Sum256(data)
+		return ecdsa.SignASN1(rand.Reader, private, sum[:])
+	}
+	return &Key{identity: identity, public: private.Public(), sign: sign, private: private}, nil
 }
 
 // ParseKey reads a PEM private key: one that cosign or [Key.Encrypt] wrote, or an unencrypted one.
@@ -73,6 +83,9 @@ func ParseKey(data, password []byte) (*Key, error) {
 
 // Encrypt returns the key in cosign's encrypted PEM format. The password may be empty.
 func (k *Key) Encrypt(password []byte) ([]byte, error) {
+	if k.private == nil {
+		return nil, errInKMS
+	}
 	der, err := cryptoutils.MarshalPrivateKeyToEncryptedDER(k.private, staticPassword(password))
 	if err != nil {
 		return nil, err
@@ -81,7 +94,12 @@ func (k *Key) Encrypt(password []byte) ([]byte, error) {
 }
 
 // PKCS8 returns the key as unencrypted PEM, for a service that starts unattended.
-func (k *Key) PKCS8() ([]byte, error) { return cryptoutils.MarshalPrivateKeyToPEM(k.private) }
+func (k *Key) PKCS8() ([]byte, error) {
+	if k.private == nil {
+		return nil, errInKMS
+	}
+	return cryptoutils.MarshalPrivateKeyToPEM(k.private)
+}
 
 // Identity returns the public half.
 func (k *Key) Identity() Identity { return k.identity }

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -60,12 +58,12 @@ func (p keypair) GetHint() []byte {
 	return base64.StdEncoding.AppendEncode(nil, fingerprint[:])
 }
 
-func (p keypair) GetPublicKey() crypto.PublicKey { return p.key.private.Public() }
+func (p keypair) GetPublicKey() crypto.PublicKey { return p.key.public }
 
 func (p keypair) GetPublicKeyPem() (string, error) { return string(p.key.identity.PEM()), nil }
 
-func (p keypair) SignData(_ context.Context, data []byte) (signature, digest []byte, err error) {
+func (p keypair) SignData(ctx context.Context, data []byte) (signature, digest []byte, err error) {
 	sum := sha256.Sum256(data)
-	signature, err = ecdsa.SignASN1(rand.Reader, p.key.private, sum[:])
+	signature, err = p.key.sign(ctx, data)
 	return signature, sum[:], err
 }
