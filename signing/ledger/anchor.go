@@ -83,6 +83,9 @@ func (a Anchor) Check() error {
 		if err := key.Check(); err != nil {
 			return fmt.Errorf("a key of %s: %w", a.Origin, err)
 		}
+		if key.Keyless() {
+			return fmt.Errorf("%s is not a key, and a registry signs with keys", key.Identity)
+		}
 		if key.First < 0 || !key.covers(key.First) {
 			return errors.New("a key's range of entries is empty")
 		}
