@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sigstore/sigstore-go/pkg/bundle"
@@ -23,30 +25,43 @@ const (
 // ErrWrongSigner means that a bundle names another signer than the one that was required.
 var ErrWrongSigner = errors.New("signed by another identity")
 
+// plainly takes the noise out of the library's messages.
+var plainly = strings.NewReplacer("failed to verify ", "", "; error: %!w(<nil>)", "")
+
 // A Bundle is a Sigstore bundle that has been parsed, and not yet verified.
 type Bundle struct {
 	parsed bundle.Bundle
 	signer manifest.Digest
+	claims []Identity
+	// anyContent lets Sigstore's conformance cases, some of which are attestations, through Verify.
+	anyContent bool
 }
 
-// ParseBundle reads a bundle that was made with a key.
-func ParseBundle(data []byte) (*Bundle, error) {
+// ParseBundle reads a bundle that was made with a key or with a certificate.
+func ParseBundle(data []byte) (_ *Bundle, err error) {
 	if len(data) > MaxBundleBytes {
 		return nil, fmt.Errorf("the Sigstore bundle is larger than the limit of %d bytes", MaxBundleBytes)
 	}
+	defer refuseOnPanic(&err)
 	var b Bundle
-	err := strictjson.Check(data, maxBundleDepth)
-	if err == nil {
+	var content verify.VerificationContent
+	if err = strictjson.Check(data, maxBundleDepth); err == nil {
 		err = b.parsed.UnmarshalJSON(data)
+	}
+	if err == nil {
+		content, err = b.parsed.VerificationContent()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("not a Sigstore bundle: %.200s", err.Error())
 	}
-	key := b.parsed.GetVerificationMaterial().GetPublicKey()
-	if key == nil {
-		return nil, errors.New("the Sigstore bundle holds a certificate, and only signatures by a key are supported")
+	if cert := content.Certificate(); cert != nil {
+		if b.claims, err = Identities(cert); err != nil {
+			return nil, err
+		}
+		b.signer = b.claims[0].Fingerprint()
+		return &b, nil
 	}
-	hint, err := base64.StdEncoding.DecodeString(key.GetHint())
+	hint, err := base64.StdEncoding.DecodeString(b.parsed.GetVerificationMaterial().GetPublicKey().GetHint())
 	if err != nil || len(hint) != len(b.signer) {
 		return nil, errors.New("the Sigstore bundle's key hint is not a SHA-256 fingerprint")
 	}
@@ -54,21 +69,53 @@ func ParseBundle(data []byte) (*Bundle, error) {
 	return &b, nil
 }
 
+// refuseOnPanic covers the library's parsers of certificates, timestamps and log entries, which a
+// stranger's bytes reach.
+func refuseOnPanic(err *error) {
+	if recover() != nil {
+		*err = errors.New("the Sigstore bundle is malformed")
+	}
+}
+
 // Signer returns the fingerprint of the identity that the bundle claims. Nothing vouches
 // for it: it only says which identity to verify against.
 func (b *Bundle) Signer() manifest.Digest { return b.signer }
 
+// Claims returns the [Identities] in a keyless bundle's certificate, and none for a key.
+// Nothing vouches for them either.
+func (b *Bundle) Claims() []Identity { return slices.Clone(b.claims) }
+
 // Verify checks that id signed the bytes that have this digest. An attestation does not count:
-// it may say anything about its subject, also that it is malicious.
-func (b *Bundle) Verify(id Identity, digest manifest.Digest) error {
-	if b.parsed.GetMessageSignature() == nil {
+// it may say anything about its subject, also that it is malicious. It contacts no log.
+func (b *Bundle) Verify(id Identity, digest manifest.Digest, roots RootSource) error {
+	if b.parsed.GetMessageSignature() == nil && !b.anyContent {
 		return errors.New("the bundle holds an attestation, not a signature over the file")
+	}
+	if id.Keyless() {
+		return b.verifyKeyless(id, digest, roots)
 	}
 	return b.verify(id, digest)
 }
 
-// Statement checks that id signed an in-toto statement with this digest among its subjects, and
-// returns the signed bytes. The caller must still check the statement's type.
+func (b *Bundle) verifyKeyless(id Identity, digest manifest.Digest, roots RootSource) (err error) {
+	if !slices.Contains(b.claims, id) {
+		return ErrWrongSigner
+	}
+	verifier, err := roots.verifier()
+	if err != nil {
+		return err
+	}
+	defer refuseOnPanic(&err)
+	// The claims were derived from the one certificate that the library now verifies.
+	policy := verify.NewPolicy(verify.WithArtifactDigest("sha256", digest[:]), verify.WithoutIdentitiesUnsafe())
+	if _, err := verifier.Verify(&b.parsed, policy); err != nil {
+		return fmt.Errorf("the signature does not match these bytes, or the Sigstore trusted root does not vouch for it: %.300s", plainly.Replace(err.Error()))
+	}
+	return nil
+}
+
+// Statement checks that the key id signed an in-toto statement with this digest among its subjects,
+// and returns the signed bytes. The caller must still check the statement's type.
 func (b *Bundle) Statement(id Identity, subject manifest.Digest) ([]byte, error) {
 	envelope := b.parsed.GetDsseEnvelope()
 	if envelope.GetPayloadType() != inTotoPayloadType {

@@ -1,7 +1,7 @@
 // Package signing makes and checks Sigstore signatures.
 //
 // A [Key] signs; a [Bundle] is checked against the [Identity] that the caller already trusts.
-// Nothing here takes a key from the thing being checked. Keys are P-256, in cosign's formats.
+// Nothing here takes a key or a [Root] from the thing being checked. Keys are P-256, in cosign's formats.
 package signing
 
 import (

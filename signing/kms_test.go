@@ -40,7 +40,7 @@ func TestKMS(t *testing.T) {
 	key := must(OpenKMS(opening, ref))
 	cancel()
 	data := []byte("the manifest")
-	must(0, must(ParseBundle(must(key.Sign(data)))).Verify(local.Identity(), manifest.Sum(data)))
+	must(0, must(ParseBundle(must(key.Sign(data)))).Verify(local.Identity(), manifest.Sum(data), nil))
 	must(local.Identity().Open("type/a", must(key.Seal("type/a", data))))
 	if _, err := key.PKCS8(); !errors.Is(err, errInKMS) {
 		t.Errorf("got %v", err)

@@ -26,7 +26,7 @@ func TestBundleRefusals(t *testing.T) {
 	key, other := must(GenerateKey()), must(GenerateKey())
 	data := []byte("the manifest")
 	digest := manifest.Sum(data)
-	if err := must(ParseBundle(must(key.Sign(data)))).Verify(key.Identity(), digest); err != nil {
+	if err := must(ParseBundle(must(key.Sign(data)))).Verify(key.Identity(), digest, nil); err != nil {
 		t.Fatal(err)
 	}
 	statement := fmt.Appendf(nil, `{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],"predicateType":"https://example.com/malware","predicate":{}}`, digest.Hex())
@@ -44,7 +44,7 @@ func TestBundleRefusals(t *testing.T) {
 	} {
 		bundle, err := ParseBundle(c.bundle)
 		if err == nil {
-			err = bundle.Verify(key.Identity(), digest)
+			err = bundle.Verify(key.Identity(), digest, nil)
 		}
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
@@ -54,7 +54,7 @@ func TestBundleRefusals(t *testing.T) {
 
 func TestZeroIdentityVerifiesNothing(t *testing.T) {
 	bundle := must(ParseBundle(must(must(GenerateKey()).Sign(nil))))
-	if err := bundle.Verify(Identity{}, manifest.Sum(nil)); !errors.Is(err, errNotP256) {
+	if err := bundle.Verify(Identity{}, manifest.Sum(nil), nil); !errors.Is(err, errNotP256) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -35,17 +35,22 @@ type SignedEnrolment struct {
 
 // Sign signs the request as key, whose identity it takes.
 func (e Enrolment) Sign(key *signing.Key) (SignedEnrolment, error) {
-	e.Identity = key.Identity()
+	return e.SignAs(key.Identity(), key.Sign)
+}
+
+// SignAs is [Enrolment.Sign] for any signer. sign returns a Sigstore bundle by that identity.
+func (e Enrolment) SignAs(identity signing.Identity, sign func([]byte) ([]byte, error)) (SignedEnrolment, error) {
+	e.Identity = identity
 	request, err := json.Marshal(enrolmentFile{enrolmentMediaType, e})
 	if err != nil {
 		return SignedEnrolment{}, err
 	}
-	bundle, err := key.Sign(request)
+	bundle, err := sign(request)
 	return SignedEnrolment{Request: request, Bundle: bundle}, err
 }
 
 // Open checks that the request is for this origin, and that whoever made it holds the identity in it.
-func (s SignedEnrolment) Open(origin Origin) (Enrolment, error) {
+func (s SignedEnrolment) Open(origin Origin, roots signing.RootSource) (Enrolment, error) {
 	var file enrolmentFile
 	bundle, err := signing.ParseBundle(s.Bundle)
 	if err := cmp.Or(err, strictjson.Decode(s.Request, &file)); err != nil {
@@ -54,7 +59,7 @@ func (s SignedEnrolment) Open(origin Origin) (Enrolment, error) {
 	if file.MediaType != enrolmentMediaType {
 		return Enrolment{}, errors.New("not a request to enrol")
 	}
-	if err := bundle.Verify(file.Identity, manifest.Sum(s.Request)); err != nil {
+	if err := bundle.Verify(file.Identity, manifest.Sum(s.Request), roots); err != nil {
 		return Enrolment{}, err
 	}
 	if file.Origin != origin {

@@ -104,12 +104,12 @@ func TestNothingUndoesARevocation(t *testing.T) {
 // CVE-2026-44428: a request for one registry must be worth nothing at another.
 func TestEnrolmentIsBoundToOriginAndKey(t *testing.T) {
 	signed := must(Enrolment{Origin: "here", Signer: Signer{Publisher: "acme"}}.Sign(key))
-	if got := must(signed.Open("here")); got.Identity != key.Identity() {
+	if got := must(signed.Open("here", nil)); got.Identity != key.Identity() {
 		t.Errorf("got %v", got)
 	}
-	_, err := signed.Open("there")
+	_, err := signed.Open("there", nil)
 	refuses(t, "replayed", err, "is for the registry here")
 	signed.Bundle = must(stranger.Sign(signed.Request))
-	_, err = signed.Open("here")
+	_, err = signed.Open("here", nil)
 	refuses(t, "someone else's key", err, "another identity")
 }

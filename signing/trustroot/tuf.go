@@ -1,0 +1,153 @@
+package trustroot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
+	"github.com/theupdateframework/go-tuf/v2/metadata"
+	"github.com/theupdateframework/go-tuf/v2/metadata/config"
+	"github.com/theupdateframework/go-tuf/v2/metadata/fetcher"
+	"github.com/theupdateframework/go-tuf/v2/metadata/updater"
+
+	"github.com/assay-mcp/assay/signing"
+)
+
+const (
+	rootTarget   = "trusted_root.json"
+	configTarget = "signing_config.v0.2.json"
+
+	refreshAfter = 24 * time.Hour
+	retryAfter   = 10 * time.Minute
+	// shortWait applies while there is a valid copy to go on with, and longWait when there is none.
+	shortWait = time.Second
+	longWait  = 30 * time.Second
+	lockPoll  = 50 * time.Millisecond
+)
+
+// cached is the outcome of the last whole update. The library's own files serve only to notice a
+// rollback: an update that is cut short leaves them at odds with each other.
+type cached struct {
+	Root          []byte    `json:"root"`
+	SigningConfig []byte    `json:"signingConfig,omitempty"`
+	Expires       time.Time `json:"expires"`
+	Refresh       time.Time `json:"refresh"`
+}
+
+// readCached takes a damaged file for none, which has expired.
+func readCached(path string) (c cached) {
+	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &c) != nil {
+		return cached{}
+	}
+	return c
+}
+
+func (c cached) write(path string) error {
+	data, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(path, data, 0o600)
+}
+
+func (s Source) current(ctx context.Context, o Options) (cached, error) {
+	if o.Cache == "" {
+		return cached{}, errors.New("there is no folder for TUF's cache; set ASSAY_HOME")
+	}
+	dir := filepath.Join(o.Cache, s.Fingerprint().Hex())
+	path := filepath.Join(dir, "current.json")
+	now, old := time.Now(), readCached(path)
+	valid, wait := now.Before(old.Expires), longWait
+	switch {
+	case valid && (o.Offline || now.Before(old.Refresh)):
+		return old, nil
+	case o.Offline:
+		return cached{}, fmt.Errorf("%w %s offline, and no copy from it is still valid", ErrUnreachable, s.TUF)
+	case valid:
+		wait = shortWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return cached{}, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	defer lock.Close()
+	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil && valid {
+		return old, nil
+	} else if err != nil {
+		return cached{}, fmt.Errorf("cannot lock %s: %w", dir, err)
+	}
+	// Another process may have updated it meanwhile, and its copy must not be replaced by ours.
+	if other := readCached(path); now.Before(other.Expires) && now.Before(other.Refresh) {
+		return other, nil
+	}
+	c, err := s.update(ctx, filepath.Join(dir, "metadata"))
+	switch {
+	case err == nil:
+		c.Refresh = now.Add(refreshAfter)
+	case valid:
+		c, c.Refresh = old, now.Add(retryAfter)
+	case errors.As(err, new(*url.Error)) || errors.As(err, new(*metadata.ErrDownloadHTTP)) || ctx.Err() != nil:
+		return cached{}, fmt.Errorf("%w %s: %w", ErrUnreachable, s.TUF, err)
+	default:
+		return cached{}, fmt.Errorf("the TUF repository %s is refused: %w", s.TUF, err)
+	}
+	return c, c.write(path)
+}
+
+// update follows TUF's procedure, from the newest root that an earlier update has verified.
+func (s Source) update(ctx context.Context, dir string) (c cached, err error) {
+	first, err := os.ReadFile(filepath.Join(dir, "root.json"))
+	if errors.Is(err, os.ErrNotExist) {
+		first, err = s.firstRoot(), nil
+	}
+	if err != nil {
+		return c, err
+	}
+	settings, err := config.New(s.TUF, first)
+	if err != nil {
+		return c, err
+	}
+	web := fetcher.NewDefaultFetcher()
+	web.SetHTTPClient(boundClient{ctx})
+	settings.Fetcher, settings.LocalMetadataDir, settings.LocalTargetsDir = web, dir, filepath.Join(dir, "targets")
+	client, err := updater.New(settings)
+	if err == nil {
+		err = client.Refresh()
+	}
+	if err != nil {
+		return c, err
+	}
+	for name, into := range map[string]*[]byte{rootTarget: &c.Root, configTarget: &c.SigningConfig} {
+		if target, ok := client.GetTopLevelTargets()[name]; ok {
+			if _, *into, err = client.DownloadTarget(target, "", ""); err != nil {
+				return c, err
+			}
+		}
+	}
+	set := client.GetTrustedMetadataSet()
+	c.Expires = slices.MinFunc([]time.Time{
+		set.Root.Signed.Expires, set.Timestamp.Signed.Expires, set.Snapshot.Signed.Expires, set.Targets[metadata.TARGETS].Signed.Expires,
+	}, time.Time.Compare)
+	if _, err := signing.ParseRoot(c.Root); err != nil {
+		return c, fmt.Errorf("%s: %w", rootTarget, err)
+	}
+	return c, nil
+}
+
+// boundClient gives a deadline to the library, which takes no context.
+type boundClient struct{ ctx context.Context }
+
+func (c boundClient) Do(r *http.Request) (*http.Response, error) {
+	return http.DefaultClient.Do(r.WithContext(c.ctx))
+}

@@ -1,0 +1,137 @@
+package trustroot
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+type client struct {
+	*testing.T
+	*repository
+	Options
+}
+
+func newClient(t *testing.T) client { return client{t, newRepository(t), Options{Cache: t.TempDir()}} }
+
+func (c client) gets(want string) {
+	c.Helper()
+	if got, err := c.Load(c.Context(), c.Options); err != nil || got.Root == nil || string(got.SigningConfig) != want {
+		c.Fatalf("got %q and %v, want %q", got.SigningConfig, err, want)
+	}
+}
+
+func (c client) refuses(want string) error {
+	c.Helper()
+	got, err := c.Load(c.Context(), c.Options)
+	if err == nil || got.Root != nil || !strings.Contains(err.Error(), want) {
+		c.Fatalf("got %v, want %q", err, want)
+	}
+	return err
+}
+
+// age makes the cached copy due for a refresh, or also expired.
+func (c client) age(expired bool) {
+	path := filepath.Join(c.Cache, c.Fingerprint().Hex(), "current.json")
+	held := readCached(path)
+	if held.Refresh = (time.Time{}); expired {
+		held.Expires = time.Time{}
+	}
+	must(0, held.write(path))
+}
+
+func TestCacheServesUntilItExpires(t *testing.T) {
+	c := newClient(t)
+	soon := time.Now().Add(48 * time.Hour).Truncate(time.Second)
+	c.publish("one", soon)
+	offline := c
+	offline.Offline = true
+	_ = offline.refuses("offline")
+	c.gets("one")
+	if got := readCached(filepath.Join(c.Cache, c.Fingerprint().Hex(), "current.json")).Expires; !got.Equal(soon) {
+		t.Errorf("the copy expires at %v, and the timestamp at %v", got, soon)
+	}
+	before := c.asked()
+	c.gets("one")
+	c.age(false)
+	if offline.gets("one"); c.asked() != before {
+		t.Error("the repository was asked")
+	}
+	c.server.Close()
+	c.gets("one")
+	c.age(true)
+	if err := c.refuses("cannot reach"); !errors.Is(err, ErrUnreachable) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRotationIsFollowed(t *testing.T) {
+	c := newClient(t)
+	c.publish("one", nextYear)
+	c.gets("one")
+	leaked := c.key
+	c.rotate()
+	c.publish("two", nextYear)
+	c.age(true)
+	c.gets("two")
+
+	// The first root does not come back into force, even if the second is no longer served.
+	c.mu.Lock()
+	delete(c.files, "2.root.json")
+	c.mu.Unlock()
+	c.key = leaked
+	c.publish("forged", nextYear)
+	c.age(true)
+	_ = c.refuses("not enough signatures")
+}
+
+func TestRollbackIsRefused(t *testing.T) {
+	c := newClient(t)
+	first := c.publish("one", nextYear)
+	c.publish("two", nextYear)
+	c.gets("two")
+	c.serve(first)
+	c.age(false)
+	c.gets("two")
+	c.age(true)
+	_ = c.refuses("version")
+}
+
+func TestExpiredRepositoryIsRefused(t *testing.T) {
+	c := newClient(t)
+	c.publish("one", time.Now().Add(-time.Hour))
+	_ = c.refuses("expired")
+}
+
+func TestChangedTargetIsRefused(t *testing.T) {
+	c := newClient(t)
+	for name := range c.publish("one", nextYear) {
+		if strings.HasSuffix(name, configTarget) {
+			c.serve(map[string][]byte{name: []byte("two")})
+		}
+	}
+	_ = c.refuses("hash")
+}
+
+func TestAnotherRepositoryIsRefused(t *testing.T) {
+	c := newClient(t)
+	c.publish("one", nextYear)
+	c.TUFRoot = newRepository(t).TUFRoot
+	_ = c.refuses("not enough signatures")
+}
+
+func TestIncompleteSources(t *testing.T) {
+	for want, s := range map[string]Source{
+		"either":                        {},
+		"only the latter":               {Root: trustedRoot(), TUFRoot: []byte("{}")},
+		"not a TUF root":                {TUF: "http://127.0.0.1:1", TUFRoot: []byte("{}")},
+		"an http:// or https:// URL":    {TUF: "file:///repository"},
+		"needs a certificate authority": {Root: []byte(`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}`)},
+	} {
+		if err := s.Check(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
