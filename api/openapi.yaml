@@ -387,9 +387,13 @@ components:
         ok: {type: boolean}
     Identity:
       type: object
-      required: [publicKey]
+      description: A key, or an issuer with a subject, or an issuer with a repository and a workflow
       properties:
         publicKey: {type: string, format: byte, description: "A P-256 key in PKIX DER form"}
+        issuer: {type: string, description: "The URL of the OIDC issuer"}
+        subject: {type: string, description: "The certificate's subject, exactly"}
+        repository: {type: string, description: "The URL of the repository whose CI signs"}
+        workflow: {type: string, description: "The workflow that signs, on any tag"}
     Trust:
       type: object
       required: [mediaType, origin, epoch, keys]

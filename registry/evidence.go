@@ -66,7 +66,10 @@ var storedLimits = manifest.Limits{Bytes: 1 << 30, Definitions: 1 << 30, Depth: 
 
 // signatures applies the client's own check to stored evidence.
 func (r *Registry) signatures(e ledger.Evidence) (*manifest.Manifest, ledger.Approval, error) {
-	m, approval, err := verify.Signatures(r.Anchor(), e, storedLimits)
+	m, approval, err := verify.Signatures(r.Anchor(), r.roots(), e, storedLimits)
+	if cause := r.unchecked(err); cause != nil {
+		return nil, ledger.Approval{}, cause
+	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", journal.ErrCorrupt, err)
 	}

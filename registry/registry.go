@@ -25,6 +25,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -53,8 +54,10 @@ type Options struct {
 	Approvers int
 	// MaxPending bounds each publisher's releases that wait for review; the default is 1,000.
 	MaxPending int
-	Webhook    Webhook
-	Log        *slog.Logger
+	// Sigstore vouches for keyless signatures. Without it they are refused.
+	Sigstore *trustroot.Source
+	Webhook  Webhook
+	Log      *slog.Logger
 }
 
 // An Actor is who made a decision, as the ledger records it.

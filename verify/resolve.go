@@ -44,7 +44,7 @@ func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at
 	if r.evidence, err = endpoint.Get[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
 		return nil, refusalProblem(err)
 	}
-	if r.manifest, *r.approval, err = Signatures(registry.Anchor, r.evidence, v.options.Limits); err != nil {
+	if r.manifest, *r.approval, err = Signatures(registry.Anchor, v.roots(t), r.evidence, v.options.Limits); err != nil {
 		return nil, err
 	}
 	if got := r.manifest.Ref(); got.Name.Lower() != ref.Name.Lower() || ref.Version != "" && got.Version != ref.Version {

@@ -89,6 +89,7 @@ func (a *app) serve() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
 	o.accessFlags(cmd)
+	o.sigstoreFlags(cmd)
 	o.postgresFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
