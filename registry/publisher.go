@@ -17,9 +17,9 @@ const maxUnreviewed = 1000
 // RequestPublisher records a signed request to enrol, and leaves the publisher unreviewed.
 // A request cannot be changed, so an admin approves what they were shown.
 func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (Enrolled, error) {
-	request, err := signed.Open(r.Anchor().Origin)
+	request, err := signed.Open(r.Anchor().Origin, r.roots())
 	if err != nil {
-		return Enrolled{}, refuse(BadSignature, "%v", err)
+		return Enrolled{}, cmp.Or(r.unchecked(err), refuse(BadSignature, "%v", err))
 	}
 	return write(ctx, r, func(w *journal.Write) (Enrolled, error) {
 		p, err := normal(ctx, w.View, ledger.Publisher{

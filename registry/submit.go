@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -84,14 +85,18 @@ func (r *Registry) receive(ctx context.Context, push Push) (c candidate, err err
 		return c, refuse(BadSignature, "%v", err)
 	}
 	c.submission.Identity, err = read(ctx, r, func(v *journal.View) (signing.Identity, error) {
-		_, identity, err := admit(ctx, v, bundle.Signer(), pushing)
+		fingerprint, err := claimant(ctx, v, bundle)
+		if err != nil {
+			return signing.Identity{}, err
+		}
+		_, identity, err := admit(ctx, v, fingerprint, pushing)
 		return identity, err
 	})
 	if err != nil {
 		return c, err
 	}
-	if err := bundle.Verify(c.submission.Identity, manifest.Sum(push.Manifest)); err != nil {
-		return c, refuse(BadSignature, "the publisher's signature is not valid: %v", err)
+	if err := bundle.Verify(c.submission.Identity, manifest.Sum(push.Manifest), r.roots()); err != nil {
+		return c, cmp.Or(r.unchecked(err), refuse(BadSignature, "the publisher's signature is not valid: %v", err))
 	}
 	if c.manifest, err = manifest.Parse(push.Manifest, r.options.Limits); err != nil {
 		return c, refuse(BadManifest, "%v", err)

@@ -4,24 +4,26 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // Signatures checks both signatures on a release, and that they speak of the same bytes and the
 // same publisher. Its error is a [*Problem]. A registry applies it to what it has stored; a client
 // needs [Verifier.Check], since an approval that once existed may not stand any more.
-func Signatures(anchor ledger.Anchor, e ledger.Evidence, limits manifest.Limits) (*manifest.Manifest, ledger.Approval, error) {
+func Signatures(anchor ledger.Anchor, roots signing.RootSource, e ledger.Evidence, limits manifest.Limits) (*manifest.Manifest, ledger.Approval, error) {
 	digest := manifest.Sum(e.Manifest)
 	approval, err := anchor.OpenApproval(e.Approval, digest)
 	if err != nil {
 		return nil, ledger.Approval{}, problemf(BadSignature, "the registry's countersignature is not valid: %v", err)
 	}
-	if err := checkPublisher(e, approval.Identity); err != nil {
+	if err := checkPublisher(e, approval.Identity, roots); err != nil {
 		return nil, ledger.Approval{}, err
 	}
 	if manifest.Sum(e.Bundle) != approval.Bundle {
@@ -37,18 +39,32 @@ func Signatures(anchor ledger.Anchor, e ledger.Evidence, limits manifest.Limits)
 	return m, approval, nil
 }
 
-func checkPublisher(e ledger.Evidence, want signing.Identity) error {
+func checkPublisher(e ledger.Evidence, want signing.Identity, roots signing.RootSource) error {
 	bundle, err := signing.ParseBundle(e.Bundle)
 	if err == nil {
-		err = bundle.Verify(want, manifest.Sum(e.Manifest))
+		err = bundle.Verify(want, manifest.Sum(e.Manifest), roots)
 	}
-	if errors.Is(err, signing.ErrWrongSigner) {
-		return problemf(WrongPublisher, "the manifest is signed by key %s, not by %s", bundle.Signer(), want)
-	}
-	if err != nil {
+	switch {
+	case errors.Is(err, signing.ErrWrongSigner):
+		signer := "key " + bundle.Signer().String()
+		if claims := bundle.Claims(); len(claims) > 0 {
+			signer = claims[0].String()
+		}
+		return problemf(WrongPublisher, "the manifest is signed by %s, not by %s", signer, want)
+	case errors.Is(err, signing.ErrNoRoot):
+		p := problemf(Unreachable, "the publisher's keyless signature cannot be checked: %v", err)
+		if p.cause = err; roots == nil {
+			p.Message += `; run "assay trust sigstore public", or give that command your own instance's trusted_root.json`
+		}
+		return p
+	case err != nil:
 		return problemf(BadSignature, "the publisher's signature is not valid: %v", err)
 	}
 	return nil
+}
+
+func (v *Verifier) roots(t Trust) signing.RootSource {
+	return t.Sigstore.Roots(trustroot.Options{Cache: filepath.Join(v.options.Home, trustroot.Folder), Offline: v.options.Offline})
 }
 
 // openPin checks the signatures on the evidence that lies beside a pin.
@@ -77,7 +93,7 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 		}
 		return r, nil
 	}
-	if err := checkPublisher(e, pin.Signer.Identity); err != nil {
+	if err := checkPublisher(e, pin.Signer.Identity, v.roots(t)); err != nil {
 		return nil, err
 	}
 	registry, err := t.registry(pin.Registry)
@@ -85,7 +101,7 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 		return nil, err
 	}
 	r.approval = new(ledger.Approval)
-	if r.manifest, *r.approval, err = Signatures(registry.Anchor, e, v.options.Limits); err != nil {
+	if r.manifest, *r.approval, err = Signatures(registry.Anchor, v.roots(t), e, v.options.Limits); err != nil {
 		return nil, err
 	}
 	if r.approval.Signer != *pin.Signer {

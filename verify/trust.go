@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/internal/files"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -34,6 +35,9 @@ type Trust struct {
 	// OnChange is what a guard does about a changed definition, where the pin does not say.
 	// In the machine-wide file it is the most lenient choice that a user or a pin may make.
 	OnChange lock.OnChange `json:"on_change,omitempty"`
+	// Sigstore vouches for keyless publishers. Without it their releases are refused.
+	// In the machine-wide file it is the only one that a user may choose.
+	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
 }
 
 // A Registry is a trusted registry.
@@ -96,6 +100,9 @@ func (t Trust) under(machine Trust) Trust {
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
 	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)
+	if t.Sigstore != nil && machine.Sigstore != nil && t.Sigstore.Fingerprint() != machine.Sigstore.Fingerprint() {
+		t.Sigstore = nil
+	}
 	if len(machine.Registries) > 0 {
 		t.Registries = slices.DeleteFunc(t.Registries, func(r Registry) bool {
 			return !slices.ContainsFunc(machine.Registries, func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() })
@@ -176,6 +183,9 @@ func (t *Trust) check() error {
 		if err := r.Check(); err != nil {
 			return err
 		}
+	}
+	if t.Sigstore != nil {
+		return t.Sigstore.Check()
 	}
 	return nil
 }
