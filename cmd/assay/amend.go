@@ -8,9 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/registry"
-	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 func (a *app) publisherSet() *cobra.Command {
@@ -46,28 +44,19 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value *T) *T {
 	return nil
 }
 
-// parseFingerprint takes a key as its fingerprint, or as a public key's file.
-func parseFingerprint(arg string) (manifest.Digest, error) {
-	if strings.HasPrefix(arg, "sha256:") {
-		return manifest.ParseDigest(arg)
-	}
-	identity, err := parseFile(arg, maxSmallFile, signing.ParsePublicKey)
-	return identity.Fingerprint(), err
-}
-
 func (a *app) publisherRetire() *cobra.Command {
 	var end registry.Retirement
-	var key string
-	cmd := publisherCommand("retire ID --key PUB [--leaked --reason TEXT]", "Retire a key, or mark it as leaked", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
-		if end.Publisher = id; key == "" || end.Leaked && strings.TrimSpace(end.Reason) == "" {
-			return usage(cmd, "--key is required, and with --leaked so is --reason")
+	var who identityFlags
+	cmd := publisherCommand("retire ID (--key PUB | --issuer URL …) [--leaked --reason TEXT]", "Retire a key or a keyless identity, or mark it as leaked", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if end.Publisher = id; !who.given() || end.Leaked && strings.TrimSpace(end.Reason) == "" {
+			return usage(cmd, "--key or --issuer is required, and with --leaked so is --reason")
 		}
-		if end.Key, err = parseFingerprint(key); err != nil {
+		if end.Key, err = who.fingerprint(cmd); err != nil {
 			return err
 		}
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.RetireKey(ctx, end) }, a.showAmendment)
 	})
-	cmd.Flags().StringVar(&key, "key", "", "the public key's `file`, or its fingerprint")
+	who.define(cmd.Flags(), "the public key's `file`, or its fingerprint")
 	cmd.Flags().BoolVar(&end.Leaked, "leaked", false, "also quarantine all that it has signed; this is final")
 	cmd.Flags().StringVar(&end.Reason, "reason", "", "why; this `text` goes into the ledger")
 	return cmd

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -25,15 +24,16 @@ type nameResults struct {
 }
 
 func (a *app) names() *cobra.Command {
-	var against, key string
+	var against string
+	var who identityFlags
 	check := &cobra.Command{
 		Use:   "check (NAME… | -) [--against FILE]",
 		Short: "Say what names resemble, and whether they may be used",
 		Long:  "The exit status is 1 if a name is a lookalike, or may not be used.",
 		Args:  count(1, -1),
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
-			if against != "" && (key != "" || against == "-" && slices.Contains(names, "-")) {
-				return usage(cmd, "--against takes a file, and does not go with --key")
+			if against != "" && (who.given() || against == "-" && slices.Contains(names, "-")) {
+				return usage(cmd, "--against takes a file, and does not go with --key or --issuer")
 			}
 			if slices.Equal(names, []string{"-"}) {
 				if names, err = parseFile("-", maxNameListBytes, parseNames); err != nil {
@@ -44,7 +44,7 @@ func (a *app) names() *cobra.Command {
 			if against != "" {
 				all.Results, err = checkAgainst(against, names)
 			} else {
-				all.Results, err = a.checkInRegistry(cmd.Context(), names, key)
+				all.Results, err = a.checkInRegistry(cmd, names, who)
 			}
 			if err != nil {
 				return err
@@ -63,7 +63,7 @@ func (a *app) names() *cobra.Command {
 		},
 	}
 	check.Flags().StringVar(&against, "against", "", "compare with the names in this `file`, one a line, instead of a registry's")
-	check.Flags().StringVar(&key, "key", "", "also ask whether this public key (a `file` or a fingerprint) may use them")
+	who.define(check.Flags(), "also ask whether this public key (a `file` or a fingerprint) may use them")
 	return group("names", "Check names for lookalikes", check)
 }
 
@@ -113,10 +113,10 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 	return answers, nil
 }
 
-func (a *app) checkInRegistry(ctx context.Context, names []string, key string) ([]registry.NameAnswer, error) {
+func (a *app) checkInRegistry(cmd *cobra.Command, names []string, who identityFlags) ([]registry.NameAnswer, error) {
 	var q registry.NameQuery
-	if key != "" {
-		fingerprint, err := parseFingerprint(key)
+	if who.given() {
+		fingerprint, err := who.fingerprint(cmd)
 		if err != nil {
 			return nil, err
 		}
@@ -129,7 +129,7 @@ func (a *app) checkInRegistry(ctx context.Context, names []string, key string) (
 	if err != nil {
 		return nil, err
 	}
-	answers, err := c.CheckNames(ctx, q)
+	answers, err := c.CheckNames(cmd.Context(), q)
 	for i := range answers {
 		answers[i].Name = names[i]
 	}

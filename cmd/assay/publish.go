@@ -26,14 +26,15 @@ const (
 func (a *app) publish() *cobra.Command {
 	var bundleFile string
 	var dryRun bool
+	var k keylessFlags
 	var wait verify.Age
 	cmd := &cobra.Command{
-		Use:   "publish FILE (--key KEY | --bundle FILE)",
+		Use:   "publish FILE (--key KEY | --keyless | --bundle FILE)",
 		Short: "Sign a manifest and push it to the registry",
 		Args:  count(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if a.keyFile == "" && bundleFile == "" || bundleFile != "" && cmd.Flags().Changed("key") {
-				return usage(cmd, "give either --key KEY or --bundle FILE")
+			if other := bundleFile != "" || k.on; a.keyFile == "" && !other || other && cmd.Flags().Changed("key") || bundleFile != "" && k.on {
+				return usage(cmd, "give either --key KEY or --bundle FILE or --keyless")
 			}
 			if dryRun && wait != 0 {
 				return usage(cmd, "--dry-run pushes nothing to wait for")
@@ -42,12 +43,16 @@ func (a *app) publish() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			bundle, err := a.bundle(cmd.Context(), bundleFile, m)
-			if err != nil {
-				return err
+			c, unnamed := a.client()
+			// A keyless signature is logged for good, so none is made without a registry to take it.
+			if k.on && unnamed != nil {
+				return unnamed
 			}
-			c, err := a.client()
-			if err != nil {
+			if k.on && dryRun {
+				return a.previewKeyless(cmd.Context(), c, k, m)
+			}
+			bundle, err := a.bundle(cmd.Context(), bundleFile, k, m)
+			if err := cmp.Or(err, unnamed); err != nil {
 				return err
 			}
 			receipt, err := c.Publish(cmd.Context(), registry.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
@@ -70,6 +75,7 @@ func (a *app) publish() *cobra.Command {
 	f.Var(textFlag("duration", &wait), "wait", "wait for the review, at most this long or --timeout; exit 0 only on approval")
 	f.Lookup("wait").NoOptDefVal = defaultWait.String()
 	a.signingFlags(f)
+	k.define(f)
 	a.limitFlags(f)
 	return cmd
 }
@@ -122,16 +128,16 @@ func awaitDecision(ctx context.Context, c client.Client, release *registry.Relea
 	}
 }
 
-func (a *app) bundle(ctx context.Context, file string, m *manifest.Manifest) ([]byte, error) {
+func (a *app) bundle(ctx context.Context, file string, k keylessFlags, m *manifest.Manifest) ([]byte, error) {
 	if file != "" {
 		return parseFile(file, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
 			_, err := signing.ParseBundle(data)
 			return data, err
 		})
 	}
-	key, err := a.signingKey(ctx)
+	s, err := a.signer(ctx, k)
 	if err != nil {
 		return nil, err
 	}
-	return key.Sign(m.Bytes())
+	return s.sign(m.Bytes())
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/registry"
-	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -48,56 +47,58 @@ const (
 
 func (a *app) publisherRequest() *cobra.Command {
 	var texts []string
-	cmd := publisherCommand("request ID --key KEY --namespace NS", "Ask to be enrolled, as the publisher", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		if a.keyFile == "" || len(texts) == 0 {
-			return usage(cmd, "--key and --namespace are required")
+	var k keylessFlags
+	cmd := publisherCommand("request ID (--key KEY | --keyless) --namespace NS", "Ask to be enrolled, as the publisher", func(cmd *cobra.Command, id ledger.PublisherID) error {
+		if a.keyFile == "" && !k.on || k.on && cmd.Flags().Changed("key") || len(texts) == 0 {
+			return usage(cmd, "--key and --namespace are required, or --keyless in place of --key")
 		}
 		namespaces, err := parseNamespaces(texts)
 		if err != nil {
 			return err
 		}
-		key, err := a.signingKey(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Enrolled, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (none registry.Enrolled, err error) {
 			anchor, err := c.Anchor(ctx)
 			if err != nil {
-				return registry.Enrolled{}, err
+				return none, err
 			}
-			signed, err := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}.Sign(key)
+			s, err := a.signer(ctx, k)
 			if err != nil {
-				return registry.Enrolled{}, err
+				return none, err
+			}
+			signed, err := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}.SignAs(s.identity, s.sign)
+			if err != nil {
+				return none, err
 			}
 			return c.RequestPublisher(ctx, signed)
 		}, func(p registry.Enrolled) {
 			if a.showPublishers(p); p.State == ledger.PublisherUnreviewed {
-				notice("Tell an admin the key's fingerprint by another way; they run \"assay publisher approve %s\".", p.ID)
+				notice("Tell an admin the key's fingerprint, or the identity, by another way; they run \"assay publisher approve %s\".", p.ID)
 			}
 		})
 	})
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	a.signingFlags(cmd.Flags())
+	k.define(cmd.Flags())
 	return cmd
 }
 
 func (a *app) publisherAdd() *cobra.Command {
 	var g registry.Grant
-	var publicKey string
+	var who identityFlags
 	var texts []string
-	cmd := publisherCommand("add ID --key PUB (--namespace NS | --curator)", "Enrol a publisher at once, or give one another key or namespace", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
-		if g.Publisher = id; publicKey == "" {
-			return usage(cmd, "--key is required")
+	cmd := publisherCommand("add ID (--key PUB | --issuer URL (--subject S | --repository URL --workflow PATH)) (--namespace NS | --curator)", "Enrol a publisher at once, or give one another identity or namespace", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if g.Publisher = id; !who.given() {
+			return usage(cmd, "--key or --issuer is required")
 		}
 		if g.Namespaces, err = parseNamespaces(texts); err != nil {
 			return err
 		}
-		if g.Identity, err = parseFile(publicKey, maxSmallFile, signing.ParsePublicKey); err != nil {
+		if g.Identity, err = who.identity(cmd); err != nil {
 			return err
 		}
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.AddPublisher(ctx, g) }, a.showAmendment)
 	})
-	cmd.Flags().StringVar(&publicKey, "key", "", "the publisher's public key `file`")
+	who.define(cmd.Flags(), "the publisher's public key `file`")
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	cmd.Flags().StringSliceVar(&g.Maintainers, "maintainer", nil, maintainerHelp)
 	cmd.Flags().BoolVar(&g.Curator, "curator", false, curatorHelp)

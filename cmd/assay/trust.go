@@ -33,7 +33,7 @@ func (a *app) trust() *cobra.Command {
 			return nil
 		})
 	}}
-	return group("trust", "Choose which registries to believe", a.trustAdd(), a.trustSet(), list, remove)
+	return group("trust", "Choose which registries to believe", a.trustAdd(), a.trustSigstore(), a.trustSet(), list, remove)
 }
 
 func (a *app) trustAdd() *cobra.Command {
@@ -127,6 +127,9 @@ func (a *app) showTrust() error {
 				rows = append(rows, []string{"  address", r.URL})
 			}
 			a.out.table(rows...)
+		}
+		if t.Sigstore != nil {
+			a.out.line("trusting %s for keyless signatures", t.Sigstore)
 		}
 		unsigned := "refused"
 		if *t.AllowUnsigned {

@@ -27,9 +27,9 @@ type file struct {
 type publisher struct {
 	ID             string   `yaml:"id"`
 	Namespaces     []string `yaml:"namespaces,omitempty,flow"`
-	Keys           []string `yaml:"keys,omitempty"`
-	Retired        []string `yaml:"retired,omitempty"`
-	Leaked         []string `yaml:"leaked,omitempty"`
+	Keys           []signer `yaml:"keys,omitempty"`
+	Retired        []signer `yaml:"retired,omitempty"`
+	Leaked         []signer `yaml:"leaked,omitempty"`
 	Maintainers    []string `yaml:"maintainers,omitempty,flow"`
 	Curator        bool     `yaml:"curator,omitempty"`
 	PackageUpdates bool     `yaml:"package-updates,omitempty"`
@@ -103,9 +103,9 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d registry.Decla
 		}
 		d.Namespaces = append(d.Namespaces, namespace)
 	}
-	for into, texts := range map[*[]signing.Identity][]string{&d.Identities: p.Keys, &d.Retired: p.Retired, &d.Leaked: p.Leaked} {
-		for _, text := range texts {
-			identity, err := parseKey(text, read)
+	for into, signers := range map[*[]signing.Identity][]signer{&d.Identities: p.Keys, &d.Retired: p.Retired, &d.Leaked: p.Leaked} {
+		for _, s := range signers {
+			identity, err := s.identity(read)
 			if err != nil {
 				return d, err
 			}
@@ -118,29 +118,13 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d registry.Decla
 	return d, nil
 }
 
-func parseKey(text string, read func(string) ([]byte, error)) (identity signing.Identity, err error) {
-	if identity = (signing.Identity{PublicKey: text}); identity.Check() == nil {
-		return identity, nil
-	}
-	if strings.Contains(text, "-----BEGIN") {
-		return signing.ParsePublicKey([]byte(text))
-	}
-	data, err := read(text)
-	if err != nil {
-		return identity, err
-	}
-	if identity, err = signing.ParsePublicKey(data); err != nil {
-		err = fmt.Errorf("%s: %w", text, err)
-	}
-	return identity, err
-}
-
 var (
 	unknownKey = regexp.MustCompile(`field (.*) not found in type allowfile\.(\w+)`)
 	wrongType  = regexp.MustCompile(`cannot unmarshal .* into (\[\])?(?:allowfile\.)?(\w+)$`)
 	keysOf     = map[string]string{
 		"file":      "publishers, allow, deny, protect",
 		"publisher": "id, namespaces, keys, retired, leaked, maintainers, curator, package-updates, blocked, reason",
+		"keyless":   "issuer, subject, repository, workflow",
 		"entry":     "name, publisher, reason",
 	}
 )

@@ -15,11 +15,11 @@ import (
 // Format writes a file that [Parse] reads back as the same allowlist.
 func Format(list registry.Allowlist) ([]byte, error) {
 	f := file{Publishers: []publisher{}}
-	keys := func(identities []signing.Identity) (texts []string) {
+	keys := func(identities []signing.Identity) (signers []signer) {
 		for _, identity := range identities {
-			texts = append(texts, identity.PublicKey)
+			signers = append(signers, signerOf(identity))
 		}
-		return texts
+		return signers
 	}
 	for _, d := range list.Publishers {
 		p := publisher{
