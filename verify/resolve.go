@@ -35,7 +35,7 @@ func (v *Verifier) resolve(ctx context.Context, t Trust, ref manifest.Ref) (*Rel
 }
 
 func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (*Release, error) {
-	r, err := v.fetch(ctx, registry, at, ref)
+	r, err := v.fetch(ctx, t, registry, at, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (v *Verifier) resolveAt(ctx context.Context, t Trust, registry Registry, at
 }
 
 // fetch gets a release and checks its signatures, but not whether it stands.
-func (v *Verifier) fetch(ctx context.Context, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (_ *Release, err error) {
+func (v *Verifier) fetch(ctx context.Context, t Trust, registry Registry, at endpoint.Endpoint, ref manifest.Ref) (_ *Release, err error) {
 	query := url.Values{"name": {string(ref.Name)}}
 	if ref.Version != "" {
 		query.Set("version", string(ref.Version))

@@ -67,7 +67,7 @@ func (v *Verifier) export(ctx context.Context, t Trust, refs []manifest.Ref) ([]
 	s := snapshot{MediaType: snapshotMediaType, Origin: registry.Origin}
 	wanted := map[int64]int{}
 	for _, ref := range refs {
-		r, err := v.fetch(ctx, registry, at, ref)
+		r, err := v.fetch(ctx, t, registry, at, ref)
 		if err != nil {
 			return nil, err
 		}
