@@ -89,6 +89,7 @@ func (a *app) serve() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
 	o.accessFlags(cmd)
+	o.sigstoreFlags(cmd)
 	o.storageFlags(cmd.Flags())
 	o.operatingFlags(cmd.Flags())
 	a.scanFlags(cmd.Flags())
