@@ -49,13 +49,11 @@ func report(err error) int {
 	if err == nil {
 		return 0
 	}
-	status, hint := classify(err)
-	var exit exitError
-	if errors.As(err, &exit) {
-		if status = exit.status; exit.cause == nil {
-			return status
-		}
+	status := statusOf(err)
+	if exit, ok := errors.AsType[exitError](err); ok && exit.cause == nil {
+		return status
 	}
+	_, hint := classify(err)
 	var h hinted
 	if errors.As(err, &h) {
 		hint = h.hint
@@ -64,6 +62,14 @@ func report(err error) int {
 	if hint != "" {
 		fmt.Fprintln(os.Stderr, "hint:", diff.Visible(hint))
 	}
+	return status
+}
+
+func statusOf(err error) int {
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.status
+	}
+	status, _ := classify(err)
 	return status
 }
 

@@ -30,7 +30,8 @@ func run(args []string) (status int) {
 	if err == nil {
 		err = a.out.err
 	}
-	if err != nil && ctx.Err() != nil {
+	// A check that has failed stays failed, whatever came after it.
+	if err != nil && ctx.Err() != nil && statusOf(err) != failed {
 		err = errInterrupted
 	}
 	return report(err)
