@@ -1,0 +1,155 @@
+package registry
+
+import (
+	"context"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	sessionLife = 8 * time.Hour
+	// Nothing tells the registry that a person has left a group, so it asks the issuer again soon.
+	issuerSessionLife = time.Hour
+	linkLife          = 15 * time.Minute
+)
+
+// A Session is a person who has signed in to the console.
+type Session struct {
+	Actor     Actor
+	Role      Role
+	ExpiresAt time.Time
+	// Secret is what the browser holds. The database has only keyed hashes of it.
+	Secret string
+
+	token string
+}
+
+// A secretKind keeps a link from passing as a session, and a session as a link.
+type secretKind string
+
+const (
+	forSession secretKind = "session"
+	forLink    secretKind = "link"
+)
+
+// Key returns 32 bytes for one use, which all replicas share and the database does not have.
+func (c *Console) Key(use string) []byte {
+	// It fails only for a length that SHA-256 cannot give.
+	key, _ := hkdf.Key(sha256.New, c.registry.tokenSecret, nil, "assay console: "+use, sha256.Size)
+	return key
+}
+
+func (c *Console) keyed(p secretKind, text string) []byte {
+	mac := hmac.New(sha256.New, c.Key(string(p)))
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
+}
+
+// hash also covers the token's own hash, which revoking erases: clearing the mark revives no session.
+func (c *Console) hash(ctx context.Context, p secretKind, s Session) ([]byte, error) {
+	var token []byte
+	if s.token != "" {
+		err := c.registry.db.QueryRow(ctx, `SELECT hash FROM tokens WHERE id = $1 AND NOT revoked AND hash <> ''`, s.token).Scan(&token)
+		if err != nil {
+			return nil, ended(err)
+		}
+	}
+	return c.keyed(p, fmt.Sprintf("%q %q %q %q %x %d", s.Secret, s.Actor, s.Role, s.token, token, s.ExpiresAt.Unix())), nil
+}
+
+var errEnded = refuse(Unauthenticated, "this sign-in has expired, was used before or has been revoked")
+
+func ended(err error) error {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return errEnded
+	}
+	return err
+}
+
+// start stores s under a new secret, for life at most.
+func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.Duration) (Session, error) {
+	if end := time.Now().Add(life).Truncate(time.Second); s.ExpiresAt.IsZero() || end.Before(s.ExpiresAt) {
+		s.ExpiresAt = end
+	}
+	s.Secret = rand.Text() + rand.Text()
+	hash, err := c.hash(ctx, p, s)
+	if err == nil {
+		_, err = c.registry.db.Exec(ctx, `
+			WITH swept AS (DELETE FROM sessions WHERE expires_at < now())
+			INSERT INTO sessions (id, hash, actor, role, token, expires_at) VALUES ($1, $2, $3, $4, $5, $6)`,
+			c.keyed(p, s.Secret), hash, s.Actor, s.Role, s.token, s.ExpiresAt)
+	}
+	if err != nil {
+		return Session{}, err
+	}
+	return s, nil
+}
+
+func (c *Console) find(ctx context.Context, p secretKind, query, secret string) (Session, error) {
+	s, stored := Session{Secret: secret}, []byte(nil)
+	if err := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret)).Scan(&stored, &s.Actor, &s.Role, &s.token, &s.ExpiresAt); err != nil {
+		return Session{}, ended(err)
+	}
+	hash, err := c.hash(ctx, p, s)
+	if err != nil {
+		return Session{}, err
+	}
+	if !hmac.Equal(hash, stored) || !time.Now().Before(s.ExpiresAt) {
+		return Session{}, errEnded
+	}
+	return s, nil
+}
+
+func (c *Console) startWithToken(ctx context.Context, p secretKind, secret string, life time.Duration) (Session, error) {
+	t, err := c.registry.Authenticate(ctx, secret)
+	if err != nil {
+		return Session{}, err
+	}
+	return c.start(ctx, p, Session{Actor: t.Actor(), Role: t.Role, ExpiresAt: t.ExpiresAt, token: t.ID}, life)
+}
+
+// SignIn starts a session that ends with its API token, at the latest.
+func (c *Console) SignIn(ctx context.Context, token string) (Session, error) {
+	return c.startWithToken(ctx, forSession, token, sessionLife)
+}
+
+// Admit starts a session for a person whom the caller has authenticated.
+func (c *Console) Admit(ctx context.Context, actor Actor, role Role) (Session, error) {
+	return c.start(ctx, forSession, Session{Actor: actor, Role: role}, issuerSessionLife)
+}
+
+// NewLink returns a code that [Console.Redeem] takes once, within 15 minutes, in place of the token.
+func (c *Console) NewLink(ctx context.Context, token string) (code string, err error) {
+	link, err := c.startWithToken(ctx, forLink, token, linkLife)
+	return link.Secret, err
+}
+
+// Redeem uses up a link's code, and starts a session.
+func (c *Console) Redeem(ctx context.Context, code string) (Session, error) {
+	s, err := c.find(ctx, forLink, `DELETE FROM sessions WHERE id = $1 RETURNING hash, actor, role, token, expires_at`, code)
+	if err != nil {
+		return Session{}, err
+	}
+	if err := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.token).Scan(&s.ExpiresAt); err != nil {
+		return Session{}, ended(err)
+	}
+	return c.start(ctx, forSession, s, sessionLife)
+}
+
+// Session returns the session that has this secret, if it is valid now.
+func (c *Console) Session(ctx context.Context, secret string) (Session, error) {
+	return c.find(ctx, forSession, `SELECT hash, actor, role, token, expires_at FROM sessions WHERE id = $1`, secret)
+}
+
+// SignOut ends a session on every replica.
+func (c *Console) SignOut(ctx context.Context, secret string) error {
+	_, err := c.registry.db.Exec(ctx, `DELETE FROM sessions WHERE id = $1`, c.keyed(forSession, secret))
+	return err
+}
