@@ -8,10 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/registry"
@@ -108,4 +110,41 @@ func (s *server) authenticate(ctx context.Context, secret string) (registry.Acto
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(err.Error(), "oidc: "))}
 	}
 	return s.options.SignIn.identify(token)
+}
+
+// A CodeFlow signs a person in through their browser, by authorization code with PKCE.
+// The client's id is the audience, so roles and names are those of a bearer token.
+type CodeFlow struct {
+	signIn SignIn
+	issuer *issuer.Issuer
+	client oauth2.Config
+}
+
+// An Attempt is what the browser's own cookie must carry from a flow's start to its end.
+type Attempt = issuer.Attempt
+
+// NewCodeFlow returns nil without a sound issuer. The secret is empty for a public client.
+func NewCodeFlow(s SignIn, redirectURL, secret string, scopes []string) *CodeFlow {
+	if s.Issuer == "" || s.Check() != nil {
+		return nil
+	}
+	client := oauth2.Config{ClientID: s.Audience, ClientSecret: secret, RedirectURL: redirectURL, Scopes: slices.Concat([]string{oidc.ScopeOpenID, "email"}, scopes)}
+	return &CodeFlow{s, issuer.New(s.Issuer, s.Audience, time.Now), client}
+}
+
+// Start returns a new attempt, and the issuer's address for it.
+func (f *CodeFlow) Start(ctx context.Context) (Attempt, string, error) {
+	return f.issuer.Start(ctx, f.client)
+}
+
+// Finish trades the code that the browser has brought back for who the person is.
+func (f *CodeFlow) Finish(ctx context.Context, a Attempt, state, code string) (registry.Actor, registry.Role, error) {
+	token, err := f.issuer.Finish(ctx, f.client, a, state, code)
+	switch {
+	case errors.Is(err, issuer.ErrUnavailable):
+		return "", "", err
+	case err != nil:
+		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: fmt.Sprintf("the sign-in is refused: %.300s", err)}
+	}
+	return f.signIn.identify(token)
 }

@@ -42,19 +42,37 @@ func loopback(u *url.URL) bool {
 	return u.Scheme == "http" && (address.IsLoopback() || u.Hostname() == "localhost")
 }
 
-func fetchKeys(ctx context.Context, issuer string) (keys []crypto.PublicKey, err error) {
-	var discovery struct {
-		Issuer string `json:"issuer"`
-		Keys   string `json:"jwks_uri"`
+type document struct {
+	Issuer    string `json:"issuer"`
+	Keys      string `json:"jwks_uri"`
+	Authorize string `json:"authorization_endpoint"`
+	Token     string `json:"token_endpoint"`
+}
+
+func discover(ctx context.Context, issuer string) (d document, err error) {
+	if err := fetchJSON(ctx, strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration", &d); err != nil {
+		return d, err
 	}
-	if err := fetchJSON(ctx, strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration", &discovery); err != nil {
+	if d.Issuer != issuer {
+		return d, fmt.Errorf("the issuer calls itself %.200q, and oidc-issuer must be exactly that", d.Issuer)
+	}
+	return d, nil
+}
+
+func (d document) checkEndpoint(member, address string) error {
+	if u, err := url.Parse(address); err != nil || u.Scheme != "https" && (!loopback(u) || !strings.HasPrefix(d.Issuer, "http:")) {
+		return fmt.Errorf("the issuer's %s, %.200q, is not https", member, address)
+	}
+	return nil
+}
+
+func fetchKeys(ctx context.Context, issuer string) (keys []crypto.PublicKey, err error) {
+	discovery, err := discover(ctx, issuer)
+	if err != nil {
 		return nil, err
 	}
-	if discovery.Issuer != issuer {
-		return nil, fmt.Errorf("the issuer calls itself %.200q, and oidc-issuer must be exactly that", discovery.Issuer)
-	}
-	if u, err := url.Parse(discovery.Keys); err != nil || u.Scheme != "https" && (!loopback(u) || !strings.HasPrefix(issuer, "http:")) {
-		return nil, fmt.Errorf("the issuer's jwks_uri, %.200q, is not https", discovery.Keys)
+	if err := discovery.checkEndpoint("jwks_uri", discovery.Keys); err != nil {
+		return nil, err
 	}
 	var set struct {
 		Keys []jsontext.Value `json:"keys"`

@@ -40,6 +40,8 @@ type Issuer struct {
 	// turn is held by the one request that fetches for all that wait, and guards last.
 	turn chan struct{}
 	last *fetched
+
+	endpoints atomic.Pointer[endpoints]
 }
 
 type fetched struct {
@@ -58,7 +60,7 @@ func (i *Issuer) Verify(ctx context.Context, raw string) (*oidc.IDToken, error) 
 	if len(raw) > maxTokenBytes {
 		return nil, fmt.Errorf("it is longer than the limit of %d bytes", maxTokenBytes)
 	}
-	a := &attempt{issuer: i}
+	a := &check{issuer: i}
 	token, err := oidc.NewVerifier(i.url, a, &oidc.Config{ClientID: i.audience, SupportedSigningAlgs: algorithms, Now: i.now}).Verify(ctx, raw)
 	if a.outage != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, a.outage)
@@ -66,13 +68,13 @@ func (i *Issuer) Verify(ctx context.Context, raw string) (*oidc.IDToken, error) 
 	return token, err
 }
 
-// An attempt is the key set for one token. It keeps the error that go-oidc would flatten.
-type attempt struct {
+// A check is the key set for one token. It keeps the error that go-oidc would flatten.
+type check struct {
 	issuer *Issuer
 	outage error
 }
 
-func (a *attempt) VerifySignature(ctx context.Context, raw string) ([]byte, error) {
+func (a *check) VerifySignature(ctx context.Context, raw string) ([]byte, error) {
 	arrived := a.issuer.now()
 	if known := a.issuer.good.Load(); known != nil && arrived.Sub(known.began) < keyLife {
 		if payload, err := known.keys.VerifySignature(ctx, raw); err == nil {

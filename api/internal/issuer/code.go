@@ -1,0 +1,83 @@
+package issuer
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/oauth2"
+)
+
+// An Attempt is one browser's sign-in. State ties the answer to that browser, Verifier the code
+// and Nonce the token.
+type Attempt struct {
+	State, Verifier, Nonce string
+}
+
+type endpoints struct {
+	oauth2.Endpoint
+	fetched time.Time
+}
+
+func (i *Issuer) endpoint(ctx context.Context) (oauth2.Endpoint, error) {
+	if known := i.endpoints.Load(); known != nil && i.now().Sub(known.fetched) < keyLife {
+		return known.Endpoint, nil
+	}
+	var d document
+	err := i.pace.Wait(ctx)
+	if err == nil {
+		d, err = discover(ctx, i.url)
+	}
+	if err = cmp.Or(err, d.checkEndpoint("authorization_endpoint", d.Authorize), d.checkEndpoint("token_endpoint", d.Token)); err != nil {
+		return oauth2.Endpoint{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	found := &endpoints{oauth2.Endpoint{AuthURL: d.Authorize, TokenURL: d.Token}, i.now()}
+	i.endpoints.Store(found)
+	return found.Endpoint, nil
+}
+
+// Start returns a new attempt, and where to send the browser.
+func (i *Issuer) Start(ctx context.Context, config oauth2.Config) (a Attempt, address string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	if config.Endpoint, err = i.endpoint(ctx); err != nil {
+		return a, "", err
+	}
+	a = Attempt{State: rand.Text(), Verifier: oauth2.GenerateVerifier(), Nonce: rand.Text()}
+	return a, config.AuthCodeURL(a.State, oauth2.S256ChallengeOption(a.Verifier), oidc.Nonce(a.Nonce)), nil
+}
+
+// Finish trades a code for the ID token of that attempt.
+func (i *Issuer) Finish(ctx context.Context, config oauth2.Config, a Attempt, state, code string) (token *oidc.IDToken, err error) {
+	if a.State == "" || subtle.ConstantTimeCompare([]byte(state), []byte(a.State)) != 1 {
+		return nil, errors.New("it was not started in this browser")
+	}
+	ctx, cancel := context.WithTimeout(oidc.ClientContext(ctx, client), fetchTimeout)
+	defer cancel()
+	if config.Endpoint, err = i.endpoint(ctx); err != nil {
+		return nil, err
+	}
+	if config.ClientSecret == "" {
+		config.Endpoint.AuthStyle = oauth2.AuthStyleInParams
+	}
+	answer, err := config.Exchange(ctx, code, oauth2.VerifierOption(a.Verifier))
+	var refusal *oauth2.RetrieveError
+	if errors.As(err, &refusal) && refusal.ErrorCode != "" {
+		return nil, fmt.Errorf("the issuer answers %.80q", refusal.ErrorCode)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	raw, _ := answer.Extra("id_token").(string)
+	if token, err = i.Verify(ctx, raw); err != nil {
+		return nil, err
+	}
+	if token.Nonce != a.Nonce {
+		return nil, errors.New("the token is for another sign-in")
+	}
+	return token, nil
+}
