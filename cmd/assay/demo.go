@@ -51,6 +51,7 @@ func (a *app) demo() *cobra.Command {
 					return err
 				}
 				d.invite()
+				s.console.offer(ctx, os.Stderr)
 				<-ctx.Done()
 				return nil
 			})
@@ -155,4 +156,5 @@ func (d *demo) invite() {
 	d.out.line("alias assay=%s", quote(quote(d.program)))
 	d.out.line(`export ASSAY_HOME="$PWD/home" ASSAY_REGISTRY=%s ASSAY_TOKEN="$(cat registry/admin.token)" ASSAY_KEY_PASSWORD=demo`, d.registry.URL)
 	d.out.line("assay review list --all")
+	d.out.line("# The console is at %s/", d.registry.URL)
 }

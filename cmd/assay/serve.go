@@ -31,6 +31,7 @@ const (
 type serveOptions struct {
 	registry registry.Options
 	api      api.Options
+	console  consoleOptions
 	listen   string
 }
 
@@ -40,6 +41,8 @@ type serving struct {
 	Origin      ledger.Origin   `json:"origin"`
 	Fingerprint manifest.Digest `json:"fingerprint"`
 	Data        string          `json:"data"`
+
+	console signInLinks
 }
 
 func (o *serveOptions) postgresFlags(flags *pflag.FlagSet) {
@@ -71,6 +74,7 @@ func (a *app) serve() *cobra.Command {
 				}); err != nil {
 					return err
 				}
+				s.console.offer(ctx, os.Stderr)
 				<-ctx.Done()
 				return nil
 			})
@@ -89,6 +93,7 @@ func (a *app) serve() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
 	o.accessFlags(cmd)
+	o.consoleFlags(cmd)
 	o.postgresFlags(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
@@ -111,6 +116,7 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 		Handler: api.New(r, o.api), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, WriteTimeout: answerTimeout,
 	}
+	links := o.mountConsole(server, r, listener.Addr())
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	served := make(chan error, 1)
@@ -119,7 +125,7 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 		stop()
 	}()
 	anchor := r.Anchor()
-	err = while(running, serving{"http://" + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir})
+	err = while(running, serving{"http://" + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir, links})
 
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()

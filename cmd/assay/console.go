@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/web"
+)
+
+type consoleOptions = web.Options
+
+// consoleFlags wraps the command's PreRunE, to refuse bad settings before anything starts.
+func (o *serveOptions) consoleFlags(cmd *cobra.Command) {
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.StringVar(&o.console.URL, "console-url", "", "the `URL` at which browsers reach this registry; the console needs it for OIDC")
+		f.StringVar(&o.console.ClientSecret, "oidc-client-secret", "", "the console's `secret` at the issuer, if it has one; prefer ASSAY_OIDC_CLIENT_SECRET")
+		f.StringSliceVar(&o.console.Scopes, "oidc-scopes", nil, "`scopes` that the console asks for beside openid and email")
+	})
+	next := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		o.console.API = o.api
+		if err := o.console.Check(); err != nil {
+			return usage(cmd, "%v", err)
+		}
+		return next(cmd, args)
+	}
+}
+
+// signInLinks makes links that stand for the data folder's admin.token.
+type signInLinks struct {
+	console        *web.Console
+	url, tokenFile string
+}
+
+// mountConsole puts the console in front of the server's handler.
+func (o serveOptions) mountConsole(server *http.Server, r *registry.Registry, address net.Addr) signInLinks {
+	o.console.API = o.api
+	console := web.New(r, o.console, server.Handler)
+	server.Handler = console
+	host, port, _ := net.SplitHostPort(address.String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	url := cmp.Or(strings.TrimSuffix(o.console.URL, "/"), "http://"+net.JoinHostPort(host, port))
+	return signInLinks{console, url, filepath.Join(o.registry.Dir, "admin.token")}
+}
+
+// offer prints a link only on a terminal, since whoever reads a log could otherwise become an admin.
+func (l signInLinks) offer(ctx context.Context, to *os.File) {
+	if !term.IsTerminal(int(to.Fd())) {
+		return
+	}
+	var path string
+	token, err := readFile(l.tokenFile, maxSmallFile)
+	if err == nil {
+		path, err = l.console.SignInLink(ctx, strings.TrimSpace(string(token)))
+	}
+	if err != nil {
+		fmt.Fprint(to, safeLine("The console is at %s/. There is no sign-in link without a valid admin.token: %v", l.url, err))
+		return
+	}
+	fmt.Fprintf(to, "\nSign in to the console as admin, once, within 15 minutes:\n  %s%s\n", l.url, path)
+}

@@ -1,0 +1,120 @@
+package web
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func (c *Console) publishers(v *visit) (err error) {
+	page := struct {
+		frame
+		pager
+		Requests, Publishers []registry.Enrolled
+		Rules                []registry.Rule
+	}{frame: v.frame("publishers", "Publishers")}
+	var after ledger.PublisherID
+	if err := v.text("after", &after); err != nil {
+		return err
+	}
+	if page.Publishers, err = c.registry.Publishers(v.ctx, after); err != nil {
+		return err
+	}
+	if len(page.Publishers) == registry.PageSize {
+		page.Next = v.with("after", string(page.Publishers[registry.PageSize-1].ID))
+	}
+	page.Publishers = slices.DeleteFunc(page.Publishers, func(p registry.Enrolled) bool { return p.State == ledger.PublisherUnreviewed })
+	if page.Requests, err = c.store.Requests(v.ctx); err != nil {
+		return err
+	}
+	if page.Rules, err = c.registry.Rules(v.ctx); err != nil {
+		return err
+	}
+	return show(v, http.StatusOK, "publishers", page)
+}
+
+func (c *Console) profile(v *visit) (registry.Profile, error) {
+	id, err := ledger.ParsePublisherID(v.form.Get("id"))
+	if err != nil {
+		return registry.Profile{}, refuse(registry.Invalid, "%v", err)
+	}
+	return c.store.Profile(v.ctx, id)
+}
+
+// recordDigest ties a form to the record that its page showed.
+func recordDigest(p ledger.Publisher) string {
+	// A record that came from the ledger can be encoded again.
+	data, _ := ledger.Entry{Publisher: &p}.Encode()
+	return manifest.Sum(data).String()
+}
+
+func (c *Console) publisher(v *visit) error { return c.showProfile(v, "publisher", "Publisher ") }
+func (c *Console) blockPage(v *visit) error { return c.showProfile(v, "block", "Block ") }
+
+func (c *Console) showProfile(v *visit, name, title string) error {
+	p, err := c.profile(v)
+	if err != nil {
+		return err
+	}
+	const maxShown = 1000
+	shown := p.InUse[:min(len(p.InUse), maxShown)]
+	return show(v, http.StatusOK, name, struct {
+		frame
+		registry.Profile
+		Record string
+		Shown  []registry.Release
+	}{v.frame("publishers", title+string(p.ID)), p, recordDigest(p.Publisher), shown})
+}
+
+func (c *Console) approvePublisher(v *visit) error {
+	p, err := c.profile(v)
+	if err != nil {
+		return err
+	}
+	// Approving also lifts a block, which a form from before that block must not do.
+	if v.form.Get("record") != recordDigest(p.Publisher) {
+		return refuse(registry.Conflict, "the publisher %s has changed since that page was shown; look at it again", p.ID)
+	}
+	if _, err := c.registry.ApprovePublisher(v.ctx, v.session.Actor, p.ID); err != nil {
+		return err
+	}
+	return v.redirect("/publisher?id=" + string(p.ID))
+}
+
+func (c *Console) block(v *visit) error {
+	p, err := c.profile(v)
+	if err == nil {
+		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, p.ID, v.form.Get("reason"))
+	}
+	if err != nil {
+		return err
+	}
+	return v.redirect("/publisher?id=" + string(p.ID))
+}
+
+func (c *Console) names(v *visit) (err error) {
+	page := struct {
+		frame
+		Name, Key string
+		Answers   []registry.NameAnswer
+		Refused   bool
+	}{frame: v.frame("names", "Check a name"), Name: strings.TrimSpace(v.form.Get("name")), Key: v.form.Get("key")}
+	var key manifest.Digest
+	err = v.text("key", &key)
+	if q := (registry.NameQuery{Names: []string{page.Name}}); err == nil && page.Name != "" {
+		if !key.IsZero() {
+			q.Key = &key
+		}
+		page.Answers, err = c.registry.CheckNames(v.ctx, q)
+	}
+	if err != nil {
+		return err
+	}
+	page.Refused = slices.ContainsFunc(page.Answers, func(a registry.NameAnswer) bool { return !*cmp.Or(a.Allowed, new(true)) })
+	return show(v, http.StatusOK, "names", page)
+}
