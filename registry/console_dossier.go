@@ -19,6 +19,8 @@ type Dossier struct {
 	Evidence   ledger.Evidence
 	// Approval is nil if the release has never been approved.
 	Approval *ledger.Approval
+	// Held says why it had to wait when it was pushed. A later decision replaces only Reason.
+	Held string
 	// EntryDigest is the SHA-256 of the ledger entry that records the approval.
 	EntryDigest manifest.Digest
 	// Versions has the releases of the name, the last submitted first.
@@ -59,7 +61,11 @@ func (c *Console) complete(ctx context.Context, v *journal.View, d *Dossier) (er
 	if d.Submission, err = d.submission(ctx, v); err != nil {
 		return err
 	}
-	if d.approvalEntry == 0 {
+	submitted, err := v.Entry(ctx, d.Entry)
+	if err != nil {
+		return err
+	}
+	if d.Held = submitted.Reason; d.approvalEntry == 0 {
 		if d.Evidence, err = c.registry.stored(d.Digest, d.Submission, manifest.Digest{}); err == nil {
 			d.Manifest, err = manifest.Parse(d.Evidence.Manifest, storedLimits)
 		}

@@ -32,13 +32,14 @@ type Console struct {
 	catalog  *Catalog
 	history  history
 
-	mu        sync.Mutex
-	summaries map[manifest.Digest]*summary
+	mu sync.Mutex
+	// summaries has one for each name, so a superseded release takes no memory.
+	summaries map[manifest.Name]*summary
 }
 
 // NewConsole returns a registry's console, which reads the ledger at its first use.
 func NewConsole(r *Registry) *Console {
-	return &Console{registry: r, catalog: NewCatalog(r), summaries: map[manifest.Digest]*summary{}}
+	return &Console{registry: r, catalog: NewCatalog(r), summaries: map[manifest.Name]*summary{}}
 }
 
 // A Search narrows the catalog. Its zero value finds every server that has an approved release.
@@ -63,6 +64,7 @@ type Hit struct {
 }
 
 type summary struct {
+	of          manifest.Digest
 	description string
 	tools       int
 	// text is in lower case.
@@ -118,7 +120,7 @@ func (c *Console) candidates(q Search) (found []*listing) {
 func (c *Console) summarize(l *listing) (*summary, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.summaries[l.Digest]; s != nil {
+	if s := c.summaries[l.Name]; s != nil && s.of == l.Digest {
 		return s, nil
 	}
 	data, err := c.registry.blobs.Get(l.Digest)
@@ -139,13 +141,13 @@ func (c *Console) summarize(l *listing) (*summary, error) {
 	// A description that is not a string only makes the server harder to find.
 	_ = json.Unmarshal(data, &m)
 	cut := func(s string, n int) string { return strings.Clone(strings.ToValidUTF8(s[:min(len(s), n)], "")) }
-	s := &summary{description: cut(m.Server.Description, maxSummaryBytes), tools: len(m.Tools)}
+	s := &summary{of: l.Digest, description: cut(m.Server.Description, maxSummaryBytes), tools: len(m.Tools)}
 	var names, descriptions []string
 	for _, tool := range m.Tools {
 		names, descriptions = append(names, tool.Name), append(descriptions, cut(tool.Description, maxSummaryBytes))
 	}
 	tools := cut(strings.Join(append(names, descriptions...), "\n"), maxSummaryToolBytes)
 	s.text = strings.ToLower(string(l.Name) + "\n" + s.description + "\n" + tools)
-	c.summaries[l.Digest] = s
+	c.summaries[l.Name] = s
 	return s, nil
 }

@@ -20,6 +20,9 @@ type reviewPage struct {
 	Open, Folded []paint.Card
 	Notes        []note
 	NeedsWaiver  bool
+	Held         string
+	// Lookalikes weigh on the decision, and Notices are only shown.
+	Lookalikes, Notices []lookalike.Match
 }
 
 // A note is a finding, and how it stands in this review.
@@ -44,9 +47,9 @@ func (c *Console) review(v *visit) error {
 	if page.Digest != d.Manifest.Digest() {
 		return refuse(registry.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
-	if d.Approval != nil {
+	if page.Held = d.Held; d.Approval != nil {
 		// A rescan asks about findings. What differs from another release is not the question.
-		page.Previous, page.Changes = nil, nil
+		page.Previous, page.Changes, page.Held = nil, nil, d.Reason
 	}
 	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
 		if card.Op != "" || card.Flagged {
@@ -55,6 +58,8 @@ func (c *Console) review(v *visit) error {
 			page.Folded = append(page.Folded, card)
 		}
 	}
+	flaggedFirst := map[bool]int{true: -1}
+	slices.SortStableFunc(page.Open, func(a, b paint.Card) int { return flaggedFirst[a.Flagged] - flaggedFirst[b.Flagged] })
 	page.weigh()
 	return show(v, http.StatusOK, "review", page)
 }
@@ -68,18 +73,20 @@ func (p *reviewPage) weigh() {
 	for _, f := range p.NewFindings {
 		fresh[f] = p.Previous != nil
 	}
-	p.NeedsWaiver = p.Previous == nil && p.State == ledger.Pending &&
-		slices.ContainsFunc(p.Matches, func(m lookalike.Match) bool { return m.Level == lookalike.Lookalike })
-	var low []note
-	for _, f := range p.Findings {
-		n := note{f, paint.Anchor(f.Kind, f.Name), fresh[f], waived[ledger.Waiver{Rule: f.Rule, Definition: f.Definition}]}
-		if f.Flagged() {
-			p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || !n.Waived
+	for _, m := range p.Matches {
+		if m.Level == lookalike.Lookalike {
+			p.Lookalikes = append(p.Lookalikes, m)
 		} else {
-			low = append(low, n)
+			p.Notices = append(p.Notices, m)
 		}
 	}
-	p.Notes = append(p.Notes, low...)
+	p.NeedsWaiver = p.Previous == nil && p.State == ledger.Pending && len(p.Lookalikes) > 0
+	for _, f := range p.Findings {
+		n := note{f, paint.Anchor(f.Kind, f.Name), fresh[f], waived[ledger.Waiver{Rule: f.Rule, Definition: f.Definition}]}
+		p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || f.Flagged() && !n.Waived
+	}
+	rising := []scan.Severity{scan.Low, scan.Medium, scan.High, scan.Critical}
+	slices.SortStableFunc(p.Notes, func(a, b note) int { return slices.Index(rising, b.Severity) - slices.Index(rising, a.Severity) })
 }
 
 func (c *Console) approve(v *visit) error {

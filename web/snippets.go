@@ -56,7 +56,7 @@ func snippets(base string, anchor ledger.Anchor, d registry.Dossier) []snippet {
 		return string(data)
 	}
 	return []snippet{
-		{"Pin", "Compare the fingerprint with one from the registry's operator.",
+		{"Pin", "Compare the fingerprint with one from the registry's operator. If the release names no package or remote, add -- and its command.",
 			fmt.Sprintf("assay trust add %s --fingerprint %s\nassay pin %s", quote(base), anchor.Fingerprint(), quote(d.Ref.String()))},
 		{"cosign", "Save manifest.json and approval.json from the chain above, and get registry.pub from the operator. This passes also after a withdrawal.",
 			cosignCommands},

@@ -27,6 +27,11 @@ func locate(text, excerpt string) (start, end int) {
 		}
 		end += i + len(piece)
 	}
+	// An excerpt begins a little before the hit, often in the sentence before.
+	const lead = 20
+	if i := strings.LastIndex(text[start:min(start+lead, end)], ". "); i >= 0 && strings.HasPrefix(excerpt, "…") {
+		start += i + len(". ")
+	}
 	// An excerpt is cut anywhere, and half a word reads badly.
 	for start > 0 && start < end && isASCIILetter(text[start-1]) && isASCIILetter(text[start]) {
 		start++

@@ -27,6 +27,8 @@ type Node struct {
 	Findings   []scan.Finding
 	// Literal means that Value is JSON, and not the text of a string.
 	Literal, Short bool
+	// Inline means that all children are short, and share the key's line.
+	Inline bool
 	// Claim marks annotations, which nobody has checked.
 	Claim bool
 }
@@ -61,6 +63,7 @@ func (p *painter) node(dec *jsontext.Decoder, raw []byte, findings []scan.Findin
 		n.Children = append(n.Children, child)
 	}
 	_, _ = dec.ReadToken()
+	n.Inline = len(n.Findings) == 0 && !slices.ContainsFunc(n.Children, func(child Node) bool { return !child.Short })
 	return n
 }
 
