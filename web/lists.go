@@ -84,5 +84,9 @@ func (c *Console) history(v *visit) (err error) {
 
 // base is the registry's address, for commands to copy.
 func (v *visit) base() string {
-	return cmp.Or(v.console.options.URL, (&url.URL{Scheme: "http", Host: v.r.Host}).String())
+	own := url.URL{Scheme: "http", Host: v.r.Host}
+	if v.r.TLS != nil {
+		own.Scheme = "https"
+	}
+	return cmp.Or(v.console.options.URL, own.String())
 }

@@ -90,6 +90,7 @@ var statuses = map[registry.Code]int{
 	registry.NotFound:        http.StatusNotFound,
 	registry.Conflict:        http.StatusConflict,
 	registry.NeedsWaiver:     http.StatusConflict,
+	registry.DiskFull:        http.StatusInsufficientStorage,
 	registry.Corrupt:         http.StatusInternalServerError,
 }
 

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const sessionCookie = "session"
 
-// cookieName has the registry's fingerprint, because browsers share cookies between a host's ports.
+// cookieName follows the registry's origin, because browsers share cookies between a host's ports.
 func (c *Console) cookieName(kind string) string {
-	name := "assay-" + kind + "-" + c.registry.Anchor().Fingerprint().Hex()[:8]
+	name := "assay-" + kind + "-" + manifest.Sum([]byte(c.registry.Anchor().Origin)).Hex()[:8]
 	if strings.HasPrefix(c.options.URL, "https:") {
 		// With this prefix, no sibling domain can set it.
 		return "__Host-" + name
@@ -34,7 +35,7 @@ func (v *visit) cookie(kind string) string {
 func (v *visit) setCookie(kind, value string, life time.Duration) {
 	http.SetCookie(v.w, &http.Cookie{
 		Name: v.console.cookieName(kind), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
-		Secure: strings.HasPrefix(v.console.options.URL, "https:") || strings.HasPrefix(v.r.Header.Get("Origin"), "https:"),
+		Secure: strings.HasPrefix(v.base(), "https:") || strings.HasPrefix(v.r.Header.Get("Origin"), "https:"),
 	})
 }
 

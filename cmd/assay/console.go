@@ -43,17 +43,16 @@ type signInLinks struct {
 	url, tokenFile string
 }
 
-// mountConsole puts the console in front of the server's handler.
-func (o serveOptions) mountConsole(server *http.Server, r *registry.Registry, address net.Addr) signInLinks {
+// withConsole puts the console in front of the API.
+func (o serveOptions) withConsole(r *registry.Registry, next http.Handler, scheme string, address net.Addr) (http.Handler, signInLinks) {
 	o.console.API = o.api
-	console := web.New(r, o.console, server.Handler)
-	server.Handler = console
+	console := web.New(r, o.console, next)
 	host, port, _ := net.SplitHostPort(address.String())
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	url := cmp.Or(strings.TrimSuffix(o.console.URL, "/"), "http://"+net.JoinHostPort(host, port))
-	return signInLinks{console, url, filepath.Join(o.registry.Dir, "admin.token")}
+	url := cmp.Or(strings.TrimSuffix(o.console.URL, "/"), scheme+net.JoinHostPort(host, port))
+	return console, signInLinks{console, url, filepath.Join(o.registry.Dir, "admin.token")}
 }
 
 // offer prints a link only on a terminal, since whoever reads a log could otherwise become an admin.
