@@ -56,8 +56,8 @@ func (o serveOptions) withConsole(r *registry.Registry, next http.Handler, schem
 }
 
 // offer prints a link only on a terminal, since whoever reads a log could otherwise become an admin.
-func (l signInLinks) offer(ctx context.Context, to *os.File) {
-	if !term.IsTerminal(int(to.Fd())) {
+func (l signInLinks) offer(ctx context.Context) {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return
 	}
 	var path string
@@ -66,8 +66,8 @@ func (l signInLinks) offer(ctx context.Context, to *os.File) {
 		path, err = l.console.SignInLink(ctx, strings.TrimSpace(string(token)))
 	}
 	if err != nil {
-		fmt.Fprint(to, safeLine("The console is at %s/. There is no sign-in link without a valid admin.token: %v", l.url, err))
+		fmt.Fprint(os.Stderr, safeLine("The console is at %s/. There is no sign-in link without a valid admin.token: %v", l.url, err))
 		return
 	}
-	fmt.Fprintf(to, "\nSign in to the console as admin, once, within 15 minutes:\n  %s%s\n", l.url, path)
+	fmt.Fprintf(os.Stderr, "\nSign in to the console as admin, once, within 15 minutes:\n  %s%s\n", l.url, path)
 }

@@ -51,7 +51,7 @@ func (a *app) demo() *cobra.Command {
 					return err
 				}
 				d.invite()
-				s.console.offer(ctx, os.Stderr)
+				s.console.offer(ctx)
 				<-ctx.Done()
 				return nil
 			})

@@ -76,7 +76,7 @@ func (a *app) serve() *cobra.Command {
 				}); err != nil {
 					return err
 				}
-				s.console.offer(ctx, os.Stderr)
+				s.console.offer(ctx)
 				<-ctx.Done()
 				return nil
 			})
