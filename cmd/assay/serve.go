@@ -30,6 +30,7 @@ const (
 type serveOptions struct {
 	registry registry.Options
 	api      api.Options
+	console  consoleOptions
 	listen   string
 	operating
 }
@@ -40,6 +41,8 @@ type serving struct {
 	Origin      ledger.Origin   `json:"origin"`
 	Fingerprint manifest.Digest `json:"fingerprint"`
 	Data        string          `json:"data"`
+
+	console signInLinks
 }
 
 func (o *serveOptions) postgresFlags(flags *pflag.FlagSet) {
@@ -73,6 +76,7 @@ func (a *app) serve() *cobra.Command {
 				}); err != nil {
 					return err
 				}
+				s.console.offer(ctx)
 				<-ctx.Done()
 				return nil
 			})
@@ -90,6 +94,7 @@ func (a *app) serve() *cobra.Command {
 	cmd.Flags().BoolVar(&o.registry.NewAdminToken, "new-admin-token", false, "write a new admin.token, if the last one is lost or has expired")
 	o.accessFlags(cmd)
 	o.sigstoreFlags(cmd)
+	o.consoleFlags(cmd)
 	o.storageFlags(cmd.Flags())
 	o.operatingFlags(cmd.Flags())
 	a.scanFlags(cmd.Flags())
@@ -117,7 +122,7 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 	if tlsConfig != nil {
 		listener, scheme = tls.NewListener(listener, tlsConfig), "https://"
 	}
-	handler := api.New(r, o.api)
+	handler, links := o.withConsole(r, api.New(r, o.api), scheme, listener.Addr())
 	server := &http.Server{
 		Handler: api.Observer{Registry: r, TrustedProxies: o.proxies, Log: log}.Wrap(handler), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: cmp.Or(time.Duration(o.readTimeout), bodyTimeout), WriteTimeout: answerTimeout,
@@ -130,7 +135,7 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 		stop()
 	}()
 	anchor := r.Anchor()
-	err = while(running, serving{scheme + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir})
+	err = while(running, serving{scheme + listener.Addr().String(), anchor.Origin, anchor.Fingerprint(), o.registry.Dir, links})
 
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(time.Duration(o.drainTimeout), drainTimeout))
 	defer cancel()

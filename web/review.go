@@ -1,0 +1,105 @@
+package web
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lookalike"
+	"github.com/assay-mcp/assay/verify/scan"
+	"github.com/assay-mcp/assay/web/internal/paint"
+)
+
+type reviewPage struct {
+	frame
+	registry.Review
+	// Open has the definitions that differ or have a flagged finding, and Folded the rest.
+	Open, Folded []paint.Card
+	Notes        []note
+	NeedsWaiver  bool
+	Held         string
+	// Lookalikes weigh on the decision, and Notices are only shown.
+	Lookalikes, Notices []lookalike.Match
+}
+
+// A note is a finding, and how it stands in this review.
+type note struct {
+	scan.Finding
+	Anchor      string
+	New, Waived bool
+}
+
+func (c *Console) review(v *visit) error {
+	d, err := c.dossier(v)
+	if err != nil {
+		return err
+	}
+	if !queued(d.Release) {
+		return v.redirect(address("/release", d.Ref))
+	}
+	page := reviewPage{frame: v.frame("queue", "Review "+d.Ref.String())}
+	if page.Review, err = c.registry.Review(v.ctx, d.Ref); err != nil {
+		return err
+	}
+	if page.Digest != d.Manifest.Digest() {
+		return refuse(registry.Corrupt, "the index and the ledger disagree on %s", d.Ref)
+	}
+	if page.Held = d.Held; d.Approval != nil {
+		// A rescan asks about findings. What differs from another release is not the question.
+		page.Previous, page.Changes, page.Held = nil, nil, d.Reason
+	}
+	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
+		if card.Op != "" || card.Flagged {
+			page.Open = append(page.Open, card)
+		} else {
+			page.Folded = append(page.Folded, card)
+		}
+	}
+	flaggedFirst := map[bool]int{true: -1}
+	slices.SortStableFunc(page.Open, func(a, b paint.Card) int { return flaggedFirst[a.Flagged] - flaggedFirst[b.Flagged] })
+	page.weigh()
+	return show(v, http.StatusOK, "review", page)
+}
+
+// weigh only chooses what the form asks for. The registry itself refuses an approval that lacks a waiver.
+func (p *reviewPage) weigh() {
+	waived, fresh := map[ledger.Waiver]bool{}, map[scan.Finding]bool{}
+	for _, w := range p.Waived {
+		waived[w] = true
+	}
+	for _, f := range p.NewFindings {
+		fresh[f] = p.Previous != nil
+	}
+	for _, m := range p.Matches {
+		if m.Level == lookalike.Lookalike {
+			p.Lookalikes = append(p.Lookalikes, m)
+		} else {
+			p.Notices = append(p.Notices, m)
+		}
+	}
+	p.NeedsWaiver = p.Previous == nil && p.State == ledger.Pending && len(p.Lookalikes) > 0
+	for _, f := range p.Findings {
+		n := note{f, paint.Anchor(f.Kind, f.Name), fresh[f], waived[ledger.Waiver{Rule: f.Rule, Definition: f.Definition}]}
+		p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || f.Flagged() && !n.Waived
+	}
+	rising := []scan.Severity{scan.Low, scan.Medium, scan.High, scan.Critical}
+	slices.SortStableFunc(p.Notes, func(a, b note) int { return slices.Index(rising, b.Severity) - slices.Index(rising, a.Severity) })
+}
+
+func (c *Console) approve(v *visit) error {
+	ref, err := v.ref()
+	if err != nil {
+		return err
+	}
+	digest, err := manifest.ParseDigest(v.form.Get("digest"))
+	if err != nil {
+		return refuse(registry.Invalid, "an approval must carry the digest that its page showed")
+	}
+	if _, err := c.registry.Approve(v.ctx, v.session.Actor, registry.Verdict{Ref: ref, Digest: &digest, Waive: strings.TrimSpace(v.form.Get("waive"))}); err != nil {
+		return err
+	}
+	return v.redirect(address("/release", ref))
+}
