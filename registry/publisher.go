@@ -17,9 +17,9 @@ const maxUnreviewed = 1000
 // RequestPublisher records a signed request to enrol, and leaves the publisher unreviewed.
 // A request cannot be changed, so an admin approves what they were shown.
 func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (Enrolled, error) {
-	request, err := signed.Open(r.Anchor().Origin)
+	request, err := signed.Open(r.Anchor().Origin, r.roots())
 	if err != nil {
-		return Enrolled{}, refuse(BadSignature, "%v", err)
+		return Enrolled{}, cmp.Or(r.unchecked(err), refuse(BadSignature, "%v", err))
 	}
 	return write(ctx, r, func(w *journal.Write) (Enrolled, error) {
 		p, err := normal(ctx, w.View, ledger.Publisher{
@@ -117,12 +117,13 @@ func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendme
 
 // ApprovePublisher approves a request, or lifts a block. Quarantined releases stay so.
 func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (Amendment, error) {
-	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) (err error) {
-		if p.State == ledger.PublisherUnreviewed {
-			err = checkUnclaimed(ctx, v, *p)
-		}
+	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) error {
+		var vetted bool
 		p.State = ledger.PublisherApproved
-		return err
+		if err := r.consult(ctx, v, func(m *mirror) { vetted = m.vetted[id] }); err != nil || vetted {
+			return err
+		}
+		return checkUnclaimed(ctx, v, *p)
 	})
 }
 

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -25,31 +25,35 @@ type nameResults struct {
 }
 
 func (a *app) names() *cobra.Command {
-	var against, key string
+	var against string
+	var who identityFlags
 	check := &cobra.Command{
 		Use:   "check (NAME… | -) [--against FILE]",
 		Short: "Say what names resemble, and whether they may be used",
 		Long:  "The exit status is 1 if a name is a lookalike, or may not be used.",
 		Args:  count(1, -1),
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
-			if against != "" && (key != "" || against == "-" && slices.Contains(names, "-")) {
-				return usage(cmd, "--against takes a file, and does not go with --key")
+			if against != "" && (who.given() || against == "-" && slices.Contains(names, "-")) {
+				return usage(cmd, "--against takes a file, and does not go with --key or --issuer")
 			}
 			if slices.Equal(names, []string{"-"}) {
 				if names, err = parseFile("-", maxNameListBytes, parseNames); err != nil {
 					return err
 				}
 			}
+			if len(names) == 0 || len(names) > 1 && slices.Contains(names, "-") {
+				return usage(cmd, "give names, or - alone with names on standard input")
+			}
 			var all nameResults
 			if against != "" {
 				all.Results, err = checkAgainst(against, names)
 			} else {
-				all.Results, err = a.checkInRegistry(cmd.Context(), names, key)
+				all.Results, err = a.checkInRegistry(cmd, names, who)
 			}
 			if err != nil {
 				return err
 			}
-			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return verdictOn(r) != "ok" }), result(a.out, all, func() {
+			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return !slices.Contains([]string{"ok", "invalid"}, verdictOn(r)) }), result(a.out, all, func() {
 				for _, r := range all.Results {
 					a.out.line("%s: %s", r.Name, verdictOn(r))
 					for _, reason := range r.Reasons {
@@ -63,7 +67,7 @@ func (a *app) names() *cobra.Command {
 		},
 	}
 	check.Flags().StringVar(&against, "against", "", "compare with the names in this `file`, one a line, instead of a registry's")
-	check.Flags().StringVar(&key, "key", "", "also ask whether this public key (a `file` or a fingerprint) may use them")
+	who.define(check.Flags(), "also ask whether this public key (a `file` or a fingerprint) may use them")
 	return group("names", "Check names for lookalikes", check)
 }
 
@@ -73,6 +77,9 @@ func verdictOn(r registry.NameAnswer) string {
 		return "not allowed"
 	case slices.ContainsFunc(r.Matches, func(m lookalike.Match) bool { return m.Level == lookalike.Lookalike }):
 		return "lookalike"
+	}
+	if _, err := manifest.ParseName(r.Name); err != nil {
+		return "invalid"
 	}
 	return "ok"
 }
@@ -101,6 +108,10 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 	}
 	var index lookalike.Index
 	for _, name := range known {
+		// A version, a second column or a comment would become part of the name, which then resembles nothing.
+		if _, rest, _ := strings.Cut(name, "/"); strings.ContainsAny(name, ",;# \t") || strings.Contains(strings.TrimLeft(rest, "@"), "@") {
+			warn(fmt.Sprintf("%s: %.80q is compared as one name; keep only a name on each line", file, name))
+		}
 		index.Add(name)
 	}
 	for _, name := range names {
@@ -113,10 +124,10 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 	return answers, nil
 }
 
-func (a *app) checkInRegistry(ctx context.Context, names []string, key string) ([]registry.NameAnswer, error) {
+func (a *app) checkInRegistry(cmd *cobra.Command, names []string, who identityFlags) ([]registry.NameAnswer, error) {
 	var q registry.NameQuery
-	if key != "" {
-		fingerprint, err := parseFingerprint(key)
+	if who.given() {
+		fingerprint, err := who.fingerprint(cmd)
 		if err != nil {
 			return nil, err
 		}
@@ -129,7 +140,7 @@ func (a *app) checkInRegistry(ctx context.Context, names []string, key string) (
 	if err != nil {
 		return nil, err
 	}
-	answers, err := c.CheckNames(ctx, q)
+	answers, err := c.CheckNames(cmd.Context(), q)
 	for i := range answers {
 		answers[i].Name = names[i]
 	}

@@ -20,7 +20,10 @@ const (
 	maxInFlight = 4096
 )
 
-var errCancelled = errors.New("the request was cancelled")
+var (
+	errCancelled = errors.New("the request was cancelled")
+	errLifted    = errors.New("the server was ended for a reason that no longer holds; restart it")
+)
 
 // A request is one from the client, with the members that a decision reads.
 type request struct {
@@ -98,7 +101,16 @@ func (s *session) serve(r *request) (reply, bool) {
 }
 
 // usable is asked at the last moment, since a listing takes time.
-func (s *session) usable(r *request) error { return cmp.Or(s.admit(), context.Cause(r.ctx)) }
+func (s *session) usable(r *request) error {
+	if err := s.admit(); err != nil {
+		return err
+	}
+	err := context.Cause(r.ctx)
+	if _, refusal := errors.AsType[*advised](err); refusal {
+		return cmp.Or(s.Err(), errLifted)
+	}
+	return err
+}
 
 // cancelRequest acts on a client's notifications/cancelled. The call tells the server, if it went out.
 func (s *session) cancelRequest(params jsontext.Value) {
@@ -134,12 +146,18 @@ func (s *session) notify(m wire.Message) {
 // respond passes on the client's response to a request of the server's.
 func (s *session) respond(m wire.Message) {
 	s.mu.Lock()
-	id, asked := s.questions[string(m.ID)]
-	delete(s.questions, string(m.ID))
-	s.mu.Unlock()
-	if m.ID = id; asked {
-		s.send(m)
+	ours := string(m.ID)
+	if m.ID = s.questions[ours]; m.ID == nil {
+		s.mu.Unlock()
+		return
 	}
+	// It counts as open until the server has taken the response, which bounds those that wait.
+	s.questions[ours] = nil
+	s.mu.Unlock()
+	s.send(m)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.questions, ours)
 }
 
 // malformed answers a message that cannot be read, under its id if it plainly has one.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -36,13 +37,15 @@ type session struct {
 	listening sync.Once
 	changes   chan struct{}
 	answering chan struct{}
+	// unchecked is how the server failed the last greeting or listing, if it did.
+	unchecked atomic.Pointer[failure]
 
 	mu       sync.Mutex
 	lastID   int
 	requests map[string]*request // the client's, by its id
 	calls    map[string]*call    // those that the server has yet to answer, by the guard's id
 	tokens   map[string]*call    // the same, by progress token
-	// questions has the server's ids of its own requests, by the guard's.
+	// questions has the server's ids of its own requests, by the guard's; nil once answered.
 	questions  map[string]jsontext.Value
 	serverInfo jsontext.Value
 
@@ -90,10 +93,16 @@ func (s *session) connect() (err error) {
 	if t.URL != "" {
 		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit})
 	} else {
+		// A server may speak before Start has returned, and an answer needs s.process.
+		started := make(chan struct{})
+		defer close(started)
 		s.process, err = wire.Start(wire.Command{
 			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: s.options.ServerStderr,
-			OnMessage: s.fromProcess,
-			OnLog:     func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
+			OnMessage: func(m wire.Message, err error) {
+				<-started
+				s.fromProcess(m, err)
+			},
+			OnLog: func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
 		})
 	}
 	if err != nil {
@@ -104,6 +113,13 @@ func (s *session) connect() (err error) {
 
 // unreachable marks a failure as the reason why a guard could not do its work.
 func unreachable(f *failure) error { return coded{f, verify.Unreachable} }
+
+// noteCheck keeps a guard that could not check its server from ending as if all were well.
+func (s *session) noteCheck(err error) {
+	if f, ok := errors.AsType[*failure](err); err == nil || ok && f.code == codeServerFailed {
+		s.unchecked.Store(f)
+	}
+}
 
 // run lasts as long as the session, and leaves nothing of it behind.
 func (s *session) run() {
