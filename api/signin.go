@@ -56,7 +56,9 @@ func (s SignIn) Check() error {
 }
 
 // The name goes into the ledger for good, and from there to terminals.
-var actorName = regexp.MustCompile(`^[^\p{C}]{1,255}$`)
+var actorName = regexp.MustCompile(`^[^\p{C}]+$`)
+
+const maxActorName = 255
 
 // identify is the one mapping from a verified token to an actor and a role.
 func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, error) {
@@ -72,7 +74,7 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 	if name = strings.ToLower(name); !named {
 		prefix, name = "subject:", token.Subject
 	}
-	if !actorName.MatchString(name) {
+	if len(name) > maxActorName || !actorName.MatchString(name) {
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
 	}
 	claim := cmp.Or(s.GroupsClaim, "groups")

@@ -15,6 +15,8 @@ import (
 // maxGrants bounds each list in a publisher's record.
 const maxGrants = 100
 
+const maxPersonBytes = 255
+
 // person returns who an actor is, whichever way they signed in.
 func person(actor string) string {
 	_, name, _ := strings.Cut(actor, ":")
@@ -127,7 +129,7 @@ func normal(ctx context.Context, v *journal.View, p ledger.Publisher) (ledger.Pu
 	}
 	var people []string
 	for _, name := range p.Maintainers {
-		if people = append(people, strings.ToLower(name)); !personGrammar.MatchString(name) {
+		if people = append(people, strings.ToLower(name)); len(name) > maxPersonBytes || !personGrammar.MatchString(name) {
 			return p, refuse(Invalid, "%.80q is not a maintainer: want a token's name or a sign-in's e-mail address", name)
 		}
 	}

@@ -21,8 +21,6 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-//X "github.com/moby/sys/atomicwriter"
-
 const (
 	// startLock is an advisory lock under which replicas start one after another.
 	startLock       = 0x61737361795f3031

@@ -65,7 +65,7 @@ func TestOIDC(t *testing.T) {
 	if to := b.get(callback(asked)).is(303).header.Get("Location"); to != "/ledger" || asked.Get("code_challenge_method") != "S256" {
 		t.Errorf("the sign-in %v leads to %s", asked, to)
 	}
-	b.get("/queue").is(200, "oidc:U17 · reviewer")
+	b.get("/queue").is(200, "subject:U17 · reviewer")
 	b.get(callback(asked)).is(401, "has expired")
 
 	for field, want := range map[string]string{
