@@ -52,6 +52,30 @@ paths:
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Evidence'}}}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/versions:
+    get:
+      operationId: versions
+      summary: List a name's newest 16 approved and 4 withdrawn releases, newest first. Nothing signs the list
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/name'}
+      responses:
+        "200":
+          description: Done
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties:
+                  items:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, version, digest, entry]
+                      properties: {name: {type: string}, version: {type: string}, digest: {type: string}, entry: {type: integer}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/ledger/status:
     get:
       operationId: status

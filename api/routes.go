@@ -13,6 +13,7 @@ import (
 	"github.com/assay-mcp/assay/api/internal/body"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 //go:embed openapi.yaml
@@ -47,6 +48,10 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error { return c.JSONBlob(http.StatusOK, r.Anchor().Encode()) }},
 
 		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Evidence))},
+		{http.MethodGet, v1 + "/versions", open, get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[registry.Version], err error) {
+			list.Items, err = r.Versions(ctx, ref.Name)
+			return list, err
+		}))},
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},

@@ -140,15 +140,10 @@ func newest(rows []Release) *Release {
 	if len(rows) == 0 {
 		return nil
 	}
-	semantic := func(v manifest.Version) int {
-		if _, ok := v.Compare(v); ok {
-			return 1
-		}
-		return 0
-	}
-	best := slices.MaxFunc(rows, func(a, b Release) int {
-		order, _ := a.Version.Compare(b.Version)
-		return cmp.Or(semantic(a.Version)-semantic(b.Version), order, cmp.Compare(a.approvalEntry, b.approvalEntry))
-	})
+	best := slices.MaxFunc(rows, byRank)
 	return &best
+}
+
+func byRank(a, b Release) int {
+	return cmp.Or(a.Version.Rank(b.Version), cmp.Compare(a.approvalEntry, b.approvalEntry))
 }

@@ -87,10 +87,3 @@ func (v *Verifier) Target(r *Release) (capture.Target, error) {
 	}
 	return r.target()
 }
-
-func (r *Release) target() (capture.Target, error) {
-	if r.pin.Launch.IsZero() {
-		return capture.Target{}, errors.New("the pin has no command or URL, so the live server cannot be checked; pin it again with one, or use --no-connect")
-	}
-	return r.pin.Launch.Target(filepath.Dir(r.pin.File))
-}

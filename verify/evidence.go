@@ -113,14 +113,17 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 }
 
 func (t Trust) checkUnsigned(name manifest.Name) error {
+	if t.BoundLaunches {
+		return problemf(Unapproved, "no registry vouches for an unsigned pin of %s, and the trust here allows only launches that a signature binds", name)
+	}
 	if !*t.AllowUnsigned {
 		return problemf(Unapproved, `no registry vouches for an unsigned pin of %s, and the trust here does not allow one; "assay trust set --allow-unsigned" would`, name)
 	}
 	return nil
 }
 
-// matches checks the manifest and the launch against the pin.
-func (r *Release) matches(pin lock.Pin) error {
+// matches checks the manifest and the launch against the pin, and makes the release that pin's.
+func (v *Verifier) matches(t Trust, r *Release, pin lock.Pin) error {
 	want := lock.NewPin(pin.File, r.manifest)
 	if want.Release != pin.Release {
 		return problemf(Changed, "the lockfile names %s (%s), and the manifest beside it is %s (%s); restore the lockfile, or pin the server again", pin.Ref, pin.Digest, want.Ref, want.Digest)
@@ -130,12 +133,8 @@ func (r *Release) matches(pin lock.Pin) error {
 		p.Kind, p.Name = d.Kind, d.Name
 		return p
 	}
-	note, err := checkLaunch(r.manifest, pin.Launch)
-	if note != nil {
-		r.note(note)
-	}
-	r.pin = pin
-	return err
+	r.pin, r.launch, r.place = pin, pin.Launch, v.placeOf(t, pin.File, pin.Launch)
+	return r.checkLaunch(t)
 }
 
 // firstDifference returns a definition that only one of the lists has, in whatever order they are.

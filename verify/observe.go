@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -81,7 +80,7 @@ func (v *Verifier) listUnsigned(ctx context.Context, o PinOptions, old *lock.Pin
 	if err := cmp.Or(err, launch.Check(), launch.RefuseSecrets()); err != nil {
 		return nil, launch, err
 	}
-	target, err := launch.Target(filepath.Dir(o.File))
+	target, err := v.placeOf(t, o.File, launch).target(launch)
 	if err != nil {
 		return nil, launch, err
 	}

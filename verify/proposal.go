@@ -43,7 +43,10 @@ type PinOptions struct {
 	Unsigned bool
 	// NewPublisher accepts another signer or registry than the previous pin has, or none.
 	NewPublisher bool
-	By           string
+	// Follow fixes only the name and the publisher. If it is nil, a pin that this user has allowed
+	// keeps its choice, unless Ref has a version.
+	Follow *bool
+	By     string
 	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
 	// An empty list of methods that is not nil removes them.
 	Guard lock.Guard
@@ -53,8 +56,15 @@ type PinOptions struct {
 
 // ProposePin verifies a release, or lists an unsigned server, and returns the pin that it would write.
 func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
+	if o.Unsigned && o.Follow != nil && *o.Follow {
+		return nil, errors.New("an unsigned pin has no catalog to follow")
+	}
 	pins, err := lock.Read(o.File)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	t, err := v.Trust()
+	if err != nil {
 		return nil, err
 	}
 	p := &Proposal{}
@@ -81,6 +91,10 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	p.Pin.Guard = v.chooseGuard(o.Guard, p.Previous)
 	if r.approval != nil {
 		p.Pin.Registry, p.Pin.Signer = r.approval.Origin, &r.approval.Signer
+		p.Pin.Follow = allowed != nil && allowed.Pin.Follow && p.Previous != nil && o.Ref.Version == ""
+	}
+	if o.Follow != nil {
+		p.Pin.Follow = *o.Follow
 	}
 	if err := cmp.Or(o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
@@ -90,7 +104,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 			return nil, asProblem(o.Ref.Name, err)
 		}
 	}
-	if err := cmp.Or(samePublisher(p.Previous, p.Pin, o.NewPublisher), r.matches(p.Pin)); err != nil {
+	if err := cmp.Or(samePublisher(p.Previous, p.Pin, o.NewPublisher), v.matches(t, r, p.Pin)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)
 	}
 	p.Changes = diff.Manifests(before, r.manifest)
@@ -99,7 +113,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		if err := lock.Write(pin, r.evidence); err != nil {
 			return err
 		}
-		if err := v.allow(pin, r.manifest); err != nil {
+		if err := cmp.Or(v.allow(pin, r.manifest), v.forgetCourse(pin)); err != nil {
 			return err
 		}
 		// Last, so that a crash leaves the server blocked.
@@ -115,7 +129,7 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := w.release
+	r := w.pinned
 	a, err := v.allowed(pin)
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err
@@ -144,7 +158,11 @@ func (v *Verifier) baseline(old lock.Pin) *manifest.Manifest {
 }
 
 func samePublisher(old *lock.Pin, pin lock.Pin, anyway bool) error {
-	if anyway || old == nil || old.Signer == nil || pin.Signer != nil && *pin.Signer == *old.Signer && pin.Registry == old.Registry {
+	if anyway || old == nil || old.Signer == nil {
+		return nil
+	}
+	// A pin that follows has never fixed the key.
+	if pin.Signer != nil && pin.Registry == old.Registry && (*pin.Signer == *old.Signer || old.Follow && pin.Signer.Publisher == old.Signer.Publisher) {
 		return nil
 	}
 	return problemf(WrongPublisher, "%s is pinned to %s, and this release is %s; if that is intended, pin with --new-publisher", pin.Name, signerOf(*old), signerOf(pin))

@@ -20,8 +20,15 @@ type Release struct {
 	evidence ledger.Evidence
 	approval *ledger.Approval
 	asOf     time.Time
-	pin      lock.Pin
 	notes    []Problem
+
+	pin lock.Pin
+	// launch is the pin's, moved to this release's version if the pin follows the catalog.
+	launch lock.Launch
+	place  place
+	// These are only for a pin that follows.
+	sides      *sides
+	withdrawal *Problem
 }
 
 // Manifest returns the verified manifest.
@@ -36,6 +43,10 @@ func (r *Release) AsOf() time.Time { return r.asOf }
 // Notes returns what a person should know, though it is no reason to refuse.
 func (r *Release) Notes() []Problem { return r.notes }
 
+func (r *Release) named() ledger.Release {
+	return ledger.Release{Ref: r.manifest.Ref(), Digest: r.manifest.Digest()}
+}
+
 func (r *Release) note(p *Problem) { r.notes = append(r.notes, *asProblem(r.manifest.Ref().Name, p)) }
 
 type address struct {
@@ -45,8 +56,14 @@ type address struct {
 
 // Compare holds what a server has listed against the manifest: one listing for each connection.
 // Problems are what the manifest does not cover. Removed has what no listing showed, which is
-// no reason to refuse, since a server may show any subset.
+// no reason to refuse, since a server may show any subset. Each listing is held against the release
+// that [Release.Serving] gives.
 func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Problem) {
+	_, problems, removed = r.compareSides(listings)
+	return problems, removed
+}
+
+func (r *Release) compare(listings []manifest.Listing) (problems, removed []Problem) {
 	if r.manifest == nil {
 		return []Problem{*problemf(Unapproved, "the release was not verified")}, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -28,7 +29,7 @@ type Report struct {
 	Servers []Result `json:"servers"`
 }
 
-// A Result is the outcome for one pin. The release is as the pin claims it.
+// A Result is the outcome for one pin. The release is as the pin claims it, or the one that it has followed to.
 type Result struct {
 	ledger.Release
 	OK bool `json:"ok"`
@@ -64,7 +65,7 @@ func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Repo
 }
 
 func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o RunOptions) {
-	result.AsOf, result.Notes = r.asOf, append(result.Notes, r.notes...)
+	result.Release, result.AsOf, result.Notes = r.named(), r.asOf, append(result.Notes, r.notes...)
 	var unallowed []Problem
 	if !o.AllowExec {
 		unallowed = v.checkAllowed(r.pin)
@@ -78,12 +79,13 @@ func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o Run
 		result.Problems = unallowed
 		return
 	}
-	problems, removed, err := v.compareLive(ctx, r, o.Capture)
+	listings, err := v.listLive(ctx, r, o.Capture)
 	if err != nil {
 		result.Problems = append(result.Problems, *asProblem(result.Name, err))
 		return
 	}
-	result.Connected, result.Problems = true, append(result.Problems, problems...)
+	served, problems, removed := r.compareSides(listings)
+	result.Release, result.Connected, result.Problems = served.named(), true, append(result.Problems, problems...)
 	if o.Strict {
 		result.Problems = append(result.Problems, removed...)
 	} else {
@@ -91,10 +93,10 @@ func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o Run
 	}
 }
 
-func (v *Verifier) compareLive(ctx context.Context, r *Release, o capture.Options) (problems, removed []Problem, err error) {
+func (v *Verifier) listLive(ctx context.Context, r *Release, o capture.Options) ([]manifest.Listing, error) {
 	target, err := r.target()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	o.Dynamic, o.Limits = r.manifest.Contents().Dynamic, v.options.Limits
 	o.Expected = nil
@@ -105,8 +107,7 @@ func (v *Verifier) compareLive(ctx context.Context, r *Release, o capture.Option
 	}
 	listings, err := capture.List(ctx, target, o)
 	if err != nil {
-		return nil, nil, listingProblem(err)
+		return nil, listingProblem(err)
 	}
-	problems, removed = r.Compare(listings...)
-	return problems, removed, nil
+	return listings, nil
 }

@@ -134,6 +134,14 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 			return json.Marshal(ledger.Proof{Entry: s.Releases[i].Entry, Hashes: digests(proof)})
 		}
 		return nil, problemf(Unreachable, "the snapshot lacks a pinned release; export it again with this lockfile")
+	case "/versions":
+		var offered offers
+		for _, r := range s.Releases {
+			if r.Name.Lower() == strings.ToLower(query.Get("name")) {
+				offered.Items = append(offered.Items, rank{r.Version, manifest.Sum(r.Manifest), r.Index})
+			}
+		}
+		return json.Marshal(offered)
 	case "/evidence":
 		for _, r := range s.Releases {
 			if r.Name.Lower() == strings.ToLower(query.Get("name")) && (!query.Has("version") || string(r.Version) == query.Get("version")) {

@@ -35,6 +35,8 @@ type Trust struct {
 	// OnChange is what a guard does about a changed definition, where the pin does not say.
 	// In the machine-wide file it is the most lenient choice that a user or a pin may make.
 	OnChange lock.OnChange `json:"on_change,omitempty"`
+	// BoundLaunches refuses a pin whose command, arguments, variables or URL are not as its signed manifest declares.
+	BoundLaunches bool `json:"bound_launches,omitzero"`
 	// Sigstore vouches for keyless publishers. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
@@ -95,7 +97,9 @@ func (t Trust) under(machine Trust) Trust {
 	if t.AllowUnsigned != nil {
 		allow = *t.AllowUnsigned
 	}
-	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned)
+	t.BoundLaunches = t.BoundLaunches || machine.BoundLaunches
+	// An unsigned manifest could name any package, and so bind any launch.
+	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned) && !t.BoundLaunches
 	t.AllowUnsigned = &allow
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))

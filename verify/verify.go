@@ -91,13 +91,26 @@ type decision struct {
 	problem *Problem
 }
 
-// decide asks each registry once, however many of the pins are its own.
+// decide asks each registry once for a status, however many of the pins are its own.
 func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decision {
-	releases, errs := make([]*Release, len(pins)), make([]error, len(pins))
+	type claim struct {
+		*Release
+		follower      *follower
+		err, mismatch error
+	}
+	claims := make([]claim, len(pins))
 	signed := map[ledger.Origin][]*Release{}
 	for i, pin := range pins {
-		if releases[i], errs[i] = v.openPin(t, pin); errs[i] == nil && pin.Signer != nil {
-			signed[pin.Registry] = append(signed[pin.Registry], releases[i])
+		c := &claims[i]
+		if c.Release, c.err = v.openPin(t, pin); c.err != nil {
+			continue
+		}
+		if c.mismatch = v.matches(t, c.Release, pin); c.mismatch == nil && pin.Follow {
+			if c.follower, c.err = v.newFollower(t, c.Release); c.err == nil {
+				signed[pin.Registry] = append(signed[pin.Registry], c.follower.held...)
+			}
+		} else if pin.Signer != nil {
+			signed[pin.Registry] = append(signed[pin.Registry], c.Release)
 		}
 	}
 	views := map[ledger.Origin]*view{}
@@ -108,15 +121,17 @@ func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decis
 	}
 	decisions := make([]decision, len(pins))
 	for i, pin := range pins {
-		r, err := releases[i], errs[i]
-		if err == nil && pin.Signer != nil {
+		r, err := claims[i].Release, claims[i].err
+		switch {
+		case err != nil || pin.Signer == nil:
+		case claims[i].follower != nil:
+			r, err = claims[i].follower.settle(ctx, v, t, views[pin.Registry])
+		default:
 			err = v.stands(t, views[pin.Registry], r)
 		}
 		// A pin that is plainly wrong is reported as that, also when there is no status.
-		if r != nil && (err == nil || asProblem(pin.Name, err).Code.Undecided()) {
-			if mismatch := r.matches(pin); mismatch != nil {
-				err = mismatch
-			}
+		if mismatch := claims[i].mismatch; mismatch != nil && (err == nil || asProblem(pin.Name, err).Code.Undecided()) {
+			err = mismatch
 		}
 		if err != nil {
 			decisions[i].problem = asProblem(pin.Name, err)

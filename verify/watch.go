@@ -18,7 +18,11 @@ const successorWait = 3 * time.Second
 // read, so a checkout or a new pin does not disturb it. It is for one goroutine at a time.
 type Watch struct {
 	verifier *Verifier
-	release  *Release
+	// release is the pinned one, until the follower has moved on from that.
+	pinned, release *Release
+	follower        *follower
+	// known is what the last check knew of withdrawals.
+	known *memory
 	// withdrawn stays until a fresh status lifts it, also if the status could not be stored.
 	withdrawn *Problem
 }
@@ -29,30 +33,48 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := v.openPin(t, pin)
-	if err == nil {
-		err = r.matches(pin)
+	w := &Watch{verifier: v}
+	if w.pinned, err = v.openPin(t, pin); err == nil {
+		err = v.matches(t, w.pinned, pin)
+	}
+	if err == nil && pin.Follow {
+		w.follower, err = v.newFollower(t, w.pinned)
 	}
 	if err != nil {
 		return nil, asProblem(pin.Name, err)
 	}
-	return &Watch{verifier: v, release: r}, nil
+	w.release = w.pinned
+	return w, nil
 }
 
-// Release returns what the pin names, to compare with. Only [Watch.Check] says whether it stands.
+// Release returns what the pin names, to compare with, or what it had followed to at the last
+// [Watch.Check]. Only that says whether it stands.
 func (w *Watch) Release() *Release { return w.release }
 
-// Target is [Verifier.Target]. With allowExec, the pin need not be allowed. A command that is not
-// nil must be the pin's, with its placeholders filled or not.
+// Withdrawn says whether the last check found a release withdrawn that [Watch.Release] has given.
+func (w *Watch) Withdrawn(r *Release) *Problem {
+	if w.known == nil {
+		return nil
+	}
+	if err := w.known.withdrawal(r.manifest.Digest()); err != nil {
+		return asProblem(r.pin.Name, err)
+	}
+	return nil
+}
+
+// Target is [Verifier.Target] for [Watch.Release]. With allowExec, the pin need not be allowed.
+// A command that is not nil must be the pin's, with its placeholders filled or not.
 func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error) {
 	pin := w.release.pin
 	if problems := w.verifier.checkAllowed(pin); len(problems) > 0 && !allowExec {
 		return capture.Target{}, &problems[0]
 	}
 	target, err := w.release.target()
-	if command != nil && !slices.Equal(command, pin.Launch.Command) && !slices.Equal(command, target.Command) {
-		// The given command is not repeated: a client may have filled it with secrets.
-		err = problemf(LaunchChanged, "the command is not the pinned one, which is %s, so nothing was started", pin.Launch)
+	if command != nil && !slices.Equal(command, pin.Launch.Command) {
+		if filled, _ := pin.Launch.Target(""); !slices.Equal(command, filled.Command) {
+			// The given command is not repeated: a client may have filled it with secrets.
+			err = problemf(LaunchChanged, "the command is not the pinned one, which is %s, so nothing was started", pin.Launch)
+		}
 	}
 	if err != nil {
 		return capture.Target{}, asProblem(pin.Name, err)
@@ -79,8 +101,7 @@ func stricter(a, b lock.OnChange) lock.OnChange {
 // for a fresh status, and otherwise goes on from the last one, within max_age. The notes then say
 // why. A status that goes back or forks is such a note, and replaces nothing.
 func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem, refusal *Problem) {
-	v, r := w.verifier, *w.release
-	r.notes = nil
+	v, r := w.verifier, w.pinned
 	t, registry, err := w.trusted()
 	if err != nil {
 		return nil, asProblem(r.pin.Name, err)
@@ -90,10 +111,10 @@ func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem,
 	}
 	asking, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	fresh := v.stands(t, v.look(asking, t, registry, []*Release{&r}), &r)
+	notes, fresh := w.stands(asking, v, t, registry)
 	if fresh == nil {
 		w.withdrawn = nil
-		return r.notes, nil
+		return notes, nil
 	}
 	problem := asProblem(r.pin.Name, fresh)
 	if asking.Err() != nil && problem.Code == Unreachable {
@@ -102,9 +123,9 @@ func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem,
 	if !problem.isWithdrawal() && w.withdrawn == nil {
 		offline := *v
 		offline.options.Offline = true
-		last := offline.stands(t, offline.look(ctx, t, registry, nil), &r)
+		notes, last := w.stands(ctx, &offline, t, registry)
 		if last == nil {
-			return append(r.notes, *problem), nil
+			return append(notes, *problem), nil
 		}
 		if remembered := asProblem(r.pin.Name, last); remembered.isWithdrawal() || problem.Code.Undecided() {
 			problem = remembered
@@ -115,6 +136,31 @@ func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem,
 		w.withdrawn = problem
 	}
 	return nil, cmp.Or(w.withdrawn, problem)
+}
+
+// stands asks once, of the registry or offline, and moves a pin that follows.
+func (w *Watch) stands(ctx context.Context, v *Verifier, t Trust, registry Registry) ([]Problem, error) {
+	if w.follower == nil {
+		r := *w.pinned
+		r.notes = nil
+		err := v.stands(t, v.look(ctx, t, registry, []*Release{&r}), &r)
+		return r.notes, err
+	}
+	if err := w.follower.load(v, t); err != nil {
+		return nil, err
+	}
+	seen := v.look(ctx, t, registry, w.follower.held)
+	r, err := w.follower.settle(ctx, v, t, seen)
+	w.known = cmp.Or(seen.memory, w.known)
+	if err == nil {
+		w.release = r
+		return r.notes, nil
+	}
+	// The status that withdraws the release in use may be the very one that could not be stored.
+	if gone := w.Withdrawn(w.release); gone != nil && w.release.sides != nil && seen.err != nil {
+		return nil, gone
+	}
+	return nil, err
 }
 
 // trusted notices a registry or a key that the user has stopped trusting.
@@ -128,6 +174,9 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 	}
 	if registry, err = t.registry(r.pin.Registry); err != nil {
 		return t, registry, err
+	}
+	if t.BoundLaunches && r.place.apart == "" {
+		return t, registry, problemf(LaunchChanged, "the trust here has come to allow only launches that the signature binds; restart the server")
 	}
 	if _, err := registry.OpenApproval(r.evidence.Approval, r.manifest.Digest()); err != nil {
 		return t, registry, problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)

@@ -23,6 +23,7 @@ type app struct {
 	limits               manifest.Limits
 	scanRules            string
 	lockfile             string
+	global               bool
 	keyFile, keyPassword string
 	maxPages, maxMessage int
 	protocol             string

@@ -25,7 +25,7 @@ func localName(arg string) string {
 func (a *app) pin() *cobra.Command {
 	var o verify.PinOptions
 	var l launchFlags
-	var yes bool
+	var yes, follow bool
 	cmd := &cobra.Command{
 		Use:   "pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]",
 		Short: "Verify a release, and record it in the lockfile",
@@ -35,6 +35,9 @@ one from the manifest's packages or remotes.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := a.completePin(cmd, args, l, &o); err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("follow") {
+				o.Follow = &follow
 			}
 			v, err := a.verifier()
 			if err != nil {
@@ -52,6 +55,7 @@ one from the manifest's packages or remotes.`,
 	}
 	f := cmd.Flags()
 	f.BoolVar(&o.Unsigned, "unsigned", false, "pin what the live server says now, with no registry")
+	f.BoolVar(&follow, "follow", false, "fix only the name and the publisher, and take releases as the registry approves them")
 	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept another publisher or key than the present pin's")
 	f.Var(textFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
 	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil, "`method` that a guard lets pass unchecked; an empty value removes them all")

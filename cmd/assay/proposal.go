@@ -65,6 +65,9 @@ func (a *app) showProposal(p *verify.Proposal) {
 			rows = append(rows, []string{"  launch was", old.Launch.String()})
 		}
 	}
+	if p.Pin.Follow {
+		rows = append(rows, []string{"  follows", "each release by " + string(p.Pin.Signer.Publisher) + " that " + string(p.Pin.Registry) + " approves"})
+	}
 	if choice := p.Pin.Guard.OnChange; choice != "" {
 		rows = append(rows, []string{"  on a change", string(choice)})
 	}

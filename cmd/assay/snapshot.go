@@ -59,6 +59,9 @@ func (a *app) refsOrPins(args []string) (refs []manifest.Ref, err error) {
 	}
 	_, pins, err := a.pins(nil)
 	for _, pin := range pins {
+		if pin.Follow {
+			refs = append(refs, manifest.Ref{Name: pin.Name})
+		}
 		if pin.Signer != nil {
 			refs = append(refs, pin.Ref)
 		}

@@ -79,12 +79,12 @@ func (a *app) fetchRegistry(ctx context.Context, url string) (r verify.Registry,
 
 func (a *app) trustSet() *cobra.Command {
 	var maxAge verify.Age
-	var unsigned bool
+	var unsigned, bound bool
 	var onChange lock.OnChange
-	cmd := &cobra.Command{Use: "set", Short: "Set max_age, whether unsigned pins pass, or what a guard does on a change", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
-		setUnsigned := cmd.Flags().Changed("allow-unsigned")
-		if maxAge == 0 && !setUnsigned && onChange == "" {
-			return usage(cmd, "give --max-age, --allow-unsigned or --on-change")
+	cmd := &cobra.Command{Use: "set", Short: "Set max_age, which pins pass, or what a guard does on a change", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
+		setUnsigned, setBound := cmd.Flags().Changed("allow-unsigned"), cmd.Flags().Changed("bound-launches")
+		if maxAge == 0 && !setUnsigned && !setBound && onChange == "" {
+			return usage(cmd, "give --max-age, --allow-unsigned, --bound-launches or --on-change")
 		}
 		return a.editTrust(func(t *verify.Trust) error {
 			if maxAge != 0 {
@@ -94,11 +94,15 @@ func (a *app) trustSet() *cobra.Command {
 			if setUnsigned {
 				t.AllowUnsigned = &unsigned
 			}
+			if setBound {
+				t.BoundLaunches = bound
+			}
 			return nil
 		})
 	}}
 	cmd.Flags().Var(textFlag("duration", &maxAge), "max-age", "how long a status is relied on without a newer one, such as 7d")
 	cmd.Flags().BoolVar(&unsigned, "allow-unsigned", false, "let unsigned pins pass; --allow-unsigned=false refuses them")
+	cmd.Flags().BoolVar(&bound, "bound-launches", false, "refuse launches that are not as the signed manifest declares")
 	cmd.Flags().Var(textFlag("choice", &onChange), "on-change", onChangeHelp)
 	return cmd
 }
@@ -137,5 +141,8 @@ func (a *app) showTrust() error {
 		}
 		a.out.line("max_age is %s; unsigned pins are %s", t.MaxAge, unsigned)
 		a.out.line("on_change is %s", t.OnChange)
+		if t.BoundLaunches {
+			a.out.line("only launches that the signature binds are allowed")
+		}
 	})
 }

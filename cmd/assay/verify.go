@@ -1,27 +1,16 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/lock"
 )
 
 func (a *app) clientCommands() []*cobra.Command {
 	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.allow(), a.verify(), a.snapshot(), a.guard(), a.incident()}
-}
-
-func (a *app) lockFlag(flags *pflag.FlagSet) {
-	settings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&a.lockfile, "lock", "", "the lock`file` (default: "+lock.FileName+" here or in a parent folder)")
-	})
 }
 
 func (a *app) statusFlags(flags *pflag.FlagSet) {
@@ -29,42 +18,6 @@ func (a *app) statusFlags(flags *pflag.FlagSet) {
 		f.BoolVar(&a.offline, "offline", false, "rely on the last status instead of asking the registry")
 		f.Var(textFlag("duration", &a.maxAge), "max-age", "a shorter max_age than the trust's")
 	})
-}
-
-func (a *app) lockPath() (string, error) {
-	if a.lockfile != "" {
-		return a.lockfile, nil
-	}
-	return lock.Find(".")
-}
-
-// pins returns the named pins, or all. A gate that found none must not pass.
-func (a *app) pins(names []string) (*verify.Verifier, []lock.Pin, error) {
-	path, err := a.lockPath()
-	if err != nil {
-		return nil, nil, err
-	}
-	all, err := lock.Read(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(all) == 0 {
-		return nil, nil, hinted{fmt.Errorf("nothing is pinned: %s is missing or has no servers", path), `"assay pin NAME" makes a pin, and --lock names another file`}
-	}
-	if err != nil {
-		return nil, nil, hinted{err, `mend the lockfile or restore it from git, then "assay pin" any server that is in doubt`}
-	}
-	pins := all
-	if len(names) > 0 {
-		pins = nil
-	}
-	for _, name := range names {
-		ref, err := manifest.ParseRef(localName(name))
-		pin, ok := lock.Lookup(all, ref.Name)
-		if err != nil || !ok || ref.Version != "" && ref.Version != pin.Version {
-			return nil, nil, hinted{fmt.Errorf("%s is not pinned in %s", name, path), fmt.Sprintf("name a server as the lockfile does, such as %s", all[0].Name)}
-		}
-		pins = append(pins, pin)
-	}
-	v, err := a.verifier()
-	return v, pins, err
 }
 
 func (a *app) verify() *cobra.Command {

@@ -68,6 +68,11 @@ func (v Version) Compare(other Version) (order int, ok bool) {
 	return semver.Compare(a, b), true
 }
 
+// Rank orders any two versions. A semantic one is above all others, which tie.
+func (v Version) Rank(other Version) int {
+	return semver.Compare("v"+strings.TrimPrefix(string(v), "v"), "v"+strings.TrimPrefix(string(other), "v"))
+}
+
 // UnmarshalText is [ParseVersion].
 func (v *Version) UnmarshalText(text []byte) (err error) {
 	*v, err = ParseVersion(string(text))

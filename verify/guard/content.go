@@ -124,7 +124,7 @@ func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Va
 		if err != nil {
 			return nil, s.unreadable()
 		}
-		signed, problem := s.release.Match(live)
+		signed, problem := s.release().Match(live)
 		if problem != nil {
 			e := about(eventWithheld, live)
 			e.Method, e.Code, e.Reason = method, problem.Code, "a sampling request offers a tool that is not signed"

@@ -47,6 +47,7 @@ const (
 	eventRefused     = "refused"
 	eventResumed     = "resumed"
 	eventStatus      = "status"
+	eventFollowed    = "followed"
 )
 
 const (
@@ -66,6 +67,9 @@ func about(event string, d manifest.Definition) Event {
 func (g *Guard) record(e Event) error {
 	e.Time, e.PID, e.Lockfile = time.Now().UTC(), pid, g.lockfile
 	e.Server, e.Version, e.Release = g.pin.Name, g.pin.Version, g.pin.Digest
+	if r := g.serving.Load(); r != nil {
+		e.Version, e.Release = r.Manifest().Ref().Version, r.Manifest().Digest()
+	}
 	e.Name, e.Method = shortened(e.Name), shortened(e.Method)
 	line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
 	if err == nil {

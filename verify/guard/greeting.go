@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
@@ -70,7 +71,7 @@ func (s *session) greet(r *request) (reply, error) {
 		instructions = wire.At(l.served[0], "instructions")
 	}
 	live.Instructions = wire.String(instructions)
-	signed := s.signedGreeting(live)
+	signed := signedGreeting(l.release, live)
 	s.mu.Lock()
 	s.serverInfo = signed.info
 	s.mu.Unlock()
@@ -87,10 +88,10 @@ type greeting struct{ info, capabilities jsontext.Value }
 
 // signedGreeting returns the signed serverInfo that is nearest to the live one, and the live
 // capabilities as far as a greeting has them.
-func (g *Guard) signedGreeting(live manifest.Greeting) greeting {
-	contents := g.release.Manifest().Contents()
+func signedGreeting(r *verify.Release, live manifest.Greeting) greeting {
+	ref, contents := r.Manifest().Ref(), r.Manifest().Contents()
 	// A manifest that was made from a saved list has no greeting, and a client needs one.
-	info := wire.Object(wire.Member{Key: "name", Value: wire.Quote(string(g.pin.Name))}, wire.Member{Key: "version", Value: wire.Quote(string(g.pin.Version))})
+	info := wire.Object(wire.Member{Key: "name", Value: wire.Quote(string(ref.Name))}, wire.Member{Key: "version", Value: wire.Quote(string(ref.Version))})
 	var capabilities []jsontext.Value
 	best := -1
 	for _, signed := range contents.Greetings {

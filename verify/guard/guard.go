@@ -17,7 +17,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/internal/eventlog"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -69,8 +69,6 @@ type Guard struct {
 	home     string
 	pin      lock.Pin
 	lockfile string
-	release  *verify.Release
-	target   capture.Target
 	onChange lock.OnChange
 	log      *eventlog.Log
 	// drainWait is the constant, except in tests.
@@ -81,12 +79,17 @@ type Guard struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
+	// offer is what a new session starts, and serving the release that events are logged under.
+	offer   atomic.Pointer[offer]
+	serving atomic.Pointer[verify.Release]
+
 	checking  sync.Mutex
 	watch     *verify.Watch
 	notes     map[verify.Code]bool
 	checkedAt atomic.Int64
-	// refused follows the checks, and blocked is for the life of the process.
+	// refused follows the checks. Blocked lasts until a release answers for what was sighted.
 	refused, blocked atomic.Pointer[verify.Problem]
+	sighted          atomic.Pointer[drift.Record]
 
 	mu       sync.Mutex
 	sessions map[*session]bool
@@ -120,14 +123,13 @@ func (g *Guard) prepare(v *verify.Verifier) (err error) {
 	if g.watch, err = v.Watch(g.pin); err != nil {
 		return err
 	}
-	g.release = g.watch.Release()
-	if g.target, err = g.watch.Target(g.options.Command, g.options.AllowExec); err != nil {
+	if err := g.takeOffer(); err != nil {
 		return err
 	}
 	if g.onChange, err = g.watch.OnChange(); err != nil {
 		return err
 	}
-	for _, note := range g.release.Notes() {
+	for _, note := range g.release().Notes() {
 		g.options.Notice(note.Message)
 	}
 	return g.record(Event{Event: eventStarted})

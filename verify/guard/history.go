@@ -31,7 +31,7 @@ func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind) err
 	for line := range lines {
 		var e Event
 		// A line that a crash has cut short is skipped.
-		if !bytes.Contains(line, []byte(pin.Digest.String())) || json.Unmarshal(line, &e) != nil || e.Release != pin.Digest || e.Lockfile != lockfile {
+		if !bytes.Contains(line, []byte(pin.Name)) || json.Unmarshal(line, &e) != nil || e.Server != pin.Name || e.Lockfile != lockfile || !pin.Follow && e.Release != pin.Digest {
 			continue
 		}
 		switch logged = true; {

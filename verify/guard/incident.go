@@ -66,14 +66,19 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Option
 	} else if err != nil {
 		return nil, err
 	} else {
-		contents := watch.Release().Manifest().Contents()
-		signed = slices.Concat(contents.Instructions(), contents.Definitions)
 		notes, p := watch.Check(ctx, pollWait)
+		m := watch.Release().Manifest()
+		in.Release = ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
+		signed = slices.Concat(m.Contents().Instructions(), m.Contents().Definitions)
 		if p != nil {
 			in.Problems = append(in.Problems, *p)
 		}
 		for _, note := range notes {
-			in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
+			if fromLastStatus(note) {
+				in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
+			} else if note.Code == verify.Revoked || note.Code == verify.Quarantined {
+				in.Problems = append(in.Problems, note)
+			}
 		}
 	}
 	// What is damaged must not keep a responder from the rest.
@@ -156,7 +161,7 @@ func (in *Incident) advise(pin lock.Pin) {
 	add := func(command, why string) { in.Next = append(in.Next, command+"  # "+why) }
 	troubled := len(in.Changes) > 0 || slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() })
 	if troubled && pin.Signer != nil && !in.withdrawn() {
-		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", shellWord(pin.Ref.String())), "as a reviewer: stops the release for everyone")
+		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", shellWord(in.Ref.String())), "as a reviewer: stops the release for everyone")
 	}
 	for _, r := range in.Related {
 		add(command("incident", lock.Pin{File: pin.File, Release: ledger.Release{Ref: manifest.Ref{Name: r.Name}}}), "a related server")

@@ -29,8 +29,8 @@ func (s *session) list(r *request, kind manifest.Kind) (reply, error) {
 	return reply{Message: wire.Message{Result: s.result(r, wire.Member{Key: kind.List(), Value: wire.Array(l.served)})}}, nil
 }
 
-func (g *Guard) isDynamic(kind manifest.Kind) bool {
-	return slices.Contains(g.release.Manifest().Contents().Dynamic, kind)
+func (s *session) isDynamic(kind manifest.Kind) bool {
+	return slices.Contains(s.release().Manifest().Contents().Dynamic, kind)
 }
 
 // listContext bounds a listing, which the client may be waiting for without knowing it.

@@ -29,6 +29,8 @@ type session struct {
 	// ctx ends with the session, and its cause is what requests are then answered with.
 	ctx context.Context
 	end context.CancelCauseFunc
+	// began is what the session was started from.
+	began *offer
 	// One of the two is set.
 	process *wire.Stdio
 	remote  *wire.HTTP
@@ -68,12 +70,13 @@ func (g *Guard) open(out outlet) (*session, error) {
 		Guard: g, out: out, changes: make(chan struct{}, 1), answering: make(chan struct{}, maxAnswering),
 		requests: map[string]*request{}, calls: map[string]*call{}, tokens: map[string]*call{}, questions: map[string]jsontext.Value{},
 		views: map[manifest.Digest]*view{}, generation: map[manifest.Kind]int{}, due: map[manifest.Kind]bool{},
-		cursors: map[string]string{}, flagged: map[manifest.Digest]bool{}, serverInfo: g.signedGreeting(manifest.Greeting{}).info,
+		cursors: map[string]string{}, flagged: map[manifest.Digest]bool{}, serverInfo: signedGreeting(g.release(), manifest.Greeting{}).info,
 	}
 	s.ctx, s.end = context.WithCancelCause(g.ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// Again under the lock: a refusal either shows here, or finds the session to end it.
+	s.began = g.offer.Load()
 	err := cmp.Or(g.Err(), g.ctx.Err())
 	if err == nil {
 		err = s.connect()
@@ -89,7 +92,7 @@ func (g *Guard) open(out outlet) (*session, error) {
 }
 
 func (s *session) connect() (err error) {
-	t, limit := s.target, s.options.MaxMessageBytes
+	t, limit := s.began.target, s.options.MaxMessageBytes
 	if t.URL != "" {
 		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit})
 	} else {

@@ -14,6 +14,7 @@ import (
 
 // A listing is one live list after the check. It does not change once a view holds it.
 type listing struct {
+	release    *verify.Release
 	generation int
 	time       time.Time
 	// served has the signed bytes, in the server's order.
@@ -35,12 +36,12 @@ type verdict struct {
 	switched bool
 }
 
-func (s *session) judge(v *view, live manifest.Definition) verdict {
+func (s *session) judge(v *view, release *verify.Release, live manifest.Definition) verdict {
 	d := verdict{live: live}
-	d.signed, d.problem = s.release.Match(live)
+	d.signed, d.problem = release.Match(live)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at := address{live.Kind, live.Name}
+	at := address{release.Manifest().Digest(), live.Kind, live.Name}
 	switch before, served := v.variants[at]; {
 	case !served && d.problem == nil:
 		v.variants[at] = d.signed
@@ -55,11 +56,15 @@ func (s *session) judge(v *view, live manifest.Definition) verdict {
 
 // sift holds a live list, or the instructions, against the release, and acts on what differs.
 func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) (*listing, error) {
+	release, err := s.side(kind, live)
+	if err != nil {
+		return nil, err
+	}
 	var verdicts, drifted []verdict
 	var evidence []drift.Live
 	count := map[string]int{}
 	for _, definition := range live {
-		d := s.judge(v, definition)
+		d := s.judge(v, release, definition)
 		verdicts = append(verdicts, d)
 		if count[d.live.Name]++; d.problem != nil {
 			seen := drift.Live{Kind: kind, Definition: d.live.Raw}
@@ -81,7 +86,7 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 		s.recordOnce(Event{Event: eventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.text})
 		return nil, coded{f, verify.Duplicate}
 	}
-	l := &listing{entries: map[string]entry{}}
+	l := &listing{release: release, entries: map[string]entry{}}
 	for _, d := range verdicts {
 		if s.withholds(d) {
 			l.entries[d.live.Name] = entry{d.live, d.problem.Code}

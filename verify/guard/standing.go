@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -59,11 +60,17 @@ func (g *Guard) check(ctx context.Context, wait, keep time.Duration) bool {
 	if keep > 0 && g.sinceCheck() <= keep {
 		return true
 	}
-	g.noticeBlock()
 	notes, refusal := g.watch.Check(ctx, wait)
 	if g.ctx.Err() != nil {
 		return false
 	}
+	if refusal == nil {
+		refusal = g.follow()
+	}
+	if refusal == nil {
+		g.liftBlock()
+	}
+	g.noticeBlock()
 	switch before := g.refused.Swap(refusal); {
 	case refusal != nil && (before == nil || before.Code != refusal.Code):
 		g.tell(Event{Event: eventRefused, Code: refusal.Code, Reason: refusal.Message}, advice(refusal.Code, g.pin))
@@ -79,10 +86,18 @@ func (g *Guard) check(ctx context.Context, wait, keep time.Duration) bool {
 	g.notes = map[verify.Code]bool{}
 	for _, note := range notes {
 		if g.notes[note.Code] = true; !told[note.Code] {
-			g.tell(Event{Event: eventStatus, Code: note.Code, Reason: "going on from the last status: " + note.Message}, "")
+			if fromLastStatus(note) {
+				note.Message = "going on from the last status: " + note.Message
+			}
+			g.tell(Event{Event: eventStatus, Code: note.Code, Reason: note.Message}, "")
 		}
 	}
-	return refusal == nil && len(notes) == 0
+	return refusal == nil && !slices.ContainsFunc(notes, fromLastStatus)
+}
+
+// fromLastStatus tells a note on the status from those on what a pin has followed.
+func fromLastStatus(note verify.Problem) bool {
+	return !slices.Contains([]verify.Code{verify.Revoked, verify.Quarantined, verify.WrongPublisher, verify.LaunchChanged, verify.Unbound}, note.Code)
 }
 
 // noticeBlock takes up a block that an earlier guard has set, or one that runs beside this one.
@@ -91,6 +106,7 @@ func (g *Guard) noticeBlock() {
 	case err != nil:
 		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s counts as blocked: %v", g.pin.Name, err)})
 	case r != nil:
+		g.sighted.CompareAndSwap(nil, r)
 		since := r.Time.UTC().Format("2006-01-02 15:04 UTC")
 		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s has been blocked since %s: %s", g.pin.Name, since, r.Reason)})
 	}
@@ -100,6 +116,7 @@ func (g *Guard) noticeBlock() {
 func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []drift.Live) error {
 	// On disk before any client hears of it: a client's answer to an error is often to kill the guard.
 	if g.blocked.Load() == nil {
+		g.sighted.Store(&drift.Record{Time: time.Now(), Release: g.release().Manifest().Digest(), Live: live})
 		g.keep(drift.Block, p.Message, live)
 	}
 	e := about(eventBlocked, changed)
@@ -122,7 +139,7 @@ func (g *Guard) keep(slot drift.Slot, reason string, live []drift.Live) {
 	if now, ok := lock.Lookup(pins, g.pin.Name); ok && now.Digest != g.pin.Digest {
 		return
 	}
-	if err := slot.Write(g.home, g.pin, drift.Record{Time: time.Now().UTC(), Reason: reason, Live: live}); err != nil {
+	if err := slot.Write(g.home, g.pin, drift.Record{Time: time.Now().UTC(), Release: g.release().Manifest().Digest(), Reason: reason, Live: live}); err != nil {
 		g.options.Notice(fmt.Sprintf("what the server said cannot be stored, so only this process knows of it: %v", err))
 	}
 }

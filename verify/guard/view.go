@@ -30,8 +30,9 @@ type view struct {
 }
 
 type address struct {
-	kind manifest.Kind
-	name string
+	release manifest.Digest
+	kind    manifest.Kind
+	name    string
 }
 
 func (s *session) view(r *request) *view {

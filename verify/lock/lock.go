@@ -32,11 +32,13 @@ type Pin struct {
 
 	ledger.Release
 	// Registry and Signer are both unset in an unsigned pin.
-	Registry    ledger.Origin  `json:"registry,omitempty"`
-	Signer      *ledger.Signer `json:"signer,omitempty"`
-	Launch      Launch         `json:"launch,omitzero"`
-	Guard       Guard          `json:"guard,omitzero"`
-	Definitions []Definition   `json:"definitions"`
+	Registry ledger.Origin  `json:"registry,omitempty"`
+	Signer   *ledger.Signer `json:"signer,omitempty"`
+	// Follow takes the publisher's releases as the registry approves them, from this one on.
+	Follow      bool         `json:"follow,omitzero"`
+	Launch      Launch       `json:"launch,omitzero"`
+	Guard       Guard        `json:"guard,omitzero"`
+	Definitions []Definition `json:"definitions"`
 	// PinnedBy says who made the pin. Nothing vouches for it.
 	PinnedBy string `json:"pinnedBy,omitempty"`
 }
@@ -73,6 +75,9 @@ func (p Pin) check() error {
 	}
 	if (p.Registry == "") != (p.Signer == nil) {
 		return fmt.Errorf("%s: a pin has both a registry and a signer, or neither", p.Name)
+	}
+	if p.Follow && p.Signer == nil {
+		return fmt.Errorf("%s: an unsigned pin has no catalog to follow", p.Name)
 	}
 	if err := cmp.Or(p.Launch.Check(), p.Guard.check()); err != nil {
 		return fmt.Errorf("%s: %w", p.Name, err)

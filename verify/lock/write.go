@@ -37,8 +37,29 @@ func (p Pin) Evidence(limits manifest.Limits) (e ledger.Evidence, err error) {
 // Write puts the pin and its evidence in pin.File, in place of any pin of that name.
 // If it fails, the files are as they were.
 func Write(pin Pin, evidence ledger.Evidence) error {
+	if err := pin.check(); err != nil {
+		return err
+	}
+	return edit(pin, evidence, func(pins []Pin) []Pin {
+		if old, ok := Lookup(pins, pin.Name); ok && old.Equal(pin) {
+			return pins
+		}
+		return append(without(pins, pin), pin)
+	})
+}
+
+// Remove takes the pin of that name and its evidence out of pin.File. If it fails, the files are as they were.
+func Remove(pin Pin) error {
+	return edit(pin, ledger.Evidence{}, func(pins []Pin) []Pin { return without(pins, pin) })
+}
+
+func without(pins []Pin, pin Pin) []Pin {
+	return slices.DeleteFunc(pins, func(p Pin) bool { return byName(p, pin) == 0 })
+}
+
+func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
 	dir := pin.File + ".d"
-	if err := cmp.Or(pin.check(), files.RefuseLink(pin.File), files.RefuseLink(dir)); err != nil {
+	if err := cmp.Or(files.RefuseLink(pin.File), files.RefuseLink(dir)); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -54,10 +75,7 @@ func Write(pin Pin, evidence ledger.Evidence) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if old, ok := Lookup(pins, pin.Name); ok && old.Equal(pin) {
-		pin = old
-	}
-	pins = append(slices.DeleteFunc(pins, func(p Pin) bool { return byName(p, pin) == 0 }), pin)
+	pins = change(pins)
 	slices.SortFunc(pins, byName)
 	lockfile, err := files.Encode(document{mediaType, pins})
 	if err != nil {

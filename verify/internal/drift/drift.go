@@ -35,6 +35,8 @@ const (
 type Record struct {
 	MediaType string    `json:"mediaType"`
 	Time      time.Time `json:"time"`
+	// Release is the newest that the pin stood for then.
+	Release manifest.Digest `json:"release,omitzero"`
 	// Reason quotes nothing that is not signed.
 	Reason string `json:"reason"`
 	Live   []Live `json:"live"`

@@ -1,0 +1,35 @@
+package registry
+
+import (
+	"context"
+	"slices"
+
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const listedApproved, listedWithdrawn = 16, 4
+
+// A Version is a release that was approved, and the index of its approval in the ledger.
+type Version struct {
+	ledger.Release
+	Entry int64 `json:"entry"`
+}
+
+// Versions returns a name's newest approved releases and its newest withdrawn ones, newest first.
+// It is from the index, and only tells a client which evidence to ask for.
+func (r *Registry) Versions(ctx context.Context, name manifest.Name) ([]Version, error) {
+	return read(ctx, r, func(v *journal.View) (versions []Version, _ error) {
+		rows, err := r.releasesOf(ctx, v, manifest.Ref{Name: name})
+		slices.SortFunc(rows, byRank)
+		room := map[bool]int{true: listedApproved, false: listedWithdrawn}
+		for _, row := range slices.Backward(rows) {
+			if stands := row.State == ledger.Approved; row.approvalEntry != 0 && room[stands] > 0 {
+				room[stands]--
+				versions = append(versions, Version{row.Release, row.approvalEntry})
+			}
+		}
+		return versions, err
+	})
+}

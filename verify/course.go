@@ -1,0 +1,159 @@
+package verify
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/files"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+const (
+	progressMediaType = "application/vnd.assay.followed.v1+json"
+	progressFile      = "progress.json"
+	// rollingDeploy is how long a remote server may still answer as before, once it has answered as a newer release.
+	rollingDeploy = 24 * time.Hour
+)
+
+// A rank places a release among those of its name, as the registry does for "the newest".
+type rank struct {
+	Version manifest.Version `json:"version"`
+	Digest  manifest.Digest  `json:"digest"`
+	// Entry is the index of its approval in the ledger.
+	Entry int64 `json:"entry"`
+}
+
+func (r *Release) rank() rank {
+	return rank{r.manifest.Ref().Version, r.manifest.Digest(), r.approval.Entry}
+}
+
+func (a rank) compare(b rank) int {
+	return cmp.Or(a.Version.Rank(b.Version), cmp.Compare(a.Entry, b.Entry))
+}
+
+// A progress is how far a followed server is known to have come.
+type progress struct {
+	MediaType string `json:"mediaType"`
+	// Floor is the newest release that the server has answered as, or else the pinned one.
+	Floor rank      `json:"floor"`
+	Since time.Time `json:"since"`
+	// Earlier was the floor until then.
+	Earlier *rank `json:"earlier,omitempty"`
+}
+
+// reach returns how many of the standing releases, newest first, the server may answer as.
+func (p progress) reach(standing []rank, floorWithdrawn, rolling bool) int {
+	notBelow := func(floor rank) int {
+		return len(slices.DeleteFunc(slices.Clone(standing), func(r rank) bool { return r.compare(floor) < 0 }))
+	}
+	n := notBelow(p.Floor)
+	if floorWithdrawn || rolling && p.Earlier == nil {
+		n++
+	}
+	if rolling && p.Earlier != nil {
+		n = max(n, notBelow(*p.Earlier))
+	}
+	return min(n, len(standing))
+}
+
+// A course is the folder in ASSAY_HOME with what a following pin has led to: the evidence of the
+// releases that it has taken, and its progress. So the lockfile stays as it is.
+type course string
+
+// courseOf gives each publisher a folder of its own, so that an edited pin cannot spoil another's.
+func (v *Verifier) courseOf(pin lock.Pin) (course, error) {
+	dir, err := files.LockfileFolder(filepath.Join(v.options.Home, "followed"), pin.File)
+	whose := manifest.Sum([]byte(strings.Join([]string{string(pin.Registry), string(pin.Signer.Publisher), pin.Name.Lower()}, "\n")))
+	return course(filepath.Join(dir, whose.Hex()[:32])), err
+}
+
+func (c course) releasePath(digest manifest.Digest) string {
+	return filepath.Join(string(c), "release-"+digest.Hex()+".json")
+}
+
+// stored returns the digests of the releases in the folder.
+func (c course) stored() (digests []manifest.Digest, err error) {
+	entries, err := os.ReadDir(string(c))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if digest, err := manifest.ParseDigest(strings.Replace(strings.TrimSuffix(entry.Name(), ".json"), "release-", "sha256:", 1)); err == nil {
+			digests = append(digests, digest)
+		}
+	}
+	return digests, err
+}
+
+func (c course) evidence(digest manifest.Digest) (e ledger.Evidence, err error) {
+	data, err := files.Read(c.releasePath(digest), files.MaxBytes)
+	if err == nil {
+		err = strictjson.Decode(data, &e)
+	}
+	return e, err
+}
+
+func (c course) store(r *Release) error {
+	data, err := files.Encode(r.evidence)
+	if err != nil {
+		return err
+	}
+	return files.WritePrivate(c.releasePath(r.manifest.Digest()), data)
+}
+
+// progress is never behind the pinned release, and a pin that was edited back does not lower it.
+func (c course) progress(pinned *Release) (progress, error) {
+	start := progress{MediaType: progressMediaType, Floor: pinned.rank(), Since: pinned.approval.Time}
+	path := filepath.Join(string(c), progressFile)
+	data, err := files.Read(path, files.MaxBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return start, nil
+	}
+	var p progress
+	if err != nil || strictjson.Decode(data, &p) != nil || p.MediaType != progressMediaType {
+		return p, problemf(Stale, "%s is damaged, so it is not known how far %s had come; pin it again", path, pinned.pin.Name)
+	}
+	if p.Floor.compare(start.Floor) < 0 {
+		return start, nil
+	}
+	return p, nil
+}
+
+// advance records that the server has answered as this release.
+func (c course) advance(pinned *Release, to rank, now time.Time) error {
+	unlock, err := files.Lock(filepath.Join(string(c), ".lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	p, err := c.progress(pinned)
+	if err != nil || p.Floor.compare(to) >= 0 {
+		return err
+	}
+	data, err := files.Encode(progress{progressMediaType, to, now.UTC(), &p.Floor})
+	if err != nil {
+		return err
+	}
+	return files.WritePrivate(filepath.Join(string(c), progressFile), data)
+}
+
+// forgetCourse makes a pin start from the release that it names.
+func (v *Verifier) forgetCourse(pin lock.Pin) error {
+	if pin.Signer == nil {
+		return nil
+	}
+	c, err := v.courseOf(pin)
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(string(c))
+}

@@ -1,0 +1,163 @@
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/internal/drift"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// askAgainAfter keeps a server that lists changed text from having the registry asked for each list.
+const askAgainAfter = 100 * time.Millisecond
+
+// An offer is a release, and how to start or reach it.
+type offer struct {
+	release *verify.Release
+	target  capture.Target
+}
+
+func (g *Guard) release() *verify.Release { return g.offer.Load().release }
+
+// release stays the one that a process was started as, once the pin has followed to another command.
+func (s *session) release() *verify.Release {
+	if now := s.offer.Load(); slices.Equal(now.target.Command, s.began.target.Command) {
+		return now.release
+	}
+	return s.began.release
+}
+
+// takeOffer asks whether the pin is allowed only at the start, as for a pin that stays where it is.
+func (g *Guard) takeOffer() error {
+	target, err := g.watch.Target(g.options.Command, g.options.AllowExec || g.offer.Load() != nil)
+	if err == nil {
+		g.offer.Store(&offer{g.watch.Release(), target})
+	}
+	return err
+}
+
+// follow takes up the release that the last check has moved the pin to, and ends the use of those that it withdrew.
+func (g *Guard) follow() *verify.Problem {
+	before, now := g.release(), g.watch.Release()
+	if before == now {
+		return nil
+	}
+	if err := g.takeOffer(); err != nil {
+		problem, _ := errors.AsType[*verify.Problem](err)
+		return problem
+	}
+	served := g.serving.Load()
+	if ref := now.Manifest().Ref(); ref != before.Manifest().Ref() && g.checkedAt.Load() != 0 {
+		g.tell(Event{Event: eventFollowed, Reason: fmt.Sprintf("the pin has followed the catalog to %s", ref)}, "")
+	}
+	if served == nil {
+		g.serving.Store(now)
+	}
+	g.mu.Lock()
+	sessions := slices.Collect(maps.Keys(g.sessions))
+	g.mu.Unlock()
+	for _, s := range sessions {
+		if gone := g.watch.Withdrawn(s.release()); gone != nil {
+			s.withdraw(gone, fmt.Sprintf("restart the server to use the last good release, %s", now.Manifest().Ref()))
+		} else if s.listedUnder(func(r *verify.Release) bool { return g.watch.Withdrawn(r) != nil }) {
+			s.forget(manifest.ListKinds()...)
+		}
+	}
+	return nil
+}
+
+// listedUnder reports whether calls go by a listing of such a release.
+func (s *session) listedUnder(such func(*verify.Release) bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range s.views {
+		for _, l := range v.lists {
+			if l != nil && l.release != nil && such(l.release) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// withdraw ends one session and sets no block, so the next one is served once the server has gone back too.
+func (s *session) withdraw(gone *verify.Problem, advice string) error {
+	err := &advised{gone, advice}
+	if s.ctx.Err() == nil {
+		s.tell(Event{Event: eventRefused, Code: gone.Code, Reason: gone.Message}, advice)
+		s.end(err)
+	}
+	return err
+}
+
+// side returns the release to hold a live list against.
+func (s *session) side(kind manifest.Kind, live []manifest.Definition) (*verify.Release, error) {
+	if !s.pin.Follow {
+		return s.release(), nil
+	}
+	side, problem := s.release().Serving(live)
+	// A deploy may come within seconds of its approval, and so before the next poll.
+	if s.onChange != lock.ServeSigned && slices.ContainsFunc(live, func(d manifest.Definition) bool {
+		_, p := side.Match(d)
+		return p != nil && p.Code == verify.Changed
+	}) {
+		s.check(s.ctx, pollWait, askAgainAfter)
+		side, problem = s.release().Serving(live)
+	}
+	if problem != nil {
+		return nil, s.withdraw(problem, advice(problem.Code, s.pin))
+	}
+	if kind == manifest.KindTool {
+		s.serving.Store(side)
+	}
+	return side, s.Err()
+}
+
+// liftBlock removes a block that the organisation's review has answered for.
+func (g *Guard) liftBlock() {
+	stored, err := drift.Block.Read(g.home, g.pin)
+	sighted := g.sighted.Load()
+	for _, r := range []*drift.Record{stored, sighted} {
+		if err != nil || r != nil && !answersFor(g.pin, g.release(), r) {
+			return
+		}
+	}
+	if stored != nil && drift.Clear(g.home, g.pin) != nil || stored == nil && sighted == nil {
+		return
+	}
+	g.sighted.Store(nil)
+	g.blocked.Store(nil)
+	g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("the block is lifted, since %s has been approved", g.release().Manifest().Ref())}, "")
+}
+
+// answersFor reports whether an approved release has the very text that set a block or, where the
+// pin follows, a person has reviewed the server since. A mere new version number will not do.
+func answersFor(pin lock.Pin, r *verify.Release, block *drift.Record) bool {
+	approval := r.Approval()
+	if approval == nil {
+		return false
+	}
+	if pin.Follow && approval.Policy == ledger.PolicyReview && approval.Time.After(block.Time) && r.Manifest().Digest() != block.Release {
+		return true
+	}
+	var live []manifest.Definition
+	for _, stored := range block.Live {
+		d, err := stored.Parse()
+		if err != nil || !stored.Served.IsZero() {
+			return false
+		}
+		live = append(live, d)
+	}
+	side, problem := r.Serving(live)
+	return len(live) > 0 && problem == nil && !slices.ContainsFunc(live, func(d manifest.Definition) bool {
+		_, p := side.Match(d)
+		return p != nil
+	})
+}

@@ -1,0 +1,64 @@
+package verify
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// A place says where a pin's command runs.
+type place struct {
+	// base is the folder that the launch's own is relative to; empty for this process's.
+	base string
+	// apart, if set, is where it runs instead.
+	apart string
+}
+
+// GlobalLockfile returns the path of the lockfile for the servers that this user has in every folder.
+func (v *Verifier) GlobalLockfile() string { return filepath.Join(v.options.Home, lock.FileName) }
+
+func (v *Verifier) placeOf(t Trust, file string, l lock.Launch) place {
+	p := place{base: filepath.Dir(file)}
+	// Many servers take their folder for the user's project, and ASSAY_HOME must never be that.
+	if l.Dir == "" && sameFolder(p.base, v.options.Home) {
+		p.base = ""
+	}
+	// npx would run a repository's own node_modules, or fetch from where its .npmrc says.
+	if t.BoundLaunches {
+		p.apart = filepath.Join(v.options.Home, "run")
+	}
+	return p
+}
+
+func sameFolder(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+func (p place) target(l lock.Launch) (capture.Target, error) {
+	t, err := l.Target(p.base)
+	if err != nil || p.apart == "" || len(t.Command) == 0 {
+		return t, err
+	}
+	for i, word := range t.Command {
+		if first, _, _ := strings.Cut(filepath.ToSlash(word), "/"); first == "." || first == ".." {
+			if t.Command[i], err = filepath.Abs(filepath.Join(t.Dir, word)); err != nil {
+				return t, err
+			}
+		}
+	}
+	t.Dir = p.apart
+	return t, os.MkdirAll(p.apart, 0o700)
+}
+
+func (r *Release) target() (capture.Target, error) {
+	if r.launch.IsZero() {
+		return capture.Target{}, errors.New("the pin has no command or URL, so the live server cannot be checked; pin it again with one, or use --no-connect")
+	}
+	return r.place.target(r.launch)
+}
