@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // An Event is one line of the event log. It never holds an argument, a result or a secret.
@@ -33,12 +34,21 @@ type Event struct {
 	Sent   *bool       `json:"sent,omitempty"`
 	Code   verify.Code `json:"code,omitempty"`
 	Reason string      `json:"reason,omitempty"`
+
+	// These belong to a policy's decision. Observed is what an observing policy would have done.
+	Principal    string              `json:"principal,omitempty"`
+	Action       policy.Action       `json:"action,omitempty"`
+	Observed     policy.Action       `json:"observed,omitempty"`
+	Rule         string              `json:"rule,omitempty"`
+	Policy       manifest.Digest     `json:"policy,omitzero"`
+	Confirmation policy.Confirmation `json:"confirmation,omitempty"`
 }
 
 const (
 	eventStarted     = "started"
 	eventChecked     = "checked"
 	eventCall        = "call"
+	eventDecision    = "decision"
 	eventWithheld    = "withheld"
 	eventReplaced    = "replaced"
 	eventBlocked     = "blocked"
@@ -79,6 +89,20 @@ func (g *Guard) record(e Event) error {
 		return fmt.Errorf("the event log cannot be written: %w", err)
 	}
 	return nil
+}
+
+// RecordDecision logs what a policy has decided about a call to this guard's server. It is for a
+// caller that applies a policy itself, and that must not let the call go out if this fails.
+func (g *Guard) RecordDecision(c policy.Call, d policy.Decision) error {
+	e := Event{
+		Event: eventDecision, Kind: c.Kind, Definition: c.Definition.Digest, Principal: c.Principal.ID,
+		Action: d.Action, Observed: d.Observed, Rule: d.Rule, Policy: d.Policy, Confirmation: d.Confirmation, Reason: d.Reason,
+	}
+	// A resource's URI is an argument.
+	if c.Kind != manifest.KindResource {
+		e.Name = c.Name
+	}
+	return g.record(e)
 }
 
 func shortened(s string) string {

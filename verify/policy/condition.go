@@ -1,0 +1,144 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/ext"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+)
+
+// fromArguments has the variables that a list cannot know.
+var fromArguments = []string{"args", "strings"}
+
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	options := []cel.EnvOption{
+		cel.Variable("args", cel.MapType(cel.StringType, cel.DynType)),
+		cel.Variable("strings", cel.ListType(cel.StringType)),
+		cel.Variable("groups", cel.ListType(cel.StringType)),
+		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
+		cel.ASTValidators(cel.ValidateRegexLiterals()),
+		helper("host", cel.StringType, host), helper("domain", cel.StringType, domain), helper("isPrivate", cel.BoolType, isPrivate),
+	}
+	for _, name := range []string{"server", "tool", "prompt", "uri", "principal"} {
+		options = append(options, cel.Variable(name, cel.StringType))
+	}
+	return cel.NewEnv(options...)
+})
+
+func helper[T string | bool](name string, result *cel.Type, f func(string) (T, error)) cel.EnvOption {
+	return cel.Function(name, cel.Overload(name+"_string", []*cel.Type{cel.StringType}, result, cel.UnaryBinding(func(v ref.Val) ref.Val {
+		text, ok := v.(types.String)
+		if !ok {
+			return types.MaybeNoSuchOverloadErr(v)
+		}
+		out, err := f(string(text))
+		if err != nil {
+			return types.NewErr("%s: %v", name, err)
+		}
+		return types.DefaultTypeAdapter.NativeToValue(out)
+	})))
+}
+
+// A condition is a rule's "when". The zero value always holds.
+type condition struct {
+	program        cel.Program
+	readsArguments bool
+}
+
+// interruptEvery is the number of a loop's turns between two looks at the clock.
+const interruptEvery = 16
+
+func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
+	env, err := environment()
+	if err != nil {
+		return c, err
+	}
+	ast, issues := env.Compile(node.Value)
+	if issues.Err() != nil {
+		first, at := issues.Errors()[0], *node
+		if node.Style&yaml.LiteralStyle != 0 {
+			at.Line += max(first.Location.Line(), 1)
+		}
+		return c, yamlfile.Errorf(&at, "the condition is wrong: %.300s", strings.TrimSuffix(first.Message, " (in container '')"))
+	}
+	if t := ast.OutputType(); !t.IsExactType(cel.BoolType) && !t.IsExactType(cel.DynType) {
+		return c, yamlfile.Errorf(node, "the condition must be true or false, and is of type %s", t)
+	}
+	for _, r := range ast.NativeRep().ReferenceMap() {
+		c.readsArguments = c.readsArguments || r.Name == fromArguments[0] || r.Name == fromArguments[1]
+	}
+	c.program, err = env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery), cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
+	if err != nil {
+		return c, yamlfile.Errorf(node, "the condition is wrong: %.300s", err)
+	}
+	return c, nil
+}
+
+func (c condition) holds(ctx context.Context, in input) (bool, error) {
+	if c.program == nil {
+		return true, nil
+	}
+	out, _, err := c.program.ContextEval(ctx, map[string]any(in))
+	if err != nil {
+		return false, err
+	}
+	holds, ok := out.(types.Bool)
+	if !ok {
+		return false, errors.New("the condition is neither true nor false")
+	}
+	return bool(holds), nil
+}
+
+// mayHold reports whether the condition could hold for some arguments.
+func (c condition) mayHold(ctx context.Context, in input) bool {
+	partial, err := cel.PartialVars(map[string]any(in), cel.AttributePattern(fromArguments[0]), cel.AttributePattern(fromArguments[1]))
+	if err != nil {
+		return true
+	}
+	out, _, _ := c.program.ContextEval(ctx, partial)
+	return out != types.False
+}
+
+// An input has the variables of one call. CEL calls a function when a rule first reads it.
+type input map[string]any
+
+func newInput(c Call) input {
+	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments) })
+	named := func(kind manifest.Kind) string {
+		if c.Kind != kind {
+			return ""
+		}
+		return c.Name
+	}
+	return input{
+		"server": string(c.Server), "principal": c.Principal.ID, "groups": c.Principal.Groups,
+		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
+		"args": sync.OnceValue(func() ref.Val { return value(arguments()) }),
+		"strings": sync.OnceValue(func() ref.Val {
+			args, err := arguments()
+			if c.Kind == manifest.KindResource {
+				return value(spellings([]any{c.Name, args}, len(c.Name)+len(c.Arguments)))
+			} else if err != nil {
+				return types.WrapErr(err)
+			}
+			return value(spellings(args, len(c.Arguments)))
+		}),
+	}
+}
+
+func value[T any](v T, err error) ref.Val {
+	if err != nil {
+		return types.WrapErr(fmt.Errorf("the arguments: %w", err))
+	}
+	return types.DefaultTypeAdapter.NativeToValue(v)
+}

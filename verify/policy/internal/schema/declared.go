@@ -1,0 +1,105 @@
+package schema
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// inPlace returns the subschemas that describe the same value as n does.
+func (n *node) inPlace() []*node {
+	all := slices.Concat([]*node{n.ref, n.dynamicRef, n.when, n.then, n.orElse}, n.allOf, n.anyOf, n.oneOf, slices.Collect(maps.Values(n.dependents)))
+	return slices.DeleteFunc(all, func(n *node) bool { return n == nil })
+}
+
+// refuseLoops finds references that come back to a node without going into the value.
+func (c *compiler) refuseLoops() error {
+	open, done := map[*node]bool{}, map[*node]bool{}
+	var visit func(*node)
+	visit = func(n *node) {
+		if n == nil || done[n] {
+			return
+		}
+		if open[n] {
+			c.failf(n.at, "the schema refers to itself without end")
+			return
+		}
+		open[n] = true
+		for _, next := range append(n.inPlace(), n.not) {
+			visit(next)
+		}
+		done[n] = true
+	}
+	for _, at := range slices.Sorted(maps.Keys(c.nodes)) {
+		visit(c.nodes[at])
+	}
+	return c.err
+}
+
+// declarations are the members that a schema gives its outermost object, in any branch.
+type declarations struct {
+	// listed says that some branch has "properties", and open that some branch allows others outright.
+	listed, open bool
+	names        map[string]bool
+	patterns     []*pattern
+}
+
+func (d *declarations) gather(root *node) {
+	d.names = map[string]bool{}
+	seen := map[*node]bool{root: true}
+	for queue := []*node{root}; len(queue) > 0; queue = queue[1:] {
+		n := queue[0]
+		d.listed = d.listed || n.properties != nil
+		d.open = d.open || n.additional != nil && !n.additional.never || n.restProp != nil && !n.restProp.never
+		for _, name := range slices.AppendSeq(slices.Clone(n.required), maps.Keys(n.properties)) {
+			d.names[name] = true
+		}
+		for _, p := range n.patterned {
+			d.patterns = append(d.patterns, p.pattern)
+		}
+		for _, next := range n.inPlace() {
+			if !seen[next] {
+				seen[next], queue = true, append(queue, next)
+			}
+		}
+	}
+}
+
+// Declares refuses a member that the schema does not declare, unless the schema or the caller
+// allows others. Even then it refuses one that differs from a declared one only in case: a server
+// that ignores case would take it for that one, and its value has not been checked as such.
+func (s *Schema) Declares(object map[string]any, allowOthers bool) error {
+	d := &s.declared
+	var others []string
+	for name := range object {
+		if !d.names[name] {
+			others = append(others, name)
+		}
+	}
+	slices.Sort(others)
+	r := run{Schema: s}
+	for _, name := range others {
+		r.charge(len(d.names))
+		for declared := range d.names {
+			if strings.EqualFold(name, declared) {
+				return fmt.Errorf("the argument %.80q is not declared; did you mean %.80q?", name, declared)
+			}
+		}
+		known := !d.listed || d.open || allowOthers || slices.ContainsFunc(d.patterns, func(p *pattern) bool { return r.matches(p, name) })
+		if r.exhausted {
+			return errExhausted
+		}
+		if !known {
+			return &UndeclaredError{name}
+		}
+	}
+	return nil
+}
+
+// An UndeclaredError reports a member that the caller could have allowed.
+type UndeclaredError struct{ Name string }
+
+func (e *UndeclaredError) Error() string {
+	return fmt.Sprintf("the argument %.80q is not declared", e.Name)
+}

@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+)
+
+// A Confirmation says how far the asking of a person has come.
+type Confirmation string
+
+// Only Accepted goes with [Allow], and only Asked with [Confirm].
+const (
+	Asked    Confirmation = "asked"
+	Accepted Confirmation = "accepted"
+	Declined Confirmation = "declined"
+	// Unanswered is a question that was dismissed, failed or ran out of time.
+	Unanswered Confirmation = "unanswered"
+	// Unsupported is a client that cannot ask. In the stateless era its error is -32021, with [RequiredCapabilities].
+	Unsupported Confirmation = "unsupported"
+	// Invalid is a state that is altered, expired, spent or for another call.
+	Invalid Confirmation = "invalid"
+)
+
+// RequiredCapabilities is the data of error -32021.
+const RequiredCapabilities = `{"requiredCapabilities":{"elicitation":{"form":{}}}}`
+
+// AnswerTime is how long a person has to answer.
+const AnswerTime = 5 * time.Minute
+
+// Each argument has room of its own in a question, so that a long one cannot push another out of sight.
+const maxShownArguments, maxShownRunes = 64, 2000
+
+// Ask is for a decision to [Confirm]. It denies the call if a client with these capabilities
+// cannot show a form, and otherwise marks it as [Asked].
+func (d Decision) Ask(capabilities []byte) Decision {
+	e := wire.At(capabilities, "elicitation")
+	if e.Kind() != '{' || wire.IsSet(wire.At(e, "url")) && !wire.IsSet(wire.At(e, "form")) {
+		return d.refused(Unsupported, "this client cannot ask you: it does not support elicitation")
+	}
+	d.Confirmation = Asked
+	return d
+}
+
+// Answered settles a decision by the result of its [Question], or by nil if there was none.
+func (d Decision) Answered(result []byte) Decision {
+	switch wire.String(wire.At(result, "action")) {
+	case "accept":
+		d.Action, d.Confirmation = Allow, Accepted
+		return d
+	case "decline":
+		return d.refused(Declined, "the user declined it")
+	}
+	return d.refused(Unanswered, "the user gave no answer")
+}
+
+func (d Decision) refused(c Confirmation, why string) Decision {
+	if d.Reason != "" {
+		why = d.Reason + ", and " + why
+	}
+	d.Action, d.Confirmation, d.Reason = Deny, c, why
+	return d
+}
+
+// Question returns the parameters of the elicitation/create request that asks a person about a call.
+func Question(c Call, d Decision) []byte {
+	verb := "call the tool"
+	switch c.Kind {
+	case manifest.KindPrompt:
+		verb = "get the prompt"
+	case manifest.KindResource:
+		verb = "read the resource"
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, shown(wire.Quote(c.Name)), c.Server, diff.Visible(strings.TrimSuffix(d.Reason, ".")))
+	arguments, err := strictjson.Members(c.Arguments)
+	if err != nil && wire.IsSet(c.Arguments) {
+		arguments = []strictjson.Member{{Key: "arguments", Value: c.Arguments}}
+	}
+	for i, a := range arguments {
+		if i == 0 {
+			text.WriteString("\n")
+		} else if i == maxShownArguments {
+			fmt.Fprintf(&text, "\n[%d more arguments are NOT SHOWN]", len(arguments)-i)
+			break
+		}
+		fmt.Fprintf(&text, "\n%s: %s", shown(wire.Quote(a.Key)), shown(a.Value))
+	}
+	return wire.Object(
+		wire.Member{Key: "message", Value: wire.Quote(text.String())},
+		wire.Member{Key: "requestedSchema", Value: []byte(`{"type":"object","properties":{}}`)})
+}
+
+// shown returns a value on one line, without the escapes that would keep a person from reading it.
+func shown(v jsontext.Value) string {
+	v = v.Clone()
+	_ = v.Format(jsontext.PreserveRawStrings(false))
+	text := string(v)
+	if n := utf8.RuneCountInString(text); n > maxShownRunes {
+		text = fmt.Sprintf("%.*s [%d more characters are NOT SHOWN]", maxShownRunes, text, n-maxShownRunes)
+	}
+	return diff.Visible(text)
+}
