@@ -109,17 +109,19 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	}
 	p.Changes = diff.Manifests(before, r.manifest)
 	pin := p.Pin
-	p.accept = func() error {
-		if err := lock.Write(pin, r.evidence); err != nil {
-			return err
-		}
-		if err := cmp.Or(v.allow(pin, r.manifest), v.forgetCourse(pin)); err != nil {
-			return err
-		}
-		// Last, so that a crash leaves the server blocked.
-		return drift.Clear(v.options.Home, pin)
-	}
+	p.accept = func() error { return v.writePin(pin, r) }
 	return p, nil
+}
+
+func (v *Verifier) writePin(pin lock.Pin, r *Release) error {
+	if err := lock.Write(pin, r.evidence); err != nil {
+		return err
+	}
+	if err := cmp.Or(v.allow(pin, r.manifest), v.forgetCourse(pin)); err != nil {
+		return err
+	}
+	// Last, so that a crash leaves the server blocked.
+	return drift.Clear(v.options.Home, pin)
 }
 
 // ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if

@@ -84,3 +84,34 @@ func (a *app) pins(names []string) (*verify.Verifier, []lock.Pin, error) {
 	}
 	return v, pins, nil
 }
+
+// pinsHere is [app.pins] for a command that changes a lockfile, and so must not wander to another.
+func (a *app) pinsHere(names []string) (_ *verify.Verifier, _ []lock.Pin, err error) {
+	if a.lockfile, err = a.lockPath(); err != nil {
+		return nil, nil, err
+	}
+	return a.pins(names)
+}
+
+// pinsInReach returns each pin that "assay guard NAME" would find from here.
+func (a *app) pinsInReach() ([]lock.Pin, error) {
+	path, err := a.lockPath()
+	if err != nil {
+		return nil, err
+	}
+	pins, err := readPins(path)
+	if err != nil || a.lockfile != "" {
+		return pins, err
+	}
+	v, err := a.verifier()
+	if err != nil {
+		return pins, err
+	}
+	global, err := readPins(v.GlobalLockfile())
+	for _, pin := range global {
+		if _, hidden := lock.Lookup(pins, pin.Name); !hidden {
+			pins = append(pins, pin)
+		}
+	}
+	return pins, err
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -45,9 +44,7 @@ your organisation approved and you pinned. "assay demo" shows the whole way.
 Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 2 wrong usage or unreadable input, 3 could not check.`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
-	}
+	root.Version = thisBuild().Version
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, "%v", err) })
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return a.configure(cmd) }
 	a.globalFlags(root.PersistentFlags())
@@ -67,6 +64,8 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(a.version())
+	a.completePins(root.Commands())
 	return root
 }
 

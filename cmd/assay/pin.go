@@ -22,6 +22,13 @@ func localName(arg string) string {
 	return arg
 }
 
+func userName() string {
+	if me, err := user.Current(); err == nil {
+		return me.Username
+	}
+	return ""
+}
+
 func (a *app) pin() *cobra.Command {
 	var o verify.PinOptions
 	var l launchFlags
@@ -88,9 +95,7 @@ func (a *app) completePin(cmd *cobra.Command, args []string, l launchFlags, o *v
 	if o.Launch.Dir, err = workingDir(o.Launch.Command, o.File); err != nil {
 		return err
 	}
-	if me, err := user.Current(); err == nil {
-		o.By = cmp.Or(o.By, me.Username)
-	}
+	o.By = cmp.Or(o.By, userName())
 	dynamic, err := l.dynamicKinds()
 	if err != nil {
 		return err

@@ -1,0 +1,106 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/internal/drift"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// An Update moves a pin to another release. Nothing is written until [Update.Write].
+type Update struct {
+	Pin, Previous lock.Pin
+	Release       *Release
+	Changes       []diff.Change
+	// Withdrawn says why the previous release may no longer be used, or is nil.
+	Withdrawn *Problem
+	// Allowed says that this user had allowed the previous pin.
+	Allowed bool
+
+	verifier *Verifier
+}
+
+// ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it is there.
+// It goes to an older release only from one that is withdrawn. Errors are as for [Verifier.Check].
+func (v *Verifier) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	u, err := v.update(ctx, t, pin)
+	if err != nil {
+		return nil, asProblem(pin.Name, err)
+	}
+	return u, nil
+}
+
+func (v *Verifier) update(ctx context.Context, t Trust, pin lock.Pin) (*Update, error) {
+	if pin.Signer == nil {
+		return nil, problemf(Unapproved, "%s is unsigned, so no registry has a newer release of it", pin.Name)
+	}
+	// What a pull request shows as the old text must be what was signed.
+	watch, err := v.Watch(pin)
+	if err != nil {
+		return nil, err
+	}
+	old := watch.pinned
+	registry, err := t.registry(pin.Registry)
+	if err != nil {
+		return nil, err
+	}
+	at, err := v.locate(ctx, t, registry)
+	if err != nil {
+		return nil, err
+	}
+	r, err := v.resolveAt(ctx, t, registry, at, manifest.Ref{Name: pin.Name})
+	if err != nil {
+		return nil, err
+	}
+	if watch.known, err = v.recall(registry); err != nil {
+		return nil, err
+	}
+	u := &Update{Previous: pin, Release: r, Withdrawn: watch.Withdrawn(old), Allowed: len(v.checkAllowed(pin)) == 0, verifier: v}
+	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
+		return nil, nil
+	}
+	then, _ := sourcesOf(old.manifest)
+	now, err := sourcesOf(r.manifest)
+	if err != nil {
+		return nil, err
+	}
+	fresh := lock.NewPin(pin.File, r.manifest)
+	u.Pin = pin
+	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
+	u.Pin.Launch = now.succeed(then, pin.Launch, pin.Launch)
+	u.Changes = diff.Manifests(old.manifest, r.manifest)
+	return u, cmp.Or(samePublisher(&pin, u.Pin, false), v.matches(t, r, u.Pin))
+}
+
+// Write moves the pin in its lockfile. With allow, it is pinning again; but a launch that this user
+// had not allowed is never allowed by an update.
+func (u *Update) Write(allow bool) error {
+	if allow && u.Allowed {
+		return u.verifier.writePin(u.Pin, u.Release)
+	}
+	return lock.Write(u.Pin, u.Release.evidence)
+}
+
+// Unpin removes a pin from its lockfile, and all that this user keeps for it but the event log.
+func (v *Verifier) Unpin(pin lock.Pin) error {
+	allowance, err := v.allowancePath(pin)
+	if err == nil {
+		err = lock.Remove(pin)
+	}
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(allowance); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return cmp.Or(v.forgetCourse(pin), drift.Clear(v.options.Home, pin))
+}
