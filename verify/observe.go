@@ -91,6 +91,7 @@ func (v *Verifier) listUnsigned(ctx context.Context, o PinOptions, old *lock.Pin
 		}
 	}
 	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), v.options.Limits
+	o.Capture.Logins = v.Logins()
 	listing, err := Observe(ctx, target, o.Capture)
 	if err != nil {
 		return nil, launch, asProblem(o.Ref.Name, err)

@@ -99,7 +99,7 @@ func (v *Verifier) listLive(ctx context.Context, r *Release, o capture.Options) 
 		return nil, err
 	}
 	o.Dynamic, o.Limits = r.manifest.Contents().Dynamic, v.options.Limits
-	o.Expected = nil
+	o.Expected, o.Logins = nil, v.Logins()
 	for _, d := range r.manifest.Contents().Definitions {
 		if !slices.Contains(o.Expected, d.Kind) {
 			o.Expected = append(o.Expected, d.Kind)

@@ -18,6 +18,7 @@ import (
 	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/internal/files"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 const (
@@ -40,6 +41,9 @@ type Trust struct {
 	// Sigstore vouches for keyless publishers. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
+	// LoginAllow says where a server may send an OAuth login, beside public addresses.
+	// A list in the machine-wide file, even an empty one, is the most that a user may allow.
+	LoginAllow []oauth.Allowance `json:"login_allow,omitzero"`
 }
 
 // A Registry is a trusted registry.
@@ -104,6 +108,7 @@ func (t Trust) under(machine Trust) Trust {
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
 	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)
+	t.LoginAllow = allowedUnder(t.LoginAllow, machine.LoginAllow)
 	if t.Sigstore != nil && machine.Sigstore != nil && t.Sigstore.Fingerprint() != machine.Sigstore.Fingerprint() {
 		t.Sigstore = nil
 	}

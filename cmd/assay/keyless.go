@@ -114,6 +114,10 @@ func (k keylessFlags) givenToken(ctx context.Context) (string, error) {
 // visit hands the address to the system's opener as one argument, with no shell.
 func visit(address string) {
 	notice("To go on, log in at %s", address)
+	openBrowser(address)
+}
+
+func openBrowser(address string) {
 	browser.Stdout, browser.Stderr = io.Discard, io.Discard
 	// An opener may last as long as the browser does, and without one the address is there to copy.
 	go func() { _ = browser.OpenURL(address) }()

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -103,6 +104,10 @@ func (a *app) captureOptions(dynamic []manifest.Kind) (capture.Options, error) {
 	o := capture.Options{
 		Protocol: a.protocol, Capabilities: a.capabilities, Dynamic: dynamic, Timeout: time.Duration(a.timeout),
 		Limits: a.limits, MaxPages: a.maxPages, MaxMessageBytes: a.maxMessage, Warn: warn,
+	}
+	// Without a home there is no login, and a capture needs nothing else from one.
+	if v, err := verify.New(verify.Options{Home: a.home}); err == nil {
+		o.Logins = v.Logins()
 	}
 	return o, o.Check()
 }

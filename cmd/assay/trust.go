@@ -83,8 +83,8 @@ func (a *app) trustSet() *cobra.Command {
 	var onChange lock.OnChange
 	cmd := &cobra.Command{Use: "set", Short: "Set max_age, which pins pass, or what a guard does on a change", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		setUnsigned, setBound := cmd.Flags().Changed("allow-unsigned"), cmd.Flags().Changed("bound-launches")
-		if maxAge == 0 && !setUnsigned && !setBound && onChange == "" {
-			return usage(cmd, "give --max-age, --allow-unsigned, --bound-launches or --on-change")
+		if maxAge == 0 && !setUnsigned && !setBound && onChange == "" && !cmd.Flags().Changed(loginAllowFlag) {
+			return usage(cmd, "give --max-age, --allow-unsigned, --bound-launches, --on-change or --login-allow")
 		}
 		return a.editTrust(func(t *verify.Trust) error {
 			if maxAge != 0 {
@@ -97,13 +97,14 @@ func (a *app) trustSet() *cobra.Command {
 			if setBound {
 				t.BoundLaunches = bound
 			}
-			return nil
+			return setLoginAllow(cmd, t)
 		})
 	}}
 	cmd.Flags().Var(textFlag("duration", &maxAge), "max-age", "how long a status is relied on without a newer one, such as 7d")
 	cmd.Flags().BoolVar(&unsigned, "allow-unsigned", false, "let unsigned pins pass; --allow-unsigned=false refuses them")
 	cmd.Flags().BoolVar(&bound, "bound-launches", false, "refuse launches that are not as the signed manifest declares")
 	cmd.Flags().Var(textFlag("choice", &onChange), "on-change", onChangeHelp)
+	cmd.Flags().StringSlice(loginAllowFlag, nil, loginAllowHelp)
 	return cmd
 }
 
@@ -143,6 +144,9 @@ func (a *app) showTrust() error {
 		a.out.line("on_change is %s", t.OnChange)
 		if t.BoundLaunches {
 			a.out.line("only launches that the signature binds are allowed")
+		}
+		if len(t.LoginAllow) > 0 {
+			a.out.line("a login may also go to %v", t.LoginAllow)
 		}
 	})
 }

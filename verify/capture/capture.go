@@ -6,6 +6,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // A Target is a server: a command to start, or the URL of a Streamable HTTP endpoint.
@@ -48,6 +50,8 @@ type Options struct {
 	MaxPages int
 	// MaxMessageBytes bounds one JSON-RPC message; 32 MiB.
 	MaxMessageBytes int
+	// Logins has the OAuth tokens for servers' URLs. It may be nil.
+	Logins *oauth.Store
 	// Warn is told, once each, of faults that do not stop the listing. It may be nil.
 	Warn func(string)
 }
@@ -95,7 +99,7 @@ func ListTwice(ctx context.Context, target Target, options Options) (first, agai
 	}
 	for _, e := range eras {
 		repeat, err := l.repeat(ctx, e)
-		if err != nil {
+		if err := cmp.Or(err, l.refuseToken(e.listing)); err != nil {
 			return nil, nil, l.explain(err)
 		}
 		first, again = append(first, e.listing), append(again, repeat)

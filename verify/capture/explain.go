@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -52,7 +53,7 @@ func (l *lister) explain(err error) error {
 		}
 	}
 	explained := fmt.Errorf("%s%w%s", l.prefix(), err, detail)
-	if hint := nextStep(err); hint != "" {
+	if hint := cmp.Or(l.loginStep(err), nextStep(err)); hint != "" {
 		return &hintedError{explained, hint}
 	}
 	return explained

@@ -63,7 +63,7 @@ func hideSecrets(t Target) *strings.Replacer {
 
 // quote makes the start of a server's text safe for a terminal and a CI log.
 func (l *lister) quote(text string) string {
-	return fmt.Sprintf("%.*q", maxQuoteRunes, strings.TrimSpace(l.secrets.Replace(text)))
+	return fmt.Sprintf("%.*q", maxQuoteRunes, strings.TrimSpace(l.secrets.Replace(l.options.Logins.Hide(l.target.URL, text))))
 }
 
 // quoteEnd does so for the last lines of stderr. It leaves out stack frames, which would push

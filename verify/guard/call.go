@@ -77,7 +77,7 @@ func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header 
 	case refused && status.Code == http.StatusNotFound && !c.modern() && s.remote.HasSession():
 		s.end(unreachable(failf(codeServerFailed, "the server has ended the session; connect again")))
 		c.settle(outcome{err: context.Cause(s.ctx)})
-	case refused && status.RPC != nil:
+	case refused && status.RPC != nil && !status.NeedsLogin:
 		c.settle(outcome{reply: reply{wire.Message{Error: status.RPC}, relayedStatus(status.Code)}})
 	default:
 		c.settle(outcome{err: s.serverFailure(err)})

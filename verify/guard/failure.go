@@ -124,6 +124,9 @@ func replyTo(id jsontext.Value, err error) reply {
 // serverFailure words an error of the transport. Most of those can quote the server, so only the
 // kinds that cannot are repeated.
 func (g *Guard) serverFailure(err error) *failure {
+	if f := g.loginFailure(err); f != nil {
+		return f
+	}
 	f := failf(codeServerFailed, "the server cannot be reached, or broke the protocol")
 	if exit, ok := errors.AsType[*wire.ExitError](err); ok {
 		f.text = exit.Error()

@@ -94,7 +94,7 @@ func (g *Guard) open(out outlet) (*session, error) {
 func (s *session) connect() (err error) {
 	t, limit := s.began.target, s.options.MaxMessageBytes
 	if t.URL != "" {
-		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit})
+		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: s.watch.Logins()})
 	} else {
 		// A server may speak before Start has returned, and an answer needs s.process.
 		started := make(chan struct{})

@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"sync"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 const (
@@ -25,6 +27,8 @@ type Endpoint struct {
 	URL             string
 	Header          http.Header
 	MaxMessageBytes int
+	// Logins may be nil.
+	Logins *oauth.Store
 }
 
 // HTTP is a [Transport] over Streamable HTTP. It takes the protocol's headers from the messages
@@ -152,8 +156,10 @@ func (h *HTTP) do(ctx context.Context, method string, protocol http.Header, body
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}
-	resp, err := h.client.Do(req)
-	if err != nil {
+	resp, err := h.endpoint.Logins.Do(h.client, req)
+	if unusable, ok := errors.AsType[*oauth.Error](err); ok {
+		return nil, unusable
+	} else if err != nil {
 		return nil, networkError(ctx, err)
 	}
 	return resp, nil

@@ -26,6 +26,8 @@ type StatusError struct {
 	// RPC is the JSON-RPC error in the body. Without one, Body has the start of any text but HTML.
 	RPC  *Error
 	Body string
+	// NeedsLogin is set where a new OAuth login could change the answer.
+	NeedsLogin bool
 }
 
 func (e *StatusError) Error() string {

@@ -9,6 +9,8 @@ import (
 	"mime"
 	"net/http"
 	"slices"
+
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 const (
@@ -79,7 +81,7 @@ func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answer
 }
 
 func (h *HTTP) refusal(ctx context.Context, sent Message, resp *http.Response) error {
-	status := &StatusError{Code: resp.StatusCode}
+	status := &StatusError{Code: resp.StatusCode, NeedsLogin: h.endpoint.Header.Get("Authorization") == "" && oauth.Demanded(resp)}
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	if m, err := Decode(body); err == nil && m.Error != nil {
 		status.RPC = m.Error

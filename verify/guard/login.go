@@ -1,0 +1,21 @@
+package guard
+
+import (
+	"errors"
+
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/oauth"
+)
+
+// loginFailure words an error that has to do with the OAuth login, and returns nil for any other.
+// It repeats nothing that the server or its issuer said.
+func (g *Guard) loginFailure(err error) *failure {
+	if status, ok := errors.AsType[*wire.StatusError](err); ok && status.NeedsLogin {
+		return failf(codeServerFailed, "the server answered HTTP %d, and wants a login; run `%s`, and try again", status.Code, command("login", g.pin))
+	}
+	if _, ok := errors.AsType[*oauth.Error](err); ok {
+		return failf(codeServerFailed, "the login cannot be read or renewed; %s", advice(verify.Unreachable, g.pin))
+	}
+	return nil
+}

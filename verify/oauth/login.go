@@ -1,0 +1,154 @@
+package oauth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/oauth2"
+)
+
+const (
+	maxScopes     = 200
+	maxScopeBytes = 500
+	offlineScope  = "offline_access"
+)
+
+// LoginOptions say how to log in. Only Visit is required.
+type LoginOptions struct {
+	// Label is how the login is shown, where the URL holds a secret.
+	Label string
+	// Header goes to the server's own URL, and nowhere else.
+	Header http.Header
+	// Issuer must be among the server's authorization servers. The default is the first.
+	Issuer string
+	// ClientID names a client that is registered already, or is the URL of its metadata document.
+	ClientID, ClientSecret string
+	// Redirect is an http URL on loopback, for the browser to come back to. The default has a free port.
+	Redirect string
+	// Scopes replace those that the server asks for.
+	Scopes []string
+	// Visit shows a person the sign-in page, and must not wait for them.
+	Visit func(page, issuer string, scopes []string)
+}
+
+// Login has a person sign in for a server's URL, and waits until ctx ends. If it fails, an earlier login stays.
+func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Status, error) {
+	u, err := parseServer(server)
+	if err != nil {
+		return Status{}, err
+	}
+	params, at, err := probe(ctx, server, o.Header)
+	if err != nil {
+		return Status{}, err
+	}
+	f, err := s.fetcher(u, at)
+	if err != nil {
+		return Status{}, err
+	}
+	resource, err := f.resource(ctx, params["resource_metadata"])
+	if err != nil {
+		return Status{}, err
+	}
+	path := s.path(server)
+	// A login that cannot be read is replaced.
+	old, _ := read(path)
+	if err := o.choose(resource.Issuers, cmp.Or(old, &record{})); err != nil {
+		return Status{}, err
+	}
+	m, err := f.issuer(ctx, o.Issuer)
+	if err != nil {
+		return Status{}, err
+	}
+	r := &record{
+		MediaType: mediaType, Label: cmp.Or(o.Label, server), Address: at, Resource: resource.Resource,
+		Issuer: m.Issuer, TokenURL: m.Token, Revoke: m.Revoke, Scopes: scopes(o.Scopes...),
+	}
+	if len(r.Scopes) == 0 {
+		r.Scopes = defaultScopes(params["scope"], resource, m, old)
+	}
+	if err := f.signIn(ctx, r, m, o); err != nil {
+		return Status{}, err
+	}
+	unlock, err := lock(path)
+	if err != nil {
+		return Status{}, err
+	}
+	defer unlock()
+	return r.status(time.Now()), r.write(path)
+}
+
+// choose settles the issuer and the client. A registered client goes to no issuer but its own.
+func (o *LoginOptions) choose(issuers []string, old *record) error {
+	if o.ClientID == "" && old.Client.Redirect != "" && cmp.Or(o.Issuer, old.Issuer) == old.Issuer {
+		if !slices.Contains(issuers, old.Issuer) {
+			return fmt.Errorf("your client is registered with %.200q, and the server now names %.200q; if that is intended, log out and in again", old.Issuer, issuers[0])
+		}
+		o.Issuer, o.ClientID, o.ClientSecret, o.Redirect = old.Issuer, old.Client.ID, old.Client.Secret, cmp.Or(o.Redirect, old.Client.Redirect)
+	}
+	if o.ClientID != "" && o.ClientSecret != "" && o.Issuer == "" {
+		return fmt.Errorf("a client's secret goes only to the issuer that you name with --issuer; the server names %.200q", issuers[0])
+	}
+	if o.Issuer = cmp.Or(o.Issuer, issuers[0]); !slices.Contains(issuers, o.Issuer) {
+		return fmt.Errorf("%.200q is not an authorization server of this server, which names %.200q", o.Issuer, issuers[0])
+	}
+	o.Redirect = cmp.Or(o.Redirect, defaultRedirect)
+	return nil
+}
+
+// defaultScopes are the challenge's or else the metadata's, and those that an earlier login had or lacked.
+func defaultScopes(challenged string, resource resourceMetadata, m issuerMetadata, old *record) []string {
+	all := scopes(cmp.Or(challenged, strings.Join(resource.Scopes, " ")))
+	if old != nil && old.Issuer == m.Issuer {
+		all = slices.Concat(all, old.Scopes, old.Wanted)
+	}
+	// Alone, it would take the place of the issuer's default scopes.
+	if len(all) > 0 && slices.Contains(m.Scopes, offlineScope) {
+		all = append(all, offlineScope)
+	}
+	return scopes(all...)
+}
+
+// scopes splits lists of scopes, and keeps each once.
+func scopes(lists ...string) (all []string) {
+	for scope := range strings.FieldsSeq(strings.Join(lists, " ")) {
+		if len(all) < maxScopes && len(scope) <= maxScopeBytes && !slices.Contains(all, scope) {
+			all = append(all, scope)
+		}
+	}
+	return all
+}
+
+// signIn runs the authorization code flow, and puts the client and its tokens in r.
+func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o LoginOptions) error {
+	state, verifier := rand.Text(), oauth2.GenerateVerifier()
+	back, err := listen(o.Redirect, state)
+	if err != nil {
+		return err
+	}
+	defer back.close()
+	r.Client = client{ID: o.ClientID, Secret: o.ClientSecret, Method: m.method(), Redirect: o.Redirect}
+	if o.ClientID == "" {
+		if r.Client, err = f.register(ctx, m, back.url); err != nil {
+			return err
+		}
+	}
+	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize}, RedirectURL: back.url, Scopes: r.Scopes}
+	page := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("resource", r.Resource))
+	if strings.ContainsFunc(page, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }) {
+		return errors.New("the address of the sign-in page has characters that no URL may have")
+	}
+	o.Visit(page, m.Issuer, r.Scopes)
+	code, err := back.wait(ctx, m)
+	if err != nil {
+		return err
+	}
+	return f.grant(ctx, r, url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {back.url}})
+}
