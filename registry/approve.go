@@ -40,9 +40,9 @@ func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c c
 	if err := r.consult(ctx, v, func(m *mirror) { t.Approvers = slices.Clone(m.votes[row.Digest]) }); err != nil {
 		return t, err
 	}
-	rows, _ := v.Query(ctx, `SELECT 'token:' || name FROM tokens WHERE 'token:' || name = ANY($1) GROUP BY name HAVING bool_and(revoked)`, t.Approvers)
+	rows, _ := v.Query(ctx, `SELECT actor FROM unnest($1::text[]) actor WHERE actor LIKE 'token:%' AND NOT EXISTS (SELECT FROM tokens WHERE 'token:' || name = actor AND NOT revoked)`, t.Approvers)
 	revoked, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	// A vote no longer counts once its token is revoked, or its person has become a maintainer.
+	// A vote no longer counts once its token is revoked or lost in a restore, or its person has become a maintainer.
 	t.Approvers = slices.DeleteFunc(without(t.Approvers, revoked), func(actor string) bool { return slices.Contains(c.by.maintainers, person(actor)) })
 	return t, err
 }
