@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -143,14 +144,34 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		}
 		return json.Marshal(offered)
 	case "/evidence":
-		for _, r := range s.Releases {
-			if r.Name.Lower() == strings.ToLower(query.Get("name")) && (!query.Has("version") || string(r.Version) == query.Get("version")) {
-				return json.Marshal(r.Evidence)
-			}
+		matching := slices.DeleteFunc(s.Releases, func(r snapshotRelease) bool {
+			return r.Name.Lower() != strings.ToLower(query.Get("name")) || query.Has("version") && string(r.Version) != query.Get("version")
+		})
+		if len(matching) == 0 {
+			return nil, problemf(Unapproved, "the snapshot does not have that release of %s", query.Get("name"))
 		}
-		return nil, problemf(Unapproved, "the snapshot does not have that release of %s", query.Get("name"))
+		return json.Marshal(s.newest(matching).Evidence)
 	}
 	return nil, problemf(Unreachable, "this needs the registry itself, not a snapshot")
+}
+
+// newest chooses as the registry does: one that stands, by semantic version, or else the last approved.
+func (s snapshot) newest(releases []snapshotRelease) snapshotRelease {
+	// This only chooses. The signed status then says whether the choice stands.
+	withdrawn, _ := ledger.Status{Withdrawn: manifest.Sum(s.Withdrawn)}.OpenWithdrawn(s.Withdrawn)
+	rank := func(r snapshotRelease) (rank int) {
+		if _, gone := withdrawn[manifest.Sum(r.Manifest)]; !gone {
+			rank += 2
+		}
+		if _, semantic := r.Version.Compare(r.Version); semantic {
+			rank++
+		}
+		return rank
+	}
+	return slices.MaxFunc(releases, func(a, b snapshotRelease) int {
+		order, _ := a.Version.Compare(b.Version)
+		return cmp.Or(rank(a)-rank(b), order, cmp.Compare(a.Index, b.Index))
+	})
 }
 
 func (s snapshot) tree() tlog.HashReader {
