@@ -73,7 +73,7 @@ type Saved struct {
 // Backup writes one snapshot of a registry, which may be running. It holds the registry's key.
 func Backup(ctx context.Context, o Options, to io.Writer) (Saved, error) {
 	return maintainExisting(ctx, o, func(r *Registry) (saved Saved, err error) {
-		if err := r.load(ctx, keyFile); err != nil {
+		if err := cmp.Or(r.requireLedger(ctx), r.load(ctx, keyFile)); err != nil {
 			return saved, err
 		}
 		w := tar.NewWriter(to)

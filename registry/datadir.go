@@ -36,6 +36,8 @@ const (
 	trustFile   = "trust.json"
 	secretFile  = "token.secret"
 	seenFile    = "last-status.json"
+	// firstStartFile is there from before the key is made until the ledger has begun.
+	firstStartFile = "first-start"
 )
 
 func (r *Registry) path(name string) string { return filepath.Join(r.options.Dir, name) }
@@ -51,6 +53,12 @@ func (r *Registry) establish(ctx context.Context) error {
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(startLock)); err != nil {
 		return err
 	}
+	if r.has(trustFile) && !r.has(firstStartFile) {
+		// A second ledger under the same key would be a fork, and would know of no withdrawal.
+		if err := r.requireLedger(ctx); err != nil {
+			return err
+		}
+	}
 	established, err := journal.Exists(ctx, r.db, r.path(seenFile))
 	if err == nil && !established {
 		err = r.create(ctx)
@@ -64,7 +72,22 @@ func (r *Registry) establish(ctx context.Context) error {
 	if err := r.journal.Start(ctx); err != nil {
 		return err
 	}
+	if err := os.RemoveAll(r.path(firstStartFile)); err != nil {
+		return err
+	}
 	return r.writeAdminToken(ctx, r.options.NewAdminToken)
+}
+
+func (r *Registry) has(name string) bool {
+	_, err := os.Stat(r.path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (r *Registry) requireLedger(ctx context.Context) error {
+	if found, err := journal.Exists(ctx, r.db, ""); err != nil || found {
+		return err
+	}
+	return refuse(Conflict, `%s is a registry's folder, and this database has no ledger; give the database-url that it has run with, or "assay restore" a backup`, r.options.Dir)
 }
 
 // ensure writes a file unless it is there.
@@ -98,6 +121,9 @@ func (r *Registry) ensureKey(ctx context.Context, name string) (*signing.Key, er
 }
 
 func (r *Registry) create(ctx context.Context) error {
+	if err := r.ensure(firstStartFile, 0o600, func() ([]byte, error) { return nil, nil }); err != nil {
+		return err
+	}
 	key, err := r.ensureKey(ctx, keyFile)
 	if err != nil {
 		return err

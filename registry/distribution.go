@@ -17,10 +17,22 @@ var attachments = queue{name: "oci", maxBackoff: 30 * time.Second}
 
 // reattach queues the change that the transaction's last entry means for the outside OCI registry.
 func (r *Registry) reattach(ctx context.Context, w *journal.Write, row *Release) error {
-	if r.remote == nil || row.approvalEntry == 0 {
+	// After the first epoch, an approval may be attached whose entry was lost.
+	if r.remote == nil || row.approvalEntry == 0 && w.Status.Epoch == 1 {
 		return nil
 	}
 	return attachments.add(ctx, w)
+}
+
+// reattachAll queues every release that is not approved, and the approved ones if asked.
+func (r *Registry) reattachAll(ctx context.Context, tx pgx.Tx, approved bool) error {
+	if r.remote == nil {
+		return nil
+	}
+	_, err := tx.Exec(ctx, `
+		INSERT INTO outbox (queue, entry) SELECT $1, submit_entry FROM releases WHERE $2 OR state <> $3
+		ON CONFLICT DO NOTHING`, attachments.name, approved, ledger.Approved)
+	return err
 }
 
 // reconcile goes by the release's state now, not by the entry, so jobs may run in any order.
@@ -32,19 +44,26 @@ func (r *Registry) reconcile(ctx context.Context, e ledger.Entry) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, e.Release.Digest.String()); err != nil {
 			return err
 		}
-		var approved bool
-		evidence, err := read(ctx, r, func(v *journal.View) (ledger.Evidence, error) {
+		var withdrawn ledger.Submission
+		evidence, err := read(ctx, r, func(v *journal.View) (none ledger.Evidence, err error) {
 			row, err := r.oneRelease(ctx, v, e.Release.Ref)
 			if err != nil {
-				return ledger.Evidence{}, err
+				return none, err
 			}
-			approved = row.State == ledger.Approved
-			return r.evidence(ctx, v, row)
+			if row.State == ledger.Approved {
+				return r.evidence(ctx, v, row)
+			}
+			// A withdrawal reads no blob, so that a damaged one cannot keep the approval attached.
+			withdrawn, err = row.submission(ctx, v)
+			return none, err
 		})
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case !withdrawn.Artifact.IsZero():
+			return r.remote.Detach(ctx, e.Release.Name, withdrawn.Artifact)
 		}
-		return r.remote.Reconcile(ctx, e.Release.Ref, evidence, approved)
+		return r.remote.Attach(ctx, e.Release.Ref, evidence)
 	})
 }
 

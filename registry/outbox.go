@@ -29,11 +29,7 @@ type queue struct {
 
 // add queues a job for the transaction's last entry.
 func (q queue) add(ctx context.Context, w *journal.Write) error {
-	return q.addEntry(ctx, w, w.Next()-1)
-}
-
-func (q queue) addEntry(ctx context.Context, tx pgx.Tx, entry int64) error {
-	_, err := tx.Exec(ctx, `INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, entry)
+	_, err := w.Exec(ctx, `INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, w.Next()-1)
 	return err
 }
 

@@ -33,7 +33,7 @@ func Restore(ctx context.Context, o Options, from io.Reader) (Saved, error) {
 			return saved, refuse(Invalid, `this backup has only a ledger; restore a whole one, then give this to "assay recover"`)
 		}
 		// Files that have survived may be newer than the backup's, after a rotation.
-		if _, err := os.Stat(r.path(trustFile)); errors.Is(err, fs.ErrNotExist) {
+		if !r.has(trustFile) {
 			for _, name := range slices.Backward(backedUpFiles) {
 				if data := members[name]; data != nil {
 					if err := r.ensure(name, 0o600, func() ([]byte, error) { return data, nil }); err != nil {
@@ -69,13 +69,43 @@ func Recover(ctx context.Context, o Options, from io.Reader) (Saved, error) {
 		if err != nil {
 			return saved, err
 		}
-		if signed, err := os.ReadFile(r.path(seenFile)); err == nil {
-			if seen, err := r.Anchor().OpenStatus(signed); err == nil && log.Continues(seen) != nil {
-				return saved, refuse(Conflict, "this registry had reached %d entries, and the backup's %d do not have them all; give a later one, or start a new epoch", seen.Size, log.Status.Size)
-			}
+		if err := r.checkWhole(log); err != nil {
+			return saved, err
 		}
 		return r.adopt(ctx, log, false)
 	})
+}
+
+// checkWhole refuses a log that lacks entries of which the data folder knows.
+func (r *Registry) checkWhole(log *journal.Copy) error {
+	lacks := func(size int64) error {
+		return refuse(Conflict, "this registry had reached %d entries, and the backup's %d do not have them all; give a later one, or start a new epoch", size, log.Status.Size)
+	}
+	for _, key := range r.Anchor().Keys {
+		reached := key.First
+		if key.Last != nil {
+			// The entry after a key's last brings in its successor.
+			reached = *key.Last + 2
+		}
+		if reached > log.Status.Size {
+			return lacks(reached)
+		}
+	}
+	signed, err := os.ReadFile(r.path(seenFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var seen ledger.Status
+	if err == nil {
+		seen, err = r.Anchor().OpenStatus(signed)
+	}
+	if err != nil {
+		return refuse(Conflict, "the backup cannot be held against %s: %v; remove that file to go on without the check", r.path(seenFile), err)
+	}
+	if log.Continues(seen) != nil {
+		return lacks(seen.Size)
+	}
+	return nil
 }
 
 // adopt replaces the ledger and the index, in one transaction.
@@ -84,22 +114,37 @@ func (r *Registry) adopt(ctx context.Context, log *journal.Copy, restored bool) 
 		if _, err := tx.Exec(ctx, `LOCK ledger_head IN EXCLUSIVE MODE`); err != nil {
 			return err
 		}
-		stored, err := journal.Head(ctx, tx, r.Anchor())
-		if err == nil && log.Continues(stored) != nil {
-			return refuse(Conflict, "the database has %d entries, and the backup's %d do not have them all", stored.Size, log.Status.Size)
-		}
-		if err != nil && !errors.Is(err, journal.ErrCorrupt) {
+		if err := checkContinues(ctx, tx, r.Anchor(), log); err != nil {
 			return err
 		}
 		if err := log.Store(ctx, tx, restored); err != nil {
 			return err
 		}
-		return r.reindex(ctx, tx, log.Entries)
+		if err := r.reindex(ctx, tx, log.Entries); err != nil || restored {
+			return err
+		}
+		return r.reattachAll(ctx, tx, true)
 	})
 	if err != nil {
 		return Saved{}, err
 	}
 	return r.visitBlobs(ctx, log, func(manifest.Digest, []byte) error { return nil })
+}
+
+// checkContinues refuses a log that lacks something of the database's.
+func checkContinues(ctx context.Context, tx pgx.Tx, anchor ledger.Anchor, log *journal.Copy) error {
+	stored, err := journal.Head(ctx, tx, anchor)
+	if err == nil && log.Continues(stored) != nil {
+		return refuse(Conflict, "the database has %d entries, and the backup's %d do not have them all", stored.Size, log.Status.Size)
+	}
+	if !errors.Is(err, journal.ErrCorrupt) {
+		return err
+	}
+	// The head may be sound, under a key or an epoch that this folder has missed.
+	if lacks, failure := log.Lacks(ctx, tx); failure != nil || !lacks {
+		return failure
+	}
+	return refuse(Conflict, "the database has entries that the backup lacks, and this folder's %s does not vouch for its head; use the folder of a replica that works, or restore into an empty database", trustFile)
 }
 
 func (r *Registry) reindex(ctx context.Context, tx pgx.Tx, entries []ledger.Entry) error {
@@ -122,11 +167,6 @@ func (r *Registry) reindex(ctx context.Context, tx pgx.Tx, entries []ledger.Entr
 		if l.approval.IsZero() {
 			continue
 		}
-		if r.remote != nil {
-			if err := attachments.addEntry(ctx, tx, l.row.approvalEntry); err != nil {
-				return err
-			}
-		}
 		file, err := r.blobs.Get(l.row.Digest)
 		if errors.Is(err, oci.ErrCorrupt) {
 			continue
@@ -143,23 +183,4 @@ func (r *Registry) reindex(ctx context.Context, tx pgx.Tx, entries []ledger.Entr
 		}
 	}
 	return nil
-}
-
-// StartEpoch lets a registry that has lost entries go on, and returns the new trust.json. Clients refuse
-// it until they add that. The epoch must be above any that was ever used; 0 means the next one.
-func StartEpoch(ctx context.Context, o Options, epoch int64) (ledger.Anchor, error) {
-	return maintainExisting(ctx, o, func(r *Registry) (ledger.Anchor, error) {
-		if err := r.load(ctx, keyFile); err != nil {
-			return ledger.Anchor{}, err
-		}
-		from := r.Anchor()
-		if r.journal.Anchor.Epoch = cmp.Or(epoch, from.Epoch+1); r.Anchor().Epoch <= from.Epoch {
-			return from, refuse(Invalid, "the registry is in epoch %d, so the new one must be higher", from.Epoch)
-		}
-		// This also replaces last-status.json. After a crash before trust.json follows, run it again.
-		if err := r.journal.StartEpoch(ctx, from); err != nil {
-			return from, err
-		}
-		return r.Anchor(), r.writeAnchor(r.Anchor())
-	})
 }

@@ -42,7 +42,15 @@ func maintainExisting[T any](ctx context.Context, o Options, f func(*Registry) (
 }
 
 func (r *Registry) writeAnchor(a ledger.Anchor) error {
+	if err := a.Check(); err != nil {
+		return err
+	}
 	return atomicwriter.WriteFile(r.path(trustFile), a.Encode(), 0o644)
+}
+
+// withoutIdle drops the keys whose range holds no entry, such as one that was prepared and never took over.
+func withoutIdle(keys []ledger.AnchorKey) []ledger.AnchorKey {
+	return slices.DeleteFunc(keys, func(k ledger.AnchorKey) bool { return k.Last != nil && *k.Last < k.First })
 }
 
 // Rotate changes the registry's key, and returns the new trust.json, which every client must add.
@@ -56,6 +64,10 @@ func Rotate(ctx context.Context, o Options, prepare bool) (ledger.Anchor, error)
 		if err != nil {
 			return anchor, err
 		}
+		if err := r.requireLedger(ctx); err != nil {
+			return anchor, err
+		}
+		resumed := r.has(nextKeyFile)
 		next, err := r.ensureKey(ctx, nextKeyFile)
 		if err != nil {
 			return anchor, err
@@ -66,12 +78,13 @@ func Rotate(ctx context.Context, o Options, prepare bool) (ledger.Anchor, error)
 				return anchor, err
 			}
 			anchor.Keys = append(anchor.Keys, ledger.AnchorKey{Identity: next.Identity(), First: status.Size})
-			if err := cmp.Or(anchor.Check(), r.writeAnchor(anchor)); err != nil {
+			if err := r.writeAnchor(anchor); err != nil {
 				return anchor, err
 			}
 		}
-		if anchor.Keys[len(anchor.Keys)-1].Identity != next.Identity() {
-			return anchor, errors.Join(refuse(Invalid, "this registry has used that key before"), os.Remove(r.path(nextKeyFile)))
+		// With serve's own settings, the KMS's key is the present one.
+		if anchor.Keys[len(anchor.Keys)-1].Identity != next.Identity() || !resumed && len(anchor.Current().Keys) == 1 {
+			return anchor, errors.Join(refuse(Invalid, "this registry has used that key before; name a new one with --kms"), os.Remove(r.path(nextKeyFile)))
 		}
 		if prepare {
 			return anchor, nil
@@ -104,6 +117,7 @@ func (r *Registry) takeOver(ctx context.Context) (anchor ledger.Anchor, err erro
 			anchor.Keys[i].Last = new(first - 1)
 		}
 	}
+	anchor.Keys = withoutIdle(anchor.Keys)
 	if err := cmp.Or(r.writeAnchor(anchor), atomicwriter.WriteFile(r.path(publicFile), identity.PEM(), 0o644)); err != nil {
 		return anchor, err
 	}

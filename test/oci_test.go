@@ -95,7 +95,7 @@ func TestApprovalFollowsTheReleaseInAnOutsideRegistry(t *testing.T) {
 				attached bool
 			}{{"reinstate", true}, {"quarantine", false}, {"reinstate", true}, {"revoke", false}} {
 				u.Assay(step.command, "com.acme/notes", "--reason", "drill")
-				rig.Eventually(t, "the outbox is empty", func() bool { return strings.Contains(fetch(t, r.URL+"/metrics"), `assay_queue_length{queue="jobs"} 0`) })
+				awaitOutbox(t, r)
 				if cosignVerifies(u, r, reference) != step.attached {
 					t.Errorf("after %s, cosign does not say %v", step.command, step.attached)
 				}
@@ -106,6 +106,50 @@ func TestApprovalFollowsTheReleaseInAnOutsideRegistry(t *testing.T) {
 			}
 		})
 	}
+}
+
+func awaitOutbox(t *testing.T, r *rig.Registry) {
+	t.Helper()
+	rig.Eventually(t, "the outbox is empty", func() bool { return strings.Contains(fetch(t, r.URL+"/metrics"), `assay_queue_length{queue="jobs"} 0`) })
+}
+
+func TestWithdrawalsHoldInAnOutsideRegistry(t *testing.T) {
+	t.Parallel()
+	host := rig.DockerRegistry(t, "REGISTRY_STORAGE_DELETE_ENABLED=true").Address
+	storage := []string{"--oci-repository", host + "/mcp"}
+	r := rig.NewRegistry(t, storage...)
+	u := rig.NewAdmin(t, r)
+	u.Env = append(u.Env, "HOME="+t.TempDir(), "ASSAY_OCI_REPOSITORY="+storage[1])
+	u.Write("tools.json", `[{"name":"search"}]`)
+	u.Release("com.acme/damaged", "1", "--from", "tools.json")
+	blob := digest([]byte(u.Read("manifest.json")))
+	u.Release("com.acme/revoked", "1", "--from", "tools.json")
+	u.Assay("capture", "--name", "com.acme/pending", "--version", "1", "--from", "tools.json", "-o", "pending.json")
+	u.Assay("publish", "pending.json", "--key", "acme.key")
+	u.Assay("backup", "whole.tar", "--data", r.Data)
+	u.Assay("review", "approve", "com.acme/pending@1")
+	awaitOutbox(t, r)
+	attached := func(when string, want map[string]bool) {
+		t.Helper()
+		awaitOutbox(t, r)
+		for name, want := range want {
+			if cosignVerifies(u, r, host+"/mcp/com.acme/"+name+":1") != want {
+				t.Errorf("%s, cosign does not say %v of %s", when, want, name)
+			}
+		}
+	}
+
+	u.Exits(0, rig.Tool(t, "oras"), "blob", "delete", "--plain-http", "--force", host+"/mcp/assay/blobs/sha256@"+blob)
+	u.Assay("revoke", "com.acme/damaged", "--reason", "drill")
+	u.Assay("revoke", "com.acme/revoked", "--reason", "drill")
+	attached("with a blob gone", map[string]bool{"damaged": false, "pending": true})
+
+	r.Stop()
+	data := t.TempDir()
+	u.Assay("restore", "whole.tar", "--data", data)
+	u.Assay("recover", "--new-epoch", "--data", data)
+	r = rig.Restart(t, data, storage...)
+	attached("when a revocation and an approval are lost", map[string]bool{"revoked": false, "pending": false})
 }
 
 func fetch(t *testing.T, url string) string {

@@ -138,6 +138,7 @@ func TestKeyInAKMS(t *testing.T) {
 	admin.Exits(3, "assay", "revoke", "com.acme/notes", "--reason", "drill")
 	u.Write("first.key", first)
 
+	contains(t, admin.Exits(2, "assay", "rotate", "--data", r.Data, "--kms", "test://"+filepath.Join(u.Dir, "first.key")).Stderr, "has used that key before")
 	r.Stop()
 	admin.Assay("rotate", "--data", r.Data, "--kms", "test://"+filepath.Join(u.Dir, "second.key"))
 	admin.Use(rig.Restart(t, r.Data))

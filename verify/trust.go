@@ -90,6 +90,9 @@ func (t *Trust) Add(r Registry) error {
 	if old := t.Registries[i]; r.Epoch < old.Epoch {
 		return problemf(Rollback, "this trust.json is of epoch %d of %s, and epoch %d is trusted already", r.Epoch, r.Origin, old.Epoch)
 	}
+	if r.Precedes(t.Registries[i].Anchor) {
+		return problemf(Rollback, "this trust.json is from before a rotation of the key of %s, and a later one is trusted already", r.Origin)
+	}
 	r.URL = cmp.Or(r.URL, t.Registries[i].URL)
 	t.Registries[i] = r
 	return nil

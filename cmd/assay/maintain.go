@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -50,7 +52,7 @@ func (a *app) backup() *cobra.Command {
 	var ledgerOnly bool
 	cmd := a.maintenance("backup FILE", "Write a registry's ledger, blobs and keys to one file", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
 		var saved registry.Saved
-		if err := replaceFile(args[0], func(w io.Writer) (err error) {
+		if err := writeBackup(args[0], func(w io.Writer) (err error) {
 			if ledgerOnly {
 				saved.Entries, err = a.backUpLedger(cmd.Context(), w)
 			} else if saved, err = registry.Backup(cmd.Context(), o, w); err != nil {
@@ -87,17 +89,36 @@ func (a *app) backUpLedger(ctx context.Context, to io.Writer) (int64, error) {
 	return size, err
 }
 
-// replaceFile streams into a file that only its owner can read, and leaves the old one if write fails.
-func replaceFile(path string, write func(io.Writer) error) error {
+// writeBackup streams into a file that only its owner can read. The old one stays if write fails, or
+// if it has more: a scheduled backup of a damaged registry must not replace the last good one.
+func writeBackup(path string, write func(io.Writer) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), ".assay-*")
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(f.Name())
-	if err := cmp.Or(write(f), f.Sync(), f.Close()); err != nil {
+	if err := cmp.Or(write(f), f.Sync()); err != nil {
+		return cmp.Or(err, f.Close())
+	}
+	var lost error
+	old, err := os.Open(path)
+	if err == nil {
+		lost = registry.Supersedes(io.NewSectionReader(f, 0, math.MaxInt64), old)
+		err = old.Close()
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err := cmp.Or(err, f.Close()); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), path)
+	if lost == nil {
+		return os.Rename(f.Name(), path)
+	}
+	if err := os.Rename(f.Name(), path+".new"); err != nil {
+		return err
+	}
+	return exitError{failed, hinted{fmt.Errorf("%s has %w that this backup lacks, so it is kept; the new one is %s.new", path, lost, path),
+		`check the storage settings and run "assay audit"; if the loss is meant, move the old file away`}}
 }
 
 func (a *app) showSaved(verb string, saved registry.Saved) error {
@@ -148,7 +169,7 @@ func (a *app) recover() *cobra.Command {
 		if err != nil {
 			return startError(err)
 		}
-		notice("Repeat every withdrawal and block that came after the backup before you let clients in.")
+		notice("Repeat every withdrawal and block that came after the backup before anyone else can reach the registry, then take a whole backup.")
 		return a.showAnchor(anchor, o)
 	})
 	cmd.Flags().StringVar(&from, "ledger", "", "the newest backup `file`, whole or of the ledger only; you vouch that no entry came after it")
@@ -166,6 +187,7 @@ func (a *app) rotate() *cobra.Command {
 		}
 		if !prepare {
 			notice("Restart every replica with the new registry.key and trust.json; until then they refuse all requests.")
+			notice("Take a whole backup: the earlier ones have the old key.")
 		}
 		return a.showAnchor(anchor, o)
 	})

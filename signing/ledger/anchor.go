@@ -101,6 +101,21 @@ func (a Anchor) Current() Anchor {
 	return a
 }
 
+// Precedes reports whether a is from before a rotation that later knows of. Going back to it would
+// trust a retired key again, and forget the statuses of the new one.
+func (a Anchor) Precedes(later Anchor) bool {
+	for i, key := range later.Keys {
+		at := slices.IndexFunc(a.Keys, func(k AnchorKey) bool { return k.Identity == key.Identity })
+		if at < 0 {
+			continue
+		}
+		if key.Last != nil && a.Keys[at].Last == nil || a.Epoch == later.Epoch && at == len(a.Keys)-1 && i < len(later.Keys)-1 {
+			return true
+		}
+	}
+	return false
+}
+
 // Encode returns the trust.json.
 func (a Anchor) Encode() []byte {
 	data, _ := json.Marshal(anchorFile{anchorMediaType, a}, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))

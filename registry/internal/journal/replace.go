@@ -76,6 +76,14 @@ func (c *Copy) Continues(earlier ledger.Status) error {
 	return c.Status.Continues(earlier, digests(proof))
 }
 
+// Lacks reports whether the database has an entry that the copy does not have in that place.
+func (c *Copy) Lacks(ctx context.Context, db Querier) (lacks bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (
+		SELECT FROM ledger_entries e LEFT JOIN unnest($1::bytea[]) WITH ORDINALITY AS ours (data, n) ON n = e.idx + 1
+		WHERE ours.data IS DISTINCT FROM e.data)`, c.raw).Scan(&lacks)
+	return lacks, err
+}
+
 // Store puts the copy in place of the stored log, under its own signature: it signs nothing.
 func (c *Copy) Store(ctx context.Context, tx pgx.Tx, restored bool) error {
 	list, err := c.withdrawn.Encode()

@@ -16,7 +16,8 @@ const (
 	emptyConfig     = "{}"
 	bundleMediaType = "application/vnd.dev.sigstore.bundle.v0.3+json"
 	// "oras pull" skips a layer that has no title.
-	titleAnnotation = "org.opencontainers.image.title"
+	titleAnnotation     = "org.opencontainers.image.title"
+	predicateAnnotation = "dev.sigstore.bundle.predicateType"
 )
 
 // An Image is an OCI image manifest with the empty config and one layer.
@@ -51,8 +52,8 @@ func Artifact(file []byte) Image {
 func (i Image) Referrer(approval []byte) Image {
 	subject := describe(types.OCIManifestSchema1, i.Manifest)
 	return newImage(bundleMediaType, approval, "", &subject, map[string]string{
-		"dev.sigstore.bundle.content":       "dsse-envelope",
-		"dev.sigstore.bundle.predicateType": ledger.ApprovalPredicateType,
+		"dev.sigstore.bundle.content": "dsse-envelope",
+		predicateAnnotation:           ledger.ApprovalPredicateType,
 	})
 }
 
