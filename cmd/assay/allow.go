@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 )
 
@@ -39,6 +40,9 @@ func (a *app) allow() *cobra.Command {
 					return err
 				}
 				done.Allowed = append(done.Allowed, pinnedFrom(p))
+			}
+			if err := editors.RememberPath(v.Home()); err != nil {
+				return err
 			}
 			return result(a.out, done, func() {
 				a.out.line("allowed %s; %d had been allowed before", plural(len(proposals), "pin"), len(pins)-len(proposals))

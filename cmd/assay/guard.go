@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 )
@@ -76,6 +77,7 @@ func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (*guard.G
 	if err != nil {
 		return nil, err
 	}
+	editors.RecallPath(v.Home())
 	o.Interval, o.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
 	o.Limits, o.MaxPages, o.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
 	o.Notice = func(text string) { notice("assay guard: %s", text) }

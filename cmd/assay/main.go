@@ -54,6 +54,7 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 	}{
 		{"Try it:", []*cobra.Command{a.demo()}},
 		{"Use servers:", a.clientCommands()},
+		{"Set up editors:", a.editorCommands()},
 		{"Publish:", []*cobra.Command{a.keygen(), a.capture(), a.scan(), a.diff(), a.publish()}},
 		{"Curate:", []*cobra.Command{a.importServers(), a.refresh()}},
 		{"Run a registry:", a.registryCommands()},

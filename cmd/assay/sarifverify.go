@@ -48,6 +48,10 @@ func writeSARIF(path, lockfile string, report verify.Report) error {
 			})
 		}
 	}
+	return run.write(path)
+}
+
+func (run *sarifRun) write(path string) error {
 	data, err := json.Marshal(run.log(), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 	if err == nil {
 		err = atomicwriter.WriteFile(path, append(data, '\n'), 0o644)

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os/user"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/verify"
+)
+
+// editFlags are those of the commands that change editors' files.
+type editFlags struct {
+	editors            editorChoice
+	yes, dryRun, exact bool
+	by                 string
+}
+
+func (o *editFlags) addConsent(f *pflag.FlagSet) {
+	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	f.BoolVar(&o.dryRun, "dry-run", false, "show the change, and start and write nothing")
+}
+
+func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
+	o.addConsent(cmd.Flags())
+	cmd.Flags().BoolVar(&o.exact, "exact", false, "pin one release of a catalog server, instead of following the catalog")
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.StringVar(&o.by, "pinned-by", "", "the `name` to record (default: your user name)")
+	})
+	a.lockFlag(cmd.Flags())
+}
+
+func (a *app) newPlan(o editFlags) (plan *editors.Plan, err error) {
+	plan = &editors.Plan{Exact: o.exact, Pin: verify.PinOptions{By: o.by}}
+	if me, err := user.Current(); err == nil {
+		plan.Pin.By = cmp.Or(o.by, me.Username)
+	}
+	if plan.Pin.Capture, err = a.captureOptions(nil); err != nil {
+		return nil, err
+	}
+	plan.Verifier, err = a.verifier()
+	return plan, err
+}
+
+type (
+	editReport struct {
+		Written bool          `json:"written"`
+		Entries []editedEntry `json:"entries"`
+		Pins    []pinned      `json:"pins"`
+		Files   []editedFile  `json:"files"`
+	}
+	editedEntry struct {
+		File   string   `json:"file"`
+		Server string   `json:"server"`
+		Argv   []string `json:"argv,omitempty"`
+		Env    []string `json:"env,omitempty"`
+		Notes  []string `json:"notes,omitempty"`
+		Error  string   `json:"error,omitempty"`
+	}
+	editedFile struct {
+		File   string `json:"file"`
+		Backup string `json:"backup,omitempty"`
+	}
+)
+
+// carryOut shows a plan, asks, and writes it. It returns the exit status for the entries that it had to leave.
+func (a *app) carryOut(ctx context.Context, plan *editors.Plan, files []*editors.File, o editFlags) (status int, err error) {
+	if plan.Propose(ctx, !o.dryRun); ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
+	plan.Edit()
+	var done editReport
+	for _, pin := range plan.Pins {
+		if pin.Proposal != nil {
+			a.showProposal(pin.Proposal)
+			done.Pins = append(done.Pins, pinnedFrom(pin.Proposal))
+		}
+	}
+	changes := 0
+	for _, c := range plan.Changes {
+		done.Entries = append(done.Entries, a.showChange(c))
+		if problem, ok := errors.AsType[*verify.Problem](c.Err); ok && problem.Code.Undecided() {
+			status = graver(status, undecided)
+		} else if c.Err != nil {
+			status = graver(status, failed)
+		} else {
+			changes++
+		}
+	}
+	if done.Written = changes > 0 && !o.dryRun; done.Written {
+		if err := cmp.Or(a.out.err, confirm(ctx, o.yes, "Make these changes?")); err != nil {
+			return 0, err
+		}
+		if done.Files, err = a.writePlan(plan, files); err != nil {
+			return 0, err
+		}
+	}
+	return status, result(a.out, done, func() {
+		for _, f := range done.Files {
+			a.out.line("wrote %s%s", f.File, strings.TrimSuffix("; its backup is "+f.Backup, "; its backup is "))
+		}
+		switch left := len(plan.Changes) - changes; {
+		case left > 0:
+			a.out.line("%s could not be guarded", plural(left, "server"))
+		case changes == 0:
+			a.out.line("nothing to change")
+		case o.dryRun:
+			a.out.line("nothing was changed")
+		default:
+			a.out.line(`restart the editor; "assay config unwrap" undoes this`)
+		}
+	})
+}
+
+// writePlan makes the pins first, so that a crash leaves no entry without its pin.
+func (a *app) writePlan(plan *editors.Plan, files []*editors.File) (written []editedFile, err error) {
+	if err := editors.RememberPath(plan.Verifier.Home()); err != nil {
+		return nil, err
+	}
+	for _, pin := range plan.Pins {
+		if pin.Proposal != nil {
+			if err := pin.Proposal.Accept(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, f := range files {
+		if !f.Changed() {
+			continue
+		}
+		backup, err := a.backups(plan.Verifier).Save(f)
+		if err != nil {
+			return nil, err
+		}
+		written = append(written, editedFile{f.Place.String(), backup})
+	}
+	return written, nil
+}
+
+// showChange prints launches and names, never the file's own text, which holds secrets.
+func (a *app) showChange(c *editors.Change) editedEntry {
+	e := editedEntry{File: c.Server.Place.String(), Server: c.Server.Key}
+	if c.Err != nil {
+		e.Error = c.Err.Error()
+		notice("assay: %s:%d: %s was left alone: %s", e.File, c.Server.Line, e.Server, e.Error)
+		return e
+	}
+	e.Argv, e.Env, e.Notes = c.Argv, c.Gained, c.Notes
+	a.out.line("%s: %s", e.File, e.Server)
+	if !c.Was.IsZero() {
+		a.out.line("  - %s", c.Was)
+	}
+	a.out.line("  + %s", strings.Join(e.Argv, " "))
+	if len(e.Env) > 0 {
+		a.out.line("  + env %s", strings.Join(e.Env, ", "))
+	}
+	for _, note := range e.Notes {
+		a.out.line("  note: %s", note)
+	}
+	return e
+}

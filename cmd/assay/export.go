@@ -1,0 +1,126 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+)
+
+func (a *app) exportAllowlist() *cobra.Command {
+	var editor, file string
+	var pinnedOnly bool
+	cmd := &cobra.Command{
+		Use:   "allowlist [NAME…]",
+		Short: "Print managed settings that allow only the guards of the catalog's servers",
+		Long: `Without a NAME it lists every server that has an approved release. Deploy it with
+the file from "assay export trust", or a lockfile decides what each guard runs.`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := editors.ParseEditor(editor)
+			if err != nil {
+				return usage(cmd, "%v", err)
+			}
+			names, err := a.allowedNames(cmd, args, pinnedOnly || a.global || cmd.Flags().Changed("lock"))
+			if err != nil {
+				return err
+			}
+			f, err := editors.Allowlist(e, names, file)
+			if err != nil {
+				return err
+			}
+			if len(names) == 0 {
+				warn("the catalog has no approved server, so these settings allow none")
+			}
+			if file != "" {
+				if err := f.WriteManaged(); err != nil {
+					return err
+				}
+				written := struct {
+					File    string          `json:"file"`
+					Servers []manifest.Name `json:"servers"`
+				}{file, names}
+				return result(a.out, written, func() { a.out.line("%s allows %s", file, plural(len(names), "server")) })
+			}
+			data, err := f.Bytes()
+			if err == nil {
+				_, err = os.Stdout.Write(data)
+			}
+			return err
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&editor, "editor", string(editors.ClaudeCode), "the `editor`: claude-code, copilot or vscode")
+	f.StringVarP(&file, "output", "o", "", "put the list in this `file`, and keep its other settings")
+	f.BoolVar(&pinnedOnly, "pinned", false, "list the lockfile's servers, instead of the catalog's")
+	a.lockFlag(f)
+	return cmd
+}
+
+func (a *app) allowedNames(cmd *cobra.Command, args []string, pinnedOnly bool) (names []manifest.Name, err error) {
+	if pinnedOnly {
+		_, pins, err := a.pins(args)
+		for _, pin := range pins {
+			names = append(names, pin.Name)
+		}
+		return names, err
+	}
+	c, err := a.client()
+	if err != nil {
+		return nil, hinted{err, "set ASSAY_REGISTRY to its URL, or list a lockfile's servers with --pinned"}
+	}
+	records, err := editors.Catalog(cmd.Context(), c.Endpoint)
+	if err != nil {
+		return nil, err
+	}
+	approved := map[string]manifest.Name{}
+	for _, r := range records {
+		if _, err := editors.Argv(r.Name); err != nil {
+			warn(err.Error())
+		} else if !r.Withdrawn {
+			approved[r.Name.Lower()], names = r.Name, append(names, r.Name)
+		}
+	}
+	if len(args) > 0 {
+		names = nil
+	}
+	for _, arg := range args {
+		name, ok := approved[manifest.Name(arg).Lower()]
+		if !ok {
+			return nil, exitError{failed, fmt.Errorf("the catalog has no approved server %.200q", arg)}
+		}
+		names = append(names, name)
+	}
+	return names, nil
+}
+
+func (a *app) exportTrust() *cobra.Command {
+	return &cobra.Command{
+		Use:   "trust",
+		Short: "Print the machine-wide trust file that goes with the allowlist",
+		Long: `It limits a machine to the registries that you trust, to signed pins, and to
+launches that the signature binds.`,
+		Args: count(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			_, t, err := a.trusted()
+			if err != nil {
+				return err
+			}
+			if len(t.Registries) == 0 {
+				return hinted{errors.New("no registry is trusted here"), `run "assay trust add trust.json" first`}
+			}
+			t.AllowUnsigned, t.BoundLaunches = new(false), true
+			a.out.json = true
+			return result(a.out, machineTrust{"application/vnd.assay.client-trust.v1+json", t}, nil)
+		},
+	}
+}
+
+type machineTrust struct {
+	MediaType string `json:"mediaType"`
+	verify.Trust
+}

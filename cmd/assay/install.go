@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func (a *app) install() *cobra.Command {
+	var o editFlags
+	var l launchFlags
+	var key string
+	cmd := &cobra.Command{
+		Use:   "install NAME[@VERSION] [--editor EDITOR] [-- COMMAND… | --url URL]",
+		Short: "Pin a catalog server, and add it to editors' files behind the guard",
+		Long: `Without --editor it adds the server for each editor that has a file in this
+repository or, with --global, in your home folder. A new project gets .mcp.json.`,
+		Args: countBeforeCommand(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ref, err := manifest.ParseRef(args[0])
+			if err != nil {
+				return err
+			}
+			given, err := l.launch(cmd, args)
+			if err != nil {
+				return err
+			}
+			places, err := a.installPlaces(cmd, o.editors)
+			if err != nil {
+				return err
+			}
+			plan, err := a.newPlan(o)
+			if err != nil {
+				return err
+			}
+			var files []*editors.File
+			for _, place := range places {
+				f, err := editors.ReadOrNew(place)
+				if err == nil {
+					err = f.Writable()
+				}
+				if err != nil {
+					return hinted{err, "nothing was changed"}
+				}
+				setup, err := a.setupOf(plan.Verifier, place)
+				if err != nil {
+					return err
+				}
+				if given.Dir, err = workingDir(given.Command, setup.Lockfile); err != nil {
+					return err
+				}
+				if err := plan.Install(cmd.Context(), f, setup, ref, given, key); errors.Is(err, editors.ErrTaken) {
+					return hinted{err, `if it is this server, "assay config wrap" guards it; if not, choose another name with --as`}
+				} else if err != nil {
+					return err
+				}
+				files = append(files, f)
+			}
+			status, err := a.carryOut(cmd.Context(), plan, files, o)
+			return cmp.Or(err, exitWith(status))
+		},
+	}
+	o.editors.add(cmd, "add it for this `editor`")
+	cmd.Flags().StringVar(&key, "as", "", "the `name` that the editor shows (default: what follows the slash)")
+	a.editFlags(cmd, &o)
+	l.add(cmd.Flags())
+	// What is dynamic in a signed release is the publisher's word.
+	_ = cmd.Flags().MarkHidden("dynamic")
+	a.limitFlags(cmd.Flags())
+	return cmd
+}
+
+func (a *app) installPlaces(cmd *cobra.Command, choice editorChoice) (places []editors.Place, err error) {
+	chosen, err := choice.parse(cmd)
+	if err != nil {
+		return nil, err
+	}
+	root, _ := editors.ProjectRoot(".")
+	if home, _ := os.UserHomeDir(); !a.global && root == home && (len(chosen) != 1 || chosen[0] != editors.ClaudeDesktop) {
+		return nil, usage(cmd, "your home folder is no project; add --global, or go to one")
+	}
+	if a.global {
+		root = ""
+	}
+	for _, e := range chosen {
+		place, err := editors.Primary(e, root)
+		if e == editors.ClaudeDesktop {
+			place, err = editors.Primary(e, "")
+		}
+		if err != nil {
+			return nil, err
+		}
+		places = append(places, place)
+	}
+	if len(chosen) > 0 {
+		return places, nil
+	}
+	for name := range strings.SplitSeq(editors.Names, ", ") {
+		place, _ := editors.Primary(editors.Editor(name), root)
+		if _, err := os.Stat(place.Path); err == nil {
+			places = append(places, place)
+		}
+	}
+	if len(places) > 0 {
+		return places, nil
+	}
+	if a.global {
+		return nil, usage(cmd, "%s; name an editor with --editor", a.noFiles())
+	}
+	place, err := editors.Primary(editors.ClaudeCode, root)
+	return []editors.Place{place}, err
+}

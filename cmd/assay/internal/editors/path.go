@@ -1,0 +1,50 @@
+package editors
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/atomicwriter"
+)
+
+// searchPath returns old, followed by the folders of this process's PATH that it lacks, and by
+// this program's own if none of those has it. A relative folder would let a project supply the program.
+func searchPath(old string) string {
+	dirs := filepath.SplitList(os.Getenv("PATH"))
+	if _, err := exec.LookPath(program); err != nil {
+		if self, err := os.Executable(); err == nil {
+			dirs = append(dirs, filepath.Dir(self))
+		}
+	}
+	return extend(old, dirs)
+}
+
+func extend(path string, dirs []string) string {
+	all := filepath.SplitList(path)
+	for _, dir := range dirs {
+		if info, err := os.Stat(dir); err == nil && info.IsDir() && filepath.IsAbs(dir) && !slices.Contains(all, dir) {
+			all = append(all, dir)
+		}
+	}
+	return strings.Join(all, string(os.PathListSeparator))
+}
+
+func pathFile(home string) string { return filepath.Join(home, "search-path") }
+
+// RememberPath keeps the terminal's PATH in ASSAY_HOME, for the entries of a repository, which cannot hold it.
+func RememberPath(home string) error {
+	if err := os.MkdirAll(home, 0o700); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(pathFile(home), []byte(searchPath("")+"\n"), 0o600)
+}
+
+// RecallPath puts the remembered folders at the end of this process's PATH.
+func RecallPath(home string) {
+	if data, err := readBytes(pathFile(home)); err == nil {
+		_ = os.Setenv("PATH", extend(os.Getenv("PATH"), filepath.SplitList(strings.TrimSpace(string(data)))))
+	}
+}

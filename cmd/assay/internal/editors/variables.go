@@ -1,0 +1,147 @@
+package editors
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// A reference is a piece of text that the editor replaces before it starts a server.
+type reference struct {
+	// variable carries the value to the guard.
+	variable string
+	// value is what it would be here and now. It is empty if only the editor knows.
+	value string
+	// plain says that the reference only reads that variable.
+	plain bool
+}
+
+var patterns = sync.OnceValue(func() (p struct{ braced, prefixed, bare, name, notName *regexp.Regexp }) {
+	p.braced = regexp.MustCompile(`\$\{[^{}]+\}`)
+	p.prefixed = regexp.MustCompile(`\$\{env:[^{}]+\}`)
+	p.bare = regexp.MustCompile(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
+	p.name = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	p.notName = regexp.MustCompile(`[^A-Za-z0-9]+`)
+	return p
+})
+
+// replaceReferences calls f for each reference that this editor would replace in text.
+func (s *Server) replaceReferences(text string, f func(spelled string, r reference) string) string {
+	pattern := patterns().braced
+	switch s.Editor {
+	case ClaudeDesktop:
+		return text
+	case AmazonQ:
+		pattern = patterns().prefixed
+	case Gemini:
+		pattern = patterns().bare
+	}
+	return pattern.ReplaceAllStringFunc(text, func(spelled string) string { return f(spelled, s.reference(spelled)) })
+}
+
+func (s *Server) reference(spelled string) reference {
+	inner := strings.Trim(spelled, "${}")
+	if s.Editor == VSCode || s.Editor == Cursor {
+		switch home, _ := os.UserHomeDir(); inner {
+		case "userHome":
+			return reference{"HOME", home, true}
+		case "workspaceFolder":
+			return reference{variable: "WORKSPACE_FOLDER", value: s.Root}
+		case "workspaceFolderBasename":
+			return reference{variable: "WORKSPACE_NAME", value: strings.TrimPrefix(filepath.Base(s.Root), ".")}
+		case "pathSeparator", "/":
+			return reference{variable: "PATH_SEPARATOR", value: string(filepath.Separator)}
+		}
+	}
+	name, fallback, hasFallback := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
+	if !patterns().name.MatchString(name) {
+		name = variableName(name)
+	}
+	r := reference{name, fallback, !hasFallback && strings.HasSuffix(inner, name)}
+	// This leaves out Assay's own secrets.
+	for _, pair := range lock.Inherited() {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
+			r.value = value
+		}
+	}
+	return r
+}
+
+// expand returns text as the editor would pass it on, and a variable that it has no value for.
+func (s *Server) expand(text string) (expanded, missing string) {
+	expanded = s.replaceReferences(text, func(spelled string, r reference) string {
+		if r.value == "" && !strings.HasSuffix(spelled, ":-}") {
+			missing = r.variable
+		}
+		return r.value
+	})
+	return expanded, missing
+}
+
+// passesOn reports whether a variable's value in the entry is only that variable of the editor's own.
+func (s *Server) passesOn(name, value string) bool {
+	found := 0
+	rest := s.replaceReferences(value, func(spelled string, r reference) string {
+		if found++; r.plain && r.variable == name {
+			return ""
+		}
+		return spelled
+	})
+	return found == 1 && rest == ""
+}
+
+// referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
+func (e Editor) referTo(variable string) string {
+	switch e {
+	case ClaudeDesktop:
+		return ""
+	case VSCode, Cursor, AmazonQ:
+		return "${env:" + variable + "}"
+	}
+	return "${" + variable + "}"
+}
+
+func variableName(words ...string) string {
+	name := strings.ToUpper(strings.Trim(patterns().notName.ReplaceAllString(strings.Join(words, "_"), "_"), "_"))
+	if !patterns().name.MatchString(name) || strings.HasPrefix(name, "ASSAY_") {
+		return "MCP_" + name
+	}
+	return name
+}
+
+// steers reports whether a variable decides which program runs as the guard or the server,
+// or what the guard trusts.
+func steers(name string) bool {
+	name = strings.ToUpper(name)
+	for prefix := range strings.FieldsSeq("ASSAY_ LD_ DYLD_ XDG_ NPM_CONFIG_") {
+		if strings.HasPrefix(name, prefix) {
+			return true
+		}
+	}
+	return strings.Contains(" PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA ", " "+name+" ")
+}
+
+// envFile returns the variables in the entry's envFile. A missing file has none, as in a fresh clone.
+func (s *Server) envFile() map[string]string {
+	path, _ := s.expand(s.entry.text("envFile"))
+	if path == "" {
+		return nil
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(s.Root, path)
+	}
+	data, _ := readBytes(path)
+	values := map[string]string{}
+	for line := range strings.Lines(string(strictjson.Text(data))) {
+		line = strings.TrimPrefix(strings.TrimSpace(line), "export ")
+		if i := strings.IndexAny(line, "=:"); i > 0 && patterns().name.MatchString(strings.TrimSpace(line[:i])) {
+			values[strings.TrimSpace(line[:i])] = strings.Trim(strings.TrimSpace(line[i+1:]), "\"'`")
+		}
+	}
+	return values
+}
