@@ -31,6 +31,8 @@ const (
 	Unreachable    Code = "unreachable"
 	// Blocked comes only from a guard: one saw a definition change, and nobody has pinned since.
 	Blocked Code = "blocked"
+	// BadSchema is a note when pinning: a guard cannot check calls to a tool, and will refuse them.
+	BadSchema Code = "bad-schema"
 	// Unbound is only ever a note: the launch is not one that the manifest names.
 	Unbound Code = "unbound"
 )

@@ -47,6 +47,8 @@ type PinOptions struct {
 	// keeps its choice, unless Ref has a version.
 	Follow *bool
 	By     string
+	// RefuseUndeclared takes back the previous pin's [lock.Guard.AllowUndeclared].
+	RefuseUndeclared bool
 	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
 	// An empty list of methods that is not nil removes them.
 	Guard lock.Guard
@@ -89,6 +91,8 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	p.Pin = lock.NewPin(o.File, r.manifest)
 	p.Pin.Launch, p.Pin.PinnedBy = o.Launch, o.By
 	p.Pin.Guard = v.chooseGuard(o.Guard, p.Previous)
+	p.Pin.Guard.AllowUndeclared = p.Pin.Guard.AllowUndeclared && !o.RefuseUndeclared
+	r.noteSchemas()
 	if r.approval != nil {
 		p.Pin.Registry, p.Pin.Signer = r.approval.Origin, &r.approval.Signer
 		p.Pin.Follow = allowed != nil && allowed.Pin.Follow && p.Previous != nil && o.Ref.Version == ""

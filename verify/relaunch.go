@@ -69,6 +69,7 @@ func (s sources) succeed(earlier sources, old, l lock.Launch) lock.Launch {
 func (v *Verifier) chooseGuard(given lock.Guard, old *lock.Pin) lock.Guard {
 	if old != nil && len(v.checkAllowed(*old)) == 0 {
 		given.OnChange = cmp.Or(given.OnChange, old.Guard.OnChange)
+		given.AllowUndeclared = given.AllowUndeclared || old.Guard.AllowUndeclared
 		if given.Methods == nil {
 			given.Methods = old.Guard.Methods
 		}

@@ -24,6 +24,7 @@ type guardFlags struct {
 	listen       string
 	interval     verify.Age
 	serverStderr bool
+	policy       policyFlags
 }
 
 func (a *app) guard() *cobra.Command {
@@ -59,6 +60,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 		f.Var((*positive)(&o.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
 		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the server's stderr, which nobody has checked")
 	})
+	o.policy.add(cmd.Flags())
 	a.eventLogFlag(cmd.Flags(), &o.Options)
 	a.statusFlags(cmd.Flags())
 	a.lockFlag(cmd.Flags())
@@ -72,7 +74,12 @@ func (a *app) eventLogFlag(flags *pflag.FlagSet, o *guard.Options) {
 	})
 }
 
-func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (*guard.Guard, error) {
+func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard.Guard, err error) {
+	if o.Policy, err = o.policy.load(); err != nil {
+		return nil, err
+	} else if o.Policy != nil {
+		o.Principal = localPrincipal()
+	}
 	v, pins, err := a.pins([]string{name})
 	if err != nil {
 		return nil, err

@@ -46,6 +46,7 @@ one from the manifest's packages or remotes.`,
 			if cmd.Flags().Changed("follow") {
 				o.Follow = &follow
 			}
+			o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
 			v, err := a.verifier()
 			if err != nil {
 				return err
@@ -66,6 +67,7 @@ one from the manifest's packages or remotes.`,
 	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept another publisher or key than the present pin's")
 	f.Var(textFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
 	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil, "`method` that a guard lets pass unchecked; an empty value removes them all")
+	f.BoolVar(&o.Guard.AllowUndeclared, "allow-undeclared", false, "let calls have arguments that a tool's schema does not mention; =false takes that back")
 	f.BoolVarP(&yes, "yes", "y", false, "do not ask")
 	settings(f, func(f *pflag.FlagSet) {
 		f.StringVar(&o.By, "pinned-by", "", "the `name` to record (default: your user name)")

@@ -74,6 +74,9 @@ func (a *app) showProposal(p *verify.Proposal) {
 	if methods := p.Pin.Guard.Methods; len(methods) > 0 {
 		rows = append(rows, []string{"  unchecked methods", strings.Join(methods, ", ")})
 	}
+	if p.Pin.Guard.AllowUndeclared {
+		rows = append(rows, []string{"  undeclared arguments", "allowed"})
+	}
 	a.out.line("%s", m.Ref())
 	a.out.table(append(rows, []string{"  launch", p.Pin.Launch.String()})...)
 	for _, note := range p.Release.Notes() {

@@ -20,6 +20,7 @@ import (
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/internal/eventlog"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // Options configure a [Guard]. A zero field takes its default.
@@ -34,6 +35,9 @@ type Options struct {
 	EventLog string
 	// EventLogBytes is the size at which the log starts a new file; 16 MiB.
 	EventLogBytes int
+	// Policy decides on each call, for Principal. If it is nil, calls are only held against their schema.
+	Policy    *policy.Policy
+	Principal policy.Principal
 	// Timeout bounds one listing, with all its pages; 30 seconds.
 	Timeout time.Duration
 	Limits  manifest.Limits
@@ -71,8 +75,9 @@ type Guard struct {
 	lockfile string
 	onChange lock.OnChange
 	log      *eventlog.Log
-	// drainWait is the constant, except in tests.
-	drainWait time.Duration
+	gate     gate
+	// These are the constants, except in tests.
+	drainWait, answerTime time.Duration
 
 	// ctx ends with Close, and running counts what must have ended by then.
 	ctx     context.Context
@@ -103,7 +108,7 @@ type Guard struct {
 // A guard whose release is blocked, withdrawn or without a status is made, and [Guard.Err] says so.
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
-	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
+	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
 	g.log = eventlog.New(g.options.EventLog, int64(g.options.EventLogBytes))
 	if err := g.prepare(v); err != nil {
 		_ = g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})

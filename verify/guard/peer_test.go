@@ -24,7 +24,8 @@ type peer struct {
 	url   string
 	ctx   context.Context
 	// hangUp closes every stream to the guard.
-	hangUp context.CancelFunc
+	hangUp       context.CancelFunc
+	capabilities string
 
 	mu      sync.Mutex
 	lastID  int
@@ -33,7 +34,7 @@ type peer struct {
 }
 
 func (s *scene) connect(g *Guard) *peer {
-	p := &peer{s: s, ended: make(chan error, 1)}
+	p := &peer{s: s, capabilities: "{}", ended: make(chan error, 1)}
 	p.ctx, p.hangUp = context.WithCancel(s.Context())
 	if s.httpClient {
 		server := httptest.NewServer(g)
@@ -56,7 +57,7 @@ func (s *scene) connect(g *Guard) *peer {
 
 func (p *peer) greeted() *peer {
 	if !p.s.modern {
-		p.ok(p.greeting(), `"protocolVersion":"2025-11-25"`)
+		p.ok(p.greeting(), `"protocolVersion":"2025-11-25","capabilities":`+p.capabilities)
 		p.send(notification("notifications/initialized", "{}"))
 		p.s.eventually("initialized", func() bool { return len(p.s.received("notifications/initialized")) > 0 })
 	}
@@ -134,7 +135,7 @@ func (p *peer) line(method, members string) (line, id string) {
 	p.mu.Unlock()
 	params := jsontext.Value("{" + members + "}")
 	if p.s.modern {
-		params = wire.With(wire.With(params, wire.Quote(firstModern), "_meta", wire.MetaVersion), wire.Object(), "_meta", keyCapabilities)
+		params = wire.With(wire.With(params, wire.Quote(firstModern), "_meta", wire.MetaVersion), []byte(p.capabilities), "_meta", keyCapabilities)
 	}
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`, id, method, params), id
 }

@@ -145,6 +145,9 @@ func (s *session) notify(m wire.Message) {
 
 // respond passes on the client's response to a request of the server's.
 func (s *session) respond(m wire.Message) {
+	if s.takeAnswer(m) {
+		return
+	}
 	s.mu.Lock()
 	ours := string(m.ID)
 	if m.ID = s.questions[ours]; m.ID == nil {

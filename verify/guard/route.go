@@ -68,6 +68,9 @@ func (s *session) route(r *request) (reply, error) {
 	case kind != "":
 		return s.list(r, kind)
 	case r.Method == methodInitialize || r.Method == methodDiscover:
+		if r.Method == methodInitialize {
+			s.initialize.Store(r)
+		}
 		answer, err := s.greet(r)
 		s.noteCheck(err)
 		return answer, err
@@ -82,17 +85,35 @@ func (s *session) route(r *request) (reply, error) {
 
 // use is the one way by which a call, a prompt or a resource is asked of the server.
 func (s *session) use(r *request, kind manifest.Kind) (reply, error) {
-	d, err := s.lookUp(r, kind)
-	var header http.Header
-	if err == nil && kind == manifest.KindTool && r.modern() && (r.header != nil || s.remote != nil) {
-		header, err = paramHeaders(r, d)
+	if s.options.Policy != nil {
+		return s.useByPolicy(r, kind)
 	}
-	err = cmp.Or(err, s.usable(r))
-	// Logged first: a crash may leave a call in the log that never went out, but not the reverse.
-	if err := cmp.Or(err, s.recordCall(r, d, err)); err != nil {
+	d, header, err := s.vetCall(r, kind)
+	if err := s.letOut(r, d, err); err != nil {
 		return reply{}, err
 	}
 	return s.relay(r, header)
+}
+
+// vetCall makes the checks that need no policy. It returns what [session.lookUp] does, and the
+// headers that go with the call.
+func (s *session) vetCall(r *request, kind manifest.Kind) (d manifest.Definition, header http.Header, err error) {
+	if d, err = s.lookUp(r, kind); err != nil || kind != manifest.KindTool {
+		return d, nil, err
+	}
+	if r.modern() && (r.header != nil || s.remote != nil) {
+		if header, err = paramHeaders(r, d); err != nil {
+			return d, nil, err
+		}
+	}
+	return d, header, s.checkArguments(r, d)
+}
+
+// letOut is the last step before a call goes out, or is refused. It logs first: a crash may leave
+// a call in the log that never went out, but not the reverse.
+func (s *session) letOut(r *request, d manifest.Definition, refusal error) error {
+	refusal = cmp.Or(refusal, s.usable(r))
+	return cmp.Or(refusal, s.recordCall(r, d, refusal))
 }
 
 // recordCall leaves out a resource's URI, which is an argument.
@@ -103,7 +124,7 @@ func (g *Guard) recordCall(r *request, d manifest.Definition, refusal error) err
 		e.Name = ""
 	}
 	if refusal != nil {
-		e.Code, e.Reason = codeOf(refusal), refusal.Error()
+		e.Code, e.Reason = codeOf(refusal), loggedReason(refusal)
 	}
 	return g.record(e)
 }

@@ -41,6 +41,10 @@ type session struct {
 	answering chan struct{}
 	// unchecked is how the server failed the last greeting or listing, if it did.
 	unchecked atomic.Pointer[failure]
+	// initialize is the handshake of a client of the legacy era, and asked has a channel for the
+	// answer to each question that the guard has put to it, by id.
+	initialize atomic.Pointer[request]
+	asked      sync.Map
 
 	mu       sync.Mutex
 	lastID   int

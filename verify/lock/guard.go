@@ -11,6 +11,8 @@ type Guard struct {
 	OnChange OnChange `json:"onChange,omitempty"`
 	// Methods pass in both directions, unchecked, though the guard does not know them.
 	Methods []string `json:"methods,omitempty"`
+	// AllowUndeclared lets a call have arguments that the tool's schema does not mention.
+	AllowUndeclared bool `json:"allowUndeclared,omitzero"`
 }
 
 // OnChange says what a guard does when a live definition differs from the signed one.

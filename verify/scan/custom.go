@@ -2,7 +2,6 @@ package scan
 
 import (
 	"regexp"
-	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan/internal/words"
@@ -53,37 +52,4 @@ func (r *Rules) match(text string) []hit {
 		}
 	}
 	return hits
-}
-
-// suggest names the known word that is nearest to a misspelt one, or else lists them all.
-func suggest(word string, known []string) string {
-	best, least := "", 4
-	for _, k := range known {
-		if d := distance(strings.ToLower(word[:min(len(word), maxID)]), k); d < least && d < len(k) {
-			best, least = k, d
-		}
-	}
-	if best == "" {
-		return "want one of " + strings.Join(known, ", ")
-	}
-	return `did you mean "` + best + `"?`
-}
-
-// distance is Levenshtein's.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

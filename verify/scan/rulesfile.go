@@ -1,11 +1,7 @@
 package scan
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"regexp"
 	"slices"
@@ -14,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/yamlfile"
 )
 
 const (
@@ -38,17 +34,11 @@ var validID = lazily(`^[a-z0-9]+([-./][a-z0-9]+)*$`)
 //	  catch-all: medium
 func ParseRules(data []byte) (*Rules, error) {
 	r := &Rules{digest: manifest.Sum(data), severities: map[*rule]Severity{}}
-	var file, more yaml.Node
-	dec := yaml.NewDecoder(bytes.NewReader(strictjson.Text(data)))
-	if err := dec.Decode(&file); errors.Is(err, io.EOF) {
-		return r, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("not YAML: %s (indent with plain spaces, and put patterns in single quotes)", strings.TrimPrefix(err.Error(), "yaml: "))
+	root, err := yamlfile.Parse(data, "indent with plain spaces, and put patterns in single quotes")
+	if err != nil {
+		return nil, err
 	}
-	if err := dec.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || !isNull(more.Content[0])) {
-		return nil, errors.New(`more follows the first YAML document; remove the "---" between them`)
-	}
-	top, err := members(file.Content[0], "key", []string{"rules", "severities"})
+	top, err := yamlfile.Members(root, "key", []string{"rules", "severities"})
 	if err != nil {
 		return nil, err
 	}
@@ -56,9 +46,9 @@ func ParseRules(data []byte) (*Rules, error) {
 	for _, b := range builtinRules {
 		byID[b.id] = b
 	}
-	if list := top["rules"]; !isNull(list) {
+	if list := top["rules"]; !yamlfile.IsNull(list) {
 		if list.Kind != yaml.SequenceNode || len(list.Content) > maxAdded {
-			return nil, lineError(list, `rules must be a list of at most %d, each starting with "- id:"`, maxAdded)
+			return nil, yamlfile.Errorf(list, `rules must be a list of at most %d, each starting with "- id:"`, maxAdded)
 		}
 		for _, item := range list.Content {
 			a, err := parseRule(item)
@@ -66,12 +56,12 @@ func ParseRules(data []byte) (*Rules, error) {
 				return nil, err
 			}
 			if byID[a.id] != nil {
-				return nil, lineError(item, "there is a rule %q already; choose another id", a.id)
+				return nil, yamlfile.Errorf(item, "there is a rule %q already; choose another id", a.id)
 			}
 			byID[a.id], r.added = a.rule, append(r.added, a)
 		}
 	}
-	set, err := members(top["severities"], "rule", slices.Sorted(maps.Keys(byID)))
+	set, err := yamlfile.Members(top["severities"], "rule", slices.Sorted(maps.Keys(byID)))
 	for _, id := range slices.Sorted(maps.Keys(set)) {
 		if r.severities[byID[id]], err = parseSeverity(set[id]); err != nil {
 			break
@@ -85,36 +75,36 @@ func ParseRules(data []byte) (*Rules, error) {
 
 func parseRule(node *yaml.Node) (addedRule, error) {
 	keys := []string{"id", "pattern", "severity", "message", "advice"}
-	m, err := members(node, "key", keys)
+	m, err := yamlfile.Members(node, "key", keys)
 	if err != nil {
 		return addedRule{}, err
 	}
 	text := map[string]string{}
 	for _, key := range keys {
-		if isNull(m[key]) {
+		if yamlfile.IsNull(m[key]) {
 			continue
 		}
 		if m[key].Kind != yaml.ScalarNode {
-			return addedRule{}, lineError(m[key], "%s takes a single value; put it in single quotes", key)
+			return addedRule{}, yamlfile.Errorf(m[key], "%s takes a single value; put it in single quotes", key)
 		}
 		// A block scalar ends in a line break that nobody means to match.
 		text[key] = strings.TrimRight(m[key].Value, "\n")
 	}
 	if len(text["id"]) > maxID || !validID().MatchString(text["id"]) {
-		return addedRule{}, lineError(cmp.Or(m["id"], node), "a rule needs an id of up to %d lower-case letters, digits and hyphens", maxID)
+		return addedRule{}, yamlfile.Errorf(cmp.Or(m["id"], node), "a rule needs an id of up to %d lower-case letters, digits and hyphens", maxID)
 	}
 	if text["pattern"] == "" || len(text["pattern"]) > maxPattern {
-		return addedRule{}, lineError(node, "rule %q needs a pattern of up to %d bytes", text["id"], maxPattern)
+		return addedRule{}, yamlfile.Errorf(node, "rule %q needs a pattern of up to %d bytes", text["id"], maxPattern)
 	}
 	a := addedRule{rule: &rule{id: text["id"], severity: Medium, message: cmp.Or(text["message"], "matches a rule of your organisation"), advice: text["advice"]}}
 	if a.pattern, err = regexp.Compile(text["pattern"]); err != nil {
-		return a, lineError(m["pattern"], "the pattern is not RE2: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+		return a, yamlfile.Errorf(m["pattern"], "the pattern is not RE2: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 	}
 	if a.pattern.MatchString("") {
-		return a, lineError(m["pattern"], "the pattern matches empty text, so it would fire everywhere")
+		return a, yamlfile.Errorf(m["pattern"], "the pattern matches empty text, so it would fire everywhere")
 	}
 	if strings.Contains(text["pattern"], "\b") {
-		return a, lineError(m["pattern"], `in double quotes \b is a backspace; put the pattern in single quotes`)
+		return a, yamlfile.Errorf(m["pattern"], `in double quotes \b is a backspace; put the pattern in single quotes`)
 	}
 	if m["severity"] != nil {
 		a.severity, err = parseSeverity(m["severity"])
@@ -127,5 +117,5 @@ func parseSeverity(node *yaml.Node) (Severity, error) {
 	if s := strings.ToLower(node.Value); slices.Contains(known, s) {
 		return Severity(s), nil
 	}
-	return "", lineError(node, "unknown severity %.80q; %s", node.Value, suggest(node.Value, known))
+	return "", yamlfile.Errorf(node, "unknown severity %.80q; %s", node.Value, yamlfile.Suggest(node.Value, known))
 }

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/user"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+// policyFlags are those of the commands that apply a policy.
+type policyFlags struct {
+	file    string
+	observe bool
+}
+
+func (o *policyFlags) add(flags *pflag.FlagSet) {
+	settings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&o.file, "policy", "", "`file` of rules that allow, deny or confirm each call")
+	})
+	// Not a setting: a stray variable must not switch a policy off.
+	flags.BoolVar(&o.observe, "observe", false, "only log what the policy decides, and let the calls go out")
+}
+
+// load returns nil if no policy is named.
+func (o *policyFlags) load() (*policy.Policy, error) {
+	if o.file == "" && o.observe {
+		return nil, errors.New("--observe needs a policy: give one with --policy")
+	} else if o.file == "" {
+		return nil, nil
+	}
+	p, err := policy.Load(o.file)
+	if err == nil && o.observe {
+		p = p.Observing()
+	}
+	return p, err
+}
+
+// localPrincipal is the user who runs this process.
+func localPrincipal() policy.Principal {
+	if me, err := user.Current(); err == nil {
+		return policy.Principal{ID: me.Username}
+	}
+	return policy.Principal{ID: strconv.Itoa(os.Getuid())}
+}
+
+// tried is the JSON form of "assay policy test".
+type tried struct {
+	OK     bool            `json:"ok"`
+	Policy manifest.Digest `json:"policy"`
+	Calls  []policy.Trial  `json:"calls"`
+}
+
+func (a *app) policy() *cobra.Command {
+	return group("policy", "Work with the rules that a guard or a gateway applies to calls", &cobra.Command{
+		Use:   "test POLICY [CALLS]",
+		Short: "Check a policy, and try it on sample calls",
+		Long: `CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
+
+  - tool: send_email
+    args: {to: eve@outside.example}
+    expect: deny`,
+		Args: count(1, 2),
+		RunE: func(_ *cobra.Command, args []string) error {
+			p, err := policy.Load(args[0])
+			if err != nil {
+				return err
+			}
+			t := tried{OK: true, Policy: p.Digest()}
+			if len(args) > 1 {
+				if t.Calls, err = parseFile(args[1], maxSmallFile, p.Try); err != nil {
+					return err
+				}
+			}
+			for _, c := range t.Calls {
+				t.OK = t.OK && c.OK
+			}
+			if err := result(a.out, t, func() { a.showTrials(args[0], t) }); err != nil || t.OK {
+				return err
+			}
+			return exitError{status: failed}
+		},
+	})
+}
+
+func (a *app) showTrials(file string, t tried) {
+	var rows [][]string
+	for _, c := range t.Calls {
+		verdict, remark := "", ""
+		if !c.OK {
+			verdict, remark = "FAIL", "expected "+string(c.Expected)+"  "
+		} else if c.Expected != "" {
+			verdict = "ok"
+		}
+		if c.Detail != "" {
+			remark += "the rule failed: " + c.Detail
+		}
+		rows = append(rows, []string{verdict, "line " + strconv.Itoa(c.Line), c.Name, string(c.Action), c.Rule, remark})
+	}
+	a.out.table(rows...)
+	a.out.line("%s (%s) compiles; %s tried", file, t.Policy, plural(len(t.Calls), "call"))
+}

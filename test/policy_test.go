@@ -1,0 +1,74 @@
+package test
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+func TestTheOfficialClientConfirmsThroughTheGuard(t *testing.T) {
+	t.Parallel()
+	rig.NPM(t, "mcp-inspector")
+	u := rig.NewUser(t)
+	u.Write("policy.yaml", "default: confirm")
+	u.Assay("pin", "real", "--unsigned", "--yes", "--", "node", npmScript("server.mjs"), "stdio")
+	guard := []string{"assay", "guard", "real", "--policy", "policy.yaml"}
+	url := listening(t, u.Command(guard[0], append(guard[1:], "--listen", "127.0.0.1:0")...))
+	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
+		for _, way := range [][]string{guard, {url}} {
+			out := u.Exits(0, "node", append([]string{npmScript("confirm.mjs"), mode}, way...)...).Stdout
+			// The last call has the server ask a question of its own, after which the guard does not ask again.
+			contains(t, out, "revision "+revision, `\"message\": \"wanted\"`, "Echo: wanted", "the user declined it", "Hello, the-name")
+			if strings.Count(out, `asked "Assay: call the tool`) != 3 || strings.Contains(out, "Echo: unwanted") {
+				t.Errorf("%s, %s:\n%s", mode, way, out)
+			}
+		}
+	}
+}
+
+func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
+	t.Parallel()
+	for _, server := range []struct {
+		command []string
+		// Each call is a name and its arguments.
+		calls []string
+	}{
+		{[]string{rig.NPM(t, "mcp-server-everything")}, []string{
+			`get-sum {"a":1.5,"b":2}`, `get-structured-content {"location":"Chicago"}`, `get-resource-links {"count":2}`,
+			`get-annotated-message {"messageType":"success","includeImage":false}`, `get-tiny-image {}`,
+		}},
+		{[]string{rig.NPM(t, "mcp-server-filesystem"), "."}, []string{
+			`write_file {"path":"a.txt","content":"one\n"}`, `edit_file {"path":"a.txt","edits":[{"oldText":"one","newText":"two"}],"dryRun":true}`,
+			`read_text_file {"path":"a.txt","head":1}`, `read_multiple_files {"paths":["a.txt"]}`, `list_directory_with_sizes {"path":".","sortBy":"size"}`,
+		}},
+		{[]string{rig.NPM(t, "mcp-server-memory")}, []string{
+			`create_entities {"entities":[{"name":"a","entityType":"t","observations":["o"]}]}`, `search_nodes {"query":"a"}`, `delete_entities {"entityNames":["a"]}`,
+		}},
+		{[]string{rig.NPM(t, "playwright-mcp")}, []string{`browser_close {}`}},
+	} {
+		t.Run(filepath.Base(server.command[0]), func(t *testing.T) {
+			u := rig.NewUser(t)
+			u.Env = append(u.Env, "MEMORY_FILE_PATH="+filepath.Join(t.TempDir(), "memory.jsonl"))
+			if out := u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--env", "MEMORY_FILE_PATH", "--"}, server.command...)...).Stdout; strings.Contains(out, "cannot be compiled") {
+				t.Error(out)
+			}
+			session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "real")})
+			defer session.Close()
+			for _, call := range server.calls {
+				name, arguments, _ := strings.Cut(call, " ")
+				// A tool's own failure is a result. An error is the guard's.
+				if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)}); err != nil {
+					t.Errorf("%s: %v", call, err)
+				}
+				if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: map[string]int{"sidenote": 1}}); err == nil || !strings.Contains(err.Error(), "is not declared") {
+					t.Errorf("%s with an undeclared argument: %v", name, err)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,46 @@
+package guard
+
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+// elicit asks a client of the legacy era to confirm a call, and waits for the answer.
+func (s *session) elicit(r *request, c policy.Call, d policy.Decision) policy.Decision {
+	var capabilities []byte
+	if greeting := s.initialize.Load(); greeting != nil {
+		capabilities = wire.At(greeting.Params, "capabilities")
+	}
+	if d = d.Ask(capabilities); d.Action != policy.Confirm {
+		return d
+	}
+	// No request of the server's gets an id of this form.
+	id, answer := wire.Quote("assay-"+rand.Text()), make(chan wire.Message, 1)
+	s.asked.Store(keyOf(id), answer)
+	defer s.asked.Delete(keyOf(id))
+	// The client's other messages do not wait for a person.
+	r.sent()
+	if !r.out(wire.Message{ID: id, Method: "elicitation/create", Params: policy.Question(c, d)}) {
+		return d.Answered(nil)
+	}
+	select {
+	case m := <-answer:
+		return d.Answered(m.Result)
+	case <-r.ctx.Done():
+	case <-time.After(s.answerTime):
+	}
+	r.out(wire.Message{Method: methodCancelled, Params: wire.With(nil, id, "requestId")})
+	return d.Answered(nil)
+}
+
+// takeAnswer reports whether a client's response is to a question of the guard's own.
+func (s *session) takeAnswer(m wire.Message) bool {
+	answer, ok := s.asked.LoadAndDelete(keyOf(m.ID))
+	if ok {
+		answer.(chan wire.Message) <- m
+	}
+	return ok
+}

@@ -1,0 +1,203 @@
+package guard
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+const toBob = `"name":"write","arguments":{"to":"bob"}`
+
+func (s *scene) ruledBy(rules string) *Guard {
+	s.options.Policy, s.options.Principal = must(policy.Parse([]byte(rules))), policy.Principal{ID: "ann"}
+	return s.guard()
+}
+
+// able returns a client that can show a form.
+func (s *scene) able(g *Guard) *peer {
+	p := s.connect(g)
+	p.capabilities = `{"elicitation":{}}`
+	return p.greeted()
+}
+
+// answering calls, and answers the guard's question. In the stateless era it also returns the retry.
+func (p *peer) answering(members, action string) (response message, retry string) {
+	p.s.Helper()
+	if !p.s.modern {
+		id := p.begin("tools/call", members)
+		p.send(p.told("elicitation/create").result(`{"action":"` + action + `"}`))
+		return p.response(id), ""
+	}
+	retry = p.retry(members, action)
+	return p.response(p.begin("tools/call", retry)), retry
+}
+
+func (p *peer) retry(members, action string) string {
+	state := wire.At(jsontext.Value(p.ok("tools/call", members)), "requestState")
+	return fmt.Sprintf(`%s,"inputResponses":{"assay-confirm":{"action":%q}},"requestState":%s`, members, action, state)
+}
+
+func TestArgumentsAreHeldAgainstTheSignedSchema(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		const smuggled = `"name":"write","arguments":{"to":"bob","sidenote":"x"}`
+		s.lists(write, `{"name":"odd","inputSchema":{"$ref":"other.json"}}`)
+		s.repin()
+		p := s.start()
+		p.refused("tools/call", smuggled, `"sidenote" is not declared; leave it out, or have the user run`)
+		p.refused("tools/call", `"name":"write","arguments":{"to":["bob"]}`, "must be of type string")
+		p.refused("tools/call", `"name":"odd"`, "cannot be compiled")
+		s.neverGot("tools/call")
+		if log := s.logText(); strings.Contains(log, "sidenote") || strings.Count(log, `"sent":false`) != 3 {
+			s.Errorf("the log has %s", log)
+		}
+		s.pinning.Guard.AllowUndeclared = true
+		s.repin()
+		s.start().ok("tools/call", smuggled)
+	})
+}
+
+func TestRulesDecideAndAreLogged(t *testing.T) {
+	const rules = `rules:
+  - {name: no-eve, tools: [write], when: args.to == "eve", action: deny, message: not to her}
+  - {name: closed, prompts: [sum], resources: ["n://*"], action: deny}`
+	everyWay(t, func(s *scene) {
+		p := s.connect(s.ruledBy(rules)).greeted()
+		p.refused("tools/call", `"name":"write","arguments":{"to":"eve"}`, `rule "no-eve" denies this call: not to her`)
+		p.refused("tools/call", `"name":"write"`, "no such key: to")
+		p.refused("prompts/get", `"name":"sum"`, "closed")
+		p.refused("resources/read", `"uri":"n://private"`, "closed")
+		p.refused("resources/read", `"uri":["n://private"]`, "string")
+		for method := range uses {
+			s.neverGot(method)
+		}
+		p.ok("tools/call", toBob)
+		s.connect(s.ruledBy("mode: observe\n"+rules)).greeted().ok("tools/call", `"name":"write","arguments":{"to":"eve"}`)
+		var got []string
+		for _, e := range s.events(eventDecision) {
+			if got = append(got, fmt.Sprint(e.Name, " ", e.Action, " ", e.Rule, " ", e.Observed)); e.Principal != "ann" || e.Policy.IsZero() {
+				s.Errorf("got %+v", e)
+			}
+		}
+		s.has(strings.Join(got, ";"), "write deny no-eve ;write deny no-eve ;sum deny closed ; deny closed ;write allow default ;write allow no-eve deny")
+		if log := s.logText(); strings.Contains(log, "n://private") || strings.Contains(log, "bob") {
+			s.Errorf("the log has an argument: %s", log)
+		}
+	})
+}
+
+func TestOnlyAnAcceptedCallGoesOut(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		unable := s.connect(s.ruledBy("default: confirm")).greeted()
+		if m := unable.response(unable.begin("tools/call", toBob)); m.Error == nil || (m.Error.Code == wire.CodeMissingCapability) != s.modern || !strings.Contains(m.raw, "elicitation") {
+			s.Errorf("a client that cannot ask got %s", m.raw)
+		}
+		p := s.able(s.guard())
+		for action, want := range map[string]string{"decline": "declined", "cancel": "no answer", "ACCEPT": "no answer"} {
+			m, _ := p.answering(toBob, action)
+			s.has(m.raw, want)
+		}
+		s.neverGot("tools/call")
+		m, _ := p.answering(toBob, "accept")
+		s.has(m.raw, `"content"`)
+		if got := s.received("tools/call"); len(got) != 1 || strings.Contains(got[0].raw, "assay") || strings.Contains(got[0].raw, "inputResponses") {
+			s.Errorf("the server got %v", got)
+		}
+		s.neverGot("")
+		s.has(s.logText(), `"confirmation":"declined"`, `"confirmation":"accepted"`, `"confirmation":"unsupported"`)
+	})
+}
+
+func TestAStateIsGoodForOneCall(t *testing.T) {
+	someWays(t, func(w way) bool { return w.modern }, func(s *scene) {
+		g := s.ruledBy("default: confirm")
+		p := s.able(g)
+		retry := p.retry(toBob, "accept")
+		p.refused("tools/call", strings.Replace(retry, "assay1.", "assay1.AAAA", 1), "altered")
+		p.refused("tools/call", strings.Replace(retry, `"bob"`, `"eve"`, 1), "another call")
+		s.able(s.guard()).refused("tools/call", retry, "not issued here")
+
+		// A guard has one principal and a real clock, so its own key seals the states that it must refuse.
+		sealed := func(principal string, at time.Time) string {
+			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: principal}}
+			c.Definition.Digest = s.events(eventDecision)[0].Definition
+			params := wire.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
+			asked := g.gate.confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
+			return retry[:strings.Index(retry, `"assay1.`)] + string(wire.At(asked.Result, "requestState"))
+		}
+		p.refused("tools/call", sealed("eve", time.Now()), "another principal")
+		p.refused("tools/call", sealed("ann", time.Now().Add(-policy.AnswerTime)), "expired")
+		s.neverGot("tools/call")
+
+		p.ok("tools/call", retry)
+		p.refused("tools/call", retry, "used already")
+		_, declined := p.answering(toBob, "decline")
+		p.refused("tools/call", strings.Replace(declined, "decline", "accept", 1), "used already")
+		if got := s.received("tools/call"); len(got) != 1 {
+			s.Errorf("the server got %d calls", len(got))
+		}
+	})
+}
+
+func TestAServersOwnStateComesBackToIt(t *testing.T) {
+	someWays(t, func(w way) bool { return w.modern }, func(s *scene) {
+		const theirs = `"requestState":"the\u0069rs"`
+		s.answers("tools/call", `{"resultType":"input_required",`+theirs+`}`)
+		p := s.able(s.ruledBy("rules: [{name: r, tools: write, action: confirm}]"))
+		s.has(p.ok("tools/call", `"name":"search",`+theirs), theirs)
+		m, _ := p.answering(toBob, "accept")
+		p.ok("tools/call", toBob+`,"inputResponses":{"q":1},"requestState":`+string(wire.At(jsontext.Value(m.Result), "requestState")))
+		got := s.received("tools/call")
+		s.has(got[0].raw, theirs)
+		s.has(got[2].raw, theirs, `"inputResponses":{"q":1}`)
+	})
+}
+
+func TestWhileAPersonIsAsked(t *testing.T) {
+	someWays(t, func(w way) bool { return !w.modern }, func(s *scene) {
+		g := s.ruledBy("rules: [{name: r, tools: write, action: confirm}]")
+		p := s.able(g)
+		id := p.begin("tools/call", toBob)
+		question := p.told("elicitation/create")
+		s.has(question.raw, `\"to\": \"bob\"`)
+		p.ok("ping", "")
+		s.lists(search)
+		p.ok("tools/list", "")
+		p.send(question.result(`{"action":"accept"}`))
+		s.has(p.response(id).raw, "the server does not list it")
+
+		s.lists(write)
+		g = s.guard()
+		g.answerTime = time.Millisecond
+		p = s.able(g)
+		p.refused("tools/call", toBob, "no answer")
+		p.told(methodCancelled)
+		p.send(p.told("elicitation/create").result(`{"action":"accept"}`))
+		p.ok("ping", "")
+		s.neverGot("tools/call")
+	})
+}
+
+func TestRiskAddsUpOverCalls(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.able(s.ruledBy(`risk:
+  - {assume: {readOnlyHint: true, openWorldHint: false}}
+  - {tools: search, labels: untrusted}
+  - {resources: "n://*", labels: sensitive}
+  - {tools: write, labels: outside}`))
+		p.ok("tools/call", `"name":"search"`)
+		p.ok("resources/read", `"uri":"n://a"`)
+		for range 2 {
+			m, _ := p.answering(toBob, "decline")
+			s.has(m.raw, "come together")
+		}
+		if got := s.received("tools/call"); len(got) != 1 {
+			s.Errorf("the server got %d calls", len(got))
+		}
+	})
+}
