@@ -29,6 +29,8 @@ import (
 //	replace FILE REGEXP NEW  edit a file
 //	keep NAME REGEXP         set a variable to the first group of a match in stdout
 //	ended FILE               require that the processes whose ids the file lists are gone
+//	remote FILE              serve the file's tools over HTTP, and set REMOTE
+//	elapse DURATION          make the client's stored status that much older
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
@@ -43,6 +45,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": command(exits), "serve": command(serve), "enrol": command(enrol), "release": command(release),
 			"replace": command(replace), "keep": command(keep), "ended": command(ended),
+			"remote": command(remoteServer), "elapse": command(elapse),
 			"halt":   command(func(ts *testscript.TestScript, args []string) { running(ts)[args[0]].Stop() }),
 			"newkey": command(func(ts *testscript.TestScript, args []string) { ts.Check(rig.WriteKey(ts.MkAbs(args[0]))) }),
 			"sql":    command(func(ts *testscript.TestScript, args []string) { ts.Check(runSQL(t, ts.MkAbs(args[0]), args[1])) }),

@@ -102,14 +102,36 @@ func fromLastStatus(note verify.Problem) bool {
 
 // noticeBlock takes up a block that an earlier guard has set, or one that runs beside this one.
 func (g *Guard) noticeBlock() {
-	switch r, err := drift.Block.Read(g.home, g.pin); {
-	case err != nil:
-		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s counts as blocked: %v", g.pin.Name, err)})
-	case r != nil:
+	r, p := readBlock(g.home, g.pin)
+	if p != nil {
 		g.sighted.CompareAndSwap(nil, r)
-		since := r.Time.UTC().Format("2006-01-02 15:04 UTC")
-		g.stop(Event{Event: eventRefused, Code: verify.Blocked, Reason: fmt.Sprintf("%s has been blocked since %s: %s", g.pin.Name, since, r.Reason)})
+		g.stop(Event{Event: eventRefused, Code: p.Code, Reason: p.Message})
 	}
+}
+
+// readBlock counts a record that cannot be read as a block.
+func readBlock(home string, pin lock.Pin) (*drift.Record, *verify.Problem) {
+	p := &verify.Problem{Code: verify.Blocked, Kind: manifest.KindServer, Name: string(pin.Name)}
+	r, err := drift.Block.Read(home, pin)
+	switch {
+	case err != nil:
+		p.Message = fmt.Sprintf("%s counts as blocked: %v", pin.Name, err)
+	case r != nil:
+		p.Message = fmt.Sprintf("%s has been blocked since %s: %s", pin.Name, r.Time.UTC().Format("2006-01-02 15:04 UTC"), r.Reason)
+	default:
+		return nil, nil
+	}
+	return r, p
+}
+
+// Blocked returns why a guard would refuse the pin for what an earlier one has seen, or nil.
+// The release is what [verify.Verifier.Check] gives for the pin, and may be nil.
+func Blocked(v *verify.Verifier, pin lock.Pin, release *verify.Release) *verify.Problem {
+	r, p := readBlock(v.Home(), pin)
+	if r != nil && release != nil && answersFor(pin, release, r) {
+		return nil
+	}
+	return p
 }
 
 // block refuses the server, here and in every other guard, until it is pinned again.

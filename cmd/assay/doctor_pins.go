@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// examinePins goes on from the last status where the registry is away, as a guard does.
+func (a *app) examinePins(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o verify.RunOptions) (found []symptom) {
+	for _, pin := range pins {
+		release, err := v.Check(ctx, pin)
+		if errors.Is(err, endpoint.ErrUnreachable) && !a.offline {
+			found = append(found, symptom{Subject: "registry", Status: warning, Code: verify.Unreachable, Message: err.Error() + "; guards go on from the last status"})
+			a.offline = true
+			if v, err = a.verifier(); err != nil {
+				return append(found, symptom{Subject: "registry", Status: broken, Message: err.Error()})
+			}
+			release, _ = v.Check(ctx, pin)
+		}
+		found = append(found, examinePin(ctx, v, pin, release, o)...)
+	}
+	return found
+}
+
+func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, o verify.RunOptions) (found []symptom) {
+	add := func(status health, p verify.Problem) {
+		found = append(found, symptom{string(pin.Name), status, p.Code, p.Message, remedy(v, pin, p)})
+	}
+	// A blocked server is not started again for a look.
+	if blocked := guard.Blocked(v, pin, release); blocked != nil {
+		add(broken, *blocked)
+		o.NoConnect = true
+	}
+	report, err := v.Run(ctx, []lock.Pin{pin}, o)
+	if err != nil {
+		return append(found, symptom{Subject: string(pin.Name), Status: broken, Message: err.Error()})
+	}
+	outcome := report.Servers[0]
+	if outcome.OK && o.NoConnect {
+		if p, _ := v.ProposeAllow(pin); p != nil {
+			add(broken, verify.Problem{Code: verify.NotAllowed, Message: "you have not allowed this pin"})
+		}
+	}
+	for _, p := range outcome.Problems {
+		// A guard withholds what is added, and serves the rest.
+		if p.Code == verify.Added {
+			add(warning, p)
+		} else {
+			add(broken, p)
+		}
+	}
+	for _, note := range outcome.Notes {
+		if note.Code != verify.Removed && note.Code != verify.Unbound {
+			add(warning, note)
+		}
+	}
+	if unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return os.Getenv(name) != "" }); len(unset) > 0 {
+		add(warning, verify.Problem{Message: fmt.Sprintf("the pin names %s, which this shell does not set; the editor's entry must", strings.Join(unset, ", "))})
+	}
+	if len(found) == 0 {
+		state := "starts, and says what is signed"
+		if !outcome.Connected {
+			state = "passes the checks that come before a start"
+		}
+		found = append(found, symptom{Subject: string(pin.Name), Status: healthy, Message: string(outcome.Version) + " " + state})
+	}
+	return found
+}
+
+// remedy returns the command for a problem, where its message does not name a better step.
+func remedy(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
+	where := " --lock " + diff.ShellWord(pin.File)
+	if pin.File == v.GlobalLockfile() {
+		where = " --global"
+	} else if near, _ := lock.Find("."); near == pin.File {
+		where = ""
+	}
+	command := func(verb string) string { return "assay " + verb + " " + string(pin.Name) + where }
+	switch p.Code {
+	case verify.NotAllowed:
+		return command("allow")
+	case verify.Blocked:
+		return command("incident")
+	case verify.Changed, verify.Added, verify.Duplicate:
+		return command("verify") + "  # shows the difference"
+	case verify.Revoked, verify.Quarantined:
+		if pin.Follow {
+			return command("incident")
+		}
+		return command("update")
+	case verify.BadSignature, verify.WrongPublisher, verify.LaunchChanged:
+		return command("pin") + "  # shows what it would trust"
+	case verify.Stale:
+		return command("verify") + " --no-connect  # once the registry can be reached"
+	case verify.Rollback, verify.Fork:
+		return "assay audit  # and ask the registry's operator"
+	case verify.Unapproved:
+		if t, _ := v.Trust(); pin.Signer != nil && !slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.Origin == pin.Registry }) {
+			return addTrust
+		}
+	}
+	return ""
+}
