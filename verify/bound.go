@@ -32,7 +32,7 @@ func checkBound(m *manifest.Manifest, l lock.Launch) error {
 	return nil
 }
 
-// takes reports whether args are the package's fixed arguments, in order, among others that it leaves to the user.
+// takes reports whether args are the package's fixed arguments, in order, and then others that it leaves to the user.
 func (p serverPackage) takes(args []string) bool {
 	var fixed []string
 	var open []input
@@ -50,7 +50,8 @@ func (p serverPackage) takes(args []string) bool {
 		switch {
 		case len(fixed) > 0 && arg == fixed[0]:
 			fixed = fixed[1:]
-		case !named && (strings.HasPrefix(arg, "-") || !positional && !valueDue):
+		// Before the fixed ones, a word could be another subcommand, or an option could swallow the right one.
+		case len(fixed) > 0, !named && (strings.HasPrefix(arg, "-") || !positional && !valueDue):
 			return false
 		}
 		valueDue = named && !joined

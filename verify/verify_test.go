@@ -188,6 +188,9 @@ func TestMachineFileOnlyTightens(t *testing.T) {
 	if len(got.Registries) != 1 || got.Registries[0].Origin != "ours" || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
+	if got = (Trust{AllowUnsigned: &yes}).under(Trust{BoundLaunches: true}); !got.BoundLaunches || *got.AllowUnsigned {
+		t.Errorf("got %+v", got)
+	}
 	got = Trust{MaxAge: 10}.under(Trust{Registries: []Registry{theirs}, MaxAge: 100, AllowUnsigned: &yes})
 	if len(got.Registries) != 0 || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -80,9 +81,8 @@ func (a *app) examine(ctx context.Context, names []string, o verify.RunOptions) 
 	}
 	found = append(found, examineHome(v.Home()), examineTrust(t))
 	pins, troubles := a.patients(names)
-	found = append(found, troubles...)
-	found = append(found, a.examinePins(ctx, v, pins, o)...)
-	return found
+	editors.RecallPath(v.Home())
+	return slices.Concat(found, troubles, a.examineEditors(v.Home(), names), a.examinePins(ctx, v, pins, o))
 }
 
 func examineProgram() symptom {

@@ -13,6 +13,7 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // examinePins goes on from the last status where the registry is away, as a guard does.
@@ -64,6 +65,9 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 			add(warning, note)
 		}
 	}
+	if login, _ := v.LoginStatus(pin); login.State == oauth.Ended {
+		found = append(found, symptom{Subject: string(pin.Name), Status: broken, Message: "the login has ended", Run: commandFor(v, pin, "login")})
+	}
 	if unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return os.Getenv(name) != "" }); len(unset) > 0 {
 		add(warning, verify.Problem{Message: fmt.Sprintf("the pin names %s, which this shell does not set; the editor's entry must", strings.Join(unset, ", "))})
 	}
@@ -77,15 +81,20 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 	return found
 }
 
-// remedy returns the command for a problem, where its message does not name a better step.
-func remedy(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
+// commandFor names the lockfile only where the command would not find it by itself.
+func commandFor(v *verify.Verifier, pin lock.Pin, verb string) string {
 	where := " --lock " + diff.ShellWord(pin.File)
 	if pin.File == v.GlobalLockfile() {
 		where = " --global"
 	} else if near, _ := lock.Find("."); near == pin.File {
 		where = ""
 	}
-	command := func(verb string) string { return "assay " + verb + " " + string(pin.Name) + where }
+	return "assay " + verb + " " + diff.ShellWord(string(pin.Name)) + where
+}
+
+// remedy returns the command for a problem, where its message does not name a better step.
+func remedy(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
+	command := func(verb string) string { return commandFor(v, pin, verb) }
 	switch p.Code {
 	case verify.NotAllowed:
 		return command("allow")

@@ -87,9 +87,14 @@ func (s *session) listedUnder(such func(*verify.Release) bool) bool {
 	return false
 }
 
+// A sessionRefusal is why one session has ended, though the guard would start another.
+type sessionRefusal struct{ error }
+
+func (r sessionRefusal) Unwrap() error { return r.error }
+
 // withdraw ends one session and sets no block, so the next one is served once the server has gone back too.
 func (s *session) withdraw(gone *verify.Problem, advice string) error {
-	err := &advised{gone, advice}
+	err := sessionRefusal{fmt.Errorf("%w; %s", gone, advice)}
 	if s.ctx.Err() == nil {
 		s.tell(Event{Event: eventRefused, Code: gone.Code, Reason: gone.Message}, advice)
 		s.end(err)

@@ -49,7 +49,7 @@ func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) err
 	}()
 	<-p.gone.Done()
 	if s := p.session.Load(); s != nil {
-		if died(s) {
+		if _, refused := errors.AsType[sessionRefusal](context.Cause(s.ctx)); refused || died(s) {
 			return cmp.Or(g.Err(), context.Cause(s.ctx))
 		}
 		if f := s.unchecked.Load(); f != nil {

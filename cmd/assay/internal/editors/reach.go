@@ -1,0 +1,28 @@
+package editors
+
+import (
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// LostProgram reports whether the entry's own path or PATH no longer leads to its program,
+// as after a move to another package manager. It cannot know an editor's own PATH.
+func (s *Server) LostProgram() bool {
+	command, path := s.entry.text("command"), s.entry.child("env").text("PATH")
+	runs := func(dir string) bool {
+		_, err := exec.LookPath(filepath.Join(dir, command))
+		return err == nil
+	}
+	if filepath.IsAbs(command) {
+		return !runs("")
+	}
+	return path != "" && !strings.Contains(path, "$") && !slices.ContainsFunc(filepath.SplitList(path), runs)
+}
+
+// NamesLockfile reports whether the entry's guard looks for its pin elsewhere than by default.
+func (s *Server) NamesLockfile() bool {
+	env := s.entry.child("env")
+	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") || env.text("ASSAY_LOCK")+env.text("ASSAY_HOME") != ""
+}
