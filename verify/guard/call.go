@@ -74,6 +74,9 @@ func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header 
 	}
 	status, refused := errors.AsType[*wire.StatusError](err)
 	switch {
+	case s.ctx.Err() != nil:
+		// The connection can close before the request has heard why.
+		c.settle(outcome{err: context.Cause(s.ctx)})
 	case refused && status.Code == http.StatusNotFound && !c.modern() && s.remote.HasSession():
 		s.end(unreachable(failf(codeServerFailed, "the server has ended the session; connect again")))
 		c.settle(outcome{err: context.Cause(s.ctx)})
