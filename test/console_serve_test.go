@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
@@ -79,4 +81,35 @@ func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 	if shown := run(serve, "sign-in"); !strings.Contains(shown, "/sign-in?code=") {
 		t.Errorf("on a terminal, serve prints %s", shown)
 	}
+}
+
+func TestTheDemoLeavesAReleaseToReview(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("this uses util-linux's script")
+	}
+	u := rig.NewUser(t)
+	u.Env = append(u.Env, "TMPDIR="+t.TempDir())
+	b := newTab(t)
+	cmd := u.Command(rig.Tool(t, "script"), "-qec", "exec assay demo --keep", os.DevNull)
+	keys, _ := cmd.StdinPipe()
+	screen, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		_, _ = io.WriteString(keys, "\x03")
+		_ = cmd.Wait()
+	}()
+	var link string
+	for lines := bufio.NewScanner(screen); !strings.Contains(link, "/sign-in?code="); link = strings.TrimSpace(lines.Text()) {
+		if !lines.Scan() {
+			t.Fatalf("the demo ends with %q", link)
+		}
+	}
+	b.do(chromedp.Navigate(link))
+	b.follow(chromedp.Click("form .primary"))
+	b.follow(chromedp.KeyEvent("j\r"))
+	b.shows("h1 .version", "1.0.1 → 1.1.0")
+	b.shows("#approve", "Waive and approve")
 }

@@ -50,6 +50,9 @@ func (a *app) demo() *cobra.Command {
 				if err := d.play(ctx); err != nil || !keep {
 					return err
 				}
+				if err := d.stock(ctx); err != nil {
+					return err
+				}
 				d.invite()
 				s.console.offer(ctx)
 				<-ctx.Done()
@@ -97,8 +100,8 @@ type step struct {
 func (d *demo) play(ctx context.Context) error {
 	const release = "com.acme/notes@1.0.0"
 	fields := strings.Fields
-	server := []string{"--", d.program, "demo", "server", descriptionFile}
-	for _, s := range []step{
+	server := d.server()
+	return d.runAll(ctx, []step{
 		{say: "A publisher makes a key, and an admin puts it on the allowlist.", args: fields("keygen --out acme")},
 		{args: fields("publisher add acme --key acme.pub --namespace com.acme")},
 		{say: "The publisher captures what its server says, signs that and pushes it.", description: honestDescription,
@@ -114,7 +117,28 @@ func (d *demo) play(ctx context.Context) error {
 			args: []string{"revoke", release, "--reason", "serves a poisoned description"}},
 		{args: fields("verify"), status: failed},
 		{say: "Every decision is in the ledger.", args: fields("audit")},
-	} {
+	})
+}
+
+func (d *demo) server() []string { return []string{"--", d.program, "demo", "server", descriptionFile} }
+
+// stock gives the console something to show, since the play ends with its only release revoked.
+func (d *demo) stock(ctx context.Context) error {
+	capture := func(version string) []string {
+		return append(strings.Fields("capture --name com.acme/notes -o notes.json --version "+version), d.server()...)
+	}
+	publish := step{args: strings.Fields("publish notes.json --key acme.key")}
+	return d.runAll(ctx, []step{
+		{say: "A sound release goes into the catalog, and a poisoned one is left for you to review.", description: honestDescription, args: capture("1.0.1")},
+		publish,
+		{args: strings.Fields("review approve com.acme/notes@1.0.1")},
+		{description: poisonedDescription, args: capture("1.1.0")},
+		publish,
+	})
+}
+
+func (d *demo) runAll(ctx context.Context, steps []step) error {
+	for _, s := range steps {
 		if err := d.run(ctx, s); err != nil {
 			return err
 		}
@@ -156,5 +180,5 @@ func (d *demo) invite() {
 	d.out.line("alias assay=%s", quote(quote(d.program)))
 	d.out.line(`export ASSAY_HOME="$PWD/home" ASSAY_REGISTRY=%s ASSAY_TOKEN="$(cat registry/admin.token)" ASSAY_KEY_PASSWORD=demo`, d.registry.URL)
 	d.out.line("assay review list --all")
-	d.out.line("# The console is at %s/", d.registry.URL)
+	d.out.line("# The console is at %s/queue, and takes the token in registry/admin.token.", d.registry.URL)
 }
