@@ -17,7 +17,7 @@ type folder string
 // Open returns a store in a folder, which it makes if need be.
 func Open(dir string) (*Store, error) {
 	dir = filepath.Join(dir, "blobs", "sha256")
-	return &Store{folder(dir)}, os.MkdirAll(dir, 0o700)
+	return &Store{backend: folder(dir)}, os.MkdirAll(dir, 0o700)
 }
 
 func (f folder) open(_ context.Context, digest manifest.Digest) (io.ReadCloser, error) {

@@ -42,7 +42,7 @@ func OpenRemote(reference string) (*Store, *Remote, error) {
 		return nil, nil, errors.New("oci-repository must be HOST[:PORT]/PATH in lower case, such as registry.acme.example/mcp")
 	}
 	r := &Remote{repository.Registry, prefix}
-	return &Store{r}, r, nil
+	return &Store{backend: r}, r, nil
 }
 
 func (r *Remote) blobs() name.Repository { return r.host.Repo(r.prefix, "assay/blobs/sha256") }

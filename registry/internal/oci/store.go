@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -28,7 +31,30 @@ type backend interface {
 }
 
 // A Store keeps blobs by digest.
-type Store struct{ backend backend }
+type Store struct {
+	backend backend
+	// While a backend is stalled, only the holder of probe waits for it. Callers hold a connection to
+	// the database, so a few that wait would otherwise keep out every status and withdrawal.
+	stalled atomic.Bool
+	probe   sync.Mutex
+}
+
+var errStalled = errors.New("the registry's storage does not answer")
+
+func (s *Store) call(f func(context.Context) error) error {
+	if s.stalled.Load() {
+		if !s.probe.TryLock() {
+			return errStalled
+		}
+		defer s.probe.Unlock()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	err := f(ctx)
+	var late net.Error
+	s.stalled.Store(err != nil && (ctx.Err() != nil || errors.As(err, &late) && late.Timeout()))
+	return err
+}
 
 // callTimeout bounds one operation on a backend, since some happen under the ledger's lock.
 const callTimeout = 20 * time.Second
@@ -40,15 +66,19 @@ func (s *Store) Put(data []byte) (manifest.Digest, error) {
 	if err != nil && !errors.Is(err, ErrCorrupt) {
 		return digest, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	return digest, s.backend.put(ctx, digest, data, err == nil)
+	return digest, s.call(func(ctx context.Context) error { return s.backend.put(ctx, digest, data, err == nil) })
 }
 
 // Get returns the blob with that digest.
-func (s *Store) Get(digest manifest.Digest) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
+func (s *Store) Get(digest manifest.Digest) (data []byte, err error) {
+	err = s.call(func(ctx context.Context) error {
+		data, err = s.read(ctx, digest)
+		return err
+	})
+	return data, err
+}
+
+func (s *Store) read(ctx context.Context, digest manifest.Digest) ([]byte, error) {
 	blob, err := s.backend.open(ctx, digest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: the blob %s is missing", ErrCorrupt, digest)
