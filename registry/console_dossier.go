@@ -86,6 +86,8 @@ func (c *Console) complete(ctx context.Context, v *journal.View, d *Dossier) (er
 // A Profile is a publisher, and its approved and pending releases: those that a block would withdraw.
 type Profile struct {
 	Enrolled
+	// Last is the entry that made the record what it is.
+	Last  ledger.Entry
 	InUse []Release
 }
 
@@ -94,6 +96,13 @@ func (c *Console) Profile(ctx context.Context, id ledger.PublisherID) (Profile, 
 	return read(ctx, c.registry, func(v *journal.View) (profile Profile, err error) {
 		p, err := existingPublisher(ctx, v, id)
 		if err != nil {
+			return profile, err
+		}
+		var last int64
+		if err := v.QueryRow(ctx, `SELECT entry FROM publishers WHERE id = $1`, id).Scan(&last); err != nil {
+			return profile, err
+		}
+		if profile.Last, err = v.Entry(ctx, last); err != nil {
 			return profile, err
 		}
 		if profile.Enrolled, err = c.registry.enrolled(ctx, v, *p); err == nil {

@@ -60,6 +60,10 @@ type History struct {
 
 // History returns the entries that match, from below the index before; 0 means from the head.
 func (c *Console) History(ctx context.Context, f Subject, before int64) (History, error) {
+	// A status is renewed only when it is asked for.
+	if _, err := c.registry.Status(ctx, 0, manifest.Digest{}); err != nil {
+		return History{}, err
+	}
 	return read(ctx, c.registry, func(v *journal.View) (page History, err error) {
 		var found []int64
 		err = c.history.follower.Follow(ctx, v, c.history.apply, func() {

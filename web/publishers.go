@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/assay-mcp/assay/registry"
@@ -46,13 +47,6 @@ func (c *Console) profile(v *visit) (registry.Profile, error) {
 	return c.store.Profile(v.ctx, id)
 }
 
-// recordDigest ties a form to the record that its page showed.
-func recordDigest(p ledger.Publisher) string {
-	// A record that came from the ledger can be encoded again.
-	data, _ := ledger.Entry{Publisher: &p}.Encode()
-	return manifest.Sum(data).String()
-}
-
 func (c *Console) publisher(v *visit) error { return c.showProfile(v, "publisher", "Publisher ") }
 func (c *Console) blockPage(v *visit) error { return c.showProfile(v, "block", "Block ") }
 
@@ -61,14 +55,12 @@ func (c *Console) showProfile(v *visit, name, title string) error {
 	if err != nil {
 		return err
 	}
-	const maxShown = 1000
-	shown := p.InUse[:min(len(p.InUse), maxShown)]
+	const maxListed = 1000
 	return show(v, http.StatusOK, name, struct {
 		frame
 		registry.Profile
-		Record string
-		Shown  []registry.Release
-	}{v.frame("publishers", title+string(p.ID)), p, recordDigest(p.Publisher), shown})
+		Listed []registry.Release
+	}{v.frame("publishers", title+string(p.ID)), p, p.InUse[:min(len(p.InUse), maxListed)]})
 }
 
 func (c *Console) approvePublisher(v *visit) error {
@@ -77,8 +69,8 @@ func (c *Console) approvePublisher(v *visit) error {
 		return err
 	}
 	// Approving also lifts a block, which a form from before that block must not do.
-	if v.form.Get("record") != recordDigest(p.Publisher) {
-		return refuse(registry.Conflict, "the publisher %s has changed since that page was shown; look at it again", p.ID)
+	if err := v.checkShown("the publisher "+string(p.ID), strconv.FormatInt(p.Last.Index, 10)); err != nil {
+		return err
 	}
 	if _, err := c.registry.ApprovePublisher(v.ctx, v.session.Actor, p.ID); err != nil {
 		return err

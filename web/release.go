@@ -39,16 +39,17 @@ func (c *Console) release(v *visit) error {
 		// Review is nil for a stranger.
 		Review   *registry.Review
 		Queued   bool
+		Shown    string
 		Cards    []paint.Card
 		Snippets []snippet
-	}{frame: v.frame("catalog", d.Ref.String()), Dossier: d, about: describe(d.Manifest), Queued: queued(d.Release)}
+	}{frame: v.frame("catalog", d.Ref.String()), Dossier: d, about: describe(d.Manifest), Queued: queued(d.Release), Shown: withdrawal(d.Release)}
 	var findings []scan.Finding
 	if page.Reader {
 		review, err := c.registry.Review(v.ctx, d.Ref)
 		if err != nil {
 			return err
 		}
-		page.Review, findings = &review, review.Findings
+		page.Review, findings = &review, gravestFirst(review.Findings)
 	}
 	page.Cards = paint.Cards(d.Manifest.Parts(), nil, findings, address("/raw", d.Ref))
 	if d.State == ledger.Approved {
@@ -114,6 +115,15 @@ func (c *Console) rule(v *visit) error {
 	// Without a version the registry would rule on every release of the name, which no form offers.
 	if !known || ref.Version == "" {
 		return refuse(registry.Invalid, "choose a ruling, for one version")
+	}
+	if action == ledger.ReleaseReinstate {
+		d, err := c.dossier(v)
+		if err == nil {
+			err = v.checkShown(ref.String(), withdrawal(d.Release))
+		}
+		if err != nil {
+			return err
+		}
 	}
 	if _, err := c.registry.Rule(v.ctx, v.session.Actor, action, registry.Ruling{Ref: ref, Reason: v.form.Get("reason")}); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/web/internal/paint"
 )
 
@@ -29,6 +30,9 @@ var pages = sync.OnceValue(func() *template.Template {
 		"address": address,
 		"sum":     manifest.Sum,
 		"when":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") },
+		"ops":     func() []diff.Op { return []diff.Op{diff.Added, diff.Changed, diff.Removed} },
+		"product": func(n manifest.Name) string { return string(n[len(n.Namespace())+1:]) },
+		"space":   func(n manifest.Name) string { return string(n[:len(n.Namespace())+1]) },
 		"reasons": func(s string) []string { return strings.Split(s, "; ") },
 		"count": func(n int, noun string) string {
 			if n != 1 {
@@ -97,7 +101,12 @@ var statuses = map[registry.Code]int{
 // fail shows a refusal as it is. Any other error may name paths or hosts, so only the log gets it.
 func (v *visit) fail(err error) {
 	if errors.Is(err, errSignIn) {
-		_ = v.redirect("/sign-in?next=" + url.QueryEscape(v.frame("", "").Here))
+		query := url.Values{"next": {v.frame("", "").Here}}
+		if from, err := url.Parse(v.r.Referer()); err == nil && v.r.Method == http.MethodPost && v.r.URL.Path != "/sign-out" {
+			// Someone who has just sent a revocation must not think that it was recorded.
+			query = url.Values{"next": {v.console.local(from.RequestURI())}, "unsent": {"1"}}
+		}
+		_ = v.redirect("/sign-in?" + query.Encode())
 		return
 	}
 	status, message := http.StatusServiceUnavailable, "the registry's database, storage or sign-in service has failed; its log has the cause"

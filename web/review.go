@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
 	"github.com/assay-mcp/assay/web/internal/paint"
@@ -20,7 +22,10 @@ type reviewPage struct {
 	Open, Folded []paint.Card
 	Notes        []note
 	NeedsWaiver  bool
-	Held         string
+	Held, Shown  string
+	Dynamic      bool
+	// Counts has the number of cards for each way of differing.
+	Counts map[diff.Op]int
 	// Lookalikes weigh on the decision, and Notices are only shown.
 	Lookalikes, Notices []lookalike.Match
 }
@@ -47,19 +52,29 @@ func (c *Console) review(v *visit) error {
 	if page.Digest != d.Manifest.Digest() {
 		return refuse(registry.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
+	page.Shown, page.Dynamic, page.Counts = question(page.Review), describe(d.Manifest).Dynamic, map[diff.Op]int{}
+	page.Findings = gravestFirst(page.Findings)
+	if page.Previous == nil {
+		// The page says in words that a list is dynamic, and a first release has changed nothing.
+		page.Changes = slices.DeleteFunc(page.Changes, func(c diff.Change) bool { return c.Op != diff.Added })
+	}
 	if page.Held = d.Held; d.Approval != nil {
 		// A rescan asks about findings. What differs from another release is not the question.
 		page.Previous, page.Changes, page.Held = nil, nil, d.Reason
 	}
 	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
-		if card.Op != "" || card.Flagged {
+		if page.Counts[card.Op]++; card.Op != "" || card.Flagged {
 			page.Open = append(page.Open, card)
 		} else {
 			page.Folded = append(page.Folded, card)
 		}
 	}
-	flaggedFirst := map[bool]int{true: -1}
-	slices.SortStableFunc(page.Open, func(a, b paint.Card) int { return flaggedFirst[a.Flagged] - flaggedFirst[b.Flagged] })
+	first := map[bool]int{true: -1}
+	slices.SortStableFunc(page.Open, func(a, b paint.Card) int {
+		// The server's document says what is run or contacted.
+		server := first[a.Kind == manifest.KindServer] - first[b.Kind == manifest.KindServer]
+		return cmp.Or(first[a.Flagged]-first[b.Flagged], server, first[a.Op == diff.Added]-first[b.Op == diff.Added])
+	})
 	page.weigh()
 	return show(v, http.StatusOK, "review", page)
 }
@@ -85,8 +100,13 @@ func (p *reviewPage) weigh() {
 		n := note{f, paint.Anchor(f.Kind, f.Name), fresh[f], waived[ledger.Waiver{Rule: f.Rule, Definition: f.Definition}]}
 		p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || f.Flagged() && !n.Waived
 	}
+}
+
+func gravestFirst(findings []scan.Finding) []scan.Finding {
 	rising := []scan.Severity{scan.Low, scan.Medium, scan.High, scan.Critical}
-	slices.SortStableFunc(p.Notes, func(a, b note) int { return slices.Index(rising, b.Severity) - slices.Index(rising, a.Severity) })
+	return slices.SortedStableFunc(slices.Values(findings), func(a, b scan.Finding) int {
+		return slices.Index(rising, b.Severity) - slices.Index(rising, a.Severity)
+	})
 }
 
 func (c *Console) approve(v *visit) error {
@@ -97,6 +117,13 @@ func (c *Console) approve(v *visit) error {
 	digest, err := manifest.ParseDigest(v.form.Get("digest"))
 	if err != nil {
 		return refuse(registry.Invalid, "an approval must carry the digest that its page showed")
+	}
+	review, err := c.registry.Review(v.ctx, ref)
+	if err == nil && queued(review.Release) {
+		err = v.checkShown(ref.String(), question(review))
+	}
+	if err != nil {
+		return err
 	}
 	if _, err := c.registry.Approve(v.ctx, v.session.Actor, registry.Verdict{Ref: ref, Digest: &digest, Waive: strings.TrimSpace(v.form.Get("waive"))}); err != nil {
 		return err

@@ -50,7 +50,12 @@ func (c *Console) local(next string) string {
 	return strings.TrimSuffix(path+"?"+values.Encode(), "?")
 }
 
-func (c *Console) signInPage(v *visit) error { return c.showSignIn(v, http.StatusOK, "") }
+func (c *Console) signInPage(v *visit) error {
+	if v.form.Has("unsent") {
+		return c.showSignIn(v, http.StatusOK, "Your sign-in had ended, so nothing was changed. Sign in, then decide again.")
+	}
+	return c.showSignIn(v, http.StatusOK, "")
+}
 
 // A link's code is used only by the form, so that a preview of the link does not use it up.
 func (c *Console) showSignIn(v *visit, status int, problem string) error {

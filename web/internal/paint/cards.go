@@ -1,6 +1,7 @@
 package paint
 
 import (
+	"bytes"
 	"html/template"
 	"slices"
 	"strconv"
@@ -128,7 +129,7 @@ func (p *painter) compare(c *Card, changes []diff.Change, findings []scan.Findin
 }
 
 func wordsOf(f diff.Field) (words []diff.Word) {
-	if f.Words != nil {
+	if f.Words != nil && (!isTerm(f.Old) || !isTerm(f.New)) {
 		return f.Words
 	}
 	for i, value := range []jsontext.Value{jsontext.Value(f.Old), jsontext.Value(f.New)} {
@@ -136,11 +137,16 @@ func wordsOf(f diff.Field) (words []diff.Word) {
 			continue
 		}
 		text, _ := spell(value)
-		if f.Old != nil && f.New != nil {
+		if f.Old != nil && f.New != nil && f.Words == nil {
 			// With its quotes, "1" differs from 1.
 			text = string(value)
 		}
 		words = append(words, diff.Word{Op: []diff.Op{diff.Removed, diff.Added}[i], Text: text})
 	}
 	return words
+}
+
+// isTerm reports a short string without spaces, such as a version. In pieces it could not be read.
+func isTerm(value []byte) bool {
+	return len(value) > len(`""`) && len(value) <= shortBytes && value[0] == '"' && !bytes.ContainsAny(value, ` \`)
 }
