@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -101,7 +99,7 @@ type file struct {
 
 func (f file) write() error {
 	if f.data != nil {
-		return atomicwriter.WriteFile(f.path, f.data, 0o644)
+		return files.Replace(f.path, f.data, 0o644)
 	}
 	if err := os.Remove(f.path); !errors.Is(err, fs.ErrNotExist) {
 		return err

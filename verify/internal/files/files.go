@@ -9,13 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofrs/flock"
-	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -29,7 +29,15 @@ const (
 
 // Read returns a regular file of at most limit bytes. A repository can put a link to a device
 // where a file is expected, and reading that would never end.
-func Read(path string, limit int) ([]byte, error) {
+func Read(path string, limit int) (data []byte, err error) {
+	err = whileInUse(runtime.GOOS, time.Sleep, func() (err error) {
+		data, err = read(path, limit)
+		return err
+	})
+	return data, err
+}
+
+func read(path string, limit int) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -59,7 +67,7 @@ func WritePrivate(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return atomicwriter.WriteFile(path, data, 0o600)
+	return Replace(path, data, 0o600)
 }
 
 // Lock waits for other processes that lock path, and returns the function that lets go.

@@ -32,6 +32,9 @@ func startInJob(cmd *exec.Cmd, job windows.Handle) error {
 	if err != nil {
 		return err
 	}
+	if err := prepare(cmd); err != nil {
+		return err
+	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -39,6 +42,9 @@ func startInJob(cmd *exec.Cmd, job windows.Handle) error {
 	if err == nil {
 		err = windows.AssignProcessToJobObject(job, process)
 		_ = windows.CloseHandle(process)
+	}
+	if err == nil {
+		err = resume(uint32(cmd.Process.Pid))
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()
