@@ -117,7 +117,7 @@ func showCurated(line func(string, ...any), r curate.Result) {
 		text += ": " + r.Reason
 	}
 	line("%-9s %s", r.Outcome, text)
-	if r.Outcome == curate.Planned {
+	if r.Outcome == curate.Planned && !r.Launch.IsZero() {
 		line("  launch  %s", r.Launch)
 		line("  gets    %s", cmp.Or(strings.Join(r.Launch.Variables(), ", "), "no variable by name"))
 	}

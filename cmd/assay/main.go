@@ -56,7 +56,7 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 		{"Use servers:", a.clientCommands()},
 		{"Set up editors:", a.editorCommands()},
 		{"Publish:", []*cobra.Command{a.keygen(), a.capture(), a.scan(), a.diff(), a.publish()}},
-		{"Curate:", []*cobra.Command{a.importServers(), a.refresh()}},
+		{"Curate:", []*cobra.Command{a.importServers(), a.refresh(), a.resign()}},
 		{"Run a registry:", a.registryCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

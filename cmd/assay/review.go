@@ -19,7 +19,7 @@ type releases struct {
 }
 
 func (a *app) review() *cobra.Command {
-	return group("review", "Read and decide on releases", a.reviewList(), a.reviewShow(), a.reviewApprove(),
+	return group("review", "Read and decide on releases", a.reviewList(), a.reviewShow(), a.reviewApprove(), a.reviewResigned(),
 		a.ruling(ledger.ReleaseReject, "reject NAME@VERSION", "Reject a pending release, for good"))
 }
 

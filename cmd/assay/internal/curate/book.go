@@ -20,6 +20,8 @@ type Book struct {
 	Servers map[string]record `json:"servers"`
 	// Unanswered has the releases that the registry may or may not have got.
 	Unanswered map[string]unanswered `json:"unanswered,omitempty"`
+	// Signed has the digests of the curator's latest releases, which tell them from a thief's.
+	Signed map[string][]manifest.Digest `json:"signed,omitempty"`
 
 	path string
 	lock *flock.Flock
@@ -28,8 +30,8 @@ type Book struct {
 // A record is a server's last release, and the confirmation that it was captured under.
 type record struct {
 	Release ledger.Release `json:"release"`
-	// Content is the digest of what must differ for there to be a next release.
-	Content   manifest.Digest `json:"content"`
+	// Content is the digest of what must differ for there to be a next release. It is zero if one is due anyway.
+	Content   manifest.Digest `json:"content,omitzero"`
 	Confirmed Confirmation    `json:"confirmed"`
 }
 

@@ -63,6 +63,7 @@ func (c *Curator) submit(ctx context.Context, next record, contents manifest.Con
 	// Write before pushing. After a crash or a lost answer the next run pushes these same bytes,
 	// which changes nothing if they had arrived; a new capture might differ, and be a second release.
 	next.Release = ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
+	c.Book.remember(next.Release)
 	c.Book.Unanswered[m.Ref().Name.Lower()] = unanswered{next, m.Bytes()}
 	if err := c.save(); err != nil {
 		return err
