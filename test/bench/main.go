@@ -26,7 +26,9 @@ type row struct {
 }
 
 func rows() []row {
-	return []row{}
+	return []row{
+		{"guard", guardRows},
+	}
 }
 
 func main() { os.Exit(run()) }

@@ -17,8 +17,10 @@ type call struct {
 	*request
 	number int
 	// token is the progress token that the server knows, if any.
-	token  jsontext.Value
+	token jsontext.Value
+	// The outcome goes to then, or without that to answer.
 	answer chan outcome
+	then   func(outcome)
 }
 
 type outcome struct {
@@ -26,8 +28,12 @@ type outcome struct {
 	err error
 }
 
-// settle takes the first outcome, and no other.
+// settle takes the first outcome, and no other. The session's lock must not be held.
 func (c *call) settle(o outcome) {
+	if c.then != nil {
+		c.then(o)
+		return
+	}
 	select {
 	case c.answer <- o:
 	default:
@@ -39,7 +45,8 @@ func (s *session) ask(ctx context.Context, r *request, m wire.Message, header ht
 	if ctx.Err() != nil {
 		return reply{}, context.Cause(ctx)
 	}
-	c := s.register(r, &m)
+	c := &call{request: r, answer: make(chan outcome, 1)}
+	s.register(c, &m)
 	defer s.unregister(c)
 	if s.process != nil {
 		if err := s.process.Send(ctx, m); err != nil && ctx.Err() == nil {
@@ -107,21 +114,20 @@ func (s *session) cancelCall(r *request, m wire.Message) {
 }
 
 // register gives m its id. A progress token stays the client's, unless another client is using it.
-func (s *session) register(r *request, m *wire.Message) *call {
+func (s *session) register(c *call, m *wire.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastID++
-	c := &call{request: r, number: s.lastID, answer: make(chan outcome, 1)}
+	c.number = s.lastID
 	m.ID = strconv.AppendInt(nil, int64(c.number), 10)
 	s.calls[string(m.ID)] = c
-	if c.token = r.meta[keyProgress]; c.token != nil && m.Method == r.Method {
+	if c.token = c.meta[keyProgress]; c.token != nil && m.Method == c.Method {
 		if s.tokens[keyOf(c.token)] != nil {
 			c.token = wire.Quote(rand.Text())
 			m.Params = wire.With(m.Params, c.token, "_meta", keyProgress)
 		}
 		s.tokens[keyOf(c.token)] = c
 	}
-	return c
 }
 
 func (s *session) unregister(c *call) {

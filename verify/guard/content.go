@@ -13,7 +13,10 @@ import (
 
 // relay passes on a request whose result is content, which no pin covers.
 func (s *session) relay(r *request, header http.Header) (reply, error) {
-	answer, err := s.ask(r.ctx, r, r.Message, header)
+	return s.vetAnswer(s.ask(r.ctx, r, r.Message, header))
+}
+
+func (s *session) vetAnswer(answer reply, err error) (reply, error) {
 	if err == nil && answer.Error == nil {
 		answer.Result, err = s.vetContent(answer.Result)
 	}

@@ -27,17 +27,19 @@ func (s *session) fromProcess(m wire.Message, err error) {
 		return
 	}
 	failed, meant := outcome{err: s.unreadable()}, outlines(bad.Data)
+	var calls []*call
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, o := range meant {
 		if c := s.calls[string(o.ID)]; c != nil && (o.Method == nil || o.Result != nil) {
-			c.settle(failed)
+			calls = append(calls, c)
 		}
 	}
 	if len(meant) == 0 {
-		for _, c := range s.calls {
-			c.settle(failed)
-		}
+		calls = slices.Collect(maps.Values(s.calls))
+	}
+	s.mu.Unlock()
+	for _, c := range calls {
+		c.settle(failed)
 	}
 }
 

@@ -38,16 +38,13 @@ func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
 }
 
 func (p *pipe) write(m wire.Message) bool {
-	line, err := wire.Encode(m)
-	if err != nil {
-		return false
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.gone.Err() != nil {
+	line, err := p.encoder.Line(m)
+	if err != nil || p.gone.Err() != nil {
 		return false
 	}
-	if _, err = p.out.Write(append(line, '\n')); err != nil {
+	if _, err = p.out.Write(line); err != nil {
 		p.quit()
 	}
 	return err == nil

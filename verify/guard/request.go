@@ -35,6 +35,8 @@ type request struct {
 	out outlet
 	// sent lets the client's next message go out. It may be called more than once.
 	sent func()
+	// hurried has a listing fail with errWouldWait, rather than wait.
+	hurried bool
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -89,6 +91,10 @@ func (s *session) accept(r *request) error {
 // serve returns the response to a request, or false if the client has cancelled it.
 func (s *session) serve(r *request) (reply, bool) {
 	answer, err := s.route(r)
+	return s.conclude(r, answer, err)
+}
+
+func (s *session) conclude(r *request, answer reply, err error) (reply, bool) {
 	if err != nil {
 		answer = replyTo(r.ID, err)
 	}

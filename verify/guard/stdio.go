@@ -29,8 +29,9 @@ type pipe struct {
 	// unstarted is why the last attempt to start the server failed.
 	unstarted atomic.Pointer[error]
 
-	mu  sync.Mutex
-	out io.Writer
+	mu      sync.Mutex
+	out     io.Writer
+	encoder wire.Encoder
 }
 
 var errHungUp = errors.New("the client has hung up")
@@ -96,7 +97,9 @@ func (p *pipe) request(m wire.Message) {
 		p.write(p.guard.refuse(r, err).Message)
 		return
 	}
-	r.out = p.write
+	if r.out = p.write; p.direct(s, r) {
+		return
+	}
 	p.inTurn(m.Method, func(sent func()) {
 		r.sent = sent
 		if answer, wanted := s.serve(r); wanted {

@@ -78,17 +78,18 @@ func (s *session) generationOf(kind manifest.Kind) int {
 func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bool) (*listing, error) {
 	v := s.view(r)
 	// Also with a good listing at hand: one that is under way may be about to block the server.
-	select {
-	case v.listing[kind] <- struct{}{}:
-		defer func() { <-v.listing[kind] }()
-	case <-r.ctx.Done():
-		return nil, context.Cause(r.ctx)
+	if err := r.lock(v.listing[kind]); err != nil {
+		return nil, err
 	}
+	defer func() { <-v.listing[kind] }()
 	s.mu.Lock()
 	last := v.lists[kind]
 	s.mu.Unlock()
 	if last != nil && good(last) {
 		return last, nil
+	}
+	if r.hurried {
+		return nil, errWouldWait
 	}
 	s.noticeBlock()
 	generation, began := s.generationOf(kind), time.Now()
@@ -108,6 +109,23 @@ func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bo
 		v.lists[kind] = l
 	}
 	return l, err
+}
+
+func (r *request) lock(lock chan<- struct{}) error {
+	if r.hurried {
+		select {
+		case lock <- struct{}{}:
+			return nil
+		default:
+			return errWouldWait
+		}
+	}
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-r.ctx.Done():
+		return context.Cause(r.ctx)
+	}
 }
 
 // forget makes the next call list again.

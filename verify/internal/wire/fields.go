@@ -1,7 +1,10 @@
 package wire
 
 import (
+	"bytes"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -12,6 +15,9 @@ import (
 // Fields returns the named members of an object, as spelled. It refuses a key that differs from
 // one of them only in case.
 func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
+	if fields, ok := plainFields(object, keys); ok {
+		return fields, nil
+	}
 	members, err := strictjson.Members(object, keys...)
 	if err != nil {
 		return nil, err
@@ -25,11 +31,36 @@ func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
 	return fields, nil
 }
 
+// plainFields reports false for an object that is not [plain], or that [Fields] may refuse.
+func plainFields(object []byte, keys []string) (map[string]jsontext.Value, bool) {
+	if slices.ContainsFunc(keys, func(key string) bool { return !isASCII(key) }) {
+		return nil, false
+	}
+	fields := make(map[string]jsontext.Value, len(keys))
+	return fields, plainMembers(object, func(key, value []byte) bool {
+		for _, want := range keys {
+			if string(key) == want {
+				fields[want] = value
+			} else if len(key) == len(want) && strings.EqualFold(string(key), want) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func isASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
+}
+
 // IsSet reports whether a member is present and not null.
 func IsSet(v jsontext.Value) bool { return v != nil && v.Kind() != 'n' }
 
 // String returns the text of a JSON string, and "" for anything else.
 func String(v jsontext.Value) string {
+	if p := (plain{data: v}); len(v) > 0 && v[0] == '"' && bytes.IndexByte(v, '\\') < 0 && p.text() && p.at == len(v) {
+		return string(v[1 : len(v)-1])
+	}
 	var s string
 	if json.Unmarshal(v, &s) != nil {
 		return ""

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -56,8 +57,25 @@ func (e *Error) Error() string { return fmt.Sprintf("the server answered with er
 
 // Encode returns m on one line, without a line end. Its values must be valid JSON, as those from
 // [Decode] are: they are copied, not read again.
-func Encode(m Message) ([]byte, error) {
-	line := make([]byte, 0, len(m.ID)+len(m.Method)+len(m.Params)+len(m.Result)+64)
+func Encode(m Message) ([]byte, error) { return encode(nil, m) }
+
+// An Encoder encodes one message after another into the same memory.
+type Encoder struct{ kept []byte }
+
+// maxKept keeps one huge message from holding its memory for good.
+const maxKept = 256 << 10
+
+// Line is [Encode] with a line end. The result is valid until the next call.
+func (e *Encoder) Line(m Message) ([]byte, error) {
+	line, err := encode(e.kept, m)
+	if line = append(line, '\n'); cap(line) <= maxKept {
+		e.kept = line
+	}
+	return line, err
+}
+
+func encode(buffer []byte, m Message) ([]byte, error) {
+	line := slices.Grow(buffer[:0], len(m.ID)+len(m.Method)+len(m.Params)+len(m.Result)+64)
 	line = append(line, `{"jsonrpc":"2.0"`...)
 	add := func(key string, value []byte) {
 		if value != nil {
@@ -102,14 +120,23 @@ func Decode(data []byte) (Message, error) {
 	return m, nil
 }
 
-func decode(data []byte) (Message, error) {
+// envelope checks all of a message, and returns its members.
+func envelope(data []byte) (map[string]jsontext.Value, error) {
+	keys := []string{"jsonrpc", "id", "method", "params", "result", "error"}
+	if f, ok := plainFields(data, keys); ok {
+		return f, nil
+	}
 	if err := strictjson.Check(data, maxDepth); err != nil {
-		return Message{}, err
+		return nil, err
 	}
 	if jsontext.Value(data).Kind() == '[' {
-		return Message{}, errors.New("batches are refused")
+		return nil, errors.New("batches are refused")
 	}
-	f, err := Fields(data, "jsonrpc", "id", "method", "params", "result", "error")
+	return Fields(data, keys...)
+}
+
+func decode(data []byte) (Message, error) {
+	f, err := envelope(data)
 	if err != nil {
 		return Message{}, err
 	}

@@ -21,6 +21,7 @@ type Stdio struct {
 
 	incoming chan Message
 	writing  chan struct{} // a lock that can be given up on
+	encoder  Encoder
 	closing  chan struct{}
 	shut     sync.Once
 	done     chan struct{}
@@ -97,43 +98,6 @@ func (s *Stdio) ended() error {
 	}
 	within(s.logDone, settle)
 	return &ExitError{State: s.tree.State().String()}
-}
-
-// Send writes one line. A write that ctx abandons still completes, so lines never mix.
-func (s *Stdio) Send(ctx context.Context, m Message) error {
-	line, err := Encode(m)
-	if err != nil {
-		return err
-	}
-	select {
-	case s.writing <- struct{}{}:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	written := make(chan error, 1)
-	write := func() {
-		_, err := s.stdin.Write(append(line, '\n'))
-		<-s.writing
-		written <- err
-	}
-	if ctx.Done() == nil {
-		write()
-	} else {
-		go write()
-	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case err = <-written:
-	}
-	if err == nil {
-		return nil
-	}
-	// The exit status says more than "broken pipe".
-	if within(s.done, 2*settle) {
-		return s.err
-	}
-	return &ExitError{State: "it closed its stdin"}
 }
 
 // Receive returns the next message. A server's death is an [*ExitError].
