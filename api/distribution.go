@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/labstack/echo/v4"
 
@@ -16,7 +17,9 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-var distributionPath = regexp.MustCompile(`^/v2/(.+)/(manifests|blobs|referrers|tags)/([^/]+)$`)
+var distributionPath = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^/v2/(.+)/(manifests|blobs|referrers|tags)/([^/]+)$`)
+})
 
 var contentTypes = map[string]string{
 	"manifests": "application/vnd.oci.image.manifest.v1+json",
@@ -50,7 +53,7 @@ func (s *server) distribution(c echo.Context) error {
 	case !errors.As(err, &refusal):
 	case refusal.Code == registry.NotFound:
 		code := "MANIFEST_UNKNOWN"
-		if m := distributionPath.FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {
+		if m := distributionPath().FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {
 			code = map[string]string{"blobs": "BLOB_UNKNOWN", "tags": "NAME_UNKNOWN", "referrers": "NAME_UNKNOWN"}[m[2]]
 		}
 		return send(c, http.StatusNotFound, ociErrors{[]ociError{{code, refusal.Message}}})
@@ -63,7 +66,7 @@ func (s *server) distribution(c echo.Context) error {
 
 func (s *server) pull(c echo.Context) error {
 	req, header := c.Request(), c.Response().Header()
-	m := distributionPath.FindStringSubmatch(req.URL.Path)
+	m := distributionPath().FindStringSubmatch(req.URL.Path)
 	switch {
 	case strings.TrimSuffix(req.URL.Path, "/") == "/v2":
 		return send(c, http.StatusOK, struct{}{})

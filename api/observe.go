@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -31,7 +32,7 @@ type Observer struct {
 	Log            *slog.Logger
 }
 
-var requestID = regexp.MustCompile(`^[\w.-]{1,64}$`)
+var requestID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]{1,64}$`) })
 
 // Wrap gives each request its client's address and an id, logs it, and serves /metrics.
 // The metrics hold counts only, so they need no token.
@@ -45,7 +46,7 @@ func (o Observer) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began, id := time.Now(), r.Header.Get(echo.HeaderXRequestID)
 		client, proxied := o.client(r)
-		if !proxied || !requestID.MatchString(id) {
+		if !proxied || !requestID().MatchString(id) {
 			id = strings.ToLower(rand.Text()[:16])
 		}
 		r.RemoteAddr = client.String()

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -56,7 +57,7 @@ func (s SignIn) Check() error {
 }
 
 // The name goes into the ledger for good, and from there to terminals.
-var actorName = regexp.MustCompile(`^[^\p{C}]+$`)
+var actorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\p{C}]+$`) })
 
 const maxActorName = 255
 
@@ -74,7 +75,7 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 	if name = strings.ToLower(name); !named {
 		prefix, name = "subject:", token.Subject
 	}
-	if len(name) > maxActorName || !actorName.MatchString(name) {
+	if len(name) > maxActorName || !actorName().MatchString(name) {
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
 	}
 	claim := cmp.Or(s.GroupsClaim, "groups")

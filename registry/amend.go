@@ -129,7 +129,7 @@ func normal(ctx context.Context, v *journal.View, p ledger.Publisher) (ledger.Pu
 	}
 	var people []string
 	for _, name := range p.Maintainers {
-		if people = append(people, strings.ToLower(name)); len(name) > maxPersonBytes || !personGrammar.MatchString(name) {
+		if people = append(people, strings.ToLower(name)); len(name) > maxPersonBytes || !personGrammar().MatchString(name) {
 			return p, refuse(Invalid, "%.80q is not a maintainer: want a token's name or a sign-in's e-mail address", name)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -101,21 +102,23 @@ func policyFor(old, next *manifest.Manifest, packageUpdates bool) ledger.Policy 
 }
 
 var (
-	packageField = regexp.MustCompile(`^/packages/\d+/(version|identifier)$`)
+	packageField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/packages/\d+/(version|identifier)$`) })
 	// exactVersion has no room for a range, a URL or a sentence.
-	exactVersion = regexp.MustCompile(`^"v?\d[\w.+!-]{0,40}"$`)
+	exactVersion = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^"v?\d[\w.+!-]{0,40}"$`) })
 	// An image has its version in its identifier. The first group is the repository.
-	taggedImage = regexp.MustCompile(`^"([\w.:/-]+?)(:v?\d[\w.-]{0,40}|@sha256:[0-9a-f]{64})"$`)
+	taggedImage = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^"([\w.:/-]+?)(:v?\d[\w.-]{0,40}|@sha256:[0-9a-f]{64})"$`)
+	})
 )
 
 // isPackageUpdate accepts a new version of the same package, and the version that the new build reports.
 func isPackageUpdate(kind manifest.Kind, f diff.Field) bool {
-	field := packageField.FindStringSubmatch(f.Pointer)
+	field := packageField().FindStringSubmatch(f.Pointer)
 	switch {
 	case kind == manifest.KindInstructions && f.Pointer == "/serverInfo/version", kind == manifest.KindServer && field != nil && field[1] == "version":
-		return f.Old != nil && exactVersion.Match(f.New)
+		return f.Old != nil && exactVersion().Match(f.New)
 	case kind == manifest.KindServer && field != nil:
-		was, now := taggedImage.FindSubmatch(f.Old), taggedImage.FindSubmatch(f.New)
+		was, now := taggedImage().FindSubmatch(f.Old), taggedImage().FindSubmatch(f.New)
 		return was != nil && now != nil && string(was[1]) == string(now[1])
 	}
 	return false

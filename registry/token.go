@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -37,10 +38,10 @@ func (r Role) Includes(other Role) bool {
 const maxTokenLife = 2 * 365 * 24 * time.Hour
 
 var (
-	tokenName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
-	personGrammar = regexp.MustCompile(`^[^\s,;\p{C}]+$`)
-	tokenID       = regexp.MustCompile(`^[a-z2-7]{12}$`)
-	tokenGrammar  = regexp.MustCompile(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
+	tokenName     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`) })
+	personGrammar = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\s,;\p{C}]+$`) })
+	tokenID       = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z2-7]{12}$`) })
+	tokenGrammar  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`) })
 )
 
 // A Token is an API token's record.
@@ -68,7 +69,7 @@ func (r *Registry) hash(t Token, secret string) []byte {
 // CreateToken makes a token that expires after life.
 func (r *Registry) CreateToken(ctx context.Context, name string, role Role, life time.Duration) (Token, error) {
 	switch {
-	case !tokenName.MatchString(name):
+	case !tokenName().MatchString(name):
 		return Token{}, refuse(Invalid, "%.80q is not a name for a token: want letters, digits and ._@+-, such as ci or ada@acme.example", name)
 	case !slices.Contains(roles, role):
 		return Token{}, refuse(Invalid, "%.80q is not a role: want reader, reviewer or admin", role)
@@ -97,7 +98,7 @@ func scanToken(row pgx.Row) (t Token, hash []byte, err error) {
 // Authenticate returns the record of a token that is valid now.
 func (r *Registry) Authenticate(ctx context.Context, secret string) (Token, error) {
 	unknown := refuse(Unauthenticated, "the token is unknown to this registry, or has been revoked")
-	match := tokenGrammar.FindStringSubmatch(secret)
+	match := tokenGrammar().FindStringSubmatch(secret)
 	if match == nil {
 		return Token{}, unknown
 	}
@@ -124,7 +125,7 @@ func (r *Registry) Tokens(ctx context.Context) ([]Token, error) {
 
 // RevokeToken ends a token. It erases the hash, so clearing the mark does not bring the token back.
 func (r *Registry) RevokeToken(ctx context.Context, id string) (Token, error) {
-	if !tokenID.MatchString(id) {
+	if !tokenID().MatchString(id) {
 		// What was given may be a whole token, so it is not repeated.
 		return Token{}, refuse(Invalid, `that is not a token's id; "assay token list" shows the ids`)
 	}

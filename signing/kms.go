@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"sync"
 	"time"
 
 	"github.com/sigstore/sigstore/pkg/signature/kms"
@@ -19,7 +20,7 @@ const kmsTimeout = 15 * time.Second
 
 var (
 	// The scheme becomes part of a program's name, so it must not be able to hold a path.
-	kmsReference = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`)
+	kmsReference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`) })
 	errInKMS     = errors.New("this key is in a KMS, and cannot be exported")
 )
 
@@ -29,7 +30,7 @@ var (
 func OpenKMS(ctx context.Context, ref string) (*Key, error) { return openKMS(ctx, ref, kmsTimeout) }
 
 func openKMS(ctx context.Context, ref string, timeout time.Duration) (*Key, error) {
-	match := kmsReference.FindStringSubmatch(ref)
+	match := kmsReference().FindStringSubmatch(ref)
 	if match == nil {
 		return nil, errors.New("not a KMS reference: want NAME://KEY, for the plugin sigstore-kms-NAME")
 	}

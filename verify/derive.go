@@ -68,7 +68,7 @@ func (p serverPackage) obstacle() string {
 		return fmt.Sprintf("its package serves %.40q instead of stdio, so it has to be started by hand", p.Transport.Type)
 	case p.RegistryType == "oci":
 		return fmt.Sprintf("its image %.200q has no digest, and no tag that names one version", p.Identifier)
-	case !packageName.MatchString(p.Identifier):
+	case !packageName().MatchString(p.Identifier):
 		return fmt.Sprintf("its identifier %.200q is not the plain name of a package", p.Identifier)
 	}
 	return fmt.Sprintf("its package has the version %.80q, and a command needs one exact version as %s spells it, such as 1.4.0", p.Version, p.RegistryType)

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 
@@ -43,11 +44,13 @@ type input struct {
 
 // These keep a publisher's text from becoming an option, a URL or a range on a command line.
 var (
-	packageName  = regexp.MustCompile(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`)
-	npmVersion   = regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$`)
-	pypiVersion  = regexp.MustCompile(`^\d[\w.+!-]*$`)
-	imageVersion = regexp.MustCompile(`^[A-Za-z0-9][\w.:/-]*(:\w[\w.-]*|@sha256:[0-9a-f]{64})$`)
-	urlVariable  = regexp.MustCompile(`\\\{\w+\\\}`)
+	packageName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`) })
+	npmVersion   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$`) })
+	pypiVersion  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d[\w.+!-]*$`) })
+	imageVersion = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^[A-Za-z0-9][\w.:/-]*(:\w[\w.-]*|@sha256:[0-9a-f]{64})$`)
+	})
+	urlVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\\\{\w+\\\}`) })
 )
 
 func sourcesOf(m *manifest.Manifest) (s sources, err error) {
@@ -61,19 +64,19 @@ func sourcesOf(m *manifest.Manifest) (s sources, err error) {
 func (p serverPackage) command(env []string) []string {
 	switch p.RegistryType {
 	case "npm":
-		if packageName.MatchString(p.Identifier) && npmVersion.MatchString(p.Version) {
+		if packageName().MatchString(p.Identifier) && npmVersion().MatchString(p.Version) {
 			return []string{"npx", "-y", p.Identifier + "@" + p.Version}
 		}
 	case "pypi":
-		if packageName.MatchString(p.Identifier) && pypiVersion.MatchString(p.Version) {
+		if packageName().MatchString(p.Identifier) && pypiVersion().MatchString(p.Version) {
 			return []string{"uvx", p.Identifier + "==" + p.Version}
 		}
 	case "oci":
 		image := p.Identifier
-		if !imageVersion.MatchString(image) {
+		if !imageVersion().MatchString(image) {
 			image += ":" + p.Version
 		}
-		if imageVersion.MatchString(image) && !strings.HasSuffix(image, ":latest") {
+		if imageVersion().MatchString(image) && !strings.HasSuffix(image, ":latest") {
 			command := []string{"docker", "run", "-i", "--rm"}
 			for _, name := range env {
 				command = append(command, "-e", name)
@@ -97,7 +100,7 @@ func (s sources) runs(l lock.Launch) (serverPackage, []string, bool) {
 // serves matches a URL against the remotes, in which {name} stands for one label or path segment.
 func (s sources) serves(url string) bool {
 	return slices.ContainsFunc(s.Remotes, func(r transport) bool {
-		pattern, err := regexp.Compile("^" + urlVariable.ReplaceAllLiteralString(regexp.QuoteMeta(r.URL), `(?:[\w-]+|\$\{\w+\})`) + "$")
+		pattern, err := regexp.Compile("^" + urlVariable().ReplaceAllLiteralString(regexp.QuoteMeta(r.URL), `(?:[\w-]+|\$\{\w+\})`) + "$")
 		return err == nil && pattern.MatchString(url)
 	})
 }

@@ -22,11 +22,13 @@ const (
 // An Origin names a registry for good, whatever its address.
 type Origin string
 
-var originGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._/-]{0,127}$`)
+var originGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._/-]*$`)
+
+const maxOriginBytes = 128
 
 // ParseOrigin checks the grammar.
 func ParseOrigin(s string) (Origin, error) {
-	if !originGrammar.MatchString(s) {
+	if len(s) > maxOriginBytes || !originGrammar.MatchString(s) {
 		return "", fmt.Errorf("%.80q is not an origin: want at most 128 lower-case letters, digits and ._/-, such as mcp.acme.example", s)
 	}
 	return Origin(s), nil

@@ -39,11 +39,13 @@ const (
 // A PublisherID is a publisher's short name, such as "acme".
 type PublisherID string
 
-var publisherGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
+var publisherGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+
+const maxPublisherBytes = 64
 
 // ParsePublisherID checks the grammar, and returns the id in lower case.
 func ParsePublisherID(s string) (PublisherID, error) {
-	if id := strings.ToLower(s); len(id) == len(s) && publisherGrammar.MatchString(id) {
+	if id := strings.ToLower(s); len(id) == len(s) && len(id) <= maxPublisherBytes && publisherGrammar.MatchString(id) {
 		return PublisherID(id), nil
 	}
 	return "", fmt.Errorf("%.80q is not a publisher id: want at most 64 letters, digits, dots, hyphens and underscores, such as acme", s)

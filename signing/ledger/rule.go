@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -32,8 +33,8 @@ type Rule struct {
 }
 
 var (
-	patternGrammar = regexp.MustCompile(`^[a-z0-9.*-]{1,200}/[a-z0-9._*-]{1,200}$`)
-	brandGrammar   = regexp.MustCompile(`^[a-z0-9._-]{1,200}(/[a-z0-9._-]{1,200})?$`)
+	patternGrammar = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9.*-]{1,200}/[a-z0-9._*-]{1,200}$`) })
+	brandGrammar   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9._-]{1,200}(/[a-z0-9._-]{1,200})?$`) })
 )
 
 // Normal checks a rule, and returns its one spelling: in lower case, with "/*" after a bare namespace.
@@ -44,9 +45,9 @@ func (r Rule) Normal() (Rule, error) {
 	switch {
 	case r.Kind != Allow && r.Kind != Deny && r.Kind != Protect:
 		return r, fmt.Errorf("%.40q is not a kind of rule: want allow, deny or protect", r.Kind)
-	case r.Kind == Protect && !brandGrammar.MatchString(r.Name):
+	case r.Kind == Protect && !brandGrammar().MatchString(r.Name):
 		return r, fmt.Errorf("%.80q cannot be protected: want a word, a namespace or a name, such as stripe or com.stripe", r.Name)
-	case r.Kind != Protect && !patternGrammar.MatchString(r.Name):
+	case r.Kind != Protect && !patternGrammar().MatchString(r.Name):
 		return r, fmt.Errorf("%.80q is not a pattern: want a name in which * stands for any text, such as com.acme/*", r.Name)
 	case r.Kind == Allow && r.Publisher == "":
 		return r, errors.New("an allow entry names the publisher that it is for")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -80,7 +81,7 @@ func newDefinition(kind Kind, name string, raw []byte) (Definition, error) {
 	return Definition{Kind: kind, Name: name, Digest: Sum(canonical), Raw: []byte(compact)}, nil
 }
 
-var timestamp = regexp.MustCompile(`^"\d{4}-\d\d-\d\d[0-9TZ:.+ -]{0,30}"$`)
+var timestamp = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^"\d{4}-\d\d-\d\d[0-9TZ:.+ -]{0,30}"$`) })
 
 // withoutVolatile drops the two members only while they hold a number and a time.
 // Anything else in them is text that nobody would check.
@@ -93,7 +94,7 @@ func withoutVolatile(members []strictjson.Member) []byte {
 		if m.Key == "annotations" {
 			all, _ := strictjson.Members(m.Value)
 			rest := slices.DeleteFunc(slices.Clone(all), func(a strictjson.Member) bool {
-				return a.Key == "lastModified" && timestamp.Match(a.Value)
+				return a.Key == "lastModified" && timestamp().Match(a.Value)
 			})
 			if len(rest) < len(all) {
 				if len(rest) == 0 {

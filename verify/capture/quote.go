@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 	minSecretBytes = 8
 )
 
-var secretVariable = regexp.MustCompile(`(?i)token|key|secret|pass|credential|auth|url|dsn`)
+var secretVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)token|key|secret|pass|credential|auth|url|dsn`) })
 
 // hideSecrets blanks what was given to a server, since servers repeat it when they complain.
 func hideSecrets(t Target) *strings.Replacer {
@@ -39,7 +40,7 @@ func hideSecrets(t Target) *strings.Replacer {
 		env = os.Environ()
 	}
 	for _, variable := range env {
-		if name, value, _ := strings.Cut(variable, "="); secretVariable.MatchString(name) {
+		if name, value, _ := strings.Cut(variable, "="); secretVariable().MatchString(name) {
 			given = append(given, value)
 		}
 	}

@@ -3,6 +3,7 @@ package lock
 import (
 	"fmt"
 	"regexp"
+	"sync"
 )
 
 // Guard is what a pin asks of a guard. The zero value is the strictest.
@@ -38,11 +39,11 @@ func (c *OnChange) UnmarshalText(text []byte) error {
 	return nil
 }
 
-var methodName = regexp.MustCompile(`^[\w$./:-]{1,128}$`)
+var methodName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w$./:-]{1,128}$`) })
 
 func (g Guard) check() error {
 	for _, method := range g.Methods {
-		if !methodName.MatchString(method) {
+		if !methodName().MatchString(method) {
 			return fmt.Errorf("%.40q is not the name of a method, such as skills/list", method)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 
@@ -21,25 +22,27 @@ const minSecretLength = 12
 const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
 
 var (
-	secretVariable = regexp.MustCompile(`(?i)(?:^|_)(?:` + secretWord + `|key|pat|credentials?)$`)
-	secretFlag     = regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`)
+	secretVariable = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)(?:^|_)(?:` + secretWord + `|key|pat|credentials?)$`)
+	})
+	secretFlag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`) })
 	// These match a value that is spelled out, which is one that does not start with a placeholder.
-	secretAssigned = regexp.MustCompile(`(?i)(?:^|[?&;])[a-z_-]*` + secretWord + `=[^$&]`)
-	secretInURL    = regexp.MustCompile(`://[^/@:\s]*:[^$/@\s][^/@\s]*@`)
-	secretBearer   = regexp.MustCompile(`(?i)authorization: *(?:bearer|basic) +[^$\s]`)
+	secretAssigned = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(?:^|[?&;])[a-z_-]*` + secretWord + `=[^$&]`) })
+	secretInURL    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/@:\s]*:[^$/@\s][^/@\s]*@`) })
+	secretBearer   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)authorization: *(?:bearer|basic) +[^$\s]`) })
 )
 
 func ownSecret(name string) bool {
 	name = strings.ToUpper(name)
-	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name != "ASSAY_KEY" && secretVariable.MatchString(name))
+	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name != "ASSAY_KEY" && secretVariable().MatchString(name))
 }
 
 // RefuseSecrets fails if the launch seems to spell out a credential. It catches slips, not every secret.
 func (l Launch) RefuseSecrets() error {
 	words := append(slices.Clone(l.Command), l.URL)
 	for i, word := range words {
-		afterFlag := i > 0 && secretFlag.MatchString(words[i-1]) && word != "" && !strings.ContainsAny(word[:1], "$-")
-		if afterFlag || secretAssigned.MatchString(word) || secretInURL.MatchString(word) || secretBearer.MatchString(word) {
+		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && word != "" && !strings.ContainsAny(word[:1], "$-")
+		if afterFlag || secretAssigned().MatchString(word) || secretInURL().MatchString(word) || secretBearer().MatchString(word) {
 			return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; put it in a variable and write '${VARIABLE}' in its place, in single quotes")
 		}
 	}
@@ -97,7 +100,7 @@ func isPath(value string) bool {
 func leaked(text []byte) string {
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
-		if len(value) >= minSecretLength && secretVariable.MatchString(name) && !isPath(value) && bytes.Contains(text, []byte(value)) {
+		if len(value) >= minSecretLength && secretVariable().MatchString(name) && !isPath(value) && bytes.Contains(text, []byte(value)) {
 			return name
 		}
 	}

@@ -11,8 +11,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/mtibben/confusables"
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 const (
@@ -153,28 +154,8 @@ func unescape(s string) string {
 	return strings.ToValidUTF8(string(out), "\ufffd")
 }
 
-// A tag character is an invisible copy of the ASCII character that lies tagBase below it.
-const tagBase = 0xe0000
-
-// fold drops accents and what is invisible, and puts ASCII for what looks like it.
+// fold drops accents and what is invisible, and puts ASCII for what looks like it. A host name may
+// have an ideographic full stop for a dot.
 func fold(s string) string {
-	if !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		return s
-	}
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r < utf8.RuneSelf:
-			return r
-		case r >= tagBase+' ' && r <= tagBase+'~':
-			return r - tagBase
-		case r == '。':
-			return '.'
-		case unicode.In(r, unicode.Mn, unicode.Cf, unicode.Other_Default_Ignorable_Code_Point):
-			return -1
-		}
-		if like := confusables.Skeleton(string(r)); len(like) == 1 {
-			return rune(like[0])
-		}
-		return r
-	}, norm.NFKD.String(s))
+	return words.Unmask(strings.ReplaceAll(norm.NFKD.String(s), "。", "."))
 }

@@ -4,7 +4,7 @@ import (
 	"regexp"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 // Rules are an organisation's additions to the scanner. [ParseRules] makes them, and they are safe

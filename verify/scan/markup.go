@@ -5,7 +5,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 // minComment is how many words make a comment a message, and not a marker such as "<!-- more -->".

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 // A pattern is a series of steps within one sentence.

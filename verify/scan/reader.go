@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/verify/internal/words"
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
 )
 
 const (

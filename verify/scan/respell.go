@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 const (

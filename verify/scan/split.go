@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 // seamBytes is how much of each description is read where two are joined.

@@ -8,13 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"sync"
 )
 
 const runPrefix = "assay-pg-"
 
 // plainPath matches a folder that needs no quoting in a setting, URL or service file, and is
 // short enough: a socket's path has at most 103 bytes on macOS, of which we add up to 39.
-var plainPath = regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,63}$`)
+var plainPath = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,63}$`) })
 
 // A runFolder holds what must have a short, reachable path, which the data folder may lack.
 type runFolder struct {
@@ -25,7 +26,7 @@ type runFolder struct {
 func newRunFolder() (*runFolder, error) {
 	err := errors.New("none is open to all users")
 	for _, base := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
-		if !plainPath.MatchString(base) || os.Geteuid() == 0 && !reachable(base) {
+		if !plainPath().MatchString(base) || os.Geteuid() == 0 && !reachable(base) {
 			continue
 		}
 		sweep(base)

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -22,9 +23,9 @@ const (
 var (
 	text = stringThat(func(string) bool { return true })
 	// The schema's \s is ECMAScript's, which has more in it than Go's.
-	webURL = matching(regexp.MustCompile(`^https?://[^\p{Z}\p{Cc}\x{FEFF}]+$`))
+	webURL = matching(`^https?://[^\p{Z}\p{Cc}\x{FEFF}]+$`)
 	// url.Parse lets through characters that RFC 3986 does not.
-	uri = all(matching(regexp.MustCompile(`^([\w.~:/?#\[\]@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})+$`)), stringThat(func(s string) bool {
+	uri = all(matching(`^([\w.~:/?#\[\]@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})+$`), stringThat(func(s string) bool {
 		u, err := url.Parse(s)
 		if err != nil || !u.IsAbs() {
 			return false
@@ -53,7 +54,10 @@ func stringThat(fits func(string) bool) shape {
 	}
 }
 
-func matching(pattern *regexp.Regexp) shape { return stringThat(pattern.MatchString) }
+func matching(expr string) shape {
+	pattern := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+	return stringThat(func(s string) bool { return pattern().MatchString(s) })
+}
 
 func oneOf(words ...string) shape {
 	return stringThat(func(s string) bool { return slices.Contains(words, s) })

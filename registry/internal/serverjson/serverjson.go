@@ -6,7 +6,6 @@ package serverjson
 
 import (
 	"fmt"
-	"regexp"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -38,9 +37,9 @@ var server = object(fields{
 		"url": {required, uri}, "source": {required, text}, "id": {optional, text}, "subfolder": {optional, text},
 	})},
 	"icons": {optional, some(object(fields{
-		"src":      {required, all(uri, webURL, matching(regexp.MustCompile(`^.{1,255}$`)))},
+		"src":      {required, all(uri, webURL, matching(`^.{1,255}$`))},
 		"mimeType": {optional, oneOf("image/png", "image/jpeg", "image/jpg", "image/svg+xml", "image/webp")},
-		"sizes":    {optional, some(matching(regexp.MustCompile(`^(\d+x\d+|any)$`)))},
+		"sizes":    {optional, some(matching(`^(\d+x\d+|any)$`))},
 		"theme":    {optional, oneOf("light", "dark")},
 	}))},
 	"packages": {optional, some(serverPackage)},
@@ -55,7 +54,7 @@ var serverPackage = object(fields{
 	"transport":            {required, either(object(fields{"type": {required, oneOf("stdio")}}), object(httpTransport))},
 	"version":              {pinning, stringThat(func(s string) bool { return s != "" && s != "latest" })},
 	"registryBaseUrl":      {launching, uri},
-	"fileSha256":           {launching, matching(regexp.MustCompile(`^[a-f0-9]{64}$`))},
+	"fileSha256":           {launching, matching(`^[a-f0-9]{64}$`)},
 	"runtimeHint":          {launching, text},
 	"runtimeArguments":     {launching, every(argument)},
 	"packageArguments":     {launching, every(argument)},

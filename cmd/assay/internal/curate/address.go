@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // notPublic has the ranges beside those that netip knows as private, loopback or link-local.
@@ -27,8 +28,10 @@ var notPublic = []netip.Prefix{
 var (
 	nat64 = netip.MustParsePrefix("64:ff9b::/96")
 	// A last label that starts with a digit is an address to some resolvers, as in 127.1 and 0x7f.0x1.
-	publicName = regexp.MustCompile(`^([a-z0-9_-]+\.)+[a-z][a-z0-9-]*$`)
-	localName  = regexp.MustCompile(`\.(localhost|localdomain|local|internal|home\.arpa)$`)
+	publicName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-z0-9_-]+\.)+[a-z][a-z0-9-]*$`) })
+	localName  = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`\.(localhost|localdomain|local|internal|home\.arpa)$`)
+	})
 )
 
 func isPublic(a netip.Addr) bool {
@@ -47,7 +50,7 @@ func checkPublicURL(text string) error {
 		return errors.New("its remote is not a URL without credentials")
 	}
 	host := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
-	public := publicName.MatchString(host) && !localName.MatchString(host)
+	public := publicName().MatchString(host) && !localName().MatchString(host)
 	if a, err := netip.ParseAddr(host); err == nil {
 		public = isPublic(a)
 	}

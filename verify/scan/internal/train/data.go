@@ -8,9 +8,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/words"
 	"github.com/assay-mcp/assay/verify/scan/internal/corpus"
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
-	"github.com/assay-mcp/assay/verify/scan/internal/words"
 )
 
 // An example is a definition as the model sees it: the sentences of each of its strings.
