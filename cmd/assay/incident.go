@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 
 func (a *app) incident() *cobra.Command {
 	var o guard.Options
+	var destinations []string
 	cmd := &cobra.Command{
 		Use:   "incident NAME",
 		Short: "Gather what a guard saw of a server, and what to do about it",
@@ -25,13 +27,26 @@ func (a *app) incident() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return result(a.out, in, func() {
+			report := struct {
+				*guard.Incident
+				Destinations []guard.Suspect `json:"destinations,omitempty"`
+			}{Incident: in}
+			for _, destination := range destinations {
+				s, err := guard.Recall(v, pins[0], destination)
+				if err != nil {
+					return err
+				}
+				report.Destinations = append(report.Destinations, s)
+			}
+			return result(a.out, report, func() {
 				a.showDrift(in)
 				a.showCalls(in)
+				a.showAnomalies(in, report.Destinations)
 				a.showExposure(in)
 			})
 		},
 	}
+	cmd.Flags().StringSliceVar(&destinations, "destination", nil, "say whether calls have named this `host`, URL or mail address")
 	a.eventLogFlag(cmd.Flags(), &o)
 	a.statusFlags(cmd.Flags())
 	a.lockFlag(cmd.Flags())
@@ -87,9 +102,43 @@ func (a *app) showCalls(in *guard.Incident) {
 		if e.Sent == nil || !*e.Sent {
 			outcome = "refused: " + cmp.Or(string(e.Code), e.Reason)
 		}
-		rows = append(rows, []string{"  " + when(e.Time), e.Method, e.Name, outcome})
+		rows = append(rows, []string{"  " + when(e.Time), e.Method, e.Name, outcome + by(e)})
 	}
 	a.out.table(rows...)
+}
+
+func by(e guard.Event) string {
+	if e.Principal == "" {
+		return ""
+	}
+	return " (" + e.Principal + ")"
+}
+
+func (a *app) showAnomalies(in *guard.Incident, suspects []guard.Suspect) {
+	a.section("Anomalies", len(in.Anomalies))
+	var rows [][]string
+	for _, e := range in.Anomalies {
+		marks := slices.Clone(e.Destinations)
+		for _, s := range suspects {
+			if i := slices.Index(marks, s.Mark); i >= 0 {
+				marks[i] = s.Host
+			}
+		}
+		if len(marks) > 0 {
+			e.Reason += ": " + strings.Join(marks, ", ")
+		}
+		rows = append(rows, []string{"  " + when(e.Time), string(e.Code), e.Name, e.Reason + by(e)})
+	}
+	if a.out.table(rows...); len(suspects) > 0 {
+		a.section("Destinations", len(suspects))
+	}
+	for _, s := range suspects {
+		if s.LastSeen.IsZero() {
+			a.out.line("  %s: no call that is remembered has named it", s.Host)
+		} else {
+			a.out.line("  %s: last named at %s", s.Host, when(s.LastSeen))
+		}
+	}
 }
 
 func (a *app) showExposure(in *guard.Incident) {

@@ -42,6 +42,9 @@ type Event struct {
 	Rule         string              `json:"rule,omitempty"`
 	Policy       manifest.Digest     `json:"policy,omitzero"`
 	Confirmation policy.Confirmation `json:"confirmation,omitempty"`
+
+	// Destinations has the marks of those that an anomaly is about. [Recall] gives a destination's.
+	Destinations []string `json:"destinations,omitempty"`
 }
 
 const (
@@ -87,6 +90,9 @@ func (g *Guard) record(e Event) error {
 	}
 	if err != nil {
 		return fmt.Errorf("the event log cannot be written: %w", err)
+	}
+	if g.options.OnEvent != nil {
+		g.options.OnEvent(e)
 	}
 	return nil
 }

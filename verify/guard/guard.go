@@ -49,6 +49,8 @@ type Options struct {
 	ServerStderr io.Writer
 	// Notice is told what a person should know, in words that quote no unsigned text. It may be nil.
 	Notice func(string)
+	// OnEvent is given each event that is logged, and must not wait. It may be nil.
+	OnEvent func(Event)
 }
 
 func (o Options) withDefaults(home string) Options {
@@ -75,6 +77,7 @@ type Guard struct {
 	lockfile string
 	onChange lock.OnChange
 	log      *eventlog.Log
+	lookout  lookout
 	gate     gate
 	// These are the constants, except in tests.
 	drainWait, answerTime time.Duration
@@ -137,6 +140,9 @@ func (g *Guard) prepare(v *verify.Verifier) (err error) {
 	for _, note := range g.release().Notes() {
 		g.options.Notice(note.Message)
 	}
+	if g.options.Policy.HasLimits() {
+		g.options.Notice("the policy's limits are left aside: only the gateway applies them")
+	}
 	return g.record(Event{Event: eventStarted})
 }
 
@@ -165,5 +171,6 @@ func (g *Guard) Close() {
 	g.cancel()
 	g.mu.Unlock()
 	g.running.Wait()
+	g.study(true)
 	g.log.Release()
 }

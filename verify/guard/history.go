@@ -31,7 +31,13 @@ func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind) err
 	for line := range lines {
 		var e Event
 		// A line that a crash has cut short is skipped.
-		if !bytes.Contains(line, []byte(pin.Name)) || json.Unmarshal(line, &e) != nil || e.Server != pin.Name || e.Lockfile != lockfile || !pin.Follow && e.Release != pin.Digest {
+		if !bytes.Contains(line, []byte(pin.Name)) || json.Unmarshal(line, &e) != nil || e.Server != pin.Name || e.Lockfile != lockfile {
+			continue
+		}
+		if e.Event == eventAnomaly {
+			in.Anomalies = append(in.Anomalies[max(0, len(in.Anomalies)+1-maxIncidentCalls):], e)
+		}
+		if !pin.Follow && e.Release != pin.Digest {
 			continue
 		}
 		switch logged = true; {

@@ -48,20 +48,29 @@ func local(req *http.Request) bool {
 	return loopback("http://"+req.Host) && (origin == "" || loopback(origin))
 }
 
-func (g *Guard) post(out *stream, req *http.Request) error {
+// readPost reports false if it has answered.
+func readPost(out *stream, req *http.Request, limit int) (m wire.Message, ok bool) {
 	if kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); kind != "application/json" {
-		return rejection(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
+		out.finish(replyTo(nil, rejection(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")))
+		return m, false
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(out.w, req.Body, int64(g.options.MaxMessageBytes)))
+	body, err := io.ReadAll(http.MaxBytesReader(out.w, req.Body, int64(limit)))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return rejection(http.StatusRequestEntityTooLarge, (&wire.SizeError{Limit: g.options.MaxMessageBytes}).Error())
+		out.finish(replyTo(nil, rejection(http.StatusRequestEntityTooLarge, (&wire.SizeError{Limit: limit}).Error())))
+		return m, false
 	}
-	var m wire.Message
 	if err == nil {
 		m, err = wire.Decode(body)
 	}
 	if err != nil {
 		out.finish(malformed(body, err))
+	}
+	return m, err == nil
+}
+
+func (g *Guard) post(out *stream, req *http.Request) error {
+	m, ok := readPost(out, req, g.options.MaxMessageBytes)
+	if !ok {
 		return nil
 	}
 	stateless := req.Header.Get(wire.VersionHeader) >= firstModern

@@ -37,6 +37,8 @@ type Incident struct {
 	// Calls are the newest since then, and EarlierCalls counts the rest.
 	Calls        []Event `json:"calls"`
 	EarlierCalls int     `json:"earlierCalls"`
+	// Anomalies are the newest 1,000 that the log has of this server, whatever the release.
+	Anomalies []Event `json:"anomalies"`
 	// Credentials names the variables whose values the server was given.
 	Credentials []string  `json:"credentials"`
 	Related     []Related `json:"related"`

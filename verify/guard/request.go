@@ -37,6 +37,8 @@ type request struct {
 	sent func()
 	// hurried has a listing fail with errWouldWait, rather than wait.
 	hurried bool
+	// embedded is set for a request over a [Conn].
+	embedded *Request
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -85,6 +85,9 @@ func (s *session) route(r *request) (reply, error) {
 
 // use is the one way by which a call, a prompt or a resource is asked of the server.
 func (s *session) use(r *request, kind manifest.Kind) (reply, error) {
+	if r.embedded != nil && r.embedded.Authorize != nil {
+		return s.useEmbedded(r, kind)
+	}
 	if s.options.Policy != nil {
 		return s.useByPolicy(r, kind)
 	}
@@ -125,6 +128,12 @@ func (g *Guard) recordCall(r *request, d manifest.Definition, refusal error) err
 	}
 	if refusal != nil {
 		e.Code, e.Reason = codeOf(refusal), loggedReason(refusal)
+	}
+	if r.embedded != nil {
+		e.Principal = r.embedded.Principal
+	}
+	if refusal == nil && e.Kind == manifest.KindTool {
+		g.sight(r, e)
 	}
 	return g.record(e)
 }

@@ -54,7 +54,7 @@ func Parse(data []byte) (*Policy, error) {
 	if err := refuseTags(root, strings.Split(string(strictjson.Text(data)), "\n")); err != nil {
 		return nil, err
 	}
-	top, err := yamlfile.Members(root, "key", []string{"rules", "default", "mode", "risk", "max_cost"})
+	top, err := yamlfile.Members(root, "key", []string{"rules", "default", "mode", "risk", "limits", "max_cost"})
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func Parse(data []byte) (*Policy, error) {
 			return nil, yamlfile.Errorf(n, "max_cost must be a positive whole number")
 		}
 	}
-	if err := cmp.Or(p.parseRules(top["rules"], cost), p.parseTiers(top["risk"])); err != nil {
+	if err := cmp.Or(p.parseRules(top["rules"], cost), p.parseTiers(top["risk"]), p.parseLimits(top["limits"], cost)); err != nil {
 		return nil, err
 	}
 	return p, nil

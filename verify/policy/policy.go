@@ -83,7 +83,8 @@ type Policy struct {
 	fallback Action
 	observe  bool
 	// tiers is nil unless the file turns them on.
-	tiers []tier
+	tiers  []tier
+	limits []limit
 }
 
 // Digest returns the SHA-256 of the file.

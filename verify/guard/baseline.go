@@ -1,0 +1,149 @@
+package guard
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+const (
+	// maxRemembered bounds each table of a baseline. A full one forgets its older half.
+	maxRemembered = 8192
+	// learningCalls pass before a sequence can be new: at first all of them are.
+	learningCalls = 20
+	// A minute is unusual if it has volumeFactor times a tool's mean, and is above the floor.
+	volumeFactor           = 10
+	callFloor, byteFloor   = 30, 1 << 20
+	assumedCalls, meanSpan = 10, 60
+	// maxNamed bounds the destinations in one event.
+	maxNamed = 16
+)
+
+// A baseline is what is usual for one server. It holds no argument: a destination is a keyed hash.
+type baseline struct {
+	MediaType string `json:"mediaType"`
+	Calls     int    `json:"calls"`
+	// Destinations and Sequences say when each was last seen, in Unix seconds.
+	Destinations map[string]int64  `json:"destinations"`
+	Sequences    map[string]int64  `json:"sequences"`
+	Volumes      map[string]volume `json:"volumes"`
+
+	path string
+	key  []byte
+}
+
+// A volume is one tool's use: the means of the minutes in which it was called, and the latest minute.
+type volume struct {
+	Minutes   int     `json:"minutes"`
+	MeanCalls float64 `json:"meanCalls"`
+	MeanBytes float64 `json:"meanBytes"`
+	Minute    int64   `json:"minute"`
+	Calls     int     `json:"calls"`
+	Bytes     int     `json:"bytes"`
+}
+
+func newBaseline() *baseline {
+	return &baseline{
+		MediaType: baselineType, key: []byte(rand.Text()),
+		Destinations: map[string]int64{}, Sequences: map[string]int64{}, Volumes: map[string]volume{},
+	}
+}
+
+// learn returns what is unusual about a call, which from then on is known.
+func (b *baseline) learn(call sighting) (found []Event) {
+	now := call.time.Unix()
+	var fresh []string
+	for destination := range destinations(call.arguments) {
+		if mark := markOf(b.key, destination); remember(b.Destinations, mark, now) {
+			fresh = append(fresh, mark)
+		}
+	}
+	if len(fresh) > 0 {
+		reason := "the arguments name a destination that no call to this server has named"
+		if len(fresh) > 1 {
+			reason = fmt.Sprintf("the arguments name %d destinations that no call to this server has named", len(fresh))
+		}
+		found = append(found, Event{Code: anomalyDestination, Reason: reason, Destinations: fresh[:min(len(fresh), maxNamed)]})
+	}
+	if call.after != "" && call.after != call.tool {
+		if pair := markOf(b.key, call.after+"\x00"+call.tool); remember(b.Sequences, pair, now) && b.Calls >= learningCalls {
+			found = append(found, Event{Code: anomalySequence, Reason: fmt.Sprintf("it has never followed %.200q before", call.after)})
+		}
+	}
+	b.Calls = min(b.Calls+1, learningCalls)
+	v := b.Volumes[call.tool]
+	if reason := v.count(now/60, call.size); reason != "" {
+		found = append(found, Event{Code: anomalyVolume, Reason: reason})
+	}
+	b.Volumes[call.tool] = v
+	return found
+}
+
+func (v *volume) limits() (calls, bytes float64) {
+	mean := v.MeanCalls
+	if v.Minutes == 0 {
+		mean = assumedCalls
+	}
+	return max(callFloor, volumeFactor*mean), max(byteFloor, volumeFactor*v.MeanBytes)
+}
+
+// count returns a reason for the one call with which a minute becomes unusual.
+func (v *volume) count(minute int64, size int) string {
+	calls, bytes := v.limits()
+	if minute != v.Minute && v.Calls > 0 {
+		// A burst counts only up to the limit, or one would hide the next.
+		v.Minutes = min(v.Minutes+1, meanSpan)
+		v.MeanCalls += (min(float64(v.Calls), calls) - v.MeanCalls) / float64(v.Minutes)
+		v.MeanBytes += (min(float64(v.Bytes), bytes) - v.MeanBytes) / float64(v.Minutes)
+		v.Calls, v.Bytes = 0, 0
+		calls, bytes = v.limits()
+	}
+	known := float64(v.Calls) > calls || float64(v.Bytes) > bytes
+	v.Minute, v.Calls, v.Bytes = minute, v.Calls+1, v.Bytes+size
+	switch {
+	case known || float64(v.Calls) <= calls && float64(v.Bytes) <= bytes:
+		return ""
+	case v.Minutes == 0:
+		return fmt.Sprintf("%d calls with %d bytes of arguments in the tool's first minute of use", v.Calls, v.Bytes)
+	}
+	return fmt.Sprintf("%d calls with %d bytes of arguments in one minute, where %.1f calls with %.0f bytes are usual", v.Calls, v.Bytes, v.MeanCalls, v.MeanBytes)
+}
+
+// remember reports whether key is new.
+func remember(table map[string]int64, key string, now int64) bool {
+	before, known := table[key]
+	if !known {
+		forgetOldest(table, func(seen int64) int64 { return seen })
+	}
+	table[key] = max(before, now)
+	return !known
+}
+
+func forgetOldest[V any](table map[string]V, seen func(V) int64) {
+	if len(table) < maxRemembered {
+		return
+	}
+	keys := slices.SortedFunc(maps.Keys(table), func(a, b string) int { return cmp.Compare(seen(table[a]), seen(table[b])) })
+	for _, key := range keys[:len(keys)-maxRemembered/2] {
+		delete(table, key)
+	}
+}
+
+// merge takes up what a guard beside this one has learnt.
+func (b *baseline) merge(other *baseline) {
+	b.Calls = max(b.Calls, other.Calls)
+	for mark, seen := range other.Destinations {
+		remember(b.Destinations, mark, seen)
+	}
+	for pair, seen := range other.Sequences {
+		remember(b.Sequences, pair, seen)
+	}
+	for tool, v := range other.Volumes {
+		if v.Minute > b.Volumes[tool].Minute {
+			b.Volumes[tool] = v
+		}
+	}
+	forgetOldest(b.Volumes, func(v volume) int64 { return v.Minute })
+}

@@ -1,0 +1,193 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxQueued events wait for a collector that is away. The log on disk has them all regardless.
+	maxQueued, maxBatch = 8192, 512
+	batchWait           = time.Second
+	postWait, closeWait = 10 * time.Second, 2 * time.Second
+	maxBackoff          = time.Minute
+)
+
+// CollectorOptions say where events go.
+type CollectorOptions struct {
+	// URL takes a POST for each batch. For OTLP, one without a path stands for its /v1/logs.
+	URL string
+	// Format is "otlp", which is the default, or "jsonl".
+	Format string
+	// Header has the credentials.
+	Header http.Header
+	// Notice is told when the collector begins to fail. It may be nil.
+	Notice func(string)
+}
+
+// A Collector sends events to a service over HTTP, at least once each while there is room.
+type Collector struct {
+	options CollectorOptions
+	host    string
+	encode  func(host string, events []Event) []byte
+	client  *http.Client
+	// wait is batchWait, except in tests.
+	wait time.Duration
+
+	queue   chan Event
+	lost    atomic.Int64
+	failing bool
+	// closing asks for what is queued to go out now, and ctx ends a little later.
+	closing, ctx context.Context
+	close, abort context.CancelFunc
+	done         chan struct{}
+}
+
+// NewCollector contacts nobody yet. The caller must call [Collector.Close].
+func NewCollector(o CollectorOptions) (*Collector, error) { return newCollector(o, batchWait) }
+
+func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
+	u, err := url.Parse(o.URL)
+	switch {
+	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil:
+		return nil, errors.New("a collector's address is an http:// or https:// URL without credentials, such as https://otel.acme.example:4318")
+	case u.Scheme == "http" && len(o.Header) > 0 && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback():
+		return nil, errors.New("a collector's credentials go only over https, or to the loopback interface")
+	}
+	c := &Collector{wait: wait, queue: make(chan Event, maxQueued), done: make(chan struct{})}
+	header := http.Header{}
+	switch cmp.Or(o.Format, "otlp") {
+	case "otlp":
+		if c.encode = encodeOTLP; u.Path == "" || u.Path == "/" {
+			u.Path = "/v1/logs"
+		}
+		header.Set("Content-Type", "application/json")
+	case "jsonl":
+		c.encode = encodeLines
+		header.Set("Content-Type", "application/x-ndjson")
+	default:
+		return nil, fmt.Errorf("a collector's format is otlp or jsonl, not %.40q", o.Format)
+	}
+	for name, values := range o.Header {
+		header[http.CanonicalHeaderKey(name)] = values
+	}
+	c.options = CollectorOptions{URL: u.String(), Header: header, Notice: o.Notice}
+	c.host, _ = os.Hostname()
+	// A redirect would carry the credentials to a place that nobody chose.
+	c.client = &http.Client{Timeout: postWait, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	c.ctx, c.abort = context.WithCancel(context.Background())
+	c.closing, c.close = context.WithCancel(c.ctx)
+	go c.run()
+	return c, nil
+}
+
+// Send never waits. An event for which there is no room is counted, and the collector is told the count.
+func (c *Collector) Send(e Event) {
+	select {
+	case c.queue <- e:
+	default:
+		c.lost.Add(1)
+	}
+}
+
+// Close sends what is queued, for two seconds at most.
+func (c *Collector) Close() {
+	c.close()
+	defer time.AfterFunc(closeWait, c.abort).Stop()
+	<-c.done
+	c.abort()
+}
+
+func (c *Collector) run() {
+	defer close(c.done)
+	for c.closing.Err() == nil || len(c.queue) > 0 {
+		var batch []Event
+		select {
+		case e := <-c.queue:
+			batch = append(batch, e)
+		case <-c.closing.Done():
+			if len(c.queue) == 0 {
+				return
+			}
+		}
+		if len(c.queue) < maxBatch {
+			c.pause(c.wait)
+		}
+		for len(batch) < maxBatch && len(c.queue) > 0 {
+			batch = append(batch, <-c.queue)
+		}
+		if !c.deliver(batch) {
+			return
+		}
+	}
+}
+
+func (c *Collector) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-c.closing.Done():
+	}
+}
+
+// deliver reports false if it has given up because the collector is being closed.
+func (c *Collector) deliver(batch []Event) bool {
+	lost := c.lost.Swap(0)
+	notice := batch[0]
+	notice = Event{
+		Time: time.Now().UTC(), Event: eventDropped, Server: notice.Server, Version: notice.Version, Release: notice.Release, Lockfile: notice.Lockfile, PID: pid,
+		Reason: fmt.Sprintf("%d events of this process did not reach the collector, and are only in its event log", lost),
+	}
+	body := c.encode(c.host, slices.Concat(batch, []Event{notice}[:min(lost, 1)]))
+	for backoff := c.wait; ; backoff = min(2*backoff, maxBackoff) {
+		last := c.closing.Err() != nil
+		again, wait, err := c.post(body)
+		if err != nil && !c.failing && c.options.Notice != nil {
+			c.options.Notice(fmt.Sprintf("the collector %v; the event log still has every event", err))
+		}
+		switch c.failing = err != nil; {
+		case err == nil:
+			return true
+		case !again:
+			c.lost.Add(lost + int64(len(batch)))
+			return true
+		case last:
+			return false
+		}
+		// A fleet that lost its collector at one time must not come back at one time.
+		c.pause(max(wait, backoff+rand.N(backoff/2)))
+	}
+}
+
+// post returns errors that hold nothing of the URL, whose path may be a secret.
+func (c *Collector) post(body []byte) (again bool, wait time.Duration, err error) {
+	req, err := http.NewRequestWithContext(c.ctx, http.MethodPost, c.options.URL, bytes.NewReader(body))
+	if err != nil {
+		return false, 0, errors.New("has an address that is not valid")
+	}
+	req.Header = c.options.Header
+	resp, err := c.client.Do(req)
+	if err != nil {
+		return true, 0, fmt.Errorf("cannot be reached: %w", errors.Unwrap(err))
+	}
+	defer resp.Body.Close()
+	_, _ = io.CopyN(io.Discard, resp.Body, 64<<10)
+	if resp.StatusCode/100 == 2 {
+		return false, 0, nil
+	}
+	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
+	again = resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusRequestTimeout
+	return again, time.Duration(min(seconds, 300)) * time.Second, fmt.Errorf("answered HTTP %d", resp.StatusCode)
+}
