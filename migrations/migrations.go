@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"embed"
 	"fmt"
+	"io/fs"
 
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
@@ -16,13 +17,15 @@ var files embed.FS
 
 // Up brings a Postgres database to this version's schema. Several processes may call it at once.
 // It refuses a database that a later version has migrated.
-func Up(ctx context.Context, db *sql.DB) error {
+func Up(ctx context.Context, db *sql.DB) error { return up(ctx, db, files, goose.DefaultTablename) }
+
+func up(ctx context.Context, db *sql.DB, files fs.FS, table string) error {
 	const retrySeconds, retries = 1, 600
 	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(retrySeconds, retries))
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithSessionLocker(locker))
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithSessionLocker(locker), goose.WithTableName(table))
 	if err != nil {
 		return err
 	}

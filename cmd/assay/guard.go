@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
@@ -21,6 +22,7 @@ import (
 
 type guardFlags struct {
 	guard.Options
+	collecting
 	listen       string
 	interval     verify.Age
 	serverStderr bool
@@ -43,6 +45,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 			}
 			// A client that closes its end must not kill the guard before that has ended the server.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			o.Notice = func(text string) { notice("assay guard: %s", text) }
 			if o.listen == "" {
 				return a.guardStdio(cmd.Context(), args[0], o)
 			}
@@ -61,6 +64,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the server's stderr, which nobody has checked")
 	})
 	o.policy.add(cmd.Flags())
+	o.collectorFlags(cmd.Flags())
 	a.eventLogFlag(cmd.Flags(), &o.Options)
 	a.statusFlags(cmd.Flags())
 	a.lockFlag(cmd.Flags())
@@ -87,7 +91,6 @@ func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard
 	editors.RecallPath(v.Home())
 	o.Interval, o.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
 	o.Limits, o.MaxPages, o.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
-	o.Notice = func(text string) { notice("assay guard: %s", text) }
 	if o.serverStderr {
 		o.ServerStderr = os.Stderr
 	}
@@ -95,7 +98,12 @@ func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard
 }
 
 func (a *app) guardStdio(ctx context.Context, name string, o guardFlags) error {
-	g, err := a.newGuard(ctx, name, o)
+	var g *guard.Guard
+	flush, err := o.collect(&o.Options)
+	if err == nil {
+		defer flush()
+		g, err = a.newGuard(ctx, name, o)
+	}
 	if err != nil {
 		status := report(err)
 		if h, ok := errors.AsType[hinted](err); ok {
@@ -124,6 +132,13 @@ func alreadyTold(err error) error {
 }
 
 func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
+	metrics := gateway.NewMetrics()
+	o.OnEvent = metrics.Count
+	flush, err := o.collect(&o.Options)
+	if err != nil {
+		return err
+	}
+	defer flush()
 	g, err := a.newGuard(ctx, name, o)
 	if err != nil {
 		return err
@@ -139,6 +154,7 @@ func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
 	}
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", g)
+	routes.Handle("GET /metrics", metrics)
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout}
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

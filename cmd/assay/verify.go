@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) clientCommands() []*cobra.Command {
-	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.update(), a.unpin(), a.allow(), a.verify(), a.snapshot(), a.guard(), a.policy(), a.doctor(), a.incident(), a.login(), a.logout()}
+	return []*cobra.Command{a.trust(), a.resolve(), a.pin(), a.update(), a.unpin(), a.allow(), a.verify(), a.snapshot(), a.guard(), a.gateway(), a.policy(), a.doctor(), a.incident(), a.login(), a.logout()}
 }
 
 func (a *app) statusFlags(flags *pflag.FlagSet) {

@@ -1,6 +1,6 @@
-// Usage: node server.mjs stdio | http | everything
+// Usage: node server.mjs stdio | http | modern | everything
 //
-// The first two serve both eras with the official SDK. The last serves server-everything over HTTP,
+// The first two serve both eras with the official SDK, and the third only the stateless one. The last serves server-everything over HTTP,
 // which by itself would listen on every interface. Over HTTP, the first line of stdout is the URL.
 import { randomUUID } from 'node:crypto';
 import { createServer } from 'node:http';
@@ -38,6 +38,6 @@ const mode = process.argv[2];
 if (mode === 'stdio') {
   serveStdio(notes);
 } else {
-  const http = createServer(mode === 'http' ? toNodeHandler(createMcpHandler(notes)) : await everything());
+  const http = createServer(mode === 'everything' ? await everything() : toNodeHandler(createMcpHandler(notes, mode === 'modern' ? { legacy: 'reject' } : {})));
   http.listen(0, '127.0.0.1', () => console.log(`http://127.0.0.1:${http.address().port}/mcp`));
 }

@@ -42,7 +42,11 @@ func (l *Limiter) Take(remote string, now time.Time) time.Duration {
 	if caller.Is6() {
 		caller = netip.PrefixFrom(caller, subscriberBits).Masked().Addr()
 	}
-	full, at := &l.full[maphash.Comparable(l.seed, caller)%buckets], now.Sub(l.start)
+	return l.take(maphash.Comparable(l.seed, caller), now)
+}
+
+func (l *Limiter) take(hash uint64, now time.Time) time.Duration {
+	full, at := &l.full[hash%buckets], now.Sub(l.start)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next := max(*full, at) + l.cost

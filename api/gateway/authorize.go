@@ -1,0 +1,151 @@
+package gateway
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+func subject(p *principal, s *server, kind manifest.Kind, name string) policy.Call {
+	if kind == manifest.KindResourceTemplate {
+		kind = manifest.KindResource
+	}
+	return policy.Call{Server: s.name, Kind: kind, Name: name, Principal: policy.Principal{ID: p.name, Groups: p.groups}}
+}
+
+func (c *call) describe() policy.Call {
+	judged := subject(c.principal, c.server, c.kind, c.name)
+	judged.Arguments = c.params.get("arguments")
+	return judged
+}
+
+// shows leaves out of a list what the principal could never use.
+func (g *Gateway) shows(p *principal, s *server, kind manifest.Kind, name string) bool {
+	return !g.policy.Hides(subject(p, s, kind, name))
+}
+
+// seesKind reports whether a server's list of that kind could have anything for the principal.
+func (g *Gateway) seesKind(p *principal, s *server, kind manifest.Kind) bool {
+	if s.guard == nil {
+		return false
+	}
+	signed := s.guard.Signed()
+	return slices.Contains(signed.Dynamic, kind) ||
+		slices.ContainsFunc(signed.Definitions, func(d manifest.Definition) bool { return d.Kind == kind && g.shows(p, s, kind, d.Name) })
+}
+
+func (g *Gateway) sees(p *principal, s *server) bool {
+	return slices.ContainsFunc(manifest.ListKinds(), func(kind manifest.Kind) bool {
+		if s.guard != nil && slices.Contains(s.guard.Signed().Dynamic, kind) {
+			return g.shows(p, s, kind, "")
+		}
+		return g.seesKind(p, s, kind)
+	})
+}
+
+// authorize is the guard's last step before a call goes out: the headers and the arguments fit
+// the signed definition. Its error goes to the log, and c.instead to the client.
+func (c *call) authorize(signed manifest.Definition) (jsontext.Value, error) {
+	g := c.gateway
+	refuse := func(answer guard.Message, reason string) (jsontext.Value, error) {
+		c.instead = &answer
+		return nil, errors.New(reason)
+	}
+	c.judged.Definition = signed
+	if err := c.decide(); err != nil {
+		return refuse(failure(codeRefused, "%v", err), err.Error())
+	}
+	refund := func() {}
+	if c.decision.Action != policy.Deny {
+		var refusal *guard.RPCError
+		if refund, refusal = g.quota.call(c.request, g.policy.LimitsOn(c.judged)); refusal != nil {
+			return refuse(guard.Message{Error: refusal}, refusal.Message)
+		}
+	}
+	question, err := c.confirm(), error(nil)
+	if g.policy != nil {
+		err = c.server.guard.RecordDecision(c.judged, c.decision)
+	}
+	if err == nil && c.decision.Action == policy.Allow {
+		if err = c.remember(); err == nil {
+			c.authorized = true
+			return c.link.dress(c.upstream), nil
+		}
+	}
+	switch refund(); {
+	case err != nil:
+		return refuse(failure(codeRefused, "%v", err), err.Error())
+	case c.decision.Action == policy.Confirm:
+		c.instead = &guard.Message{Result: question}
+		return nil, nil
+	}
+	return refuse(c.denial(), c.decision.Reason)
+}
+
+// decide counts a call's labels in the step that allows it, or calls at one time would not see each other.
+func (c *call) decide() error {
+	c.decision = c.gateway.policy.Decide(c.judged)
+	if c.decision.Risk == 0 || c.decision.Action == policy.Deny {
+		return nil
+	}
+	err := c.weigh(0)
+	if err == nil && c.decision.Action == policy.Allow {
+		err = c.weigh(c.decision.Risk)
+	}
+	return err
+}
+
+func (c *call) weigh(add policy.Risk) error {
+	seen, err := c.gateway.exposure.expose(c.ctx, c.principal.subject, add)
+	if seen&^(c.judged.Seen|c.decision.Risk) != 0 {
+		c.judged.Seen = seen
+		c.decision = c.gateway.policy.Decide(c.judged)
+	}
+	return err
+}
+
+// remember comes before the call goes out, and so before any call that its result could bring about.
+func (c *call) remember() (err error) {
+	if c.decision.Confirmation == policy.Accepted && c.decision.Risk != 0 {
+		_, err = c.gateway.exposure.expose(c.ctx, c.principal.subject, c.decision.Risk)
+	}
+	c.client.mu.Lock()
+	defer c.client.mu.Unlock()
+	if err == nil && c.kind == manifest.KindTool {
+		c.client.previous, c.client.previousOf = c.name, c.server
+	}
+	return err
+}
+
+// confirm settles the decision in the client's era, whatever the server's. It returns the result
+// that asks a stateless client, if the call is still to be confirmed.
+func (c *call) confirm() jsontext.Value {
+	if c.Stateless {
+		given := c.params.only("requestState", "inputResponses", "_meta").json()
+		round := c.gateway.confirmer.Round(c.ctx, c.judged, c.decision, given, time.Now())
+		if c.decision = round.Decision; c.link.modern {
+			c.upstream = slices.Concat(c.upstream, parse(round.Params).only("requestState", "inputResponses"))
+		}
+		return round.Result
+	}
+	if c.decision.Action == policy.Confirm {
+		if c.decision = c.decision.Ask([]byte(c.client.profile.capabilities)); c.decision.Action == policy.Confirm {
+			answer, _ := c.ask(c.ctx, guard.Message{Method: methodElicit, Params: policy.Question(c.judged, c.decision)})
+			c.decision = c.decision.Answered(answer.json())
+		}
+	}
+	return nil
+}
+
+func (c *call) denial() guard.Message {
+	if c.Stateless && c.decision.Confirmation == policy.Unsupported {
+		return withData(failure(codeMissingCapability, "%s", c.decision.Message()), parse(jsontext.Value(policy.RequiredCapabilities)))
+	}
+	return withData(failure(codeRefused, "%s", c.decision.Message()), object{}.withText("code", "denied").withText("rule", c.decision.Rule))
+}

@@ -1,0 +1,199 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/api/internal/issuer"
+	"github.com/assay-mcp/assay/verify/guard"
+)
+
+// OIDC says whose tokens name a principal. With the zero value there is one, "local".
+type OIDC struct {
+	Issuer string
+	// Audience must be this gateway's alone, or a token for another service would pass here.
+	Audience string
+	// GroupsClaim names the claim that lists a principal's groups. The default is "groups".
+	GroupsClaim string
+	// NameClaim names the claim by which principals are known. The default is a verified "email".
+	NameClaim string
+}
+
+// A principal is who a request is from. Nothing that a client says of itself goes into one.
+type principal struct {
+	// subject tells principals apart, and name is what policies and the log call one.
+	subject, name string
+	groups        []string
+	expiry        time.Time
+}
+
+// until keeps a stream from outliving the token that opened it.
+func (p *principal) until(ctx context.Context) (context.Context, context.CancelFunc) {
+	if p.expiry.IsZero() {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, p.expiry)
+}
+
+const (
+	metadataPath = "/.well-known/oauth-protected-resource"
+	maxNameBytes = 255
+)
+
+// A door decides who gets in.
+type door struct {
+	OIDC
+	issuer  *issuer.Issuer
+	origins []string
+	notice  func(string)
+}
+
+func newDoor(o OIDC, origins []string, notice func(string)) (*door, error) {
+	for _, origin := range origins {
+		if u, err := url.Parse(origin); err != nil || u.Host == "" || u.Scheme+"://"+u.Host != origin {
+			return nil, fmt.Errorf("allow-origin: %.80q is not an origin, such as https://chat.acme.example", origin)
+		}
+	}
+	d := &door{OIDC: o, origins: origins, notice: notice}
+	switch err := issuer.CheckURL(o.Issuer); {
+	case o == OIDC{}:
+		return d, nil
+	case o.Issuer == "":
+		return nil, errors.New("the other oidc settings need oidc-issuer")
+	case err != nil:
+		return nil, fmt.Errorf("oidc-issuer: %w", err)
+	case strings.TrimSpace(o.Audience) == "":
+		return nil, errors.New("oidc-issuer needs oidc-audience, a value that the issuer uses for this gateway alone")
+	}
+	d.issuer = issuer.New(o.Issuer, o.Audience, time.Now)
+	return d, nil
+}
+
+func onLoopback(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
+}
+
+// reachable keeps a gateway without tokens from other machines, and from pages that rebind a name.
+func (d *door) reachable(req *http.Request) bool {
+	return d.issuer != nil || onLoopback("http://"+req.Host) && onLoopback("http://"+req.RemoteAddr)
+}
+
+// guard puts next behind [door.reachable].
+func (d *door) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !d.reachable(req) {
+			http.Error(w, "this Host is not allowed", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// admit returns nil if it has answered.
+func (d *door) admit(x *guard.Exchange, w http.ResponseWriter, req *http.Request) *principal {
+	origin := req.Header.Get("Origin")
+	listed := slices.ContainsFunc(d.origins, func(o string) bool { return strings.EqualFold(o, origin) })
+	if !d.reachable(req) || origin != "" && !listed && (d.issuer != nil || !onLoopback(origin)) {
+		x.Finish(failure(codeInvalidRequest, "this Origin or Host is not allowed"), http.StatusForbidden)
+		return nil
+	}
+	if listed && share(w, req) {
+		return nil
+	}
+	if d.issuer == nil {
+		return &principal{subject: "local", name: "local"}
+	}
+	challenge := fmt.Sprintf("Bearer resource_metadata=%q", d.origin(req)+metadataPath+"/mcp")
+	err := errors.New("there is none in the Authorization header")
+	if scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		var p *principal
+		if p, err = d.identify(req.Context(), strings.TrimSpace(token)); err == nil {
+			return p
+		}
+		challenge += `, error="invalid_token"`
+	}
+	if errors.Is(err, issuer.ErrUnavailable) {
+		d.notice(err.Error())
+		x.Finish(failure(codeRefused, "the token cannot be checked now; the gateway's log has the cause"), http.StatusServiceUnavailable)
+		return nil
+	}
+	w.Header().Set("WWW-Authenticate", challenge)
+	x.Finish(failure(codeRefused, "a valid bearer token is needed: %.300s", strings.TrimPrefix(err.Error(), "oidc: ")), http.StatusUnauthorized)
+	return nil
+}
+
+// share lets a page of a listed origin read the reply, and reports whether it has answered a preflight.
+func share(w http.ResponseWriter, req *http.Request) bool {
+	w.Header().Set("Access-Control-Allow-Origin", req.Header.Get("Origin"))
+	w.Header().Set("Access-Control-Expose-Headers", sessionHeader+", WWW-Authenticate, Retry-After")
+	w.Header().Set("Vary", "Origin")
+	if req.Method == http.MethodOptions {
+		w.Header().Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
+		w.Header().Set("Access-Control-Allow-Headers", req.Header.Get("Access-Control-Request-Headers"))
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return req.Method == http.MethodOptions
+}
+
+func (d *door) identify(ctx context.Context, raw string) (*principal, error) {
+	token, err := d.issuer.Verify(ctx, raw)
+	if err != nil {
+		return nil, err
+	}
+	var payload jsontext.Value
+	if token.Claims(&payload) != nil || token.Subject == "" {
+		return nil, errors.New("it has no subject")
+	}
+	// The prefix keeps a subject that looks like an address from passing for that person.
+	claims, p := parse(payload), &principal{subject: token.Subject, name: "subject:" + token.Subject, expiry: token.Expiry}
+	// Some issuers write the boolean as a string.
+	trusted := d.NameClaim != "" || claims.is("email_verified") || claims.text("email_verified") == "true"
+	if name := claims.text(cmp.Or(d.NameClaim, "email")); trusted && name != "" {
+		p.name = strings.ToLower(name)
+	}
+	if len(p.name) > maxNameBytes || strings.ContainsFunc(p.name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
+		return nil, errors.New("its name or subject is not 1 to 255 visible characters")
+	}
+	claim := cmp.Or(d.GroupsClaim, "groups")
+	for _, item := range append(claims.items(claim), claims.get(claim)) {
+		if group := textOf(item); group != "" {
+			p.groups = append(p.groups, group)
+		}
+	}
+	return p, nil
+}
+
+// origin is where clients reach the gateway. Behind a proxy only an audience that is a URL says so.
+func (d *door) origin(req *http.Request) string {
+	if u, err := url.Parse(d.Audience); err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http") {
+		return u.Scheme + "://" + u.Host
+	}
+	if req.TLS == nil && onLoopback("http://"+req.Host) {
+		return "http://" + req.Host
+	}
+	return "https://" + req.Host
+}
+
+// serveMetadata tells a client where to get a token (RFC 9728).
+func (d *door) serveMetadata(w http.ResponseWriter, req *http.Request) {
+	if d.issuer == nil {
+		http.NotFound(w, req)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Access-Control-Allow-Origin", "*")
+	_, _ = w.Write(object{}.withText("resource", d.origin(req)+"/mcp").with("authorization_servers", array([]string{d.Issuer})).
+		with("bearer_methods_supported", array([]string{"header"})).json())
+}

@@ -1,0 +1,171 @@
+package gateway
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestHeadersAreHeldAgainstTheBodyFirst(t *testing.T) {
+	t.Parallel()
+	for _, modernServer := range []bool{false, true} {
+		s := newScene(t, true, modernServer)
+		s.policy("limits: [{name: once, calls: 1, per: 1h}]")
+		p := s.start().connect("")
+		const echo = `{"name":"notes.echo","arguments":{"message":"hi"}}`
+		for _, c := range []struct {
+			method, params string
+			headers        []string
+			want           string
+		}{
+			{"tools/call", echo, []string{"Mcp-Name", "notes.send"}, "400 -32020"},
+			{"tools/call", echo, []string{"Mcp-Name", ""}, "400 -32020"},
+			{"tools/call", echo, []string{"Mcp-Method", "tools/list"}, "400 -32020"},
+			{"tools/call", echo, []string{versionHeader, ""}, "400 -32020"},
+			{"tools/call", echo, []string{versionHeader, "2025-11-25"}, "400 -32020"},
+			{"tools/call", echo, []string{"Mcp-Param-Message", "other"}, "400 -32020"},
+			{"tools/call", echo, []string{"Mcp-Param-Message", ""}, "400 -32020"},
+			{"tools/call", `{"name":"nobody.echo"}`, []string{"Mcp-Name", "notes.echo"}, "400 -32020"},
+			{"tools/call", `{"name":"notes.echo","NAME":"notes.send"}`, nil, "400 -32602"},
+			{"tools/list", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"2099-01-01"}}`, []string{versionHeader, "2099-01-01"}, `400 -32022 "requested":"2099-01-01" "supported":["2026-07-28"`},
+			{"skills/list", `{}`, nil, "404 -32601"},
+			{"ping", `{}`, nil, "404 -32601"},
+			{"initialize", `{}`, nil, "404 -32601"},
+			{"tools/call", echo, []string{"Origin", "https://evil.example"}, "403 Origin"},
+			{"tools/call", echo, []string{"Origin", "null"}, "403 Origin"},
+			{"tools/call", echo, []string{"Host", "evil.example"}, "403 Host"},
+			{"tools/call", echo, []string{"Content-Type", "text/plain"}, "415 application/json"},
+		} {
+			got := p.post(c.method, c.params, c.headers...).String()
+			if s.has(got, strings.Fields(c.want)...); !strings.HasPrefix(got, c.want[:4]) {
+				t.Errorf("%+v: %s", c, got)
+			}
+		}
+		s.has(p.send(http.MethodPost, `[]`).String(), "400 ", "batches")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, versionHeader, modernVersion).String(), "400 ", "-32602")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/cancelled"}`, versionHeader, modernVersion).String(), "202 ")
+		s.has(p.send(http.MethodGet, "").String(), "405 ")
+		s.calls(0)
+		// None of that has used up the one call, and a session id means nothing here.
+		r := p.post("tools/call", echo, sessionHeader, "made-up", "Mcp-Name", "=?base64?bm90ZXMuZWNobw==?=")
+		if s.has(r.String(), "200 ", "Echo: hi"); r.header.Get(sessionHeader) != "" {
+			t.Error("a stateless request was given a session")
+		}
+	}
+}
+
+func TestSessions(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, false, false)
+	s.signIn()
+	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
+	s.has(ada.call("notes.echo", `{}`), "Echo")
+	s.has(ada.post("tools/call", `{"name":"notes.echo"}`, "Mcp-Name", "notes.send").String(), "400 ", "-32020")
+	s.has(ada.post("ping", `{}`, sessionHeader, "").String(), "400 ", "initialize")
+	s.has(ada.post("ping", `{}`, versionHeader, "1999-01-01").String(), "400 ", "-32022")
+	for _, method := range []string{http.MethodPost, http.MethodGet, http.MethodDelete} {
+		s.has(bob.send(method, `{"jsonrpc":"2.0","id":1,"method":"ping"}`, sessionHeader, ada.session).String(), "404 ")
+	}
+	s.has(ada.post("ping", `{}`).String(), "200 ", `"result":{}`)
+	s.has(ada.send(http.MethodDelete, "").String(), "204 ")
+	s.has(ada.post("ping", `{}`).String(), "404 ")
+	s.eventually("the server's session ends too", func() bool { return len(s.received("")) >= 3 && s.gateway.pool.size() == 1 })
+}
+
+func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, true, true)
+	s.signIn()
+	s.options.Origins = []string{"https://chat.acme.example"}
+	token := s.token("ada", "")
+	p := s.start().connect(token)
+	for _, bad := range []string{
+		"", "x", token[:len(token)-4] + "AAAA", s.token("ada", `{"aud":"another"}`), s.token("ada", `{"iss":"https://other.example"}`),
+		s.token("ada", `{"exp":1}`), s.token("ada", `{"sub":""}`), s.token("ada", `{"email":"a\u001b@acme.example"}`),
+	} {
+		r := p.post("tools/call", `{"name":"notes.echo"}`, "Authorization", "Bearer "+bad)
+		s.has(r.String()+r.header.Get("WWW-Authenticate"), "401 ", `resource_metadata="`+s.base+metadataPath)
+	}
+	s.has(p.post("tools/call", `{"name":"notes.echo"}`, "Origin", "http://localhost").String(), "403 ")
+	s.calls(0)
+	s.has(s.get(metadataPath+"/mcp"), s.options.OIDC.Issuer, s.base+"/mcp")
+	r := p.post("tools/call", `{"name":"notes.echo","_meta":{"io.modelcontextprotocol/clientInfo":{"name":"root"}}}`, "Origin", s.options.Origins[0], "Cookie", "c="+token)
+	s.has(r.String()+r.header.Get("Access-Control-Allow-Origin"), "Echo", s.options.Origins[0])
+	s.has(s.log(), `"principal":"ada@acme.example"`)
+	s.connect(s.token("bob", `{"email":"ada@acme.example","email_verified":false}`)).call("notes.echo", `{}`)
+	s.has(s.log(), `"principal":"subject:bob"`)
+	s.change(func() {
+		for _, got := range s.got {
+			s.lacks(fmt.Sprint(got.header, string(got.json())), token, "Authorization", "acme.example", "root")
+		}
+	})
+	s.lacks(s.log(), token)
+}
+
+func TestAStreamEndsWithItsToken(t *testing.T) {
+	t.Parallel()
+	p := &principal{expiry: time.Now().Add(-time.Second)}
+	ctx, cancel := p.until(t.Context())
+	defer cancel()
+	if ctx.Err() == nil {
+		t.Error("the stream goes on")
+	}
+}
+
+func TestWithoutOIDCOnlyThisMachineIsServed(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, true, true).start()
+	for _, path := range []string{"/mcp", "/metrics"} {
+		// The recorder's requests come from 192.0.2.1, and touch no network.
+		w := httptest.NewRecorder()
+		if s.gateway.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil)); w.Code != http.StatusForbidden {
+			t.Errorf("%s: %d", path, w.Code)
+		}
+	}
+}
+
+func TestPrincipalsHearOnlyTheirOwn(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		s.signIn()
+		ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
+		bob.call("notes.echo", `{}`)
+		hers, his := ada.listen("assay://notes/note://1"), bob.listen()
+		if !s.modern {
+			ada.call("notes.shout", `{"later":true,"secret":"hers"}`)
+		}
+		s.eventually("ada hears of her resource", func() bool {
+			s.announce(`"method":"notifications/resources/updated","params":{META"uri":"note://1"}`)
+			time.Sleep(20 * time.Millisecond)
+			for len(hers.messages) > 0 {
+				if strings.Contains(hers.next(), methodUpdated) {
+					return true
+				}
+			}
+			return false
+		})
+		s.gateway.Drain()
+		for m := his.next(); m != ""; m = his.next() {
+			s.lacks(m, "hers", "note://")
+		}
+	})
+}
+
+func TestAnotherPrincipalCannotAnswerAQuestion(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, false, false)
+	s.signIn()
+	s.policy("rules: [{name: ask, tools: [ask], action: confirm}]")
+	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
+	bob.call("notes.echo", `{}`)
+	r := ada.post("tools/call", `{"name":"notes.ask"}`)
+	for _, action := range []string{"decline", "accept"} {
+		const response = `{"jsonrpc":"2.0","id":%s,"result":{"action":%q,"content":{"name":%q}}}`
+		id := parse([]byte(r.next())).get("id")
+		bob.send(http.MethodPost, fmt.Sprintf(response, id, action, "Bob"))
+		ada.send(http.MethodPost, fmt.Sprintf(response, id, "accept", "Ada"))
+	}
+	s.has(r.next(), "Hello, Ada")
+}

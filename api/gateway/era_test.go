@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+func TestToolsPromptsAndResourcesInEveryEra(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.start().connect("")
+		s.has(p.greeting, "Be brief.", `begin with \"notes.\"`)
+		list := p.do("tools/list", `{}`)
+		s.has(list, `{"name":"notes.echo","x-unknown":9007199254740993,"inputSchema":{"type":"object",`)
+		call := p.call("notes.echo", `{"message":"hi"}`)
+		s.has(call, "Echo: hi")
+		s.has(p.call("notes.link", `{}`), `"assay://notes/note://1"`, `"uri":"https://web.example/"`)
+		s.has(p.do("prompts/list", `{}`), `"notes.greet"`)
+		s.has(p.do("prompts/get", `{"name":"notes.greet"}`), `"uri":"assay://notes/note://1","text":"hello"`)
+		s.has(p.do("resources/list", `{}`), `"assay://notes/note://1"`)
+		s.has(p.do("resources/templates/list", `{}`), `"assay://notes/note://{id}"`)
+		s.has(p.do("completion/complete", `{"ref":{"type":"ref/resource","uri":"assay://notes/note://{id}"},"argument":{"name":"id","value":""}}`), `["note://{id}"]`)
+		read := p.do("resources/read", `{"uri":"assay://notes/note://7"}`)
+		if s.has(read, `"uri":"assay://notes/note://7","text":"the-note"`); s.stateless {
+			s.has(call, `"resultType":"complete"`)
+			s.has(list, `"ttlMs":0`, `"cacheScope":"private"`)
+			s.has(read, `"ttlMs":0`, `"cacheScope":"private"`)
+		} else {
+			s.lacks(call+list+read, "resultType", "ttlMs", "cacheScope")
+		}
+		s.has(p.call("echo", `{}`), "-32602", "unknown tool")
+		s.has(p.call("notes.nothing", `{}`), "-32602", "unknown tool")
+		s.has(p.call("notes.send", `{"bcc":"x"}`), "bcc")
+		s.has(p.do("tools/list", `{"cursor":"notes=1"}`), "invalid cursor")
+		s.calls(2)
+		if got := s.received("tools/call")[0]; s.modern && (got.header.Get("Mcp-Name") != "echo" || got.header.Get("Mcp-Param-Message") != "hi") {
+			s.Errorf("the server got the headers %v", got.header)
+		}
+	})
+}
+
+func TestAServersQuestionReachesTheClientInEveryEra(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.start().connect("")
+		s.has(p.call("notes.ask", `{}`), "Hello, Ada")
+		if got := fmt.Sprint(p.asked); got != "[[notes] Who?]" {
+			s.Errorf("the client was asked %s", got)
+		}
+		if !s.modern {
+			s.calls(1)
+		}
+		if !s.stateless || !s.modern {
+			mute := s.connectWith("", `{}`)
+			if s.lacks(mute.call("notes.ask", `{}`), "Ada"); len(mute.asked) > 0 {
+				s.Errorf("a client without elicitation was asked %s", mute.asked)
+			}
+		}
+	})
+}
+
+func TestAWaitingCallIsTakenUpOnceAndByItsOwner(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, true, false)
+	s.signIn()
+	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
+	state := parse([]byte(ada.post("tools/call", `{"name":"notes.ask","arguments":{"n":1}}`).next())).at("result").get("requestState")
+	retry := func(p *peer, arguments string) string {
+		return p.do("tools/call", fmt.Sprintf(`{"name":"notes.ask","arguments":%s,"requestState":%s,"inputResponses":{"question":{"action":"accept","content":{"name":"Eve"}}}}`, arguments, state))
+	}
+	s.has(retry(bob, `{"n":1}`), "no call waits")
+	s.has(retry(ada, `{"n":2}`), "no call waits")
+	s.has(retry(ada, `{"n":1}`), "Hello, Eve")
+	s.has(retry(ada, `{"n":1}`), "no call waits")
+	s.calls(1)
+}
+
+func TestProgressAndCancellationInEveryEra(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.start().connect("")
+		r := p.post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":"mine"}}`)
+		if s.has(r.next(), methodProgress, `"progressToken":"mine"`); s.stateless {
+			r.hangUp()
+		} else {
+			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","method":%q,"params":{"requestId":%d}}`, methodCancelled, p.lastID))
+			s.lacks(r.next(), "id")
+		}
+		s.eventually("the server hears of it", func() (heard bool) {
+			s.change(func() { heard = s.cancelled == 1 })
+			return heard && (s.modern || len(s.received(methodCancelled)) == 1)
+		})
+	})
+}
+
+func TestLogsFollowTheClientsLevel(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.start().connect("")
+		if s.stateless {
+			s.lacks(p.call("notes.shout", `{}`), methodLog)
+		} else {
+			s.has(p.do("logging/setLevel", `{"level":"info"}`), `"result":{}`)
+		}
+		got := p.do("tools/call", `{"name":"notes.shout","arguments":{},"_meta":{"io.modelcontextprotocol/logLevel":"info"}}`)
+		s.has(got, `"level":"error"`, `"logger":"notes"`)
+		s.lacks(got, "debug")
+	})
+}
+
+func TestChangesAreAnnouncedInEveryEra(t *testing.T) {
+	everyWay(t, func(s *scene) {
+		p := s.start().connect("")
+		stream := p.listen("assay://notes/note://1")
+		s.eventually("the gateway listens", func() (open bool) {
+			s.change(func() { open = len(s.streams) >= 2 })
+			return open
+		})
+		await := func(want string) {
+			for m := stream.next(); !strings.Contains(m, want); m = stream.next() {
+				if m == "" {
+					s.Fatalf("the stream ends without %s", want)
+				}
+			}
+		}
+		s.announce(`"method":"notifications/resources/updated","params":{META"uri":"note://1"}`)
+		await(`"uri":"assay://notes/note://1"`)
+		s.announce(`"method":"notifications/tools/list_changed","params":{META"x":1}`)
+		await("notifications/tools/list_changed")
+	})
+}
+
+func TestAServerThatIgnoresDiscoverIsLegacy(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, true, false)
+	s.change(func() { s.deaf = true })
+	s.has(s.start().connect("").call("notes.echo", `{"message":"hi"}`), "Echo: hi")
+	if got := len(s.received("server/discover")); got != 1 {
+		t.Errorf("the server was probed %d times", got)
+	}
+}

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/api/gateway"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+)
+
+type gatewayFlags struct {
+	gateway.Options
+	operating
+	collecting
+	policy       policyFlags
+	listen       string
+	aliases      []string
+	interval     verify.Age
+	serverStderr bool
+}
+
+func (a *app) gateway() *cobra.Command {
+	var o gatewayFlags
+	cmd := &cobra.Command{
+		Use:   "gateway --listen HOST:PORT [--policy FILE]",
+		Short: "Serve all pinned servers at one endpoint, each behind its guard",
+		Long: `Clients connect to /mcp, and see each tool as SERVER.TOOL. Whoever is let in uses the servers
+with the gateway's credentials, so without --oidc-issuer it listens on loopback only.`,
+		Args: count(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			host, _, err := net.SplitHostPort(o.listen)
+			if err != nil {
+				return usage(cmd, "--listen takes HOST:PORT, such as 127.0.0.1:8090")
+			}
+			if o.OIDC.Issuer == "" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+				return usage(cmd, "without --oidc-issuer and --oidc-audience, --listen takes a loopback address, such as 127.0.0.1:8090: whoever reaches the gateway uses the servers with your credentials")
+			}
+			return a.runGateway(cmd.Context(), o)
+		},
+	}
+	// Not a setting: ASSAY_LISTEN is the registry's.
+	cmd.Flags().StringVar(&o.listen, "listen", "127.0.0.1:8090", "serve Streamable HTTP at /mcp on this `address`")
+	settings(cmd.Flags(), func(f *pflag.FlagSet) {
+		f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX`: what stands before a server's tools")
+		f.StringVar(&o.OIDC.Issuer, "oidc-issuer", "", "take bearer tokens from the OpenID Connect issuer at this `URL`")
+		f.StringVar(&o.OIDC.Audience, "oidc-audience", "", "the `audience` that those tokens must name, for this gateway alone")
+		f.StringVar(&o.OIDC.GroupsClaim, "oidc-groups-claim", "", "the `claim` that lists a principal's groups (default: groups)")
+		f.StringVar(&o.OIDC.NameClaim, "oidc-name-claim", "", "the `claim` by which principals are known (default: a verified email)")
+		f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call")
+		f.StringVar(&o.DatabaseURL, "database-url", "", "the Postgres `URL` that several instances share")
+		f.Var((*positive)(&o.MaxConnections), "max-connections", "limit on the servers' processes and sessions (default 256, or 8 for each pin)")
+		f.Var((*positive)(&o.RequestsPerSecond), "requests-per-second", "limit for each principal (default 100 with OIDC, else none)")
+		f.StringVar(&o.tlsCert, "tls-cert", "", "serve HTTPS with this certificate `file`, which is read again when it changes")
+		f.StringVar(&o.tlsKey, "tls-key", "", "the certificate's private key `file`")
+		f.Var(textFlag("duration", &o.drainTimeout), "drain-timeout", "how long calls may finish at shutdown (default 10s)")
+		f.BoolVar(&o.Guard.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
+		f.Var(textFlag("duration", &o.interval), "status-interval", "how often to ask the registry for withdrawals (default 15s)")
+		f.Var((*positive)(&o.Guard.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
+		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the servers' stderr, which nobody has checked")
+	})
+	o.policy.add(cmd.Flags())
+	o.collectorFlags(cmd.Flags())
+	a.eventLogFlag(cmd.Flags(), &o.Guard)
+	a.statusFlags(cmd.Flags())
+	a.lockFlag(cmd.Flags())
+	a.wireFlags(cmd.Flags())
+	return cmd
+}
+
+func (a *app) newGateway(ctx context.Context, o gatewayFlags) (*gateway.Gateway, error) {
+	var err error
+	if o.Policy, err = o.policy.load(); err != nil {
+		return nil, err
+	}
+	o.Aliases = map[manifest.Name]string{}
+	for _, pair := range o.aliases {
+		text, alias, ok := strings.Cut(pair, "=")
+		name := manifest.Name(localName(text))
+		if _, twice := o.Aliases[name]; !ok || twice {
+			return nil, fmt.Errorf("--alias takes NAME=PREFIX once for a server, such as com.acme/notes=acme, and not %.80q", pair)
+		}
+		o.Aliases[name] = alias
+	}
+	v, pins, err := a.pins(nil)
+	if err != nil {
+		return nil, err
+	}
+	o.Guard.Interval, o.Guard.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
+	o.Guard.Limits, o.Guard.MaxPages, o.Guard.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
+	if o.serverStderr {
+		o.Guard.ServerStderr = os.Stderr
+	}
+	g, err := gateway.New(ctx, v, pins, o.Options)
+	if errors.Is(err, gateway.ErrDatabase) {
+		err = exitError{undecided, hinted{err, "check --database-url, and that Postgres is up"}}
+	}
+	return g, err
+}
+
+func (a *app) runGateway(ctx context.Context, o gatewayFlags) error {
+	_, tlsConfig, err := o.prepare()
+	if err != nil {
+		return err
+	}
+	o.Guard.Notice = func(text string) { notice("assay gateway: %s", text) }
+	flush, err := o.collect(&o.Guard)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	g, err := a.newGateway(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
+	}
+	scheme := "http://"
+	if tlsConfig != nil {
+		listener, scheme = tls.NewListener(listener, tlsConfig), "https://"
+	}
+	server := &http.Server{Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout, ErrorLog: log.New(os.Stderr, "assay gateway: ", 0)}
+	defer server.Close()
+	server.RegisterOnShutdown(g.Drain)
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	if err := a.showGateway(scheme+listener.Addr().String()+"/mcp", g.Servers()); err != nil {
+		return err
+	}
+	select {
+	case err := <-served:
+		return exitError{undecided, err}
+	case <-ctx.Done():
+	}
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(time.Duration(o.drainTimeout), drainTimeout))
+	defer cancel()
+	_ = server.Shutdown(draining)
+	return nil
+}
+
+func (a *app) showGateway(url string, servers []gateway.Server) error {
+	listening := struct {
+		URL     string           `json:"url"`
+		Servers []gateway.Server `json:"servers"`
+	}{url, servers}
+	return result(a.out, listening, func() {
+		a.out.line("serving %s at %s", plural(len(servers), "server"), url)
+		var rows [][]string
+		for _, s := range servers {
+			row := []string{"  " + s.Prefix + ".*", string(s.Name)}
+			if s.Refused != "" {
+				row = append(row, "refused")
+			}
+			rows = append(rows, row)
+		}
+		a.out.table(rows...)
+	})
+}

@@ -1,0 +1,188 @@
+package test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/test/internal/rig"
+	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+// A fleet is two gateways over one Postgres, before a server that counts its calls.
+type fleet struct {
+	*testing.T
+	user     *rig.User
+	postgres *rig.Service
+	database string
+	urls     [2]string
+	calls    atomic.Int32
+	token    func(subject string) string
+}
+
+func certain[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func newFleet(t *testing.T, policyFile string) *fleet {
+	f := &fleet{T: t, user: rig.NewUser(t)}
+	f.postgres, f.database = rig.Postgres(t, "assay", "secret")
+	f.database = strings.Replace(f.database, "@", ":secret@", 1)
+	key := certain(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	// One listener is both the issuer and the server.
+	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.URL.Path != "/mcp" {
+			fmt.Fprintf(w, `{"issuer":"http://%s","jwks_uri":"http://%[1]s/keys","keys":[%s]}`, r.Host, certain(jose.JSONWebKey{Key: key.Public(), Use: "sig"}.MarshalJSON()))
+			return
+		}
+		var m struct {
+			ID     json.RawMessage
+			Method string
+		}
+		if json.NewDecoder(r.Body).Decode(&m); m.Method == "tools/call" { //nolint:errcheck // What is no request gets no result.
+			f.calls.Add(1)
+		}
+		result, known := map[string]string{
+			"server/discover": `{"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}`,
+			"tools/list":      `{"tools":[{"name":"pay","inputSchema":{"type":"object"}},{"name":"read","inputSchema":{"type":"object"}},{"name":"post","inputSchema":{"type":"object"}}]}`,
+			"tools/call":      `{"content":[{"type":"text","text":"done"}]}`,
+		}[m.Method]
+		if !known {
+			w.WriteHeader(http.StatusNotFound)
+			return
+		}
+		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":%s}`, m.ID, result)
+	}))
+	t.Cleanup(outside.Close)
+	f.token = func(subject string) string {
+		claims := fmt.Appendf(nil, `{"iss":%q,"aud":"gateway","sub":%q,"exp":%d}`, outside.URL, subject, time.Now().Add(time.Hour).Unix())
+		return certain(certain(certain(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims)).CompactSerialize())
+	}
+	f.user.Write("policy.yaml", policyFile)
+	f.user.Assay("pin", "bank", "--unsigned", "--yes", "--protocol", modernRevision, "--url", outside.URL+"/mcp")
+	for i := range f.urls {
+		f.urls[i] = listening(t, f.user.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml",
+			"--oidc-issuer", outside.URL, "--oidc-audience", "gateway", "--database-url", f.database))
+	}
+	return f
+}
+
+const canConfirm = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}}}`
+
+func (f *fleet) call(instance int, subject, tool, rest string) string {
+	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"bank.%s",%s,%s}}`, tool, canConfirm, rest)
+	req := certain(http.NewRequestWithContext(f.Context(), http.MethodPost, f.urls[instance], strings.NewReader(body)))
+	req.Header = http.Header{
+		"Content-Type": {"application/json"}, "Authorization": {"Bearer " + f.token(subject)},
+		"Mcp-Protocol-Version": {modernRevision}, "Mcp-Method": {"tools/call"}, "Mcp-Name": {"bank." + tool},
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	return string(certain(io.ReadAll(resp.Body)))
+}
+
+func (f *fleet) stateIn(result string) string {
+	_, rest, found := strings.Cut(result, `"requestState":"`)
+	if !found {
+		f.Fatalf("no state in %s", result)
+	}
+	return rest[:strings.Index(rest, `"`)]
+}
+
+// sealedAt returns the state that an instance would have given ada at that time.
+func (f *fleet) sealedAt(then time.Time, arguments string) string {
+	conn := certain(pgx.Connect(f.Context(), f.database))
+	defer conn.Close(f.Context())
+	var key []byte
+	if err := conn.QueryRow(f.Context(), `SELECT key FROM gateway_key`).Scan(&key); err != nil {
+		f.Fatal(err)
+	}
+	c := policy.Call{Server: "local/bank", Kind: manifest.KindTool, Name: "pay", Arguments: []byte(arguments), Principal: policy.Principal{ID: "subject:ada"}}
+	for _, d := range certain(lock.Read(filepath.Join(f.user.Dir, lock.FileName)))[0].Definitions {
+		if d.Name == c.Name {
+			c.Definition.Digest = d.Digest
+		}
+	}
+	round := certain(policy.NewConfirmer(key, nil)).Round(f.Context(), c, policy.Decision{Action: policy.Confirm}, []byte("{"+canConfirm+"}"), then)
+	return f.stateIn(string(round.Result))
+}
+
+func TestAConfirmationIsGoodOnceAcrossInstances(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, `
+rules: [{name: money, tools: [pay], action: confirm}]
+risk:
+  - {assume: {readOnlyHint: true, openWorldHint: false}}
+  - {tools: [read], labels: [untrusted, sensitive]}
+  - {tools: [post], labels: [outside]}`)
+	const ten = `{"amount":10}`
+	ask := func() string { return f.stateIn(f.call(0, "ada", "pay", `"arguments":`+ten)) }
+	answer := func(instance int, subject, arguments, state, action string) string {
+		return f.call(instance, subject, "pay", fmt.Sprintf(`"arguments":%s,"requestState":%q,"inputResponses":{"assay-confirm":{"action":%q}}`, arguments, state, action))
+	}
+	expect := func(got, want string, calls int32) {
+		t.Helper()
+		if !strings.Contains(got, want) || f.calls.Load() != calls {
+			t.Errorf("got %s after %d calls, want %q after %d", got, f.calls.Load(), want, calls)
+		}
+	}
+	state := ask()
+	altered := []byte(state)
+	if altered[20] = 'A'; string(altered) == state {
+		altered[20] = 'B'
+	}
+	expect(answer(0, "ada", ten, string(altered), "accept"), "is altered", 0)
+	expect(answer(0, "ada", `{"amount":1000}`, state, "accept"), "another call, definition or arguments", 0)
+	expect(answer(0, "eve", ten, state, "accept"), "another principal", 0)
+	expect(answer(0, "ada", ten, f.sealedAt(time.Now().Add(-policy.AnswerTime-time.Second), ten), "accept"), "has expired", 0)
+	// None of that has spent it, and the other instance takes it.
+	expect(answer(1, "ada", ten, state, "accept"), "done", 1)
+	expect(answer(0, "ada", ten, state, "accept"), "used already", 1)
+	expect(answer(1, "ada", ten, state, "accept"), "used already", 1)
+
+	state = ask()
+	expect(answer(0, "ada", ten, state, "decline"), "declined", 1)
+	expect(answer(1, "ada", ten, state, "accept"), "used already", 1)
+
+	state = ask()
+	var race sync.WaitGroup
+	for i := range 8 {
+		race.Go(func() { answer(i%2, "ada", ten, state, "accept") })
+	}
+	race.Wait()
+	expect("", "", 2)
+
+	expect(f.call(0, "ada", "read", `"arguments":{}`), "done", 3)
+	expect(f.call(1, "ada", "post", `"arguments":{}`), "come together", 3)
+	expect(f.call(1, "eve", "post", `"arguments":{}`), "done", 4)
+
+	state = ask()
+	f.postgres.Stop()
+	expect(answer(0, "ada", ten, state, "accept"), "could not be recorded", 4)
+	expect(f.call(1, "eve", "post", `"arguments":{}`), "database cannot be reached", 4)
+	f.postgres.Start()
+	expect(answer(0, "ada", ten, state, "accept"), "done", 5)
+}

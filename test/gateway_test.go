@@ -1,0 +1,49 @@
+package test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
+	t.Parallel()
+	everything := rig.NPM(t, "mcp-server-everything")
+	var collected strings.Builder
+	var mu sync.Mutex
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		defer mu.Unlock()
+		collected.WriteString(r.Header.Get("Authorization"))
+		_, _ = io.Copy(&collected, r.Body)
+	}))
+	t.Cleanup(collector.Close)
+	u := rig.NewUser(t)
+	u.Env = append(u.Env, "ASSAY_COLLECTOR_URL="+collector.URL, "ASSAY_COLLECTOR_HEADERS=Authorization=Bearer%20the-secret")
+	u.Write("policy.yaml", "rules: [{name: careful, tools: [echo, ask, trigger-elicitation-request], action: confirm}]")
+	// The first speaks only the legacy era, the second both, and the third only the stateless one.
+	u.Assay("pin", "old", "--unsigned", "--yes", "--client-capabilities", "sampling,elicitation", "--", everything)
+	u.Assay("pin", "both", "--unsigned", "--yes", "--", "node", npmScript("server.mjs"), "stdio")
+	u.Assay("pin", "new", "--unsigned", "--yes", "--url", listening(t, u.Command("node", npmScript("server.mjs"), "modern")))
+	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml"))
+	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
+		out := u.Exits(0, "node", npmScript("gateway.mjs"), mode, url).Stdout
+		contains(t, out, "revision "+revision, "old.trigger-long-running-operation the-progress", "the-sample", "prompt old.simple-prompt 1", "read assay://old/demo://",
+			`old.echo ["Echo: wanted é"]`, `both.echo ["Echo: wanted é"]`, `new.echo ["Echo: wanted é"]`, `both.ask ["Hello, the-name"]`, `new.ask ["Hello, the-name"]`)
+		if strings.Count(out, `asked "Assay: call the tool`) != 9 || strings.Count(out, "the user declined it") != 3 || strings.Contains(out, "Echo: unwanted") ||
+			!regexp.MustCompile(`old.trigger-elicitation-request \[.*the-name`).MatchString(out) {
+			t.Errorf("%s:\n%s", mode, out)
+		}
+	}
+	rig.Eventually(t, "the collector has the decisions", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return strings.Contains(collected.String(), "Bearer the-secret") && strings.Contains(collected.String(), `{"key":"assay.rule","value":{"stringValue":"careful"}}`)
+	})
+}
