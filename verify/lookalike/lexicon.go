@@ -45,7 +45,14 @@ func (l *lexicon) intern(text string) uint32 {
 	}
 	id := uint32(len(l.terms))
 	l.terms = append(l.terms, p.term)
+	for _, key := range p.filedUnder() {
+		l.postings.add(key, posting{id, alphabet(p.coreRunes)})
+	}
+	return id
+}
 
+// filedUnder gives the keys by which a term is found.
+func (p *probe) filedUnder() []uint32 {
 	keys := p.keys()
 	if k := budget(p.size); k > 0 {
 		for i := range k + 1 {
@@ -53,10 +60,7 @@ func (l *lexicon) intern(text string) uint32 {
 			keys = append(keys, pieceKey(p.size, i, p.coreRunes[from:to]))
 		}
 	}
-	for _, key := range keys {
-		l.postings.add(key, posting{id, alphabet(p.coreRunes)})
-	}
-	return id
+	return keys
 }
 
 // like yields the terms that p resembles, by id.
@@ -76,23 +80,42 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 		return nil
 	}
 	var ids []uint32
-	keys := p.keys()
-	for _, d := range p.mended {
-		keys = append(keys, uint32(d))
-	}
-	for _, key := range keys {
-		for c := range l.postings.under(key) {
-			ids = append(ids, c.term)
+	for _, q := range p.queries() {
+		for c := range l.postings.under(q.key) {
+			if q.admits(c.alphabet) {
+				ids = append(ids, c.term)
+			}
 		}
 	}
-	ids = l.appendNear(ids, p.coreRunes, maxEdits)
-	ids = l.appendNear(ids, p.stemRunes, 1)
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
 
-// appendNear appends the terms whose core may be within limit edits of word, and within its own budget.
-func (l *lexicon) appendNear(ids []uint32, word []rune, limit int) []uint32 {
+// A query asks for the terms under a key whose alphabet is within so many edits of its own.
+type query struct {
+	key, alphabet uint32
+	edits         int
+}
+
+// An edit brings in at most one letter, and takes away at most one.
+func (q query) admits(theirs uint32) bool {
+	return bits.OnesCount32(q.alphabet&^theirs) <= q.edits && bits.OnesCount32(theirs&^q.alphabet) <= q.edits
+}
+
+// queries find every term that p may resemble.
+func (p *probe) queries() (all []query) {
+	const anyAlphabet = 32
+	for _, key := range p.keys() {
+		all = append(all, query{key: key, edits: anyAlphabet})
+	}
+	for _, d := range p.mended {
+		all = append(all, query{key: uint32(d), edits: anyAlphabet})
+	}
+	return appendNear(appendNear(all, p.coreRunes, maxEdits), p.stemRunes, 1)
+}
+
+// appendNear asks for the terms whose core may be within limit edits of word, and within its own budget.
+func appendNear(all []query, word []rune, limit int) []query {
 	ours := alphabet(word)
 	for size := max(minEdited, len(word)-limit); size <= len(word)+limit; size++ {
 		k := budget(size)
@@ -108,16 +131,11 @@ func (l *lexicon) appendNear(ids []uint32, word []rune, limit int) []uint32 {
 				if abs(shift)+abs(len(word)-size-shift) > n {
 					continue
 				}
-				for c := range l.postings.under(pieceKey(size, i, word[from+shift:to+shift])) {
-					// An edit brings in at most one letter, and takes away at most one.
-					if bits.OnesCount32(ours&^c.alphabet) <= n && bits.OnesCount32(c.alphabet&^ours) <= n {
-						ids = append(ids, c.term)
-					}
-				}
+				all = append(all, query{pieceKey(size, i, word[from+shift:to+shift]), ours, n})
 			}
 		}
 	}
-	return ids
+	return all
 }
 
 // keys are those of the rules that test for equality. Equal text or letters imply an equal shape.

@@ -75,9 +75,12 @@ func TestIndexAgreesWithPlainComparison(t *testing.T) {
 		}
 		var x Index
 		var w Words
+		var sketches Sketches
 		for range 8 {
 			x.Add(ns() + "/" + word())
-			w.Add(word())
+			known := word()
+			w.Add(known)
+			sketches = sketches.Append(known)
 		}
 		x.AddNamespace(ns())
 		if rapid.Bool().Draw(t, "protect") {
@@ -89,6 +92,10 @@ func TestIndexAgreesWithPlainComparison(t *testing.T) {
 			plain := [][]Match{x.check(name, everyTerm), x.checkNamespace(space, everyTerm), w.check(product, everyTerm)}
 			if diff := cmp.Diff(plain, [][]Match{x.Check(name), x.CheckNamespace(space), w.Check(product)}); diff != "" {
 				t.Fatalf("%+q (-plain +index):\n%s", name, diff)
+			}
+			sieve := NewSieve([]string{word(), product})
+			if sieve.Sift(sketches); !slices.Equal(sieve.Check(product), plain[2]) {
+				t.Fatalf("%+q: the sieve gives %v, want %v", product, sieve.Check(product), plain[2])
 			}
 		}
 	})
