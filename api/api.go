@@ -42,7 +42,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 	if o.now == nil {
 		o.now = time.Now
 	}
-	s := &server{registry: r, catalog: registry.NewCatalog(r), options: o}
+	s := &server{registry: r, catalog: r.Catalog(), options: o}
 	if err := o.SignIn.Check(); err != nil {
 		o.Log.Error("sign-in is off", "error", err)
 	} else if o.SignIn.Issuer != "" {

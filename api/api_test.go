@@ -65,6 +65,8 @@ func (f *fixture) handler(o Options) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
+		// The document describes what is inside any compression.
+		r.Header.Del("Accept-Encoding")
 		got := httptest.NewRecorder()
 		inner.ServeHTTP(got, r)
 		if item := f.doc.Paths.Value(r.URL.Path); item != nil && item.GetOperation(r.Method) != nil {

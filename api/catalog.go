@@ -63,7 +63,7 @@ func (s *server) listServers(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	return sendPage(c, page)
+	return sendAnswer(c, page)
 }
 
 // getServer answers NAME/versions and NAME/versions/VERSION. It reads the decoded path, so it does not
@@ -87,13 +87,13 @@ func (s *server) getServer(c echo.Context) error {
 		if err != nil {
 			return err
 		}
-		return sendPage(c, page)
+		return sendAnswer(c, page)
 	}
 	record, err := s.catalog.Record(c.Request().Context(), name, registry.CatalogFilter{Version: parts[3], Withdrawn: q.Withdrawn})
 	if err != nil {
 		return err
 	}
-	return sendJSON(c, http.StatusOK, record)
+	return sendAnswer(c, record)
 }
 
 func catalogQuery(c echo.Context) (q registry.CatalogQuery, err error) {
@@ -121,23 +121,23 @@ func withPlus(params url.Values, name string) string {
 	return strings.ReplaceAll(params.Get(name), " ", "+")
 }
 
+const maxPooledPage = 1 << 20
+
 // Allocating each page anew would cost more than all else in answering it.
 var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func sendPage(c echo.Context, page registry.CatalogPage) error {
+func sendAnswer(c echo.Context, a *registry.Answer) error {
 	buffer := pageBuffers.Get().(*[]byte)
 	defer pageBuffers.Put(buffer)
-	b := append((*buffer)[:0], `{"servers":[`...)
-	for i, record := range page.Records {
-		if i > 0 {
-			b = append(b, ',')
+	return sendRead(c, echo.MIMEApplicationJSON, a.Tag(), a.Size(), func(packed bool) (data []byte, err error) {
+		if packed {
+			data, err = a.Packed(*buffer, pack)
+		} else {
+			data, err = a.Append((*buffer)[:0])
 		}
-		b = append(b, record...)
-	}
-	b = strconv.AppendInt(append(b, `],"metadata":{"count":`...), int64(len(page.Records)), 10)
-	if page.Next != "" {
-		b = strconv.AppendQuote(append(b, `,"nextCursor":`...), page.Next)
-	}
-	*buffer = append(b, "}}\n"...)
-	return sendJSON(c, http.StatusOK, *buffer)
+		if cap(data) > cap(*buffer) && cap(data) <= maxPooledPage {
+			*buffer = data
+		}
+		return data, err
+	})
 }

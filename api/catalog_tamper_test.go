@@ -26,7 +26,14 @@ func (s *shop) tamper(statement string) {
 	if must(conn.Exec(s.Context(), statement)).RowsAffected() == 0 {
 		s.Fatalf("no row was changed by %s", statement)
 	}
-	s.handler = New(s.registry, Options{})
+	s.useReplica()
+}
+
+// useReplica has a replica answer that starts now.
+func (s *shop) useReplica() {
+	other := must(registry.Open(s.Context(), registry.Options{Dir: s.dir, DatabaseURL: s.database()}))
+	s.Cleanup(func() { _ = other.Close() })
+	s.handler = New(other, Options{})
 }
 
 func TestCatalogBelievesNoRow(t *testing.T) {
@@ -63,6 +70,7 @@ func TestCatalogWithDamagedBlobs(t *testing.T) {
 	for _, blob := range blobs {
 		must(blob, os.WriteFile(blob, []byte(`{"server":{"name":"com.acme/forged","version":"1"}}`), 0o600))
 	}
+	s.useReplica()
 	s.lists("/v0.1/servers?include_deleted=true", "mail@1* notes@2:deleted")
 	s.refuses(notesVersions+"/1", 500, "does not match its digest")
 }
@@ -100,9 +108,7 @@ func TestCatalogShowsItsOwnDecisionsAtOnce(t *testing.T) {
 func TestCatalogFollowsAnotherReplica(t *testing.T) {
 	s := newShop(t)
 	s.release("com.acme/notes@1")
-	other := must(registry.Open(t.Context(), registry.Options{Dir: s.dir, DatabaseURL: s.database()}))
-	defer other.Close()
-	s.handler = New(other, Options{})
+	s.useReplica()
 	s.gives(notesVersions+"/1", "notes@1*")
 	s.rule(ledger.ReleaseRevoke, "com.acme/notes@1")
 	for tries := 0; tries < 1000 && try(s.handler, "GET", notesVersions+"/1", "", "").Code == http.StatusOK; tries++ {

@@ -83,10 +83,16 @@ func (s *server) pull(c echo.Context) error {
 	if q.Kind == "referrers" && q.ArtifactType != "" {
 		header.Set("Oci-Filters-Applied", "artifactType")
 	}
-	header.Set("Docker-Content-Digest", manifest.Sum(data).String())
+	digest, caching := manifest.Sum(data).String(), revalidated
+	// A withdrawal takes the tag and the referrers away, and so the approval.
+	if q.Reference == digest && q.Kind != "referrers" {
+		caching = immutable
+	}
+	if header.Set("Docker-Content-Digest", digest); unchanged(c, `"`+digest+`"`, caching) {
+		return c.NoContent(http.StatusNotModified)
+	}
+	// Nothing is compressed here: OCI clients hold the length against the descriptor's.
 	header.Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
-	// Even what is addressed by digest goes away with a withdrawal.
-	header.Set(echo.HeaderCacheControl, "no-store")
 	return c.Blob(http.StatusOK, contentTypes[q.Kind], data)
 }
 

@@ -81,11 +81,9 @@ func send[T any](c echo.Context, status int, value T) error {
 	if err != nil {
 		return err
 	}
-	return sendJSON(c, status, append(data, '\n'))
-}
-
-func sendJSON(c echo.Context, status int, data []byte) error {
-	// A cached status would hide a withdrawal.
+	if data = append(data, '\n'); status == http.StatusOK && c.Request().Method == http.MethodGet {
+		return sendBytes(c, echo.MIMEApplicationJSON, data)
+	}
 	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
 	c.Response().Header().Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
 	return c.JSONBlob(status, data)

@@ -7,6 +7,7 @@ info:
     private registry); or a token with at least the role reader, reviewer or admin.
     Answers may gain members. A request with an unknown member is refused.
     Signed documents travel in base64, so that their bytes stay exact.
+    A successful GET has an ETag, answers a matching If-None-Match with 304, and takes Accept-Encoding: gzip.
 paths:
   /healthz:
     get:

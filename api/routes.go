@@ -44,8 +44,8 @@ func (s *server) routes() []route {
 	return []route{
 		{http.MethodGet, "/healthz", anyone, get(func(context.Context, query) (health, error) { return health{true}, nil })},
 		{http.MethodGet, "/readyz", anyone, get(func(ctx context.Context, _ query) (health, error) { return health{true}, r.Ready(ctx) })},
-		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error { return c.Blob(http.StatusOK, "application/yaml", openAPI) }},
-		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error { return c.JSONBlob(http.StatusOK, r.Anchor().Encode()) }},
+		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error { return sendBytes(c, "application/yaml", openAPI) }},
+		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error { return sendBytes(c, echo.MIMEApplicationJSON, r.Anchor().Encode()) }},
 
 		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Evidence))},
 		{http.MethodGet, v1 + "/versions", open, get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[registry.Version], err error) {

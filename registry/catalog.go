@@ -2,10 +2,12 @@ package registry
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/spool"
 )
 
 const (
@@ -13,17 +15,22 @@ const (
 	// answers without the database.
 	catalogLease   = 250 * time.Millisecond
 	catchUpTimeout = time.Minute
+	packedBytes    = 256 << 20
 )
 
-// A Catalog answers the MCP Registry API from memory.
+// A Catalog answers the MCP Registry API without a query.
 //
 // Editors enforce what it says, so it reads no index row: its state is the proven ledger, and its
 // documents are blobs that match their digests. A decision of this replica shows at once.
 type Catalog struct {
 	registry *Registry
-	follower journal.Follower
-	index    catalogIndex
-	cache    recordCache
+	index    *releaseIndex
+	// records and summaries have what was rendered of the listings, and packed compressed answers by their tags.
+	records, summaries spool.File
+	packed             spool.Cache
+	// unspooled says that the last write to a spool failed.
+	unspooled atomic.Bool
+	renderers [64]sync.Mutex
 
 	// turn is held by the one request that reads the ledger for all that wait.
 	turn chan struct{}
@@ -36,11 +43,24 @@ type sighting struct {
 	size  int64
 }
 
-// NewCatalog returns a registry's catalog, which reads the ledger at its first use.
-func NewCatalog(r *Registry) *Catalog {
-	c := &Catalog{registry: r, turn: make(chan struct{}, 1), cache: recordCache{limit: recordCacheBytes}}
+// Catalog returns the registry's catalog.
+func (r *Registry) Catalog() *Catalog { return r.catalog }
+
+func newCatalog(r *Registry) *Catalog {
+	dir := r.options.Dir
+	c := &Catalog{
+		registry: r, index: r.mirror.releases, turn: make(chan struct{}, 1),
+		records: spool.File{Dir: dir}, summaries: spool.File{Dir: dir}, packed: spool.Cache{Dir: dir, Limit: packedBytes},
+	}
 	c.last.Store(&sighting{})
 	return c
+}
+
+func (c *Catalog) close() {
+	c.last.Store(&sighting{})
+	c.records.Close()
+	c.summaries.Close()
+	c.packed.Close()
 }
 
 // catchUp brings the index to the ledger's head.
@@ -60,13 +80,15 @@ func (c *Catalog) catchUp(ctx context.Context) error {
 	if c.last.Load().began.After(arrived) {
 		return nil
 	}
-	look := &sighting{began: time.Now()}
-	err := c.registry.journal.Read(ctx, func(v *journal.View) error {
-		look.size = v.Status.Size
-		return c.follower.Follow(ctx, v, c.index.apply, func() {})
-	})
-	if err == nil {
-		c.last.Store(look)
+	seen := &sighting{began: time.Now()}
+	size, err := c.registry.follow(ctx)
+	if seen.size = size; err == nil {
+		c.last.Store(seen)
 	}
-	return public(err)
+	return err
+}
+
+// follow brings the mirror to the ledger's head, and returns its size.
+func (r *Registry) follow(ctx context.Context) (int64, error) {
+	return read(ctx, r, func(v *journal.View) (int64, error) { return v.Status.Size, r.consult(ctx, v, func(*mirror) {}) })
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
@@ -26,29 +27,29 @@ type catalogHit struct {
 }
 
 // Servers lists releases by server, each in the order of first approval.
-func (c *Catalog) Servers(ctx context.Context, q CatalogQuery) (CatalogPage, error) {
+func (c *Catalog) Servers(ctx context.Context, q CatalogQuery) (*Answer, error) {
 	cursor, err := q.start()
 	if err == nil {
 		err = c.catchUp(ctx)
 	}
 	if err != nil {
-		return CatalogPage{}, err
+		return nil, err
 	}
 	limit := int(min(cmp.Or(max(q.Limit, 0), defaultCatalogPage), maxCatalogPage))
 	return c.page(c.index.search(cursor, limit+1), limit, cursor.Filter)
 }
 
-func (x *catalogIndex) search(cursor catalogCursor, limit int) []catalogHit {
+func (x *releaseIndex) search(cursor catalogCursor, limit int) []catalogHit {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	hits := make([]catalogHit, 0, limit)
 	for number := range x.names.Find(strings.ToLower(cursor.Filter.Search), int(cursor.From.Server)) {
-		s, first := &x.servers[number], 0
+		s, first := x.servers[number], 0
 		// A server has one latest release, and a page must not lose it when an earlier one takes over.
 		if number == int(cursor.From.Server) && cursor.Filter.Version != latestVersion {
 			first = int(cursor.From.Listing)
 		}
-		for i := first; i < len(s.listings); i++ {
+		for i := first; i < int(s.listed); i++ {
 			if !cursor.Filter.keeps(s, i) {
 				continue
 			}
@@ -61,14 +62,14 @@ func (x *catalogIndex) search(cursor catalogCursor, limit int) []catalogHit {
 }
 
 // Versions lists one server's releases, the last approved first.
-func (c *Catalog) Versions(ctx context.Context, name manifest.Name, q CatalogQuery) (CatalogPage, error) {
+func (c *Catalog) Versions(ctx context.Context, name manifest.Name, q CatalogQuery) (*Answer, error) {
 	cursor, err := q.start()
 	if err != nil {
-		return CatalogPage{}, err
+		return nil, err
 	}
 	hits, err := c.versions(ctx, name, cursor.Filter)
 	if err != nil {
-		return CatalogPage{}, err
+		return nil, err
 	}
 	if q.Cursor != "" {
 		hits = slices.DeleteFunc(hits, func(h catalogHit) bool { return h.place.Listing > cursor.From.Listing })
@@ -77,13 +78,16 @@ func (c *Catalog) Versions(ctx context.Context, name manifest.Name, q CatalogQue
 }
 
 // Record returns the first of the records that [Catalog.Versions] lists.
-func (c *Catalog) Record(ctx context.Context, name manifest.Name, f CatalogFilter) ([]byte, error) {
+func (c *Catalog) Record(ctx context.Context, name manifest.Name, f CatalogFilter) (*Answer, error) {
 	hits, err := c.versions(ctx, name, f)
 	if err != nil {
 		return nil, err
 	}
-	record, err := c.record(hits[0].listing)
-	return record, public(err)
+	a := &Answer{catalog: c}
+	if err := a.add(hits[0].listing); err != nil {
+		return nil, public(err)
+	}
+	return a.sealed(), nil
 }
 
 func (c *Catalog) versions(ctx context.Context, name manifest.Name, f CatalogFilter) (hits []catalogHit, err error) {
@@ -92,8 +96,8 @@ func (c *Catalog) versions(ctx context.Context, name manifest.Name, f CatalogFil
 	}
 	c.index.mu.RLock()
 	defer c.index.mu.RUnlock()
-	if s := c.index.server(name); s != nil {
-		for i, l := range slices.Backward(s.listings) {
+	if s := c.index.byName[name.Lower()]; s != nil {
+		for i, l := range slices.Backward(s.listings[:s.listed]) {
 			if f.keeps(s, i) {
 				hits = append(hits, catalogHit{l, catalogPlace{Listing: uint32(i)}})
 			}
@@ -105,22 +109,24 @@ func (c *Catalog) versions(ctx context.Context, name manifest.Name, f CatalogFil
 	return hits, nil
 }
 
-func (c *Catalog) page(hits []catalogHit, limit int, f CatalogFilter) (CatalogPage, error) {
-	page, size := CatalogPage{Records: make([][]byte, 0, min(limit, len(hits)))}, 0
+func (c *Catalog) page(hits []catalogHit, limit int, f CatalogFilter) (*Answer, error) {
+	a, next := &Answer{catalog: c, head: `{"servers":[`, parts: make([]part, 0, min(limit, len(hits)))}, ""
 	for i, hit := range hits {
-		if i == limit || size > maxPageBytes {
-			next, err := catalogCursor{hit.place, f}.encode()
-			return CatalogPage{page.Records, next}, err
+		if i == limit || a.size > maxPageBytes {
+			cursor, err := catalogCursor{hit.place, f}.encode()
+			if err != nil {
+				return nil, err
+			}
+			next = `,"nextCursor":"` + cursor + `"`
+			break
 		}
-		switch record, err := c.record(hit.listing); {
-		case errors.Is(err, oci.ErrCorrupt):
+		if err := a.add(hit.listing); errors.Is(err, oci.ErrCorrupt) {
 			// One damaged blob must not take every other server from the editors.
-			c.registry.log.Error("a release is left out of the catalog", "release", hit.Ref, "error", err)
-		case err != nil:
-			return CatalogPage{}, err
-		default:
-			page.Records, size = append(page.Records, record), size+len(record)
+			c.registry.log.Error("a release is left out of the catalog", "release", hit.ref, "error", err)
+		} else if err != nil {
+			return nil, err
 		}
 	}
-	return page, nil
+	a.tail = `],"metadata":{"count":` + strconv.Itoa(len(a.parts)) + next + "}}\n"
+	return a.sealed(), nil
 }

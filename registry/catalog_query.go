@@ -20,26 +20,22 @@ type CatalogFilter struct {
 	Withdrawn bool `json:"w,omitzero"`
 }
 
-func (f *CatalogFilter) keeps(s *catalogServer, i int) bool {
+func (f *CatalogFilter) keeps(s *server, i int) bool {
+	if f.Version == latestVersion && i != s.current() || s.changedAt < f.Since {
+		return false
+	}
 	l := s.listings[i]
-	return (l.active() || f.Withdrawn) &&
-		l.UpdatedAt.Unix() >= f.Since &&
-		(f.Version == "" || f.Version == string(l.Version) || f.Version == latestVersion && i == s.current())
+	return (l.active() || f.Withdrawn) && l.changedAt >= f.Since &&
+		(f.Version == "" || f.Version == latestVersion || f.Version == string(l.ref.Version))
 }
 
 // A CatalogQuery asks for one page.
 type CatalogQuery struct {
 	CatalogFilter
-	// Cursor is the Next of the page before. Its filter replaces the query's.
+	// Cursor is the nextCursor of the page before. Its filter replaces the query's.
 	Cursor string
 	// Limit is cut to what the catalog allows; 0 is the default.
 	Limit int64
-}
-
-// A CatalogPage has records of the MCP Registry API, as JSON that callers must not change.
-type CatalogPage struct {
-	Records [][]byte
-	Next    string
 }
 
 // A catalogPlace is where a listing is in the index.

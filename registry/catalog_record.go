@@ -1,9 +1,8 @@
 package registry
 
 import (
-	"bytes"
+	"crypto/sha256"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -11,11 +10,10 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/serverjson"
+	"github.com/assay-mcp/assay/registry/internal/spool"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
-
-const recordCacheBytes = 64 << 20
 
 type catalogRecord struct {
 	Server jsontext.Value `json:"server"`
@@ -45,81 +43,86 @@ type provenanceMeta struct {
 	Mended        []string        `json:"mended,omitempty"`
 }
 
-func (c *Catalog) record(l *listing) ([]byte, error) {
-	if data := c.cache.get(l); data != nil {
-		return data, nil
-	}
-	document, err := c.document(l)
-	if errors.Is(err, oci.ErrCorrupt) && !l.active() {
-		// Damaging a blob must not hide a withdrawal, which the ledger alone can tell.
-		document, err = manifest.ServerJSON(nil, l.Ref)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var record catalogRecord
-	official, provenance := &record.Meta.Official, &record.Meta.Provenance
-	*official = officialMeta{"active", time.Unix(l.approvedAt, 0).UTC(), l.UpdatedAt, l.latest}
-	*provenance = provenanceMeta{
-		Origin: c.registry.Anchor().Origin, Signer: l.signer.Value(), Curated: l.curated,
-		Digest: l.Digest, Artifact: l.artifact, ApprovalEntry: l.approvalEntry, State: l.State,
-	}
-	if !l.active() {
-		official.Status, provenance.Reason = "deleted", l.Reason
-	}
-	if record.Server, provenance.Mended, err = serverjson.Fit(document, l.Ref); err != nil {
-		return nil, err
-	}
-	data, err := json.Marshal(record)
-	if err == nil {
-		c.cache.put(l, data)
-	}
-	return data, err
+// A rendering says where a listing's record and summary lie. A span is zero if its spool had no room.
+type rendering struct {
+	// record ends with a comma, so that neighbours are read as one.
+	record, summary spool.Span
+	size            int32
+	sum             [recordSumBytes]byte
 }
 
-// document returns the signed server.json. The manifest was parsed in full when it was pushed,
-// and the digest binds these bytes to that.
-func (c *Catalog) document(l *listing) ([]byte, error) {
-	data, err := c.registry.blobs.Get(l.Digest)
-	if err != nil {
-		return nil, err
+// recordSumBytes of a record's SHA-256 go into the tag of an answer.
+const recordSumBytes = 20
+
+func (c *Catalog) rendering(l *listing) (*rendering, error) {
+	if r := l.rendered.Load(); r != nil {
+		return r, nil
 	}
+	// Requests that come together, and the preparation that they overtake, render a listing once.
+	turn := &c.renderers[int(l.digest[0])%len(c.renderers)]
+	turn.Lock()
+	defer turn.Unlock()
+	if r := l.rendered.Load(); r != nil {
+		return r, nil
+	}
+	_, _, err := c.render(l)
+	return l.rendered.Load(), err
+}
+
+// render reads a release's manifest, and spools what the catalog and the console show of it. The manifest
+// was parsed in full when it was pushed, and the digest binds these bytes to that.
+func (c *Catalog) render(l *listing) (record []byte, s summary, err error) {
 	var m struct {
 		Server jsontext.Value `json:"server"`
+		Tools  []described    `json:"tools"`
 	}
-	err = json.Unmarshal(data, &m)
-	return m.Server, err
+	data, err := c.registry.blobs.Get(l.digest)
+	if errors.Is(err, oci.ErrCorrupt) && !l.active() {
+		// Damaging a blob must not hide a withdrawal, which the ledger alone can tell.
+		m.Server, err = manifest.ServerJSON(nil, l.ref)
+	} else if err == nil {
+		err = json.Unmarshal(data, &m)
+	}
+	if err == nil {
+		record, err = c.encode(l, m.Server)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	record = append(record, ',')
+	sum := sha256.Sum256(record)
+	r := &rendering{size: int32(len(record)), sum: [recordSumBytes]byte(sum[:])}
+	r.record = c.keep(&c.records, record)
+	// No other release can stand for its server.
+	if l.latest || !l.active() {
+		s = summarize(l.ref.Name, m.Server, m.Tools)
+		r.summary = c.keep(&c.summaries, s)
+	}
+	l.rendered.Store(r)
+	return record, s, nil
 }
 
-// A recordCache holds rendered records. None goes stale, since a change makes a new listing.
-type recordCache struct {
-	mu          sync.RWMutex
-	records     map[*listing][]byte
-	size, limit int
+func (c *Catalog) keep(in *spool.File, data []byte) spool.Span {
+	span, err := in.Put(data)
+	if !c.unspooled.Swap(err != nil) && err != nil {
+		c.registry.log.Warn("cannot keep the catalog's records in the data folder, so it answers slowly", "error", err)
+	}
+	return span
 }
 
-func (c *recordCache) get(l *listing) []byte {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.records[l]
-}
-
-func (c *recordCache) put(l *listing, record []byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.records == nil {
-		c.records = map[*listing][]byte{}
+func (c *Catalog) encode(l *listing, document []byte) (_ []byte, err error) {
+	var record catalogRecord
+	official, provenance := &record.Meta.Official, &record.Meta.Provenance
+	*official = officialMeta{"active", time.Unix(l.approvedAt, 0).UTC(), time.Unix(l.changedAt, 0).UTC(), l.latest}
+	*provenance = provenanceMeta{
+		Origin: c.registry.Anchor().Origin, Signer: *l.signer, Curated: l.curated,
+		Digest: l.digest, Artifact: l.artifact, ApprovalEntry: l.approvalEntry, State: l.state(),
 	}
-	if c.records[l] != nil || len(record) > c.limit {
-		return
+	if !l.active() {
+		official.Status, provenance.Reason = "deleted", l.reason
 	}
-	// A map's order is random, so a mirror that walks the whole catalog does not flush it in turn.
-	for old, data := range c.records {
-		if c.size+len(record) <= c.limit {
-			break
-		}
-		delete(c.records, old)
-		c.size -= len(data)
+	if record.Server, provenance.Mended, err = serverjson.Fit(document, l.ref); err != nil {
+		return nil, err
 	}
-	c.records[l], c.size = bytes.Clone(record), c.size+len(record)
+	return json.Marshal(record)
 }

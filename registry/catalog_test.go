@@ -1,14 +1,16 @@
 package registry
 
 import (
-	"bytes"
+	"crypto/md5"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -16,9 +18,9 @@ import (
 // The catalog elects the latest release step by step, and must agree with the rows after every entry.
 func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 	versions := []manifest.Version{"1.0.0", "1.10.0", "1.2.0", "v1.2.0", "2.0.0-rc1", "spring", "autumn"}
-	actions := []ledger.Action{ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseReject, ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke}
+	actions := []ledger.Action{ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseReject, ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke, ledger.ReleaseFlag, ledger.ReleaseClear}
 	rapid.Check(t, func(t *rapid.T) {
-		var index catalogIndex
+		index := newReleaseIndex()
 		rows := make([]Release, len(versions))
 		for step := range int64(80) {
 			i := rapid.IntRange(0, len(versions)-1).Draw(t, "release")
@@ -28,6 +30,7 @@ func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 			case state == "":
 				e.Action, e.Submission = ledger.ReleaseSubmit, &ledger.Submission{Curated: i == 0}
 			case e.Action == ledger.ReleaseApprove && state == ledger.Pending:
+			case (e.Action == ledger.ReleaseFlag || e.Action == ledger.ReleaseClear) && state == ledger.Approved:
 			case !slices.Contains(moves[e.Action].from, state):
 				continue
 			}
@@ -42,25 +45,87 @@ func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 				}
 			}
 			for _, hit := range index.search(catalogCursor{Filter: CatalogFilter{Withdrawn: true}}, len(rows)) {
-				got = append(got, fmt.Sprint(hit.Ref, hit.State, hit.latest, hit.curated))
+				got = append(got, fmt.Sprint(hit.ref, hit.state(), hit.latest, hit.curated))
 			}
 			if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 				t.Fatalf("got %q, want %q", got, want)
+			}
+			submitted := slices.DeleteFunc(slices.Clone(rows), func(row Release) bool { return row.State == "" })
+			slices.SortFunc(submitted, func(a, b Release) int { return int(a.Entry - b.Entry) })
+			f := Filter{
+				Name:  rapid.SampledFrom([]manifest.Name{"", "com.acme/NOTES"}).Draw(t, "name"),
+				State: rapid.SampledFrom(append(phaseStates[:], "", "")).Draw(t, "state"), After: rapid.Int64Range(0, 10).Draw(t, "after"),
+				Queued: rapid.Bool().Draw(t, "queued"),
+			}
+			kept := slices.DeleteFunc(submitted, func(row Release) bool {
+				queued := row.State == ledger.Pending || row.State == ledger.Approved && row.Flagged
+				return row.Entry <= f.After || f.State != "" && f.State != row.State || f.Queued && !queued
+			})
+			if got := index.list(f); !slices.Equal(got, kept) {
+				t.Fatalf("%+v lists %v, want %v", f, got, kept)
 			}
 		}
 	})
 }
 
-func TestRecordCacheIsBounded(t *testing.T) {
-	cache := recordCache{limit: 100}
-	for size := range 120 {
-		l, held := new(listing), 0
-		cache.put(l, bytes.Repeat([]byte("x"), size+1))
-		for _, record := range cache.records {
-			held += len(record)
+func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
+	f := newFixture(t)
+	console := NewConsole(f.Registry)
+	var names []manifest.Name
+	for _, name := range []manifest.Name{"com.acme/mail", "com.acme/Zeta", "com.acme/alpha", "com.acme/notes"} {
+		f.release(string(name) + "@1.0.0")
+		names = append(names, name)
+		slices.SortFunc(names, func(a, b manifest.Name) int { return strings.Compare(a.Lower(), b.Lower()) })
+		hits, total, err := console.Search(t.Context(), Search{Text: "SEARCH acme"})
+		if err != nil || total != len(names) || !slices.EqualFunc(hits, names, func(h Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
+			t.Fatalf("got %v, %v, want %s", hits, err, names)
 		}
-		if held != cache.size || held > cache.limit || (cache.get(l) != nil) != (size < cache.limit) {
-			t.Fatalf("after a record of %d bytes it holds %d, and counts %d", size+1, held, cache.size)
+	}
+	answers := func() string {
+		hits, _, err := console.Search(t.Context(), Search{Text: "zeta"})
+		return fmt.Sprintf("%s %v", must(must(f.Catalog().Servers(t.Context(), CatalogQuery{})).Append(nil)), must(hits, err))
+	}
+	want := answers()
+	f.catalog.close()
+	if got := answers(); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestListsBelieveNoRow(t *testing.T) {
+	f := newFixture(t)
+	f.release("com.acme/notes@1.0.0")
+	must(f.Submit(t.Context(), push(f.key, "com.acme/notes@2.0.0", "Finds other notes.")))
+	want := must(f.Releases(t.Context(), Filter{}))
+	f.sql(`UPDATE releases SET state = 'approved', approval_entry = 3, version = version || '9'`)
+	if got := must(f.OCITags(t.Context(), "com.acme/notes")); !slices.Equal(got, []string{"1.0.0"}) {
+		t.Errorf("the tags are %q", got)
+	}
+	if got := must(f.Releases(t.Context(), Filter{})); len(got) != 2 || !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if got := must(f.Releases(t.Context(), Filter{Queued: true})); !slices.Equal(got, want[1:]) {
+		t.Errorf("the queue has %v, want %v", got, want[1:])
+	}
+}
+
+func TestToolNamesAreFoundInTheSpool(t *testing.T) {
+	f := newFixture(t)
+	f.sql(`INSERT INTO tool_names SELECT 1, md5(n::text) FROM generate_series(1, 10000) n`)
+	var tools toolNames
+	tools.file.Dir = f.dir
+	defer tools.file.Close()
+	if err := f.journal.Read(t.Context(), func(v *journal.View) error { return tools.catchUp(t.Context(), v) }); err != nil || len(tools.runs) < 2 {
+		t.Fatalf("got %d runs: %v", len(tools.runs), err)
+	}
+	var asked []string
+	for n := 1; n <= 10000; n += 7 {
+		asked = append(asked, fmt.Sprintf("%xz", md5.Sum(fmt.Append(nil, n))))
+	}
+	known := must(tools.near(asked))
+	for _, tool := range asked {
+		if matches := known.Check(tool); len(matches) != 1 || matches[0].Name+"z" != tool {
+			t.Fatalf("%s: got %v", tool, matches)
 		}
 	}
 }

@@ -32,7 +32,7 @@ type Dossier struct {
 func (c *Console) Dossier(ctx context.Context, ref manifest.Ref, unapproved bool) (Dossier, error) {
 	r := c.registry
 	return read(ctx, r, func(v *journal.View) (d Dossier, err error) {
-		err = r.consult(ctx, v, func(m *mirror) { d.Versions = slices.Clone(m.releases[ref.Name.Lower()]) })
+		err = r.consult(ctx, v, func(m *mirror) { d.Versions = m.releases.named(ref.Name) })
 		if err != nil {
 			return d, err
 		}

@@ -3,8 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
-	"strings"
-	"unique"
+	"hash/maphash"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -18,35 +17,54 @@ type Subject struct {
 	Actor     string
 }
 
-// A history has the subject of every entry. It follows the proven ledger, so no row can hide one.
+// A history has the subject of every entry, so no row can hide one. It keeps hashes, which take little
+// memory; their seed is secret, so nobody can choose subjects that collide.
 type history struct {
-	follower   journal.Follower
-	subjects   []unique.Handle[Subject]
-	publishers map[manifest.Digest]ledger.PublisherID
+	seed     maphash.Seed
+	subjects []subjectHash
 }
 
-func (h *history) apply(e ledger.Entry) {
+// A subjectHash has 0 for an empty member.
+type subjectHash [3]uint64
+
+func (h *history) hash(s Subject) (sum subjectHash) {
+	for i, member := range [...]string{s.Name.Lower(), string(s.Publisher), s.Actor} {
+		if member != "" {
+			sum[i] = maphash.String(h.seed, member)
+		}
+	}
+	return sum
+}
+
+func (h *history) add(s Subject) { h.subjects = append(h.subjects, h.hash(s)) }
+
+// find returns the indexes of up to limit entries that match, from below before, newest first.
+func (h *history) find(f Subject, before int64, limit int) (found []int64) {
+	want := h.hash(f)
+	for i := before - 1; i >= 0 && len(found) < limit; i-- {
+		if s := h.subjects[i]; s == (subjectHash{cmp.Or(want[0], s[0]), cmp.Or(want[1], s[1]), cmp.Or(want[2], s[2])}) {
+			found = append(found, i)
+		}
+	}
+	return found
+}
+
+func (m *mirror) subject(e ledger.Entry) Subject {
 	s := Subject{Actor: e.Actor}
 	switch {
 	case e.Release != nil:
-		if h.publishers == nil {
-			h.publishers = map[manifest.Digest]ledger.PublisherID{}
+		s.Name = e.Release.Name
+		for _, l := range m.releases.listings(s.Name) {
+			if l.digest == e.Release.Digest {
+				s.Publisher = l.signer.Publisher
+			}
 		}
-		if e.Submission != nil {
-			h.publishers[e.Release.Digest] = e.Submission.Publisher
-		}
-		s.Name, s.Publisher = manifest.Name(e.Release.Name.Lower()), h.publishers[e.Release.Digest]
 	case e.Publisher != nil:
 		s.Publisher = e.Publisher.ID
 	case e.Rule != nil:
 		s.Publisher = e.Rule.Publisher
 	}
-	h.subjects = append(h.subjects, unique.Make(s))
-}
-
-func (f Subject) matches(s Subject) bool {
-	return (f.Name == "" || strings.EqualFold(string(f.Name), string(s.Name))) &&
-		cmp.Or(f.Publisher, s.Publisher) == s.Publisher && cmp.Or(f.Actor, s.Actor) == s.Actor
+	return s
 }
 
 // A History is a page of the ledger, newest first, and the status that proves it.
@@ -66,12 +84,8 @@ func (c *Console) History(ctx context.Context, f Subject, before int64) (History
 	}
 	return read(ctx, c.registry, func(v *journal.View) (page History, err error) {
 		var found []int64
-		err = c.history.follower.Follow(ctx, v, c.history.apply, func() {
-			for i := min(cmp.Or(before, v.Status.Size), v.Status.Size) - 1; i >= 0 && len(found) <= ConsolePage; i-- {
-				if f.matches(c.history.subjects[i].Value()) {
-					found = append(found, i)
-				}
-			}
+		err = c.registry.consult(ctx, v, func(m *mirror) {
+			found = m.history.find(f, min(cmp.Or(before, v.Status.Size), v.Status.Size), ConsolePage+1)
 		})
 		if err != nil {
 			return page, err

@@ -1,45 +1,40 @@
 package registry
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const (
 	// ConsolePage is how many servers or entries one call of a [Console] returns.
-	ConsolePage = 30
-	// These bound what is kept in memory of each server, and searched.
-	maxSummaryBytes     = 300
-	maxSummaryToolBytes = 64 << 10
-	maxSearchWords      = 8
+	ConsolePage    = 30
+	maxSearchWords = 8
 )
 
 // A Console is what a web console needs beside a registry's decisions: search, history and sessions.
 // As with a [Registry], the caller checks roles.
 type Console struct {
 	registry *Registry
-	catalog  *Catalog
-	history  history
 
-	mu sync.Mutex
-	// summaries has one for each name, so a superseded release takes no memory.
-	summaries map[manifest.Name]*summary
+	// searching is held by one search at a time, since each may read every summary and anyone can ask.
+	searching chan struct{}
+	// byName has the catalog's servers, sorted. Only the holder of searching uses it.
+	byName []sortedServer
 }
 
-// NewConsole returns a registry's console, which reads the ledger at its first use.
+type sortedServer struct {
+	name string
+	*server
+}
+
+// NewConsole returns a registry's console.
 func NewConsole(r *Registry) *Console {
-	return &Console{registry: r, catalog: NewCatalog(r), summaries: map[manifest.Name]*summary{}}
+	return &Console{registry: r, searching: make(chan struct{}, 1)}
 }
 
 // A Search narrows the catalog. Its zero value finds every server that has an approved release.
@@ -63,91 +58,82 @@ type Hit struct {
 	Tools       int
 }
 
-type summary struct {
-	of          manifest.Digest
-	description string
-	tools       int
-	// text is in lower case.
-	text string
-}
-
 // Search returns a page of servers, and how many there are in all. It finds no unapproved text.
 func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, err error) {
-	if err := c.catalog.catchUp(ctx); err != nil {
-		return nil, 0, err
-	}
-	words := strings.Fields(strings.ToLower(q.Text))
+	words := bytes.Fields([]byte(strings.ToLower(q.Text)))
 	if len(words) > maxSearchWords {
 		return nil, 0, refuse(Invalid, "a search has at most the limit of %d words", maxSearchWords)
 	}
+	select {
+	case c.searching <- struct{}{}:
+		defer func() { <-c.searching }()
+	case <-ctx.Done():
+		return nil, 0, ctx.Err()
+	}
+	catalog := c.registry.catalog
+	if err := catalog.catchUp(ctx); err != nil {
+		return nil, 0, err
+	}
+	var s summary
 	for _, l := range c.candidates(q) {
-		if err := ctx.Err(); err != nil {
-			return nil, 0, err
-		}
-		shown, s := total >= q.Skip && len(hits) < ConsolePage, &summary{}
+		shown := total >= q.Skip && len(hits) < ConsolePage
 		if shown || len(words) > 0 {
-			if s, err = c.summarize(l); err != nil {
-				return nil, 0, err
+			if s, err = catalog.summary(s, l); err != nil || ctx.Err() != nil {
+				return nil, 0, cmp.Or(err, ctx.Err())
 			}
 		}
-		if slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(s.text, word) }) {
+		if !s.has(words) {
 			continue
 		}
 		if total++; shown {
-			hits = append(hits, Hit{l.Release, s.description, s.tools})
+			hits = append(hits, Hit{l.row(), s.description(), s.tools()})
 		}
 	}
 	return hits, total, nil
 }
 
-func (c *Console) candidates(q Search) (found []*listing) {
-	x := &c.catalog.index
-	x.mu.RLock()
-	for _, name := range slices.Sorted(maps.Keys(x.byName)) {
-		s := &x.servers[x.byName[name]]
-		l := s.listings[s.current()]
-		if l.active() != q.Withdrawn && cmp.Or(q.Publisher, l.Publisher) == l.Publisher && (l.Curated && !q.Owned || !l.Curated && !q.Curated) {
-			found = append(found, l)
+func (c *Console) candidates(q Search) []*listing {
+	x := c.registry.catalog.index
+	c.sort(x)
+	found := make([]*listing, 0, len(c.byName))
+	// The lock is let go often, since a decision that waits for it holds up every editor.
+	for some := range slices.Chunk(c.byName, 1000) {
+		x.mu.RLock()
+		for _, s := range some {
+			l := s.listings[s.current()]
+			if l.active() != q.Withdrawn && (q.Publisher == "" || q.Publisher == l.signer.Publisher) && (l.curated && !q.Owned || !l.curated && !q.Curated) {
+				found = append(found, l)
+			}
 		}
+		x.mu.RUnlock()
 	}
-	x.mu.RUnlock()
 	if q.Recent {
-		slices.SortStableFunc(found, func(a, b *listing) int { return b.UpdatedAt.Compare(a.UpdatedAt) })
+		slices.SortFunc(found, func(a, b *listing) int {
+			if a.changedAt != b.changedAt {
+				return cmp.Compare(b.changedAt, a.changedAt)
+			}
+			return cmp.Compare(a.ref.Name.Lower(), b.ref.Name.Lower())
+		})
 	}
 	return found
 }
 
-func (c *Console) summarize(l *listing) (*summary, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s := c.summaries[l.Name]; s != nil && s.of == l.Digest {
-		return s, nil
+// sort merges the servers that are new since the last search into byName.
+func (c *Console) sort(x *releaseIndex) {
+	var added []sortedServer
+	x.mu.RLock()
+	for _, s := range x.servers[len(c.byName):] {
+		added = append(added, sortedServer{s.listings[0].ref.Name.Lower(), s})
 	}
-	data, err := c.registry.blobs.Get(l.Digest)
-	if errors.Is(err, oci.ErrCorrupt) {
-		// One damaged blob must not take the catalog away. Its own page says what is wrong.
-		return &summary{text: l.Name.Lower()}, nil
-	} else if err != nil {
-		return nil, err
+	x.mu.RUnlock()
+	slices.SortFunc(added, func(a, b sortedServer) int { return cmp.Compare(a.name, b.name) })
+	old := len(c.byName) - 1
+	c.byName = append(c.byName, added...)
+	for place := len(c.byName) - 1; len(added) > 0; place-- {
+		if last := added[len(added)-1]; old < 0 || c.byName[old].name < last.name {
+			c.byName[place], added = last, added[:len(added)-1]
+		} else {
+			c.byName[place], old = c.byName[old], old-1
+		}
 	}
-	type described struct {
-		Name        string `json:"name"`
-		Description string `json:"description"`
-	}
-	var m struct {
-		Server described   `json:"server"`
-		Tools  []described `json:"tools"`
-	}
-	// A description that is not a string only makes the server harder to find.
-	_ = json.Unmarshal(data, &m)
-	cut := func(s string, n int) string { return strings.Clone(strings.ToValidUTF8(s[:min(len(s), n)], "")) }
-	s := &summary{of: l.Digest, description: cut(m.Server.Description, maxSummaryBytes), tools: len(m.Tools)}
-	var names, descriptions []string
-	for _, tool := range m.Tools {
-		names, descriptions = append(names, tool.Name), append(descriptions, cut(tool.Description, maxSummaryBytes))
-	}
-	tools := cut(strings.Join(append(names, descriptions...), "\n"), maxSummaryToolBytes)
-	s.text = strings.ToLower(string(l.Name) + "\n" + s.description + "\n" + tools)
-	c.summaries[l.Name] = s
-	return s, nil
 }

@@ -98,9 +98,17 @@ func (r *Registry) approvedIn(ctx context.Context, v *journal.View, repository s
 func (r *Registry) OCITags(ctx context.Context, repository string) ([]string, error) {
 	return read(ctx, r, func(v *journal.View) (tags []string, err error) {
 		rows, err := r.approvedIn(ctx, v, repository)
-		for _, row := range rows {
-			tags = append(tags, oci.Tag(row.Version))
+		if err != nil {
+			return nil, err
 		}
+		// No evidence is proven for a tag, so the ledger itself must have it.
+		err = r.consult(ctx, v, func(m *mirror) {
+			for _, l := range m.releases.listings(rows[0].Name) {
+				if l.active() {
+					tags = append(tags, oci.Tag(l.ref.Version))
+				}
+			}
+		})
 		slices.Sort(tags)
 		return tags, err
 	})

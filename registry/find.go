@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -16,7 +15,7 @@ func (r *Registry) named(ctx context.Context, v *journal.View, name manifest.Nam
 	if !v.Locked {
 		return selectReleases(ctx, v, `WHERE lower(name COLLATE "C") = $1 ORDER BY submit_entry`, name.Lower())
 	}
-	err = r.consult(ctx, v, func(m *mirror) { rows = slices.Clone(m.releases[name.Lower()]) })
+	err = r.consult(ctx, v, func(m *mirror) { rows = m.releases.named(name) })
 	return rows, err
 }
 
@@ -28,15 +27,12 @@ func (r *Registry) inUse(ctx context.Context, w *journal.Write, match func(Relea
 		return nil, err
 	}
 	err = r.consult(ctx, w.View, func(m *mirror) {
-		for _, all := range m.releases {
-			for _, row := range all {
-				if _, gone := withdrawn[row.Digest]; !gone && row.State != ledger.Rejected && match(row) {
-					rows = append(rows, row)
-				}
+		for _, l := range m.releases.submitted {
+			if _, gone := withdrawn[l.digest]; !gone && l.state() != ledger.Rejected && match(l.row()) {
+				rows = append(rows, l.row())
 			}
 		}
 	})
-	slices.SortFunc(rows, func(a, b Release) int { return cmp.Compare(a.Entry, b.Entry) })
 	return rows, err
 }
 

@@ -19,17 +19,32 @@ type Filter struct {
 	After int64
 }
 
-// Releases returns up to [PageSize] releases, oldest first.
+// Releases returns up to [PageSize] releases, oldest first, from the ledger itself.
 func (r *Registry) Releases(ctx context.Context, f Filter) ([]Release, error) {
 	if !slices.Contains([]ledger.State{"", ledger.Pending, ledger.Approved, ledger.Rejected, ledger.Quarantined, ledger.Revoked}, f.State) {
 		return nil, refuse(Invalid, "%.80q is not a state: want pending, approved, rejected, quarantined or revoked", f.State)
 	}
-	return read(ctx, r, func(v *journal.View) ([]Release, error) {
-		return selectReleases(ctx, v, `
-			WHERE $1 IN ('', lower(name COLLATE "C")) AND $2 IN ('', state) AND submit_entry > $3
-			AND (NOT $5 OR state = 'pending' OR flagged AND state = 'approved') ORDER BY submit_entry LIMIT $4`,
-			f.Name.Lower(), f.State, f.After, PageSize, f.Queued)
+	return read(ctx, r, func(v *journal.View) (rows []Release, err error) {
+		err = r.consult(ctx, v, func(m *mirror) { rows = m.releases.list(f) })
+		return rows, err
 	})
+}
+
+func (f Filter) keeps(p phase) bool {
+	return (f.State == "" || f.State == p.state()) && (!f.Queued || p.queued())
+}
+
+func (x *releaseIndex) list(f Filter) (rows []Release) {
+	if f.Name != "" {
+		rows = slices.DeleteFunc(x.named(f.Name), func(row Release) bool { return row.Entry <= f.After || !f.keeps(phaseOf(row)) })
+		return rows[:min(len(rows), PageSize)]
+	}
+	for i := x.submittedAfter(f.After); i < len(x.phases) && len(rows) < PageSize; i++ {
+		if f.keeps(x.phases[i]) {
+			rows = append(rows, x.submitted[i].row())
+		}
+	}
+	return rows
 }
 
 // Lookup returns where one release stands, which the ledger tells anyone too. An approval is proven first.

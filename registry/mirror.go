@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"hash/maphash"
 	"maps"
 	"slices"
 	"strings"
@@ -19,8 +20,9 @@ import (
 type mirror struct {
 	follower journal.Follower
 
-	// releases has the releases of each name in lower case, oldest first.
-	releases map[string][]Release
+	// releases has a lock of its own, so that the catalog reads it without waiting for a decision.
+	releases *releaseIndex
+	history  history
 	// escaped has the names whose OCI repository is not the name itself.
 	escaped map[string]manifest.Name
 	// keys has the entry that brought each of the registry's own keys into use.
@@ -30,12 +32,12 @@ type mirror struct {
 	names lookalike.Index
 	// brands is nil until it is needed, and again after a rule has changed.
 	brands *lookalike.Index
-	ids    lookalike.Words
-	// inUseSince has the entry that first granted a namespace, or submitted to it.
-	inUseSince map[ledger.Namespace]int64
-	// approvedIn has the namespaces that have had an approved release, and vetted the publishers that were ever approved.
-	approvedIn map[ledger.Namespace]bool
-	vetted     map[ledger.PublisherID]bool
+	// ids has every publisher's. They are compared only at enrolment, so they need no index.
+	ids lookalike.Sketches
+	// namespaces has the entry that first granted each, or submitted to it, and whether it has ever had an approved release.
+	namespaces map[ledger.Namespace]standing
+	// vetted says of every publisher whether it was ever approved.
+	vetted map[ledger.PublisherID]bool
 	// votes has the approvers so far of each release that waits.
 	votes map[manifest.Digest][]string
 	// waivers has, for each server name, the release on which each waiver was given.
@@ -44,9 +46,9 @@ type mirror struct {
 
 func newMirror() *mirror {
 	return &mirror{
-		escaped: map[string]manifest.Name{}, keys: map[signing.Identity]int64{}, releases: map[string][]Release{},
-		approvedIn: map[ledger.Namespace]bool{}, vetted: map[ledger.PublisherID]bool{},
-		inUseSince: map[ledger.Namespace]int64{}, votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
+		escaped: map[string]manifest.Name{}, keys: map[signing.Identity]int64{}, releases: newReleaseIndex(), history: history{seed: maphash.MakeSeed()},
+		namespaces: map[ledger.Namespace]standing{}, vetted: map[ledger.PublisherID]bool{},
+		votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
 	}
 }
 
@@ -65,7 +67,9 @@ func (m *mirror) apply(e ledger.Entry) {
 			m.rules = append(m.rules, Rule{*e.Rule, e.Reason})
 		}
 	case e.Publisher != nil:
-		m.ids.Add(string(e.Publisher.ID))
+		if _, known := m.vetted[e.Publisher.ID]; !known {
+			m.ids = m.ids.Append(string(e.Publisher.ID))
+		}
 		m.vetted[e.Publisher.ID] = m.vetted[e.Publisher.ID] || e.Publisher.State == ledger.PublisherApproved
 		for _, namespace := range e.Publisher.Namespaces {
 			if m.names.AddNamespace(string(namespace)); e.Publisher.State == ledger.PublisherApproved {
@@ -75,16 +79,12 @@ func (m *mirror) apply(e ledger.Entry) {
 	case e.Release != nil:
 		m.applyRelease(e)
 	}
+	m.history.add(m.subject(e))
 }
 
 func (m *mirror) applyRelease(e ledger.Entry) {
 	name, digest := e.Release.Name.Lower(), e.Release.Digest
-	if e.Action == ledger.ReleaseSubmit {
-		m.releases[name] = append(m.releases[name], Release{Release: *e.Release})
-	}
-	if i := slices.IndexFunc(m.releases[name], func(row Release) bool { return row.Digest == digest }); i >= 0 {
-		m.releases[name][i].apply(e)
-	}
+	m.releases.apply(e)
 	switch e.Action {
 	case ledger.ReleaseSubmit:
 		m.names.Add(string(e.Release.Name))
@@ -107,13 +107,15 @@ func (m *mirror) applyRelease(e ledger.Entry) {
 		delete(m.votes, digest)
 	case ledger.ReleaseApprove:
 		delete(m.votes, digest)
-		m.approvedIn[ledger.Namespace(e.Release.Name.Namespace())] = true
+		if namespace := ledger.Namespace(e.Release.Name.Namespace()); !m.namespaces[namespace].approved {
+			m.namespaces[namespace] = standing{m.namespaces[namespace].since, true}
+		}
 	}
 }
 
 func (m *mirror) use(namespace ledger.Namespace, entry int64) {
-	if _, ok := m.inUseSince[namespace]; !ok {
-		m.inUseSince[namespace] = entry
+	if _, ok := m.namespaces[namespace]; !ok {
+		m.namespaces[namespace] = standing{since: entry}
 	}
 }
 

@@ -91,9 +91,9 @@ const never = math.MaxInt64
 
 func (m *mirror) standingOf(name string) standing {
 	s := standing{since: never}
-	for _, row := range m.releases[strings.ToLower(name)] {
-		if row.State != ledger.Rejected && row.State != ledger.Revoked {
-			s.since, s.approved = min(s.since, row.Entry), s.approved || row.State == ledger.Approved
+	for _, l := range m.releases.listings(manifest.Name(name)) {
+		if state := l.state(); state != ledger.Rejected && state != ledger.Revoked {
+			s.since, s.approved = min(s.since, l.entry), s.approved || l.active()
 		}
 	}
 	return s
@@ -103,7 +103,7 @@ func (m *mirror) standingOf(name string) standing {
 func (r *Registry) resemblances(ctx context.Context, v *journal.View, name string, by admission) (matches []lookalike.Match, err error) {
 	err = r.consult(ctx, v, func(m *mirror) {
 		// Until a person has approved something in the namespace, its own spelling is in question too.
-		unproven := !m.approvedIn[ledger.Namespace(manifest.Name(name).Namespace())]
+		unproven := !m.namespaces[ledger.Namespace(manifest.Name(name).Namespace())].approved
 		matches = slices.Concat(
 			m.protected(by.Publisher, func(x *lookalike.Index) []lookalike.Match { return x.Check(name) }),
 			m.names.CheckWeighed(name, unproven, func(known string) lookalike.Level { return m.weigh(name, known, by) }))
@@ -121,7 +121,7 @@ func (r *Registry) resemblances(ctx context.Context, v *journal.View, name strin
 // the lookalike: otherwise an imitator could hold up its victim.
 func (m *mirror) weigh(name, known string, by admission) lookalike.Level {
 	ours, theirs := ledger.Namespace(manifest.Name(name).Namespace()), ledger.Namespace(manifest.Name(known).Namespace())
-	earlier := cmp.Or(m.inUseSince[theirs], never) < cmp.Or(m.inUseSince[ours], never)
+	earlier := cmp.Or(m.namespaces[theirs].since, never) < cmp.Or(m.namespaces[ours].since, never)
 	if strings.Contains(known, "/") {
 		own, other := m.standingOf(name), m.standingOf(known)
 		if other.since == never {
@@ -144,7 +144,9 @@ type Enrolled struct {
 func (r *Registry) enrolled(ctx context.Context, v *journal.View, p ledger.Publisher) (Enrolled, error) {
 	e := Enrolled{Publisher: p}
 	err := r.consult(ctx, v, func(m *mirror) {
-		e.Matches = slices.DeleteFunc(m.ids.Check(string(p.ID)), func(match lookalike.Match) bool { return match.Name == string(p.ID) })
+		ids := lookalike.NewSieve([]string{string(p.ID)})
+		ids.Sift(m.ids)
+		e.Matches = slices.DeleteFunc(ids.Check(string(p.ID)), func(match lookalike.Match) bool { return match.Name == string(p.ID) })
 		for _, namespace := range p.Namespaces {
 			check := func(x *lookalike.Index) []lookalike.Match { return x.CheckNamespace(string(namespace)) }
 			others := slices.DeleteFunc(check(&m.names), func(match lookalike.Match) bool {

@@ -73,10 +73,11 @@ type Registry struct {
 	log         *slog.Logger
 	scans       recentScans
 	mirror      *mirror
+	catalog     *Catalog
 	tools       toolNames
 	// remote is nil unless the blobs are in an outside OCI registry.
 	remote *oci.Remote
-	// stopWork ends the work on the outbox, and waits for that.
+	// stopWork ends the work in the background, and waits for that.
 	stopWork func()
 }
 
@@ -98,9 +99,14 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	if err != nil {
 		return nil, errors.Join(public(err), r.Close())
 	}
+	// A damaged ledger fails each request that needs it, and must not keep an audit from saying why.
+	if _, err := r.follow(ctx); err != nil {
+		r.log.Error("cannot read the whole ledger", "error", err)
+	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	r.stopWork = func() { cancel(); workers.Wait() }
+	workers.Go(func() { r.prepare(ctx) })
 	if webhookKey != nil {
 		workers.Go(func() {
 			r.work(ctx, webhooks, func(ctx context.Context, e ledger.Entry) error { return r.send(ctx, webhookKey, e) })
@@ -114,12 +120,16 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 
 func newRegistry(o Options) *Registry {
 	o.Limits, o.Approvers, o.MaxPending = o.Limits.WithDefaults(), max(o.Approvers, 1), cmp.Or(o.MaxPending, defaultMaxPending)
-	return &Registry{options: o, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), mirror: newMirror(), stopWork: func() {}}
+	r := &Registry{options: o, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), mirror: newMirror(), stopWork: func() {}}
+	r.catalog, r.tools.file.Dir = newCatalog(r), o.Dir
+	return r
 }
 
 // Close stops the registry, and its private Postgres.
 func (r *Registry) Close() error {
 	r.stopWork()
+	r.catalog.close()
+	r.tools.file.Close()
 	if r.db != nil {
 		r.db.Close()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/spool"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -19,6 +20,7 @@ const (
 	maxToolNameBytes = 256
 	maxToolMatches   = 200
 	serversPerTool   = 5
+	sketchRunBytes   = 256 << 10
 )
 
 // A ToolMatch is a tool whose name collides with, or resembles, one in other publishers' approved
@@ -32,8 +34,12 @@ type ToolMatch struct {
 
 // toolNames follows the table of that name. Approvals commit in the order of their entries.
 type toolNames struct {
-	mu    sync.Mutex
-	words lookalike.Words
+	mu sync.Mutex
+	// file has the sketches of the names, which outnumber the servers several times, in runs.
+	// The last run stays in memory until it is full, and longer if the disk is.
+	file  spool.File
+	runs  []spool.Span
+	last  lookalike.Sketches
 	entry int64
 }
 
@@ -55,9 +61,13 @@ func (t *toolNames) catchUp(ctx context.Context, v *journal.View) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var tool string
-	rows, _ := v.Query(ctx, `SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, t.entry)
+	rows, _ := v.Query(ctx, `SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, pgx.QueryExecModeExec, t.entry)
 	_, err := pgx.ForEachRow(rows, []any{&tool}, func() error {
-		t.words.Add(tool)
+		if t.last = t.last.Append(tool); len(t.last) >= sketchRunBytes {
+			if run, err := t.file.Put(t.last); err == nil {
+				t.runs, t.last = append(t.runs, run), nil
+			}
+		}
 		return nil
 	})
 	if err == nil {
@@ -66,13 +76,35 @@ func (t *toolNames) catchUp(ctx context.Context, v *journal.View) error {
 	return err
 }
 
+// near returns all the known names that any of the tools resembles.
+func (t *toolNames) near(tools []string) (*lookalike.Words, error) {
+	t.mu.Lock()
+	runs, last := t.runs, t.last
+	t.mu.Unlock()
+	sieve := lookalike.NewSieve(tools)
+	var run []byte
+	for _, span := range runs {
+		var err error
+		if run, err = t.file.Append(run[:0], span); err != nil {
+			return nil, err
+		}
+		sieve.Sift(run)
+	}
+	sieve.Sift(last)
+	return &sieve.Words, nil
+}
+
 func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate) (matches []ToolMatch, err error) {
 	if err := r.tools.catchUp(ctx, v); err != nil {
 		return nil, err
 	}
-	name := c.manifest.Ref().Name
-	for _, tool := range namesOfTools(c.manifest) {
-		for _, match := range r.tools.words.Check(tool) {
+	name, tools := c.manifest.Ref().Name, namesOfTools(c.manifest)
+	known, err := r.tools.near(tools)
+	if err != nil {
+		return nil, err
+	}
+	for _, tool := range tools {
+		for _, match := range known.Check(tool) {
 			// A curator's servers come from many makers, so there another namespace counts as another publisher.
 			rows, _ := v.Query(ctx, `
 				SELECT DISTINCT name FROM tool_names JOIN releases USING (approval_entry)

@@ -10,7 +10,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-const followBatch = 5000
+const followBatch = 2000
 
 // A Follower feeds the log, proven, to a replica's state in memory, which no edited row can reach.
 // The zero value is at the log's start.
@@ -27,16 +27,29 @@ type Follower struct {
 func (f *Follower) Follow(ctx context.Context, v *View, apply func(ledger.Entry), use func()) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if err := f.advance(ctx, v, apply); err != nil {
+		return err
+	}
+	use()
+	return nil
+}
+
+// advance applies each batch while it reads the next, which nearly halves a start.
+func (f *Follower) advance(ctx context.Context, v *View, apply func(ledger.Entry)) error {
+	var applying sync.WaitGroup
+	defer applying.Wait()
 	for f.size < v.Status.Size {
 		entries, err := f.next(ctx, v)
 		if err != nil {
 			return err
 		}
-		for _, e := range entries {
-			apply(e)
-		}
+		applying.Wait()
+		applying.Go(func() {
+			for _, e := range entries {
+				apply(e)
+			}
+		})
 	}
-	use()
 	return nil
 }
 
@@ -49,7 +62,8 @@ func (f *Follower) next(ctx context.Context, v *View) (entries []ledger.Entry, e
 	if len(batch) == 0 {
 		return nil, fmt.Errorf("%w: entry %d is missing", ErrCorrupt, f.size)
 	}
-	known, size := knownHashes{}, f.size
+	known, size := make(knownHashes, 2*len(batch)+len(f.edge)), f.size
+	entries = make([]ledger.Entry, 0, len(batch))
 	maps.Copy(known, f.edge)
 	for _, data := range batch {
 		e, err := ledger.ParseEntry(data, size)

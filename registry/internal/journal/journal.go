@@ -14,6 +14,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -43,6 +44,10 @@ type Journal struct {
 
 	mu   sync.Mutex
 	seen ledger.Status
+	// size is that of seen, for those who must not wait while its file is written.
+	size atomic.Int64
+	// parsed is the last list of withdrawals that a view has opened.
+	parsed atomic.Pointer[parsedList]
 }
 
 // Exists reports whether a ledger was ever begun, by the database or by this replica's own file.
@@ -88,12 +93,13 @@ func (j *Journal) newest() ledger.Status {
 }
 
 // Size returns the size of the newest log that this replica has seen or written.
-func (j *Journal) Size() int64 { return j.newest().Size }
+func (j *Journal) Size() int64 { return j.size.Load() }
 
 // saw records a status that is committed.
 func (j *Journal) saw(status ledger.Status, signed []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.size.Store(max(status.Size, j.seen.Size))
 	if status.Size <= j.seen.Size {
 		return
 	}
@@ -118,7 +124,7 @@ func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
 }
 
 func (j *Journal) open(ctx context.Context, tx pgx.Tx, seen ledger.Status, query string) (*View, error) {
-	v := &View{Tx: tx}
+	v := &View{Tx: tx, parsed: &j.parsed}
 	var restored bool
 	err := tx.QueryRow(ctx, query).Scan(&v.Signed, &restored)
 	if restored {

@@ -121,7 +121,7 @@ func (j *Journal) StartEpoch(ctx context.Context, from ledger.Anchor) error {
 		if err != nil {
 			return nil, err
 		}
-		w := newWrite(&View{Tx: tx, Status: status})
+		w := newWrite(&View{Tx: tx, Status: status, parsed: &j.parsed})
 		if err := w.loadEdge(ctx); err != nil || status.Epoch == j.Anchor.Epoch {
 			return w, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/mod/sumdb/tlog"
@@ -21,6 +22,7 @@ type View struct {
 	Locked bool
 
 	withdrawn ledger.Withdrawn
+	parsed    *atomic.Pointer[parsedList]
 	// entries has what this transaction has appended.
 	entries [][]byte
 }
@@ -36,14 +38,25 @@ func (v *View) EncodedWithdrawn(ctx context.Context) (list []byte, err error) {
 	return list, nil
 }
 
-// Withdrawn returns the withdrawals in force, with those of this transaction.
+// A parsedList is shared by the views whose status has its digest.
+type parsedList struct {
+	digest    manifest.Digest
+	withdrawn ledger.Withdrawn
+}
+
+// Withdrawn returns the withdrawals in force, with those of this transaction. Callers must not change them.
 func (v *View) Withdrawn(ctx context.Context) (ledger.Withdrawn, error) {
 	if v.withdrawn != nil {
 		return v.withdrawn, nil
 	}
 	list, err := v.EncodedWithdrawn(ctx)
-	if err == nil {
-		v.withdrawn, err = v.Status.OpenWithdrawn(list)
+	if err != nil {
+		return nil, err
+	}
+	if last := v.parsed.Load(); last != nil && last.digest == v.Status.Withdrawn {
+		v.withdrawn = last.withdrawn
+	} else if v.withdrawn, err = v.Status.OpenWithdrawn(list); err == nil {
+		v.parsed.Store(&parsedList{v.Status.Withdrawn, v.withdrawn})
 	}
 	return v.withdrawn, err
 }

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,6 +24,8 @@ type Write struct {
 	// known has the hashes that the signed root vouches for, and those made since.
 	known  knownHashes
 	hashes [][]byte
+	// relisted says that the withdrawals are the write's own copy, to be encoded anew.
+	relisted bool
 }
 
 // Write runs f, then signs a new head and commits. With no entries, that renews the status.
@@ -48,6 +51,7 @@ func (j *Journal) begin(ctx context.Context) error {
 		if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn) VALUES ('', '')`); err != nil {
 			return nil, err
 		}
+		w.relisted = true
 		identity := j.Key.Identity()
 		_, err := w.Append(ctx, ledger.Entry{Action: ledger.KeyAdd, Actor: "registry", Key: &identity})
 		return w, err
@@ -115,8 +119,24 @@ func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error
 		w.hashes = append(w.hashes, h[:])
 	}
 	w.entries = append(w.entries, data)
-	withdrawn.Apply(e)
+	if !w.relisted && changes(withdrawn, e) {
+		w.withdrawn, w.relisted = maps.Clone(withdrawn), true
+	}
+	if w.relisted {
+		w.withdrawn.Apply(e)
+	}
 	return e, nil
+}
+
+// changes reports whether an entry may change the withdrawals.
+func changes(withdrawn ledger.Withdrawn, e ledger.Entry) bool {
+	if e.Release == nil {
+		return false
+	}
+	_, listed := withdrawn[e.Release.Digest]
+	trial := ledger.Withdrawn{}
+	trial.Apply(e)
+	return listed || len(trial) > 0
 }
 
 // seal stores the entries and the new head.
@@ -127,7 +147,7 @@ func (w *Write) seal(ctx context.Context, j *Journal) (status ledger.Status, sig
 	}
 	status = ledger.Status{Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch, Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn}
 	batch := &pgx.Batch{}
-	if len(w.entries) > 0 {
+	if w.relisted {
 		list, err := w.withdrawn.Encode()
 		if err != nil {
 			return status, nil, err
@@ -135,6 +155,8 @@ func (w *Write) seal(ctx context.Context, j *Journal) (status ledger.Status, sig
 		if status.Withdrawn = manifest.Sum(list); status.Withdrawn != w.Status.Withdrawn {
 			batch.Queue(`UPDATE ledger_head SET withdrawn = $1`, list)
 		}
+	}
+	if len(w.entries) > 0 {
 		// A row that someone has put in the way makes these fail, and so is never adopted.
 		batch.Queue(`INSERT INTO ledger_entries SELECT $1 + n - 1, data FROM unnest($2::bytea[]) WITH ORDINALITY AS added (data, n)`, w.Status.Size, w.entries)
 		batch.Queue(`INSERT INTO ledger_hashes SELECT $1 + n - 1, hash FROM unnest($2::bytea[]) WITH ORDINALITY AS added (hash, n)`, tlog.StoredHashCount(w.Status.Size), w.hashes)

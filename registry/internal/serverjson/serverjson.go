@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
 const maxNotes = 20
@@ -21,8 +22,10 @@ func Fit(document []byte, ref manifest.Ref) (fitted jsontext.Value, mended []str
 	if fitted = server(document, "", &n); fitted == nil {
 		return nil, nil, fmt.Errorf("the server.json of %s lacks its name or version", ref)
 	}
-	// This gives the description that the schema requires to a document that has none left.
-	fitted, err = manifest.ServerJSON(fitted, ref)
+	// The schema requires a description, which this gives to a document that has none left.
+	if members, _ := strictjson.Members(fitted); member(members, "description") == nil {
+		fitted, err = manifest.ServerJSON(fitted, ref)
+	}
 	return fitted, n, err
 }
 

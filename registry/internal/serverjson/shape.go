@@ -162,9 +162,18 @@ func member(members []strictjson.Member, key string) []byte {
 }
 
 func join(members []strictjson.Member) jsontext.Value {
-	pairs := make([][]byte, len(members))
-	for i, m := range members {
-		pairs[i] = slices.Concat(quote(m.Key), []byte(":"), m.Value)
+	size := len("{}")
+	for _, m := range members {
+		size += len(m.Key) + len(m.Value) + len(`"":,`)
 	}
-	return slices.Concat([]byte("{"), bytes.Join(pairs, []byte(",")), []byte("}"))
+	object := append(make([]byte, 0, size), '{')
+	for i, m := range members {
+		if i > 0 {
+			object = append(object, ',')
+		}
+		// The key was read from strict JSON, so it is valid UTF-8.
+		object, _ = jsontext.AppendQuote(object, m.Key)
+		object = append(append(object, ':'), m.Value...)
+	}
+	return append(object, '}')
 }

@@ -3,29 +3,63 @@ package substring
 
 import (
 	"iter"
-	"slices"
 	"strings"
 )
 
-const gram = 3
+const (
+	// long is the length of the runs of bytes that are indexed for each name.
+	long = 3
+	// Shorter runs are in most names, and are indexed only for each block of names.
+	block = 32
+)
 
 // An Index numbers names from 0, as they are added. The zero value is empty.
 type Index struct {
 	names []string
-	// holders has, for each run of three bytes, the names that hold it, in order.
-	holders map[string][]int32
+	// marks has two bits for each long run of a name. It rules most names out without reading them.
+	marks []mark
+	// holders has, in order, the names that hold a long run, or the blocks that hold a shorter one.
+	holders map[uint32]*numbers
+}
+
+type mark [2]uint64
+
+// run packs up to three bytes, and their number.
+func run(s string) uint32 {
+	key := uint32(1)
+	for i := range len(s) {
+		key = key<<8 | uint32(s[i])
+	}
+	return key
+}
+
+func markOf(s string) (m mark) {
+	for i := 0; i+long <= len(s); i++ {
+		h := uint64(run(s[i:i+long])) * 0x9e3779b97f4a7c15
+		m[0], m[1] = m[0]|1<<(h>>58), m[1]|1<<(h>>52&63)
+	}
+	return m
 }
 
 // Add appends a name.
 func (x *Index) Add(name string) {
 	if x.holders == nil {
-		x.holders = map[string][]int32{}
+		x.holders = map[uint32]*numbers{}
 	}
 	number := int32(len(x.names))
-	x.names = append(x.names, name)
-	for i := 0; i+gram <= len(name); i++ {
-		if list := x.holders[name[i:i+gram]]; len(list) == 0 || list[len(list)-1] != number {
-			x.holders[name[i:i+gram]] = append(list, number)
+	x.names, x.marks = append(x.names, name), append(x.marks, markOf(name))
+	for i := range len(name) {
+		for end := i + 1; end <= min(i+long, len(name)); end++ {
+			key, holder := run(name[i:end]), number
+			if end-i < long {
+				holder /= block
+			}
+			list := x.holders[key]
+			if list == nil {
+				list = new(numbers)
+				x.holders[key] = list
+			}
+			list.add(holder)
 		}
 	}
 }
@@ -33,25 +67,40 @@ func (x *Index) Add(name string) {
 // Find yields, in order, the numbers from start on of the names that contain term.
 func (x *Index) Find(term string, start int) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		if len(term) < gram || start >= len(x.names) {
-			for i := start; i < len(x.names); i++ {
-				if strings.Contains(x.names[i], term) && !yield(i) {
+		switch {
+		case start >= len(x.names):
+		case term == "":
+			for i := start; i < len(x.names) && yield(i); i++ {
+			}
+		case len(term) < long:
+			for b := range x.holders[run(term)].from(start / block) {
+				for i := max(start, b*block); i < min((b+1)*block, len(x.names)); i++ {
+					if strings.Contains(x.names[i], term) && !yield(i) {
+						return
+					}
+				}
+			}
+		default:
+			want := markOf(term)
+			for i := range x.rarest(term).from(start) {
+				if m := x.marks[i]; m[0]&want[0] == want[0] && m[1]&want[1] == want[1] && strings.Contains(x.names[i], term) && !yield(i) {
 					return
 				}
 			}
-			return
-		}
-		rarest := x.holders[term[:gram]]
-		for i := 1; i+gram <= len(term) && len(rarest) > 0; i++ {
-			if list := x.holders[term[i:i+gram]]; len(list) < len(rarest) {
-				rarest = list
-			}
-		}
-		first, _ := slices.BinarySearch(rarest, int32(start))
-		for _, i := range rarest[first:] {
-			if strings.Contains(x.names[i], term) && !yield(int(i)) {
-				return
-			}
 		}
 	}
+}
+
+// rarest returns the holders of the long run of term that has the fewest.
+func (x *Index) rarest(term string) (rarest *numbers) {
+	for i := 0; i+long <= len(term); i++ {
+		list := x.holders[run(term[i:i+long])]
+		if list == nil {
+			return nil
+		}
+		if rarest == nil || list.count < rarest.count {
+			rarest = list
+		}
+	}
+	return rarest
 }
