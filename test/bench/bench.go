@@ -26,6 +26,9 @@ type bench struct {
 	assay string
 	// work is removed after the run, and data is kept.
 	work, data string
+	// servers is the size of the smaller registry. sites has those that are running, by size.
+	servers int
+	sites   map[int]*site
 
 	json     bool
 	row      string

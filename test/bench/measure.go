@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -33,9 +34,13 @@ func (s samples) median() float64 { return s.quantile(0.5) }
 // alternate runs the two in turns, each first in every other turn, so that noise hits both alike.
 // The first turn warms up, and is left out.
 func (b *bench) alternate(work, baseline side) (ofWork, ofBaseline samples, err error) {
+	return b.alternateUpTo(math.MaxInt, work, baseline)
+}
+
+func (b *bench) alternateUpTo(turns int, work, baseline side) (ofWork, ofBaseline samples, err error) {
 	sides, taken := [2]side{work, baseline}, [2]samples{}
 	var end time.Time
-	for turn := 0; turn <= minTurns || time.Now().Before(end); turn++ {
+	for turn := 0; turn <= minTurns || turn < turns && time.Now().Before(end); turn++ {
 		if err := b.ctx.Err(); err != nil {
 			return nil, nil, err
 		}

@@ -20,7 +20,7 @@ type figure struct {
 	AtLeast  float64 `json:"atLeast,omitzero"`
 }
 
-const columns = "%-58s %14s %14s %8s %10s  %s\n"
+const columns = "%-66s %14s %14s %8s %10s  %s\n"
 
 func (b *bench) heading() {
 	cpu, _ := os.ReadFile("/proc/cpuinfo")

@@ -62,6 +62,9 @@ func (r *Registry) Log() string {
 	return r.log.String()
 }
 
+// PID returns the id of the registry's process.
+func (r *Registry) PID() int { return r.cmd.Process.Pid }
+
 // Kill ends the registry at once.
 func (r *Registry) Kill() {
 	_ = r.cmd.Process.Kill()
