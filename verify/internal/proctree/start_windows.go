@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -19,7 +20,7 @@ func prepare(cmd *exec.Cmd) error {
 	}
 	// Start would add the extension to a path such as .\server itself, after it is too late to quote.
 	path := cmd.Path
-	if filepath.IsLocal(path) || filepath.VolumeName(path) == "" && path[0] == '.' {
+	if filepath.IsLocal(path) || filepath.VolumeName(path) == "" && strings.HasPrefix(path, ".") {
 		path = filepath.Join(cmd.Dir, path)
 	}
 	path, err := filepath.Abs(path)
