@@ -85,6 +85,13 @@ func (b *Bundle) Signer() manifest.Digest { return b.signer }
 // Nothing vouches for them either.
 func (b *Bundle) Claims() []Identity { return slices.Clone(b.claims) }
 
+// Digest returns the digest of the bytes that the bundle claims to be over, or zero. Nothing
+// vouches for it either.
+func (b *Bundle) Digest() (digest manifest.Digest) {
+	copy(digest[:], b.parsed.GetMessageSignature().GetMessageDigest().GetDigest())
+	return digest
+}
+
 // Verify checks that id signed the bytes that have this digest. An attestation does not count:
 // it may say anything about its subject, also that it is malicious. It contacts no log.
 func (b *Bundle) Verify(id Identity, digest manifest.Digest, roots RootSource) error {

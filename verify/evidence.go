@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"path/filepath"
@@ -22,6 +21,9 @@ func Signatures(anchor ledger.Anchor, roots signing.RootSource, e ledger.Evidenc
 	approval, err := anchor.OpenApproval(e.Approval, digest)
 	if err != nil {
 		return nil, ledger.Approval{}, problemf(BadSignature, "the registry's countersignature is not valid: %v", err)
+	}
+	if err := manifest.Resaved("the publisher's bundle", e.Bundle, approval.Bundle); err != nil {
+		return nil, ledger.Approval{}, problemf(BadSignature, "%v; keep the .gitattributes beside it in the repository, and check the files out again", err)
 	}
 	if err := checkPublisher(e, approval.Identity, roots); err != nil {
 		return nil, ledger.Approval{}, err
@@ -83,8 +85,8 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	if manifest.Sum(e.Manifest) != pin.Digest && manifest.Sum(bytes.ReplaceAll(e.Manifest, []byte("\r\n"), []byte("\n"))) == pin.Digest {
-		return nil, problemf(invalid, "the manifest's line ends were changed to CRLF, probably by git; keep %s.d/.gitattributes in the repository, and check the files out again", pin.File)
+	if err := manifest.Resaved("the manifest", e.Manifest, pin.Digest); err != nil {
+		return nil, problemf(invalid, "%v; keep %s.d/.gitattributes in the repository, and check the files out again", err, pin.File)
 	}
 	r := &Release{evidence: e}
 	if pin.Signer == nil {

@@ -61,9 +61,9 @@ func (l signInLinks) offer(ctx context.Context) {
 		return
 	}
 	var path string
-	token, err := readFile(l.tokenFile, maxSmallFile)
+	token, err := readToken(l.tokenFile)
 	if err == nil {
-		path, err = l.console.SignInLink(ctx, strings.TrimSpace(string(token)))
+		path, err = l.console.SignInLink(ctx, token)
 	}
 	if err != nil {
 		fmt.Fprint(os.Stderr, safeLine("The console is at %s/. There is no sign-in link without a valid admin.token: %v", l.url, err))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -43,6 +44,14 @@ func readFile(path string, limit int) ([]byte, error) {
 		return nil, fmt.Errorf("%s is %w of %d bytes", path, errTooLarge, limit)
 	}
 	return data, nil
+}
+
+// readToken reads a file that holds one secret.
+func readToken(path string) (string, error) {
+	return parseFile(path, maxSmallFile, func(data []byte) (string, error) {
+		text := strictjson.Text(data)
+		return strings.TrimSpace(string(text)), strictjson.CheckText(text)
+	})
 }
 
 // parseFile reads a file with parse, and names the file in any error.

@@ -105,8 +105,7 @@ func (k keylessFlags) givenToken(ctx context.Context) (string, error) {
 	case k.token != "":
 		return strings.TrimSpace(k.token), nil
 	case k.tokenFile != "":
-		data, err := readFile(k.tokenFile, maxSmallFile)
-		return strings.TrimSpace(string(data)), err
+		return readToken(k.tokenFile)
 	}
 	return keyless.Ambient(ctx, k.clientID)
 }

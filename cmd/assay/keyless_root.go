@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/signing/keyless"
+	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/signing/trustroot"
 )
 
@@ -38,6 +39,7 @@ func (r rootFlags) source() (_ *trustroot.Source, err error) {
 		if *into, err = readFile(path, maxSmallFile); err != nil {
 			return nil, err
 		}
+		*into = strictjson.Text(*into)
 		// An empty TUF root would stand for the public instance's.
 		if len(*into) == 0 {
 			return nil, fmt.Errorf("%s is empty", path)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 
 const (
 	maxNameListBytes = 64 << 20
+	maxListedNames   = 1_000_000
 	// maxNameBytes is several times the longest name that the grammar allows.
 	maxNameBytes = 1024
 )
@@ -86,13 +86,16 @@ func verdictOn(r registry.NameAnswer) string {
 
 // parseNames takes one name a line. It trims only plain white space: any other character may be the trick.
 func parseNames(data []byte) (names []string, err error) {
-	text := string(strictjson.Text(data))
-	if strings.ContainsRune(text, 0) {
-		return nil, errors.New("not a list of names: it has NUL bytes; save it as UTF-8")
+	text := strictjson.Text(data)
+	if err := strictjson.CheckText(text); err != nil {
+		return nil, fmt.Errorf("not a list of names: %w", err)
 	}
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+	for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = strings.Trim(line, " \t"); line != "" {
 			names = append(names, line)
+		}
+		if len(names) > maxListedNames {
+			return nil, fmt.Errorf("it has more than the limit of %d names", maxListedNames)
 		}
 	}
 	return names, nil

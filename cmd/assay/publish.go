@@ -14,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
@@ -56,6 +57,10 @@ func (a *app) publish() *cobra.Command {
 				return err
 			}
 			receipt, err := c.Publish(cmd.Context(), registry.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
+			if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(registry.Conflict) {
+				known, _ := c.Lookup(cmd.Context(), m.Ref())
+				return cmp.Or(resaved(m, known.Digest, "published"), err)
+			}
 			if err != nil {
 				return err
 			}
@@ -78,6 +83,14 @@ func (a *app) publish() *cobra.Command {
 	k.define(f)
 	a.limitFlags(f)
 	return cmd
+}
+
+// resaved explains a manifest that differs only in its line ends from the one that was signed or published.
+func resaved(m *manifest.Manifest, digest manifest.Digest, since string) error {
+	if err := manifest.Resaved("the manifest", m.Bytes(), digest); err != nil {
+		return exitError{failed, hinted{fmt.Errorf("since it was %s, %w", since, err), `mark it "-text" in .gitattributes, and restore the bytes that were ` + since}}
+	}
+	return nil
 }
 
 func (a *app) showReceipt(r registry.Receipt, dryRun bool) {
@@ -131,8 +144,13 @@ func awaitDecision(ctx context.Context, c client.Client, release *registry.Relea
 func (a *app) bundle(ctx context.Context, file string, k keylessFlags, m *manifest.Manifest) ([]byte, error) {
 	if file != "" {
 		return parseFile(file, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
-			_, err := signing.ParseBundle(data)
-			return data, err
+			// No signature covers a bundle's own spelling.
+			data = strictjson.Text(data)
+			b, err := signing.ParseBundle(data)
+			if err != nil {
+				return nil, err
+			}
+			return data, resaved(m, b.Digest(), "signed")
 		})
 	}
 	s, err := a.signer(ctx, k)

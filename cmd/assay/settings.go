@@ -1,11 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,14 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
-
-	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
-const (
-	settingMark    = "setting"
-	maxConfigBytes = 1 << 20
-)
+const settingMark = "setting"
 
 // settings marks the flags that define adds as also being an ASSAY_* variable and a key in the
 // configuration file. The others say what one call is about, or give consent to it: a stray
@@ -52,7 +43,7 @@ func (a *app) configure(cmd *cobra.Command) (err error) {
 			a.home = filepath.Join(dir, "assay")
 		}
 	}
-	if err := readConfig(v, cmp.Or(a.config, v.GetString("config")), a.home, settingNames(cmd.Root())); err != nil {
+	if err := readConfig(v, cmp.Or(a.config, v.GetString("config")), a.home, func() []string { return settingNames(cmd.Root()) }); err != nil {
 		return err
 	}
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
@@ -65,45 +56,6 @@ func (a *app) configure(cmd *cobra.Command) (err error) {
 		}
 	})
 	return err
-}
-
-// readConfig never looks in the working folder, where a repository could put a file.
-func readConfig(v *viper.Viper, given, home string, known []string) error {
-	if given == "" && home == "" {
-		return nil
-	}
-	path := cmp.Or(given, filepath.Join(home, "config.yaml"))
-	data, err := readFile(path, maxConfigBytes)
-	if given == "" && errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	file := viper.New()
-	file.SetConfigType("yaml")
-	if filepath.Ext(path) == ".toml" {
-		file.SetConfigType("toml")
-	}
-	if err := file.ReadConfig(bytes.NewReader(strictjson.Text(data))); err != nil {
-		return fmt.Errorf("%s: %s", path, strings.Join(strings.Fields(cmp.Or(errors.Unwrap(err), err).Error()), " "))
-	}
-	for _, key := range slices.Sorted(slices.Values(file.AllKeys())) {
-		name := strings.ReplaceAll(key, "_", "-")
-		switch {
-		case name == "config" || name == "home":
-			return fmt.Errorf("%s: %s says where this file is, so give it as a flag or a variable", path, key)
-		case name == "allow-exec":
-			return fmt.Errorf("%s: %s is for one run, so give it as a flag or a variable", path, key)
-		case !slices.Contains(known, name):
-			return fmt.Errorf("%s: unknown key %q%s", path, key, suggest(name, known))
-		case file.IsSet(key) && file.GetString(key) == "" && file.Get(key) != "":
-			return fmt.Errorf("%s: %s takes a single value", path, key)
-		case file.IsSet(key):
-			v.SetDefault(name, file.GetString(key))
-		}
-	}
-	return nil
 }
 
 func settingNames(cmd *cobra.Command) []string {
@@ -121,16 +73,4 @@ func settingNames(cmd *cobra.Command) []string {
 	}
 	visit(cmd)
 	return slices.Sorted(maps.Keys(names))
-}
-
-// suggest borrows cobra's measure of what a misspelt command is near to.
-func suggest(name string, known []string) string {
-	candidates := &cobra.Command{SuggestionsMinimumDistance: 2}
-	for _, k := range known {
-		candidates.AddCommand(&cobra.Command{Use: k, Run: func(*cobra.Command, []string) {}})
-	}
-	if similar := candidates.SuggestionsFor(name); len(similar) > 0 {
-		return fmt.Sprintf("; did you mean %q?", similar[0])
-	}
-	return "; the keys are the names of the settings' flags, such as registry"
 }

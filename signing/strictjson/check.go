@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -22,6 +23,7 @@ func Check(data []byte, maxDepth int) error {
 	}
 	dec := jsontext.NewDecoder(bytes.NewBuffer(data))
 	for {
+		start := dec.InputOffset()
 		tok, err := dec.ReadToken()
 		if err != nil {
 			return syntaxError(data, err)
@@ -29,7 +31,7 @@ func Check(data []byte, maxDepth int) error {
 		if dec.StackDepth() > maxDepth {
 			return fmt.Errorf("line %d: nested deeper than the limit of %d", lineAt(data, dec.InputOffset()), maxDepth)
 		}
-		if tok.Kind() == '0' {
+		if tok.Kind() == '0' && mayOverflow(data[start:dec.InputOffset()]) {
 			if _, err := strconv.ParseFloat(tok.String(), 64); err != nil {
 				return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785", lineAt(data, dec.InputOffset()), tok.String())
 			}
@@ -47,14 +49,20 @@ func Check(data []byte, maxDepth int) error {
 	return nil
 }
 
+// mayOverflow spares short numbers without an exponent the parsing. A double has up to 309 digits.
+func mayOverflow(number []byte) bool {
+	return len(number) > 300 || slices.ContainsFunc(number, func(b byte) bool { return b == 'e' || b == 'E' })
+}
+
 func syntaxError(data []byte, err error) error {
-	if err := mergeMarker(data); err != nil {
+	if hasBOM(data) {
+		return errors.New("not plain UTF-8: it starts with a byte-order mark, as from an editor or a PowerShell redirect")
+	}
+	if err := CheckText(data); err != nil {
 		return err
 	}
 	var syntax *jsontext.SyntacticError
 	switch {
-	case hasBOM(data):
-		return errors.New("not plain UTF-8: it starts with a byte-order mark")
 	case errors.Is(err, io.ErrUnexpectedEOF), !errors.As(err, &syntax):
 		return fmt.Errorf("line %d: not JSON: it ends too early", lineAt(data, int64(len(data))))
 	case errors.Is(err, jsontext.ErrDuplicateName):

@@ -24,7 +24,7 @@ func Decode[T any](data []byte, into *T) error {
 	if jsontext.Value(data).Kind() == 'n' {
 		return errors.New("line 1: null is not expected here")
 	}
-	err := json.Unmarshal(data, into, json.RejectUnknownMembers(true))
+	err := unmarshal(data, into, json.RejectUnknownMembers(true))
 	var bad *json.SemanticError
 	if !errors.As(err, &bad) {
 		return err
@@ -32,7 +32,7 @@ func Decode[T any](data []byte, into *T) error {
 	line := lineAt(data, bad.ByteOffset)
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
-		return fmt.Errorf("line %d: unknown key %.80q; the keys here are %s", line, bad.JSONPointer.LastToken(), strings.Join(keysOf(bad.GoType), ", "))
+		return fmt.Errorf("line %d: unknown key %.80q; %s", line, bad.JSONPointer.LastToken(), Suggest(bad.JSONPointer.LastToken(), keysOf(bad.GoType)))
 	case bad.Err != nil:
 		return fmt.Errorf("line %d: %.80s: %w", line, bad.JSONPointer, bad.Err)
 	}

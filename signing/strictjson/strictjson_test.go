@@ -23,7 +23,7 @@ func TestDecodeNamesTheLine(t *testing.T) {
 		Size int `json:"size"`
 	}
 	for data, want := range map[string]string{
-		"{\n\"Size\": 1}":             `line 2: unknown key "Size"; the keys here are size`,
+		"{\n\"Size\": 1}":             `line 2: unknown key "Size"; did you mean "size"?`,
 		"{\n\n\"size\": \"1\"}":       `line 3: the value at "/size" has the wrong type`,
 		"{\"size\": 1,\n\"size\": 2}": `line 2: duplicate key "size"`,
 		"{\"size\": 1,}":              "line 1: not JSON",

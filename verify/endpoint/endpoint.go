@@ -11,15 +11,19 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
 const (
 	defaultTimeout = 30 * time.Second
 	maxAnswerBytes = 128 << 20
+	pieceBytes     = 1 << 20
 )
 
 // An Endpoint is a registry's address, and how to call it.
@@ -97,8 +101,12 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, wrapped.Err)
 	case err != nil:
 		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, err)
-	case status/100 == 2 && bytes.HasPrefix(data, []byte("{")) && json.Unmarshal(data, &answer) == nil:
-		return answer, nil
+	case status/100 == 2 && bytes.HasPrefix(data, []byte("{")):
+		if err := strictjson.Unmarshal(data, &answer); err == nil {
+			return answer, nil
+		} else if errors.Is(err, strictjson.ErrTooManyValues) {
+			return *new(T), fmt.Errorf("%w at %s: its answer is refused: %w", ErrUnreachable, e.URL, err)
+		}
 	}
 	refusal := &Error{Status: status}
 	if json.Unmarshal(data, refusal) != nil || refusal.Code == "" {
@@ -127,9 +135,22 @@ func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte
 		return 0, nil, err
 	}
 	defer resp.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes+1))
-	if err == nil && len(data) > maxAnswerBytes {
-		err = fmt.Errorf("its answer is larger than the limit of %d bytes", maxAnswerBytes)
-	}
+	data, err := readAnswer(resp.Body)
 	return resp.StatusCode, data, err
+}
+
+// readAnswer counts the bytes after the transport has inflated them. Unlike [io.ReadAll] it joins
+// the pieces only of an answer that it accepts, so one that never ends takes the limit just once.
+func readAnswer(body io.Reader) ([]byte, error) {
+	var pieces [][]byte
+	for total := 0; total <= maxAnswerBytes; {
+		piece, err := io.ReadAll(io.LimitReader(body, pieceBytes))
+		if err != nil {
+			return nil, err
+		}
+		if pieces, total = append(pieces, piece), total+len(piece); len(piece) < pieceBytes && total <= maxAnswerBytes {
+			return slices.Concat(pieces...), nil
+		}
+	}
+	return nil, fmt.Errorf("its answer is larger than the limit of %d bytes", maxAnswerBytes)
 }

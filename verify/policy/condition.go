@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 // fromArguments has the variables that a list cannot know.

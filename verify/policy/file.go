@@ -14,7 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 const maxLimitPeriod = 31 * 24 * time.Hour

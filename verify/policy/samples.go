@@ -11,7 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/wire"
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 // A Trial is a policy's decision on one sample call.

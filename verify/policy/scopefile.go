@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 func parseScope(m map[string]*yaml.Node) (s scope, err error) {

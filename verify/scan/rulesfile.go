@@ -10,7 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/yamlfile"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 const (
@@ -117,5 +118,5 @@ func parseSeverity(node *yaml.Node) (Severity, error) {
 	if s := strings.ToLower(node.Value); slices.Contains(known, s) {
 		return Severity(s), nil
 	}
-	return "", yamlfile.Errorf(node, "unknown severity %.80q; %s", node.Value, yamlfile.Suggest(node.Value, known))
+	return "", yamlfile.Errorf(node, "unknown severity %.80q; %s", node.Value, strictjson.Suggest(node.Value, known))
 }

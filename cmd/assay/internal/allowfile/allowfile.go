@@ -2,19 +2,15 @@
 package allowfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
+	"reflect"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
 type file struct {
@@ -45,17 +41,22 @@ type entry struct {
 
 // Parse reads a file. A key is a path, which read opens, or a PEM block, or the base64 inside one.
 func Parse(data []byte, read func(path string) ([]byte, error)) (list registry.Allowlist, err error) {
-	var f file
-	dec := yaml.NewDecoder(bytes.NewReader(strictjson.Text(data)))
-	dec.KnownFields(true)
-	// An empty file would remove every entry, and is more likely the remains of a failed export.
-	if err := dec.Decode(&f); errors.Is(err, io.EOF) || err == nil && f.Publishers == nil && len(f.Allow)+len(f.Deny)+len(f.Protect) == 0 {
-		return list, errors.New(`it declares nothing; to empty the allowlist, write "publishers: []"`)
-	} else if err != nil {
-		return list, explain(err)
+	root, err := yamlfile.Parse(data, "indent with plain spaces, and quote a name that starts with *")
+	if err != nil {
+		return list, err
 	}
-	if !errors.Is(dec.Decode(new(yaml.Node)), io.EOF) {
-		return list, errors.New(`it has a second YAML document after "---"`)
+	var f file
+	if root != nil {
+		if err := checkShape(root, reflect.TypeFor[file]()); err != nil {
+			return list, err
+		}
+		if err := root.Decode(&f); err != nil {
+			return list, err
+		}
+	}
+	// An empty file would remove every entry, and is more likely the remains of a failed export.
+	if f.Publishers == nil && len(f.Allow)+len(f.Deny)+len(f.Protect) == 0 {
+		return list, errors.New(`it declares nothing; to empty the allowlist, write "publishers: []"`)
 	}
 	for i, p := range f.Publishers {
 		d, err := p.declared(read)
@@ -116,38 +117,4 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d registry.Decla
 		return d, errors.New("it needs keys and, unless it is a curator, namespaces")
 	}
 	return d, nil
-}
-
-var (
-	unknownKey = regexp.MustCompile(`field (.*) not found in type allowfile\.(\w+)`)
-	wrongType  = regexp.MustCompile(`cannot unmarshal .* into (\[\])?(?:allowfile\.)?(\w+)$`)
-	keysOf     = map[string]string{
-		"file":      "publishers, allow, deny, protect",
-		"publisher": "id, namespaces, keys, retired, leaked, maintainers, curator, package-updates, blocked, reason",
-		"keyless":   "issuer, subject, repository, workflow",
-		"entry":     "name, publisher, reason",
-	}
-)
-
-// explain puts the library's first complaint, which names Go's types, in the file's own terms.
-func explain(err error) error {
-	var mismatch *yaml.TypeError
-	if !errors.As(err, &mismatch) {
-		return err
-	}
-	text := mismatch.Errors[0]
-	line, _, _ := strings.Cut(text, ":")
-	if m := unknownKey.FindStringSubmatch(text); m != nil {
-		return fmt.Errorf("%s: unknown key %.80q; the keys here are %s", line, m[1], keysOf[m[2]])
-	}
-	switch m := wrongType.FindStringSubmatch(text); {
-	case m == nil:
-		return errors.New(text)
-	case m[1] != "":
-		return fmt.Errorf("%s: want a list here", line)
-	case keysOf[m[2]] != "":
-		return fmt.Errorf("%s: want keys and values here, of %s", line, keysOf[m[2]])
-	default:
-		return fmt.Errorf("%s: want a %s here", line, m[2])
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/assay-mcp/assay/signing"
 )
 
@@ -24,12 +26,11 @@ func signerOf(id signing.Identity) signer {
 	return signer{id.PublicKey, keyless{id.Issuer, id.Subject, id.Repository, id.Workflow}}
 }
 
-// UnmarshalYAML has the library's older form, because only that one goes on refusing unknown keys.
-func (s *signer) UnmarshalYAML(decode func(any) error) error {
-	if decode(&s.key) == nil {
-		return nil
+func (s *signer) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&s.key)
 	}
-	return decode(&s.keyless)
+	return node.Decode(&s.keyless)
 }
 
 func (s signer) MarshalYAML() (any, error) {

@@ -4,6 +4,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,9 +17,14 @@ import (
 )
 
 // Parse returns a file's one document, or nil if it is empty. The advice goes with a syntax error.
+// A caller may follow aliases freely: together they repeat a bounded amount, and none holds itself.
 func Parse(data []byte, advice string) (*yaml.Node, error) {
+	text := strictjson.Text(data)
+	if err := cmp.Or(strictjson.CheckText(text), checkEntries(text)); err != nil {
+		return nil, err
+	}
 	var file, more yaml.Node
-	dec := yaml.NewDecoder(bytes.NewReader(strictjson.Text(data)))
+	dec := yaml.NewDecoder(bytes.NewReader(text))
 	if err := dec.Decode(&file); errors.Is(err, io.EOF) {
 		return nil, nil
 	} else if err != nil {
@@ -26,6 +32,10 @@ func Parse(data []byte, advice string) (*yaml.Node, error) {
 	}
 	if err := dec.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || !IsNull(more.Content[0])) {
 		return nil, errors.New(`more follows the first YAML document; remove the "---" between them`)
+	}
+	room := budget(maxRepeated)
+	if err := room.spend(&file, nil); err != nil {
+		return nil, err
 	}
 	return file.Content[0], nil
 }
@@ -42,7 +52,7 @@ func Members(node *yaml.Node, noun string, known []string) (map[string]*yaml.Nod
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
 		if !slices.Contains(known, key.Value) {
-			return nil, Errorf(key, "unknown %s %.80q; %s", noun, key.Value, Suggest(key.Value, known))
+			return nil, Errorf(key, "unknown %s %.80q; %s", noun, key.Value, strictjson.Suggest(key.Value, known))
 		}
 		if values[key.Value] != nil {
 			return nil, Errorf(key, "%s stands twice", key.Value)
@@ -58,7 +68,7 @@ func Members(node *yaml.Node, noun string, known []string) (map[string]*yaml.Nod
 // Choice returns a value that is one of those known.
 func Choice(node *yaml.Node, noun string, known ...string) (string, error) {
 	if node.Kind != yaml.ScalarNode || !slices.Contains(known, node.Value) {
-		return "", Errorf(node, "unknown %s %.80q; %s", noun, node.Value, Suggest(node.Value, known))
+		return "", Errorf(node, "unknown %s %.80q; %s", noun, node.Value, strictjson.Suggest(node.Value, known))
 	}
 	return node.Value, nil
 }
@@ -69,40 +79,4 @@ func IsNull(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!
 // Errorf returns an error that names the node's line.
 func Errorf(node *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
-}
-
-// maxWord bounds the work of a suggestion.
-const maxWord = 64
-
-// Suggest names the known word that is nearest to a misspelt one, or else lists them all.
-func Suggest(word string, known []string) string {
-	best, least := "", 4
-	for _, k := range known {
-		if d := distance(strings.ToLower(word[:min(len(word), maxWord)]), strings.ToLower(k)); d < least && d < len(k) {
-			best, least = k, d
-		}
-	}
-	if best == "" {
-		return "want one of " + strings.Join(known, ", ")
-	}
-	return `did you mean "` + best + `"?`
-}
-
-// distance is Levenshtein's.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
