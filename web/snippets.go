@@ -60,9 +60,10 @@ func snippets(base string, anchor ledger.Anchor, d registry.Dossier) []snippet {
 			fmt.Sprintf("assay trust add %s --fingerprint %s\nassay pin %s", quote(base), anchor.Fingerprint(), quote(d.Ref.String()))},
 		{"cosign", "Save manifest.json and approval.json from the chain above, and get registry.pub from the operator. This passes also after a withdrawal.",
 			cosignCommands},
+		{"Install", "After trust add, this pins it and writes the editors' files of a project. With --global, your own.", "assay install " + quote(name)},
 		{"Claude Code", "Run it in the project, after pinning.", fmt.Sprintf("claude mcp add --scope project %s -- assay guard %s", key, quote(name))},
 		{"VS Code", "In .vscode/mcp.json", config("servers", "stdio")},
-		{"Cursor, Claude Desktop, Windsurf", "In the client's MCP configuration. Add --lock and the lockfile's path if it starts outside the project.", config("mcpServers", "")},
+		{"Cursor, Claude Desktop, Windsurf", "In the client's MCP configuration. Pin with --global if it starts outside the project.", config("mcpServers", "")},
 		{"Codex", "Run it after pinning.", fmt.Sprintf("codex mcp add %s -- assay guard %s", key, quote(name))},
 	}
 }

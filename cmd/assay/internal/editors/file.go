@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"regexp"
@@ -87,7 +88,12 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 		text = append(text, "{}"+eol+"\n"...)
 	}
 	if f.tree, err = hujson.Parse(text); err != nil {
-		return nil, syntaxError(p, err)
+		// The line end that was added is no place to name.
+		_, plain := hujson.Parse(f.text)
+		if !errors.Is(err, io.ErrUnexpectedEOF) || plain == nil {
+			plain = err
+		}
+		return nil, syntaxError(p, plain)
 	}
 	f.tree.AfterExtra = f.tree.AfterExtra[:len(f.tree.AfterExtra)-1]
 	f.parsed = text[:len(text)-1]

@@ -78,7 +78,7 @@ func (p serverPackage) match(l lock.Launch) (match, bool) {
 			!slices.ContainsFunc(l.Env, func(name string) bool { return !strings.Contains(options, " "+name+" ") })
 	}
 	// Another option may choose another package, or another place to fetch it from.
-	if !plain && (p.Type != "oci" || l.Command[1] != "run") {
+	if !plain && (p.Type != "oci" || !onlyDockerOptions(l.Command[1:at])) {
 		return match{}, false
 	}
 	// A server used to find these in the editor's environment, unless it ran in a container.
@@ -102,6 +102,22 @@ func (p serverPackage) match(l lock.Launch) (match, bool) {
 	sameVersion := strings.Replace(l.Command[at], "==", "@", 1) == strings.Replace(exact, "==", "@", 1)
 	l.Command = slices.Concat(start, l.Command[at+1:])
 	return match{l, sameVersion}, true
+}
+
+// onlyDockerOptions reports whether words are "run" and its options, with no other image among them.
+func onlyDockerOptions(words []string) bool {
+	switches := strings.Fields("-i -t -it --interactive --tty --rm --init --read-only --privileged")
+	for i := 1; i < len(words); i++ {
+		if !strings.HasPrefix(words[i], "-") {
+			return false
+		}
+		if !slices.Contains(switches, words[i]) && !strings.Contains(words[i], "=") {
+			if i++; i == len(words) {
+				return false
+			}
+		}
+	}
+	return len(words) > 0 && words[0] == "run"
 }
 
 // unversioned returns a package or image as its own registry compares names.

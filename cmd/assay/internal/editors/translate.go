@@ -96,6 +96,12 @@ func (t *translation) local(words []string, lockDir string) error {
 	if programName(words[0]) == program && slices.Contains(words, "guard") {
 		return errors.New(`it is not quite the guard's command, which is "assay guard NAME" with no path`)
 	}
+	// A secret may stand once with a flag that gives it away, and earlier without.
+	scout := &translation{server: s, env: map[string]string{}}
+	for i, word := range words {
+		scout.word(words[max(i-1, 0)], word)
+	}
+	t.secrets = append(t.secrets, scout.secrets...)
 	docker := programName(words[0]) == "docker"
 	for i, word := range words {
 		before := words[max(i-1, 0)]

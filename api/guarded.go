@@ -1,0 +1,114 @@
+package api
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/labstack/echo/v4"
+)
+
+// guardedPrefix is a second base address for the MCP Registry API, at which every server is its guard's command.
+const guardedPrefix = "/guarded"
+
+type (
+	// An offer is a record, or a page of them.
+	offer struct {
+		Server  *offeredServer `json:"server,omitzero"`
+		Servers []offer        `json:"servers,omitzero"`
+		Rest    jsontext.Value `json:",inline"`
+	}
+	offeredServer struct {
+		Name     string           `json:"name"`
+		Packages []offeredPackage `json:"packages"`
+		Remotes  jsontext.Value   `json:"remotes,omitzero"`
+		Rest     jsontext.Value   `json:",inline"`
+	}
+	offeredPackage struct {
+		RegistryType string `json:"registryType"`
+		Identifier   string `json:"identifier"`
+		RuntimeHint  string `json:"runtimeHint"`
+		Transport    struct {
+			Type string `json:"type"`
+		} `json:"transport"`
+		Arguments []offeredArgument `json:"packageArguments"`
+		Variables []offeredVariable `json:"environmentVariables,omitempty"`
+	}
+	offeredArgument struct {
+		Type  string `json:"type"`
+		Value string `json:"value"`
+	}
+	// An offeredVariable has no value, since the guard's environment is not the publisher's to set.
+	offeredVariable struct {
+		Name        string `json:"name"`
+		Description string `json:"description,omitempty"`
+		Required    bool   `json:"isRequired,omitzero"`
+		Secret      bool   `json:"isSecret,omitzero"`
+	}
+)
+
+func (o offer) guard() {
+	for _, record := range o.Servers {
+		record.guard()
+	}
+	s := o.Server
+	if s == nil {
+		return
+	}
+	// VS Code runs a registry type that it does not know as the command, with the arguments alone.
+	// The identifier is no valid name in npm, where a client that falls back to npx would look for it.
+	p := offeredPackage{RegistryType: "assay", Identifier: "assay:" + s.Name, RuntimeHint: "assay"}
+	p.Transport.Type, p.Arguments = "stdio", []offeredArgument{{"positional", "guard"}, {"positional", s.Name}}
+	if len(s.Packages) > 0 {
+		p.Variables = slices.DeleteFunc(s.Packages[0].Variables, func(v offeredVariable) bool {
+			first, _, _ := strings.Cut(strings.ToUpper(v.Name), "_")
+			return slices.Contains([]string{"ASSAY", "PATH", "HOME", "XDG", "LD", "DYLD"}, first)
+		})
+	}
+	s.Packages, s.Remotes = []offeredPackage{p}, nil
+	if strings.HasPrefix(s.Name, "-") {
+		// The guard would read the name as a flag.
+		s.Packages = nil
+	}
+}
+
+// heldAnswer keeps an answer back.
+type heldAnswer struct {
+	header http.Header
+	bytes.Buffer
+}
+
+func (h *heldAnswer) Header() http.Header { return h.header }
+func (h *heldAnswer) WriteHeader(int)     {}
+
+// offerGuard rewrites what a catalog route answers.
+func offerGuard(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		if c.Request().Method != http.MethodGet {
+			return next(c)
+		}
+		// The inner answer must be whole and plain.
+		c.Request().Header.Del(echo.HeaderAcceptEncoding)
+		c.Request().Header.Del("If-None-Match")
+		response, held := c.Response(), &heldAnswer{header: http.Header{}}
+		c.SetResponse(echo.NewResponse(held, c.Echo()))
+		defer c.SetResponse(response)
+		if err := next(c); err != nil {
+			return err
+		}
+		var o offer
+		if err := json.Unmarshal(held.Bytes(), &o); err != nil {
+			return err
+		}
+		o.guard()
+		data, err := json.Marshal(o)
+		if err != nil {
+			return err
+		}
+		c.SetResponse(response)
+		return c.JSONBlob(http.StatusOK, data)
+	}
+}
