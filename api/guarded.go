@@ -19,13 +19,13 @@ type (
 	offer struct {
 		Server  *offeredServer `json:"server,omitzero"`
 		Servers []offer        `json:"servers,omitzero"`
-		Rest    jsontext.Value `json:",inline"`
+		Rest    jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
 	}
 	offeredServer struct {
 		Name     string           `json:"name"`
 		Packages []offeredPackage `json:"packages"`
 		Remotes  jsontext.Value   `json:"remotes,omitzero"`
-		Rest     jsontext.Value   `json:",inline"`
+		Rest     jsontext.Value   `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
 	}
 	offeredPackage struct {
 		RegistryType string `json:"registryType"`

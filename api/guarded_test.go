@@ -15,7 +15,7 @@ func TestTheGuardedCatalogOffersOnlyTheGuard(t *testing.T) {
 	const want = `"packages":[{"registryType":"assay","identifier":"assay:com.acme/notes","runtimeHint":"assay","transport":{"type":"stdio"},` +
 		`"packageArguments":[{"type":"positional","value":"guard"},{"type":"positional","value":"com.acme/notes"}],` +
 		`"environmentVariables":[{"name":"NOTES_TOKEN","isSecret":true},{"name":"MODE"}]}]`
-	h := s.handler(Options{})
+	h := s.handler
 	for _, target := range []string{"/v0.1/servers", "/servers?version=latest", notesVersions, notesVersions + "/latest"} {
 		got := try(h, http.MethodGet, guardedPrefix+target, "", "")
 		body := got.Body.String()
@@ -30,7 +30,7 @@ func TestTheGuardedCatalogOffersOnlyTheGuard(t *testing.T) {
 	if got := try(h, http.MethodGet, guardedPrefix+notesVersions+"/9.0.0", "", ""); got.Code != http.StatusNotFound {
 		t.Errorf("a missing version gives %d %s", got.Code, got.Body)
 	}
-	if got := try(s.handler(Options{Private: true}), http.MethodGet, guardedPrefix+"/v0.1/servers", "", ""); got.Code != http.StatusUnauthorized {
+	if got := try(New(s.registry, Options{Private: true}), http.MethodGet, guardedPrefix+"/v0.1/servers", "", ""); got.Code != http.StatusUnauthorized {
 		t.Errorf("a private registry gives %d", got.Code)
 	}
 	if body := try(h, http.MethodGet, "/v0.1/servers", "", "").Body.String(); !strings.Contains(body, "@acme/notes") {

@@ -34,7 +34,7 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 		t.Skip("the stand-in for npx is a shell script")
 	}
 	u, home, tools, system := rig.NewUser(t), t.TempDir(), t.TempDir(), t.TempDir()
-	u.Env = append(u.Env, "HOME="+home, "XDG_CONFIG_HOME=", "CLAUDE_CONFIG_DIR=", "COPILOT_HOME=", "PATH="+tools+":"+os.Getenv("PATH"))
+	u.Env = append(u.Env, "HOME="+home, "ASSAY_HOME="+filepath.Join(home, "new"), "XDG_CONFIG_HOME=", "CLAUDE_CONFIG_DIR=", "COPILOT_HOME=", "PATH="+tools+":"+os.Getenv("PATH"))
 	// Like npx, it lies in a version manager's folder and needs a second program from the PATH.
 	script := "#!/bin/sh\n[ \"$2\" = hunter2hunter2 ] && exec fakeserver " + filepath.Join(u.Dir, "tools.json")
 	if err := os.WriteFile(filepath.Join(tools, "runner"), []byte(script), 0o755); err != nil {
@@ -75,4 +75,7 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 		t.Fatal(err)
 	}
 	lists(".mcp.json", u.Dir)
+
+	// In that repository, the user's entry keeps to its global pin, which the other ASSAY_HOME allows.
+	lists("claude_desktop_config.json", u.Dir)
 }

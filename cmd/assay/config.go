@@ -112,11 +112,10 @@ func (a *app) setupOf(v *verify.Verifier, p editors.Place) (s editors.Setup, err
 	if s.Lockfile, err = a.lockfileOf(v, p); err != nil {
 		return s, err
 	}
-	if a.lockfile != "" {
-		s.Settings["ASSAY_LOCK"] = s.Lockfile
-		if found, _ := lock.Find(p.Root); p.Root != "" && found != s.Lockfile {
-			warn("a guard started from " + p.String() + " finds " + a.lockfile + " only if each user sets ASSAY_LOCK")
-		}
+	// Otherwise an open repository's pin of the same name would get this entry's secrets.
+	s.Settings["ASSAY_LOCK"] = s.Lockfile
+	if found, _ := lock.Find(p.Root); p.Root != "" && a.lockfile != "" && found != s.Lockfile {
+		warn("a guard started from " + p.String() + " finds " + a.lockfile + " only if each user sets ASSAY_LOCK")
 	}
 	home, err := filepath.Abs(v.Home())
 	if usual, _ := os.UserConfigDir(); home != filepath.Join(usual, "assay") || os.Getenv("XDG_CONFIG_HOME") != "" {

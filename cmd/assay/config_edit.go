@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"os/user"
 	"strings"
 
@@ -43,8 +44,11 @@ func (a *app) newPlan(o editFlags) (plan *editors.Plan, err error) {
 	if plan.Pin.Capture, err = a.captureOptions(nil); err != nil {
 		return nil, err
 	}
-	plan.Verifier, err = a.verifier()
-	return plan, err
+	if plan.Verifier, err = a.verifier(); err != nil {
+		return nil, err
+	}
+	// A lockfile counts as the global one by its folder, which must exist for that.
+	return plan, os.MkdirAll(plan.Verifier.Home(), 0o700)
 }
 
 type (

@@ -29,6 +29,7 @@ func approvalRules() []approvalRule {
 	rules := []approvalRule{
 		{[]string{"enableAllProjectMcpServers"}, is("true"), "starts every server in .mcp.json without a question"},
 		{[]string{"enabledMcpjsonServers"}, starts(""), "approves servers by name, whatever their command becomes"},
+		{[]string{"projects", "*", "enableAllProjectMcpServers"}, is("true"), "starts every server in .mcp.json without a question"},
 		{[]string{"permissions", "defaultMode"}, is("bypassPermissions"), all},
 		{[]string{"permissions", "allow"}, starts("mcp__"), these},
 		{[]string{"projects", "*", "allowedTools"}, starts("mcp__"), these},

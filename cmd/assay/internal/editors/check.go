@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -72,6 +73,15 @@ func (c *Check) Add(f *File, lockfile string) error {
 		at := &Server{Place: f.Place, Line: f.line(mcp.Members[mcp.index("serverCommand")].Name.StartOffset)}
 		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; make it an entry of mcpServers")
 	}
+	// Claude Code's settings give their variables to every server that it starts.
+	for _, m := range f.root.child("env").members() {
+		if name, level := nameOf(m), Warning; f.Root != "" && steers(name) {
+			if strings.HasPrefix(strings.ToUpper(name), "ASSAY_") {
+				level = Error
+			}
+			c.report(&Server{Place: f.Place, Line: f.line(m.Name.StartOffset)}, GuardWeakened, level, "env sets %.80s for every guard, which decides what runs or what it trusts", name)
+		}
+	}
 	if len(f.Servers) == 0 {
 		return nil
 	}
@@ -102,11 +112,19 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 			return
 		}
 	}
+	// A CI log is widely read, so it gets no argument, however harmless that looks.
+	does := "reaches a URL"
+	if len(t.Launch.Command) > 0 {
+		first, _, _ := strings.Cut(strings.TrimSpace(t.Launch.Command[0]), " ")
+		does = "runs " + first
+	} else if parts := signs().url.FindStringSubmatch(t.Launch.URL); parts != nil && parts[2] == "" {
+		does = "reaches " + parts[3]
+	}
 	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return named(s.Key, pin.Name) }); i >= 0 {
-		c.report(s, LaunchChanged, Error, "it runs %s without a guard, and %s is pinned to %s", t.Launch, pins[i].Name, pins[i].Launch)
+		c.report(s, LaunchChanged, Error, "it %s in another way, and without a guard; %s is pinned to %s", does, pins[i].Name, pins[i].Launch)
 		return
 	}
-	c.report(s, Unpinned, Error, "it runs %s, with no pin and no guard", t.Launch)
+	c.report(s, Unpinned, Error, "it %s, with no pin and no guard", does)
 }
 
 func (c *Check) guarded(s *Server, lockfile string, pins []lock.Pin) {

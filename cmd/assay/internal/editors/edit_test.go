@@ -169,7 +169,7 @@ func TestOddLayouts(t *testing.T) {
 		b := newBench(t, ClaudeCode, text.String())
 		b.wrap()
 		// Only a comment inside a member that is taken out may go.
-		if inside := regexp.MustCompile(`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`).ReplaceAllString(text.String(), ""); strings.Count(b.text(), " c\n") < strings.Count(inside, " c\n") {
+		if inside := regexp.MustCompile(`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`).ReplaceAllString(text.String(), ""); strings.Count(b.text(), " c") < strings.Count(inside, " c") {
 			t.Fatalf("a comment was lost:\n%s\n%s", &text, b.text())
 		}
 		b.write(strings.Replace(b.text(), "1", "2", 1))

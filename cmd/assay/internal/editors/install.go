@@ -20,13 +20,19 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	}
 	c := &Change{setup: setup, pin: p.planned(setup.Lockfile, ref.Name)}
 	// Adding a pinned server to one more editor is no reason to move its pin.
-	if old, pinned := lock.Lookup(pins, ref.Name); c.pin == nil && pinned && ref.Version == "" && l.Equal(lock.Launch{}) && !(p.Exact && old.Follow) {
+	if old, pinned := lock.Lookup(pins, ref.Name); c.pin == nil && pinned && ref.Version == "" && l.Equal(lock.Launch{}) && (!p.Exact || !old.Follow) {
 		c.pin, err = p.present(ctx, setup.Lockfile, old)
 	} else if c.pin == nil {
 		c.pin, err = p.fromCatalog(ctx, setup.Lockfile, ref, l)
 	}
 	if err != nil {
 		return err
+	}
+	// The file is touched only once its pin is sure.
+	if c.pin.old != nil && c.pin.Proposal == nil {
+		if c.pin.Proposal, err = p.Verifier.ProposeAllow(*c.pin.old); err != nil {
+			return err
+		}
 	}
 	name := c.pin.Ref.Name
 	if _, err := Argv(name); err != nil {

@@ -115,6 +115,9 @@ func (s step) revert(p Place, data []byte) ([]byte, error) {
 			restore(was.entry, written.entry, is.entry)
 		}
 	}
+	if !now.Changed() {
+		return data, nil
+	}
 	return now.Bytes()
 }
 

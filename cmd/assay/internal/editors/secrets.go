@@ -2,7 +2,9 @@ package editors
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -63,6 +65,23 @@ func (t *translation) word(before, word string) string {
 	return t.open(word)
 }
 
+// flagBefore returns the argument before words[i], with the short flags spelled out that often take a secret.
+func flagBefore(words []string, i int) string {
+	if i == 0 {
+		return ""
+	}
+	// A runner's own -p names a package or a port.
+	runners := programName(words[0]) == "docker" || !slices.ContainsFunc(words[1:i], func(w string) bool { return !strings.HasPrefix(w, "-") }) && programName(words[0]) == "npx"
+	switch before := words[i-1]; {
+	case runners || strings.HasPrefix(words[i], "-") || strings.Trim(words[i], "0123456789.:") == "" || strings.HasPrefix(words[i], "/") || strings.HasPrefix(words[i], "."):
+	case before == "-p":
+		return "--password"
+	case before == "-k":
+		return "--key"
+	}
+	return words[i-1]
+}
+
 // holdsSecret judges text by itself. A document or a connection string counts if it names a secret anywhere.
 func (t *translation) holdsSecret(text string) bool {
 	for _, secret := range t.secrets {
@@ -73,7 +92,7 @@ func (t *translation) holdsSecret(text string) bool {
 	if _, err := os.Stat(text); err == nil {
 		return false
 	}
-	plain := patterns().braced.ReplaceAllString(text, "")
+	plain := strings.ReplaceAll(patterns().braced.ReplaceAllString(text, ""), "==", "")
 	if strings.ContainsAny(plain, `{;= `) {
 		for _, part := range strings.FieldsFunc(plain, func(r rune) bool { return strings.ContainsRune(`{}[]",;:=&' `, r) }) {
 			if signs().name.MatchString(part) {
@@ -126,10 +145,17 @@ func (t *translation) url(text string) string {
 	return scheme + login + host + strings.Join(segments, "/") + strings.Join(pairs, "&")
 }
 
-// redact takes the entry's secrets out of text that a server or an error may have repeated them in.
+// redact takes the entry's secrets and variables out of text that a server or an error may have repeated them in.
 func (t *translation) redact(text string) string {
-	for _, secret := range t.secrets {
-		text = strings.ReplaceAll(text, secret, "[secret]")
+	values := slices.Clone(t.secrets)
+	for name, value := range t.env {
+		if value, _ = t.server.expand(value); len(value) >= minSecretLength && !steers(name) && !filepath.IsAbs(value) {
+			values = append(values, value)
+		}
+	}
+	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
+	for _, value := range values {
+		text = strings.ReplaceAll(text, value, "[hidden]")
 	}
 	return text
 }

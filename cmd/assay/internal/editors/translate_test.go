@@ -24,6 +24,7 @@ func TestSecretsStayOutOfTheLaunch(t *testing.T) {
 	for line, want := range map[string]string{
 		"x|--api-key|hunter2":                                   "x --api-key ${S_API_KEY}",
 		"x|--password=hunter2|--port=80":                        "x --password=${S_PASSWORD} --port=80",
+		"npx|-p|typescript|x|-p|hunter2|-k|hunter3|-p|80":       "npx -p typescript x -p ${S_PASSWORD} -k ${S_KEY} -p 80",
 		"x|--pat|-hunter2":                                      "x --pat ${S_PAT}",
 		"env|DB_PASS=hunter2|x":                                 "env DB_PASS=${S_DB_PASS} x",
 		"x|postgres://me:hunter2@db:5432/app":                   "x postgres://${S_LOGIN}@db:5432/app",
@@ -79,6 +80,23 @@ func TestEachEditorGoesOnFillingItsReferences(t *testing.T) {
 		if diff := cmp.Diff(c.env, tr.env); tr.Launch.String() != c.want || diff != "" {
 			t.Errorf("%s: got %s\n%s", c.line, tr.Launch, diff)
 		}
+	}
+}
+
+func TestARemoteGetsTheSameRequest(t *testing.T) {
+	t.Setenv("TEAM", "blue")
+	tr := must(entry(Gemini, `{"httpUrl": "https://a.example/mcp?key=hunter2", "headers": {"Authorization": "Bearer hunter3", "X-Team": "team $TEAM"}}`).translate("/project"))
+	if got, want := tr.Launch.String(), `"https://a.example/mcp?key=${S_KEY}" (Authorization: Bearer ${S_AUTHORIZATION}) (X-Team: ${S_X_TEAM})`; got != want {
+		t.Errorf("got %s", got)
+	}
+	_ = tr.inEnvironment(func() error {
+		if to := must(tr.Launch.Target("")); to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" || to.Header.Get("X-Team") != "team blue" {
+			t.Errorf("got %+v", to)
+		}
+		return nil
+	})
+	if got := tr.redact("refused hunter3 of team blue"); got != "refused [hidden] of [hidden]" {
+		t.Errorf("got %s", got)
 	}
 }
 
