@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // LostProgram reports whether the entry's own path or PATH no longer leads to its program,
@@ -21,8 +23,11 @@ func (s *Server) LostProgram() bool {
 	return path != "" && !strings.Contains(path, "$") && !slices.ContainsFunc(filepath.SplitList(path), runs)
 }
 
-// NamesLockfile reports whether the entry's guard looks for its pin elsewhere than by default.
-func (s *Server) NamesLockfile() bool {
+// NamesLockfile reports whether the entry's guard looks for its pin elsewhere than by default
+// or in the global lockfile of home.
+func (s *Server) NamesLockfile(home string) bool {
+	home, _ = filepath.Abs(home)
 	env := s.entry.child("env")
-	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") || env.text("ASSAY_LOCK")+env.text("ASSAY_HOME") != ""
+	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") ||
+		!slices.Contains([]string{"", filepath.Join(home, lock.FileName)}, env.text("ASSAY_LOCK")) || !slices.Contains([]string{"", home}, env.text("ASSAY_HOME"))
 }
