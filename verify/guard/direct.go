@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
 var errWouldWait = errors.New("the request would have to wait for a listing")
@@ -84,5 +85,17 @@ func (s *session) post(r *request, finish func(reply, error)) bool {
 			finish(reply{}, context.Cause(r.ctx))
 		}
 	})
+	return true
+}
+
+// answerPosted takes the response to a call that was posted. It has been written to the client by the return.
+func (s *session) answerPosted(m wire.Message) bool {
+	s.mu.Lock()
+	c := s.calls[string(m.ID)]
+	s.mu.Unlock()
+	if m.Method != "" || c == nil || c.then == nil {
+		return false
+	}
+	s.fromServer(m, nil)
 	return true
 }

@@ -78,6 +78,7 @@ type Guard struct {
 	onChange lock.OnChange
 	log      *eventlog.Log
 	lookout  lookout
+	lines    lineMaker
 	gate     gate
 	// These are the constants, except in tests.
 	drainWait, answerTime time.Duration

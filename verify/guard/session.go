@@ -109,7 +109,8 @@ func (s *session) connect() (err error) {
 				<-started
 				s.fromProcess(m, err)
 			},
-			OnLog: func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
+			Borrow: s.answerPosted,
+			OnLog:  func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
 		})
 	}
 	if err != nil {

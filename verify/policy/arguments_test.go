@@ -28,6 +28,7 @@ func wantError(t *testing.T, what string, err error, text string) {
 
 func TestArguments(t *testing.T) {
 	const a = `"properties":{"a":{"type":"string"}}`
+	long, escaped := strings.Repeat("a", 600), strings.Repeat(`\u0061`, 600)
 	for _, c := range []struct {
 		schema, arguments string
 		undeclared        bool
@@ -57,6 +58,13 @@ func TestArguments(t *testing.T) {
 		{`{"properties":{"n":{"minimum":1,"exclusiveMinimum":true}}}`, `{"n":1}`, false, "exclusiveMinimum 1"},
 		{`{"properties":{"m":{"pattern":"^(?!\\.)(?!.*\\.\\.)[\\w.\\-]+@x$"}}}`, `{"m":"a.b@x"}`, false, ""},
 		{`{"properties":{"m":{"pattern":"^(?!\\.)(?!.*\\.\\.)[\\w.\\-]+@x$"}}}`, `{"m":"a..b@x"}`, false, "must match"},
+		{`{"properties":{"s":{"minLength":600,"maxLength":600}}}`, `{"s":"` + escaped + `"}`, false, ""},
+		{`{"properties":{"s":{"minLength":601}}}`, `{"s":"` + escaped + `"}`, false, "minLength"},
+		{`{"properties":{"s":{"maxLength":599}}}`, `{"s":"` + long + `"}`, false, "maxLength"},
+		{`{"properties":{"s":{"type":"array"}}}`, `{"s":"` + long + `"}`, false, "not string"},
+		{`{"properties":{"s":{"pattern":"^a+$","const":"` + long + `"}}}`, `{"s":"` + escaped + `"}`, false, ""},
+		{`{"properties":{"s":{"pattern":"b"}}}`, `{"s":"` + long + `"}`, false, "must match"},
+		{`{"properties":{"s":{"uniqueItems":true}}}`, `{"s":["` + long + `","` + escaped + `"]}`, false, "twice"},
 		{`{"properties":{"l":{"items":{"properties":{"k":{"enum":["x"]}}}}}}`, `{"l":[{},{"k":"secret"}]}`, false, `"l/1/k" must be one of ["x"]`},
 	} {
 		s, err := policy.CompileSchema(tool(t, `"inputSchema":`+c.schema))

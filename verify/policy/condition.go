@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/policy/internal/schema"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -113,7 +114,7 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 type input map[string]any
 
 func newInput(c Call) input {
-	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments) })
+	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments, schema.Parse) })
 	named := func(kind manifest.Kind) string {
 		if c.Kind != kind {
 			return ""

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -10,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/plainjson"
 )
 
 // Fields returns the named members of an object, as spelled. It refuses a key that differs from
@@ -31,13 +31,13 @@ func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
 	return fields, nil
 }
 
-// plainFields reports false for an object that is not [plain], or that [Fields] may refuse.
+// plainFields reports false for an object that is not plain, or that [Fields] may refuse.
 func plainFields(object []byte, keys []string) (map[string]jsontext.Value, bool) {
 	if slices.ContainsFunc(keys, func(key string) bool { return !isASCII(key) }) {
 		return nil, false
 	}
 	fields := make(map[string]jsontext.Value, len(keys))
-	return fields, plainMembers(object, func(key, value []byte) bool {
+	return fields, plainjson.Members(object, func(key, value []byte) bool {
 		for _, want := range keys {
 			if string(key) == want {
 				fields[want] = value
@@ -58,8 +58,8 @@ func IsSet(v jsontext.Value) bool { return v != nil && v.Kind() != 'n' }
 
 // String returns the text of a JSON string, and "" for anything else.
 func String(v jsontext.Value) string {
-	if p := (plain{data: v}); len(v) > 0 && v[0] == '"' && bytes.IndexByte(v, '\\') < 0 && p.text() && p.at == len(v) {
-		return string(v[1 : len(v)-1])
+	if s, ok := plainjson.String(v); ok {
+		return s
 	}
 	var s string
 	if json.Unmarshal(v, &s) != nil {

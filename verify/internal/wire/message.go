@@ -46,6 +46,13 @@ type Message struct {
 // IsRequest reports whether m asks for a response.
 func (m Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
 
+func (m Message) clone() Message {
+	if m.ID, m.Params, m.Result = m.ID.Clone(), m.Params.Clone(), m.Result.Clone(); m.Error != nil {
+		m.Error = &Error{m.Error.Code, m.Error.Message, m.Error.Data.Clone()}
+	}
+	return m
+}
+
 // An Error is the error member of a response.
 type Error struct {
 	Code    int

@@ -66,11 +66,21 @@ func (s *Stdio) Stderr() string { return s.log.String() }
 func (s *Stdio) read(c Command) error {
 	lines := newLineReader(s.stdout, "\n", c.MaxMessageBytes)
 	for {
-		line, readErr := lines.next()
+		line, lent, readErr := lines.lend()
 		if _, ok := errors.AsType[*SizeError](readErr); ok {
 			return readErr
 		}
-		if m, err := Decode(line); err == nil || claimsJSONRPC(line) {
+		m, err := Decode(line)
+		if err == nil && c.Borrow != nil && readErr == nil && c.Borrow(m) {
+			continue
+		}
+		if lent && err == nil {
+			m = m.clone()
+		} else if lent {
+			line = bytes.Clone(line)
+			_, err = Decode(line)
+		}
+		if err == nil || claimsJSONRPC(line) {
 			if c.OnMessage != nil {
 				c.OnMessage(m, err)
 			} else if err == nil {

@@ -17,7 +17,7 @@ const (
 
 var errExhausted = errors.New("checking the arguments takes more work than the limit allows")
 
-// Validate returns why a value from [Parse] does not fit, or nil.
+// Validate returns why a value from [Parse] or [Skim] does not fit, or nil.
 func (s *Schema) Validate(v any) error {
 	r := run{Schema: s}
 	f := r.check(s.root, v, nil)
@@ -118,6 +118,9 @@ func (r *run) assert(n *node, v any) *fault {
 	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) && (t != "integer" || !slices.Contains(n.types, "number")) {
 		return must("be of type %s, not %s", strings.Join(n.types, " or "), t)
 	}
+	if t, ok := v.(longText); ok {
+		v = r.spelledOut(n, t)
+	}
 	for _, c := range n.choices {
 		if !c.values[r.canonical(v)] {
 			return must("be one of %.300s", c.text)
@@ -162,7 +165,7 @@ func (r *run) measure(keyword string, v any) any {
 	case map[string]any:
 		size, suffix = len(v), "Properties"
 	}
-	if keyword[len("min"):] != suffix {
+	if suffix == "" || keyword[len("min"):] != suffix {
 		return nil
 	}
 	return int64(size)

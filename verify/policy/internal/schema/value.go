@@ -94,7 +94,7 @@ func typeOf(v any) string {
 	switch v := v.(type) {
 	case bool:
 		return "boolean"
-	case string:
+	case string, longText:
 		return "string"
 	case int64:
 		return "integer"

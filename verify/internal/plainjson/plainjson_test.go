@@ -1,7 +1,9 @@
-package wire
+package plainjson
 
 import (
-	"bytes"
+	"encoding/json"
+	"errors"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -12,15 +14,21 @@ const usual = ` {"jsonrpc":"2.0", "id":-10.5,"params":{"a":[true,false,null,0,{}
 
 // agree fails if the plain reader accepts what the strict one refuses, or splits it otherwise.
 func agree(t *testing.T, data []byte) (accepted bool) {
-	var got []Member
-	if !plainMembers(data, func(key, value []byte) bool { got = append(got, Member{Key: string(key), Value: value}); return true }) {
+	var got []strictjson.Member
+	split := Members(data, func(key, value []byte) bool {
+		got = append(got, strictjson.Member{Key: string(key), Value: value})
+		return true
+	})
+	tree, built := Tree(data, func(spelled []byte) (v any) { _ = json.Unmarshal(spelled, &v); return v })
+	if !split && !built {
 		return false
 	}
+	var wantTree map[string]any
 	want, _ := strictjson.Members(data)
-	if err := strictjson.Check(data, maxDepth); err != nil || !bytes.Equal(Object(got...), Object(want...)) {
-		t.Errorf("%q is read as %s; the strict reader has %s, %v", data, Object(got...), Object(want...), err)
+	if err := errors.Join(strictjson.Check(data, maxDepth+1), json.Unmarshal(data, &wantTree)); err != nil || split && !reflect.DeepEqual(got, want) || built && !reflect.DeepEqual(tree, wantTree) {
+		t.Errorf("%q is read as %q and %v; the strict reader has %q, %v", data, got, tree, want, err)
 	}
-	return true
+	return split && built
 }
 
 func TestPlainReaderAcceptsNothingMore(t *testing.T) {
