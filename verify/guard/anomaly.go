@@ -63,7 +63,13 @@ type lookout struct {
 // sight is all that a call pays for anomalies.
 func (g *Guard) sight(r *request, e Event) {
 	l, arguments := &g.lookout, r.params["arguments"]
-	call := sighting{time: time.Now(), tool: e.Name, principal: e.Principal, size: len(arguments), arguments: arguments}
+	call := sighting{time: time.Now(), tool: e.Name, principal: e.Principal, size: len(arguments)}
+	// Arguments keep the whole message in memory, so only those wait that point somewhere.
+	held := 0
+	for range destinations(arguments) {
+		call.arguments, held = arguments, len(r.Params)
+		break
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r.embedded != nil {
@@ -71,15 +77,14 @@ func (g *Guard) sight(r *request, e Event) {
 	} else {
 		call.after, l.last = l.last, call.tool
 	}
-	if l.pendingBytes > maxPendingBytes {
+	if held > 0 && l.pendingBytes > maxPendingBytes {
 		call.arguments, l.overrun = nil, true
 	}
 	if l.closed || len(l.pending) >= maxPendingCalls {
 		l.overrun = true
 		return
 	}
-	// The arguments keep the whole message in memory.
-	l.pending, l.pendingBytes = append(l.pending, call), l.pendingBytes+len(r.Params)
+	l.pending, l.pendingBytes = append(l.pending, call), l.pendingBytes+held
 	if l.timer == nil {
 		l.timer = time.AfterFunc(studyDelay, func() { g.study(false) })
 	}

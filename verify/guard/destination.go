@@ -11,6 +11,8 @@ import (
 	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
 const (
@@ -24,26 +26,55 @@ const (
 // addresses anywhere in a string, IP addresses, and the values of members such as "host".
 func destinations(arguments jsontext.Value) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		seen, before := map[string]bool{"": true}, ""
-		for dec := jsontext.NewDecoder(bytes.NewBuffer(arguments)); ; {
-			token, err := dec.ReadToken()
-			if err != nil {
-				return
+		seen := map[string]bool{"": true}
+		for key, spelled := range spelledStrings(arguments) {
+			isHost := key != nil && namesHost(wire.String(key))
+			if !isHost && !mayPoint(spelled) {
+				continue
 			}
-			text := ""
-			if token.Kind() == '"' {
-				text = token.String()
-			}
-			kind, length := dec.StackIndex(dec.StackDepth())
-			for host := range hostsIn(text, kind == '{' && length%2 == 0 && namesHost(before)) {
+			for host := range hostsIn(wire.String(spelled), isHost) {
 				if !seen[host] && (len(seen) > maxDestinations || !yield(host)) {
 					return
 				}
 				seen[host] = true
 			}
-			before = text
 		}
 	}
+}
+
+// spelledStrings yields each string of valid JSON, keys too, and the key whose value it is, or nil.
+func spelledStrings(data []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, spelled []byte) bool) {
+		var before []byte
+		for start := bytes.IndexByte(data, '"'); start >= 0; start = bytes.IndexByte(data, '"') {
+			if string(bytes.TrimSpace(data[:start])) != ":" {
+				before = nil
+			}
+			end := start + 1
+			for escaped := true; escaped; {
+				next := bytes.IndexByte(data[end:], '"')
+				if next < 0 {
+					return
+				}
+				escaped = false
+				for i := end + next - 1; data[i] == '\\'; i-- {
+					escaped = !escaped
+				}
+				end += next + 1
+			}
+			if !yield(before, data[start:end]) {
+				return
+			}
+			before, data = data[start:end], data[end:]
+		}
+	}
+}
+
+// mayPoint spares the reading of prose: it reports false only for a string in which [hostsIn] finds nothing.
+func mayPoint(spelled []byte) bool {
+	// An IP address shows itself by its fifth byte, after the quote.
+	return bytes.ContainsAny(spelled[:min(len(spelled), 6)], ".:") || bytes.IndexByte(spelled, '@') >= 0 || bytes.Contains(spelled, []byte("://")) ||
+		bytes.IndexByte(spelled, '/') >= 0 && bytes.Contains(spelled, []byte(`\/`)) || bytes.Contains(spelled, []byte(`\u00`))
 }
 
 func namesHost(key string) bool {
@@ -59,6 +90,9 @@ func hostsIn(text string, isHost bool) iter.Seq[string] {
 			return
 		}
 		for word := range strings.FieldsFuncSeq(text, unicode.IsSpace) {
+			if strings.IndexByte(word, '@') < 0 && strings.IndexByte(word, ':') < 0 {
+				continue
+			}
 			before, rest, isURL := strings.Cut(word, "://")
 			for before != "" {
 				var user string
