@@ -173,3 +173,21 @@ func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
 	fails("401", "assay login")
 	contains(t, u.Exits(1, "assay", "login", "--status", "notes").Stdout, "ended")
 }
+
+func TestLoginServesTheGateway(t *testing.T) {
+	u, s := pinnedBehindLogin(t)
+	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "editor"}, nil).Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: url}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	call := &mcp.CallToolParams{Name: "notes.count"}
+	s.with(func() { clear(s.access) })
+	if _, err := session.CallTool(t.Context(), call); err != nil || s.count("refresh_token") != 1 {
+		t.Fatalf("%v, after %d renewals", err, s.count("refresh_token"))
+	}
+	u.Assay("logout", "notes")
+	_, err = session.CallTool(t.Context(), call)
+	contains(t, fmt.Sprint(err), "assay login local/notes")
+}
