@@ -1,9 +1,7 @@
 package test
 
 import (
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -14,17 +12,13 @@ import (
 func TestREADME(t *testing.T) {
 	t.Parallel()
 	bash, server := rig.Tool(t, "bash"), rig.NPM(t, "mcp-server-filesystem")
-	readme, err := os.ReadFile(filepath.Join(rig.Root(), "README.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
 	u := rig.NewUser(t)
 	r := rig.Restart(t, filepath.Join(u.Dir, "registry"))
 	local := strings.NewReplacer("npx -y @modelcontextprotocol/server-filesystem@2026.8.31", server, "http://127.0.0.1:8080", r.URL)
 	var printed string
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(readme), -1) {
-		if !strings.HasPrefix(block[1], "go ") {
-			printed += u.Exits(0, bash, "-ec", local.Replace(block[1])).Stdout
+	for _, block := range shellBlocks(t, "README.md") {
+		if !strings.HasPrefix(block, "go ") {
+			printed += u.Exits(0, bash, "-ec", local.Replace(block)).Stdout
 		}
 	}
 	contains(t, printed, "ok   local/files@0.0.0 (unsigned)", "ok   com.acme/files@1.0.0")
