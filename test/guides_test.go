@@ -63,7 +63,7 @@ func TestGuides(t *testing.T) {
 	contains(t, curator.Read("client-trust.json"), `"bound_launches": true`)
 
 	printed := follow(newcomer(), "publisher", map[string]string{"publisher request": "publisher approve acme", "assay scan": "review approve com.acme/notes@1.0.0"})
-	contains(t, printed, "com.acme/notes@1.0.0 is approved")
+	contains(t, printed, "): approved", "would be approved")
 
 	developer := newcomer()
 	const before = `{"mcpServers": {"files": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem", "."]}}}`

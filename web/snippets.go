@@ -55,9 +55,13 @@ func snippets(base string, anchor ledger.Anchor, d registry.Dossier) []snippet {
 		data, _ := json.Marshal(map[string]map[string]launch{member: {key: {kind, "assay", []string{"guard", name}}}}, jsontext.WithIndent("  "))
 		return string(data)
 	}
+	trust := fmt.Sprintf("assay trust add %s --fingerprint %s\n", quote(base), anchor.Fingerprint())
+	hint := "Compare the fingerprint with one from the registry's operator. If the release names no package or remote, add -- and its command."
+	if d.Submission.Identity.Issuer != "" {
+		trust, hint = trust+"assay trust sigstore public\n", hint+" For a private Sigstore, give its trusted_root.json in place of public."
+	}
 	return []snippet{
-		{"Pin", "Compare the fingerprint with one from the registry's operator. If the release names no package or remote, add -- and its command.",
-			fmt.Sprintf("assay trust add %s --fingerprint %s\nassay pin %s", quote(base), anchor.Fingerprint(), quote(d.Ref.String()))},
+		{"Pin", hint, trust + "assay pin " + quote(d.Ref.String())},
 		{"cosign", "Save manifest.json and approval.json from the chain above, and get registry.pub from the operator. This passes also after a withdrawal.",
 			cosignCommands},
 		{"Install", "After trust add, this pins it and writes the editors' files of a project. With --global, your own.", "assay install " + quote(name)},

@@ -29,7 +29,7 @@ func (a *app) examineEditors(home string, names []string) (found []symptom) {
 		case s.Guards.Name == "":
 			entry.Status, entry.Message = warning, fmt.Sprintf("%q has no guard", s.Key)
 		case s.LostProgram():
-			entry.Message, entry.Run = fmt.Sprintf("the PATH or command of %q does not lead to assay", s.Key), "assay config unwrap --global && "+entry.Run
+			entry.Message = fmt.Sprintf("the PATH or command of %q does not lead to assay", s.Key)
 		case !pinned && unknown == nil && len(names) == 0 && !s.NamesLockfile(home):
 			entry.Message, entry.Run = fmt.Sprintf("%q guards %s, which is not pinned", s.Key, s.Guards.Name), "assay install "+string(s.Guards.Name)
 		default:
