@@ -2,7 +2,6 @@ package guard
 
 import (
 	"bytes"
-	"reflect"
 	"sync"
 	"time"
 
@@ -16,35 +15,42 @@ const maxTemplates = 256
 // A lineMaker encodes events. Calls to one tool mostly differ in their time alone, and encoding
 // the rest anew would take as long as checking them. The zero value is ready.
 type lineMaker struct {
-	mu        sync.Mutex
-	templates map[[2]string]template
+	mu sync.Mutex
+	// sent has, for each name, the last call that went out, and what follows the time in its line.
+	sent map[string]*template
 }
 
-// A template is an event without its time, and what follows the time in its line.
 type template struct {
-	event *Event
-	rest  []byte
+	Event
+	rest []byte
 }
 
 func (m *lineMaker) line(e Event) ([]byte, error) {
 	const start = `{"time":"`
-	at, key := e.Time, [2]string{e.Event, e.Name}
-	e.Time = time.Time{}
+	if e.Sent == nil || !*e.Sent || e.Destinations != nil {
+		return json.Marshal(e, jsontext.AllowInvalidUTF8(true))
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	t := m.templates[key]
-	if !reflect.DeepEqual(t.event, &e) {
-		line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
-		if err != nil {
-			return nil, err
-		}
-		if m.templates == nil || len(m.templates) >= maxTemplates {
-			m.templates = map[[2]string]template{}
-		}
-		t = template{&e, line[len(start)+bytes.IndexByte(line[len(start):], '"'):]}
-		m.templates[key] = t
+	if t := m.sent[e.Name]; t != nil && t.repeats(&e) {
+		// With room for the line end.
+		line := append(make([]byte, 0, len(start)+len(time.RFC3339Nano)+len(t.rest)+1), start...)
+		return append(e.Time.AppendFormat(line, time.RFC3339Nano), t.rest...), nil
 	}
-	// With room for the line end.
-	line := append(make([]byte, 0, len(start)+len(time.RFC3339Nano)+len(t.rest)+1), start...)
-	return append(at.AppendFormat(line, time.RFC3339Nano), t.rest...), nil
+	line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return nil, err
+	}
+	if m.sent == nil || len(m.sent) >= maxTemplates {
+		m.sent = map[string]*template{}
+	}
+	m.sent[e.Name] = &template{e, bytes.Clone(line[len(start)+bytes.IndexByte(line[len(start):], '"'):])}
+	return line, nil
+}
+
+// repeats compares the members that [lineMaker.line] has not.
+func (e *Event) repeats(o *Event) bool {
+	return e.Event == o.Event && e.Server == o.Server && e.Version == o.Version && e.Release == o.Release && e.Lockfile == o.Lockfile && e.PID == o.PID &&
+		e.Method == o.Method && e.Kind == o.Kind && e.Definition == o.Definition && e.Code == o.Code && e.Reason == o.Reason &&
+		e.Principal == o.Principal && e.Action == o.Action && e.Observed == o.Observed && e.Rule == o.Rule && e.Policy == o.Policy && e.Confirmation == o.Confirmation
 }

@@ -49,7 +49,7 @@ type request struct {
 func parseRequest(m wire.Message) (r *request, err error) {
 	r = &request{Message: m, out: nowhere, sent: func() {}}
 	if wire.IsSet(m.Params) {
-		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
+		r.params, err = m.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
 	}
 	if err == nil && wire.IsSet(r.params["_meta"]) {
 		r.meta, err = wire.Fields(r.params["_meta"], wire.MetaVersion, keyCapabilities, keyProgress)

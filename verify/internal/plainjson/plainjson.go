@@ -20,14 +20,24 @@ type plain struct {
 	leaf      func([]byte) any
 }
 
-// Members calls visit with each member of an object. If it reports false, what was visited means nothing.
-func Members(object []byte, visit func(key, value []byte) bool) bool {
+// Members calls visit with each member of an object. Before one that is an object itself, it calls
+// inner, unless that is nil, with that one's members. If it reports false, what was visited means nothing.
+func Members(object []byte, visit, inner func(key, value []byte) bool) bool {
 	p := plain{data: object}
-	return p.peek() == '{' && p.object(func(key []byte) bool {
-		p.peek()
+	return p.peek() == '{' && p.members(1, visit, inner) && p.ended()
+}
+
+func (p *plain) members(depth int, visit, inner func(key, value []byte) bool) bool {
+	return p.object(func(key []byte) (ok bool) {
+		c := p.peek()
 		start := p.at
-		return p.value(1) && visit(key, object[start:p.at:p.at])
-	}) && p.ended()
+		if c == '{' && inner != nil {
+			ok = p.members(depth+1, inner, nil)
+		} else {
+			ok = p.value(depth)
+		}
+		return ok && visit(key, p.data[start:p.at:p.at])
+	})
 }
 
 // String returns the text of a JSON string that has no escape.

@@ -18,7 +18,7 @@ func agree(t *testing.T, data []byte) (accepted bool) {
 	split := Members(data, func(key, value []byte) bool {
 		got = append(got, strictjson.Member{Key: string(key), Value: value})
 		return true
-	})
+	}, func(_, _ []byte) bool { return true })
 	tree, built := Tree(data, func(spelled []byte) (v any) { _ = json.Unmarshal(spelled, &v); return v })
 	if !split && !built {
 		return false

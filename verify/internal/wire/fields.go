@@ -15,14 +15,14 @@ import (
 // Fields returns the named members of an object, as spelled. It refuses a key that differs from
 // one of them only in case.
 func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
-	if fields, ok := plainFields(object, keys); ok {
+	fields := make(map[string]jsontext.Value, len(keys))
+	if allASCII(keys) && plainjson.Members(object, func(key, value []byte) bool { return pick(fields, keys, key, value) }, nil) {
 		return fields, nil
 	}
 	members, err := strictjson.Members(object, keys...)
 	if err != nil {
 		return nil, err
 	}
-	fields := make(map[string]jsontext.Value, len(keys))
 	for _, m := range members {
 		if slices.Contains(keys, m.Key) {
 			fields[m.Key] = m.Value
@@ -31,26 +31,28 @@ func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
 	return fields, nil
 }
 
-// plainFields reports false for an object that is not plain, or that [Fields] may refuse.
-func plainFields(object []byte, keys []string) (map[string]jsontext.Value, bool) {
-	if slices.ContainsFunc(keys, func(key string) bool { return !isASCII(key) }) {
-		return nil, false
+// pick keeps a plain member if it is wanted. It reports false for one that [Fields] refuses.
+func pick(fields map[string]jsontext.Value, keys []string, key, value []byte) bool {
+	for _, want := range keys {
+		if string(key) == want {
+			fields[want] = value
+		} else if len(key) == len(want) && strings.EqualFold(string(key), want) {
+			return false
+		}
 	}
-	fields := make(map[string]jsontext.Value, len(keys))
-	return fields, plainjson.Members(object, func(key, value []byte) bool {
-		for _, want := range keys {
-			if string(key) == want {
-				fields[want] = value
-			} else if len(key) == len(want) && strings.EqualFold(string(key), want) {
+	return true
+}
+
+// allASCII reports whether [pick] knows each key's other cases.
+func allASCII(keys []string) bool {
+	for _, key := range keys {
+		for i := range len(key) {
+			if key[i] >= utf8.RuneSelf {
 				return false
 			}
 		}
-		return true
-	})
-}
-
-func isASCII(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
+	}
+	return true
 }
 
 // IsSet reports whether a member is present and not null.

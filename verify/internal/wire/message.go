@@ -16,8 +16,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
 // maxDepth is the nesting that the official SDK for Go accepts.
@@ -41,12 +39,15 @@ type Message struct {
 	Params jsontext.Value
 	Result jsontext.Value
 	Error  *Error
+
+	body *body
 }
 
 // IsRequest reports whether m asks for a response.
 func (m Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
 
 func (m Message) clone() Message {
+	m.body = nil
 	if m.ID, m.Params, m.Result = m.ID.Clone(), m.Params.Clone(), m.Result.Clone(); m.Error != nil {
 		m.Error = &Error{m.Error.Code, m.Error.Message, m.Error.Data.Clone()}
 	}
@@ -127,30 +128,15 @@ func Decode(data []byte) (Message, error) {
 	return m, nil
 }
 
-// envelope checks all of a message, and returns its members.
-func envelope(data []byte) (map[string]jsontext.Value, error) {
-	keys := []string{"jsonrpc", "id", "method", "params", "result", "error"}
-	if f, ok := plainFields(data, keys); ok {
-		return f, nil
-	}
-	if err := strictjson.Check(data, maxDepth); err != nil {
-		return nil, err
-	}
-	if jsontext.Value(data).Kind() == '[' {
-		return nil, errors.New("batches are refused")
-	}
-	return Fields(data, keys...)
-}
-
 func decode(data []byte) (Message, error) {
-	f, err := envelope(data)
+	f, body, err := envelope(data)
 	if err != nil {
 		return Message{}, err
 	}
 	if String(f["jsonrpc"]) != "2.0" {
 		return Message{}, errors.New(`"jsonrpc" must be "2.0"`)
 	}
-	m := Message{ID: f["id"], Method: String(f["method"])}
+	m := Message{ID: f["id"], Method: String(f["method"]), body: body}
 	// A response has a null id when the request could not be read.
 	if kind := m.ID.Kind(); m.ID != nil && kind != '"' && kind != '0' && (kind != 'n' || f["method"] != nil) {
 		return Message{}, errors.New(`"id" must be a string or a number`)

@@ -130,6 +130,12 @@ func decimal(v any) *big.Rat {
 
 // canonical is the same for two values only if they are equal.
 func canonical(v any) string {
+	switch v := v.(type) {
+	case string:
+		return `"` + v
+	case longText:
+		return `"` + v.String()
+	}
 	text, _ := json.Marshal(v, json.Deterministic(true))
 	return string(text)
 }
