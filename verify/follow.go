@@ -182,7 +182,7 @@ func (f *follower) choose(v *Verifier, t Trust, w *view, p progress) (*Release, 
 	newest := standing[0]
 	if len(s.withdrawn) > 0 && s.withdrawn[0].rank().compare(newest.rank()) > 0 {
 		note := *s.withdrawn[0].withdrawal
-		note.Message += "; the pin has gone back to " + newest.manifest.Ref().String()
+		note.Message += "; the pin is now at " + newest.manifest.Ref().String()
 		passed = append(passed, note)
 	}
 	s.standing, newest.sides, newest.notes = standing[:n], s, append(newest.notes, passed...)
