@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
@@ -46,4 +49,48 @@ func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
 		defer mu.Unlock()
 		return strings.Contains(collected.String(), "Bearer the-secret") && strings.Contains(collected.String(), `{"key":"assay.rule","value":{"stringValue":"careful"}}`)
 	})
+}
+
+func TestTheGatewayFollowsTheCatalog(t *testing.T) {
+	t.Parallel()
+	u := rig.NewAdmin(t, rig.NewRegistry(t))
+	fakeRunners(u)
+	release := func(version, description string) {
+		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`", "transport": {"type": "stdio"}}]}`)
+		u.Write("tools.json", `{"tools": [{"name": "search", "description": "`+description+`"}]}`)
+		u.Release("com.acme/notes", version, "--server", "server.json", "--from", "tools.json")
+	}
+	release("1.0.0", "Search the notes.")
+	u.Assay("pin", "com.acme/notes", "--follow", "--yes")
+	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--status-interval", "50ms", "--event-log", "events.jsonl"))
+	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url})
+	defer session.Close()
+	until(t, "the server is listed", func() bool { return strings.Contains(says(t, session), "Search the notes.") })
+
+	release("1.1.0", "Search by tag.")
+	// Until the connection for lists is renewed, it is a process of the old release.
+	until(t, "the old process gives way", func() bool {
+		return strings.Contains(u.Read("events.jsonl"), `"followed"`) && gatewayConnections(t, url) == 0
+	})
+	until(t, "the new release is listed", func() bool { return strings.Contains(says(t, session), "Search by tag.") })
+
+	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
+	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "has a hole")
+	until(t, "the withdrawal arrives", func() bool {
+		_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "notes.search"})
+		return err != nil && strings.Contains(err.Error(), "has a hole")
+	})
+}
+
+func gatewayConnections(t *testing.T, url string) (n int) {
+	resp, err := http.Get(strings.TrimSuffix(url, "mcp") + "metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	_, rest, _ := strings.Cut(string(certain(io.ReadAll(resp.Body))), "\nassay_gateway_connections ")
+	if _, err := fmt.Sscan(rest, &n); err != nil {
+		t.Fatal(err)
+	}
+	return n
 }

@@ -129,8 +129,12 @@ func (c *call) confirm() jsontext.Value {
 	if c.Stateless {
 		given := c.params.only("requestState", "inputResponses", "_meta").json()
 		round := c.gateway.confirmer.Round(c.ctx, c.judged, c.decision, given, time.Now())
+		owed := parse(round.Params).only("requestState", "inputResponses")
 		if c.decision = round.Decision; c.link.modern {
-			c.upstream = slices.Concat(c.upstream, parse(round.Params).only("requestState", "inputResponses"))
+			c.upstream = slices.Concat(c.upstream, owed)
+		} else if owed.has("requestState") {
+			// The client means to go on with a call, and the server would take it for a second one.
+			c.decision.Action, c.decision.Confirmation, c.decision.Reason = policy.Deny, policy.Invalid, "the requestState is altered, or was not issued here"
 		}
 		return round.Result
 	}

@@ -65,14 +65,15 @@ func (c *call) unsent(refusal *guard.RPCError, reason string) *guard.RPCError {
 }
 
 func (g *Gateway) use(r *request, kind manifest.Kind) guard.Message {
-	if state := r.params.text("requestState"); r.Stateless && strings.HasPrefix(state, parkedPrefix) {
-		return resume(r, kind, state)
-	}
 	c, refusal := g.route(r, kind, r.params.text(nameKey(kind)))
 	if refusal != nil {
 		return guard.Message{Error: refusal}
 	}
 	defer c.link.release()
+	// A stateless server's own state may begin the same way, if that is another gateway.
+	if state := r.params.text("requestState"); r.Stateless && !c.link.modern && strings.HasPrefix(state, parkedPrefix) {
+		return resume(r, kind, state)
+	}
 	// Built from what is known, so that no member means something to the server that the gateway has not read.
 	meta := r.params.at("_meta").where(func(key string) bool { return !strings.HasPrefix(strings.ToLower(key), metaPrefix) })
 	c.upstream = object{}.withText(nameKey(kind), c.name).with("arguments", r.params.get("arguments"))

@@ -72,7 +72,17 @@ func TestAWaitingCallIsTakenUpOnceAndByItsOwner(t *testing.T) {
 	s.has(retry(ada, `{"n":2}`), "no call waits")
 	s.has(retry(ada, `{"n":1}`), "Hello, Eve")
 	s.has(retry(ada, `{"n":1}`), "no call waits")
+	state = quote("altered")
+	s.has(retry(ada, `{"n":1}`), "not issued here")
 	s.calls(1)
+}
+
+func TestAServersOwnStatePassesUntouched(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, true, true)
+	const state = `"requestState":"assay-call.\u00e9"`
+	s.start().connect("").do("tools/call", `{"name":"notes.echo",`+state+`}`)
+	s.has(string(s.received("tools/call")[0].json()), state)
 }
 
 func TestProgressAndCancellationInEveryEra(t *testing.T) {
