@@ -87,7 +87,7 @@ func (l *link) run() {
 		l.changed(listChanges()...)
 	}
 	if l.modern {
-		go l.watch()
+		l.pool.running.Go(l.watch)
 	}
 	select {
 	case <-l.conn.Done():

@@ -149,6 +149,15 @@ func (p *pool) size() int {
 	return len(p.links)
 }
 
+// spawn runs what [pool.wait] must wait for, unless the pool has ended.
+func (p *pool) spawn(work func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() == nil {
+		p.running.Go(work)
+	}
+}
+
 // wait returns once the links have ended, after the pool's context has.
 func (p *pool) wait() {
 	// Under the lock, so that whoever saw the context alive has started their link.

@@ -85,12 +85,12 @@ func (l *link) subscribe(ctx context.Context, uri string) (stop func(), refusal 
 	}
 	open, stop := context.WithCancel(l.ctx)
 	taken, once := make(chan bool, 1), sync.Once{}
-	go func() {
+	l.pool.spawn(func() {
 		l.listen(open, object{}.with(keyResources, array([]string{uri})), func(accepted object) {
 			once.Do(func() { taken <- len(accepted.items(keyResources)) > 0 })
 		})
 		once.Do(func() { taken <- false })
-	}()
+	})
 	select {
 	case ok := <-taken:
 		if ok {

@@ -146,7 +146,12 @@ func (s *session) notify(m wire.Message) {
 		s.latest = cmp.Or(s.latest, &request{})
 		s.mu.Unlock()
 		if s.remote != nil {
-			s.listening.Do(func() { go s.listen() })
+			// Close waits for it, since what it hears is logged.
+			s.Guard.mu.Lock()
+			defer s.Guard.mu.Unlock()
+			if s.Guard.ctx.Err() == nil {
+				s.listening.Do(func() { s.running.Go(s.listen) })
+			}
 		}
 	}
 }
