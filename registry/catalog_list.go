@@ -44,16 +44,18 @@ func (x *releaseIndex) search(cursor catalogCursor, limit int) []catalogHit {
 	defer x.mu.RUnlock()
 	hits := make([]catalogHit, 0, limit)
 	for number := range x.names.Find(strings.ToLower(cursor.Filter.Search), int(cursor.From.Server)) {
-		s, first := x.servers[number], 0
 		// A server has one latest release, and a page must not lose it when an earlier one takes over.
-		if number == int(cursor.From.Server) && cursor.Filter.Version != latestVersion {
-			first = int(cursor.From.Listing)
+		listings, first := x.current[number:number+1], 0
+		if cursor.Filter.Version != latestVersion {
+			if listings = x.servers[number].listings[:x.servers[number].listed]; number == int(cursor.From.Server) {
+				first = int(cursor.From.Listing)
+			}
 		}
-		for i := first; i < int(s.listed); i++ {
-			if !cursor.Filter.keeps(s, i) {
+		for i := first; i < len(listings); i++ {
+			if !cursor.Filter.keeps(listings[i]) {
 				continue
 			}
-			if hits = append(hits, catalogHit{s.listings[i], catalogPlace{uint32(number), uint32(i)}}); len(hits) == limit {
+			if hits = append(hits, catalogHit{listings[i], catalogPlace{uint32(number), uint32(i)}}); len(hits) == limit {
 				return hits
 			}
 		}
@@ -98,7 +100,7 @@ func (c *Catalog) versions(ctx context.Context, name manifest.Name, f CatalogFil
 	defer c.index.mu.RUnlock()
 	if s := c.index.byName[name.Lower()]; s != nil {
 		for i, l := range slices.Backward(s.listings[:s.listed]) {
-			if f.keeps(s, i) {
+			if f.keeps(l) && (f.Version != latestVersion || i == s.current()) {
 				hits = append(hits, catalogHit{l, catalogPlace{Listing: uint32(i)}})
 			}
 		}

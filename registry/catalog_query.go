@@ -20,11 +20,8 @@ type CatalogFilter struct {
 	Withdrawn bool `json:"w,omitzero"`
 }
 
-func (f *CatalogFilter) keeps(s *server, i int) bool {
-	if f.Version == latestVersion && i != s.current() || s.changedAt < f.Since {
-		return false
-	}
-	l := s.listings[i]
+// keeps leaves it to the caller to offer, for "latest", only the release that stands for its server.
+func (f *CatalogFilter) keeps(l *listing) bool {
 	return (l.active() || f.Withdrawn) && l.changedAt >= f.Since &&
 		(f.Version == "" || f.Version == latestVersion || f.Version == string(l.ref.Version))
 }

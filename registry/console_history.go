@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"hash/maphash"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
@@ -24,13 +25,16 @@ type history struct {
 	subjects []subjectHash
 }
 
-// A subjectHash has 0 for an empty member.
-type subjectHash [3]uint64
+// A subjectHash has zeros for an empty member. Among a million names, about one search in 500,000
+// also shows another's entries.
+type subjectHash [3][5]byte
 
 func (h *history) hash(s Subject) (sum subjectHash) {
 	for i, member := range [...]string{s.Name.Lower(), string(s.Publisher), s.Actor} {
 		if member != "" {
-			sum[i] = maphash.String(h.seed, member)
+			var whole [8]byte
+			binary.LittleEndian.PutUint64(whole[:], maphash.String(h.seed, member)|1<<39)
+			sum[i] = [5]byte(whole[:])
 		}
 	}
 	return sum

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -23,13 +24,8 @@ type Console struct {
 
 	// searching is held by one search at a time, since each may read every summary and anyone can ask.
 	searching chan struct{}
-	// byName has the catalog's servers, sorted. Only the holder of searching uses it.
-	byName []sortedServer
-}
-
-type sortedServer struct {
-	name string
-	*server
+	// byName has the numbers of the catalog's servers, sorted. Only the holder of searching uses it.
+	byName []int32
 }
 
 // NewConsole returns a registry's console.
@@ -94,46 +90,49 @@ func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, 
 
 func (c *Console) candidates(q Search) []*listing {
 	x := c.registry.catalog.index
-	c.sort(x)
-	found := make([]*listing, 0, len(c.byName))
-	// The lock is let go often, since a decision that waits for it holds up every editor.
-	for some := range slices.Chunk(c.byName, 1000) {
-		x.mu.RLock()
-		for _, s := range some {
-			l := s.listings[s.current()]
-			if l.active() != q.Withdrawn && (q.Publisher == "" || q.Publisher == l.signer.Publisher) && (l.curated && !q.Owned || !l.curated && !q.Curated) {
-				found = append(found, l)
-			}
+	x.mu.RLock()
+	current := slices.Clone(x.current)
+	x.mu.RUnlock()
+	if len(current) > len(c.byName) {
+		c.sort(current)
+	}
+	found := make([]*listing, 0, len(current))
+	for _, number := range c.byName {
+		l := current[number]
+		if l.active() != q.Withdrawn && (q.Publisher == "" || q.Publisher == l.signer.Publisher) && (l.curated && !q.Owned || !l.curated && !q.Curated) {
+			found = append(found, l)
 		}
-		x.mu.RUnlock()
 	}
 	if q.Recent {
-		slices.SortFunc(found, func(a, b *listing) int {
-			if a.changedAt != b.changedAt {
-				return cmp.Compare(b.changedAt, a.changedAt)
-			}
-			return cmp.Compare(a.ref.Name.Lower(), b.ref.Name.Lower())
-		})
+		// Sorting pairs of numbers reads each listing once. The place keeps equal times in the order of names.
+		order := make([][2]int64, len(found))
+		for i, l := range found {
+			order[i] = [2]int64{-l.changedAt, int64(i)}
+		}
+		slices.SortFunc(order, func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) })
+		for i, pair := range order {
+			current[i] = found[pair[1]]
+		}
+		return current[:len(found)]
 	}
 	return found
 }
 
 // sort merges the servers that are new since the last search into byName.
-func (c *Console) sort(x *releaseIndex) {
-	var added []sortedServer
-	x.mu.RLock()
-	for _, s := range x.servers[len(c.byName):] {
-		added = append(added, sortedServer{s.listings[0].ref.Name.Lower(), s})
+func (c *Console) sort(current []*listing) {
+	type named struct {
+		name   string
+		number int32
 	}
-	x.mu.RUnlock()
-	slices.SortFunc(added, func(a, b sortedServer) int { return cmp.Compare(a.name, b.name) })
-	old := len(c.byName) - 1
-	c.byName = append(c.byName, added...)
-	for place := len(c.byName) - 1; len(added) > 0; place-- {
-		if last := added[len(added)-1]; old < 0 || c.byName[old].name < last.name {
-			c.byName[place], added = last, added[:len(added)-1]
-		} else {
-			c.byName[place], old = c.byName[old], old-1
-		}
+	var added []named
+	for number := len(c.byName); number < len(current); number++ {
+		added = append(added, named{current[number].ref.Name.Lower(), int32(number)})
 	}
+	slices.SortFunc(added, func(a, b named) int { return cmp.Compare(a.name, b.name) })
+	merged, old := make([]int32, 0, len(current)), c.byName
+	for _, s := range added {
+		before := sort.Search(len(old), func(i int) bool { return current[old[i]].ref.Name.Lower() > s.name })
+		merged, old = append(append(merged, old[:before]...), s.number), old[before:]
+	}
+	c.byName = append(merged, old...)
 }

@@ -17,8 +17,8 @@ type server struct {
 	listings []*listing
 	// latest is the place of the newest approved release, or -1.
 	listed, latest int32
-	// changedAt is the last of its listings'.
-	changedAt int64
+	// number is its place among the index's servers, once it has a listed release.
+	number int32
 	// due says that it is among the index's due servers.
 	due bool
 }
@@ -34,8 +34,9 @@ type releaseIndex struct {
 	// submitted has every release, and phases the same for a quick scan.
 	submitted []*listing
 	phases    []phase
-	// servers has those with a listed release, and names their names in lower case.
+	// servers has those with a listed release, current the release that stands for each, and names their names in lower case.
 	servers []*server
+	current []*listing
 	names   substring.Index
 	// signers has each publisher's last, for its releases to share.
 	signers map[ledger.PublisherID]*ledger.Signer
@@ -89,11 +90,12 @@ func (x *releaseIndex) apply(e ledger.Entry) {
 	if first := int(s.listed); i >= first {
 		s.listings[i], s.listings[first], i = s.listings[first], l, first
 		if s.listed++; first == 0 {
-			x.servers = append(x.servers, s)
+			s.number, x.servers, x.current = int32(len(x.servers)), append(x.servers, s), append(x.current, nil)
 			x.names.Add(l.ref.Name.Lower())
 		}
 	}
 	x.elect(s, i, e.Time.Unix())
+	x.current[s.number] = s.listings[s.current()]
 	if !s.due {
 		s.due, x.due = true, append(x.due, s)
 	}
@@ -123,7 +125,7 @@ func (x *releaseIndex) replace(s *server, i int, f facts) *listing {
 	if x.submitted[place].entry != f.entry {
 		place = x.submittedAfter(f.entry - 1)
 	}
-	s.listings[i], x.submitted[place], x.phases[place], s.changedAt = l, l, f.phase, max(s.changedAt, f.changedAt)
+	s.listings[i], x.submitted[place], x.phases[place] = l, l, f.phase
 	return l
 }
 

@@ -83,6 +83,10 @@ func (m *mirror) apply(e ledger.Entry) {
 }
 
 func (m *mirror) applyRelease(e ledger.Entry) {
+	// What is kept of a name then shares one string's memory.
+	if known := m.releases.listings(e.Release.Name); len(known) > 0 && known[0].ref.Name == e.Release.Name {
+		e.Release.Name = known[0].ref.Name
+	}
 	name, digest := e.Release.Name.Lower(), e.Release.Digest
 	m.releases.apply(e)
 	switch e.Action {

@@ -10,11 +10,11 @@ import (
 
 // A server's heap is mostly its index, which lives for good. Go would let garbage grow as large again.
 const (
-	headroomBytes      = 64 << 20
-	minHeadroomPercent = 25
+	headroomBytes      = 48 << 20
+	minHeadroomPercent = 20
 )
 
-// boundHeadroom holds the garbage between collections to headroomBytes or a quarter of the live heap,
+// boundHeadroom holds the garbage between collections to headroomBytes or a fifth of the live heap,
 // whichever is more, until ctx ends. Unlike a memory limit, that cannot choke a larger registry.
 func boundHeadroom(ctx context.Context) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {

@@ -63,7 +63,13 @@ func (p pair) compare(what string, each, atMost float64, prepare func(*site) (si
 // reads compares GET requests that are made one after another.
 func (p pair) reads(what string, each int, atMost float64, header func(*site) http.Header, paths func(*site) []string) error {
 	return p.compare(what, float64(each), atMost, func(s *site) (side, error) {
-		return p.caller(s.URL, header(s)).burst(paths(s), each, 1), nil
+		c, all := p.caller(s.URL, header(s)), paths(s)
+		if each == 1 {
+			return c.burst(all, 1, 1), nil
+		}
+		// The smaller registry would otherwise be the only one to meet its pages a second time.
+		_, err := c.burst(all, len(all), 1)()
+		return c.burst(all, each, 1), err
 	})
 }
 

@@ -2,31 +2,66 @@ package lookalike
 
 import "iter"
 
-// chains files many values under each key, in less memory than a map of slices, and with no
+// chains files many numbers under each key, in less memory than a map of slices, and with no
 // pointers for the collector to follow. The zero value is empty.
-type chains[V uint32 | posting] struct {
-	heads map[uint32]uint32 // one more than the place in links
-	links []link[V]
+type chains struct {
+	// buckets has, for the keys that fall in each, one more than the place of their newest link.
+	buckets []uint32
+	links   []link
 }
 
-type link[V uint32 | posting] struct {
-	value V
-	next  uint32
+type link struct{ key, value, next uint32 }
+
+// scramble spreads a key over its high bits.
+func scramble(key uint32) uint32 { return key * 0x9e3779b1 }
+
+func (c *chains) place(key uint32) uint64 {
+	return uint64(scramble(key)) * uint64(len(c.buckets)) >> 32
 }
 
-func (c *chains[V]) add(key uint32, value V) {
-	if c.heads == nil {
-		c.heads = map[uint32]uint32{}
+func (c *chains) bucket(key uint32) *uint32 { return &c.buckets[c.place(key)] }
+
+func (c *chains) add(key, value uint32) {
+	if len(c.links) == cap(c.links) {
+		c.grow()
 	}
-	c.links = append(c.links, link[V]{value, c.heads[key]})
-	c.heads[key] = uint32(len(c.links))
+	c.links = c.links[:len(c.links)+1]
+	c.file(len(c.links)-1, key, value)
 }
 
-// under yields the values of one key, newest first.
-func (c *chains[V]) under(key uint32) iter.Seq[V] {
-	return func(yield func(V) bool) {
-		for at := c.heads[key]; at != 0 && yield(c.links[at-1].value); {
-			at = c.links[at-1].next
+func (c *chains) file(at int, key, value uint32) {
+	newest := c.bucket(key)
+	c.links[at], *newest = link{key, value, *newest}, uint32(at+1)
+}
+
+// grow puts the links of each bucket side by side, which makes a long chain many times quicker to walk.
+func (c *chains) grow() {
+	old, room := c.links, len(c.links)+len(c.links)/8+16
+	c.buckets, c.links = make([]uint32, room/2), make([]link, len(old), room)
+	for _, l := range old {
+		*c.bucket(l.key)++
+	}
+	free, at := make([]uint32, len(c.buckets)), uint32(0)
+	for i, count := range c.buckets {
+		free[i], at, c.buckets[i] = at, at+count, 0
+	}
+	for _, l := range old {
+		at := &free[c.place(l.key)]
+		c.file(int(*at), l.key, l.value)
+		*at++
+	}
+}
+
+// under yields the numbers of one key, newest first.
+func (c *chains) under(key uint32) iter.Seq[uint32] {
+	return func(yield func(uint32) bool) {
+		if len(c.links) == 0 {
+			return
+		}
+		for at := *c.bucket(key); at != 0; at = c.links[at-1].next {
+			if l := c.links[at-1]; l.key == key && !yield(l.value) {
+				return
+			}
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 type Index struct {
 	mu       sync.RWMutex
 	spaces   []space
-	outlines chains[uint32]    // the spaces, by their outline
+	outlines chains            // the spaces, by their outline
 	servers  map[server]string // the names, as they were added
 	counts   map[string]int    // of servers, by domain
 	products lexicon           // held by spaces

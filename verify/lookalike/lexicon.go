@@ -14,14 +14,11 @@ import (
 //
 // Keys may collide, which only costs a comparison.
 type lexicon struct {
-	terms    []term
-	postings chains[posting]
-	holders  chains[uint32] // by term: numbers that mean something to the caller
-}
-
-type posting struct {
-	term     uint32
-	alphabet uint32 // of the term's core
+	terms []term
+	// alphabets has that of each term's core, apart, since most terms that a key finds fail on it.
+	alphabets []uint32
+	postings  chains // the terms, by their keys
+	holders   chains // by term: numbers that mean something to the caller
 }
 
 // A search gives the ids of the terms to compare with a probe. Tests pass one that gives them all.
@@ -29,9 +26,9 @@ type search func(*lexicon, *probe) []uint32
 
 // lookup returns the id of the term that is spelled as p is.
 func (l *lexicon) lookup(p *probe) (id uint32, ok bool) {
-	for c := range l.postings.under(uint32(p.shape)) {
-		if l.terms[c.term].text == p.text {
-			return c.term, true
+	for id := range l.postings.under(uint32(p.shape)) {
+		if l.terms[id].text == p.text {
+			return id, true
 		}
 	}
 	return 0, false
@@ -44,9 +41,9 @@ func (l *lexicon) intern(text string) uint32 {
 		return id
 	}
 	id := uint32(len(l.terms))
-	l.terms = append(l.terms, p.term)
+	l.terms, l.alphabets = append(l.terms, p.term), append(l.alphabets, alphabet(p.coreRunes))
 	for _, key := range p.filedUnder() {
-		l.postings.add(key, posting{id, alphabet(p.coreRunes)})
+		l.postings.add(key, id)
 	}
 	return id
 }
@@ -81,9 +78,9 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 	}
 	var ids []uint32
 	for _, q := range p.queries() {
-		for c := range l.postings.under(q.key) {
-			if q.admits(c.alphabet) {
-				ids = append(ids, c.term)
+		for id := range l.postings.under(q.key) {
+			if q.admits(l.alphabets[id]) {
+				ids = append(ids, id)
 			}
 		}
 	}

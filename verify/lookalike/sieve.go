@@ -84,6 +84,3 @@ func (s *Sieve) wants(word []byte, letters uint32, keys []byte) bool {
 	}
 	return false
 }
-
-// scramble spreads a key over its high bits.
-func scramble(key uint32) uint32 { return key * 0x9e3779b1 }
