@@ -2,6 +2,7 @@ package registry
 
 import (
 	"crypto/md5"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -127,5 +128,28 @@ func TestToolNamesAreFoundInTheSpool(t *testing.T) {
 		if matches := known.Check(tool); len(matches) != 1 || matches[0].Name+"z" != tool {
 			t.Fatalf("%s: got %v", tool, matches)
 		}
+	}
+}
+
+func TestCatalogOutlastsNeitherAWithdrawalNorItsDatabase(t *testing.T) {
+	f := newFixture(t)
+	f.release("com.acme/notes@1.0.0")
+	f.release("com.acme/mail@1.0.0")
+	other := f.open(Options{DatabaseURL: f.postgres.URL()})
+	get := func(name manifest.Name) error {
+		_, err := other.Catalog().Record(t.Context(), name, CatalogFilter{})
+		return err
+	}
+	must(f, get("com.acme/notes"))
+	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	time.Sleep(catalogLease)
+	if refusal, ok := errors.AsType[*Error](get("com.acme/notes")); !ok || refusal.Code != NotFound {
+		t.Errorf("after the revocation, got %v", refusal)
+	}
+	must(f, get("com.acme/mail"))
+	other.db.Close()
+	time.Sleep(catalogLease)
+	if err := get("com.acme/mail"); err == nil || !strings.Contains(err.Error(), "closed pool") {
+		t.Errorf("without the database, got %v", err)
 	}
 }
