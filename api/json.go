@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -118,6 +119,9 @@ func post[B, T any](limit bound, f func(context.Context, registry.Actor, B) (T, 
 		data, err := io.ReadAll(io.LimitReader(req.Body, limit.bytes+1))
 		if int64(len(data)) > limit.bytes {
 			return &registry.Error{Code: tooLarge, Message: limit.message}
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = errors.New("it did not arrive in time (read-timeout)")
 		}
 		var body B
 		if err == nil {

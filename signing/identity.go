@@ -37,10 +37,11 @@ type Identity struct {
 
 // ParsePublicKey reads a PEM public key, such as cosign.pub.
 func ParsePublicKey(data []byte) (Identity, error) {
-	block, _ := pem.Decode(strictjson.Text(data))
+	data = strictjson.Text(data)
+	block, _ := pem.Decode(data)
 	switch {
 	case block == nil:
-		return Identity{}, errors.New("not a PEM public key")
+		return Identity{}, notPEM("public", data)
 	case strings.Contains(block.Type, "PRIVATE"):
 		return Identity{}, errors.New("this is a private key, which its owner should keep; give the public one (.pub)")
 	}

@@ -5,6 +5,8 @@
 package signing
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/ecdsa"
@@ -62,7 +64,7 @@ func ParseKey(data, password []byte) (*Key, error) {
 	block, _ := pem.Decode(data)
 	switch {
 	case block == nil:
-		return nil, errors.New("not a PEM private key")
+		return nil, notPEM("private", data)
 	case strings.Contains(block.Type, "PUBLIC"):
 		return nil, errors.New("this is a public key; signing needs the private one")
 	}
@@ -79,6 +81,13 @@ func ParseKey(data, password []byte) (*Key, error) {
 		return nil, errNotP256
 	}
 	return newKey(private)
+}
+
+func notPEM(half string, text []byte) error {
+	if !bytes.Contains(bytes.ReplaceAll(text, []byte{0}, nil), []byte("-----BEGIN")) {
+		return fmt.Errorf("not a PEM %s key", half)
+	}
+	return fmt.Errorf("not a PEM %s key: %w", half, cmp.Or(strictjson.CheckText(text), errors.New("its lines are indented, joined or cut off; copy the file again")))
 }
 
 // Encrypt returns the key in cosign's encrypted PEM format. The password may be empty.

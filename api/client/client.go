@@ -21,8 +21,8 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
-// maxPages ends a list that a registry never would.
-const maxPages = 10000
+// These end a list that a registry never would.
+const maxPages, maxItems = 10000, 250_000
 
 var errEndless = fmt.Errorf("%w: its list goes on past the limit of %d pages", endpoint.ErrUnreachable, maxPages)
 
@@ -121,6 +121,9 @@ func list[T any](ctx context.Context, c Client, path string, query url.Values) (
 		}
 		if all = append(all, page.Items...); page.Next == "" {
 			return all, nil
+		}
+		if len(all) > maxItems {
+			return nil, fmt.Errorf("%w: its list goes on past the limit of %d items", endpoint.ErrUnreachable, maxItems)
 		}
 		query.Set("after", page.Next)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -12,8 +11,6 @@ import (
 )
 
 const sessionHeader, versionHeader = "Mcp-Session-Id", "Mcp-Protocol-Version"
-
-const bodyWait = time.Minute
 
 // A request is a client's, once its headers agree with its body.
 type request struct {
@@ -33,11 +30,7 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
 	switch {
 	case p == nil:
 	case req.Method == http.MethodPost:
-		// Not the server's ReadTimeout, which would also end a call that takes long.
-		control := http.NewResponseController(w)
-		_ = control.SetReadDeadline(time.Now().Add(bodyWait))
 		if x.Read(req, g.maxMessageBytes) {
-			_ = control.SetReadDeadline(time.Time{})
 			g.post(&request{Exchange: x, ctx: req.Context(), header: req.Header, params: parse(x.Params), principal: p}, w)
 		}
 	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(sessionHeader) == "" || req.Header.Get(versionHeader) == modernVersion:

@@ -8,8 +8,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/capture"
@@ -87,7 +85,7 @@ func parseDocument(data []byte, limits manifest.Limits) (d document, err error) 
 		MediaType string `json:"mediaType"`
 	}
 	data = strictjson.Text(data)
-	if _ = json.Unmarshal(data, &head); head.MediaType == "" {
+	if _ = strictjson.Unmarshal(data, &head); head.MediaType == "" {
 		d.listing, err = capture.Read(data, limits)
 	} else if d.manifest, err = manifest.Parse(data, limits); err == nil {
 		d.listing = d.manifest.Contents().Listing

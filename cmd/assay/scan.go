@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -51,14 +50,10 @@ func (a *app) scanFiles(files []string, asSARIF bool) error {
 	var all struct {
 		Findings []fileFinding `json:"findings"`
 	}
-	limits := a.limits
-	if limits.Bytes == (manifest.Limits{}).WithDefaults().Bytes {
-		limits.Bytes = maxScanBytes
-	}
 	run := newSARIFRun()
 	flagged := 0
 	for _, file := range files {
-		in, err := parseDefinitions(file, limits, parseScanInput)
+		in, err := readScanInput(file, a.limits)
 		if err != nil {
 			return err
 		}

@@ -10,8 +10,11 @@ import (
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
-// maxScanBytes is the default limit for scan, whose input may be a whole catalogue.
-const maxScanBytes = 64 << 20
+// The limits on an array of tools, which may be a whole catalogue.
+const (
+	maxScanBytes = 64 << 20
+	maxScanTools = 200_000
+)
 
 // A scanInput is one file that scan was given.
 type scanInput struct {
@@ -20,10 +23,21 @@ type scanInput struct {
 	parts []manifest.Definition
 }
 
+func readScanInput(path string, limits manifest.Limits) (scanInput, error) {
+	wide := limits
+	if limits.Bytes == (manifest.Limits{}).WithDefaults().Bytes {
+		wide.Bytes = maxScanBytes
+	}
+	return parseDefinitions(path, wide, func(data []byte, _ manifest.Limits) (scanInput, error) { return parseScanInput(data, limits) })
+}
+
 func parseScanInput(data []byte, limits manifest.Limits) (in scanInput, err error) {
 	if in.text = strictjson.Text(data); jsontext.Value(in.text).Kind() == '[' {
 		in.parts, err = parseToolArray(in.text, limits)
 		return in, err
+	}
+	if len(in.text) > limits.Bytes {
+		return in, fmt.Errorf("it is %w of %d bytes", errTooLarge, limits.Bytes)
 	}
 	d, err := parseDocument(in.text, limits)
 	if err == nil {
@@ -40,7 +54,7 @@ func (d document) parts() ([]manifest.Definition, error) {
 }
 
 // parseToolArray reads tools that may come from many servers. They need not make one manifest, so
-// a name may repeat, and only the file's size bounds their number.
+// a name may repeat, and there may be many more.
 func parseToolArray(text []byte, limits manifest.Limits) ([]manifest.Definition, error) {
 	if err := strictjson.Check(text, limits.Depth); err != nil {
 		return nil, err
@@ -54,6 +68,12 @@ func parseToolArray(text []byte, limits manifest.Limits) ([]manifest.Definition,
 		item, err := dec.ReadValue()
 		if err != nil {
 			return nil, err
+		}
+		if most := max(maxScanTools, limits.Definitions); len(tools) == most {
+			return nil, fmt.Errorf("it has more than the limit of %d tools; scan it in parts", most)
+		}
+		if len(item) > limits.Bytes {
+			return nil, fmt.Errorf("item %d is %w of %d bytes", len(tools)+1, errTooLarge, limits.Bytes)
 		}
 		tool, err := manifest.ParseDefinition(manifest.KindTool, item)
 		if err != nil {

@@ -40,8 +40,9 @@ func Build(c Contents, limits Limits) (*Manifest, error) {
 		return nil, err
 	}
 	out := &boundedBuffer{limits: limits}
-	enc := jsontext.NewEncoder(out, jsontext.WithIndent("  "), jsontext.PreserveRawStrings(true))
-	dec := jsontext.NewDecoder(bytes.NewBuffer(file))
+	checked := jsontext.AllowDuplicateNames(true)
+	enc := jsontext.NewEncoder(out, jsontext.WithIndent("  "), jsontext.PreserveRawStrings(true), checked)
+	dec := jsontext.NewDecoder(bytes.NewBuffer(file), checked)
 	for done := false; !done; done = dec.StackDepth() == 0 {
 		tok, err := dec.ReadToken()
 		if err != nil {

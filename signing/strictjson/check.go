@@ -7,6 +7,7 @@ package strictjson
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,12 +17,19 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// maxKeys bounds the keys of an object and of those around it, all of which are kept to find duplicates.
+const maxKeys = 100_000
+
+// ErrTooDeep is wrapped by the error for nesting past the limit, which quotes nothing of the input.
+var ErrTooDeep = errors.New("nested deeper than the limit")
+
 // Check reports whether data is exactly one JSON value, nested at most maxDepth deep.
 func Check(data []byte, maxDepth int) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("not JSON: it is empty")
 	}
 	dec := jsontext.NewDecoder(bytes.NewBuffer(data))
+	keys, outerKeys := 0, make([]int, 0, 32)
 	for {
 		start := dec.InputOffset()
 		tok, err := dec.ReadToken()
@@ -29,11 +37,24 @@ func Check(data []byte, maxDepth int) error {
 			return syntaxError(data, err)
 		}
 		if dec.StackDepth() > maxDepth {
-			return fmt.Errorf("line %d: nested deeper than the limit of %d", lineAt(data, dec.InputOffset()), maxDepth)
+			return fmt.Errorf("line %d: %w of %d", lineAt(data, dec.InputOffset()), ErrTooDeep, maxDepth)
 		}
-		if tok.Kind() == '0' && mayOverflow(data[start:dec.InputOffset()]) {
-			if _, err := strconv.ParseFloat(tok.String(), 64); err != nil {
-				return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785", lineAt(data, dec.InputOffset()), tok.String())
+		switch tok.Kind() {
+		case '{':
+			outerKeys = append(outerKeys, keys)
+		case '}':
+			keys, outerKeys = outerKeys[len(outerKeys)-1], outerKeys[:len(outerKeys)-1]
+		case '"':
+			if kind, length := dec.StackIndex(dec.StackDepth()); kind == '{' && length%2 == 1 {
+				if keys++; keys > maxKeys {
+					return fmt.Errorf("line %d: an object has more than the limit of %d keys", lineAt(data, dec.InputOffset()), maxKeys)
+				}
+			}
+		case '0':
+			if mayOverflow(data[start:dec.InputOffset()]) {
+				if _, err := strconv.ParseFloat(tok.String(), 64); err != nil {
+					return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785", lineAt(data, dec.InputOffset()), tok.String())
+				}
 			}
 		}
 		if dec.StackDepth() == 0 {
@@ -68,7 +89,24 @@ func syntaxError(data []byte, err error) error {
 	case errors.Is(err, jsontext.ErrDuplicateName):
 		return fmt.Errorf("line %d: duplicate key %.80q", lineAt(data, syntax.ByteOffset), syntax.JSONPointer.LastToken())
 	}
-	return fmt.Errorf("line %d: not JSON: %w", lineAt(data, syntax.ByteOffset), syntax.Err)
+	return fmt.Errorf("line %d: not JSON: %w", lineAt(data, syntax.ByteOffset), cmp.Or(slip(data[min(syntax.ByteOffset, int64(len(data))):]), syntax.Err))
+}
+
+// slip names what people put in JSON that it does not allow, from the text at an error.
+func slip(rest []byte) error {
+	after, comma := bytes.CutPrefix(rest, []byte(","))
+	after = bytes.TrimLeft(after, " \t\r\n")
+	switch starts := func(s string) bool { return bytes.HasPrefix(after, []byte(s)) }; {
+	case comma && (starts("}") || starts("]")):
+		return errors.New("a comma follows the last item; remove it")
+	case starts("//"), starts("/*"):
+		return errors.New("it has a comment; remove it")
+	case starts("```"):
+		return errors.New("it has a Markdown fence; remove it")
+	case starts("\u00a0"):
+		return errors.New("it has a no-break space, as text from a web page has; use plain spaces")
+	}
+	return nil
 }
 
 func mergeMarker(data []byte) error {

@@ -23,8 +23,10 @@ const (
 var ErrTooManyValues = fmt.Errorf("it has more values than fit the limit of %d bytes in memory", maxDecodedBytes)
 
 // Unmarshal fills into from a stranger's answer, in bounded memory. Unlike [Decode] it ignores
-// unknown keys, which a newer version may send.
-func Unmarshal[T any](data []byte, into *T) error { return unmarshal(data, into) }
+// unknown keys, which a newer version may send, and so it does not remember keys to find duplicates.
+func Unmarshal[T any](data []byte, into *T) error {
+	return unmarshal(data, into, jsontext.AllowDuplicateNames(true))
+}
 
 func unmarshal[T any](data []byte, into *T, options ...json.Options) error {
 	if len(data) > uncountedBytes {

@@ -49,7 +49,7 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 	// Digests, since a cursor may be as long as a message.
 	seen := map[manifest.Digest]bool{}
 	for pages := 1; ; pages++ {
-		items, cursor, err := wire.ParsePage(kind, result, c.modern, c.options.Limits.Depth)
+		items, cursor, err := wire.ParsePage(kind, result, c.modern, c.options.Limits)
 		if err != nil {
 			return c.during(method, err)
 		}

@@ -109,7 +109,7 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 		}
 	}
 	refusal := &Error{Status: status}
-	if json.Unmarshal(data, refusal) != nil || refusal.Code == "" {
+	if strictjson.Unmarshal(data, refusal) != nil || refusal.Code == "" {
 		return answer, fmt.Errorf("%w at %s: the answer (HTTP %d) is not from an Assay registry", ErrUnreachable, e.URL, status)
 	}
 	refusal.Message = fmt.Sprintf("%.2000s", refusal.Message)

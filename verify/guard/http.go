@@ -8,7 +8,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
+	"time"
 
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
@@ -48,18 +50,28 @@ func local(req *http.Request) bool {
 	return loopback("http://"+req.Host) && (origin == "" || loopback(origin))
 }
 
+const bodyWait = time.Minute
+
 // readPost reports false if it has answered.
 func readPost(out *stream, req *http.Request, limit int) (m wire.Message, ok bool) {
+	// Not the server's ReadTimeout, which would also end a call that takes long.
+	control := http.NewResponseController(out.w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyWait))
 	if kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); kind != "application/json" {
 		out.finish(replyTo(nil, rejection(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")))
 		return m, false
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(out.w, req.Body, int64(limit)))
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		out.finish(replyTo(nil, rejection(http.StatusRequestTimeout, "the request's body did not arrive within "+bodyWait.String())))
+		return m, false
+	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		out.finish(replyTo(nil, rejection(http.StatusRequestEntityTooLarge, (&wire.SizeError{Limit: limit}).Error())))
 		return m, false
 	}
 	if err == nil {
+		_ = control.SetReadDeadline(time.Time{})
 		m, err = wire.Decode(body)
 	}
 	if err != nil {

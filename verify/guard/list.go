@@ -2,12 +2,13 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"slices"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
@@ -96,12 +97,17 @@ func (s *session) page(ctx context.Context, r *request, kind manifest.Kind, curs
 	if answer.Error != nil {
 		return p, s.reworded(r, answer)
 	}
-	items, next, err := wire.ParsePage(kind, answer.Result, r.modern(), s.options.Limits.Depth)
-	if err != nil || json.Unmarshal(items, &p.items) != nil {
-		return p, s.unreadable()
+	items, next, err := wire.ParsePage(kind, answer.Result, r.modern(), s.options.Limits)
+	if err == nil {
+		err = strictjson.Unmarshal(items, &p.items)
 	}
-	if len(p.items) > s.options.Limits.Definitions {
+	switch {
+	case errors.Is(err, wire.ErrLargePage), errors.Is(err, strictjson.ErrTooDeep):
+		return p, failf(codeServerFailed, "%v", err)
+	case errors.Is(err, strictjson.ErrTooManyValues), len(p.items) > s.options.Limits.Definitions:
 		return p, s.tooMany()
+	case err != nil:
+		return p, s.unreadable()
 	}
 	for _, item := range p.items {
 		d, err := manifest.ParseDefinition(kind, item)

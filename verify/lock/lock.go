@@ -23,6 +23,8 @@ const (
 	// FileName is a lockfile's usual name.
 	FileName  = "mcp-tools.lock"
 	mediaType = "application/vnd.assay.lock.v1+json"
+	// maxBytes has room for some 150,000 definitions.
+	maxBytes = 32 << 20
 )
 
 // A Pin fixes one server to one release and one way of starting it.
@@ -92,7 +94,7 @@ type document struct {
 
 // Read returns a lockfile's pins, sorted by name. The error wraps [fs.ErrNotExist] if there is no file.
 func Read(path string) ([]Pin, error) {
-	data, err := files.Read(path, files.MaxBytes)
+	data, err := files.Read(path, maxBytes)
 	if err != nil {
 		return nil, err
 	}

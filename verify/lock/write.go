@@ -3,6 +3,7 @@ package lock
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -78,6 +79,9 @@ func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
 	lockfile, err := files.Encode(document{mediaType, pins})
 	if err != nil {
 		return err
+	}
+	if len(lockfile) > maxBytes {
+		return fmt.Errorf("%s would be larger than the limit of %d bytes; keep some pins in another lockfile", pin.File, maxBytes)
 	}
 	// The lockfile comes last. A crash before it leaves evidence that does not match the old pin,
 	// which fails every check until the server is pinned again.

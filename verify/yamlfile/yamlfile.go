@@ -28,6 +28,11 @@ func Parse(data []byte, advice string) (*yaml.Node, error) {
 	if err := dec.Decode(&file); errors.Is(err, io.EOF) {
 		return nil, nil
 	} else if err != nil {
+		if before, _, found := bytes.Cut(text, []byte("\u00a0")); found {
+			advice = fmt.Sprintf("line %d has a no-break space, as text from a web page has; %s", 1+bytes.Count(before, []byte("\n")), advice)
+		} else if bytes.HasPrefix(text, []byte("```")) {
+			advice = "remove the Markdown fence around it"
+		}
 		return nil, fmt.Errorf("not YAML: %s (%s)", strings.TrimPrefix(err.Error(), "yaml: "), advice)
 	}
 	if err := dec.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || !IsNull(more.Content[0])) {

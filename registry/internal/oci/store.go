@@ -4,6 +4,7 @@ package oci
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,9 @@ import (
 
 // maxBlobBytes is far above any manifest, so that lowering that limit loses no stored release.
 const maxBlobBytes = 256 << 20
+
+// usualBlobBytes is the default limit on a manifest.
+const usualBlobBytes = 8 << 20
 
 // ErrCorrupt means that a blob is missing, or is not what its name says.
 var ErrCorrupt = errors.New("the registry's storage is damaged")
@@ -78,22 +82,37 @@ func (s *Store) Get(digest manifest.Digest) (data []byte, err error) {
 	return data, err
 }
 
+// read keeps a large blob only at a second reading, once the first has shown that it is no bomb.
 func (s *Store) read(ctx context.Context, digest manifest.Digest) ([]byte, error) {
+	data, size, err := s.readUpTo(ctx, digest, usualBlobBytes)
+	if err == nil && size > usualBlobBytes {
+		data, _, err = s.readUpTo(ctx, digest, size)
+	}
+	return data, err
+}
+
+// readUpTo checks the whole blob, and returns its size and its first bytes.
+func (s *Store) readUpTo(ctx context.Context, digest manifest.Digest, keep int64) ([]byte, int64, error) {
 	blob, err := s.backend.open(ctx, digest)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: the blob %s is missing", ErrCorrupt, digest)
+		return nil, 0, fmt.Errorf("%w: the blob %s is missing", ErrCorrupt, digest)
 	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer blob.Close()
-	data, err := io.ReadAll(io.LimitReader(blob, maxBlobBytes))
+	var rest int64
+	hash := sha256.New()
+	data, err := io.ReadAll(io.TeeReader(io.LimitReader(blob, keep), hash))
+	if err == nil && int64(len(data)) == keep {
+		rest, err = io.Copy(hash, io.LimitReader(blob, maxBlobBytes-keep))
+	}
 	// The OCI client checks digests too, and says so only in its message.
 	if err != nil && !strings.Contains(err.Error(), "error verifying") {
-		return nil, err
+		return nil, 0, err
 	}
-	if manifest.Sum(data) != digest {
-		return nil, fmt.Errorf("%w: the blob %s does not match its digest", ErrCorrupt, digest)
+	if manifest.Digest(hash.Sum(nil)) != digest {
+		return nil, 0, fmt.Errorf("%w: the blob %s does not match its digest", ErrCorrupt, digest)
 	}
-	return data, nil
+	return data, int64(len(data)) + rest, nil
 }

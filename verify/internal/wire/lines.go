@@ -9,10 +9,16 @@ import (
 	"iter"
 )
 
-// A SizeError reports a message past the limit.
-type SizeError struct{ Limit int }
+// A SizeError reports a message past the limit, or a flood of what is no message.
+type SizeError struct {
+	Limit int
+	flood bool
+}
 
 func (e *SizeError) Error() string {
+	if e.flood {
+		return fmt.Sprintf("the stream has more than the limit of %d lines or %d bytes within %s, and no message among them", floodLines, floodBytes, floodWindow)
+	}
 	return fmt.Sprintf("a message is larger than the limit of %d bytes (max-message-bytes)", e.Limit)
 }
 

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -12,6 +13,12 @@ import (
 
 // MetaServerInfo is the key in _meta under which a server of the stateless era describes itself.
 const MetaServerInfo = "io.modelcontextprotocol/serverInfo"
+
+// pageRoom is for what a page holds beside its definitions.
+const pageRoom = 1 << 20
+
+// ErrLargePage is wrapped by the error for a page that no manifest could hold.
+var ErrLargePage = errors.New("larger than the limit")
 
 // ListMethod returns the method that lists a kind.
 func ListMethod(kind manifest.Kind) string {
@@ -42,9 +49,13 @@ func ResultFields(result jsontext.Value, keys ...string) (map[string]jsontext.Va
 }
 
 // ParsePage reads the result of a list, and returns a nil cursor with the last page.
-func ParsePage(kind manifest.Kind, result jsontext.Value, modern bool, depth int) (items jsontext.Value, cursor *string, err error) {
+func ParsePage(kind manifest.Kind, result jsontext.Value, modern bool, limits manifest.Limits) (items jsontext.Value, cursor *string, err error) {
+	// Counting is many times quicker than parsing what could not be kept.
+	if most := limits.Bytes + pageRoom; len(result) > most && unspaced(result) > most {
+		return nil, nil, fmt.Errorf("the listing is %w of %d bytes (max-manifest-bytes)", ErrLargePage, limits.Bytes)
+	}
 	// Definitions lie as deep in a result as in a manifest.
-	if err := strictjson.Check(result, depth); err != nil {
+	if err := strictjson.Check(result, limits.Depth); err != nil {
 		return nil, nil, err
 	}
 	f, err := ResultFields(result, kind.List(), "nextCursor")
@@ -56,6 +67,15 @@ func ParsePage(kind manifest.Kind, result jsontext.Value, modern bool, depth int
 	}
 	cursor, err = ParseCursor(f["nextCursor"], modern)
 	return f[kind.List()], cursor, err
+}
+
+// unspaced is at most the length of a value without its indentation.
+func unspaced(value []byte) int {
+	n := len(value)
+	for _, space := range []byte(" \t\r\n") {
+		n -= bytes.Count(value, []byte{space})
+	}
+	return n
 }
 
 // ParseCursor takes "" as the end only from a legacy server: in the modern era it is a cursor.

@@ -33,6 +33,7 @@ func newEventReader(r io.Reader, limit int) *eventReader {
 // next returns the next event that has data. As in a browser, an unfinished one is dropped.
 func (r *eventReader) next() (event, error) {
 	var e event
+	var idle flood
 	id := r.lastID
 	for {
 		line, err := r.lines.next()
@@ -47,13 +48,14 @@ func (r *eventReader) next() (event, error) {
 		}
 		field, value, _ := bytes.Cut(line, []byte(":"))
 		value = bytes.TrimPrefix(value, []byte(" "))
+		skipped := len(line)
 		switch {
 		case len(line) == 0:
 			r.lastID = id
 			if len(bytes.TrimSpace(e.data)) > 0 {
 				return event{name: e.name, data: e.data[:len(e.data)-1]}, nil
 			}
-			e = event{}
+			skipped, e = len(e.data), event{}
 		case string(field) == "id":
 			id = string(value)
 		case string(field) == "event":
@@ -63,6 +65,12 @@ func (r *eventReader) next() (event, error) {
 				return event{}, &SizeError{Limit: r.limit}
 			}
 			e.data = append(append(e.data, value...), '\n')
+			if len(value) > 0 {
+				continue
+			}
+		}
+		if err := idle.add(skipped); err != nil {
+			return event{}, err
 		}
 	}
 }

@@ -17,9 +17,9 @@ var streams = map[string]string{
 	": alive\n\nevent: x\ndata:\n\ndata: a\n\n": "=a EOF",
 	"data: cut off\n":                           "EOF",
 	"data: 0123456789abcdef\n\n":                "=0123456789abcdef EOF",
-	"data: 0123456789abcdefg\n\n":               (&SizeError{testLimit}).Error(),
-	strings.Repeat("data: a\n", 20):             (&SizeError{testLimit}).Error(),
-	strings.Repeat(":", 100):                    (&SizeError{testLimit}).Error(),
+	"data: 0123456789abcdefg\n\n":               (&SizeError{Limit: testLimit}).Error(),
+	strings.Repeat("data: a\n", 20):             (&SizeError{Limit: testLimit}).Error(),
+	strings.Repeat(":", 100):                    (&SizeError{Limit: testLimit}).Error(),
 }
 
 func readEvents(t *testing.T, r io.Reader) string {

@@ -65,6 +65,7 @@ func (s *Stdio) Stderr() string { return s.log.String() }
 
 func (s *Stdio) read(c Command) error {
 	lines := newLineReader(s.stdout, "\n", c.MaxMessageBytes)
+	var idle flood
 	for {
 		line, lent, readErr := lines.lend()
 		if _, ok := errors.AsType[*SizeError](readErr); ok {
@@ -72,6 +73,7 @@ func (s *Stdio) read(c Command) error {
 		}
 		m, err := Decode(line)
 		if err == nil && c.Borrow != nil && readErr == nil && c.Borrow(m) {
+			idle = flood{}
 			continue
 		}
 		if lent && err == nil {
@@ -81,6 +83,7 @@ func (s *Stdio) read(c Command) error {
 			_, err = Decode(line)
 		}
 		if err == nil || claimsJSONRPC(line) {
+			idle = flood{}
 			if c.OnMessage != nil {
 				c.OnMessage(m, err)
 			} else if err == nil {
@@ -93,6 +96,8 @@ func (s *Stdio) read(c Command) error {
 				// Otherwise the server died in mid-line, which is the better report.
 				return err
 			}
+		} else if err := idle.add(len(line)); err != nil {
+			return err
 		} else if c.OnLog != nil && len(bytes.TrimSpace(line)) > 0 {
 			c.OnLog(line)
 		}

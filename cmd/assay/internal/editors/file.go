@@ -93,6 +93,9 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 		if !errors.Is(err, io.ErrUnexpectedEOF) || plain == nil {
 			plain = err
 		}
+		if cause := strictjson.CheckText(f.text); cause != nil && bytes.IndexByte(f.text, 0) >= 0 {
+			return nil, &SyntaxError{p, 1, cause.Error()}
+		}
 		return nil, syntaxError(p, plain)
 	}
 	f.tree.AfterExtra = f.tree.AfterExtra[:len(f.tree.AfterExtra)-1]
