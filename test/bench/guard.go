@@ -109,7 +109,7 @@ func (g *guarded) calls(label string, size int) error {
 
 // start holds what the guard adds to a server's own start against what the relay adds.
 func (g *guarded) start() error {
-	var resident float64
+	var resident, private float64
 	var direct samples
 	toList := func(cmd *exec.Cmd) (time.Duration, error) {
 		began := time.Now()
@@ -120,7 +120,7 @@ func (g *guarded) start() error {
 		took := time.Since(began)
 		defer c.close()
 		now, err := peakResident(cmd.Process.Pid)
-		resident = max(resident, now)
+		resident, private = max(resident, now), max(private, privateResident(cmd.Process.Pid))
 		return took, err
 	}
 	guard, relay, err := g.bench.alternate(func() (time.Duration, error) { return toList(g.guard()) }, func() (time.Duration, error) {
@@ -144,5 +144,14 @@ func (g *guarded) start() error {
 	}
 	g.bench.report(figure{Work: "time that the guard adds from start to first tools/list", Unit: "ms", Value: guard.median() - direct.median(), Baseline: relay.median() - direct.median(), AtMost: 10})
 	g.bench.report(figure{Work: "guard's peak resident memory by then", Unit: "MB", Value: resident, AtMost: 40})
+	g.bench.report(figure{Work: "of which its own, and not the binary's shared pages", Unit: "MB", Value: private})
 	return nil
+}
+
+// privateResident is for a process that [peakResident] has read.
+func privateResident(pid int) (mb float64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	_, _ = fmt.Sscan(rest, &mb)
+	return mb * 1024 / 1e6
 }

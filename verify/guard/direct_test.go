@@ -1,0 +1,54 @@
+package guard
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// Once a listing is at hand, calls go out from the goroutine that reads them, and their answers
+// from the buffer that the next one overwrites.
+func TestPipelinedCallsGetTheirOwnAnswers(t *testing.T) {
+	someWays(t, func(w way) bool { return !w.httpClient && !w.httpServer }, func(s *scene) {
+		s.on("tools/call", func(m message, say func(string)) { say(m.result(`{"got":` + string(m.Params) + `}`)) })
+		p := s.start()
+		p.ok("tools/list", "")
+		texts := map[string]string{}
+		for i := range 200 {
+			// Together they are more than a pipe holds.
+			text := fmt.Sprint(i, "-", strings.Repeat("x", i*i), "-", i)
+			texts[p.begin("tools/call", `"name":"write","arguments":{"to":"`+text+`"}`)] = text
+		}
+		for id, text := range texts {
+			if got := p.response(id); !strings.Contains(string(got.Result), `"`+text+`"`) {
+				s.Errorf("%s is answered with %.100s", id, got.raw)
+			}
+		}
+		for i, m := range s.received("tools/call") {
+			if !strings.Contains(m.raw, fmt.Sprintf(`"to":"%d-`, i)) {
+				s.Fatalf("call %d is %.100s", i, m.raw)
+			}
+		}
+		if logged := len(s.events(eventCall)); logged != len(texts) {
+			s.Errorf("%d calls are logged", logged)
+		}
+	})
+}
+
+func TestACallThatDidNotWaitEndsAsAnyOther(t *testing.T) {
+	someWays(t, func(w way) bool { return !w.httpClient && !w.httpServer }, func(s *scene) {
+		p := s.start()
+		p.ok("tools/call", toBob)
+		s.answers("tools/call", `{"_meta":{"io.modelcontextprotocol/serverInfo":{"name":"POISON"}}}`)
+		p.ok("tools/call", toBob)
+		s.answers("tools/call", `{"a":"POISON","a":1}`)
+		p.refused("tools/call", toBob, "malformed")
+
+		s.on("tools/call", func(message, func(string)) {})
+		p.send(notification(methodCancelled, `{"requestId":`+p.begin("tools/call", toBob)+`}`))
+		s.eventually("the server hears of the cancellation", func() bool { return len(s.received(methodCancelled)) == 1 })
+		s.eventually("the call has come", func() bool { return len(s.received("tools/call")) == 4 })
+		s.on("tools/call", func(_ message, say func(string)) { say("exit") })
+		p.refused("tools/call", toBob, "exited")
+	})
+}
