@@ -59,15 +59,20 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 			}
 			session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "real")})
 			defer session.Close()
+			answer := func(name string, arguments json.RawMessage) string {
+				result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: arguments})
+				if err != nil {
+					t.Fatalf("%s: %v", name, err)
+				}
+				text, _ := json.Marshal(result)
+				return string(text)
+			}
 			for _, call := range server.calls {
 				name, arguments, _ := strings.Cut(call, " ")
-				// A tool's own failure is a result. An error is the guard's.
-				if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)}); err != nil {
-					t.Errorf("%s: %v", call, err)
+				if got := answer(name, json.RawMessage(arguments)); strings.Contains(got, "assay guard:") {
+					t.Errorf("%s: %s", call, got)
 				}
-				if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: map[string]int{"sidenote": 1}}); err == nil || !strings.Contains(err.Error(), "is not declared") {
-					t.Errorf("%s with an undeclared argument: %v", name, err)
-				}
+				contains(t, answer(name, json.RawMessage(`{"sidenote":1}`)), "assay guard:", "is not declared", `"isError":true`)
 			}
 		})
 	}

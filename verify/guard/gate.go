@@ -35,9 +35,22 @@ type gate struct {
 type detailed struct {
 	*failure
 	logged string
+	// forModel marks what the protocol has a tool report in a result, so that a model can try again.
+	forModel bool
 }
 
 func (d detailed) Unwrap() error { return d.failure }
+
+// answerFor is [replyTo] for a request that a session has taken up.
+func (s *session) answerFor(r *request, err error) reply {
+	answer := replyTo(r.ID, err)
+	if d, ok := errors.AsType[detailed](err); !ok || !d.forModel {
+		return answer
+	}
+	text := wire.With(jsontext.Value(`{"type":"text"}`), wire.Quote(answer.Error.Message), "text")
+	return reply{Message: wire.Message{Result: s.result(r,
+		wire.Member{Key: "content", Value: wire.Array([]jsontext.Value{text})}, wire.Member{Key: "isError", Value: []byte("true")})}}
+}
 
 func reasonData(code string) jsontext.Value { return wire.With(nil, wire.Quote(code), "code") }
 
@@ -56,11 +69,11 @@ func (g *Guard) checkArguments(r *request, tool manifest.Definition) error {
 		return nil
 	}
 	const logged = "the arguments do not fit the signed schema"
-	f := &failure{code: wire.CodeInvalidParams, text: logged + ": " + err.Error(), data: reasonData("bad-arguments")}
+	f := &failure{code: wire.CodeInvalidParams, text: logged + ": " + err.Error()}
 	if !g.pin.Guard.AllowUndeclared && schema.Check(r.params["arguments"], true) == nil {
 		f.text += fmt.Sprintf("; leave it out, or have the user run `%s --allow-undeclared`", command("pin", g.pin))
 	}
-	return detailed{f, logged}
+	return detailed{failure: f, logged: logged, forModel: true}
 }
 
 // useByPolicy is [session.use] for a guard that has a policy.
@@ -139,7 +152,7 @@ func denial(r *request, d policy.Decision) error {
 	if d.Confirmation == policy.Unsupported && r.modern() {
 		f.code, f.data = wire.CodeMissingCapability, jsontext.Value(policy.RequiredCapabilities)
 	}
-	return detailed{f, d.Reason}
+	return detailed{failure: f, logged: d.Reason}
 }
 
 // loggedReason returns the words for a refusal that the log may hold.

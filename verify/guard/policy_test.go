@@ -26,21 +26,21 @@ func (s *scene) able(g *Guard) *peer {
 	return p.greeted()
 }
 
-// answering calls, and answers the guard's question. In the stateless era it also returns the retry.
-func (p *peer) answering(members, action string) (response message, retry string) {
+// answering writes to Bob, and answers the guard's question. In the stateless era it also returns the retry.
+func (p *peer) answering(action string) (response message, retry string) {
 	p.s.Helper()
 	if !p.s.modern {
-		id := p.begin("tools/call", members)
+		id := p.begin("tools/call", toBob)
 		p.send(p.told("elicitation/create").result(`{"action":"` + action + `"}`))
 		return p.response(id), ""
 	}
-	retry = p.retry(members, action)
+	retry = p.retry(action)
 	return p.response(p.begin("tools/call", retry)), retry
 }
 
-func (p *peer) retry(members, action string) string {
-	state := wire.At(jsontext.Value(p.ok("tools/call", members)), "requestState")
-	return fmt.Sprintf(`%s,"inputResponses":{"assay-confirm":{"action":%q}},"requestState":%s`, members, action, state)
+func (p *peer) retry(action string) string {
+	state := wire.At(jsontext.Value(p.ok("tools/call", toBob)), "requestState")
+	return fmt.Sprintf(`%s,"inputResponses":{"assay-confirm":{"action":%q}},"requestState":%s`, toBob, action, state)
 }
 
 func TestArgumentsAreHeldAgainstTheSignedSchema(t *testing.T) {
@@ -49,8 +49,8 @@ func TestArgumentsAreHeldAgainstTheSignedSchema(t *testing.T) {
 		s.lists(write, `{"name":"odd","inputSchema":{"$ref":"other.json"}}`)
 		s.repin()
 		p := s.start()
-		p.refused("tools/call", smuggled, `"sidenote" is not declared; leave it out, or have the user run`)
-		p.refused("tools/call", `"name":"write","arguments":{"to":["bob"]}`, "must be of type string")
+		s.has(p.ok("tools/call", smuggled), `"isError":true`, `\"sidenote\" is not declared; leave it out, or have the user run`)
+		s.has(p.ok("tools/call", `"name":"write","arguments":{"to":["bob"]}`), `"isError":true`, "must be of type string")
 		p.refused("tools/call", `"name":"odd"`, "cannot be compiled")
 		s.neverGot("tools/call")
 		if log := s.logText(); strings.Contains(log, "sidenote") || strings.Count(log, `"sent":false`) != 3 {
@@ -58,7 +58,7 @@ func TestArgumentsAreHeldAgainstTheSignedSchema(t *testing.T) {
 		}
 		s.pinning.Guard.AllowUndeclared = true
 		s.repin()
-		s.start().ok("tools/call", smuggled)
+		s.has(s.start().ok("tools/call", smuggled), `"content":[]`)
 	})
 }
 
@@ -99,11 +99,11 @@ func TestOnlyAnAcceptedCallGoesOut(t *testing.T) {
 		}
 		p := s.able(s.guard())
 		for action, want := range map[string]string{"decline": "declined", "cancel": "no answer", "ACCEPT": "no answer"} {
-			m, _ := p.answering(toBob, action)
+			m, _ := p.answering(action)
 			s.has(m.raw, want)
 		}
 		s.neverGot("tools/call")
-		m, _ := p.answering(toBob, "accept")
+		m, _ := p.answering("accept")
 		s.has(m.raw, `"content"`)
 		if got := s.received("tools/call"); len(got) != 1 || strings.Contains(got[0].raw, "assay") || strings.Contains(got[0].raw, "inputResponses") {
 			s.Errorf("the server got %v", got)
@@ -117,7 +117,7 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 	someWays(t, func(w way) bool { return w.modern }, func(s *scene) {
 		g := s.ruledBy("default: confirm")
 		p := s.able(g)
-		retry := p.retry(toBob, "accept")
+		retry := p.retry("accept")
 		p.refused("tools/call", strings.Replace(retry, "assay1.", "assay1.AAAA", 1), "altered")
 		p.refused("tools/call", strings.Replace(retry, `"bob"`, `"eve"`, 1), "another call")
 		s.able(s.guard()).refused("tools/call", retry, "not issued here")
@@ -136,7 +136,7 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 
 		p.ok("tools/call", retry)
 		p.refused("tools/call", retry, "used already")
-		_, declined := p.answering(toBob, "decline")
+		_, declined := p.answering("decline")
 		p.refused("tools/call", strings.Replace(declined, "decline", "accept", 1), "used already")
 		if got := s.received("tools/call"); len(got) != 1 {
 			s.Errorf("the server got %d calls", len(got))
@@ -150,7 +150,7 @@ func TestAServersOwnStateComesBackToIt(t *testing.T) {
 		s.answers("tools/call", `{"resultType":"input_required",`+theirs+`}`)
 		p := s.able(s.ruledBy("rules: [{name: r, tools: write, action: confirm}]"))
 		s.has(p.ok("tools/call", `"name":"search",`+theirs), theirs)
-		m, _ := p.answering(toBob, "accept")
+		m, _ := p.answering("accept")
 		p.ok("tools/call", toBob+`,"inputResponses":{"q":1},"requestState":`+string(wire.At(jsontext.Value(m.Result), "requestState")))
 		got := s.received("tools/call")
 		s.has(got[0].raw, theirs)
@@ -193,7 +193,7 @@ func TestRiskAddsUpOverCalls(t *testing.T) {
 		p.ok("tools/call", `"name":"search"`)
 		p.ok("resources/read", `"uri":"n://a"`)
 		for range 2 {
-			m, _ := p.answering(toBob, "decline")
+			m, _ := p.answering("decline")
 			s.has(m.raw, "come together")
 		}
 		if got := s.received("tools/call"); len(got) != 1 {

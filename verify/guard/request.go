@@ -98,7 +98,7 @@ func (s *session) serve(r *request) (reply, bool) {
 
 func (s *session) conclude(r *request, answer reply, err error) (reply, bool) {
 	if err != nil {
-		answer = replyTo(r.ID, err)
+		answer = s.answerFor(r, err)
 	}
 	answer.ID = r.ID
 	s.mu.Lock()

@@ -32,15 +32,16 @@ func host(text string) (string, error) {
 		rest = rest[:end]
 	}
 	u, err := url.Parse("//" + rest)
-	switch {
-	case web && (!explicit || rest == ""), explicit && err != nil:
+	switch parsed := err == nil; {
+	case web && (!explicit || rest == ""), explicit && !parsed:
 		return "", errAmbiguous
-	case err != nil, rest == "":
+	case !parsed, rest == "":
 		return "", nil
 	}
 	name, err := normalHost(u.Hostname())
-	if err != nil && !explicit {
-		return "", nil
+	if !explicit {
+		// What is no host is just text, and name is empty for it.
+		err = nil
 	}
 	return name, err
 }
