@@ -21,7 +21,7 @@ type part struct {
 }
 
 func (a *Answer) add(l *listing) error {
-	r, err := a.catalog.rendering(l)
+	r, err := a.catalog.rendering(l, a.catalog.registry.blobs.Get)
 	if err == nil {
 		a.parts, a.size = append(a.parts, part{l, r}), a.size+int(r.size)
 	}
@@ -59,7 +59,7 @@ func (a *Answer) Append(dst []byte) (_ []byte, err error) {
 			span = both
 		}
 		if dst, err = a.catalog.records.Append(dst, span); err != nil {
-			record, _, err := a.catalog.render(parts[0].listing)
+			record, _, err := a.catalog.render(parts[0].listing, a.catalog.registry.blobs.Get)
 			if err != nil {
 				return nil, public(err)
 			}

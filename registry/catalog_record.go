@@ -54,7 +54,10 @@ type rendering struct {
 // recordSumBytes of a record's SHA-256 go into the tag of an answer.
 const recordSumBytes = 20
 
-func (c *Catalog) rendering(l *listing) (*rendering, error) {
+// A source reads a blob.
+type source func(manifest.Digest) ([]byte, error)
+
+func (c *Catalog) rendering(l *listing, from source) (*rendering, error) {
 	if r := l.rendered.Load(); r != nil {
 		return r, nil
 	}
@@ -65,18 +68,18 @@ func (c *Catalog) rendering(l *listing) (*rendering, error) {
 	if r := l.rendered.Load(); r != nil {
 		return r, nil
 	}
-	_, _, err := c.render(l)
+	_, _, err := c.render(l, from)
 	return l.rendered.Load(), err
 }
 
 // render reads a release's manifest, and spools what the catalog and the console show of it. The manifest
 // was parsed in full when it was pushed, and the digest binds these bytes to that.
-func (c *Catalog) render(l *listing) (record []byte, s summary, err error) {
+func (c *Catalog) render(l *listing, from source) (record []byte, s summary, err error) {
 	var m struct {
 		Server jsontext.Value `json:"server"`
 		Tools  []described    `json:"tools"`
 	}
-	data, err := c.registry.blobs.Get(l.digest)
+	data, err := from(l.digest)
 	if errors.Is(err, oci.ErrCorrupt) && !l.active() {
 		// Damaging a blob must not hide a withdrawal, which the ledger alone can tell.
 		m.Server, err = manifest.ServerJSON(nil, l.ref)

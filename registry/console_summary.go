@@ -78,7 +78,7 @@ func (c *Catalog) summary(buffer []byte, l *listing) (summary, error) {
 			return s, nil
 		}
 	}
-	_, s, err := c.render(l)
+	_, s, err := c.render(l, c.registry.blobs.Get)
 	if errors.Is(err, oci.ErrCorrupt) {
 		// One damaged blob must not take the catalog away. Its own page says what is wrong.
 		return summarize(l.ref.Name, nil, nil), nil

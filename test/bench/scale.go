@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -21,8 +22,9 @@ const (
 	maxSlack = 1.5
 	pins     = 50
 	// maxPushes bounds what a run adds to the registries that it keeps.
-	maxPushes      = 100
-	readsInOneTurn = 100
+	maxPushes          = 100
+	readsInOneTurn     = 100
+	turnsWithoutTarget = 30
 )
 
 // A pair is a registry and one a tenth its size, in that order.
@@ -52,7 +54,11 @@ func (p pair) compare(what string, each, atMost float64, prepare func(*site) (si
 			return fmt.Errorf("%s: %w", what, err)
 		}
 	}
-	large, small, err := p.alternate(sides[0], sides[1])
+	turns := math.MaxInt
+	if atMost == 0 {
+		turns = turnsWithoutTarget
+	}
+	large, small, err := p.alternateUpTo(turns, sides[0], sides[1])
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
