@@ -5,6 +5,7 @@ package api
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -55,7 +56,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 			o.Log.Error("panic", "error", err, "stack", string(stack))
 			return err
 		}}),
-		middleware.SecureWithConfig(middleware.SecureConfig{ContentTypeNosniff: "nosniff", ContentSecurityPolicy: "default-src 'none'; frame-ancestors 'none'"}),
+		withHeaders(http.Header{echo.HeaderXContentTypeOptions: {"nosniff"}, echo.HeaderContentSecurityPolicy: {"default-src 'none'; frame-ancestors 'none'"}}),
 	)
 	limit := o.Rate.WithDefaults().limiter(o.now)
 	for _, route := range s.routes() {
@@ -67,12 +68,22 @@ func New(r *registry.Registry, o Options) http.Handler {
 		e.Add(route.method, route.path, handle)
 	}
 	for _, route := range s.catalogRoutes() {
-		e.Add(route.method, route.path, route.handle, anyOrigin, s.require(route.access))
-		e.Add(route.method, guardedPrefix+route.path, route.handle, anyOrigin, s.require(route.access), offerGuard)
+		e.Add(route.method, route.path, route.handle, anyOrigin(), s.require(route.access))
+		e.Add(route.method, guardedPrefix+route.path, route.handle, anyOrigin(), s.require(route.access), offerGuard)
 	}
 	e.Any("/v2", s.distribution)
 	e.Any("/v2/*", s.distribution)
 	return e
+}
+
+// withHeaders gives every answer those headers. The answers share their values, which nothing changes in place.
+func withHeaders(fixed http.Header) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			maps.Copy(c.Response().Header(), fixed)
+			return next(c)
+		}
+	}
 }
 
 // An access says who may call a route: a role, or one of the two values below.

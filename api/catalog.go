@@ -38,14 +38,12 @@ func (s *server) catalogRoutes() []route {
 }
 
 // anyOrigin is safe because no cookie opens these routes. It covers refusals too, or a page could not read them.
-func anyOrigin(next echo.HandlerFunc) echo.HandlerFunc {
-	return func(c echo.Context) error {
-		header := c.Response().Header()
-		header.Set(echo.HeaderAccessControlAllowOrigin, "*")
-		header.Set(echo.HeaderAccessControlAllowMethods, "GET, OPTIONS")
-		header.Set(echo.HeaderAccessControlAllowHeaders, "Authorization, Content-Type")
-		return next(c)
-	}
+func anyOrigin() echo.MiddlewareFunc {
+	return withHeaders(http.Header{
+		echo.HeaderAccessControlAllowOrigin:  {"*"},
+		echo.HeaderAccessControlAllowMethods: {"GET, OPTIONS"},
+		echo.HeaderAccessControlAllowHeaders: {"Authorization, Content-Type"},
+	})
 }
 
 func preflight(c echo.Context) error { return c.NoContent(http.StatusNoContent) }

@@ -91,6 +91,7 @@ func offerGuard(next echo.HandlerFunc) echo.HandlerFunc {
 			return next(c)
 		}
 		// The inner answer must be whole and plain.
+		asked := c.Request().Header.Clone()
 		c.Request().Header.Del(echo.HeaderAcceptEncoding)
 		c.Request().Header.Del("If-None-Match")
 		response, held := c.Response(), &heldAnswer{header: http.Header{}}
@@ -109,6 +110,7 @@ func offerGuard(next echo.HandlerFunc) echo.HandlerFunc {
 			return err
 		}
 		c.SetResponse(response)
-		return c.JSONBlob(http.StatusOK, data)
+		c.Request().Header = asked
+		return sendBytes(c, echo.MIMEApplicationJSON, data)
 	}
 }

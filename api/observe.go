@@ -57,8 +57,8 @@ func (o Observer) Wrap(next http.Handler) http.Handler {
 			return
 		}
 		next.ServeHTTP(recorder{w, &status}, r)
-		took, code := time.Since(began), w.Header().Get(codeHeader)
-		latency.WithLabelValues(routeLabel(r.URL.Path), strconv.Itoa(status)).Observe(took.Seconds())
+		took, code, route := time.Since(began), w.Header().Get(codeHeader), routeLabel(r.URL.Path)
+		latency.WithLabelValues(route, strconv.Itoa(status)).Observe(took.Seconds())
 		if code != "" {
 			refusals.WithLabelValues(code).Inc()
 		}
@@ -66,9 +66,12 @@ func (o Observer) Wrap(next http.Handler) http.Handler {
 		if (r.Method == http.MethodGet || r.Method == http.MethodHead) && status < http.StatusBadRequest {
 			level = slog.LevelDebug
 		}
+		if !o.Log.Enabled(r.Context(), level) {
+			return
+		}
 		// Neither the query nor a console's path is logged: a sign-in link has its secret there.
 		o.Log.Log(r.Context(), level, "request", "id", id, "client", client.Addr(), "method", r.Method,
-			"route", routeLabel(r.URL.Path), "status", status, "code", code, "duration", took)
+			"route", route, "status", status, "code", code, "duration", took)
 	})
 }
 
@@ -102,7 +105,9 @@ func (o Observer) client(r *http.Request) (client netip.AddrPort, proxied bool) 
 	trusted := func() bool {
 		return slices.ContainsFunc(o.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) })
 	}
-	proxied = trusted()
+	if proxied = trusted(); !proxied {
+		return client, false
+	}
 	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","), ",")) {
 		address, err := netip.ParseAddr(strings.TrimSpace(hop))
 		if err != nil || !trusted() {

@@ -29,7 +29,7 @@ func TestCachesMustAskAndLearnOfAWithdrawal(t *testing.T) {
 	artifact := s.ask(oci + "manifests/1").Header().Get("Docker-Content-Digest")
 	tags := map[string]string{}
 	for target, caching := range map[string]string{
-		list: revalidated, notesVersions: revalidated, notesVersions + "/latest": revalidated,
+		list: revalidated, guardedPrefix + list: revalidated, notesVersions: revalidated, notesVersions + "/latest": revalidated,
 		"/api/v1/releases/state?name=com.acme/notes&version=1": revalidated, "/api/v1/ledger/entries": revalidated,
 		oci + "manifests/1": revalidated, oci + "tags/list": revalidated, oci + "referrers/" + artifact: revalidated,
 		oci + "manifests/" + artifact: immutable, oci + "blobs/" + notes.Digest.String(): immutable,

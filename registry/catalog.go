@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ type Catalog struct {
 	// unspooled says that the last write to a spool failed.
 	unspooled atomic.Bool
 	renderers [64]sync.Mutex
+	recent    recentAnswers
 
 	// turn is held by the one request that reads the ledger for all that wait.
 	turn chan struct{}
@@ -52,6 +54,7 @@ func newCatalog(r *Registry) *Catalog {
 		registry: r, index: r.mirror.releases, turn: make(chan struct{}, 1),
 		records: spool.File{Dir: dir}, summaries: spool.File{Dir: dir}, packed: spool.Cache{Dir: dir, Limit: packedBytes},
 	}
+	c.recent.seed = maphash.MakeSeed()
 	c.last.Store(&sighting{})
 	return c
 }

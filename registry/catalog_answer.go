@@ -13,6 +13,8 @@ type Answer struct {
 	parts      []part
 	size       int
 	tag        string
+	// damaged says that a record is left out.
+	damaged bool
 }
 
 type part struct {

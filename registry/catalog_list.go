@@ -28,15 +28,23 @@ type catalogHit struct {
 
 // Servers lists releases by server, each in the order of first approval.
 func (c *Catalog) Servers(ctx context.Context, q CatalogQuery) (*Answer, error) {
-	cursor, err := q.start()
-	if err == nil {
-		err = c.catchUp(ctx)
+	if err := c.catchUp(ctx); err != nil {
+		return nil, err
 	}
+	changes := c.index.changes.Load()
+	if a := c.recent.get(q, changes); a != nil {
+		return a, nil
+	}
+	cursor, err := q.start()
 	if err != nil {
 		return nil, err
 	}
 	limit := int(min(cmp.Or(max(q.Limit, 0), defaultCatalogPage), maxCatalogPage))
-	return c.page(c.index.search(cursor, limit+1), limit, cursor.Filter)
+	a, err := c.page(c.index.search(cursor, limit+1), limit, cursor.Filter)
+	if err == nil && !a.damaged && cursor.Filter.Search == "" {
+		c.recent.put(q, changes, a)
+	}
+	return a, err
 }
 
 func (x *releaseIndex) search(cursor catalogCursor, limit int) []catalogHit {
@@ -124,6 +132,7 @@ func (c *Catalog) page(hits []catalogHit, limit int, f CatalogFilter) (*Answer, 
 		}
 		if err := a.add(hit.listing); errors.Is(err, oci.ErrCorrupt) {
 			// One damaged blob must not take every other server from the editors.
+			a.damaged = true
 			c.registry.log.Error("a release is left out of the catalog", "release", hit.ref, "error", err)
 		} else if err != nil {
 			return nil, err

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/assay-mcp/assay/registry/internal/substring"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -29,6 +30,8 @@ type server struct {
 // Only the mirror writes it, so what runs in [Registry.consult] needs no lock.
 type releaseIndex struct {
 	mu sync.RWMutex
+	// changes counts the entries that it has begun to apply.
+	changes atomic.Int64
 	// byName is in lower case.
 	byName map[string]*server
 	// submitted has every release, and phases the same for a quick scan.
@@ -74,6 +77,7 @@ func (x *releaseIndex) submittedAfter(entry int64) int {
 func (x *releaseIndex) apply(e ledger.Entry) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	x.changes.Add(1)
 	if e.Action == ledger.ReleaseSubmit {
 		x.submit(e)
 		return
