@@ -15,6 +15,7 @@ import (
 )
 
 // A Conn is a connection to the server for a client in this process. It is checked as any other.
+// Its errors name no file of this machine and no command, so they can be passed on to another.
 type Conn struct {
 	session *session
 	lastID  atomic.Int64
@@ -51,7 +52,7 @@ func (g *Guard) Connect(unasked func(Message) bool) (*Conn, *RPCError) {
 	}
 	var err error
 	if c.session, err = g.open(out); err != nil {
-		return nil, replyTo(nil, err).Error
+		return nil, replyTo(nil, g.discreet(err)).Error
 	}
 	return c, nil
 }

@@ -30,12 +30,24 @@ const signature = "assay guard: "
 type failure struct {
 	code int
 	text string
-	data jsontext.Value
+	// advice is for a person at this machine, and may name its files.
+	advice string
+	data   jsontext.Value
 	// status is for a client on HTTP; 0 leaves it to the code.
 	status int
 }
 
-func (f *failure) Error() string { return f.text }
+func (f *failure) Error() string {
+	if f.advice == "" {
+		return f.text
+	}
+	return f.text + "; " + f.advice
+}
+
+func (f *failure) advising(advice string) *failure {
+	f.advice = advice
+	return f
+}
 
 func failf(code int, format string, args ...any) *failure {
 	return &failure{code: code, text: fmt.Sprintf(format, args...)}
@@ -48,7 +60,7 @@ type coded struct {
 }
 
 func (c coded) Unwrap() []error {
-	return []error{c.failure, &verify.Problem{Code: c.reason, Kind: manifest.KindServer, Message: c.text}}
+	return []error{c.failure, &verify.Problem{Code: c.reason, Kind: manifest.KindServer, Message: c.Error()}}
 }
 
 // An advised error says what to run, since in an editor it is all that a person sees.
@@ -137,8 +149,7 @@ func (g *Guard) serverFailure(err error) *failure {
 	} else if status, ok := errors.AsType[*wire.StatusError](err); ok {
 		f.text, f.status = "the server answered HTTP "+strconv.Itoa(status.Code), relayedStatus(status.Code)
 	}
-	f.text += "; " + advice(verify.Unreachable, g.pin)
-	return f
+	return f.advising(advice(verify.Unreachable, g.pin))
 }
 
 // relayedStatus keeps the statuses by which a client tells a server's era. Others, such as 401,
@@ -167,7 +178,7 @@ func (g *Guard) reworded(r *request, answer reply) *failure {
 		f.text = "the server needs a capability that the client has not declared"
 		f.data = wire.With(nil, intersect(wire.At(e.Data, "requiredCapabilities"), []jsontext.Value{clientCapabilities}), "requiredCapabilities")
 	default:
-		f.text = fmt.Sprintf("the server answered with error %d, whose text is withheld; %s", e.Code, advice(verify.Unreachable, g.pin))
+		f.text, f.advice = fmt.Sprintf("the server answered with error %d, whose text is withheld", e.Code), advice(verify.Unreachable, g.pin)
 	}
 	return f
 }

@@ -43,7 +43,11 @@ func (d detailed) Unwrap() error { return d.failure }
 
 // answerFor is [replyTo] for a request that a session has taken up.
 func (s *session) answerFor(r *request, err error) reply {
-	answer := replyTo(r.ID, err)
+	told := err
+	if r.embedded != nil {
+		told = s.discreet(err)
+	}
+	answer := replyTo(r.ID, told)
 	if d, ok := errors.AsType[detailed](err); !ok || !d.forModel {
 		return answer
 	}
@@ -71,7 +75,7 @@ func (g *Guard) checkArguments(r *request, tool manifest.Definition) error {
 	const logged = "the arguments do not fit the signed schema"
 	f := &failure{code: wire.CodeInvalidParams, text: logged + ": " + err.Error()}
 	if !g.pin.Guard.AllowUndeclared && schema.Check(r.params["arguments"], true) == nil {
-		f.text += fmt.Sprintf("; leave it out, or have the user run `%s --allow-undeclared`", command("pin", g.pin))
+		f.advice = fmt.Sprintf("leave it out, or have the user run `%s --allow-undeclared`", command("pin", g.pin))
 	}
 	return detailed{failure: f, logged: logged, forModel: true}
 }

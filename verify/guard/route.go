@@ -80,7 +80,7 @@ func (s *session) route(r *request) (reply, error) {
 		return s.relay(r, nil)
 	}
 	_ = s.record(Event{Event: eventRefused, Method: r.Method, Reason: "the client called a method that the guard does not know"})
-	return reply{}, failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it; `%s --allow-method METHOD` lets it pass unchecked", command("pin", s.pin))
+	return reply{}, failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it").advising("`" + command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked")
 }
 
 // use is the one way by which a call, a prompt or a resource is asked of the server.
@@ -167,7 +167,7 @@ func (s *session) lookUp(r *request, kind manifest.Kind) (manifest.Definition, e
 		}
 	}
 	if found.withheld != "" {
-		f := failf(wire.CodeInvalidParams, "this %s is withheld (%s); run `%s` to see why", kind, found.withheld, command("incident", s.pin))
+		f := failf(wire.CodeInvalidParams, "this %s is withheld (%s)", kind, found.withheld).advising("run `" + command("incident", s.pin) + "` to see why")
 		return found.Definition, coded{f, found.withheld}
 	}
 	return found.Definition, nil

@@ -114,7 +114,7 @@ func (s *session) connect() (err error) {
 		})
 	}
 	if err != nil {
-		return unreachable(failf(codeServerFailed, "%v; %s", err, advice(verify.Unreachable, s.pin)))
+		return unreachable(failf(codeServerFailed, "%v", err).advising(advice(verify.Unreachable, s.pin)))
 	}
 	return nil
 }

@@ -82,8 +82,8 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 	s.report(kind, drifted, evidence)
 	if len(count) < len(live) {
 		// Which of the two the server would act on is anyone's guess.
-		f := failf(codeRefused, "the server lists one %s twice; %s", kind, advice(verify.Duplicate, s.pin))
-		s.recordOnce(Event{Event: eventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.text})
+		f := failf(codeRefused, "the server lists one %s twice", kind).advising(advice(verify.Duplicate, s.pin))
+		s.recordOnce(Event{Event: eventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.Error()})
 		return nil, coded{f, verify.Duplicate}
 	}
 	l := &listing{release: release, entries: map[string]entry{}}
