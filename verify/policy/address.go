@@ -23,7 +23,7 @@ func host(text string) (string, error) {
 	}
 	// A browser drops tabs and line breaks anywhere, and reads its own schemes with any slashes.
 	scheme, _, _ := strings.Cut(strings.NewReplacer("\t", "", "\r", "", "\n", "").Replace(text), ":")
-	web := slices.Contains([]string{"http", "https", "ws", "wss", "ftp"}, strings.ToLower(scheme)) && len(scheme) < len(text)
+	web := isWeb(strings.ToLower(scheme)) && len(scheme) < len(text)
 	rest, explicit := strings.CutPrefix(text, scheme+"://")
 	if explicit = explicit && !strings.ContainsAny(scheme, " /?#@"); !explicit {
 		rest = strings.TrimPrefix(text, "//")

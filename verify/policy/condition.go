@@ -141,5 +141,5 @@ func value[T any](v T, err error) ref.Val {
 	if err != nil {
 		return types.WrapErr(fmt.Errorf("the arguments: %w", err))
 	}
-	return types.DefaultTypeAdapter.NativeToValue(v)
+	return caseAware{}.NativeToValue(v)
 }

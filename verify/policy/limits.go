@@ -38,13 +38,15 @@ func (p *Policy) LimitsOn(c Call) (applying []Limit) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
 	defer cancel()
-	in := newInput(c)
-	for _, l := range p.limits {
-		if !l.covers(c) {
-			continue
-		}
-		if matched, err := l.when.holds(ctx, in); matched || err != nil {
-			applying = append(applying, l.Limit)
+	for _, reading := range c.readings() {
+		in := newInput(reading)
+		for _, l := range p.limits {
+			if !l.covers(reading) || slices.Contains(applying, l.Limit) {
+				continue
+			}
+			if matched, err := l.when.holds(ctx, in); matched || err != nil {
+				applying = append(applying, l.Limit)
+			}
 		}
 	}
 	return applying

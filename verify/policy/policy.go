@@ -42,6 +42,8 @@ type Call struct {
 	Kind manifest.Kind
 	// Name is the server's own name for the tool or prompt, or the resource's URI.
 	Name string
+	// Prefix is what a gateway puts before Name. If it is empty, the server's name after the slash is taken.
+	Prefix string
 	// Definition is the signed one. A resource may have none.
 	Definition manifest.Definition
 	// Arguments is the JSON that the client sent, or nil.
@@ -102,7 +104,12 @@ func (p *Policy) Decide(c Call) Decision {
 	if p == nil {
 		return Decision{Action: Allow, Rule: ruleDefault}
 	}
-	d := p.firstMatch(c)
+	var d Decision
+	for i, reading := range c.readings() {
+		if next := p.firstMatch(reading); i == 0 || d.Action == Allow && next.Action != Allow || d.Action == Confirm && next.Action == Deny {
+			d = next
+		}
+	}
 	d.Policy = p.digest
 	if p.tiers != nil {
 		var why string
@@ -150,9 +157,10 @@ func explain(a Action, who string) string {
 
 // Hides reports whether the rules deny c whatever its arguments, so that a list may leave it out.
 func (p *Policy) Hides(c Call) bool {
-	if p == nil || p.observe {
-		return false
-	}
+	return p != nil && !p.observe && slices.ContainsFunc(c.readings(), p.hides)
+}
+
+func (p *Policy) hides(c Call) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
 	defer cancel()
 	in := newInput(c)
@@ -185,17 +193,4 @@ type rule struct {
 	name, message string
 	when          condition
 	action        Action
-}
-
-// A scope says which calls a rule or a tier is about. Without names it covers every call.
-type scope struct {
-	servers []pattern
-	names   map[manifest.Kind][]pattern
-}
-
-func (s scope) covers(c Call) bool {
-	among := func(patterns []pattern, name string) bool {
-		return slices.ContainsFunc(patterns, func(p pattern) bool { return p.matches(name) })
-	}
-	return (s.servers == nil || among(s.servers, c.Server.Lower())) && (len(s.names) == 0 || among(s.names[c.Kind], c.Name))
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -46,8 +47,9 @@ type tier struct {
 // publisher's word, so they add to the policy's labels and take none away.
 func (p *Policy) weigh(c Call) (risk Risk, why string) {
 	hints := map[string]bool{hintReadOnly: false, hintDestructive: true, hintOpenWorld: true}
+	readings := c.readings()
 	for _, t := range p.tiers {
-		if t.covers(c) {
+		if slices.ContainsFunc(readings, t.covers) {
 			risk |= t.labels
 			maps.Copy(hints, t.assume)
 		}

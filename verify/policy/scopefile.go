@@ -17,7 +17,7 @@ func parseScope(m map[string]*yaml.Node) (s scope, err error) {
 	s.names = map[manifest.Kind][]pattern{}
 	for _, kind := range []manifest.Kind{manifest.KindTool, manifest.KindPrompt, manifest.KindResource} {
 		if n := m[kind.List()]; n != nil {
-			if s.names[kind], err = parsePatterns(n, kind.List(), strings.TrimSpace); err != nil {
+			if s.names[kind], err = parsePatterns(n, kind.List(), func(name string) string { return compared(kind, strings.TrimSpace(name)) }); err != nil {
 				break
 			}
 		}
@@ -33,7 +33,7 @@ func parsePatterns(node *yaml.Node, key string, normal func(string) string) (pat
 		if n.Kind != yaml.ScalarNode || yamlfile.IsNull(n) || n.Value == "" {
 			return nil, yamlfile.Errorf(n, `%s takes a list of names, such as [one, "two_*"]`, key)
 		}
-		patterns = append(patterns, parsePattern(normal(n.Value)))
+		patterns = append(patterns, pattern{strings.Split(normal(n.Value), "*"), n.Line})
 	}
 	if patterns == nil {
 		return nil, yamlfile.Errorf(node, `%s is empty, so nothing would match; ["*"] matches all`, key)
