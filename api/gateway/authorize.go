@@ -16,7 +16,7 @@ func subject(p *principal, s *server, kind manifest.Kind, name string) policy.Ca
 	if kind == manifest.KindResourceTemplate {
 		kind = manifest.KindResource
 	}
-	return policy.Call{Server: s.name, Kind: kind, Name: name, Principal: policy.Principal{ID: p.name, Groups: p.groups}}
+	return policy.Call{Server: s.name, Kind: kind, Name: name, Prefix: s.prefix, Principal: policy.Principal{ID: p.name, Groups: p.groups}}
 }
 
 func (c *call) describe() policy.Call {
@@ -47,6 +47,24 @@ func (g *Gateway) sees(p *principal, s *server) bool {
 		}
 		return g.seesKind(p, s, kind)
 	})
+}
+
+// strays tells the operator of names in the policy that match nothing, since such a rule stops nothing.
+func (g *Gateway) strays(notice func(string)) {
+	var known []policy.Call
+	for _, s := range g.servers {
+		if s.guard == nil {
+			// What it offers is unknown, so any name could be right.
+			return
+		}
+		known = append(known, subject(&principal{}, s, manifest.KindServer, ""))
+		for _, d := range s.guard.Signed().Definitions {
+			known = append(known, subject(&principal{}, s, d.Kind, d.Name))
+		}
+	}
+	for _, stray := range g.policy.Strays(known) {
+		notice("the policy, " + stray)
+	}
 }
 
 // authorize is the guard's last step before a call goes out: the headers and the arguments fit
@@ -80,7 +98,8 @@ func (c *call) authorize(signed manifest.Definition) (jsontext.Value, error) {
 	}
 	switch refund(); {
 	case err != nil:
-		return refuse(failure(codeRefused, "%v", err), err.Error())
+		c.server.complain("a call is refused: " + err.Error())
+		return refuse(failure(codeRefused, "the decision on this call cannot be recorded; the gateway's log has the cause"), err.Error())
 	case c.decision.Action == policy.Confirm:
 		c.instead = &guard.Message{Result: question}
 		return nil, nil
@@ -128,7 +147,7 @@ func (c *call) remember() (err error) {
 func (c *call) confirm() jsontext.Value {
 	if c.Stateless {
 		given := c.params.only("requestState", "inputResponses", "_meta").json()
-		round := c.gateway.confirmer.Round(c.ctx, c.judged, c.decision, given, time.Now())
+		round := c.gateway.confirmer.Round(c.ctx, c.sealed(), c.decision, given, time.Now())
 		owed := parse(round.Params).only("requestState", "inputResponses")
 		if c.decision = round.Decision; c.link.modern {
 			c.upstream = slices.Concat(c.upstream, owed)
@@ -145,6 +164,13 @@ func (c *call) confirm() jsontext.Value {
 		}
 	}
 	return nil
+}
+
+// sealed is the call to which a state is bound. Two principals can have one name, but never one subject.
+func (c *call) sealed() policy.Call {
+	bound := c.judged
+	bound.Principal.ID = c.principal.subject
+	return bound
 }
 
 func (c *call) denial() guard.Message {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
 )
 
@@ -23,6 +24,8 @@ type clientTable struct {
 	ctx context.Context
 	// sees reports whether a principal may know of a server.
 	sees func(*principal, *server) bool
+	// shows reports that for one of its tools, prompts or resources.
+	shows func(*principal, *server, manifest.Kind, string) bool
 
 	mu  sync.Mutex
 	all map[clientKey]*client

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -47,8 +48,9 @@ func (p *principal) until(ctx context.Context) (context.Context, context.CancelF
 }
 
 const (
-	metadataPath = "/.well-known/oauth-protected-resource"
-	maxNameBytes = 255
+	metadataPath  = "/.well-known/oauth-protected-resource"
+	maxNameBytes  = 255
+	subjectPrefix = "subject:"
 )
 
 // A door decides who gets in.
@@ -157,11 +159,20 @@ func (d *door) identify(ctx context.Context, raw string) (*principal, error) {
 		return nil, errors.New("it has no subject")
 	}
 	// The prefix keeps a subject that looks like an address from passing for that person.
-	claims, p := parse(payload), &principal{subject: token.Subject, name: "subject:" + token.Subject, expiry: token.Expiry}
+	claims, p := parse(payload), &principal{subject: token.Subject, name: subjectPrefix + token.Subject, expiry: token.Expiry}
 	// Some issuers write the boolean as a string.
 	trusted := d.NameClaim != "" || claims.is("email_verified") || claims.text("email_verified") == "true"
 	if name := claims.text(cmp.Or(d.NameClaim, "email")); trusted && name != "" {
-		p.name = strings.ToLower(name)
+		// Unicode's lower case would turn a Kelvin sign or a dotted capital I into another person's letter.
+		name = strings.Map(func(r rune) rune {
+			if r < utf8.RuneSelf {
+				return unicode.ToLower(r)
+			}
+			return r
+		}, name)
+		if !strings.HasPrefix(name, subjectPrefix) {
+			p.name = name
+		}
 	}
 	if len(p.name) > maxNameBytes || strings.ContainsFunc(p.name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
 		return nil, errors.New("its name or subject is not 1 to 255 visible characters")

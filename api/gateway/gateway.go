@@ -87,7 +87,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	g.serving, g.drain = context.WithCancel(life)
 	limit := cmp.Or(o.MaxConnections, max(256, 8*len(pins)))
-	g.cancel, g.clients = cancel, &clientTable{ctx: life, sees: g.sees, all: map[clientKey]*client{}}
+	g.cancel, g.clients = cancel, &clientTable{ctx: life, sees: g.sees, shows: g.shows, all: map[clientKey]*client{}}
 	g.pool = &pool{ctx: life, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second), limit: limit, share: limit, links: map[linkKey]*link{}}
 	if g.door.issuer != nil {
 		g.pool.share, o.RequestsPerSecond = max(limit/4, 2*len(pins)), cmp.Or(o.RequestsPerSecond, 100)
@@ -100,6 +100,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 		g.Close()
 		return nil, err
 	}
+	g.strays(o.Guard.Notice)
 	g.metrics.gauge("assay_gateway_servers_usable", "Pinned servers that are not refused.", g.usable)
 	g.metrics.gauge("assay_gateway_connections", "Processes and sessions of servers.", g.pool.size)
 	g.routes = http.NewServeMux()

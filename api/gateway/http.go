@@ -47,8 +47,8 @@ func (g *Gateway) post(r *request, w http.ResponseWriter) {
 		r.Finish(withData(failure(codeUnsupportedVersion, "unsupported protocol version"),
 			object{}.with("supported", array(versions())).withText("requested", version)), http.StatusBadRequest)
 	case !r.IsRequest():
-		// A stateless client has nothing that a server waits for.
-		if r.Stateless || g.pass(r) {
+		// Outside a session, a client has nothing that a server waits for.
+		if r.Stateless || r.Method != "" && r.header.Get(sessionHeader) == "" || g.pass(r) {
 			w.WriteHeader(http.StatusAccepted)
 		}
 	case r.Stateless:

@@ -42,6 +42,10 @@ func (l *link) unasked(m guard.Message) bool {
 	case l.owner == nil:
 		return false
 	case m.Method == methodUpdated:
+		// A subscription also covers the parts of a resource, which the policy may hide.
+		if !l.pool.clients.shows(l.owner.principal.Load(), l.server, manifest.KindResource, parse(m.Params).text("uri")) {
+			return true
+		}
 		return l.owner.deliver(guard.Message{Method: m.Method, Params: l.server.rename(manifest.KindResource, parse(m.Params).only("uri")).json()})
 	case l.profile.modern():
 		// In that era everything else belongs to a request.

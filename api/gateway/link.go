@@ -3,6 +3,8 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,7 +80,7 @@ func (l *link) run() {
 	}
 	if close(l.ready); l.err != nil {
 		if l.ctx.Err() == nil && l.server.guard.Err() == nil {
-			l.server.complain(l.err.Message)
+			l.server.complain(fmt.Sprintf("%s; run `assay verify %s` for details", strings.TrimPrefix(l.err.Message, "assay guard: "), l.server.name))
 		}
 		return
 	}

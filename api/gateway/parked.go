@@ -106,9 +106,10 @@ func (p *parked) suspend() guard.Message {
 		p.end()
 		return failure(codeRefused, "more than the limit of %d calls wait for input", maxParked)
 	}
-	p.purpose, c.parked[state] = purposeOf(p.request, p.kind), p
+	purpose := purposeOf(p.request, p.kind)
+	p.purpose, c.parked[state] = purpose, p
 	p.expiry = time.AfterFunc(askWait, func() {
-		if c.unpark(state, p.purpose) != nil {
+		if c.unpark(state, purpose) != nil {
 			p.end()
 		}
 	})

@@ -55,7 +55,7 @@ func (c *call) interim(result object) guard.Message {
 	if !c.Stateless || c.decision.Confirmation != policy.Accepted {
 		return success(result)
 	}
-	wrapped, err := c.gateway.confirmer.Wrap(c.judged, result.json(), time.Now())
+	wrapped, err := c.gateway.confirmer.Wrap(c.sealed(), result.json(), time.Now())
 	if err != nil {
 		return failure(codeServerFailed, "the server's state cannot be sealed")
 	}

@@ -6,7 +6,11 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/policy"
 )
+
+// maxURIBytes bounds what is kept for each subscription.
+const maxURIBytes = 8 << 10
 
 // subscription serves a session's resources/subscribe and resources/unsubscribe.
 func (g *Gateway) subscription(r *request) guard.Message {
@@ -38,9 +42,18 @@ type subscription struct {
 
 // subscribe calls lost if the server ends before stop is called.
 func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop func(), refusal *guard.RPCError) {
+	if len(qualified) > maxURIBytes {
+		return nil, failure(codeInvalidParams, "the URI is longer than the limit of %d bytes", maxURIBytes).Error
+	}
 	c, refusal := g.route(r, manifest.KindResource, qualified)
 	if refusal != nil {
 		return nil, refusal
+	}
+	// Who may not read a resource may not watch it, nor have its URI sent to the server.
+	if c.decision = g.policy.Decide(c.judged); c.decision.Action == policy.Deny {
+		c.link.release()
+		_ = c.server.guard.RecordDecision(c.judged, c.decision)
+		return nil, c.denial().Error
 	}
 	l, uri := c.link, c.name
 	l.turn.Lock()

@@ -26,6 +26,7 @@ const who = `"method":"elicitation/create","params":{"message":"Who?","requested
 type upstream struct {
 	modern bool
 	url    string
+	close  func()
 
 	mu    sync.Mutex
 	tools string
@@ -49,7 +50,7 @@ func newUpstream(t testing.TB, modern bool) *upstream {
 	u := &upstream{modern: modern, tools: tools, streams: map[string]chan string{}, answers: map[string]chan string{}}
 	server := httptest.NewServer(u)
 	t.Cleanup(server.Close)
-	u.url = server.URL
+	u.url, u.close = server.URL, server.Close
 	return u
 }
 
