@@ -55,6 +55,7 @@ func TestFollowerKeepsTheUsersSayOverCredentials(t *testing.T) {
 		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY"}]`), "npx -y notes@2.0.0 mine"},
 		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY", "isRequired": true}]`), `needs the variable "AWS_KEY"`},
 		{command, npm("notes", "1.0.0", ""), npm("other", "2.0.0", ""), "no longer has the pinned package"},
+		{lock.Launch{Command: []string{"npx", "--offline", "notes@1.0.0"}}, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", ""), "npx --offline notes@2.0.0"},
 		{url, remote(url.URL), remote("https://b.example/mcp"), "not among the manifest's remotes"},
 	} {
 		pinned := release(c.before)
@@ -62,6 +63,22 @@ func TestFollowerKeepsTheUsersSayOverCredentials(t *testing.T) {
 		led, err := pinned.leadTo(Trust{}, release(c.after))
 		if err == nil && led.launch.String() != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s leads to %s (%v), want %s", c.after, led.launch, err, c.want)
+		}
+	}
+}
+
+func TestAVariableStaysInItsPlaceInAURL(t *testing.T) {
+	const host, path, query = "https://${A}.notes.example/mcp", "https://notes.example/${A}/mcp", "https://notes.example/mcp?key=${A}"
+	for _, c := range []struct {
+		url, value string
+		want       bool
+	}{
+		{host, "acme-1", true}, {host, "other.example/", false}, {host, "a.b", false}, {host, "x@y", false}, {host, "a\u3002b", false},
+		{path, "v1.2_k=", true}, {path, "..", false}, {path, "a/b", false}, {path, "%2e%2e", false}, {path, "a?", false},
+		{query, "a/b+c.d=", true}, {query, "a&to=b", false},
+	} {
+		if got := staysInPlace(c.url, "A", c.value); got != c.want {
+			t.Errorf("%q in %s: %v, want %v", c.value, c.url, got, c.want)
 		}
 	}
 }

@@ -112,11 +112,12 @@ func (f *follower) usable(t Trust, m *memory) (ranks []rank) {
 // reach returns how many of the usable releases, newest first, a server may answer as. A package's
 // version is in its command, so only a server that is updated by other means has more than one.
 func (f *follower) reach(usable []rank, m *memory, p progress, now time.Time) int {
-	if f.pinned.runsPackage() {
-		return min(1, len(usable))
-	}
 	rolling := f.pinned.launch.URL != "" && now.Sub(p.Since) < rollingDeploy
-	return p.reach(usable, m.withdrawal(p.Floor.Digest) != nil, rolling)
+	n := p.reach(usable, m.withdrawal(p.Floor.Digest) != nil, rolling)
+	if f.pinned.runsPackage() {
+		return min(1, n)
+	}
+	return n
 }
 
 // learn fetches the offered releases that are within reach, and reports whether there were any.
@@ -174,7 +175,7 @@ func (f *follower) choose(v *Verifier, t Trust, w *view, p progress) (*Release, 
 	}
 	n := f.reach(ranks, w.memory, p, v.now())
 	if n == 0 {
-		return nil, cmp.Or(unknown, withdrawn, error(problemf(Unapproved, "no release of %s is left that its pin can follow; pin it again", f.pinned.pin.Name)))
+		return nil, cmp.Or(unknown, withdrawn, error(problemf(Unapproved, "%s had come to %s, and no release is left that its pin can follow from there; pin it again", f.pinned.pin.Name, p.Floor.Version)))
 	}
 	if n < len(standing) {
 		f.prune(ranks[n])

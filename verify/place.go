@@ -46,10 +46,15 @@ func (p place) target(l lock.Launch) (capture.Target, error) {
 		return t, err
 	}
 	for i, word := range t.Command {
+		option := ""
+		if name, value, joined := strings.Cut(word, "="); joined && strings.HasPrefix(name, "-") {
+			option, word = name+"=", value
+		}
 		if first, _, _ := strings.Cut(filepath.ToSlash(word), "/"); first == "." || first == ".." {
-			if t.Command[i], err = filepath.Abs(filepath.Join(t.Dir, word)); err != nil {
+			if word, err = filepath.Abs(filepath.Join(t.Dir, word)); err != nil {
 				return t, err
 			}
+			t.Command[i] = option + word
 		}
 	}
 	t.Dir = p.apart
@@ -59,6 +64,15 @@ func (p place) target(l lock.Launch) (capture.Target, error) {
 func (r *Release) target() (capture.Target, error) {
 	if r.launch.IsZero() {
 		return capture.Target{}, errors.New("the pin has no command or URL, so the live server cannot be checked; pin it again with one, or use --no-connect")
+	}
+	if r.place.apart != "" {
+		filled, err := r.launch.Target("")
+		if err == nil {
+			err = checkFilled(r.manifest, r.launch, filled)
+		}
+		if err != nil {
+			return capture.Target{}, err
+		}
 	}
 	return r.place.target(r.launch)
 }

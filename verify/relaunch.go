@@ -57,6 +57,8 @@ func (s sources) succeed(earlier sources, old, l lock.Launch) lock.Launch {
 				break
 			}
 		}
+	} else {
+		l, _ = s.move(earlier, l)
 	}
 	if old.URL != "" && earlier.serves(old.URL) && !s.serves(old.URL) {
 		moved, _ := sources{Remotes: s.Remotes}.derive(nil)

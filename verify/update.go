@@ -73,6 +73,10 @@ func (v *Verifier) update(ctx context.Context, t Trust, pin lock.Pin) (*Update, 
 	if err != nil {
 		return nil, err
 	}
+	// The pin would name the new release, and go on running the old one.
+	if _, moved := now.move(then, pin.Launch); old.runsPackage() && !moved {
+		return nil, problemf(LaunchChanged, "%s no longer has the pinned package; pin it with -- COMMAND or --url URL, or unpin it first", r.manifest.Ref())
+	}
 	fresh := lock.NewPin(pin.File, r.manifest)
 	u.Pin = pin
 	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer

@@ -146,10 +146,12 @@ func (g *Guard) liftBlock() {
 // pin follows, a person has reviewed the server since. A mere new version number will not do.
 func answersFor(pin lock.Pin, r *verify.Release, block *drift.Record) bool {
 	approval := r.Approval()
-	if approval == nil {
+	// A block keeps only the definitions that did not fit. Those of a list that mixed two releases
+	// fit the other one, so something must have been decided since.
+	if approval == nil || r.Manifest().Digest() == block.Release {
 		return false
 	}
-	if pin.Follow && approval.Policy == ledger.PolicyReview && approval.Time.After(block.Time) && r.Manifest().Digest() != block.Release {
+	if pin.Follow && approval.Policy == ledger.PolicyReview && approval.Time.After(block.Time) {
 		return true
 	}
 	var live []manifest.Definition

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -48,9 +49,14 @@ func (l Launch) Target(dir string) (capture.Target, error) {
 	}
 	t.Dir = filepath.Join(dir, filepath.FromSlash(l.Dir))
 	t.Env = environment(func(name string) bool {
-		return slices.Contains(l.Env, name) || strings.HasPrefix(name, "LC_") || slices.Contains(baseVariables, strings.ToUpper(name))
+		return l.passes(runtime.GOOS, name) || strings.HasPrefix(name, "LC_") || slices.Contains(baseVariables, strings.ToUpper(name))
 	})
 	return t, nil
+}
+
+// passes reports whether the launch names a variable. Windows has one variable for all spellings.
+func (l Launch) passes(goos, name string) bool {
+	return slices.ContainsFunc(l.Env, func(named string) bool { return named == name || goos == "windows" && strings.EqualFold(named, name) })
 }
 
 // Inherited returns this process's environment without Assay's own secrets,
