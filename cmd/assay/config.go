@@ -16,14 +16,17 @@ import (
 )
 
 func (a *app) editorCommands() []*cobra.Command {
+	config := group("config", "Check, guard and restore the servers in editors' files", a.configCheck(), a.configWrap(), a.configUnwrap())
+	config.SuggestFor = []string{"check", "wrap", "unwrap", "uninstall"}
 	return []*cobra.Command{
-		group("config", "Check, guard and restore the servers in editors' files", a.configCheck(), a.configWrap(), a.configUnwrap()),
+		config,
 		a.install(),
 		group("export", "Print the managed settings that make editors use the guard", a.exportAllowlist(), a.exportTrust()),
 	}
 }
 
-const scopeHelp = `Without a FILE it takes the editors' files of this repository or, with --global, your own.`
+const scopeHelp = `Without a FILE it takes the editors' files of this repository or, with --global, your own.
+A folder stands for the editors' files in it.`
 
 // editorChoice is the flag --editor.
 type editorChoice []string
@@ -55,6 +58,18 @@ func (a *app) places(cmd *cobra.Command, paths []string, choice editorChoice) (p
 		return nil, usage(cmd, "with a FILE, --editor names the one editor that reads it")
 	}
 	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			below, err := editors.Below(path, a.home)
+			if err != nil {
+				return nil, err
+			}
+			for _, place := range below {
+				if !slices.Contains(places, place) && (len(chosen) == 0 || place.Editor == chosen[0]) {
+					places = append(places, place)
+				}
+			}
+			continue
+		}
 		place := editors.Identify(path)
 		if len(chosen) == 1 {
 			place.Editor = chosen[0]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -55,6 +56,12 @@ func (a *app) configCheck() *cobra.Command {
 			return cmp.Or(err, exitWith(status))
 		},
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if strings.HasSuffix(err.Error(), "argument: --sarif") {
+			return hinted{err, "name the file to write, or print it with --format sarif"}
+		}
+		return usage(cmd, "%v", err)
+	})
 	f := cmd.Flags()
 	choice.add(cmd, "check only this `editor`'s files")
 	f.BoolVar(&strict, "strict", false, "fail for warnings too")

@@ -17,9 +17,9 @@ import (
 
 // editFlags are those of the commands that change editors' files.
 type editFlags struct {
-	editors            editorChoice
-	yes, dryRun, exact bool
-	by                 string
+	editors                    editorChoice
+	yes, dryRun, exact, follow bool
+	by                         string
 }
 
 func (o *editFlags) addConsent(f *pflag.FlagSet) {
@@ -30,6 +30,8 @@ func (o *editFlags) addConsent(f *pflag.FlagSet) {
 func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
 	o.addConsent(cmd.Flags())
 	cmd.Flags().BoolVar(&o.exact, "exact", false, "pin one release of a catalog server, instead of following the catalog")
+	cmd.Flags().BoolVar(&o.follow, "follow", true, "take a catalog server's releases as the registry approves them")
+	cmd.MarkFlagsMutuallyExclusive("exact", "follow")
 	settings(cmd.Flags(), func(f *pflag.FlagSet) {
 		f.StringVar(&o.by, "pinned-by", "", "the `name` to record (default: your user name)")
 	})
@@ -37,7 +39,7 @@ func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
 }
 
 func (a *app) newPlan(o editFlags) (plan *editors.Plan, err error) {
-	plan = &editors.Plan{Exact: o.exact, Pin: verify.PinOptions{By: o.by}}
+	plan = &editors.Plan{Exact: o.exact || !o.follow, Pin: verify.PinOptions{By: o.by}}
 	if me, err := user.Current(); err == nil {
 		plan.Pin.By = cmp.Or(o.by, me.Username)
 	}
@@ -85,7 +87,7 @@ func (a *app) carryOut(ctx context.Context, plan *editors.Plan, files []*editors
 			done.Pins = append(done.Pins, pinnedFrom(pin.Proposal))
 		}
 	}
-	changes := 0
+	changes, unsaved := 0, 0
 	for _, c := range plan.Changes {
 		done.Entries = append(done.Entries, a.showChange(c))
 		if problem, ok := errors.AsType[*verify.Problem](c.Err); ok && problem.Code.Undecided() {
@@ -100,15 +102,21 @@ func (a *app) carryOut(ctx context.Context, plan *editors.Plan, files []*editors
 		if err := cmp.Or(a.out.err, confirm(ctx, o.yes, "Make these changes?")); err != nil {
 			return 0, err
 		}
-		if done.Files, err = a.writePlan(plan, files); err != nil {
+		if err := acceptPins(plan); err != nil {
 			return 0, err
 		}
+		done.Files, unsaved = a.saveFiles(plan, files)
+	}
+	if unsaved > 0 {
+		status = graver(status, misused)
 	}
 	return status, result(a.out, done, func() {
 		for _, f := range done.Files {
 			a.out.line("wrote %s%s", f.File, strings.TrimSuffix("; its backup is "+f.Backup, "; its backup is "))
 		}
 		switch left := len(plan.Changes) - changes; {
+		case unsaved > 0:
+			a.out.line("%s could not be written", plural(unsaved, "file"))
 		case left > 0:
 			a.out.line("%s could not be guarded", plural(left, "server"))
 		case changes == 0:
@@ -121,29 +129,31 @@ func (a *app) carryOut(ctx context.Context, plan *editors.Plan, files []*editors
 	})
 }
 
-// writePlan makes the pins first, so that a crash leaves no entry without its pin.
-func (a *app) writePlan(plan *editors.Plan, files []*editors.File) (written []editedFile, err error) {
-	if err := editors.RememberPath(plan.Verifier.Home()); err != nil {
-		return nil, err
-	}
+// acceptPins comes before the files, so that a crash leaves no entry without its pin.
+func acceptPins(plan *editors.Plan) error {
 	for _, pin := range plan.Pins {
 		if pin.Proposal != nil {
 			if err := pin.Proposal.Accept(); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
+	return editors.RememberPath(plan.Verifier.Home())
+}
+
+// saveFiles goes on past a file that cannot be written, such as one that a running editor has just rewritten.
+func (a *app) saveFiles(plan *editors.Plan, files []*editors.File) (written []editedFile, unsaved int) {
 	for _, f := range files {
 		if !f.Changed() {
 			continue
 		}
-		backup, err := a.backups(plan.Verifier).Save(f)
-		if err != nil {
-			return nil, err
+		if backup, err := a.backups(plan.Verifier).Save(f); report(err) != 0 {
+			unsaved++
+		} else {
+			written = append(written, editedFile{f.Place.String(), backup})
 		}
-		written = append(written, editedFile{f.Place.String(), backup})
 	}
-	return written, nil
+	return written, unsaved
 }
 
 // showChange prints launches and names, never the file's own text, which holds secrets.

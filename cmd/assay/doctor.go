@@ -45,7 +45,8 @@ func (a *app) doctor() *cobra.Command {
 		Use:   "doctor [NAME…]",
 		Short: "Say why a server does not start, and what to run",
 		Long: `It checks this machine's state and trust, the editors' entries, and each pin that
-"assay guard" would find from here. It starts only servers that you have allowed, and changes no pin.`,
+"assay guard" would find from here. It starts only servers that you have allowed, and changes no pin.
+A NAME is a pin's, or the one that an editor shows.`,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			if o.Capture, err = a.captureOptions(nil); err != nil {
 				return err
@@ -80,9 +81,14 @@ func (a *app) examine(ctx context.Context, names []string, o verify.RunOptions) 
 		return append(found, symptom{Subject: "trust", Status: broken, Message: err.Error()})
 	}
 	found = append(found, examineHome(v.Home()), examineTrust(t))
+	servers, unreadable := editors.List(".", v.Home())
+	for _, err := range unreadable {
+		found = append(found, symptom{Subject: "editor", Status: warning, Message: err.Error()})
+	}
+	names = a.guardedUnder(servers, names)
 	pins, troubles := a.patients(names)
 	editors.RecallPath(v.Home())
-	return slices.Concat(found, troubles, a.examineEditors(v.Home(), names), a.examinePins(ctx, v, pins, o))
+	return slices.Concat(found, troubles, a.examineEditors(v, servers, names), a.examinePins(ctx, v, servers, pins, o))
 }
 
 func examineProgram() symptom {

@@ -2,36 +2,77 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// examineEditors looks at the entries that guard one of the names, or without names at all entries.
-func (a *app) examineEditors(home string, names []string) (found []symptom) {
-	servers, unreadable := editors.List(".", home)
-	for _, err := range unreadable {
-		found = append(found, symptom{Subject: "editor", Status: warning, Message: err.Error()})
+// guardedUnder replaces each name that no pin has, and that an editor shows, with that of the entry's pin.
+func (a *app) guardedUnder(servers []*editors.Server, names []string) []string {
+	pins, _ := a.pinsInReach()
+	for i, name := range names {
+		at := slices.IndexFunc(servers, func(s *editors.Server) bool { return s.Key == name && s.Guards.Name != "" })
+		if _, pinned := lock.Lookup(pins, manifest.Name(localName(name))); !pinned && at >= 0 {
+			names[i] = string(servers[at].Guards.Name)
+		}
 	}
+	return names
+}
+
+// borrow sets the variables that an editor gives this very pin: wrap leaves its secrets there, and in no shell.
+// A repository's entry has no say over a global pin.
+func (a *app) borrow(v *verify.Verifier, servers []*editors.Server, pin lock.Pin) *editors.Loan {
+	for _, s := range servers {
+		if s.Guards.Name.Lower() == pin.Name.Lower() && !s.Disabled && (s.Root == "") == sameFile(pin.File, v.GlobalLockfile()) {
+			if lockfile, _ := a.lockfileOf(v, s.Place); sameFile(lockfile, pin.File) {
+				return s.Lend(pin.Launch.Variables())
+			}
+		}
+	}
+	return &editors.Loan{}
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// examineEditors looks at the entries that guard one of the names, or without names at all entries.
+func (a *app) examineEditors(v *verify.Verifier, servers []*editors.Server, names []string) (found []symptom) {
 	// A lockfile that cannot be read is reported with the pins.
 	pins, unknown := a.pinsInReach()
 	for _, s := range servers {
-		asked := len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return manifest.Name(localName(name)).Lower() == s.Guards.Name.Lower() })
-		entry := symptom{Subject: fmt.Sprintf("%s:%d", s.Place, s.Line), Status: broken, Run: "assay config wrap"}
+		asked := len(names) == 0 || slices.ContainsFunc(names, func(name string) bool {
+			return name == s.Key || manifest.Name(localName(name)).Lower() == s.Guards.Name.Lower()
+		})
+		entry, scope := symptom{Subject: fmt.Sprintf("%s:%d", s.Place, s.Line), Status: broken}, ""
 		if s.Root == "" {
-			entry.Run += " --global"
+			scope = " --global"
 		}
-		switch _, pinned := lock.Lookup(pins, s.Guards.Name); {
+		entry.Run = "assay config wrap" + scope
+		// An entry in a subfolder has the lockfile there, and a user's has the global one.
+		lockfile, _ := a.lockfileOf(v, s.Place)
+		own, _ := readPins(lockfile)
+		if !s.NamesGlobalLockfile(v.Home()) {
+			own = slices.Concat(own, pins)
+		}
+		switch _, pinned := lock.Lookup(own, s.Guards.Name); {
 		case !asked || s.Disabled:
 			continue
 		case s.Guards.Name == "":
 			entry.Status, entry.Message = warning, fmt.Sprintf("%q has no guard", s.Key)
 		case s.LostProgram():
 			entry.Message = fmt.Sprintf("the PATH or command of %q does not lead to assay", s.Key)
-		case !pinned && unknown == nil && len(names) == 0 && !s.NamesLockfile(home):
-			entry.Message, entry.Run = fmt.Sprintf("%q guards %s, which is not pinned", s.Key, s.Guards.Name), "assay install "+string(s.Guards.Name)
+		case !pinned && unknown == nil && len(names) == 0 && !s.NamesLockfile(v.Home()):
+			entry.Message, entry.Run = fmt.Sprintf("%q guards %s, which is not pinned", s.Key, s.Guards.Name), "assay install "+string(s.Guards.Name)+scope
+			if s.Guards.Name.Namespace() == "local" {
+				entry.Run = "assay pin " + string(s.Guards.Name) + scope + " --unsigned -- COMMAND"
+			}
 		default:
 			continue
 		}

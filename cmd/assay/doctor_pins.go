@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
@@ -17,7 +18,7 @@ import (
 )
 
 // examinePins goes on from the last status where the registry is away, as a guard does.
-func (a *app) examinePins(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o verify.RunOptions) (found []symptom) {
+func (a *app) examinePins(ctx context.Context, v *verify.Verifier, servers []*editors.Server, pins []lock.Pin, o verify.RunOptions) (found []symptom) {
 	for _, pin := range pins {
 		release, err := v.Check(ctx, pin)
 		if errors.Is(err, endpoint.ErrUnreachable) && !a.offline {
@@ -28,12 +29,19 @@ func (a *app) examinePins(ctx context.Context, v *verify.Verifier, pins []lock.P
 			}
 			release, _ = v.Check(ctx, pin)
 		}
-		found = append(found, examinePin(ctx, v, pin, release, o)...)
+		loan := a.borrow(v, servers, pin)
+		for _, s := range examinePin(ctx, v, pin, release, loan, o) {
+			s.Message = loan.Hide(s.Message)
+			found = append(found, s)
+		}
+		loan.Return()
 	}
 	return found
 }
 
-func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, o verify.RunOptions) (found []symptom) {
+func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, loan *editors.Loan, o verify.RunOptions) (found []symptom) {
+	o.Capture.Warn = func(text string) { warn(loan.Hide(text)) }
+	o.NoConnect = o.NoConnect || len(loan.Unknown) > 0
 	add := func(status health, p verify.Problem) {
 		found = append(found, symptom{string(pin.Name), status, p.Code, p.Message, remedy(v, pin, p)})
 	}
@@ -68,13 +76,18 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 	if login, _ := v.LoginStatus(pin); login.State == oauth.Ended {
 		found = append(found, symptom{Subject: string(pin.Name), Status: broken, Message: "the login has ended", Run: commandFor(v, pin, "login")})
 	}
-	if unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return os.Getenv(name) != "" }); len(unset) > 0 {
-		add(warning, verify.Problem{Message: fmt.Sprintf("the pin names %s, which this shell does not set; the editor's entry must", strings.Join(unset, ", "))})
+	// Many variables are optional, so they are no news about a server that has started.
+	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return os.Getenv(name) != "" || slices.Contains(loan.Unknown, name) })
+	if len(unset) > 0 && !outcome.Connected {
+		add(warning, verify.Problem{Message: fmt.Sprintf("the pin names %s, which neither this shell nor an editor's entry sets", strings.Join(unset, ", "))})
 	}
 	if len(found) == 0 {
 		state := "starts, and says what is signed"
 		if !outcome.Connected {
 			state = "passes the checks that come before a start"
+		}
+		if len(loan.Unknown) > 0 {
+			state += "; to try one, set " + strings.Join(loan.Unknown, ", ") + ", which only the editor knows"
 		}
 		found = append(found, symptom{Subject: string(pin.Name), Status: healthy, Message: string(outcome.Version) + " " + state})
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,11 +18,11 @@ func (a *app) install() *cobra.Command {
 	var l launchFlags
 	var key string
 	cmd := &cobra.Command{
-		Use:   "install NAME[@VERSION] [--editor EDITOR] [-- COMMAND… | --url URL]",
+		Use:   "install NAME[@VERSION] [FILE…] [--editor EDITOR] [-- COMMAND… | --url URL]",
 		Short: "Pin a catalog server, and add it to editors' files behind the guard",
-		Long: `Without --editor it adds the server for each editor that has a file in this
+		Long: `Without a FILE or --editor it adds the server for each editor that has a file in this
 repository or, with --global, in your home folder. A new project gets .mcp.json.`,
-		Args: countBeforeCommand(1),
+		Args: func(cmd *cobra.Command, args []string) error { return count(1, -1)(cmd, beforeCommand(cmd, args)) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ref, err := manifest.ParseRef(args[0])
 			if err != nil {
@@ -31,7 +32,7 @@ repository or, with --global, in your home folder. A new project gets .mcp.json.
 			if err != nil {
 				return err
 			}
-			places, err := a.installPlaces(cmd, o.editors)
+			places, err := a.installPlaces(cmd, beforeCommand(cmd, args)[1:], o.editors)
 			if err != nil {
 				return err
 			}
@@ -76,7 +77,22 @@ repository or, with --global, in your home folder. A new project gets .mcp.json.
 	return cmd
 }
 
-func (a *app) installPlaces(cmd *cobra.Command, choice editorChoice) (places []editors.Place, err error) {
+func beforeCommand(cmd *cobra.Command, args []string) []string {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		return args[:dash]
+	}
+	return args
+}
+
+func (a *app) installPlaces(cmd *cobra.Command, paths []string, choice editorChoice) (places []editors.Place, err error) {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.IsDir() || err != nil && filepath.Ext(path) != ".json" {
+			return nil, usage(cmd, "%q is no editor's file; install takes one name, and a command comes after --", path)
+		}
+	}
+	if len(paths) > 0 {
+		return a.places(cmd, paths, choice)
+	}
 	chosen, err := choice.parse(cmd)
 	if err != nil {
 		return nil, err

@@ -77,7 +77,9 @@ func (a *app) pins(names []string) (*verify.Verifier, []lock.Pin, error) {
 		if len(all) > 0 && (invalid != nil || !ok || ref.Version != "" && ref.Version != pin.Version) {
 			return nil, nil, hinted{fmt.Errorf("%s is not pinned in %s", name, path), fmt.Sprintf("name a server as the lockfile does, such as %s", all[0].Name)}
 		}
-		pins = append(pins, pin)
+		if _, twice := lock.Lookup(pins, pin.Name); !twice {
+			pins = append(pins, pin)
+		}
 	}
 	if len(all) == 0 {
 		return nil, nil, hinted{fmt.Errorf("nothing is pinned: %s is missing or has no servers", path), `"assay pin NAME" makes a pin, and --lock or --global names another file`}

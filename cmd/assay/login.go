@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -19,6 +20,7 @@ import (
 
 const (
 	loginWait      = 5 * time.Minute
+	statusWait     = 10 * time.Second
 	loginAllowFlag = "login-allow"
 	loginAllowHelp = "private `ranges` to which a server may send an OAuth login, such as 10.20.0.0/16, or \"proxy\"; replaces the list"
 )
@@ -40,6 +42,7 @@ func (a *app) login() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer a.borrowFor(v, pin).Return()
 			if status {
 				return a.showLogin(v, pin)
 			}
@@ -104,16 +107,33 @@ func (a *app) loginSubject(cmd *cobra.Command, url string, args []string) (*veri
 	return v, pins[0], nil
 }
 
+// borrowFor is [app.borrow] for a pin that has placeholders.
+func (a *app) borrowFor(v *verify.Verifier, pin lock.Pin) *editors.Loan {
+	var servers []*editors.Server
+	if pin.Name != "" && len(pin.Launch.Variables()) > 0 {
+		servers, _ = editors.List(".", v.Home())
+	}
+	return a.borrow(v, servers, pin)
+}
+
 // loginTarget makes the decision first: a lockfile's word alone must not send anyone to a sign-in page.
 func loginTarget(ctx context.Context, v *verify.Verifier, pin lock.Pin) (capture.Target, error) {
 	if pin.Name == "" {
 		return pin.Launch.Target("")
 	}
-	r, err := v.Check(ctx, pin)
+	w, err := v.Watch(pin)
 	if err != nil {
 		return capture.Target{}, err
 	}
-	target, err := v.Target(r)
+	// As a guard does, it goes on from the last status: logins also end while the registry is away.
+	notes, refusal := w.Check(ctx, statusWait)
+	if refusal != nil {
+		return capture.Target{}, refusal
+	}
+	for _, note := range notes {
+		warn(note.Message)
+	}
+	target, err := w.Target(nil, false)
 	if err == nil && target.Header.Get("Authorization") != "" {
 		err = hinted{fmt.Errorf("the pin of %s has an Authorization header of its own, so a login would not be used", pin.Name), "pin it again with --url and without that header"}
 	}

@@ -32,7 +32,7 @@ func userName() string {
 func (a *app) pin() *cobra.Command {
 	var o verify.PinOptions
 	var l launchFlags
-	var yes, follow bool
+	var yes, follow, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]",
 		Short: "Verify a release, and record it in the lockfile",
@@ -55,6 +55,9 @@ one from the manifest's packages or remotes.`,
 			if err != nil {
 				return err
 			}
+			if dryRun {
+				return result(a.out, pinnedFrom(p), func() { a.showProposal(p) })
+			}
 			if err := a.accept(cmd.Context(), p, yes, "Pin it?"); err != nil {
 				return err
 			}
@@ -69,6 +72,7 @@ one from the manifest's packages or remotes.`,
 	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil, "`method` that a guard lets pass unchecked; an empty value removes them all")
 	f.BoolVar(&o.Guard.AllowUndeclared, "allow-undeclared", false, "let calls have arguments that a tool's schema does not mention; =false takes that back")
 	f.BoolVarP(&yes, "yes", "y", false, "do not ask")
+	f.BoolVar(&dryRun, "dry-run", false, "show the pin, and write nothing; an unsigned server is still started")
 	settings(f, func(f *pflag.FlagSet) {
 		f.StringVar(&o.By, "pinned-by", "", "the `name` to record (default: your user name)")
 	})

@@ -54,6 +54,7 @@ It takes only what your own record shows that you signed, and starts no server.`
 	cmd.Flags().StringVar(&before, "before", "", "also vouch for all that was submitted before this `time`, when the key was still safe: 2026-03-02 (UTC) or 2026-03-02T09:00:00+01:00")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show what would be signed, and change nothing")
 	flags.add(a, cmd.Flags())
+	neverAsks(cmd)
 	for _, unused := range []string{"protocol", "client-capabilities", "max-pages", "max-message-bytes"} {
 		_ = cmd.Flags().MarkHidden(unused)
 	}

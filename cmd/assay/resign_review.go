@@ -41,7 +41,7 @@ func (a *app) reviewResigned() *cobra.Command {
 		}
 		return a.approveTwins(cmd, c, twins, waive)
 	})
-	cmd.Flags().BoolVar(&yes, "yes", false, "approve without asking")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "approve without asking")
 	cmd.Flags().StringVar(&waive, "waive", "", "accept the flagged findings and lookalikes of all of them, for this `reason`")
 	a.limitFlags(cmd.Flags())
 	return cmd

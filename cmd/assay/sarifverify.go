@@ -52,6 +52,12 @@ func writeSARIF(path, lockfile string, report verify.Report) error {
 }
 
 func (run *sarifRun) write(path string) error {
+	// "--sarif .mcp.json" is a slip that would cost the file.
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && filepath.Ext(path) != ".sarif" {
+		if old, _ := os.ReadFile(path); !bytes.Contains(old, []byte(`"runs"`)) {
+			return hinted{fmt.Errorf("%s is no SARIF file, so it was not overwritten", path), "--sarif takes the file to write, such as assay.sarif"}
+		}
+	}
 	data, err := json.Marshal(run.log(), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 	if err == nil {
 		err = atomicwriter.WriteFile(path, append(data, '\n'), 0o644)

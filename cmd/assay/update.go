@@ -119,7 +119,9 @@ func (a *app) unpin() *cobra.Command {
 	type unpinned struct {
 		Unpinned []ledger.Release `json:"unpinned"`
 		Lockfile string           `json:"lockfile"`
+		Written  bool             `json:"written"`
 	}
+	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "unpin NAME…",
 		Short: "Remove a server from the lockfile",
@@ -129,20 +131,30 @@ func (a *app) unpin() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			done := unpinned{Lockfile: pins[0].File}
+			done, verb := unpinned{Lockfile: pins[0].File, Written: !dryRun}, "would remove"
 			for _, pin := range pins {
-				if err := v.Unpin(pin); err != nil {
-					return err
+				if !dryRun {
+					if verb, err = "removed", v.Unpin(pin); err != nil {
+						return err
+					}
 				}
 				done.Unpinned = append(done.Unpinned, pin.Release)
 			}
 			return result(a.out, done, func() {
 				for _, pin := range pins {
-					a.out.line("removed %s from %s", pin.Ref, pin.File)
+					a.out.line("%s %s from %s", verb, pin.Ref, pin.File)
 				}
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be removed, and write nothing")
+	neverAsks(cmd)
 	a.lockFlag(cmd.Flags())
 	return cmd
+}
+
+// neverAsks lets a script give --yes to a command that has no question, as it does to its neighbours.
+func neverAsks(cmd *cobra.Command) {
+	cmd.Flags().BoolP("yes", "y", false, "")
+	_ = cmd.Flags().MarkHidden("yes")
 }

@@ -151,7 +151,8 @@ func answersFor(pin lock.Pin, r *verify.Release, block *drift.Record) bool {
 	if approval == nil || r.Manifest().Digest() == block.Release {
 		return false
 	}
-	if pin.Follow && approval.Policy == ledger.PolicyReview && approval.Time.After(block.Time) {
+	// An approval is dated in whole seconds.
+	if pin.Follow && approval.Policy == ledger.PolicyReview && !approval.Time.Before(block.Time.Truncate(time.Second)) {
 		return true
 	}
 	var live []manifest.Definition

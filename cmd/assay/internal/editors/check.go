@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -75,7 +76,7 @@ func (c *Check) Add(f *File, lockfile string) error {
 	}
 	// Claude Code's settings give their variables to every server that it starts.
 	for _, m := range f.root.child("env").members() {
-		if name, level := nameOf(m), Warning; f.Root != "" && steers(name) {
+		if name, level := nameOf(m), Warning; f.Root != "" && (steers(name) || reroutes(name)) {
 			if strings.HasPrefix(strings.ToUpper(name), "ASSAY_") {
 				level = Error
 			}
@@ -148,6 +149,12 @@ func (c *Check) guarded(s *Server, lockfile string, pins []lock.Pin) {
 	for _, m := range s.entry.child("env").members() {
 		if name := nameOf(m); s.Root != "" && !steers(name) && !slices.Contains(pin.Launch.Variables(), name) {
 			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name", name, pin.Name)
+		}
+	}
+	// Such a file is often shared with other programs, so only what would reach the server counts.
+	for _, name := range slices.Sorted(maps.Keys(s.envFile())) {
+		if s.Root != "" && reroutes(name) && !slices.Contains(pin.Launch.Variables(), name) {
+			c.report(s, LaunchChanged, Error, "its envFile sets %s, which the pin of %s does not name", name, pin.Name)
 		}
 	}
 }

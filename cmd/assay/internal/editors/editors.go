@@ -8,7 +8,6 @@ package editors
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -31,12 +30,16 @@ const (
 // Names lists the editors, for help and errors.
 const Names = "claude-code, claude-desktop, cursor, vscode, copilot, gemini, amazon-q"
 
-// ParseEditor accepts one of [Names].
+// ParseEditor accepts one of [Names], also as its product is spelled, such as "VS Code" or "gemini-cli".
 func ParseEditor(s string) (Editor, error) {
-	if !slices.Contains(strings.Split(Names, ", "), s) {
-		return "", fmt.Errorf("%.40q is not an editor: want one of %s", s, Names)
+	letters := strings.NewReplacer("-", "", "_", "", " ", "").Replace
+	given := strings.TrimSuffix(letters(strings.ToLower(s)), "cli")
+	for name := range strings.SplitSeq(Names, ", ") {
+		if letters(name) == given || given == "claude" && Editor(name) == ClaudeCode {
+			return Editor(name), nil
+		}
 	}
-	return Editor(s), nil
+	return "", fmt.Errorf("%.40q is not an editor: want one of %s", s, Names)
 }
 
 const program = "assay"

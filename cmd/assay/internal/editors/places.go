@@ -108,6 +108,10 @@ func InProject(dir, assayHome string) (places []Place, err error) {
 	home, _ := os.UserHomeDir()
 	assayHome, _ = filepath.Abs(assayHome)
 	err = fs.WalkDir(os.DirFS(root), ".", func(name string, d fs.DirEntry, err error) error {
+		// Git keeps no such mode: this is a container's volume or the like, which no pull request can bring.
+		if errors.Is(err, fs.ErrPermission) && name != "." {
+			return fs.SkipDir
+		}
 		if err != nil {
 			return fmt.Errorf("cannot look for editors' files in %s: %w", root, err)
 		}
@@ -127,6 +131,16 @@ func InProject(dir, assayHome string) (places []Place, err error) {
 	own := OfUser()
 	return slices.DeleteFunc(places, func(p Place) bool {
 		return slices.ContainsFunc(own, func(o Place) bool { return o.Path == p.Path })
+	}), err
+}
+
+// Below returns those files of dir's repository that lie in dir or deeper.
+func Below(dir, assayHome string) ([]Place, error) {
+	dir, _ = filepath.Abs(dir)
+	places, err := InProject(dir, assayHome)
+	return slices.DeleteFunc(places, func(p Place) bool {
+		relative, err := filepath.Rel(dir, p.Path)
+		return err != nil || !filepath.IsLocal(relative)
 	}), err
 }
 
@@ -158,6 +172,12 @@ func Identify(path string) Place {
 	one := filepath.Dir(path)
 	for _, root := range []string{filepath.Dir(filepath.Dir(one)), filepath.Dir(one), one} {
 		places = append(places, existing(projectShelves(), root)...)
+		// One that is yet to be made is known by its name.
+		for _, s := range projectShelves() {
+			if place, _ := Primary(s.editor, root); place.Path == path {
+				places = append(places, place)
+			}
+		}
 	}
 	if i := slices.IndexFunc(places, func(p Place) bool { return p.Path == path }); i >= 0 {
 		return places[i]

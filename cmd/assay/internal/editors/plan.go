@@ -163,12 +163,14 @@ func (p *Plan) Edit() {
 			c.Err = c.pin.err
 		}
 		if c.Err != nil {
+			c.Err = c.withClient(c.Err)
 			return false
 		}
 		name := c.pin.Ref.Name
 		if c.pin.Proposal != nil {
 			name = c.pin.Proposal.Pin.Name
 		}
+		p.noteLogin(c, name)
 		had := c.Server.HasArgv(name)
 		if c.Argv, c.Err = Argv(name); c.Err == nil {
 			c.Gained, c.Err = c.Server.guard(name, c.translation, c.setup)

@@ -31,3 +31,9 @@ func (s *Server) NamesLockfile(home string) bool {
 	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") ||
 		!slices.Contains([]string{"", filepath.Join(home, lock.FileName)}, env.text("ASSAY_LOCK")) || !slices.Contains([]string{"", home}, env.text("ASSAY_HOME"))
 }
+
+// NamesGlobalLockfile reports whether the entry's guard looks only in the global lockfile of home.
+func (s *Server) NamesGlobalLockfile(home string) bool {
+	home, _ = filepath.Abs(home)
+	return s.entry.child("env").text("ASSAY_LOCK") == filepath.Join(home, lock.FileName)
+}

@@ -80,9 +80,6 @@ func (t *translation) remote() error {
 			t.Launch.Headers = append(t.Launch.Headers, lock.Header{Name: nameOf(m), Value: scheme + t.hide(nameOf(m), value)})
 		}
 	}
-	if s.entry.get("oauth") != nil || s.entry.get("auth") != nil {
-		t.Notes = append(t.Notes, `the editor's OAuth settings do not reach the guard; sign in with "assay login"`)
-	}
 	return nil
 }
 

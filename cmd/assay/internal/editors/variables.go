@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -124,6 +125,12 @@ func steers(name string) bool {
 		}
 	}
 	return strings.Contains(" PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA ", " "+name+" ")
+}
+
+// reroutes reports whether a variable that every server gets decides where its package comes from, or whom it believes.
+func reroutes(name string) bool {
+	return slices.Contains(strings.Fields(`HTTP_PROXY HTTPS_PROXY ALL_PROXY SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS
+		REQUESTS_CA_BUNDLE CURL_CA_BUNDLE DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH LOCALAPPDATA SHELL`), strings.ToUpper(name))
 }
 
 // envFile returns the variables in the entry's envFile. A missing file has none, as in a fresh clone.
