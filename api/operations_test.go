@@ -61,7 +61,7 @@ func TestEveryOperationFitsTheDocument(t *testing.T) {
 	must(c.Tokens(ctx))
 	must(c.Audit(ctx))
 	for _, target := range []string{
-		"/healthz", "/readyz", "/api/v1/openapi.yaml", "/api/v1/evidence?name=com.acme/notes",
+		"/healthz", "/readyz", "/api/v1/openapi.yaml", "/api/v1/evidence?name=com.acme/notes", "/api/v1/versions?name=com.acme/notes",
 		"/api/v1/ledger/status?size=2", "/api/v1/ledger/proof?entry=1&size=3", "/api/v1/ledger/entries",
 	} {
 		try(handler, "GET", target, "", "")

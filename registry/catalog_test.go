@@ -99,6 +99,9 @@ func TestListsBelieveNoRow(t *testing.T) {
 	must(f.Submit(t.Context(), push(f.key, "com.acme/notes@2.0.0", "Finds other notes.")))
 	want := must(f.Releases(t.Context(), Filter{}))
 	f.sql(`UPDATE releases SET state = 'approved', approval_entry = 3, version = version || '9'`)
+	if got := must(f.Versions(t.Context(), "com.acme/notes")); len(got) != 1 || got[0].Release != want[0].Release {
+		t.Errorf("the versions are %v", got)
+	}
 	if got := must(f.OCITags(t.Context(), "com.acme/notes")); !slices.Equal(got, []string{"1.0.0"}) {
 		t.Errorf("the tags are %q", got)
 	}

@@ -18,10 +18,14 @@ type Version struct {
 }
 
 // Versions returns a name's newest approved releases and its newest withdrawn ones, newest first.
-// It is from the index, and only tells a client which evidence to ask for.
+// Nothing signs it: it only tells a client which evidence to ask for.
 func (r *Registry) Versions(ctx context.Context, name manifest.Name) ([]Version, error) {
 	return read(ctx, r, func(v *journal.View) (versions []Version, _ error) {
 		rows, err := r.releasesOf(ctx, v, manifest.Ref{Name: name})
+		if err == nil {
+			// Nothing in the list is proven later, so it comes from the ledger itself.
+			err = r.consult(ctx, v, func(m *mirror) { rows = m.releases.named(name) })
+		}
 		slices.SortFunc(rows, byRank)
 		room := map[bool]int{true: listedApproved, false: listedWithdrawn}
 		for _, row := range slices.Backward(rows) {
