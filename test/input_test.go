@@ -50,7 +50,7 @@ func withCafe(t *testing.T, r *rig.Registry) *rig.User {
 	return u
 }
 
-func signText(t *testing.T, u *rig.User, text string) string {
+func signText(t testing.TB, u *rig.User, text string) string {
 	key, err := signing.ParseKey([]byte(u.Read("acme.key")), nil)
 	if err != nil {
 		t.Fatal(err)

@@ -98,6 +98,10 @@ func Read(path string) ([]Pin, error) {
 	if err != nil {
 		return nil, err
 	}
+	return parse(path, data)
+}
+
+func parse(path string, data []byte) ([]Pin, error) {
 	var doc document
 	if err := strictjson.Decode(strictjson.Text(data), &doc); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)

@@ -4,7 +4,7 @@ import "time"
 
 // Keep-alives and log lines may go on for days, so it is their rate that is bounded.
 const (
-	floodLines  = 250_000
+	floodLines  = 100_000
 	floodBytes  = 64 << 20
 	floodWindow = 10 * time.Second
 )
