@@ -43,11 +43,13 @@ func (a rank) compare(b rank) int {
 // A progress is how far a followed server is known to have come.
 type progress struct {
 	MediaType string `json:"mediaType"`
-	// Floor is the newest release that the server has answered as, or else the pinned one.
+	// Floor is the newest release that the server has answered as, or else the pinned one. It goes down only from one that is withdrawn.
 	Floor rank      `json:"floor"`
 	Since time.Time `json:"since"`
 	// Earlier was the floor until then.
 	Earlier *rank `json:"earlier,omitempty"`
+	// Below is the pinned release, once a withdrawal has led to an older one.
+	Below manifest.Digest `json:"below,omitzero"`
 }
 
 // reach returns how many of the standing releases, newest first, the server may answer as.
@@ -110,7 +112,7 @@ func (c course) store(r *Release) error {
 	return files.WritePrivate(c.releasePath(r.manifest.Digest()), data)
 }
 
-// progress is never behind the pinned release, and a pin that was edited back does not lower it.
+// progress is behind the pinned release only after a withdrawal, and a pin that was edited back does not lower it.
 func (c course) progress(pinned *Release) (progress, error) {
 	start := progress{MediaType: progressMediaType, Floor: pinned.rank(), Since: pinned.approval.Time}
 	path := filepath.Join(string(c), progressFile)
@@ -122,24 +124,29 @@ func (c course) progress(pinned *Release) (progress, error) {
 	if err != nil || strictjson.Decode(data, &p) != nil || p.MediaType != progressMediaType {
 		return p, problemf(Stale, "%s is damaged, so it is not known how far %s had come; pin it again", path, pinned.pin.Name)
 	}
-	if p.Floor.compare(start.Floor) < 0 {
+	if p.Floor.compare(start.Floor) < 0 && p.Below != start.Floor.Digest {
 		return start, nil
 	}
 	return p, nil
 }
 
-// advance records that the server has answered as this release.
-func (c course) advance(pinned *Release, to rank, now time.Time) error {
+// advance records that the server has answered as this release. A floor that is gone does not hold it up:
+// the releases that follow a withdrawn one may well have lower versions.
+func (c course) advance(pinned *Release, to rank, gone manifest.Digest, now time.Time) error {
 	unlock, err := files.Lock(filepath.Join(string(c), ".lock"))
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	p, err := c.progress(pinned)
-	if err != nil || p.Floor.compare(to) >= 0 {
+	if err != nil || p.Floor.compare(to) >= 0 && p.Floor.Digest != gone {
 		return err
 	}
-	data, err := files.Encode(progress{progressMediaType, to, now.UTC(), &p.Floor})
+	next := progress{MediaType: progressMediaType, Floor: to, Since: now.UTC(), Earlier: &p.Floor}
+	if to.compare(pinned.rank()) < 0 {
+		next.Below = pinned.manifest.Digest()
+	}
+	data, err := files.Encode(next)
 	if err != nil {
 		return err
 	}

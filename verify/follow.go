@@ -157,6 +157,9 @@ func (f *follower) choose(v *Verifier, t Trust, w *view, p progress) (*Release, 
 	var passed []Problem
 	var unknown, withdrawn error
 	s := &sides{follower: f, floor: p.Floor, now: v.now}
+	if w.memory.withdrawal(p.Floor.Digest) != nil {
+		s.gone = p.Floor.Digest
+	}
 	for _, held := range f.held {
 		r, obstacle := f.pinned.leadTo(t, held)
 		err := v.stands(t, w, r)

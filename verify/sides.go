@@ -13,7 +13,9 @@ type sides struct {
 
 	follower *follower
 	floor    rank
-	now      func() time.Time
+	// gone is the floor's digest, if that is withdrawn.
+	gone manifest.Digest
+	now  func() time.Time
 }
 
 // Serving returns the release to hold one live list against, or the instructions. That is r, unless
@@ -43,8 +45,8 @@ func (r *Release) Serving(live []manifest.Definition) (*Release, *Problem) {
 			p.Message += "; the server still answers as that release, and the last good one is " + r.manifest.Ref().String()
 			return best, &p
 		}
-	} else if best.rank().compare(s.floor) > 0 {
-		if err := s.follower.course.advance(s.follower.pinned, best.rank(), s.now()); err != nil {
+	} else if best.rank().compare(s.floor) > 0 || s.gone == s.floor.Digest {
+		if err := s.follower.course.advance(s.follower.pinned, best.rank(), s.gone, s.now()); err != nil {
 			return best, asProblem(r.pin.Name, err)
 		}
 	}
