@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -14,11 +13,12 @@ import (
 )
 
 // collecting has the settings for sending events to a collector.
-type collecting struct{ collectorURL, collectorFormat string }
+type collecting struct{ collectorURL, collectorFormat, collectorHeaders string }
 
 func (c *collecting) collectorFlags(flags *pflag.FlagSet) {
 	settings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&c.collectorURL, "collector-url", "", "also send events to this `URL`, with the credentials in ASSAY_COLLECTOR_HEADERS")
+		f.StringVar(&c.collectorHeaders, "collector-headers", "", "the collector's credentials, as NAME=VALUE `pairs`; prefer the variable or config.yaml, which other users cannot see")
 		f.StringVar(&c.collectorFormat, "collector-format", "otlp", "the collector's `format`: otlp or jsonl")
 	})
 }
@@ -29,7 +29,7 @@ func (c *collecting) collect(o *guard.Options) (flush func(), err error) {
 	if c.collectorURL == "" {
 		return func() {}, nil
 	}
-	header, err := collectorHeader(os.Getenv("ASSAY_COLLECTOR_HEADERS"))
+	header, err := collectorHeader(c.collectorHeaders)
 	if err != nil {
 		return nil, err
 	}

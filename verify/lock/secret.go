@@ -34,7 +34,7 @@ var (
 
 func ownSecret(name string) bool {
 	name = strings.ToUpper(name)
-	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name != "ASSAY_KEY" && secretVariable().MatchString(name))
+	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name == "ASSAY_COLLECTOR_HEADERS" || name != "ASSAY_KEY" && secretVariable().MatchString(name))
 }
 
 // RefuseSecrets fails if the launch seems to spell out a credential. It catches slips, not every secret.
