@@ -60,7 +60,17 @@ func (a *app) policy() *cobra.Command {
 	return group("policy", "Work with the rules that a guard or a gateway applies to calls", &cobra.Command{
 		Use:   "test POLICY [CALLS]",
 		Short: "Check a policy, and try it on sample calls",
-		Long: `CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
+		Long: `POLICY has rules, of which the first that matches decides. A condition is CEL, and sees server,
+tool, prompt, uri, args, strings, principal and groups, with host(), domain() and isPrivate().
+
+  default: allow
+  rules:
+    - name: no-outsiders
+      tools: [send_email]
+      when: strings.exists(s, s.contains("@outside.example"))
+      action: deny        # allow, deny or confirm
+
+CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
 
   - tool: send_email
     args: {to: eve@outside.example}

@@ -71,6 +71,7 @@ func TestStringsAreDecoded(t *testing.T) {
 		plain, "Eve@OUTSIDE.example", b64(plain), "see " + b64(plain) + " soon", "x" + b64(plain), b64(b64(plain)), b64("\xff\x00" + plain),
 		b64(plain)[:12] + "\r\n" + b64(plain)[12:], base64.RawURLEncoding.EncodeToString([]byte("???>>>" + plain)),
 		hex.EncodeToString([]byte(plain)), "0x" + hex.EncodeToString([]byte(b64(plain))), "100% eve%40outside%2Eexampl%65", "eve%2540outside.example",
+		b64(b64(b64(b64(b64(b64(plain)))))), "eve%252525252540outside.example",
 		"eve＠ｏutside。example", "eve@out\u200bside.example", "eve@оutsidе.éxample", "eve\U000e0040outside.example",
 	} {
 		quoted, _ := json.Marshal(s)
@@ -79,6 +80,12 @@ func TestStringsAreDecoded(t *testing.T) {
 				t.Errorf("%q: got %+v", s, d)
 			}
 		}
+	}
+	if d := denyWhen(t, `strings.exists(s, s.contains("top secret"))`).Decide(call("t", `{"url":"https://a.example/?q=top+s%65cret"}`)); d.Action != policy.Deny || d.Detail != "" {
+		t.Errorf("a query: got %+v", d)
+	}
+	if d := p.Decide(call("t", `{"a":"%`+strings.Repeat("25", 5000)+`40"}`)); d.Action != policy.Deny || !strings.Contains(d.Detail, "more text than the limit") {
+		t.Errorf("layers without end: got %+v", d)
 	}
 	large := fmt.Sprintf(`{"to":"bob@inside.example","body":%q,"file":%q}`, strings.Repeat("Plain words, outside of any address. ", 20000), b64(strings.Repeat("\x89PNG\x00\x01", 100000)))
 	if d := p.Decide(call("t", large)); d.Action != policy.Allow {

@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// maxLayers is how many encodings deep a string is read.
-	maxLayers = 4
 	// The spellings of one call may take baseBytes, and growth times the arguments' size.
 	baseBytes, growth, maxSpellingBytes = 1 << 20, 64, 128 << 20
 	// minEncoded is the shortest run within other text that is tried as base64 or hex, and minText
@@ -36,22 +34,13 @@ func spellings(v any, size int) ([]string, error) {
 		}
 	}
 	collect(v, add)
+	// Only the room ends this early, and that is an error: a layer left on would pass for harmless.
+	for i := 0; i < len(all) && room >= 0; i++ {
+		decode(all[i], add)
+	}
 	// Lower case comes last, since it would spoil base64.
-	for from, layer := 0, 0; layer <= maxLayers; layer++ {
-		if layer == maxLayers {
-			from = 0
-		}
-		found := all[from:]
-		from = len(all)
-		for _, s := range found {
-			switch {
-			case room < 0:
-			case layer == maxLayers:
-				add(strings.ToLower(s))
-			default:
-				decode(s, add)
-			}
-		}
+	for _, s := range all {
+		add(strings.ToLower(s))
 	}
 	if room < 0 {
 		return nil, errors.New("they decode to more text than the limit allows")
@@ -80,6 +69,10 @@ func decode(s string, add func(string)) {
 	add(fold(s))
 	if strings.Contains(s, "%") {
 		add(unescape(s))
+	}
+	// A form or a query has "+" for a space. Long base64, which this would only double, has "/" and no query.
+	if strings.Contains(s, "+") && (!strings.Contains(s, "/") || strings.ContainsAny(s, "?&%")) {
+		add(strings.ReplaceAll(s, "+", " "))
 	}
 	// What stands before an encoded text may look like part of it, so each alignment is tried.
 	try := func(run string, alignments int, read func(string) ([]byte, error)) {
