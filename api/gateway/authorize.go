@@ -169,7 +169,7 @@ func (c *call) confirm() jsontext.Value {
 // sealed is the call to which a state is bound. Two principals can have one name, but never one subject.
 func (c *call) sealed() policy.Call {
 	bound := c.judged
-	bound.Principal.ID = c.principal.subject
+	bound.Principal.ID = subjectPrefix + c.principal.subject
 	return bound
 }
 

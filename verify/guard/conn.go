@@ -15,7 +15,7 @@ import (
 )
 
 // A Conn is a connection to the server for a client in this process. It is checked as any other.
-// Its errors name no file of this machine and no command, so they can be passed on to another.
+// Its errors name no file of this machine, so they can be passed on to another.
 type Conn struct {
 	session *session
 	lastID  atomic.Int64

@@ -13,7 +13,7 @@ import (
 func (g *Guard) discreet(err error) error {
 	if f, ok := errors.AsType[*failure](err); ok {
 		bare := *f
-		bare.advice = ""
+		bare.advice = f.adviceAfar
 		return &bare
 	}
 	if p, ok := errors.AsType[*verify.Problem](err); ok {

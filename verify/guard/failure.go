@@ -30,9 +30,9 @@ const signature = "assay guard: "
 type failure struct {
 	code int
 	text string
-	// advice is for a person at this machine, and may name its files.
-	advice string
-	data   jsontext.Value
+	// advice is for a person at this machine, and may name its files. A client elsewhere gets adviceAfar, if any.
+	advice, adviceAfar string
+	data               jsontext.Value
 	// status is for a client on HTTP; 0 leaves it to the code.
 	status int
 }

@@ -65,7 +65,7 @@ func (g *Guard) follow() *verify.Problem {
 	g.mu.Unlock()
 	for _, s := range sessions {
 		if gone := g.watch.Withdrawn(s.release()); gone != nil {
-			s.withdraw(gone, fmt.Sprintf("restart the server to use the last good release, %s", now.Manifest().Ref()))
+			_ = s.withdraw(gone, fmt.Sprintf("restart the server to use the last good release, %s", now.Manifest().Ref()))
 		} else if s.listedUnder(func(r *verify.Release) bool { return g.watch.Withdrawn(r) != nil }) {
 			s.forget(manifest.ListKinds()...)
 		}

@@ -12,7 +12,10 @@ import (
 // It repeats nothing that the server or its issuer said.
 func (g *Guard) loginFailure(err error) *failure {
 	if status, ok := errors.AsType[*wire.StatusError](err); ok && status.NeedsLogin {
-		return failf(codeServerFailed, "the server answered HTTP %d, and wants a login", status.Code).advising("run `" + command("login", g.pin) + "`, and try again")
+		f := failf(codeServerFailed, "the server answered HTTP %d, and wants a login", status.Code)
+		// No notice tells the operator of this, so the client must be able to.
+		f.adviceAfar = "ask the operator to run `assay login " + string(g.pin.Name) + "`"
+		return f.advising("run `" + command("login", g.pin) + "`, and try again")
 	}
 	if _, ok := errors.AsType[*oauth.Error](err); ok {
 		return failf(codeServerFailed, "the login cannot be read or renewed").advising(advice(verify.Unreachable, g.pin))
