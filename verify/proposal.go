@@ -47,6 +47,8 @@ type PinOptions struct {
 	// keeps its choice, unless Ref has a version.
 	Follow *bool
 	By     string
+	// Amend is for a change to the launch alone: a block stays, and so does how far the pin has followed.
+	Amend bool
 	// RefuseUndeclared takes back the previous pin's [lock.Guard.AllowUndeclared].
 	RefuseUndeclared bool
 	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
@@ -114,6 +116,14 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	p.Changes = diff.Manifests(before, r.manifest)
 	pin := p.Pin
 	p.accept = func() error { return v.writePin(pin, r) }
+	if o.Amend {
+		p.accept = func() error {
+			if err := lock.Write(pin, r.evidence); err != nil {
+				return err
+			}
+			return v.allow(pin, r.manifest)
+		}
+	}
 	return p, nil
 }
 

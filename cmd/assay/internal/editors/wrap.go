@@ -141,6 +141,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 			return fmt.Errorf("a lockfile has one pin of %s, and that runs %s; make the entry agree with it, or take the pin out with \"assay unpin\"", name, c.pin.Launch)
 		}
 		if !t.Launch.Equal(c.pin.Launch) {
+			c.pin.Amend = c.pin.Amend || c.pin.old != nil
 			c.pin.Launch, c.pin.old, c.pin.Proposal, c.pin.first = t.Launch, nil, nil, t
 		}
 		return nil
