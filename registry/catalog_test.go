@@ -82,6 +82,18 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 			t.Fatalf("got %v, %v, want %s", hits, err, names)
 		}
 	}
+	for _, q := range []Search{{Recent: true}, {}, {Recent: true}} {
+		hits, _, err := console.Search(t.Context(), q)
+		ordered := slices.IsSortedFunc(hits, func(a, b Hit) int {
+			if order := b.UpdatedAt.Compare(a.UpdatedAt); q.Recent && order != 0 {
+				return order
+			}
+			return strings.Compare(a.Name.Lower(), b.Name.Lower())
+		})
+		if err != nil || !ordered || len(slices.Compact(hits)) != len(names) {
+			t.Errorf("%+v: got %v, %v", q, hits, err)
+		}
+	}
 	answers := func() string {
 		hits, _, err := console.Search(t.Context(), Search{Text: "zeta"})
 		return fmt.Sprintf("%s %v", must(must(f.Catalog().Servers(t.Context(), CatalogQuery{})).Append(nil)), must(hits, err))

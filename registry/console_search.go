@@ -24,8 +24,11 @@ type Console struct {
 
 	// searching is held by one search at a time, since each may read every summary and anyone can ask.
 	searching chan struct{}
-	// byName has the numbers of the catalog's servers, sorted. Only the holder of searching uses it.
+	// byName has the numbers of the catalog's servers, sorted. Only the holder of searching uses it, or what follows.
 	byName []int32
+	// These are its room to work in. Made anew for each search, they would take the heap far past its usual size.
+	current, found []*listing
+	order          [][2]int64
 }
 
 // NewConsole returns a registry's console.
@@ -91,12 +94,13 @@ func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, 
 func (c *Console) candidates(q Search) []*listing {
 	x := c.registry.catalog.index
 	x.mu.RLock()
-	current := slices.Clone(x.current)
+	current := append(c.current[:0], x.current...)
 	x.mu.RUnlock()
 	if len(current) > len(c.byName) {
 		c.sort(current)
 	}
-	found := make([]*listing, 0, len(current))
+	found := slices.Grow(c.found[:0], len(current))
+	c.current, c.found = current, found
 	for _, number := range c.byName {
 		l := current[number]
 		if l.active() != q.Withdrawn && (q.Publisher == "" || q.Publisher == l.signer.Publisher) && (l.curated && !q.Owned || !l.curated && !q.Curated) {
@@ -105,7 +109,8 @@ func (c *Console) candidates(q Search) []*listing {
 	}
 	if q.Recent {
 		// Sorting pairs of numbers reads each listing once. The place keeps equal times in the order of names.
-		order := make([][2]int64, len(found))
+		order := slices.Grow(c.order[:0], len(found))[:len(found)]
+		c.order = order
 		for i, l := range found {
 			order[i] = [2]int64{-l.changedAt, int64(i)}
 		}
