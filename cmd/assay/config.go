@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +34,7 @@ type editorChoice []string
 
 func (c *editorChoice) add(cmd *cobra.Command, usage string) {
 	cmd.Flags().StringSliceVar((*[]string)(c), "editor", nil, usage+": "+editors.Names)
+	_ = cmd.RegisterFlagCompletionFunc("editor", cobra.FixedCompletions(strings.Split(editors.Names, ", "), cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (c editorChoice) parse(cmd *cobra.Command) (chosen []editors.Editor, err error) {

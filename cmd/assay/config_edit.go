@@ -31,7 +31,12 @@ func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
 	o.addConsent(cmd.Flags())
 	cmd.Flags().BoolVar(&o.exact, "exact", false, "pin one release of a catalog server, instead of following the catalog")
 	cmd.Flags().BoolVar(&o.follow, "follow", true, "take a catalog server's releases as the registry approves them")
-	cmd.MarkFlagsMutuallyExclusive("exact", "follow")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if o.exact && o.follow && cmd.Flags().Changed("follow") {
+			return usage(cmd, "give --exact or --follow, not both")
+		}
+		return nil
+	}
 	settings(cmd.Flags(), func(f *pflag.FlagSet) {
 		f.StringVar(&o.by, "pinned-by", "", "the `name` to record (default: your user name)")
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -87,6 +88,7 @@ func (a *app) examine(ctx context.Context, names []string, o verify.RunOptions) 
 	}
 	names = a.guardedUnder(servers, names)
 	pins, troubles := a.patients(names)
+	pins = append(pins, hiddenGlobals(v, servers, pins)...)
 	editors.RecallPath(v.Home())
 	return slices.Concat(found, troubles, a.examineEditors(v, servers, names), a.examinePins(ctx, v, servers, pins, o))
 }
@@ -144,7 +146,11 @@ func (a *app) patients(names []string) (pins []lock.Pin, troubles []symptom) {
 	for _, name := range slices.Compact(names) {
 		_, named, err := a.pins([]string{name})
 		if pins = append(pins, named...); err != nil {
-			troubles = append(troubles, symptom{Subject: name, Status: broken, Message: err.Error(), Run: "assay pin " + diff.ShellWord(name) + " --follow"})
+			run := "assay config wrap  # or give the server's whole name, such as com.acme/notes"
+			if _, invalid := manifest.ParseName(name); invalid == nil {
+				run = "assay pin " + diff.ShellWord(name) + " --follow"
+			}
+			troubles = append(troubles, symptom{Subject: name, Status: broken, Message: err.Error(), Run: run})
 		}
 	}
 	return pins, troubles

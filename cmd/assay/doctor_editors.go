@@ -23,6 +23,17 @@ func (a *app) guardedUnder(servers []*editors.Server, names []string) []string {
 	return names
 }
 
+// hiddenGlobals returns the global pins that a user's entry goes by, though the repository has one of that name.
+func hiddenGlobals(v *verify.Verifier, servers []*editors.Server, pins []lock.Pin) []lock.Pin {
+	global, _ := readPins(v.GlobalLockfile())
+	return slices.DeleteFunc(global, func(pin lock.Pin) bool {
+		near, ok := lock.Lookup(pins, pin.Name)
+		return !ok || sameFile(near.File, pin.File) || !slices.ContainsFunc(servers, func(s *editors.Server) bool {
+			return s.Guards.Name.Lower() == pin.Name.Lower() && s.NamesGlobalLockfile(v.Home())
+		})
+	})
+}
+
 // borrow sets the variables that an editor gives this very pin: wrap leaves its secrets there, and in no shell.
 // A repository's entry has no say over a global pin.
 func (a *app) borrow(v *verify.Verifier, servers []*editors.Server, pin lock.Pin) *editors.Loan {

@@ -19,7 +19,7 @@ import (
 
 // examinePins goes on from the last status where the registry is away, as a guard does.
 func (a *app) examinePins(ctx context.Context, v *verify.Verifier, servers []*editors.Server, pins []lock.Pin, o verify.RunOptions) (found []symptom) {
-	for _, pin := range pins {
+	for i, pin := range pins {
 		release, err := v.Check(ctx, pin)
 		if errors.Is(err, endpoint.ErrUnreachable) && !a.offline {
 			found = append(found, symptom{Subject: "registry", Status: warning, Code: verify.Unreachable, Message: err.Error() + "; guards go on from the last status"})
@@ -31,7 +31,9 @@ func (a *app) examinePins(ctx context.Context, v *verify.Verifier, servers []*ed
 		}
 		loan := a.borrow(v, servers, pin)
 		for _, s := range examinePin(ctx, v, pin, release, loan, o) {
-			s.Message = loan.Hide(s.Message)
+			if s.Message = loan.Hide(s.Message); slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
+				s.Subject += " (global)"
+			}
 			found = append(found, s)
 		}
 		loan.Return()
