@@ -76,7 +76,7 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/rescan", reviewer, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Page) (registry.Rescan, error) {
 			return r.Rescan(ctx, by, p.After)
 		})},
-		{http.MethodGet, v1 + "/audit", reviewer, get(func(ctx context.Context, _ query) (registry.Audit, error) { return r.Audit(ctx) })},
+		{http.MethodGet, v1 + "/audit", reviewer, unhurried(get(func(ctx context.Context, _ query) (registry.Audit, error) { return r.Audit(ctx) }))},
 
 		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.AddPublisher)},
 		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
@@ -97,5 +97,15 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/tokens/revoke", admin, post(smallBody, func(ctx context.Context, _ registry.Actor, t body.Token) (registry.Token, error) {
 			return r.RevokeToken(ctx, t.ID)
 		})},
+	}
+}
+
+// unhurried lifts the server's time limits from a call whose work grows with the catalog. It still ends with its client.
+func unhurried(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		// A writer that has no deadlines needs none lifted.
+		control := http.NewResponseController(c.Response())
+		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+		return next(c)
 	}
 }

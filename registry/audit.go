@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 
@@ -14,8 +15,12 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// maxFaults bounds an audit's answer.
-const maxFaults = 1000
+const (
+	// maxFaults bounds an audit's answer.
+	maxFaults = 1000
+	// entriesPerPass bounds its memory. A longer ledger is read several times.
+	entriesPerPass = 50_000
+)
 
 // An Audit is the outcome of replaying the ledger.
 type Audit struct {
@@ -66,9 +71,11 @@ func (all *replayed) add(e ledger.Entry) {
 
 // Audit replays the ledger against its signed head, the index, the withdrawn list and the blobs.
 // It sees one snapshot and takes no lock. Damage is in the result, not in the error.
-func (r *Registry) Audit(ctx context.Context) (Audit, error) {
+func (r *Registry) Audit(ctx context.Context) (Audit, error) { return r.auditBy(ctx, entriesPerPass) }
+
+func (r *Registry) auditBy(ctx context.Context, perPass int64) (Audit, error) {
 	var a Audit
-	err := r.journal.Read(ctx, func(v *journal.View) error { return r.audit(ctx, v, &a) })
+	err := r.journal.Read(ctx, func(v *journal.View) error { return r.audit(ctx, v, &a, perPass) })
 	if errors.Is(err, journal.ErrCorrupt) {
 		a.fault("%v", err)
 	} else if err != nil {
@@ -78,22 +85,14 @@ func (r *Registry) Audit(ctx context.Context) (Audit, error) {
 	return a, nil
 }
 
-func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit) error {
-	var all replayed
-	faults, err := v.Replay(ctx, all.add)
-	publishers, releases := all.publishers, all.releases
-	for _, fault := range faults {
-		a.fault("%v", fault)
-	}
-	a.Entries, a.Publishers, a.Releases = v.Status.Size, len(publishers), len(releases)
+func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit, perPass int64) error {
+	a.Entries = v.Status.Size
+	faults, err := v.Faults(ctx)
 	if err != nil {
 		return err
 	}
-	if err := auditAllowlist(ctx, v, a, publishers); err != nil {
-		return err
-	}
-	if err := auditIndex(ctx, v, a, maps.Clone(releases)); err != nil {
-		return err
+	for _, fault := range faults {
+		a.fault("%v", fault)
 	}
 	var strays int
 	if err := v.QueryRow(ctx, `SELECT count(*) FROM tool_names t WHERE NOT EXISTS (SELECT FROM releases r WHERE r.approval_entry = t.approval_entry)`).Scan(&strays); err != nil {
@@ -101,7 +100,36 @@ func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit) error {
 	} else if strays > 0 {
 		a.fault("the index has %d tool names of no approved release", strays)
 	}
-	for _, l := range inOrder(releases) {
+	for s := (share{of: uint32(1 + v.Status.Size/perPass)}); s.number < s.of; s.number++ {
+		if err := r.auditShare(ctx, v, a, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A share is the publishers and releases that one pass over the ledger keeps in memory.
+type share struct{ number, of uint32 }
+
+func (s share) has(key []byte) bool { return crc32.ChecksumIEEE(key)%s.of == s.number }
+
+func (r *Registry) auditShare(ctx context.Context, v *journal.View, a *Audit, s share) error {
+	var own replayed
+	if err := v.Replay(ctx, func(e ledger.Entry) {
+		if e.Publisher != nil && s.has([]byte(e.Publisher.ID)) || e.Release != nil && s.has(e.Release.Digest[:]) {
+			own.add(e)
+		}
+	}); err != nil {
+		return err
+	}
+	a.Publishers, a.Releases = a.Publishers+len(own.publishers), a.Releases+len(own.releases)
+	if err := auditAllowlist(ctx, v, a, s, own.publishers); err != nil {
+		return err
+	}
+	if err := auditIndex(ctx, v, a, s, maps.Clone(own.releases)); err != nil {
+		return err
+	}
+	for _, l := range inOrder(own.releases) {
 		if err := r.auditStored(ctx, v, l); err != nil {
 			a.fault("%s: %v", l.row.Ref, err)
 		}
@@ -116,7 +144,7 @@ func inOrder(releases map[manifest.Digest]*logged) []*logged {
 	return slices.SortedFunc(maps.Values(releases), func(a, b *logged) int { return int(a.row.Entry - b.row.Entry) })
 }
 
-func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, publishers map[ledger.PublisherID]ledger.Entry) error {
+func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, s share, publishers map[ledger.PublisherID]ledger.Entry) error {
 	want := map[string]bool{}
 	for id, e := range publishers {
 		want[fmt.Sprintf("publisher %s, %s by entry %d", id, e.Publisher.State, e.Index)] = true
@@ -127,19 +155,19 @@ func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, publishers m
 			want[fmt.Sprintf("namespace %s of %s", namespace, id)] = true
 		}
 	}
+	var id, fact string
 	rows, _ := v.Query(ctx, `
-		SELECT format('publisher %s, %s by entry %s', id, state, entry) FROM publishers
-		UNION ALL SELECT format('key %s of %s', fingerprint, publisher) FROM identities
-		UNION ALL SELECT format('namespace %s of %s', namespace, publisher) FROM namespaces ORDER BY 1`)
-	facts, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		return err
-	}
-	for _, fact := range facts {
-		if !want[fact] {
+		SELECT id, format('publisher %s, %s by entry %s', id, state, entry) FROM publishers
+		UNION ALL SELECT publisher, format('key %s of %s', fingerprint, publisher) FROM identities
+		UNION ALL SELECT publisher, format('namespace %s of %s', namespace, publisher) FROM namespaces`)
+	if _, err := pgx.ForEachRow(rows, []any{&id, &fact}, func() error {
+		if s.has([]byte(id)) && !want[fact] {
 			a.fault("the index has what the ledger does not: %.400s", fact)
 		}
 		delete(want, fact)
+		return nil
+	}); err != nil {
+		return err
 	}
 	for _, fact := range slices.Sorted(maps.Keys(want)) {
 		a.fault("the index lacks what the ledger has: %s", fact)
@@ -147,7 +175,7 @@ func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, publishers m
 	return nil
 }
 
-func auditIndex(ctx context.Context, v *journal.View, a *Audit, unseen map[manifest.Digest]*logged) error {
+func auditIndex(ctx context.Context, v *journal.View, a *Audit, s share, unseen map[manifest.Digest]*logged) error {
 	rows, _ := v.Query(ctx, `SELECT `+releaseColumns+` FROM releases ORDER BY submit_entry`)
 	defer rows.Close()
 	for rows.Next() {
@@ -155,6 +183,7 @@ func auditIndex(ctx context.Context, v *journal.View, a *Audit, unseen map[manif
 		switch l := unseen[row.Digest]; {
 		case err != nil:
 			return err
+		case !s.has(row.Digest[:]):
 		case l == nil:
 			a.fault("the index has what the ledger does not: the release %.400s", row.Ref)
 		case l.row != row:

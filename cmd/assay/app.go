@@ -12,6 +12,8 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
+const defaultTimeout = 30 * time.Second
+
 // app holds the settings that several commands share.
 type app struct {
 	out                  *output
@@ -31,7 +33,7 @@ type app struct {
 }
 
 func (a *app) globalFlags(flags *pflag.FlagSet) {
-	a.timeout = verify.Age(30 * time.Second)
+	a.timeout = verify.Age(defaultTimeout)
 	settings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&a.home, "home", "", "`folder` for the client's trust and state (default: assay in the user's configuration folder)")
 		f.StringVar(&a.config, "config", "", "configuration `file` (default: config.yaml in that folder)")

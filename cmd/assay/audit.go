@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -48,6 +49,9 @@ Where the registry is trusted, this machine also downloads the ledger and replay
 	return cmd
 }
 
+// auditTimeout stands in for the default, since the registry reads every blob before it answers.
+const auditTimeout = 2 * time.Hour
+
 func (a *app) runAudit(ctx context.Context, ledgerOnly bool) (report auditReport, err error) {
 	v, t, err := a.trusted()
 	if err != nil {
@@ -58,6 +62,9 @@ func (a *app) runAudit(ctx context.Context, ledgerOnly bool) (report auditReport
 		c, err := a.client()
 		if err != nil {
 			return report, err
+		}
+		if c.Timeout == defaultTimeout {
+			c.Timeout = auditTimeout
 		}
 		if report.Audit, err = c.Audit(ctx); err != nil || !report.OK {
 			return report, err

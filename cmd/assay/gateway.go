@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -18,18 +17,14 @@ import (
 
 	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify"
 )
 
 type gatewayFlags struct {
 	gateway.Options
 	operating
-	collecting
-	policy       policyFlags
-	listen       string
-	aliases      []string
-	interval     verify.Age
-	serverStderr bool
+	guarding
+	listen  string
+	aliases []string
 }
 
 func (a *app) gateway() *cobra.Command {
@@ -66,17 +61,8 @@ with the gateway's credentials, so without --oidc-issuer it listens on loopback 
 		f.StringVar(&o.tlsCert, "tls-cert", "", "serve HTTPS with this certificate `file`, which is read again when it changes")
 		f.StringVar(&o.tlsKey, "tls-key", "", "the certificate's private key `file`")
 		f.Var(textFlag("duration", &o.drainTimeout), "drain-timeout", "how long calls may finish at shutdown (default 10s)")
-		f.BoolVar(&o.Guard.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
-		f.Var(textFlag("duration", &o.interval), "status-interval", "how often to ask the registry for withdrawals (default 15s)")
-		f.Var((*positive)(&o.Guard.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
-		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the servers' stderr, which nobody has checked")
 	})
-	o.policy.add(cmd.Flags())
-	o.collectorFlags(cmd.Flags())
-	a.eventLogFlag(cmd.Flags(), &o.Guard)
-	a.statusFlags(cmd.Flags())
-	a.lockFlag(cmd.Flags())
-	a.wireFlags(cmd.Flags())
+	a.guardingFlags(cmd.Flags(), &o.Guard, &o.guarding)
 	return cmd
 }
 
@@ -98,11 +84,7 @@ func (a *app) newGateway(ctx context.Context, o gatewayFlags) (*gateway.Gateway,
 	if err != nil {
 		return nil, err
 	}
-	o.Guard.Interval, o.Guard.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
-	o.Guard.Limits, o.Guard.MaxPages, o.Guard.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
-	if o.serverStderr {
-		o.Guard.ServerStderr = os.Stderr
-	}
+	a.completeGuard(&o.Guard, o.guarding)
 	g, err := gateway.New(ctx, v, pins, o.Options)
 	if errors.Is(err, gateway.ErrDatabase) {
 		err = exitError{undecided, hinted{err, "check --database-url, and that Postgres is up"}}
@@ -126,13 +108,9 @@ func (a *app) runGateway(ctx context.Context, o gatewayFlags) error {
 		return err
 	}
 	defer g.Close()
-	listener, err := net.Listen("tcp", o.listen)
+	listener, scheme, err := listenOn(o.listen, tlsConfig)
 	if err != nil {
-		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
-	}
-	scheme := "http://"
-	if tlsConfig != nil {
-		listener, scheme = tls.NewListener(listener, tlsConfig), "https://"
+		return err
 	}
 	server := &http.Server{Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout, ErrorLog: log.New(os.Stderr, "assay gateway: ", 0)}
 	defer server.Close()

@@ -9,10 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
@@ -22,11 +20,8 @@ import (
 
 type guardFlags struct {
 	guard.Options
-	collecting
-	listen       string
-	interval     verify.Age
-	serverStderr bool
-	policy       policyFlags
+	guarding
+	listen string
 }
 
 func (a *app) guard() *cobra.Command {
@@ -57,25 +52,8 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 	}
 	// Not a setting: ASSAY_LISTEN is the registry's, and would take a guard off its client's stdio.
 	cmd.Flags().StringVar(&o.listen, "listen", "", "serve Streamable HTTP at /mcp on this loopback `address`, instead of stdio")
-	settings(cmd.Flags(), func(f *pflag.FlagSet) {
-		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's command though you have not allowed it")
-		f.Var(textFlag("duration", &o.interval), "status-interval", "how often to ask the registry for withdrawals (default 15s)")
-		f.Var((*positive)(&o.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
-		f.BoolVar(&o.serverStderr, "server-stderr", false, "pass on the server's stderr, which nobody has checked")
-	})
-	o.policy.add(cmd.Flags())
-	o.collectorFlags(cmd.Flags())
-	a.eventLogFlag(cmd.Flags(), &o.Options)
-	a.statusFlags(cmd.Flags())
-	a.lockFlag(cmd.Flags())
-	a.wireFlags(cmd.Flags())
+	a.guardingFlags(cmd.Flags(), &o.Options, &o.guarding)
 	return cmd
-}
-
-func (a *app) eventLogFlag(flags *pflag.FlagSet, o *guard.Options) {
-	settings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&o.EventLog, "event-log", "", "the event log's `file` (default: events.jsonl in ASSAY_HOME)")
-	})
 }
 
 func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard.Guard, err error) {
@@ -89,11 +67,7 @@ func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard
 		return nil, err
 	}
 	editors.RecallPath(v.Home())
-	o.Interval, o.Timeout = time.Duration(o.interval), time.Duration(a.timeout)
-	o.Limits, o.MaxPages, o.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
-	if o.serverStderr {
-		o.ServerStderr = os.Stderr
-	}
+	a.completeGuard(&o.Options, o.guarding)
 	return guard.New(ctx, v, pins[0], o.Options)
 }
 
@@ -148,9 +122,9 @@ func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
 	if p, ok := errors.AsType[*verify.Problem](g.Err()); ok && !p.Code.Undecided() {
 		return alreadyTold(p)
 	}
-	listener, err := net.Listen("tcp", o.listen)
+	listener, scheme, err := listenOn(o.listen, nil)
 	if err != nil {
-		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
+		return err
 	}
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", g)
@@ -160,7 +134,7 @@ func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	listening := struct {
 		URL string `json:"url"`
-	}{"http://" + listener.Addr().String() + "/mcp"}
+	}{scheme + listener.Addr().String() + "/mcp"}
 	if err := result(a.out, listening, func() { a.out.line("guarding %s at %s", name, listening.URL) }); err != nil {
 		return err
 	}

@@ -3,9 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -115,13 +113,9 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 		return startError(err)
 	}
 	defer func() { err = cmp.Or(err, r.Close()) }()
-	listener, err := net.Listen("tcp", o.listen)
+	listener, scheme, err := listenOn(o.listen, tlsConfig)
 	if err != nil {
-		return hinted{fmt.Errorf("cannot listen: %w", err), "choose another address with --listen"}
-	}
-	scheme := "http://"
-	if tlsConfig != nil {
-		listener, scheme = tls.NewListener(listener, tlsConfig), "https://"
+		return err
 	}
 	handler, links := o.withConsole(r, api.New(r, o.api), scheme, listener.Addr())
 	server := &http.Server{

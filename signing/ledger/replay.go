@@ -17,8 +17,9 @@ type Page struct {
 // A Replay rebuilds the tree and the withdrawn list from a log's entries, for an audit.
 // The zero value is an empty log.
 type Replay struct {
-	size      int64
-	stored    []tlog.Hash
+	size int64
+	// edge has the roots of the complete subtrees, by stored hash index. No other hash is read again.
+	edge      map[int64]tlog.Hash
 	withdrawn Withdrawn
 }
 
@@ -31,14 +32,18 @@ func (r *Replay) Add(data []byte) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	r.stored = append(r.stored, added...)
+	if r.edge == nil {
+		r.edge, r.withdrawn = map[int64]tlog.Hash{}, Withdrawn{}
+	}
+	top := len(added) - 1
+	for level := range top {
+		delete(r.edge, tlog.StoredHashIndex(level, r.size>>level-1))
+	}
+	r.edge[tlog.StoredHashIndex(top, r.size>>top)] = added[top]
 	r.size++
 	e, err := ParseEntry(data, r.size-1)
 	if err != nil {
 		return Entry{}, err
-	}
-	if r.withdrawn == nil {
-		r.withdrawn = Withdrawn{}
 	}
 	r.withdrawn.Apply(e)
 	return e, nil
@@ -62,7 +67,7 @@ func (r *Replay) Matches(s Status) error {
 func (r *Replay) read(indexes []int64) ([]tlog.Hash, error) {
 	out := make([]tlog.Hash, len(indexes))
 	for i, index := range indexes {
-		out[i] = r.stored[index]
+		out[i] = r.edge[index]
 	}
 	return out, nil
 }

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -92,17 +90,7 @@ func command(verb string, pin lock.Pin) string {
 	if err != nil {
 		path = pin.File
 	}
-	return fmt.Sprintf("assay %s %s --lock %s", verb, pin.Name, shellWord(path))
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// shellWord makes a word safe to paste: a publisher chooses a version, and a repository its folders.
-func shellWord(word string) string {
-	if plainWord.MatchString(filepath.ToSlash(word)) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return fmt.Sprintf("assay %s %s --lock %s", verb, pin.Name, diff.ShellWord(path))
 }
 
 func codeOf(err error) verify.Code {

@@ -163,7 +163,7 @@ func (in *Incident) advise(pin lock.Pin) {
 	add := func(command, why string) { in.Next = append(in.Next, command+"  # "+why) }
 	troubled := len(in.Changes) > 0 || slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() })
 	if troubled && pin.Signer != nil && !in.withdrawn() {
-		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", shellWord(in.Ref.String())), "as a reviewer: stops the release for everyone")
+		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", diff.ShellWord(in.Ref.String())), "as a reviewer: stops the release for everyone")
 	}
 	for _, r := range in.Related {
 		add(command("incident", lock.Pin{File: pin.File, Release: ledger.Release{Ref: manifest.Ref{Name: r.Name}}}), "a related server")

@@ -1,7 +1,9 @@
 package journal
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,40 +14,35 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-// Replay passes every stored entry to visit, and returns what in the ledger's own tables
-// departs from the signed head.
-func (v *View) Replay(ctx context.Context, visit func(ledger.Entry)) (faults []error, err error) {
+// Faults returns what in the ledger's own tables departs from the signed head.
+func (v *View) Faults(ctx context.Context) (faults []error, err error) {
+	// The tree is compared by a digest of all its hashes, so that neither side is held in memory.
+	stored, computed := sha256.New(), sha256.New()
 	var index int64
 	var data []byte
-	stored := map[int64]tlog.Hash{}
-	rows, _ := v.Query(ctx, `SELECT idx, hash FROM ledger_hashes`)
+	rows, _ := v.Query(ctx, `SELECT idx, hash FROM ledger_hashes ORDER BY idx`)
 	if _, err := pgx.ForEachRow(rows, []any{&index, &data}, func() error {
-		var h tlog.Hash
-		if len(data) == len(h) {
-			h = tlog.Hash(data)
-		}
-		stored[index] = h
+		fmt.Fprintf(stored, "%d %x\n", index, data)
 		return nil
 	}); err != nil {
 		return nil, err
 	}
-	read := tlog.HashReaderFunc(func(indexes []int64) (hashes []tlog.Hash, _ error) {
-		for _, i := range indexes {
-			hashes = append(hashes, stored[i])
-		}
-		return hashes, nil
-	})
-	treeIntact := int64(len(stored)) == tlog.StoredHashCount(v.Status.Size)
 
 	var replay ledger.Replay
-	rows, _ = v.Query(ctx, `SELECT idx, data FROM ledger_entries ORDER BY idx`)
-	if _, err := pgx.ForEachRow(rows, []any{&index, &data}, func() error {
+	known := knownHashes{}
+	err = v.eachEntry(ctx, func(index int64, data []byte) error {
 		want := replay.Size()
-		hashes, _ := tlog.StoredHashes(want, data, read)
-		for i, h := range hashes {
-			treeIntact = treeIntact && stored[tlog.StoredHashCount(want)+int64(i)] == h
+		hashes, err := known.add(want, data)
+		if err == nil && len(known) > followBatch {
+			_, known, err = edgeOf(want+1, known)
 		}
-		e, err := replay.Add(data)
+		if err != nil {
+			return err
+		}
+		for i, h := range hashes {
+			fmt.Fprintf(computed, "%d %x\n", tlog.StoredHashCount(want)+int64(i), h[:])
+		}
+		_, err = replay.Add(data)
 		switch {
 		case len(faults) > 0:
 			// After a gap every entry is out of place, and one fault says it.
@@ -53,15 +50,14 @@ func (v *View) Replay(ctx context.Context, visit func(ledger.Entry)) (faults []e
 			faults = append(faults, fmt.Errorf("ledger entry %d is missing, and %d stands in its place", want, index))
 		case err != nil:
 			faults = append(faults, err)
-		default:
-			visit(e)
 		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	faults = append(faults, replay.Matches(v.Status))
-	if !treeIntact {
+	if !bytes.Equal(stored.Sum(nil), computed.Sum(nil)) {
 		faults = append(faults, errors.New("the stored hashes of the tree are not those of the ledger's entries"))
 	}
 	if _, err := v.Withdrawn(ctx); errors.Is(err, ErrCorrupt) {
@@ -70,4 +66,25 @@ func (v *View) Replay(ctx context.Context, visit func(ledger.Entry)) (faults []e
 		return nil, err
 	}
 	return slices.DeleteFunc(faults, func(err error) bool { return err == nil }), nil
+}
+
+// Replay passes the stored entries to visit, up to the first that is out of place or malformed.
+// They are proven only if there are no [View.Faults].
+func (v *View) Replay(ctx context.Context, visit func(ledger.Entry)) error {
+	var next int64
+	return v.eachEntry(ctx, func(index int64, data []byte) error {
+		if e, err := ledger.ParseEntry(data, next); err == nil && index == next {
+			visit(e)
+			next++
+		}
+		return nil
+	})
+}
+
+func (v *View) eachEntry(ctx context.Context, visit func(index int64, data []byte) error) error {
+	var index int64
+	var data []byte
+	rows, _ := v.Query(ctx, `SELECT idx, data FROM ledger_entries ORDER BY idx`)
+	_, err := pgx.ForEachRow(rows, []any{&index, &data}, func() error { return visit(index, data) })
+	return err
 }
