@@ -20,7 +20,7 @@ type offers struct {
 	Items []rank `json:"items"`
 }
 
-// A follower finds the release that a following pin stands for now.
+// A follower finds the release that a following pin stands for.
 type follower struct {
 	pinned *Release
 	course course

@@ -34,7 +34,7 @@ type Request struct {
 	Principal, After string
 	// Authorize, if not nil, is asked about a call, a prompt or a read once the guard would let it
 	// pass. It returns the parameters to send, in which the name and the arguments must be as they
-	// were, or nil to hold the request back for now. The text of its error is logged.
+	// were, or nil to hold the request back. The text of its error is logged.
 	Authorize func(signed manifest.Definition) (params jsontext.Value, err error)
 }
 
