@@ -69,7 +69,6 @@ func New(r *registry.Registry, o Options) http.Handler {
 	}
 	for _, route := range s.catalogRoutes() {
 		e.Add(route.method, route.path, route.handle, anyOrigin(), s.require(route.access))
-		e.Add(route.method, guardedPrefix+route.path, route.handle, anyOrigin(), s.require(route.access), offerGuard)
 	}
 	e.Any("/v2", s.distribution)
 	e.Any("/v2/*", s.distribution)

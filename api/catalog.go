@@ -34,6 +34,9 @@ func (s *server) catalogRoutes() []route {
 			route{http.MethodOptions, prefix + "/servers/*", anyone, preflight},
 		)
 	}
+	for _, plain := range routes {
+		routes = append(routes, route{plain.method, guardedPrefix + plain.path, plain.access, offerGuard(plain.handle)})
+	}
 	return routes
 }
 
