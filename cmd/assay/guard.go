@@ -41,6 +41,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 			// A client that closes its end must not kill the guard before that has ended the server.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			o.Notice = func(text string) { notice("assay guard: %s", text) }
+			go guardHeadroom().keep(cmd.Context())
 			if o.listen == "" {
 				return a.guardStdio(cmd.Context(), args[0], o)
 			}

@@ -67,7 +67,7 @@ func (a *app) serve() *cobra.Command {
 				return err
 			}
 			o.registry.Limits = a.limits
-			go boundHeadroom(cmd.Context())
+			go serverHeadroom().keep(cmd.Context())
 			return runRegistry(cmd.Context(), o, func(ctx context.Context, s serving) error {
 				if err := result(a.out, s, func() {
 					a.out.line("serving %s at %s", s.Origin, s.URL)

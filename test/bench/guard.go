@@ -24,6 +24,8 @@ const (
 type guarded struct {
 	*user
 	echo, relay string
+	// busiest is the most memory that a guard has had after its calls.
+	busiest float64
 }
 
 func (b *bench) guarded() (*guarded, error) {
@@ -55,7 +57,7 @@ func (b *bench) guarded() (*guarded, error) {
 			err = u.assay(args...)
 		}
 	}
-	return &guarded{u, echo, relay}, err
+	return &guarded{user: u, echo: echo, relay: relay}, err
 }
 
 func (g *guarded) guard() *exec.Cmd   { return g.command("guard", echoName) }
@@ -67,10 +69,11 @@ func guardRows(b *bench) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(g.calls("64 B", 64), g.calls("16 KiB", 16<<10), g.start())
+	return errors.Join(g.calls("64 B", "plain", 64), g.calls("16 KiB", "plain", 16<<10),
+		g.calls("64 B, decoded by the server", "loud", 64), g.calls("16 KiB, decoded by the server", "loud", 16<<10), g.start())
 }
 
-func (g *guarded) calls(label string, size int) error {
+func (g *guarded) calls(label, style string, size int) error {
 	// Prose has line ends, quotes and letters beyond ASCII, each of which a JSON reader must stop for.
 	const line = `A line of a café's \"daily\" notes, as a model might send them.\n`
 	text := strings.Repeat(line, size/len(line))
@@ -87,7 +90,7 @@ func (g *guarded) calls(label string, size int) error {
 		pids[i] = cmd.Process.Pid
 		sides[i] = func() (time.Duration, error) {
 			for range burst {
-				took, err := c.echo(text)
+				took, err := c.echo(style, text)
 				if taken[i] = append(taken[i], took); err != nil {
 					return 0, err
 				}
@@ -103,7 +106,7 @@ func (g *guarded) calls(label string, size int) error {
 	g.bench.report(figure{Work: work + ", median", Unit: "ms", Value: guard.median(), Baseline: relay.median(), AtMost: 2})
 	g.bench.report(figure{Work: work + ", p99", Unit: "ms", Value: guard.quantile(0.99), Baseline: relay.quantile(0.99), AtMost: 3})
 	resident, err := peakResident(pids[0])
-	g.bench.report(figure{Work: "guard's peak resident memory after those calls", Unit: "MB", Value: resident, AtMost: 40})
+	g.busiest = max(g.busiest, resident)
 	return err
 }
 
@@ -145,6 +148,7 @@ func (g *guarded) start() error {
 	g.bench.report(figure{Work: "time that the guard adds from start to first tools/list", Unit: "ms", Value: guard.median() - direct.median(), Baseline: relay.median() - direct.median(), AtMost: 10})
 	g.bench.report(figure{Work: "guard's peak resident memory by then", Unit: "MB", Value: resident, AtMost: 40})
 	g.bench.report(figure{Work: "of which its own, and not the binary's shared pages", Unit: "MB", Value: private})
+	g.bench.report(figure{Work: "guard's peak resident memory after the calls", Unit: "MB", Value: g.busiest, AtMost: 40})
 	return nil
 }
 

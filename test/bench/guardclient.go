@@ -44,8 +44,8 @@ func connect(cmd *exec.Cmd) (*stdioClient, error) {
 }
 
 // echo takes text as it is spelled in JSON.
-func (c *stdioClient) echo(text string) (time.Duration, error) {
-	return c.ask(text, "tools/call", `{"name":"echo0","arguments":{"style":"plain","times":1,"text":"%s"}}`, text)
+func (c *stdioClient) echo(style, text string) (time.Duration, error) {
+	return c.ask(text, "tools/call", `{"name":"echo0","arguments":{"style":"`+style+`","times":1,"text":"%s"}}`, text)
 }
 
 // ask times a request from its write to the read of its answer, which must hold what is wanted.

@@ -25,7 +25,8 @@ func (p *pipe) direct(s *session, r *request) bool {
 	}
 	r.hurried = true
 	d, _, err := s.vetCall(r, manifest.KindTool)
-	if r.hurried = false; err != nil {
+	if err != nil {
+		r.hurried = false
 		return false
 	}
 	finish := func(answer reply, err error) {
@@ -37,7 +38,11 @@ func (p *pipe) direct(s *session, r *request) bool {
 	p.due.Add(1)
 	if err := s.letOut(r, d, nil); err != nil {
 		finish(reply{}, err)
-	} else if !s.post(r, finish) {
+		return true
+	}
+	// Anomalies are only reported, so they are looked for while the server works.
+	defer s.sight(r, Event{Name: d.Name})
+	if r.hurried = false; !s.post(r, finish) {
 		p.inTurn(r.Method, func(sent func()) {
 			r.sent = sent
 			finish(s.relay(r, nil))

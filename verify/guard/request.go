@@ -35,7 +35,7 @@ type request struct {
 	out outlet
 	// sent lets the client's next message go out. It may be called more than once.
 	sent func()
-	// hurried has a listing fail with errWouldWait, rather than wait.
+	// hurried has a listing fail with errWouldWait, rather than wait, and leaves the look for anomalies to the caller.
 	hurried bool
 	// embedded is set for a request over a [Conn].
 	embedded *Request

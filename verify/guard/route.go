@@ -132,7 +132,7 @@ func (g *Guard) recordCall(r *request, d manifest.Definition, refusal error) err
 	if r.embedded != nil {
 		e.Principal = r.embedded.Principal
 	}
-	if refusal == nil && e.Kind == manifest.KindTool {
+	if refusal == nil && e.Kind == manifest.KindTool && !r.hurried {
 		g.sight(r, e)
 	}
 	return g.record(e)

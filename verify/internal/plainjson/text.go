@@ -27,8 +27,10 @@ func (p *plain) text() bool {
 		case c == '"':
 			p.at = i + 1
 			return true
+		case c == '\\' && i+1 < len(data) && shortEscapes[data[i+1]]:
+			size = 2
 		case c == '\\':
-			size = escapeSize(data[i:])
+			size = unicodeEscapeSize(data[i:])
 		case c < ' ':
 			return false
 		case c >= utf8.RuneSelf:
@@ -44,19 +46,13 @@ func (p *plain) text() bool {
 	return false
 }
 
-// escapeSize returns 0 for a wrong escape, and for one of a surrogate.
-func escapeSize(s []byte) int {
-	if len(s) < 2 {
-		return 0
-	}
-	switch s[1] {
-	case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
-		return 2
-	case 'u':
-		notHex := func(c byte) bool { return c-'0' > 9 && c|0x20-'a' > 5 }
-		if len(s) >= 6 && !slices.ContainsFunc(s[2:6], notHex) && (s[2]|0x20 != 'd' || s[3] < '8') {
-			return 6
-		}
+var shortEscapes = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
+
+// unicodeEscapeSize returns 0 for a wrong escape, and for one of a surrogate.
+func unicodeEscapeSize(s []byte) int {
+	notHex := func(c byte) bool { return c-'0' > 9 && c|0x20-'a' > 5 }
+	if len(s) >= 6 && s[1] == 'u' && !slices.ContainsFunc(s[2:6], notHex) && (s[2]|0x20 != 'd' || s[3] < '8') {
+		return 6
 	}
 	return 0
 }

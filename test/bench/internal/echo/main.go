@@ -1,11 +1,14 @@
 // Echo is a stdio MCP server that does as little as it can, since its time would count for the guard
 // and the baseline alike, and so flatter their ratio. It parses no JSON, and knows only Assay's spelling.
+// A call whose style is "loud" it also decodes, as any real server must.
 package main
 
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"fmt"
+	"log"
 	"os"
 )
 
@@ -22,6 +25,15 @@ func between(line []byte, start, end string) []byte {
 	_, rest, _ := bytes.Cut(line, []byte(start))
 	found, _, _ := bytes.Cut(rest, []byte(end))
 	return found
+}
+
+func decode(line []byte) {
+	var call struct {
+		Params struct{ Arguments struct{ Text string } }
+	}
+	if err := json.Unmarshal(line, &call); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func main() {
@@ -43,6 +55,9 @@ func main() {
 			}
 			out = append(out[:len(out)-1], "]}"...)
 		case "tools/call":
+			if string(between(line, `"style":"`, `"`)) == "loud" {
+				decode(line)
+			}
 			out = append(append(append(out, `"result":{"content":[{"type":"text","text":`...), between(line, `"text":`, "}")...), "}]}"...)
 		default:
 			out = append(out, `"error":{"code":-32601,"message":"no such method"}`...)
