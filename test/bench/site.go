@@ -67,7 +67,9 @@ func (b *bench) site(servers int) (*site, error) {
 	s.started = time.Since(began)
 	// The console's search ends when every summary is there, and a review when every tool's name is.
 	if err := inTurn(
-		func() error { return s.walk(c) },
+		func() error { return s.walk(c, listPath) },
+		// Releases that are not the latest are prepared last, which would otherwise go on beneath the rows.
+		func() error { return new(site).walk(c, "/v0.1/servers?limit=100&include_deleted=true") },
 		func() error { return c.get("/?q=absent", body) },
 		func() error { return c.get(s.reviews()[0], body) },
 	); err != nil {
@@ -80,8 +82,8 @@ func (b *bench) site(servers int) (*site, error) {
 	return s, nil
 }
 
-// walk reads the whole list.
-func (s *site) walk(c caller) error {
+// walk reads a whole list.
+func (s *site) walk(c caller, first string) error {
 	valuesOf := func(body []byte, key string) (values []string) {
 		for _, rest := range bytes.Split(body, []byte(key))[1:] {
 			values = append(values, string(rest[:bytes.IndexByte(rest, '"')]))
@@ -89,13 +91,13 @@ func (s *site) walk(c caller) error {
 		return values
 	}
 	var body bytes.Buffer
-	for path := listPath; path != ""; {
+	for path := first; path != ""; {
 		if err := c.get(path, &body); err != nil {
 			return err
 		}
 		s.pages, s.names, path = append(s.pages, path), append(s.names, valuesOf(body.Bytes(), `"server":{"name":"`)...), ""
 		for _, cursor := range valuesOf(body.Bytes(), `"nextCursor":"`) {
-			path = listPath + "&cursor=" + cursor
+			path = first + "&cursor=" + cursor
 		}
 	}
 	r := rand.New(rand.NewPCG(1, 4))
