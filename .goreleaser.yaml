@@ -18,7 +18,7 @@ archives:
     format_overrides:
       - goos: windows
         formats: [zip]
-    files: [README.md, NOTICE, "docs/*.md", "docs/*.png"]
+    files: [README.md, NOTICE, "docs/*.md", "docs/guides/*.md", "docs/*.png"]
 
 checksum:
   name_template: checksums.txt

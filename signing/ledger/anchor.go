@@ -26,17 +26,16 @@ var originGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._/-]*$`)
 
 const maxOriginBytes = 128
 
-// ParseOrigin checks the grammar.
-func ParseOrigin(s string) (Origin, error) {
+func parseOrigin(s string) (Origin, error) {
 	if len(s) > maxOriginBytes || !originGrammar.MatchString(s) {
 		return "", fmt.Errorf("%.80q is not an origin: want at most 128 lower-case letters, digits and ._/-, such as mcp.acme.example", s)
 	}
 	return Origin(s), nil
 }
 
-// UnmarshalText is [ParseOrigin].
+// UnmarshalText checks the grammar.
 func (o *Origin) UnmarshalText(text []byte) (err error) {
-	*o, err = ParseOrigin(string(text))
+	*o, err = parseOrigin(string(text))
 	return err
 }
 
