@@ -1,4 +1,4 @@
-// Package migrations holds the registry's schema. A file that has been released is never changed.
+// Package migrations holds the schemas of the registry and the gateway. A file that has been released is never changed.
 package migrations
 
 import (

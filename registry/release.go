@@ -37,7 +37,7 @@ type Release struct {
 	approvalEntry, setbackEntry int64
 }
 
-// apply is the one rule by which the ledger becomes the index, for a write and for an audit.
+// apply is the one rule by which the ledger becomes the index, for a write, the mirror and an audit.
 func (row *Release) apply(e ledger.Entry) {
 	switch e.Action {
 	case ledger.ReleaseSubmit:

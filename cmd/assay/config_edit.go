@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/user"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,10 +43,7 @@ func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
 }
 
 func (a *app) newPlan(o editFlags) (plan *editors.Plan, err error) {
-	plan = &editors.Plan{Exact: o.exact || !o.follow, Pin: verify.PinOptions{By: o.by}}
-	if me, err := user.Current(); err == nil {
-		plan.Pin.By = cmp.Or(o.by, me.Username)
-	}
+	plan = &editors.Plan{Exact: o.exact || !o.follow, Pin: verify.PinOptions{By: cmp.Or(o.by, userName())}}
 	if plan.Pin.Capture, err = a.captureOptions(nil); err != nil {
 		return nil, err
 	}

@@ -38,10 +38,7 @@ Once you confirm, it runs them on this machine, with your rights. Repeat the com
 	o.launchFlags.add(f)
 	o.curatorFlags.add(a, f)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources := args
-		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-			sources = args[:dash]
-		}
+		sources := beforeCommand(cmd, args)
 		choice, err := a.importChoice(cmd, o, args, sources)
 		if err != nil {
 			return err

@@ -102,10 +102,7 @@ func (a *app) curated(results []curate.Result) error {
 		}
 		a.out.line("%s", strings.Join(counts, ", "))
 	})
-	if err == nil && !ok {
-		return exitError{status: failed}
-	}
-	return err
+	return failIf(!ok, err)
 }
 
 func showCurated(line func(string, ...any), r curate.Result) {

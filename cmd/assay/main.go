@@ -101,9 +101,6 @@ func count(least, most int) cobra.PositionalArgs {
 // countBeforeCommand is [count] for what comes before "--".
 func countBeforeCommand(n int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-			args = args[:dash]
-		}
-		return count(n, n)(cmd, args)
+		return count(n, n)(cmd, beforeCommand(cmd, args))
 	}
 }

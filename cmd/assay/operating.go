@@ -17,7 +17,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 )
 
-// operating has the settings of a registry that runs as a service. The zero value logs only faults.
+// operating has the settings of a registry or a gateway that runs as a service. The zero value logs only faults.
 type operating struct {
 	logFormat, logLevel       string
 	tlsCert, tlsKey           string

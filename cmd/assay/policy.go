@@ -90,10 +90,7 @@ CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
 			for _, c := range t.Calls {
 				t.OK = t.OK && c.OK
 			}
-			if err := result(a.out, t, func() { a.showTrials(args[0], t) }); err != nil || t.OK {
-				return err
-			}
-			return exitError{status: failed}
+			return failIf(!t.OK, result(a.out, t, func() { a.showTrials(args[0], t) }))
 		},
 	})
 }

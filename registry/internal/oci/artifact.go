@@ -23,7 +23,7 @@ const (
 // An Image is an OCI image manifest with the empty config and one layer.
 type Image struct {
 	Manifest []byte
-	Layer    []byte
+	layer    []byte
 
 	descriptor v1.Descriptor
 }
@@ -38,7 +38,7 @@ func newImage(artifactType string, layer []byte, title string, subject *v1.Descr
 		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType,
 		Config: describe(emptyMediaType, []byte(emptyConfig)), Layers: []v1.Descriptor{described}, Subject: subject, Annotations: annotations,
 	})
-	image := Image{Manifest: data, Layer: layer, descriptor: describe(types.OCIManifestSchema1, data)}
+	image := Image{Manifest: data, layer: layer, descriptor: describe(types.OCIManifestSchema1, data)}
 	image.descriptor.ArtifactType, image.descriptor.Annotations = artifactType, annotations
 	return image
 }
@@ -59,7 +59,7 @@ func (i Image) Referrer(approval []byte) Image {
 
 // Blob returns the image's config or layer, if it has one with that digest.
 func (i Image) Blob(digest manifest.Digest) ([]byte, bool) {
-	for _, blob := range [][]byte{[]byte(emptyConfig), i.Layer} {
+	for _, blob := range [][]byte{[]byte(emptyConfig), i.layer} {
 		if manifest.Sum(blob) == digest {
 			return blob, true
 		}

@@ -89,7 +89,7 @@ func (m rawManifest) RawManifest() ([]byte, error)        { return m.data, nil }
 func (m rawManifest) MediaType() (types.MediaType, error) { return m.mediaType, nil }
 
 func push(ctx context.Context, to name.Reference, image Image) error {
-	for _, blob := range [][]byte{[]byte(emptyConfig), image.Layer} {
+	for _, blob := range [][]byte{[]byte(emptyConfig), image.layer} {
 		if err := remote.WriteLayer(to.Context(), static.NewLayer(blob, "application/octet-stream"), options(ctx)...); err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ type record struct {
 	Release ledger.Release `json:"release"`
 	// Content is the digest of what must differ for there to be a next release. It is zero if one is due anyway.
 	Content   manifest.Digest `json:"content,omitzero"`
-	Confirmed Confirmation    `json:"confirmed"`
+	Confirmed confirmation    `json:"confirmed"`
 }
 
 type unanswered struct {
@@ -73,7 +73,7 @@ func (b *Book) Forget(names []manifest.Name) (results []Result, err error) {
 }
 
 // holds reports whether importing c has nothing left to do.
-func (b *Book) holds(name manifest.Name, c Confirmation) bool {
+func (b *Book) holds(name manifest.Name, c confirmation) bool {
 	r, known := b.Servers[name.Lower()]
 	_, open := b.Unanswered[name.Lower()]
 	return known && !open && r.Confirmed.equal(c)

@@ -17,7 +17,7 @@ import (
 const minCredentialLength = 12
 
 // observe is the one place where a server is started or contacted.
-func (c *Curator) observe(ctx context.Context, confirmed Confirmation) (manifest.Contents, error) {
+func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest.Contents, error) {
 	contents := manifest.Contents{Server: []byte(confirmed.Document), Dynamic: confirmed.Listing.Dynamic}
 	err := confirmed.check()
 	if err == nil && confirmed.foreignURL() {

@@ -10,8 +10,8 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A Confirmation is all that decides how a server is captured. It names secrets and holds none.
-type Confirmation struct {
+// A confirmation is all that decides how a server is captured. It names secrets and holds none.
+type confirmation struct {
 	Upstream string `json:"upstream,omitempty"`
 	// Launch has an absolute Dir if it is a typed command.
 	Launch lock.Launch `json:"launch"`
@@ -30,15 +30,15 @@ type Listing struct {
 }
 
 // ref returns the document's own name and version. The document was checked when it came in.
-func (c Confirmation) ref() manifest.Ref {
+func (c confirmation) ref() manifest.Ref {
 	d, _ := parseDocument(c.Document)
 	return d.Ref
 }
 
 // foreignURL reports whether an upstream chose the address.
-func (c Confirmation) foreignURL() bool { return c.Upstream != "" && !c.Typed && c.Launch.URL != "" }
+func (c confirmation) foreignURL() bool { return c.Upstream != "" && !c.Typed && c.Launch.URL != "" }
 
-func (c Confirmation) check() error {
+func (c confirmation) check() error {
 	if c.foreignURL() {
 		if err := checkPublicURL(c.Launch.URL); err != nil {
 			return err
@@ -53,7 +53,7 @@ func (c Confirmation) check() error {
 	return nil
 }
 
-func (c Confirmation) equal(other Confirmation) bool {
+func (c confirmation) equal(other confirmation) bool {
 	a, b := c.Listing, other.Listing
 	return c.Upstream == other.Upstream && c.Typed == other.Typed && c.Launch.Equal(other.Launch) && sameJSON(c.Document, other.Document) &&
 		a.Protocol == b.Protocol && slices.Equal(a.Capabilities, b.Capabilities) && slices.Equal(a.Dynamic, b.Dynamic)

@@ -18,7 +18,7 @@ type Curator struct {
 	Book     *Book
 	Registry client.Client
 	Key      *signing.Key
-	// Capture has the limits. What is asked of a server comes from its [Confirmation].
+	// Capture has the limits. What is asked of a server comes from its [confirmation].
 	Capture capture.Options
 	// Notice is told of progress and of waits.
 	Notice func(string)

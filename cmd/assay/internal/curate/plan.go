@@ -56,7 +56,7 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	if err != nil {
 		return r.failed(err)
 	}
-	c := Confirmation{Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing}
+	c := confirmation{Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing}
 	if c.Launch, err = choice.launch(d, e.Document); err == nil {
 		err = c.check()
 	}
@@ -97,7 +97,7 @@ func (choice Choice) launch(d document, server []byte) (lock.Launch, error) {
 	return verify.DeriveLaunch(server, given.Env, given.Headers)
 }
 
-func notes(d document, c Confirmation) (notes []string) {
+func notes(d document, c confirmation) (notes []string) {
 	var missing []string
 	for _, in := range d.wants(c.Launch) {
 		given := slices.Contains(c.Launch.Env, in.Name) ||
@@ -123,7 +123,7 @@ func notes(d document, c Confirmation) (notes []string) {
 
 // follow returns the confirmation for an upstream's present document. It fails unless the launch
 // is the confirmed one, moved to the new version of its package.
-func (c Confirmation) follow(server []byte) (Confirmation, error) {
+func (c confirmation) follow(server []byte) (confirmation, error) {
 	if sameJSON(c.Document, server) {
 		return c, nil
 	}

@@ -32,7 +32,7 @@ type Result struct {
 	// State is the registry's answer, if this run submitted a release.
 	State ledger.State `json:"state,omitempty"`
 
-	confirmation *Confirmation
+	confirmation *confirmation
 }
 
 func (r Result) failed(err error) Result {

@@ -23,7 +23,7 @@ var standingRefusals = []registry.Code{
 }
 
 // take captures a server, and submits it if it differs from its last release.
-func (c *Curator) take(ctx context.Context, confirmed Confirmation, r *Result) error {
+func (c *Curator) take(ctx context.Context, confirmed confirmation, r *Result) error {
 	d, err := parseDocument(confirmed.Document)
 	if err != nil {
 		return err

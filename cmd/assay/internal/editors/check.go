@@ -143,7 +143,7 @@ func (c *Check) guarded(s *Server, lockfile string, pins []lock.Pin) {
 	}
 	if weakness := s.weakness(lockfile); weakness != nil {
 		c.report(s, GuardWeakened, Error, "%v", weakness)
-	} else if !s.HasArgv(pin.Name) {
+	} else if !s.hasArgv(pin.Name) {
 		c.report(s, OtherArgv, Warning, `an editor's allowlist takes only "assay guard %s", word for word`, pin.Name)
 	}
 	for _, m := range s.entry.child("env").members() {

@@ -54,7 +54,7 @@ func (b bench) wrap() {
 	must(must(s, err).guard("com.acme/added", nil, setup))
 	must(b.Save(f))
 	for _, s := range must(Read(b.Place)).Servers {
-		if !s.HasArgv(s.Guards.Name) {
+		if !s.hasArgv(s.Guards.Name) {
 			b.Fatalf("%s is not guarded in\n%s", s.Key, b.text())
 		}
 	}

@@ -31,7 +31,7 @@ func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained 
 		return nil, err
 	}
 	e := s.entry
-	if !s.HasArgv(name) {
+	if !s.hasArgv(name) {
 		at := max(e.index("url"), e.index("httpUrl"))
 		if at < 0 {
 			at = len(e.Members)
@@ -93,11 +93,7 @@ func (s *Server) steering(lockfile string) error {
 	if s.Root == "" {
 		return nil
 	}
-	values := map[string]string{}
-	maps.Copy(values, s.envFile())
-	for _, m := range s.entry.child("env").members() {
-		values[nameOf(m)] = textOf(m.Value.Value)
-	}
+	values := s.variables()
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if name == "ASSAY_LOCK" && values[name] == s.startingVariables(Setup{Lockfile: lockfile})[name] && values[name] != "" {
 			continue
@@ -164,8 +160,8 @@ func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, 
 	return s, unset, nil
 }
 
-// KeyFor returns the name under which an editor shows a server, in the characters that all of them take.
-func KeyFor(name manifest.Name) string {
+// keyFor returns the name under which an editor shows a server, in the characters that all of them take.
+func keyFor(name manifest.Name) string {
 	_, product, _ := strings.Cut(string(name), "/")
 	return slug(product)
 }

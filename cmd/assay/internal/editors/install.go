@@ -11,7 +11,7 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// Install plans to pin a catalog server and to add it to a file, under key or else [KeyFor] its name.
+// Install plans to pin a catalog server and to add it to a file, under key or else [keyFor] its name.
 // The launch may be zero, as for [verify.PinOptions].
 func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.Ref, l lock.Launch, key string) error {
 	pins, err := p.pinsIn(setup.Lockfile)
@@ -49,7 +49,7 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	}
 	needed := slices.DeleteFunc(c.pin.Launch.Variables(), func(name string) bool { return slices.Contains(optional, name) })
 	var unset []string
-	if c.Server, unset, err = f.add(cmp.Or(key, KeyFor(name)), name, needed); err != nil {
+	if c.Server, unset, err = f.add(cmp.Or(key, keyFor(name)), name, needed); err != nil {
 		return err
 	}
 	if len(unset) > 0 {

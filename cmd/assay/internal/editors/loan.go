@@ -1,7 +1,6 @@
 package editors
 
 import (
-	"maps"
 	"os"
 	"slices"
 )
@@ -18,11 +17,7 @@ type Loan struct {
 
 // Lend sets those of the named variables that the entry gives, but none that steers this program.
 func (s *Server) Lend(names []string) *Loan {
-	given := map[string]string{}
-	maps.Copy(given, s.envFile())
-	for _, m := range s.entry.child("env").members() {
-		given[nameOf(m)] = textOf(m.Value.Value)
-	}
+	given := s.variables()
 	l := &Loan{t: translation{server: s, env: map[string]string{}}}
 	for _, name := range slices.DeleteFunc(slices.Clone(names), steers) {
 		value, missing := s.expand(given[name])

@@ -171,7 +171,7 @@ func (p *Plan) Edit() {
 			name = c.pin.Proposal.Pin.Name
 		}
 		p.noteLogin(c, name)
-		had := c.Server.HasArgv(name)
+		had := c.Server.hasArgv(name)
 		if c.Argv, c.Err = Argv(name); c.Err == nil {
 			c.Gained, c.Err = c.Server.guard(name, c.translation, c.setup)
 		}

@@ -146,8 +146,8 @@ func (s *Server) findGuard() {
 	}
 }
 
-// HasArgv reports whether the entry's command is exactly [Argv] of that name.
-func (s *Server) HasArgv(name manifest.Name) bool {
+// hasArgv reports whether the entry's command is exactly [Argv] of that name.
+func (s *Server) hasArgv(name manifest.Name) bool {
 	argv, err := Argv(name)
 	return err == nil && slices.Equal(argv, append([]string{s.entry.text("command")}, s.entry.list("args")...))
 }

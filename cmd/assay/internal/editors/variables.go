@@ -1,6 +1,7 @@
 package editors
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -149,6 +150,16 @@ func (s *Server) envFile() map[string]string {
 		if i := strings.IndexAny(line, "=:"); i > 0 && patterns().name.MatchString(strings.TrimSpace(line[:i])) {
 			values[strings.TrimSpace(line[:i])] = strings.Trim(strings.TrimSpace(line[i+1:]), "\"'`")
 		}
+	}
+	return values
+}
+
+// variables returns what the entry sets, as it is spelled: its envFile, and over that its env.
+func (s *Server) variables() map[string]string {
+	values := map[string]string{}
+	maps.Copy(values, s.envFile())
+	for _, m := range s.entry.child("env").members() {
+		values[nameOf(m)] = textOf(m.Value.Value)
 	}
 	return values
 }

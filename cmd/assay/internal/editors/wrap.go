@@ -171,7 +171,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 
 // named reports whether a key is what a pin of that name would be called.
 func named(key string, name manifest.Name) bool {
-	key, product := strings.ToLower(slug(key)), strings.ToLower(KeyFor(name))
+	key, product := strings.ToLower(slug(key)), strings.ToLower(keyFor(name))
 	number, found := strings.CutPrefix(product, key+"-")
 	return key == product || key == strings.ToLower(slug(string(name))) || found && name.Namespace() == "local" && strings.Trim(number, "0123456789") == ""
 }
