@@ -13,7 +13,8 @@ import (
 	"github.com/assay-mcp/assay/registry"
 )
 
-// A Rate limits, for each client address, the POST requests that need no role: pushes and requests to enrol.
+// A Rate limits, for each client address, the POST requests that need no role: pushes, requests to enrol
+// and checks of names.
 type Rate struct {
 	// Burst is how many may come at once, and PerSecond how many after that.
 	Burst, PerSecond int
@@ -31,7 +32,7 @@ func (r Rate) limiter(now func() time.Time) echo.MiddlewareFunc {
 		"too many requests from this address: this registry allows %d at once (rate-burst) and then %d a second (rate-per-second)", r.Burst, r.PerSecond)}
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			// The peer's address, because a forwarded header says whatever the caller likes.
+			// No forwarded header is read here: [Observer.Wrap] has put in what a trusted proxy says.
 			if wait := limiter.Take(c.Request().RemoteAddr, now()); wait > 0 {
 				c.Response().Header().Set(echo.HeaderRetryAfter, strconv.Itoa(int(math.Ceil(wait.Seconds()))))
 				return refusal

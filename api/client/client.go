@@ -60,7 +60,7 @@ func (c Client) Review(ctx context.Context, ref manifest.Ref) (registry.Review, 
 	return endpoint.Get[registry.Review](ctx, c.Endpoint, "/releases/review", byRef(ref))
 }
 
-// Lookup returns where a release stands. It needs no token.
+// Lookup returns where a release stands. It needs a token only on a private registry.
 func (c Client) Lookup(ctx context.Context, ref manifest.Ref) (registry.Release, error) {
 	return endpoint.Get[registry.Release](ctx, c.Endpoint, "/releases/state", byRef(ref))
 }

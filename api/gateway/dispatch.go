@@ -7,7 +7,7 @@ import (
 	"github.com/assay-mcp/assay/verify/guard"
 )
 
-const methodInitialize = "initialize"
+const methodInitialize, methodDiscover = "initialize", "server/discover"
 
 // handler returns nil for a method that the request's era lacks, or that no guard could check.
 func (g *Gateway) handler(r *request) func(*request) guard.Message {
@@ -33,7 +33,7 @@ func (g *Gateway) handler(r *request) func(*request) guard.Message {
 		return g.complete
 	}
 	switch {
-	case r.Stateless && r.Method == "server/discover":
+	case r.Stateless && r.Method == methodDiscover:
 		return g.discover
 	case r.Stateless && r.Method == methodListen:
 		return g.listen

@@ -144,11 +144,11 @@ func (l *link) dial() line {
 func (l *link) greet(ctx context.Context, modern bool) (n line) {
 	ctx, cancel := context.WithTimeout(ctx, l.pool.timeout)
 	defer cancel()
-	hello, unasked := guard.Request{Method: "server/discover", Params: l.stamp(nil).json()}, l.unasked
+	hello, unasked := guard.Request{Method: methodDiscover, Params: l.stamp(nil).json()}, l.unasked
 	if n.modern = modern; modern {
 		unasked = nil
 	} else {
-		hello.Method = "initialize"
+		hello.Method = methodInitialize
 		hello.Params = object{}.withText("protocolVersion", min(l.profile.version, legacyVersion)).
 			with("capabilities", jsontext.Value(l.profile.capabilities)).with("clientInfo", jsontext.Value(selfInfo)).json()
 	}

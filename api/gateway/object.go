@@ -109,7 +109,7 @@ func array[T string | jsontext.Value](items []T) jsontext.Value {
 	return out
 }
 
-// The error codes of JSON-RPC and MCP, then the two that a guard has.
+// The error codes of JSON-RPC and MCP, then the two that a guard has, and the gateway's own.
 const (
 	codeInvalidRequest     = -32600
 	codeMethodNotFound     = -32601

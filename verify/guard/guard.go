@@ -96,7 +96,7 @@ type Guard struct {
 	watch     *verify.Watch
 	notes     map[verify.Code]bool
 	checkedAt atomic.Int64
-	// refused follows the checks. Blocked lasts until a release answers for what was sighted.
+	// refused follows the checks, and blocked lasts until a release answers for what was sighted.
 	refused, blocked atomic.Pointer[verify.Problem]
 	sighted          atomic.Pointer[drift.Record]
 

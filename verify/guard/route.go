@@ -83,7 +83,7 @@ func (s *session) route(r *request) (reply, error) {
 	return reply{}, failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it").advising("`" + command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked")
 }
 
-// use is the one way by which a call, a prompt or a resource is asked of the server.
+// use asks the server for a call, a prompt or a resource. Only [pipe.direct] goes another way, by the same steps.
 func (s *session) use(r *request, kind manifest.Kind) (reply, error) {
 	if r.embedded != nil && r.embedded.Authorize != nil {
 		return s.useEmbedded(r, kind)

@@ -18,13 +18,13 @@ import (
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
-// fromArguments has the variables that a list cannot know.
-var fromArguments = []string{"args", "strings"}
+// These variables come from the arguments, which a list cannot know.
+const varArgs, varStrings = "args", "strings"
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
-		cel.Variable("args", cel.MapType(cel.StringType, cel.DynType)),
-		cel.Variable("strings", cel.ListType(cel.StringType)),
+		cel.Variable(varArgs, cel.MapType(cel.StringType, cel.DynType)),
+		cel.Variable(varStrings, cel.ListType(cel.StringType)),
 		cel.Variable("groups", cel.ListType(cel.StringType)),
 		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
@@ -76,7 +76,7 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 		return c, yamlfile.Errorf(node, "the condition must be true or false, and is of type %s", t)
 	}
 	for _, r := range ast.NativeRep().ReferenceMap() {
-		c.readsArguments = c.readsArguments || r.Name == fromArguments[0] || r.Name == fromArguments[1]
+		c.readsArguments = c.readsArguments || r.Name == varArgs || r.Name == varStrings
 	}
 	c.program, err = env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery), cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
 	if err != nil {
@@ -102,7 +102,7 @@ func (c condition) holds(ctx context.Context, in input) (bool, error) {
 
 // mayHold reports whether the condition could hold for some arguments.
 func (c condition) mayHold(ctx context.Context, in input) bool {
-	partial, err := cel.PartialVars(map[string]any(in), cel.AttributePattern(fromArguments[0]), cel.AttributePattern(fromArguments[1]))
+	partial, err := cel.PartialVars(map[string]any(in), cel.AttributePattern(varArgs), cel.AttributePattern(varStrings))
 	if err != nil {
 		return true
 	}
@@ -124,8 +124,8 @@ func newInput(c Call) input {
 	return input{
 		"server": string(c.Server), "principal": c.Principal.ID, "groups": c.Principal.Groups,
 		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
-		"args": sync.OnceValue(func() ref.Val { return value(arguments()) }),
-		"strings": sync.OnceValue(func() ref.Val {
+		varArgs: sync.OnceValue(func() ref.Val { return value(arguments()) }),
+		varStrings: sync.OnceValue(func() ref.Val {
 			args, err := arguments()
 			if c.Kind == manifest.KindResource {
 				return value(spellings([]any{c.Name, args}, len(c.Name)+len(c.Arguments)))

@@ -68,8 +68,7 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 		return Round{Decision: settled}
 	}
 	if first, err := f.spent.Spend(ctx, s.ID, s.Expires); err != nil {
-		d = d.refused(Invalid, "the confirmation could not be recorded; try again later")
-		return Round{Decision: d}
+		return Round{Decision: d.refused(Invalid, "the confirmation could not be recorded; try again later")}
 	} else if !first {
 		return Round{Decision: d.refused(Invalid, "the confirmation has been used already")}
 	}

@@ -1,6 +1,6 @@
 // Package policy decides whether a call may go out to a server. docs/policy.md is its manual.
 //
-// [CompileSchema] holds a tool's arguments against its signed schema. [Load] reads a file of rules,
+// [Schema.Check] holds a tool's arguments against its signed schema. [Load] reads a file of rules,
 // and [Policy.Decide] allows a call, denies it, or wants a person to confirm it. For that, a client
 // of the legacy era is sent [Question] and its reply goes to [Decision.Answered]; a stateless one
 // goes through a [Confirmer].

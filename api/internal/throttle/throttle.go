@@ -1,4 +1,4 @@
-// Package throttle limits how often a network address may call, in a fixed amount of memory.
+// Package throttle limits how often a network address or a named caller may call, in a fixed amount of memory.
 package throttle
 
 import (
@@ -16,7 +16,7 @@ const (
 	subscriberBits = 64
 )
 
-// A Limiter is a token bucket for each address.
+// A Limiter is a token bucket for each caller.
 type Limiter struct {
 	seed  maphash.Seed
 	start time.Time

@@ -91,15 +91,8 @@ func (s *Schema) Declares(object map[string]any, allowOthers bool) error {
 			return errExhausted
 		}
 		if !known {
-			return &UndeclaredError{name}
+			return fmt.Errorf("the argument %.80q is not declared", name)
 		}
 	}
 	return nil
-}
-
-// An UndeclaredError reports a member that the caller could have allowed.
-type UndeclaredError struct{ Name string }
-
-func (e *UndeclaredError) Error() string {
-	return fmt.Sprintf("the argument %.80q is not declared", e.Name)
 }
