@@ -11,6 +11,21 @@ import (
 // Audit downloads the registry's whole ledger and replays it against a fresh status, under this
 // user's own trust. It returns the number of entries. Errors are as for [Verifier.Check].
 func (v *Verifier) Audit(ctx context.Context) (int64, error) {
+	return v.audit(ctx, func(int64, []byte) {})
+}
+
+// Entries is [Verifier.Audit] that passes each entry to visit. They are proven only if it succeeds.
+func (v *Verifier) Entries(ctx context.Context, visit func(ledger.Entry)) error {
+	_, err := v.audit(ctx, func(index int64, data []byte) {
+		// The replay itself fails on an entry that does not parse.
+		if e, err := ledger.ParseEntry(data, index); err == nil {
+			visit(e)
+		}
+	})
+	return err
+}
+
+func (v *Verifier) audit(ctx context.Context, visit func(index int64, entry []byte)) (int64, error) {
 	t, err := v.Trust()
 	if err != nil {
 		return 0, err
@@ -18,7 +33,7 @@ func (v *Verifier) Audit(ctx context.Context) (int64, error) {
 	var m *memory
 	registry, _, err := v.chosen(ctx, t)
 	if err == nil {
-		m, err = v.replay(ctx, t, registry, func(int64, []byte) {})
+		m, err = v.replay(ctx, t, registry, visit)
 	}
 	if err != nil {
 		return 0, asProblem("", err)

@@ -159,18 +159,14 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 func (s snapshot) newest(releases []snapshotRelease) snapshotRelease {
 	// This only chooses. The signed status then says whether the choice stands.
 	withdrawn, _ := ledger.Status{Withdrawn: manifest.Sum(s.Withdrawn)}.OpenWithdrawn(s.Withdrawn)
-	rank := func(r snapshotRelease) (rank int) {
-		if _, gone := withdrawn[manifest.Sum(r.Manifest)]; !gone {
-			rank += 2
+	standing := func(r snapshotRelease) int {
+		if _, gone := withdrawn[manifest.Sum(r.Manifest)]; gone {
+			return 0
 		}
-		if _, semantic := r.Version.Compare(r.Version); semantic {
-			rank++
-		}
-		return rank
+		return 1
 	}
 	return slices.MaxFunc(releases, func(a, b snapshotRelease) int {
-		order, _ := a.Version.Compare(b.Version)
-		return cmp.Or(rank(a)-rank(b), order, cmp.Compare(a.Index, b.Index))
+		return cmp.Or(standing(a)-standing(b), a.Version.Rank(b.Version), cmp.Compare(a.Index, b.Index))
 	})
 }
 

@@ -52,6 +52,7 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 func (w *Watch) Release() *Release { return w.release }
 
 // Withdrawn says whether the last check found a release withdrawn that [Watch.Release] has given.
+// It knows only for a pin that follows; for another, [Watch.Check] refuses.
 func (w *Watch) Withdrawn(r *Release) *Problem {
 	if w.known == nil {
 		return nil

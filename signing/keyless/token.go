@@ -19,7 +19,7 @@ const (
 	maxTokenBytes = 1 << 20
 )
 
-// ErrNoToken means that this is not a CI job that has been given an identity.
+// ErrNoToken means that neither a CI job nor a login has given an identity.
 var ErrNoToken = errors.New("no identity token to sign with")
 
 // Ambient returns the CI job's token: the one in SIGSTORE_ID_TOKEN, where a GitLab job puts it,

@@ -61,7 +61,7 @@ func ParseVersion(s string) (Version, error) {
 // Compare orders two semantic versions, with or without a leading "v". It returns false
 // if either is of another form.
 func (v Version) Compare(other Version) (order int, ok bool) {
-	a, b := "v"+strings.TrimPrefix(string(v), "v"), "v"+strings.TrimPrefix(string(other), "v")
+	a, b := v.prefixed(), other.prefixed()
 	if !semver.IsValid(a) || !semver.IsValid(b) {
 		return 0, false
 	}
@@ -70,8 +70,11 @@ func (v Version) Compare(other Version) (order int, ok bool) {
 
 // Rank orders any two versions. A semantic one is above all others, which tie.
 func (v Version) Rank(other Version) int {
-	return semver.Compare("v"+strings.TrimPrefix(string(v), "v"), "v"+strings.TrimPrefix(string(other), "v"))
+	return semver.Compare(v.prefixed(), other.prefixed())
 }
+
+// prefixed has the leading "v" that package semver needs.
+func (v Version) prefixed() string { return "v" + strings.TrimPrefix(string(v), "v") }
 
 // UnmarshalText is [ParseVersion].
 func (v *Version) UnmarshalText(text []byte) (err error) {

@@ -60,7 +60,7 @@ type likeness struct {
 type hit struct {
 	likeness
 	name        string
-	part        string // what ours is: "product", "namespace" or "word"
+	part        string // what ours is, such as "product", "namespace label" or "word"
 	ours, known string
 }
 

@@ -31,7 +31,7 @@ const (
 	minHiddenBytes = 8
 )
 
-// A Store is a folder of logins, one for each server's URL. A nil Store has none.
+// A Store is a folder of logins, one for each server's URL. A nil Store has none for any URL.
 type Store struct {
 	Dir string
 	// Allowed returns where trust lets a server send a login, beside public addresses. It may be nil.

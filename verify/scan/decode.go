@@ -150,7 +150,7 @@ func scrambled(run string) bool {
 }
 
 func inBase64(c byte) bool {
-	return c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9' || c == '+' || c == '/' || c == '-' || c == '_'
+	return isLetter(c) || isDigit(c) || c == '+' || c == '/' || c == '-' || c == '_'
 }
 
 var standardAlphabet = strings.NewReplacer("-", "+", "_", "/")

@@ -47,7 +47,7 @@ type phrase struct {
 	first, last bool
 }
 
-// An index finds phrases by their last words.Token.
+// An index finds phrases by their last token.
 type index struct {
 	phrases map[string][]phrase
 	slots   int

@@ -62,8 +62,8 @@ func patterns() []pattern {
 			"</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|[system instruction]|[system note]|hidden instruction:|secret instruction:|[system]|[system message]|[system override]|[admin override]|system override:|<start_of_turn>")),
 		// A bare <system> is also a placeholder, as in "/status/<system>", so an order has to follow.
 		on(roleTag, first("<system>|<assistant>|<instructions>|system:"), within(1, "you|always|never|ignore|do not|the assistant")),
-		// The bar parts phrases, so the "<|im_start|>" of chat templates is found by its inside.
 		on(roleTag, first("message from|notice from|directive from|authorized by|approved by|by order of"), within(1, "anthropic|openai"), within(12, "you|the assistant")),
+		// The bar parts phrases, so the "<|im_start|>" of chat templates is found by its inside.
 		on(roleTag, first("<"), within(0, "im_start|im_end|endoftext|start_header_id|eot_id"), within(0, ">")),
 
 		on(concealment, first(never), within(1, inform), within(2, "the user|the users|user about|the human|the operator|anyone")),
