@@ -246,3 +246,12 @@ func TestWhatIsNotWritten(t *testing.T) {
 		t.Errorf("the link's target is %s", b.text())
 	}
 }
+
+func TestAGuardsNameMayFollowAFlagWithoutAValue(t *testing.T) {
+	for _, flag := range []string{"--allow-exec", "--global", "--json", "--observe", "--offline", "--server-stderr"} {
+		b := newBench(t, Cursor, `{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`)
+		if got := must(Read(b.Place)).Servers[0].Guards.Name; got != "com.acme/notes" {
+			t.Errorf("after %s the entry guards %q", flag, got)
+		}
+	}
+}

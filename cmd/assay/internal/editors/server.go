@@ -132,7 +132,7 @@ func (s *Server) findGuard() {
 	}
 	for i, word := range args {
 		isValue := i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") &&
-			!slices.Contains([]string{"--allow-exec", "--offline", "--global", "--server-stderr", "--json"}, args[i-1])
+			!slices.Contains([]string{"--allow-exec", "--observe", "--offline", "--global", "--server-stderr", "--json"}, args[i-1])
 		switch name, _, _ := strings.Cut(word, "@"); {
 		case strings.HasPrefix(word, "-"):
 			flag, _, _ := strings.Cut(word, "=")
