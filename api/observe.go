@@ -93,7 +93,7 @@ func routeLabel(path string) string {
 	switch {
 	case first == "api" && bytes.Contains(openAPI, []byte("\n  "+path+":\n")):
 		return path
-	case slices.Contains([]string{"api", "v0.1", "servers", "v2", "healthz", "readyz"}, first):
+	case slices.Contains([]string{"api", "v0.1", "guarded", "servers", "v2", "healthz", "readyz"}, first):
 		return "/" + first
 	}
 	return "/"

@@ -72,7 +72,7 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 	var name string
 	named := trusted && json.Unmarshal(claims[cmp.Or(s.NameClaim, "email")], &name) == nil && name != ""
 	prefix := "oidc:"
-	if name = strings.ToLower(name); !named {
+	if name = issuer.LowerName(name); !named {
 		prefix, name = "subject:", token.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {

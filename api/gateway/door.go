@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -163,14 +162,7 @@ func (d *door) identify(ctx context.Context, raw string) (*principal, error) {
 	// Some issuers write the boolean as a string.
 	trusted := d.NameClaim != "" || claims.is("email_verified") || claims.text("email_verified") == "true"
 	if name := claims.text(cmp.Or(d.NameClaim, "email")); trusted && name != "" {
-		// Unicode's lower case would turn a Kelvin sign or a dotted capital I into another person's letter.
-		name = strings.Map(func(r rune) rune {
-			if r < utf8.RuneSelf {
-				return unicode.ToLower(r)
-			}
-			return r
-		}, name)
-		if !strings.HasPrefix(name, subjectPrefix) {
+		if name = issuer.LowerName(name); !strings.HasPrefix(name, subjectPrefix) {
 			p.name = name
 		}
 	}

@@ -70,7 +70,8 @@ func (g *Gateway) list(r *request, kind manifest.Kind) guard.Message {
 	})
 	next := url.Values{}
 	for i, answer := range answers {
-		if answer.Error != nil && len(cursors) > 0 {
+		// A later page without one of its servers would pass for the end of the list.
+		if cursors.Has(g.servers[i].prefix) && answer.Result == nil {
 			return invalid
 		}
 		if paged(g.servers[i]) && parse(answer.Result).has("nextCursor") {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -51,7 +52,7 @@ func (g *Guard) follow() *verify.Problem {
 	}
 	if err := g.takeOffer(); err != nil {
 		problem, _ := errors.AsType[*verify.Problem](err)
-		return problem
+		return cmp.Or(problem, &verify.Problem{Code: verify.Unreachable, Message: err.Error()})
 	}
 	served := g.serving.Load()
 	if ref := now.Manifest().Ref(); ref != before.Manifest().Ref() && g.checkedAt.Load() != 0 {
