@@ -26,6 +26,8 @@ func fails(t *testing.T, err error, want string) {
 }
 
 func TestKMS(t *testing.T) {
+	// Listing the folder makes "go test" drop its cached result when the plugin changes.
+	must(os.ReadDir("testdata/sigstore-kms-test"))
 	dir := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", dir+string(filepath.Separator), "./testdata/sigstore-kms-test").CombinedOutput(); err != nil {
 		t.Fatalf("%s%v", out, err)

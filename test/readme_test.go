@@ -1,6 +1,7 @@
 package test
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -8,13 +9,18 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// TestREADME runs the README's commands, with the installed package for npx and a free port for 8080.
+// TestREADME runs the README's commands as they are printed, but with a free port for 8080.
+// The real npx finds the package in node_modules, so it downloads nothing.
 func TestREADME(t *testing.T) {
 	t.Parallel()
 	bash, server := rig.Tool(t, "bash"), rig.NPM(t, "mcp-server-filesystem")
+	rig.Tool(t, "npx")
 	u := rig.NewUser(t)
+	if err := os.Symlink(filepath.Dir(filepath.Dir(server)), filepath.Join(u.Dir, "node_modules")); err != nil {
+		t.Fatal(err)
+	}
 	r := rig.Restart(t, filepath.Join(u.Dir, "registry"))
-	local := strings.NewReplacer("npx -y @modelcontextprotocol/server-filesystem@2026.8.31", server, "http://127.0.0.1:8080", r.URL)
+	local := strings.NewReplacer("http://127.0.0.1:8080", r.URL)
 	var printed string
 	for _, block := range shellBlocks(t, "README.md") {
 		if !strings.HasPrefix(block, "go ") {

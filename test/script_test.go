@@ -37,6 +37,9 @@ func TestScripts(t *testing.T) {
 		Dir:                 filepath.Join("testdata", "scripts"),
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
+			if err := rig.DependOnSources(); err != nil {
+				return err
+			}
 			env.Setenv("ASSAY_HOME", filepath.Join(env.WorkDir, "home"))
 			env.Values[registriesKey{}] = registries{}
 			// The search for a lockfile ends here.

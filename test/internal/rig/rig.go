@@ -94,6 +94,9 @@ type User struct {
 
 // NewUser returns a user who trusts no registry.
 func NewUser(t testing.TB) *User {
+	if err := DependOnSources(); err != nil {
+		t.Fatal(err)
+	}
 	return &User{T: t, Dir: t.TempDir(), Env: append(os.Environ(), "ASSAY_HOME="+t.TempDir())}
 }
 
