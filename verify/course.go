@@ -133,7 +133,8 @@ func (c course) progress(pinned *Release) (progress, error) {
 // advance records that the server has answered as this release. A floor that is gone does not hold it up:
 // the releases that follow a withdrawn one may well have lower versions.
 func (c course) advance(pinned *Release, to rank, gone manifest.Digest, now time.Time) error {
-	unlock, err := files.Lock(filepath.Join(string(c), ".lock"))
+	// A lost update leaves an earlier floor, which the next listing raises again.
+	unlock, err := files.LockOrProceed(filepath.Join(string(c), ".lock"))
 	if err != nil {
 		return err
 	}

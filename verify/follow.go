@@ -85,7 +85,7 @@ func (f *follower) settle(ctx context.Context, v *Verifier, t Trust, w *view) (*
 	if err != nil {
 		return nil, err
 	}
-	if size := w.memory.status.Size; w.err == nil && !v.options.Offline && size != f.asked {
+	if size := w.memory.status.Size; w.err == nil && !w.offline && size != f.asked {
 		learnt, err := f.learn(ctx, v, t, w, p)
 		if err != nil {
 			return nil, err

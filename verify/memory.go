@@ -132,3 +132,6 @@ func (v *Verifier) remember(r Registry, m *memory, base ledger.Status) error {
 	}
 	return files.WritePrivate(path, data)
 }
+
+// statusStores holds what one process knows of each registry.
+type statusStores struct{}

@@ -56,6 +56,12 @@ type Problem struct {
 
 func (p *Problem) Error() string { return p.Message }
 
+// LacksStatus reports whether the refusal ends by itself once a good status arrives. A guard refuses
+// requests meanwhile, but keeps the server, so that its sessions can go on.
+func (p *Problem) LacksStatus() bool {
+	return p.Code.Undecided() || errors.Is(p, ledger.ErrUntrustedStatus)
+}
+
 // Unwrap returns what kept a check from running, if anything did.
 func (p *Problem) Unwrap() error { return p.cause }
 

@@ -28,6 +28,8 @@ type view struct {
 	endpoint endpoint.Endpoint
 	// memory is the newest that is known. It is set also if err is, unless it could not be read.
 	memory *memory
+	// offline means that the status is the stored one, and not a fresh answer.
+	offline bool
 	// err says why there is no status to rely on.
 	err error
 }
@@ -35,7 +37,7 @@ type view struct {
 // look asks a registry for a fresh status and for proof that it has logged the releases' approvals.
 // Offline, it only reads what is remembered.
 func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Release) *view {
-	w := &view{registry: r}
+	w := &view{registry: r, offline: v.options.Offline}
 	if v.options.Offline {
 		if w.memory, w.err = v.recall(r); w.err == nil {
 			w.err = w.memory.checkAge(r.Origin, time.Duration(t.MaxAge), v.now())
@@ -180,4 +182,34 @@ func (t Trust) registry(origin ledger.Origin) (Registry, error) {
 		return Registry{}, problemf(Unapproved, `the registry %s is not trusted here; get its trust.json from its operator, and run "assay trust add"`, origin)
 	}
 	return t.Registries[i], nil
+}
+
+// stands checks that a release's approval is in the ledger, and is not withdrawn.
+func (v *Verifier) stands(t Trust, w *view, r *Release) error {
+	m := w.memory
+	if m == nil {
+		return w.err
+	}
+	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
+	// counts, also when no fresh status could be had.
+	withdrawn := m.withdrawal(r.manifest.Digest())
+	if withdrawn != nil && (w.err == nil || asProblem("", w.err).Code.Undecided()) {
+		return withdrawn
+	}
+	if w.err != nil {
+		return w.err
+	}
+	switch logged := m.Logged[manifest.Sum(r.evidence.Approval)]; {
+	case !logged && w.offline:
+		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", r.manifest.Ref())
+	case !logged && r.approval.Entry >= m.status.Size:
+		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries", r.manifest.Ref(), r.approval.Entry, m.status.Size)
+	case !logged:
+		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", r.manifest.Ref())
+	}
+	r.asOf = m.status.Time
+	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); (w.offline || isSnapshot(w.endpoint.URL)) && left < time.Duration(t.MaxAge)/4 {
+		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then", w.registry.Origin, left.Round(time.Second)))
+	}
+	return nil
 }

@@ -28,7 +28,8 @@ type Options struct {
 	Registry string
 	// Token is an API token, for a private registry.
 	Token string
-	// Offline relies on the last status instead of asking for a fresh one.
+	// Offline relies on the last status instead of asking for a fresh one. Under a machine-wide
+	// trust file the registry is asked all the same, and the last status serves if it does not answer.
 	Offline bool
 	// MaxAge shortens the trust's max_age. It cannot lengthen it.
 	MaxAge Age
@@ -43,6 +44,7 @@ type Verifier struct {
 	options      Options
 	machineTrust string
 	now          func() time.Time
+	statuses     *statusStores
 }
 
 // New returns a Verifier.
@@ -62,7 +64,7 @@ func New(o Options) (*Verifier, error) {
 			return nil, err
 		}
 	}
-	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now}, nil
+	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now, statuses: new(statusStores)}, nil
 }
 
 // Home returns the folder that holds this user's trust and state.
@@ -140,34 +142,4 @@ func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decis
 		}
 	}
 	return decisions
-}
-
-// stands checks that a release's approval is in the ledger, and is not withdrawn.
-func (v *Verifier) stands(t Trust, w *view, r *Release) error {
-	m := w.memory
-	if m == nil {
-		return w.err
-	}
-	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
-	// counts, also when no fresh status could be had.
-	withdrawn := m.withdrawal(r.manifest.Digest())
-	if withdrawn != nil && (w.err == nil || asProblem("", w.err).Code.Undecided()) {
-		return withdrawn
-	}
-	if w.err != nil {
-		return w.err
-	}
-	switch logged := m.Logged[manifest.Sum(r.evidence.Approval)]; {
-	case !logged && v.options.Offline:
-		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", r.manifest.Ref())
-	case !logged && r.approval.Entry >= m.status.Size:
-		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries", r.manifest.Ref(), r.approval.Entry, m.status.Size)
-	case !logged:
-		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", r.manifest.Ref())
-	}
-	r.asOf = m.status.Time
-	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); (v.options.Offline || isSnapshot(w.endpoint.URL)) && left < time.Duration(t.MaxAge)/4 {
-		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then", w.registry.Origin, left.Round(time.Second)))
-	}
-	return nil
 }

@@ -24,6 +24,8 @@ var (
 	ErrRollback = errors.New("the registry's ledger has gone back")
 	// ErrFork means that a status does not continue one that was already seen.
 	ErrFork = errors.New("the registry's ledger has forked")
+	// ErrUntrustedStatus means that a well-formed status names the trusted origin, but not a trusted key and epoch.
+	ErrUntrustedStatus = errors.New("the status is not of a trusted key and epoch")
 )
 
 // A Status is a registry's word on its log at one time.

@@ -46,7 +46,7 @@ func loadBaseline(home string, server manifest.Name) (*baseline, error) {
 }
 
 func lockBaselines(folder string) (unlock func(), err error) {
-	return files.Lock(filepath.Join(folder, "lock"))
+	return files.LockOrProceed(filepath.Join(folder, "lock"))
 }
 
 func (b *baseline) mergeStored() error {

@@ -24,7 +24,9 @@ const (
 	// MaxBytes bounds a file that has no tighter limit of its own.
 	MaxBytes = 128 << 20
 	lockWait = 30 * time.Second
-	lockPoll = 10 * time.Millisecond
+	// briefWait is far longer than a running process needs to replace a small file.
+	briefWait = time.Second
+	lockPoll  = 10 * time.Millisecond
 )
 
 // Read returns a regular file of at most limit bytes. A repository can put a link to a device
@@ -70,19 +72,36 @@ func WritePrivate(path string, data []byte) error {
 	return Replace(path, data, 0o600)
 }
 
-// Lock waits for other processes that lock path, and returns the function that lets go.
-func Lock(path string) (unlock func(), err error) {
+// ErrLocked means that another process has kept a lock for the whole wait. It may be suspended.
+var ErrLocked = errors.New("another process holds the lock")
+
+// Lock waits for other processes that lock path, and returns the function that lets go. It is for
+// commands that a person runs: nothing that starts or ends a server may wait this long.
+func Lock(path string) (unlock func(), err error) { return LockWithin(path, lockWait) }
+
+// LockOrProceed is [Lock] for state that can bear a lost update. If the holder does not let go
+// within a second, the caller goes on without the lock.
+func LockOrProceed(path string) (unlock func(), err error) {
+	unlock, err = LockWithin(path, briefWait)
+	if errors.Is(err, ErrLocked) {
+		return func() {}, nil
+	}
+	return unlock, err
+}
+
+// LockWithin is [Lock] that fails with [ErrLocked] after the given wait.
+func LockWithin(path string, wait time.Duration) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
 	if err := RefuseLink(path); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), lockWait)
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
 	lock := flock.New(path)
 	if _, err := lock.TryLockContext(ctx, lockPoll); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("another process has held %s for %s; try again when it has ended", path, lockWait)
+		return nil, fmt.Errorf("%w %s, and has not let go within %s; try again when it has ended", ErrLocked, path, wait)
 	} else if err != nil {
 		return nil, err
 	}
