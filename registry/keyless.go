@@ -10,10 +10,14 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 func (r *Registry) roots() signing.RootSource {
-	return r.options.Sigstore.Roots(trustroot.Options{Cache: filepath.Join(r.options.Dir, trustroot.Folder)})
+	return r.options.Sigstore.Roots(trustroot.Options{
+		Cache:  filepath.Join(r.options.Dir, trustroot.Folder),
+		Client: outbound.RedirectingClient(0),
+	})
 }
 
 // unchecked returns the error for a signature that could not be checked, and nil for any other.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -74,8 +75,6 @@ func (r *Registry) notify(ctx context.Context, w *journal.Write) error {
 	return webhooks.add(ctx, w)
 }
 
-var webhookClient = &http.Client{Timeout: webhookTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
 func (r *Registry) send(ctx context.Context, key []byte, e ledger.Entry) error {
 	if eventTypes[e.Action] == "" {
 		return nil
@@ -95,7 +94,7 @@ func (r *Registry) send(ctx context.Context, key []byte, e ledger.Entry) error {
 	req.Header.Set("Webhook-Id", id)
 	req.Header.Set("Webhook-Timestamp", now)
 	req.Header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
-	resp, err := webhookClient.Do(req)
+	resp, err := outbound.Client(webhookTimeout).Do(req)
 	if err != nil {
 		// The wrapper repeats the URL, which is often a secret.
 		return errors.Unwrap(err)

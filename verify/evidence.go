@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Signatures checks both signatures on a release, and that they speak of the same bytes and the
@@ -66,7 +67,11 @@ func checkPublisher(e ledger.Evidence, want signing.Identity, roots signing.Root
 }
 
 func (v *Verifier) roots(t Trust) signing.RootSource {
-	return t.Sigstore.Roots(trustroot.Options{Cache: filepath.Join(v.options.Home, trustroot.Folder), Offline: v.options.Offline})
+	return t.Sigstore.Roots(trustroot.Options{
+		Cache:   filepath.Join(v.options.Home, trustroot.Folder),
+		Offline: v.options.Offline,
+		Client:  outbound.RedirectingClient(0),
+	})
 }
 
 // openPin checks the signatures on the evidence that lies beside a pin.

@@ -9,13 +9,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/assay-mcp/assay/api"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Options configure a console.
@@ -42,7 +42,7 @@ func (o Options) Check() error {
 	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" || strings.TrimSuffix(o.URL, "/") != u.Scheme+"://"+u.Host {
 		return errors.New("console-url: want a URL without a path, such as https://mcp.acme.example")
 	}
-	if u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+	if !outbound.IsConfidential(u) {
 		return errors.New("console-url: want https, unless it is on the loopback interface")
 	}
 	return nil

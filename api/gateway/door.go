@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // OIDC says whose tokens name a principal. With the zero value there is one, "local".
@@ -81,14 +81,9 @@ func newDoor(o OIDC, origins []string, notice func(string)) (*door, error) {
 	return d, nil
 }
 
-func onLoopback(address string) bool {
-	u, err := url.Parse(address)
-	return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
-}
-
 // reachable keeps a gateway without tokens from other machines, and from pages that rebind a name.
 func (d *door) reachable(req *http.Request) bool {
-	return d.issuer != nil || onLoopback("http://"+req.Host) && onLoopback("http://"+req.RemoteAddr)
+	return d.issuer != nil || outbound.IsLoopbackURL("http://"+req.Host) && outbound.IsLoopbackURL("http://"+req.RemoteAddr)
 }
 
 // guard puts next behind [door.reachable].
@@ -106,7 +101,7 @@ func (d *door) guard(next http.Handler) http.Handler {
 func (d *door) admit(x *guard.Exchange, w http.ResponseWriter, req *http.Request) *principal {
 	origin := req.Header.Get("Origin")
 	listed := slices.ContainsFunc(d.origins, func(o string) bool { return strings.EqualFold(o, origin) })
-	if !d.reachable(req) || origin != "" && !listed && (d.issuer != nil || !onLoopback(origin)) {
+	if !d.reachable(req) || origin != "" && !listed && (d.issuer != nil || !outbound.IsLoopbackURL(origin)) {
 		x.Finish(failure(codeInvalidRequest, "this Origin or Host is not allowed"), http.StatusForbidden)
 		return nil
 	}
@@ -183,7 +178,7 @@ func (d *door) origin(req *http.Request) string {
 	if u, err := url.Parse(d.Audience); err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http") {
 		return u.Scheme + "://" + u.Host
 	}
-	if req.TLS == nil && onLoopback("http://"+req.Host) {
+	if req.TLS == nil && outbound.IsLoopbackURL("http://"+req.Host) {
 		return "http://" + req.Host
 	}
 	return "https://" + req.Host

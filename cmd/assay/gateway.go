@@ -17,6 +17,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 type gatewayFlags struct {
@@ -40,7 +41,7 @@ with the gateway's credentials, so without --oidc-issuer it listens on loopback 
 			if err != nil {
 				return usage(cmd, "--listen takes HOST:PORT, such as 127.0.0.1:8090")
 			}
-			if o.OIDC.Issuer == "" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+			if o.OIDC.Issuer == "" && !outbound.IsLoopback(host) {
 				return usage(cmd, "without --oidc-issuer and --oidc-audience, --listen takes a loopback address, such as 127.0.0.1:8090: whoever reaches the gateway uses the servers with your credentials")
 			}
 			return a.runGateway(cmd.Context(), o)

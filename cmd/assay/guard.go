@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 type guardFlags struct {
@@ -45,7 +46,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 			if o.listen == "" {
 				return a.guardStdio(cmd.Context(), args[0], o)
 			}
-			if host, _, err := net.SplitHostPort(o.listen); err != nil || host != "localhost" && !net.ParseIP(host).IsLoopback() {
+			if host, _, err := net.SplitHostPort(o.listen); err != nil || !outbound.IsLoopback(host) {
 				return usage(cmd, "--listen takes a loopback address, such as 127.0.0.1:8090: whoever reaches the guard uses the server with your credentials")
 			}
 			return a.guardHTTP(cmd.Context(), args[0], o)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/keyless"
 	"github.com/assay-mcp/assay/signing/trustroot"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // keylessFlags say how to sign without a key.
@@ -50,6 +51,10 @@ func (a *app) signingSource(k keylessFlags) (*trustroot.Source, error) {
 	return &trustroot.Source{TUF: trustroot.Public}, nil
 }
 
+func sigstoreNetwork() keyless.Network {
+	return keyless.Network{Client: outbound.RedirectingClient(30 * time.Second), IsConfidential: outbound.IsConfidential}
+}
+
 // services writes to no log.
 func (a *app) services(ctx context.Context, k keylessFlags) (*keyless.Services, error) {
 	source, err := a.signingSource(k)
@@ -61,7 +66,7 @@ func (a *app) services(ctx context.Context, k keylessFlags) (*keyless.Services, 
 		return nil, sigstoreError(err)
 	}
 	choose := func(config []byte) (*keyless.Services, error) {
-		return keyless.Choose(config, instance.Root, time.Now())
+		return keyless.Choose(config, instance.Root, sigstoreNetwork(), time.Now())
 	}
 	switch {
 	case k.config != "":
@@ -107,7 +112,7 @@ func (k keylessFlags) givenToken(ctx context.Context) (string, error) {
 	case k.tokenFile != "":
 		return readToken(k.tokenFile)
 	}
-	return keyless.Ambient(ctx, k.clientID)
+	return keyless.Ambient(ctx, sigstoreNetwork(), k.clientID)
 }
 
 // visit hands the address to the system's opener as one argument, with no shell.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 func (a *app) trustSigstore() *cobra.Command {
@@ -48,6 +49,7 @@ func (a *app) trustSigstore() *cobra.Command {
 }
 
 func (a *app) tufOptions() (o trustroot.Options) {
+	o.Client = outbound.RedirectingClient(0)
 	if a.home != "" {
 		o.Cache = filepath.Join(a.home, trustroot.Folder)
 	}

@@ -5,13 +5,19 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
 )
 
+var testNetwork = Network{
+	Client:         &http.Client{Transport: http.DefaultTransport},
+	IsConfidential: func(u *url.URL) bool { return u.Hostname() == "127.0.0.1" },
+}
+
 func choose(members ...string) (*Services, error) {
-	return Choose([]byte(`{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, `+strings.Join(members, ",")+"}"), nil, time.Now())
+	return Choose([]byte(`{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, `+strings.Join(members, ",")+"}"), nil, testNetwork, time.Now())
 }
 
 func service(kind, url string, version int) string {

@@ -25,18 +25,20 @@ func (s *Services) Login(ctx context.Context, clientID string, visit func(addres
 	if s.login.URL == "" {
 		return "", fmt.Errorf("%w, and the signing configuration has no OIDC provider to log in at", ErrNoToken)
 	}
-	if err := checkConfidential(s.login.URL); err != nil {
+	if err := s.network.checkConfidential(s.login.URL); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, loginTimeout, fmt.Errorf("%w: nobody logged in within %s", ErrNoToken, loginTimeout))
 	defer cancel()
-	ctx = oidc.ClientContext(ctx, &http.Client{Timeout: callTimeout})
+	ctx = oidc.ClientContext(ctx, s.network.Client)
 	provider, err := oidc.NewProvider(ctx, s.login.URL)
 	if err != nil {
 		return "", serviceError("no login", err)
 	}
 	// The first of these is handed to the system to open, whatever its scheme.
-	if err := cmp.Or(checkConfidential(provider.Endpoint().AuthURL), checkConfidential(provider.Endpoint().TokenURL)); err != nil {
+	endpoint := provider.Endpoint()
+	err = cmp.Or(s.network.checkConfidential(endpoint.AuthURL), s.network.checkConfidential(endpoint.TokenURL))
+	if err != nil {
 		return "", err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -44,7 +46,7 @@ func (s *Services) Login(ctx context.Context, clientID string, visit func(addres
 		return "", err
 	}
 	client := oauth2.Config{
-		ClientID: clientID, Endpoint: provider.Endpoint(), Scopes: []string{oidc.ScopeOpenID, "email"},
+		ClientID: clientID, Endpoint: endpoint, Scopes: []string{oidc.ScopeOpenID, "email"},
 		// Sigstore's provider takes any port, but only under this name.
 		RedirectURL: fmt.Sprintf("http://localhost:%d/auth/callback", listener.Addr().(*net.TCPAddr).Port),
 	}

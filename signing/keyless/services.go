@@ -7,8 +7,6 @@ package keyless
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
 	"time"
 
@@ -21,20 +19,21 @@ import (
 
 // Services are the parts of one Sigstore instance that a signature will use.
 type Services struct {
-	root   *signing.Root
-	fulcio root.Service
+	network Network
+	root    *signing.Root
+	fulcio  root.Service
 	// login has no URL if the instance offers none.
 	login            root.Service
 	timestamps, logs []root.Service
 }
 
 // Choose reads a signing configuration, and contacts nothing. Signatures are checked against the root.
-func Choose(config []byte, trusted *signing.Root, now time.Time) (*Services, error) {
+func Choose(config []byte, trusted *signing.Root, network Network, now time.Time) (*Services, error) {
 	c, err := root.NewSigningConfigFromJSON(strictjson.Text(config))
 	if err != nil {
 		return nil, fmt.Errorf("not a Sigstore signing configuration: %.200s", err.Error())
 	}
-	s := &Services{root: trusted}
+	s := &Services{network: network, root: trusted}
 	if s.fulcio, err = root.SelectService(c.FulcioCertificateAuthorityURLs(), sign.FulcioAPIVersions, now); err != nil {
 		return nil, errors.New("the signing configuration has no certificate authority that is in service")
 	}
@@ -52,7 +51,7 @@ func Choose(config []byte, trusted *signing.Root, now time.Time) (*Services, err
 	if len(s.timestamps) == 0 && !slices.ContainsFunc(s.logs, func(log root.Service) bool { return log.MajorAPIVersion == 1 }) {
 		return nil, errors.New("the signing configuration needs a timestamp authority, to show that the certificate was valid when it signed")
 	}
-	return s, checkConfidential(s.fulcio.URL)
+	return s, network.checkConfidential(s.fulcio.URL)
 }
 
 // Records returns the addresses of the services that keep a record of a signature. Fulcio is
@@ -63,13 +62,4 @@ func (s *Services) Records() []string {
 		urls = append(urls, log.URL)
 	}
 	return urls
-}
-
-// checkConfidential refuses an address to or from which a token would travel in the clear.
-func checkConfidential(address string) error {
-	u, err := url.Parse(address)
-	if err == nil && (u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())) {
-		return nil
-	}
-	return fmt.Errorf("%.200q would handle an identity token, so it must be an https:// URL, or on this machine", address)
 }

@@ -54,7 +54,9 @@ func (s *Services) Certify(ctx context.Context, token string) (*Signer, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	fulcio := sign.NewFulcio(&sign.FulcioOptions{BaseURL: strings.TrimRight(s.fulcio.URL, "/"), Transport: bound{ctx}})
+	fulcio := sign.NewFulcio(&sign.FulcioOptions{
+		BaseURL: strings.TrimRight(s.fulcio.URL, "/"), Transport: s.network.transport(ctx),
+	})
 	der, err := fulcio.GetCertificate(ctx, key, &sign.CertificateProviderOptions{IDToken: token})
 	if err != nil {
 		return nil, serviceError("no certificate", err)
@@ -79,7 +81,8 @@ func (s *Signer) Sign(ctx context.Context, data []byte) ([]byte, error) {
 	defer cancel()
 	o := sign.BundleOptions{Context: ctx, CertificateProvider: s.certificate}
 	for _, authority := range s.services.timestamps {
-		o.TimestampAuthorities = append(o.TimestampAuthorities, sign.NewTimestampAuthority(&sign.TimestampAuthorityOptions{URL: authority.URL, Transport: bound{ctx}}))
+		options := sign.TimestampAuthorityOptions{URL: authority.URL, Transport: s.services.network.transport(ctx)}
+		o.TimestampAuthorities = append(o.TimestampAuthorities, sign.NewTimestampAuthority(&options))
 	}
 	for _, log := range s.services.logs {
 		o.TransparencyLogs = append(o.TransparencyLogs, sign.NewRekor(&sign.RekorOptions{BaseURL: log.URL, Version: log.MajorAPIVersion}))

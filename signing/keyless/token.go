@@ -24,7 +24,7 @@ var ErrNoToken = errors.New("no identity token to sign with")
 
 // Ambient returns the CI job's token: the one in SIGSTORE_ID_TOKEN, where a GitLab job puts it,
 // or one for this audience from GitHub Actions.
-func Ambient(ctx context.Context, audience string) (string, error) {
+func Ambient(ctx context.Context, network Network, audience string) (string, error) {
 	if token := strings.TrimSpace(os.Getenv("SIGSTORE_ID_TOKEN")); token != "" {
 		return token, nil
 	}
@@ -32,7 +32,7 @@ func Ambient(ctx context.Context, audience string) (string, error) {
 	if address == "" || secret == "" {
 		return "", ErrNoToken
 	}
-	if err := checkConfidential(address); err != nil {
+	if err := network.checkConfidential(address); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -43,7 +43,9 @@ func Ambient(ctx context.Context, audience string) (string, error) {
 	}
 	request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&audience="+url.QueryEscape(audience), "&")
 	request.Header.Set("Authorization", "Bearer "+secret)
-	answer, err := (&http.Client{Transport: bound{ctx}}).Do(request)
+	client := *network.Client
+	client.Transport = network.transport(ctx)
+	answer, err := client.Do(request)
 	if err != nil {
 		return "", serviceError("no token from GitHub Actions", err)
 	}

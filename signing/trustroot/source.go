@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 
 	"github.com/sigstore/sigstore-go/pkg/tuf"
@@ -81,6 +82,8 @@ type Options struct {
 	Cache string
 	// Offline relies on the cache, for as long as TUF's metadata in it is valid.
 	Offline bool
+	// Client fetches from the TUF repository. It is required for a source that has one.
+	Client *http.Client
 }
 
 // An Instance is what a source gives.

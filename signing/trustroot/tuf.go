@@ -91,7 +91,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if other := readCached(path); now.Before(other.Expires) && now.Before(other.Refresh) {
 		return other, nil
 	}
-	c, err := s.update(ctx, filepath.Join(dir, "metadata"))
+	c, err := s.update(ctx, o.Client, filepath.Join(dir, "metadata"))
 	switch {
 	case err == nil:
 		c.Refresh = now.Add(refreshAfter)
@@ -106,7 +106,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 }
 
 // update follows TUF's procedure, from the newest root that an earlier update has verified.
-func (s Source) update(ctx context.Context, dir string) (c cached, err error) {
+func (s Source) update(ctx context.Context, httpClient *http.Client, dir string) (c cached, err error) {
 	first, err := os.ReadFile(filepath.Join(dir, "root.json"))
 	if errors.Is(err, os.ErrNotExist) {
 		first, err = s.firstRoot(), nil
@@ -119,7 +119,7 @@ func (s Source) update(ctx context.Context, dir string) (c cached, err error) {
 		return c, err
 	}
 	web := fetcher.NewDefaultFetcher()
-	web.SetHTTPClient(boundClient{ctx})
+	web.SetHTTPClient(boundClient{ctx, httpClient})
 	settings.Fetcher, settings.LocalMetadataDir, settings.LocalTargetsDir = web, dir, filepath.Join(dir, "targets")
 	client, err := updater.New(settings)
 	if err == nil {
@@ -146,8 +146,11 @@ func (s Source) update(ctx context.Context, dir string) (c cached, err error) {
 }
 
 // boundClient gives a deadline to the library, which takes no context.
-type boundClient struct{ ctx context.Context }
+type boundClient struct {
+	ctx    context.Context
+	client *http.Client
+}
 
 func (c boundClient) Do(r *http.Request) (*http.Response, error) {
-	return http.DefaultClient.Do(r.WithContext(c.ctx))
+	return c.client.Do(r.WithContext(c.ctx))
 }

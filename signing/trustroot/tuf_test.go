@@ -2,6 +2,7 @@ package trustroot
 
 import (
 	"errors"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,7 +15,9 @@ type client struct {
 	Options
 }
 
-func newClient(t *testing.T) client { return client{t, newRepository(t), Options{Cache: t.TempDir()}} }
+func newClient(t *testing.T) client {
+	return client{t, newRepository(t), Options{Cache: t.TempDir(), Client: http.DefaultClient}}
+}
 
 func (c client) gets(want string) {
 	c.Helper()

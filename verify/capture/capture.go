@@ -52,6 +52,8 @@ type Options struct {
 	MaxMessageBytes int
 	// Logins has the OAuth tokens for servers' URLs. It may be nil.
 	Logins *oauth.Store
+	// Transport carries the requests to a server's URL. It may be nil.
+	Transport http.RoundTripper
 	// Warn is told, once each, of faults that do not stop the listing. It may be nil.
 	Warn func(string)
 }

@@ -44,7 +44,10 @@ func (l *lister) connect(ctx context.Context) (*conn, error) {
 	c := &conn{lister: l, stderr: func() string { return "" }}
 	t, limit := l.target, l.options.MaxMessageBytes
 	if t.URL != "" {
-		transport, err := wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: l.options.Logins})
+		transport, err := wire.Dial(wire.Endpoint{
+			URL: t.URL, Header: t.Header, MaxMessageBytes: limit,
+			Logins: l.options.Logins, Transport: l.options.Transport,
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -82,9 +83,6 @@ func Post[T, B any](ctx context.Context, e Endpoint, path string, body B) (T, er
 	return call[T](ctx, e, http.MethodPost, path, data)
 }
 
-// A redirect could carry the token, or turn a write into a read that seems to succeed.
-var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
 func call[T any](ctx context.Context, e Endpoint, method, path string, body []byte) (answer T, err error) {
 	if err := CheckURL(e.URL); err != nil {
 		return answer, err
@@ -130,7 +128,7 @@ func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte
 	if token := strings.TrimSpace(e.Token); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := client.Do(req)
+	resp, err := outbound.Client(0).Do(req)
 	if err != nil {
 		return 0, nil, err
 	}

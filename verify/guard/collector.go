@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -16,6 +15,8 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -64,7 +65,7 @@ func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
 	switch {
 	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil:
 		return nil, errors.New("a collector's address is an http:// or https:// URL without credentials, such as https://otel.acme.example:4318")
-	case u.Scheme == "http" && len(o.Header) > 0 && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback():
+	case len(o.Header) > 0 && !outbound.IsConfidential(u):
 		return nil, errors.New("a collector's credentials go only over https, or to the loopback interface")
 	}
 	c := &Collector{wait: wait, queue: make(chan Event, maxQueued), done: make(chan struct{})}
@@ -87,7 +88,7 @@ func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
 	c.options = CollectorOptions{URL: u.String(), Header: header, Notice: o.Notice}
 	c.host, _ = os.Hostname()
 	// A redirect would carry the credentials to a place that nobody chose.
-	c.client = &http.Client{Timeout: postWait, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	c.client = outbound.Client(postWait)
 	c.ctx, c.abort = context.WithCancel(context.Background())
 	c.closing, c.close = context.WithCancel(c.ctx)
 	go c.run()

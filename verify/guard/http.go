@@ -5,14 +5,12 @@ import (
 	"errors"
 	"io"
 	"mime"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // ServeHTTP is the Streamable HTTP endpoint, for clients of both eras. It asks for no credential,
@@ -42,12 +40,8 @@ func rejection(status int, text string) error {
 }
 
 func local(req *http.Request) bool {
-	loopback := func(address string) bool {
-		u, err := url.Parse(address)
-		return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
-	}
 	origin := req.Header.Get("Origin")
-	return loopback("http://"+req.Host) && (origin == "" || loopback(origin))
+	return outbound.IsLoopbackURL("http://"+req.Host) && (origin == "" || outbound.IsLoopbackURL(origin))
 }
 
 const bodyWait = time.Minute

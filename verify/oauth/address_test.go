@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Nothing in this file dials: the rules are asked as functions.
@@ -18,37 +20,17 @@ func serverAt(t *testing.T, text string) *url.URL {
 	return u
 }
 
-func TestAddressesThatALoginMayReach(t *testing.T) {
-	const (
-		public   = "93.184.216.34 2606:2800:220:1::1 ::ffff:93.184.216.34 64:ff9b::5db8:d822"
-		loopback = "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1 64:ff9b::7f00:1"
-		private  = "10.20.0.5 10.30.0.1 172.16.0.1 192.168.1.1 100.64.0.1 fd12::1 ::ffff:10.30.0.1"
-		other    = "169.254.169.254 169.254.0.7 ::ffff:169.254.169.254 64:ff9b::a9fe:a9fe fe80::1%eth0 0.0.0.0 :: 224.0.0.1 255.255.255.255 2002:7f00:1::1"
-	)
-	for _, c := range []struct {
-		name, server string
-		allowed      []Allowance
-		beside       string
-	}{
-		{"a public server", "93.184.216.1", nil, ""},
-		{"a server behind a proxy", "", nil, ""},
-		{"a server on loopback", "127.0.0.1", nil, loopback},
-		{"a private server", "192.168.7.7", nil, private},
-		{"a link-local server opens only its own address", "169.254.0.7", nil, "169.254.0.7"},
-		{"trust opens a range", "93.184.216.1", []Allowance{"10.20.0.0/16"}, "10.20.0.5"},
-		{"trusting the proxy opens no address", "", []Allowance{byProxy}, ""},
-	} {
-		at, _ := netip.ParseAddr(c.server)
-		r := newRules(serverAt(t, "https://mcp.example"), at, c.allowed)
-		for a := range strings.FieldsSeq(public + " " + loopback + " " + private + " " + other) {
-			want := strings.Contains(" "+public+" "+c.beside+" ", " "+a+" ")
-			if err := r.checkAddress(netip.MustParseAddr(a)); (err == nil) != want {
-				t.Errorf("%s: %s: %v, want allowed %t", c.name, a, err, want)
-			}
-		}
-		if r.checkAddress(netip.Addr{}) == nil {
-			t.Errorf("%s: no address at all is allowed", c.name)
-		}
+func TestTrustOpensAddressesToALogin(t *testing.T) {
+	rules := newRules(serverAt(t, "https://mcp.example"), netip.Addr{}, []Allowance{"10.20.0.0/16", byProxy})
+	if err := rules.CheckAddress(netip.MustParseAddr("10.20.0.5")); err != nil {
+		t.Errorf("an allowed address: %v", err)
+	}
+	err := withTrustHint(rules.CheckAddress(netip.MustParseAddr("10.30.0.1")))
+	if err == nil || !strings.Contains(err.Error(), "--login-allow 10.30.0.1") {
+		t.Errorf("another private address: got %v, want a refusal that names the setting", err)
+	}
+	if rules.ProxyMode != outbound.ProxyResolves {
+		t.Error("the allowance for the proxy has no effect")
 	}
 }
 
@@ -69,7 +51,7 @@ func TestOnlyHTTPSLeavesLoopback(t *testing.T) {
 		"":                               {},
 	} {
 		for i, server := range []string{"https://mcp.example/mcp", "http://127.0.0.1:80/mcp"} {
-			if _, err := newRules(serverAt(t, server), netip.Addr{}, nil).checkURL(to); (err == nil) != want[i] {
+			if _, err := newRules(serverAt(t, server), netip.Addr{}, nil).CheckURL(to); (err == nil) != want[i] {
 				t.Errorf("from %s to %q: %v, want allowed %t", server, to, err, want[i])
 			}
 		}

@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const defaultRedirect = "http://127.0.0.1:0/callback"
@@ -26,7 +28,8 @@ type callback struct {
 // listen passes over requests without the state, since any page can send the browser here.
 func listen(redirect, state string) (*callback, error) {
 	u, err := url.Parse(redirect)
-	if err != nil || u.Scheme != "http" || !isLoopback(u) || u.Port() == "" || u.User != nil || u.Fragment != "" {
+	if err != nil || u.Scheme != "http" || !outbound.IsLoopback(u.Hostname()) ||
+		u.Port() == "" || u.User != nil || u.Fragment != "" {
 		return nil, errors.New("the redirect URL must be http, on a loopback address and with a port, such as http://127.0.0.1:8976/callback")
 	}
 	listener, err := net.Listen("tcp", strings.Replace(u.Host, "localhost", "127.0.0.1", 1))

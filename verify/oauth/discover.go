@@ -15,6 +15,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -50,12 +52,14 @@ func probe(ctx context.Context, server string, header http.Header) (params map[s
 	maps.Copy(req.Header, header)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Accept", "application/json, text/event-stream")
-	resp, err := (&http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}).RoundTrip(req)
+	transport := outbound.NewTransport()
+	transport.DisableKeepAlives = true
+	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return nil, at, fmt.Errorf("%w from the server: %w", ErrUnreachable, err)
 	}
 	defer resp.Body.Close()
-	if proxy, _ := http.ProxyFromEnvironment(req); proxy != nil {
+	if proxy, _ := transport.Proxy(req); proxy != nil {
 		at, _ = netip.ParseAddr(req.URL.Hostname())
 	}
 	if resp.StatusCode/100 == 3 {
@@ -140,7 +144,7 @@ type issuerMetadata struct {
 }
 
 func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, err error) {
-	u, err := f.checkURL(issuer)
+	u, err := f.rules.CheckURL(issuer)
 	if err != nil {
 		return m, fmt.Errorf("the authorization server: %w", err)
 	}
@@ -154,12 +158,13 @@ func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, 
 	case !slices.Contains(m.PKCE, "S256"):
 		return m, fmt.Errorf("%.200q does not offer PKCE with S256, without which a login is not safe", issuer)
 	}
-	if _, err := f.checkURL(m.Token); err != nil {
+	if _, err := f.rules.CheckURL(m.Token); err != nil {
 		return m, fmt.Errorf("the token endpoint: %w", err)
 	}
 	// The browser dials this one, so it is checked as far as can be from here.
-	if u, err = f.checkURL(m.Authorize); err == nil {
-		_, err = f.resolve(ctx, u)
+	if u, err = f.rules.CheckURL(m.Authorize); err == nil {
+		_, err = f.rules.Resolve(ctx, u)
+		err = withTrustHint(err)
 	}
 	if err != nil {
 		return m, fmt.Errorf("the sign-in page: %w", err)

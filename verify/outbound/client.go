@@ -8,7 +8,6 @@
 package outbound
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -45,10 +44,10 @@ func RedirectingClient(timeout time.Duration) *http.Client {
 // CheckRedirect allows a few redirects, but none that leads from https to plain HTTP.
 func CheckRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) > maxRedirects {
-		return fmt.Errorf("it redirects more than %d times", maxRedirects)
+		return http.ErrUseLastResponse
 	}
 	if via[len(via)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
-		return errors.New("it redirects from https to an address that is not https")
+		return &Refusal{message: fmt.Sprintf("it redirects from https to %.200q, which is not https", next.URL.Host)}
 	}
 	return nil
 }

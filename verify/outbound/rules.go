@@ -164,5 +164,6 @@ func (r Rules) throughProxy(transport *http.Transport, req *http.Request) (*http
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrProxyByAddress, err)
 	}
+	resp.Request = req
 	return resp, nil
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // An Attempt is one browser's sign-in. State ties the answer to that browser, Verifier the code
@@ -57,7 +59,7 @@ func (i *Issuer) Finish(ctx context.Context, config oauth2.Config, a Attempt, st
 	if a.State == "" || subtle.ConstantTimeCompare([]byte(state), []byte(a.State)) != 1 {
 		return nil, errors.New("it was not started in this browser")
 	}
-	ctx, cancel := context.WithTimeout(oidc.ClientContext(ctx, client), fetchTimeout)
+	ctx, cancel := context.WithTimeout(oidc.ClientContext(ctx, outbound.Client(0)), fetchTimeout)
 	defer cancel()
 	if config.Endpoint, err = i.endpoint(ctx); err != nil {
 		return nil, err

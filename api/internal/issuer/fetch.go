@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -15,6 +14,8 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -22,24 +23,16 @@ const (
 	maxDocumentBytes = 1 << 20
 )
 
-// A redirect could lead from https to http.
-var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
 // CheckURL accepts an issuer's URL if nobody on the network could answer in its place.
 func CheckURL(issuer string) error {
 	u, err := url.Parse(issuer)
 	switch {
 	case err != nil || u.Hostname() == "" || u.User != nil || strings.ContainsAny(issuer, "?#"):
 		return errors.New("want a URL without a user, query or fragment, such as https://login.acme.example")
-	case u.Scheme != "https" && !loopback(u):
+	case !outbound.IsConfidential(u):
 		return errors.New("want https, unless the issuer is on the loopback interface")
 	}
 	return nil
-}
-
-func loopback(u *url.URL) bool {
-	address, _ := netip.ParseAddr(u.Hostname())
-	return u.Scheme == "http" && (address.IsLoopback() || u.Hostname() == "localhost")
 }
 
 type document struct {
@@ -60,7 +53,8 @@ func discover(ctx context.Context, issuer string) (d document, err error) {
 }
 
 func (d document) checkEndpoint(member, address string) error {
-	if u, err := url.Parse(address); err != nil || u.Scheme != "https" && (!loopback(u) || !strings.HasPrefix(d.Issuer, "http:")) {
+	u, err := url.Parse(address)
+	if err != nil || !outbound.IsConfidential(u) || u.Scheme == "http" && !strings.HasPrefix(d.Issuer, "http:") {
 		return fmt.Errorf("the issuer's %s, %.200q, is not https", member, address)
 	}
 	return nil
@@ -99,7 +93,7 @@ func fetchJSON[T any](ctx context.Context, address string, into *T) error {
 		return err
 	}
 	req.Header.Set("Cache-Control", "no-cache")
-	resp, err := client.Do(req)
+	resp, err := outbound.Client(0).Do(req)
 	if err != nil {
 		return err
 	}

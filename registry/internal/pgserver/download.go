@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
 	"time"
 
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -37,7 +38,7 @@ func download(ctx context.Context, o Options, major int) (installation, error) {
 	provider := embedded.DownloadProvider{
 		CacheDir: filepath.Join(cache, "assay", "postgres"),
 		BaseURL:  o.Mirror,
-		Client:   &http.Client{Timeout: downloadTimeout},
+		Client:   outbound.RedirectingClient(downloadTimeout),
 		Offline:  true, // at first, to learn whether there is a wait to announce
 	}
 	request := embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH}

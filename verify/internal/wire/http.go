@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/verify/oauth"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	MetaVersion = "io.modelcontextprotocol/protocolVersion"
 	// sideRequestWait bounds the requests that nothing depends on.
 	sideRequestWait = 2 * time.Second
-	maxIdleConns    = 16
 )
 
 // An Endpoint says where a server is.
@@ -29,6 +29,8 @@ type Endpoint struct {
 	MaxMessageBytes int
 	// Logins may be nil.
 	Logins *oauth.Store
+	// Transport may be nil.
+	Transport http.RoundTripper
 }
 
 // HTTP is a [Transport] over Streamable HTTP. It takes the protocol's headers from the messages
@@ -49,11 +51,10 @@ func Dial(e Endpoint) (*HTTP, error) {
 	if u, err := url.Parse(e.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("the URL is not valid: want one such as https://example.com/mcp")
 	}
-	h := &HTTP{endpoint: e, incoming: make(chan Message), client: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxIdleConns},
-		// A redirect would carry the headers, which hold secrets, to a place that nobody chose.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	if e.Transport == nil {
+		e.Transport = outbound.NewTransport()
+	}
+	h := &HTTP{endpoint: e, incoming: make(chan Message), client: outbound.ClientWith(e.Transport)}
 	h.closed, h.cancel = context.WithCancelCause(context.Background())
 	return h, nil
 }

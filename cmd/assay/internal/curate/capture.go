@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"os"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -19,11 +18,7 @@ const minCredentialLength = 12
 // observe is the one place where a server is started or contacted.
 func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest.Contents, error) {
 	contents := manifest.Contents{Server: []byte(confirmed.Document), Dynamic: confirmed.Listing.Dynamic}
-	err := confirmed.check()
-	if err == nil && confirmed.foreignURL() {
-		err = checkResolved(ctx, net.DefaultResolver.LookupNetIP, confirmed.Launch.URL)
-	}
-	if err != nil {
+	if err := confirmed.check(); err != nil {
 		return contents, err
 	}
 	target, err := confirmed.Launch.Target("")
@@ -38,6 +33,9 @@ func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest
 		}
 	}
 	o := c.Capture
+	if confirmed.foreignURL() {
+		o.Transport = upstreamRules
+	}
 	o.Protocol, o.Capabilities, o.Dynamic = confirmed.Listing.Protocol, confirmed.Listing.Capabilities, contents.Dynamic
 	contents.Listing, err = verify.Observe(ctx, target, o)
 	return contents, err

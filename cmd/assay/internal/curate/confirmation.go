@@ -2,12 +2,16 @@ package curate
 
 import (
 	"errors"
+	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // A confirmation is all that decides how a server is captured. It names secrets and holds none.
@@ -38,9 +42,31 @@ func (c confirmation) ref() manifest.Ref {
 // foreignURL reports whether an upstream chose the address.
 func (c confirmation) foreignURL() bool { return c.Upstream != "" && !c.Typed && c.Launch.URL != "" }
 
+// upstreamRules keep an upstream from aiming the curator at the curator's own network.
+var upstreamRules = outbound.Rules{ProxyMode: outbound.ProxyByName}
+
+// checkUpstreamRemote refuses, when the plan is made, what the text of a URL already shows.
+// [upstreamRules] check the address when it is dialled.
+func checkUpstreamRemote(text string) error {
+	const hint = "if you mean to contact it, import it alone with --url"
+	u, err := url.Parse(text)
+	if err != nil || u.User != nil {
+		return errors.New("its remote is not a URL without credentials")
+	}
+	// A name without a dot is looked up on the local network.
+	host, _ := outbound.NormalHost(u.Hostname())
+	if !strings.ContainsAny(host, ".:") || outbound.IsPrivateHost(host) {
+		return fmt.Errorf("its remote %.200q is not on a public address; %s", text, hint)
+	}
+	if _, err := upstreamRules.CheckURL(text); err != nil {
+		return fmt.Errorf("its remote %w; %s", err, hint)
+	}
+	return nil
+}
+
 func (c confirmation) check() error {
 	if c.foreignURL() {
-		if err := checkPublicURL(c.Launch.URL); err != nil {
+		if err := checkUpstreamRemote(c.Launch.URL); err != nil {
 			return err
 		}
 	}

@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const maxPageBytes = 16 << 20
 
 var errNotFound = errors.New("it answers HTTP 404")
-
-// A redirect would lead to a host that the curator did not name.
-var upstreamClient = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 
 // get reads a path below /v0.1/servers.
 func (u Upstream) get(ctx context.Context, path string) ([]byte, error) {
@@ -37,7 +36,7 @@ func (u Upstream) getOnce(ctx context.Context, path string) ([]byte, error) {
 		return nil, err
 	}
 	req.Header.Set("Accept", "application/json")
-	resp, err := upstreamClient.Do(req)
+	resp, err := outbound.Client(0).Do(req)
 	if err != nil {
 		return nil, err
 	}

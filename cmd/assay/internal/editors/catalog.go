@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -82,8 +83,7 @@ func getPage(ctx context.Context, at endpoint.Endpoint, path string) (p page, er
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A redirect could carry the token.
-	client := http.Client{Timeout: at.Timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	resp, err := client.Do(req)
+	resp, err := outbound.Client(at.Timeout).Do(req)
 	if err != nil {
 		return p, fmt.Errorf("%w at %s: %w", endpoint.ErrUnreachable, at.URL, cmp.Or(errors.Unwrap(err), err))
 	}

@@ -1,8 +1,6 @@
 package curate
 
 import (
-	"context"
-	"net/netip"
 	"strings"
 	"testing"
 )
@@ -16,11 +14,11 @@ func wantError(t *testing.T, what string, err error, want string) {
 	}
 }
 
-func TestCheckPublicURL(t *testing.T) {
+func TestAnUpstreamsRemoteMustBePublic(t *testing.T) {
 	for _, host := range strings.Fields(`127.0.0.1 127.0.0.1:8443 127.1 2130706433 0x7f.0x1 0177.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1
 		192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1 [::1] [::] [fe80::1%25eth0] [fd00::1] [::ffff:10.0.0.1] [64:ff9b::a00:1]
 		localhost LOCALHOST. a.localhost printer.local wiki.internal intranet ｌｏｃａｌｈｏｓｔ 127。0。0。1`) {
-		wantError(t, host, checkPublicURL("https://"+host+"/mcp"), "not on a public address")
+		wantError(t, host, checkUpstreamRemote("https://"+host+"/mcp"), "not on a public address")
 	}
 	for url, want := range map[string]string{
 		"https://mcp.acme.example/mcp":       "",
@@ -31,23 +29,6 @@ func TestCheckPublicURL(t *testing.T) {
 		"https://acme.example@10.0.0.1/":     "without credentials",
 		"":                                   "not on a public address",
 	} {
-		wantError(t, url, checkPublicURL(url), want)
-	}
-}
-
-func TestCheckResolved(t *testing.T) {
-	for answer, want := range map[string]string{
-		"203.0.113.7 2001:db8::7": "",
-		"203.0.113.7 10.0.0.1":    "resolves to 10.0.0.1",
-		"::ffff:127.0.0.1":        "resolves to 127.0.0.1",
-		"":                        "cannot be resolved",
-	} {
-		find := func(context.Context, string, string) (addresses []netip.Addr, _ error) {
-			for text := range strings.FieldsSeq(answer) {
-				addresses = append(addresses, netip.MustParseAddr(text))
-			}
-			return addresses, nil
-		}
-		wantError(t, answer, checkResolved(t.Context(), find, "https://mcp.acme.example/"), want)
+		wantError(t, url, checkUpstreamRemote(url), want)
 	}
 }
