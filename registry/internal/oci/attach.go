@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -25,13 +24,13 @@ func (r *Remote) Attach(ctx context.Context, ref manifest.Ref, e ledger.Evidence
 	defer cancel()
 	repository, artifact := r.host.Repo(r.prefix, Repository(ref.Name)), Artifact(e.Manifest)
 	referrer, subject := artifact.Referrer(e.Approval), repository.Digest(artifact.descriptor.Digest.String())
-	if err := push(ctx, repository.Tag(Tag(ref.Version)), artifact); err != nil {
+	if err := r.push(ctx, repository.Tag(Tag(ref.Version)), artifact); err != nil {
 		return err
 	}
-	if err := push(ctx, repository.Digest(referrer.descriptor.Digest.String()), referrer); err != nil {
+	if err := r.push(ctx, repository.Digest(referrer.descriptor.Digest.String()), referrer); err != nil {
 		return err
 	}
-	return settle(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
+	return r.settle(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
 		if slices.ContainsFunc(listed, func(d v1.Descriptor) bool { return d.Digest == referrer.descriptor.Digest }) {
 			return listed
 		}
@@ -45,7 +44,7 @@ func (r *Remote) Detach(ctx context.Context, server manifest.Name, artifact mani
 	defer cancel()
 	repository := r.host.Repo(r.prefix, Repository(server))
 	subject := repository.Digest(artifact.String())
-	listed, err := referrers(ctx, subject)
+	listed, err := r.referrers(ctx, subject)
 	if err != nil {
 		return err
 	}
@@ -53,14 +52,14 @@ func (r *Remote) Detach(ctx context.Context, server manifest.Name, artifact mani
 	unwanted := map[v1.Hash]bool{}
 	for _, d := range listed {
 		at := repository.Digest(d.Digest.String())
-		if unwanted[d.Digest], err = isApproval(ctx, at); err != nil {
+		if unwanted[d.Digest], err = r.isApproval(ctx, at); err != nil {
 			return err
 		}
 		if unwanted[d.Digest] {
-			undeleted = errors.Join(undeleted, remote.Delete(at, options(ctx)...))
+			undeleted = errors.Join(undeleted, remote.Delete(at, r.options(ctx)...))
 		}
 	}
-	if err := settle(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
+	if err := r.settle(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
 		return slices.DeleteFunc(listed, func(d v1.Descriptor) bool { return unwanted[d.Digest] })
 	}); err != nil {
 		// Many registries have deleting turned off. That matters only if an approval stays listed.
@@ -71,8 +70,8 @@ func (r *Remote) Detach(ctx context.Context, server manifest.Name, artifact mani
 
 // isApproval reads the referrer itself, since not every list of them has the annotations.
 // One that is gone counts: an earlier attempt has deleted it, and left it listed.
-func isApproval(ctx context.Context, at name.Digest) (bool, error) {
-	found, err := remote.Get(at, options(ctx)...)
+func (r *Remote) isApproval(ctx context.Context, at name.Digest) (bool, error) {
+	found, err := remote.Get(at, r.options(ctx)...)
 	if hasStatus(err, http.StatusNotFound) {
 		return true, nil
 	}
@@ -85,9 +84,9 @@ func isApproval(ctx context.Context, at name.Digest) (bool, error) {
 
 // settle succeeds once a client finds referrers to which mend adds nothing, and from which it takes
 // nothing. If they are wrong, the fallback tag may be the cause.
-func settle(ctx context.Context, subject name.Digest, mend func([]v1.Descriptor) []v1.Descriptor) error {
+func (r *Remote) settle(ctx context.Context, subject name.Digest, mend func([]v1.Descriptor) []v1.Descriptor) error {
 	for rewritten := false; ; rewritten = true {
-		listed, err := referrers(ctx, subject)
+		listed, err := r.referrers(ctx, subject)
 		if err != nil {
 			return err
 		}
@@ -102,21 +101,8 @@ func settle(ctx context.Context, subject name.Digest, mend func([]v1.Descriptor)
 		if err != nil {
 			return err
 		}
-		tag := subject.Context().Tag(strings.Replace(subject.DigestStr(), ":", "-", 1))
-		if err := remote.Put(tag, rawManifest{data, types.OCIImageIndex}, options(ctx)...); err != nil {
+		if err := remote.Put(fallbackTag(subject), rawManifest{data, types.OCIImageIndex}, r.options(ctx)...); err != nil {
 			return err
 		}
 	}
-}
-
-func referrers(ctx context.Context, subject name.Digest) ([]v1.Descriptor, error) {
-	index, err := remote.Referrers(subject, options(ctx)...)
-	if err != nil {
-		return nil, err
-	}
-	all, err := index.IndexManifest()
-	if err != nil {
-		return nil, err
-	}
-	return all.Manifests, nil
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // A Remote is a place in an OCI registry. Approved releases lie below it under their own names.
@@ -25,15 +27,23 @@ import (
 type Remote struct {
 	host   name.Registry
 	prefix string
+	// transport carries every request, also those for tokens and those that follow a redirect.
+	transport http.RoundTripper
 }
 
 // OpenRemote returns a store at HOST/PATH, which signs in with Docker's credential helpers.
-// It speaks plain HTTP to loopback, and elsewhere only if the reference starts with "http://".
+// It speaks plain HTTP only if the reference starts with "http://", or names loopback without a scheme.
 func OpenRemote(reference string) (*Store, *Remote, error) {
 	options := []name.Option{name.StrictValidation}
-	reference, plain := strings.CutPrefix(strings.TrimPrefix(reference, "https://"), "http://")
-	if plain {
-		options = append(options, name.Insecure)
+	reference, secure := strings.CutPrefix(reference, "https://")
+	reference, plain := strings.CutPrefix(reference, "http://")
+	allowed := func(u *url.URL) bool { return u.Scheme == "https" }
+	switch {
+	case secure:
+	case plain:
+		options, allowed = append(options, name.Insecure), func(*url.URL) bool { return true }
+	case outbound.IsLoopbackURL("http://" + reference):
+		options, allowed = append(options, name.Insecure), outbound.IsConfidential
 	}
 	host, prefix, _ := strings.Cut(strings.TrimSuffix(reference, "/"), "/")
 	// Without a dot or a port, the client would take the host for a path on a public registry.
@@ -41,15 +51,35 @@ func OpenRemote(reference string) (*Store, *Remote, error) {
 	if err != nil || !strings.ContainsAny(host, ".:") && host != "localhost" {
 		return nil, nil, errors.New("oci-repository must be HOST[:PORT]/PATH in lower case, such as registry.acme.example/mcp")
 	}
-	r := &Remote{repository.Registry, prefix}
+	r := &Remote{repository.Registry, prefix, schemeCheck{allowed, remote.DefaultTransport}}
 	return &Store{backend: r}, r, nil
+}
+
+// A schemeCheck refuses plain HTTP where it is not allowed. Left to itself, the OCI client falls back
+// to plain HTTP for every private IP address, and sends the credentials there.
+type schemeCheck struct {
+	allowed func(*url.URL) bool
+	next    http.RoundTripper
+}
+
+func (c schemeCheck) RoundTrip(req *http.Request) (*http.Response, error) {
+	if c.allowed(req.URL) {
+		return c.next.RoundTrip(req)
+	}
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	return nil, errors.New("plain HTTP would expose the credentials; to accept that, start oci-repository with http://")
 }
 
 func (r *Remote) blobs() name.Repository { return r.host.Repo(r.prefix, "assay/blobs/sha256") }
 
 // A failed call is tried again by whoever asked, not here under the ledger's lock.
-func options(ctx context.Context) []remote.Option {
-	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithRetryBackoff(remote.Backoff{Steps: 1})}
+func (r *Remote) options(ctx context.Context) []remote.Option {
+	return []remote.Option{
+		remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
+	}
 }
 
 func hasStatus(err error, statuses ...int) bool {
@@ -58,7 +88,7 @@ func hasStatus(err error, statuses ...int) bool {
 }
 
 func (r *Remote) open(ctx context.Context, digest manifest.Digest) (io.ReadCloser, error) {
-	layer, err := remote.Layer(r.blobs().Digest(digest.String()), options(ctx)...)
+	layer, err := remote.Layer(r.blobs().Digest(digest.String()), r.options(ctx)...)
 	if err != nil {
 		return nil, err
 	}
@@ -73,11 +103,11 @@ func (r *Remote) open(ctx context.Context, digest manifest.Digest) (io.ReadClose
 func (r *Remote) put(ctx context.Context, digest manifest.Digest, data []byte, intact bool) error {
 	tag := r.blobs().Tag(digest.Hex())
 	if intact {
-		if _, err := remote.Head(tag, options(ctx)...); err == nil {
+		if _, err := remote.Head(tag, r.options(ctx)...); err == nil {
 			return nil
 		}
 	}
-	return push(ctx, tag, newImage("application/vnd.assay.blob.v1", data, "", nil, nil))
+	return r.push(ctx, tag, newImage("application/vnd.assay.blob.v1", data, "", nil, nil))
 }
 
 type rawManifest struct {
@@ -88,11 +118,11 @@ type rawManifest struct {
 func (m rawManifest) RawManifest() ([]byte, error)        { return m.data, nil }
 func (m rawManifest) MediaType() (types.MediaType, error) { return m.mediaType, nil }
 
-func push(ctx context.Context, to name.Reference, image Image) error {
+func (r *Remote) push(ctx context.Context, to name.Reference, image Image) error {
 	for _, blob := range [][]byte{[]byte(emptyConfig), image.layer} {
-		if err := remote.WriteLayer(to.Context(), static.NewLayer(blob, "application/octet-stream"), options(ctx)...); err != nil {
+		if err := remote.WriteLayer(to.Context(), static.NewLayer(blob, "application/octet-stream"), r.options(ctx)...); err != nil {
 			return err
 		}
 	}
-	return remote.Put(to, rawManifest{image.Manifest, types.OCIManifestSchema1}, options(ctx)...)
+	return remote.Put(to, rawManifest{image.Manifest, types.OCIManifestSchema1}, r.options(ctx)...)
 }

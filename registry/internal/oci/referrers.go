@@ -1,0 +1,156 @@
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/assay-mcp/assay/verify/outbound"
+)
+
+const (
+	maxReferrerPages = 1000
+	// maxReferrerBytes bounds all pages of one list together.
+	maxReferrerBytes = 16 << 20
+)
+
+// referrers returns the whole list, or an error. The OCI client's own call reads only the first page.
+func (r *Remote) referrers(ctx context.Context, subject name.Digest) ([]v1.Descriptor, error) {
+	repository := subject.Context()
+	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
+	if err != nil {
+		return nil, err
+	}
+	scopes := []string{repository.Scope(transport.PullScope)}
+	signedIn, err := transport.NewWithContext(ctx, r.host, auth, r.transport, scopes)
+	if err != nil {
+		return nil, err
+	}
+	client := outbound.ClientWith(signedIn)
+	client.CheckRedirect = outbound.CheckRedirect
+	path := "/v2/" + repository.RepositoryStr() + "/referrers/" + subject.DigestStr()
+	next := &url.URL{Scheme: r.host.Scheme(), Host: r.host.RegistryStr(), Path: path}
+
+	var all []v1.Descriptor
+	room := int64(maxReferrerBytes)
+	for number := range maxReferrerPages {
+		page, err := readReferrerPage(ctx, client, next, room)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("cannot list the referrers of %s: %w", subject, err)
+		case page.unsupported && number == 0:
+			return r.taggedReferrers(ctx, subject)
+		case page.unsupported:
+			return nil, fmt.Errorf("page %d of the referrers of %s is missing", number+1, subject)
+		}
+		all, next, room = append(all, page.referrers...), page.next, room-page.size
+		if next == nil {
+			return all, nil
+		}
+	}
+	return nil, fmt.Errorf("the referrers of %s go on past the limit of %d pages", subject, maxReferrerPages)
+}
+
+type referrerPage struct {
+	// unsupported says that the answer is that of a registry without the referrers API.
+	unsupported bool
+	referrers   []v1.Descriptor
+	size        int64
+	// next is nil on the last page.
+	next *url.URL
+}
+
+func readReferrerPage(ctx context.Context, client *http.Client, at *url.URL, room int64) (referrerPage, error) {
+	var page referrerPage
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, at.String(), nil)
+	if err != nil {
+		return page, err
+	}
+	req.Header.Set("Accept", string(types.OCIImageIndex))
+	resp, err := client.Do(req)
+	if err != nil {
+		return page, err
+	}
+	defer resp.Body.Close()
+	err = transport.CheckError(resp, http.StatusOK, http.StatusNotFound, http.StatusBadRequest, http.StatusNotAcceptable)
+	if err != nil {
+		return page, err
+	}
+	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	if resp.StatusCode != http.StatusOK || mediaType != string(types.OCIImageIndex) {
+		return referrerPage{unsupported: true}, nil
+	}
+	data, err := io.ReadAll(io.LimitReader(resp.Body, room+1))
+	if err != nil {
+		return page, err
+	}
+	if page.size = int64(len(data)); page.size > room {
+		return page, fmt.Errorf("the list is larger than the limit of %d bytes", maxReferrerBytes)
+	}
+	var index v1.IndexManifest
+	if err := json.Unmarshal(data, &index); err != nil {
+		return page, err
+	}
+	page.referrers = index.Manifests
+	page.next, err = nextPage(resp.Request.URL, strings.Join(resp.Header.Values("Link"), ","))
+	return page, err
+}
+
+// nextPage reads a Link header (RFC 8288). It returns nil if no link has the relation "next".
+func nextPage(current *url.URL, header string) (*url.URL, error) {
+	before, links, found := strings.Cut(header, "<")
+	malformed := fmt.Errorf("its Link header %.200q is malformed", header)
+	if strings.Trim(before, " \t,") != "" {
+		return nil, malformed
+	}
+	if !found {
+		return nil, nil
+	}
+	for link := range strings.SplitSeq(links, "<") {
+		target, parameters, closed := strings.Cut(link, ">")
+		// The parameters of a link are written like those of a media type.
+		_, values, err := mime.ParseMediaType("link" + strings.TrimRight(parameters, " \t,"))
+		if !closed || err != nil || values["rel"] == "" {
+			return nil, malformed
+		}
+		if !slices.Contains(strings.Fields(strings.ToLower(values["rel"])), "next") {
+			continue
+		}
+		next, err := current.Parse(target)
+		if err == nil && next.Hostname() != current.Hostname() {
+			return nil, fmt.Errorf("its next page is on another host, %.200q", next.Host)
+		}
+		return next, err
+	}
+	return nil, nil
+}
+
+// fallbackTag names the list of referrers in a registry that has no referrers API.
+func fallbackTag(subject name.Digest) name.Tag {
+	return subject.Context().Tag(strings.Replace(subject.DigestStr(), ":", "-", 1))
+}
+
+func (r *Remote) taggedReferrers(ctx context.Context, subject name.Digest) ([]v1.Descriptor, error) {
+	found, err := remote.Get(fallbackTag(subject), r.options(ctx)...)
+	if hasStatus(err, http.StatusNotFound) {
+		return nil, nil
+	}
+	var index v1.IndexManifest
+	if err == nil {
+		err = json.Unmarshal(found.Manifest, &index)
+	}
+	return index.Manifests, err
+}
