@@ -144,9 +144,24 @@ func (r *Registry) visitBlobs(ctx context.Context, log *journal.Copy, visit func
 	return saved, nil
 }
 
+// noEOF turns the end of its input into an error. A tar reader takes the end of the file between
+// two members for the end of the archive; through this, only the archive's two closing blocks end it.
+type noEOF struct{ io.Reader }
+
+func (r noEOF) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	switch {
+	case !errors.Is(err, io.EOF):
+		return n, err
+	case n > 0:
+		return n, nil
+	}
+	return 0, io.ErrUnexpectedEOF
+}
+
 // unpack stores a backup's blobs, and returns its other members. No member's name becomes a path.
 func (r *Registry) unpack(from io.Reader) (map[string][]byte, error) {
-	members, archive := map[string][]byte{}, tar.NewReader(from)
+	members, archive := map[string][]byte{}, tar.NewReader(noEOF{from})
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) && len(members) > 0 {
@@ -156,8 +171,11 @@ func (r *Registry) unpack(from io.Reader) (map[string][]byte, error) {
 		if err == nil {
 			data, err = io.ReadAll(io.LimitReader(archive, maxMemberBytes))
 		}
-		if err != nil || len(members) == 0 && (header.Name != formatMember || string(data) != backupFormat) {
+		if len(members) == 0 && (err != nil || header.Name != formatMember || string(data) != backupFormat) {
 			return nil, refuse(Invalid, "not a whole backup that this version can read")
+		}
+		if err != nil {
+			return nil, refuse(Invalid, "not a whole backup: it is cut short or damaged (%v)", err)
 		}
 		if !strings.HasPrefix(header.Name, blobsFolder) {
 			members[header.Name] = data

@@ -2,13 +2,10 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -52,7 +49,7 @@ func (a *app) backup() *cobra.Command {
 	var ledgerOnly bool
 	cmd := a.maintenance("backup FILE", "Write a registry's ledger, blobs and keys to one file", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
 		var saved registry.Saved
-		if err := writeBackup(args[0], func(w io.Writer) (err error) {
+		if err := writeBackup(cmd.Context(), args[0], func(w io.Writer) (err error) {
 			if ledgerOnly {
 				saved.Entries, err = a.backUpLedger(cmd.Context(), w)
 			} else if saved, err = registry.Backup(cmd.Context(), o, w); err != nil {
@@ -89,38 +86,6 @@ func (a *app) backUpLedger(ctx context.Context, to io.Writer) (int64, error) {
 	return size, err
 }
 
-// writeBackup streams into a file that only its owner can read. The old one stays if write fails, or
-// if it has more: a scheduled backup of a damaged registry must not replace the last good one.
-func writeBackup(path string, write func(io.Writer) error) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".assay-*")
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(f.Name())
-	if err := cmp.Or(write(f), f.Sync()); err != nil {
-		return cmp.Or(err, f.Close())
-	}
-	var lost error
-	old, err := os.Open(path)
-	if err == nil {
-		lost = registry.Supersedes(io.NewSectionReader(f, 0, math.MaxInt64), old)
-		err = old.Close()
-	} else if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	if err := cmp.Or(err, f.Close()); err != nil {
-		return err
-	}
-	if lost == nil {
-		return os.Rename(f.Name(), path)
-	}
-	if err := os.Rename(f.Name(), path+".new"); err != nil {
-		return err
-	}
-	return exitError{failed, hinted{fmt.Errorf("%s has %w that this backup lacks, so it is kept; the new one is %s.new", path, lost, path),
-		`check the storage settings and run "assay audit"; if the loss is meant, move the old file away`}}
-}
-
 func (a *app) showSaved(verb string, saved registry.Saved) error {
 	return result(a.out, saved, func() {
 		a.out.line("%s %d ledger entries and %s", verb, saved.Entries, plural(saved.Blobs, "blob"))
@@ -130,27 +95,31 @@ func (a *app) showSaved(verb string, saved registry.Saved) error {
 	})
 }
 
+// A loader is [registry.Restore] or [registry.Recover].
+type loader func(context.Context, registry.Options, io.Reader) (registry.Saved, error)
+
 // load gives a backup to restore or recover.
-func (a *app) load(ctx context.Context, path string, o registry.Options, f func(context.Context, registry.Options, io.Reader) (registry.Saved, error)) error {
+func (a *app) load(ctx context.Context, path string, o registry.Options, f loader) (registry.Saved, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+		return registry.Saved{}, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
 	}
 	defer file.Close()
 	saved, err := f(ctx, o, bufio.NewReader(file))
 	if err != nil {
-		return startError(err)
+		return saved, startError(err)
 	}
-	return a.showSaved("the registry has", saved)
+	return saved, a.showSaved("the registry has", saved)
 }
 
 func (a *app) restore() *cobra.Command {
 	return a.maintenance("restore FILE", "Load a backup into an empty database", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
-		if err := a.load(cmd.Context(), args[0], o, registry.Restore); err != nil {
+		saved, err := a.load(cmd.Context(), args[0], o, registry.Restore)
+		if err != nil {
 			return err
 		}
 		notice(`It will not start until "assay recover" is given the newest copy of the ledger, or --new-epoch.`)
-		return nil
+		return failIf(len(saved.Missing) > 0, nil)
 	})
 }
 
@@ -163,7 +132,8 @@ func (a *app) recover() *cobra.Command {
 			return usage(cmd, "give either --ledger FILE or --new-epoch")
 		}
 		if from != "" {
-			return a.load(cmd.Context(), from, o, registry.Recover)
+			_, err := a.load(cmd.Context(), from, o, registry.Recover)
+			return err
 		}
 		anchor, err := registry.StartEpoch(cmd.Context(), o, int64(epoch))
 		if err != nil {
