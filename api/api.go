@@ -98,7 +98,13 @@ const (
 	admin           = access(registry.Admin)
 )
 
-const actorKey = "actor"
+const callerKey = "caller"
+
+// callerOf returns who has sent the request, or the zero value on a route that needs no token.
+func callerOf(c echo.Context) caller {
+	who, _ := c.Get(callerKey).(caller)
+	return who
+}
 
 func (s *server) require(need access) echo.MiddlewareFunc {
 	if need == open && s.options.Private {
@@ -113,14 +119,14 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 			if !strings.EqualFold(scheme, "Bearer") {
 				return &registry.Error{Code: registry.Unauthenticated, Message: "this needs a token with the role " + string(need)}
 			}
-			actor, role, err := s.authenticate(c.Request().Context(), secret)
+			who, err := s.authenticate(c.Request().Context(), secret)
 			if err != nil {
 				return err
 			}
-			if !role.Includes(registry.Role(need)) {
-				return &registry.Error{Code: forbidden, Message: "this needs the role " + string(need) + ", and the token's is " + string(role)}
+			if !who.role.Includes(registry.Role(need)) {
+				return &registry.Error{Code: forbidden, Message: "this needs the role " + string(need) + ", and the token's is " + string(who.role)}
 			}
-			c.Set(actorKey, actor)
+			c.Set(callerKey, who)
 			return next(c)
 		}
 	}

@@ -43,6 +43,14 @@ func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context
 	}
 }
 
+// approve ties a vote to the API token that casts it.
+func (s *server) approve(c echo.Context) error {
+	return post(smallBody, func(ctx context.Context, by registry.Actor, v registry.Verdict) (registry.Tally, error) {
+		v.TokenID = callerOf(c).tokenID
+		return s.registry.Approve(ctx, by, v)
+	})(c)
+}
+
 func (s *server) rule(action ledger.Action) echo.HandlerFunc {
 	return post(smallBody, func(ctx context.Context, by registry.Actor, ruling registry.Ruling) (list body.List[registry.Release], err error) {
 		list.Items, err = s.registry.Rule(ctx, by, action, ruling)

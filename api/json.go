@@ -130,8 +130,7 @@ func post[B, T any](limit bound, f func(context.Context, registry.Actor, B) (T, 
 		if err != nil {
 			return &registry.Error{Code: registry.Invalid, Message: "the request's body: " + err.Error()}
 		}
-		actor, _ := c.Get(actorKey).(registry.Actor)
-		answer, err := f(req.Context(), actor, body)
+		answer, err := f(req.Context(), callerOf(c).actor, body)
 		if err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
 		{http.MethodGet, v1 + "/rules", reader, get(whole(r.Rules))},
 
-		{http.MethodPost, v1 + "/releases/approve", reviewer, post(smallBody, r.Approve)},
+		{http.MethodPost, v1 + "/releases/approve", reviewer, s.approve},
 		{http.MethodPost, v1 + "/releases/reject", reviewer, s.rule(ledger.ReleaseReject)},
 		{http.MethodPost, v1 + "/releases/quarantine", reviewer, s.rule(ledger.ReleaseQuarantine)},
 		{http.MethodPost, v1 + "/releases/reinstate", reviewer, s.rule(ledger.ReleaseReinstate)},

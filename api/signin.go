@@ -102,12 +102,25 @@ func stringsOf(claim jsontext.Value) (list []string) {
 	return list
 }
 
+// A caller is whoever has sent a valid bearer token.
+type caller struct {
+	actor registry.Actor
+	role  registry.Role
+	// tokenID is empty after a sign-in with OIDC.
+	tokenID string
+}
+
 // authenticate takes a bearer token of either kind. A JWT has dots, and an API token has none.
-func (s *server) authenticate(ctx context.Context, secret string) (registry.Actor, registry.Role, error) {
+func (s *server) authenticate(ctx context.Context, secret string) (caller, error) {
 	if s.issuer == nil || !strings.Contains(secret, ".") {
 		token, err := s.registry.Authenticate(ctx, secret)
-		return token.Actor(), token.Role, err
+		return caller{token.Actor(), token.Role, token.ID}, err
 	}
+	actor, role, err := s.verifySignIn(ctx, secret)
+	return caller{actor: actor, role: role}, err
+}
+
+func (s *server) verifySignIn(ctx context.Context, secret string) (registry.Actor, registry.Role, error) {
 	token, err := s.issuer.Verify(ctx, secret)
 	switch {
 	case errors.Is(err, issuer.ErrUnavailable):

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing"
@@ -21,6 +20,9 @@ type Verdict struct {
 	Digest *manifest.Digest `json:"digest,omitempty"`
 	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
 	Waive string `json:"waive,omitempty"`
+	// TokenID names the API token by which the caller has authenticated the reviewer, if it was one.
+	// A request cannot set it.
+	TokenID string `json:"-"`
 }
 
 // A Tally is a release, and who has approved it.
@@ -29,6 +31,9 @@ type Tally struct {
 	Approvers []string `json:"approvers"`
 	// Required is how many distinct people must approve.
 	Required int `json:"required"`
+
+	// votes has those that count, of which one person may have cast several.
+	votes []vote
 }
 
 func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c candidate) (t Tally, err error) {
@@ -37,13 +42,11 @@ func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c c
 		t.Approvers = c.approval.Reviewers
 		return t, nil
 	}
-	if err := r.consult(ctx, v, func(m *mirror) { t.Approvers = slices.Clone(m.votes[row.Digest]) }); err != nil {
+	if err := r.consult(ctx, v, func(m *mirror) { t.votes = slices.Clone(m.votes[row.Digest]) }); err != nil {
 		return t, err
 	}
-	rows, _ := v.Query(ctx, `SELECT actor FROM unnest($1::text[]) actor WHERE actor LIKE 'token:%' AND NOT EXISTS (SELECT FROM tokens WHERE 'token:' || name = actor AND NOT revoked)`, t.Approvers)
-	revoked, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	// A vote no longer counts once its token is revoked or lost in a restore, or its person has become a maintainer.
-	t.Approvers = slices.DeleteFunc(without(t.Approvers, revoked), func(actor string) bool { return slices.Contains(c.by.maintainers, person(actor)) })
+	t.votes, err = validVotes(ctx, v, t.votes, c.by.maintainers)
+	t.Approvers = approvers(t.votes)
 	return t, err
 }
 
@@ -86,7 +89,7 @@ func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tall
 		if len(a.needed) > 0 && verdict.Waive == "" {
 			return t, refuse(NeedsWaiver, "%s has flagged findings or a lookalike name (%d), which need a waiver with a reason", row.Ref, len(a.needed))
 		}
-		err = r.approve(ctx, w, &t, c, a, by, verdict.Waive)
+		err = r.approve(ctx, w, &t, c, a, by, verdict)
 		return t, err
 	})
 }
@@ -100,20 +103,22 @@ func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by Actor,
 	return refuseMaintainer(by, admitted.Publisher, admitted.maintainers)
 }
 
-func (r *Registry) approve(ctx context.Context, w *journal.Write, t *Tally, c candidate, a assessment, by Actor, waive string) error {
-	row := &t.Release
+func (r *Registry) approve(
+	ctx context.Context, w *journal.Write, t *Tally, c candidate, a assessment, by Actor, verdict Verdict,
+) error {
+	row, waive := &t.Release, verdict.Waive
 	if err := refuseUnnamed(by); err != nil && t.Required > 1 {
 		return err
 	}
-	again := slices.ContainsFunc(t.Approvers, func(actor string) bool { return person(actor) == person(string(by)) })
-	if !again {
-		t.Approvers = append(t.Approvers, string(by))
-	}
+	// A person's vote with a second token is recorded too, so that it outlasts the first token.
+	again := slices.ContainsFunc(t.votes, func(v vote) bool { return v.actor == by && v.tokenID == verdict.TokenID })
+	t.Approvers = approvers(append(t.votes, vote{actor: by}))
 	if len(t.Approvers) < t.Required {
 		if again {
 			return nil
 		}
-		return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive})
+		e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive, TokenID: verdict.TokenID}
+		return row.record(ctx, w, e)
 	}
 	for _, waiver := range a.needed {
 		if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: waive, Waiver: &waiver}); err != nil {

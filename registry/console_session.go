@@ -27,8 +27,8 @@ type Session struct {
 	ExpiresAt time.Time
 	// Secret is what the browser holds. The database has only keyed hashes of it.
 	Secret string
-
-	token string
+	// TokenID names the API token that the session stands for. It is empty after a sign-in with OIDC.
+	TokenID string
 }
 
 // A secretKind keeps a link from passing as a session, and a session as a link.
@@ -55,13 +55,13 @@ func (c *Console) keyed(p secretKind, text string) []byte {
 // hash also covers the token's own hash, which revoking erases: clearing the mark revives no session.
 func (c *Console) hash(ctx context.Context, p secretKind, s Session) ([]byte, error) {
 	var token []byte
-	if s.token != "" {
-		err := c.registry.db.QueryRow(ctx, `SELECT hash FROM tokens WHERE id = $1 AND NOT revoked AND hash <> ''`, s.token).Scan(&token)
+	if s.TokenID != "" {
+		err := c.registry.db.QueryRow(ctx, `SELECT hash FROM tokens WHERE id = $1 AND NOT revoked AND hash <> ''`, s.TokenID).Scan(&token)
 		if err != nil {
 			return nil, ended(err)
 		}
 	}
-	return c.keyed(p, fmt.Sprintf("%q %q %q %q %x %d", s.Secret, s.Actor, s.Role, s.token, token, s.ExpiresAt.Unix())), nil
+	return c.keyed(p, fmt.Sprintf("%q %q %q %q %x %d", s.Secret, s.Actor, s.Role, s.TokenID, token, s.ExpiresAt.Unix())), nil
 }
 
 var errEnded = refuse(Unauthenticated, "this sign-in has expired, was used before or has been revoked")
@@ -84,7 +84,7 @@ func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.
 		_, err = c.registry.db.Exec(ctx, `
 			WITH swept AS (DELETE FROM sessions WHERE expires_at < now())
 			INSERT INTO sessions (id, hash, actor, role, token, expires_at) VALUES ($1, $2, $3, $4, $5, $6)`,
-			c.keyed(p, s.Secret), hash, s.Actor, s.Role, s.token, s.ExpiresAt)
+			c.keyed(p, s.Secret), hash, s.Actor, s.Role, s.TokenID, s.ExpiresAt)
 	}
 	if err != nil {
 		return Session{}, err
@@ -94,7 +94,7 @@ func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.
 
 func (c *Console) find(ctx context.Context, p secretKind, query, secret string) (Session, error) {
 	s, stored := Session{Secret: secret}, []byte(nil)
-	if err := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret)).Scan(&stored, &s.Actor, &s.Role, &s.token, &s.ExpiresAt); err != nil {
+	if err := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret)).Scan(&stored, &s.Actor, &s.Role, &s.TokenID, &s.ExpiresAt); err != nil {
 		return Session{}, ended(err)
 	}
 	hash, err := c.hash(ctx, p, s)
@@ -112,7 +112,7 @@ func (c *Console) startWithToken(ctx context.Context, p secretKind, secret strin
 	if err != nil {
 		return Session{}, err
 	}
-	return c.start(ctx, p, Session{Actor: t.Actor(), Role: t.Role, ExpiresAt: t.ExpiresAt, token: t.ID}, life)
+	return c.start(ctx, p, Session{Actor: t.Actor(), Role: t.Role, ExpiresAt: t.ExpiresAt, TokenID: t.ID}, life)
 }
 
 // SignIn starts a session that ends with its API token, at the latest.
@@ -137,7 +137,7 @@ func (c *Console) Redeem(ctx context.Context, code string) (Session, error) {
 	if err != nil {
 		return Session{}, err
 	}
-	if err := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.token).Scan(&s.ExpiresAt); err != nil {
+	if err := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.TokenID).Scan(&s.ExpiresAt); err != nil {
 		return Session{}, ended(err)
 	}
 	return c.start(ctx, forSession, s, sessionLife)

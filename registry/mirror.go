@@ -38,8 +38,8 @@ type mirror struct {
 	namespaces map[ledger.Namespace]standing
 	// vetted says of every publisher whether it was ever approved.
 	vetted map[ledger.PublisherID]bool
-	// votes has the approvers so far of each release that waits.
-	votes map[manifest.Digest][]string
+	// votes has the votes so far on each release that waits.
+	votes map[manifest.Digest][]vote
 	// waivers has, for each server name, the release on which each waiver was given.
 	waivers map[string]map[ledger.Waiver]manifest.Digest
 }
@@ -48,7 +48,7 @@ func newMirror() *mirror {
 	return &mirror{
 		escaped: map[string]manifest.Name{}, keys: map[signing.Identity]int64{}, releases: newReleaseIndex(), history: history{seed: maphash.MakeSeed()},
 		namespaces: map[ledger.Namespace]standing{}, vetted: map[ledger.PublisherID]bool{},
-		votes: map[manifest.Digest][]string{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
+		votes: map[manifest.Digest][]vote{}, waivers: map[string]map[ledger.Waiver]manifest.Digest{},
 	}
 }
 
@@ -97,7 +97,7 @@ func (m *mirror) applyRelease(e ledger.Entry) {
 		}
 		m.use(ledger.Namespace(e.Release.Name.Namespace()), e.Index)
 	case ledger.ReleaseVote:
-		m.votes[digest] = append(m.votes[digest], e.Actor)
+		m.votes[digest] = append(m.votes[digest], vote{Actor(e.Actor), e.TokenID, e.Time})
 	case ledger.ReleaseWaive:
 		if m.waivers[name] == nil {
 			m.waivers[name] = map[ledger.Waiver]manifest.Digest{}

@@ -117,10 +117,12 @@ func (r *Registry) Authenticate(ctx context.Context, secret string) (Token, erro
 // Tokens returns every token's record, oldest first.
 func (r *Registry) Tokens(ctx context.Context) ([]Token, error) {
 	rows, _ := r.db.Query(ctx, `SELECT `+tokenColumns+` FROM tokens ORDER BY created_at, id`)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Token, error) {
-		t, _, err := scanToken(row)
-		return t, err
-	})
+	return pgx.CollectRows(rows, collectToken)
+}
+
+func collectToken(row pgx.CollectableRow) (Token, error) {
+	t, _, err := scanToken(row)
+	return t, err
 }
 
 // RevokeToken ends a token. It erases the hash, so clearing the mark does not bring the token back.

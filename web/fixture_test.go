@@ -33,9 +33,12 @@ type site struct {
 	key      *signing.Key
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T) *site { return newSiteWith(t, registry.Options{}) }
+
+func newSiteWith(t *testing.T, o registry.Options) *site {
 	t.Parallel()
-	s := &site{t, must(registry.Open(t.Context(), registry.Options{Dir: t.TempDir()})), must(signing.GenerateKey())}
+	o.Dir = t.TempDir()
+	s := &site{t, must(registry.Open(t.Context(), o)), must(signing.GenerateKey())}
 	t.Cleanup(func() { _ = s.registry.Close() })
 	grant := registry.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()}, Namespaces: []ledger.Namespace{"com.acme"}}
 	must(s.registry.AddPublisher(t.Context(), "test", grant))

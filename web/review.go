@@ -125,7 +125,9 @@ func (c *Console) approve(v *visit) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.registry.Approve(v.ctx, v.session.Actor, registry.Verdict{Ref: ref, Digest: &digest, Waive: strings.TrimSpace(v.form.Get("waive"))}); err != nil {
+	waive := strings.TrimSpace(v.form.Get("waive"))
+	verdict := registry.Verdict{Ref: ref, Digest: &digest, Waive: waive, TokenID: v.session.TokenID}
+	if _, err := c.registry.Approve(v.ctx, v.session.Actor, verdict); err != nil {
 		return err
 	}
 	return v.redirect(address("/release", ref))

@@ -61,6 +61,8 @@ type Entry struct {
 	Release *Release `json:"release,omitempty"`
 	// Submission is set by [ReleaseSubmit].
 	Submission *Submission `json:"submission,omitempty"`
+	// TokenID is set by a [ReleaseVote] that an API token has cast. The vote ends with that token.
+	TokenID string `json:"tokenId,omitempty"`
 	// Waiver is set by [ReleaseWaive].
 	Waiver *Waiver `json:"waiver,omitempty"`
 	// Approval is set by [ReleaseApprove], to the digest of the countersignature's bundle.
