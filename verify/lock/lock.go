@@ -43,6 +43,8 @@ type Pin struct {
 	Definitions []Definition `json:"definitions"`
 	// PinnedBy says who made the pin. Nothing vouches for it.
 	PinnedBy string `json:"pinnedBy,omitempty"`
+
+	revision revision
 }
 
 // A Definition is the digest of one greeting or definition of the pinned manifest.
@@ -94,11 +96,21 @@ type document struct {
 
 // Read returns a lockfile's pins, sorted by name. The error wraps [fs.ErrNotExist] if there is no file.
 func Read(path string) ([]Pin, error) {
+	// The time is taken first, so that a write during the read makes the revision look old, never new.
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
 	data, err := files.Read(path, maxBytes)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, data)
+	pins, err := parse(path, data)
+	read := revision{info.ModTime(), manifest.Sum(data)}
+	for i := range pins {
+		pins[i].revision = read
+	}
+	return pins, err
 }
 
 func parse(path string, data []byte) ([]Pin, error) {

@@ -1,6 +1,7 @@
 // Package drift keeps, in ASSAY_HOME, what a guard saw a server say that its pin does not cover.
 //
-// A record that blocks lies in a file of its own, so that no later record can replace it.
+// A record that blocks lies in a file of its own, so that no later record can replace it. Lifting a
+// block deletes nothing: [Archive] renames the records, and [Archived] reads them for an incident report.
 package drift
 
 import (
@@ -10,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -19,7 +21,12 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-const mediaType = "application/vnd.assay.drift.v1+json"
+const (
+	mediaType = "application/vnd.assay.drift.v1+json"
+	// An archived record is archive/TIME/FILE in its lockfile's folder. The times sort as text.
+	archiveFolder = "archive"
+	archiveTime   = "20060102T150405.000000000Z"
+)
 
 // A Slot is one of a pin's two records.
 type Slot string
@@ -40,6 +47,52 @@ type Record struct {
 	// Reason quotes nothing that is not signed.
 	Reason string `json:"reason"`
 	Live   []Live `json:"live"`
+	// Signed is what the live definitions differ from. With it, the record shows the change after the
+	// pin has moved to another release. It is nil until [Record.SetSigned].
+	Signed *Signed `json:"signed,omitzero"`
+
+	// Archived is when the record was archived, and Slot is where it had been. Only [Archived] sets them.
+	Archived time.Time `json:"-"`
+	Slot     Slot      `json:"-"`
+}
+
+// Signed is the part of a release that a record is about.
+type Signed struct {
+	Version     manifest.Version `json:"version"`
+	Definitions []Live           `json:"definitions"`
+}
+
+// SetSigned copies from m the definitions that have the same names as the live ones.
+func (r *Record) SetSigned(m *manifest.Manifest) {
+	type key struct {
+		kind manifest.Kind
+		name string
+	}
+	differs := map[key]bool{}
+	for _, stored := range r.Live {
+		if d, err := stored.Parse(); err == nil {
+			differs[key{d.Kind, d.Name}] = true
+		}
+	}
+	r.Signed = &Signed{Version: m.Ref().Version}
+	for _, d := range slices.Concat(m.Contents().Instructions(), m.Contents().Definitions) {
+		if differs[key{d.Kind, d.Name}] {
+			r.Signed.Definitions = append(r.Signed.Definitions, Live{Kind: d.Kind, Definition: d.Raw})
+		}
+	}
+}
+
+// Parse returns the signed definitions.
+func (s *Signed) Parse() ([]manifest.Definition, error) {
+	var all []manifest.Definition
+	for _, stored := range s.Definitions {
+		d, err := stored.Parse()
+		if err != nil {
+			return nil, errors.New("a recorded definition is damaged")
+		}
+		all = append(all, d)
+	}
+	return all, nil
 }
 
 // Live is one definition as the server gave it.
@@ -84,6 +137,10 @@ func (s Slot) Read(home string, pin lock.Pin) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
+	return read(path)
+}
+
+func read(path string) (*Record, error) {
 	data, err := files.Read(path, files.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -111,4 +168,58 @@ func Clear(home string, pin lock.Pin) error {
 		}
 	}
 	return nil
+}
+
+// Archive lifts the pin's block, if it has one, and keeps both records for [Archived].
+func Archive(home string, pin lock.Pin) error {
+	now := time.Now().UTC().Format(archiveTime)
+	// The block comes last, so that a crash leaves the server blocked.
+	for _, s := range []Slot{Seen, Block} {
+		path, err := s.path(home, pin)
+		if err != nil {
+			return err
+		}
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		dir := filepath.Join(filepath.Dir(path), archiveFolder, now)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		// Another guard may have archived the record meanwhile.
+		if err := os.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Archived returns the pin's archived records, the last to be archived first, and a block before the
+// record that was archived with it. The error names those that cannot be read; the rest are still returned.
+func Archived(home string, pin lock.Pin) ([]*Record, error) {
+	path, err := Block.path(home, pin)
+	if err != nil {
+		return nil, err
+	}
+	archive := filepath.Join(filepath.Dir(path), archiveFolder)
+	entries, err := os.ReadDir(archive)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var records []*Record
+	for _, entry := range slices.Backward(entries) {
+		archived, notATime := time.Parse(archiveTime, entry.Name())
+		if notATime != nil {
+			continue
+		}
+		for _, s := range []Slot{Block, Seen} {
+			r, unreadable := read(filepath.Join(archive, entry.Name(), files.Name(string(s), pin.Name)))
+			err = errors.Join(err, unreadable)
+			if r != nil {
+				r.Archived, r.Slot = archived, s
+				records = append(records, r)
+			}
+		}
+	}
+	return records, err
 }

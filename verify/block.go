@@ -1,0 +1,64 @@
+package verify
+
+import (
+	"slices"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/drift"
+)
+
+// LiftsBlock reports whether a guard may lift a block by itself, now that its pin stands for r.
+// It may if an approved release contains the changed definitions. If the pin follows the catalog,
+// it also may if a person approved r after the block. A new version number alone lifts nothing.
+func (r *Release) LiftsBlock(block *drift.Record) bool {
+	return r.pin.Follow && r.reviewedAfter(block) || r.containsChange(block)
+}
+
+// reviewedAfter reports whether r is another release than the blocked one, which a person approved after the block.
+func (r *Release) reviewedAfter(block *drift.Record) bool {
+	if r.approval == nil || r.approval.Policy != ledger.PolicyReview || r.manifest.Digest() == block.Release {
+		return false
+	}
+	// An approval is dated in whole seconds.
+	return !r.approval.Time.Before(block.Time.Truncate(time.Second))
+}
+
+// containsChange reports whether an approved release has brought the definitions that caused the block.
+func (r *Release) containsChange(block *drift.Record) bool {
+	if r.approval == nil || r.manifest.Digest() == block.Release || len(block.Live) == 0 {
+		return false
+	}
+	var live []manifest.Definition
+	for _, stored := range block.Live {
+		d, err := stored.Parse()
+		// A switch between two signed variants is something that no release can approve.
+		if err != nil || !stored.Served.IsZero() {
+			return false
+		}
+		live = append(live, d)
+	}
+	match, problem := r.Serving(live)
+	if problem != nil {
+		return false
+	}
+	for _, d := range live {
+		if _, problem := match.Match(d); problem != nil {
+			return false
+		}
+	}
+	if block.Signed == nil {
+		return true
+	}
+	// A list that mixes two releases blocks too. Its definitions were approved before the block,
+	// in the blocked release or an older one, so finding them there again is no news.
+	if match != r && match.manifest.Ref().Version.Rank(block.Signed.Version) <= 0 {
+		return false
+	}
+	signed, err := block.Signed.Parse()
+	isNew := func(d manifest.Definition) bool {
+		return !slices.ContainsFunc(signed, func(old manifest.Definition) bool { return old.Digest == d.Digest })
+	}
+	return err == nil && slices.ContainsFunc(live, isNew)
+}
