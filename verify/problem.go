@@ -33,6 +33,8 @@ const (
 	Blocked Code = "blocked"
 	// BadSchema is a note when pinning: a guard cannot check calls to a tool, and will refuse them.
 	BadSchema Code = "bad-schema"
+	// Unfinished is only ever a note: a change of the pin was interrupted, and the old pin still holds.
+	Unfinished Code = "unfinished"
 	// Unbound is only ever a note: the launch is not one that the manifest names.
 	Unbound Code = "unbound"
 )

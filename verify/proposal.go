@@ -49,6 +49,8 @@ type PinOptions struct {
 	By     string
 	// Amend is for a change to the launch alone: a block stays, and so does how far the pin has followed.
 	Amend bool
+	// KeepBlock is for a command that pins on the way to something else, and so is no answer to a block.
+	KeepBlock bool
 	// RefuseUndeclared takes back the previous pin's [lock.Guard.AllowUndeclared].
 	RefuseUndeclared bool
 	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
@@ -135,7 +137,7 @@ func (v *Verifier) writePin(pin lock.Pin, r *Release) error {
 		return err
 	}
 	// Last, so that a crash leaves the server blocked.
-	return drift.Clear(v.options.Home, pin)
+	return drift.Archive(v.options.Home, pin)
 }
 
 // ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if

@@ -106,5 +106,5 @@ func (v *Verifier) Unpin(pin lock.Pin) error {
 	if err := os.Remove(allowance); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return cmp.Or(v.forgetCourse(pin), drift.Clear(v.options.Home, pin))
+	return cmp.Or(v.forgetCourse(pin), drift.Archive(v.options.Home, pin))
 }

@@ -44,6 +44,7 @@ func (a *app) editFlags(cmd *cobra.Command, o *editFlags) {
 
 func (a *app) newPlan(o editFlags) (plan *editors.Plan, err error) {
 	plan = &editors.Plan{Exact: o.exact || !o.follow, Pin: verify.PinOptions{By: cmp.Or(o.by, userName())}}
+	plan.Pin.KeepBlock = true
 	if plan.Pin.Capture, err = a.captureOptions(nil); err != nil {
 		return nil, err
 	}

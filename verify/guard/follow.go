@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
@@ -131,42 +130,14 @@ func (g *Guard) liftBlock() {
 	stored, err := drift.Block.Read(g.home, g.pin)
 	sighted := g.sighted.Load()
 	for _, r := range []*drift.Record{stored, sighted} {
-		if err != nil || r != nil && !answersFor(g.pin, g.release(), r) {
+		if err != nil || r != nil && !g.release().LiftsBlock(r) {
 			return
 		}
 	}
-	if stored != nil && drift.Clear(g.home, g.pin) != nil || stored == nil && sighted == nil {
+	if stored != nil && drift.Archive(g.home, g.pin) != nil || stored == nil && sighted == nil {
 		return
 	}
 	g.sighted.Store(nil)
 	g.blocked.Store(nil)
 	g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("the block is lifted, since %s has been approved", g.release().Manifest().Ref())}, "")
-}
-
-// answersFor reports whether an approved release has the very text that set a block or, where the
-// pin follows, a person has reviewed the server since. A mere new version number will not do.
-func answersFor(pin lock.Pin, r *verify.Release, block *drift.Record) bool {
-	approval := r.Approval()
-	// A block keeps only the definitions that did not fit. Those of a list that mixed two releases
-	// fit the other one, so something must have been decided since.
-	if approval == nil || r.Manifest().Digest() == block.Release {
-		return false
-	}
-	// An approval is dated in whole seconds.
-	if pin.Follow && approval.Policy == ledger.PolicyReview && !approval.Time.Before(block.Time.Truncate(time.Second)) {
-		return true
-	}
-	var live []manifest.Definition
-	for _, stored := range block.Live {
-		d, err := stored.Parse()
-		if err != nil || !stored.Served.IsZero() {
-			return false
-		}
-		live = append(live, d)
-	}
-	side, problem := r.Serving(live)
-	return len(live) > 0 && problem == nil && !slices.ContainsFunc(live, func(d manifest.Definition) bool {
-		_, p := side.Match(d)
-		return p != nil
-	})
 }

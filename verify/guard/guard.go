@@ -129,10 +129,13 @@ func (g *Guard) prepare(v *verify.Verifier) (err error) {
 	if g.lockfile, err = resolved(g.pin.File); err != nil {
 		return err
 	}
-	if g.watch, err = v.Watch(g.pin); err != nil {
-		return err
-	}
-	if err := g.takeOffer(); err != nil {
+	g.pin, err = lock.Retry(g.pin, func(pin lock.Pin) (err error) {
+		if g.watch, err = v.Watch(pin); err != nil {
+			return err
+		}
+		return g.takeOffer()
+	})
+	if err != nil {
 		return err
 	}
 	if g.onChange, err = g.watch.OnChange(); err != nil {

@@ -128,7 +128,7 @@ func readBlock(home string, pin lock.Pin) (*drift.Record, *verify.Problem) {
 // The release is what [verify.Verifier.Check] gives for the pin, and may be nil.
 func Blocked(v *verify.Verifier, pin lock.Pin, release *verify.Release) *verify.Problem {
 	r, p := readBlock(v.Home(), pin)
-	if r != nil && release != nil && answersFor(pin, release, r) {
+	if r != nil && release != nil && release.LiftsBlock(r) {
 		return nil
 	}
 	return p
@@ -138,7 +138,7 @@ func Blocked(v *verify.Verifier, pin lock.Pin, release *verify.Release) *verify.
 func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []drift.Live) error {
 	// On disk before any client hears of it: a client's answer to an error is often to kill the guard.
 	if g.blocked.Load() == nil {
-		g.sighted.Store(&drift.Record{Time: time.Now(), Release: g.release().Manifest().Digest(), Live: live})
+		g.sighted.Store(g.driftRecord(p.Message, live))
 		g.keep(drift.Block, p.Message, live)
 	}
 	e := about(eventBlocked, changed)
@@ -154,6 +154,13 @@ func (g *Guard) stop(e Event) {
 	}
 }
 
+func (g *Guard) driftRecord(reason string, live []drift.Live) *drift.Record {
+	m := g.release().Manifest()
+	r := &drift.Record{Time: time.Now().UTC(), Release: m.Digest(), Reason: reason, Live: live}
+	r.SetSigned(m)
+	return r
+}
+
 // keep stores what the server said, for [Investigate].
 func (g *Guard) keep(slot drift.Slot, reason string, live []drift.Live) {
 	// A guard that has outlived its pin must not block the new one, which may well cover the change.
@@ -161,7 +168,7 @@ func (g *Guard) keep(slot drift.Slot, reason string, live []drift.Live) {
 	if now, ok := lock.Lookup(pins, g.pin.Name); ok && now.Digest != g.pin.Digest {
 		return
 	}
-	if err := slot.Write(g.home, g.pin, drift.Record{Time: time.Now().UTC(), Release: g.release().Manifest().Digest(), Reason: reason, Live: live}); err != nil {
+	if err := slot.Write(g.home, g.pin, *g.driftRecord(reason, live)); err != nil {
 		g.options.Notice(fmt.Sprintf("what the server said cannot be stored, so only this process knows of it: %v", err))
 	}
 }

@@ -156,20 +156,6 @@ func read(path string) (*Record, error) {
 	return &r, nil
 }
 
-// Clear removes both records.
-func Clear(home string, pin lock.Pin) error {
-	for _, s := range []Slot{Seen, Block} {
-		path, err := s.path(home, pin)
-		if err == nil {
-			err = os.Remove(path)
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
-}
-
 // Archive lifts the pin's block, if it has one, and keeps both records for [Archived].
 func Archive(home string, pin lock.Pin) error {
 	now := time.Now().UTC().Format(archiveTime)

@@ -104,14 +104,14 @@ func (p *Plan) present(ctx context.Context, file string, old lock.Pin) (*Pin, er
 		return nil, err
 	}
 	// A pin that follows may be at a later release, but its launch is spelled for this one.
-	evidence, err := old.Evidence(manifest.Limits{})
+	pinned, err := p.Verifier.Watch(old)
 	if err != nil {
 		return nil, err
 	}
 	pin := p.newPin(file, old.Ref, old.Launch)
 	pin.old, pin.Follow, pin.Unsigned = &old, new(old.Follow), old.Signer == nil
-	pin.manifest, err = manifest.Parse(evidence.Manifest, manifest.Limits{})
-	return pin, err
+	pin.manifest = pinned.Release().Manifest()
+	return pin, nil
 }
 
 func (p *Plan) record(c *Change) {
