@@ -17,10 +17,8 @@ type call struct {
 	*request
 	number int
 	// token is the progress token that the server knows, if any.
-	token jsontext.Value
-	// The outcome goes to then, or without that to answer.
+	token  jsontext.Value
 	answer chan outcome
-	then   func(outcome)
 }
 
 type outcome struct {
@@ -28,12 +26,8 @@ type outcome struct {
 	err error
 }
 
-// settle takes the first outcome, and no other. The session's lock must not be held.
+// settle takes the first outcome, and no other.
 func (c *call) settle(o outcome) {
-	if c.then != nil {
-		c.then(o)
-		return
-	}
 	select {
 	case c.answer <- o:
 	default:

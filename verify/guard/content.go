@@ -13,12 +13,9 @@ import (
 
 // relay passes on a request whose result is content, which no pin covers.
 func (s *session) relay(r *request, header http.Header) (reply, error) {
-	return s.vetAnswer(s.ask(r.ctx, r, r.Message, header))
-}
-
-func (s *session) vetAnswer(answer reply, err error) (reply, error) {
+	answer, err := s.ask(r.ctx, r, r.Message, header)
 	if err == nil && answer.Error == nil {
-		answer.Result, err = s.vetContent(answer.Message, answer.Result)
+		answer.Result, err = s.vetContent(answer.Result)
 	}
 	return answer, err
 }
@@ -61,11 +58,11 @@ func (s *session) info() jsontext.Value {
 
 // vetContent deals with the definitions that can ride on a result or on a message's parameters:
 // serverInfo, and the tools of a sampling request. Without them, the bytes pass as they are.
-func (s *session) vetContent(of wire.Message, content jsontext.Value) (jsontext.Value, error) {
+func (s *session) vetContent(content jsontext.Value) (jsontext.Value, error) {
 	if !wire.IsSet(content) {
 		return content, nil
 	}
-	f, err := of.Fields(content, "_meta", "inputRequests")
+	f, err := wire.Fields(content, "_meta", "inputRequests")
 	var meta map[string]jsontext.Value
 	if err == nil && wire.IsSet(f["_meta"]) {
 		meta, err = wire.Fields(f["_meta"], wire.MetaServerInfo, keySubscription)

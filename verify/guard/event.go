@@ -5,6 +5,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -81,7 +84,7 @@ func (g *Guard) record(e Event) error {
 		e.Version, e.Release = r.Manifest().Ref().Version, r.Manifest().Digest()
 	}
 	e.Name, e.Method = shortened(e.Name), shortened(e.Method)
-	line, err := g.lines.line(e)
+	line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
 	if err == nil {
 		err = g.log.Append(line)
 	}

@@ -78,7 +78,6 @@ type Guard struct {
 	onChange lock.OnChange
 	log      *eventlog.Log
 	lookout  lookout
-	lines    lineMaker
 	gate     gate
 	// These are the constants, except in tests.
 	drainWait, answerTime time.Duration

@@ -88,7 +88,7 @@ func (s *session) question(m wire.Message, during *call) (err error) {
 		return failf(wire.CodeInvalidRequest, "a stateless client takes no requests")
 	}
 	if m.Params, err = s.vetQuestion(m.Method, m.Params); err == nil {
-		m.Params, err = s.vetContent(m, m.Params)
+		m.Params, err = s.vetContent(m.Params)
 	}
 	if err != nil {
 		return err
@@ -115,7 +115,7 @@ func (s *session) notification(m wire.Message, during *call) {
 	if kinds := listChanges[m.Method]; kinds != nil {
 		s.listChanged(kinds)
 		m.Params = nil
-	} else if m.Params, err = s.vetContent(m, m.Params); err != nil {
+	} else if m.Params, err = s.vetContent(m.Params); err != nil {
 		return
 	}
 	if s.Err() != nil {

@@ -35,8 +35,6 @@ type request struct {
 	out outlet
 	// sent lets the client's next message go out. It may be called more than once.
 	sent func()
-	// hurried has a listing fail with errWouldWait, rather than wait, and leaves the look for anomalies to the caller.
-	hurried bool
 	// embedded is set for a request over a [Conn].
 	embedded *Request
 
@@ -49,7 +47,7 @@ type request struct {
 func parseRequest(m wire.Message) (r *request, err error) {
 	r = &request{Message: m, out: nowhere, sent: func() {}}
 	if wire.IsSet(m.Params) {
-		r.params, err = m.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
+		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
 	}
 	if err == nil && wire.IsSet(r.params["_meta"]) {
 		r.meta, err = wire.Fields(r.params["_meta"], wire.MetaVersion, keyCapabilities, keyProgress)
@@ -93,10 +91,6 @@ func (s *session) accept(r *request) error {
 // serve returns the response to a request, or false if the client has cancelled it.
 func (s *session) serve(r *request) (reply, bool) {
 	answer, err := s.route(r)
-	return s.conclude(r, answer, err)
-}
-
-func (s *session) conclude(r *request, answer reply, err error) (reply, bool) {
 	if err != nil {
 		answer = s.answerFor(r, err)
 	}

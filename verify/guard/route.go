@@ -83,7 +83,7 @@ func (s *session) route(r *request) (reply, error) {
 	return reply{}, failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it").advising("`" + command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked")
 }
 
-// use asks the server for a call, a prompt or a resource. Only [pipe.direct] goes another way, by the same steps.
+// use asks the server for a call, a prompt or a resource.
 func (s *session) use(r *request, kind manifest.Kind) (reply, error) {
 	if r.embedded != nil && r.embedded.Authorize != nil {
 		return s.useEmbedded(r, kind)
@@ -132,7 +132,7 @@ func (g *Guard) recordCall(r *request, d manifest.Definition, refusal error) err
 	if r.embedded != nil {
 		e.Principal = r.embedded.Principal
 	}
-	if refusal == nil && e.Kind == manifest.KindTool && !r.hurried {
+	if refusal == nil && e.Kind == manifest.KindTool {
 		g.sight(r, e)
 	}
 	return g.record(e)

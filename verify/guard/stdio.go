@@ -97,9 +97,7 @@ func (p *pipe) request(m wire.Message) {
 		p.write(p.guard.refuse(r, err).Message)
 		return
 	}
-	if r.out = p.write; p.direct(s, r) {
-		return
-	}
+	r.out = p.write
 	p.inTurn(m.Method, func(sent func()) {
 		r.sent = sent
 		if answer, wanted := s.serve(r); wanted {

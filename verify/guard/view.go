@@ -88,9 +88,6 @@ func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bo
 	if last != nil && good(last) {
 		return last, nil
 	}
-	if r.hurried {
-		return nil, errWouldWait
-	}
 	s.noticeBlock()
 	generation, began := s.generationOf(kind), time.Now()
 	var l *listing
@@ -112,14 +109,6 @@ func (s *session) refresh(r *request, kind manifest.Kind, good func(*listing) bo
 }
 
 func (r *request) lock(lock chan<- struct{}) error {
-	if r.hurried {
-		select {
-		case lock <- struct{}{}:
-			return nil
-		default:
-			return errWouldWait
-		}
-	}
 	select {
 	case lock <- struct{}{}:
 		return nil

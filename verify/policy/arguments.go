@@ -34,7 +34,7 @@ func CompileSchema(tool manifest.Definition) (*Schema, error) {
 // argument that a schema with properties neither declares nor allows outright. The error may quote
 // the names of arguments, but no value.
 func (s *Schema) Check(arguments []byte, allowUndeclared bool) error {
-	args, err := parseArguments(arguments, schema.Skim)
+	args, err := parseArguments(arguments)
 	if err != nil {
 		return err
 	}
@@ -45,11 +45,11 @@ func (s *Schema) Check(arguments []byte, allowUndeclared bool) error {
 }
 
 // parseArguments takes missing arguments for none.
-func parseArguments(raw []byte, parse func([]byte) (any, error)) (map[string]any, error) {
+func parseArguments(raw []byte) (map[string]any, error) {
 	if len(raw) == 0 {
 		return map[string]any{}, nil
 	}
-	v, err := parse(raw)
+	v, err := schema.Parse(raw)
 	if err != nil {
 		return nil, fmt.Errorf("the arguments cannot be read: %w", err)
 	}

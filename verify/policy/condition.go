@@ -14,7 +14,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/policy/internal/schema"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -114,7 +113,7 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 type input map[string]any
 
 func newInput(c Call) input {
-	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments, schema.Parse) })
+	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments) })
 	named := func(kind manifest.Kind) string {
 		if c.Kind != kind {
 			return ""

@@ -2,23 +2,17 @@ package wire
 
 import (
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/plainjson"
 )
 
 // Fields returns the named members of an object, as spelled. It refuses a key that differs from
 // one of them only in case.
 func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
 	fields := make(map[string]jsontext.Value, len(keys))
-	if allASCII(keys) && plainjson.Members(object, func(key, value []byte) bool { return pick(fields, keys, key, value) }, nil) {
-		return fields, nil
-	}
 	members, err := strictjson.Members(object, keys...)
 	if err != nil {
 		return nil, err
@@ -31,37 +25,13 @@ func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
 	return fields, nil
 }
 
-// pick keeps a plain member if it is wanted. It reports false for one that [Fields] refuses.
-func pick(fields map[string]jsontext.Value, keys []string, key, value []byte) bool {
-	for _, want := range keys {
-		if string(key) == want {
-			fields[want] = value
-		} else if len(key) == len(want) && strings.EqualFold(string(key), want) {
-			return false
-		}
-	}
-	return true
-}
-
-// allASCII reports whether [pick] knows each key's other cases.
-func allASCII(keys []string) bool {
-	for _, key := range keys {
-		for i := range len(key) {
-			if key[i] >= utf8.RuneSelf {
-				return false
-			}
-		}
-	}
-	return true
-}
-
 // IsSet reports whether a member is present and not null.
 func IsSet(v jsontext.Value) bool { return v != nil && v.Kind() != 'n' }
 
 // String returns the text of a JSON string, and "" for anything else.
 func String(v jsontext.Value) string {
-	if s, ok := plainjson.String(v); ok {
-		return s
+	if v.Kind() != '"' {
+		return ""
 	}
 	var s string
 	if json.Unmarshal(v, &s) != nil {

@@ -57,21 +57,6 @@ func Lines(r io.Reader, limit int) iter.Seq2[[]byte, error] {
 	}
 }
 
-// lend is [lineReader.next] for lines that end in LF. It spares the copy of one that has come in
-// one piece, and then reports that the line is valid only until the next call.
-func (r *lineReader) lend() (line []byte, lent bool, err error) {
-	if _, err := r.in.Peek(1); err != nil {
-		return nil, false, err
-	}
-	chunk, _ := r.in.Peek(r.in.Buffered())
-	if end := bytes.IndexByte(chunk, '\n'); end >= 0 && end <= r.limit {
-		_, _ = r.in.Discard(end + 1)
-		return chunk[:end:end], true, nil
-	}
-	line, err = r.next()
-	return line, false, err
-}
-
 // next returns a line without its end. With a read error it returns the unfinished line.
 func (r *lineReader) next() ([]byte, error) {
 	var line []byte

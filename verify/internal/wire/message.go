@@ -16,6 +16,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
 // maxDepth is the nesting that the official SDK for Go accepts.
@@ -39,20 +41,10 @@ type Message struct {
 	Params jsontext.Value
 	Result jsontext.Value
 	Error  *Error
-
-	body *body
 }
 
 // IsRequest reports whether m asks for a response.
 func (m Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
-
-func (m Message) clone() Message {
-	m.body = nil
-	if m.ID, m.Params, m.Result = m.ID.Clone(), m.Params.Clone(), m.Result.Clone(); m.Error != nil {
-		m.Error = &Error{m.Error.Code, m.Error.Message, m.Error.Data.Clone()}
-	}
-	return m
-}
 
 // An Error is the error member of a response.
 type Error struct {
@@ -129,14 +121,20 @@ func Decode(data []byte) (Message, error) {
 }
 
 func decode(data []byte) (Message, error) {
-	f, body, err := envelope(data)
+	if err := strictjson.Check(data, maxDepth); err != nil {
+		return Message{}, err
+	}
+	if jsontext.Value(data).Kind() == '[' {
+		return Message{}, errors.New("batches are refused")
+	}
+	f, err := Fields(data, "jsonrpc", "id", "method", "params", "result", "error")
 	if err != nil {
 		return Message{}, err
 	}
 	if String(f["jsonrpc"]) != "2.0" {
 		return Message{}, errors.New(`"jsonrpc" must be "2.0"`)
 	}
-	m := Message{ID: f["id"], Method: String(f["method"]), body: body}
+	m := Message{ID: f["id"], Method: String(f["method"])}
 	// A response has a null id when the request could not be read.
 	if kind := m.ID.Kind(); m.ID != nil && kind != '"' && kind != '0' && (kind != 'n' || f["method"] != nil) {
 		return Message{}, errors.New(`"id" must be a string or a number`)

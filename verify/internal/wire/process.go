@@ -22,9 +22,6 @@ type Command struct {
 	// OnMessage, if set, takes the place of [Stdio.Receive], which then only reports the end.
 	// It gets each message or [*MalformedError], and the latter does not end the connection.
 	OnMessage func(Message, error)
-	// Borrow, if set, is offered each message first, and reports whether it has dealt with it.
-	// It must keep none of the message's bytes, which spares their copy.
-	Borrow func(Message) bool
 	// Stderr gets a copy of the server's. It may be nil.
 	Stderr io.Writer
 }

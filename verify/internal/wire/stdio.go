@@ -67,21 +67,11 @@ func (s *Stdio) read(c Command) error {
 	lines := newLineReader(s.stdout, "\n", c.MaxMessageBytes)
 	var idle flood
 	for {
-		line, lent, readErr := lines.lend()
+		line, readErr := lines.next()
 		if _, ok := errors.AsType[*SizeError](readErr); ok {
 			return readErr
 		}
 		m, err := Decode(line)
-		if err == nil && c.Borrow != nil && readErr == nil && c.Borrow(m) {
-			idle = flood{}
-			continue
-		}
-		if lent && err == nil {
-			m = m.clone()
-		} else if lent {
-			line = bytes.Clone(line)
-			_, err = Decode(line)
-		}
 		if err == nil || claimsJSONRPC(line) {
 			idle = flood{}
 			if c.OnMessage != nil {
@@ -113,6 +103,42 @@ func (s *Stdio) ended() error {
 	}
 	within(s.logDone, settle)
 	return &ExitError{State: s.tree.State().String()}
+}
+
+// Send writes one line. A write that ctx abandons still completes, so lines never mix.
+func (s *Stdio) Send(ctx context.Context, m Message) error {
+	select {
+	case s.writing <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	line, err := s.encoder.Line(m)
+	if err != nil {
+		<-s.writing
+		return err
+	}
+	written := make(chan error, 1)
+	go func() { written <- s.write(line) }()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case err := <-written:
+		return err
+	}
+}
+
+// write releases the writing lock when the line is out.
+func (s *Stdio) write(line []byte) error {
+	_, err := s.stdin.Write(line)
+	<-s.writing
+	switch {
+	case err == nil:
+		return nil
+	case within(s.done, 2*settle):
+		// The exit status says more than "broken pipe".
+		return s.err
+	}
+	return &ExitError{State: "it closed its stdin"}
 }
 
 // Receive returns the next message. A server's death is an [*ExitError].

@@ -75,14 +75,13 @@ func TestBothReadersAgreeWithALibrary(t *testing.T) {
 		for range 10 {
 			data := []byte(`{"v":` + d.value(2) + "}")
 			var plain any
-			skimmed, err1 := Skim(data)
-			parsed, err2 := Parse(data)
-			if err := errors.Join(err1, err2, json.Unmarshal(data, &plain)); err != nil {
+			parsed, err := Parse(data)
+			if err := errors.Join(err, json.Unmarshal(data, &plain)); err != nil {
 				t.Fatal(err)
 			}
 			want := library.Validate(plain) == nil
-			if quick, slow := ours.Validate(skimmed), ours.Validate(parsed); (quick == nil) != want || fmt.Sprint(quick) != fmt.Sprint(slow) {
-				t.Fatalf("%s on %s: got %v and %v, and the library says valid=%t", raw, data, quick, slow, want)
+			if got := ours.Validate(parsed); (got == nil) != want {
+				t.Fatalf("%s on %s: got %v, and the library says valid=%t", raw, data, got, want)
 			}
 			if all++; want {
 				valid++

@@ -46,7 +46,7 @@ func TestOfficialSuite(t *testing.T) {
 				continue
 			}
 			for _, test := range g.Tests {
-				v, err := Skim(test.Data)
+				v, err := Parse(test.Data)
 				if err != nil {
 					t.Fatal(err)
 				}

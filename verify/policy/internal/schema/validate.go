@@ -17,7 +17,7 @@ const (
 
 var errExhausted = errors.New("checking the arguments takes more work than the limit allows")
 
-// Validate returns why a value from [Parse] or [Skim] does not fit, or nil.
+// Validate returns why a value from [Parse] does not fit, or nil.
 func (s *Schema) Validate(v any) error {
 	r := run{Schema: s}
 	f := r.check(s.root, v, nil)
@@ -117,9 +117,6 @@ func (r *run) assert(n *node, v any) *fault {
 	}
 	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) && (t != "integer" || !slices.Contains(n.types, "number")) {
 		return must("be of type %s, not %s", strings.Join(n.types, " or "), t)
-	}
-	if t, ok := v.(longText); ok {
-		v = r.spelledOut(n, t)
 	}
 	for _, c := range n.choices {
 		if !c.values[r.canonical(v)] {

@@ -94,7 +94,7 @@ func typeOf(v any) string {
 	switch v := v.(type) {
 	case bool:
 		return "boolean"
-	case string, longText:
+	case string:
 		return "string"
 	case int64:
 		return "integer"
@@ -133,8 +133,6 @@ func canonical(v any) string {
 	switch v := v.(type) {
 	case string:
 		return `"` + v
-	case longText:
-		return `"` + v.String()
 	}
 	text, _ := json.Marshal(v, json.Deterministic(true))
 	return string(text)

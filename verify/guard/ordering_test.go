@@ -6,8 +6,6 @@ import (
 	"testing"
 )
 
-// Once a listing is at hand, calls go out from the goroutine that reads them, and their answers
-// from the buffer that the next one overwrites.
 func TestPipelinedCallsGetTheirOwnAnswers(t *testing.T) {
 	someWays(t, func(w way) bool { return !w.httpClient && !w.httpServer }, func(s *scene) {
 		s.on("tools/call", func(m message, say func(string)) { say(m.result(`{"got":` + string(m.Params) + `}`)) })
@@ -35,7 +33,7 @@ func TestPipelinedCallsGetTheirOwnAnswers(t *testing.T) {
 	})
 }
 
-func TestACallThatDidNotWaitEndsAsAnyOther(t *testing.T) {
+func TestEachWayThatACallEnds(t *testing.T) {
 	someWays(t, func(w way) bool { return !w.httpClient && !w.httpServer }, func(s *scene) {
 		p := s.start()
 		p.ok("tools/call", toBob)
