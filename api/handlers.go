@@ -52,9 +52,8 @@ func (s *server) approve(c echo.Context) error {
 }
 
 func (s *server) rule(action ledger.Action) echo.HandlerFunc {
-	return post(smallBody, func(ctx context.Context, by registry.Actor, ruling registry.Ruling) (list body.List[registry.Release], err error) {
-		list.Items, err = s.registry.Rule(ctx, by, action, ruling)
-		return list, err
+	return post(smallBody, func(ctx context.Context, by registry.Actor, r registry.Ruling) (registry.RulingResult, error) {
+		return s.registry.Rule(ctx, by, action, r)
 	})
 }
 

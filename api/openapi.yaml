@@ -177,17 +177,18 @@ paths:
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/RulingResult'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/quarantine:
     post:
       operationId: quarantine
       summary: Withdraw a release, or all of a name, until reinstated
+      description: The other releases of the name that run the same package version are quarantined with it.
       x-access: reviewer
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/RulingResult'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/reinstate:
     post:
@@ -197,17 +198,18 @@ paths:
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/RulingResult'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/revoke:
     post:
       operationId: revoke
       summary: Withdraw a release, or all of a name, for good
+      description: The other releases of the name that run the same package version are quarantined with it.
       x-access: reviewer
       security: [{token: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Ruling'}}}}
       responses:
-        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Releases'}}}}
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/RulingResult'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/rescan:
     post:
@@ -274,7 +276,7 @@ paths:
       summary: Block a publisher and quarantine its releases; needs a reason
       x-access: admin
       security: [{token: []}]
-      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Block'}}}}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
         default: {$ref: '#/components/responses/Error'}
@@ -623,6 +625,22 @@ components:
         name: {$ref: '#/components/schemas/Name'}
         version: {type: string}
         reason: {type: string}
+        dryRun: {type: boolean, description: "Answer what would happen, and change nothing"}
+        atMost: {type: integer, format: int64, description: Refuse if more of the named releases would change}
+    RulingResult:
+      type: object
+      required: [items, changed, followed, notes]
+      properties:
+        items:
+          description: The releases that the ruling names, and then those that are quarantined with them
+          type: array
+          items: {$ref: '#/components/schemas/Release'}
+        changed: {type: array, items: {type: string}, description: The versions whose state the ruling changes}
+        followed:
+          description: Each publisher's newest approved release of the name, which following pins use
+          type: array
+          items: {$ref: '#/components/schemas/Release'}
+        notes: {type: array, items: {type: string}}
     Audit:
       type: object
       required: [ok, entries, publishers, releases, problems]
@@ -678,6 +696,13 @@ components:
       properties:
         publisher: {type: string}
         reason: {type: string}
+    Block:
+      type: object
+      required: [publisher, reason]
+      properties:
+        publisher: {type: string}
+        reason: {type: string}
+        dryRun: {type: boolean, description: "Answer what would happen, and change nothing"}
     Amendment:
       allOf: [{$ref: '#/components/schemas/Enrolled'}]
       type: object
@@ -693,6 +718,7 @@ components:
         key: {$ref: '#/components/schemas/Digest'}
         leaked: {type: boolean}
         reason: {type: string}
+        dryRun: {type: boolean, description: "Answer what would happen, and change nothing"}
     Settings:
       type: object
       required: [publisher]

@@ -56,7 +56,7 @@ func TestEveryOperationFitsTheDocument(t *testing.T) {
 	must(c.RemoveRule(ctx, brand.Rule))
 	must(c.SetPublisher(ctx, registry.Settings{Publisher: "acme", Curator: new(true), Maintainers: &[]string{"ada"}}))
 	must(c.RetireKey(ctx, registry.Retirement{Publisher: "acme", Key: key.Identity().Fingerprint()}))
-	must(c.BlockPublisher(ctx, "acme", "drill"))
+	must(c.BlockPublisher(ctx, registry.Block{Publisher: "acme", Reason: "drill"}))
 	must(c.RevokeToken(ctx, must(c.CreateToken(ctx, "ci", registry.Reader, time.Hour)).ID))
 	must(c.Tokens(ctx))
 	must(c.Audit(ctx))

@@ -82,9 +82,7 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
 			return r.ApprovePublisher(ctx, by, p.ID)
 		})},
-		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
-			return r.BlockPublisher(ctx, by, p.ID, p.Reason)
-		})},
+		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.BlockPublisher)},
 		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.RetireKey)},
 		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.SetPublisher)},
 		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.AddRule)},

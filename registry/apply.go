@@ -3,7 +3,6 @@ package registry
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -28,12 +27,10 @@ type Declared struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-var errDryRun = errors.New("dry run")
-
 // Apply makes the registry's allowlist the one declared, in one transaction. It never lifts a block
 // or brings a key back, since a file that is behind must not undo the response to an incident.
 func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome, error) {
-	outcome, err := write(ctx, r, func(w *journal.Write) (o Outcome, err error) {
+	return writeUnless(ctx, r, list.DryRun, func(w *journal.Write) (o Outcome, err error) {
 		all, err := publishersAfter(ctx, w.View, "", math.MaxInt32)
 		if err != nil {
 			return o, err
@@ -66,15 +63,9 @@ func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome
 				return o, err
 			}
 		}
-		if err := r.setRules(ctx, w, by, list.Rules, &o); err != nil || !list.DryRun {
-			return o, err
-		}
-		return o, errDryRun
+		err = r.setRules(ctx, w, by, list.Rules, &o)
+		return o, err
 	})
-	if errors.Is(err, errDryRun) {
-		err = nil
-	}
-	return outcome, err
 }
 
 func (r *Registry) declare(ctx context.Context, w *journal.Write, by Actor, old *ledger.Publisher, d Declared, o *Outcome) error {

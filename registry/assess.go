@@ -39,6 +39,24 @@ type circumstances struct {
 	matches          []lookalike.Match
 	waived           map[ledger.Waiver]bool
 	reviewEverything bool
+	// refusedPackage is a withdrawn or rejected release that runs one of the candidate's packages, if there is one.
+	refusedPackage *Release
+}
+
+// findRefusedPackage returns a withdrawn or rejected release that shares a package version with the candidate.
+// It passes over the packages of a baseline that was approved since, because a person has accepted those.
+func findRefusedPackage(c candidate, base *baseline, siblings []Release, reader *packageReader) *Release {
+	own := packagesOf(c.manifest)
+	if base != nil && !base.setback {
+		own = own.without(packagesOf(base.manifest))
+	}
+	for _, row := range siblings {
+		refused := row.State != ledger.Pending && row.State != ledger.Approved
+		if refused && !own.none() && own.overlap(reader.read(row.Digest)) {
+			return &row
+		}
+	}
+	return nil
 }
 
 func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, siblings []Release) (a assessment, err error) {
@@ -51,6 +69,7 @@ func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, sib
 	} else if err != nil {
 		return a, err
 	}
+	in.refusedPackage = findRefusedPackage(c, in.base, siblings, r.packageReader())
 	if in.matches, err = r.resemblances(ctx, v, string(name), c.by); err != nil {
 		return a, err
 	}

@@ -46,7 +46,7 @@ func TestDecisionsRestOnTheLedger(t *testing.T) {
 	}
 
 	f.sql(`DELETE FROM releases WHERE name = 'com.acme/mail'; UPDATE releases SET publisher = 'nobody'`)
-	if got := must(f.BlockPublisher(ctx, "test", "acme", "drill")); len(got.Quarantined) != 3 {
+	if got := must(f.BlockPublisher(ctx, "test", Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != 3 {
 		t.Errorf("the block quarantines %v", got.Quarantined)
 	}
 }
@@ -183,7 +183,7 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"}, Namespaces: []ledger.Namespace{"org.wanted"}}
 	must(f.RequestPublisher(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
 	f.enrol("holder", "org.wanted")
-	must(f.BlockPublisher(t.Context(), "test", "late", "no"))
+	must(f.BlockPublisher(t.Context(), "test", Block{Publisher: "late", Reason: "no"}))
 	_, err := f.ApprovePublisher(t.Context(), "test", "late")
 	refused(t, err, Conflict, "belongs to the publisher holder")
 }

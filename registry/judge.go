@@ -49,6 +49,9 @@ func judge(c candidate, in circumstances) assessment {
 			in.waived[w] = true
 		}
 	}
+	if other := in.refusedPackage; other != nil {
+		hold(true, "it runs the same package version as %s, which is %s", other.Version, other.State)
+	}
 	if c.approval != nil {
 		for _, w := range c.approval.Waivers {
 			in.waived[w] = true

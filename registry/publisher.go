@@ -64,25 +64,34 @@ func (r *Registry) queueRequest(ctx context.Context, w *journal.Write, p ledger.
 	return r.notify(ctx, w)
 }
 
+type editOptions struct {
+	// create lets the edit begin from an empty record.
+	create bool
+	reason string
+	dryRun bool
+}
+
 // editPublisher amends one publisher in a transaction of its own. Only with create may it be new,
 // and then edit starts from nothing: anyone can ask for an id, so nothing of a request is kept.
-func (r *Registry) editPublisher(ctx context.Context, by Actor, id ledger.PublisherID, create bool, reason string, edit func(*journal.View, *ledger.Publisher) error) (Amendment, error) {
-	a, err := write(ctx, r, func(w *journal.Write) (Amendment, error) {
+func (r *Registry) editPublisher(
+	ctx context.Context, by Actor, id ledger.PublisherID, o editOptions, edit func(*journal.View, *ledger.Publisher) error,
+) (Amendment, error) {
+	a, err := writeUnless(ctx, r, o.dryRun, func(w *journal.Write) (Amendment, error) {
 		find, next := existingPublisher, ledger.Publisher{ID: id, State: ledger.PublisherApproved}
-		if create {
+		if o.create {
 			find = publisherByID
 		}
 		old, err := find(ctx, w.View, id)
 		if err != nil {
 			return Amendment{}, err
 		}
-		if old != nil && (!create || old.State != ledger.PublisherUnreviewed) {
+		if old != nil && (!o.create || old.State != ledger.PublisherUnreviewed) {
 			next = *old
 		}
 		if err := edit(w.View, &next); err != nil {
 			return Amendment{}, err
 		}
-		return r.amend(ctx, w, by, old, next, reason)
+		return r.amend(ctx, w, by, old, next, o.reason)
 	})
 	if err != nil || len(a.Quarantined) > 0 || a.State == ledger.PublisherBlocked {
 		return a, err
@@ -101,7 +110,7 @@ type Grant struct {
 
 // AddPublisher approves a new publisher, or adds to an approved one.
 func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendment, error) {
-	return r.editPublisher(ctx, by, g.Publisher, true, "", func(_ *journal.View, p *ledger.Publisher) error {
+	return r.editPublisher(ctx, by, g.Publisher, editOptions{create: true}, func(_ *journal.View, p *ledger.Publisher) error {
 		if p.State == ledger.PublisherBlocked {
 			return refuse(BlockedPublisher, "the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
 		}
@@ -117,7 +126,7 @@ func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendme
 
 // ApprovePublisher approves a request, or lifts a block. Quarantined releases stay so.
 func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (Amendment, error) {
-	return r.editPublisher(ctx, by, id, false, "", func(v *journal.View, p *ledger.Publisher) error {
+	return r.editPublisher(ctx, by, id, editOptions{}, func(v *journal.View, p *ledger.Publisher) error {
 		var vetted bool
 		p.State = ledger.PublisherApproved
 		if err := r.consult(ctx, v, func(m *mirror) { vetted = m.vetted[id] }); err != nil || vetted {
@@ -127,11 +136,20 @@ func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.Pub
 	})
 }
 
+// A Block stops a publisher.
+type Block struct {
+	Publisher ledger.PublisherID `json:"publisher"`
+	Reason    string             `json:"reason"`
+	// DryRun asks what would happen, and changes nothing.
+	DryRun bool `json:"dryRun,omitzero"`
+}
+
 // BlockPublisher blocks a publisher and quarantines its approved and pending releases, in one transaction.
-func (r *Registry) BlockPublisher(ctx context.Context, by Actor, id ledger.PublisherID, reason string) (Amendment, error) {
-	return r.editPublisher(ctx, by, id, false, reason, func(_ *journal.View, p *ledger.Publisher) error {
+func (r *Registry) BlockPublisher(ctx context.Context, by Actor, b Block) (Amendment, error) {
+	o := editOptions{reason: b.Reason, dryRun: b.DryRun}
+	return r.editPublisher(ctx, by, b.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		p.State = ledger.PublisherBlocked
-		return checkReason(reason)
+		return checkReason(b.Reason)
 	})
 }
 
@@ -142,11 +160,14 @@ type Retirement struct {
 	// Leaked also quarantines what the key has signed, and needs a reason.
 	Leaked bool   `json:"leaked,omitzero"`
 	Reason string `json:"reason,omitempty"`
+	// DryRun asks what would happen, and changes nothing.
+	DryRun bool `json:"dryRun,omitzero"`
 }
 
 // RetireKey keeps a key from signing anything new. Unless it has leaked, its releases stand.
 func (r *Registry) RetireKey(ctx context.Context, by Actor, end Retirement) (Amendment, error) {
-	return r.editPublisher(ctx, by, end.Publisher, false, end.Reason, func(_ *journal.View, p *ledger.Publisher) error {
+	o := editOptions{reason: end.Reason, dryRun: end.DryRun}
+	return r.editPublisher(ctx, by, end.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		identity, found := identityOf(p, end.Key)
 		if !found {
 			return refuse(NotFound, "the publisher %s has no key %s", p.ID, end.Key)
@@ -171,7 +192,7 @@ type Settings struct {
 
 // SetPublisher changes what a publisher may do from now on. Its releases stand.
 func (r *Registry) SetPublisher(ctx context.Context, by Actor, s Settings) (Amendment, error) {
-	return r.editPublisher(ctx, by, s.Publisher, false, "", func(_ *journal.View, p *ledger.Publisher) error {
+	return r.editPublisher(ctx, by, s.Publisher, editOptions{}, func(_ *journal.View, p *ledger.Publisher) error {
 		p.Namespaces, p.Maintainers = *cmp.Or(s.Namespaces, &p.Namespaces), *cmp.Or(s.Maintainers, &p.Maintainers)
 		p.Curator, p.PackageUpdates = *cmp.Or(s.Curator, &p.Curator), *cmp.Or(s.PackageUpdates, &p.PackageUpdates)
 		return nil

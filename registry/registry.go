@@ -72,6 +72,7 @@ type Registry struct {
 	tokenSecret []byte
 	log         *slog.Logger
 	scans       recentScans
+	packages    packageCache
 	mirror      *mirror
 	catalog     *Catalog
 	tools       toolNames
@@ -166,4 +167,21 @@ func write[T any](ctx context.Context, r *Registry, f func(*journal.Write) (T, e
 		return err
 	})
 	return result, public(err)
+}
+
+var errDryRun = errors.New("dry run")
+
+// writeUnless is [write], except that a dry run rolls the transaction back and keeps the result.
+func writeUnless[T any](ctx context.Context, r *Registry, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
+	result, err := write(ctx, r, func(w *journal.Write) (T, error) {
+		result, err := f(w)
+		if err == nil && dryRun {
+			err = errDryRun
+		}
+		return result, err
+	})
+	if errors.Is(err, errDryRun) {
+		err = nil
+	}
+	return result, err
 }

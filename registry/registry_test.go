@@ -138,7 +138,7 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 	f.sql(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$`)
 	for _, table := range []string{"publishers", "releases", "ledger_entries", "ledger_hashes", "ledger_head"} {
 		f.sql(`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table + ` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`)
-		if _, err := f.BlockPublisher(t.Context(), "test", "acme", "drill"); err == nil || !strings.Contains(err.Error(), "disk full") {
+		if _, err := f.BlockPublisher(t.Context(), "test", Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
 			t.Errorf("%s: got %v", table, err)
 		}
 		f.sql(`DROP TRIGGER fail ON ` + table)
@@ -147,7 +147,7 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 		}
 	}
 	for _, want := range []int{2, 0} {
-		if got := must(f.BlockPublisher(t.Context(), "test", "acme", "drill")); len(got.Quarantined) != want || f.audited().Entries != before+3 {
+		if got := must(f.BlockPublisher(t.Context(), "test", Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
 			t.Errorf("got %+v", got)
 		}
 	}

@@ -2,7 +2,9 @@ package registry
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -13,6 +15,37 @@ import (
 type Ruling struct {
 	manifest.Ref
 	Reason string `json:"reason"`
+	// DryRun asks what would happen, and changes nothing.
+	DryRun bool `json:"dryRun,omitzero"`
+	// AtMost, if set, refuses the ruling if it would change more of the releases that it names. It ties
+	// the ruling to the list that a person has agreed to.
+	AtMost *int `json:"atMost,omitzero"`
+}
+
+// A RulingResult says what a ruling has done, or would do.
+type RulingResult struct {
+	// Releases has those that the ruling names, and then those that are quarantined with them.
+	Releases []Release `json:"items"`
+	// Changed has the versions among them whose state the ruling changes.
+	Changed []manifest.Version `json:"changed"`
+	// Followed has the releases that following pins use afterwards. See [Followed].
+	Followed []Release `json:"followed"`
+	// Notes has what was left as it is, and what a person should look at.
+	Notes []string `json:"notes"`
+}
+
+// Followed returns each publisher's newest approved release among those of one name. A following pin
+// keeps to its publisher, so these are the releases that such pins move to.
+func Followed(rows []Release) (followed []Release) {
+	var seen []ledger.PublisherID
+	for _, row := range rows {
+		if row.State == ledger.Approved && !slices.Contains(seen, row.Publisher) {
+			seen = append(seen, row.Publisher)
+			own := slices.DeleteFunc(slices.Clone(rows), func(other Release) bool { return other.Publisher != row.Publisher })
+			followed = append(followed, *newest(own))
+		}
+	}
+	return followed
 }
 
 // A move says which states an action applies to, and in which it has nothing left to do.
@@ -28,30 +61,139 @@ var moves = map[ledger.Action]move{
 	ledger.ReleaseRevoke:     {"revoked", []ledger.State{ledger.Pending, ledger.Approved, ledger.Quarantined}, []ledger.State{ledger.Revoked}},
 }
 
-// Rule rejects, quarantines, reinstates or revokes, in one transaction, and returns the releases
-// that the ruling names as they then stand. Repeating a ruling changes nothing.
-func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, ruling Ruling) ([]Release, error) {
-	m, ok := moves[action]
-	if !ok {
-		return nil, refuse(Invalid, "%s is not a ruling", action)
+// Rule rejects, quarantines, reinstates or revokes, in one transaction. Withdrawing a release also
+// quarantines the others of its name that run the same package version. Repeating a ruling changes nothing.
+func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, ruling Ruling) (RulingResult, error) {
+	if _, ok := moves[action]; !ok {
+		return RulingResult{}, refuse(Invalid, "%s is not a ruling", action)
 	}
 	if action == ledger.ReleaseReject && ruling.Version == "" {
-		return nil, refuse(Invalid, "name one release, as %s@VERSION", ruling.Name)
+		return RulingResult{}, refuse(Invalid, "name one release, as %s@VERSION", ruling.Name)
 	}
 	if err := checkReason(ruling.Reason); err != nil {
-		return nil, err
+		return RulingResult{}, err
 	}
-	return write(ctx, r, func(w *journal.Write) ([]Release, error) {
-		rows, err := r.releasesOf(ctx, w.View, ruling.Ref)
+	// The storage may be slow, so the manifests are read before the lock is taken. The write finds any fault again.
+	reader := r.packageReader()
+	stored, _ := read(ctx, r, func(v *journal.View) ([]Release, error) { return r.named(ctx, v, ruling.Name) })
+	planRuling(action, ruling, stored, reader)
+
+	return writeUnless(ctx, r, ruling.DryRun, func(w *journal.Write) (RulingResult, error) {
+		rows, err := r.named(ctx, w.View, ruling.Name)
 		if err != nil {
-			return nil, err
+			return RulingResult{}, err
 		}
-		changed, err := r.transition(ctx, w, rows, ledger.Entry{Action: action, Actor: string(by), Reason: ruling.Reason})
-		if err == nil && len(changed) == 0 && !slices.ContainsFunc(rows, func(row Release) bool { return slices.Contains(m.done, row.State) }) {
-			err = refuse(Conflict, "%s is %s, and cannot be %s", rows[0].Ref, rows[0].State, m.verb)
+		plan := planRuling(action, ruling, rows, reader)
+		if plan.refusal != nil {
+			return RulingResult{}, plan.refusal
 		}
-		return rows, err
+		result := RulingResult{Notes: plan.notes}
+		for _, step := range plan.steps {
+			if step.action != "" {
+				e := ledger.Entry{Action: step.action, Actor: string(by), Reason: step.reason}
+				if _, err := r.transition(ctx, w, rows[step.row:step.row+1], e); err != nil {
+					return result, err
+				}
+				result.Changed = append(result.Changed, rows[step.row].Version)
+			}
+			result.Releases = append(result.Releases, rows[step.row])
+		}
+		result.Followed = Followed(rows)
+		return result, nil
 	})
+}
+
+// A rulingPlan is what a ruling does to the releases of one name, unless it is refused.
+type rulingPlan struct {
+	steps   []rulingStep
+	notes   []string
+	refusal error
+}
+
+type rulingStep struct {
+	row int
+	// action is empty for a release that the ruling names and leaves as it is.
+	action ledger.Action
+	reason string
+}
+
+// planRuling decides what a ruling does, given all releases of its name. It changes nothing.
+func planRuling(action ledger.Action, ruling Ruling, rows []Release, reader *packageReader) (p rulingPlan) {
+	m := moves[action]
+	var changes, done, heldBack int
+	for i, row := range rows {
+		if ruling.Version != "" && row.Version != ruling.Version {
+			continue
+		}
+		step := rulingStep{row: i, reason: ruling.Reason}
+		switch {
+		case slices.Contains(m.done, row.State):
+			done++
+		case !slices.Contains(m.from, row.State):
+		case action == ledger.ReleaseReinstate && !p.mayReinstate(row, ruling, rows, reader):
+			heldBack++
+		default:
+			step.action = action
+			changes++
+		}
+		p.steps = append(p.steps, step)
+	}
+	switch {
+	case len(p.steps) == 0:
+		p.refusal = refuse(NotFound, "%s is not in this registry", ruling.Ref)
+	case changes == 0 && heldBack > 0:
+		p.refusal = refuse(Conflict, "%s", p.notes[0])
+	case changes == 0 && done == 0:
+		first := rows[p.steps[0].row]
+		p.refusal = refuse(Conflict, "%s is %s, and cannot be %s", first.Ref, first.State, m.verb)
+	case ruling.AtMost != nil && changes > *ruling.AtMost:
+		p.refusal = refuse(Conflict, "%d releases of %s would be %s, and only %d were agreed to; nothing was changed",
+			changes, ruling.Name, m.verb, *ruling.AtMost)
+	case ruling.Version != "" && (action == ledger.ReleaseQuarantine || action == ledger.ReleaseRevoke):
+		p.quarantineSamePackage(m.verb, rows, reader)
+	}
+	return p
+}
+
+// quarantineSamePackage adds the releases that would go on running the package of the one that the plan withdraws.
+func (p *rulingPlan) quarantineSamePackage(verb string, rows []Release, reader *packageReader) {
+	first := p.steps[0]
+	withdrawn := rows[first.row]
+	for _, other := range reader.sharing(withdrawn.Digest, rows, ledger.Pending, ledger.Approved) {
+		// A repeated ruling spares what a person has reinstated or approved since the withdrawal.
+		if first.action == "" && max(other.Entry, other.setbackEntry) > withdrawn.setbackEntry {
+			p.note("%s is %s, and runs the same package version", other.Ref, other.State)
+			continue
+		}
+		why := "it runs the same package version as"
+		if reader.read(withdrawn.Digest).unknown || reader.read(other.Digest).unknown {
+			why = "its packages could not be compared with those of"
+		}
+		reason := fmt.Sprintf("%s %s, which was %s: %s", why, withdrawn.Version, verb, first.reason)
+		reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
+		row := slices.IndexFunc(rows, func(row Release) bool { return row.Digest == other.Digest })
+		p.steps = append(p.steps, rulingStep{row, ledger.ReleaseQuarantine, reason})
+	}
+}
+
+// mayReinstate lets a release that runs a revoked release's package come back only if the ruling names its version.
+func (p *rulingPlan) mayReinstate(row Release, ruling Ruling, rows []Release, reader *packageReader) bool {
+	if ruling.Version != "" {
+		for _, other := range reader.sharing(row.Digest, rows, ledger.Quarantined, ledger.Revoked) {
+			p.note("%s runs the same package version, and stays %s", other.Ref, other.State)
+		}
+		return true
+	}
+	revoked := reader.sharing(row.Digest, rows, ledger.Revoked)
+	if len(revoked) > 0 {
+		p.note("%s stays quarantined, because it runs the same package version as the revoked %s; "+
+			"to reinstate it, name its version", row.Ref, revoked[0].Version)
+	}
+	return len(revoked) == 0
+}
+
+func (p *rulingPlan) note(format string, args ...any) {
+	p.notes = append(p.notes, fmt.Sprintf(format, args...))
 }
 
 // transition logs e for each of the rows that it applies to, updates those in place and returns them.

@@ -81,7 +81,7 @@ func (c *Console) approvePublisher(v *visit) error {
 func (c *Console) block(v *visit) error {
 	p, err := c.profile(v)
 	if err == nil {
-		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, p.ID, v.form.Get("reason"))
+		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, registry.Block{Publisher: p.ID, Reason: v.form.Get("reason")})
 	}
 	if err != nil {
 		return err

@@ -42,6 +42,8 @@ func (c *Console) release(v *visit) error {
 		Shown    string
 		Cards    []paint.Card
 		Snippets []snippet
+		// SamePackage is nil for a stranger, since it may name releases that were never approved.
+		SamePackage, Followed []registry.Release
 	}{frame: v.frame("catalog", d.Ref.String()), Dossier: d, about: describe(d.Manifest), Queued: queued(d.Release), Shown: withdrawal(d.Release)}
 	var findings []scan.Finding
 	if page.Reader {
@@ -50,7 +52,11 @@ func (c *Console) release(v *visit) error {
 			return err
 		}
 		page.Review, findings = &review, gravestFirst(review.Findings)
+		if page.SamePackage, err = c.store.SamePackage(v.ctx, d.Release.Release); err != nil {
+			return err
+		}
 	}
+	page.Followed = registry.Followed(d.Versions)
 	page.Cards = paint.Cards(d.Manifest.Parts(), nil, findings, address("/raw", d.Ref))
 	if d.State == ledger.Approved {
 		page.Snippets = snippets(v.base(), c.registry.Anchor(), d)

@@ -35,10 +35,10 @@ func TestAStaleFormPutsNothingInUse(t *testing.T) {
 	b.post("/review/approve", stale).is(303)
 
 	// The publisher is blocked again, with the same record.
-	must(s.registry.BlockPublisher(ctx, "test", "acme", "a doubt"))
+	must(s.registry.BlockPublisher(ctx, "test", registry.Block{Publisher: "acme", Reason: "a doubt"}))
 	stale = form("id", "acme", "shown", b.get("/publisher?id=acme").is(200, "a doubt").field("shown"))
 	must(s.registry.ApprovePublisher(ctx, "test", "acme"))
-	must(s.registry.BlockPublisher(ctx, "test", "acme", "malware"))
+	must(s.registry.BlockPublisher(ctx, "test", registry.Block{Publisher: "acme", Reason: "malware"}))
 	b.post("/publisher/approve", stale).is(409, "has changed")
 }
 

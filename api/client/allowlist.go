@@ -28,8 +28,8 @@ func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (re
 }
 
 // BlockPublisher blocks a publisher, and quarantines its releases.
-func (c Client) BlockPublisher(ctx context.Context, id ledger.PublisherID, reason string) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/block", body.Publisher{ID: id, Reason: reason})
+func (c Client) BlockPublisher(ctx context.Context, b registry.Block) (registry.Amendment, error) {
+	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/block", b)
 }
 
 // RetireKey ends one of a publisher's keys.

@@ -87,9 +87,9 @@ func (c Client) Approve(ctx context.Context, v registry.Verdict) (registry.Tally
 }
 
 // Rule rejects, quarantines, reinstates or revokes.
-func (c Client) Rule(ctx context.Context, action ledger.Action, r registry.Ruling) ([]registry.Release, error) {
-	answer, err := endpoint.Post[body.List[registry.Release]](ctx, c.Endpoint, "/releases/"+strings.TrimPrefix(string(action), "release."), r)
-	return answer.Items, err
+func (c Client) Rule(ctx context.Context, action ledger.Action, r registry.Ruling) (registry.RulingResult, error) {
+	path := "/releases/" + strings.TrimPrefix(string(action), "release.")
+	return endpoint.Post[registry.RulingResult](ctx, c.Endpoint, path, r)
 }
 
 // CreateToken makes a token that expires after life.

@@ -54,21 +54,26 @@ func (a *app) publisherRetire() *cobra.Command {
 		if end.Key, err = who.fingerprint(cmd); err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.RetireKey(ctx, end) }, a.showAmendment)
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
+			return c.RetireKey(ctx, end)
+		}, a.amendmentPrinter(end.DryRun))
 	})
 	who.define(cmd.Flags(), "the public key's `file`, or its fingerprint")
 	cmd.Flags().BoolVar(&end.Leaked, "leaked", false, "also quarantine all that it has signed; this is final")
+	dryRunFlag(cmd, &end.DryRun)
 	cmd.Flags().StringVar(&end.Reason, "reason", "", "why; this `text` goes into the ledger")
 	return cmd
 }
 
 func (a *app) publisherBlock() *cobra.Command {
-	var reason string
+	var block registry.Block
 	cmd := publisherCommand("block ID --reason TEXT", "Block a publisher, and quarantine its releases", func(cmd *cobra.Command, id ledger.PublisherID) error {
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
-			return c.BlockPublisher(ctx, id, reason)
-		}, a.showAmendment)
+			block.Publisher = id
+			return c.BlockPublisher(ctx, block)
+		}, a.amendmentPrinter(block.DryRun))
 	})
-	reasonFlag(cmd, &reason)
+	reasonFlag(cmd, &block.Reason)
+	dryRunFlag(cmd, &block.DryRun)
 	return cmd
 }

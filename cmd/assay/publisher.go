@@ -132,6 +132,15 @@ func (a *app) showAmendment(m registry.Amendment) {
 	}
 }
 
+func (a *app) amendmentPrinter(dryRun bool) func(registry.Amendment) {
+	if !dryRun {
+		return a.showAmendment
+	}
+	return func(m registry.Amendment) {
+		a.showOutcome(registry.Outcome{Changes: words(string(m.ID)+" %s", m.Changes), Quarantined: m.Quarantined}, true)
+	}
+}
+
 func words[T any](format string, items []T) (texts []string) {
 	for _, item := range items {
 		texts = append(texts, fmt.Sprintf(format, item))

@@ -12,7 +12,7 @@ type List[T any] struct {
 	Next  string `json:"next,omitempty"`
 }
 
-// Publisher names a publisher to approve or to block.
+// Publisher names a publisher to approve.
 type Publisher struct {
 	ID     ledger.PublisherID `json:"publisher"`
 	Reason string             `json:"reason,omitempty"`

@@ -1,0 +1,130 @@
+package registry
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func npm(version string) string {
+	return fmt.Sprintf(`{"registryType":"npm","identifier":"notes","version":%q,"transport":{"type":"stdio"}}`, version)
+}
+
+// submitRunning pushes a version of the name that runs those packages.
+func (f *fixture) submitRunning(release string, packages ...string) Receipt {
+	r := ref(release)
+	server := fmt.Appendf(nil, `{"name":%q,"version":%q,"packages":[%s]}`, r.Name, r.Version, strings.Join(packages, ","))
+	data := must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})).Bytes()
+	return must(f.Submit(f.t.Context(), Push{Manifest: data, Bundle: must(f.key.Sign(data))}))
+}
+
+func (f *fixture) releaseRunning(release string, packages ...string) {
+	f.submitRunning(release, packages...)
+	must(f.Approve(f.t.Context(), "test", Verdict{Ref: ref(release), Waive: "test data"}))
+}
+
+// ruled makes a ruling, and checks the states that it reports and the release that pins then follow.
+func (f *fixture) ruled(action ledger.Action, release, want string) RulingResult {
+	f.t.Helper()
+	result := must(f.Rule(f.t.Context(), "test", action, Ruling{Ref: ref(release), Reason: strings.Repeat("é", 500)}))
+	var got []string
+	for _, row := range result.Releases {
+		got = append(got, fmt.Sprintf("%s %s", row.Version, row.State))
+		if len(row.Reason) > maxReasonBytes || !utf8.ValidString(row.Reason) {
+			f.t.Errorf("the reason of %s is %q", row.Ref, row.Reason)
+		}
+	}
+	for _, row := range result.Followed {
+		got = append(got, "follow "+string(row.Version))
+	}
+	if strings.Join(got, ", ") != want {
+		f.t.Errorf("%s %s gives %q, want %q", action, release, got, want)
+	}
+	return result
+}
+
+func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
+	f := newFixture(t)
+	const extra = `{"registryType":"oci","identifier":"r.example/notes:1","transport":{"type":"stdio"}}`
+	f.releaseRunning("com.acme/notes@1.0.0", npm("1.0.0"))
+	f.releaseRunning("com.acme/notes@2.0.0", npm("2.0.0"))
+	f.submitRunning("com.acme/notes@2.0.1", npm("2.0.0"))
+	f.submitRunning("com.acme/notes@2.1.0", extra, npm("2.0.0"))
+	f.releaseRunning("com.acme/mail@1.0.0", npm("2.0.0"))
+
+	before := f.audited().Entries
+	dry := Ruling{Ref: ref("com.acme/notes@2.0.0"), Reason: "malware", DryRun: true}
+	if got := must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, dry)); len(got.Changed) != 3 {
+		t.Errorf("a dry run would change %v", got.Changed)
+	}
+	_, err := f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes"), Reason: "x", AtMost: new(3)})
+	refused(t, err, Conflict, "only 3 were agreed to")
+	if f.audited().Entries != before {
+		t.Fatal("the ledger has grown")
+	}
+
+	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, 2.0.1 quarantined, 2.1.0 quarantined, follow 1.0.0")
+	if got := must(f.Lookup(t.Context(), ref("com.acme/mail@1.0.0"))); got.State != ledger.Approved {
+		t.Errorf("another name is %s", got.State)
+	}
+	_, err = f.Rule(t.Context(), "test", ledger.ReleaseReinstate, Ruling{Ref: ref("com.acme/notes"), Reason: "x"})
+	refused(t, err, Conflict, "name its version")
+
+	// A person can overrule that, and repeating the revocation does not undo it.
+	f.ruled(ledger.ReleaseReinstate, "com.acme/notes@2.0.1", "2.0.1 approved, follow 2.0.1")
+	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, follow 2.0.1")
+	f.audited()
+}
+
+// The first release of Assay withdrew only the release that was named.
+func TestRepeatingAnEarlierWithdrawalQuarantinesTheSamePackage(t *testing.T) {
+	rows := []Release{
+		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, Entry: 1, setbackEntry: 3},
+		{Release: ledger.Release{Ref: ref("a/b@2"), Digest: manifest.Digest{2}}, State: ledger.Approved, Entry: 2},
+	}
+	reader := &packageReader{cache: &packageCache{}, storageDown: true}
+	plan := planRuling(ledger.ReleaseRevoke, Ruling{Ref: rows[0].Ref}, rows, reader)
+	if len(plan.steps) != 2 || plan.steps[0].action != "" || plan.steps[1].action != ledger.ReleaseQuarantine {
+		t.Errorf("got %+v", plan)
+	}
+}
+
+func TestWithdrawalQuarantinesWhatItCannotCompare(t *testing.T) {
+	f := newFixture(t)
+	f.releaseRunning("com.acme/notes@1.0.0", npm("1.0.0"))
+	f.releaseRunning("com.acme/notes@2.0.0", npm("2.0.0"))
+	f.releaseRunning("com.acme/notes@3.0.0")
+	lost := must(f.Lookup(t.Context(), ref("com.acme/notes@2.0.0"))).Digest
+	if err := os.Remove(filepath.Join(f.dir, "oci", "blobs", "sha256", lost.Hex())); err != nil {
+		t.Fatal(err)
+	}
+	got := f.ruled(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, 1.0.0 quarantined, follow 3.0.0")
+	if reason := got.Releases[1].Reason; !strings.Contains(reason, "could not be compared") {
+		t.Errorf("the reason is %q", reason)
+	}
+}
+
+func TestWithdrawnPackageDoesNotComeBackByItself(t *testing.T) {
+	f := newFixture(t)
+	must(f.SetPublisher(t.Context(), "test", Settings{Publisher: "acme", PackageUpdates: new(true)}))
+	f.releaseRunning("com.acme/notes@1.0.0", npm("1.0.0"))
+	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@1.0.0", "1.0.0 revoked")
+	f.releaseRunning("com.acme/notes@2.0.0", npm("2.0.0"))
+	if got := f.submitRunning("com.acme/notes@2.1.0", npm("2.1.0")); got.State != ledger.Approved {
+		t.Errorf("a new package version is %s: %s", got.State, got.Reason)
+	}
+	got := f.submitRunning("com.acme/notes@3.0.0", npm("1.0.0"))
+	if got.State != ledger.Pending || got.Reason != "it runs the same package version as 1.0.0, which is revoked" {
+		t.Errorf("the revoked package version is %s: %s", got.State, got.Reason)
+	}
+	must(f.Approve(t.Context(), "test", Verdict{Ref: got.Ref}))
+	if got := f.submitRunning("com.acme/notes@3.0.1", npm("1.0.0")); got.State != ledger.Approved {
+		t.Errorf("a package version that a person has accepted again is %s: %s", got.State, got.Reason)
+	}
+}
