@@ -42,12 +42,9 @@ func (id Identity) Open(payloadType string, data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var e envelope
-	if err := strictjson.Decode(data, &e); err != nil {
-		return nil, fmt.Errorf("not a DSSE envelope: %w", err)
-	}
-	if e.PayloadType != payloadType || len(e.Signatures) > maxEnvelopeSignatures {
-		return nil, fmt.Errorf("not an envelope of type %s", payloadType)
+	e, err := parseEnvelope(payloadType, data)
+	if err != nil {
+		return nil, err
 	}
 	for _, s := range e.Signatures {
 		if s.KeyID != id.Fingerprint().String() {
@@ -59,4 +56,20 @@ func (id Identity) Open(payloadType string, data []byte) ([]byte, error) {
 		return e.Payload, nil
 	}
 	return nil, ErrWrongSigner
+}
+
+// UnverifiedPayload returns the payload of a DSSE envelope of this type, whoever has signed it.
+func UnverifiedPayload(payloadType string, data []byte) ([]byte, error) {
+	e, err := parseEnvelope(payloadType, data)
+	return e.Payload, err
+}
+
+func parseEnvelope(payloadType string, data []byte) (e envelope, err error) {
+	if err := strictjson.Decode(data, &e); err != nil {
+		return envelope{}, fmt.Errorf("not a DSSE envelope: %w", err)
+	}
+	if e.PayloadType != payloadType || len(e.Signatures) > maxEnvelopeSignatures {
+		return envelope{}, fmt.Errorf("not an envelope of type %s", payloadType)
+	}
+	return e, nil
 }

@@ -2,8 +2,6 @@ package verify
 
 import (
 	"context"
-	"net/url"
-	"strconv"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 )
@@ -49,7 +47,7 @@ func (v *Verifier) replay(ctx context.Context, t Trust, registry Registry, visit
 	}
 	var replay ledger.Replay
 	for size := w.memory.status.Size; replay.Size() < size; {
-		page, err := ask[ledger.Page](ctx, w.endpoint, "/ledger/entries", url.Values{"start": {strconv.FormatInt(replay.Size(), 10)}})
+		page, err := askEntries(ctx, w.endpoint, replay.Size())
 		if err != nil {
 			return nil, refusalProblem(err)
 		}

@@ -128,7 +128,15 @@ func (f *fakeRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	entry, _ := strconv.ParseInt(r.FormValue("entry"), 10, 64)
 	switch filepath.Base(r.URL.Path) {
 	case "status":
-		_ = json.MarshalWrite(w, f.update(size))
+		update := f.update(size)
+		if r.FormValue("withdrawn") == manifest.Sum(update.Withdrawn).String() {
+			update.Withdrawn = nil
+		}
+		_ = json.MarshalWrite(w, update)
+	case "entries":
+		start, _ := strconv.Atoi(r.FormValue("start"))
+		rest := f.entries[min(start, len(f.entries)):]
+		_ = json.MarshalWrite(w, ledger.Page{Entries: rest[:min(len(rest), 1000)]})
 	case "proof":
 		_ = json.MarshalWrite(w, ledger.Proof{Entry: f.entries[entry], Hashes: digests(must(tlog.ProveRecord(size, entry, f.tree())))})
 	case "evidence":

@@ -1,137 +1,171 @@
 package verify
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"path/filepath"
+	"slices"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/files"
 )
 
-const memoryMediaType = "application/vnd.assay.client-status.v1+json"
+// maxClockSkew is how far ahead of this machine's clock a status may be dated, and count as fresh.
+const maxClockSkew = 5 * time.Minute
 
-// A memory is what this client knows of one registry's ledger. Its size follows the pins and
-// the withdrawals, not the catalog.
+// A memory is what this client knows of one registry's ledger. Goroutines share it, so it never
+// changes: each method that adds to it returns a new one. The zero value knows nothing.
 type memory struct {
-	MediaType string `json:"mediaType"`
-	// Anchor is the fingerprint of the trust under which the status was accepted.
-	Anchor    manifest.Digest `json:"anchor"`
-	Signed    []byte          `json:"status"`
-	Withdrawn []byte          `json:"withdrawn"`
-	// Logged has the approvals whose inclusion was proven. Each later status continues the one
+	// status is the one with the longest log, whatever its date. Its Size is 0 if there is none.
+	status ledger.Status
+	signed []byte
+	// list is the one that status names. It is nil if its file is lost.
+	list *ledger.List
+	// asOf is the time that max_age counts from. A status that is dated in the future does not move it.
+	asOf time.Time
+	// unlisted has the withdrawals that count though list lacks them, such as revocations of an earlier epoch.
+	unlisted ledger.Withdrawn
+	// logged has the approvals whose inclusion was proven. Each later status continues the one
 	// that they were proven against, so they stay included.
-	Logged map[manifest.Digest]bool `json:"logged"`
-	// Revoked outlives epochs and keys.
-	Revoked ledger.Withdrawn `json:"revoked"`
-
-	status    ledger.Status
-	withdrawn ledger.Withdrawn
+	logged map[manifest.Digest]bool
+	// unjoined has the statuses that other processes stored at the same time as this one. The
+	// registry has yet to prove that its log continues them too.
+	unjoined []ledger.Status
+	// untrusted is set from the answer of an unknown key or epoch, until a status verifies.
+	untrusted *untrustedStatus
 }
 
-// errRaced means that another process has moved the memory on, so a proof from it is needed.
-var errRaced = errors.New("another process keeps changing the stored status")
-
-func (v *Verifier) memoryPath(origin ledger.Origin) string {
-	return filepath.Join(v.options.Home, "status", manifest.Sum([]byte(origin)).Hex()+".json")
+// An untrustedStatus is a well-formed status that named the trusted origin, and did not verify. The
+// registry has probably changed its key or epoch, and its withdrawals cannot be heard.
+type untrustedStatus struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
 }
 
-func (v *Verifier) recall(r Registry) (*memory, error) {
-	m := &memory{MediaType: memoryMediaType, Anchor: r.Fingerprint(), Logged: map[manifest.Digest]bool{}, Revoked: ledger.Withdrawn{}}
-	path := v.memoryPath(r.Origin)
-	data, err := files.Read(path, files.MaxBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return m, nil
-	}
-	if err == nil {
-		err = m.decode(data, r)
-	}
-	if err != nil {
-		return nil, problemf(Stale, "the stored status of %s is damaged (%v); remove %s to start again from the registry's present one", r.Origin, err, path)
-	}
-	return m, nil
+var errUntrustedStatus = errors.New("the status is not of a trusted key and epoch")
+
+func (u *untrustedStatus) problem() *Problem {
+	p := problemf(u.Code, "%s; its releases are refused until a status verifies", u.Message)
+	p.cause = errUntrustedStatus
+	return p
 }
 
-func (m *memory) decode(data []byte, r Registry) error {
-	var stored memory
-	if err := strictjson.Decode(data, &stored); err != nil {
-		return err
+// merge returns all that m and other know. If neither status is the newer one, it keeps m's.
+func (m *memory) merge(other *memory) *memory {
+	newer, older := m, other
+	if cmp.Or(cmp.Compare(other.status.Size, m.status.Size), other.asOf.Compare(m.asOf)) > 0 {
+		newer, older = other, m
 	}
-	if stored.MediaType != memoryMediaType {
-		return fmt.Errorf("its mediaType is not %s", memoryMediaType)
+	merged := *newer
+	if older.asOf.After(merged.asOf) {
+		merged.asOf = older.asOf
 	}
-	maps.Copy(m.Revoked, stored.Revoked)
-	status, err := r.OpenStatus(stored.Signed)
-	if err != nil && stored.Anchor != m.Anchor {
-		// The user has trusted a new epoch, or retired the key that signed this status.
-		return nil
+	if merged.list == nil && older.status.Withdrawn == merged.status.Withdrawn {
+		merged.list = older.list
 	}
-	if err != nil {
-		return err
-	}
-	maps.Copy(m.Logged, stored.Logged)
-	return m.accept(status, stored.Signed, stored.Withdrawn)
-}
-
-// accept makes a verified status the newest.
-func (m *memory) accept(status ledger.Status, signed, list []byte) error {
-	withdrawn, err := status.OpenWithdrawn(list)
-	if err != nil {
-		return err
-	}
-	m.status, m.withdrawn, m.Signed, m.Withdrawn = status, withdrawn, signed, list
-	for digest, w := range withdrawn {
-		if w.State == ledger.Revoked {
-			m.Revoked[digest] = w
+	merged.logged = union(older.logged, newer.logged)
+	merged.untrusted = cmp.Or(other.untrusted, m.untrusted)
+	merged.unjoined = nil
+	for _, s := range slices.Concat(newer.unjoined, older.unjoined, []ledger.Status{older.status}) {
+		sameLog := func(known ledger.Status) bool { return known.Root == s.Root && known.Withdrawn == s.Withdrawn }
+		if s.Size > 0 && !sameLog(merged.status) && !slices.ContainsFunc(merged.unjoined, sameLog) {
+			merged.unjoined = append(merged.unjoined, s)
 		}
 	}
-	return nil
+	return merged.with(union(older.unlisted, older.list.RevokedBeyond(merged.list)))
+}
+
+// with returns a memory in which these withdrawals count too.
+func (m *memory) with(withdrawals ledger.Withdrawn) *memory {
+	next := *m
+	next.unlisted = ledger.Withdrawn{}
+	for release, w := range union(withdrawals, m.unlisted) {
+		if !m.list.Revokes(release) {
+			next.unlisted[release] = w
+		}
+	}
+	return &next
+}
+
+func union[M ~map[K]V, K comparable, V any](a, b M) M {
+	both := make(M, len(a)+len(b))
+	maps.Copy(both, a)
+	maps.Copy(both, b)
+	return both
+}
+
+// accept returns m with a verified status, which is proven to continue the logs in joined.
+func (m *memory) accept(a answer, joined []ledger.Status, now time.Time) *memory {
+	held := *m
+	if datedInFuture(held.asOf, now) {
+		// A clock has been put back since, and that date would hold up every later status.
+		held.asOf = time.Time{}
+	}
+	news := &memory{status: a.status, signed: a.signed, list: a.list}
+	switch {
+	case !a.status.Time.After(now):
+		news.asOf = a.status.Time
+	case !datedInFuture(a.status.Time, now):
+		news.asOf = now.UTC().Truncate(time.Second)
+	}
+	next := held.merge(news)
+	next.unjoined = slices.DeleteFunc(next.unjoined, func(s ledger.Status) bool {
+		return slices.ContainsFunc(joined, func(proven ledger.Status) bool { return proven.Root == s.Root })
+	})
+	return next
+}
+
+func datedInFuture(date, now time.Time) bool { return date.After(now.Add(maxClockSkew)) }
+
+// revocations returns what outlives a change of the trusted epoch or keys.
+func (m *memory) revocations() *memory {
+	return &memory{unlisted: union(m.list.RevokedBeyond(nil), m.unlisted), untrusted: m.untrusted}
+}
+
+func (m *memory) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
+	if w, ok := m.unlisted[release]; ok {
+		return w, true
+	}
+	return m.list.Lookup(release)
 }
 
 // withdrawal returns the problem with a release that is withdrawn, or nil.
 func (m *memory) withdrawal(release manifest.Digest) error {
-	for _, list := range []ledger.Withdrawn{m.Revoked, m.withdrawn} {
-		if w, ok := list[release]; ok {
-			return withdrawalProblem(w)
-		}
+	if w, ok := m.lookup(release); ok {
+		return withdrawalProblem(w)
 	}
 	return nil
 }
 
-// remember stores m, whose status is proven to continue base. No lock is held over the network,
-// so it fails with errRaced if the stored log is by now neither base nor m's.
-func (v *Verifier) remember(r Registry, m *memory, base ledger.Status) error {
-	path := v.memoryPath(r.Origin)
-	unlock, err := files.Lock(path + ".lock")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	stored, err := v.recall(r)
-	if err != nil {
-		return err
-	}
-	if stored.status.Root != base.Root && stored.status.Root != m.status.Root {
-		return errRaced
-	}
-	maps.Copy(m.Logged, stored.Logged)
-	maps.Copy(m.Revoked, stored.Revoked)
-	if stored.status.Root == m.status.Root && !stored.status.Time.Before(m.status.Time) {
-		if len(stored.Logged) == len(m.Logged) {
-			return nil
+// about returns a memory of these releases' withdrawals alone, which keeps no list alive.
+func (m *memory) about(releases []manifest.Digest) *memory {
+	part := &memory{unlisted: ledger.Withdrawn{}}
+	for _, release := range releases {
+		if w, ok := m.lookup(release); ok {
+			part.unlisted[release] = w
 		}
-		m.status, m.Signed = stored.status, stored.Signed
 	}
-	data, err := files.Encode(m)
-	if err != nil {
-		return err
-	}
-	return files.WritePrivate(path, data)
+	return part
 }
 
-// statusStores holds what one process knows of each registry.
-type statusStores struct{}
+// checkUsable says why the status may not be relied on in place of a fresh one.
+func (m *memory) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
+	const advice = "verify once while online"
+	switch age := now.Sub(m.asOf); {
+	case m.untrusted != nil:
+		return m.untrusted.problem()
+	case m.status.Size == 0:
+		return problemf(Stale, "no status of %s is stored on this machine; %s", origin, advice)
+	case m.list == nil:
+		return problemf(Stale, "the stored list of withdrawals of %s is missing or damaged; %s", origin, advice)
+	case m.asOf.IsZero() || datedInFuture(m.asOf, now):
+		return problemf(Stale, "the last status of %s is dated in the future: %s", origin, clockAdvice)
+	case age > time.Duration(maxAge):
+		return problemf(Stale, "the last status of %s is %s old, and max_age is %s; %s",
+			origin, age.Round(time.Second), maxAge, advice)
+	}
+	return nil
+}
+
+const clockAdvice = "check this machine's clock and the registry's"

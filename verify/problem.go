@@ -54,6 +54,9 @@ type Problem struct {
 	Diff *diff.Change `json:"diff,omitempty"`
 
 	cause error
+	// unsigned means that the code and the text rest on an answer that nobody has signed. A guard never
+	// refuses with such a problem, since a model reads its refusals.
+	unsigned bool
 }
 
 func (p *Problem) Error() string { return p.Message }
@@ -61,7 +64,7 @@ func (p *Problem) Error() string { return p.Message }
 // LacksStatus reports whether the refusal ends by itself once a good status arrives. A guard refuses
 // requests meanwhile, but keeps the server, so that its sessions can go on.
 func (p *Problem) LacksStatus() bool {
-	return p.Code.Undecided() || errors.Is(p, ledger.ErrUntrustedStatus)
+	return p.Code.Undecided() || errors.Is(p, errUntrustedStatus)
 }
 
 // Unwrap returns what kept a check from running, if anything did.
@@ -83,6 +86,12 @@ func asProblem(server manifest.Name, err error) *Problem {
 		p.Name = string(server)
 	}
 	return &p
+}
+
+func unsignedProblem(err error) *Problem {
+	p := asProblem("", err)
+	p.unsigned = true
+	return p
 }
 
 func statusProblem(err error) *Problem {

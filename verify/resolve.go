@@ -3,9 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
-	"slices"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -57,7 +55,7 @@ func (v *Verifier) fetch(ctx context.Context, t Trust, registry Registry, at end
 		return nil, refusalProblem(err)
 	}
 	if r.manifest, *r.approval, err = Signatures(registry.Anchor, v.roots(t), r.evidence, v.options.Limits); err != nil {
-		return nil, err
+		return nil, unsignedProblem(err)
 	}
 	if got := r.manifest.Ref(); got.Name.Lower() != ref.Name.Lower() || ref.Version != "" && got.Version != ref.Version {
 		return nil, problemf(BadSignature, "asked for %s, and the registry answered with %s", ref, got)
@@ -65,17 +63,22 @@ func (v *Verifier) fetch(ctx context.Context, t Trust, registry Registry, at end
 	return r, nil
 }
 
+// isRefusal reports whether err is an answer that says no, as opposed to no answer.
+func isRefusal(err error) bool {
+	return !errors.Is(err, endpoint.ErrUnreachable) && errors.As(err, new(*endpoint.Error))
+}
+
+// refusalProblem words a registry's refusal. Anyone on the way can have sent it, so it never counts
+// as a withdrawal: only a signed status says that.
 func refusalProblem(err error) error {
-	var refusal *endpoint.Error
-	switch {
-	case errors.Is(err, endpoint.ErrUnreachable) || !errors.As(err, &refusal):
+	if !isRefusal(err) {
 		return err
-	case refusal.Code == "corrupt":
-		return problemf(BadSignature, "%v", err)
-	case refusal.Status == http.StatusNotFound && slices.Contains([]Code{Revoked, Quarantined}, Code(refusal.Code)):
-		return problemf(Code(refusal.Code), "%v", err)
 	}
-	return problemf(Unapproved, "%v", err)
+	code := Unapproved
+	if refusal, _ := errors.AsType[*endpoint.Error](err); refusal.Code == "corrupt" {
+		code = BadSignature
+	}
+	return unsignedProblem(problemf(code, "the registry answered: %v", err))
 }
 
 // chosen returns the registry for a call that no pin directs. Names are never tried in one registry

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -87,7 +90,7 @@ func (v *Verifier) export(ctx context.Context, t Trust, refs []manifest.Ref) ([]
 	if err != nil {
 		return nil, err
 	}
-	s.Status, s.Withdrawn = m.Signed, m.Withdrawn
+	s.Status, s.Withdrawn = m.signed, m.list.Bytes()
 	return json.Marshal(s)
 }
 
@@ -99,21 +102,48 @@ func ask[T any](ctx context.Context, e endpoint.Endpoint, path string, query url
 		return endpoint.Get[T](ctx, e, path, query)
 	}
 	file := strings.TrimPrefix(strings.TrimPrefix(e.URL, snapshotScheme), "//")
-	var s snapshot
-	data, err := files.Read(file, maxSnapshotBytes)
-	if err == nil {
-		err = strictjson.Decode(data, &s)
-	}
-	if err == nil && (s.MediaType != snapshotMediaType || len(s.Leaves) == 0 || len(s.Leaves)%tlog.HashSize != 0) {
-		err = errors.New("it is not a whole snapshot that this version can read")
-	}
+	s, err := lastSnapshot.read(file)
 	if err != nil {
 		return answer, problemf(Unreachable, "cannot use the snapshot %s: %v", file, err)
 	}
-	if data, err = s.answer(path, query); err == nil {
+	data, err := s.answer(path, query)
+	if err == nil {
 		err = json.Unmarshal(data, &answer)
 	}
 	return answer, err
+}
+
+// A snapshotCache holds the snapshot that was read last, so that the pins of a gateway share one copy.
+type snapshotCache struct {
+	mu       sync.Mutex
+	file     fs.FileInfo
+	snapshot snapshot
+}
+
+var lastSnapshot snapshotCache
+
+func (c *snapshotCache) read(path string) (s snapshot, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	file, err := os.Stat(path)
+	if err != nil {
+		return s, err
+	}
+	if c.file != nil && files.Unchanged(c.file, file) {
+		return c.snapshot, nil
+	}
+	data, err := files.Read(path, maxSnapshotBytes)
+	if err != nil {
+		return s, err
+	}
+	if err := strictjson.Decode(data, &s); err != nil {
+		return s, err
+	}
+	if s.MediaType != snapshotMediaType || len(s.Leaves) == 0 || len(s.Leaves)%tlog.HashSize != 0 {
+		return s, errors.New("it is not a whole snapshot that this version can read")
+	}
+	c.file, c.snapshot = file, s
+	return s, nil
 }
 
 func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
@@ -128,7 +158,11 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 	case "/ledger/status":
 		// There is no proof for a client that holds nothing, or a later log; its own check then speaks.
 		proof, _ := tlog.ProveTree(size, number("size"), s.tree())
-		return json.Marshal(ledger.Update{Status: s.Status, Consistency: digests(proof), Withdrawn: s.Withdrawn})
+		update := ledger.Update{Status: s.Status, Consistency: digests(proof)}
+		if query.Get("withdrawn") != manifest.Sum(s.Withdrawn).String() {
+			update.Withdrawn = s.Withdrawn
+		}
+		return json.Marshal(update)
 	case "/ledger/proof":
 		if i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == number("entry") }); i >= 0 {
 			proof, _ := tlog.ProveRecord(size, number("entry"), s.tree())
@@ -144,7 +178,7 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		}
 		return json.Marshal(offered)
 	case "/evidence":
-		matching := slices.DeleteFunc(s.Releases, func(r snapshotRelease) bool {
+		matching := slices.DeleteFunc(slices.Clone(s.Releases), func(r snapshotRelease) bool {
 			return r.Name.Lower() != strings.ToLower(query.Get("name")) || query.Has("version") && string(r.Version) != query.Get("version")
 		})
 		if len(matching) == 0 {
@@ -158,9 +192,9 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 // newest chooses as the registry does: one that stands, by semantic version, or else the last approved.
 func (s snapshot) newest(releases []snapshotRelease) snapshotRelease {
 	// This only chooses. The signed status then says whether the choice stands.
-	withdrawn, _ := ledger.Status{Withdrawn: manifest.Sum(s.Withdrawn)}.OpenWithdrawn(s.Withdrawn)
+	withdrawn, _ := ledger.ParseList(s.Withdrawn)
 	standing := func(r snapshotRelease) int {
-		if _, gone := withdrawn[manifest.Sum(r.Manifest)]; gone {
+		if _, gone := withdrawn.Lookup(manifest.Sum(r.Manifest)); gone {
 			return 0
 		}
 		return 1

@@ -1,8 +1,10 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strconv"
@@ -14,12 +16,16 @@ import (
 )
 
 const (
-	// maxClockSkew is how far ahead of this machine's clock a status may be dated.
-	maxClockSkew = 5 * time.Minute
 	// A registry renews its status each minute, so an answer much older than that is a replay.
 	// A short max_age narrows the window, but not below what an honest registry needs.
 	minFresh, maxFresh = 2 * time.Minute, 15 * time.Minute
-	maxRaces           = 8
+	// machineWait is the time that a registry has to answer under machine-wide trust, whatever the user has set.
+	machineWait = 10 * time.Second
+)
+
+var (
+	errNoStatus     = fmt.Errorf("%w: the answer is not a status", endpoint.ErrUnreachable)
+	errUnsignedList = errors.New("the list of withdrawn releases is not the one that the registry signed")
 )
 
 // A view is one registry as a run of checks sees it.
@@ -34,154 +40,247 @@ type view struct {
 	err error
 }
 
+// lastStatus returns the view that goes on from what is stored, within max_age.
+func (w *view) lastStatus(t Trust, now time.Time) *view {
+	last := &view{registry: w.registry, memory: w.memory, offline: true, err: w.err}
+	if last.memory != nil {
+		last.err = last.memory.checkUsable(w.registry.Origin, t.MaxAge, now)
+	}
+	return last
+}
+
+// recall returns what is stored of a registry.
+func (v *Verifier) recall(r Registry) (*memory, error) {
+	return v.statuses.of(v.options.Home, r.Origin).load(r)
+}
+
 // look asks a registry for a fresh status and for proof that it has logged the releases' approvals.
-// Offline, it only reads what is remembered.
+// Offline, it only reads what is stored. Under machine-wide trust no setting keeps it from asking.
 func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Release) *view {
-	w := &view{registry: r, offline: v.options.Offline}
+	store := v.statuses.of(v.options.Home, r.Origin)
+	c := &statusCheck{store: store, registry: r, maxAge: t.MaxAge, releases: releases, now: v.now}
+	w := &view{registry: r}
+	asks := !v.options.Offline || t.machineWide
 	if v.options.Offline {
-		if w.memory, w.err = v.recall(r); w.err == nil {
-			w.err = w.memory.checkAge(r.Origin, time.Duration(t.MaxAge), v.now())
-		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, machineWait)
+		defer cancel()
+	}
+	if asks {
+		w.endpoint, w.err = c.runAt(ctx, v.addresses(t))
+	}
+	// Another process may have heard more meanwhile.
+	m, err := store.load(r)
+	if err != nil {
+		w.err = err
 		return w
 	}
-	for range maxRaces {
-		if w.err = v.refresh(ctx, t, w, releases); !errors.Is(w.err, errRaced) {
-			break
-		}
+	w.memory = m
+	if len(c.disputed) > 0 {
+		w.memory = m.with(c.disputed)
+	}
+	if !asks || v.options.Offline && undecided(w.err) {
+		return w.lastStatus(t, v.now())
+	}
+	if w.err == nil && m.untrusted != nil {
+		w.err = m.untrusted.problem()
+	} else if w.err == nil && m.list == nil {
+		w.err = m.checkUsable(r.Origin, t.MaxAge, v.now())
 	}
 	return w
 }
 
-func (v *Verifier) refresh(ctx context.Context, t Trust, w *view, releases []*Release) (err error) {
-	if w.memory, err = v.recall(w.registry); err != nil {
-		return err
-	}
-	if w.endpoint, err = v.locate(ctx, t, w.registry); err != nil {
-		return err
-	}
-	m, held := w.memory, w.memory.status
-	query := url.Values{}
-	if held.Size > 0 {
-		query = url.Values{"size": {strconv.FormatInt(held.Size, 10)}, "withdrawn": {held.Withdrawn.String()}}
-	}
-	update, err := ask[ledger.Update](ctx, w.endpoint, "/ledger/status", query)
-	if err != nil {
-		return err
-	}
-	served, err := m.advance(w.registry.Anchor, update, v.now())
-	if err != nil {
-		return err
-	}
-	// The status is stored even if a proof cannot be had, so that its withdrawals are never forgotten.
-	unproven := w.prove(ctx, releases)
-	if err := v.remember(w.registry, m, held); err != nil {
-		return err
-	}
-	if isSnapshot(w.endpoint.URL) {
-		if age := v.now().Sub(m.status.Time); age > time.Duration(t.MaxAge) {
-			return problemf(Stale, "the snapshot of %s is %s old, and max_age is %s; export a new one", served.Origin, age.Round(time.Second), t.MaxAge)
-		}
-	} else if age := v.now().Sub(served.Time); age > min(max(time.Duration(t.MaxAge), minFresh), maxFresh) {
-		return problemf(Stale, "%s answered with a status that is %s old: it is being replayed, or a clock is wrong", served.Origin, age.Round(time.Second))
-	}
-	return unproven
+func undecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
+
+// A statusCheck asks one registry for its status, judges the answer, and stores what it has learnt.
+type statusCheck struct {
+	store    *statusStore
+	registry Registry
+	maxAge   Age
+	releases []*Release
+	now      func() time.Time
+	// disputed has the releases' withdrawals in a signed status that does not continue the stored one.
+	disputed ledger.Withdrawn
 }
 
-// advance takes a registry's answer, if it continues what is remembered, and returns its status.
-func (m *memory) advance(anchor ledger.Anchor, update ledger.Update, now time.Time) (ledger.Status, error) {
-	status, err := anchor.Current().OpenStatus(update.Status)
-	if err == nil && m.status.Size > 0 {
-		err = status.Continues(m.status, update.Consistency)
+// An answer is a status whose signature has verified, with the list that it names.
+type answer struct {
+	status ledger.Status
+	signed []byte
+	list   *ledger.List
+}
+
+// runAt returns the address that it has asked last. An address that the user may not skip comes first.
+func (c *statusCheck) runAt(ctx context.Context, a addresses) (endpoint.Endpoint, error) {
+	if required, ok := a.required(c.registry); ok {
+		// A snapshot cannot say that the user's address has nothing newer.
+		if err := c.run(ctx, required); !undecided(err) && !isSnapshot(required.URL) {
+			return required, err
+		}
 	}
+	at, err := a.locate(ctx, c.registry)
 	if err != nil {
-		return status, statusProblem(err)
+		return at, err
 	}
-	if status.Time.After(now.Add(maxClockSkew)) {
-		return status, problemf(Stale, "the status of %s is dated in the future, at %s: check this machine's clock", status.Origin, status.Time.Format(time.RFC3339))
+	return at, c.run(ctx, at)
+}
+
+func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
+	held, err := c.store.load(c.registry)
+	if err != nil {
+		return err
 	}
-	if status.Size == m.status.Size && status.Time.Before(m.status.Time) {
+	update, draft, err := c.store.fetcher.fetch(ctx, at, held)
+	if err != nil {
+		return err
+	}
+	a := answer{signed: update.Status}
+	if a.status, err = c.open(update.Status); err != nil {
+		return err
+	}
+	a.list = signedList(a.status, update.Withdrawn, held.list, draft)
+	if held.status.Size > 0 {
+		if err := a.status.Continues(held.status, update.Consistency); err != nil {
+			c.dispute(a, held)
+			return statusProblem(err)
+		}
+	}
+	if a.list == nil {
+		return statusProblem(errUnsignedList)
+	}
+	c.store.fetcher.confirm(a)
+
+	// The status is stored before anything else can fail, so that its withdrawals are never forgotten.
+	stale := c.checkFresh(a.status, held, isSnapshot(at.URL))
+	joined, forked := c.join(ctx, at, a, held)
+	unsaved := c.store.update(c.registry, func(m *memory) *memory {
+		next := m.accept(a, joined, c.now())
+		// A replay of what was stored before the key changed does not show that the registry can be heard.
+		if held.untrusted != nil && (stale == nil && !isSnapshot(at.URL) || isNews(a.status, held)) {
+			next.untrusted = nil
+		}
+		return next
+	})
+	return cmp.Or(forked, stale, unsaved, c.prove(ctx, at, a.status, held))
+}
+
+func isNews(s ledger.Status, held *memory) bool {
+	return s.Size > held.status.Size || s.Time.After(held.status.Time)
+}
+
+// open verifies a status. If it names the trusted origin and does not verify, that is stored, so that
+// the last status stops serving in every process. Any other answer is like none.
+func (c *statusCheck) open(signed []byte) (ledger.Status, error) {
+	status, err := c.registry.Current().OpenStatus(signed)
+	if err == nil {
 		return status, nil
 	}
-	if status.Withdrawn == m.status.Withdrawn {
-		update.Withdrawn = m.Withdrawn
+	claimed, malformed := ledger.ParseUnverifiedStatus(signed)
+	if malformed != nil {
+		return status, errNoStatus
 	}
-	if err := m.accept(status, update.Status, update.Withdrawn); err != nil {
-		return status, statusProblem(err)
+	p := statusProblem(err)
+	if claimed.Origin != c.registry.Origin {
+		return status, p
 	}
-	return status, nil
+	untrusted := &untrustedStatus{Code: p.Code, Message: p.Message}
+	// If this cannot be written, it still counts in this process.
+	_ = c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{untrusted: untrusted}) })
+	return status, untrusted.problem()
 }
 
-// prove marks the approvals that the log holds. One that it lacks is left unmarked, and so refused.
-func (w *view) prove(ctx context.Context, releases []*Release) error {
-	m := w.memory
-	for _, r := range releases {
-		digest := manifest.Sum(r.evidence.Approval)
-		if m.Logged[digest] || r.approval.Entry >= m.status.Size {
+// signedList returns the list that the status names, or nil. It prefers one that is in memory already.
+func signedList(status ledger.Status, sent []byte, known ...*ledger.List) *ledger.List {
+	i := slices.IndexFunc(known, func(l *ledger.List) bool { return l != nil && l.Digest() == status.Withdrawn })
+	if i >= 0 {
+		return known[i]
+	}
+	if list, err := ledger.ParseList(sent); err == nil && list.Digest() == status.Withdrawn {
+		return list
+	}
+	return nil
+}
+
+// dispute takes the withdrawals from a signed status that goes back or forks, and so replaces nothing.
+// Its revocations are stored. Its quarantines count for this check, unless it may be a replay from
+// before they were lifted.
+func (c *statusCheck) dispute(a answer, held *memory) {
+	if revoked := a.list.RevokedBeyond(held.list); len(revoked) > 0 {
+		// If this cannot be written, it still counts in this process.
+		_ = c.store.update(c.registry, func(m *memory) *memory { return m.with(revoked) })
+	}
+	if a.status.Size < held.status.Size && !a.status.Time.After(held.status.Time) {
+		return
+	}
+	c.disputed = ledger.Withdrawn{}
+	for _, r := range c.releases {
+		if w, ok := a.list.Lookup(r.manifest.Digest()); ok {
+			c.disputed[w.Digest] = w
+		}
+	}
+}
+
+// checkFresh says why a status does not show how things stand now.
+func (c *statusCheck) checkFresh(s ledger.Status, held *memory, snapshot bool) error {
+	now, maxAge := c.now(), time.Duration(c.maxAge)
+	age := now.Sub(s.Time).Round(time.Second)
+	switch {
+	case datedInFuture(s.Time, now):
+		return problemf(Stale, "the status of %s is dated in the future, at %s: %s",
+			s.Origin, s.Time.Format(time.RFC3339), clockAdvice)
+	case snapshot && now.Sub(s.Time) > maxAge && held.checkUsable(s.Origin, c.maxAge, now) != nil:
+		return problemf(Stale, "the snapshot of %s is %s old, and max_age is %s; export a new one", s.Origin, age, c.maxAge)
+	case !snapshot && age > min(max(maxAge, minFresh), maxFresh):
+		return problemf(Stale, "%s answered with a status that is %s old: it is being replayed, or a clock is wrong",
+			s.Origin, age)
+	}
+	return nil
+}
+
+// join returns the stored logs that the answer is proven to continue. One whose proof cannot be had
+// is left for the next check.
+func (c *statusCheck) join(ctx context.Context, at endpoint.Endpoint, a answer, held *memory) ([]ledger.Status, error) {
+	joined := []ledger.Status{held.status}
+	at.MaxBytes = shortAnswerBytes
+	for _, other := range held.unjoined {
+		update, err := askStatus(ctx, at, other.Size, a.list.Digest())
+		if err != nil {
 			continue
 		}
-		proof, err := ask[ledger.Proof](ctx, w.endpoint, "/ledger/proof", url.Values{
-			"entry": {strconv.FormatInt(r.approval.Entry, 10)}, "size": {strconv.FormatInt(m.status.Size, 10)},
+		if again, err := c.registry.Current().OpenStatus(update.Status); err != nil || again.Root != a.status.Root {
+			continue
+		}
+		if err := a.status.Continues(other, update.Consistency); err != nil {
+			return joined, statusProblem(err)
+		}
+		joined = append(joined, other)
+	}
+	return joined, nil
+}
+
+// prove stores which approvals the log holds. One that it lacks is left out, and so refused.
+func (c *statusCheck) prove(ctx context.Context, at endpoint.Endpoint, s ledger.Status, held *memory) (failure error) {
+	logged := map[manifest.Digest]bool{}
+	for _, r := range c.releases {
+		digest := manifest.Sum(r.evidence.Approval)
+		if held.logged[digest] || r.approval.Entry >= s.Size {
+			continue
+		}
+		proof, err := ask[ledger.Proof](ctx, at, "/ledger/proof", url.Values{
+			"entry": {strconv.FormatInt(r.approval.Entry, 10)}, "size": {strconv.FormatInt(s.Size, 10)},
 		})
-		var refusal *endpoint.Error
-		if err != nil && (errors.Is(err, endpoint.ErrUnreachable) || !errors.As(err, &refusal)) {
-			return err
+		if err != nil && !isRefusal(err) {
+			failure = err
+			break
 		}
-		if err == nil && m.status.Records(*r.approval, r.evidence.Approval, proof) == nil {
-			m.Logged[digest] = true
+		if err == nil && s.Records(*r.approval, r.evidence.Approval, proof) == nil {
+			logged[digest] = true
 		}
 	}
-	return nil
-}
-
-func (m *memory) checkAge(origin ledger.Origin, maxAge time.Duration, now time.Time) error {
-	switch age := now.Sub(m.status.Time); {
-	case m.status.Size == 0:
-		return problemf(Stale, "no status of %s is stored on this machine; verify once while online", origin)
-	case age > maxAge:
-		return problemf(Stale, "the last status of %s is %s old, and max_age is %s; verify once while online", origin, age.Round(time.Second), Age(maxAge))
-	case age < -maxClockSkew:
-		return problemf(Stale, "the last status of %s is dated in the future: check this machine's clock", origin)
+	if len(logged) == 0 {
+		return failure
 	}
-	return nil
-}
-
-// locate chooses a registry's address. The token goes only where it can have been meant to go.
-func (v *Verifier) locate(ctx context.Context, t Trust, r Registry) (endpoint.Endpoint, error) {
-	given := endpoint.Endpoint{URL: v.options.Registry, Token: v.options.Token, Timeout: v.options.Timeout}
-	recorded := endpoint.Endpoint{URL: r.URL, Timeout: v.options.Timeout}
-	only := len(t.Registries) == 1
-	switch {
-	case given.URL == "" && r.URL == "":
-		return given, problemf(Unreachable, "no address is known for the registry %s; set ASSAY_REGISTRY to its URL", r.Origin)
-	case given.URL == "":
-		if only {
-			recorded.Token = given.Token
-		}
-		return recorded, nil
-	case only || r.URL == "" || r.URL == given.URL:
-		return given, nil
-	}
-	if at, err := registryAt(ctx, t, given); err == nil && at.Origin == r.Origin {
-		return given, nil
-	}
-	return recorded, nil
-}
-
-// registryAt returns the trusted registry that an address says it is. Signatures then hold it to that.
-func registryAt(ctx context.Context, t Trust, e endpoint.Endpoint) (Registry, error) {
-	claimed, err := ask[ledger.Anchor](ctx, e, "/trust", nil)
-	if err != nil {
-		return Registry{}, err
-	}
-	return t.registry(claimed.Origin)
-}
-
-func (t Trust) registry(origin ledger.Origin) (Registry, error) {
-	i := slices.IndexFunc(t.Registries, func(r Registry) bool { return r.Origin == origin })
-	if i < 0 {
-		return Registry{}, problemf(Unapproved, `the registry %s is not trusted here; get its trust.json from its operator, and run "assay trust add"`, origin)
-	}
-	return t.Registries[i], nil
+	return cmp.Or(failure, c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{logged: logged}) }))
 }
 
 // stands checks that a release's approval is in the ledger, and is not withdrawn.
@@ -193,23 +292,27 @@ func (v *Verifier) stands(t Trust, w *view, r *Release) error {
 	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
 	// counts, also when no fresh status could be had.
 	withdrawn := m.withdrawal(r.manifest.Digest())
-	if withdrawn != nil && (w.err == nil || asProblem("", w.err).Code.Undecided()) {
+	if withdrawn != nil && (w.err == nil || w.offline || undecided(w.err)) {
 		return withdrawn
 	}
 	if w.err != nil {
 		return w.err
 	}
-	switch logged := m.Logged[manifest.Sum(r.evidence.Approval)]; {
+	ref := r.manifest.Ref()
+	switch logged := m.logged[manifest.Sum(r.evidence.Approval)]; {
 	case !logged && w.offline:
-		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", r.manifest.Ref())
+		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", ref)
 	case !logged && r.approval.Entry >= m.status.Size:
-		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries", r.manifest.Ref(), r.approval.Entry, m.status.Size)
+		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries",
+			ref, r.approval.Entry, m.status.Size)
 	case !logged:
-		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", r.manifest.Ref())
+		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", ref)
 	}
-	r.asOf = m.status.Time
-	if left := time.Duration(t.MaxAge) - v.now().Sub(r.asOf); (w.offline || isSnapshot(w.endpoint.URL)) && left < time.Duration(t.MaxAge)/4 {
-		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then", w.registry.Origin, left.Round(time.Second)))
+	r.asOf = m.asOf
+	maxAge := time.Duration(t.MaxAge)
+	if left := maxAge - v.now().Sub(r.asOf); (w.offline || isSnapshot(w.endpoint.URL)) && left < maxAge/4 {
+		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then",
+			w.registry.Origin, left.Round(time.Second)))
 	}
 	return nil
 }

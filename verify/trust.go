@@ -44,12 +44,17 @@ type Trust struct {
 	// LoginAllow says where a server may send an OAuth login, beside public addresses.
 	// A list in the machine-wide file, even an empty one, is the most that a user may allow.
 	LoginAllow []oauth.Allowance `json:"login_allow,omitzero"`
+
+	// machineWide means that the machine has a trust file. The user's settings then cannot keep
+	// a registry from being asked for its status.
+	machineWide bool
 }
 
 // A Registry is a trusted registry.
 type Registry struct {
 	ledger.Anchor
-	// URL is where it is asked, unless [Options.Registry] says otherwise.
+	// URL is where it is asked, unless [Options.Registry] says otherwise. Under machine-wide trust it is
+	// asked for the status in any case, and the machine-wide file's URL replaces the user's.
 	URL string `json:"url,omitempty"`
 }
 
@@ -120,6 +125,12 @@ func (t Trust) under(machine Trust) Trust {
 			return !slices.ContainsFunc(machine.Registries, func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() })
 		})
 	}
+	for i, r := range t.Registries {
+		if required, err := machine.registry(r.Origin); err == nil {
+			t.Registries[i].URL = cmp.Or(required.URL, r.URL)
+		}
+	}
+	t.machineWide = t.machineWide || machine.machineWide
 	return t
 }
 
@@ -133,6 +144,8 @@ func (v *Verifier) Trust() (Trust, error) {
 	if err != nil {
 		return Trust{}, err
 	}
+	_, err = os.Stat(v.machineTrust)
+	machine.machineWide = err == nil
 	return user.under(machine).under(Trust{MaxAge: v.options.MaxAge}), nil
 }
 

@@ -158,7 +158,7 @@ func TestDamagedMemoryRefuses(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	expect(t, f.verifier(), pin, pass, "")
-	if err := os.WriteFile(f.verifier().memoryPath("fake"), []byte("{"), 0o600); err != nil {
+	if err := os.WriteFile(statusFiles(f, "*.json")[0], []byte("{"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	expect(t, f.verifier(), pin, Stale, "is damaged")

@@ -3,7 +3,9 @@ package verify
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -11,8 +13,14 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// successorWait bounds the search for a release to name in place of a withdrawn one.
-const successorWait = 3 * time.Second
+const (
+	// successorWait bounds the search for a release to name in place of a withdrawn one.
+	successorWait = 3 * time.Second
+	// machineInterval is the longest time between two checks under machine-wide trust.
+	machineInterval = 15 * time.Second
+	// minLifetime keeps a max_age that is shorter than a status's usual age from causing a storm of requests.
+	minLifetime = time.Second
+)
 
 // A Watch is [Verifier.Check] for a server that stays in use. It holds the evidence that it has
 // read, so a checkout or a new pin does not disturb it. It is for one goroutine at a time.
@@ -21,10 +29,15 @@ type Watch struct {
 	// release is the pinned one, until the follower has moved on from that.
 	pinned, release *Release
 	follower        *follower
-	// known is what the last check knew of withdrawals.
+	// given has the releases that the follower has held, and known their withdrawals as of the last check.
+	given []manifest.Digest
 	known *memory
-	// withdrawn stays until a fresh status lifts it, also if the status could not be stored.
+	// withdrawn stays until a fresh status lifts it.
 	withdrawn *Problem
+
+	// lifetime is for [Watch.Lifetime], or 0 if there is no status that could run out.
+	lifetime    atomic.Int64
+	machineWide atomic.Bool
 }
 
 // Watch makes the checks that need no registry. Errors are as for [Verifier.Check].
@@ -43,7 +56,7 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 	if err != nil {
 		return nil, asProblem(pin.Name, err)
 	}
-	w.release = w.pinned
+	w.release, w.given = w.pinned, []manifest.Digest{w.pinned.manifest.Digest()}
 	return w, nil
 }
 
@@ -98,70 +111,108 @@ func stricter(a, b lock.OnChange) lock.OnChange {
 	return a
 }
 
+// Lifetime returns how long after the last [Watch.Check] its status reaches max_age. Nothing may be
+// let through after that without another check. Any goroutine may call it.
+func (w *Watch) Lifetime() time.Duration {
+	return time.Duration(cmp.Or(w.lifetime.Load(), math.MaxInt64))
+}
+
+// Interval returns how long to wait after a [Watch.Check] before the next one. That is the wanted
+// time, as far as max_age and machine-wide trust allow it. Any goroutine may call it.
+func (w *Watch) Interval(wanted time.Duration) time.Duration {
+	if w.machineWide.Load() {
+		wanted = min(wanted, machineInterval)
+	}
+	return min(wanted, w.Lifetime())
+}
+
 // Check reports whether the release still stands, under the trust as it is now. It waits that long
 // for a fresh status, and otherwise goes on from the last one, within max_age. The notes then say
-// why. A status that goes back or forks is such a note, and replaces nothing.
+// why. A status that goes back or forks is such a note, though its withdrawals count. After a status
+// of an unknown key or epoch, it refuses until one verifies. A refusal quotes no unsigned answer.
 func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem, refusal *Problem) {
-	v, r := w.verifier, w.pinned
 	t, registry, err := w.trusted()
 	if err != nil {
-		return nil, asProblem(r.pin.Name, err)
+		return nil, asProblem(w.pinned.pin.Name, err)
 	}
-	if r.approval == nil {
+	if w.pinned.approval == nil {
 		return nil, nil
 	}
+	w.machineWide.Store(t.machineWide)
+	r, refusal := w.check(ctx, t, registry, wait)
+	if refusal != nil {
+		w.lifetime.Store(0)
+		return nil, refusal
+	}
+	w.lifetime.Store(int64(max(time.Duration(t.MaxAge)-w.verifier.now().Sub(r.asOf), minLifetime)))
+	return r.notes, nil
+}
+
+// check returns a copy of the release that stands, with this check's notes.
+func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time.Duration) (Release, *Problem) {
+	v, name := w.verifier, w.pinned.pin.Name
+	releases := []*Release{w.pinned}
+	if w.follower != nil {
+		if err := w.follower.load(v, t); err != nil {
+			return Release{}, cmp.Or(w.withdrawn, asProblem(name, err))
+		}
+		releases = w.follower.held
+	}
+	// Reading a long list from the disk must not use up the registry's time. A failure shows again below.
+	_, _ = v.recall(registry)
 	asking, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	notes, fresh := w.stands(asking, v, t, registry)
-	if fresh == nil {
+	seen := v.look(asking, t, registry, releases)
+	r, err := w.stands(asking, t, seen)
+	if err == nil {
 		w.withdrawn = nil
-		return notes, nil
+		return r, nil
 	}
-	problem := asProblem(r.pin.Name, fresh)
+	problem := asProblem(name, err)
 	if asking.Err() != nil && problem.Code == Unreachable {
 		problem.Message = "the registry gave no status within " + wait.String()
 	}
-	if !problem.isWithdrawal() && w.withdrawn == nil {
-		offline := *v
-		offline.options.Offline = true
-		notes, last := w.stands(ctx, &offline, t, registry)
-		if last == nil {
-			return append(notes, *problem), nil
+	if !problem.isWithdrawal() {
+		r, err := w.stands(ctx, t, seen.lastStatus(t, v.now()))
+		if err == nil && w.withdrawn == nil {
+			r.notes = append(slices.Clone(r.notes), *problem)
+			return r, nil
 		}
-		if remembered := asProblem(r.pin.Name, last); remembered.isWithdrawal() || problem.Code.Undecided() {
-			problem = remembered
+		if err != nil {
+			if last := asProblem(name, err); last.isWithdrawal() || problem.Code.Undecided() || problem.unsigned {
+				problem = last
+			}
 		}
 	}
 	if problem.isWithdrawal() && (w.withdrawn == nil || w.withdrawn.Code != problem.Code) {
-		problem.Message += "; " + w.successor(ctx, t, registry, asking.Err() == nil)
+		problem.Message += "; " + w.successor(ctx, t, registry, asking.Err() == nil && !seen.offline)
 		w.withdrawn = problem
 	}
-	return nil, cmp.Or(w.withdrawn, problem)
+	return Release{}, cmp.Or(w.withdrawn, problem)
 }
 
-// stands asks once, of the registry or offline, and moves a pin that follows.
-func (w *Watch) stands(ctx context.Context, v *Verifier, t Trust, registry Registry) ([]Problem, error) {
+// stands holds the release against one view, and moves a pin that follows.
+func (w *Watch) stands(ctx context.Context, t Trust, seen *view) (Release, error) {
 	if w.follower == nil {
 		r := *w.pinned
 		r.notes = nil
-		err := v.stands(t, v.look(ctx, t, registry, []*Release{&r}), &r)
-		return r.notes, err
+		err := w.verifier.stands(t, seen, &r)
+		return r, err
 	}
-	if err := w.follower.load(v, t); err != nil {
-		return nil, err
+	r, err := w.follower.settle(ctx, w.verifier, t, seen)
+	for _, held := range w.follower.held {
+		if digest := held.manifest.Digest(); !slices.Contains(w.given, digest) {
+			w.given = append(w.given, digest)
+		}
 	}
-	seen := v.look(ctx, t, registry, w.follower.held)
-	r, err := w.follower.settle(ctx, v, t, seen)
-	w.known = cmp.Or(seen.memory, w.known)
-	if err == nil {
-		w.release = r
-		return r.notes, nil
+	if seen.memory != nil {
+		w.known = seen.memory.about(w.given)
 	}
-	// The status that withdraws the release in use may be the very one that could not be stored.
-	if gone := w.Withdrawn(w.release); gone != nil && w.release.sides != nil && seen.err != nil {
-		return nil, gone
+	if err != nil {
+		return Release{}, err
 	}
-	return nil, err
+	w.release = r
+	return *r, nil
 }
 
 // trusted notices a registry or a key that the user has stopped trusting.
@@ -187,7 +238,7 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 
 func (w *Watch) successor(ctx context.Context, t Trust, registry Registry, answers bool) string {
 	const none = "no good release is known"
-	if !answers || w.verifier.options.Offline {
+	if !answers {
 		return none
 	}
 	ctx, cancel := context.WithTimeout(ctx, successorWait)

@@ -24,8 +24,6 @@ var (
 	ErrRollback = errors.New("the registry's ledger has gone back")
 	// ErrFork means that a status does not continue one that was already seen.
 	ErrFork = errors.New("the registry's ledger has forked")
-	// ErrUntrustedStatus means that a well-formed status names the trusted origin, but not a trusted key and epoch.
-	ErrUntrustedStatus = errors.New("the status is not of a trusted key and epoch")
 )
 
 // A Status is a registry's word on its log at one time.
@@ -87,6 +85,15 @@ func (a Anchor) OpenStatus(signed []byte) (Status, error) {
 		}
 	}
 	return Status{}, refusal
+}
+
+// ParseUnverifiedStatus returns what a well-formed status claims. Anyone can have written that.
+func ParseUnverifiedStatus(signed []byte) (s Status, err error) {
+	payload, err := signing.UnverifiedPayload(statusPayloadType, signed)
+	if err == nil {
+		err = json.Unmarshal(payload, &s)
+	}
+	return s, err
 }
 
 // Continues checks that s is old's log, or that log with more entries.

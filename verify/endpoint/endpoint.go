@@ -35,6 +35,10 @@ type Endpoint struct {
 	Token string
 	// Timeout bounds one call; the default is 30 seconds.
 	Timeout time.Duration
+	// IdleTimeout makes Timeout bound each pause in the answer instead, for a long answer on a slow link.
+	IdleTimeout bool
+	// MaxBytes bounds the answer; the default is 128 MiB.
+	MaxBytes int
 }
 
 // An Error is a registry's refusal, and the body of every error that it answers.
@@ -49,6 +53,9 @@ func (e *Error) Error() string { return e.Message }
 
 // ErrUnreachable is wrapped by every error that is not the registry's decision on the request.
 var ErrUnreachable = errors.New("cannot reach the registry")
+
+// ErrTooLarge is wrapped, beside [ErrUnreachable], if the answer is larger than [Endpoint.MaxBytes].
+var ErrTooLarge = errors.New("its answer is larger than the limit")
 
 // A failure is a registry's own word that it could not decide.
 type failure struct{ cause *Error }
@@ -88,12 +95,18 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 		return answer, err
 	}
 	timeout := cmp.Or(e.Timeout, defaultTimeout)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	status, data, err := e.exchange(ctx, method, path, body)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
+	defer timer.Stop()
+	status, data, err := e.exchange(ctx, method, path, body, func() {
+		if e.IdleTimeout {
+			timer.Reset(timeout)
+		}
+	})
 	var wrapped *url.Error
 	switch {
-	case errors.Is(err, context.DeadlineExceeded):
+	case err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return answer, fmt.Errorf("%w at %s: no answer within %s", ErrUnreachable, e.URL, timeout)
 	case errors.As(err, &wrapped):
 		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, e.URL, wrapped.Err)
@@ -117,7 +130,8 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 	return answer, refusal
 }
 
-func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte) (int, []byte, error) {
+// exchange calls progress whenever a part of the answer arrives.
+func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte, progress func()) (int, []byte, error) {
 	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(e.URL, "/")+"/api/v1"+path, bytes.NewReader(body))
 	if err != nil {
 		return 0, nil, err
@@ -133,22 +147,33 @@ func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte
 		return 0, nil, err
 	}
 	defer resp.Body.Close()
-	data, err := readAnswer(resp.Body)
+	data, err := readAnswer(progressReader{resp.Body, progress}, cmp.Or(e.MaxBytes, maxAnswerBytes))
 	return resp.StatusCode, data, err
+}
+
+type progressReader struct {
+	io.Reader
+	progress func()
+}
+
+func (r progressReader) Read(p []byte) (int, error) {
+	defer r.progress()
+	return r.Reader.Read(p)
 }
 
 // readAnswer counts the bytes after the transport has inflated them. Unlike [io.ReadAll] it joins
 // the pieces only of an answer that it accepts, so one that never ends takes the limit just once.
-func readAnswer(body io.Reader) ([]byte, error) {
+func readAnswer(body io.Reader, limit int) ([]byte, error) {
+	body = io.LimitReader(body, int64(limit)+1)
 	var pieces [][]byte
-	for total := 0; total <= maxAnswerBytes; {
+	for total := 0; total <= limit; {
 		piece, err := io.ReadAll(io.LimitReader(body, pieceBytes))
 		if err != nil {
 			return nil, err
 		}
-		if pieces, total = append(pieces, piece), total+len(piece); len(piece) < pieceBytes && total <= maxAnswerBytes {
+		if pieces, total = append(pieces, piece), total+len(piece); len(piece) < pieceBytes && total <= limit {
 			return slices.Concat(pieces...), nil
 		}
 	}
-	return nil, fmt.Errorf("its answer is larger than the limit of %d bytes", maxAnswerBytes)
+	return nil, fmt.Errorf("%w of %d bytes", ErrTooLarge, limit)
 }

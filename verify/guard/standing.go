@@ -26,7 +26,7 @@ func (g *Guard) poll(fresh bool) {
 		fresh = g.check(g.ctx, pollWait, 0)
 	}
 	for {
-		wait := g.options.Interval
+		wait := g.watch.Interval(g.options.Interval)
 		if !fresh {
 			wait = min(wait, retryInterval)
 		}
@@ -42,9 +42,10 @@ func (g *Guard) poll(fresh bool) {
 }
 
 // admit is asked before anything goes out. Timers stand still while a laptop sleeps, so it goes by
-// the wall clock to see whether the last check is overdue.
+// the wall clock to see whether the last check is overdue, or its status has reached max_age.
 func (g *Guard) admit() error {
-	if overdue := g.options.Interval + 3*pollWait; g.sinceCheck() > overdue {
+	overdue := min(g.watch.Interval(g.options.Interval)+3*pollWait, g.watch.Lifetime())
+	if g.sinceCheck() > overdue {
 		g.check(g.ctx, startWait, overdue)
 	}
 	return g.Err()

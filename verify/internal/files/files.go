@@ -58,6 +58,11 @@ func read(path string, limit int) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, int64(limit)))
 }
 
+// Unchanged reports whether a file is the same one as before, with the same size and time.
+func Unchanged(before, now fs.FileInfo) bool {
+	return os.SameFile(before, now) && before.Size() == now.Size() && before.ModTime().Equal(now.ModTime())
+}
+
 // Encode returns indented JSON with a final newline.
 func Encode[T any](value T) ([]byte, error) {
 	data, err := json.Marshal(value, jsontext.WithIndent("  "), json.Deterministic(true))

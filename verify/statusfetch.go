@@ -1,0 +1,217 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+const (
+	// shortListBytes is the size up to which a changed list costs less than asking for the entries.
+	shortListBytes = 16 << 10
+	// shortAnswerBytes holds a status, its proof and a short list.
+	shortAnswerBytes = 64 << 10
+	// maxCatchUps bounds the tries to get level with a ledger that keeps growing.
+	maxCatchUps = 3
+	// maxDownloadTime bounds the download of a whole list that keeps making progress.
+	maxDownloadTime = 30 * time.Minute
+)
+
+// A statusFetcher gets a registry's status without downloading a long list of withdrawals again.
+// It applies the ledger's new entries to the list that it has, and names the result in its request,
+// so that the registry leaves the list out. It trusts nothing: the caller holds the list against the
+// digest in the verified status.
+type statusFetcher struct {
+	// mu guards the fields below. It is never held over the network.
+	mu       sync.Mutex
+	draft    draftList
+	download *listDownload
+}
+
+// A draftList is the list that the ledger's entries before next seem to lead to.
+type draftList struct {
+	list *ledger.List
+	next int64
+	// heldSize is the size of the stored log when the draft was downloaded. It is above next if the
+	// registry has gone back.
+	heldSize int64
+}
+
+// A listDownload is a request for the status with its whole list. Its results are set when done is closed.
+type listDownload struct {
+	heldSize int64
+	done     chan struct{}
+
+	update ledger.Update
+	list   *ledger.List
+	err    error
+}
+
+// fetch returns the registry's answer, and the list that it stands for if it has left that out.
+func (f *statusFetcher) fetch(
+	ctx context.Context, at endpoint.Endpoint, held *memory,
+) (ledger.Update, *ledger.List, error) {
+	if isSnapshot(at.URL) {
+		update, err := askStatus(ctx, at, held.status.Size, held.list.Digest())
+		return update, held.list, err
+	}
+	update, list, err := f.fetchChanges(ctx, at, held)
+	if !errors.Is(err, endpoint.ErrTooLarge) {
+		return update, list, err
+	}
+	d := f.joinDownload(ctx, at, held.status.Size)
+	select {
+	case <-ctx.Done():
+		return ledger.Update{}, nil, ctx.Err()
+	case <-d.done:
+	}
+	if d.err != nil {
+		return ledger.Update{}, nil, d.err
+	}
+	// The download may have begun long before this call, so its status is only the second choice.
+	update, list, err = f.fetchChanges(ctx, at, held)
+	if errors.Is(err, endpoint.ErrTooLarge) && d.heldSize == held.status.Size {
+		return d.update, d.list, nil
+	}
+	return update, list, err
+}
+
+// fetchChanges fails with [endpoint.ErrTooLarge] if the registry insists on sending a long list.
+func (f *statusFetcher) fetchChanges(
+	ctx context.Context, at endpoint.Endpoint, held *memory,
+) (update ledger.Update, list *ledger.List, err error) {
+	short := at
+	short.MaxBytes = shortAnswerBytes
+	for try := range maxCatchUps {
+		named := list.Digest()
+		list = f.catchUp(ctx, at, held)
+		if try > 0 && list.Digest() == named {
+			break
+		}
+		update, err = askStatus(ctx, short, held.status.Size, list.Digest())
+		if !errors.Is(err, endpoint.ErrTooLarge) {
+			break
+		}
+	}
+	return update, list, err
+}
+
+func askStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manifest.Digest) (ledger.Update, error) {
+	query := url.Values{}
+	if size > 0 {
+		query.Set("size", strconv.FormatInt(size, 10))
+	}
+	if !list.IsZero() {
+		query.Set("withdrawn", list.String())
+	}
+	return ask[ledger.Update](ctx, at, "/ledger/status", query)
+}
+
+func askEntries(ctx context.Context, at endpoint.Endpoint, start int64) (ledger.Page, error) {
+	return ask[ledger.Page](ctx, at, "/ledger/entries", url.Values{"start": {strconv.FormatInt(start, 10)}})
+}
+
+// catchUp applies new entries to a long list, until they have cost as much as the list would. If
+// they cannot be had, it returns the list as it is, and the request for the status shows what is wrong.
+func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held *memory) *ledger.List {
+	draft := f.startFrom(held)
+	if len(draft.list.Bytes()) <= shortListBytes {
+		return draft.list
+	}
+	for budget := len(draft.list.Bytes()); budget > 0; {
+		page, err := askEntries(ctx, at, draft.next)
+		if err != nil || len(page.Entries) == 0 {
+			break
+		}
+		entries := make([]ledger.Entry, len(page.Entries))
+		for i, data := range page.Entries {
+			if entries[i], err = ledger.ParseEntry(data, draft.next+int64(i)); err != nil {
+				return draft.list
+			}
+			budget -= len(data)
+		}
+		if draft, err = f.apply(draft, entries); err != nil {
+			break
+		}
+	}
+	return draft.list
+}
+
+// startFrom returns the draft, which the stored list replaces if that is further on.
+func (f *statusFetcher) startFrom(held *memory) draftList {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if held.list != nil && held.status.Size > max(f.draft.next, f.draft.heldSize) {
+		f.draft = draftList{list: held.list, next: held.status.Size}
+	}
+	return f.draft
+}
+
+// apply moves the draft on from base, unless another goroutine has moved it meanwhile.
+func (f *statusFetcher) apply(base draftList, entries []ledger.Entry) (draftList, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.draft != base {
+		return f.draft, nil
+	}
+	list, err := base.list.Apply(entries)
+	if err == nil {
+		f.draft.list, f.draft.next = list, base.next+int64(len(entries))
+	}
+	return f.draft, err
+}
+
+// confirm replaces the draft, which may have been led astray, with a list that has verified.
+func (f *statusFetcher) confirm(a answer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.draft = draftList{list: a.list, next: a.status.Size}
+}
+
+// joinDownload starts a download, unless one is under way. It goes on when its callers stop waiting:
+// on a slow link, a guard would otherwise begin it again at each check and never finish.
+func (f *statusFetcher) joinDownload(ctx context.Context, at endpoint.Endpoint, heldSize int64) *listDownload {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.download != nil {
+		return f.download
+	}
+	d := &listDownload{heldSize: heldSize, done: make(chan struct{})}
+	f.download = d
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxDownloadTime)
+		defer cancel()
+		draft, err := d.run(ctx, at)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if err == nil {
+			f.draft = draft
+		}
+		f.download, d.err = nil, err
+		close(d.done)
+	}()
+	return d
+}
+
+func (d *listDownload) run(ctx context.Context, at endpoint.Endpoint) (_ draftList, err error) {
+	at.IdleTimeout = true
+	if d.update, err = askStatus(ctx, at, d.heldSize, manifest.Digest{}); err != nil {
+		return draftList{}, err
+	}
+	claimed, err := ledger.ParseUnverifiedStatus(d.update.Status)
+	if err != nil {
+		return draftList{}, errNoStatus
+	}
+	if d.list, err = ledger.ParseList(d.update.Withdrawn); err != nil {
+		return draftList{}, statusProblem(errUnsignedList)
+	}
+	d.update.Withdrawn = nil
+	return draftList{list: d.list, next: claimed.Size, heldSize: d.heldSize}, nil
+}
