@@ -2,8 +2,7 @@ package verify
 
 import (
 	"errors"
-	"io/fs"
-	"path/filepath"
+	"slices"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
@@ -14,6 +13,9 @@ import (
 
 const allowanceMediaType = "application/vnd.assay.allowed.v1+json"
 
+// errDamagedAllowance is not the same as having no allowance: nobody can tell what has changed since.
+var errDamagedAllowance = errors.New("the record of what you allowed is damaged")
+
 // An allowance records that this user has allowed one whole pin, in one lockfile.
 type allowance struct {
 	MediaType string   `json:"mediaType"`
@@ -22,68 +24,101 @@ type allowance struct {
 	Manifest []byte `json:"manifest"`
 }
 
-func (v *Verifier) allowancePath(pin lock.Pin) (string, error) {
-	dir, err := files.LockfileFolder(filepath.Join(v.options.Home, "allowed"), pin.File)
-	return filepath.Join(dir, files.Name("pin", pin.Name)), err
+func encodeAllowance(pin lock.Pin, m *manifest.Manifest) ([]byte, error) {
+	return files.Encode(allowance{allowanceMediaType, pin, m.Bytes()})
 }
 
-// allowed returns what this user last allowed under the pin's name in its lockfile, or nil.
-func (v *Verifier) allowed(pin lock.Pin) (*allowance, error) {
-	path, err := v.allowancePath(pin)
-	var data []byte
-	if err == nil {
-		data, err = files.Read(path, files.MaxBytes)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
+// allowance returns what this user last allowed under the pin's name in its lockfile, or nil.
+func (s pinStore) allowance(pin lock.Pin) (*allowance, error) {
+	data, err := s.allowanceBytes(pin)
+	if data == nil || err != nil {
 		return nil, err
 	}
-	// A damaged record allows nothing, and allowing the pin again mends it.
 	var a allowance
-	if valid := strictjson.Decode(data, &a) == nil && a.MediaType == allowanceMediaType; !valid {
-		return nil, nil
+	valid := strictjson.Decode(data, &a) == nil && a.MediaType == allowanceMediaType &&
+		a.Pin.Name.Lower() == pin.Name.Lower() && manifest.Sum(a.Manifest) == a.Pin.Digest
+	if !valid {
+		return nil, errDamagedAllowance
 	}
 	return &a, nil
-}
-
-func (v *Verifier) allow(pin lock.Pin, m *manifest.Manifest) error {
-	path, err := v.allowancePath(pin)
-	if err != nil {
-		return err
-	}
-	data, err := files.Encode(allowance{allowanceMediaType, pin, m.Bytes()})
-	if err != nil {
-		return err
-	}
-	return files.WritePrivate(path, data)
 }
 
 // checkAllowed returns nothing if this user has allowed the whole pin. Otherwise the first
 // problem says so, and a second one says if the launch is what differs.
 func (v *Verifier) checkAllowed(pin lock.Pin) []Problem {
-	a, err := v.allowed(pin)
-	switch {
-	case err != nil:
-		return []Problem{*asProblem(pin.Name, err)}
-	case a == nil:
-		return []Problem{*asProblem(pin.Name, problemf(NotAllowed, "you have not allowed this pin of %s, so nothing was started or contacted", pin.Name))}
-	case a.Pin.Equal(pin):
+	a, err := v.pinStore().allowance(pin)
+	if err != nil {
+		return []Problem{allowanceProblem(pin, err)}
+	}
+	const notStarted = "so nothing was started or contacted"
+	if a == nil {
+		p := problemf(NotAllowed, "you have not allowed this pin of %s, %s", pin.Name, notStarted)
+		return []Problem{*asProblem(pin.Name, p)}
+	}
+	if a.Pin.Equal(pin) {
 		return nil
 	}
-	problems := []Problem{*asProblem(pin.Name, problemf(NotAllowed, "the pin of %s has changed since you allowed it, so nothing was started or contacted", pin.Name))}
-	if !a.Pin.Launch.Equal(pin.Launch) {
-		problems = append(problems, *asProblem(pin.Name, problemf(LaunchChanged, "the launch is now %s; you allowed %s", pin.Launch, a.Pin.Launch)))
-	}
-	return problems
+	p := problemf(NotAllowed, "the pin of %s has changed since you allowed it, %s", pin.Name, notStarted)
+	return append([]Problem{*asProblem(pin.Name, p)}, a.checkLaunch(pin)...)
 }
 
-// Target returns how to start or reach a checked release, with the placeholders filled.
+// checkAllowedLaunch is for a check that starts nothing. A pin that was never allowed passes,
+// but a launch that differs from the allowed one, or cannot be compared with it, does not.
+func (s pinStore) checkAllowedLaunch(pin lock.Pin) []Problem {
+	switch a, err := s.allowance(pin); {
+	case err != nil:
+		return []Problem{allowanceProblem(pin, err)}
+	case a != nil:
+		return a.checkLaunch(pin)
+	}
+	return nil
+}
+
+func (a *allowance) checkLaunch(pin lock.Pin) []Problem {
+	if a.Pin.Launch.Equal(pin.Launch) {
+		return nil
+	}
+	p := problemf(LaunchChanged, "the launch is now %s; you allowed %s", pin.Launch, a.Pin.Launch)
+	return []Problem{*asProblem(pin.Name, p)}
+}
+
+func allowanceProblem(pin lock.Pin, err error) Problem {
+	if errors.Is(err, errDamagedAllowance) {
+		err = problemf(NotAllowed, "%v, so the pin of %s cannot be compared with it", err, pin.Name)
+	}
+	return *asProblem(pin.Name, err)
+}
+
+// Target returns how to start or reach a checked release, with the placeholders filled. It also holds
+// what [capture.List] must know of the release, so that a caller can give that function empty options.
 // It fails with [NotAllowed] unless this user has allowed the whole pin, in that lockfile.
 func (v *Verifier) Target(r *Release) (capture.Target, error) {
+	if r == nil || r.manifest == nil {
+		return capture.Target{}, problemf(Unapproved, "the release was not verified")
+	}
 	if problems := v.checkAllowed(r.pin); len(problems) > 0 {
 		return capture.Target{}, &problems[0]
 	}
-	return r.target()
+	return v.listingTarget(r)
+}
+
+// listingTarget is [Verifier.Target] without the check that the pin is allowed.
+func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
+	target, err := r.target()
+	if err != nil {
+		return capture.Target{}, asProblem(r.pin.Name, err)
+	}
+	contents := r.manifest.Contents()
+	target.Defaults = capture.Defaults{
+		Dynamic: contents.Dynamic, Limits: v.options.Limits, Timeout: v.options.Timeout, Logins: v.Logins(),
+	}
+	// The server of a following pin may answer as any of several releases, so it owes only the lists that all have.
+	accepted := []*Release{r}
+	if r.sides != nil {
+		accepted = r.sides.standing
+	}
+	target.Defaults.Expected = slices.DeleteFunc(manifest.ListKinds(), func(kind manifest.Kind) bool {
+		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.hasList(kind) })
+	})
+	return target, nil
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/drift"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // LiftsBlock reports whether a guard may lift a block by itself, now that its pin stands for r.
@@ -61,4 +62,23 @@ func (r *Release) containsChange(block *drift.Record) bool {
 		return !slices.ContainsFunc(signed, func(old manifest.Definition) bool { return old.Digest == d.Digest })
 	}
 	return err == nil && slices.ContainsFunc(live, isNew)
+}
+
+// noteBlock adds a note if a guard would go on refusing the release's pin.
+func (r *Release) noteBlock(home string) {
+	if block, err := drift.Block.Read(home, r.pin); err != nil || block != nil && !r.LiftsBlock(block) {
+		r.note(problemf(Blocked, `the server stays blocked; "assay incident" shows why, and "assay pin" lifts the block`))
+	}
+}
+
+// keepDriftEvidence is called before the manifest m is replaced. It copies the signed text into each
+// drift record of m that lacks it, as those of the first release of Assay do. A failure is no reason
+// to keep the old pin: the record still holds all that the server said.
+func keepDriftEvidence(home string, pin lock.Pin, m *manifest.Manifest) {
+	for _, slot := range []drift.Slot{drift.Block, drift.Seen} {
+		if r, _ := slot.Read(home, pin); r != nil && r.Signed == nil && m != nil && r.Release == m.Digest() {
+			r.SetSigned(m)
+			_ = slot.Write(home, pin, *r)
+		}
+	}
 }

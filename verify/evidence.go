@@ -83,7 +83,7 @@ func (v *Verifier) openPin(t Trust, pin lock.Pin) (*Release, error) {
 			return nil, err
 		}
 	}
-	e, err := pin.Evidence(v.options.Limits)
+	e, err := v.pinStore().evidence(pin)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, problemf(invalid, "evidence is missing from %s.d; commit that folder with the lockfile, or pin the server again", pin.File)
 	}

@@ -2,6 +2,7 @@ package verify_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -10,33 +11,42 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
+// This makes the decision of "assay verify" for the lockfile in the working folder.
 func Example() {
-	ctx := context.Background()
+	if err := verifyLockfile(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func verifyLockfile(ctx context.Context) error {
 	v, err := verify.New(verify.Options{})
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	pins, err := lock.Read(lock.FileName)
 	if err != nil {
-		log.Fatal(err)
+		return err
+	}
+	if len(pins) == 0 {
+		return errors.New("nothing is pinned")
 	}
 	for _, pin := range pins {
-		// Signatures, ledger and status come before the server is started.
+		// The signatures, the ledger and the status are checked before the server is started.
 		release, err := v.Check(ctx, pin)
 		if err != nil {
-			log.Fatal(err)
+			return err
 		}
 		target, err := v.Target(release)
 		if err != nil {
-			log.Fatal(err)
+			return err
 		}
 		listings, err := capture.List(ctx, target, capture.Options{})
 		if err != nil {
-			log.Fatal(err)
+			return err
 		}
-		problems, _ := release.Compare(listings...)
-		for _, p := range problems {
-			fmt.Println(p.Code, p.Kind, p.Name)
+		if problems, _ := release.Compare(listings...); len(problems) > 0 {
+			return fmt.Errorf("%s: %w", pin.Name, &problems[0])
 		}
 	}
+	return nil
 }

@@ -27,7 +27,8 @@ type Proposal struct {
 	accept func() error
 }
 
-// Accept records the pin, and that this user allows it. Pinning lifts a guard's block; allowing does not.
+// Accept records the pin, and that this user allows it. Pinning lifts a guard's block,
+// unless [PinOptions.KeepBlock] or [PinOptions.Amend] is set. Allowing does not.
 func (p *Proposal) Accept() error { return p.accept() }
 
 // PinOptions say what to pin.
@@ -75,12 +76,16 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	}
 	p := &Proposal{}
 	var before *manifest.Manifest
-	if old, ok := lock.Lookup(pins, o.Ref.Name); ok {
-		p.Previous, before = &old, v.baseline(old)
+	old, replaces := lock.Lookup(pins, o.Ref.Name)
+	if replaces {
+		p.Previous, before = &old, v.pinStore().baseline(old)
+	} else {
+		old = lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}}
 	}
 	// The lockfile may have been edited to hide whose server this was.
-	allowed, err := v.allowed(lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}})
-	if err != nil {
+	allowed, err := v.pinStore().allowance(old)
+	damaged := errors.Is(err, errDamagedAllowance)
+	if err != nil && !damaged {
 		return nil, err
 	}
 	if o.Unsigned {
@@ -107,6 +112,14 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if err := cmp.Or(o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
 	}
+	if damaged {
+		// Only the lockfile is left to say whose server this was, and it may hold the new text already.
+		before = nil
+		if !o.NewPublisher && (!replaces || signerOf(old) != signerOf(p.Pin)) {
+			return nil, asProblem(o.Ref.Name, problemf(WrongPublisher, "%v, so the publisher of %s cannot be compared; "+
+				"this release is %s, and --new-publisher accepts that", errDamagedAllowance, o.Ref.Name, signerOf(p.Pin)))
+		}
+	}
 	if allowed != nil {
 		if err := samePublisher(&allowed.Pin, p.Pin, o.NewPublisher); err != nil {
 			return nil, asProblem(o.Ref.Name, err)
@@ -117,27 +130,21 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	}
 	p.Changes = diff.Manifests(before, r.manifest)
 	pin := p.Pin
-	p.accept = func() error { return v.writePin(pin, r) }
-	if o.Amend {
-		p.accept = func() error {
-			if err := lock.Write(pin, r.evidence); err != nil {
-				return err
-			}
-			return v.allow(pin, r.manifest)
+	p.accept = func() error {
+		keepDriftEvidence(v.options.Home, pin, v.pinStore().baseline(old))
+		if err := v.pinStore().writeAllowed(pin, r); err != nil || o.Amend {
+			return err
 		}
+		if err := v.forgetCourse(pin); err != nil || o.KeepBlock {
+			return err
+		}
+		// The block is lifted last, so that a crash leaves the server blocked.
+		return drift.Archive(v.options.Home, pin)
+	}
+	if o.KeepBlock || o.Amend {
+		r.noteBlock(v.options.Home)
 	}
 	return p, nil
-}
-
-func (v *Verifier) writePin(pin lock.Pin, r *Release) error {
-	if err := lock.Write(pin, r.evidence); err != nil {
-		return err
-	}
-	if err := cmp.Or(v.allow(pin, r.manifest), v.forgetCourse(pin)); err != nil {
-		return err
-	}
-	// Last, so that a crash leaves the server blocked.
-	return drift.Archive(v.options.Home, pin)
 }
 
 // ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if
@@ -148,11 +155,16 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 		return nil, err
 	}
 	r := w.pinned
-	a, err := v.allowed(pin)
+	a, err := v.pinStore().allowance(pin)
+	// Allowing the pin again is how a damaged record is mended.
+	if errors.Is(err, errDamagedAllowance) {
+		r.note(problemf(NotAllowed, "%v, so what has changed since cannot be shown; read the launch with care", err))
+		err = nil
+	}
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err
 	}
-	p := &Proposal{Pin: pin, Release: r, accept: func() error { return v.allow(pin, r.manifest) }}
+	p := &Proposal{Pin: pin, Release: r, accept: func() error { return v.pinStore().allow(pin, r) }}
 	var before *manifest.Manifest
 	if a != nil {
 		p.Previous = &a.Pin
@@ -164,14 +176,14 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 
 // baseline returns the manifest to show an update against, or nil. The one that this user allowed
 // comes first, since a pull request could have put the new text beside the lockfile already.
-func (v *Verifier) baseline(old lock.Pin) *manifest.Manifest {
+func (s pinStore) baseline(old lock.Pin) *manifest.Manifest {
 	var data []byte
-	if a, _ := v.allowed(old); a != nil {
+	if a, _ := s.allowance(old); a != nil {
 		data = a.Manifest
-	} else if e, _ := old.Evidence(v.options.Limits); manifest.Sum(e.Manifest) == old.Digest {
+	} else if e, _ := s.evidence(old); manifest.Sum(e.Manifest) == old.Digest {
 		data = e.Manifest
 	}
-	m, _ := manifest.Parse(data, v.options.Limits)
+	m, _ := manifest.Parse(data, s.limits)
 	return m
 }
 

@@ -49,6 +49,10 @@ func (r *Release) named() ledger.Release {
 
 func (r *Release) note(p *Problem) { r.notes = append(r.notes, *asProblem(r.manifest.Ref().Name, p)) }
 
+func (r *Release) hasList(kind manifest.Kind) bool {
+	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool { return d.Kind == kind })
+}
+
 type address struct {
 	kind manifest.Kind
 	name string
@@ -57,7 +61,7 @@ type address struct {
 // Compare holds what a server has listed against the manifest: one listing for each connection.
 // Problems are what the manifest does not cover. Removed has what no listing showed, which is
 // no reason to refuse, since a server may show any subset. Each listing is held against the release
-// that [Release.Serving] gives.
+// that [Release.Serving] gives. Having no listing at all is a problem.
 func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Problem) {
 	_, problems, removed = r.compareSides(listings)
 	return problems, removed
@@ -66,6 +70,9 @@ func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Pro
 func (r *Release) compare(listings []manifest.Listing) (problems, removed []Problem) {
 	if r.manifest == nil {
 		return []Problem{*problemf(Unapproved, "the release was not verified")}, nil
+	}
+	if len(listings) == 0 {
+		return []Problem{*asProblem(r.manifest.Ref().Name, problemf(Unreachable, "there is no listing to compare"))}, nil
 	}
 	contents := r.manifest.Contents()
 	signed := map[address][]manifest.Definition{}

@@ -2,11 +2,9 @@ package verify
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -51,12 +49,20 @@ func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Repo
 	}
 	report := Report{OK: len(pins) > 0, Servers: []Result{}}
 	for i, d := range v.decide(ctx, t, pins) {
-		result := Result{Release: pins[i].Release, Signed: pins[i].Signer != nil, Problems: []Problem{}, Notes: []Problem{}}
-		if d.problem != nil {
-			result.Problems = append(result.Problems, *d.problem)
-		} else {
-			v.finish(ctx, &result, d.release, o)
-		}
+		var result Result
+		first := true
+		// The result holds the problems, so the error only says whether there are any.
+		_, _ = lock.Retry(pins[i], func(pin lock.Pin) error {
+			if !first {
+				d = v.decide(ctx, t, []lock.Pin{pin})[0]
+			}
+			first = false
+			result = v.finish(ctx, pin, d, o)
+			if len(result.Problems) > 0 {
+				return &result.Problems[0]
+			}
+			return nil
+		})
 		result.OK = len(result.Problems) == 0
 		report.OK = report.OK && result.OK
 		report.Servers = append(report.Servers, result)
@@ -64,50 +70,48 @@ func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Repo
 	return report, nil
 }
 
-func (v *Verifier) finish(ctx context.Context, result *Result, r *Release, o RunOptions) {
+// finish makes the checks that follow [Verifier.Check].
+func (v *Verifier) finish(ctx context.Context, pin lock.Pin, d decision, o RunOptions) Result {
+	result := Result{Release: pin.Release, Signed: pin.Signer != nil, Problems: []Problem{}, Notes: []Problem{}}
+	fail := func(problems ...Problem) Result {
+		result.Problems = append(result.Problems, problems...)
+		return result
+	}
+	if d.problem != nil {
+		return fail(*d.problem)
+	}
+	r := d.release
 	result.Release, result.AsOf, result.Notes = r.named(), r.asOf, append(result.Notes, r.notes...)
+	if v.pinStore().unfinished(pin) {
+		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
+			"pin the server again before you commit them", pin.File)
+		result.Notes = append(result.Notes, *asProblem(pin.Name, note))
+	}
 	var unallowed []Problem
-	if !o.AllowExec {
-		unallowed = v.checkAllowed(r.pin)
+	switch {
+	case o.AllowExec:
+	case o.NoConnect:
+		unallowed = v.pinStore().checkAllowedLaunch(pin)
+	default:
+		unallowed = v.checkAllowed(pin)
 	}
-	if o.NoConnect {
-		// Nothing is started, so nothing needs allowing; but a launch that was edited since still fails.
-		result.Problems = append(result.Problems, slices.DeleteFunc(unallowed, func(p Problem) bool { return p.Code != LaunchChanged })...)
-		return
+	if o.NoConnect || len(unallowed) > 0 {
+		return fail(unallowed...)
 	}
-	if len(unallowed) > 0 {
-		result.Problems = unallowed
-		return
-	}
-	listings, err := v.listLive(ctx, r, o.Capture)
+	target, err := v.listingTarget(r)
 	if err != nil {
-		result.Problems = append(result.Problems, *asProblem(result.Name, err))
-		return
+		return fail(*asProblem(result.Name, err))
+	}
+	listings, err := capture.List(ctx, target, o.Capture)
+	if err != nil {
+		return fail(*asProblem(result.Name, listingProblem(err)))
 	}
 	served, problems, removed := r.compareSides(listings)
-	result.Release, result.Connected, result.Problems = served.named(), true, append(result.Problems, problems...)
+	result.Release, result.Connected = served.named(), true
 	if o.Strict {
-		result.Problems = append(result.Problems, removed...)
+		problems = append(problems, removed...)
 	} else {
 		result.Notes = append(result.Notes, removed...)
 	}
-}
-
-func (v *Verifier) listLive(ctx context.Context, r *Release, o capture.Options) ([]manifest.Listing, error) {
-	target, err := r.target()
-	if err != nil {
-		return nil, err
-	}
-	o.Dynamic, o.Limits = r.manifest.Contents().Dynamic, v.options.Limits
-	o.Expected, o.Logins = nil, v.Logins()
-	for _, d := range r.manifest.Contents().Definitions {
-		if !slices.Contains(o.Expected, d.Kind) {
-			o.Expected = append(o.Expected, d.Kind)
-		}
-	}
-	listings, err := capture.List(ctx, target, o)
-	if err != nil {
-		return nil, listingProblem(err)
-	}
-	return listings, nil
+	return fail(problems...)
 }

@@ -3,8 +3,6 @@ package verify
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -23,6 +21,7 @@ type Update struct {
 	Allowed bool
 
 	verifier *Verifier
+	before   *manifest.Manifest
 }
 
 // ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it is there.
@@ -81,30 +80,41 @@ func (v *Verifier) update(ctx context.Context, t Trust, pin lock.Pin) (*Update, 
 	u.Pin = pin
 	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
 	u.Pin.Launch = now.succeed(then, pin.Launch, pin.Launch)
+	u.before = old.manifest
 	u.Changes = diff.Manifests(old.manifest, r.manifest)
 	return u, cmp.Or(samePublisher(&pin, u.Pin, false), v.matches(t, r, u.Pin))
 }
 
-// Write moves the pin in its lockfile. With allow, it is pinning again; but a launch that this user
-// had not allowed is never allowed by an update.
+// Write moves the pin in its lockfile. With allow it also allows the new pin, but only if this user
+// had allowed the old one. It then lifts a block if [Update.KeepsBlock] is false.
 func (u *Update) Write(allow bool) error {
-	if allow && u.Allowed {
-		return u.verifier.writePin(u.Pin, u.Release)
+	v := u.verifier
+	keepDriftEvidence(v.options.Home, u.Pin, u.before)
+	if !allow || !u.Allowed {
+		return v.pinStore().write(u.Pin, u.Release)
 	}
-	return lock.Write(u.Pin, u.Release.evidence)
+	if err := v.pinStore().writeAllowed(u.Pin, u.Release); err != nil {
+		return err
+	}
+	if err := v.forgetCourse(u.Pin); err != nil || u.KeepsBlock() {
+		return err
+	}
+	return drift.Archive(v.options.Home, u.Pin)
 }
 
-// Unpin removes a pin from its lockfile, and all that this user keeps for it but the event log.
+// KeepsBlock reports whether the server has a block that the update does not lift. It lifts one only
+// if the new release contains the changed definitions, or a person approved it after the block.
+func (u *Update) KeepsBlock() bool {
+	block, err := drift.Block.Read(u.verifier.options.Home, u.Pin)
+	return err != nil || block != nil && !u.Release.reviewedAfter(block) && !u.Release.containsChange(block)
+}
+
+// Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.
+// A block stays, as do the drift records and the event log.
 func (v *Verifier) Unpin(pin lock.Pin) error {
-	allowance, err := v.allowancePath(pin)
-	if err == nil {
-		err = lock.Remove(pin)
-	}
-	if err != nil {
+	keepDriftEvidence(v.options.Home, pin, v.pinStore().baseline(pin))
+	if err := v.pinStore().remove(pin); err != nil {
 		return err
 	}
-	if err := os.Remove(allowance); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return cmp.Or(v.forgetCourse(pin), drift.Archive(v.options.Home, pin))
+	return v.forgetCourse(pin)
 }

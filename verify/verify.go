@@ -1,11 +1,13 @@
 // Package verify decides whether an MCP server may be used.
 //
-// Most callers need only [Verifier.Check], and then [Release.Compare] on what the server lists.
+// Most callers need only [Verifier.Check], [Verifier.Target], [capture.List] and [Release.Compare], as
+// in the example. Together they make the decision of "assay verify".
 // Success means that the registry had approved these exact bytes, and not withdrawn them, as of
 // [Release.AsOf]. It does not mean that the server is safe.
 package verify
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -21,7 +23,8 @@ import (
 // Options configure a [Verifier]. The zero value uses the user's own trust.
 type Options struct {
 	// Home holds trust, status and allowed pins. The default is $ASSAY_HOME,
-	// or else "assay" in the user's configuration folder.
+	// or else "assay" in the user's configuration folder. If it is empty, Registry, Token and
+	// MaxAge also default to $ASSAY_REGISTRY, $ASSAY_TOKEN and $ASSAY_MAX_AGE.
 	Home string
 	// Registry is a registry's URL, in place of the one recorded with its trust;
 	// or "file:" and the path of what [Verifier.Export] wrote.
@@ -38,6 +41,21 @@ type Options struct {
 	Limits  manifest.Limits
 }
 
+// readEnvironment fills in the settings that the command also takes from the environment.
+func (o *Options) readEnvironment() error {
+	o.Home = os.Getenv("ASSAY_HOME")
+	// The user's token is not sent to a registry that the caller has chosen.
+	if o.Registry == "" {
+		o.Registry, o.Token = os.Getenv("ASSAY_REGISTRY"), cmp.Or(o.Token, os.Getenv("ASSAY_TOKEN"))
+	}
+	if age := os.Getenv("ASSAY_MAX_AGE"); age != "" && o.MaxAge == 0 {
+		if err := o.MaxAge.UnmarshalText([]byte(age)); err != nil {
+			return fmt.Errorf("ASSAY_MAX_AGE: %w", err)
+		}
+	}
+	return nil
+}
+
 // A Verifier makes the decision. It reads trust and status anew for each one, so it may be kept,
 // and used from several goroutines.
 type Verifier struct {
@@ -50,7 +68,9 @@ type Verifier struct {
 // New returns a Verifier.
 func New(o Options) (*Verifier, error) {
 	if o.Home == "" {
-		o.Home = os.Getenv("ASSAY_HOME")
+		if err := o.readEnvironment(); err != nil {
+			return nil, err
+		}
 	}
 	if o.Home == "" {
 		dir, err := os.UserConfigDir()
@@ -74,17 +94,21 @@ func (v *Verifier) Home() string { return v.options.Home }
 // signature, the registry's approval and status, the manifest and the launch. It returns a nil
 // Release with any error, which is a [*Problem] unless the trust file is unreadable.
 //
+// If the pin fails because "assay pin" has just replaced it, the new pin is checked instead.
 // It starts nothing. A caller who goes on to use the pin's launch gets it from [Verifier.Target].
 func (v *Verifier) Check(ctx context.Context, pin lock.Pin) (*Release, error) {
 	t, err := v.Trust()
 	if err != nil {
 		return nil, err
 	}
-	d := v.decide(ctx, t, []lock.Pin{pin})[0]
-	if d.problem != nil {
-		return nil, d.problem
-	}
-	return d.release, nil
+	var d decision
+	_, err = lock.Retry(pin, func(pin lock.Pin) error {
+		if d = v.decide(ctx, t, []lock.Pin{pin})[0]; d.problem != nil {
+			return d.problem
+		}
+		return nil
+	})
+	return d.release, err
 }
 
 // A decision has a release or a problem.

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -33,6 +33,9 @@ type symptom struct {
 	Message string      `json:"message"`
 	// Run is a command that mends it, or shows more.
 	Run string `json:"run,omitempty"`
+
+	// pin is the one that the line is about, if any.
+	pin lock.Pin
 }
 
 type diagnosis struct {
@@ -45,8 +48,8 @@ func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [NAME…]",
 		Short: "Say why a server does not start, and what to run",
-		Long: `It checks this machine's state and trust, the editors' entries, and each pin that
-"assay guard" would find from here. It starts only servers that you have allowed, and changes no pin.
+		Long: `It checks this machine's state and trust, the editors' entries, the guard's settings, and each pin
+that "assay guard" would find from here. It starts only servers that you have allowed, and changes no pin.
 A NAME is a pin's, or the one that an editor shows.`,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			if o.Capture, err = a.captureOptions(nil); err != nil {
@@ -90,7 +93,9 @@ func (a *app) examine(ctx context.Context, names []string, o verify.RunOptions) 
 	pins, troubles := a.patients(names)
 	pins = append(pins, hiddenGlobals(v, servers, pins)...)
 	editors.RecallPath(v.Home())
-	return slices.Concat(found, troubles, a.examineEditors(v, servers, names), a.examinePins(ctx, v, servers, pins, o))
+	faults, entries := a.examineEditors(v, servers, names)
+	found = slices.Concat(found, troubles, faults, a.examinePins(ctx, v, servers, pins, o))
+	return a.examineGuards(ctx, entries, pins, found)
 }
 
 func examineProgram() symptom {
@@ -101,16 +106,9 @@ func examineProgram() symptom {
 }
 
 func examineHome(home string) symptom {
-	var probe *os.File
-	err := os.MkdirAll(home, 0o700)
-	if err == nil {
-		probe, err = os.CreateTemp(home, "probe")
-	}
-	if err != nil {
+	if err := checkWritable(filepath.Join(home, "probe")); err != nil {
 		return symptom{Subject: "home", Status: broken, Message: fmt.Sprintf("a guard must write its status and events to ASSAY_HOME: %v", err)}
 	}
-	_ = probe.Close()
-	_ = os.Remove(probe.Name())
 	return symptom{Subject: "home", Status: healthy, Message: home}
 }
 

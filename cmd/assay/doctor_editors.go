@@ -54,7 +54,10 @@ func sameFile(a, b string) bool {
 }
 
 // examineEditors looks at the entries that guard one of the names, or without names at all entries.
-func (a *app) examineEditors(v *verify.Verifier, servers []*editors.Server, names []string) (found []symptom) {
+// It also returns those whose guard is worth a trial.
+func (a *app) examineEditors(
+	v *verify.Verifier, servers []*editors.Server, names []string,
+) (found []symptom, guarded []*editors.Server) {
 	// A lockfile that cannot be read is reported with the pins.
 	pins, unknown := a.pinsInReach()
 	for _, s := range servers {
@@ -85,9 +88,10 @@ func (a *app) examineEditors(v *verify.Verifier, servers []*editors.Server, name
 				entry.Run = "assay pin " + string(s.Guards.Name) + scope + " --unsigned -- COMMAND"
 			}
 		default:
+			guarded = append(guarded, s)
 			continue
 		}
 		found = append(found, entry)
 	}
-	return found
+	return found, guarded
 }

@@ -34,6 +34,7 @@ func (a *app) examinePins(ctx context.Context, v *verify.Verifier, servers []*ed
 			if s.Message = loan.Hide(s.Message); slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
 				s.Subject += " (global)"
 			}
+			s.pin = pin
 			found = append(found, s)
 		}
 		loan.Return()
@@ -45,7 +46,9 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 	o.Capture.Warn = func(text string) { warn(loan.Hide(text)) }
 	o.NoConnect = o.NoConnect || len(loan.Unknown) > 0
 	add := func(status health, p verify.Problem) {
-		found = append(found, symptom{string(pin.Name), status, p.Code, p.Message, remedy(v, pin, p)})
+		found = append(found, symptom{
+			Subject: string(pin.Name), Status: status, Code: p.Code, Message: p.Message, Run: remedy(v, pin, p),
+		})
 	}
 	// A blocked server is not started again for a look.
 	if blocked := guard.Blocked(v, pin, release); blocked != nil {
@@ -58,7 +61,9 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 	}
 	outcome := report.Servers[0]
 	if outcome.OK && o.NoConnect {
-		if p, _ := v.ProposeAllow(pin); p != nil {
+		if p, err := v.ProposeAllow(pin); err != nil {
+			add(broken, verify.Problem{Code: codeOf(err), Message: err.Error()})
+		} else if p != nil {
 			add(broken, verify.Problem{Code: verify.NotAllowed, Message: "you have not allowed this pin"})
 		}
 	}
@@ -75,7 +80,10 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 			add(warning, note)
 		}
 	}
-	if login, _ := v.LoginStatus(pin); login.State == oauth.Ended {
+	// A URL that cannot be filled in has no status, and is reported with the launch.
+	if login, err := v.LoginStatus(pin); err != nil && login.URL != "" && !outcome.Connected {
+		add(broken, verify.Problem{Message: "the stored login cannot be read: " + err.Error()})
+	} else if login.State == oauth.Ended {
 		found = append(found, symptom{Subject: string(pin.Name), Status: broken, Message: "the login has ended", Run: commandFor(v, pin, "login")})
 	}
 	// Many variables are optional, so they are no news about a server that has started.
@@ -122,7 +130,7 @@ func remedy(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
 			return command("incident")
 		}
 		return command("update")
-	case verify.BadSignature, verify.WrongPublisher, verify.LaunchChanged:
+	case verify.BadSignature, verify.WrongPublisher, verify.LaunchChanged, verify.Unfinished:
 		return command("pin") + "  # shows what it would trust"
 	case verify.Stale:
 		return command("verify") + " --no-connect  # once the registry can be reached"

@@ -107,6 +107,10 @@ func (a *app) writeUpdates(ctx context.Context, updates []*verify.Update, allow 
 		if err := u.Write(allow); err != nil {
 			return err
 		}
+		if u.KeepsBlock() {
+			notice(`%s stays blocked: %s does not contain the changed definitions, and no person has approved it `+
+				`since the block; "assay incident" shows the change, and "assay pin" lifts the block`, u.Pin.Name, u.Pin.Version)
+		}
 	}
 	notice("moved %s in %s", plural(len(updates), "pin"), updates[0].Pin.File)
 	if !allow || slices.ContainsFunc(updates, func(u *verify.Update) bool { return !u.Allowed }) {

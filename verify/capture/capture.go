@@ -29,6 +29,18 @@ type Target struct {
 
 	// Label is how errors name the target. The other fields may hold secrets, and appear in none.
 	Label string
+
+	// Defaults are set in the target of a verified release.
+	Defaults Defaults
+}
+
+// Defaults hold what is known of a server in advance. Each field is used where the one of the same
+// name in [Options] is zero, except that the lists in both Expected fields are expected.
+type Defaults struct {
+	Dynamic, Expected []manifest.Kind
+	Timeout           time.Duration
+	Limits            manifest.Limits
+	Logins            *oauth.Store
 }
 
 // Options say how to list. A zero field takes its default.
@@ -41,7 +53,8 @@ type Options struct {
 	// Dynamic has the lists that are user data. They are not asked for.
 	Dynamic []manifest.Kind
 	// Expected has the lists that must be answered though the greeting does not declare them,
-	// so that a server cannot pass a check by being slow.
+	// so that a server cannot pass a check by being slow. "Method not found" is an error for
+	// one that the server declares, and if it says so of them all.
 	Expected []manifest.Kind
 	// Timeout bounds one connection, from its start to the last page; 30 seconds.
 	Timeout time.Duration

@@ -19,6 +19,14 @@ type era struct {
 }
 
 func (l *lister) listEras(ctx context.Context) ([]era, error) {
+	eras, err := l.findEras(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return eras, l.outcomes.check(l.options.Expected)
+}
+
+func (l *lister) findEras(ctx context.Context) ([]era, error) {
 	if version := l.options.Protocol; version != "" {
 		e, err := l.listAfresh(ctx, version)
 		return []era{e}, err

@@ -31,6 +31,8 @@ type lister struct {
 	secrets *strings.Replacer
 	// fragile is set once the server has exited on a method that it does not know.
 	fragile bool
+	// outcomes needs no lock, since one connection lists at a time.
+	outcomes listOutcomes
 
 	logWarning sync.Once
 	warning    sync.Mutex
@@ -59,10 +61,15 @@ func newLister(t Target, o Options) (*lister, error) {
 	if err := o.Check(); err != nil {
 		return nil, err
 	}
-	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
+	if o.Dynamic == nil {
+		o.Dynamic = t.Defaults.Dynamic
+	}
+	o.Expected = slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.Expected, t.Defaults.Expected))))
+	o.Logins = cmp.Or(o.Logins, t.Defaults.Logins)
+	o.Timeout = cmp.Or(o.Timeout, t.Defaults.Timeout, defaultTimeout)
 	o.MaxPages = cmp.Or(o.MaxPages, defaultPages)
 	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, defaultMessageBytes)
-	o.Limits = o.Limits.WithDefaults()
+	o.Limits = cmp.Or(o.Limits, t.Defaults.Limits).WithDefaults()
 	return &lister{target: t, options: o, secrets: hideSecrets(t)}, nil
 }
 

@@ -29,7 +29,9 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 	}
 	for _, declared := range []bool{true, false} {
 		for _, kind := range manifest.ListKinds() {
-			if wire.IsSet(capabilities[wire.Capability(kind)]) != declared || slices.Contains(c.options.Dynamic, kind) {
+			// An expected list is asked for even if a caller says that it is user data.
+			skip := slices.Contains(c.options.Dynamic, kind) && !slices.Contains(c.options.Expected, kind)
+			if skip || wire.IsSet(capabilities[wire.Capability(kind)]) != declared {
 				continue
 			}
 			if err := c.listKind(all, kind, declared); err != nil {
@@ -42,10 +44,14 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 
 func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) error {
 	method := wire.ListMethod(kind)
+	if declared {
+		c.outcomes.declared = append(c.outcomes.declared, kind)
+	}
 	result, err := c.firstPage(kind, declared)
 	if result == nil {
 		return err
 	}
+	c.outcomes.answered = append(c.outcomes.answered, kind)
 	// Digests, since a cursor may be as long as a message.
 	seen := map[manifest.Digest]bool{}
 	for pages := 1; ; pages++ {

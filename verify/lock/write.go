@@ -83,8 +83,8 @@ func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
 	if len(lockfile) > maxBytes {
 		return fmt.Errorf("%s would be larger than the limit of %d bytes; keep some pins in another lockfile", pin.File, maxBytes)
 	}
-	// The lockfile comes last. A crash before it leaves evidence that does not match the old pin,
-	// which fails every check until the server is pinned again.
+	// The lockfile comes last. Until then the evidence may not match the old pin, so package verify
+	// keeps a backup of the old evidence, for readers and in case of a crash.
 	return replace([]file{
 		{filepath.Join(dir, ".gitattributes"), []byte("* -text\n")},
 		{filepath.Join(dir, ".gitignore"), []byte(".lock\n")},

@@ -1,0 +1,227 @@
+package verify
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/files"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+const backupMediaType = "application/vnd.assay.pin-backup.v1+json"
+
+// A pinStore reads and writes the files that go with a pin: its evidence beside the lockfile, and
+// its allowance in ASSAY_HOME.
+//
+// No one step can replace them all. So a writer first copies the old pin's files into a backup, and
+// replaces the lockfile last. Whoever reads the old pin meanwhile, or after a crash, is given the
+// backup. Readers take no lock; one that overlaps the last step starts again, with [lock.Retry].
+//
+// The backup is in ASSAY_HOME, so that a repository cannot supply one to hide its real evidence behind.
+type pinStore struct {
+	home   string
+	limits manifest.Limits
+}
+
+// A pinBackup holds a pin's files as they were before a change that has not finished.
+type pinBackup struct {
+	MediaType string   `json:"mediaType"`
+	Pin       lock.Pin `json:"pin"`
+	// Evidence is nil if it could not be read, and Allowance if there was none.
+	Evidence  *ledger.Evidence `json:"evidence,omitzero"`
+	Allowance []byte           `json:"allowance,omitzero"`
+}
+
+func (v *Verifier) pinStore() pinStore { return pinStore{v.options.Home, v.options.Limits} }
+
+type pinPaths struct{ allowance, backup, lock string }
+
+func (s pinStore) paths(pin lock.Pin) (pinPaths, error) {
+	dir, err := files.LockfileFolder(filepath.Join(s.home, "allowed"), pin.File)
+	return pinPaths{
+		allowance: filepath.Join(dir, files.Name("pin", pin.Name)),
+		backup:    filepath.Join(dir, files.Name("backup", pin.Name)),
+		lock:      filepath.Join(dir, ".lock"),
+	}, err
+}
+
+// backup returns the backup of exactly this pin, or nil. Ignoring one that cannot be read lets
+// nothing pass, since the pin is then checked against the ordinary files.
+func (s pinStore) backup(pin lock.Pin) *pinBackup {
+	paths, err := s.paths(pin)
+	if err != nil {
+		return nil
+	}
+	var b pinBackup
+	data, err := files.Read(paths.backup, files.MaxBytes)
+	if err != nil || strictjson.Decode(data, &b) != nil || b.MediaType != backupMediaType || !b.Pin.Equal(pin) {
+		return nil
+	}
+	return &b
+}
+
+// evidence returns the pin's evidence, unchecked.
+func (s pinStore) evidence(pin lock.Pin) (ledger.Evidence, error) {
+	// The files are read first. If a writer has changed one by then, its backup exists.
+	e, err := pin.Evidence(s.limits)
+	if b := s.backup(pin); b != nil && b.Evidence != nil {
+		return *b.Evidence, nil
+	}
+	return e, err
+}
+
+// allowanceBytes returns the stored allowance for the pin's name, or nil if there is none.
+func (s pinStore) allowanceBytes(pin lock.Pin) ([]byte, error) {
+	paths, err := s.paths(pin)
+	var data []byte
+	if err == nil {
+		data, err = files.Read(paths.allowance, files.MaxBytes)
+	}
+	if b := s.backup(pin); b != nil {
+		return b.Allowance, nil
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// write puts the pin in its lockfile, and leaves the allowance as it is.
+func (s pinStore) write(pin lock.Pin, r *Release) error {
+	return s.change(pin, nil, func() error { return lock.Write(pin, r.evidence) })
+}
+
+// writeAllowed puts the pin in its lockfile, and records that this user allows it.
+func (s pinStore) writeAllowed(pin lock.Pin, r *Release) error {
+	allowance, err := encodeAllowance(pin, r.manifest)
+	if err != nil {
+		return err
+	}
+	return s.change(pin, allowance, func() error { return lock.Write(pin, r.evidence) })
+}
+
+// allow records that this user allows a pin that is in its lockfile already.
+func (s pinStore) allow(pin lock.Pin, r *Release) error {
+	// The backup of an interrupted change would hide the new allowance. Writing the pin ends that change.
+	if s.backup(pin) != nil {
+		return s.writeAllowed(pin, r)
+	}
+	allowance, err := encodeAllowance(pin, r.manifest)
+	if err != nil {
+		return err
+	}
+	return s.locked(pin, func(paths pinPaths) error {
+		return errors.Join(setFile(paths.allowance, allowance), setFile(paths.backup, nil))
+	})
+}
+
+// remove takes the pin out of its lockfile, and forgets its allowance.
+func (s pinStore) remove(pin lock.Pin) error {
+	if err := s.change(pin, nil, func() error { return lock.Remove(pin) }); err != nil {
+		return err
+	}
+	return s.locked(pin, func(paths pinPaths) error { return setFile(paths.allowance, nil) })
+}
+
+// locked keeps this user's other writers away from the allowances and backups of the pin's lockfile.
+func (s pinStore) locked(pin lock.Pin, f func(pinPaths) error) error {
+	if err := os.MkdirAll(filepath.Dir(pin.File), 0o755); err != nil {
+		return err
+	}
+	paths, err := s.paths(pin)
+	if err != nil {
+		return err
+	}
+	unlock, err := files.Lock(paths.lock)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return f(paths)
+}
+
+// change stores the allowance, unless it is nil, and calls edit, which must replace the lockfile last.
+// A crash before that leaves the old pin working, from its backup. A crash after it leaves the new pin.
+func (s pinStore) change(pin lock.Pin, allowance []byte, edit func() error) error {
+	return s.locked(pin, func(paths pinPaths) error {
+		pins, err := lock.Read(pin.File)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		old, replaces := lock.Lookup(pins, pin.Name)
+		if !replaces {
+			old = pin
+		}
+		b := pinBackup{MediaType: backupMediaType, Pin: old}
+		if b.Allowance, err = s.allowanceBytes(old); err != nil {
+			return err
+		}
+		if e, err := s.evidence(old); err == nil {
+			b.Evidence = &e
+		}
+		var backup []byte
+		if replaces {
+			if backup, err = files.Encode(b); err != nil {
+				return err
+			}
+		}
+		if err := setFile(paths.backup, backup); err != nil {
+			return err
+		}
+		// Without a new allowance, this undoes what an interrupted change has left.
+		if allowance == nil {
+			allowance = b.Allowance
+		}
+		if err = setFile(paths.allowance, allowance); err == nil {
+			err = edit()
+		}
+		if err != nil {
+			return errors.Join(err, s.undo(b, paths))
+		}
+		return setFile(paths.backup, nil)
+	})
+}
+
+// undo follows a change that has failed. It keeps the backup if the old pin still needs it.
+func (s pinStore) undo(b pinBackup, paths pinPaths) error {
+	if err := setFile(paths.allowance, b.Allowance); err != nil {
+		return err
+	}
+	if !b.matchesFiles(b.Pin, s.limits) {
+		return nil
+	}
+	return setFile(paths.backup, nil)
+}
+
+// matchesFiles reports whether the evidence beside the lockfile is what the backup has.
+func (b pinBackup) matchesFiles(pin lock.Pin, limits manifest.Limits) bool {
+	if b.Evidence == nil {
+		return true
+	}
+	e, err := pin.Evidence(limits)
+	return err == nil && bytes.Equal(e.Manifest, b.Evidence.Manifest) &&
+		bytes.Equal(e.Bundle, b.Evidence.Bundle) && bytes.Equal(e.Approval, b.Evidence.Approval)
+}
+
+// unfinished reports whether the pin works only from its backup, and so only on this machine.
+func (s pinStore) unfinished(pin lock.Pin) bool {
+	b := s.backup(pin)
+	return b != nil && !b.matchesFiles(pin, s.limits)
+}
+
+// setFile replaces a file in ASSAY_HOME, or removes it if data is nil.
+func setFile(path string, data []byte) error {
+	if data != nil {
+		return files.WritePrivate(path, data)
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
