@@ -124,7 +124,8 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 				return err
 			}
 			if !who.role.Includes(registry.Role(need)) {
-				return &registry.Error{Code: forbidden, Message: "this needs the role " + string(need) + ", and the token's is " + string(who.role)}
+				message := "this needs the role " + string(need) + ", and the token's is " + string(who.role)
+				return &registry.Error{Code: forbidden, Message: message}
 			}
 			c.Set(callerKey, who)
 			return next(c)

@@ -61,7 +61,8 @@ func (c *Console) hash(ctx context.Context, p secretKind, s Session) ([]byte, er
 			return nil, ended(err)
 		}
 	}
-	return c.keyed(p, fmt.Sprintf("%q %q %q %q %x %d", s.Secret, s.Actor, s.Role, s.TokenID, token, s.ExpiresAt.Unix())), nil
+	text := fmt.Sprintf("%q %q %q %q %x %d", s.Secret, s.Actor, s.Role, s.TokenID, token, s.ExpiresAt.Unix())
+	return c.keyed(p, text), nil
 }
 
 var errEnded = refuse(Unauthenticated, "this sign-in has expired, was used before or has been revoked")
@@ -94,7 +95,8 @@ func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.
 
 func (c *Console) find(ctx context.Context, p secretKind, query, secret string) (Session, error) {
 	s, stored := Session{Secret: secret}, []byte(nil)
-	if err := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret)).Scan(&stored, &s.Actor, &s.Role, &s.TokenID, &s.ExpiresAt); err != nil {
+	row := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret))
+	if err := row.Scan(&stored, &s.Actor, &s.Role, &s.TokenID, &s.ExpiresAt); err != nil {
 		return Session{}, ended(err)
 	}
 	hash, err := c.hash(ctx, p, s)
@@ -137,7 +139,8 @@ func (c *Console) Redeem(ctx context.Context, code string) (Session, error) {
 	if err != nil {
 		return Session{}, err
 	}
-	if err := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.TokenID).Scan(&s.ExpiresAt); err != nil {
+	row := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.TokenID)
+	if err := row.Scan(&s.ExpiresAt); err != nil {
 		return Session{}, ended(err)
 	}
 	return c.start(ctx, forSession, s, sessionLife)

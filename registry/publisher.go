@@ -110,7 +110,8 @@ type Grant struct {
 
 // AddPublisher approves a new publisher, or adds to an approved one.
 func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendment, error) {
-	return r.editPublisher(ctx, by, g.Publisher, editOptions{create: true}, func(_ *journal.View, p *ledger.Publisher) error {
+	o := editOptions{create: true}
+	return r.editPublisher(ctx, by, g.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		if p.State == ledger.PublisherBlocked {
 			return refuse(BlockedPublisher, "the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
 		}

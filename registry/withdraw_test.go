@@ -63,13 +63,15 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	if got := must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, dry)); len(got.Changed) != 3 {
 		t.Errorf("a dry run would change %v", got.Changed)
 	}
-	_, err := f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes"), Reason: "x", AtMost: new(3)})
+	limited := Ruling{Ref: ref("com.acme/notes"), Reason: "x", AtMost: new(3)}
+	_, err := f.Rule(t.Context(), "test", ledger.ReleaseRevoke, limited)
 	refused(t, err, Conflict, "only 3 were agreed to")
 	if f.audited().Entries != before {
 		t.Fatal("the ledger has grown")
 	}
 
-	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, 2.0.1 quarantined, 2.1.0 quarantined, follow 1.0.0")
+	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@2.0.0",
+		"2.0.0 revoked, 2.0.1 quarantined, 2.1.0 quarantined, follow 1.0.0")
 	if got := must(f.Lookup(t.Context(), ref("com.acme/mail@1.0.0"))); got.State != ledger.Approved {
 		t.Errorf("another name is %s", got.State)
 	}
@@ -85,7 +87,7 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 // The first release of Assay withdrew only the release that was named.
 func TestRepeatingAnEarlierWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	rows := []Release{
-		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, Entry: 1, setbackEntry: 3},
+		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, setbackEntry: 3},
 		{Release: ledger.Release{Ref: ref("a/b@2"), Digest: manifest.Digest{2}}, State: ledger.Approved, Entry: 2},
 	}
 	reader := &packageReader{cache: &packageCache{}, storageDown: true}

@@ -81,7 +81,8 @@ func (c *Console) approvePublisher(v *visit) error {
 func (c *Console) block(v *visit) error {
 	p, err := c.profile(v)
 	if err == nil {
-		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, registry.Block{Publisher: p.ID, Reason: v.form.Get("reason")})
+		block := registry.Block{Publisher: p.ID, Reason: v.form.Get("reason")}
+		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, block)
 	}
 	if err != nil {
 		return err

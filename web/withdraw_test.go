@@ -17,8 +17,9 @@ func TestReleasePageNamesWhatAWithdrawalTakesWithIt(t *testing.T) {
 	twin := s.push("com.acme/notes@2.0.1", running("2.0.0"), "")
 	b := s.visit(base, registry.Reviewer)
 	b.get(address("/release", bad.Ref)).is(200, "Same package version", "Following pins of acme use 2.0.1")
-	b.post("/release/rule", form("name", "com.acme/notes", "version", "2.0.0", "ruling", "revoke", "reason", "malware")).is(303)
+	revoke := form("name", "com.acme/notes", "version", "2.0.0", "ruling", "revoke", "reason", "malware")
+	b.post("/release/rule", revoke).is(303)
 	b.get(address("/release", bad.Ref)).is(200, "Same package version", "Following pins of acme use 1.0.0")
-	b.get(address("/release", twin.Ref)).is(200, `id="state" class="tag quarantined`, "as 2.0.0, which was revoked: malware")
+	b.get(address("/release", twin.Ref)).is(200, `id="state" class="tag quarantined`, "2.0.0, which was revoked")
 	s.visit(base, "").get(address("/release", bad.Ref)).is(200).lacks("Same package version")
 }

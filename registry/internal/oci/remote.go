@@ -120,7 +120,8 @@ func (m rawManifest) MediaType() (types.MediaType, error) { return m.mediaType, 
 
 func (r *Remote) push(ctx context.Context, to name.Reference, image Image) error {
 	for _, blob := range [][]byte{[]byte(emptyConfig), image.layer} {
-		if err := remote.WriteLayer(to.Context(), static.NewLayer(blob, "application/octet-stream"), r.options(ctx)...); err != nil {
+		layer := static.NewLayer(blob, "application/octet-stream")
+		if err := remote.WriteLayer(to.Context(), layer, r.options(ctx)...); err != nil {
 			return err
 		}
 	}
