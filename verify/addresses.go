@@ -70,7 +70,8 @@ func (t Trust) registry(origin ledger.Origin) (Registry, error) {
 	i := slices.IndexFunc(t.Registries, func(r Registry) bool { return r.Origin == origin })
 	if i < 0 {
 		return Registry{}, problemf(Unapproved,
-			`the registry %s is not trusted here; get its trust.json from its operator, and run "assay trust add"`, origin)
+			`the registry %s is not trusted here; get its trust.json from its operator, and run "assay trust add"`,
+			origin)
 	}
 	return t.Registries[i], nil
 }

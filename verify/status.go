@@ -229,7 +229,8 @@ func (c *statusCheck) checkFresh(s ledger.Status, held *memory, snapshot bool) e
 		return problemf(Stale, "the status of %s is dated in the future, at %s: %s",
 			s.Origin, s.Time.Format(time.RFC3339), clockAdvice)
 	case snapshot && now.Sub(s.Time) > maxAge && held.checkUsable(s.Origin, c.maxAge, now) != nil:
-		return problemf(Stale, "the snapshot of %s is %s old, and max_age is %s; export a new one", s.Origin, age, c.maxAge)
+		return problemf(Stale, "the snapshot of %s is %s old, and max_age is %s; export a new one",
+			s.Origin, age, c.maxAge)
 	case !snapshot && age > min(max(maxAge, minFresh), maxFresh):
 		return problemf(Stale, "%s answered with a status that is %s old: it is being replayed, or a clock is wrong",
 			s.Origin, age)
@@ -280,7 +281,8 @@ func (c *statusCheck) prove(ctx context.Context, at endpoint.Endpoint, s ledger.
 	if len(logged) == 0 {
 		return failure
 	}
-	return cmp.Or(failure, c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{logged: logged}) }))
+	unsaved := c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{logged: logged}) })
+	return cmp.Or(failure, unsaved)
 }
 
 // stands checks that a release's approval is in the ledger, and is not withdrawn.
@@ -301,9 +303,11 @@ func (v *Verifier) stands(t Trust, w *view, r *Release) error {
 	ref := r.manifest.Ref()
 	switch logged := m.logged[manifest.Sum(r.evidence.Approval)]; {
 	case !logged && w.offline:
-		return problemf(Stale, "this machine has not yet seen the approval of %s in the ledger; verify once while online", ref)
+		return problemf(Stale,
+			"this machine has not yet seen the approval of %s in the ledger; verify once while online", ref)
 	case !logged && r.approval.Entry >= m.status.Size:
-		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries",
+		return problemf(Rollback,
+			"%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries",
 			ref, r.approval.Entry, m.status.Size)
 	case !logged:
 		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", ref)

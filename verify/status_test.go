@@ -21,6 +21,8 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
+var withdrawalCodes = map[ledger.Action]Code{ledger.ReleaseRevoke: Revoked, ledger.ReleaseQuarantine: Quarantined}
+
 func statusFiles(f *fakeRegistry, pattern string) []string {
 	return must(filepath.Glob(filepath.Join(f.home, "status", pattern)))
 }
@@ -39,7 +41,8 @@ func (f *fakeRegistry) revokeOthers(n int) {
 }
 
 func (f *fakeRegistry) trustMachineWide(t Trust) {
-	if err := os.WriteFile(f.verifier().machineTrust, must(json.Marshal(trustFile{trustMediaType, t})), 0o600); err != nil {
+	data := must(json.Marshal(trustFile{trustMediaType, t}))
+	if err := os.WriteFile(f.verifier().machineTrust, data, 0o600); err != nil {
 		f.t.Fatal(err)
 	}
 }
@@ -51,7 +54,7 @@ func (f *fakeRegistry) goAway() {
 func TestWithdrawalCountsWhateverItsDate(t *testing.T) {
 	const year = 365 * 24 * time.Hour
 	for _, skew := range []time.Duration{6 * time.Minute, year, -20 * time.Minute, -year} {
-		for action, code := range map[ledger.Action]Code{ledger.ReleaseRevoke: Revoked, ledger.ReleaseQuarantine: Quarantined} {
+		for action, code := range withdrawalCodes {
 			f := newFake(t)
 			pin := f.approve("1.0.0")
 			w := must(f.verifier().Watch(pin))
@@ -90,7 +93,8 @@ func TestUnknownKeyOrEpochRefusesUntilAStatusVerifies(t *testing.T) {
 		BadSignature: func(f *fakeRegistry) {
 			f.key = must(signing.GenerateKey())
 			f.anchor.Keys[0].Last = new(int64(len(f.entries) - 1))
-			f.anchor.Keys = append(f.anchor.Keys, ledger.AnchorKey{Identity: f.key.Identity(), First: int64(len(f.entries))})
+			next := ledger.AnchorKey{Identity: f.key.Identity(), First: int64(len(f.entries))}
+			f.anchor.Keys = append(f.anchor.Keys, next)
 			f.log(ledger.Entry{Action: ledger.KeyAdd})
 		},
 	} {
@@ -123,7 +127,8 @@ func TestAnswerThatIsNoStatusIsLikeNone(t *testing.T) {
 	pin := f.approve("1.0.0")
 	w := must(f.verifier().Watch(pin))
 	watches(t, w, time.Minute, pass, pass, "")
-	for _, page := range []string{"<html>Sign in", "{}", `{"status": "login required"}`, `{"status": {"payload": ""}}`} {
+	pages := []string{"<html>Sign in", "{}", `{"status": "login required"}`, `{"status": {"payload": ""}}`}
+	for _, page := range pages {
 		f.answer("status", http.StatusOK, []byte(page))
 		watches(t, w, time.Minute, Unreachable, pass, "")
 	}
@@ -135,7 +140,7 @@ func TestAnswerThatIsNoStatusIsLikeNone(t *testing.T) {
 }
 
 func TestWithdrawalOfAForkedLedgerCounts(t *testing.T) {
-	for action, code := range map[ledger.Action]Code{ledger.ReleaseRevoke: Revoked, ledger.ReleaseQuarantine: Quarantined} {
+	for action, code := range withdrawalCodes {
 		f := newFake(t)
 		pin := f.approve("1.0.0")
 		f.approve("1.1.0")
@@ -219,7 +224,8 @@ func TestIntervalDoesNotOutlastMaxAge(t *testing.T) {
 func TestHeldLockStopsNoCheck(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
-	for _, name := range []string{"trust.lock", filepath.Join("status", manifest.Sum([]byte("fake")).Hex()+".json.lock")} {
+	statusLock := filepath.Join("status", manifest.Sum([]byte("fake")).Hex()+".json.lock")
+	for _, name := range []string{"trust.lock", statusLock} {
 		defer must(files.Lock(filepath.Join(f.home, name)))()
 	}
 	expect(t, f.verifier(), pin, pass, "")
@@ -240,7 +246,8 @@ func TestLateWriterUndoesNothing(t *testing.T) {
 	_ = os.WriteFile(path, old, 0o600)
 	expect(t, offline(f.verifier(), 0), pin, Quarantined, "")
 	expect(t, f.verifier(), pin, Quarantined, "")
-	if left := statusFiles(f, "*"); len(left) != 2 || len(must(f.verifier().recall(Registry{Anchor: f.anchor})).unjoined) != 0 {
+	m := must(f.verifier().recall(Registry{Anchor: f.anchor}))
+	if left := statusFiles(f, "*"); len(left) != 2 || len(m.unjoined) != 0 {
 		t.Errorf("the records were not joined: %q", left)
 	}
 }
@@ -417,7 +424,8 @@ func TestVeryLongRecordOfTheFirstRelease(t *testing.T) {
 	}
 	list := must(withdrawn.Encode())
 	status := ledger.Status{Origin: "fake", Epoch: 1, Size: 2, Time: time.Now(), Withdrawn: manifest.Sum(list)}
-	record := statusRecord{MediaType: statusRecordType, Signed: must(status.Sign(f.key)), Withdrawn: list, Revoked: withdrawn}
+	signed := must(status.Sign(f.key))
+	record := statusRecord{MediaType: statusRecordType, Signed: signed, Withdrawn: list, Revoked: withdrawn}
 	path := filepath.Join(f.home, "status", manifest.Sum([]byte("fake")).Hex()+".json")
 	if err := files.WritePrivate(path, must(json.Marshal(record))); err != nil {
 		t.Fatal(err)
@@ -443,7 +451,8 @@ func TestUnsignedAnswerWithdrawsNothing(t *testing.T) {
 		f.approve("1.1.0")
 		_ = os.RemoveAll(filepath.Join(f.home, "status"))
 		w.verifier.options.MaxAge = Age(time.Second)
-		if _, refusal := w.Check(t.Context(), time.Minute); refusal == nil || refusal.Code != Stale || strings.Contains(refusal.Message, "network") {
+		_, refusal = w.Check(t.Context(), time.Minute)
+		if refusal == nil || refusal.Code != Stale || strings.Contains(refusal.Message, "network") {
 			t.Errorf("%s: got %+v", code, refusal)
 		}
 

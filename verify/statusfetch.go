@@ -62,11 +62,15 @@ func (f *statusFetcher) fetch(
 		update, err := askStatus(ctx, at, held.status.Size, held.list.Digest())
 		return update, held.list, err
 	}
-	update, list, err := f.fetchChanges(ctx, at, held)
-	if !errors.Is(err, endpoint.ErrTooLarge) {
-		return update, list, err
+	// While the list is on its way, another request would only take the link from it.
+	d := f.downloadFor(held.status.Size)
+	if d == nil {
+		update, list, err := f.fetchChanges(ctx, at, held)
+		if !errors.Is(err, endpoint.ErrTooLarge) {
+			return update, list, err
+		}
+		d = f.joinDownload(ctx, at, held.status.Size)
 	}
-	d := f.joinDownload(ctx, at, held.status.Size)
 	select {
 	case <-ctx.Done():
 		return ledger.Update{}, nil, ctx.Err()
@@ -76,7 +80,7 @@ func (f *statusFetcher) fetch(
 		return ledger.Update{}, nil, d.err
 	}
 	// The download may have begun long before this call, so its status is only the second choice.
-	update, list, err = f.fetchChanges(ctx, at, held)
+	update, list, err := f.fetchChanges(ctx, at, held)
 	if errors.Is(err, endpoint.ErrTooLarge) && d.heldSize == held.status.Size {
 		return d.update, d.list, nil
 	}
@@ -173,6 +177,16 @@ func (f *statusFetcher) confirm(a answer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.draft = draftList{list: a.list, next: a.status.Size}
+}
+
+// downloadFor returns the download that is under way, unless the stored log has moved on since it began.
+func (f *statusFetcher) downloadFor(heldSize int64) *listDownload {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.download == nil || f.download.heldSize != heldSize {
+		return nil
+	}
+	return f.download
 }
 
 // joinDownload starts a download, unless one is under way. It goes on when its callers stop waiting:

@@ -58,7 +58,8 @@ func (s *statusStores) of(home string, origin ledger.Origin) *statusStore {
 		s.byOrigin = map[ledger.Origin]*statusStore{}
 	}
 	if s.byOrigin[origin] == nil {
-		s.byOrigin[origin] = &statusStore{dir: filepath.Join(home, "status"), prefix: manifest.Sum([]byte(origin)).Hex()}
+		prefix := manifest.Sum([]byte(origin)).Hex()
+		s.byOrigin[origin] = &statusStore{dir: filepath.Join(home, "status"), prefix: prefix}
 	}
 	return s.byOrigin[origin]
 }

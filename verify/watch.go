@@ -87,7 +87,8 @@ func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error)
 	if command != nil && !slices.Equal(command, pin.Launch.Command) {
 		if filled, _ := pin.Launch.Target(""); !slices.Equal(command, filled.Command) {
 			// The given command is not repeated: a client may have filled it with secrets.
-			err = problemf(LaunchChanged, "the command is not the pinned one, which is %s, so nothing was started", pin.Launch)
+			err = problemf(LaunchChanged,
+				"the command is not the pinned one, which is %s, so nothing was started", pin.Launch)
 		}
 	}
 	if err != nil {
@@ -228,7 +229,8 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 		return t, registry, err
 	}
 	if t.BoundLaunches && r.place.apart == "" {
-		return t, registry, problemf(LaunchChanged, "the trust here has come to allow only launches that the signature binds; restart the server")
+		return t, registry, problemf(LaunchChanged,
+			"the trust here has come to allow only launches that the signature binds; restart the server")
 	}
 	if _, err := registry.OpenApproval(r.evidence.Approval, r.manifest.Digest()); err != nil {
 		return t, registry, problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)

@@ -11,8 +11,11 @@ import (
 
 func TestListAgreesWithTheRegistrysEncoding(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	actions := []Action{ReleaseQuarantine, ReleaseQuarantine, ReleaseReinstate, ReleaseReinstate, ReleaseRevoke, ReleaseApprove}
+	actions := []Action{
+		ReleaseQuarantine, ReleaseQuarantine, ReleaseReinstate, ReleaseReinstate, ReleaseRevoke, ReleaseApprove,
+	}
 	reasons := []string{"", `a "quote", <tag> and },{`, "café \u2028 \x01"}
+	ref := manifest.Ref{Name: "com.acme/a", Version: "1.0.0"}
 	for range 50 {
 		want := Withdrawn{}
 		list, _ := ParseList([]byte("[]"))
@@ -22,7 +25,7 @@ func TestListAgreesWithTheRegistrysEncoding(t *testing.T) {
 				entries[i] = Entry{
 					Index: int64(round*8 + i), Time: time.Unix(random.Int64N(1<<31), 0).UTC(),
 					Action: actions[random.IntN(len(actions))], Reason: reasons[random.IntN(len(reasons))],
-					Release: &Release{manifest.Ref{Name: "com.acme/a", Version: "1.0.0"}, manifest.Digest{byte(random.IntN(12))}},
+					Release: &Release{ref, manifest.Digest{byte(random.IntN(12))}},
 				}
 				want.Apply(entries[i])
 			}
@@ -55,7 +58,9 @@ func listItemOf(first byte) string {
 // A search in a list that is out of order could miss a withdrawal.
 func TestMalformedListIsRefused(t *testing.T) {
 	a, b := listItemOf(1), listItemOf(2)
-	for _, data := range []string{"", "{}", "[" + a, "[" + b + "," + a + "]", "[" + a + "," + a + "]", "[][" + a + "]", "[1]"} {
+	for _, data := range []string{
+		"", "{}", "[" + a, "[" + b + "," + a + "]", "[" + a + "," + a + "]", "[][" + a + "]", "[1]",
+	} {
 		if _, err := ParseList([]byte(data)); err == nil {
 			t.Errorf("%s is accepted", data)
 		}

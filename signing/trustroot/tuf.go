@@ -82,8 +82,17 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	}
 	lock := flock.New(filepath.Join(dir, "lock"))
 	defer lock.Close()
-	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil && valid {
+	locking, stopLocking := context.WithTimeout(ctx, shortWait)
+	defer stopLocking()
+	metadataDir := filepath.Join(dir, "metadata")
+	if _, err := lock.TryLockContext(locking, lockPoll); err != nil && valid {
 		return old, nil
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		// The holder may be suspended. A copy of its files serves as well to notice a rollback.
+		if metadataDir, err = copyMetadata(metadataDir); err != nil {
+			return cached{}, err
+		}
+		defer func() { _ = os.RemoveAll(metadataDir) }()
 	} else if err != nil {
 		return cached{}, fmt.Errorf("cannot lock %s: %w", dir, err)
 	}
@@ -91,7 +100,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if other := readCached(path); now.Before(other.Expires) && now.Before(other.Refresh) {
 		return other, nil
 	}
-	c, err := s.update(ctx, o.Client, filepath.Join(dir, "metadata"))
+	c, err := s.update(ctx, o.Client, metadataDir)
 	switch {
 	case err == nil:
 		c.Refresh = now.Add(refreshAfter)
@@ -103,6 +112,24 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 		return cached{}, fmt.Errorf("the TUF repository %s is refused: %w", s.TUF, err)
 	}
 	return c, c.write(path)
+}
+
+// copyMetadata returns a new folder with the files from which an update starts.
+func copyMetadata(dir string) (string, error) {
+	copied, err := os.MkdirTemp(filepath.Dir(dir), "metadata-")
+	if err != nil {
+		return "", err
+	}
+	for _, role := range metadata.TOP_LEVEL_ROLE_NAMES {
+		data, err := os.ReadFile(filepath.Join(dir, role+".json"))
+		if err == nil {
+			err = os.WriteFile(filepath.Join(copied, role+".json"), data, 0o600)
+		}
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return "", errors.Join(err, os.RemoveAll(copied))
+		}
+	}
+	return copied, nil
 }
 
 // update follows TUF's procedure, from the newest root that an earlier update has verified.

@@ -131,7 +131,9 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 }
 
 // exchange calls progress whenever a part of the answer arrives.
-func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte, progress func()) (int, []byte, error) {
+func (e Endpoint) exchange(
+	ctx context.Context, method, path string, body []byte, progress func(),
+) (int, []byte, error) {
 	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(e.URL, "/")+"/api/v1"+path, bytes.NewReader(body))
 	if err != nil {
 		return 0, nil, err

@@ -178,3 +178,8 @@ func (r *record) write(path string) error {
 
 // lock is held over each change to a login, and over the exchange that leads to it.
 func lock(path string) (unlock func(), err error) { return files.Lock(path + ".lock") }
+
+// lockBriefly is for a change that a request can do without. The lock's holder may be suspended.
+func lockBriefly(path string) (unlock func(), err error) {
+	return files.LockWithin(path+".lock", time.Second)
+}

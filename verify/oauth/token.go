@@ -126,7 +126,7 @@ func (s *Store) token(req *http.Request, path, rejected string) (string, error) 
 	r, err := read(path)
 	if r != nil && r.Tokens.Refresh != "" && (r.Tokens.due(time.Now()) || r.Tokens.Access == rejected) {
 		// Once the request has left, the old refresh token may be spent: the answer must be waited for.
-		err = s.renew(context.WithoutCancel(req.Context()), req.URL.String(), path, r)
+		err = s.renew(context.WithoutCancel(req.Context()), req.URL.String(), path, r, rejected)
 	}
 	switch {
 	case r != nil && r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected:
@@ -139,8 +139,12 @@ func (s *Store) token(req *http.Request, path, rejected string) (string, error) 
 
 // renew brings r up to date. An issuer that sees one refresh token twice takes it for stolen and
 // ends the login, so only the process that holds the lock, and finds the file unchanged, asks.
-func (s *Store) renew(ctx context.Context, server, path string, r *record) error {
-	unlock, err := lock(path)
+func (s *Store) renew(ctx context.Context, server, path string, r *record, rejected string) error {
+	takeLock := lock
+	if r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected {
+		takeLock = lockBriefly
+	}
+	unlock, err := takeLock(path)
 	if err != nil {
 		return err
 	}
@@ -171,7 +175,7 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record) error
 
 // noteWanted does its best: without the note, a login still takes --scope.
 func noteWanted(path, scope string) {
-	unlock, err := lock(path)
+	unlock, err := lockBriefly(path)
 	if err != nil {
 		return
 	}
