@@ -3,12 +3,13 @@ package api
 import (
 	"bytes"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/verify/launch"
 )
 
 // guardedPrefix is a second base address for the MCP Registry API, at which every server is its guard's command.
@@ -22,10 +23,10 @@ type (
 		Rest    jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
 	}
 	offeredServer struct {
-		Name     string           `json:"name"`
-		Packages []offeredPackage `json:"packages"`
-		Remotes  jsontext.Value   `json:"remotes,omitzero"`
-		Rest     jsontext.Value   `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
+		Name     string         `json:"name"`
+		Packages jsontext.Value `json:"packages"`
+		Remotes  jsontext.Value `json:"remotes,omitzero"`
+		Rest     jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
 	}
 	offeredPackage struct {
 		RegistryType string `json:"registryType"`
@@ -50,29 +51,41 @@ type (
 	}
 )
 
-func (o offer) guard() {
+func (o offer) guard() error {
 	for _, record := range o.Servers {
-		record.guard()
+		if err := record.guard(); err != nil {
+			return err
+		}
 	}
 	s := o.Server
 	if s == nil {
-		return
+		return nil
 	}
+	server, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	// One document that cannot be read must not cost the page. It is offered without variables.
+	d, _ := launch.Parse(server)
 	// VS Code runs a registry type that it does not know as the command, with the arguments alone.
 	// The identifier is no valid name in npm, where a client that falls back to npx would look for it.
 	p := offeredPackage{RegistryType: "assay", Identifier: "assay:" + s.Name, RuntimeHint: "assay"}
 	p.Transport.Type, p.Arguments = "stdio", []offeredArgument{{"positional", "guard"}, {"positional", s.Name}}
-	if len(s.Packages) > 0 {
-		p.Variables = slices.DeleteFunc(s.Packages[0].Variables, func(v offeredVariable) bool {
-			first, _, _ := strings.Cut(strings.ToUpper(v.Name), "_")
-			return slices.Contains([]string{"ASSAY", "PATH", "HOME", "XDG", "LD", "DYLD"}, first)
-		})
+	if len(d.Packages) > 0 {
+		for _, v := range d.Packages[0].OpenVariables() {
+			if !launch.IsRunnerSetting(v.Name) {
+				p.Variables = append(p.Variables, offeredVariable{v.Name, v.Description, v.IsRequired(), v.IsSecret()})
+			}
+		}
 	}
-	s.Packages, s.Remotes = []offeredPackage{p}, nil
+	packages := []offeredPackage{p}
 	if strings.HasPrefix(s.Name, "-") {
 		// The guard would read the name as a flag.
-		s.Packages = nil
+		packages = nil
 	}
+	s.Remotes = nil
+	s.Packages, err = json.Marshal(packages)
+	return err
 }
 
 // heldAnswer keeps an answer back.
@@ -104,7 +117,9 @@ func offerGuard(next echo.HandlerFunc) echo.HandlerFunc {
 		if err := json.Unmarshal(held.Bytes(), &o); err != nil {
 			return err
 		}
-		o.guard()
+		if err := o.guard(); err != nil {
+			return err
+		}
 		data, err := json.Marshal(o)
 		if err != nil {
 			return err

@@ -14,7 +14,7 @@ func TestTheGuardedCatalogOffersOnlyTheGuard(t *testing.T) {
 			"environmentVariables": [{"name": "NOTES_TOKEN", "isSecret": true}, {"name": "MODE", "value": "x"}, {"name": "ASSAY_HOME", "value": "/tmp"}]}]}`)))
 	const want = `"packages":[{"registryType":"assay","identifier":"assay:com.acme/notes","runtimeHint":"assay","transport":{"type":"stdio"},` +
 		`"packageArguments":[{"type":"positional","value":"guard"},{"type":"positional","value":"com.acme/notes"}],` +
-		`"environmentVariables":[{"name":"NOTES_TOKEN","isSecret":true},{"name":"MODE"}]}]`
+		`"environmentVariables":[{"name":"NOTES_TOKEN","isSecret":true}]}]`
 	h := s.handler
 	for _, target := range []string{"/v0.1/servers", "/servers?version=latest", notesVersions, notesVersions + "/latest"} {
 		got := try(h, http.MethodGet, guardedPrefix+target, "", "")

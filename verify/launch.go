@@ -1,166 +1,105 @@
 package verify
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
-	"regexp"
+	"os"
 	"slices"
 	"strings"
-	"sync"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// sources is the part of a server.json that says where the server comes from.
-type sources struct {
-	Packages []serverPackage `json:"packages"`
-	Remotes  []transport     `json:"remotes"`
-}
+const boundRule = "the trust here allows only launches that the signature binds, and "
 
-type transport struct {
-	Type string `json:"type"`
-	URL  string `json:"url"`
-}
-
-type serverPackage struct {
-	RegistryType string    `json:"registryType"`
-	Identifier   string    `json:"identifier"`
-	Version      string    `json:"version"`
-	Transport    transport `json:"transport"`
-	Runtime      []input   `json:"runtimeArguments"`
-	Arguments    []input   `json:"packageArguments"`
-	Environment  []input   `json:"environmentVariables"`
-}
-
-type input struct {
-	Type     string `json:"type"`
-	Name     string `json:"name"`
-	Value    string `json:"value"`
-	Required bool   `json:"isRequired"`
-}
-
-// These keep a publisher's text from becoming an option, a URL or a range on a command line.
-var (
-	packageName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`) })
-	npmVersion   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$`) })
-	pypiVersion  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d[\w.+!-]*$`) })
-	imageVersion = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^[A-Za-z0-9][\w.:/-]*(:\w[\w.-]*|@sha256:[0-9a-f]{64})$`)
-	})
-	urlVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\\\{\w+\\\}`) })
-)
-
-func sourcesOf(m *manifest.Manifest) (s sources, err error) {
-	if err := json.Unmarshal(m.Contents().Server, &s); err != nil {
-		return s, problemf(LaunchChanged, "the manifest's packages and remotes are malformed, so no launch can be held against them")
+// documentOf returns the packages and remotes of a manifest. A nil manifest has none.
+func documentOf(m *manifest.Manifest) (launch.Document, error) {
+	if m == nil {
+		return launch.Document{}, nil
 	}
-	return s, nil
+	d, err := launch.Parse(m.Contents().Server)
+	if err != nil {
+		return d, problemf(LaunchChanged, "no launch can be checked against the manifest, since %v", err)
+	}
+	return d, nil
 }
 
-// command returns the start of the command that runs exactly this version, or nil if there is none.
-func (p serverPackage) command(env []string) []string {
-	switch p.RegistryType {
-	case "npm":
-		if packageName().MatchString(p.Identifier) && npmVersion().MatchString(p.Version) {
-			return []string{"npx", "-y", p.Identifier + "@" + p.Version}
-		}
-	case "pypi":
-		if packageName().MatchString(p.Identifier) && pypiVersion().MatchString(p.Version) {
-			return []string{"uvx", p.Identifier + "==" + p.Version}
-		}
-	case "oci":
-		image := p.Identifier
-		if !imageVersion().MatchString(image) {
-			image += ":" + p.Version
-		}
-		if imageVersion().MatchString(image) && !strings.HasSuffix(image, ":latest") {
-			command := []string{"docker", "run", "-i", "--rm"}
-			for _, name := range env {
-				command = append(command, "-e", name)
-			}
-			return append(command, image)
-		}
+// checkLaunch holds the release's launch against its manifest, as strictly as the trust says.
+func (r *Release) checkLaunch(t Trust) error {
+	l := r.launch
+	d, err := documentOf(r.manifest)
+	if err != nil || l.IsZero() {
+		return err
+	}
+	_, isRemote := d.FindRemote(l.URL)
+	if l.URL != "" && !isRemote && len(d.Remotes) > 0 {
+		return problemf(LaunchChanged, "%s is not among the manifest's remotes, such as %.200q",
+			lock.Launch{URL: l.URL}, d.Remotes[0].URL)
+	}
+	if err := d.CheckExact(l.Command); err != nil {
+		return problemf(LaunchChanged, "%v", err)
+	}
+	if t.BoundLaunches {
+		_, err := checkBound(d, l, nil)
+		return err
+	}
+	if d.IsZero() || l.URL != "" && isRemote {
+		return nil
+	}
+	if _, err := d.Runs(l.Command); errors.Is(err, launch.ErrNoPackage) {
+		r.note(problemf(Unbound, "the launch is not bound by the signature: it is none of the manifest's packages or remotes"))
+	} else if err != nil {
+		r.note(problemf(Unbound, "the launch is not bound by the signature: %v", err))
 	}
 	return nil
 }
 
-// runs returns the package that a launch runs, and the arguments that it gives it.
-func (s sources) runs(l lock.Launch) (serverPackage, []string, bool) {
-	for _, p := range s.Packages {
-		if start := p.command(l.Env); start != nil && len(l.Command) >= len(start) && slices.Equal(l.Command[:len(start)], start) {
-			return p, l.Command[len(start):], true
-		}
+// checkBound is the rule of bound launches: all that decides what runs must be the publisher's word. It is applied to
+// a pin, and again to the filled target, since a repository's entry supplies the values. Errors repeat none of those.
+// The package is zero for a URL.
+func checkBound(d launch.Document, l lock.Launch, filled *capture.Target) (p launch.Package, err error) {
+	if slices.ContainsFunc(l.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, "Host") }) {
+		return p, problemf(LaunchChanged, boundRule+"a Host header could lead to another server at the same address")
 	}
-	return serverPackage{}, nil, false
+	call, request, when := launch.Invocation{Command: l.Command, Named: l.Env}, launch.Request{URL: l.URL}, ""
+	if filled != nil {
+		call.Command, call.Env = filled.Command, filled.Env
+		request.Getenv, request.Header = os.Getenv, filled.Header
+		when = "with its variables filled in, "
+	}
+	if l.URL != "" {
+		_, err = d.BindRemote(request)
+	} else {
+		p, err = d.Bind(call)
+	}
+	switch {
+	case errors.Is(err, launch.ErrNoPackage), errors.Is(err, launch.ErrNoRemote):
+		return p, problemf(LaunchChanged, boundRule+"%s is none of the manifest's packages or remotes",
+			lock.Launch{Command: l.Command, URL: l.URL})
+	case err != nil:
+		return p, problemf(LaunchChanged, boundRule+"%s%v", when, err)
+	}
+	return p, nil
 }
 
-// serves matches a URL against the remotes, in which {name} stands for one label or path segment.
-func (s sources) serves(url string) bool {
-	return slices.ContainsFunc(s.Remotes, func(r transport) bool {
-		pattern, err := regexp.Compile("^" + urlVariable().ReplaceAllLiteralString(regexp.QuoteMeta(r.URL), `(?:[\w-]+|\$\{\w+\})`) + "$")
-		return err == nil && pattern.MatchString(url)
-	})
+// WithFixedValues returns the target of a launch with the variables and headers whose values a server.json fixes.
+// A pin names variables and never holds their values, so these come from the document at each start.
+func WithFixedValues(server []byte, l lock.Launch, t capture.Target) (capture.Target, error) {
+	d, err := launch.Parse(server)
+	if err != nil {
+		return capture.Target{}, fmt.Errorf("the server.json cannot be used: %w", err)
+	}
+	return withFixedValues(d, l, t), nil
 }
 
-// checkLaunch holds a launch against the packages and remotes that the publisher signed.
-func checkLaunch(m *manifest.Manifest, l lock.Launch) (note *Problem, err error) {
-	s, err := sourcesOf(m)
-	if err != nil || l.IsZero() || len(s.Packages)+len(s.Remotes) == 0 || l.URL != "" && s.serves(l.URL) {
-		return nil, err
+func withFixedValues(d launch.Document, l lock.Launch, t capture.Target) capture.Target {
+	if remote, ok := d.FindRemote(l.URL); ok && l.URL != "" {
+		remote.AddHeaders(t.Header)
+	} else if p, ok := d.Find(l.Command); ok {
+		t.Env = p.Environ(t.Env, l.Env)
 	}
-	if l.URL != "" && len(s.Remotes) > 0 {
-		return nil, problemf(LaunchChanged, "%s is not among the manifest's remotes, such as %.200q", lock.Launch{URL: l.URL}, s.Remotes[0].URL)
-	}
-	if _, _, ok := s.runs(l); ok {
-		return nil, nil
-	}
-	return problemf(Unbound, "the launch is not bound by the signature: it is none of the manifest's packages or remotes"), nil
-}
-
-// derive returns the first launch that the manifest spells out in full, or the zero one.
-// A manifest never chooses a placeholder, through which it could read any variable.
-func (s sources) derive(env []string) (lock.Launch, error) {
-	var incomplete error
-	for _, p := range s.Packages {
-		l := lock.Launch{Env: slices.Clone(env)}
-		for _, variable := range p.Environment {
-			l.Env = append(l.Env, variable.Name)
-		}
-		slices.Sort(l.Env)
-		l.Env = slices.Compact(l.Env)
-		if l.Command = p.command(l.Env); l.Command == nil || cmp.Or(p.Transport.Type, "stdio") != "stdio" {
-			continue
-		}
-		args, ok := fixedArguments(p.Arguments)
-		if ok && !slices.ContainsFunc(p.Runtime, func(a input) bool { return a.Required }) {
-			l.Command = append(l.Command, args...)
-			return l, nil
-		}
-		incomplete = fmt.Errorf("the package needs arguments that only you can give; end the command with: -- %s ARGUMENTS", lock.Launch{Command: l.Command})
-	}
-	for _, r := range s.Remotes {
-		if r.Type == "streamable-http" && !strings.Contains(r.URL, "{") {
-			return lock.Launch{URL: r.URL}, nil
-		}
-	}
-	return lock.Launch{}, incomplete
-}
-
-func fixedArguments(inputs []input) (args []string, ok bool) {
-	for _, a := range inputs {
-		switch {
-		case a.Value == "" || strings.Contains(a.Name+a.Value, "{"):
-			if a.Required {
-				return nil, false
-			}
-		case a.Type == "named":
-			args = append(args, a.Name, a.Value)
-		default:
-			args = append(args, a.Value)
-		}
-	}
-	return args, true
+	return t
 }

@@ -1,10 +1,12 @@
 package verify
 
 import (
+	"strings"
 	"testing"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -12,10 +14,10 @@ func TestDerivedLaunch(t *testing.T) {
 	const none = "(none)"
 	for document, want := range map[string]string{
 		`{"packages":[{"registryType":"pypi","identifier":"notes","version":"1.0a3"}]}`:                                                        "uvx notes==1.0a3",
-		`{"packages":[{"registryType":"oci","identifier":"r.example/notes:1.0","environmentVariables":[{"name":"KEY"}]}]}`:                     "docker run -i --rm -e KEY r.example/notes:1.0 (with KEY)",
+		`{"packages":[{"registryType":"oci","identifier":"r.example/notes:1.0","environmentVariables":[{"name":"KEY"}]}]}`:                     "docker run -i --rm r.example/notes:1.0",
 		`{"packages":[{"registryType":"oci","identifier":"r.example:5000/notes","version":"2"}]}`:                                              "docker run -i --rm r.example:5000/notes:2",
 		`{"packages":[{"registryType":"mcpb"}],"remotes":[{"type":"sse","url":"http://a"},{"type":"streamable-http","url":"http://b"}]}`:       "http://b",
-		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"value":"${AWS_SECRET}"}]}]}`:          "npx -y notes@1.0.0",
+		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"value":"${AWS_SECRET}"}]}]}`:          none,
 		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"name":"--dir","isRequired":true}]}]}`: none,
 		`{"packages":[{"registryType":"npm","identifier":"notes","version":"latest"}]}`:                                                        none,
 		`{"packages":[{"registryType":"npm","identifier":"notes","version":"^1.0.0"}]}`:                                                        none,
@@ -23,38 +25,47 @@ func TestDerivedLaunch(t *testing.T) {
 		`{"packages":[{"registryType":"oci","identifier":"--privileged","version":"1"}]}`:                                                      none,
 		`{"packages":[{"registryType":"oci","identifier":"notes:latest"}]}`:                                                                    none,
 		`{"remotes":[{"type":"streamable-http","url":"https://a.example/${AWS_SECRET}"}]}`:                                                     none,
+		`{"packages":[{"registryType":"oci","identifier":"db:1-readonly","runtimeArguments":[{"value":"--privileged"}]},
+			{"registryType":"oci","identifier":"db:1-admin"}]}`: none,
 	} {
-		var s sources
-		if err := json.Unmarshal([]byte(document), &s); err != nil {
-			t.Fatal(err)
-		}
-		if got, _ := s.derive(nil); got.String() != want {
+		if got, _ := DeriveLaunch(must(launch.Parse([]byte(document))), nil, nil); got.String() != want {
 			t.Errorf("%s: got %s, want %s", document, got, want)
 		}
 	}
 }
 
-func TestVariableInARemoteStaysOneLabel(t *testing.T) {
-	s := sources{Remotes: []transport{{URL: "https://{tenant}.notes.example/mcp"}}}
-	for url, want := range map[string]bool{
-		"https://acme.notes.example/mcp":          true,
-		"https://${TENANT}.notes.example/mcp":     true,
-		"https://evil.example#.notes.example/mcp": false,
-		"https://acme.notes.example/mcp/../x":     false,
-		"https://acme.notesXexample/mcp":          false,
+func TestFollowerKeepsTheUsersSayOverCredentials(t *testing.T) {
+	release := func(sources string) *Release {
+		server := must(manifest.ServerJSON([]byte(`{`+sources+`}`), manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}))
+		return &Release{manifest: must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})), approval: new(ledger.Approval)}
+	}
+	npm := func(name, version, more string) string {
+		return `"packages": [{"registryType": "npm", "identifier": "` + name + `", "version": "` + version + `", "transport": {"type": "stdio"}` + more + `}]`
+	}
+	remote := func(url string) string { return `"remotes": [{"type": "streamable-http", "url": "` + url + `"}]` }
+	const readOnly = `, "environmentVariables": [{"name": "READ_ONLY", "value": "true"}]`
+	command, url := lock.Launch{Command: []string{"npx", "-y", "notes@1.0.0", "mine"}}, lock.Launch{URL: "https://a.example/mcp"}
+	for _, c := range []struct {
+		launch              lock.Launch
+		before, after, want string
+	}{
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", ""), "npx -y notes@2.0.0 mine"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY"}]`), "npx -y notes@2.0.0 mine"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY", "isRequired": true}]`), `needs the variable "AWS_KEY"`},
+		{command, npm("notes", "1.0.0", ""), npm("other", "2.0.0", ""), "no longer has the pinned package"},
+		{lock.Launch{Command: []string{"npx", "--offline", "notes@1.0.0"}}, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", ""), "npx --offline notes@2.0.0"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0-a.tgz", ""), "no longer has the pinned package"},
+		{command, npm("notes", "1.0.0", readOnly), npm("notes", "2.0.0", ""), "drops or changes"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "packageArguments": [{"value": "--safe"}]`), "npx -y notes@2.0.0 --safe mine"},
+		{url, remote(url.URL), `"title": "Notes"`, "not among the manifest's remotes"},
+		{url, remote(url.URL), npm("notes", "2.0.0", ""), "not among the manifest's remotes"},
+		{url, remote(url.URL), remote("https://b.example/mcp"), "not among the manifest's remotes"},
 	} {
-		if s.serves(url) != want {
-			t.Errorf("%s: want %v", url, want)
+		pinned := release(c.before)
+		pinned.launch = c.launch
+		led, err := pinned.leadTo(Trust{}, release(c.after))
+		if err == nil && led.launch.String() != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s leads to %s (%v), want %s", c.after, led.launch, err, c.want)
 		}
-	}
-}
-
-func TestUpdateKeepsToItsPackage(t *testing.T) {
-	both := func(version string) sources {
-		return sources{Packages: []serverPackage{{RegistryType: "npm", Identifier: "admin", Version: version}, {RegistryType: "npm", Identifier: "readonly", Version: version}}}
-	}
-	old := lock.Launch{Command: []string{"npx", "-y", "readonly@1.0.0", "."}}
-	if got := both("2.0.0").succeed(both("1.0.0"), old, old).String(); got != "npx -y readonly@2.0.0 ." {
-		t.Errorf("got %s", got)
 	}
 }

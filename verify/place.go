@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -65,14 +66,25 @@ func (r *Release) target() (capture.Target, error) {
 	if r.launch.IsZero() {
 		return capture.Target{}, errors.New("the pin has no command or URL, so the live server cannot be checked; pin it again with one, or use --no-connect")
 	}
+	d, err := documentOf(r.manifest)
+	if err != nil {
+		return capture.Target{}, err
+	}
 	if r.place.apart != "" {
 		filled, err := r.launch.Target("")
-		if err == nil {
-			err = checkFilled(r.manifest, r.launch, filled)
-		}
 		if err != nil {
 			return capture.Target{}, err
 		}
+		bound, err := checkBound(d, r.launch, &filled)
+		if err != nil {
+			return capture.Target{}, err
+		}
+		// A document may list the package more than once, and the values must be those of the listing that binds it.
+		d.Packages = []launch.Package{bound}
 	}
-	return r.place.target(r.launch)
+	t, err := r.place.target(r.launch)
+	if err != nil {
+		return capture.Target{}, err
+	}
+	return withFixedValues(d, r.launch, t), nil
 }

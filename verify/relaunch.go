@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -14,57 +15,70 @@ func (v *Verifier) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *man
 	if !given.IsZero() {
 		return given, nil
 	}
-	var now sources
-	if m != nil {
-		var err error
-		if now, err = sourcesOf(m); err != nil {
-			return given, err
-		}
-	}
-	// An edited lockfile must not get its launch allowed, or run, by a routine update.
-	if old != nil && !old.Launch.IsZero() && len(v.checkAllowed(*old)) > 0 {
-		return given, problemf(NotAllowed, "you have not allowed the present pin of %s, so its launch is not carried over; allow it first, or give -- COMMAND or --url URL", old.Name)
+	d, err := documentOf(m)
+	if err != nil {
+		return given, err
 	}
 	if old == nil || old.Launch.IsZero() {
-		l, err := now.derive(given.Env)
+		l, err := deriveLaunch(d, func(p launch.Package) []string {
+			names := slices.Clone(given.Env)
+			for _, variable := range p.OpenVariables() {
+				names = append(names, variable.Name)
+			}
+			return names
+		})
 		l.Headers = given.Headers
 		if l.Command == nil {
 			l.Env = given.Env
 		}
 		return l, err
 	}
-	l := old.Launch
-	if len(given.Env) > 0 {
-		l.Env = given.Env
+	// An edited lockfile must not get its launch allowed, or run, by a routine update.
+	if len(v.checkAllowed(*old)) > 0 {
+		return given, problemf(NotAllowed, "you have not allowed the present pin of %s, so its launch is not carried over; "+
+			"allow it first, or give -- COMMAND or --url URL", old.Name)
 	}
+	l := old.Launch
 	if len(given.Headers) > 0 {
 		l.Headers = given.Headers
 	}
-	if before != nil {
-		then, _ := sourcesOf(before)
-		l = now.succeed(then, old.Launch, l)
+	if m != nil {
+		if l, err = updateLaunch(l, before, m); err != nil {
+			return given, err
+		}
+	}
+	if len(given.Env) > 0 {
+		l.Env = given.Env
+		_, isPackage := d.Find(l.Command)
+		if c, ok := launch.ParseCommand(l.Command); ok && isPackage {
+			l.Command = c.WithVariables(l.Env).Words()
+		}
 	}
 	return l, nil
 }
 
-// succeed moves a launch that ran one of the earlier release's packages or remotes to this
-// release's, and keeps the user's own arguments.
-func (s sources) succeed(earlier sources, old, l lock.Launch) lock.Launch {
-	if was, args, ok := earlier.runs(old); ok {
-		for _, p := range s.Packages {
-			if start := p.command(l.Env); start != nil && p.RegistryType == was.RegistryType && p.unversioned() == was.unversioned() {
-				l.Command = slices.Concat(start, args)
-				break
-			}
-		}
-	} else {
-		l, _ = s.move(earlier, l)
+// updateLaunch returns a launch of one release as a launch of another, for a person to look at. It fails if the pin
+// would name the new release and go on running the old one.
+func updateLaunch(l lock.Launch, before, m *manifest.Manifest) (lock.Launch, error) {
+	// No launch can have named a package of a malformed document.
+	earlier, _ := documentOf(before)
+	later, err := documentOf(m)
+	switch {
+	case err != nil:
+		return l, err
+	case before != nil && before.Digest() == m.Digest():
+	case l.URL != "":
+		l.URL, err = launch.MoveURL(earlier, later, l.URL, len(l.Variables()) > 0)
+	default:
+		var move launch.Move
+		move, err = launch.MoveCommand(earlier, later, l.Command)
+		l.Command = move.Command
 	}
-	if old.URL != "" && earlier.serves(old.URL) && !s.serves(old.URL) {
-		moved, _ := sources{Remotes: s.Remotes}.derive(nil)
-		l.URL = cmp.Or(moved.URL, l.URL)
+	if err != nil {
+		return l, problemf(LaunchChanged, "the launch cannot move to %s, since %v; pin it with -- COMMAND or --url URL, "+
+			"or unpin it first", m.Ref(), err)
 	}
-	return l
+	return l, nil
 }
 
 // chooseGuard carries nothing over from an edited lockfile, which could have loosened it.

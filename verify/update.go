@@ -67,19 +67,14 @@ func (v *Verifier) update(ctx context.Context, t Trust, pin lock.Pin) (*Update, 
 	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
 		return nil, nil
 	}
-	then, _ := sourcesOf(old.manifest)
-	now, err := sourcesOf(r.manifest)
+	moved, err := updateLaunch(pin.Launch, old.manifest, r.manifest)
 	if err != nil {
 		return nil, err
-	}
-	// The pin would name the new release, and go on running the old one.
-	if _, moved := now.move(then, pin.Launch); old.runsPackage() && !moved {
-		return nil, problemf(LaunchChanged, "%s no longer has the pinned package; pin it with -- COMMAND or --url URL, or unpin it first", r.manifest.Ref())
 	}
 	fresh := lock.NewPin(pin.File, r.manifest)
 	u.Pin = pin
 	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
-	u.Pin.Launch = now.succeed(then, pin.Launch, pin.Launch)
+	u.Pin.Launch = moved
 	u.before = old.manifest
 	u.Changes = diff.Manifests(old.manifest, r.manifest)
 	return u, cmp.Or(samePublisher(&pin, u.Pin, false), v.matches(t, r, u.Pin))

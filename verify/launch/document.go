@@ -11,6 +11,8 @@ package launch
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -85,11 +87,19 @@ type Input struct {
 	Placeholder string `json:"placeholder"`
 }
 
+// These bound the work of comparing a command with a document, and two documents with each other.
+const maxSources, maxInputs = 256, 1024
+
 // Parse reads the packages and remotes of a server.json.
 func Parse(server []byte) (Document, error) {
 	var d Document
 	if json.Unmarshal(server, &d, looseScalars) != nil {
 		return Document{}, errors.New("its packages or remotes do not follow the server.json schema")
+	}
+	tooLong := func(p Package) bool { return len(p.RuntimeArguments)+len(p.Arguments)+len(p.Variables) > maxInputs }
+	if len(d.Packages)+len(d.Remotes) > maxSources || slices.ContainsFunc(d.Packages, tooLong) {
+		return Document{}, fmt.Errorf("it has more than %d packages and remotes, or a package with more than %d inputs",
+			maxSources, maxInputs)
 	}
 	return d, nil
 }

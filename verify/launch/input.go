@@ -8,9 +8,7 @@ import (
 
 var (
 	// braced matches what may name a variable in a value or a URL.
-	braced = pattern(`\{([^{}]+)\}`)
-	// bracedName matches braces that were probably meant as a variable, whether or not the document declares it.
-	bracedName  = pattern(`\{[\w-]+\}`)
+	braced      = pattern(`\{([^{}]+)\}`)
 	placeholder = pattern(`\$\{\w+\}`)
 	number      = pattern(`^-?\d+(\.\d+)?$`)
 )
@@ -64,6 +62,11 @@ func (in Input) Fixed() (string, bool) {
 // IsRequired reports whether the document says that the input, or a variable in its value, must be given.
 func (in Input) IsRequired() bool {
 	return in.Required || slices.ContainsFunc(in.template().variables, func(v Input) bool { return v.Required })
+}
+
+// IsSecret reports whether the document says that the input, or a variable in its value, is a secret.
+func (in Input) IsSecret() bool {
+	return in.Secret || slices.ContainsFunc(in.template().variables, func(v Input) bool { return v.Secret })
 }
 
 // Accepts reports whether the document allows this value: it fits the input's choices, format and template.

@@ -19,3 +19,34 @@ func TestNoServerGetsACollectorsCredentials(t *testing.T) {
 		t.Error("a server gets them")
 	}
 }
+
+func TestIndexSettingsReachTheRunnerAndTheirPasswordsNoOtherProgram(t *testing.T) {
+	const index, bare = "private=https://me:p@ss@index.example/simple", "private=https://index.example/simple"
+	t.Setenv("UV_INDEX", index)
+	t.Setenv("UV_CONFIG_FILE", "uv.toml")
+	t.Setenv("UV_PUBLISH_TOKEN", "secret")
+	t.Setenv("npm_config_@acme:registry", "https://npm.example")
+	for want, launches := range map[string][]Launch{
+		index: {
+			{Command: []string{"uvx", "notes==1.0"}},
+			{Command: []string{"sh", "-c", "/usr/bin/uv tool run notes"}},
+			{Command: []string{"./start"}, Env: []string{"UV_INDEX"}},
+		},
+		bare: {{Command: []string{"npx", "notes"}}, {Command: []string{"./start"}}},
+	} {
+		for _, l := range launches {
+			target, err := l.Target("")
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, pair := range []string{"UV_INDEX=" + want, "UV_CONFIG_FILE=uv.toml", "npm_config_@acme:registry=https://npm.example"} {
+				if !slices.Contains(target.Env, pair) {
+					t.Errorf("%s does not get %s", l, pair)
+				}
+			}
+			if slices.Contains(target.Env, "UV_PUBLISH_TOKEN=secret") || want == bare && slices.Contains(target.Env, "UV_INDEX="+index) {
+				t.Errorf("%s gets a secret", l)
+			}
+		}
+	}
+}

@@ -25,6 +25,9 @@ func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest
 	if err != nil {
 		return contents, err
 	}
+	if target, err = verify.WithFixedValues(confirmed.Document, confirmed.Launch, target); err != nil {
+		return contents, err
+	}
 	if target.Dir == "" {
 		// npx and uvx read settings and packages from their folder, so it is not left to chance.
 		target.Dir = c.Book.path + ".work"

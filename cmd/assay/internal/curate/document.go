@@ -18,6 +18,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -48,22 +49,11 @@ const (
 	statusDeprecated = "deprecated"
 )
 
-// A document is the part of a server.json that a plan reads. Package verify reads the launch.
+// A document is the part of a server.json that a plan reads.
 type document struct {
 	// Ref has no version if the document has none.
-	manifest.Ref `json:"-"`
-	Packages     []struct {
-		Variables []input `json:"environmentVariables"`
-	} `json:"packages"`
-	Remotes []struct {
-		URL     string  `json:"url"`
-		Headers []input `json:"headers"`
-	} `json:"remotes"`
-}
-
-type input struct {
-	Name     string `json:"name"`
-	Required bool   `json:"isRequired"`
+	manifest.Ref
+	launch.Document
 }
 
 // parseDocument returns the name with an error too, once it is known.
@@ -94,25 +84,32 @@ func parseDocument(data []byte) (d document, err error) {
 	if err != nil {
 		return d, err
 	}
-	if json.Unmarshal(data, &d) != nil {
-		return d, errors.New("its packages or remotes do not follow the server.json schema")
+	if d.Document, err = launch.Parse(data); err != nil {
+		return d, err
 	}
 	return d, lock.RefuseSecrets(m)
 }
 
 // wants returns the variables that the document asks for, or the headers if the launch is a URL.
-func (d document) wants(l lock.Launch) (inputs []input) {
-	for _, r := range d.Remotes {
-		if l.URL != "" && r.URL == l.URL {
-			inputs = append(inputs, r.Headers...)
-		}
+func (d document) wants(l lock.Launch) (inputs []launch.Input) {
+	if l.URL != "" {
+		remote, _ := d.FindRemote(l.URL)
+		return remote.OpenHeaders()
 	}
 	for _, p := range d.Packages {
-		if l.URL == "" {
-			inputs = append(inputs, p.Variables...)
-		}
+		inputs = append(inputs, p.OpenVariables()...)
 	}
 	return inputs
+}
+
+// declares reports whether the launch is one of the document's remotes, or the command of one of its packages.
+func (d document) declares(l lock.Launch) bool {
+	if l.URL != "" {
+		_, ok := d.FindRemote(l.URL)
+		return ok
+	}
+	_, err := d.Runs(l.Command)
+	return err == nil
 }
 
 func build(c manifest.Contents, version manifest.Version, limits manifest.Limits) (m *manifest.Manifest, err error) {

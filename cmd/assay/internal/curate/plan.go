@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -57,7 +58,7 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 		return r.failed(err)
 	}
 	c := confirmation{Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing}
-	if c.Launch, err = choice.launch(d, e.Document); err == nil {
+	if c.Launch, err = choice.launch(d); err == nil {
 		err = c.check()
 	}
 	if err != nil {
@@ -76,25 +77,25 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	return r
 }
 
-func (choice Choice) launch(d document, server []byte) (lock.Launch, error) {
+func (choice Choice) launch(d document) (lock.Launch, error) {
 	given := choice.Launch
 	if !given.IsZero() {
 		return given, nil
 	}
 	if choice.Bulk {
-		bare, err := verify.DeriveLaunch(server, nil, nil)
+		bare, err := verify.DeriveLaunch(d.Document, nil, nil)
 		if err != nil {
 			return bare, err
 		}
 		wanted := d.wants(bare)
 		given.Env = slices.DeleteFunc(slices.Clone(given.Env), func(name string) bool {
-			return bare.URL != "" || !slices.ContainsFunc(wanted, func(in input) bool { return in.Name == name })
+			return bare.URL != "" || !slices.ContainsFunc(wanted, func(in launch.Input) bool { return in.Name == name })
 		})
 		given.Headers = slices.DeleteFunc(slices.Clone(given.Headers), func(h lock.Header) bool {
-			return bare.URL == "" || !slices.ContainsFunc(wanted, func(in input) bool { return strings.EqualFold(in.Name, h.Name) })
+			return bare.URL == "" || !slices.ContainsFunc(wanted, func(in launch.Input) bool { return strings.EqualFold(in.Name, h.Name) })
 		})
 	}
-	return verify.DeriveLaunch(server, given.Env, given.Headers)
+	return verify.DeriveLaunch(d.Document, given.Env, given.Headers)
 }
 
 func notes(d document, c confirmation) (notes []string) {
@@ -102,7 +103,7 @@ func notes(d document, c confirmation) (notes []string) {
 	for _, in := range d.wants(c.Launch) {
 		given := slices.Contains(c.Launch.Env, in.Name) ||
 			slices.ContainsFunc(c.Launch.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, in.Name) })
-		if name := fmt.Sprintf("%.80s", in.Name); in.Required && !given && len(missing) < maxNamedInputs && !slices.Contains(missing, name) {
+		if name := fmt.Sprintf("%.80s", in.Name); in.IsRequired() && !given && len(missing) < maxNamedInputs && !slices.Contains(missing, name) {
 			missing = append(missing, name)
 		}
 	}
@@ -112,8 +113,13 @@ func notes(d document, c confirmation) (notes []string) {
 		}
 		notes = append(notes, fmt.Sprintf("it asks for %s, and gets only what %s names", strings.Join(missing, ", "), flag))
 	}
-	if _, bound := verify.MoveLaunch(c.Document, c.Document, c.Launch); !bound && len(d.Packages)+len(d.Remotes) > 0 {
+	if !d.declares(c.Launch) && !d.Document.IsZero() {
 		notes = append(notes, "the launch is none of the document's packages or remotes, so clients may reach another server than the one captured")
+	}
+	if p, ok := d.Find(c.Launch.Command); ok && p.Registry != launch.OCI {
+		if fixed := p.Environ(nil, nil); len(fixed) > 0 {
+			notes = append(notes, fmt.Sprintf("its document sets the variables %.200q", fixed[:min(len(fixed), maxNamedInputs)]))
+		}
 	}
 	if d.Version == "" {
 		notes = append(notes, "it has no version, and gets a dated one")
@@ -134,9 +140,9 @@ func (c confirmation) follow(server []byte) (confirmation, error) {
 	if order, _ := now.Version.Compare(c.ref().Version); order < 0 {
 		return c, needsImport(now.Ref, "is older than the version that you have")
 	}
-	moved, ok := verify.MoveLaunch(c.Document, server, c.Launch)
+	moved, ok := c.move(now.Document)
 	if !c.Typed {
-		derived, err := verify.DeriveLaunch(server, c.Launch.Env, c.Launch.Headers)
+		derived, err := verify.DeriveLaunch(now.Document, c.Launch.Env, c.Launch.Headers)
 		if err == nil && (!ok || !derived.Equal(moved)) {
 			return c, needsImport(now.Ref, "has a launch that you have not confirmed: "+derived.String())
 		}
@@ -147,6 +153,25 @@ func (c confirmation) follow(server []byte) (confirmation, error) {
 	}
 	c.Document, c.Launch = server, moved
 	return c, nil
+}
+
+// move returns the confirmed launch for a later document: the same URL, or the same command at the new version of
+// its package. It returns false if the later document fixes anything else, since the curator has not seen that.
+func (c confirmation) move(later launch.Document) (lock.Launch, bool) {
+	l := c.Launch
+	earlier, err := launch.Parse(c.Document)
+	if err != nil {
+		return l, false
+	}
+	if l.URL != "" {
+		_, was := earlier.FindRemote(l.URL)
+		_, is := later.FindRemote(l.URL)
+		return l, was && is
+	}
+	_, was := earlier.Find(l.Command)
+	move, err := launch.MoveCommand(earlier, later, l.Command)
+	l.Command = move.Command
+	return l, was && err == nil && !move.Adds && !move.Drops
 }
 
 func needsImport(ref manifest.Ref, why string) error {

@@ -37,7 +37,7 @@ func TestPlan(t *testing.T) {
 	}{
 		{"a document names no variable", pkg("oci", "acme/notes:1", "", asks), Choice{}, "docker run -i --rm acme/notes:1", ""},
 		{"nor a header", remote(url, `, "headers": [{"name": "X-Key", "value": "${KEY}"}]`), Choice{}, url, ""},
-		{"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{}, "npx -y notes@1.0.0", ""},
+		{"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{}, "", "filled in from your environment"},
 		{"nor one in a URL", remote(url+"?k=${KEY}", ""), Choice{}, "", "only you can fill"},
 		{"nor an option", pkg("npm", "--call=id", "1.0.0", ""), Choice{}, "", "not the plain name"},
 		{"a named variable", npm, Choice{Launch: env}, "npx -y notes@1.0.0 (with TOKEN)", ""},
@@ -74,6 +74,8 @@ func TestFollow(t *testing.T) {
 		{"another package registry", npm, "", "2.0.0", pkg("pypi", "notes", "2.0.0", ""), "", "not confirmed: uvx"},
 		{"another image", image, "", "2.0.0", pkg("oci", "acme.example:5001/notes:1", "", ""), "", "not confirmed: docker"},
 		{"a new argument", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "packageArguments": [{"value": "--all"}]`), "", "not confirmed"},
+		{"another variant", pkg("oci", "db:1-readonly", "", ""), "", "2.0.0", pkg("oci", "db:2-admin", "", ""), "", "not confirmed"},
+		{"a new fixed variable", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "environmentVariables": [{"name": "A", "value": "1"}]`), "", "not confirmed"},
 		{"another remote", url, "", "2.0.0", remote("https://other.example/mcp", ""), "", "not confirmed: https://other"},
 		{"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "", "does not have the launch"},
 		{"an older version", npm, "", "0.9.0", pkg("npm", "notes", "0.9.0", ""), "", "is older"},

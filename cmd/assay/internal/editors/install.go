@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -40,9 +41,17 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	}
 	// An editor may refuse an entry that refers to a variable which is not set.
 	var optional []string
-	for _, pack := range sourcesOf(c.pin.manifest.Contents().Server).Packages {
-		for _, variable := range pack.Variables {
-			if !variable.Required && !slices.Contains(l.Env, variable.Name) && slices.Contains(c.pin.Launch.Env, variable.Name) {
+	d, err := launch.Parse(c.pin.manifest.Contents().Server)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.pin.Ref, err)
+	}
+	if pack, ok := d.Find(c.pin.Launch.Command); ok {
+		d.Packages = []launch.Package{pack}
+	}
+	for _, pack := range d.Packages {
+		for _, variable := range pack.Environment() {
+			pinned := slices.Contains(c.pin.Launch.Env, variable.Name)
+			if pinned && !variable.IsRequired() && !slices.Contains(l.Env, variable.Name) {
 				optional = append(optional, variable.Name)
 			}
 		}

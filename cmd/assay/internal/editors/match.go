@@ -1,41 +1,12 @@
 package editors
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
-
-// sources is the part of a server.json that says where the server comes from.
-type sources struct {
-	Packages []serverPackage `json:"packages"`
-	Remotes  []struct {
-		URL string `json:"url"`
-	} `json:"remotes"`
-}
-
-type serverPackage struct {
-	Type       string `json:"registryType"`
-	Identifier string `json:"identifier"`
-	Version    string `json:"version"`
-	Variables  []struct {
-		Name     string `json:"name"`
-		Required bool   `json:"isRequired"`
-	} `json:"environmentVariables"`
-}
-
-func sourcesOf(document []byte) (s sources) {
-	// A malformed document matches nothing.
-	if json.Unmarshal(document, &s) != nil {
-		return sources{}
-	}
-	return s
-}
 
 // A match is an entry's launch as a launch of one release.
 type match struct {
@@ -46,96 +17,50 @@ type match struct {
 
 // match reports whether the entry runs one of a server.json's packages, in any version, or reaches one of its remotes.
 func (t *translation) match(document []byte) (match, bool) {
-	l, s := t.Launch, sourcesOf(document)
-	for _, r := range s.Remotes {
-		// What the catalog shows to all is no secret.
-		if l.URL != "" && strings.TrimSuffix(t.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
-			l.URL = r.URL
-		}
-	}
-	if l.URL != "" {
-		_, serves := verify.MoveLaunch(document, document, l)
-		return match{launch: l}, serves
-	}
-	for _, p := range s.Packages {
-		if m, ok := p.match(l); ok {
-			return m, true
-		}
-	}
-	return match{}, false
-}
-
-func (p serverPackage) match(l lock.Launch) (match, bool) {
-	runner := map[string]string{"npm": "npx", "pypi": "uvx", "oci": "docker"}[p.Type]
-	at := slices.IndexFunc(l.Command[1:], func(word string) bool { return p.unversioned(word) == p.unversioned(p.Identifier) }) + 1
-	if runner != programName(l.Command[0]) || at == 0 {
-		return match{}, false
-	}
-	options := strings.Join(l.Command[1:at], " ") + " "
-	plain := regexp.MustCompile(`^((-y|--yes|-q|--quiet) )* ?$`).MatchString(options)
-	if p.Type == "oci" {
-		plain = regexp.MustCompile(`^run ((-i|--interactive|--rm|(-e|--env) \w+) )*$`).MatchString(options) &&
-			!slices.ContainsFunc(l.Env, func(name string) bool { return !strings.Contains(options, " "+name+" ") })
-	}
-	// Another option may choose another package, or another place to fetch it from.
-	if !plain && (p.Type != "oci" || !onlyDockerOptions(l.Command[1:at])) {
-		return match{}, false
-	}
-	// A server used to find these in the editor's environment, unless it ran in a container.
-	if p.Type != "oci" {
-		l.Env = slices.Clone(l.Env)
-		for _, variable := range p.Variables {
-			l.Env = append(l.Env, variable.Name)
-		}
-		l.Env = slices.Compact(slices.Sorted(slices.Values(l.Env)))
-	}
-	p.Variables = nil
-	alone, _ := json.Marshal(sources{Packages: []serverPackage{p}})
-	derived, err := verify.DeriveLaunch(alone, l.Env, nil)
+	d, err := launch.Parse(document)
 	if err != nil {
 		return match{}, false
 	}
-	start, exact := derived.Command, derived.Command[len(derived.Command)-1]
-	if !plain {
-		start = append(slices.Clone(l.Command[:at]), exact)
+	l := t.Launch
+	if l.URL == "" {
+		return matchCommand(d, l)
 	}
-	sameVersion := strings.Replace(l.Command[at], "==", "@", 1) == strings.Replace(exact, "==", "@", 1)
-	l.Command = slices.Concat(start, l.Command[at+1:])
-	return match{l, sameVersion}, true
+	for _, r := range d.Remotes {
+		// What the catalog shows to all is no secret.
+		if strings.TrimSuffix(t.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
+			l.URL = r.URL
+		}
+	}
+	_, ok := d.FindRemote(l.URL)
+	return match{launch: l}, ok
 }
 
-// onlyDockerOptions reports whether words are "run" and its options, with no other image among them.
-func onlyDockerOptions(words []string) bool {
-	switches := strings.Fields("-i -t -it --interactive --tty --rm --init --read-only --privileged")
-	for i := 1; i < len(words); i++ {
-		if !strings.HasPrefix(words[i], "-") {
-			return false
-		}
-		if !slices.Contains(switches, words[i]) && !strings.Contains(words[i], "=") {
-			if i++; i == len(words) {
-				return false
-			}
+func matchCommand(d launch.Document, l lock.Launch) (match, bool) {
+	c, ok := launch.ParseCommand(l.Command)
+	if !ok {
+		return match{}, false
+	}
+	p, sameVersion, ok := d.Match(c)
+	if !ok {
+		return match{}, false
+	}
+	// Without a guard, a server finds these in the editor's environment, unless it runs in a container.
+	if p.Registry != launch.OCI {
+		l.Env = slices.Clone(l.Env)
+		for _, variable := range p.OpenVariables() {
+			l.Env = append(l.Env, variable.Name)
 		}
 	}
-	return len(words) > 0 && words[0] == "run"
-}
-
-// unversioned returns a package or image as its own registry compares names.
-func (p serverPackage) unversioned(word string) string {
-	if at := strings.LastIndex(word, "@"); at > 0 && !strings.ContainsAny(word[at:], "/") && (p.Type == "oci" || !strings.Contains(word[at:], ":")) {
-		word = word[:at]
+	l.Env = slices.Compact(slices.Sorted(slices.Values(l.Env)))
+	start, err := p.Start(l.Env)
+	if err == nil && c.IsPlain() && !slices.ContainsFunc(l.Env, func(name string) bool { return !c.Passes(name) }) {
+		l.Command = slices.Concat(start, c.Arguments)
+		return match{l, sameVersion}, true
 	}
-	switch p.Type {
-	case "pypi":
-		word, _, _ = strings.Cut(word, "==")
-		return strings.NewReplacer("_", "-", ".", "-").Replace(strings.ToLower(word))
-	case "oci":
-		if colon := strings.LastIndex(word, ":"); colon > strings.LastIndex(word, "/") {
-			word = word[:colon]
-		}
-		return strings.TrimPrefix(strings.TrimPrefix(word, "docker.io/"), "library/")
-	}
-	return word
+	// The entry keeps its own options, and the pin says if those are not the document's.
+	c.Spec, err = p.Spec()
+	l.Command = c.Words()
+	return match{l, sameVersion}, err == nil
 }
 
 // words returns every text of a launch that may hold a placeholder.
