@@ -67,7 +67,7 @@ func (r *Release) containsChange(block *drift.Record) bool {
 // noteBlock adds a note if a guard would go on refusing the release's pin.
 func (r *Release) noteBlock(home string) {
 	if block, err := drift.Block.Read(home, r.pin); err != nil || block != nil && !r.LiftsBlock(block) {
-		r.note(problemf(Blocked, `the server stays blocked; "assay incident" shows why, and "assay pin" lifts the block`))
+		r.note(problemf(Blocked, `the server stays blocked; "assay incident" shows why, and "assay pin" lifts that`))
 	}
 }
 

@@ -26,7 +26,8 @@ const (
 type answers map[string]string
 
 func greeting(capabilities string) string {
-	return `"result":{"protocolVersion":"2025-11-25","serverInfo":{"name":"n","version":"1"},"capabilities":` + capabilities + `}`
+	return `"result":{"protocolVersion":"2025-11-25","serverInfo":{"name":"n","version":"1"},` +
+		`"capabilities":` + capabilities + `}`
 }
 
 var pinnedAnswers = answers{
@@ -97,11 +98,13 @@ func TestExampleDecidesAsTheCommandDoes(t *testing.T) {
 		// refusal is part of the reason, or empty if the server passes.
 		refusal string
 	}{
-		"as pinned":                {answers{}, ""},
-		"the dynamic list fails":   {answers{"resources/list": notNow}, ""},
-		"an empty list":            {answers{"tools/list": `"result":{"tools":[]}`}, ""},
-		"a capability is dropped":  {answers{"initialize": greeting(`{"tools":{}}`), "prompts/list": notFound}, ""},
-		"a changed tool":           {answers{"tools/list": `"result":{"tools":[{"name":"search","title":"S"}]}`}, "changed since"},
+		"as pinned":               {answers{}, ""},
+		"the dynamic list fails":  {answers{"resources/list": notNow}, ""},
+		"an empty list":           {answers{"tools/list": `"result":{"tools":[]}`}, ""},
+		"a capability is dropped": {answers{"initialize": greeting(`{"tools":{}}`), "prompts/list": notFound}, ""},
+		"a changed tool": {
+			answers{"tools/list": `"result":{"tools":[{"name":"search","title":"S"}]}`}, "changed since",
+		},
 		"an undeclared list fails": {answers{"initialize": greeting(`{}`), "tools/list": notNow}, "not now"},
 		"a declared list is gone":  {answers{"prompts/list": notFound}, `prompts/list with "method not found"`},
 		"every list is gone": {

@@ -117,7 +117,8 @@ func TestFailedPinKeepsTheOldAllowance(t *testing.T) {
 	if err := errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o755)); err != nil {
 		t.Fatal(err)
 	}
-	if err := proposeVersion(f, file, "2.0.0").Accept(); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+	err := proposeVersion(f, file, "2.0.0").Accept()
+	if err == nil || !strings.Contains(err.Error(), "not a regular file") {
 		t.Fatalf("got %v", err)
 	}
 	if got, err := startable(v, file); err != nil || got != "1.0.0" || v.pinStore().backup(first.Pin) != nil {
@@ -191,7 +192,7 @@ func TestDamagedAllowancePassesNothing(t *testing.T) {
 		"cut short":    write(func(data []byte) string { return string(data[:len(data)/2]) }),
 		"null":         write(func([]byte) string { return "null" }),
 		"no pin":       write(func([]byte) string { return `{"mediaType":"` + allowanceMediaType + `"}` }),
-		"another type": write(func(data []byte) string { return strings.Replace(string(data), "allowed.v1", "allowed.v9", 1) }),
+		"another type": write(func(data []byte) string { return strings.ReplaceAll(string(data), ".v1+", ".v9+") }),
 		"a folder":     func(path string) error { return errors.Join(os.Remove(path), os.Mkdir(path, 0o700)) },
 	} {
 		f := newFake(t)

@@ -116,8 +116,9 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		// Only the lockfile is left to say whose server this was, and it may hold the new text already.
 		before = nil
 		if !o.NewPublisher && (!replaces || signerOf(old) != signerOf(p.Pin)) {
-			return nil, asProblem(o.Ref.Name, problemf(WrongPublisher, "%v, so the publisher of %s cannot be compared; "+
-				"this release is %s, and --new-publisher accepts that", errDamagedAllowance, o.Ref.Name, signerOf(p.Pin)))
+			const message = "%v, so the publisher cannot be compared; this release is %s, " +
+				"and --new-publisher accepts that"
+			return nil, asProblem(o.Ref.Name, problemf(WrongPublisher, message, errDamagedAllowance, signerOf(p.Pin)))
 		}
 	}
 	if allowed != nil {

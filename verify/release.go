@@ -50,7 +50,8 @@ func (r *Release) named() ledger.Release {
 func (r *Release) note(p *Problem) { r.notes = append(r.notes, *asProblem(r.manifest.Ref().Name, p)) }
 
 func (r *Release) hasList(kind manifest.Kind) bool {
-	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool { return d.Kind == kind })
+	signed := r.manifest.Contents().Definitions
+	return slices.ContainsFunc(signed, func(d manifest.Definition) bool { return d.Kind == kind })
 }
 
 type address struct {

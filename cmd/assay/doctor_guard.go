@@ -193,7 +193,9 @@ func checkWritable(path string) error {
 
 // examineGuards tries the guard of each entry, and a plain "assay guard" for each pin that has no entry.
 // It adds to what was found for the pins.
-func (a *app) examineGuards(ctx context.Context, entries []*editors.Server, pins []lock.Pin, found []symptom) []symptom {
+func (a *app) examineGuards(
+	ctx context.Context, entries []*editors.Server, pins []lock.Pin, found []symptom,
+) []symptom {
 	withoutEntry := slices.Clone(pins)
 	for _, s := range entries {
 		subject, t := fmt.Sprintf("%s:%d", s.Place, s.Line), a.newGuardTrial(s.Invocation(), s)
@@ -201,9 +203,10 @@ func (a *app) examineGuards(ctx context.Context, entries []*editors.Server, pins
 		if len(t.call.Unknown) == 0 {
 			found = t.report(found, subject, fmt.Sprintf("the guard of %q", s.Key), t.run(ctx))
 		} else {
-			found = append(slices.DeleteFunc(found, t.callsHealthy), symptom{Subject: subject, Status: warning, Message: fmt.Sprintf(
-				"the guard of %q was not checked: its settings need %s, which only the editor knows",
-				s.Key, strings.Join(t.call.Unknown, ", "))})
+			message := fmt.Sprintf("the guard of %q was not checked: its settings need %s, which only the editor knows",
+				s.Key, strings.Join(t.call.Unknown, ", "))
+			found = slices.DeleteFunc(found, t.callsHealthy)
+			found = append(found, symptom{Subject: subject, Status: warning, Message: message})
 		}
 		withoutEntry = slices.DeleteFunc(withoutEntry, t.isFor)
 	}
@@ -222,7 +225,8 @@ func (t *guardTrial) isFor(pin lock.Pin) bool {
 
 func (t *guardTrial) callsHealthy(s symptom) bool { return s.Status == healthy && t.isFor(s.pin) }
 
-// report adds the guard's refusal, unless that is known already, and removes the line that says that its server starts.
+// report adds the guard's refusal, unless that is known already.
+// It removes the line that says that the server starts.
 func (t *guardTrial) report(found []symptom, subject, who string, refusal error) []symptom {
 	if refusal == nil {
 		return found

@@ -109,7 +109,8 @@ func (a *app) writeUpdates(ctx context.Context, updates []*verify.Update, allow 
 		}
 		if u.KeepsBlock() {
 			notice(`%s stays blocked: %s does not contain the changed definitions, and no person has approved it `+
-				`since the block; "assay incident" shows the change, and "assay pin" lifts the block`, u.Pin.Name, u.Pin.Version)
+				`since the block; "assay incident" shows the change, and "assay pin" lifts the block`,
+				u.Pin.Name, u.Pin.Version)
 		}
 	}
 	notice("moved %s in %s", plural(len(updates), "pin"), updates[0].Pin.File)
