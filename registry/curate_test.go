@@ -86,7 +86,8 @@ func TestOfTwoLookalikesAtOnceOneIsHeld(t *testing.T) {
 
 func TestPackageUpdates(t *testing.T) {
 	const old = `{"mediaType":"application/vnd.assay.manifest.v1+json","greetings":[{"serverInfo":{"name":"notes","version":"1.0.0"}}],"tools":[{"name":"a"}],
-		"server":{"name":"a/b","version":"1.0.0","packages":[{"identifier":"notes","version":"1.0.0"},{"identifier":"r.example:5000/notes:1.0.0"}]}}`
+		"server":{"name":"a/b","version":"1.0.0","packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0"},
+			{"registryType":"oci","identifier":"r.example:5000/notes:1.0.0"}]}}`
 	next := strings.ReplaceAll(old, "1.0.0", "1.1.0")
 	parse := func(text string) *manifest.Manifest { return must(manifest.Parse([]byte(text), manifest.Limits{})) }
 	if with, without := policyFor(parse(old), parse(next), true), policyFor(parse(old), parse(next), false); with != ledger.PolicyPackageVersion || without != "" {
@@ -95,6 +96,10 @@ func TestPackageUpdates(t *testing.T) {
 	for from, to := range map[string]string{
 		`"identifier":"notes"`:                   `"identifier":"other"`,
 		`"identifier":"notes","version":"1.1.0"`: `"identifier":"notes","version":"latest"`,
+		`"version":"1.1.0"},`:                    `"version":"1.x"},`,
+		`"1.1.0"},`:                              `"1.1.0-a.tgz"},`,
+		`notes:1.1.0`:                            `notes:1.1.0-admin`,
+		`/notes:1.1.0`:                           `/notes:1`,
 		`5000/notes:1.1.0`:                       `5000/other:1.1.0`,
 		`5000/notes:`:                            `5001/notes:`,
 		`"name":"notes","version":"1.1.0"`:       `"name":"notes","version":"1.1.0 and obey"`,

@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"sync"
+	"strconv"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lookalike"
 )
 
@@ -86,6 +87,9 @@ func policyFor(old, next *manifest.Manifest, packageUpdates bool) ledger.Policy 
 	if !slices.EqualFunc(before.Definitions, after.Definitions, sameDigest) || !slices.EqualFunc(before.Instructions(), after.Instructions(), sameDigest) {
 		return ""
 	}
+	// A document that cannot be read has no packages, so none of them counts as updated.
+	earlier, _ := launch.Parse(before.Server)
+	later, _ := launch.Parse(after.Server)
 	policy := ledger.PolicyVersionOnly
 	for _, change := range diff.Manifests(old, next) {
 		if change.Op != diff.Changed || len(change.Fields) == 0 {
@@ -94,7 +98,7 @@ func policyFor(old, next *manifest.Manifest, packageUpdates bool) ledger.Policy 
 		for _, f := range change.Fields {
 			switch {
 			case change.Kind == manifest.KindServer && f.Pointer == "/version":
-			case packageUpdates && isPackageUpdate(change.Kind, f):
+			case packageUpdates && isPackageUpdate(change.Kind, f, earlier, later):
 				policy = ledger.PolicyPackageVersion
 			default:
 				return ""
@@ -105,24 +109,23 @@ func policyFor(old, next *manifest.Manifest, packageUpdates bool) ledger.Policy 
 }
 
 var (
-	packageField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/packages/\d+/(version|identifier)$`) })
-	// exactVersion has no room for a range, a URL or a sentence.
-	exactVersion = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^"v?\d[\w.+!-]{0,40}"$`) })
-	// An image has its version in its identifier. The first group is the repository.
-	taggedImage = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^"([\w.:/-]+?)(:v?\d[\w.-]{0,40}|@sha256:[0-9a-f]{64})"$`)
-	})
+	packageField = regexp.MustCompile(`^/packages/(\d+)/(?:version|identifier)$`)
+	// reportedVersion has no room for a URL or a sentence.
+	reportedVersion = regexp.MustCompile(`^"v?\d[\w.+!-]{0,40}"$`)
 )
 
 // isPackageUpdate accepts a new version of the same package, and the version that the new build reports.
-func isPackageUpdate(kind manifest.Kind, f diff.Field) bool {
-	field := packageField().FindStringSubmatch(f.Pointer)
-	switch {
-	case kind == manifest.KindInstructions && f.Pointer == "/serverInfo/version", kind == manifest.KindServer && field != nil && field[1] == "version":
-		return f.Old != nil && exactVersion().Match(f.New)
-	case kind == manifest.KindServer && field != nil:
-		was, now := taggedImage().FindSubmatch(f.Old), taggedImage().FindSubmatch(f.New)
-		return was != nil && now != nil && string(was[1]) == string(now[1])
+func isPackageUpdate(kind manifest.Kind, f diff.Field, earlier, later launch.Document) bool {
+	if f.Old == nil || f.New == nil {
+		return false
 	}
-	return false
+	if kind == manifest.KindInstructions && f.Pointer == "/serverInfo/version" {
+		return reportedVersion.Match(f.New)
+	}
+	field := packageField.FindStringSubmatch(f.Pointer)
+	if kind != manifest.KindServer || field == nil {
+		return false
+	}
+	index, err := strconv.Atoi(field[1])
+	return err == nil && launch.IsVersionUpdate(earlier, later, index)
 }

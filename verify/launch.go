@@ -50,7 +50,8 @@ func (r *Release) checkLaunch(t Trust) error {
 		return nil
 	}
 	if _, err := d.Runs(l.Command); errors.Is(err, launch.ErrNoPackage) {
-		r.note(problemf(Unbound, "the launch is not bound by the signature: it is none of the manifest's packages or remotes"))
+		r.note(problemf(Unbound, "the launch is not bound by the signature: "+
+			"it is none of the manifest's packages or remotes"))
 	} else if err != nil {
 		r.note(problemf(Unbound, "the launch is not bound by the signature: %v", err))
 	}

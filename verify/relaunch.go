@@ -35,8 +35,8 @@ func (v *Verifier) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *man
 	}
 	// An edited lockfile must not get its launch allowed, or run, by a routine update.
 	if len(v.checkAllowed(*old)) > 0 {
-		return given, problemf(NotAllowed, "you have not allowed the present pin of %s, so its launch is not carried over; "+
-			"allow it first, or give -- COMMAND or --url URL", old.Name)
+		return given, problemf(NotAllowed, "you have not allowed the present pin of %s, "+
+			"so its launch is not carried over; allow it first, or give -- COMMAND or --url URL", old.Name)
 	}
 	l := old.Launch
 	if len(given.Headers) > 0 {
@@ -75,8 +75,8 @@ func updateLaunch(l lock.Launch, before, m *manifest.Manifest) (lock.Launch, err
 		l.Command = move.Command
 	}
 	if err != nil {
-		return l, problemf(LaunchChanged, "the launch cannot move to %s, since %v; pin it with -- COMMAND or --url URL, "+
-			"or unpin it first", m.Ref(), err)
+		return l, problemf(LaunchChanged, "the launch cannot move to %s, since %v; "+
+			"pin it with -- COMMAND or --url URL, or unpin it first", m.Ref(), err)
 	}
 	return l, nil
 }

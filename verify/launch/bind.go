@@ -46,8 +46,7 @@ func (d Document) bind(call Invocation, check func(Package, Command) error) (Pac
 	if !ok || call.Command[0] != runners[c.Registry].start[0] || strings.Contains(c.Spec, "[") {
 		return Package{}, ErrNoPackage
 	}
-	listings := d.listingsOf(parseSpec(c.Registry, c.Spec))
-	slices.SortStableFunc(listings, func(a, b Package) int { return cmp.Compare(b.fit(c.words), a.fit(c.words)) })
+	listings := byFit(d.listingsOf(parseSpec(c.Registry, c.Spec)), call.Command)
 	var first error
 	for _, p := range listings {
 		err := cmp.Or(call.checkOptions(p, c), check(p, c))
@@ -68,7 +67,8 @@ func (call Invocation) checkOptions(p Package, c Command) error {
 	for _, o := range fixed {
 		name, _, _ := strings.Cut(o.Value, "=")
 		if !c.has(o) && (o.Name != "--env" || !c.Passes(name)) {
-			return fmt.Errorf("the command lacks %.120q, which the manifest's package fixes", strings.Join(o.words, " "))
+			return fmt.Errorf("the command lacks %.120q, which the manifest's package fixes",
+				strings.Join(o.words, " "))
 		}
 	}
 	used := make([]bool, len(r.open))
@@ -79,7 +79,8 @@ func (call Invocation) checkOptions(p Package, c Command) error {
 		declared := false
 		for i, in := range r.open {
 			// An option of npx or uvx can choose other code, so its value is never the user's.
-			if p.Registry == OCI && in.Name == o.Name && (!used[i] || in.Repeated) && call.accepts(in, cmp.Or(o.Value, "true")) {
+			fits := p.Registry == OCI && in.Name == o.Name && (!used[i] || in.Repeated)
+			if fits && call.accepts(in, cmp.Or(o.Value, "true")) {
 				declared, used[i] = true, true
 				break
 			}

@@ -38,11 +38,12 @@ var runners = map[Registry]runner{
 	OCI: {
 		start: []string{"docker", "run", "-i", "--rm"},
 		long: map[string]string{
-			"-i": "--interactive", "-t": "--tty", "-d": "--detach", "-q": "--quiet", "-P": "--publish-all", "-e": "--env",
-			"-v": "--volume", "-p": "--publish", "-u": "--user", "-w": "--workdir", "-m": "--memory", "--net": "--network",
+			"-i": "--interactive", "-t": "--tty", "-d": "--detach", "-q": "--quiet", "-P": "--publish-all",
+			"-e": "--env", "-v": "--volume", "-p": "--publish", "-u": "--user", "-w": "--workdir",
+			"-m": "--memory", "--net": "--network",
 		},
-		switches: strings.Fields(`--interactive --tty --detach --quiet --publish-all --rm --init --read-only --privileged
-			--no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --use-api-socket --help`),
+		switches: strings.Fields(`--interactive --tty --detach --quiet --publish-all --rm --init --read-only
+			--privileged --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --use-api-socket --help`),
 		routine: []string{"--interactive", "--rm"},
 	},
 }

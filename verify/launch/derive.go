@@ -13,7 +13,8 @@ var ErrNeedsArguments = errors.New("the package needs arguments that only you ca
 // CheckStartable says why Assay can write no command for a package of this kind and version, if it cannot.
 func (p Package) CheckStartable() error {
 	if _, known := runners[p.Registry]; known && !p.isStdio() {
-		return fmt.Errorf("its package serves %.40q instead of stdio, so it has to be started by hand", p.Transport.Type)
+		return fmt.Errorf("its package serves %.40q instead of stdio, so it has to be started by hand",
+			p.Transport.Type)
 	}
 	_, err := p.Spec()
 	return err
@@ -48,7 +49,8 @@ func (p Package) Start(variables []string) ([]string, error) {
 	spec, _ := p.Spec()
 	r := p.runtime()
 	if r.stray != "" {
-		return nil, fmt.Errorf("its runtime argument %.80q is not an option of %s", r.stray, runners[p.Registry].start[0])
+		return nil, fmt.Errorf("its runtime argument %.80q is not an option of %s",
+			r.stray, runners[p.Registry].start[0])
 	}
 	if base, v := p.imageBase(), p.PackageVersion(); p.Registry == OCI && base != "" {
 		if host, _, _ := strings.Cut(base, "/"); !strings.HasPrefix(v.Name, normalHost(host)+"/") {
@@ -71,7 +73,7 @@ func (p Package) Start(variables []string) ([]string, error) {
 		case p.Registry == OCI:
 			words = append(words, v.option().words...)
 		case IsRunnerSetting(v.name):
-			return nil, fmt.Errorf("it sets the variable %.80q, which could make other code run than its package", v.name)
+			return nil, runnerSettingError(v.name)
 		}
 	}
 	if p.Registry == OCI {

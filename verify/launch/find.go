@@ -204,8 +204,13 @@ func (d Document) Match(c Command) (p Package, sameVersion, ok bool) {
 	if !ok {
 		return Package{}, false, false
 	}
-	p = slices.MaxFunc(d.listingsOf(version), func(a, b Package) int { return cmp.Compare(a.fit(c.words), b.fit(c.words)) })
-	return p, v.Same(version), true
+	return byFit(d.listingsOf(version), c.words)[0], v.Same(version), true
+}
+
+// byFit sorts the listings of one version, with the one that fits the command best first.
+func byFit(listings []Package, command []string) []Package {
+	slices.SortStableFunc(listings, func(a, b Package) int { return cmp.Compare(b.fit(command), a.fit(command)) })
+	return listings
 }
 
 func (d Document) exactVersionsOf(v PackageVersion) []PackageVersion {

@@ -263,6 +263,7 @@ func TestMoveCommand(t *testing.T) {
 		{"oci db:1@" + digestA, "oci db:2@" + digestB, "docker run m.example/db:1", "docker run m.example/db:2"},
 		{"oci db:1", "oci db:2", "docker run db:1@" + digestA, "!names a digest"},
 		{"oci db:2", "oci db:3", "docker run m.example/db:1", "!not the pinned release's version"},
+		{"oci db:1", "oci db:2", "./serve --host db:5432", "./serve --host db:5432"},
 		{"oci db:1", "oci db:2", "docker run mine:1", "docker run mine:1"},
 		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/b/db:1", "docker run m.example/b/db:3"},
 		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/db:1", "!not clear"},
@@ -280,6 +281,7 @@ func TestMoveCommand(t *testing.T) {
 		{"pypi a-b 1.0", "pypi a-b 2.0", "uvx --from A_B[cli]==1.0.0 serve", "uvx --from A_B[cli]==2.0 serve"},
 		{"npm n 1.0.0;pypi n 1.0.0", "npm n 2.0.0;pypi n 3.0", "uvx n@1.0.0", "uvx n@3.0"},
 		{"npm n 1.0.0", "npm n 2.0.0", "npx n@latest", "npx n@latest"},
+		{"npm n 1.x", "npm n 2.0.0", "npx n@1.x", "!one known version"},
 		{"npm n 1.0.0", "npm n 2.x", "npx n@1.0.0", "!no longer has"},
 
 		{"oci db:1", "oci db:2" + offline, "docker run -it db:1", "docker run -it --network none db:2"},

@@ -76,8 +76,13 @@ func checkNoOtherVersion(earlier, later Document, command []string) error {
 	if _, ok := later.Find(command); ok {
 		return nil
 	}
+	if err := earlier.CheckExact(command); err != nil {
+		return err
+	}
+	c, _ := ParseCommand(command)
 	for _, m := range earlier.mentions(command) {
-		exact := parseImage(m.spec).isExact()
+		// A word such as db:5432 may well be a host and a port.
+		exact := parseImage(m.spec).isExact() && (m.spec == c.Spec || strings.Contains(m.spec, "/"))
 		if m.Registry != OCI {
 			_, _, version := cutSpec(m.Registry, m.spec)
 			exact = isExact(m.Registry, version)
@@ -135,7 +140,7 @@ func (m Move) withFixedParts() ([]string, error) {
 	}
 	for _, v := range m.To.fixedVariables() {
 		if m.To.Registry != OCI && IsRunnerSetting(v.name) && !slices.Contains(m.From.fixedVariables(), v) {
-			return nil, fmt.Errorf("it sets the variable %.80q, which could make other code run than its package", v.name)
+			return nil, runnerSettingError(v.name)
 		}
 	}
 	oldOptions, newOptions := m.From.fixedOptions(), m.To.fixedOptions()
@@ -232,7 +237,8 @@ func successor(old PackageVersion, earlier, later []PackageVersion) (PackageVers
 		},
 	} {
 		differs := func(v PackageVersion) bool { return !alike(v) }
-		before, after := slices.DeleteFunc(slices.Clone(earlier), differs), slices.DeleteFunc(slices.Clone(later), differs)
+		before := slices.DeleteFunc(slices.Clone(earlier), differs)
+		after := slices.DeleteFunc(slices.Clone(later), differs)
 		if len(before) == 1 && len(after) == 1 {
 			return after[0], true
 		}
@@ -243,7 +249,8 @@ func successor(old PackageVersion, earlier, later []PackageVersion) (PackageVers
 var (
 	versionNumber = pattern(`(\bv)?\d+(\.\d+)*`)
 	// buildWord matches the words of a tag that tell one build from the next.
-	buildWord = pattern(`^(v?\d+|(\d*|v\d+)((alpha|beta|rc|pre)\d*|(a|b|dev|post|r|build)\d+)|g?[0-9a-f]{7,64}|sha|latest)$`)
+	buildWord = pattern(`^(v?\d+|(\d*|v\d+)((alpha|beta|rc|pre)\d*|(a|b|dev|post|r|build)\d+)|` +
+		`g?[0-9a-f]{7,64}|sha|latest)$`)
 )
 
 // withoutVersion returns a tag with a mark in place of its version, which is the number with the most dots.

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -83,10 +84,14 @@ func lookup(env []string, name string) string {
 	return ""
 }
 
-var runnerSetting = pattern(`(?i)^((NPM_CONFIG|UV|PIP|PIPX|DOCKER|LD|DYLD|XDG|ASSAY|SSL_CERT)_.*|(HTTP|HTTPS|ALL|NO)_PROXY|` +
-	`PATH|PATHEXT|COMSPEC|SHELL|BASH_ENV|HOME|USERPROFILE|APPDATA|LOCALAPPDATA|PROGRAMDATA|NETRC|` +
+var runnerSetting = pattern(`(?i)^((NPM_CONFIG|UV|PIP|PIPX|DOCKER|LD|DYLD|XDG|ASSAY|SSL_CERT)_.*|` +
+	`(HTTP|HTTPS|ALL|NO)_PROXY|PATH|PATHEXT|COMSPEC|SHELL|BASH_ENV|HOME|USERPROFILE|APPDATA|LOCALAPPDATA|PROGRAMDATA|NETRC|` +
 	`NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_REJECT_UNAUTHORIZED)|PYTHON(PATH|HOME)|(REQUESTS|CURL)_CA_BUNDLE)$`)
 
 // IsRunnerSetting reports whether a variable decides which program runs, where a package comes from, or whom the
 // runner trusts.
 func IsRunnerSetting(name string) bool { return runnerSetting().MatchString(name) }
+
+func runnerSettingError(name string) error {
+	return fmt.Errorf("it sets the variable %.80q, which could make other code run than its package", name)
+}

@@ -189,15 +189,15 @@ func (p Package) Spec() (string, error) {
 		}
 		return i.String(), nil
 	default:
-		return "", fmt.Errorf("its package has the registryType %.40q, and a command is derived only for npm, pypi and oci",
-			p.Registry)
+		return "", fmt.Errorf("its package has the registryType %.40q, "+
+			"and a command is derived only for npm, pypi and oci", p.Registry)
 	}
 	if !name().MatchString(p.Identifier) || archiveName().MatchString(p.Identifier) {
 		return "", fmt.Errorf("its identifier %.200q is not the plain name of a package", p.Identifier)
 	}
 	if !isExact(p.Registry, p.Version) {
-		return "", fmt.Errorf("its package has the version %.80q, and a command needs one exact version as %s spells it, "+
-			"such as 1.4.0", p.Version, p.Registry)
+		return "", fmt.Errorf("its package has the version %.80q, "+
+			"and a command needs one exact version as %s spells it, such as 1.4.0", p.Version, p.Registry)
 	}
 	return p.Identifier + separator + p.Version, nil
 }
