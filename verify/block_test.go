@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,5 +44,34 @@ func TestWhatLiftsABlock(t *testing.T) {
 		if got := next.LiftsBlock(block); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
+	}
+}
+
+// The first release of Assay stored no signed text with a block.
+func TestPinningArchivesEveryBlockWithItsSignedText(t *testing.T) {
+	f := newFake(t)
+	file := filepath.Join(t.TempDir(), lock.FileName)
+	p := proposeVersion(f, file, "1.0.0")
+	mustAccept(t, p)
+	for _, version := range []string{"2.0.0", "3.0.0"} {
+		live := []drift.Live{{Kind: manifest.KindInstructions, Definition: []byte(`{"instructions":"Changed."}`)}}
+		if err := drift.Block.Write(f.home, p.Pin, drift.Record{Release: p.Pin.Digest, Live: live}); err != nil {
+			t.Fatal(err)
+		}
+		p = proposeVersion(f, file, version)
+		mustAccept(t, p)
+	}
+	if block := must(drift.Block.Read(f.home, p.Pin)); block != nil {
+		t.Errorf("the block was not lifted: %+v", block)
+	}
+	var versions []manifest.Version
+	for _, r := range must(drift.Archived(f.home, p.Pin)) {
+		if r.Signed == nil || len(must(r.Signed.Parse())) != 1 || len(r.Live) != 1 {
+			t.Fatalf("got %+v", r)
+		}
+		versions = append(versions, r.Signed.Version)
+	}
+	if !slices.Equal(versions, []manifest.Version{"2.0.0", "1.0.0"}) {
+		t.Errorf("got the blocks of %v", versions)
 	}
 }
