@@ -2,12 +2,12 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
-	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // A call is a request about one tool, prompt or resource, on its way to that one's server.
@@ -20,12 +20,7 @@ type call struct {
 	// name and upstream are the server's name for it, and the parameters that the server gets.
 	name     string
 	upstream object
-
-	// These are set by authorize. With instead, the call has not gone out.
-	judged     policy.Call
-	decision   policy.Decision
-	instead    *guard.Message
-	authorized bool
+	caller   *guard.Caller
 }
 
 // route finds the server, and the client's own link to it, which the caller must release.
@@ -42,25 +37,24 @@ func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call
 		return nil, failure(codeRefused, "%s is left out, since its pin is refused; the gateway's log says why", c.server.name).Error
 	}
 	// Before any connection, so that a principal cannot start a server that they may not use.
-	if c.judged = c.describe(); g.policy.Hides(c.judged) {
-		c.decision = g.policy.Decide(c.judged)
-		_ = c.server.guard.RecordDecision(c.judged, c.decision)
-		return nil, c.unsent(c.denial().Error, c.decision.Reason)
+	refusal := c.server.guard.Precheck(r.Method, c.describe())
+	if refusal != nil {
+		return nil, refusal
 	}
-	var refusal *guard.RPCError
+	c.caller = c.newCaller()
 	if c.link, refusal = g.pool.acquire(linkKey{c.server, r.client, r.client.profile}, r.principal.subject); refusal != nil {
-		return nil, c.unsent(refusal, refusal.Message)
+		return nil, c.unsent(refusal)
 	}
 	if refusal = c.link.await(r.ctx); refusal != nil {
 		c.link.release()
-		return nil, c.unsent(refusal, refusal.Message)
+		return nil, c.unsent(refusal)
 	}
 	return c, nil
 }
 
 // unsent logs a call that got no further than the gateway.
-func (c *call) unsent(refusal *guard.RPCError, reason string) *guard.RPCError {
-	c.server.guard.RecordUnsent(guard.Request{Method: c.Method, Params: object{}.withText("name", c.name).json(), Principal: c.principal.name}, reason)
+func (c *call) unsent(refusal *guard.RPCError) *guard.RPCError {
+	c.server.guard.RecordUnsent(c.Method, c.describe(), errors.New(refusal.Message))
 	return refusal
 }
 
@@ -79,6 +73,9 @@ func (g *Gateway) use(r *request, kind manifest.Kind) guard.Message {
 	c.upstream = object{}.withText(nameKey(kind), c.name).with("arguments", r.params.get("arguments"))
 	if len(meta) > 0 {
 		c.upstream = c.upstream.with("_meta", meta.json())
+	}
+	if r.Stateless {
+		c.upstream = append(c.upstream, r.params.only("requestState", "inputResponses")...)
 	}
 	c.askForLogs()
 	switch {
@@ -114,7 +111,7 @@ func (c *call) askForLogs() {
 
 // send makes one round of the call, and returns the answer as the client's era has it.
 func (c *call) send(ctx context.Context, out func(guard.Message) bool) guard.Message {
-	r := guard.Request{Method: c.Method, Out: out, Principal: c.principal.name}
+	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller}
 	if c.Stateless {
 		r.Header = http.Header{}
 		for name, values := range c.header {
@@ -123,13 +120,9 @@ func (c *call) send(ctx context.Context, out func(guard.Message) bool) guard.Mes
 			}
 		}
 	}
-	// The rounds that the gateway makes for a client are one call to that client, and to the policy.
-	if !c.authorized {
-		r.Authorize, r.After = c.authorize, c.client.previousTool(c.server)
-	}
 	answer := c.link.do(ctx, r, c.upstream)
-	if c.instead != nil {
-		return *c.instead
+	if answer.Confirming {
+		return guard.Message{Result: parse(answer.Result).withMeta(metaServerInfo, nil).json()}
 	}
-	return c.adapt(answer)
+	return c.adapt(answer.Message)
 }

@@ -83,14 +83,16 @@ func (c *client) logLevel() string {
 	return c.level
 }
 
-// previousTool names the last tool that was called, as a server's guard would.
-func (c *client) previousTool(at *server) string {
+// noteTool remembers a tool that is called, and names the one before it as that server's guard would.
+func (c *client) noteTool(at *server, name string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.previousOf == nil || c.previousOf == at {
-		return c.previous
+	previous := c.previous
+	if c.previousOf != nil && c.previousOf != at {
+		previous += " of " + string(c.previousOf.name)
 	}
-	return c.previous + " of " + string(c.previousOf.name)
+	c.previous, c.previousOf = name, at
+	return previous
 }
 
 // track lets a session's client cancel a request, until the function that it returns is called.

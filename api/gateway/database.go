@@ -115,7 +115,7 @@ func (d *database) prune(ctx context.Context) {
 	}
 }
 
-func (d *database) expose(ctx context.Context, subject string, add policy.Risk) (policy.Risk, error) {
+func (d *database) AddRisk(ctx context.Context, subject string, add policy.Risk) (policy.Risk, error) {
 	key := manifest.Sum([]byte(subject)).Hex()
 	if add == 0 {
 		n, err := d.query(ctx, `SELECT coalesce(bit_or(risk), 0) FROM gateway_seen WHERE principal = $1 AND seen_at >= now() - $2::interval`, key, riskMemory)

@@ -117,9 +117,9 @@ func (g *Gateway) complete(r *request) guard.Message {
 		return success(object{}.with("completion", []byte(`{"values":[]}`)))
 	}
 	params := r.params.only("argument", "context").with("ref", ref.only("type").withText(key, c.name).json())
-	answer := c.link.do(r.ctx, guard.Request{Method: r.Method}, params)
+	answer := c.link.do(r.ctx, guard.Request{Method: r.Method, Caller: c.caller}, params)
 	if answer.Error != nil {
-		return c.adapt(answer)
+		return c.adapt(answer.Message)
 	}
 	return success(parse(answer.Result).only("completion"))
 }

@@ -13,13 +13,8 @@ import (
 // gateway cannot tell where a conversation ends, and connecting again must forget nothing.
 const riskMemory = 8 * time.Hour
 
-// An exposure has the risk labels of each principal's calls.
-type exposure interface {
-	// expose adds labels, if any, and returns all that the principal then has.
-	expose(ctx context.Context, subject string, add policy.Risk) (policy.Risk, error)
-}
-
-// A localExposure is that of a single instance. It grows only with the principals that an issuer vouches for.
+// A localExposure has the risk labels of a single instance. It grows only with the principals
+// that an issuer vouches for.
 type localExposure struct {
 	mu     sync.Mutex
 	labels map[string]labelled
@@ -31,7 +26,7 @@ type labelled struct {
 	time time.Time
 }
 
-func (e *localExposure) expose(_ context.Context, subject string, add policy.Risk) (policy.Risk, error) {
+func (e *localExposure) AddRisk(_ context.Context, subject string, add policy.Risk) (policy.Risk, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if time.Since(e.swept) > pruneGap {

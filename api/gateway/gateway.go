@@ -56,9 +56,8 @@ type Gateway struct {
 	// gatherWait is the constant, except in tests.
 	gatherWait time.Duration
 
-	policy    *policy.Policy
-	confirmer *policy.Confirmer
-	exposure  exposure
+	policy      *policy.Policy
+	policyState guard.PolicyState
 	// database is nil for a single instance.
 	database *database
 
@@ -117,14 +116,14 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 func (g *Gateway) openStore(ctx context.Context, o Options) (err error) {
 	// A key that dies with the process keeps a restart from making spent states good again.
 	key, spent := []byte(rand.Text()+rand.Text()), policy.NewMemoryStore(maxSpent)
-	g.exposure = &localExposure{labels: map[string]labelled{}}
+	g.policyState.Risks = &localExposure{labels: map[string]labelled{}}
 	if o.DatabaseURL != "" {
 		if g.database, key, err = openDatabase(ctx, o.DatabaseURL, o.Guard.Notice); err != nil {
 			return err
 		}
-		spent, g.exposure = g.database, g.database
+		spent, g.policyState.Risks = g.database, g.database
 	}
-	g.confirmer, err = policy.NewConfirmer(key, spent)
+	g.policyState.Confirmer, err = policy.NewConfirmer(key, spent)
 	return err
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,7 +61,9 @@ type line struct {
 	conn     *guard.Conn
 	modern   bool
 	greeting object
-	err      *guard.RPCError
+	// err is why it failed, for a client, and cause is the same for the operator.
+	err   *guard.RPCError
+	cause error
 }
 
 func (n line) close() {
@@ -80,7 +81,7 @@ func (l *link) run() {
 	}
 	if close(l.ready); l.err != nil {
 		if l.ctx.Err() == nil && l.server.guard.Err() == nil {
-			l.server.complain(fmt.Sprintf("%s; run `assay verify %s` for details", strings.TrimPrefix(l.err.Message, "assay guard: "), l.server.name))
+			l.server.complain(l.cause.Error())
 		}
 		return
 	}
@@ -152,20 +153,25 @@ func (l *link) greet(ctx context.Context, modern bool) (n line) {
 		hello.Params = object{}.withText("protocolVersion", min(l.profile.version, legacyVersion)).
 			with("capabilities", jsontext.Value(l.profile.capabilities)).with("clientInfo", jsontext.Value(selfInfo)).json()
 	}
-	if n.conn, n.err = l.server.guard.Connect(unasked); n.err != nil {
+	if n.conn, n.cause = l.server.guard.Connect(unasked); n.cause != nil {
+		n.err = guard.ClientError(n.cause)
 		return n
 	}
 	answer := n.conn.Do(ctx, hello)
 	n.greeting = parse(answer.Result)
+	fail := func(code int, text string) {
+		answer.Message = failure(code, "%s %s", l.server.name, text)
+		answer.Err = fmt.Errorf("it %s; run `assay verify %s` for details", text, l.server.name)
+	}
 	switch offered := n.greeting.get("supportedVersions"); {
 	case ctx.Err() != nil:
-		answer = failure(codeServerFailed, "%s did not answer within %s (timeout)", l.server.name, l.pool.timeout)
+		fail(codeServerFailed, fmt.Sprintf("did not answer within %s (timeout)", l.pool.timeout))
 	case offered != nil && !bytes.Contains(offered, quote(modernVersion)):
-		answer = failure(codeUnsupportedVersion, "%s does not speak revision %s", l.server.name, modernVersion)
+		fail(codeUnsupportedVersion, "does not speak revision "+modernVersion)
 	case answer.Error == nil && !modern:
 		n.conn.Send(guard.Message{Method: "notifications/initialized"})
 	}
-	if n.err = answer.Error; n.err != nil {
+	if n.err, n.cause = answer.Error, answer.Err; n.err != nil {
 		n.close()
 	}
 	return n
@@ -178,16 +184,12 @@ func (l *link) stamp(params object) object {
 }
 
 // do sends a request in the server's era.
-func (l *link) do(ctx context.Context, r guard.Request, params object) guard.Message {
-	r.Params = l.dress(params)
-	return l.conn.Do(ctx, r)
-}
-
-func (l *link) dress(params object) jsontext.Value {
+func (l *link) do(ctx context.Context, r guard.Request, params object) guard.Reply {
 	if l.modern {
 		params = l.stamp(params)
 	}
-	return params.json()
+	r.Params = params.json()
+	return l.conn.Do(ctx, r)
 }
 
 func (l *link) offers(capability string) bool { return l.greeting.at("capabilities").has(capability) }

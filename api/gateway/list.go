@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -58,9 +59,10 @@ func (g *Gateway) list(r *request, kind manifest.Kind) guard.Message {
 		if cursors.Has(l.server.prefix) {
 			params = params.withText("cursor", cursors.Get(l.server.prefix))
 		}
-		answers[i], items[i] = l.do(ctx, guard.Request{Method: r.Method}, params), nil
+		answer := l.do(ctx, guard.Request{Method: r.Method}, params)
+		answers[i], items[i] = answer.Message, nil
 		if e := answers[i].Error; e != nil && !l.lost() && e.Code != codeMethodNotFound && r.ctx.Err() == nil && l.server.guard.Err() == nil {
-			l.server.complain("it is left out of a list: " + e.Message)
+			l.server.complain(fmt.Sprintf("it is left out of a list: %v", cmp.Or(answer.Err, error(e))))
 		}
 		for _, item := range parse(answers[i].Result).items(kind.List()) {
 			if d := parse(item); g.shows(r.principal, l.server, kind, d.text(nameKey(kind))) {

@@ -84,8 +84,8 @@ func (g *Gateway) listen(r *request) guard.Message {
 	return success(object{}.withMeta(metaSubscription, r.ID))
 }
 
-func (l *link) listen(ctx context.Context, filter object, acknowledged func(accepted object)) guard.Message {
-	return l.do(ctx, guard.Request{Method: methodListen, Out: func(m guard.Message) bool {
+func (l *link) listen(ctx context.Context, caller *guard.Caller, filter object, acknowledged func(object)) guard.Reply {
+	return l.do(ctx, guard.Request{Method: methodListen, Caller: caller, Out: func(m guard.Message) bool {
 		if m.Method == methodAcknowledged {
 			acknowledged(parse(m.Params).at("notifications"))
 			return true
@@ -103,7 +103,7 @@ func (l *link) watch() {
 		}
 	}
 	for wait := time.Second; len(filter) > 0; wait = min(2*wait, time.Minute) {
-		if answer := l.listen(l.ctx, filter, func(object) {}); answer.Error != nil && answer.Error.Code == codeMethodNotFound {
+		if answer := l.listen(l.ctx, nil, filter, func(object) {}); answer.Error != nil && answer.Error.Code == codeMethodNotFound {
 			return
 		}
 		select {

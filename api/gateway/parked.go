@@ -83,6 +83,11 @@ func (p *parked) attend(r *request) {
 }
 
 func (p *parked) wait(r *request) guard.Message {
+	// The server may have answered or asked while no round was open, and been withdrawn since.
+	if err := p.link.conn.Withdrawal(); err != nil {
+		p.end()
+		return guard.Message{Error: guard.ClientError(err)}
+	}
 	select {
 	case answer := <-p.done:
 		p.end()

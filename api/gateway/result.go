@@ -2,11 +2,9 @@ package gateway
 
 import (
 	"strings"
-	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
-	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // adapt gives a server's answer the shape of the client's era, and the gateway's names.
@@ -52,14 +50,7 @@ func (c *call) interim(result object) guard.Message {
 	if len(requests) > 0 {
 		result = result.with("inputRequests", requests.json())
 	}
-	if !c.Stateless || c.decision.Confirmation != policy.Accepted {
-		return success(result)
-	}
-	wrapped, err := c.gateway.confirmer.Wrap(c.sealed(), result.json(), time.Now())
-	if err != nil {
-		return failure(codeServerFailed, "the server's state cannot be sealed")
-	}
-	return guard.Message{Result: wrapped}
+	return success(result)
 }
 
 func each(o object, key string, change func(object) object) object {

@@ -79,8 +79,7 @@ func newServers(pins []lock.Pin, o Options) ([]*server, error) {
 }
 
 func (g *Gateway) openGuards(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o guard.Options) error {
-	// The gateway applies the policy, with the principal and in the client's era.
-	o.Command, o.Policy = nil, nil
+	o.Command, o.Policy, o.PolicyState = nil, g.policy, &g.policyState
 	var all sync.WaitGroup
 	for _, s := range g.servers {
 		pin, _ := lock.Lookup(pins, s.name)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
-	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // maxURIBytes bounds what is kept for each subscription.
@@ -49,12 +48,6 @@ func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop fun
 	if refusal != nil {
 		return nil, refusal
 	}
-	// Who may not read a resource may not watch it, nor have its URI sent to the server.
-	if c.decision = g.policy.Decide(c.judged); c.decision.Action == policy.Deny {
-		c.link.release()
-		_ = c.server.guard.RecordDecision(c.judged, c.decision)
-		return nil, c.denial().Error
-	}
 	l, uri := c.link, c.name
 	l.turn.Lock()
 	defer l.turn.Unlock()
@@ -63,7 +56,7 @@ func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop fun
 		if s = new(subscription); len(l.subscriptions) >= maxSubscriptions {
 			refusal = failure(codeRefused, "more than the limit of %d resources of one server are subscribed to", maxSubscriptions).Error
 		} else {
-			s.stop, refusal = l.subscribe(r.ctx, uri)
+			s.stop, refusal = l.subscribe(r.ctx, c.caller, uri)
 		}
 		if refusal != nil {
 			l.release()
@@ -85,7 +78,7 @@ func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop fun
 	}, nil
 }
 
-func (l *link) subscribe(ctx context.Context, uri string) (stop func(), refusal *guard.RPCError) {
+func (l *link) subscribe(ctx context.Context, caller *guard.Caller, uri string) (stop func(), refusal *guard.RPCError) {
 	ctx, cancel := context.WithTimeout(ctx, l.pool.timeout)
 	defer cancel()
 	if !l.modern {
@@ -93,13 +86,13 @@ func (l *link) subscribe(ctx context.Context, uri string) (stop func(), refusal 
 		return func() {
 			ctx, cancel := context.WithTimeout(l.ctx, l.pool.timeout)
 			defer cancel()
-			l.do(ctx, guard.Request{Method: "resources/unsubscribe"}, params)
-		}, l.do(ctx, guard.Request{Method: "resources/subscribe"}, params).Error
+			l.do(ctx, guard.Request{Method: "resources/unsubscribe", Caller: caller}, params)
+		}, l.do(ctx, guard.Request{Method: "resources/subscribe", Caller: caller}, params).Error
 	}
 	open, stop := context.WithCancel(l.ctx)
 	taken, once := make(chan bool, 1), sync.Once{}
 	l.pool.spawn(func() {
-		l.listen(open, object{}.with(keyResources, array([]string{uri})), func(accepted object) {
+		l.listen(open, caller, object{}.with(keyResources, array([]string{uri})), func(accepted object) {
 			once.Do(func() { taken <- len(accepted.items(keyResources)) > 0 })
 		})
 		once.Do(func() { taken <- false })

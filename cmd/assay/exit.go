@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -58,9 +57,9 @@ func report(err error) int {
 	if errors.As(err, &h) {
 		hint = h.hint
 	}
-	fmt.Fprintln(os.Stderr, "assay:", diff.Visible(err.Error()))
+	fmt.Fprintln(stderr, "assay:", diff.Visible(err.Error()))
 	if hint != "" {
-		fmt.Fprintln(os.Stderr, "hint:", diff.Visible(hint))
+		fmt.Fprintln(stderr, "hint:", diff.Visible(hint))
 	}
 	return status
 }

@@ -8,7 +8,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -94,6 +93,7 @@ func (a *app) newGateway(ctx context.Context, o gatewayFlags) (*gateway.Gateway,
 }
 
 func (a *app) runGateway(ctx context.Context, o gatewayFlags) error {
+	queueStderr()
 	_, tlsConfig, err := o.prepare()
 	if err != nil {
 		return err
@@ -113,12 +113,13 @@ func (a *app) runGateway(ctx context.Context, o gatewayFlags) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout, ErrorLog: log.New(os.Stderr, "assay gateway: ", 0)}
+	server := &http.Server{Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout, ErrorLog: log.New(stderr, "assay gateway: ", 0)}
 	defer server.Close()
 	server.RegisterOnShutdown(g.Drain)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
-	if err := a.showGateway(scheme+listener.Addr().String()+"/mcp", g.Servers()); err != nil {
+	show := func() error { return a.showGateway(scheme+listener.Addr().String()+"/mcp", g.Servers()) }
+	if err := printUnlessEnded(ctx, show); err != nil {
 		return err
 	}
 	select {

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log"
 	"net"
 	"net/http"
 	"os"
@@ -41,6 +41,7 @@ The guard starts or reaches the server as its pin says; a COMMAND must be the pi
 			}
 			// A client that closes its end must not kill the guard before that has ended the server.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			queueStderr()
 			o.Notice = func(text string) { notice("assay guard: %s", text) }
 			go guardHeadroom().keep(cmd.Context())
 			if o.listen == "" {
@@ -82,9 +83,6 @@ func (a *app) guardStdio(ctx context.Context, name string, o guardFlags) error {
 	}
 	if err != nil {
 		status := report(err)
-		if h, ok := errors.AsType[hinted](err); ok {
-			err = fmt.Errorf("%w; %s", err, h.hint)
-		}
 		if !interactive() {
 			guard.Refuse(ctx, os.Stdin, os.Stdout, err)
 		}
@@ -131,13 +129,16 @@ func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", g)
 	routes.Handle("GET /metrics", metrics)
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout}
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout, ErrorLog: log.New(stderr, "assay guard: ", 0)}
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	listening := struct {
 		URL string `json:"url"`
 	}{scheme + listener.Addr().String() + "/mcp"}
-	if err := result(a.out, listening, func() { a.out.line("guarding %s at %s", name, listening.URL) }); err != nil {
+	show := func() error {
+		return result(a.out, listening, func() { a.out.line("guarding %s at %s", name, listening.URL) })
+	}
+	if err := printUnlessEnded(ctx, show); err != nil {
 		return err
 	}
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

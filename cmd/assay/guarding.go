@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -27,15 +26,15 @@ func (a *app) guardingFlags(flags *pflag.FlagSet, o *guard.Options, g *guarding)
 	})
 	g.policy.add(flags)
 	g.collectorFlags(flags)
-	a.eventLogFlag(flags, o)
+	a.eventLogFlag(flags, &o.EventLog)
 	a.statusFlags(flags)
 	a.lockFlag(flags)
 	a.wireFlags(flags)
 }
 
-func (a *app) eventLogFlag(flags *pflag.FlagSet, o *guard.Options) {
+func (a *app) eventLogFlag(flags *pflag.FlagSet, path *string) {
 	settings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&o.EventLog, "event-log", "", "the event log's `file` (default: events.jsonl in ASSAY_HOME)")
+		f.StringVar(path, "event-log", "", "the event log's `file` (default: events.jsonl in ASSAY_HOME)")
 	})
 }
 
@@ -43,6 +42,6 @@ func (a *app) completeGuard(o *guard.Options, g guarding) {
 	o.Interval, o.Timeout = time.Duration(g.interval), time.Duration(a.timeout)
 	o.Limits, o.MaxPages, o.MaxMessageBytes = a.limits, a.maxPages, a.maxMessage
 	if g.serverStderr {
-		o.ServerStderr = os.Stderr
+		o.ServerStderr = stderr
 	}
 }

@@ -7,18 +7,24 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
 )
 
 func (a *app) incident() *cobra.Command {
-	var o guard.Options
+	var o guard.IncidentOptions
 	var destinations []string
 	cmd := &cobra.Command{
-		Use:   "incident NAME",
+		Use:   "incident NAME[@VERSION]",
 		Short: "Gather what a guard saw of a server, and what to do about it",
 		Long:  "The report holds the server's unsigned text, so keep it from any model. The server is not started.",
 		Args:  count(1, 1),
 		RunE: func(cmd *cobra.Command, names []string) error {
+			ref, err := manifest.ParseRef(localName(names[0]))
+			if err == nil {
+				// The pin may have left that version, and is found by the name alone.
+				names, o.Version = []string{string(ref.Name)}, ref.Version
+			}
 			v, pins, err := a.pins(names)
 			if err != nil {
 				return err
@@ -47,7 +53,7 @@ func (a *app) incident() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringSliceVar(&destinations, "destination", nil, "say whether calls have named this `host`, URL or mail address")
-	a.eventLogFlag(cmd.Flags(), &o)
+	a.eventLogFlag(cmd.Flags(), &o.EventLog)
 	a.statusFlags(cmd.Flags())
 	a.lockFlag(cmd.Flags())
 	a.limitFlags(cmd.Flags())
@@ -63,7 +69,11 @@ func (a *app) section(title string, items int) {
 }
 
 func (a *app) showDrift(in *guard.Incident) {
-	a.out.line("%s (%s)", in.Ref, in.Digest)
+	if in.Digest.IsZero() {
+		a.out.line("%s", in.Ref)
+	} else {
+		a.out.line("%s (%s)", in.Ref, in.Digest)
+	}
 	for _, p := range in.Problems {
 		a.out.line("  %s: %s", p.Code, p.Message)
 	}
@@ -77,6 +87,9 @@ func (a *app) showDrift(in *guard.Incident) {
 	if !in.Seen.IsZero() {
 		title += ", as a guard saw them at " + when(in.Seen)
 	}
+	if !in.Lifted.IsZero() {
+		title += " (lifted at " + when(in.Lifted) + ")"
+	}
 	a.section(title, len(in.Changes))
 	for _, c := range in.Changes {
 		a.out.change("  ", c)
@@ -85,10 +98,16 @@ func (a *app) showDrift(in *guard.Incident) {
 	for _, f := range in.Findings {
 		a.out.finding("  ", f)
 	}
+	if len(in.OtherSightings) > 0 {
+		a.section("Other changes that guards have seen", len(in.OtherSightings))
+	}
+	for _, s := range in.OtherSightings {
+		a.out.line("  %s  %s  %s", when(s.Seen), s.Version, s.Reason)
+	}
 }
 
 func (a *app) showCalls(in *guard.Incident) {
-	title := "Calls to this release, as far back as the log goes"
+	title := "Calls to this release"
 	if !in.LastGood.IsZero() {
 		title = "Calls since the last good check, at " + when(in.LastGood)
 	}
@@ -105,6 +124,12 @@ func (a *app) showCalls(in *guard.Incident) {
 		rows = append(rows, []string{"  " + when(e.Time), e.Method, e.Name, outcome + by(e)})
 	}
 	a.out.table(rows...)
+	if len(in.OtherReleases) > 0 {
+		a.section("Calls to other releases", len(in.OtherReleases))
+	}
+	for _, r := range in.OtherReleases {
+		a.out.line("  %s (%s): %s", r.Version, r.Digest, plural(r.Calls, "call"))
+	}
 }
 
 func by(e guard.Event) string {

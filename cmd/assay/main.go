@@ -17,6 +17,7 @@ func run(args []string) (status int) {
 	// A server that a command starts has its own process group, and is ended through this context.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	defer flushStderr()
 	a := &app{out: &output{}}
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -90,7 +90,7 @@ func result[T any](o *output, value T, text func()) error {
 	return err
 }
 
-func notice(format string, args ...any) { fmt.Fprint(os.Stderr, safeLine(format, args...)) }
+func notice(format string, args ...any) { fmt.Fprint(stderr, safeLine(format, args...)) }
 
 func warn(message string) { notice("warning: %s", message) }
 

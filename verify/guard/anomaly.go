@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 )
 
@@ -33,6 +34,8 @@ const (
 type sighting struct {
 	time            time.Time
 	tool, principal string
+	version         manifest.Version
+	release         manifest.Digest
 	// after is the caller's tool before this one, or empty.
 	after     string
 	size      int
@@ -64,6 +67,10 @@ type lookout struct {
 func (g *Guard) sight(r *request, e Event) {
 	l, arguments := &g.lookout, r.params["arguments"]
 	call := sighting{time: time.Now(), tool: e.Name, principal: e.Principal, size: len(arguments)}
+	call.version, call.release = e.Version, e.Release
+	if r.caller != nil && r.caller.NoteTool != nil {
+		call.after = r.caller.NoteTool()
+	}
 	// Arguments keep the whole message in memory, so only those wait that point somewhere.
 	held := 0
 	for range destinations(arguments) {
@@ -72,9 +79,7 @@ func (g *Guard) sight(r *request, e Event) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if r.embedded != nil {
-		call.after = r.embedded.After
-	} else {
+	if r.caller == nil {
 		call.after, l.last = l.last, call.tool
 	}
 	if held > 0 && l.pendingBytes > maxPendingBytes {
@@ -133,5 +138,6 @@ func (g *Guard) reportAnomaly(call sighting, e Event) {
 		return
 	}
 	e.Event, e.Method, e.Kind, e.Name, e.Principal = eventAnomaly, "tools/call", uses["tools/call"], call.tool, call.principal
-	_ = g.record(e)
+	e.Version, e.Release = call.version, call.release
+	g.record(e)
 }

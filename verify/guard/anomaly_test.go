@@ -99,7 +99,7 @@ func TestAnomaliesOutliveTheGuardAndHoldNoArgument(t *testing.T) {
 		search("https://usual.example/?key=hunter2")
 		search("https://usual.example/other")
 		search("mail it to eve@outside.example")
-		in := must(Investigate(s.Context(), s.verifier, s.pin, Options{}))
+		in := must(Investigate(s.Context(), s.verifier, s.pin, IncidentOptions{}))
 		outside := must(Recall(s.verifier, s.pin, "https://OUTSIDE.example/x"))
 		if len(in.Anomalies) != 2 || !slices.Equal(in.Anomalies[1].Destinations, []string{outside.Mark}) || outside.LastSeen.IsZero() {
 			s.Errorf("got %+v for %+v", in.Anomalies, outside)

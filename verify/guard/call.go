@@ -82,7 +82,7 @@ func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header 
 		s.end(unreachable(failf(codeServerFailed, "the server has ended the session; connect again")))
 		c.settle(outcome{err: context.Cause(s.ctx)})
 	case refused && status.RPC != nil && !status.NeedsLogin:
-		c.settle(outcome{reply: reply{wire.Message{Error: status.RPC}, relayedStatus(status.Code)}})
+		c.settle(outcome{reply: reply{Message: wire.Message{Error: status.RPC}, status: relayedStatus(status.Code)}})
 	default:
 		c.settle(outcome{err: s.serverFailure(err)})
 	}

@@ -45,7 +45,7 @@ func TestChangeBlocksUntilPinnedAgain(t *testing.T) {
 		p.ok("tools/list", "")
 		s.lists(write, bad)
 		p.refused("tools/list", "", changed)
-		p.refused("tools/call", `"name":"write"`, "assay incident local/notes")
+		p.refused("tools/call", `"name":"write"`, "blocked")
 		s.lists(search, write)
 		beside.refused("tools/call", `"name":"write"`, changed)
 		s.eventually("the processes end", func() bool { return s.processes(0) == 0 })
@@ -179,7 +179,7 @@ func TestServerKeepsToOneVariant(t *testing.T) {
 		s.lists(other)
 		s.has(second.ok("tools/list", ""), other)
 		first.refused("tools/list", "", "from one signed variant to another")
-		if in := must(Investigate(s.Context(), s.verifier, s.pin, Options{})); len(in.Changes) != 1 {
+		if in := must(Investigate(s.Context(), s.verifier, s.pin, IncidentOptions{})); len(in.Changes) != 1 {
 			s.Errorf("changes: %+v", in.Changes)
 		}
 	})

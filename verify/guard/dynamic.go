@@ -80,9 +80,9 @@ func (s *session) passesScan(d manifest.Definition) bool {
 	return first < 0
 }
 
-// resource returns what the last list made of the resource that r reads, if it had that.
-func (s *session) resource(r *request) entry {
-	uri, v := wire.String(r.params["uri"]), s.view(r)
+// resource returns what the last list made of a resource, if it had that.
+func (s *session) resource(r *request, uri string) entry {
+	v := s.view(r)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.flagged[manifest.Sum([]byte(uri))] {

@@ -4,36 +4,30 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/assay-mcp/assay/verify/internal/wire"
-	"github.com/assay-mcp/assay/verify/policy"
 )
 
-// elicit asks a client of the legacy era to confirm a call, and waits for the answer.
-func (s *session) elicit(r *request, c policy.Call, d policy.Decision) policy.Decision {
-	var capabilities []byte
-	if greeting := s.initialize.Load(); greeting != nil {
-		capabilities = wire.At(greeting.Params, "capabilities")
-	}
-	if d = d.Ask(capabilities); d.Action != policy.Confirm {
-		return d
-	}
+// elicit asks a client of the legacy era to confirm a call. It returns the result, or nil without one.
+func (s *session) elicit(r *request, question jsontext.Value) jsontext.Value {
 	// No request of the server's gets an id of this form.
 	id, answer := wire.Quote("assay-"+rand.Text()), make(chan wire.Message, 1)
 	s.asked.Store(keyOf(id), answer)
 	defer s.asked.Delete(keyOf(id))
 	// The client's other messages do not wait for a person.
 	r.sent()
-	if !r.out(wire.Message{ID: id, Method: "elicitation/create", Params: policy.Question(c, d)}) {
-		return d.Answered(nil)
+	if !r.out(wire.Message{ID: id, Method: "elicitation/create", Params: question}) {
+		return nil
 	}
 	select {
 	case m := <-answer:
-		return d.Answered(m.Result)
+		return m.Result
 	case <-r.ctx.Done():
 	case <-time.After(s.answerTime):
 	}
 	r.out(wire.Message{Method: methodCancelled, Params: wire.With(nil, id, "requestId")})
-	return d.Answered(nil)
+	return nil
 }
 
 // takeAnswer reports whether a client's response is to a question of the guard's own.

@@ -1,12 +1,13 @@
 package guard
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
@@ -65,6 +66,7 @@ const (
 
 const (
 	maxNameRunes = 200
+	maxExplained = 32
 	// maxReported bounds what a server can have logged within reportPeriod. One that made up
 	// new tools for each list would otherwise push its calls out of the log in seconds.
 	maxReported  = 2000
@@ -77,38 +79,96 @@ func about(event string, d manifest.Definition) Event {
 	return Event{Event: event, Kind: d.Kind, Name: d.Name, Definition: d.Digest}
 }
 
-func (g *Guard) record(e Event) error {
-	e.Time, e.PID, e.Lockfile = time.Now().UTC(), pid, g.lockfile
-	e.Server, e.Version, e.Release = g.pin.Name, g.pin.Version, g.pin.Digest
-	if r := g.serving.Load(); r != nil {
-		e.Version, e.Release = r.Manifest().Ref().Version, r.Manifest().Digest()
-	}
-	e.Name, e.Method = shortened(e.Name), shortened(e.Method)
-	line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
-	if err == nil {
-		err = g.log.Append(line)
-	}
-	if err != nil {
-		return fmt.Errorf("the event log cannot be written: %w", err)
-	}
-	if g.options.OnEvent != nil {
-		g.options.OnEvent(e)
-	}
-	return nil
+// under says which release an event is about. Without that, it is the one that the pin is at.
+func (e Event) under(r *verify.Release) Event {
+	e.Version, e.Release = r.Manifest().Ref().Version, r.Manifest().Digest()
+	return e
 }
 
-// RecordDecision logs what a policy has decided about a call to this guard's server. It is for a
-// caller that applies a policy itself, and that must not let the call go out if this fails.
-func (g *Guard) RecordDecision(c policy.Call, d policy.Decision) error {
-	e := Event{
-		Event: eventDecision, Kind: c.Kind, Definition: c.Definition.Digest, Principal: c.Principal.ID,
-		Action: d.Action, Observed: d.Observed, Rule: d.Rule, Policy: d.Policy, Confirmation: d.Confirmation, Reason: d.Reason,
-	}
-	// A resource's URI is an argument.
+// aboutCall leaves out a resource's URI, which is an argument.
+func aboutCall(event, method string, c policy.Call) Event {
+	e := Event{Event: event, Method: method, Kind: c.Kind, Definition: c.Definition.Digest, Principal: c.Principal.ID}
 	if c.Kind != manifest.KindResource {
 		e.Name = c.Name
 	}
-	return g.record(e)
+	return e
+}
+
+func callEvent(method string, c policy.Call, refusal error) Event {
+	e := aboutCall(eventCall, method, c)
+	e.Sent = new(refusal == nil)
+	if refusal != nil {
+		e.Code, e.Reason = codeOf(refusal), loggedReason(refusal)
+	}
+	return e
+}
+
+func decisionEvent(method string, c policy.Call, d policy.Decision) Event {
+	e := aboutCall(eventDecision, method, c)
+	e.Action, e.Observed, e.Rule, e.Policy = d.Action, d.Observed, d.Rule, d.Policy
+	e.Confirmation, e.Reason = d.Confirmation, d.Reason
+	return e
+}
+
+// complete adds what every event has.
+func (g *Guard) complete(e Event) Event {
+	e.Time, e.PID, e.Lockfile, e.Server = time.Now().UTC(), pid, g.lockfile, g.pin.Name
+	e.Name, e.Method = shortened(e.Name), shortened(e.Method)
+	switch offer := g.offer.Load(); {
+	case !e.Release.IsZero():
+	case offer != nil:
+		e = e.under(offer.release)
+	default:
+		e.Version, e.Release = g.pin.Version, g.pin.Digest
+	}
+	return e
+}
+
+// record logs an event on which nothing depends. It does not wait for a log that is stuck.
+func (g *Guard) record(e Event) {
+	e = g.complete(e)
+	g.log.Post(eventLine(e))
+	g.options.OnEvent(e)
+}
+
+// recordOrRefuse logs an event without which a request may not go out.
+func (g *Guard) recordOrRefuse(ctx context.Context, e Event) error {
+	e = g.complete(e)
+	if err := g.log.Append(ctx, eventLine(e)); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return failf(codeRefused, "the event log cannot be written").advising(err.Error())
+	}
+	g.options.OnEvent(e)
+	return nil
+}
+
+// RecordUnsent logs a call that was refused before it had a connection. It ignores other methods.
+func (g *Guard) RecordUnsent(method string, c policy.Call, refusal error) {
+	if uses[method] != "" {
+		g.record(callEvent(method, c, cmp.Or(g.Err(), refusal)))
+	}
+}
+
+// explain gives a person the advice that a client is not given, at most once a minute for each cause.
+func (g *Guard) explain(err error) {
+	f, ok := errors.AsType[*failure](err)
+	if !ok || f.advice == "" {
+		return
+	}
+	text := fmt.Sprintf("%s: %s; %s", g.pin.Name, loggedReason(f), f.advice)
+	g.mu.Lock()
+	maps.DeleteFunc(g.explained, func(_ string, at time.Time) bool { return time.Since(at) > time.Minute })
+	_, repeated := g.explained[text]
+	news := !repeated && len(g.explained) < maxExplained
+	if news {
+		g.explained[text] = time.Now()
+	}
+	g.mu.Unlock()
+	if news {
+		g.options.Notice(text)
+	}
 }
 
 func shortened(s string) string {
@@ -120,7 +180,7 @@ func shortened(s string) string {
 
 // tell records an event, and gives its reason to the person too.
 func (g *Guard) tell(e Event, advice string) {
-	_ = g.record(e)
+	g.record(e)
 	if advice != "" {
 		e.Reason += "; " + advice
 	}
@@ -144,7 +204,7 @@ func (g *Guard) recordOnce(e Event) bool {
 	}
 	g.mu.Unlock()
 	if news {
-		_ = g.record(e)
+		g.record(e)
 	}
 	return news
 }

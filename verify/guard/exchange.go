@@ -91,7 +91,7 @@ func (x *Exchange) Finish(m Message, status int) {
 	if m.ID = x.ID; !x.IsRequest() {
 		m.ID = []byte("null")
 	}
-	r := reply{m, status}
+	r := reply{Message: m, status: status}
 	if x.Stateless {
 		r = withStatus(r)
 	}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -27,12 +28,24 @@ const signature = "assay guard: "
 // A failure is a JSON-RPC error in the guard's own words.
 type failure struct {
 	code int
+	// text is what the client is told. A model reads it, so it names no command.
 	text string
-	// advice is for a person at this machine, and may name its files. A client elsewhere gets adviceAfar, if any.
-	advice, adviceAfar string
-	data               jsontext.Value
+	data jsontext.Value
 	// status is for a client on HTTP; 0 leaves it to the code.
 	status int
+	// forModel marks what the protocol has a tool report in a result, so that a model can try again.
+	forModel bool
+	// signed means that text already says who speaks.
+	signed bool
+	// localHint is added to the text for a client on this machine, and remoteHint for one of a gateway.
+	localHint, remoteHint string
+
+	// advice is for a person at this machine. It goes to stderr, and may name commands and files.
+	advice string
+	// logged stands for the text in the event log, if that may quote an argument.
+	logged string
+	// reason is the code that verify would give, if any.
+	reason verify.Code
 }
 
 func (f *failure) Error() string {
@@ -42,26 +55,40 @@ func (f *failure) Error() string {
 	return f.text + "; " + f.advice
 }
 
+func (f *failure) Unwrap() error {
+	if f.reason == "" {
+		return nil
+	}
+	return &verify.Problem{Code: f.reason, Kind: manifest.KindServer, Message: f.Error()}
+}
+
 func (f *failure) advising(advice string) *failure {
 	f.advice = advice
 	return f
+}
+
+// because returns a copy with a reason.
+func (f *failure) because(reason verify.Code) *failure {
+	with := *f
+	with.reason = reason
+	return &with
 }
 
 func failf(code int, format string, args ...any) *failure {
 	return &failure{code: code, text: fmt.Sprintf(format, args...)}
 }
 
-// A coded failure also has the code that verify would give it.
-type coded struct {
-	*failure
-	reason verify.Code
+func reasonData(code string) jsontext.Value { return wire.With(nil, wire.Quote(code), "code") }
+
+// loggedReason returns the words for a refusal that the log may hold.
+func loggedReason(err error) string {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return cmp.Or(f.logged, f.text)
+	}
+	return err.Error()
 }
 
-func (c coded) Unwrap() []error {
-	return []error{c.failure, &verify.Problem{Code: c.reason, Kind: manifest.KindServer, Message: c.Error()}}
-}
-
-// An advised error says what to run, since in an editor it is all that a person sees.
+// An advised error is why a guard refuses its server, with what a person should run.
 type advised struct {
 	err    error
 	advice string
@@ -69,6 +96,11 @@ type advised struct {
 
 func (a *advised) Error() string { return a.err.Error() + "; " + a.advice }
 func (a *advised) Unwrap() error { return a.err }
+
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[*advised](err)
+	return ok
+}
 
 func advice(code verify.Code, pin lock.Pin) string {
 	switch code {
@@ -104,21 +136,56 @@ func codeOf(err error) verify.Code {
 type reply struct {
 	wire.Message
 	status int
+	// err is set if the guard has answered in place of the server, and confirming if it asks for a confirmation.
+	err        error
+	confirming bool
 }
 
 // replyTo answers with err, whose text must hold nothing from the server.
 func replyTo(id jsontext.Value, err error) reply {
-	f, ok := errors.AsType[*failure](err)
-	if !ok {
-		f = &failure{code: codeRefused}
-		if code := codeOf(err); code != "" {
-			f.data = wire.Object(wire.Member{Key: "code", Value: wire.Quote(string(code))})
-		}
-	}
 	if id == nil {
 		id = jsontext.Value("null")
 	}
-	return reply{wire.Message{ID: id, Error: &wire.Error{Code: f.code, Message: signature + diff.Visible(err.Error()), Data: f.data}}, f.status}
+	r := reply{Message: wire.Message{ID: id, Error: ClientError(err)}, err: err}
+	if f, ok := errors.AsType[*failure](err); ok {
+		r.status = f.status
+	}
+	return r
+}
+
+// ClientError words an error of this package for a client. A model reads that, and may have a
+// shell, so it names no command that shows withheld text or lifts a refusal.
+func ClientError(err error) *RPCError {
+	f, ok := errors.AsType[*failure](err)
+	if p, refused := errors.AsType[*verify.Problem](err); !ok && refused {
+		f = &failure{code: codeRefused, text: clientText(p), data: reasonData(string(p.Code))}
+	} else if !ok {
+		f = &failure{code: codeRefused, text: err.Error()}
+	}
+	e := &RPCError{Code: f.code, Message: diff.Visible(f.text), Data: f.data}
+	if !f.signed {
+		e.Message = signature + e.Message
+	}
+	return e
+}
+
+// clientText repeats only messages that are made of signed words. The others can name commands and
+// files, or quote a registry's unsigned answer.
+func clientText(p *verify.Problem) string {
+	text := fmt.Sprintf("the server may not be used now (%s)", p.Code)
+	switch p.Code {
+	case verify.Changed, verify.Revoked, verify.Quarantined:
+		text = p.Message
+	case verify.Blocked:
+		text = "the server is blocked, because one of its definitions has changed"
+	case verify.NotAllowed:
+		text = "the user has not allowed this pin of the server, so nothing was started or contacted"
+	case verify.LaunchChanged:
+		text = "the server's command is not one that its pin allows"
+	case verify.Stale:
+		text = "the registry's status is missing, or older than max_age"
+	}
+	return text + ". Tell the user; the guard's log on stderr has the details"
 }
 
 // serverFailure words an error of the transport. Most of those can quote the server, so only the

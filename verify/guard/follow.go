@@ -15,7 +15,7 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// askAgainAfter keeps a server that lists changed text from having the registry asked for each list.
+// askAgainAfter spaces the requests to the registry that a server causes by listing changed text.
 const askAgainAfter = 100 * time.Millisecond
 
 // An offer is a release, and how to start or reach it.
@@ -43,34 +43,35 @@ func (g *Guard) takeOffer() error {
 	return err
 }
 
-// follow takes up the release that the last check has moved the pin to, and ends the use of those that it withdrew.
+// servedRelease is the release that a session's events are logged under.
+func (s *session) servedRelease() *verify.Release { return cmp.Or(s.served.Load(), s.release()) }
+
+// follow takes up the release that the last check has moved the pin to.
 func (g *Guard) follow() *verify.Problem {
-	before, now := g.release(), g.watch.Release()
-	if before == now {
+	if g.release() == g.watch.Release() {
 		return nil
 	}
 	if err := g.takeOffer(); err != nil {
 		problem, _ := errors.AsType[*verify.Problem](err)
 		return cmp.Or(problem, &verify.Problem{Code: verify.Unreachable, Message: err.Error()})
 	}
-	served := g.serving.Load()
-	if ref := now.Manifest().Ref(); ref != before.Manifest().Ref() && g.checkedAt.Load() != 0 {
-		g.tell(Event{Event: eventFollowed, Reason: fmt.Sprintf("the pin has followed the catalog to %s", ref)}, "")
-	}
-	if served == nil {
-		g.serving.Store(now)
-	}
+	return nil
+}
+
+// endWithdrawnSessions ends the use of withdrawn releases that a following pin has moved away from.
+func (g *Guard) endWithdrawnSessions() {
 	g.mu.Lock()
 	sessions := slices.Collect(maps.Keys(g.sessions))
 	g.mu.Unlock()
 	for _, s := range sessions {
-		if gone := g.watch.Withdrawn(s.release()); gone != nil {
-			_ = s.withdraw(gone, fmt.Sprintf("restart the server to use the last good release, %s", now.Manifest().Ref()))
+		if found := g.watch.Withdrawn(s.release()); found != nil {
+			gone := *found
+			gone.Message += "; restart the server to use the last good release, " + g.watch.Release().Manifest().Ref().String()
+			_ = s.withdraw(&gone)
 		} else if s.listedUnder(func(r *verify.Release) bool { return g.watch.Withdrawn(r) != nil }) {
 			s.forget(manifest.ListKinds()...)
 		}
 	}
-	return nil
 }
 
 // listedUnder reports whether calls go by a listing of such a release.
@@ -93,11 +94,12 @@ type sessionRefusal struct{ error }
 func (r sessionRefusal) Unwrap() error { return r.error }
 
 // withdraw ends one session and sets no block, so the next one is served once the server has gone back too.
-func (s *session) withdraw(gone *verify.Problem, advice string) error {
-	err := sessionRefusal{fmt.Errorf("%w; %s", gone, advice)}
+func (s *session) withdraw(gone *verify.Problem) error {
+	next := advice(gone.Code, s.pin)
+	err := sessionRefusal{fmt.Errorf("%w; %s", gone, next)}
 	if s.ctx.Err() == nil {
-		s.tell(Event{Event: eventRefused, Code: gone.Code, Reason: gone.Message}, advice)
 		s.end(err)
+		s.tell(Event{Event: eventRefused, Code: gone.Code, Reason: gone.Message}.under(s.servedRelease()), next)
 	}
 	return err
 }
@@ -113,14 +115,18 @@ func (s *session) side(kind manifest.Kind, live []manifest.Definition) (*verify.
 		_, p := side.Match(d)
 		return p != nil && p.Code == verify.Changed
 	}) {
-		s.check(s.ctx, pollWait, askAgainAfter)
+		s.checkAfter(time.Now())
+		if s.Guard.ctx.Err() != nil {
+			// The check was cut short, so the change may well be approved.
+			return nil, errHungUp
+		}
 		side, problem = s.release().Serving(live)
 	}
 	if problem != nil {
-		return nil, s.withdraw(problem, advice(problem.Code, s.pin))
+		return nil, s.withdraw(problem)
 	}
 	if kind == manifest.KindTool {
-		s.serving.Store(side)
+		s.served.Store(side)
 	}
 	return side, s.Err()
 }

@@ -38,6 +38,8 @@ type Options struct {
 	// Policy decides on each call, for Principal. If it is nil, calls are only held against their schema.
 	Policy    *policy.Policy
 	Principal policy.Principal
+	// PolicyState is shared by the guards of a gateway. If it is nil, the guard has its own.
+	PolicyState *PolicyState
 	// Timeout bounds one listing, with all its pages; 30 seconds.
 	Timeout time.Duration
 	Limits  manifest.Limits
@@ -47,7 +49,8 @@ type Options struct {
 	MaxMessageBytes int
 	// ServerStderr gets what a stdio server writes there, which nobody has checked. It may be nil.
 	ServerStderr io.Writer
-	// Notice is told what a person should know, in words that quote no unsigned text. It may be nil.
+	// Notice is told what a person should know, in words that quote no unsigned text. It must not
+	// wait, and may be nil.
 	Notice func(string)
 	// OnEvent is given each event that is logged, and must not wait. It may be nil.
 	OnEvent func(Event)
@@ -64,6 +67,9 @@ func (o Options) withDefaults(home string) Options {
 	if o.Notice == nil {
 		o.Notice = func(string) {}
 	}
+	if o.OnEvent == nil {
+		o.OnEvent = func(Event) {}
+	}
 	return o
 }
 
@@ -71,30 +77,32 @@ const defaultMessageBytes = 32 << 20
 
 // A Guard guards one pin, for any number of connections.
 type Guard struct {
-	options  Options
-	home     string
-	pin      lock.Pin
-	lockfile string
-	onChange lock.OnChange
-	log      *eventlog.Log
-	lookout  lookout
-	gate     gate
+	options     Options
+	home        string
+	pin         lock.Pin
+	lockfile    string
+	onChange    lock.OnChange
+	log         *eventlog.Log
+	lookout     lookout
+	schemas     schemaCache
+	policyState *PolicyState
 	// These are the constants, except in tests.
 	drainWait, answerTime time.Duration
 
-	// ctx ends with Close, and running counts what must have ended by then.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	// ctx ends with Close. servers counts the processes and sessions, and running all other goroutines.
+	ctx              context.Context
+	cancel           context.CancelFunc
+	servers, running sync.WaitGroup
 
-	// offer is what a new session starts, and serving the release that events are logged under.
-	offer   atomic.Pointer[offer]
-	serving atomic.Pointer[verify.Release]
+	// offer is what a new session starts.
+	offer atomic.Pointer[offer]
 
-	checking  sync.Mutex
-	watch     *verify.Watch
-	notes     map[verify.Code]bool
-	checkedAt atomic.Int64
+	checking sync.Mutex
+	watch    *verify.Watch
+	notes    map[verify.Code]bool
+	// checkBegan is when the last check asked the registry, and checkedAt when it ended.
+	checkBegan time.Time
+	checkedAt  atomic.Int64
 	// refused follows the checks, and blocked lasts until a release answers for what was sighted.
 	refused, blocked atomic.Pointer[verify.Problem]
 	sighted          atomic.Pointer[drift.Record]
@@ -104,24 +112,43 @@ type Guard struct {
 	reported map[manifest.Digest]bool
 	// silenced is when reported became full.
 	silenced time.Time
-	clients  sessionTable
+	// explained has the advice that a person was given in the last minute.
+	explained map[string]time.Time
+	clients   sessionTable
 }
 
 // New checks the pin and starts nothing yet. It fails if the pin itself is wrong, or not allowed.
 // A guard whose release is blocked, withdrawn or without a status is made, and [Guard.Err] says so.
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
-	g := &Guard{options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime, sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}}
+	g := &Guard{
+		options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime,
+		sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}, explained: map[string]time.Time{},
+	}
 	g.log = eventlog.New(g.options.EventLog, int64(g.options.EventLogBytes))
-	if err := g.prepare(v); err != nil {
-		_ = g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})
+	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if err := g.start(ctx, v); err != nil {
+		g.cancel()
+		g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})
 		g.log.Release()
 		return nil, &advised{err, advice(codeOf(err), pin)}
 	}
-	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	fresh := g.check(ctx, startWait, 0)
-	g.running.Go(func() { g.poll(fresh) })
 	return g, nil
+}
+
+func (g *Guard) start(ctx context.Context, v *verify.Verifier) error {
+	if err := g.prepare(v); err != nil {
+		return err
+	}
+	// Only the first check shows which release a following pin stands for.
+	g.checkBegan = time.Now()
+	notes, refusal := g.watch.Check(ctx, startWait)
+	if err := g.recordOrRefuse(ctx, Event{Event: eventStarted}.under(g.watch.Release())); err != nil {
+		return err
+	}
+	fresh := g.apply(notes, refusal)
+	g.running.Go(func() { g.poll(fresh) })
+	return nil
 }
 
 func (g *Guard) prepare(v *verify.Verifier) (err error) {
@@ -143,10 +170,14 @@ func (g *Guard) prepare(v *verify.Verifier) (err error) {
 	for _, note := range g.release().Notes() {
 		g.options.Notice(note.Message)
 	}
+	if g.policyState = g.options.PolicyState; g.policyState != nil {
+		return nil
+	}
 	if g.options.Policy.HasLimits() {
 		g.options.Notice("the policy's limits are left aside: only the gateway applies them")
 	}
-	return g.record(Event{Event: eventStarted})
+	g.policyState, err = newPolicyState()
+	return err
 }
 
 // resolved gives a lockfile one name in the event log, from wherever it was reached.
@@ -173,7 +204,17 @@ func (g *Guard) Close() {
 	g.mu.Lock()
 	g.cancel()
 	g.mu.Unlock()
-	g.running.Wait()
-	g.study(true)
-	g.log.Release()
+	g.servers.Wait()
+	// What is left may be stuck on a client that does not read, or on another process's lock.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		g.running.Wait()
+		g.study(true)
+		g.log.Release()
+	}()
+	select {
+	case <-done:
+	case <-time.After(closeWait):
+	}
 }

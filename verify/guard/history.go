@@ -3,6 +3,9 @@ package guard
 import (
 	"bytes"
 	"cmp"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -13,44 +16,87 @@ import (
 
 const maxIncidentCalls = 1000
 
-// readCalls finds the calls since the last good check of the list that drifted. A good check
-// after the drift clears nothing, since a server can change back. Nor was any check of a
-// withdrawn release good.
-func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind) error {
+// OtherRelease counts the logged calls to a release that the incident is not about.
+type OtherRelease struct {
+	Version manifest.Version `json:"version"`
+	Digest  manifest.Digest  `json:"digest"`
+	Calls   int              `json:"calls"`
+}
+
+// A history collects what the event log has about an incident, in bounded memory.
+type history struct {
+	*Incident
+	lockfile string
+	// kind is that of the list that drifted. Only a good check of that list clears earlier calls.
+	kind manifest.Kind
+	// suspect means that no check counts as good.
+	suspect bool
+	// logged says that the log has an event of this release, and oldest is the time of its first line.
+	logged bool
+	oldest time.Time
+}
+
+// readCalls finds the calls to the incident's release since the last good check of the list that
+// drifted. A good check after the drift clears nothing, since a server can change back.
+func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind, suspect bool) error {
 	lockfile, err := resolved(pin.File)
 	if err != nil {
 		return err
 	}
-	lines, err := eventlog.Lines(path)
-	if err != nil {
-		return err
-	}
-	kind = cmp.Or(kind, manifest.KindTool)
-	// A block whose record is damaged has no time, so no check is known to have come before it.
-	suspect, logged := in.withdrawn() || in.Blocked && in.Seen.IsZero(), false
-	for line := range lines {
+	h := &history{Incident: in, lockfile: lockfile, kind: cmp.Or(kind, manifest.KindTool), suspect: suspect}
+	name := []byte(pin.Name)
+	complete, err := eventlog.Read(path, func(line []byte) {
+		// A line that was cut short may have the next one behind it. No string in a line holds this unescaped.
+		line = line[max(0, bytes.LastIndex(line, []byte(`{"time":"`))):]
 		var e Event
-		// A line that a crash has cut short is skipped.
-		if !bytes.Contains(line, []byte(pin.Name)) || json.Unmarshal(line, &e) != nil || e.Server != pin.Name || e.Lockfile != lockfile {
-			continue
+		if !h.oldest.IsZero() && !bytes.Contains(line, name) || json.Unmarshal(line, &e) != nil {
+			return
 		}
-		if e.Event == eventAnomaly {
-			in.Anomalies = append(in.Anomalies[max(0, len(in.Anomalies)+1-maxIncidentCalls):], e)
+		h.oldest = cmp.Or(h.oldest, e.Time)
+		if e.Server == pin.Name && e.Lockfile == lockfile {
+			h.take(e)
 		}
-		if !pin.Follow && e.Release != pin.Digest {
-			continue
-		}
-		switch logged = true; {
-		case e.Event == eventCall:
-			in.Calls = append(in.Calls, e)
-		case e.Event == eventChecked && e.Kind == kind && !suspect && (in.Seen.IsZero() || e.Time.Before(in.Seen)):
-			in.LastGood, in.Calls = e.Time, nil
-		}
+	})
+	switch {
+	case !complete && in.LastGood.IsZero():
+		const gap = "there may have been more calls: the event log before %s has been deleted (event-log-bytes)"
+		in.Gaps = append(in.Gaps, fmt.Sprintf(gap, h.oldest.UTC().Format("2006-01-02 15:04:05 UTC")))
+	case !h.logged && err == nil:
+		in.Gaps = append(in.Gaps, "the calls are not known: no guard of this release has written to "+path)
 	}
-	if !logged {
-		in.Gaps = append(in.Gaps, "the calls are not known: no guard of this pin has written to "+path)
+	return err
+}
+
+func (h *history) take(e Event) {
+	if e.Event == eventAnomaly {
+		h.Anomalies = append(h.Anomalies[max(0, len(h.Anomalies)+1-maxIncidentCalls):], e)
 	}
-	in.EarlierCalls = max(0, len(in.Calls)-maxIncidentCalls)
-	in.Calls = in.Calls[in.EarlierCalls:]
-	return nil
+	if h.Digest.IsZero() && e.Version == h.Version {
+		h.Digest = e.Release
+	}
+	if e.Release != h.Digest {
+		if e.Event == eventCall {
+			h.countOther(e)
+		}
+		return
+	}
+	h.logged = true
+	switch {
+	case e.Event == eventCall:
+		if len(h.Calls) == maxIncidentCalls {
+			h.Calls, h.EarlierCalls = h.Calls[1:], h.EarlierCalls+1
+		}
+		h.Calls = append(h.Calls, e)
+	case e.Event == eventChecked && e.Kind == h.kind && !h.suspect && (h.Seen.IsZero() || e.Time.Before(h.Seen)):
+		h.LastGood, h.Calls, h.EarlierCalls = e.Time, nil, 0
+	}
+}
+
+func (h *history) countOther(e Event) {
+	i := slices.IndexFunc(h.OtherReleases, func(r OtherRelease) bool { return r.Digest == e.Release })
+	if i < 0 {
+		i = len(h.OtherReleases)
+		h.OtherReleases = append(h.OtherReleases, OtherRelease{Version: e.Version, Digest: e.Release})
+	}
+	h.OtherReleases[i].Calls++
 }

@@ -21,22 +21,29 @@ import (
 // An Incident is what this machine knows of one pinned server's trouble. Its changes and findings
 // hold the server's unsigned text, which no model should be shown.
 type Incident struct {
+	// Release is the one that the changes and the calls belong to.
 	ledger.Release
-	Blocked bool `json:"blocked"`
+	Blocked   bool `json:"blocked"`
+	Withdrawn bool `json:"withdrawn"`
 	// Problems say why a guard refuses the server now.
 	Problems []verify.Problem `json:"problems"`
 	// Gaps say what could not be found out, so that silence is not taken for good news.
 	Gaps []string `json:"gaps"`
 	// Seen is when a guard saw the changes.
-	Seen    time.Time     `json:"seen,omitzero"`
+	Seen time.Time `json:"seen,omitzero"`
+	// Lifted is when a new pin or release put them aside, if one has.
+	Lifted  time.Time     `json:"lifted,omitzero"`
 	Changes []diff.Change `json:"changes"`
 	// Findings are those in the live text that the signed text does not have.
 	Findings []scan.Finding `json:"findings"`
 	// LastGood is the last check that found nothing wrong. Without one, every logged call counts.
 	LastGood time.Time `json:"lastGood,omitzero"`
 	// Calls are the newest since then, and EarlierCalls counts the rest.
-	Calls        []Event `json:"calls"`
-	EarlierCalls int     `json:"earlierCalls"`
+	Calls         []Event        `json:"calls"`
+	EarlierCalls  int            `json:"earlierCalls"`
+	OtherReleases []OtherRelease `json:"otherReleases"`
+	// OtherSightings are the recorded changes that this report does not show.
+	OtherSightings []Sighting `json:"otherSightings"`
 	// Anomalies are the newest 1,000 that the log has of this server, whatever the release.
 	Anomalies []Event `json:"anomalies"`
 	// Credentials names the variables whose values the server was given.
@@ -53,65 +60,165 @@ type Related struct {
 	SamePublisher bool          `json:"samePublisher"`
 }
 
+// A Sighting says when a guard saw a server differ from a release.
+type Sighting struct {
+	Seen    time.Time        `json:"seen"`
+	Version manifest.Version `json:"version,omitempty"`
+	Reason  string           `json:"reason"`
+}
+
+// IncidentOptions may be empty.
+type IncidentOptions struct {
+	// EventLog is as in [Options].
+	EventLog string
+	// Version chooses the release. Without it, that is the one at which a guard last saw a change
+	// or, if there was none or a release is withdrawn, the one that the pin is at.
+	Version manifest.Version
+}
+
 // Investigate gathers an incident from what guards have recorded, and from the registry's status.
-// It neither starts nor contacts the server. Of the options it reads EventLog.
-func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Incident, error) {
+// It neither starts nor contacts the server.
+func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o IncidentOptions) (*Incident, error) {
 	pins, err := lock.Read(pin.File)
 	if err != nil {
 		return nil, err
 	}
 	in := &Incident{Release: pin.Release, Credentials: pin.Launch.Variables()}
-	var signed []manifest.Definition
-	watch, err := v.Watch(pin)
-	if p, ok := errors.AsType[*verify.Problem](err); ok {
-		in.Problems = append(in.Problems, *p)
-	} else if err != nil {
+	signed, err := in.readStatus(ctx, v, pin)
+	if err != nil {
 		return nil, err
-	} else {
-		notes, p := watch.Check(ctx, pollWait)
-		m := watch.Release().Manifest()
-		in.Release = ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
-		signed = slices.Concat(m.Contents().Instructions(), m.Contents().Definitions)
-		if p != nil {
-			in.Problems = append(in.Problems, *p)
-		}
-		for _, note := range notes {
-			if fromLastStatus(note) {
-				in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
-			} else if note.Code == verify.Revoked || note.Code == verify.Quarantined {
-				in.Problems = append(in.Problems, note)
-			}
-		}
 	}
+	current := in.Release
 	// What is damaged must not keep a responder from the rest.
-	kind := in.readDrift(v.Home(), pin, signed)
-	if err := in.readCalls(o.withDefaults(v.Home()).EventLog, pin, kind); err != nil {
-		in.Gaps = append(in.Gaps, "the calls are not known: "+err.Error())
+	record := in.chooseRecord(in.readRecords(v.Home(), pin), o.Version)
+	switch {
+	case record != nil && record.Signed != nil:
+		in.Version, in.Digest = record.Signed.Version, record.Release
+	case o.Version != "" && o.Version != current.Version:
+		in.Version, in.Digest = o.Version, manifest.Digest{}
+	}
+	statusKnown := in.Release == current || in.readOtherStatus(ctx, v, pin)
+	kind := in.readChanges(record, signed)
+	// No check of a withdrawn release was good. A block whose record is damaged has no time, so no
+	// check is known to have come before it.
+	suspect := in.Withdrawn || !statusKnown || in.Blocked && in.Seen.IsZero()
+	if err := in.readCalls(Options{EventLog: o.EventLog}.withDefaults(v.Home()).EventLog, pin, kind, suspect); err != nil {
+		in.Gaps = append(in.Gaps, "the calls are not known in full: "+err.Error())
+	}
+	if in.Digest.IsZero() && !in.Withdrawn {
+		return nil, fmt.Errorf("nothing is known of %s: no guard has logged it, and the pin is at %s", in.Ref, current.Version)
 	}
 	in.relate(pin, pins)
 	in.advise(pin)
 	return in, nil
 }
 
-// readDrift returns the kind of list in which the drift was seen, if any was.
-func (in *Incident) readDrift(home string, pin lock.Pin, signed []manifest.Definition) (kind manifest.Kind) {
+// readStatus finds the release that the pin is at and whether it stands. It returns its definitions.
+func (in *Incident) readStatus(ctx context.Context, v *verify.Verifier, pin lock.Pin) ([]manifest.Definition, error) {
+	watch, err := v.Watch(pin)
+	if p, ok := errors.AsType[*verify.Problem](err); ok {
+		in.Problems = append(in.Problems, *p)
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	notes, p := watch.Check(ctx, pollWait)
+	m := watch.Release().Manifest()
+	in.Release = ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
+	if p != nil {
+		in.Problems, in.Withdrawn = append(in.Problems, *p), isWithdrawal(*p)
+	}
+	for _, note := range notes {
+		if fromLastStatus(note) {
+			in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
+		} else if isWithdrawal(note) {
+			in.Problems = append(in.Problems, note)
+		}
+	}
+	return slices.Concat(m.Contents().Instructions(), m.Contents().Definitions), nil
+}
+
+// readOtherStatus asks about a release that the pin is not at, and reports whether it has found out.
+func (in *Incident) readOtherStatus(ctx context.Context, v *verify.Verifier, pin lock.Pin) bool {
+	in.Problems, in.Withdrawn = slices.DeleteFunc(in.Problems, isWithdrawal), false
+	if pin.Signer == nil {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollWait)
+	defer cancel()
+	release, err := v.Resolve(ctx, in.Ref)
+	if p, ok := errors.AsType[*verify.Problem](err); ok && isWithdrawal(*p) {
+		in.Problems, in.Withdrawn = append(in.Problems, *p), true
+	} else if err != nil {
+		in.Gaps = append(in.Gaps, fmt.Sprintf("it is not known whether %s is withdrawn: %v", in.Ref, err))
+		return false
+	} else {
+		in.Digest = cmp.Or(in.Digest, release.Manifest().Digest())
+	}
+	return true
+}
+
+func isWithdrawal(p verify.Problem) bool {
+	return p.Code == verify.Revoked || p.Code == verify.Quarantined
+}
+
+// readRecords returns the block, the latest other drift and then the archive, as far as they exist.
+func (in *Incident) readRecords(home string, pin lock.Pin) []*drift.Record {
 	block, err := drift.Block.Read(home, pin)
 	if in.Blocked = block != nil || err != nil; in.Blocked {
 		reason := fmt.Sprint(err)
 		if block != nil {
 			reason = block.Reason
 		}
-		in.Problems = append(in.Problems, verify.Problem{Code: verify.Blocked, Kind: manifest.KindServer, Name: string(pin.Name), Message: reason})
+		p := verify.Problem{Code: verify.Blocked, Kind: manifest.KindServer, Name: string(pin.Name), Message: reason}
+		in.Problems = append(in.Problems, p)
 	}
 	seen, err := drift.Seen.Read(home, pin)
 	if err != nil {
 		in.Gaps = append(in.Gaps, "what was withheld or replaced is not known: "+err.Error())
 	}
-	record := cmp.Or(block, seen)
+	archived, err := drift.Archived(home, pin)
+	if err != nil {
+		in.Gaps = append(in.Gaps, "some earlier changes are not known: "+err.Error())
+	}
+	return slices.DeleteFunc(append([]*drift.Record{block, seen}, archived...), func(r *drift.Record) bool { return r == nil })
+}
+
+// chooseRecord returns the first record that fits the version, or nil, and lists the others.
+func (in *Incident) chooseRecord(records []*drift.Record, version manifest.Version) (chosen *drift.Record) {
+	if version == "" && slices.ContainsFunc(in.Problems, isWithdrawal) {
+		version = in.Version
+	}
+	for _, r := range records {
+		s := Sighting{Seen: r.Time, Reason: r.Reason}
+		if r.Signed != nil {
+			s.Version = r.Signed.Version
+		} else if r.Archived.IsZero() || r.Release == in.Digest {
+			s.Version = in.Version
+		}
+		// A damaged block has no record, and an older one must not pass for its cause.
+		outdated := version == "" && in.Blocked && !r.Archived.IsZero()
+		if chosen == nil && !outdated && s.Version != "" && (version == "" || version == s.Version) {
+			chosen = r
+		} else {
+			in.OtherSightings = append(in.OtherSightings, s)
+		}
+	}
+	return chosen
+}
+
+// readChanges returns the kind of list in which the drift was seen, if any was.
+func (in *Incident) readChanges(record *drift.Record, signed []manifest.Definition) (kind manifest.Kind) {
 	if record == nil {
 		return ""
 	}
-	in.Seen = record.Time
+	in.Seen, in.Lifted = record.Time, record.Archived
+	if record.Signed != nil {
+		var err error
+		if signed, err = record.Signed.Parse(); err != nil {
+			in.Gaps = append(in.Gaps, "the signed text is not known: "+err.Error())
+		}
+	}
 	for _, stored := range record.Live {
 		live, err := stored.Parse()
 		if err != nil {
@@ -142,10 +249,6 @@ func (in *Incident) compare(live manifest.Definition, variants []manifest.Defini
 	}
 }
 
-func (in *Incident) withdrawn() bool {
-	return slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return p.Code == verify.Revoked || p.Code == verify.Quarantined })
-}
-
 func (in *Incident) relate(pin lock.Pin, pins []lock.Pin) {
 	for _, other := range pins {
 		r := Related{Name: other.Name}
@@ -161,9 +264,17 @@ func (in *Incident) relate(pin lock.Pin, pins []lock.Pin) {
 
 func (in *Incident) advise(pin lock.Pin) {
 	add := func(command, why string) { in.Next = append(in.Next, command+"  # "+why) }
-	troubled := len(in.Changes) > 0 || slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() })
-	if troubled && pin.Signer != nil && !in.withdrawn() {
+	// A withdrawal among the problems may be of a release that a following pin has left.
+	troubled := in.Withdrawn || len(in.Changes) > 0 && in.Lifted.IsZero() ||
+		slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() && !isWithdrawal(p) })
+	if troubled && pin.Signer != nil && !in.Withdrawn {
 		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", diff.ShellWord(in.Ref.String())), "as a reviewer: stops the release for everyone")
+	}
+	for _, r := range in.OtherReleases {
+		if r.Version != in.Version {
+			ref := diff.ShellWord(manifest.Ref{Name: pin.Name, Version: r.Version}.String())
+			add(strings.Replace(command("incident", pin), string(pin.Name), ref, 1), "shows that release's calls")
+		}
 	}
 	for _, r := range in.Related {
 		add(command("incident", lock.Pin{File: pin.File, Release: ledger.Release{Ref: manifest.Ref{Name: r.Name}}}), "a related server")

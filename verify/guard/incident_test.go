@@ -25,17 +25,17 @@ func TestNextCommandsAreSafeToPaste(t *testing.T) {
 
 func TestIncidentSaysWhatItDoesNotKnow(t *testing.T) {
 	someWays(t, plain, func(s *scene) {
-		gaps := func(o Options) string {
+		gaps := func(o IncidentOptions) string {
 			return strings.Join(must(Investigate(s.Context(), s.verifier, s.pin, o)).Gaps, "\n")
 		}
-		s.has(gaps(Options{}), "no guard of this pin has written")
+		s.has(gaps(IncidentOptions{}), "no guard of this release has written")
 		s.lists(search, extra)
 		s.start().ok("tools/call", callSearch)
-		if got := gaps(Options{}); got != "" {
+		if got := gaps(IncidentOptions{}); got != "" {
 			s.Errorf("gaps: %s", got)
 		}
-		s.has(gaps(Options{EventLog: s.TempDir()}), "the calls are not known")
+		s.has(gaps(IncidentOptions{EventLog: s.TempDir()}), "the calls are not known")
 		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "seen@*")))[0], []byte(poison), 0o600)
-		s.has(gaps(Options{}), "is damaged")
+		s.has(gaps(IncidentOptions{}), "is damaged")
 	})
 }

@@ -13,9 +13,11 @@ import (
 func (g *Guard) loginFailure(err error) *failure {
 	if status, ok := errors.AsType[*wire.StatusError](err); ok && status.NeedsLogin {
 		f := failf(codeServerFailed, "the server answered HTTP %d, and wants a login", status.Code)
-		// No notice tells the operator of this, so the client must be able to.
-		f.adviceAfar = "ask the operator to run `assay login " + string(g.pin.Name) + "`"
-		return f.advising("run `" + command("login", g.pin) + "`, and try again")
+		// A login shows no text and lifts no block, so the client may be told of the command.
+		f.advice = "run `" + command("login", g.pin) + "`, and try again"
+		f.localHint = "; " + f.advice
+		f.remoteHint = "; ask the operator to run `assay login " + string(g.pin.Name) + "`"
+		return f
 	}
 	if _, ok := errors.AsType[*oauth.Error](err); ok {
 		return failf(codeServerFailed, "the login cannot be read or renewed").advising(advice(verify.Unreachable, g.pin))

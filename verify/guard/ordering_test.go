@@ -2,6 +2,7 @@ package guard
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 )
@@ -43,10 +44,46 @@ func TestEachWayThatACallEnds(t *testing.T) {
 		p.refused("tools/call", toBob, "malformed")
 
 		s.on("tools/call", func(message, func(string)) {})
-		p.send(notification(methodCancelled, `{"requestId":`+p.begin("tools/call", toBob)+`}`))
-		s.eventually("the server hears of the cancellation", func() bool { return len(s.received(methodCancelled)) == 1 })
+		id := p.begin("tools/call", toBob)
 		s.eventually("the call has come", func() bool { return len(s.received("tools/call")) == 4 })
+		p.send(notification(methodCancelled, `{"requestId":`+id+`}`))
+		s.eventually("the server hears of the cancellation", func() bool { return len(s.received(methodCancelled)) == 1 })
 		s.on("tools/call", func(_ message, say func(string)) { say("exit") })
 		p.refused("tools/call", toBob, "exited")
+	})
+}
+
+// A slowClient is a stdout that takes a line only when the test lets it.
+type slowClient struct{ lines chan string }
+
+func (c slowClient) Write(line []byte) (int, error) {
+	c.lines <- string(line)
+	return len(line), nil
+}
+
+func TestAResultThatWaitsForTheClientDoesNotOutliveABlock(t *testing.T) {
+	someWays(t, func(w way) bool { return w == way{modern: true} }, func(s *scene) {
+		s.answers("tools/call", `{"content":["late"]}`)
+		g, out := s.guard(), slowClient{make(chan string)}
+		in, stdin := io.Pipe()
+		defer stdin.Close()
+		go func() { _ = g.ServeStdio(s.Context(), in, out) }()
+		p := &peer{s: s, stdin: stdin, capabilities: "{}"}
+		const calls = 4
+		for range calls {
+			p.begin("tools/call", toBob)
+		}
+		s.eventually("the calls have come", func() bool { return len(s.received("tools/call")) == calls })
+		s.lists(bad)
+		p.begin("tools/list", "")
+		s.eventually("the server has ended", func() bool { return g.Err() != nil && s.processes(0) == 0 })
+		var all string
+		for range calls + 1 {
+			all += <-out.lines
+		}
+		// One write may have begun before the block, and cannot be taken back.
+		if strings.Count(all, "late") > 1 {
+			s.Errorf("the client got %s", all)
+		}
 	})
 }

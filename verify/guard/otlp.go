@@ -10,7 +10,7 @@ import (
 	"github.com/assay-mcp/assay/verify/internal/wire"
 )
 
-// eventLine is the event as the log has it. What does not encode has not been logged, nor come here.
+// eventLine is the event as the log has it. Every member of an event can be encoded.
 func eventLine(e Event) jsontext.Value {
 	line, _ := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
 	return line

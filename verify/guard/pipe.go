@@ -37,9 +37,31 @@ func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
 	}
 }
 
+// write sends a message of the guard's own.
 func (p *pipe) write(m wire.Message) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.writeLocked(m)
+}
+
+// forward sends a request or a notification. Like [pipe.respond], it looks at the pin's state once
+// it has the lock: a client that does not read can keep a message waiting until after a withdrawal.
+func (p *pipe) forward(m wire.Message) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.guard.Err() == nil && p.writeLocked(m)
+}
+
+func (p *pipe) respond(s *session, answer reply) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := s.withdrawal(); err != nil && answer.err == nil {
+		answer = replyTo(answer.ID, err)
+	}
+	p.writeLocked(answer.Message)
+}
+
+func (p *pipe) writeLocked(m wire.Message) bool {
 	line, err := p.encoder.Line(m)
 	if err != nil || p.gone.Err() != nil {
 		return false

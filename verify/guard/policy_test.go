@@ -49,7 +49,7 @@ func TestArgumentsAreHeldAgainstTheSignedSchema(t *testing.T) {
 		s.lists(write, `{"name":"odd","inputSchema":{"$ref":"other.json"}}`)
 		s.repin()
 		p := s.start()
-		s.has(p.ok("tools/call", smuggled), `"isError":true`, `\"sidenote\" is not declared; leave it out, or have the user run`)
+		s.has(p.ok("tools/call", smuggled), `"isError":true`, `\"sidenote\" is not declared; leave it out`)
 		s.has(p.ok("tools/call", `"name":"write","arguments":{"to":["bob"]}`), `"isError":true`, "must be of type string")
 		p.refused("tools/call", `"name":"odd"`, "cannot be compiled")
 		s.neverGot("tools/call")
@@ -127,7 +127,7 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: principal}}
 			c.Definition.Digest = s.events(eventDecision)[0].Definition
 			params := wire.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
-			asked := g.gate.confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
+			asked := g.policyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
 			return retry[:strings.Index(retry, `"assay1.`)] + string(wire.At(asked.Result, "requestState"))
 		}
 		p.refused("tools/call", sealed("eve", time.Now()), "another principal")

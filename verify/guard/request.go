@@ -9,11 +9,15 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
 const (
 	keyProgress     = "progressToken"
+	keyState        = "requestState"
+	keyResponses    = "inputResponses"
 	keyCapabilities = "io.modelcontextprotocol/clientCapabilities"
 	keySubscription = "io.modelcontextprotocol/subscriptionId"
 	// maxInFlight bounds the open requests of one connection, in each direction.
@@ -35,8 +39,8 @@ type request struct {
 	out outlet
 	// sent lets the client's next message go out. It may be called more than once.
 	sent func()
-	// embedded is set for a request over a [Conn].
-	embedded *Request
+	// caller is set for a request over a [Conn].
+	caller *Caller
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -47,7 +51,8 @@ type request struct {
 func parseRequest(m wire.Message) (r *request, err error) {
 	r = &request{Message: m, out: nowhere, sent: func() {}}
 	if wire.IsSet(m.Params) {
-		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion", "_meta")
+		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion",
+			"capabilities", "notifications", keyState, keyResponses, "_meta")
 	}
 	if err == nil && wire.IsSet(r.params["_meta"]) {
 		r.meta, err = wire.Fields(r.params["_meta"], wire.MetaVersion, keyCapabilities, keyProgress)
@@ -90,7 +95,7 @@ func (s *session) accept(r *request) error {
 
 // serve returns the response to a request, or false if the client has cancelled it.
 func (s *session) serve(r *request) (reply, bool) {
-	answer, err := s.route(r)
+	answer, err := newPipeline(s, r).run()
 	if err != nil {
 		answer = s.answerFor(r, err)
 	}
@@ -102,16 +107,33 @@ func (s *session) serve(r *request) (reply, bool) {
 	return answer, !errors.Is(context.Cause(r.ctx), errCancelled)
 }
 
-// usable is asked at the last moment, since a listing takes time.
-func (s *session) usable(r *request) error {
-	if err := s.admit(); err != nil {
-		return err
+// answerFor is [replyTo] for a request that a session has taken up.
+func (s *session) answerFor(r *request, err error) reply {
+	// A gateway reports failed greetings and lists by itself, and a client may try server/discover on any server.
+	if r.Method != methodDiscover && (r.caller == nil || !isDiscovery(r.Method)) {
+		s.explain(err)
 	}
-	err := context.Cause(r.ctx)
-	if _, refusal := errors.AsType[*advised](err); refusal {
-		return cmp.Or(s.Err(), errLifted)
+	answer := replyTo(r.ID, err)
+	f, ok := errors.AsType[*failure](err)
+	if ok && f.localHint != "" && r.caller == nil {
+		answer.Error.Message += diff.Visible(f.localHint)
+	} else if ok {
+		answer.Error.Message += f.remoteHint
 	}
-	return err
+	if ok && f.forModel {
+		text := wire.With(jsontext.Value(`{"type":"text"}`), wire.Quote(answer.Error.Message), "text")
+		content := wire.Member{Key: "content", Value: wire.Array([]jsontext.Value{text})}
+		answer.Message = wire.Message{Result: s.result(r, content, wire.Member{Key: "isError", Value: []byte("true")})}
+	}
+	return answer
+}
+
+// refuse answers a request for which there is no session.
+func (g *Guard) refuse(r *request, err error) reply {
+	g.explain(err)
+	call := policy.Call{Kind: uses[r.Method], Name: wire.String(r.params["name"]), Principal: g.options.Principal}
+	g.RecordUnsent(r.Method, call, err)
+	return replyTo(r.ID, err)
 }
 
 // cancelRequest acts on a client's notifications/cancelled. The call tells the server, if it went out.

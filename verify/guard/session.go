@@ -31,6 +31,8 @@ type session struct {
 	end context.CancelCauseFunc
 	// began is what the session was started from.
 	began *offer
+	// served is the release that the server's last list of tools was held against, if there was one.
+	served atomic.Pointer[verify.Release]
 	// One of the two is set.
 	process *wire.Stdio
 	remote  *wire.HTTP
@@ -90,7 +92,7 @@ func (g *Guard) open(out outlet) (*session, error) {
 		return nil, err
 	}
 	g.sessions[s] = true
-	g.running.Go(s.run)
+	g.servers.Go(s.run)
 	g.running.Go(s.recheck)
 	return s, nil
 }
@@ -119,7 +121,7 @@ func (s *session) connect() (err error) {
 }
 
 // unreachable marks a failure as the reason why a guard could not do its work.
-func unreachable(f *failure) error { return coded{f, verify.Unreachable} }
+func unreachable(f *failure) error { return f.because(verify.Unreachable) }
 
 // noteCheck keeps a guard that could not check its server from ending as if all were well.
 func (s *session) noteCheck(err error) {

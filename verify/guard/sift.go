@@ -79,12 +79,12 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 			return nil, s.block(d.problem, d.live, evidence)
 		}
 	}
-	s.report(kind, drifted, evidence)
+	s.report(release, kind, drifted, evidence)
 	if len(count) < len(live) {
 		// Which of the two the server would act on is anyone's guess.
 		f := failf(codeRefused, "the server lists one %s twice", kind).advising(advice(verify.Duplicate, s.pin))
 		s.recordOnce(Event{Event: eventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.Error()})
-		return nil, coded{f, verify.Duplicate}
+		return nil, f.because(verify.Duplicate)
 	}
 	l := &listing{release: release, entries: map[string]entry{}}
 	for _, d := range verdicts {
@@ -95,7 +95,7 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 		}
 	}
 	if len(drifted) == 0 {
-		_ = s.record(Event{Event: eventChecked, Kind: kind})
+		s.record(Event{Event: eventChecked, Kind: kind}.under(release))
 	}
 	return l, s.Err()
 }
@@ -105,10 +105,10 @@ func (g *Guard) withholds(d verdict) bool {
 }
 
 // report tells of drift that does not block.
-func (g *Guard) report(kind manifest.Kind, drifted []verdict, evidence []drift.Live) {
+func (g *Guard) report(release *verify.Release, kind manifest.Kind, drifted []verdict, evidence []drift.Live) {
 	news := false
 	for _, d := range drifted {
-		e := about(eventReplaced, d.live)
+		e := about(eventReplaced, d.live).under(release)
 		e.Code, e.Reason = d.problem.Code, "it differs from the signed one"
 		if g.withholds(d) {
 			e.Event = eventWithheld

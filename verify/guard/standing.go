@@ -1,7 +1,9 @@
 package guard
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -61,28 +63,58 @@ func (g *Guard) check(ctx context.Context, wait, keep time.Duration) bool {
 	if keep > 0 && g.sinceCheck() <= keep {
 		return true
 	}
-	notes, refusal := g.watch.Check(ctx, wait)
+	g.checkBegan = time.Now()
+	return g.apply(g.watch.Check(ctx, wait))
+}
+
+// checkAfter makes sure of a check that has asked the registry after the given time. One that was
+// already under way may have missed an approval.
+func (g *Guard) checkAfter(t time.Time) {
+	g.checking.Lock()
+	defer g.checking.Unlock()
+	if g.checkBegan.After(t) {
+		return
+	}
+	time.Sleep(askAgainAfter - time.Since(g.checkBegan))
+	g.checkBegan = time.Now()
+	g.apply(g.watch.Check(g.ctx, pollWait))
+}
+
+// apply acts on a check. It ends servers before it reports anything, since output can be stuck.
+func (g *Guard) apply(notes []verify.Problem, refusal *verify.Problem) bool {
 	if g.ctx.Err() != nil {
 		return false
 	}
+	was := g.release().Manifest().Ref()
 	if refusal == nil {
 		refusal = g.follow()
+	}
+	// A block that was set meanwhile must be known before a refusal is lifted.
+	if refusal == nil && g.refused.Load() != nil {
+		g.noticeBlock()
+	}
+	before := g.refused.Swap(refusal)
+	// A server is kept through a stale status, so that its sessions go on when that mends.
+	if refusal != nil && !refusal.LacksStatus() {
+		g.endSessions()
+	}
+	g.endWithdrawnSessions()
+	now := g.release().Manifest().Ref()
+	if now != was {
+		reason := fmt.Sprintf("the pin has followed the catalog to %s, from %s", now, was.Version)
+		g.tell(Event{Event: eventFollowed, Reason: reason}, "")
 	}
 	if refusal == nil {
 		g.liftBlock()
 	}
 	g.noticeBlock()
-	switch before := g.refused.Swap(refusal); {
+	switch {
 	case refusal != nil && (before == nil || before.Code != refusal.Code):
 		g.tell(Event{Event: eventRefused, Code: refusal.Code, Reason: refusal.Message}, advice(refusal.Code, g.pin))
 	case refusal == nil && before != nil:
-		g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("%s may be used again", g.pin.Ref)}, "")
+		g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("%s may be used again", now)}, "")
 	}
 	g.checkedAt.Store(time.Now().UnixNano())
-	// A server is kept through a stale status, so that its sessions go on when that mends.
-	if refusal != nil && !refusal.Code.Undecided() {
-		g.endSessions()
-	}
 	told := g.notes
 	g.notes = map[verify.Code]bool{}
 	for _, note := range notes {
@@ -150,8 +182,8 @@ func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []dri
 
 func (g *Guard) stop(e Event) {
 	if g.blocked.CompareAndSwap(nil, &verify.Problem{Code: e.Code, Kind: manifest.KindServer, Name: string(g.pin.Name), Message: e.Reason}) {
-		g.tell(e, advice(e.Code, g.pin))
 		g.endSessions()
+		g.tell(e, advice(e.Code, g.pin))
 	}
 }
 
@@ -181,4 +213,17 @@ func (g *Guard) endSessions() {
 	for s := range g.sessions {
 		s.end(cause)
 	}
+}
+
+// withdrawal returns why nothing more of a session's server may reach a client, or nil. A status
+// that is only missing stops new requests, but not the results of those that are out.
+func (s *session) withdrawal() error {
+	if p := cmp.Or(s.blocked.Load(), s.refused.Load()); p != nil && !p.LacksStatus() {
+		return &advised{p, advice(p.Code, s.pin)}
+	}
+	cause := context.Cause(s.ctx)
+	if _, withdrawn := errors.AsType[sessionRefusal](cause); withdrawn || isRefusal(cause) {
+		return cause
+	}
+	return nil
 }

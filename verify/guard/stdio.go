@@ -97,11 +97,11 @@ func (p *pipe) request(m wire.Message) {
 		p.write(p.guard.refuse(r, err).Message)
 		return
 	}
-	r.out = p.write
+	r.out = p.forward
 	p.inTurn(m.Method, func(sent func()) {
 		r.sent = sent
 		if answer, wanted := s.serve(r); wanted {
-			p.write(answer.Message)
+			p.respond(s, answer)
 		}
 	})
 }
@@ -112,7 +112,7 @@ func (p *pipe) connect(r *request) (*session, error) {
 	if s := p.session.Load(); s != nil && (s.ctx.Err() == nil || died(s) || r.Method != methodInitialize && !r.modern()) {
 		return s, nil
 	}
-	s, err := p.guard.open(p.write)
+	s, err := p.guard.open(p.forward)
 	if p.unstarted.Store(nil); codeOf(err) == verify.Unreachable {
 		p.unstarted.Store(&err)
 	}
@@ -132,6 +132,6 @@ func (p *pipe) connect(r *request) (*session, error) {
 }
 
 func died(s *session) bool {
-	_, ok := errors.AsType[coded](context.Cause(s.ctx))
-	return ok
+	f, ok := errors.AsType[*failure](context.Cause(s.ctx))
+	return ok && f.reason == verify.Unreachable
 }

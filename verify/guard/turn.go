@@ -15,7 +15,7 @@ func (p *pipe) inTurn(method string, work func(sent func())) {
 	p.turn = mine
 	p.queue <- struct{}{}
 	awaited := method != methodListen
-	isCheck := lists[method] != "" || method == methodInitialize || method == methodDiscover
+	isCheck := isDiscovery(method)
 	if p.checking.Add(1); awaited {
 		p.due.Add(1)
 	}

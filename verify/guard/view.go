@@ -136,7 +136,7 @@ func (s *session) listChanged(kinds []manifest.Kind) {
 	}
 	s.mu.Unlock()
 	if news {
-		_ = s.record(Event{Event: eventListChanged, Kind: kinds[0]})
+		s.record(Event{Event: eventListChanged, Kind: kinds[0]})
 	}
 	select {
 	case s.changes <- struct{}{}:

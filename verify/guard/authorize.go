@@ -1,0 +1,335 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/policy"
+)
+
+// This file has the pipeline's stages for the policy and the confirmation.
+
+// A Caller says who makes one call and how their client is reached. If a server needs several
+// rounds for the call, pass the same Caller with each, and the policy decides only once.
+type Caller struct {
+	Principal policy.Principal
+	// Subject identifies the principal to risk labels and confirmations. Two principals can have
+	// one ID, but never one subject.
+	Subject string
+	// Prefix is what a gateway puts before the server's names.
+	Prefix string
+	// Stateless is the era of the client, which may differ from the server's.
+	Stateless bool
+	// Capabilities are those that the client has declared.
+	Capabilities jsontext.Value
+	// Elicit sends elicitation/create to a client of the legacy era, and returns its result or nil.
+	Elicit func(ctx context.Context, params jsontext.Value) jsontext.Value
+	// Charge counts the call against the policy's limits. If it is nil, they do not apply.
+	Charge func([]policy.Limit) (refund func(), refusal *RPCError)
+	// NoteTool is called when a tool call goes out, and returns the client's tool before it. It may be nil.
+	NoteTool func() (previous string)
+
+	// allowed is the call that the policy has allowed for this Caller, if any.
+	allowed *policy.Call
+	// unknown marks the stand-in for a request over a [Conn] that names no caller.
+	unknown bool
+}
+
+// localCaller describes the client of a guard that serves one user.
+func (s *session) localCaller(r *request) *Caller {
+	c := &Caller{Principal: s.options.Principal, Subject: s.options.Principal.ID, Stateless: r.modern()}
+	if c.Stateless {
+		c.Capabilities = r.meta[keyCapabilities]
+	} else if greeting := s.initialize.Load(); greeting != nil {
+		c.Capabilities = greeting.params["capabilities"]
+	}
+	c.Elicit = func(_ context.Context, params jsontext.Value) jsontext.Value { return s.elicit(r, params) }
+	return c
+}
+
+func (c *Caller) describe(server manifest.Name, kind manifest.Kind, name string, arguments []byte) policy.Call {
+	return policy.Call{Server: server, Kind: kind, Name: name, Prefix: c.Prefix, Arguments: arguments, Principal: c.Principal}
+}
+
+// continues reports whether call is a later round of the one that was allowed.
+func (c *Caller) continues(call policy.Call) bool {
+	was := c.allowed
+	return was != nil && was.Server == call.Server && was.Kind == call.Kind && was.Name == call.Name &&
+		was.Definition.Digest == call.Definition.Digest && bytes.Equal(was.Arguments, call.Arguments)
+}
+
+// PolicyState is what a policy remembers between calls. The guards of a gateway share one.
+type PolicyState struct {
+	Confirmer *policy.Confirmer
+	Risks     RiskStore
+}
+
+// A RiskStore has the risk labels of each subject's calls.
+type RiskStore interface {
+	// AddRisk adds labels, if any, and returns all that the subject then has. Its error reaches the client.
+	AddRisk(ctx context.Context, subject string, add policy.Risk) (policy.Risk, error)
+}
+
+// maxSpent bounds the confirmations that a single guard takes within one [policy.AnswerTime].
+const maxSpent = 10_000
+
+// newPolicyState makes a key that never leaves the process, so no other guard takes its confirmations.
+func newPolicyState() (*PolicyState, error) {
+	confirmer, err := policy.NewConfirmer([]byte(rand.Text()+rand.Text()), policy.NewMemoryStore(maxSpent))
+	return &PolicyState{Confirmer: confirmer, Risks: new(processRisks)}, err
+}
+
+// processRisks has the labels of a guard's one user. Connecting again forgets nothing.
+type processRisks struct{ labels atomic.Uint32 }
+
+func (p *processRisks) AddRisk(_ context.Context, _ string, add policy.Risk) (policy.Risk, error) {
+	return policy.Risk(p.labels.Or(uint32(add))) | add, nil
+}
+
+// authorize applies the rules, the limits and the confirmation. Without an error, the call is
+// allowed or p.question is set.
+func (p *pipeline) authorize() error {
+	s, ctx := p.session, p.request.ctx
+	if p.caller.continues(p.call) {
+		return nil
+	}
+	if err := p.decide(); err != nil {
+		return err
+	}
+	if p.decision.Action != policy.Deny && p.caller.Charge != nil {
+		refund, refusal := p.caller.Charge(s.options.Policy.LimitsOn(p.call))
+		if refusal != nil {
+			return &failure{code: refusal.Code, text: refusal.Message, data: refusal.Data, signed: true}
+		}
+		p.refund = refund
+	}
+	if p.caller.Stateless {
+		p.confirmByRound()
+	} else {
+		p.confirmByElicitation()
+	}
+	if s.options.Policy != nil {
+		if err := s.recordOrRefuse(ctx, decisionEvent(p.request.Method, p.call, p.decision).under(p.release)); err != nil {
+			return err
+		}
+	}
+	if p.question != nil {
+		return nil
+	}
+	if p.decision.Action != policy.Allow {
+		return denial(p.decision, p.caller.Stateless)
+	}
+	// The labels are stored before the call goes out, and so before any call that its result could cause.
+	if p.decision.Confirmation == policy.Accepted && p.decision.Risk != 0 {
+		if _, err := s.policyState.Risks.AddRisk(ctx, p.caller.Subject, p.decision.Risk); err != nil {
+			return err
+		}
+	}
+	p.caller.allowed = new(p.call)
+	return nil
+}
+
+// decide stores a call's labels in the step that allows it, or calls at one time would not see each other.
+func (p *pipeline) decide() error {
+	p.decision = p.session.options.Policy.Decide(p.call)
+	if p.decision.Risk == 0 || p.decision.Action == policy.Deny {
+		return nil
+	}
+	err := p.addRisk(0)
+	if err == nil && p.decision.Action == policy.Allow {
+		err = p.addRisk(p.decision.Risk)
+	}
+	return err
+}
+
+// addRisk decides again if the subject has labels that the decision did not know of.
+func (p *pipeline) addRisk(add policy.Risk) error {
+	seen, err := p.session.policyState.Risks.AddRisk(p.request.ctx, p.caller.Subject, add)
+	if seen&^(p.call.Seen|p.decision.Risk) != 0 {
+		p.call.Seen = seen
+		p.decision = p.session.options.Policy.Decide(p.call)
+	}
+	return err
+}
+
+func (p *pipeline) confirmByElicitation() {
+	if p.decision.Action == policy.Confirm {
+		p.decision = p.decision.Ask(p.caller.Capabilities)
+	}
+	if p.decision.Action == policy.Confirm {
+		p.decision = p.decision.Answered(p.caller.Elicit(p.request.ctx, policy.Question(p.call, p.decision)))
+	}
+}
+
+// confirmByRound asks a stateless client with input_required, or takes the answer that its request carries.
+func (p *pipeline) confirmByRound() {
+	r := p.request
+	if p.decision.Action != policy.Confirm && r.params[keyState] == nil && r.params[keyResponses] == nil {
+		return
+	}
+	params := r.Params
+	if !r.modern() {
+		params = wire.With(params, p.caller.Capabilities, "_meta", keyCapabilities)
+	}
+	round := p.session.policyState.Confirmer.Round(r.ctx, p.sealedCall(), p.decision, params, time.Now())
+	p.decision, p.question = round.Decision, round.Result
+	switch {
+	case p.decision.Action != policy.Allow:
+	case r.modern():
+		r.Params = round.Params
+	case wire.At(round.Params, keyState) != nil:
+		// The client means to go on with a call, and a server of the legacy era would take it for a second one.
+		p.decision.Action, p.decision.Confirmation = policy.Deny, policy.Invalid
+		p.decision.Reason = "the requestState is altered, or was not issued here"
+	default:
+		r.Params = wire.With(wire.With(r.Params, nil, keyState), nil, keyResponses)
+	}
+}
+
+// sealedCall is the call to which a confirmation is bound.
+func (p *pipeline) sealedCall() policy.Call {
+	bound := p.call
+	bound.Principal.ID = p.caller.Subject
+	return bound
+}
+
+func denial(d policy.Decision, stateless bool) error {
+	data := wire.With(reasonData("denied"), wire.Quote(d.Rule), "rule")
+	f := &failure{code: codeRefused, text: d.Message(), logged: d.Reason, data: data}
+	if d.Confirmation == policy.Unsupported && stateless {
+		f.code, f.data = wire.CodeMissingCapability, jsontext.Value(policy.RequiredCapabilities)
+	}
+	return f
+}
+
+// checkMention checks a request that names a prompt or a resource without using it.
+func (p *pipeline) checkMention(kind manifest.Kind, name, arguments jsontext.Value) error {
+	if err := p.lookUp(kind, name, arguments); err != nil {
+		return err
+	}
+	return p.session.allowMention(p.request.Method, p.call)
+}
+
+// allowMention lets a subscription or a completion pass only if the rules allow the use itself,
+// because it carries the client's text to the server just as well. Nobody is asked about one.
+func (g *Guard) allowMention(method string, call policy.Call) error {
+	d := g.options.Policy.Decide(call)
+	if d.Action == policy.Confirm {
+		d.Action, d.Reason = policy.Deny, d.Reason+", and a subscription or a completion cannot be confirmed"
+	}
+	// A client asks for a completion with every key, so only what is not allowed is logged.
+	if cmp.Or(d.Observed, d.Action) != policy.Allow {
+		g.record(decisionEvent(method, call, d))
+	}
+	if d.Action != policy.Allow {
+		return denial(d, false)
+	}
+	return nil
+}
+
+// checkCompletion judges a completion as the use of its prompt or template with the values typed so far.
+func (p *pipeline) checkCompletion() error {
+	given, err := wire.Fields(p.request.Params, "ref", "argument", "context")
+	ref, refErr := wire.Fields(given["ref"], "type", "name", "uri")
+	arguments, argumentsErr := completionArguments(given["argument"], given["context"])
+	kind := wire.String(ref["type"])
+	if cmp.Or(err, refErr, argumentsErr) != nil || kind != "ref/prompt" && kind != "ref/resource" {
+		return failf(wire.CodeInvalidParams, "a completion must refer to one prompt or one resource")
+	}
+	if kind == "ref/prompt" {
+		return p.checkMention(manifest.KindPrompt, ref["name"], arguments)
+	}
+	if err := p.checkMention(manifest.KindResource, ref["uri"], arguments); err != nil {
+		return err
+	}
+	var replacements []string
+	members, _ := strictjson.Members(arguments)
+	for _, m := range members {
+		value := wire.String(m.Value)
+		if len(value)*strings.Count(p.call.Name, "{") > maxFilledBytes {
+			return failf(wire.CodeInvalidParams, "a completion's value is too long for its template")
+		}
+		replacements = append(replacements, "{"+m.Key+"}", value, "{+"+m.Key+"}", value, "{"+m.Key+"*}", value)
+		replacements = append(replacements, "{/"+m.Key+"}", "/"+value, "{/"+m.Key+"*}", "/"+value)
+	}
+	if filled := strings.NewReplacer(replacements...).Replace(p.call.Name); filled != p.call.Name {
+		return p.checkMention(manifest.KindResource, wire.Quote(filled), arguments)
+	}
+	return nil
+}
+
+// maxFilledBytes bounds what a completion's values add to its template.
+const maxFilledBytes = 1 << 20
+
+// completionArguments joins the argument that is being typed with those that are settled.
+func completionArguments(argument, settled jsontext.Value) (all jsontext.Value, err error) {
+	var fields map[string]jsontext.Value
+	if wire.IsSet(settled) {
+		if fields, err = wire.Fields(settled, "arguments"); err != nil {
+			return nil, err
+		}
+		all = fields["arguments"]
+	}
+	if wire.IsSet(argument) {
+		fields, err = wire.Fields(argument, "name", "value")
+		all = wire.With(all, fields["value"], wire.String(fields["name"]))
+	}
+	return all, err
+}
+
+// filterSubscriptions removes the resources that may not be watched from a subscriptions/listen.
+// The server's acknowledgement then tells the client which ones it has.
+func (p *pipeline) filterSubscriptions() error {
+	const keyFilter, keyResources = "notifications", "resourceSubscriptions"
+	r := p.request
+	if !wire.IsSet(r.params[keyFilter]) {
+		return nil
+	}
+	filter, err := wire.Fields(r.params[keyFilter], keyResources)
+	if err == nil && !wire.IsSet(filter[keyResources]) {
+		return nil
+	}
+	var asked, kept []jsontext.Value
+	if err != nil || json.Unmarshal(filter[keyResources], &asked) != nil || len(asked) > maxInFlight {
+		return failf(wire.CodeInvalidParams, "%s must be one list of at most %d URIs", keyResources, maxInFlight)
+	}
+	for _, uri := range asked {
+		if p.checkMention(manifest.KindResource, uri, nil) == nil {
+			kept = append(kept, uri)
+		}
+	}
+	if len(kept) < len(asked) {
+		r.Params = wire.With(r.Params, wire.Array(kept), keyFilter, keyResources)
+	}
+	return nil
+}
+
+// Precheck refuses and logs a request that the policy denies whatever the server lists, so that a
+// gateway need not start the server for it. A request that it lets pass still meets every check.
+func (g *Guard) Precheck(method string, call policy.Call) *RPCError {
+	var err error
+	switch {
+	case method == methodSubscribe, method == methodListen:
+		err = g.allowMention(method, call)
+	case g.options.Policy.Hides(call):
+		d := g.options.Policy.Decide(call)
+		g.record(decisionEvent(method, call, d))
+		err = denial(d, false)
+		g.RecordUnsent(method, call, err)
+	}
+	if err != nil {
+		return ClientError(err)
+	}
+	return nil
+}
