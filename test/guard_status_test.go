@@ -65,7 +65,7 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	})
 	defer strict.Close()
 	shut.Store(true)
-	until(t, "the status goes stale", lists(strict, "max_age is 1ms"))
+	until(t, "the status goes stale", lists(strict, "older than max_age"))
 	shut.Store(false)
 	until(t, "the same session mends", lists(strict, ""))
 

@@ -37,6 +37,9 @@ func (r *Release) Manifest() *manifest.Manifest { return r.manifest }
 // Approval returns what the registry countersigned, or nil for an unsigned pin.
 func (r *Release) Approval() *ledger.Approval { return r.approval }
 
+// Launch returns how the release is started or reached. For a pin that follows, it has this release's version.
+func (r *Release) Launch() lock.Launch { return r.launch }
+
 // AsOf returns the time of the status that did not withdraw the release. It is zero for an unsigned pin.
 func (r *Release) AsOf() time.Time { return r.asOf }
 

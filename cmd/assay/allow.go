@@ -1,12 +1,16 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/diff"
 )
 
 func (a *app) allow() *cobra.Command {
@@ -36,7 +40,7 @@ func (a *app) allow() *cobra.Command {
 			}
 			var done allowed
 			for _, p := range proposals {
-				if err := a.accept(cmd.Context(), p, yes, "Allow it?"); err != nil {
+				if err := a.accept(cmd.Context(), a.asFollowed(cmd.Context(), v, p), yes, "Allow it?"); err != nil {
 					return err
 				}
 				done.Allowed = append(done.Allowed, pinnedFrom(p))
@@ -53,4 +57,32 @@ func (a *app) allow() *cobra.Command {
 	a.lockFlag(cmd.Flags())
 	a.limitFlags(cmd.Flags())
 	return cmd
+}
+
+// followWait bounds the question to the registry. Without an answer, the last status is used.
+const followWait = 3 * time.Second
+
+// asFollowed shows a following pin as the release that a guard would start now. Accepting the
+// result allows the pin as it is written.
+func (a *app) asFollowed(ctx context.Context, v *verify.Verifier, p *verify.Proposal) *verify.Proposal {
+	if !p.Pin.Follow {
+		return p
+	}
+	watch, err := v.Watch(p.Pin)
+	if err != nil {
+		return p
+	}
+	if _, refusal := watch.Check(ctx, followWait); refusal != nil {
+		warn(fmt.Sprintf("it is not known which release %s has followed to: %s", p.Pin.Name, refusal.Message))
+		return p
+	}
+	now := watch.Release()
+	if now.Manifest().Digest() == p.Pin.Digest {
+		return p
+	}
+	a.out.line("The lockfile has %s, and the pin has followed the catalog to:", p.Pin.Ref)
+	shown := *p
+	shown.Release, shown.Pin.Launch = now, now.Launch()
+	shown.Changes = slices.Concat(p.Changes, diff.Manifests(p.Release.Manifest(), now.Manifest()))
+	return &shown
 }

@@ -174,10 +174,8 @@ func ClientError(err error) *RPCError {
 func clientText(p *verify.Problem) string {
 	text := fmt.Sprintf("the server may not be used now (%s)", p.Code)
 	switch p.Code {
-	case verify.Changed, verify.Revoked, verify.Quarantined:
+	case verify.Blocked, verify.Changed, verify.Revoked, verify.Quarantined:
 		text = p.Message
-	case verify.Blocked:
-		text = "the server is blocked, because one of its definitions has changed"
 	case verify.NotAllowed:
 		text = "the user has not allowed this pin of the server, so nothing was started or contacted"
 	case verify.LaunchChanged:

@@ -133,6 +133,8 @@ func (s *session) side(kind manifest.Kind, live []manifest.Definition) (*verify.
 
 // liftBlock removes a block that the organisation's review has answered for.
 func (g *Guard) liftBlock() {
+	g.blocking.Lock()
+	defer g.blocking.Unlock()
 	stored, err := drift.Block.Read(g.home, g.pin)
 	sighted := g.sighted.Load()
 	for _, r := range []*drift.Record{stored, sighted} {

@@ -106,6 +106,9 @@ type Guard struct {
 	// refused follows the checks, and blocked lasts until a release answers for what was sighted.
 	refused, blocked atomic.Pointer[verify.Problem]
 	sighted          atomic.Pointer[drift.Record]
+	// blocking is held while a block is set, read from the disk or lifted, so that a guard never
+	// takes its own block for another's, or lifts one that it has not looked at.
+	blocking sync.Mutex
 
 	mu       sync.Mutex
 	sessions map[*session]bool

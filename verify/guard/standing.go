@@ -135,6 +135,8 @@ func fromLastStatus(note verify.Problem) bool {
 
 // noticeBlock takes up a block that an earlier guard has set, or one that runs beside this one.
 func (g *Guard) noticeBlock() {
+	g.blocking.Lock()
+	defer g.blocking.Unlock()
 	r, p := readBlock(g.home, g.pin)
 	if p != nil {
 		g.sighted.CompareAndSwap(nil, r)
@@ -148,7 +150,7 @@ func readBlock(home string, pin lock.Pin) (*drift.Record, *verify.Problem) {
 	r, err := drift.Block.Read(home, pin)
 	switch {
 	case err != nil:
-		p.Message = fmt.Sprintf("%s counts as blocked: %v", pin.Name, err)
+		p.Message = fmt.Sprintf("%s counts as blocked, because the record of a block is damaged or cannot be read", pin.Name)
 	case r != nil:
 		p.Message = fmt.Sprintf("%s has been blocked since %s: %s", pin.Name, r.Time.UTC().Format("2006-01-02 15:04 UTC"), r.Reason)
 	default:
@@ -169,6 +171,8 @@ func Blocked(v *verify.Verifier, pin lock.Pin, release *verify.Release) *verify.
 
 // block refuses the server, here and in every other guard, until it is pinned again.
 func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []drift.Live) error {
+	g.blocking.Lock()
+	defer g.blocking.Unlock()
 	// On disk before any client hears of it: a client's answer to an error is often to kill the guard.
 	if g.blocked.Load() == nil {
 		g.sighted.Store(g.driftRecord(p.Message, live))
