@@ -18,6 +18,7 @@ func TestEventsAndIncidentsNameTheReleaseThatRan(t *testing.T) {
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	fakeRunners(u)
 	u.Write("list.json", `{"tools": [{"name": "search", "inputSchema": {"type": "object"}}]}`)
+	u.Write("tools.json", u.Read("list.json"))
 	release := func(version string) {
 		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`",
 			"transport": {"type": "stdio"}}]}`)
@@ -31,9 +32,9 @@ func TestEventsAndIncidentsNameTheReleaseThatRan(t *testing.T) {
 		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", args...)})
 		defer session.Close()
 		for range times {
-			if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "search"}); err != nil {
-				t.Fatal(err)
-			}
+			// The fake server's own error shows that the call has reached it.
+			_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "search"})
+			contains(t, fmt.Sprint(err), "no such method")
 		}
 	}
 	release("1.0.0")

@@ -141,11 +141,11 @@ func TestAStuckStderrDelaysNoRevocationInTheGateway(t *testing.T) {
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: "http://" + address + "/mcp"})
 	defer session.Close()
 	call := &mcp.CallToolParams{Name: "notes.search"}
-	if _, err := session.CallTool(t.Context(), call); err != nil {
-		t.Fatal(err)
-	}
-	revocationEndsTheServer(t, u)
+	// The fake server's own error shows that the call has reached it.
 	_, err := session.CallTool(t.Context(), call)
+	contains(t, fmt.Sprint(err), "no such method")
+	revocationEndsTheServer(t, u)
+	_, err = session.CallTool(t.Context(), call)
 	contains(t, fmt.Sprint(err), "key leaked")
 	terminates()
 }

@@ -3,7 +3,7 @@
 // [New] makes package verify's decision and keeps it current; [Guard.ServeStdio] or
 // [Guard.ServeHTTP] carries the connection. For as long as it lasts, the client is given only
 // signed definitions, in their signed bytes, and can call nothing else. What a call returns is
-// not signed, and passes unread.
+// not signed, and passes unread. Every request takes one way to the server, which is in pipeline.go.
 package guard
 
 import (
