@@ -22,8 +22,8 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// fill writes to a pipe until it takes no more.
-func fill(t *testing.T, pipe *os.File) {
+// fillPipe writes to a pipe until it takes no more.
+func fillPipe(t *testing.T, pipe *os.File) {
 	for _, size := range []int{4096, 1} {
 		for written := false; ; written = true {
 			if err := pipe.SetWriteDeadline(time.Now().Add(50 * time.Millisecond)); err != nil {
@@ -46,11 +46,11 @@ func fullPipe(t *testing.T) *os.File {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _, _ = r.Close(), w.Close() })
-	fill(t, w)
+	fillPipe(t, w)
 	return w
 }
 
-func pinnedNotes(t *testing.T) *rig.User {
+func userWithAServer(t *testing.T) *rig.User {
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	u.Write("live.json", `{"tools": [{"name": "search", "inputSchema": {"type": "object"}}]}`)
 	u.Write("list.json", u.Read("live.json"))
@@ -69,7 +69,7 @@ func revocationEndsTheServer(t *testing.T, u *rig.User) {
 	}
 }
 
-func started(t *testing.T, cmd *exec.Cmd) (terminates func()) {
+func startUntilTerminated(t *testing.T, cmd *exec.Cmd) (terminates func()) {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
 	for _, stuck := range []string{"stderr", "stdout", "log"} {
 		t.Run(stuck, func(t *testing.T) {
 			t.Parallel()
-			u, logPath := pinnedNotes(t), filepath.Join(t.TempDir(), "events")
+			u, logPath := userWithAServer(t), filepath.Join(t.TempDir(), "events")
 			cmd := u.Command("assay", "guard", "com.acme/notes", "--status-interval", "50ms", "--event-log", logPath)
 			stdin, _ := cmd.StdinPipe()
 			var stdout io.Reader
@@ -113,11 +113,11 @@ func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
 			if cmd.Stdout == nil {
 				stdout, _ = cmd.StdoutPipe()
 			}
-			terminates := started(t, cmd)
+			terminates := startUntilTerminated(t, cmd)
 			fmt.Fprintln(stdin, `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}`)
 			answers := bufio.NewScanner(stdout)
 			if stdout != nil && answers.Scan() && log != nil {
-				fill(t, log)
+				fillPipe(t, log)
 			}
 			revocationEndsTheServer(t, u)
 			if stdout != nil {
@@ -132,11 +132,11 @@ func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
 
 func TestAStuckStderrDelaysNoRevocationInTheGateway(t *testing.T) {
 	t.Parallel()
-	u, address := pinnedNotes(t), rig.FreeAddress(t)
+	u, address := userWithAServer(t), rig.FreeAddress(t)
 	cmd := u.Command("assay", "gateway", "--listen", address, "--status-interval", "50ms")
 	cmd.Stderr = fullPipe(t)
 	stdout, _ := cmd.StdoutPipe()
-	terminates := started(t, cmd)
+	terminates := startUntilTerminated(t, cmd)
 	bufio.NewScanner(stdout).Scan()
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: "http://" + address + "/mcp"})
 	defer session.Close()
