@@ -5,82 +5,34 @@ import (
 	"net/mail"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 
-	"golang.org/x/net/idna"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
+
+// This file has the helpers that a condition can call. They read text, and ask no resolver.
 
 var errAmbiguous = errors.New("programs would disagree about this address")
 
-// host returns the host of a URL, with or without a scheme, or "" for other text. It fails where
-// a browser and another parser would go to different places.
+// host returns the one host in an address, or "" for text that has none.
 func host(text string) (string, error) {
-	text = strings.TrimFunc(text, func(r rune) bool { return r <= ' ' })
-	if addr, err := netip.ParseAddr(text); err == nil {
-		return addr.String(), nil
+	found, err := findHosts(text)
+	switch {
+	case err != nil || len(found) == 0:
+		return "", err
+	case len(found) > 1:
+		return "", errors.New("this address has more than one host")
 	}
-	// A browser drops tabs and line breaks anywhere, and reads its own schemes with any slashes.
-	scheme, _, _ := strings.Cut(strings.NewReplacer("\t", "", "\r", "", "\n", "").Replace(text), ":")
-	web := isWeb(strings.ToLower(scheme)) && len(scheme) < len(text)
-	rest, explicit := strings.CutPrefix(text, scheme+"://")
-	if explicit = explicit && !strings.ContainsAny(scheme, " /?#@"); !explicit {
-		rest = strings.TrimPrefix(text, "//")
-	}
-	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
-		rest = rest[:end]
-	}
-	u, err := url.Parse("//" + rest)
-	switch parsed := err == nil; {
-	case web && (!explicit || rest == ""), explicit && !parsed:
-		return "", errAmbiguous
-	case !parsed, rest == "":
-		return "", nil
-	}
-	name, err := normalHost(u.Hostname())
-	if !explicit {
-		// What is no host is just text, and name is empty for it.
-		err = nil
-	}
-	return name, err
+	return found[0], nil
 }
 
-// normalHost gives one spelling to each host: lower case, Punycode, no final dot, and addresses in their usual form.
-func normalHost(name string) (string, error) {
-	if addr, err := netip.ParseAddr(name); err == nil {
-		return addr.Unmap().String(), nil
-	}
-	name, err := idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false)).ToASCII(name)
-	name = strings.TrimSuffix(name, ".")
-	if err != nil || name == "" || strings.ContainsFunc(name, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune(".-_", r) }) {
-		return "", errAmbiguous
-	}
-	if addr, ok := looseIPv4(name); ok {
-		return addr.String(), nil
-	}
-	return name, nil
-}
-
-// looseIPv4 reads the forms that inet_aton takes, such as 2130706433 and 0x7f.1.
-func looseIPv4(name string) (netip.Addr, bool) {
-	if strings.Count(name, ".") > 3 || strings.ContainsAny(name, "_o") || strings.HasPrefix(name, "0b") {
-		return netip.Addr{}, false
-	}
-	var n uint64
-	parts := strings.Split(name, ".")
-	for i, part := range parts {
-		bits := 8
-		if i == len(parts)-1 {
-			bits = 32 - 8*i
-		}
-		v, err := strconv.ParseUint(part, 0, bits)
-		if err != nil && part != "0x" {
-			return netip.Addr{}, false
-		}
-		n = n<<bits | v
-	}
-	return netip.AddrFrom4([4]byte{byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}), true
+// isPrivate reports whether any host in an address plainly lies off the public internet.
+func isPrivate(text string) (bool, error) {
+	found, err := findHosts(text)
+	return slices.ContainsFunc(found, outbound.IsPrivateHost), err
 }
 
 // domain returns the domain of one mail address, or "" for text without an "@". Several addresses are an error.
@@ -92,30 +44,199 @@ func domain(text string) (string, error) {
 	if err != nil || strings.Count(a.Address, "@") != 1 || strings.Count(text, "@") != 1 {
 		return "", errors.New("this is not exactly one mail address")
 	}
-	return normalHost(a.Address[strings.Index(a.Address, "@")+1:])
+	name, ok := outbound.NormalHost(a.Address[strings.Index(a.Address, "@")+1:])
+	if !ok {
+		return "", errAmbiguous
+	}
+	return name, nil
 }
 
-// isPrivate reports whether a URL, host or address plainly lies off the public internet. It asks no resolver.
-func isPrivate(text string) (bool, error) {
-	name, err := host(text)
-	if addr, err := netip.ParseAddr(name); err == nil {
-		return privateAddress(addr), nil
-	}
-	return slices.ContainsFunc([]string{".localhost", ".localdomain", ".local", ".internal", ".home.arpa"}, func(suffix string) bool {
-		return strings.HasSuffix("."+name, suffix)
-	}), err
+type addressSyntax struct {
+	// wrapped matches a URL behind other schemes, such as jdbc:mysql://db or git::https://git.example.
+	wrapped *regexp.Regexp
+	// settings matches the start of a connection string, and hostSetting each setting in one that names hosts.
+	settings, hostSetting *regexp.Regexp
+	// afterProtocol matches the host in tcp:db.example:5432, and inParentheses that in user@tcp(db.example:3306).
+	afterProtocol, inParentheses *regexp.Regexp
 }
 
-func privateAddress(addr netip.Addr) bool {
-	addr = addr.WithZone("").Unmap()
-	within := func(prefixes ...string) bool {
-		return slices.ContainsFunc(prefixes, func(p string) bool { return netip.MustParsePrefix(p).Contains(addr) })
+var syntax = sync.OnceValue(func() addressSyntax {
+	const hostKeys = `host|hostaddr|hostname|server|servername|data source|address|addr`
+	return addressSyntax{
+		wrapped:       regexp.MustCompile(`(?i)^(?:[a-z][a-z0-9+-]*::?)+([a-z][a-z0-9+.-]*://)`),
+		settings:      regexp.MustCompile(`(?i)^\(?[a-z][a-z _]*=`),
+		hostSetting:   regexp.MustCompile(`(?i)(?:^|[\s;?&(])(?:` + hostKeys + `)\s*=\s*['"]?([^\s;&)'"]+)`),
+		afterProtocol: regexp.MustCompile(`(?i)^[a-z][a-z0-9+-]*:(\[[^\]]*\]|[^:;\\]*)`),
+		inParentheses: regexp.MustCompile(`(?:^|@)tcp[46]?\((\[[^\]]*\]|[^:)]*)`),
 	}
-	switch b := addr.As16(); {
-	case within("64:ff9b::/96", "::/96"):
-		return privateAddress(netip.AddrFrom4([4]byte(b[12:])))
-	case within("2002::/16"):
-		return privateAddress(netip.AddrFrom4([4]byte(b[2:6])))
+})
+
+// findHosts returns each host that a program could take from an address, in the form of [outbound.NormalHost].
+// It fails on a URL that a browser and another parser would read differently.
+func findHosts(text string) ([]string, error) {
+	text = trimControls(text)
+	var found hostList
+	if _, err := netip.ParseAddr(text); err == nil {
+		found.add(text)
+		return found, nil
 	}
-	return !addr.IsGlobalUnicast() || addr.IsPrivate() || within("0.0.0.0/8", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4", "fec0::/10", "64:ff9b:1::/48")
+	jdbc := strings.HasPrefix(strings.ToLower(text), "jdbc:")
+	if match := syntax().wrapped.FindStringSubmatchIndex(text); match != nil && !hasWebScheme(text) {
+		text = text[match[2]:]
+	}
+	scheme, rest, isURL := strings.Cut(text, "://")
+	isURL = isURL && !strings.ContainsAny(scheme, " \t\r\n/?#@:=")
+	var err error
+	switch {
+	case hasWebScheme(text) && !isURL:
+		err = errAmbiguous
+	case hasWebScheme(text):
+		err = found.addAuthority(before(rest, "/?#"))
+	case isURL && jdbc:
+		found.addSettings(rest)
+		err = found.addURL(scheme, before(rest, ";"))
+	case isURL:
+		found.addSettings(rest)
+		err = found.addURL(scheme, rest)
+	case jdbc:
+		// Oracle's form is jdbc:oracle:thin:user/password@host:port:name.
+		found.addSettings(text)
+		found.addWithoutScheme(text[strings.LastIndex(text, "@")+1:])
+	default:
+		if syntax().settings.MatchString(text) {
+			found.addSettings(text)
+		}
+		found.addWithoutScheme(text)
+	}
+	slices.Sort(found)
+	return slices.Compact(found), err
+}
+
+// hasWebScheme reads the scheme as a browser does, which drops tabs and line breaks anywhere.
+func hasWebScheme(text string) bool {
+	scheme, _, ok := strings.Cut(text, ":")
+	return ok && isWeb(strings.ToLower(dropLineBreaks(scheme)))
+}
+
+// before returns text up to the first of the given characters.
+func before(text, characters string) string {
+	if i := strings.IndexAny(text, characters); i >= 0 {
+		return text[:i]
+	}
+	return text
+}
+
+type hostList []string
+
+// add reports whether text is a host.
+func (l *hostList) add(text string) bool {
+	name, ok := outbound.NormalHost(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
+	if ok {
+		*l = append(*l, name)
+	}
+	return ok
+}
+
+// addIfEvident adds only what could not be an ordinary word or number, for a place where those may stand too.
+func (l *hostList) addIfEvident(text string) {
+	_, err := netip.ParseAddr(strings.Trim(text, "[]"))
+	isName := strings.Contains(text, ".") && strings.Trim(text, "0123456789.") != ""
+	if err == nil || isName || outbound.IsLoopback(text) {
+		l.add(text)
+	}
+}
+
+// addAuthority reads [user@]host[:port].
+func (l *hostList) addAuthority(authority string) error {
+	u, err := url.Parse("//" + authority)
+	if err != nil || !l.add(u.Hostname()) {
+		return errAmbiguous
+	}
+	return nil
+}
+
+// addURL reads what follows "://" in a scheme that is not the web's. A database's URL may list several hosts.
+func (l *hostList) addURL(scheme, rest string) error {
+	authority := before(rest, "/?#")
+	if authority == "" {
+		// These have the host in the path: file:////host/share, and gRPC's dns:///host:port.
+		if strings.EqualFold(scheme, "file") && startsWithTwoSlashes(rest) || strings.EqualFold(scheme, "dns") {
+			l.addWithoutScheme(strings.TrimLeft(rest, `/\`))
+		}
+		return nil
+	}
+	at := strings.LastIndex(authority, "@") + 1
+	for one := range strings.SplitSeq(authority[at:], ",") {
+		if err := l.addAuthority(authority[:at] + one); err != nil {
+			return err
+		}
+		at = 0
+	}
+	return nil
+}
+
+// addSettings reads the hosts of a connection string, such as "host=db port=5432" or "Server=tcp:db,1433;".
+func (l *hostList) addSettings(text string) {
+	for _, match := range syntax().hostSetting.FindAllStringSubmatch(text, -1) {
+		for i, one := range strings.Split(strings.TrimPrefix(unescape(match[1]), "tcp:"), ",") {
+			isPort := i > 0 && strings.Trim(one, "0123456789") == ""
+			if !isPort && !l.add(one) {
+				l.addWithoutScheme(one)
+			}
+		}
+	}
+}
+
+func startsWithTwoSlashes(text string) bool { return len(text)-len(strings.TrimLeft(text, `/\`)) >= 2 }
+
+// addWithoutScheme reads text in each way that a program may. What fits none of them is ordinary text.
+func (l *hostList) addWithoutScheme(text string) {
+	if startsWithTwoSlashes(text) {
+		// This is a URL without its scheme, or a Windows share: \\host\share, \\host@SSL\share or \\?\UNC\host\share.
+		share := text[0] == '\\'
+		text = strings.TrimPrefix(strings.TrimLeft(text, `/\`), `?\UNC\`)
+		if share {
+			l.add(before(text, `/\@`))
+		}
+	}
+	text = before(text, "/?#")
+	_ = l.addAuthority(text)
+	if start := before(text, `\`); start != text {
+		l.addIfEvident(start)
+	}
+	for one := range strings.SplitSeq(text, ",") {
+		l.addRemotePath(one)
+		if at := strings.LastIndex(one, "@"); at >= 0 {
+			l.addIfEvident(before(one[at+1:], ":;"))
+		}
+		for _, form := range []*regexp.Regexp{syntax().afterProtocol, syntax().inParentheses} {
+			if match := form.FindStringSubmatch(one); match != nil {
+				l.addIfEvident(match[1])
+			}
+		}
+	}
+}
+
+// addRemotePath reads [user@]host[:path], as git, scp and rsync do.
+func (l *hostList) addRemotePath(text string) {
+	// Git also takes [user@host:port]:path.
+	if inside, ok := strings.CutPrefix(before(text, "]"), "["); ok && strings.Contains(inside, "@") {
+		text = inside
+	}
+	start := before(text, ":[")
+	at := strings.LastIndex(start, "@") + 1
+	name, path := start[at:], text[len(start):]
+	if name == "" && strings.HasPrefix(path, "[") {
+		l.addIfEvident(before(path[1:], "]"))
+		return
+	}
+	normal, _ := outbound.NormalHost(name)
+	_, err := netip.ParseAddr(normal)
+	// A number before a path is an address, as in 127.1:repo, unless it reads as a time or a numbered line.
+	isNumeric := err == nil && len(path) > 1 && !strings.ContainsAny(path[1:2], " 0123456789")
+	if path != "" && (at > 0 || isNumeric) {
+		l.add(name)
+	} else {
+		l.addIfEvident(name)
+	}
 }

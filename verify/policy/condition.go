@@ -120,8 +120,12 @@ func newInput(c Call) input {
 		}
 		return c.Name
 	}
+	var groups any = c.Principal.Groups
+	if c.Principal.GroupsError != nil {
+		groups = types.NewErr("the caller's groups are not known: %v", c.Principal.GroupsError)
+	}
 	return input{
-		"server": string(c.Server), "principal": c.Principal.ID, "groups": c.Principal.Groups,
+		"server": string(c.Server), "principal": c.Principal.ID, "groups": groups,
 		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
 		varArgs: sync.OnceValue(func() ref.Val { return value(arguments()) }),
 		varStrings: sync.OnceValue(func() ref.Val {

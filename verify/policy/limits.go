@@ -39,7 +39,7 @@ func (p *Policy) LimitsOn(c Call) (applying []Limit) {
 	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
 	defer cancel()
 	for _, reading := range c.readings() {
-		in := newInput(reading)
+		in := newInput(reading.Call)
 		for _, l := range p.limits {
 			if !l.covers(reading) || slices.Contains(applying, l.Limit) {
 				continue

@@ -33,6 +33,8 @@ const (
 type Principal struct {
 	ID     string
 	Groups []string
+	// GroupsError is set if the groups are not known. A condition that needs them then fails, which denies the call.
+	GroupsError error
 }
 
 // A Call is a tools/call, a prompts/get or a resources/read.
@@ -106,7 +108,8 @@ func (p *Policy) Decide(c Call) Decision {
 	}
 	var d Decision
 	for i, reading := range c.readings() {
-		if next := p.firstMatch(reading); i == 0 || d.Action == Allow && next.Action != Allow || d.Action == Confirm && next.Action == Deny {
+		next := p.firstMatch(reading)
+		if i == 0 || d.Action == Allow && next.Action != Allow || d.Action == Confirm && next.Action == Deny {
 			d = next
 		}
 	}
@@ -123,10 +126,10 @@ func (p *Policy) Decide(c Call) Decision {
 	return d
 }
 
-func (p *Policy) firstMatch(c Call) Decision {
+func (p *Policy) firstMatch(c reading) Decision {
 	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
 	defer cancel()
-	in := newInput(c)
+	in := newInput(c.Call)
 	for _, r := range p.rules {
 		if !r.covers(c) {
 			continue
@@ -160,10 +163,10 @@ func (p *Policy) Hides(c Call) bool {
 	return p != nil && !p.observe && slices.ContainsFunc(c.readings(), p.hides)
 }
 
-func (p *Policy) hides(c Call) bool {
+func (p *Policy) hides(c reading) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
 	defer cancel()
-	in := newInput(c)
+	in := newInput(c.Call)
 	for _, r := range p.rules {
 		switch {
 		case !r.covers(c):

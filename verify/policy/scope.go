@@ -9,46 +9,87 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A pattern is a name in which "*" stands for any text.
-type pattern struct {
-	// pieces are what stands between the stars.
-	pieces []string
-	line   int
-}
+// A glob is a name in which "*" stands for any text. It holds the pieces between the stars.
+type glob []string
 
-func (p pattern) matches(name string) bool {
-	last := len(p.pieces) - 1
-	rest, ok := strings.CutPrefix(name, p.pieces[0])
+func (g glob) matches(name string) bool {
+	last := len(g) - 1
+	rest, ok := strings.CutPrefix(name, g[0])
 	if last == 0 {
 		return ok && rest == ""
 	}
 	for i := 1; ok && i < last; i++ {
-		_, rest, ok = strings.Cut(rest, p.pieces[i])
+		_, rest, ok = strings.Cut(rest, g[i])
 	}
-	return ok && strings.HasSuffix(rest, p.pieces[last])
+	return ok && strings.HasSuffix(rest, g[last])
 }
 
-// names also takes the name that a gateway's clients see, since people copy it from there. The
+// A pattern is one entry in a list of servers, tools, prompts or resources.
+type pattern struct {
+	text string
+	line int
+	// globs has the pattern's spellings for each parser. Only a pattern for resources has more than the literal one.
+	globs [parserCount][]glob
+}
+
+// gatewayScheme begins a resource's URI as a gateway's clients see it: assay://PREFIX/URI.
+const gatewayScheme = "assay://"
+
+func newPattern(kind manifest.Kind, text string, line int) pattern {
+	p := pattern{text: strings.TrimSpace(text), line: line}
+	if kind == manifest.KindServer {
+		p.text = strings.ToLower(p.text)
+	}
+	if kind != manifest.KindResource {
+		p.globs[literal] = []glob{strings.Split(p.text, "*")}
+		return p
+	}
+	prefix, own := "", p.text
+	if after, ok := strings.CutPrefix(p.text, gatewayScheme); ok {
+		_, own, _ = strings.Cut(after, "/")
+		prefix = strings.TrimSuffix(p.text, own)
+	}
+	for parser := range parser(parserCount) {
+		u := parser.parse(own)
+		if parser != literal {
+			u = u.foldCase()
+		}
+		// The text as written counts too, since a star may stand for several parts of a URI.
+		for _, spelling := range slices.Compact([]string{p.text, prefix + u.String()}) {
+			g := strings.Split(spelling, "*")
+			for i := range g {
+				g[i] = parser.unescape(g[i])
+			}
+			p.globs[parser] = append(p.globs[parser], g)
+		}
+	}
+	return p
+}
+
+func (p pattern) matchesServer(server manifest.Name) bool {
+	return p.globs[literal][0].matches(server.Lower())
+}
+
+// matches also takes the name that a gateway's clients see, since people copy it from there. The
 // prefix must be spelled out, or "read*" would cover all the tools of a server named "reader".
-func (p pattern) names(c Call, name string) bool {
-	if p.matches(name) {
-		return true
+func (p pattern) matches(r reading) bool {
+	_, short, _ := strings.Cut(string(r.Server), "/")
+	prefix := cmp.Or(r.Prefix, short) + "."
+	if r.Kind == manifest.KindResource {
+		prefix = gatewayScheme + cmp.Or(r.Prefix, short) + "/"
 	}
-	_, short, _ := strings.Cut(string(c.Server), "/")
-	before, after := "", "."
-	if c.Kind == manifest.KindResource {
-		before, after = "assay://", "/"
+	names := r.names
+	if strings.ContainsAny(p.text, "@?#") {
+		names = slices.Concat(names, r.fullNames)
 	}
-	prefix := before + cmp.Or(c.Prefix, short) + after
-	return strings.HasPrefix(p.pieces[0], prefix) && p.matches(prefix+name)
-}
-
-// compared returns the form in which names and their patterns meet.
-func compared(kind manifest.Kind, name string) string {
-	if kind == manifest.KindResource {
-		return spelledOut(name)
+	for _, g := range p.globs[r.parser] {
+		for _, name := range names {
+			if g.matches(name) || strings.HasPrefix(g[0], prefix) && g.matches(prefix+name) {
+				return true
+			}
+		}
 	}
-	return name
+	return false
 }
 
 // A scope says which calls a rule, a limit or a tier is about. Without names it covers every call.
@@ -57,15 +98,11 @@ type scope struct {
 	names   map[manifest.Kind][]pattern
 }
 
-func (s scope) covers(c Call) bool {
-	if s.servers != nil && !slices.ContainsFunc(s.servers, func(p pattern) bool { return p.matches(c.Server.Lower()) }) {
+func (s scope) covers(r reading) bool {
+	if s.servers != nil && !slices.ContainsFunc(s.servers, func(p pattern) bool { return p.matchesServer(r.Server) }) {
 		return false
 	}
-	if s.names[c.Kind] == nil {
-		return len(s.names) == 0
-	}
-	name := compared(c.Kind, c.Name)
-	return slices.ContainsFunc(s.names[c.Kind], func(p pattern) bool { return p.names(c, name) })
+	return len(s.names) == 0 || slices.ContainsFunc(s.names[r.Kind], func(p pattern) bool { return p.matches(r) })
 }
 
 // Strays describes, by line, each name of a server, tool or prompt that none of the known calls has.
@@ -76,14 +113,18 @@ func (p *Policy) Strays(known []Call) (strays []string) {
 	look := func(what string, patterns []pattern, fits func(pattern, Call) bool) {
 		for _, name := range patterns {
 			if !slices.ContainsFunc(known, func(c Call) bool { return fits(name, c) }) {
-				strays = append(strays, fmt.Sprintf("line %d: %.200q matches no %s", name.line, strings.Join(name.pieces, "*"), what))
+				strays = append(strays, fmt.Sprintf("line %d: %.200q matches no %s", name.line, name.text, what))
 			}
 		}
 	}
 	check := func(s scope) {
-		look("pinned server's whole name", s.servers, func(name pattern, c Call) bool { return name.matches(c.Server.Lower()) })
+		look("pinned server's whole name", s.servers, func(name pattern, c Call) bool {
+			return name.matchesServer(c.Server)
+		})
 		for _, kind := range []manifest.Kind{manifest.KindTool, manifest.KindPrompt} {
-			look("pinned "+string(kind), s.names[kind], func(name pattern, c Call) bool { return c.Kind == kind && name.names(c, c.Name) })
+			look("pinned "+string(kind), s.names[kind], func(name pattern, c Call) bool {
+				return c.Kind == kind && slices.ContainsFunc(c.readings(), name.matches)
+			})
 		}
 	}
 	for _, r := range p.rules {

@@ -11,13 +11,13 @@ import (
 )
 
 func parseScope(m map[string]*yaml.Node) (s scope, err error) {
-	if s.servers, err = parsePatterns(m["servers"], "servers", strings.ToLower); err != nil {
+	if s.servers, err = parsePatterns(m["servers"], "servers", manifest.KindServer); err != nil {
 		return s, err
 	}
 	s.names = map[manifest.Kind][]pattern{}
 	for _, kind := range []manifest.Kind{manifest.KindTool, manifest.KindPrompt, manifest.KindResource} {
 		if n := m[kind.List()]; n != nil {
-			if s.names[kind], err = parsePatterns(n, kind.List(), func(name string) string { return compared(kind, strings.TrimSpace(name)) }); err != nil {
+			if s.names[kind], err = parsePatterns(n, kind.List(), kind); err != nil {
 				break
 			}
 		}
@@ -25,7 +25,7 @@ func parseScope(m map[string]*yaml.Node) (s scope, err error) {
 	return s, err
 }
 
-func parsePatterns(node *yaml.Node, key string, normal func(string) string) (patterns []pattern, err error) {
+func parsePatterns(node *yaml.Node, key string, kind manifest.Kind) (patterns []pattern, err error) {
 	if node == nil {
 		return nil, nil
 	}
@@ -33,7 +33,7 @@ func parsePatterns(node *yaml.Node, key string, normal func(string) string) (pat
 		if n.Kind != yaml.ScalarNode || yamlfile.IsNull(n) || n.Value == "" {
 			return nil, yamlfile.Errorf(n, `%s takes a list of names, such as [one, "two_*"]`, key)
 		}
-		patterns = append(patterns, pattern{strings.Split(normal(n.Value), "*"), n.Line})
+		patterns = append(patterns, newPattern(kind, n.Value, n.Line))
 	}
 	if patterns == nil {
 		return nil, yamlfile.Errorf(node, `%s is empty, so nothing would match; ["*"] matches all`, key)
