@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
@@ -63,43 +61,35 @@ const maxActorName = 255
 
 // identify is the one mapping from a verified token to an actor and a role.
 func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, error) {
-	var claims map[string]jsontext.Value
-	if token.Claims(&claims) != nil || token.Subject == "" {
-		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token has no subject"}
+	person, err := issuer.ReadPerson(token, s.NameClaim, s.GroupsClaim)
+	if err != nil {
+		return "", "", refusedToken(err)
 	}
-	// Some issuers write the boolean as a string.
-	trusted := s.NameClaim != "" || strings.Trim(string(claims["email_verified"]), `"`) == "true"
-	var name string
-	named := trusted && json.Unmarshal(claims[cmp.Or(s.NameClaim, "email")], &name) == nil && name != ""
-	prefix := "oidc:"
-	if name = issuer.LowerName(name); !named {
-		prefix, name = "subject:", token.Subject
+	prefix, name := "oidc:", person.Name
+	if name == "" {
+		prefix, name = "subject:", person.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {
 		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
 	}
-	claim := cmp.Or(s.GroupsClaim, "groups")
-	groups := stringsOf(claims[claim])
+	if person.GroupsError != nil {
+		return "", "", &registry.Error{Code: forbidden, Message: "no role can be given: " + person.GroupsError.Error()}
+	}
 	for _, grant := range []struct {
 		role registry.Role
 		to   []string
 	}{{registry.Admin, s.Admins}, {registry.Reviewer, s.Reviewers}, {registry.Reader, s.Readers}} {
-		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(groups, group) }) {
+		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(person.Groups, group) }) {
 			return registry.Actor(prefix + name), grant.role, nil
 		}
 	}
-	return "", "", &registry.Error{Code: forbidden, Message: fmt.Sprintf("no group in the sign-in token's claim %q has a role in this registry", claim)}
+	const format = "no group in the sign-in token's claim %q has a role in this registry"
+	return "", "", &registry.Error{Code: forbidden, Message: fmt.Sprintf(format, cmp.Or(s.GroupsClaim, "groups"))}
 }
 
-// stringsOf reads a list of strings, or the bare string that some issuers send for a list of one.
-func stringsOf(claim jsontext.Value) (list []string) {
-	if claim.Kind() == '"' {
-		claim = slices.Concat([]byte("["), claim, []byte("]"))
-	}
-	if json.Unmarshal(claim, &list) != nil {
-		return nil
-	}
-	return list
+func refusedToken(cause error) error {
+	message := fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(cause.Error(), "oidc: "))
+	return &registry.Error{Code: registry.Unauthenticated, Message: message}
 }
 
 // A caller is whoever has sent a valid bearer token.
@@ -127,7 +117,7 @@ func (s *server) verifySignIn(ctx context.Context, secret string) (registry.Acto
 		// The caller is given the refusal, and the log both.
 		return "", "", fmt.Errorf("%w: %w", &registry.Error{Code: unavailable, Message: "the sign-in token cannot be checked now; the registry's log has the cause"}, err)
 	case err != nil:
-		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(err.Error(), "oidc: "))}
+		return "", "", refusedToken(err)
 	}
 	return s.options.SignIn.identify(token)
 }

@@ -72,6 +72,7 @@ type personClaims struct {
 	Verified  bool     `json:"email_verified"`
 	Groups    []string `json:"groups,omitzero"`
 	Team      string   `json:"team,omitzero"`
+	HasGroups bool     `json:"hasgroups,omitzero"`
 }
 
 // token returns an admin's valid token, after the changes.

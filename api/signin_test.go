@@ -27,6 +27,7 @@ func TestSignInRefusals(t *testing.T) {
 	p.answers(p.token(func(c *personClaims) { c.Subject = "a\x1b[2J" }), 401, "visible characters")
 	p.answers(p.token(func(c *personClaims) { c.Groups = []string{"Platform", "guests"} }), 403, "no group")
 	p.answers(p.token(func(c *personClaims) { c.Groups = nil }), 403, "no group")
+	p.answers(p.token(func(c *personClaims) { c.Groups, c.HasGroups = nil, true }), 403, "was left out")
 	p.answers(p.token(func(c *personClaims) { c.Groups = []string{"staff"} }), 403, "the token's is reader")
 	p.answers(p.token(func(c *personClaims) { c.Groups = []string{"staff", "security"} }), 403, "the token's is reviewer")
 

@@ -15,7 +15,7 @@ func subject(p *principal, s *server, kind manifest.Kind, name string) policy.Ca
 	if kind == manifest.KindResourceTemplate {
 		kind = manifest.KindResource
 	}
-	return policy.Call{Server: s.name, Kind: kind, Name: name, Prefix: s.prefix, Principal: policy.Principal{ID: p.name, Groups: p.groups}}
+	return policy.Call{Server: s.name, Kind: kind, Name: name, Prefix: s.prefix, Principal: p.forPolicy()}
 }
 
 func (c *call) describe() policy.Call {

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +11,10 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/outbound"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // OIDC says whose tokens name a principal. With the zero value there is one, "local".
@@ -35,7 +33,13 @@ type principal struct {
 	// subject tells principals apart, and name is what policies and the log call one.
 	subject, name string
 	groups        []string
-	expiry        time.Time
+	// groupsError is set if the token leaves the groups out, or they cannot be read.
+	groupsError error
+	expiry      time.Time
+}
+
+func (p *principal) forPolicy() policy.Principal {
+	return policy.Principal{ID: p.name, Groups: p.groups, GroupsError: p.groupsError}
 }
 
 // until keeps a stream from outliving the token that opened it.
@@ -81,27 +85,20 @@ func newDoor(o OIDC, origins []string, notice func(string)) (*door, error) {
 	return d, nil
 }
 
-// reachable keeps a gateway without tokens from other machines, and from pages that rebind a name.
-func (d *door) reachable(req *http.Request) bool {
-	return d.issuer != nil || outbound.IsLoopbackURL("http://"+req.Host) && outbound.IsLoopbackURL("http://"+req.RemoteAddr)
-}
-
-// guard puts next behind [door.reachable].
-func (d *door) guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !d.reachable(req) {
-			http.Error(w, "this Host is not allowed", http.StatusForbidden)
-			return
-		}
-		next.ServeHTTP(w, req)
-	})
+// isLocal keeps out other machines, and web pages that point their own name at this one.
+func isLocal(req *http.Request) bool {
+	return outbound.IsLoopbackURL("http://"+req.Host) && outbound.IsLoopbackURL("http://"+req.RemoteAddr)
 }
 
 // admit returns nil if it has answered.
 func (d *door) admit(x *guard.Exchange, w http.ResponseWriter, req *http.Request) *principal {
 	origin := req.Header.Get("Origin")
 	listed := slices.ContainsFunc(d.origins, func(o string) bool { return strings.EqualFold(o, origin) })
-	if !d.reachable(req) || origin != "" && !listed && (d.issuer != nil || !outbound.IsLoopbackURL(origin)) {
+	allowed := listed || origin == ""
+	if d.issuer == nil {
+		allowed = isLocal(req) && (allowed || outbound.IsLoopbackURL(origin))
+	}
+	if !allowed {
 		x.Finish(failure(codeInvalidRequest, "this Origin or Host is not allowed"), http.StatusForbidden)
 		return nil
 	}
@@ -111,23 +108,31 @@ func (d *door) admit(x *guard.Exchange, w http.ResponseWriter, req *http.Request
 	if d.issuer == nil {
 		return &principal{subject: "local", name: "local"}
 	}
+	p, err := d.authenticate(req)
+	if errors.Is(err, issuer.ErrUnavailable) {
+		x.Finish(failure(codeRefused, "%s", tokenUncheckedMessage), http.StatusServiceUnavailable)
+	} else if err != nil {
+		w.Header().Set("WWW-Authenticate", d.challenge(req, err))
+		x.Finish(failure(codeRefused, "%s", tokenNeededMessage(err)), http.StatusUnauthorized)
+	}
+	return p
+}
+
+var errNoToken = errors.New("there is none in the Authorization header")
+
+const tokenUncheckedMessage = "the token cannot be checked now; the gateway's log has the cause"
+
+func tokenNeededMessage(cause error) string {
+	return fmt.Sprintf("a valid bearer token is needed: %.300s", strings.TrimPrefix(cause.Error(), "oidc: "))
+}
+
+// challenge returns the WWW-Authenticate header for a request that [door.authenticate] has refused.
+func (d *door) challenge(req *http.Request, cause error) string {
 	challenge := fmt.Sprintf("Bearer resource_metadata=%q", d.origin(req)+metadataPath+"/mcp")
-	err := errors.New("there is none in the Authorization header")
-	if scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		var p *principal
-		if p, err = d.identify(req.Context(), strings.TrimSpace(token)); err == nil {
-			return p
-		}
+	if !errors.Is(cause, errNoToken) {
 		challenge += `, error="invalid_token"`
 	}
-	if errors.Is(err, issuer.ErrUnavailable) {
-		d.notice(err.Error())
-		x.Finish(failure(codeRefused, "the token cannot be checked now; the gateway's log has the cause"), http.StatusServiceUnavailable)
-		return nil
-	}
-	w.Header().Set("WWW-Authenticate", challenge)
-	x.Finish(failure(codeRefused, "a valid bearer token is needed: %.300s", strings.TrimPrefix(err.Error(), "oidc: ")), http.StatusUnauthorized)
-	return nil
+	return challenge
 }
 
 // share lets a page of a listed origin read the reply, and reports whether it has answered a preflight.
@@ -143,34 +148,35 @@ func share(w http.ResponseWriter, req *http.Request) bool {
 	return req.Method == http.MethodOptions
 }
 
-func (d *door) identify(ctx context.Context, raw string) (*principal, error) {
-	token, err := d.issuer.Verify(ctx, raw)
+// authenticate returns the principal that a request's bearer token names. The gateway must have an issuer.
+func (d *door) authenticate(req *http.Request) (*principal, error) {
+	scheme, raw, _ := strings.Cut(req.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, errNoToken
+	}
+	token, err := d.issuer.Verify(req.Context(), strings.TrimSpace(raw))
+	if errors.Is(err, issuer.ErrUnavailable) {
+		d.notice(err.Error())
+	}
 	if err != nil {
 		return nil, err
 	}
-	var payload jsontext.Value
-	if token.Claims(&payload) != nil || token.Subject == "" {
-		return nil, errors.New("it has no subject")
+	person, err := issuer.ReadPerson(token, d.NameClaim, d.GroupsClaim)
+	if err != nil {
+		return nil, err
 	}
 	// The prefix keeps a subject that looks like an address from passing for that person.
-	claims, p := parse(payload), &principal{subject: token.Subject, name: subjectPrefix + token.Subject, expiry: token.Expiry}
-	// Some issuers write the boolean as a string.
-	trusted := d.NameClaim != "" || claims.is("email_verified") || claims.text("email_verified") == "true"
-	if name := claims.text(cmp.Or(d.NameClaim, "email")); trusted && name != "" {
-		if name = issuer.LowerName(name); !strings.HasPrefix(name, subjectPrefix) {
-			p.name = name
-		}
+	name := person.Name
+	if name == "" || strings.HasPrefix(name, subjectPrefix) {
+		name = subjectPrefix + person.Subject
 	}
-	if len(p.name) > maxNameBytes || strings.ContainsFunc(p.name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
+	if len(name) > maxNameBytes || strings.ContainsFunc(name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
 		return nil, errors.New("its name or subject is not 1 to 255 visible characters")
 	}
-	claim := cmp.Or(d.GroupsClaim, "groups")
-	for _, item := range append(claims.items(claim), claims.get(claim)) {
-		if group := textOf(item); group != "" {
-			p.groups = append(p.groups, group)
-		}
-	}
-	return p, nil
+	return &principal{
+		subject: person.Subject, name: name, groups: person.Groups, groupsError: person.GroupsError,
+		expiry: token.Expiry,
+	}, nil
 }
 
 // origin is where clients reach the gateway. Behind a proxy only an audience that is a URL says so.

@@ -106,7 +106,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	g.routes.HandleFunc("/mcp", g.serveMCP)
 	g.routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	g.routes.HandleFunc("GET /readyz", g.serveReady)
-	g.routes.Handle("GET /metrics", g.door.guard(g.metrics))
+	g.routes.HandleFunc("GET /metrics", g.serveMetrics)
 	g.routes.HandleFunc("GET "+metadataPath, g.door.serveMetadata)
 	g.routes.HandleFunc("GET "+metadataPath+"/mcp", g.door.serveMetadata)
 	g.running.Go(func() { g.tend(life) })
