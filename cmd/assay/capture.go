@@ -69,7 +69,7 @@ func (a *app) capture() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := lock.RefuseSecrets(m); err != nil {
+		if err := launch.RefuseSecretsIn(m, lock.Environment{}); err != nil {
 			return exitError{failed, err}
 		}
 		return a.writeManifest(c.output, m)

@@ -1,108 +1,121 @@
 package lock
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// minSecretLength keeps short values, which turn up in ordinary text, from counting as a leak.
-const minSecretLength = 12
-
+// secretWord is narrower than [secret.IsName], since a flag such as --key or --auth often takes an ordinary word.
 const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
 
 var (
-	secretVariable = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(?:^|_)(?:` + secretWord + `|key|pat|credentials?)$`)
-	})
 	secretFlag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`) })
-	// These match a value that is spelled out, which is one that does not start with a placeholder.
-	secretAssigned = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(?:^|[?&;])[a-z_-]*` + secretWord + `=[^$&]`) })
-	secretInURL    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^/@:\s]*:[^$/@\s][^/@\s]*@`) })
-	secretBearer   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)authorization: *(?:bearer|basic) +[^$\s]`) })
+	// spelledSecret matches a value that does not start with a placeholder: in an assignment, in JSON or in a header.
+	spelledSecret = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
+			`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
+			`|(?:^(?-i:-H)?|=)(?:x-[a-z-]*` + secretWord + `|api-key): *[^$\s]` +
+			`|authorization"?: *"?(?:bearer|basic|token) +[^$\s]`)
+	})
 )
 
+// ownSecret reports whether a variable holds one of Assay's own credentials. ASSAY_KEY only names a file.
 func ownSecret(name string) bool {
 	name = strings.ToUpper(name)
-	return strings.HasPrefix(name, "ASSAY_") && (name == "ASSAY_DATABASE_URL" || name == "ASSAY_COLLECTOR_HEADERS" || name != "ASSAY_KEY" && secretVariable().MatchString(name))
+	if name == "ASSAY_DATABASE_URL" || name == "ASSAY_COLLECTOR_HEADERS" {
+		return true
+	}
+	return strings.HasPrefix(name, "ASSAY_") && name != "ASSAY_KEY" && secret.IsName(name)
 }
 
 // RefuseSecrets fails if the launch seems to spell out a credential. It catches slips, not every secret.
 func (l Launch) RefuseSecrets() error {
 	words := append(slices.Clone(l.Command), l.URL)
+	isSpelled := func(value string) bool { return value != "" && !strings.HasPrefix(value, "$") }
 	for i, word := range words {
-		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && word != "" && !strings.ContainsAny(word[:1], "$-")
-		if afterFlag || secretAssigned().MatchString(word) || secretInURL().MatchString(word) || secretBearer().MatchString(word) {
-			return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; put it in a variable and write '${VARIABLE}' in its place, in single quotes")
+		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && isSpelled(word) && word[0] != '-'
+		if afterFlag || spelledSecret().MatchString(word) || slices.ContainsFunc(secret.URLPasswords(word), isSpelled) {
+			return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; " +
+				"put it in a variable and write '${VARIABLE}' in its place, in single quotes")
 		}
 	}
-	if name := leaked([]byte(strings.Join(words, " "))); name != "" {
-		return fmt.Errorf("the launch holds the value of %s, which would be committed with the lockfile; write '${%[1]s}' in its place, in single quotes", name)
+	if name := (Launch{}).leakedVariable(strings.Join(words, " "), Environment{}); name != "" {
+		return fmt.Errorf("the launch holds the value of %s, which would be committed with the lockfile; "+
+			"write '${%[1]s}' in its place, in single quotes", name)
 	}
 	return nil
-}
-
-type serverInput struct {
-	Name   string `json:"name"`
-	Value  string `json:"value"`
-	Secret bool   `json:"isSecret"`
 }
 
 // RefuseSecrets fails if a manifest that was made on this machine holds a credential from the
-// environment, or gives a value to a variable or header that it marks as secret.
-func RefuseSecrets(m *manifest.Manifest) error {
-	if name := leaked(m.Bytes()); name != "" {
-		return fmt.Errorf("the manifest would hold the value of %s; keep the server from repeating it in its definitions", name)
+// environment, or gives a value to a variable, header or argument that it marks as secret.
+func RefuseSecrets(m *manifest.Manifest) error { return Launch{}.RefuseSecretsIn(m, Environment{}) }
+
+// RefuseSecretsIn is [RefuseSecrets] for a manifest that was captured with this launch and environment.
+// What the launch gives the server as a credential counts as one, whatever its variable is called.
+func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
+	const advice = "keep the server from repeating it in its definitions"
+	text := string(m.Bytes())
+	if name := l.leakedVariable(text, env); name != "" {
+		return fmt.Errorf("the manifest would hold the value of %s; %s", name, advice)
 	}
-	var server struct {
-		Packages []struct {
-			Inputs []serverInput `json:"environmentVariables"`
-		} `json:"packages"`
-		Remotes []struct {
-			Inputs []serverInput `json:"headers"`
-		} `json:"remotes"`
+	if secret.NewSet(l.credentials(env)...).FoundIn(text) {
+		return errors.New("the manifest would hold a secret from the server's command or URL; " + advice)
 	}
-	if err := json.Unmarshal(m.Contents().Server, &server); err != nil {
+	document, err := launch.Parse(m.Contents().Server)
+	if err != nil {
 		return errors.New("the server document's packages or remotes do not follow the server.json schema")
 	}
-	var inputs []serverInput
-	for _, p := range server.Packages {
-		inputs = append(inputs, p.Inputs...)
+	var inputs []launch.Input
+	for _, p := range document.Packages {
+		inputs = slices.Concat(inputs, p.Variables, p.Transport.Headers, p.Arguments, p.RuntimeArguments)
 	}
-	for _, r := range server.Remotes {
-		inputs = append(inputs, r.Inputs...)
+	for _, r := range document.Remotes {
+		inputs = append(inputs, r.Headers...)
 	}
 	for _, input := range inputs {
 		if input.Secret && input.Value != "" && !strings.Contains(input.Value, "{") {
-			return fmt.Errorf(`the server document gives a value for the secret %.80q; remove it, or write a variable such as "{token}"`, input.Name)
+			return fmt.Errorf(`the server document gives a value for the secret %.80q; `+
+				`remove it, or write a variable such as "{token}"`, input.Name)
 		}
 	}
 	return nil
 }
 
-// isPath spares a variable such as ASSAY_KEY, which names a file.
-func isPath(value string) bool {
-	_, err := os.Stat(value)
-	return err == nil || filepath.IsAbs(value)
-}
-
-// leaked returns the name of a secret variable whose value text holds, or "".
-func leaked(text []byte) string {
-	for _, pair := range os.Environ() {
+// leakedVariable returns the name of a variable whose credential is in text, or "".
+func (l Launch) leakedVariable(text string, env Environment) string {
+	inHeaders := Launch{Headers: l.Headers}.Variables()
+	for _, pair := range env.List() {
 		name, value, _ := strings.Cut(pair, "=")
-		if len(value) >= minSecretLength && secretVariable().MatchString(name) && !isPath(value) && bytes.Contains(text, []byte(value)) {
+		values := secret.InVariable(name, value)
+		if slices.Contains(inHeaders, name) {
+			values = secret.Parts(value)
+		}
+		if secret.NewSet(values...).FoundIn(text) {
 			return name
 		}
 	}
 	return ""
+}
+
+// credentials returns the values that the command or the URL marks as credentials, once it is filled in.
+func (l Launch) credentials(env Environment) (values []string) {
+	previous := ""
+	for _, word := range append(slices.Clone(l.Command), l.URL) {
+		word = placeholder.ReplaceAllStringFunc(word, func(match string) string { return env.Get(match[2 : len(match)-1]) })
+		if flag, value, _ := strings.Cut(word, "="); secretFlag().MatchString(flag) {
+			values = append(values, secret.Parts(value)...)
+		} else if secretFlag().MatchString(previous) && !strings.HasPrefix(word, "--") {
+			values = append(values, secret.Parts(word)...)
+		}
+		values, previous = append(values, secret.Within(word)...), word
+	}
+	return values
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -76,11 +77,16 @@ func (c *Check) Add(f *File, lockfile string) error {
 	}
 	// Claude Code's settings give their variables to every server that it starts.
 	for _, m := range f.root.child("env").members() {
-		if name, level := nameOf(m), Warning; f.Root != "" && (steers(name) || reroutes(name)) {
-			if strings.HasPrefix(strings.ToUpper(name), "ASSAY_") {
-				level = Error
-			}
-			c.report(&Server{Place: f.Place, Line: f.line(m.Name.StartOffset)}, GuardWeakened, level, "env sets %.80s for every guard, which decides what runs or what it trusts", name)
+		const message = "env sets %.80s for every guard, which decides what runs or what it trusts"
+		at := &Server{Place: f.Place, Line: f.line(m.Name.StartOffset)}
+		switch name := nameOf(m); {
+		case f.Root == "":
+		case strings.ContainsAny(name, "=\x00"):
+			c.report(at, GuardWeakened, Error, "%v", errNameHidesVariable)
+		case steers(name):
+			c.report(at, GuardWeakened, Error, message, name)
+		case reroutes(name):
+			c.report(at, GuardWeakened, Warning, message, name)
 		}
 	}
 	if len(f.Servers) == 0 {
@@ -107,7 +113,7 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 		return
 	}
 	for _, pin := range pins {
-		if t.adopt(t.Launch, pin.Launch) {
+		if t.adoptPinned(t.Launch, pin.Launch) {
 			c.report(s, Unguarded, Error, "it is pinned as %s, but the editor starts it without the guard", pin.Name)
 			c.pinned = append(c.pinned, pinnedServer{s, pin})
 			return
@@ -118,8 +124,8 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 	if len(t.Launch.Command) > 0 {
 		first, _, _ := strings.Cut(strings.TrimSpace(t.Launch.Command[0]), " ")
 		does = "runs " + first
-	} else if parts := signs().url.FindStringSubmatch(t.Launch.URL); parts != nil && parts[2] == "" {
-		does = "reaches " + parts[3]
+	} else if address, err := url.Parse(t.Launch.URL); err == nil && address.Host != "" {
+		does = "reaches " + address.Host
 	}
 	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return named(s.Key, pin.Name) }); i >= 0 {
 		c.report(s, LaunchChanged, Error, "it %s in another way, and without a guard; %s is pinned to %s", does, pins[i].Name, pins[i].Launch)
@@ -147,12 +153,14 @@ func (c *Check) guarded(s *Server, lockfile string, pins []lock.Pin) {
 		c.report(s, OtherArgv, Warning, `an editor's allowlist takes only "assay guard %s", word for word`, pin.Name)
 	}
 	for _, m := range s.entry.child("env").members() {
-		if name := nameOf(m); s.Root != "" && !steers(name) && !slices.Contains(pin.Launch.Variables(), name) {
+		if name := nameOf(m); s.Root != "" && !steers(name) && !strings.Contains(name, "=") && !slices.Contains(pin.Launch.Variables(), name) {
 			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name", name, pin.Name)
 		}
 	}
 	// Such a file is often shared with other programs, so only what would reach the server counts.
-	for _, name := range slices.Sorted(maps.Keys(s.envFile())) {
+	// If it cannot be read, that is reported above as a weakness.
+	fromFile, _ := s.envFile()
+	for _, name := range slices.Sorted(maps.Keys(fromFile)) {
 		if s.Root != "" && reroutes(name) && !slices.Contains(pin.Launch.Variables(), name) {
 			c.report(s, LaunchChanged, Error, "its envFile sets %s, which the pin of %s does not name", name, pin.Name)
 		}
@@ -170,7 +178,7 @@ func (s *Server) weakness(lockfile string) error {
 	if len(s.flags) > 0 {
 		return fmt.Errorf("its guard has the flag %.40s; a repository's file must leave settings to each user", s.flags[0])
 	}
-	if dir, err := s.dir(); err != nil || dir != s.Root {
+	if dir, ok := s.fixedPath(s.entry.text("cwd")); !ok || dir != s.Root {
 		return errors.New("its cwd could lead the guard to another lockfile; the pin holds the server's folder")
 	}
 	return s.steering(lockfile)

@@ -93,17 +93,28 @@ func (s *Server) steering(lockfile string) error {
 	if s.Root == "" {
 		return nil
 	}
-	values := s.variables()
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if name == "ASSAY_LOCK" && values[name] == s.startingVariables(Setup{Lockfile: lockfile})[name] && values[name] != "" {
-			continue
+	const reason = "which decides what runs or what the guard trusts; a repository's file must leave that to each user"
+	for _, m := range s.entry.child("env").members() {
+		name, value := nameOf(m), textOf(m.Value.Value)
+		isOwnLockfile := name == "ASSAY_LOCK" && value != "" && value == s.startingVariables(Setup{Lockfile: lockfile})[name]
+		if strings.ContainsAny(name, "=\x00") {
+			return errNameHidesVariable
 		}
-		if steers(name) && !s.passesOn(name, values[name]) {
-			return fmt.Errorf("it sets %.80s, which decides what runs or what the guard trusts; a repository's file must leave that to each user", name)
+		if steers(name) && !isOwnLockfile && !s.passesOn(name, value) {
+			return fmt.Errorf("it sets %.80s, %s", name, reason)
 		}
 	}
-	return nil
+	values, err := s.envFile()
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if steers(name) {
+			return fmt.Errorf("it sets %.80s in its envFile, %s", name, reason)
+		}
+	}
+	return err
 }
+
+// errNameHidesVariable is about a name such as "PATH=bin:", which a process reads as PATH.
+var errNameHidesVariable = errors.New(`a name in its env has "=" or a null character, and so could set another variable`)
 
 // ErrTaken is wrapped by the error of [Plan.Install] for a key that another server has.
 var ErrTaken = errors.New("has another server under that name")

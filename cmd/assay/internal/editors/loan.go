@@ -17,10 +17,11 @@ type Loan struct {
 
 // Lend sets those of the named variables that the entry gives, but none that steers this program.
 func (s *Server) Lend(names []string) *Loan {
-	given := s.variables()
+	all, _ := s.newTranslation()
+	given := all.env
 	l := &Loan{t: translation{server: s, env: map[string]string{}}}
 	for _, name := range slices.DeleteFunc(slices.Clone(names), steers) {
-		value, missing := s.expand(given[name])
+		value, missing := all.valueOf(name)
 		old, was := os.LookupEnv(name)
 		switch {
 		case missing != "" && old == "" && !s.passesOn(name, given[name]):

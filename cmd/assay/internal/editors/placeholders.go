@@ -6,32 +6,101 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// open returns text that may be shown, with a placeholder for each of the editor's references.
-func (t *translation) open(text string) string {
-	return t.server.replaceReferences(text, func(spelled string, r reference) string { return t.placeholder(r.variable, spelled) })
+// A mark is one character, from Unicode's area for private use, that stands for a reference while a
+// text is taken apart. A reference such as ${input:a/b} then cannot be mistaken for a login or a path.
+const (
+	firstMark = '\U000F0000'
+	lastMark  = '\U000FFFFD'
+	markClass = `[\x{F0000}-\x{FFFFD}]`
+)
+
+func isMark(r rune) bool { return r >= firstMark && r <= lastMark }
+
+// markable matches all that an editor or the guard might fill in, and what could be mistaken for a mark.
+var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + markClass)
+
+// mark replaces each reference in text with a mark.
+func (t *translation) mark(text string) string {
+	return markable().ReplaceAllStringFunc(text, func(spelled string) string {
+		first := []rune(spelled)[0]
+		if !isMark(first) && !t.server.isReference(spelled) {
+			return spelled
+		}
+		if len(t.marked) > lastMark-firstMark {
+			t.err = fmt.Errorf("it has more than %d references", lastMark-firstMark)
+			return ""
+		}
+		t.marked = append(t.marked, spelled)
+		return string(firstMark + rune(len(t.marked)-1))
+	})
 }
 
-// hide returns one placeholder for the whole text.
+func (t *translation) replaceMarks(text string, f func(spelled string) string) string {
+	var result strings.Builder
+	for _, r := range text {
+		if isMark(r) {
+			result.WriteString(f(t.marked[r-firstMark]))
+		} else {
+			result.WriteRune(r)
+		}
+	}
+	return result.String()
+}
+
+// unmark returns text as the entry spells it.
+func (t *translation) unmark(text string) string {
+	return t.replaceMarks(text, func(spelled string) string { return spelled })
+}
+
+// keep returns text for the pin, with a placeholder for each of the editor's references.
+func (t *translation) keep(text string) string {
+	// The guard would fill in a ${NAME} that the editor leaves alone, so a variable has to carry that text.
+	if patterns().braced.MatchString(text) {
+		return t.hide("argument", text)
+	}
+	return t.replaceMarks(text, func(spelled string) string {
+		if !t.server.isReference(spelled) {
+			return spelled
+		}
+		return t.placeholder(t.server.reference(spelled).variable, spelled)
+	})
+}
+
+// hide returns one placeholder for the whole text. label says what the text is, and goes into the placeholder's name.
 func (t *translation) hide(label, text string) string {
 	if text == "" {
 		return ""
 	}
+	text = t.unmark(text)
 	name := variableName(t.server.Key, label)
-	t.server.replaceReferences(text, func(spelled string, r reference) string {
-		if spelled == text {
-			name = r.variable
-		}
-		return ""
-	})
-	if value, _ := t.server.expand(text); signs().name.MatchString(label) || slices.Contains([]string{"argument", "login", "path", "address"}, label) || tokenLike(value) {
-		t.remember(value)
+	if t.server.isReference(text) {
+		name = t.server.reference(text).variable
 	}
+	value, _ := t.server.expand(text)
+	t.rememberVariable(label, value)
 	return t.placeholder(name, text)
 }
 
+// hideSecret is [translation.hide] for a text that is known to be a credential.
+func (t *translation) hideSecret(label, text string) string {
+	value, _ := t.server.expand(t.unmark(text))
+	t.remember(value)
+	return t.hide(label, text)
+}
+
 func (t *translation) placeholder(name, value string) string {
+	// A repository's entry must not set a variable that steers the guard, so the value travels under another name.
+	if steers(name) && !t.server.passesOn(name, value) {
+		name = "MCP_" + name
+	}
 	for base, n := name, 2; !t.free(name, value); n++ {
 		name = base + "_" + strconv.Itoa(n)
 	}
@@ -50,17 +119,110 @@ func (t *translation) add(name, value string) {
 	}
 }
 
-func (t *translation) remember(secret string) {
-	if len(secret) >= minSecretLength {
-		t.secrets = append(t.secrets, secret)
+// valueOf returns a variable as the guard will get it, and a reference that has no value here.
+func (t *translation) valueOf(name string) (value, missing string) {
+	if t.literal[name] {
+		return t.env[name], ""
 	}
+	return t.server.expand(t.env[name])
+}
+
+// rememberVariable remembers the credentials in a value, as far as its name or its looks show them.
+func (t *translation) rememberVariable(name, value string) {
+	if secret.MayBeName(name) || secret.LooksRandom(value) {
+		t.remember(value)
+	}
+	t.secrets = append(t.secrets, secret.Within(value)...)
+}
+
+func (t *translation) remember(value string) {
+	if len(value) >= secret.MinLength && !secret.IsFile(value) {
+		t.secrets = append(append(t.secrets, value), secret.Parts(value)...)
+	}
+}
+
+// holdsSecret reports whether text repeats a credential that stands elsewhere in the entry.
+func (t *translation) holdsSecret(text string) bool {
+	return slices.ContainsFunc(t.secrets, func(value string) bool {
+		return text == value || secret.IsDistinctive(value) && strings.Contains(text, value)
+	})
+}
+
+// showsSecret is a narrower [translation.holdsSecret] for code. An image may well be called postgres,
+// in an entry that has that word for its password.
+func (t *translation) showsSecret(text string) bool {
+	return secret.IsIssuedToken(text) || slices.ContainsFunc(t.secrets, func(value string) bool {
+		return secret.IsDistinctive(value) && strings.Contains(text, value)
+	})
+}
+
+// redact takes the entry's secrets and variables out of text that a server or an error may have repeated them in.
+func (t *translation) redact(text string) string {
+	values := slices.Clone(t.secrets)
+	for name := range t.env {
+		if value, _ := t.valueOf(name); !steers(name) && !secret.IsFile(value) {
+			values = append(values, value)
+		}
+	}
+	return secret.NewSet(values...).Redact(text)
+}
+
+// reveal returns l with the value in place of each placeholder that only hides a value which isPublic accepts.
+func (t *translation) reveal(l lock.Launch, isPublic func(value string) bool) lock.Launch {
+	fill := func(text string) string {
+		return patterns().braced.ReplaceAllStringFunc(text, func(placeholder string) string {
+			name := strings.Trim(placeholder, "${}")
+			value := t.env[name]
+			if slices.Contains(t.added, name) && !strings.Contains(value, "$") && !t.holdsSecret(value) && isPublic(value) {
+				return value
+			}
+			return placeholder
+		})
+	}
+	l.URL, l.Command = fill(l.URL), slices.Clone(l.Command)
+	for i, word := range l.Command {
+		l.Command[i] = fill(word)
+	}
+	return l
+}
+
+// matchPublished is [translation.match], after putting back the values that the server.json shows to
+// everybody, such as a fixed argument.
+func (t *translation) matchPublished(document []byte) (match, bool) {
+	text, revealed := string(document), *t
+	revealed.Launch = t.reveal(t.Launch, func(value string) bool {
+		quoted, err := json.Marshal(value)
+		return err == nil && strings.Contains(text, string(quoted)) ||
+			strings.Contains(text, "/"+value+"/") || strings.Contains(text, "/"+value+`"`)
+	})
+	return revealed.match(document)
+}
+
+// adoptPinned is [translation.adopt] for a pin that may spell out values which the translation hides.
+func (t *translation) adoptPinned(l, pinned lock.Launch) bool {
+	return t.adopt(l, pinned) || t.adopt(t.revealPinned(l, pinned), pinned)
+}
+
+// revealPinned puts back the values that a pin spells out in the same place, so that l can be compared with it.
+func (t *translation) revealPinned(l, pinned lock.Launch) lock.Launch {
+	revealWord := func(ours, theirs string) string {
+		if patterns().braced.ReplaceAllString(ours, "") == patterns().braced.ReplaceAllString(theirs, "") {
+			return ours
+		}
+		return t.reveal(lock.Launch{URL: ours}, func(value string) bool { return strings.Contains(theirs, value) }).URL
+	}
+	l.URL, l.Command = revealWord(l.URL, pinned.URL), slices.Clone(l.Command)
+	for i := range min(len(l.Command), len(pinned.Command)) {
+		l.Command[i] = revealWord(l.Command[i], pinned.Command[i])
+	}
+	return l
 }
 
 // inEnvironment calls f with the entry's variables set in this process, as its guard will have them.
 func (t *translation) inEnvironment(f func() error) error {
 	values := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(t.env)) {
-		value, missing := t.server.expand(t.env[name])
+		value, missing := t.valueOf(name)
 		if missing != "" {
 			if value = os.Getenv(name); value == "" {
 				return fmt.Errorf("it has to be started to be pinned, and needs a value for %s; set that variable for this run", missing)

@@ -1,7 +1,6 @@
 package editors
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -11,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // A Plan collects changes to editors' files, and the pins that they need. It writes nothing.
@@ -150,7 +150,7 @@ func (p *Plan) list(ctx context.Context, pin *Pin) (proposal *verify.Proposal, e
 	} else if err != nil {
 		return nil, errors.New(t.redact(err.Error()))
 	}
-	if slices.ContainsFunc(t.secrets, func(secret string) bool { return bytes.Contains(proposal.Release.Manifest().Bytes(), []byte(secret)) }) {
+	if secret.NewSet(t.secrets...).FoundIn(string(proposal.Release.Manifest().Bytes())) {
 		return nil, errors.New("the server repeats a secret of its entry in its definitions, which would then lie beside the lockfile")
 	}
 	return proposal, nil

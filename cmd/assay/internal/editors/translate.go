@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,32 +19,69 @@ type translation struct {
 	// Notes says what the person should know before the entry is changed.
 	Notes []string
 
-	server  *Server
-	env     map[string]string
-	added   []string
+	server *Server
+	// env has the variables as the entry spells them, and added names those that the entry does not have yet.
+	env   map[string]string
+	added []string
+	// literal names the variables from the envFile, in which the editor fills in nothing.
+	literal map[string]bool
+	// secrets are the values that must not appear in a pin or a manifest.
 	secrets []string
+	// marked has the references that the marks stand for.
+	marked []string
+	// err is set if a part of the entry can be neither kept nor hidden.
+	err error
+}
+
+// newTranslation starts with the entry's variables: its envFile, and over that its env.
+// The translation can be used even with an error, which is about the envFile.
+func (s *Server) newTranslation() (*translation, error) {
+	t := &translation{server: s, env: map[string]string{}, literal: map[string]bool{}}
+	fromFile, err := s.envFile()
+	for name, value := range fromFile {
+		if patterns().name.MatchString(name) {
+			t.env[name], t.literal[name] = value, true
+		}
+	}
+	for _, m := range s.entry.child("env").members() {
+		if m.Value.Value.Kind() != 'n' {
+			t.env[nameOf(m)], t.literal[nameOf(m)] = textOf(m.Value.Value), false
+		}
+	}
+	for name := range t.env {
+		if value, _ := t.valueOf(name); !steers(name) {
+			t.rememberVariable(name, value)
+		}
+	}
+	return t, err
 }
 
 // translate returns the launch of an entry that is not guarded, for a lockfile in lockDir.
 // The error says why the guard cannot stand in for it.
 func (s *Server) translate(lockDir string) (*translation, error) {
-	t := &translation{server: s, env: map[string]string{}}
-	maps.Copy(t.env, s.envFile())
-	for _, m := range s.entry.child("env").members() {
-		if m.Value.Value.Kind() != 'n' {
-			t.env[nameOf(m)] = textOf(m.Value.Value)
-		}
+	// A secret may stand once without a sign of what it is, and later with one. So a first pass collects them.
+	first, err := s.translateKnowing(nil, lockDir)
+	if err != nil {
+		return nil, err
 	}
+	t, err := s.translateKnowing(first.secrets, lockDir)
+	if err != nil {
+		return nil, err
+	}
+	return t, cmp.Or(t.err, t.Launch.Check(), t.Launch.RefuseSecrets())
+}
+
+func (s *Server) translateKnowing(secrets []string, lockDir string) (*translation, error) {
+	t, err := s.newTranslation()
+	if err != nil {
+		return nil, err
+	}
+	t.secrets = append(t.secrets, secrets...)
 	for _, name := range slices.Sorted(maps.Keys(t.env)) {
-		value, _ := s.expand(t.env[name])
-		if _, err := os.Stat(value); err != nil && !steers(name) && (signs().name.MatchString(name) || tokenLike(value) || (lock.Launch{URL: value}).RefuseSecrets() != nil) {
-			t.remember(value)
-		}
 		if !strings.HasPrefix(name, "ASSAY_") && !strings.EqualFold(name, "PATH") {
 			t.Launch.Env = append(t.Launch.Env, name)
 		}
 	}
-	var err error
 	switch command := s.entry.text("command"); {
 	case command != "" && s.url() != "":
 		err = errors.New("it has both a command and a URL; keep one of the two")
@@ -56,10 +92,7 @@ func (s *Server) translate(lockDir string) (*translation, error) {
 	default:
 		err = errors.New("it has neither a command nor a URL")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return t, cmp.Or(t.Launch.Check(), t.Launch.RefuseSecrets())
+	return t, err
 }
 
 func (t *translation) remote() error {
@@ -70,14 +103,15 @@ func (t *translation) remote() error {
 	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil:
 		return errors.New("the editor computes its credentials, which the guard cannot do; give a header with a variable instead")
 	}
-	t.Launch = lock.Launch{URL: t.url(s.url())}
+	t.Launch = lock.Launch{URL: t.url(t.mark(s.url()), false)}
 	for _, m := range s.entry.child("headers").members() {
 		value, scheme := textOf(m.Value.Value), ""
-		if first, rest, found := strings.Cut(value, " "); found && slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(first)) {
+		if first, rest, found := strings.Cut(value, " "); found && headerScheme().MatchString(value) {
 			scheme, value = first+" ", rest
 		}
 		if value != "" {
-			t.Launch.Headers = append(t.Launch.Headers, lock.Header{Name: nameOf(m), Value: scheme + t.hide(nameOf(m), value)})
+			header := lock.Header{Name: nameOf(m), Value: scheme + t.hide(nameOf(m), t.mark(value))}
+			t.Launch.Headers = append(t.Launch.Headers, header)
 		}
 	}
 	return nil
@@ -91,32 +125,24 @@ func (t *translation) local(words []string, lockDir string) error {
 	if programName(words[0]) == program && slices.Contains(words, "guard") {
 		return errors.New(`it is not quite the guard's command, which is "assay guard NAME" with no path`)
 	}
-	// A secret may stand once with a flag that gives it away, and earlier without.
-	scout := &translation{server: s, env: map[string]string{}}
-	for i, word := range words {
-		scout.word(flagBefore(words, i), word)
-	}
-	t.secrets = append(t.secrets, scout.secrets...)
 	docker := programName(words[0]) == "docker"
+	marked := make([]string, len(words))
 	for i, word := range words {
-		before := flagBefore(words, i)
-		if name, value, found := strings.Cut(word, "="); docker && found && (before == "-e" || before == "--env") && t.free(name, value) && !steers(name) {
-			// Docker then reads the value from its environment.
-			word = name
-			t.add(name, value)
-			t.Launch.Env = append(t.Launch.Env, name)
-			if expanded, _ := s.expand(value); signs().name.MatchString(name) || tokenLike(expanded) {
-				t.remember(expanded)
-			}
-		} else if docker && !found && (before == "-e" || before == "--env") {
-			t.Launch.Env = append(t.Launch.Env, word)
+		if docker && i > 0 && (words[i-1] == "-e" || words[i-1] == "--env") {
+			word = t.containerVariable(word)
 		}
 		// A relative path works for everybody, and without the editor.
-		if rest, found := strings.CutPrefix(word, "${workspaceFolder}"); found && s.Root != "" && !docker && s.entry.text("cwd") == "" && (rest == "" || rest[0] == '/') {
+		rest, found := strings.CutPrefix(word, "${workspaceFolder}")
+		if found && s.Root != "" && !docker && s.entry.text("cwd") == "" && (rest == "" || rest[0] == '/') {
 			word = "." + rest
 		}
-		t.Launch.Command = append(t.Launch.Command, t.word(before, word))
+		// VS Code fills in a tilde in an argument, but not in a variable.
+		if rest, found := strings.CutPrefix(word, "~/"); found && s.Editor == VSCode {
+			word = "${userHome}/" + rest
+		}
+		marked[i] = t.mark(word)
 	}
+	t.Launch.Command = t.command(marked)
 	t.Launch.Env = slices.Compact(slices.Sorted(slices.Values(t.Launch.Env)))
 	if s.entry.text("sandboxEnabled") == "true" {
 		t.Notes = append(t.Notes, "the guard runs inside the sandbox too: let it write to ASSAY_HOME and reach the registry")
@@ -129,6 +155,22 @@ func (t *translation) local(words []string, lockDir string) error {
 		t.Launch.Dir = filepath.ToSlash(dir)
 	}
 	return err
+}
+
+// containerVariable returns the word to stand after docker's -e. Where it can, it moves the value to
+// the entry's env, from where docker reads it.
+func (t *translation) containerVariable(word string) string {
+	name, value, assigned := strings.Cut(word, "=")
+	if !patterns().name.MatchString(name) || assigned && (!t.free(name, value) || steers(name)) {
+		return word
+	}
+	if assigned {
+		t.add(name, value)
+		expanded, _ := t.valueOf(name)
+		t.rememberVariable(name, expanded)
+	}
+	t.Launch.Env = append(t.Launch.Env, name)
+	return name
 }
 
 // dir returns the folder in which the editor starts the command, or "" if that varies.

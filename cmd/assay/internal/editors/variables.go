@@ -1,15 +1,12 @@
 package editors
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
-	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -19,8 +16,6 @@ type reference struct {
 	variable string
 	// value is what it would be here and now. It is empty if only the editor knows.
 	value string
-	// plain says that the reference only reads that variable.
-	plain bool
 }
 
 var patterns = sync.OnceValue(func() (p struct{ braced, prefixed, bare, name, notName *regexp.Regexp }) {
@@ -46,12 +41,22 @@ func (s *Server) replaceReferences(text string, f func(spelled string, r referen
 	return pattern.ReplaceAllStringFunc(text, func(spelled string) string { return f(spelled, s.reference(spelled)) })
 }
 
+// isReference reports whether the whole of text is one reference.
+func (s *Server) isReference(text string) bool {
+	found := false
+	s.replaceReferences(text, func(spelled string, _ reference) string {
+		found = spelled == text
+		return ""
+	})
+	return found
+}
+
 func (s *Server) reference(spelled string) reference {
 	inner := strings.Trim(spelled, "${}")
 	if s.Editor == VSCode || s.Editor == Cursor {
 		switch home, _ := os.UserHomeDir(); inner {
 		case "userHome":
-			return reference{"HOME", home, true}
+			return reference{"HOME", home}
 		case "workspaceFolder":
 			return reference{variable: "WORKSPACE_FOLDER", value: s.Root}
 		case "workspaceFolderBasename":
@@ -60,11 +65,11 @@ func (s *Server) reference(spelled string) reference {
 			return reference{variable: "PATH_SEPARATOR", value: string(filepath.Separator)}
 		}
 	}
-	name, fallback, hasFallback := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
+	name, fallback, _ := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
 	if !patterns().name.MatchString(name) {
 		name = variableName(name)
 	}
-	r := reference{name, fallback, !hasFallback && strings.HasSuffix(inner, name)}
+	r := reference{name, fallback}
 	// This leaves out Assay's own secrets.
 	for _, pair := range lock.Inherited() {
 		if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
@@ -85,16 +90,20 @@ func (s *Server) expand(text string) (expanded, missing string) {
 	return expanded, missing
 }
 
-// passesOn reports whether a variable's value in the entry is only that variable of the editor's own.
+// passesOn reports whether a variable's value in the entry is sure to be the editor's own value of that variable.
+// It knows only the exact spellings, since an editor passes any other on as text, which then is a relative path.
 func (s *Server) passesOn(name, value string) bool {
-	found := 0
-	rest := s.replaceReferences(value, func(spelled string, r reference) string {
-		if found++; r.plain && r.variable == name {
-			return ""
-		}
-		return spelled
-	})
-	return found == 1 && rest == ""
+	if name == "HOME" && value == "${userHome}" {
+		return s.Editor == VSCode || s.Editor == Cursor
+	}
+	if s.Editor == ClaudeCode && value == "${"+name+":-}" {
+		return true
+	}
+	isExact := value != "" && value == s.Editor.referTo(name) || s.Editor == Gemini && value == "$"+name
+	// Only VS Code is known to turn a reference to an unset variable into nothing. Others may leave the text.
+	// That does no harm in a token, or in a variable that the system sets.
+	isSafeIfUnset := s.Editor == VSCode || !steers(name) || name == "ASSAY_TOKEN" || has(systemVariables, strings.ToUpper(name))
+	return isExact && isSafeIfUnset
 }
 
 // referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
@@ -116,6 +125,9 @@ func variableName(words ...string) string {
 	return name
 }
 
+// systemVariables steer the guard, and are set on every system on which they do so.
+const systemVariables = "PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA"
+
 // steers reports whether a variable decides which program runs as the guard or the server,
 // or what the guard trusts.
 func steers(name string) bool {
@@ -125,41 +137,14 @@ func steers(name string) bool {
 			return true
 		}
 	}
-	return strings.Contains(" PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA ", " "+name+" ")
+	return has(systemVariables, name)
 }
 
 // reroutes reports whether a variable that every server gets decides where its package comes from, or whom it believes.
 func reroutes(name string) bool {
-	return slices.Contains(strings.Fields(`HTTP_PROXY HTTPS_PROXY ALL_PROXY SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS
-		REQUESTS_CA_BUNDLE CURL_CA_BUNDLE DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH LOCALAPPDATA SHELL`), strings.ToUpper(name))
-}
-
-// envFile returns the variables in the entry's envFile. A missing file has none, as in a fresh clone.
-func (s *Server) envFile() map[string]string {
-	path, _ := s.expand(s.entry.text("envFile"))
-	if path == "" {
-		return nil
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(s.Root, path)
-	}
-	data, _ := readBytes(path)
-	values := map[string]string{}
-	for line := range strings.Lines(string(strictjson.Text(data))) {
-		line = strings.TrimPrefix(strings.TrimSpace(line), "export ")
-		if i := strings.IndexAny(line, "=:"); i > 0 && patterns().name.MatchString(strings.TrimSpace(line[:i])) {
-			values[strings.TrimSpace(line[:i])] = strings.Trim(strings.TrimSpace(line[i+1:]), "\"'`")
-		}
-	}
-	return values
-}
-
-// variables returns what the entry sets, as it is spelled: its envFile, and over that its env.
-func (s *Server) variables() map[string]string {
-	values := map[string]string{}
-	maps.Copy(values, s.envFile())
-	for _, m := range s.entry.child("env").members() {
-		values[nameOf(m)] = textOf(m.Value.Value)
-	}
-	return values
+	name = strings.ToUpper(name)
+	return strings.HasPrefix(name, "UV_") || strings.HasPrefix(name, "PIP_") || has(`NETRC
+		HTTP_PROXY HTTPS_PROXY ALL_PROXY SSL_CERT_FILE SSL_CERT_DIR
+		NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
+		DOCKER_CERT_PATH LOCALAPPDATA SHELL`, name)
 }

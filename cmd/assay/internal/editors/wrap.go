@@ -74,7 +74,10 @@ func (p *Plan) keepGuarded(ctx context.Context, c *Change, pins []lock.Pin) (err
 func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err error) {
 	t, file := c.translation, c.setup.Lockfile
 	name, err := p.nameInCatalog(t)
-	if err != nil && !slices.ContainsFunc(pins, func(old lock.Pin) bool { return old.Signer != nil && slices.Equal(words(old.Launch), words(t.Launch)) }) {
+	isSignedPinOfEntry := func(old lock.Pin) bool {
+		return old.Signer != nil && slices.Equal(words(old.Launch), words(t.revealPinned(t.Launch, old.Launch)))
+	}
+	if err != nil && !slices.ContainsFunc(pins, isSignedPinOfEntry) {
 		return err
 	}
 	for _, old := range pins {
@@ -83,7 +86,7 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 			continue
 		}
 		covered := !slices.ContainsFunc(t.Launch.Env, func(name string) bool { return !slices.Contains(old.Launch.Env, name) })
-		if name == "" && covered && t.adopt(t.Launch, old.Launch) {
+		if name == "" && covered && t.adoptPinned(t.Launch, old.Launch) {
 			c.pin, err = p.present(ctx, file, old)
 			return err
 		}
@@ -109,7 +112,7 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 	}
 	var names, withdrawn []string
 	for _, r := range p.catalog {
-		if _, ok := t.match(r.document); ok && r.Withdrawn {
+		if _, ok := t.matchPublished(r.document); ok && r.Withdrawn {
 			withdrawn = append(withdrawn, string(r.Name))
 		} else if ok {
 			names = append(names, string(r.Name))
@@ -128,7 +131,7 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name, pins []lock.Pin) (err error) {
 	t, file := c.translation, c.setup.Lockfile
 	launchOf := func(m *manifest.Manifest) (lock.Launch, bool) {
-		if found, ok := t.match(m.Contents().Server); ok {
+		if found, ok := t.matchPublished(m.Contents().Server); ok {
 			return found.launch, true
 		}
 		return t.Launch, p.Names[c.Server.Key] != ""
@@ -137,7 +140,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 		if c.pin, err = p.present(ctx, file, old); err != nil {
 			return err
 		}
-		if l, _ := launchOf(c.pin.manifest); !t.adopt(l, c.pin.Launch) && !t.adopt(t.Launch, c.pin.Launch) {
+		if l, _ := launchOf(c.pin.manifest); !t.adoptPinned(l, c.pin.Launch) && !t.adoptPinned(t.Launch, c.pin.Launch) {
 			return fmt.Errorf("a lockfile has one pin of %s, and that runs %s; make the entry agree with it, or take the pin out with \"assay unpin\"", name, c.pin.Launch)
 		}
 		if !t.Launch.Equal(c.pin.Launch) {
@@ -151,7 +154,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 		// Only an approved release is listed, and without one the next call says why.
 		records, _ := versions(ctx, p.Registry, name)
 		for _, r := range slices.Backward(records) {
-			if found, _ := t.match(r.document); found.sameVersion {
+			if found, _ := t.matchPublished(r.document); found.sameVersion {
 				ref = r.Ref
 			}
 		}

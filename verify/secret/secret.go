@@ -1,0 +1,163 @@
+// Package secret recognises credentials, so that they can be kept out of files and messages.
+// It is not supported API.
+//
+// [InVariable] and [Within] say which values are credentials. A [Set] finds those values in a text,
+// also where the text has escaped or encoded them. A value that was cut, hashed or encrypted is not found.
+package secret
+
+import (
+	"encoding/base64"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+)
+
+const (
+	// MinLength keeps short values, which turn up in ordinary text, from counting as a leak.
+	MinLength = 6
+	// minWordLength is the same limit for a value that could be an ordinary word or number.
+	minWordLength = 12
+)
+
+func lazy(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+var (
+	secretName = lazy(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|cookie|(api|access|secret|private)key|` +
+		`(^|[-_.])(key|pat|pass|pw|auth|authorization|bearer|jwt)|[-_.]pwd)$`)
+	hintingName = lazy(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|connection[-_]?string|key$|` +
+		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(^|[-_.])key[-_.]`)
+	issuedToken = lazy(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|lin_api|` +
+		`pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
+	uuid        = lazy(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	longRun     = lazy(`[A-Za-z0-9]{16,}`)
+	authScheme  = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
+	urlPassword = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
+	// portAndPath matches an ordinary URL that has an "@" in its path or query.
+	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
+	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
+	namedValue  = lazy(`([\w.-]+)["']? *[=:] *(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'&;,{}?]+))`)
+)
+
+// IsName reports whether a variable, flag or header of that name holds a credential.
+func IsName(name string) bool { return secretName().MatchString(name) }
+
+// MayBeName is a wider [IsName], for callers that lose little by a wrong guess.
+func MayBeName(name string) bool { return IsName(name) || hintingName().MatchString(name) }
+
+// IsIssuedToken reports whether text has a token with the prefix of a well-known service.
+func IsIssuedToken(text string) bool {
+	// A name such as hf-documentation has such a prefix too, but no digit or capital letter.
+	token := issuedToken().FindString(text)
+	return strings.ContainsFunc(token, unicode.IsDigit) || strings.ContainsFunc(token, unicode.IsUpper)
+}
+
+// LooksRandom reports whether text has a part that looks generated, as tokens do.
+func LooksRandom(text string) bool {
+	for _, run := range longRun().FindAllString(text, -1) {
+		mixedCase := run != strings.ToLower(run) && run != strings.ToUpper(run)
+		if strings.ContainsAny(run, "0123456789") || mixedCase && len(run) >= 24 {
+			return true
+		}
+	}
+	return IsIssuedToken(text) || uuid().MatchString(text)
+}
+
+// IsDistinctive reports whether a value is unlikely to stand in a text by chance.
+func IsDistinctive(value string) bool {
+	if len(value) >= minWordLength {
+		return true
+	}
+	isPartOfWord := func(r rune) bool { return r <= unicode.MaxASCII && unicode.IsLetter(r) || r == '-' || r == '_' }
+	isWord, isNumber := strings.TrimFunc(value, isPartOfWord) == "", strings.Trim(value, "0123456789.") == ""
+	return len(value) >= MinLength && !isWord && !isNumber
+}
+
+// IsFile reports whether a value names a file that holds a credential, and so is none itself.
+// A leading slash does not show that, since base64 can start with one.
+func IsFile(value string) bool {
+	_, err := os.Stat(value)
+	return err == nil || slices.Contains([]string{".json", ".pem", ".key", ".p12"}, filepath.Ext(value))
+}
+
+// InVariable returns the credentials that an environment variable holds.
+func InVariable(name, value string) []string {
+	if IsName(name) || IsIssuedToken(value) || MayBeName(name) && LooksRandom(value) {
+		return Parts(value)
+	}
+	// A sentence, such as a commit's message in CI, may speak of tokens without holding one.
+	if strings.Count(value, " ") > 2 && !strings.HasPrefix(value, "{") && !strings.Contains(value, "=") {
+		return nil
+	}
+	return Within(value)
+}
+
+// Parts returns a value that is known to be a credential, and the credentials within it.
+func Parts(value string) []string {
+	value = strings.TrimSpace(value)
+	if IsFile(value) {
+		return nil
+	}
+	parts := []string{value}
+	if _, password, found := strings.Cut(value, ":"); found && !strings.HasPrefix(password, "//") {
+		parts = append(parts, password)
+	}
+	// A private key has many lines, and each gives a part of it away.
+	for line := range strings.Lines(value) {
+		if LooksRandom(line) {
+			parts = append(parts, strings.TrimSpace(line))
+		}
+	}
+	return append(onlyDistinctive(parts), Within(value)...)
+}
+
+// Within returns the credentials in a URL, a header, a connection string or a JSON document.
+func Within(text string) []string {
+	found := URLPasswords(text)
+	for _, match := range authScheme().FindAllStringSubmatch(text, -1) {
+		if !strings.EqualFold(match[1], "basic") {
+			found = append(found, match[2])
+		} else if login, err := base64.StdEncoding.DecodeString(match[2]); err == nil {
+			_, password, _ := strings.Cut(string(login), ":")
+			found = append(found, match[2], password)
+		}
+	}
+	for _, match := range namedValue().FindAllStringSubmatch(text, -1) {
+		if value := match[2] + match[3] + match[4]; IsName(match[1]) || MayBeName(match[1]) && LooksRandom(value) {
+			found = append(found, value)
+		}
+	}
+	// A member of a document may hold a query or a connection string of its own.
+	for _, match := range assignment().FindAllStringSubmatch(text, -1) {
+		if IsName(match[1]) {
+			found = append(found, match[2])
+		}
+	}
+	for _, value := range found {
+		if decoded, err := url.PathUnescape(value); err == nil && decoded != value {
+			found = append(found, decoded)
+		}
+	}
+	return onlyDistinctive(found)
+}
+
+// URLPasswords returns the password of each URL in text, also one that has "/" or "#" without an escape.
+func URLPasswords(text string) (passwords []string) {
+	for _, match := range urlPassword().FindAllStringSubmatch(text, -1) {
+		if !portAndPath().MatchString(match[0]) {
+			untilFirstAt, _, _ := strings.Cut(match[1], "@")
+			passwords = append(passwords, match[1], untilFirstAt)
+		}
+	}
+	return passwords
+}
+
+func onlyDistinctive(values []string) []string {
+	return slices.DeleteFunc(values, func(value string) bool { return !IsDistinctive(value) || IsFile(value) })
+}
