@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 const (
@@ -28,7 +30,7 @@ var versions = []string{"2024-11-05", "2025-03-26", "2025-06-18", legacyVersion,
 type lister struct {
 	target  Target
 	options Options
-	secrets *strings.Replacer
+	secrets secret.Set
 	// fragile is set once the server has exited on a method that it does not know.
 	fragile bool
 	// outcomes needs no lock, since one connection lists at a time.

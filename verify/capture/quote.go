@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"os"
@@ -9,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 var secretVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)token|key|secret|pass|credential|auth|url|dsn`) })
 
 // hideSecrets blanks what was given to a server, since servers repeat it when they complain.
-func hideSecrets(t Target) *strings.Replacer {
+func hideSecrets(t Target) secret.Set {
 	given := slices.Clone(t.Command)
 	for _, values := range t.Header {
 		given = append(given, values...)
@@ -41,7 +42,7 @@ func hideSecrets(t Target) *strings.Replacer {
 	}
 	for _, variable := range env {
 		if name, value, _ := strings.Cut(variable, "="); secretVariable().MatchString(name) {
-			given = append(given, value)
+			given = append(append(given, value), secret.Within(value)...)
 		}
 	}
 	var secrets []string
@@ -50,28 +51,22 @@ func hideSecrets(t Target) *strings.Replacer {
 		parts := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" =&;", r) })
 		secrets = append(append(secrets, text), parts...)
 	}
-	// The longest first, or a secret that starts with another would be hidden only in part.
-	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, secret := range secrets {
-		// The label is shown anyway, so what stands in it is no secret.
-		if len(secret) >= minSecretBytes && !strings.Contains(t.Label, secret) {
-			pairs = append(pairs, secret, "[hidden]")
-		}
-	}
-	return strings.NewReplacer(pairs...)
+	// The label is shown anyway, so what stands in it is no secret.
+	return secret.NewSet(slices.DeleteFunc(secrets, func(text string) bool {
+		return len(text) < minSecretBytes || strings.Contains(t.Label, text)
+	})...)
 }
 
 // quote makes the start of a server's text safe for a terminal and a CI log.
 func (l *lister) quote(text string) string {
-	return fmt.Sprintf("%.*q", maxQuoteRunes, strings.TrimSpace(l.secrets.Replace(l.options.Logins.Hide(l.target.URL, text))))
+	return fmt.Sprintf("%.*q", maxQuoteRunes, strings.TrimSpace(l.secrets.Redact(l.options.Logins.Hide(l.target.URL, text))))
 }
 
 // quoteEnd does so for the last lines of stderr. It leaves out stack frames, which would push
 // out the cause.
 func (l *lister) quoteEnd(stderr string) string {
 	var lines []string
-	for line := range strings.Lines(l.secrets.Replace(stderr)) {
+	for line := range strings.Lines(l.secrets.Redact(stderr)) {
 		if text := strings.TrimSpace(line); text != "" && !strings.HasPrefix(line, "    at ") {
 			lines = append(lines, text)
 		}

@@ -30,9 +30,17 @@ func (s *Server) Invocation() Invocation {
 	for _, arg := range s.entry.list("args")[1:] {
 		call.Args = append(call.Args, expand(arg))
 	}
-	for name, value := range s.variables() {
+	t, err := s.newTranslation()
+	if err != nil {
+		call.Unknown = append(call.Unknown, "the variables of its envFile")
+	}
+	for name, value := range t.env {
 		// The guard inherits a variable that the editor only passes on.
-		if strings.HasPrefix(name, "ASSAY_") && !s.passesOn(name, value) {
+		switch {
+		case !strings.HasPrefix(name, "ASSAY_"):
+		case t.literal[name]:
+			call.Settings[name] = value
+		case !s.passesOn(name, value):
 			call.Settings[name] = expand(value)
 		}
 	}
