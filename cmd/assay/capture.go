@@ -59,7 +59,7 @@ func (a *app) capture() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		listing, err := a.listing(cmd.Context(), c, launch, contents.Dynamic)
+		listing, err := a.listing(cmd.Context(), c, launch, contents)
 		if err != nil {
 			return err
 		}
@@ -102,8 +102,8 @@ func (a *app) startingContents(c captureFlags) (contents manifest.Contents, err 
 	return contents, err
 }
 
-func (a *app) listing(ctx context.Context, c captureFlags, launch lock.Launch, dynamic []manifest.Kind) (manifest.Listing, error) {
-	options, err := a.captureOptions(dynamic)
+func (a *app) listing(ctx context.Context, c captureFlags, launch lock.Launch, contents manifest.Contents) (manifest.Listing, error) {
+	options, err := a.captureOptions(contents.Dynamic)
 	if err := cmp.Or(err, launch.Check()); err != nil {
 		return manifest.Listing{}, err
 	}
@@ -115,6 +115,9 @@ func (a *app) listing(ctx context.Context, c captureFlags, launch lock.Launch, d
 		return manifest.Listing{}, err
 	}
 	target.Env = lock.Inherited()
+	if target, err = verify.WithFixedValues(contents.Server, launch, target); err != nil {
+		return manifest.Listing{}, err
+	}
 	listing, err := verify.Observe(ctx, target, options)
 	var unstable *verify.Problem
 	if !errors.As(err, &unstable) || unstable.Code != verify.Changed {

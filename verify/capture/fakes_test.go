@@ -57,7 +57,7 @@ var fakes = map[string]fake{
 		r.result(tool("a"))
 	}},
 	"logs": {methodDiscover: discovers, "tools/list": func(r request) {
-		r.say("\x1b[32mready " + secret + "\n[INFO] up\n" + `{"level":"debug","sent":{"jsonrpc":"2.0"}}`)
+		r.say("\x1b[32mready " + credential + "\n[INFO] up\n" + `{"level":"debug","sent":{"jsonrpc":"2.0"}}`)
 		r.result(tool("a"))
 	}},
 	"echoes capabilities": {methodInitialize: func(r request) {
@@ -71,7 +71,7 @@ var fakes = map[string]fake{
 	}},
 
 	"dies": {"*": exits, methodInitialize: func(r request) {
-		fmt.Fprintln(os.Stderr, strings.Repeat("noise\n", 9000)+"\x1b[31mbad key "+secret+"\n    at main (x.js)")
+		fmt.Fprintln(os.Stderr, strings.Repeat("noise\n", 9000)+"\x1b[31mbad key "+credential+"\n    at main (x.js)")
 		exits(r)
 	}},
 	"dies in mid-line":    {"tools/list": func(r request) { fmt.Print(`{"jsonrpc":"2.0","id`); exits(r) }},

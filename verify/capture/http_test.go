@@ -47,7 +47,7 @@ func TestHTTPFails(t *testing.T) {
 	t.Parallel()
 	const stream = "text/event-stream"
 	for want, h := range map[string]http.HandlerFunc{
-		`401 Unauthorized: "bad token [hidden]"; pass valid credentials, such as --header 'Authorization: Bearer ${TOKEN}'`: replies(401, "text/plain", "bad token "+secret),
+		`401 Unauthorized: "bad token [hidden]"; pass valid credentials, such as --header 'Authorization: Bearer ${TOKEN}'`: replies(401, "text/plain", "bad token "+credential),
 
 		"403 Forbidden; pass valid credentials":   replies(403, "text/html", "<p>no"),
 		"404 Not Found; check that the URL":       replies(404, "text/html", "<p>no"),
@@ -103,7 +103,7 @@ func TestHTTPHeaders(t *testing.T) {
 			got = append(got, line)
 		}
 		mu.Unlock()
-		if h.Get("Authorization") != "Bearer "+secret {
+		if h.Get("Authorization") != "Bearer "+credential {
 			t.Errorf("%s lacks the credentials", r.Method)
 		}
 		w.Header().Set("Mcp-Session-Id", "s1")
@@ -131,7 +131,7 @@ func TestHTTPHangs(t *testing.T) {
 
 func TestUnreachable(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
-	target := Target{URL: server.URL + "/?key=" + secret}
+	target := Target{URL: server.URL + "/?key=" + credential}
 	_, err := List(t.Context(), target, Options{})
 	server.Close()
 	wantError(t, err, "TLS certificate")

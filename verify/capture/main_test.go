@@ -16,7 +16,7 @@ import (
 const (
 	serverVariable = "CAPTURE_TEST_SERVER"
 	pidsVariable   = "CAPTURE_TEST_PIDS"
-	secret         = "s3cr3t-0123456789"
+	credential     = "s3cr3t-0123456789"
 )
 
 // TestMain lets the test binary stand in for a server.
@@ -54,7 +54,7 @@ func child(t *testing.T, name string) (Target, func() int) {
 		}
 	})
 	env := append(os.Environ(), serverVariable+"="+name, pidsVariable+"="+dir, "GORACE=atexit_sleep_ms=0")
-	return Target{Command: []string{self, "--key=" + secret}, Env: env, Label: "notes"}, func() int { return len(started()) }
+	return Target{Command: []string{self, "--key=" + credential}, Env: env, Label: "notes"}, func() int { return len(started()) }
 }
 
 // running needs /proc. Where there is none, it sees no process.
@@ -98,7 +98,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 			t.Errorf("got %q, want it to hold %q", text, part)
 		}
 	}
-	if strings.Contains(text, secret) || strings.Contains(text, "127.0.0.1") || strings.ContainsAny(text, "\x1b\n") || len(text) > 1000 {
+	if strings.Contains(text, credential) || strings.Contains(text, "127.0.0.1") || strings.ContainsAny(text, "\x1b\n") || len(text) > 1000 {
 		t.Errorf("the message is unfit for a log: %q", text)
 	}
 }

@@ -34,7 +34,7 @@ func serveSDK(versions []string) {
 func remote(t *testing.T, h http.Handler) Target {
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
-	return Target{URL: server.URL + "/" + secret + "/mcp", Header: http.Header{"Authorization": {"Bearer " + secret}}, Label: "notes"}
+	return Target{URL: server.URL + "/" + credential + "/mcp", Header: http.Header{"Authorization": {"Bearer " + credential}}, Label: "notes"}
 }
 
 func TestSDKServers(t *testing.T) {

@@ -74,11 +74,11 @@ func TestListFails(t *testing.T) {
 
 func TestCannotStart(t *testing.T) {
 	for want, target := range map[string]Target{
-		"not found":                 {Command: []string{secret}},
-		"cannot start the server":   {Command: []string{"./" + secret}},
-		"working directory":         {Command: []string{secret}, Dir: secret},
+		"not found":                 {Command: []string{credential}},
+		"cannot start the server":   {Command: []string{"./" + credential}},
+		"working directory":         {Command: []string{credential}, Dir: credential},
 		"either a command or a URL": {},
-		"URL is not valid":          {URL: secret},
+		"URL is not valid":          {URL: credential},
 	} {
 		_, err := List(t.Context(), target, Options{})
 		wantError(t, err, want)
