@@ -3,7 +3,6 @@ package verify
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -43,7 +42,7 @@ func (r *Release) checkLaunch(t Trust) error {
 		return problemf(LaunchChanged, "%v", err)
 	}
 	if t.BoundLaunches {
-		_, err := checkBound(d, l, nil)
+		_, err := checkBound(d, l, nil, lock.Environment{})
 		return err
 	}
 	if d.IsZero() || l.URL != "" && isRemote {
@@ -61,14 +60,16 @@ func (r *Release) checkLaunch(t Trust) error {
 // checkBound is the rule of bound launches: all that decides what runs must be the publisher's word. It is applied to
 // a pin, and again to the filled target, since a repository's entry supplies the values. Errors repeat none of those.
 // The package is zero for a URL.
-func checkBound(d launch.Document, l lock.Launch, filled *capture.Target) (p launch.Package, err error) {
+func checkBound(d launch.Document, l lock.Launch, filled *capture.Target, env lock.Environment) (launch.Package, error) {
+	var p launch.Package
+	var err error
 	if slices.ContainsFunc(l.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, "Host") }) {
 		return p, problemf(LaunchChanged, boundRule+"a Host header could lead to another server at the same address")
 	}
 	call, request, when := launch.Invocation{Command: l.Command, Named: l.Env}, launch.Request{URL: l.URL}, ""
 	if filled != nil {
 		call.Command, call.Env = filled.Command, filled.Env
-		request.Getenv, request.Header = os.Getenv, filled.Header
+		request.Getenv, request.Header = env.Get, filled.Header
 		when = "with its variables filled in, "
 	}
 	if l.URL != "" {

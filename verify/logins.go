@@ -21,7 +21,7 @@ func (w *Watch) Logins() *oauth.Store { return w.verifier.Logins() }
 
 // LoginStatus says where the login for a pin's URL stands, and contacts nobody. A pin without a URL has none.
 func (v *Verifier) LoginStatus(pin lock.Pin) (oauth.Status, error) {
-	target, err := lock.Launch{URL: pin.Launch.URL}.Target("")
+	target, err := lock.Launch{URL: pin.Launch.URL}.TargetIn(v.options.Env, "")
 	if err != nil {
 		return oauth.Status{State: oauth.None}, err
 	}

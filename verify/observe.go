@@ -104,5 +104,5 @@ func (v *Verifier) listUnsigned(ctx context.Context, o PinOptions, old *lock.Pin
 	if err != nil {
 		return nil, launch, err
 	}
-	return &Release{manifest: m, evidence: ledger.Evidence{Manifest: m.Bytes()}}, launch, launch.RefuseSecretsIn(m, lock.Environment{})
+	return &Release{manifest: m, evidence: ledger.Evidence{Manifest: m.Bytes()}}, launch, launch.RefuseSecretsIn(m, v.options.Env)
 }

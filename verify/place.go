@@ -11,19 +11,21 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A place says where a pin's command runs.
+// A place says where a pin's command runs, and with which variables.
 type place struct {
 	// base is the folder that the launch's own is relative to; empty for this process's.
 	base string
 	// apart, if set, is where it runs instead.
 	apart string
+	// env has the variables that fill in the launch.
+	env lock.Environment
 }
 
 // GlobalLockfile returns the path of the lockfile for the servers that this user has in every folder.
 func (v *Verifier) GlobalLockfile() string { return filepath.Join(v.options.Home, lock.FileName) }
 
 func (v *Verifier) placeOf(t Trust, file string, l lock.Launch) place {
-	p := place{base: filepath.Dir(file)}
+	p := place{base: filepath.Dir(file), env: v.options.Env}
 	// Many servers take their folder for the user's project, and ASSAY_HOME must never be that.
 	if l.Dir == "" && sameFolder(p.base, v.options.Home) {
 		p.base = ""
@@ -42,7 +44,7 @@ func sameFolder(a, b string) bool {
 }
 
 func (p place) target(l lock.Launch) (capture.Target, error) {
-	t, err := l.Target(p.base)
+	t, err := l.TargetIn(p.env, p.base)
 	if err != nil || p.apart == "" || len(t.Command) == 0 {
 		return t, err
 	}
@@ -71,11 +73,11 @@ func (r *Release) target() (capture.Target, error) {
 		return capture.Target{}, err
 	}
 	if r.place.apart != "" {
-		filled, err := r.launch.Target("")
+		filled, err := r.launch.TargetIn(r.place.env, "")
 		if err != nil {
 			return capture.Target{}, err
 		}
-		bound, err := checkBound(d, r.launch, &filled)
+		bound, err := checkBound(d, r.launch, &filled, r.place.env)
 		if err != nil {
 			return capture.Target{}, err
 		}

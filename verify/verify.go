@@ -39,6 +39,9 @@ type Options struct {
 	// Timeout bounds one call to a registry.
 	Timeout time.Duration
 	Limits  manifest.Limits
+	// Env has the variables that fill in a pin's launch, and that its server gets.
+	// The zero value is this process's environment.
+	Env lock.Environment
 }
 
 // readEnvironment fills in the settings that the command also takes from the environment.
@@ -85,6 +88,16 @@ func New(o Options) (*Verifier, error) {
 		}
 	}
 	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now, statuses: new(statusStores)}, nil
+}
+
+// Env returns the variables from which launches are filled.
+func (v *Verifier) Env() lock.Environment { return v.options.Env }
+
+// WithVariables returns a Verifier that gives launches these variables too. Its own settings stay as they are.
+func (v *Verifier) WithVariables(values map[string]string) *Verifier {
+	with := *v
+	with.options.Env = v.options.Env.With(values)
+	return &with
 }
 
 // Home returns the folder that holds this user's trust and state.

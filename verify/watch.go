@@ -85,7 +85,7 @@ func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error)
 	}
 	target, err := w.release.target()
 	if command != nil && !slices.Equal(command, pin.Launch.Command) {
-		if filled, _ := pin.Launch.Target(""); !slices.Equal(command, filled.Command) {
+		if filled, _ := pin.Launch.TargetIn(w.verifier.options.Env, ""); !slices.Equal(command, filled.Command) {
 			// The given command is not repeated: a client may have filled it with secrets.
 			err = problemf(LaunchChanged,
 				"the command is not the pinned one, which is %s, so nothing was started", pin.Launch)

@@ -34,17 +34,17 @@ func hiddenGlobals(v *verify.Verifier, servers []*editors.Server, pins []lock.Pi
 	})
 }
 
-// borrow sets the variables that an editor gives this very pin: wrap leaves its secrets there, and in no shell.
-// A repository's entry has no say over a global pin.
-func (a *app) borrow(v *verify.Verifier, servers []*editors.Server, pin lock.Pin) *editors.Loan {
+// entryEnv returns the variables that an editor gives this very pin.
+// Wrapping leaves its secrets there, and in no shell. A repository's entry has no say over a global pin.
+func (a *app) entryEnv(v *verify.Verifier, servers []*editors.Server, pin lock.Pin) editors.EntryEnv {
 	for _, s := range servers {
 		if s.Guards.Name.Lower() == pin.Name.Lower() && !s.Disabled && (s.Root == "") == sameFile(pin.File, v.GlobalLockfile()) {
 			if lockfile, _ := a.lockfileOf(v, s.Place); sameFile(lockfile, pin.File) {
-				return s.Lend(pin.Launch.Variables())
+				return s.Env(pin.Launch.Variables())
 			}
 		}
 	}
-	return &editors.Loan{}
+	return editors.EntryEnv{}
 }
 
 func sameFile(a, b string) bool {

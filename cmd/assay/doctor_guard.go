@@ -85,18 +85,18 @@ func (t *guardTrial) run(ctx context.Context) (err error) {
 
 // checkPin goes by the last status, which the doctor has renewed for the pins that it has examined.
 func (t *guardTrial) checkPin(ctx context.Context, v *verify.Verifier, o guard.Options, staysOffline bool) error {
-	loan := &editors.Loan{}
+	var env editors.EntryEnv
 	if t.entry != nil {
-		loan = t.entry.Lend(t.pin.Launch.Variables())
+		env = t.entry.Env(t.pin.Launch.Variables())
 	}
-	defer loan.Return()
+	v = v.WithVariables(env.Values)
 	watch, err := v.Watch(t.pin)
 	if err != nil {
 		return err
 	}
 	// A launch cannot be filled in here if only the editor knows one of its variables.
-	if _, err := watch.Target(o.Command, o.AllowExec); err != nil && (len(loan.Unknown) == 0 || !isUndecided(err)) {
-		return &verify.Problem{Code: codeOf(err), Message: loan.Hide(err.Error())}
+	if _, err := watch.Target(o.Command, o.AllowExec); err != nil && (len(env.Unknown) == 0 || !isUndecided(err)) {
+		return &verify.Problem{Code: codeOf(err), Message: env.Redact(err.Error())}
 	}
 	release, err := v.Check(ctx, t.pin)
 	// A guard that is online would ask for the status that is missing here.

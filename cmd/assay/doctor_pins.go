@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -29,22 +28,22 @@ func (a *app) examinePins(ctx context.Context, v *verify.Verifier, servers []*ed
 			}
 			release, _ = v.Check(ctx, pin)
 		}
-		loan := a.borrow(v, servers, pin)
-		for _, s := range examinePin(ctx, v, pin, release, loan, o) {
-			if s.Message = loan.Hide(s.Message); slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
+		env := a.entryEnv(v, servers, pin)
+		for _, s := range examinePin(ctx, v, pin, release, env, o) {
+			if s.Message = env.Redact(s.Message); slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
 				s.Subject += " (global)"
 			}
 			s.pin = pin
 			found = append(found, s)
 		}
-		loan.Return()
 	}
 	return found
 }
 
-func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, loan *editors.Loan, o verify.RunOptions) (found []symptom) {
-	o.Capture.Warn = func(text string) { warn(loan.Hide(text)) }
-	o.NoConnect = o.NoConnect || len(loan.Unknown) > 0
+func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, env editors.EntryEnv, o verify.RunOptions) (found []symptom) {
+	v = editors.WithRememberedPath(v).WithVariables(env.Values)
+	o.Capture.Warn = func(text string) { warn(env.Redact(text)) }
+	o.NoConnect = o.NoConnect || len(env.Unknown) > 0
 	add := func(status health, p verify.Problem) {
 		found = append(found, symptom{
 			Subject: string(pin.Name), Status: status, Code: p.Code, Message: p.Message, Run: remedy(v, pin, p),
@@ -87,7 +86,7 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 		found = append(found, symptom{Subject: string(pin.Name), Status: broken, Message: "the login has ended", Run: commandFor(v, pin, "login")})
 	}
 	// Many variables are optional, so they are no news about a server that has started.
-	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return os.Getenv(name) != "" || slices.Contains(loan.Unknown, name) })
+	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return v.Env().Get(name) != "" || slices.Contains(env.Unknown, name) })
 	if len(unset) > 0 && !outcome.Connected {
 		add(warning, verify.Problem{Message: fmt.Sprintf("the pin names %s, which neither this shell nor an editor's entry sets", strings.Join(unset, ", "))})
 	}
@@ -96,8 +95,8 @@ func examinePin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *
 		if !outcome.Connected {
 			state = "passes the checks that come before a start"
 		}
-		if len(loan.Unknown) > 0 {
-			state += "; to try one, set " + strings.Join(loan.Unknown, ", ") + ", which only the editor knows"
+		if len(env.Unknown) > 0 {
+			state += "; to try one, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"
 		}
 		found = append(found, symptom{Subject: string(pin.Name), Status: healthy, Message: string(outcome.Version) + " " + state})
 	}

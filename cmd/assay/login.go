@@ -42,7 +42,7 @@ func (a *app) login() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer a.borrowFor(v, pin).Return()
+			v = a.withEntryEnv(v, pin)
 			if status {
 				return a.showLogin(v, pin)
 			}
@@ -107,13 +107,13 @@ func (a *app) loginSubject(cmd *cobra.Command, url string, args []string) (*veri
 	return v, pins[0], nil
 }
 
-// borrowFor is [app.borrow] for a pin that has placeholders.
-func (a *app) borrowFor(v *verify.Verifier, pin lock.Pin) *editors.Loan {
+// withEntryEnv returns a Verifier that fills in the pin's placeholders as its editor would.
+func (a *app) withEntryEnv(v *verify.Verifier, pin lock.Pin) *verify.Verifier {
 	var servers []*editors.Server
 	if pin.Name != "" && len(pin.Launch.Variables()) > 0 {
 		servers, _ = editors.List(".", v.Home())
 	}
-	return a.borrow(v, servers, pin)
+	return v.WithVariables(a.entryEnv(v, servers, pin).Values)
 }
 
 // loginTarget makes the decision first: a lockfile's word alone must not send anyone to a sign-in page.

@@ -57,8 +57,7 @@ func (a *app) logout() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer a.borrowFor(v, pin).Return()
-			target, err := lock.Launch{URL: pin.Launch.URL}.Target("")
+			target, err := lock.Launch{URL: pin.Launch.URL}.TargetIn(a.withEntryEnv(v, pin).Env(), "")
 			if err != nil {
 				return err
 			}

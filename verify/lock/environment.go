@@ -47,6 +47,17 @@ func (e Environment) List() []string {
 	return pairs
 }
 
+// filter returns the variables whose name keep accepts. It never returns nil, which would mean "inherit everything".
+func (e Environment) filter(keep func(name string) bool) []string {
+	kept := []string{}
+	for _, pair := range e.List() {
+		if name, _, _ := strings.Cut(pair, "="); keep(name) {
+			kept = append(kept, pair)
+		}
+	}
+	return kept
+}
+
 // sameVariable compares two names. Windows has one variable for all spellings.
 func sameVariable(a, b string) bool {
 	return a == b || runtime.GOOS == "windows" && strings.EqualFold(a, b)

@@ -3,7 +3,6 @@ package lock
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -45,14 +44,17 @@ var indexSettings = []struct {
 
 var urlCredentials = regexp.MustCompile(`://[^/\s]*@`)
 
-// Target fills the placeholders from this process's environment. A command runs relative to dir,
-// and gets only the base and the variables that the launch names.
-func (l Launch) Target(dir string) (capture.Target, error) {
+// Target is [Launch.TargetIn] this process's environment.
+func (l Launch) Target(dir string) (capture.Target, error) { return l.TargetIn(Environment{}, dir) }
+
+// TargetIn fills the placeholders from env. A command runs relative to dir, and gets only the base
+// and the variables that the launch names.
+func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 	var missing string
 	expand := func(text string) string {
 		return placeholder.ReplaceAllStringFunc(text, func(match string) string {
 			name := match[2 : len(match)-1]
-			value := os.Getenv(name)
+			value := env.Get(name)
 			if value == "" {
 				missing = name
 			}
@@ -70,24 +72,25 @@ func (l Launch) Target(dir string) (capture.Target, error) {
 		return capture.Target{}, fmt.Errorf("the launch needs the environment variable %s, which is not set", missing)
 	}
 	t.Dir = filepath.Join(dir, filepath.FromSlash(l.Dir))
-	t.Env = environment(func(name string) bool {
+	t.Env = env.filter(func(name string) bool {
 		return l.passes(runtime.GOOS, name) || strings.HasPrefix(name, "LC_") || slices.Contains(baseVariables, strings.ToUpper(name))
 	})
-	t.Env = append(t.Env, l.indexEnvironment()...)
+	t.Env = append(t.Env, l.indexEnvironment(env)...)
 	return t, nil
 }
 
 // indexEnvironment returns the index settings, except those that the launch names and so gets whole.
-func (l Launch) indexEnvironment() (env []string) {
+func (l Launch) indexEnvironment(env Environment) (pairs []string) {
 	for _, s := range indexSettings {
-		for _, pair := range environment(func(name string) bool { return s.name.MatchString(name) && !l.passes(runtime.GOOS, name) }) {
+		isUnnamed := func(name string) bool { return s.name.MatchString(name) && !l.passes(runtime.GOOS, name) }
+		for _, pair := range env.filter(isUnnamed) {
 			if !launch.Uses(l.Command, s.programs...) {
 				pair = urlCredentials.ReplaceAllString(pair, "://")
 			}
-			env = append(env, pair)
+			pairs = append(pairs, pair)
 		}
 	}
-	return env
+	return pairs
 }
 
 // passes reports whether the launch names a variable. Windows has one variable for all spellings.
@@ -98,16 +101,5 @@ func (l Launch) passes(goos, name string) bool {
 // Inherited returns this process's environment without Assay's own secrets,
 // for a command that the user has just typed.
 func Inherited() []string {
-	return environment(func(name string) bool { return !ownSecret(name) })
-}
-
-// environment never returns nil, which would mean "inherit everything".
-func environment(keep func(name string) bool) []string {
-	env := []string{}
-	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); keep(name) {
-			env = append(env, pair)
-		}
-	}
-	return env
+	return Environment{}.filter(func(name string) bool { return !ownSecret(name) })
 }

@@ -1,7 +1,6 @@
 package curate
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,11 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/lock"
 )
-
-// minCredentialLength keeps short values, which turn up in ordinary text, from counting as a leak.
-const minCredentialLength = 12
 
 // observe is the one place where a server is started or contacted.
 func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest.Contents, error) {
@@ -42,16 +37,6 @@ func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest
 	o.Protocol, o.Capabilities, o.Dynamic = confirmed.Listing.Protocol, confirmed.Listing.Capabilities, contents.Dynamic
 	contents.Listing, err = verify.Observe(ctx, target, o)
 	return contents, err
-}
-
-// refuseSecrets adds to [lock.RefuseSecrets] that what goes into a header is a credential by any name.
-func refuseSecrets(m *manifest.Manifest, l lock.Launch) error {
-	for _, name := range (lock.Launch{Headers: l.Headers}).Variables() {
-		if value := os.Getenv(name); len(value) >= minCredentialLength && bytes.Contains(m.Bytes(), []byte(value)) {
-			return fmt.Errorf("the manifest would hold the value of %s, which the server repeats", name)
-		}
-	}
-	return lock.RefuseSecrets(m)
 }
 
 // contentDigest covers all of a capture but serverInfo, which changes with every build.

@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // maxSilences is how many pushes in a row may go unanswered before a run gives up.
@@ -57,7 +58,7 @@ func (c *Curator) submit(ctx context.Context, next record, contents manifest.Con
 	if err != nil {
 		return err
 	}
-	if err := refuseSecrets(m, next.Confirmed.Launch); err != nil {
+	if err := next.Confirmed.Launch.RefuseSecretsIn(m, lock.Environment{}); err != nil {
 		return err
 	}
 	// Write before pushing. After a crash or a lost answer the next run pushes these same bytes,

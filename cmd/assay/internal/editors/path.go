@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/assay-mcp/assay/verify"
 )
 
 // searchPath returns old, followed by the folders of this process's PATH that it lacks, and by
@@ -40,6 +42,16 @@ func RememberPath(home string) error {
 		return err
 	}
 	return atomicwriter.WriteFile(pathFile(home), []byte(searchPath("")+"\n"), 0o600)
+}
+
+// WithRememberedPath returns a Verifier whose launches also search the remembered folders, after their own PATH.
+func WithRememberedPath(v *verify.Verifier) *verify.Verifier {
+	data, err := readBytes(pathFile(v.Home()))
+	if err != nil {
+		return v
+	}
+	path := extend(v.Env().Get("PATH"), filepath.SplitList(strings.TrimSpace(string(data))))
+	return v.WithVariables(map[string]string{"PATH": path})
 }
 
 // RecallPath puts the remembered folders at the end of this process's PATH.

@@ -3,7 +3,6 @@ package editors
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -218,27 +217,19 @@ func (t *translation) revealPinned(l, pinned lock.Launch) lock.Launch {
 	return l
 }
 
-// inEnvironment calls f with the entry's variables set in this process, as its guard will have them.
-func (t *translation) inEnvironment(f func() error) error {
+// values returns the entry's variables as its guard will have them. Where only the editor knows a value,
+// the variable must be set in env.
+func (t *translation) values(env lock.Environment) (map[string]string, error) {
 	values := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(t.env)) {
 		value, missing := t.valueOf(name)
 		if missing != "" {
-			if value = os.Getenv(name); value == "" {
-				return fmt.Errorf("it has to be started to be pinned, and needs a value for %s; set that variable for this run", missing)
+			if value = env.Get(name); value == "" {
+				return nil, fmt.Errorf("it has to be started to be pinned, and needs a value for %s; "+
+					"set that variable for this run", missing)
 			}
 		}
 		values[name] = value
 	}
-	for name, value := range values {
-		if old, was := os.LookupEnv(name); was {
-			defer os.Setenv(name, old)
-		} else {
-			defer os.Unsetenv(name)
-		}
-		if err := os.Setenv(name, value); err != nil {
-			return fmt.Errorf("cannot set the variable %.80q: %w", name, err)
-		}
-	}
-	return f()
+	return values, nil
 }

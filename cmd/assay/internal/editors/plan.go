@@ -141,10 +141,11 @@ func (p *Plan) list(ctx context.Context, pin *Pin) (proposal *verify.Proposal, e
 	if warn := o.Capture.Warn; warn != nil {
 		o.Capture.Warn = func(text string) { warn(t.redact(text)) }
 	}
-	err = t.inEnvironment(func() error {
-		proposal, err = p.Verifier.ProposePin(ctx, o)
-		return err
-	})
+	values, err := t.values(p.Verifier.Env())
+	if err != nil {
+		return nil, err
+	}
+	proposal, err = p.Verifier.WithVariables(values).ProposePin(ctx, o)
 	if problem, ok := errors.AsType[*verify.Problem](err); ok {
 		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: t.redact(err.Error())}
 	} else if err != nil {

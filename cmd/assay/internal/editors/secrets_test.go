@@ -7,23 +7,19 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 func commandOf(e Editor, words []string) *Server {
 	return entry(e, string(must(json.Marshal(map[string]any{"command": words[0], "args": words[1:]}))))
 }
 
-// filled returns the command and the URL that the guard would use, given the wrapped entry's variables.
-func filled(t *testing.T, tr *translation) (words []string) {
-	t.Helper()
-	if err := tr.inEnvironment(func() error {
-		target, err := tr.Launch.Target("")
-		words = append(target.Command, target.URL)
-		return err
-	}); err != nil {
-		t.Fatal(err)
-	}
-	return words
+// targetOf returns what the guard would start or reach, given the wrapped entry's variables.
+func targetOf(tr *translation) capture.Target {
+	var env lock.Environment
+	return must(tr.Launch.TargetIn(env.With(must(tr.values(env))), ""))
 }
 
 // randomSecret returns a secret of several pieces, joined by characters that have a meaning somewhere.
@@ -76,7 +72,7 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 			if slices.Contains(tr.Launch.Env, "NAME") && tr.env["NAME"] == value {
 				words[3] = "NAME"
 			}
-			if got := filled(t, tr); !slices.Equal(got, append(words, "")) {
+			if got := targetOf(tr).Command; !slices.Equal(got, words) {
 				t.Errorf("%q: the server would get %q", words, got)
 			}
 		}
@@ -139,7 +135,7 @@ func FuzzTranslate(f *testing.F) {
 			return
 		}
 		if tr, err := commandOf(ClaudeDesktop, words).translate("/project"); err == nil {
-			if got := filled(t, tr); !slices.Equal(got, append(words, "")) {
+			if got := targetOf(tr).Command; !slices.Equal(got, words) {
 				t.Errorf("%q: the server would get %q", words, got)
 			}
 		}

@@ -50,13 +50,8 @@ func TestSecretsStayOutOfTheLaunch(t *testing.T) {
 		if got := tr.Launch.String(); got != want {
 			t.Errorf("%s: got %s, want %s", line, got, want)
 		}
-		if err := tr.inEnvironment(func() error {
-			if got := strings.Join(must(tr.Launch.Target("")).Command, "|"); got != line {
-				t.Errorf("%s: the server would get %s", line, got)
-			}
-			return nil
-		}); err != nil || os.Getenv("S_ARGUMENT") != "" {
-			t.Errorf("%s: %v, or a variable stays set", line, err)
+		if got := strings.Join(targetOf(tr).Command, "|"); got != line {
+			t.Errorf("%s: the server would get %s", line, got)
 		}
 	}
 }
@@ -89,12 +84,10 @@ func TestARemoteGetsTheSameRequest(t *testing.T) {
 	if got, want := tr.Launch.String(), `"https://a.example/mcp?key=${S_KEY}" (Authorization: Bearer ${S_AUTHORIZATION}) (X-Team: ${S_X_TEAM})`; got != want {
 		t.Errorf("got %s", got)
 	}
-	_ = tr.inEnvironment(func() error {
-		if to := must(tr.Launch.Target("")); to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" || to.Header.Get("X-Team") != "team blue" {
-			t.Errorf("got %+v", to)
-		}
-		return nil
-	})
+	to := targetOf(tr)
+	if to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" || to.Header.Get("X-Team") != "team blue" {
+		t.Errorf("got %+v", to)
+	}
 	if got := tr.redact("refused hunter3 of team blue"); got != "refused [hidden] of [hidden]" {
 		t.Errorf("got %s", got)
 	}
