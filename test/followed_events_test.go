@@ -3,9 +3,13 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -92,4 +96,41 @@ func TestEventsAndIncidentsNameTheReleaseThatRan(t *testing.T) {
 		t.Fatal(err)
 	}
 	contains(t, u.Assay("incident", "com.acme/notes@1.1.0", log).Stdout, "there may have been more calls")
+}
+
+func TestAStatusFromBeforeTheApprovalSetsNoBlock(t *testing.T) {
+	t.Parallel()
+	registry := rig.NewRegistry(t)
+	u, remote := rig.NewAdmin(t, registry), newRemote(t, "")
+	u.Release("com.acme/mail", "1.0.0", "--url", remote.URL)
+	u.Assay("pin", "com.acme/mail", "--follow", "--yes", "--url", remote.URL)
+
+	// Once it is armed, the proxy keeps one of the registry's answers back.
+	var armed, holding atomic.Bool
+	proceed := make(chan struct{})
+	address, _ := url.Parse(registry.URL)
+	proxy := httputil.NewSingleHostReverseProxy(address)
+	proxy.ModifyResponse = func(*http.Response) error {
+		if armed.CompareAndSwap(true, false) {
+			holding.Store(true)
+			select {
+			case <-proceed:
+			case <-t.Context().Done():
+			}
+		}
+		return nil
+	}
+	cmd := u.Command("assay", "guard", "com.acme/mail", "--status-interval", "50ms", "--registry", onLoopback(t, proxy.ServeHTTP))
+	session := connectGoSDK(t, &mcp.CommandTransport{Command: cmd})
+	defer session.Close()
+	armed.Store(true)
+	until(t, "a check is under way", holding.Load)
+
+	remote.text.Store(1)
+	u.Release("com.acme/mail", "1.1.0", "--url", remote.URL)
+	before, listed := remote.requests.Load(), make(chan string, 1)
+	go func() { listed <- says(t, session) }()
+	until(t, "the server is asked for its list", func() bool { return remote.requests.Load() > before })
+	close(proceed)
+	contains(t, <-listed, "up to 1")
 }

@@ -156,6 +156,9 @@ func replyTo(id jsontext.Value, err error) reply {
 // ClientError words an error of this package for a client. A model reads that, and may have a
 // shell, so it names no command that shows withheld text or lifts a refusal.
 func ClientError(err error) *RPCError {
+	if a, ok := errors.AsType[*advised](err); ok {
+		err = a.err
+	}
 	f, ok := errors.AsType[*failure](err)
 	if p, refused := errors.AsType[*verify.Problem](err); !ok && refused {
 		f = &failure{code: codeRefused, text: clientText(p), data: reasonData(string(p.Code))}

@@ -213,11 +213,11 @@ func (g *Guard) Close() {
 	go func() {
 		defer close(done)
 		g.running.Wait()
-		g.study(true)
-		g.log.Release()
 	}()
 	select {
 	case <-done:
 	case <-time.After(closeWait):
 	}
+	g.study(true)
+	g.log.Release()
 }

@@ -102,7 +102,11 @@ func (g *Guard) apply(notes []verify.Problem, refusal *verify.Problem) bool {
 	now := g.release().Manifest().Ref()
 	if now != was {
 		reason := fmt.Sprintf("the pin has followed the catalog to %s, from %s", now, was.Version)
-		g.tell(Event{Event: eventFollowed, Reason: reason}, "")
+		g.record(Event{Event: eventFollowed, Reason: reason})
+		// That a guard starts at a newer release than the lockfile's is no news to a person.
+		if g.checkedAt.Load() != 0 {
+			g.options.Notice(reason)
+		}
 	}
 	if refusal == nil {
 		g.liftBlock()
