@@ -18,6 +18,11 @@ const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|pa
 
 var (
 	secretFlag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`) })
+	// ordinaryHeader matches the headers that are known to carry no credential. A server may well repeat their values.
+	ordinaryHeader = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
+			`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
+	})
 	// spelledSecret matches a value that does not start with a placeholder: in an assignment, in JSON or in a header.
 	spelledSecret = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
@@ -91,7 +96,8 @@ func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 
 // leakedVariable returns the name of a variable whose credential is in text, or "".
 func (l Launch) leakedVariable(text string, env Environment) string {
-	inHeaders := Launch{Headers: l.Headers}.Variables()
+	isOrdinary := func(h Header) bool { return ordinaryHeader().MatchString(h.Name) }
+	inHeaders := Launch{Headers: slices.DeleteFunc(slices.Clone(l.Headers), isOrdinary)}.Variables()
 	for _, pair := range env.List() {
 		name, value, _ := strings.Cut(pair, "=")
 		values := secret.InVariable(name, value)

@@ -74,8 +74,13 @@ func TestALaunchSaysWhichVariablesAreCredentials(t *testing.T) {
 			t.Errorf("%s: got %v", l, err)
 		}
 	}
-	if err := (Launch{Command: []string{"server", "--project", "${A}"}}).RefuseSecretsIn(m, env); err != nil {
-		t.Errorf("an ordinary argument got %v", err)
+	for _, l := range []Launch{
+		{Command: []string{"server", "--project", "${A}"}},
+		{URL: "https://a.example/", Headers: []Header{{"Content-Type", "${A}"}, {"X-Workspace", "${A}"}}},
+	} {
+		if err := l.RefuseSecretsIn(m, env); err != nil {
+			t.Errorf("%s: got %v", l, err)
+		}
 	}
 }
 

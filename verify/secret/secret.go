@@ -32,7 +32,7 @@ var (
 	secretName = lazy(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|cookie|(api|access|secret|private)key|` +
 		`(^|[-_.])(key|pat|pass|pw|auth|authorization|bearer|jwt)|[-_.]pwd)$`)
 	hintingName = lazy(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|connection[-_]?string|key$|` +
-		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(^|[-_.])key[-_.]`)
+		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(api|access)[-_]?key|key[-_]?\d+$`)
 	issuedToken = lazy(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|lin_api|` +
 		`pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
 	uuid        = lazy(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
@@ -75,7 +75,7 @@ func IsDistinctive(value string) bool {
 		return true
 	}
 	isPartOfWord := func(r rune) bool { return r <= unicode.MaxASCII && unicode.IsLetter(r) || r == '-' || r == '_' }
-	isWord, isNumber := strings.TrimFunc(value, isPartOfWord) == "", strings.Trim(value, "0123456789.") == ""
+	isWord, isNumber := strings.TrimFunc(value, isPartOfWord) == "", strings.Trim(value, "v0123456789.") == ""
 	return len(value) >= MinLength && !isWord && !isNumber
 }
 

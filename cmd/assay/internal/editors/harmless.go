@@ -39,7 +39,7 @@ var settingWords = wordSet(`
 	branch name namespace context cluster db database schema table bucket index collection model provider version
 	dir directory folder path root file config output cache workdir volume mount network platform pull publish
 	tools toolset toolsets features services scope scopes include exclude enable disable environment
-	timeout limit size memory cpus interval retries python`)
+	timeout limit size memory cpus interval retries python drop opt`)
 
 var (
 	// namePart matches one word in lower, upper or camel case, a small number, or a term such as v2, s3 or k8s.
@@ -111,7 +111,8 @@ func isHarmlessItem(name, text string) bool {
 	case fileEnding().MatchString(text) || isSetting(name):
 		return isPlainPath(text) && !strings.Contains(text, " ")
 	}
-	return number().MatchString(text) || all(splitAt(text, "-_"), func(word string) bool { return commonWords[word] })
+	isCommon := func(word string) bool { return commonWords[strings.ToLower(word)] }
+	return number().MatchString(text) || all(splitAt(text, "-_"), isCommon)
 }
 
 func isPath(text string) bool {
