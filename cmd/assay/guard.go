@@ -69,7 +69,7 @@ func (a *app) newGuard(ctx context.Context, name string, o guardFlags) (_ *guard
 	if err != nil {
 		return nil, err
 	}
-	editors.RecallPath(v.Home())
+	v = editors.WithRememberedPath(v)
 	a.completeGuard(&o.Options, o.guarding)
 	return guard.New(ctx, v, pins[0], o.Options)
 }

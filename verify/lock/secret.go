@@ -17,7 +17,9 @@ import (
 const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
 
 var (
-	secretFlag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`) })
+	secretFlag = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`)
+	})
 	// ordinaryHeader matches the headers that are known to carry no credential. A server may well repeat their values.
 	ordinaryHeader = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
@@ -113,9 +115,10 @@ func (l Launch) leakedVariable(text string, env Environment) string {
 
 // credentials returns the values that the command or the URL marks as credentials, once it is filled in.
 func (l Launch) credentials(env Environment) (values []string) {
+	fill := func(match string) string { return env.Get(match[2 : len(match)-1]) }
 	previous := ""
 	for _, word := range append(slices.Clone(l.Command), l.URL) {
-		word = placeholder.ReplaceAllStringFunc(word, func(match string) string { return env.Get(match[2 : len(match)-1]) })
+		word = placeholder.ReplaceAllStringFunc(word, fill)
 		if flag, value, _ := strings.Cut(word, "="); secretFlag().MatchString(flag) {
 			values = append(values, secret.Parts(value)...)
 		} else if secretFlag().MatchString(previous) && !strings.HasPrefix(word, "--") {

@@ -66,7 +66,8 @@ func (t *translation) value(flag, text string) string {
 	case header != nil && t.isName(header[1]) && (isHeaderFlag || strings.EqualFold(header[1], "Authorization")):
 		return header[1] + header[2] + t.headerValue(header[1], header[3])
 	case t.holdsSecret(text) || isHeaderFlag:
-	case isEnvFlag(flag) && (slices.Contains(t.Launch.Env, text) || variableStyle().MatchString(text) && t.isName(text)):
+	case isEnvFlag(flag) && slices.Contains(t.Launch.Env, text),
+		isEnvFlag(flag) && variableStyle().MatchString(text) && t.isName(text):
 		return text
 	case isHarmless(flag, text) || t.isLocalFile(text):
 		return t.keep(text)
@@ -120,7 +121,8 @@ func (t *translation) url(text string, isCode bool) string {
 	segments := strings.Split(path, "/")
 	for i, segment := range segments {
 		name := commitID().ReplaceAllString(segment, "")
-		if !t.holdsSecret(segment) && (isPlainName(strings.TrimPrefix(name, "@")) || isCode && !secret.LooksRandom(name)) {
+		mayStay := isPlainName(strings.TrimPrefix(name, "@")) || isCode && !secret.LooksRandom(name)
+		if mayStay && !t.holdsSecret(segment) {
 			segments[i] = t.keep(segment)
 		} else {
 			segments[i] = t.hide("path", segment)

@@ -61,8 +61,8 @@ var (
 	containers = runner{
 		subcommands: "run exec container compose", codeFlags: "--entrypoint",
 		switches: "-i -t -d -q -P -T -D -it -ti --interactive --tty --detach --rm --init --read-only --privileged " +
-			"--quiet --publish-all --no-healthcheck --oom-kill-disable --sig-proxy --use-api-socket --tls --tlsverify " +
-			"--debug --disable-content-trust --no-deps --build --service-ports --remove-orphans --replace",
+			"--quiet --publish-all --no-healthcheck --oom-kill-disable --sig-proxy --use-api-socket --tls " +
+			"--tlsverify --debug --disable-content-trust --no-deps --build --service-ports --remove-orphans --replace",
 		otherFlags: takesValue,
 	}
 	javaScript = runner{
@@ -110,7 +110,7 @@ func (r runner) kindOf(flag string) flagKind {
 	switch {
 	case has(withValue, flag):
 		return takesValue
-	case flag == "--" || has(r.switches, flag) || strings.HasPrefix(flag, "--no-") || has("--allow-env --allow-all", flag):
+	case flag == "--" || has(r.switches, flag) || strings.HasPrefix(flag, "--no-"):
 		return takesNothing
 	case takesSecret(flag) || isSetting(flag):
 		return takesValue

@@ -48,8 +48,9 @@ var (
 	number         = lazy(`^(\d{1,5}(ms|[smhdkg]|[KMG]i?B?)?|v?\d{1,3}(\.\d{1,4}){1,3})$`)
 	pathStart      = lazy(`^(\.{0,2}|~|[A-Za-z]:)([/\\]|$)`)
 	referenceStart = lazy(`^` + markClass + `([/\\]|` + markClass + `)`)
-	fileEnding     = lazy(`\.([cm]?[jt]s|py|rb|php|sh|jar|dll|exe|jsonc?|ya?ml|toml|ini|conf|env|txt|md|csv|db|sqlite3?|log)$`)
-	packageSpec    = lazy(`^(@[a-z][\w.-]*/[a-z][\w.-]*(@latest|@[\d.]+)?|[a-z][\w.-]*(@latest|(@|==)\d+\.[\d.]+))$`)
+	fileEnding     = lazy(`\.([cm]?[jt]s|py|rb|php|sh|jar|dll|exe|` +
+		`jsonc?|ya?ml|toml|ini|conf|env|txt|md|csv|db|sqlite3?|log)$`)
+	packageSpec = lazy(`^(@[a-z][\w.-]*/[a-z][\w.-]*(@latest|@[\d.]+)?|[a-z][\w.-]*(@latest|(@|==)\d+\.[\d.]+))$`)
 )
 
 func splitAt(text, separators string) []string {
@@ -98,7 +99,8 @@ func isHarmless(name, value string) bool {
 		if len(items) > 1 && !isPath(items[0]) && takesSecret(items[0]) {
 			return false
 		}
-		return isHarmlessItem(owner, items[0]) && all(items[1:], func(item string) bool { return isHarmlessItem("", item) })
+		isHarmlessAlone := func(item string) bool { return isHarmlessItem("", item) }
+		return isHarmlessItem(owner, items[0]) && all(items[1:], isHarmlessAlone)
 	})
 }
 

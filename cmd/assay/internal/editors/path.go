@@ -53,10 +53,3 @@ func WithRememberedPath(v *verify.Verifier) *verify.Verifier {
 	path := extend(v.Env().Get("PATH"), filepath.SplitList(strings.TrimSpace(string(data))))
 	return v.WithVariables(map[string]string{"PATH": path})
 }
-
-// RecallPath puts the remembered folders at the end of this process's PATH.
-func RecallPath(home string) {
-	if data, err := readBytes(pathFile(home)); err == nil {
-		_ = os.Setenv("PATH", extend(os.Getenv("PATH"), filepath.SplitList(strings.TrimSpace(string(data)))))
-	}
-}

@@ -172,7 +172,8 @@ func (t *translation) reveal(l lock.Launch, isPublic func(value string) bool) lo
 		return patterns().braced.ReplaceAllStringFunc(text, func(placeholder string) string {
 			name := strings.Trim(placeholder, "${}")
 			value := t.env[name]
-			if slices.Contains(t.added, name) && !strings.Contains(value, "$") && !t.holdsSecret(value) && isPublic(value) {
+			isHiddenText := slices.Contains(t.added, name) && !strings.Contains(value, "$")
+			if isHiddenText && !t.holdsSecret(value) && isPublic(value) {
 				return value
 			}
 			return placeholder

@@ -102,8 +102,8 @@ func (s *Server) passesOn(name, value string) bool {
 	isExact := value != "" && value == s.Editor.referTo(name) || s.Editor == Gemini && value == "$"+name
 	// Only VS Code is known to turn a reference to an unset variable into nothing. Others may leave the text.
 	// That does no harm in a token, or in a variable that the system sets.
-	isSafeIfUnset := s.Editor == VSCode || !steers(name) || name == "ASSAY_TOKEN" || has(systemVariables, strings.ToUpper(name))
-	return isExact && isSafeIfUnset
+	mayStayText := !steers(name) || name == "ASSAY_TOKEN" || has(systemVariables, strings.ToUpper(name))
+	return isExact && (s.Editor == VSCode || mayStayText)
 }
 
 // referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
