@@ -78,7 +78,9 @@ func (c *call) newCaller() *guard.Caller {
 			answer, _ := c.ask(ctx, guard.Message{Method: methodElicit, Params: params})
 			return answer.json()
 		},
-		Charge:   func(limits []policy.Limit) (func(), *guard.RPCError) { return c.gateway.quota.call(c.request, limits) },
+		Charge: func(limits []policy.Limit) (func(), *guard.RPCError) {
+			return c.gateway.quota.call(c.request, limits)
+		},
 		NoteTool: func() string { return c.client.noteTool(c.server, c.name) },
 	}
 }

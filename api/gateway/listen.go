@@ -103,7 +103,8 @@ func (l *link) watch() {
 		}
 	}
 	for wait := time.Second; len(filter) > 0; wait = min(2*wait, time.Minute) {
-		if answer := l.listen(l.ctx, nil, filter, func(object) {}); answer.Error != nil && answer.Error.Code == codeMethodNotFound {
+		answer := l.listen(l.ctx, nil, filter, func(object) {})
+		if answer.Error != nil && answer.Error.Code == codeMethodNotFound {
 			return
 		}
 		select {

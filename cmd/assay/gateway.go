@@ -113,7 +113,10 @@ func (a *app) runGateway(ctx context.Context, o gatewayFlags) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout, ErrorLog: log.New(stderr, "assay gateway: ", 0)}
+	server := &http.Server{
+		Handler: g, ReadHeaderTimeout: headerTimeout, IdleTimeout: bodyTimeout,
+		ErrorLog: log.New(stderr, "assay gateway: ", 0),
+	}
 	defer server.Close()
 	server.RegisterOnShutdown(g.Drain)
 	served := make(chan error, 1)

@@ -129,7 +129,8 @@ func (a *app) guardHTTP(ctx context.Context, name string, o guardFlags) error {
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", g)
 	routes.Handle("GET /metrics", metrics)
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout, ErrorLog: log.New(stderr, "assay guard: ", 0)}
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout}
+	server.ErrorLog = log.New(stderr, "assay guard: ", 0)
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	listening := struct {

@@ -59,7 +59,9 @@ func (s *session) localCaller(r *request) *Caller {
 }
 
 func (c *Caller) describe(server manifest.Name, kind manifest.Kind, name string, arguments []byte) policy.Call {
-	return policy.Call{Server: server, Kind: kind, Name: name, Prefix: c.Prefix, Arguments: arguments, Principal: c.Principal}
+	return policy.Call{
+		Server: server, Kind: kind, Name: name, Prefix: c.Prefix, Arguments: arguments, Principal: c.Principal,
+	}
 }
 
 // continues reports whether call is a later round of the one that was allowed.
@@ -120,7 +122,8 @@ func (p *pipeline) authorize() error {
 		p.confirmByElicitation()
 	}
 	if s.options.Policy != nil {
-		if err := s.recordOrRefuse(ctx, decisionEvent(p.request.Method, p.call, p.decision).under(p.release)); err != nil {
+		e := decisionEvent(p.request.Method, p.call, p.decision).under(p.release)
+		if err := s.recordOrRefuse(ctx, e); err != nil {
 			return err
 		}
 	}

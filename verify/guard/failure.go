@@ -184,7 +184,7 @@ func clientText(p *verify.Problem) string {
 	case verify.LaunchChanged:
 		text = "the server's command is not one that its pin allows"
 	case verify.Stale:
-		text = "the registry's status is missing, or older than max_age"
+		text = "the registry's status is missing, not trusted, or older than max_age"
 	}
 	return text + ". Tell the user; the guard's log on stderr has the details"
 }

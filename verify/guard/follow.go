@@ -65,8 +65,8 @@ func (g *Guard) endWithdrawnSessions() {
 	g.mu.Unlock()
 	for _, s := range sessions {
 		if found := g.watch.Withdrawn(s.release()); found != nil {
-			gone := *found
-			gone.Message += "; restart the server to use the last good release, " + g.watch.Release().Manifest().Ref().String()
+			gone, good := *found, g.watch.Release().Manifest().Ref()
+			gone.Message += "; restart the server to use the last good release, " + good.String()
 			_ = s.withdraw(&gone)
 		} else if s.listedUnder(func(r *verify.Release) bool { return g.watch.Withdrawn(r) != nil }) {
 			s.forget(manifest.ListKinds()...)

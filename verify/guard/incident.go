@@ -102,11 +102,12 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	// No check of a withdrawn release was good. A block whose record is damaged has no time, so no
 	// check is known to have come before it.
 	suspect := in.Withdrawn || !statusKnown || in.Blocked && in.Seen.IsZero()
-	if err := in.readCalls(Options{EventLog: o.EventLog}.withDefaults(v.Home()).EventLog, pin, kind, suspect); err != nil {
+	log := Options{EventLog: o.EventLog}.withDefaults(v.Home()).EventLog
+	if err := in.readCalls(log, pin, kind, suspect); err != nil {
 		in.Gaps = append(in.Gaps, "the calls are not known in full: "+err.Error())
 	}
 	if in.Digest.IsZero() && !in.Withdrawn {
-		return nil, fmt.Errorf("nothing is known of %s: no guard has logged it, and the pin is at %s", in.Ref, current.Version)
+		return nil, fmt.Errorf("nothing is known of %s; the pin is at %s", in.Ref, current.Version)
 	}
 	in.relate(pin, pins)
 	in.advise(pin)
@@ -181,7 +182,8 @@ func (in *Incident) readRecords(home string, pin lock.Pin) []*drift.Record {
 	if err != nil {
 		in.Gaps = append(in.Gaps, "some earlier changes are not known: "+err.Error())
 	}
-	return slices.DeleteFunc(append([]*drift.Record{block, seen}, archived...), func(r *drift.Record) bool { return r == nil })
+	all := append([]*drift.Record{block, seen}, archived...)
+	return slices.DeleteFunc(all, func(r *drift.Record) bool { return r == nil })
 }
 
 // chooseRecord returns the first record that fits the version, or nil, and lists the others.

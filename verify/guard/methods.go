@@ -26,16 +26,20 @@ var (
 		"tools/list": manifest.KindTool, "prompts/list": manifest.KindPrompt,
 		"resources/list": manifest.KindResource, "resources/templates/list": manifest.KindResourceTemplate,
 	}
-	uses = map[string]manifest.Kind{"tools/call": manifest.KindTool, "prompts/get": manifest.KindPrompt, "resources/read": manifest.KindResource}
+	uses = map[string]manifest.Kind{
+		"tools/call": manifest.KindTool, "prompts/get": manifest.KindPrompt, "resources/read": manifest.KindResource,
+	}
 	// These have an empty result, so whatever a server puts there is dropped.
 	acknowledged = set("ping logging/setLevel resources/subscribe resources/unsubscribe subscriptions/listen")
 	// These return content, as a call does.
 	relayed             = set("completion/complete tasks/get tasks/result tasks/list tasks/update tasks/cancel")
-	clientNotifications = set("notifications/initialized notifications/progress notifications/roots/list_changed notifications/tasks/status")
+	clientNotifications = set(`notifications/initialized notifications/progress notifications/roots/list_changed
+		notifications/tasks/status`)
 
-	serverRequests      = set("ping roots/list sampling/createMessage elicitation/create tasks/get tasks/result tasks/list tasks/cancel")
-	serverNotifications = set(`notifications/message notifications/resources/updated notifications/subscriptions/acknowledged
-		notifications/elicitation/complete notifications/tasks notifications/tasks/status`)
+	serverRequests = set(`ping roots/list sampling/createMessage elicitation/create
+		tasks/get tasks/result tasks/list tasks/cancel`)
+	serverNotifications = set(`notifications/message notifications/resources/updated
+		notifications/subscriptions/acknowledged notifications/elicitation/complete notifications/tasks notifications/tasks/status`)
 	listChanges = map[string][]manifest.Kind{
 		"notifications/tools/list_changed":     {manifest.KindTool},
 		"notifications/prompts/list_changed":   {manifest.KindPrompt},
@@ -54,8 +58,8 @@ func set(names string) map[string]bool {
 // allows reports whether the pin lets a method pass. It cannot open a way round a check, such as
 // a tools/call without an id.
 func (g *Guard) allows(method string) bool {
-	return slices.Contains(g.pin.Guard.Methods, method) && uses[method] == "" && lists[method] == "" && !serverRequests[method] &&
-		!acknowledged[method] && !relayed[method]
+	return slices.Contains(g.pin.Guard.Methods, method) && uses[method] == "" && lists[method] == "" &&
+		!serverRequests[method] && !acknowledged[method] && !relayed[method]
 }
 
 // isDiscovery reports whether a method asks for a greeting or a list.

@@ -163,7 +163,8 @@ func (p *pipeline) checkSchema() error {
 	}
 	schema, err := s.schemas.compile(tool)
 	if err != nil {
-		const text = "the tool's signed schema cannot be compiled, so no call can be checked: %v; ask its publisher to mend it"
+		const text = "the tool's signed schema cannot be compiled, so no call can be checked: %v; " +
+			"ask its publisher to mend it"
 		return &failure{code: codeRefused, text: fmt.Sprintf(text, err), data: reasonData("bad-schema")}
 	}
 	if err = schema.Check(p.call.Arguments, s.pin.Guard.AllowUndeclared); err == nil {

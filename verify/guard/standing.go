@@ -154,7 +154,7 @@ func readBlock(home string, pin lock.Pin) (*drift.Record, *verify.Problem) {
 	r, err := drift.Block.Read(home, pin)
 	switch {
 	case err != nil:
-		p.Message = fmt.Sprintf("%s counts as blocked, because the record of a block is damaged or cannot be read", pin.Name)
+		p.Message = fmt.Sprintf("%s counts as blocked, because the record of a block cannot be read", pin.Name)
 	case r != nil:
 		p.Message = fmt.Sprintf("%s has been blocked since %s: %s", pin.Name, r.Time.UTC().Format("2006-01-02 15:04 UTC"), r.Reason)
 	default:
