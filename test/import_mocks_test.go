@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -56,7 +58,8 @@ func newCurator(t *testing.T, r *rig.Registry) *rig.User {
 type mockUpstream struct {
 	URL       string
 	documents atomic.Pointer[[]string]
-	deleted   atomic.Bool
+	// published has each document that was ever set, by its path, and deleted the paths of those that are deleted.
+	published, deleted sync.Map
 }
 
 func newUpstream(t *testing.T, documents ...string) *mockUpstream {
@@ -71,22 +74,54 @@ func newUpstream(t *testing.T, documents ...string) *mockUpstream {
 	return m
 }
 
-func (m *mockUpstream) set(documents ...string) { m.documents.Store(&documents) }
+// upstreamPath returns the path of a document's own version, and that of its server's latest one.
+func upstreamPath(document string) (own, latest string) {
+	var head struct{ Name, Version string }
+	_ = json.Unmarshal([]byte(document), &head)
+	versions := "/v0.1/servers/" + url.PathEscape(head.Name) + "/versions/"
+	return versions + head.Version, versions + "latest"
+}
 
-func (m *mockUpstream) serve(w http.ResponseWriter, r *http.Request) {
+// set makes these documents the latest ones.
+func (m *mockUpstream) set(documents ...string) {
+	m.documents.Store(&documents)
+	for _, document := range documents {
+		path, _ := upstreamPath(document)
+		m.published.Store(path, document)
+	}
+}
+
+func (m *mockUpstream) delete(document string) {
+	path, _ := upstreamPath(document)
+	m.deleted.Store(path, true)
+}
+
+func (m *mockUpstream) record(document string) (record string, deleted bool) {
+	path, _ := upstreamPath(document)
 	status := "active"
-	if m.deleted.Load() {
+	if _, deleted = m.deleted.Load(path); deleted {
 		status = "deleted"
 	}
+	const format = `{"server": %s, "_meta": {"io.modelcontextprotocol.registry/official": {"status": %q}}}`
+	return fmt.Sprintf(format, document, status), deleted
+}
+
+// serve hides a deleted version from a request for it, as the official registry does. Its list shows one as deleted.
+func (m *mockUpstream) serve(w http.ResponseWriter, r *http.Request) {
 	var records []string
+	asked, found := m.published.Load(r.URL.EscapedPath())
 	for _, document := range *m.documents.Load() {
-		record := fmt.Sprintf(`{"server": %s, "_meta": {"io.modelcontextprotocol.registry/official": {"status": %q, "isLatest": true}}}`, document, status)
-		var head struct{ Name string }
-		if json.Unmarshal([]byte(document), &head) == nil && r.URL.EscapedPath() == "/v0.1/servers/"+strings.Replace(head.Name, "/", "%2F", 1)+"/versions/latest" {
+		if _, latest := upstreamPath(document); latest == r.URL.EscapedPath() {
+			asked, found = document, true
+		}
+		record, _ := m.record(document)
+		records = append(records, record)
+	}
+	if found {
+		if record, deleted := m.record(asked.(string)); !deleted || r.FormValue("include_deleted") == "true" {
 			fmt.Fprint(w, record)
 			return
 		}
-		records = append(records, record)
 	}
 	if r.URL.Path != "/v0.1/servers" {
 		http.NotFound(w, r)

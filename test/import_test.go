@@ -80,7 +80,7 @@ func TestRefreshFollowsOnlyTheConfirmedPackage(t *testing.T) {
 	contains(t, u.Assay("import", "--upstream", upstream.URL, "com.acme/notes", "--yes").Stderr, "replaces the launch npx -y notes@1.1.0")
 
 	u.Write("ran", "")
-	upstream.deleted.Store(true)
+	upstream.delete(npmDocument("other", "1.2.0"))
 	contains(t, u.Exits(1, "assay", "refresh").Stdout, "has deleted it")
 	contains(t, u.Assay("import", "--upstream", upstream.URL, "--yes").Stdout, "1 skipped")
 	if u.Read("ran") != "" {

@@ -18,8 +18,8 @@ import (
 type importFlags struct {
 	launchFlags
 	curatorFlags
-	upstream, search string
-	yes, dryRun      bool
+	upstream, search            string
+	yes, dryRun, allowWithdrawn bool
 }
 
 func (a *app) importServers() *cobra.Command {
@@ -35,6 +35,7 @@ Once you confirm, it runs them on this machine, with your rights. Repeat the com
 	f.StringVar(&o.search, "search", "", "take the upstream's servers whose names hold this `text`")
 	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	f.BoolVar(&o.dryRun, "dry-run", false, "show the plan, and start and contact no server")
+	f.BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
 	o.launchFlags.add(f)
 	o.curatorFlags.add(a, f)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -66,6 +67,8 @@ func (a *app) importChoice(cmd *cobra.Command, o importFlags, args, sources []st
 		return c, usage(cmd, "--search goes with --upstream URL")
 	case o.upstream == "" && len(sources) == 0:
 		return c, usage(cmd, "give server.json files, or --upstream URL")
+	case c.Bulk && o.allowWithdrawn:
+		return c, usage(cmd, "--allow-withdrawn goes with exactly one file or name")
 	case c.Bulk && !c.Launch.IsZero():
 		return c, usage(cmd, "-- COMMAND and --url URL go with exactly one file or name")
 	case len(c.Launch.Command) > 0:
@@ -147,6 +150,7 @@ func (a *app) importPlan(cmd *cobra.Command, o importFlags, plan []curate.Result
 		return err
 	}
 	defer curator.Book.Close()
+	curator.AllowWithdrawn = o.allowWithdrawn
 	results, err := curator.Import(cmd.Context(), plan)
 	if err != nil {
 		return err

@@ -16,6 +16,8 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
+const allowWithdrawnHelp = "run a server this once, although its release is rejected, quarantined or revoked"
+
 // curatorFlags are those that import and refresh share.
 type curatorFlags struct{ file string }
 

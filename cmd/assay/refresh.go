@@ -9,7 +9,7 @@ import (
 
 func (a *app) refresh() *cobra.Command {
 	var o curatorFlags
-	var forget bool
+	var forget, allowWithdrawn bool
 	cmd := &cobra.Command{
 		Use:   "refresh [NAME…]",
 		Short: "Capture the imported servers again, and submit what changed",
@@ -21,6 +21,9 @@ func (a *app) refresh() *cobra.Command {
 			}
 			if forget && len(names) == 0 {
 				return usage(cmd, "--forget needs the names of servers")
+			}
+			if allowWithdrawn && len(names) == 0 {
+				return usage(cmd, "--allow-withdrawn needs the names of servers")
 			}
 			book, err := o.open(cmd.Context(), a)
 			if err != nil {
@@ -37,7 +40,7 @@ func (a *app) refresh() *cobra.Command {
 			case len(names) == 0:
 				warn("nothing has been imported; a schedule needs the ASSAY_HOME that the import had")
 			default:
-				results, err = a.refreshAll(cmd, book, names)
+				results, err = a.refreshAll(cmd, book, names, allowWithdrawn)
 			}
 			if err != nil {
 				return err
@@ -46,6 +49,7 @@ func (a *app) refresh() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&forget, "forget", false, "stop refreshing these servers; their releases stay")
+	cmd.Flags().BoolVar(&allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
 	o.add(a, cmd.Flags())
 	// These are recorded with each server at its import.
 	_ = cmd.Flags().MarkHidden("protocol")
@@ -53,11 +57,13 @@ func (a *app) refresh() *cobra.Command {
 	return cmd
 }
 
-func (a *app) refreshAll(cmd *cobra.Command, book *curate.Book, names []manifest.Name) ([]curate.Result, error) {
+func (a *app) refreshAll(
+	cmd *cobra.Command, book *curate.Book, names []manifest.Name, allowWithdrawn bool,
+) ([]curate.Result, error) {
 	curator, err := a.curator(cmd)
 	if err != nil {
 		return nil, err
 	}
-	curator.Book = book
+	curator.Book, curator.AllowWithdrawn = book, allowWithdrawn
 	return curator.Refresh(cmd.Context(), names)
 }

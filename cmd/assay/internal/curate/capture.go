@@ -16,6 +16,9 @@ func (c *Curator) observe(ctx context.Context, confirmed confirmation) (manifest
 	if err := confirmed.check(); err != nil {
 		return contents, err
 	}
+	if err := c.refuseWithdrawn(ctx, confirmed); err != nil {
+		return contents, err
+	}
 	target, err := confirmed.Launch.Target("")
 	if err != nil {
 		return contents, err

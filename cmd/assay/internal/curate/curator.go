@@ -3,6 +3,7 @@ package curate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/assay-mcp/assay/api/client"
@@ -22,7 +23,11 @@ type Curator struct {
 	Capture capture.Options
 	// Notice is told of progress and of waits.
 	Notice func(string)
+	// AllowWithdrawn captures a server although a reviewer has rejected, quarantined or revoked its release.
+	AllowWithdrawn bool
 
+	// history has the ledger's entries that this run has read.
+	history *History
 	// halted is a failure that every later server would meet too, so that none is started in vain.
 	halted error
 	// silences counts the pushes in a row that got no answer.
@@ -57,19 +62,52 @@ func (c *Curator) refresh(ctx context.Context, name manifest.Name, r *Result) er
 	confirmed := c.Book.Servers[name.Lower()].Confirmed
 	var behind error
 	if confirmed.Upstream != "" {
-		// An upstream deletes malware, so a server is not started while its standing is unknown.
-		e := Upstream{URL: confirmed.Upstream, Timeout: c.Capture.Timeout, Notice: c.Notice}.Latest(ctx, name)
-		if e.Err != nil {
-			return e.Err
+		// An upstream deletes malware, so a server is not started while it is unknown whether that has happened.
+		upstream := Upstream{URL: confirmed.Upstream, Timeout: c.Capture.Timeout, Notice: c.Notice}
+		latest := upstream.Latest(ctx, name)
+		if latest.Err != nil {
+			return latest.Err
 		}
 		// Clients still use the confirmed launch where the new one cannot be followed.
-		confirmed, behind = confirmed.follow(e.Document)
+		var next confirmation
+		next, behind = confirmed.follow(latest.Document)
+		if !sameJSON(confirmed.Document, latest.Document) {
+			if err := c.refuseDeleted(ctx, upstream, confirmed, next, r); err != nil && behind != nil {
+				return fmt.Errorf("%w; also, %w", err, behind)
+			} else if err != nil {
+				return err
+			}
+		}
+		confirmed = next
 	}
 	err := c.take(ctx, confirmed, r)
 	if err != nil && behind != nil {
 		return fmt.Errorf("%w; and the confirmed launch failed: %w", behind, err)
 	}
 	return cmp.Or(err, behind)
+}
+
+// refuseDeleted asks the upstream for the version that was confirmed, which is not its latest one. An upstream that
+// deletes its latest version calls the one before it the latest, so only this question shows the deletion.
+func (c *Curator) refuseDeleted(ctx context.Context, u Upstream, confirmed, next confirmation, r *Result) error {
+	old, now := confirmed.candidate(), next.candidate()
+	if old.Version == "" {
+		return nil
+	}
+	unmoved := sameJSON(confirmed.Document, next.Document)
+	switch err := u.version(ctx, old.Ref).Err; {
+	case errors.Is(err, errDeleted) && (unmoved || now.runsAnyOf(old.packages)):
+		return fmt.Errorf("not started, because the upstream has deleted %s", old.Ref)
+	case errors.Is(err, errDeleted):
+		note := fmt.Sprintf("the upstream has deleted %s; its release stays until a reviewer withdraws it", old.Ref)
+		r.Notes = append(r.Notes, note)
+		c.Notice(note)
+	case errors.Is(err, errAbsent) && unmoved:
+		return fmt.Errorf("not started, because the upstream has deleted %s, or does not list it", old.Ref)
+	case err != nil && !errors.Is(err, errAbsent):
+		return fmt.Errorf("not started, because the upstream could not say whether it has deleted %s: %w", old.Ref, err)
+	}
+	return nil
 }
 
 func (c *Curator) run(ctx context.Context, plan []Result, step func(*Result) error) ([]Result, error) {

@@ -20,6 +20,8 @@ type History struct {
 	byName map[string][]*life
 	// sweep is the change to a publisher that the entries since have only carried out, if any.
 	sweep *ledger.Entry
+	// size is the number of entries that were added.
+	size int64
 }
 
 // A life is one release, from its submission on.
@@ -34,6 +36,9 @@ type life struct {
 	approver string
 	// swept means that it is quarantined for its key or its publisher, and not for anything in it.
 	swept bool
+	// decision is the entry of the last decision that was about this release itself, and reason is the latest one given.
+	decision int64
+	reason   string
 }
 
 // NewHistory returns the history of an empty ledger.
@@ -43,6 +48,7 @@ func NewHistory() *History {
 
 // Add takes the ledger's next entry.
 func (h *History) Add(e ledger.Entry) {
+	h.size++
 	if e.Action != ledger.ReleaseQuarantine {
 		h.sweep = nil
 	}
@@ -76,6 +82,12 @@ func (l *life) apply(e ledger.Entry, sweep *ledger.Entry) {
 		if l.state = ledger.Pending; l.approval != 0 {
 			l.state = ledger.Approved
 		}
+	default:
+		return
+	}
+	l.reason = e.Reason
+	if e.Action != ledger.ReleaseQuarantine || !l.swept {
+		l.decision = e.Index
 	}
 }
 
@@ -114,7 +126,7 @@ func (h *History) losses(id ledger.PublisherID) (all []loss) {
 			case release.Publisher != id:
 			case !slices.Contains(h.publishers[id].Leaked, release.Identity):
 				l.sound = append(l.sound, release)
-			case release.state == ledger.Quarantined && release.swept:
+			case h.lostToLeak(release):
 				l.lost = append(l.lost, release)
 			}
 		}

@@ -95,6 +95,17 @@ func (c *Curator) resign(ctx context.Context, h *History, source *life, later []
 	if i := slices.IndexFunc(later, func(l *life) bool { return isTwin(old, l.Release, c.Capture.Limits) }); i >= 0 {
 		r.Outcome, r.Reason = Skipped, fmt.Sprintf("it was signed again as %s, which is %s", later[i].Version, later[i].state)
 	}
+	// A leak quarantines every release at once, so a reviewer's later withdrawal of one does not reach the others
+	// that run the same package version.
+	if packages := packagesOf(old); len(packages) > 0 && r.Outcome != Skipped {
+		withdrawn, err := c.findWithdrawn(ctx, h, candidate{Ref: source.Ref, packages: packages})
+		if err != nil {
+			return r.failed(err)
+		}
+		if withdrawn != nil {
+			r.Outcome, r.Reason = Skipped, "it runs the same package, and "+withdrawn.describeWithdrawal()
+		}
+	}
 	if dryRun || r.Outcome == Skipped {
 		return r
 	}

@@ -21,10 +21,13 @@ const (
 	maxPages     = 1000
 	maxListBytes = 256 << 20
 	maxEntries   = 100_000
+
+	latestVersion manifest.Version = "latest"
 )
 
 var (
 	errDeleted = errors.New("the upstream has deleted it")
+	errAbsent  = errors.New("the upstream does not have it")
 
 	// One entry's bad JSON must fail that entry, when its document is parsed, and not the page.
 	lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
@@ -82,15 +85,25 @@ func (u Upstream) parse(raw []byte) listed {
 
 // Latest returns the newest version of one server.
 func (u Upstream) Latest(ctx context.Context, name manifest.Name) Entry {
-	data, err := u.get(ctx, "/"+url.PathEscape(string(name))+"/versions/latest")
-	e := u.parse(data).Entry
+	return u.version(ctx, manifest.Ref{Name: name, Version: latestVersion})
+}
+
+// version asks for a deleted version too, which the official registry otherwise hides.
+func (u Upstream) version(ctx context.Context, ref manifest.Ref) Entry {
+	name := ref.Name
+	path := "/" + url.PathEscape(string(name)) + "/versions/" + url.PathEscape(string(ref.Version))
+	data, err := u.get(ctx, path+"?include_deleted=true")
+	record := u.parse(data)
+	e := record.Entry
 	switch {
 	case errors.Is(err, errNotFound):
-		e.Err = errors.New("the upstream does not have it")
+		e.Err = errAbsent
 	case err != nil:
 		e.Err = err
 	case e.Err == nil && manifest.Name(e.Label).Lower() != name.Lower():
 		e.Err = fmt.Errorf("the upstream answered with another server, %q", e.Label)
+	case e.Err == nil && ref.Version != latestVersion && record.version != ref.Version:
+		e.Err = fmt.Errorf("the upstream answered with another version, %.100q", record.version)
 	case e.Status == statusDeleted:
 		e.Err = errDeleted
 	}
