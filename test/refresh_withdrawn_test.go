@@ -124,7 +124,9 @@ func TestRefreshStartsNothingWithoutTheLedger(t *testing.T) {
 
 func TestResignSkipsAPackageThatWasRevokedAfterTheLeak(t *testing.T) {
 	t.Parallel()
-	u := newCurator(t, rig.NewRegistry(t))
+	r := rig.NewRegistry(t)
+	u := newCurator(t, r)
+	u.Assay("trust", "add", filepath.Join(r.Data, "trust.json"))
 	for _, version := range []string{"1.0.0", "1.0.1"} {
 		u.Write("server.json", repackaged(version))
 		u.Assay("import", "server.json", "--yes")

@@ -1,11 +1,15 @@
 package curate
 
 import (
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
-)
 
-// These tests read text. None of them resolves a name or opens a connection.
+	"github.com/assay-mcp/assay/verify/capture"
+)
 
 func wantError(t *testing.T, what string, err error, want string) {
 	t.Helper()
@@ -30,5 +34,19 @@ func TestAnUpstreamsRemoteMustBePublic(t *testing.T) {
 		"":                                   "not on a public address",
 	} {
 		wantError(t, url, checkUpstreamRemote(url), want)
+	}
+}
+
+// The text of this URL is refused too, so the test gives it to the capture directly. The listener is its own.
+func TestACaptureUnderTheUpstreamRulesDialsNoLocalAddress(t *testing.T) {
+	var connections atomic.Int32
+	mock := httptest.NewUnstartedServer(http.NotFoundHandler())
+	mock.Config.ConnState = func(net.Conn, http.ConnState) { connections.Add(1) }
+	mock.StartTLS()
+	defer mock.Close()
+	_, err := capture.List(t.Context(), capture.Target{URL: mock.URL}, capture.Options{Transport: upstreamRules})
+	wantError(t, "List", err, "127.0.0.1 is not a public address")
+	if connections.Load() > 0 {
+		t.Error("the listener was dialled")
 	}
 }
