@@ -200,10 +200,11 @@ func (p *pipeline) confirmByRound() {
 	}
 }
 
-// sealedCall is the call to which a confirmation is bound.
+// sealedCall is the call to which a confirmation is bound. Instances of different versions may share
+// a database, so its form must not change.
 func (p *pipeline) sealedCall() policy.Call {
 	bound := p.call
-	bound.Principal.ID = p.caller.Subject
+	bound.Principal.ID = "subject:" + p.caller.Subject
 	return bound
 }
 

@@ -70,6 +70,10 @@ func (p *pipeline) check() error {
 	case uses[r.Method] != "":
 		err = p.checkCall()
 	case r.Method == methodSubscribe, r.Method == methodUnsubscribe:
+		// The stateless era lacks these methods, which matters more to a client than a missing URI.
+		if r.modern() && r.params["uri"] == nil {
+			return failf(wire.CodeMethodNotFound, "method not found")
+		}
 		err = p.checkMention(manifest.KindResource, r.params["uri"], nil)
 	case r.Method == methodComplete:
 		err = p.checkCompletion()

@@ -124,7 +124,7 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 
 		// A guard has one principal and a real clock, so its own key seals the states that it must refuse.
 		sealed := func(principal string, at time.Time) string {
-			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: principal}}
+			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
 			c.Definition.Digest = s.events(eventDecision)[0].Definition
 			params := wire.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
 			asked := g.policyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
