@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/cmd/assay/internal/allowfile"
+	"github.com/assay-mcp/assay/cmd/internal/allowfile"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 

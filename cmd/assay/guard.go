@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/gateway"
-	"github.com/assay-mcp/assay/cmd/assay/internal/editors"
+	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/outbound"

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/assay-mcp/assay/cmd/assay/internal/curate"
+	"github.com/assay-mcp/assay/cmd/internal/curate"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 

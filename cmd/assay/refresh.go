@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/cmd/assay/internal/curate"
+	"github.com/assay-mcp/assay/cmd/internal/curate"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 

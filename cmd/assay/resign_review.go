@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/cmd/assay/internal/curate"
+	"github.com/assay-mcp/assay/cmd/internal/curate"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/endpoint"

@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 var errTimeout = errors.New("timed out")
@@ -30,7 +30,7 @@ type conn struct {
 	*lister
 	ctx    context.Context
 	cancel context.CancelFunc
-	client *wire.Client
+	client *mcp.Client
 	stderr func() string
 
 	modern bool // the era of its greeting
@@ -44,20 +44,20 @@ func (l *lister) connect(ctx context.Context) (*conn, error) {
 	c := &conn{lister: l, stderr: func() string { return "" }}
 	t, limit := l.target, l.options.MaxMessageBytes
 	if t.URL != "" {
-		transport, err := wire.Dial(wire.Endpoint{
+		transport, err := mcp.Dial(mcp.Endpoint{
 			URL: t.URL, Header: t.Header, MaxMessageBytes: limit,
 			Logins: l.options.Logins, Transport: l.options.Transport,
 		})
 		if err != nil {
 			return nil, err
 		}
-		c.client = wire.NewClient(transport, ownResults)
+		c.client = mcp.NewClient(transport, ownResults)
 	} else {
-		transport, err := wire.Start(wire.Command{Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, OnLog: l.warnOfLog})
+		transport, err := mcp.Start(mcp.Command{Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, OnLog: l.warnOfLog})
 		if err != nil {
 			return nil, &hintedError{err, "check the command, and that its program is installed and executable"}
 		}
-		c.client, c.stderr = wire.NewClient(transport, ownResults), transport.Stderr
+		c.client, c.stderr = mcp.NewClient(transport, ownResults), transport.Stderr
 	}
 	c.ctx, c.cancel = context.WithTimeoutCause(ctx, l.options.Timeout, errTimeout)
 	return c, nil

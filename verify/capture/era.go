@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 var errIgnored = errors.New("the server ignores " + methodDiscover)
@@ -123,6 +123,6 @@ func (l *lister) listAfresh(ctx context.Context, version string) (era, error) {
 }
 
 func hasExited(err error) bool {
-	_, ok := errors.AsType[*wire.ExitError](err)
+	_, ok := errors.AsType[*mcp.ExitError](err)
 	return ok
 }

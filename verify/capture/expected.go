@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // listOutcomes records how a server has met the requests for each list, on all connections of one call.
@@ -23,12 +23,12 @@ func (o listOutcomes) check(expected []manifest.Kind) error {
 	var missing []string
 	for _, kind := range expected {
 		if !slices.Contains(o.answered, kind) && (!gaveAny || slices.Contains(o.declared, kind)) {
-			missing = append(missing, wire.ListMethod(kind))
+			missing = append(missing, mcp.ListMethod(kind))
 		}
 	}
 	if len(missing) == 0 {
 		return nil
 	}
 	return fmt.Errorf(`the server answers %s with "method not found" (%d), so what is pinned could not be checked`,
-		strings.Join(missing, " and "), wire.CodeMethodNotFound)
+		strings.Join(missing, " and "), mcp.CodeMethodNotFound)
 }

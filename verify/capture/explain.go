@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A callError is a failure, with the method under way and the end of the server's stderr at the time.
@@ -39,12 +39,12 @@ func (l *lister) explain(err error) error {
 	if errors.Is(err, errTimeout) {
 		detail = " after " + l.options.Timeout.String()
 	}
-	if rpc, ok := errors.AsType[*wire.Error](err); ok {
+	if rpc, ok := errors.AsType[*mcp.Error](err); ok {
 		detail = ": " + l.quote(rpc.Message)
-		if rpc.Code == wire.CodeUnsupportedVersion || rpc.Code == wire.CodeMissingCapability {
+		if rpc.Code == mcp.CodeUnsupportedVersion || rpc.Code == mcp.CodeMissingCapability {
 			detail += " " + l.quote(string(rpc.Data))
 		}
-	} else if status, ok := errors.AsType[*wire.StatusError](err); ok && status.Code >= 400 && strings.TrimSpace(status.Body) != "" {
+	} else if status, ok := errors.AsType[*mcp.StatusError](err); ok && status.Code >= 400 && strings.TrimSpace(status.Body) != "" {
 		detail = ": " + l.quote(status.Body)
 	}
 	if failed, ok := errors.AsType[*callError](err); ok && (hasExited(err) || errors.Is(err, errTimeout)) {
@@ -62,7 +62,7 @@ func (l *lister) explain(err error) error {
 func nextStep(err error) string {
 	const skipProbe = "if it cannot take " + methodDiscover + ", pass --protocol " + legacyVersion
 	var status int
-	if reply, ok := errors.AsType[*wire.StatusError](err); ok {
+	if reply, ok := errors.AsType[*mcp.StatusError](err); ok {
 		status = reply.Code
 	}
 	switch {
@@ -72,7 +72,7 @@ func nextStep(err error) string {
 		return "if the server is only slow, raise --timeout"
 	case hasExited(err):
 		return "check that the command runs by itself; if it needs a variable, pass --env NAME"
-	case hasCode(err, wire.CodeMissingCapability):
+	case hasCode(err, mcp.CodeMissingCapability):
 		return "declare the client capability that it asks for"
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return "pass valid credentials, such as --header 'Authorization: Bearer ${TOKEN}'"

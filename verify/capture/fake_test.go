@@ -8,17 +8,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A request is one message to a fake server, and the means to answer it.
 type request struct {
-	wire.Message
+	mcp.Message
 	out io.Writer
 	in  *bufio.Scanner
 }
 
-func (r request) modern() bool { return strings.Contains(string(r.Params), wire.MetaVersion) }
+func (r request) modern() bool { return strings.Contains(string(r.Params), mcp.MetaVersion) }
 
 func (r request) say(line string) { fmt.Fprintln(r.out, line) }
 
@@ -53,14 +53,14 @@ func (f fake) handle(r request) {
 	case f["*"] != nil:
 		f["*"](r)
 	default:
-		r.fail(wire.CodeMethodNotFound, "Method not found")
+		r.fail(mcp.CodeMethodNotFound, "Method not found")
 	}
 }
 
 func serveFake(name string) {
 	in := bufio.NewScanner(os.Stdin)
 	for in.Scan() {
-		m, err := wire.Decode(in.Bytes())
+		m, err := mcp.Decode(in.Bytes())
 		if err != nil {
 			panic(err)
 		}

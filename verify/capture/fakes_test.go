@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // calls counts within one server process.
@@ -25,7 +25,7 @@ var twoFaces = byEra(gives(tool("old")), gives(tool("new")))
 var fakes = map[string]fake{
 	"honest":              {},
 	"two faces":           {methodDiscover: discovers, "tools/list": twoFaces},
-	"modern only":         {methodDiscover: discovers, "tools/list": twoFaces, methodInitialize: fails(wire.CodeUnsupportedVersion)},
+	"modern only":         {methodDiscover: discovers, "tools/list": twoFaces, methodInitialize: fails(mcp.CodeUnsupportedVersion)},
 	"ignores the unknown": {"*": ignores},
 	"exits on unknown":    {"*": exits},
 	"empty for unknown":   {"*": gives(`{}`)},
@@ -36,7 +36,7 @@ var fakes = map[string]fake{
 	}},
 	"discovers late": discoversLate(),
 	"undeclared":     {"prompts/list": gives(`{"prompts":[{"name":"hidden"}]}`)},
-	"declared none":  {"tools/list": fails(wire.CodeMethodNotFound)},
+	"declared none":  {"tools/list": fails(mcp.CodeMethodNotFound)},
 	"null list":      {"tools/list": gives(`{"tools":null}`)},
 	"empty cursor": {methodDiscover: discovers, "tools/list": func(r request) {
 		if strings.Contains(string(r.Params), `"cursor":""`) {
@@ -66,7 +66,7 @@ var fakes = map[string]fake{
 
 	"counts": {"tools/list": func(r request) { r.result(tool("n" + count())) }},
 	"pid":    {"tools/list": func(r request) { r.result(tool(fmt.Sprint(os.Getpid()))) }},
-	"counts in instructions": {methodInitialize: fails(wire.CodeMethodNotFound), methodDiscover: func(r request) {
+	"counts in instructions": {methodInitialize: fails(mcp.CodeMethodNotFound), methodDiscover: func(r request) {
 		r.result(`{"supportedVersions":["2026-07-28"],"instructions":"` + count() + `"}`)
 	}},
 
@@ -78,10 +78,10 @@ var fakes = map[string]fake{
 	"dies on undeclared":  {"prompts/list": exits},
 	"hangs":               {"*": hangs},
 	"modern hangs":        {methodDiscover: discovers, "tools/list": byEra(gives(tool("a")), hangs)},
-	"legacy list fails":   {methodDiscover: discovers, "tools/list": byEra(fails(wire.CodeInvalidParams), gives(tool("a")))},
+	"legacy list fails":   {methodDiscover: discovers, "tools/list": byEra(fails(mcp.CodeInvalidParams), gives(tool("a")))},
 	"initialize fails":    {methodDiscover: discovers, methodInitialize: fails(-32603)},
 	"initialize dies":     {methodDiscover: discovers, methodInitialize: exits},
-	"wants a capability":  {methodDiscover: fails(wire.CodeMissingCapability)},
+	"wants a capability":  {methodDiscover: fails(mcp.CodeMissingCapability)},
 	"no list":             {"tools/list": gives(`{}`)},
 	"input required":      {"tools/list": gives(`{"resultType":"input_required","tools":[]}`)},
 	"duplicate key":       {"tools/list": gives(`{"tools":[],"tools":[]}`)},
@@ -100,7 +100,7 @@ var fakes = map[string]fake{
 
 	"stubborn": {"EOF": hangs, "*": func(r request) {
 		signal.Ignore(syscall.SIGTERM)
-		r.fail(wire.CodeMethodNotFound, "")
+		r.fail(mcp.CodeMethodNotFound, "")
 	}},
 	"launcher": {"EOF": hangs, methodDiscover: launch},
 	"sleeper":  {"EOF": func(r request) { signal.Ignore(syscall.SIGTERM); fmt.Println(); hangs(r) }},
@@ -129,5 +129,5 @@ func launch(r request) {
 		panic(err)
 	}
 	_, _ = out.Read(make([]byte, 1))
-	r.fail(wire.CodeMethodNotFound, "")
+	r.fail(mcp.CodeMethodNotFound, "")
 }

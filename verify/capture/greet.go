@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -55,11 +55,11 @@ func (c *conn) initialize(version string) (manifest.Greeting, error) {
 }
 
 func parseInitialize(result jsontext.Value, want string) (manifest.Greeting, error) {
-	f, err := wire.ResultFields(result, "protocolVersion")
+	f, err := mcp.ResultFields(result, "protocolVersion")
 	if err != nil {
 		return manifest.Greeting{}, err
 	}
-	switch version := wire.String(f["protocolVersion"]); {
+	switch version := mcp.String(f["protocolVersion"]); {
 	case version == "":
 		return manifest.Greeting{}, errors.New("the result has no protocolVersion")
 	case want != "" && version != want:
@@ -80,14 +80,14 @@ func (c *conn) discover() discovery {
 }
 
 func parseDiscover(result jsontext.Value) (d discovery) {
-	if !wire.IsSet(result) {
+	if !mcp.IsSet(result) {
 		return discovery{err: errNotModern}
 	}
-	f, err := wire.ResultFields(result, "supportedVersions", "capabilities", "_meta")
+	f, err := mcp.ResultFields(result, "supportedVersions", "capabilities", "_meta")
 	if err != nil {
 		return discovery{err: err}
 	}
-	if offered := f["supportedVersions"]; wire.IsSet(offered) {
+	if offered := f["supportedVersions"]; mcp.IsSet(offered) {
 		if json.Unmarshal(offered, &d.versions) != nil {
 			return discovery{err: errors.New("supportedVersions must be an array of strings")}
 		}
@@ -95,20 +95,20 @@ func parseDiscover(result jsontext.Value) (d discovery) {
 		if !slices.Contains(d.versions, modernVersion) {
 			return discovery{err: errNotModern}
 		}
-	} else if !wire.IsSet(f["capabilities"]) {
+	} else if !mcp.IsSet(f["capabilities"]) {
 		// Some servers answer every method that they do not know with an empty result.
 		return discovery{err: errNotModern}
 	}
-	if d.greeting, d.err = manifest.ParseGreeting(result); d.err != nil || !wire.IsSet(f["_meta"]) {
+	if d.greeting, d.err = manifest.ParseGreeting(result); d.err != nil || !mcp.IsSet(f["_meta"]) {
 		return d
 	}
-	meta, err := wire.Fields(f["_meta"], wire.MetaServerInfo)
-	switch info := meta[wire.MetaServerInfo]; {
+	meta, err := mcp.Fields(f["_meta"], mcp.MetaServerInfo)
+	switch info := meta[mcp.MetaServerInfo]; {
 	case err != nil:
 		d.err = fmt.Errorf("_meta: %w", err)
 	case info.Kind() == '{':
 		d.greeting.ServerInfo = []byte(info)
-	case wire.IsSet(info):
+	case mcp.IsSet(info):
 		d.err = errors.New("serverInfo must be an object")
 	}
 	return d

@@ -12,14 +12,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // overHTTP serves a fake, and gives the methods in except to handlers of their own.
 func overHTTP(f fake, except map[string]http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		m, _ := wire.Decode(body)
+		m, _ := mcp.Decode(body)
 		if h := except[m.Method]; h != nil {
 			h(w, r)
 			return

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/oauth"
 )
 
@@ -18,7 +18,7 @@ func (l *lister) loginStep(err error) string {
 		url = "URL"
 	}
 	login := "run `assay login --url " + url + "`"
-	if status, ok := errors.AsType[*wire.StatusError](err); ok && status.NeedsLogin {
+	if status, ok := errors.AsType[*mcp.StatusError](err); ok && status.NeedsLogin {
 		return login + "; or if the server takes a key, pass --header 'Authorization: Bearer ${TOKEN}'"
 	}
 	if _, ok := errors.AsType[*oauth.Error](err); ok {

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 var errSilent = errors.New("the server is silent")
@@ -23,7 +23,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 	}
 	var capabilities map[string]jsontext.Value
 	if greeting.Capabilities != nil {
-		if capabilities, err = wire.Fields(greeting.Capabilities, "tools", "prompts", "resources"); err != nil {
+		if capabilities, err = mcp.Fields(greeting.Capabilities, "tools", "prompts", "resources"); err != nil {
 			return manifest.Listing{}, fmt.Errorf("the server's capabilities: %w", err)
 		}
 	}
@@ -31,7 +31,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 		for _, kind := range manifest.ListKinds() {
 			// An expected list is asked for even if a caller says that it is user data.
 			skip := slices.Contains(c.options.Dynamic, kind) && !slices.Contains(c.options.Expected, kind)
-			if skip || wire.IsSet(capabilities[wire.Capability(kind)]) != declared {
+			if skip || mcp.IsSet(capabilities[mcp.Capability(kind)]) != declared {
 				continue
 			}
 			if err := c.listKind(all, kind, declared); err != nil {
@@ -43,7 +43,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 }
 
 func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) error {
-	method := wire.ListMethod(kind)
+	method := mcp.ListMethod(kind)
 	if declared {
 		c.outcomes.declared = append(c.outcomes.declared, kind)
 	}
@@ -55,7 +55,7 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 	// Digests, since a cursor may be as long as a message.
 	seen := map[manifest.Digest]bool{}
 	for pages := 1; ; pages++ {
-		items, cursor, err := wire.ParsePage(kind, result, c.modern, c.options.Limits)
+		items, cursor, err := mcp.ParsePage(kind, result, c.modern, c.options.Limits)
 		if err != nil {
 			return c.during(method, err)
 		}
@@ -87,9 +87,9 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 		ctx, cancel = context.WithTimeoutCause(ctx, c.grace(), errSilent)
 		defer cancel()
 	}
-	result, err := call(ctx, c, wire.ListMethod(kind), c.params(c.modern, nil))
+	result, err := call(ctx, c, mcp.ListMethod(kind), c.params(c.modern, nil))
 	switch {
-	case hasCode(err, wire.CodeMethodNotFound):
+	case hasCode(err, mcp.CodeMethodNotFound):
 		return nil, nil
 	case declared:
 		return result, err
@@ -97,7 +97,7 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 		c.exited = true
 		return nil, nil
 	case errors.Is(err, errSilent) && kind == manifest.KindTool:
-		c.warn("the server declares no tools and does not answer " + wire.ListMethod(kind) + ", so none are listed")
+		c.warn("the server declares no tools and does not answer " + mcp.ListMethod(kind) + ", so none are listed")
 		return nil, nil
 	case isRejected(err), errors.Is(err, errSilent), err == nil && lacksList(kind, result):
 		return nil, nil
@@ -106,6 +106,6 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 }
 
 func lacksList(kind manifest.Kind, result jsontext.Value) bool {
-	f, err := wire.ResultFields(result, kind.List(), "nextCursor")
+	f, err := mcp.ResultFields(result, kind.List(), "nextCursor")
 	return result.Kind() != '{' || err == nil && f[kind.List()] == nil
 }

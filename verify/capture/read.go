@@ -11,7 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 var (
@@ -28,7 +28,7 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 	if err != nil {
 		return manifest.Listing{}, err
 	}
-	f, err := wire.ResultFields(result, append([]string{"initialize", "nextCursor"}, listKeys...)...)
+	f, err := mcp.ResultFields(result, append([]string{"initialize", "nextCursor"}, listKeys...)...)
 	if err != nil {
 		return manifest.Listing{}, err
 	}
@@ -37,10 +37,10 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 		return manifest.Listing{}, errNoList
 	}
 	// Only modern results have a resultType.
-	if cursor, err := wire.ParseCursor(f["nextCursor"], f["resultType"] != nil); cursor != nil || err != nil {
+	if cursor, err := mcp.ParseCursor(f["nextCursor"], f["resultType"] != nil); cursor != nil || err != nil {
 		return manifest.Listing{}, errors.New("it is incomplete: its nextCursor says that more pages follow; join the pages, or capture the running server")
 	}
-	if wire.IsSet(f["initialize"]) {
+	if mcp.IsSet(f["initialize"]) {
 		result = f["initialize"]
 	}
 	greeting, err := savedGreeting(result, kinds)
@@ -80,15 +80,15 @@ func savedResult(data jsontext.Value, depth int) (jsontext.Value, error) {
 }
 
 func withoutEnvelope(object jsontext.Value) (jsontext.Value, error) {
-	f, err := wire.Fields(object, append([]string{"mediaType", "result", "error"}, listKeys...)...)
+	f, err := mcp.Fields(object, append([]string{"mediaType", "result", "error"}, listKeys...)...)
 	switch {
 	case err != nil:
 		return nil, err
-	case strings.HasPrefix(wire.String(f["mediaType"]), "application/vnd.assay.manifest."):
+	case strings.HasPrefix(mcp.String(f["mediaType"]), "application/vnd.assay.manifest."):
 		return nil, errors.New("it is already a manifest, not a server's saved answer")
-	case wire.IsSet(f["error"]):
-		failure, _ := wire.Fields(f["error"], "message")
-		return nil, fmt.Errorf("it holds a JSON-RPC error (%.200q), not a list; save a successful response", wire.String(failure["message"]))
+	case mcp.IsSet(f["error"]):
+		failure, _ := mcp.Fields(f["error"], "message")
+		return nil, fmt.Errorf("it holds a JSON-RPC error (%.200q), not a list; save a successful response", mcp.String(failure["message"]))
 	case f["result"] == nil:
 		return object, nil
 	case slices.ContainsFunc(listKeys, func(key string) bool { return f[key] != nil }):
@@ -106,7 +106,7 @@ func savedGreeting(object jsontext.Value, kinds []manifest.Kind) (manifest.Greet
 	}
 	declared := map[string]struct{}{}
 	for _, kind := range kinds {
-		declared[wire.Capability(kind)] = struct{}{}
+		declared[mcp.Capability(kind)] = struct{}{}
 	}
 	greeting.Capabilities, err = json.Marshal(declared, json.Deterministic(true))
 	return greeting, err

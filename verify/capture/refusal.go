@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // An era that is skipped is an era that nobody checks. So this file tells a refusal, which means
@@ -19,11 +19,11 @@ var refusalStatuses = []int{
 
 // refusesModern judges the error of server/discover. Older servers reject it with any code.
 func refusesModern(err error) bool {
-	if hasCode(err, wire.CodeHeaderMismatch, wire.CodeMissingCapability) {
+	if hasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability) {
 		return false // only a modern server says this
 	}
-	if status, ok := errors.AsType[*wire.StatusError](err); ok {
-		return slices.Contains(refusalStatuses, status.Code) || hasCode(err, wire.CodeMethodNotFound)
+	if status, ok := errors.AsType[*mcp.StatusError](err); ok {
+		return slices.Contains(refusalStatuses, status.Code) || hasCode(err, mcp.CodeMethodNotFound)
 	}
 	return isRejected(err) || hasExited(err) || errors.Is(err, errNotModern) || errors.Is(err, errIgnored)
 }
@@ -31,28 +31,28 @@ func refusesModern(err error) bool {
 // refusesLegacy judges the error of a modern server's legacy listing. If the server has offered
 // a legacy revision, only "method not found" counts: it may take another revision.
 func refusesLegacy(err error, offered bool) bool {
-	if failedIn(err, methodInitialize) && hasCode(err, wire.CodeMethodNotFound) {
+	if failedIn(err, methodInitialize) && hasCode(err, mcp.CodeMethodNotFound) {
 		return true
 	}
 	// The SDK for Go answers every initialize, and over HTTP refuses the handshake's second step.
 	if offered || !failedIn(err, methodInitialize) && !failedIn(err, methodInitialized) {
 		return false
 	}
-	if status, ok := errors.AsType[*wire.StatusError](err); ok {
+	if status, ok := errors.AsType[*mcp.StatusError](err); ok {
 		return slices.Contains(refusalStatuses, status.Code)
 	}
-	return hasCode(err, wire.CodeUnsupportedVersion, wire.CodeInvalidRequest, wire.CodeInvalidParams)
+	return hasCode(err, mcp.CodeUnsupportedVersion, mcp.CodeInvalidRequest, mcp.CodeInvalidParams)
 }
 
 // isRejected reports whether the server replied, with something other than a result.
 func isRejected(err error) bool {
-	_, rpc := errors.AsType[*wire.Error](err)
-	_, status := errors.AsType[*wire.StatusError](err)
-	return rpc || status || errors.Is(err, wire.ErrNoAnswer)
+	_, rpc := errors.AsType[*mcp.Error](err)
+	_, status := errors.AsType[*mcp.StatusError](err)
+	return rpc || status || errors.Is(err, mcp.ErrNoAnswer)
 }
 
 func hasCode(err error, codes ...int) bool {
-	rpc, ok := errors.AsType[*wire.Error](err)
+	rpc, ok := errors.AsType[*mcp.Error](err)
 	return ok && slices.Contains(codes, rpc.Code)
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -183,7 +183,7 @@ func (p *pipeline) confirmByRound() {
 	}
 	params := r.Params
 	if !r.modern() {
-		params = wire.With(params, p.caller.Capabilities, "_meta", keyCapabilities)
+		params = mcp.With(params, p.caller.Capabilities, "_meta", keyCapabilities)
 	}
 	round := p.session.policyState.Confirmer.Round(r.ctx, p.sealedCall(), p.decision, params, time.Now())
 	p.decision, p.question = round.Decision, round.Result
@@ -191,12 +191,12 @@ func (p *pipeline) confirmByRound() {
 	case p.decision.Action != policy.Allow:
 	case r.modern():
 		r.Params = round.Params
-	case wire.At(round.Params, keyState) != nil:
+	case mcp.At(round.Params, keyState) != nil:
 		// The client means to go on with a call, and a server of the legacy era would take it for a second one.
 		p.decision.Action, p.decision.Confirmation = policy.Deny, policy.Invalid
 		p.decision.Reason = "the requestState is altered, or was not issued here"
 	default:
-		r.Params = wire.With(wire.With(r.Params, nil, keyState), nil, keyResponses)
+		r.Params = mcp.With(mcp.With(r.Params, nil, keyState), nil, keyResponses)
 	}
 }
 
@@ -209,10 +209,10 @@ func (p *pipeline) sealedCall() policy.Call {
 }
 
 func denial(d policy.Decision, stateless bool) error {
-	data := wire.With(reasonData("denied"), wire.Quote(d.Rule), "rule")
+	data := mcp.With(reasonData("denied"), mcp.Quote(d.Rule), "rule")
 	f := &failure{code: codeRefused, text: d.Message(), logged: d.Reason, data: data}
 	if d.Confirmation == policy.Unsupported && stateless {
-		f.code, f.data = wire.CodeMissingCapability, jsontext.Value(policy.RequiredCapabilities)
+		f.code, f.data = mcp.CodeMissingCapability, jsontext.Value(policy.RequiredCapabilities)
 	}
 	return f
 }
@@ -244,12 +244,12 @@ func (g *Guard) allowMention(method string, call policy.Call) error {
 
 // checkCompletion judges a completion as the use of its prompt or template with the values typed so far.
 func (p *pipeline) checkCompletion() error {
-	given, err := wire.Fields(p.request.Params, "ref", "argument", "context")
-	ref, refErr := wire.Fields(given["ref"], "type", "name", "uri")
+	given, err := mcp.Fields(p.request.Params, "ref", "argument", "context")
+	ref, refErr := mcp.Fields(given["ref"], "type", "name", "uri")
 	arguments, argumentsErr := completionArguments(given["argument"], given["context"])
-	kind := wire.String(ref["type"])
+	kind := mcp.String(ref["type"])
 	if cmp.Or(err, refErr, argumentsErr) != nil || kind != "ref/prompt" && kind != "ref/resource" {
-		return failf(wire.CodeInvalidParams, "a completion must refer to one prompt or one resource")
+		return failf(mcp.CodeInvalidParams, "a completion must refer to one prompt or one resource")
 	}
 	if kind == "ref/prompt" {
 		return p.checkMention(manifest.KindPrompt, ref["name"], arguments)
@@ -260,15 +260,15 @@ func (p *pipeline) checkCompletion() error {
 	var replacements []string
 	members, _ := strictjson.Members(arguments)
 	for _, m := range members {
-		value := wire.String(m.Value)
+		value := mcp.String(m.Value)
 		if len(value)*strings.Count(p.call.Name, "{") > maxFilledBytes {
-			return failf(wire.CodeInvalidParams, "a completion's value is too long for its template")
+			return failf(mcp.CodeInvalidParams, "a completion's value is too long for its template")
 		}
 		replacements = append(replacements, "{"+m.Key+"}", value, "{+"+m.Key+"}", value, "{"+m.Key+"*}", value)
 		replacements = append(replacements, "{/"+m.Key+"}", "/"+value, "{/"+m.Key+"*}", "/"+value)
 	}
 	if filled := strings.NewReplacer(replacements...).Replace(p.call.Name); filled != p.call.Name {
-		return p.checkMention(manifest.KindResource, wire.Quote(filled), arguments)
+		return p.checkMention(manifest.KindResource, mcp.Quote(filled), arguments)
 	}
 	return nil
 }
@@ -279,15 +279,15 @@ const maxFilledBytes = 1 << 20
 // completionArguments joins the argument that is being typed with those that are settled.
 func completionArguments(argument, settled jsontext.Value) (all jsontext.Value, err error) {
 	var fields map[string]jsontext.Value
-	if wire.IsSet(settled) {
-		if fields, err = wire.Fields(settled, "arguments"); err != nil {
+	if mcp.IsSet(settled) {
+		if fields, err = mcp.Fields(settled, "arguments"); err != nil {
 			return nil, err
 		}
 		all = fields["arguments"]
 	}
-	if wire.IsSet(argument) {
-		fields, err = wire.Fields(argument, "name", "value")
-		all = wire.With(all, fields["value"], wire.String(fields["name"]))
+	if mcp.IsSet(argument) {
+		fields, err = mcp.Fields(argument, "name", "value")
+		all = mcp.With(all, fields["value"], mcp.String(fields["name"]))
 	}
 	return all, err
 }
@@ -297,16 +297,16 @@ func completionArguments(argument, settled jsontext.Value) (all jsontext.Value, 
 func (p *pipeline) filterSubscriptions() error {
 	const keyFilter, keyResources = "notifications", "resourceSubscriptions"
 	r := p.request
-	if !wire.IsSet(r.params[keyFilter]) {
+	if !mcp.IsSet(r.params[keyFilter]) {
 		return nil
 	}
-	filter, err := wire.Fields(r.params[keyFilter], keyResources)
-	if err == nil && !wire.IsSet(filter[keyResources]) {
+	filter, err := mcp.Fields(r.params[keyFilter], keyResources)
+	if err == nil && !mcp.IsSet(filter[keyResources]) {
 		return nil
 	}
 	var asked, kept []jsontext.Value
 	if err != nil || json.Unmarshal(filter[keyResources], &asked) != nil || len(asked) > maxInFlight {
-		return failf(wire.CodeInvalidParams, "%s must be one list of at most %d URIs", keyResources, maxInFlight)
+		return failf(mcp.CodeInvalidParams, "%s must be one list of at most %d URIs", keyResources, maxInFlight)
 	}
 	for _, uri := range asked {
 		if p.checkMention(manifest.KindResource, uri, nil) == nil {
@@ -314,7 +314,7 @@ func (p *pipeline) filterSubscriptions() error {
 		}
 	}
 	if len(kept) < len(asked) {
-		r.Params = wire.With(r.Params, wire.Array(kept), keyFilter, keyResources)
+		r.Params = mcp.With(r.Params, mcp.Array(kept), keyFilter, keyResources)
 	}
 	return nil
 }

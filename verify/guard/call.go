@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A call is a request that is out with the server: the client's own, or a list made for it.
@@ -35,7 +35,7 @@ func (c *call) settle(o outcome) {
 }
 
 // ask sends a request for r, and returns the server's response, unchecked.
-func (s *session) ask(ctx context.Context, r *request, m wire.Message, header http.Header) (reply, error) {
+func (s *session) ask(ctx context.Context, r *request, m mcp.Message, header http.Header) (reply, error) {
 	if ctx.Err() != nil {
 		return reply{}, context.Cause(ctx)
 	}
@@ -68,12 +68,12 @@ func (s *session) ask(ctx context.Context, r *request, m wire.Message, header ht
 	return o.reply, o.err
 }
 
-func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header http.Header) {
-	err := s.remote.Exchange(ctx, m, header, func(m wire.Message) { s.fromServer(m, c) })
+func (s *session) exchange(ctx context.Context, c *call, m mcp.Message, header http.Header) {
+	err := s.remote.Exchange(ctx, m, header, func(m mcp.Message) { s.fromServer(m, c) })
 	if err == nil || ctx.Err() != nil {
 		return
 	}
-	status, refused := errors.AsType[*wire.StatusError](err)
+	status, refused := errors.AsType[*mcp.StatusError](err)
 	switch {
 	case s.ctx.Err() != nil:
 		// The connection can close before the request has heard why.
@@ -82,7 +82,7 @@ func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header 
 		s.end(unreachable(failf(codeServerFailed, "the server has ended the session; connect again")))
 		c.settle(outcome{err: context.Cause(s.ctx)})
 	case refused && status.RPC != nil && !status.NeedsLogin:
-		c.settle(outcome{reply: reply{Message: wire.Message{Error: status.RPC}, status: relayedStatus(status.Code)}})
+		c.settle(outcome{reply: reply{Message: mcp.Message{Error: status.RPC}, status: relayedStatus(status.Code)}})
 	default:
 		c.settle(outcome{err: s.serverFailure(err)})
 	}
@@ -90,7 +90,7 @@ func (s *session) exchange(ctx context.Context, c *call, m wire.Message, header 
 
 // cancelCall tells the server that nobody waits any more. In the stateless era over HTTP, closing
 // the stream has said that already.
-func (s *session) cancelCall(r *request, m wire.Message) {
+func (s *session) cancelCall(r *request, m mcp.Message) {
 	if m.Method == methodInitialize || s.remote != nil && r.modern() {
 		return
 	}
@@ -98,7 +98,7 @@ func (s *session) cancelCall(r *request, m wire.Message) {
 	if given := r.cancellation.Load(); given != nil {
 		params = *given
 	}
-	notice := wire.Message{Method: methodCancelled, Params: wire.With(params, m.ID, "requestId")}
+	notice := mcp.Message{Method: methodCancelled, Params: mcp.With(params, m.ID, "requestId")}
 	if r.ctx.Err() == nil {
 		// A listing has timed out, perhaps because the server no longer reads. Its client still waits.
 		s.answerServer(notice)
@@ -108,7 +108,7 @@ func (s *session) cancelCall(r *request, m wire.Message) {
 }
 
 // register gives m its id. A progress token stays the client's, unless another client is using it.
-func (s *session) register(c *call, m *wire.Message) {
+func (s *session) register(c *call, m *mcp.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastID++
@@ -117,8 +117,8 @@ func (s *session) register(c *call, m *wire.Message) {
 	s.calls[string(m.ID)] = c
 	if c.token = c.meta[keyProgress]; c.token != nil && m.Method == c.Method {
 		if s.tokens[keyOf(c.token)] != nil {
-			c.token = wire.Quote(rand.Text())
-			m.Params = wire.With(m.Params, c.token, "_meta", keyProgress)
+			c.token = mcp.Quote(rand.Text())
+			m.Params = mcp.With(m.Params, c.token, "_meta", keyProgress)
 		}
 		s.tokens[keyOf(c.token)] = c
 	}
@@ -136,7 +136,7 @@ func (s *session) unregister(c *call) {
 // keyOf is the same for two spellings of one string.
 func keyOf(id jsontext.Value) string {
 	if id.Kind() == '"' {
-		return `"` + wire.String(id)
+		return `"` + mcp.String(id)
 	}
 	return string(id)
 }

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 type client struct {
 	*session
 	id      string
-	backlog chan wire.Message
+	backlog chan mcp.Message
 	// busy counts its open HTTP requests, and left is when the last of them ended.
 	busy atomic.Int32
 	left atomic.Int64
@@ -35,7 +35,7 @@ func (c *client) leave() {
 	c.busy.Add(-1)
 }
 
-func (c *client) keep(m wire.Message) bool {
+func (c *client) keep(m mcp.Message) bool {
 	select {
 	case c.backlog <- m:
 		return true
@@ -68,7 +68,7 @@ func (t *sessionTable) add(g *Guard) (c *client, err error) {
 	if t.sweep(maxClients - 1); len(t.byID) >= maxClients {
 		return nil, rejection(http.StatusServiceUnavailable, "the guard has no room for another session")
 	}
-	c = &client{id: rand.Text(), backlog: make(chan wire.Message, maxBacklog)}
+	c = &client{id: rand.Text(), backlog: make(chan mcp.Message, maxBacklog)}
 	if c.session, err = g.open(c.keep); err != nil {
 		return nil, err
 	}
@@ -81,14 +81,14 @@ func (t *sessionTable) add(g *Guard) (c *client, err error) {
 }
 
 func (t *sessionTable) find(req *http.Request) (*client, error) {
-	id, version := req.Header.Get(wire.SessionHeader), req.Header.Get(wire.VersionHeader)
+	id, version := req.Header.Get(mcp.SessionHeader), req.Header.Get(mcp.VersionHeader)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch c := t.byID[id]; {
 	case id == "":
-		return nil, rejection(http.StatusBadRequest, "there is no "+wire.SessionHeader+"; begin with initialize")
+		return nil, rejection(http.StatusBadRequest, "there is no "+mcp.SessionHeader+"; begin with initialize")
 	case version != "" && !revision.MatchString(version):
-		return nil, rejection(http.StatusBadRequest, wire.VersionHeader+" is no revision of MCP")
+		return nil, rejection(http.StatusBadRequest, mcp.VersionHeader+" is no revision of MCP")
 	case c == nil || c.ctx.Err() != nil:
 		return nil, rejection(http.StatusNotFound, "the session has ended; begin again with initialize")
 	default:

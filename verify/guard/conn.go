@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A Conn is a connection to the server for a client in this process. It is checked as any other.
@@ -66,7 +66,7 @@ func (c *Conn) pong(m Message) bool {
 	if m.Method != "ping" || !m.IsRequest() {
 		return false
 	}
-	go c.session.respond(Message{ID: m.ID, Result: wire.Object()})
+	go c.session.respond(Message{ID: m.ID, Result: mcp.Object()})
 	return true
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // relay passes on a request whose result is content, which no pin covers.
@@ -31,23 +31,23 @@ func (s *session) acknowledge(r *request) (reply, error) {
 	}
 	result := s.result(r)
 	if r.Method == methodListen {
-		result = wire.With(result, r.ID, "_meta", keySubscription)
+		result = mcp.With(result, r.ID, "_meta", keySubscription)
 	}
-	return reply{Message: wire.Message{Result: result}}, nil
+	return reply{Message: mcp.Message{Result: result}}, nil
 }
 
 // result builds one from nothing but members, so that whatever else the server put in its own is lost.
-func (s *session) result(r *request, members ...wire.Member) jsontext.Value {
+func (s *session) result(r *request, members ...mcp.Member) jsontext.Value {
 	if !r.modern() {
-		return wire.Object(members...)
+		return mcp.Object(members...)
 	}
 	if lists[r.Method] != "" || r.Method == methodDiscover {
 		// A client that kept the answer would not hear of a withdrawal, so the server has no say in this.
-		members = append(members, wire.Member{Key: "ttlMs", Value: []byte("0")}, wire.Member{Key: "cacheScope", Value: []byte(`"private"`)})
+		members = append(members, mcp.Member{Key: "ttlMs", Value: []byte("0")}, mcp.Member{Key: "cacheScope", Value: []byte(`"private"`)})
 	}
-	return wire.Object(append(members,
-		wire.Member{Key: "resultType", Value: []byte(`"complete"`)},
-		wire.Member{Key: "_meta", Value: wire.With(nil, s.info(), wire.MetaServerInfo)})...)
+	return mcp.Object(append(members,
+		mcp.Member{Key: "resultType", Value: []byte(`"complete"`)},
+		mcp.Member{Key: "_meta", Value: mcp.With(nil, s.info(), mcp.MetaServerInfo)})...)
 }
 
 func (s *session) info() jsontext.Value {
@@ -59,25 +59,25 @@ func (s *session) info() jsontext.Value {
 // vetContent deals with the definitions that can ride on a result or on a message's parameters:
 // serverInfo, and the tools of a sampling request. Without them, the bytes pass as they are.
 func (s *session) vetContent(content jsontext.Value) (jsontext.Value, error) {
-	if !wire.IsSet(content) {
+	if !mcp.IsSet(content) {
 		return content, nil
 	}
-	f, err := wire.Fields(content, "_meta", "inputRequests")
+	f, err := mcp.Fields(content, "_meta", "inputRequests")
 	var meta map[string]jsontext.Value
-	if err == nil && wire.IsSet(f["_meta"]) {
-		meta, err = wire.Fields(f["_meta"], wire.MetaServerInfo, keySubscription)
+	if err == nil && mcp.IsSet(f["_meta"]) {
+		meta, err = mcp.Fields(f["_meta"], mcp.MetaServerInfo, keySubscription)
 	}
 	if err != nil {
 		return nil, s.unreadable()
 	}
-	if meta[wire.MetaServerInfo] != nil {
-		content = wire.With(content, s.info(), "_meta", wire.MetaServerInfo)
+	if meta[mcp.MetaServerInfo] != nil {
+		content = mcp.With(content, s.info(), "_meta", mcp.MetaServerInfo)
 	}
-	if !wire.IsSet(f["inputRequests"]) {
+	if !mcp.IsSet(f["inputRequests"]) {
 		return content, nil
 	}
 	requests, err := s.vetInputRequests(f["inputRequests"])
-	return wire.With(content, requests, "inputRequests"), err
+	return mcp.With(content, requests, "inputRequests"), err
 }
 
 func (s *session) vetInputRequests(object jsontext.Value) (jsontext.Value, error) {
@@ -86,17 +86,17 @@ func (s *session) vetInputRequests(object jsontext.Value) (jsontext.Value, error
 		return nil, s.unreadable()
 	}
 	for i, request := range requests {
-		f, err := wire.Fields(request.Value, "method", "params")
+		f, err := mcp.Fields(request.Value, "method", "params")
 		if err != nil {
 			return nil, s.unreadable()
 		}
-		params, err := s.vetQuestion(wire.String(f["method"]), f["params"])
+		params, err := s.vetQuestion(mcp.String(f["method"]), f["params"])
 		if err != nil {
 			return nil, err
 		}
-		requests[i].Value = wire.With(request.Value, params, "params")
+		requests[i].Value = mcp.With(request.Value, params, "params")
 	}
-	return wire.Object(requests...), nil
+	return mcp.Object(requests...), nil
 }
 
 // vetQuestion checks what a server asks of the client, in either era. The tools of a sampling
@@ -105,14 +105,14 @@ func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Va
 	switch {
 	case !serverRequests[method] && !s.allows(method):
 		s.dropped(method, "the server called a method that the guard does not know")
-		return nil, failf(wire.CodeMethodNotFound, "the server called a method that the guard does not know")
+		return nil, failf(mcp.CodeMethodNotFound, "the server called a method that the guard does not know")
 	case method == "ping":
 		return nil, nil
 	case method != methodSampling:
 		return params, nil
 	}
-	f, err := wire.Fields(params, "tools")
-	if err == nil && !wire.IsSet(f["tools"]) {
+	f, err := mcp.Fields(params, "tools")
+	if err == nil && !mcp.IsSet(f["tools"]) {
 		return params, nil
 	}
 	var tools []jsontext.Value
@@ -133,11 +133,11 @@ func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Va
 		}
 		tools[i] = jsontext.Value(signed.Raw)
 	}
-	return wire.With(params, wire.Array(tools), "tools"), nil
+	return mcp.With(params, mcp.Array(tools), "tools"), nil
 }
 
 // unreadable stands in for a parser's error, which would quote the server.
 func (g *Guard) unreadable() error {
 	g.dropped("", "the server sent a malformed message")
-	return g.serverFailure(&wire.MalformedError{})
+	return g.serverFailure(&mcp.MalformedError{})
 }

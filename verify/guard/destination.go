@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -28,11 +28,11 @@ func destinations(arguments jsontext.Value) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		seen := map[string]bool{"": true}
 		for key, spelled := range spelledStrings(arguments) {
-			isHost := key != nil && namesHost(wire.String(key))
+			isHost := key != nil && namesHost(mcp.String(key))
 			if !isHost && !mayPoint(spelled) {
 				continue
 			}
-			for host := range hostsIn(wire.String(spelled), isHost) {
+			for host := range hostsIn(mcp.String(spelled), isHost) {
 				if !seen[host] && (len(seen) > maxDestinations || !yield(host)) {
 					return
 				}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -22,7 +22,7 @@ const (
 // listDynamic passes on one page of resources that are user data, without those that the scanner
 // flags. Such a list has no bound, so it stays in pages, under cursors of the guard's own.
 func (s *session) listDynamic(r *request) (reply, error) {
-	cursor, err := wire.ParseCursor(r.params["cursor"], r.modern())
+	cursor, err := mcp.ParseCursor(r.params["cursor"], r.modern())
 	if err != nil {
 		return reply{}, errCursor
 	}
@@ -46,7 +46,7 @@ func (s *session) listDynamic(r *request) (reply, error) {
 			served = append(served, p.items[i])
 		}
 	}
-	next := wire.Member{Key: "nextCursor"}
+	next := mcp.Member{Key: "nextCursor"}
 	if p.next != nil {
 		if len(*p.next) > maxCursorBytes {
 			return reply{}, failf(codeServerFailed, "the server's cursor is longer than the limit of %d bytes", maxCursorBytes)
@@ -58,9 +58,9 @@ func (s *session) listDynamic(r *request) (reply, error) {
 		}
 		s.cursors[ours] = *p.next
 		s.mu.Unlock()
-		next.Value = wire.Quote(ours)
+		next.Value = mcp.Quote(ours)
 	}
-	return reply{Message: wire.Message{Result: s.result(r, wire.Member{Key: "resources", Value: wire.Array(served)}, next)}}, nil
+	return reply{Message: mcp.Message{Result: s.result(r, mcp.Member{Key: "resources", Value: mcp.Array(served)}, next)}}, nil
 }
 
 func (s *session) passesScan(d manifest.Definition) bool {

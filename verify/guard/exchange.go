@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A Message is a JSON-RPC message, with its id, parameters and result as they were spelled.
-type Message = wire.Message
+type Message = mcp.Message
 
 // An RPCError is the error member of a [Message].
-type RPCError = wire.Error
+type RPCError = mcp.Error
 
 // An Exchange is one HTTP request to an MCP endpoint, and its reply. With it, a program that
 // serves several guards reads and answers by the rules of [Guard.ServeHTTP].
@@ -31,7 +31,7 @@ func NewExchange(w http.ResponseWriter) *Exchange { return &Exchange{out: &strea
 // its body. If it reports false, it has answered.
 func (x *Exchange) Read(req *http.Request, limit int) bool {
 	m, ok := readPost(x.out, req, cmp.Or(limit, defaultMessageBytes))
-	if x.Message, x.Stateless = m, req.Header.Get(wire.VersionHeader) >= firstModern; !ok || !m.IsRequest() {
+	if x.Message, x.Stateless = m, req.Header.Get(mcp.VersionHeader) >= firstModern; !ok || !m.IsRequest() {
 		return ok
 	}
 	r, err := parseRequest(m)
@@ -50,18 +50,18 @@ func (x *Exchange) Read(req *http.Request, limit int) bool {
 
 // checkRouting refuses, in any era, a header by which a proxy in front may have been misled.
 func checkRouting(r *request) error {
-	for _, name := range []string{wire.VersionHeader, wire.MethodHeader, wire.NameHeader} {
+	for _, name := range []string{mcp.VersionHeader, mcp.MethodHeader, mcp.NameHeader} {
 		if len(r.header.Values(name)) > 1 {
 			return mismatch(name)
 		}
 	}
-	if method := r.header.Get(wire.MethodHeader); method != "" && method != r.Method {
-		return mismatch(wire.MethodHeader)
+	if method := r.header.Get(mcp.MethodHeader); method != "" && method != r.Method {
+		return mismatch(mcp.MethodHeader)
 	}
-	if header := r.header.Get(wire.NameHeader); header != "" {
-		name, routed := wire.RoutingName(r.Message)
-		if given, ok := wire.DecodeHeader(header); routed && (!ok || given != name) {
-			return mismatch(wire.NameHeader)
+	if header := r.header.Get(mcp.NameHeader); header != "" {
+		name, routed := mcp.RoutingName(r.Message)
+		if given, ok := mcp.DecodeHeader(header); routed && (!ok || given != name) {
+			return mismatch(mcp.NameHeader)
 		}
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/internal/wire"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // The guard's own error codes lie outside the range that JSON-RPC and MCP reserve.
@@ -78,7 +78,7 @@ func failf(code int, format string, args ...any) *failure {
 	return &failure{code: code, text: fmt.Sprintf(format, args...)}
 }
 
-func reasonData(code string) jsontext.Value { return wire.With(nil, wire.Quote(code), "code") }
+func reasonData(code string) jsontext.Value { return mcp.With(nil, mcp.Quote(code), "code") }
 
 // loggedReason returns the words for a refusal that the log may hold.
 func loggedReason(err error) string {
@@ -134,7 +134,7 @@ func codeOf(err error) verify.Code {
 
 // A reply is a response to the client, and the HTTP status that it calls for, or 0.
 type reply struct {
-	wire.Message
+	mcp.Message
 	status int
 	// err is set if the guard has answered in place of the server, and confirming if it asks for a confirmation.
 	err        error
@@ -146,7 +146,7 @@ func replyTo(id jsontext.Value, err error) reply {
 	if id == nil {
 		id = jsontext.Value("null")
 	}
-	r := reply{Message: wire.Message{ID: id, Error: ClientError(err)}, err: err}
+	r := reply{Message: mcp.Message{ID: id, Error: ClientError(err)}, err: err}
 	if f, ok := errors.AsType[*failure](err); ok {
 		r.status = f.status
 	}
@@ -196,13 +196,13 @@ func (g *Guard) serverFailure(err error) *failure {
 		return f
 	}
 	f := failf(codeServerFailed, "the server cannot be reached, or broke the protocol")
-	if exit, ok := errors.AsType[*wire.ExitError](err); ok {
+	if exit, ok := errors.AsType[*mcp.ExitError](err); ok {
 		f.text = exit.Error()
-	} else if size, ok := errors.AsType[*wire.SizeError](err); ok {
+	} else if size, ok := errors.AsType[*mcp.SizeError](err); ok {
 		f.text = "the server's answer is refused: " + size.Error()
-	} else if _, ok := errors.AsType[*wire.MalformedError](err); ok {
+	} else if _, ok := errors.AsType[*mcp.MalformedError](err); ok {
 		f.text = "the server sent a malformed message, which was not passed on"
-	} else if status, ok := errors.AsType[*wire.StatusError](err); ok {
+	} else if status, ok := errors.AsType[*mcp.StatusError](err); ok {
 		f.text, f.status = "the server answered HTTP "+strconv.Itoa(status.Code), relayedStatus(status.Code)
 	}
 	return f.advising(advice(verify.Unreachable, g.pin))
@@ -223,16 +223,16 @@ func (g *Guard) reworded(r *request, answer reply) *failure {
 	e := answer.Error
 	f := &failure{code: e.Code, status: answer.status}
 	switch e.Code {
-	case wire.CodeMethodNotFound:
+	case mcp.CodeMethodNotFound:
 		f.text = "method not found"
-	case wire.CodeUnsupportedVersion:
+	case mcp.CodeUnsupportedVersion:
 		f.text = "unsupported protocol version"
-		f.data = wire.Object(
-			wire.Member{Key: "supported", Value: wire.Array(revisions(wire.At(e.Data, "supported")))},
-			wire.Member{Key: "requested", Value: r.askedVersion()})
-	case wire.CodeMissingCapability:
+		f.data = mcp.Object(
+			mcp.Member{Key: "supported", Value: mcp.Array(revisions(mcp.At(e.Data, "supported")))},
+			mcp.Member{Key: "requested", Value: r.askedVersion()})
+	case mcp.CodeMissingCapability:
 		f.text = "the server needs a capability that the client has not declared"
-		f.data = wire.With(nil, intersect(wire.At(e.Data, "requiredCapabilities"), []jsontext.Value{clientCapabilities}), "requiredCapabilities")
+		f.data = mcp.With(nil, intersect(mcp.At(e.Data, "requiredCapabilities"), []jsontext.Value{clientCapabilities}), "requiredCapabilities")
 	default:
 		f.text, f.advice = fmt.Sprintf("the server answered with error %d, whose text is withheld", e.Code), advice(verify.Unreachable, g.pin)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // firstModern is the first revision of the stateless era. Revisions are dates, and sort as text.
@@ -25,7 +25,7 @@ func revisions(array jsontext.Value) (kept []jsontext.Value) {
 	_ = json.Unmarshal(array, &all)
 	for _, version := range all {
 		if revision.MatchString(version) {
-			kept = append(kept, wire.Quote(version))
+			kept = append(kept, mcp.Quote(version))
 		}
 	}
 	return kept
@@ -40,22 +40,22 @@ func (s *session) greet(r *request) (reply, error) {
 	if answer.Error != nil {
 		return reply{}, s.reworded(r, answer)
 	}
-	f, err := wire.ResultFields(answer.Result, "protocolVersion", "supportedVersions", "capabilities")
-	versions := wire.Member{Key: "protocolVersion", Value: wire.Quote(wire.String(f["protocolVersion"]))}
+	f, err := mcp.ResultFields(answer.Result, "protocolVersion", "supportedVersions", "capabilities")
+	versions := mcp.Member{Key: "protocolVersion", Value: mcp.Quote(mcp.String(f["protocolVersion"]))}
 	if r.Method == methodDiscover {
 		// Some servers answer every method that they do not know with an empty result. That is no greeting.
-		if !wire.IsSet(f["supportedVersions"]) && !wire.IsSet(f["capabilities"]) {
-			return reply{}, failf(wire.CodeMethodNotFound, "method not found")
+		if !mcp.IsSet(f["supportedVersions"]) && !mcp.IsSet(f["capabilities"]) {
+			return reply{}, failf(mcp.CodeMethodNotFound, "method not found")
 		}
 		offered := revisions(f["supportedVersions"])
-		if versions = (wire.Member{Key: "supportedVersions"}); wire.IsSet(f["supportedVersions"]) {
-			versions.Value = wire.Array(offered)
+		if versions = (mcp.Member{Key: "supportedVersions"}); mcp.IsSet(f["supportedVersions"]) {
+			versions.Value = mcp.Array(offered)
 		}
 		// Nor is an answer that sends the client on to initialize: capture does not record it.
-		if versions.Value != nil && !slices.ContainsFunc(offered, func(v jsontext.Value) bool { return wire.String(v) >= firstModern }) {
-			return reply{Message: wire.Message{Result: s.result(r, versions, wire.Member{Key: "capabilities", Value: wire.Object()})}}, nil
+		if versions.Value != nil && !slices.ContainsFunc(offered, func(v jsontext.Value) bool { return mcp.String(v) >= firstModern }) {
+			return reply{Message: mcp.Message{Result: s.result(r, versions, mcp.Member{Key: "capabilities", Value: mcp.Object()})}}, nil
 		}
-	} else if !revision.MatchString(wire.String(versions.Value)) {
+	} else if !revision.MatchString(mcp.String(versions.Value)) {
 		return reply{}, s.unreadable()
 	}
 	live, greetingErr := manifest.ParseGreeting(answer.Result)
@@ -68,9 +68,9 @@ func (s *session) greet(r *request) (reply, error) {
 	}
 	var instructions jsontext.Value
 	if len(l.served) > 0 {
-		instructions = wire.At(l.served[0], "instructions")
+		instructions = mcp.At(l.served[0], "instructions")
 	}
-	live.Instructions = wire.String(instructions)
+	live.Instructions = mcp.String(instructions)
 	signed := signedGreeting(l.release, live)
 	s.mu.Lock()
 	s.serverInfo = signed.info
@@ -78,10 +78,10 @@ func (s *session) greet(r *request) (reply, error) {
 	if r.Method == methodDiscover {
 		signed.info = nil
 	}
-	return reply{Message: wire.Message{Result: s.result(r, versions,
-		wire.Member{Key: "capabilities", Value: signed.capabilities},
-		wire.Member{Key: "serverInfo", Value: signed.info},
-		wire.Member{Key: "instructions", Value: instructions})}}, nil
+	return reply{Message: mcp.Message{Result: s.result(r, versions,
+		mcp.Member{Key: "capabilities", Value: signed.capabilities},
+		mcp.Member{Key: "serverInfo", Value: signed.info},
+		mcp.Member{Key: "instructions", Value: instructions})}}, nil
 }
 
 type greeting struct{ info, capabilities jsontext.Value }
@@ -91,7 +91,7 @@ type greeting struct{ info, capabilities jsontext.Value }
 func signedGreeting(r *verify.Release, live manifest.Greeting) greeting {
 	ref, contents := r.Manifest().Ref(), r.Manifest().Contents()
 	// A manifest that was made from a saved list has no greeting, and a client needs one.
-	info := wire.Object(wire.Member{Key: "name", Value: wire.Quote(string(ref.Name))}, wire.Member{Key: "version", Value: wire.Quote(string(ref.Version))})
+	info := mcp.Object(mcp.Member{Key: "name", Value: mcp.Quote(string(ref.Name))}, mcp.Member{Key: "version", Value: mcp.Quote(string(ref.Version))})
 	var capabilities []jsontext.Value
 	best := -1
 	for _, signed := range contents.Greetings {
@@ -112,7 +112,7 @@ func signedGreeting(r *verify.Release, live manifest.Greeting) greeting {
 	if capabilities == nil {
 		for _, kind := range manifest.ListKinds() {
 			if slices.Contains(contents.Dynamic, kind) || slices.ContainsFunc(contents.Definitions, func(d manifest.Definition) bool { return d.Kind == kind }) {
-				capabilities = append(capabilities, wire.With(nil, jsontext.Value("true"), wire.Capability(kind), "listChanged"))
+				capabilities = append(capabilities, mcp.With(nil, jsontext.Value("true"), mcp.Capability(kind), "listChanged"))
 			}
 		}
 	}
@@ -128,7 +128,7 @@ func compact(raw []byte) jsontext.Value {
 // intersect returns the members of an object, at any depth, that one of the signed objects has too.
 func intersect(live jsontext.Value, signed []jsontext.Value) jsontext.Value {
 	members, _ := strictjson.Members(live)
-	var offered [][]wire.Member
+	var offered [][]mcp.Member
 	for _, object := range signed {
 		all, _ := strictjson.Members(object)
 		offered = append(offered, all)
@@ -137,7 +137,7 @@ func intersect(live jsontext.Value, signed []jsontext.Value) jsontext.Value {
 		value := compact(m.Value)
 		var same []jsontext.Value
 		for _, all := range offered {
-			if at := slices.IndexFunc(all, func(o wire.Member) bool { return o.Key == m.Key }); at >= 0 && jsontext.Value(all[at].Value).Kind() == value.Kind() {
+			if at := slices.IndexFunc(all, func(o mcp.Member) bool { return o.Key == m.Key }); at >= 0 && jsontext.Value(all[at].Value).Kind() == value.Kind() {
 				same = append(same, all[at].Value)
 			}
 		}
@@ -150,5 +150,5 @@ func intersect(live jsontext.Value, signed []jsontext.Value) jsontext.Value {
 			members[i].Value = nil
 		}
 	}
-	return wire.Object(members...)
+	return mcp.Object(members...)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const keyHeader = "x-mcp-header"
@@ -19,27 +19,27 @@ const keyHeader = "x-mcp-header"
 var headerToken = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
 
 func mismatch(name string) error {
-	return &failure{code: wire.CodeHeaderMismatch, text: "the header " + name + " is missing, malformed or does not match the body"}
+	return &failure{code: mcp.CodeHeaderMismatch, text: "the header " + name + " is missing, malformed or does not match the body"}
 }
 
 // checkHeaders holds a stateless request's headers against its body, which alone decides.
 func checkHeaders(r *request) error {
 	if !r.modern() {
-		return failf(wire.CodeInvalidParams, "_meta lacks %s", wire.MetaVersion)
+		return failf(mcp.CodeInvalidParams, "_meta lacks %s", mcp.MetaVersion)
 	}
-	if r.header.Get(wire.VersionHeader) != wire.String(r.meta[wire.MetaVersion]) {
-		return mismatch(wire.VersionHeader)
+	if r.header.Get(mcp.VersionHeader) != mcp.String(r.meta[mcp.MetaVersion]) {
+		return mismatch(mcp.VersionHeader)
 	}
-	if r.header.Get(wire.MethodHeader) != r.Method {
-		return mismatch(wire.MethodHeader)
+	if r.header.Get(mcp.MethodHeader) != r.Method {
+		return mismatch(mcp.MethodHeader)
 	}
-	if name, routed := wire.RoutingName(r.Message); routed {
-		if given, ok := wire.DecodeHeader(r.header.Get(wire.NameHeader)); !ok || given != name {
-			return mismatch(wire.NameHeader)
+	if name, routed := mcp.RoutingName(r.Message); routed {
+		if given, ok := mcp.DecodeHeader(r.header.Get(mcp.NameHeader)); !ok || given != name {
+			return mismatch(mcp.NameHeader)
 		}
 	}
-	if !wire.IsSet(r.meta[keyCapabilities]) {
-		return failf(wire.CodeInvalidParams, "_meta lacks %s", keyCapabilities)
+	if !mcp.IsSet(r.meta[keyCapabilities]) {
+		return failf(mcp.CodeInvalidParams, "_meta lacks %s", keyCapabilities)
 	}
 	return nil
 }
@@ -49,23 +49,23 @@ func checkHeaders(r *request) error {
 func paramHeaders(r *request, tool manifest.Definition) (http.Header, error) {
 	header := http.Header{}
 	for name, values := range r.header {
-		if strings.HasPrefix(name, wire.ParamPrefix) {
+		if strings.HasPrefix(name, mcp.ParamPrefix) {
 			header[name] = values
 		}
 	}
 	if !bytes.Contains(tool.Raw, []byte(keyHeader)) {
 		return header, nil
 	}
-	return header, mirror(r, header, wire.At(jsontext.Value(tool.Raw), "inputSchema"), r.params["arguments"])
+	return header, mirror(r, header, mcp.At(jsontext.Value(tool.Raw), "inputSchema"), r.params["arguments"])
 }
 
 // mirror recurses as deep as the schema, which the manifest's limits bound.
 func mirror(r *request, header http.Header, schema, value jsontext.Value) error {
-	if suffix := wire.String(wire.At(schema, keyHeader)); headerToken.MatchString(suffix) {
-		name := wire.ParamPrefix + suffix
+	if suffix := mcp.String(mcp.At(schema, keyHeader)); headerToken.MatchString(suffix) {
+		name := mcp.ParamPrefix + suffix
 		text, wanted := headerText(value)
 		if r.header != nil {
-			given, ok := wire.DecodeHeader(r.header.Get(name))
+			given, ok := mcp.DecodeHeader(r.header.Get(name))
 			if value.Kind() == '0' {
 				given, _ = headerText(jsontext.Value(given))
 			}
@@ -74,15 +74,15 @@ func mirror(r *request, header http.Header, schema, value jsontext.Value) error 
 			}
 		}
 		if wanted {
-			header.Set(name, wire.EncodeHeader(text))
+			header.Set(name, mcp.EncodeHeader(text))
 		}
 	}
-	properties, _ := strictjson.Members(wire.At(schema, "properties"))
+	properties, _ := strictjson.Members(mcp.At(schema, "properties"))
 	for _, p := range properties {
 		if !bytes.Contains(p.Value, []byte(keyHeader)) {
 			continue
 		}
-		if err := mirror(r, header, p.Value, wire.At(value, p.Key)); err != nil {
+		if err := mirror(r, header, p.Value, mcp.At(value, p.Key)); err != nil {
 			return err
 		}
 	}
@@ -92,7 +92,7 @@ func mirror(r *request, header http.Header, schema, value jsontext.Value) error 
 func headerText(value jsontext.Value) (string, bool) {
 	switch value.Kind() {
 	case '"':
-		return wire.String(value), true
+		return mcp.String(value), true
 	case 't', 'f':
 		return string(value), true
 	case '0':

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
@@ -24,7 +24,7 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		err = rejection(http.StatusForbidden, "Host and Origin must name this machine's loopback interface")
 	case req.Method == http.MethodPost:
 		err = g.post(out, req)
-	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(wire.SessionHeader) == "":
+	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(mcp.SessionHeader) == "":
 		w.Header().Set("Allow", http.MethodPost)
 		err = rejection(http.StatusMethodNotAllowed, "without a session there is only POST")
 	default:
@@ -36,7 +36,7 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func rejection(status int, text string) error {
-	return &failure{code: wire.CodeInvalidRequest, text: text, status: status}
+	return &failure{code: mcp.CodeInvalidRequest, text: text, status: status}
 }
 
 func local(req *http.Request) bool {
@@ -47,7 +47,7 @@ func local(req *http.Request) bool {
 const bodyWait = time.Minute
 
 // readPost reports false if it has answered.
-func readPost(out *stream, req *http.Request, limit int) (m wire.Message, ok bool) {
+func readPost(out *stream, req *http.Request, limit int) (m mcp.Message, ok bool) {
 	// Not the server's ReadTimeout, which would also end a call that takes long.
 	control := http.NewResponseController(out.w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyWait))
@@ -61,12 +61,12 @@ func readPost(out *stream, req *http.Request, limit int) (m wire.Message, ok boo
 		return m, false
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		out.finish(replyTo(nil, rejection(http.StatusRequestEntityTooLarge, (&wire.SizeError{Limit: limit}).Error())))
+		out.finish(replyTo(nil, rejection(http.StatusRequestEntityTooLarge, (&mcp.SizeError{Limit: limit}).Error())))
 		return m, false
 	}
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{})
-		m, err = wire.Decode(body)
+		m, err = mcp.Decode(body)
 	}
 	if err != nil {
 		out.finish(malformed(body, err))
@@ -79,7 +79,7 @@ func (g *Guard) post(out *stream, req *http.Request) error {
 	if !ok {
 		return nil
 	}
-	stateless := req.Header.Get(wire.VersionHeader) >= firstModern
+	stateless := req.Header.Get(mcp.VersionHeader) >= firstModern
 	if !m.IsRequest() {
 		return g.pass(out, req, m, stateless)
 	}
@@ -100,7 +100,7 @@ func (g *Guard) post(out *stream, req *http.Request) error {
 }
 
 // pass takes a notification or a response. A stateless client has none that a server waits for.
-func (g *Guard) pass(out *stream, req *http.Request, m wire.Message, stateless bool) error {
+func (g *Guard) pass(out *stream, req *http.Request, m mcp.Message, stateless bool) error {
 	if !stateless {
 		c, err := g.clients.find(req)
 		if err != nil {
@@ -121,7 +121,7 @@ func (g *Guard) serveStateless(ctx context.Context, r *request) reply {
 	err := checkHeaders(r)
 	if r.Method == methodInitialize && err == nil {
 		// It would change the era of a process that other clients share.
-		err = failf(wire.CodeMethodNotFound, "method not found: the stateless era has no initialize")
+		err = failf(mcp.CodeMethodNotFound, "method not found: the stateless era has no initialize")
 	}
 	var s *session
 	if err == nil {
@@ -132,7 +132,7 @@ func (g *Guard) serveStateless(ctx context.Context, r *request) reply {
 	}
 	if err != nil {
 		answer := g.refuse(r, err)
-		if answer.Error.Code == wire.CodeInvalidParams {
+		if answer.Error.Code == mcp.CodeInvalidParams {
 			answer.status = http.StatusBadRequest
 		}
 		return answer
@@ -146,9 +146,9 @@ func (g *Guard) serveStateless(ctx context.Context, r *request) reply {
 func withStatus(r reply) reply {
 	if r.Error != nil && r.status == 0 {
 		switch r.Error.Code {
-		case wire.CodeHeaderMismatch, wire.CodeMissingCapability, wire.CodeUnsupportedVersion:
+		case mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnsupportedVersion:
 			r.status = http.StatusBadRequest
-		case wire.CodeMethodNotFound:
+		case mcp.CodeMethodNotFound:
 			r.status = http.StatusNotFound
 		}
 	}
@@ -181,7 +181,7 @@ func (g *Guard) serveLegacy(out *stream, req *http.Request, r *request) {
 	answer, wanted := c.serve(r)
 	switch {
 	case r.Method == methodInitialize && answer.Error == nil:
-		out.w.Header().Set(wire.SessionHeader, c.id)
+		out.w.Header().Set(mcp.SessionHeader, c.id)
 	case r.Method == methodInitialize:
 		c.end(errHungUp)
 	default:

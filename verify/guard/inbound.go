@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -20,8 +20,8 @@ const (
 )
 
 // fromProcess fails the calls that a malformed message was meant for, or all if there is no telling.
-func (s *session) fromProcess(m wire.Message, err error) {
-	bad, ok := errors.AsType[*wire.MalformedError](err)
+func (s *session) fromProcess(m mcp.Message, err error) {
+	bad, ok := errors.AsType[*mcp.MalformedError](err)
 	if !ok {
 		s.fromServer(m, nil)
 		return
@@ -44,7 +44,7 @@ func (s *session) fromProcess(m wire.Message, err error) {
 }
 
 // fromServer takes each message from the server. Over HTTP, during is the call on whose stream it came.
-func (s *session) fromServer(m wire.Message, during *call) {
+func (s *session) fromServer(m mcp.Message, during *call) {
 	switch {
 	case m.Method == "":
 		s.mu.Lock()
@@ -69,7 +69,7 @@ func (s *session) fromServer(m wire.Message, during *call) {
 
 // answerServer does not wait for a server that may itself be waiting to be read.
 // Past the bound, a flood of requests goes unanswered.
-func (s *session) answerServer(m wire.Message) {
+func (s *session) answerServer(m mcp.Message) {
 	select {
 	case s.answering <- struct{}{}:
 		go func() {
@@ -80,12 +80,12 @@ func (s *session) answerServer(m wire.Message) {
 	}
 }
 
-func (s *session) question(m wire.Message, during *call) (err error) {
+func (s *session) question(m mcp.Message, during *call) (err error) {
 	if err := s.Err(); err != nil {
 		return errors.New("the server may not be used now")
 	}
 	if s.out == nil {
-		return failf(wire.CodeInvalidRequest, "a stateless client takes no requests")
+		return failf(mcp.CodeInvalidRequest, "a stateless client takes no requests")
 	}
 	if m.Params, err = s.vetQuestion(m.Method, m.Params); err == nil {
 		m.Params, err = s.vetContent(m.Params)
@@ -109,8 +109,8 @@ func (s *session) question(m wire.Message, during *call) (err error) {
 	return errors.New("the client cannot be asked now")
 }
 
-func (s *session) notification(m wire.Message, during *call) {
-	subscription := wire.At(m.Params, "_meta", keySubscription)
+func (s *session) notification(m mcp.Message, during *call) {
+	subscription := mcp.At(m.Params, "_meta", keySubscription)
 	var err error
 	if kinds := listChanges[m.Method]; kinds != nil {
 		s.listChanged(kinds)
@@ -133,7 +133,7 @@ func (s *session) notification(m wire.Message, during *call) {
 		c := s.calls[string(subscription)]
 		s.mu.Unlock()
 		if c != nil && c.Method == methodListen {
-			m.Params = wire.With(m.Params, c.ID, "_meta", keySubscription)
+			m.Params = mcp.With(m.Params, c.ID, "_meta", keySubscription)
 			c.out(m)
 		}
 	default:
@@ -141,8 +141,8 @@ func (s *session) notification(m wire.Message, during *call) {
 	}
 }
 
-func (s *session) progress(m wire.Message, during *call) {
-	token := wire.At(m.Params, keyProgress)
+func (s *session) progress(m mcp.Message, during *call) {
+	token := mcp.At(m.Params, keyProgress)
 	s.mu.Lock()
 	c := s.tokens[keyOf(token)]
 	s.mu.Unlock()
@@ -150,7 +150,7 @@ func (s *session) progress(m wire.Message, during *call) {
 	case c != nil && bytes.Equal(token, c.meta[keyProgress]):
 		c.out(m)
 	case c != nil:
-		m.Params = wire.With(m.Params, c.meta[keyProgress], keyProgress)
+		m.Params = mcp.With(m.Params, c.meta[keyProgress], keyProgress)
 		c.out(m)
 	case token != nil && s.out != nil:
 		// A task goes on reporting after its call has returned.
@@ -159,8 +159,8 @@ func (s *session) progress(m wire.Message, during *call) {
 }
 
 // cancelled withdraws a request of the server's.
-func (s *session) cancelled(m wire.Message, during *call) {
-	key := keyOf(wire.At(m.Params, "requestId"))
+func (s *session) cancelled(m mcp.Message, during *call) {
+	key := keyOf(mcp.At(m.Params, "requestId"))
 	var id jsontext.Value
 	s.mu.Lock()
 	for ours, theirs := range s.questions {
@@ -171,14 +171,14 @@ func (s *session) cancelled(m wire.Message, during *call) {
 	delete(s.questions, string(id))
 	s.mu.Unlock()
 	if id != nil {
-		m.Params = wire.With(m.Params, id, "requestId")
+		m.Params = mcp.With(m.Params, id, "requestId")
 		s.deliver(m, during, true)
 	}
 }
 
 // deliver chooses the stream. A process does not say which request a message is about; if it is
 // likely to be about one, the newest is taken. Among several clients nothing is guessed.
-func (s *session) deliver(m wire.Message, during *call, related bool) bool {
+func (s *session) deliver(m mcp.Message, during *call, related bool) bool {
 	if during == nil && related && s.process != nil {
 		s.mu.Lock()
 		open := slices.DeleteFunc(slices.Collect(maps.Values(s.calls)), func(c *call) bool { return c.Method == methodListen })

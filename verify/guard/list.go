@@ -9,10 +9,10 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-var errCursor = failf(wire.CodeInvalidParams, "invalid cursor: list again from the start")
+var errCursor = failf(mcp.CodeInvalidParams, "invalid cursor: list again from the start")
 
 // list answers with the whole list as one page. So a change on a later page is known before any
 // of it is served, and no cursor of the server's reaches the client.
@@ -20,14 +20,14 @@ func (s *session) list(r *request, kind manifest.Kind) (reply, error) {
 	if s.isDynamic(kind) {
 		return s.listDynamic(r)
 	}
-	if cursor, err := wire.ParseCursor(r.params["cursor"], r.modern()); cursor != nil || err != nil {
+	if cursor, err := mcp.ParseCursor(r.params["cursor"], r.modern()); cursor != nil || err != nil {
 		return reply{}, errCursor
 	}
 	l, err := s.refresh(r, kind, func(*listing) bool { return false })
 	if err != nil {
 		return reply{}, err
 	}
-	return reply{Message: wire.Message{Result: s.result(r, wire.Member{Key: kind.List(), Value: wire.Array(l.served)})}}, nil
+	return reply{Message: mcp.Message{Result: s.result(r, mcp.Member{Key: kind.List(), Value: mcp.Array(l.served)})}}, nil
 }
 
 func (s *session) isDynamic(kind manifest.Kind) bool {
@@ -83,12 +83,12 @@ type page struct {
 
 // page asks with the client's own _meta, so that the server answers as it would answer the client.
 func (s *session) page(ctx context.Context, r *request, kind manifest.Kind, cursor *string) (p page, err error) {
-	m := wire.Message{Method: wire.ListMethod(kind), Params: wire.Object()}
-	if meta := r.params["_meta"]; wire.IsSet(meta) {
-		m.Params = wire.With(m.Params, wire.With(meta, nil, keyProgress), "_meta")
+	m := mcp.Message{Method: mcp.ListMethod(kind), Params: mcp.Object()}
+	if meta := r.params["_meta"]; mcp.IsSet(meta) {
+		m.Params = mcp.With(m.Params, mcp.With(meta, nil, keyProgress), "_meta")
 	}
 	if cursor != nil {
-		m.Params = wire.With(m.Params, wire.Quote(*cursor), "cursor")
+		m.Params = mcp.With(m.Params, mcp.Quote(*cursor), "cursor")
 	}
 	answer, err := s.ask(ctx, r, m, nil)
 	if err != nil {
@@ -97,12 +97,12 @@ func (s *session) page(ctx context.Context, r *request, kind manifest.Kind, curs
 	if answer.Error != nil {
 		return p, s.reworded(r, answer)
 	}
-	items, next, err := wire.ParsePage(kind, answer.Result, r.modern(), s.options.Limits)
+	items, next, err := mcp.ParsePage(kind, answer.Result, r.modern(), s.options.Limits)
 	if err == nil {
 		err = strictjson.Unmarshal(items, &p.items)
 	}
 	switch {
-	case errors.Is(err, wire.ErrLargePage), errors.Is(err, strictjson.ErrTooDeep):
+	case errors.Is(err, mcp.ErrLargePage), errors.Is(err, strictjson.ErrTooDeep):
 		return p, failf(codeServerFailed, "%v", err)
 	case errors.Is(err, strictjson.ErrTooManyValues), len(p.items) > s.options.Limits.Definitions:
 		return p, s.tooMany()

@@ -4,14 +4,14 @@ import (
 	"errors"
 
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // loginFailure words an error that has to do with the OAuth login, and returns nil for any other.
 // It repeats nothing that the server or its issuer said.
 func (g *Guard) loginFailure(err error) *failure {
-	if status, ok := errors.AsType[*wire.StatusError](err); ok && status.NeedsLogin {
+	if status, ok := errors.AsType[*mcp.StatusError](err); ok && status.NeedsLogin {
 		f := failf(codeServerFailed, "the server answered HTTP %d, and wants a login", status.Code)
 		// A login shows no text and lifts no block, so the client may be told of the command.
 		f.advice = "run `" + command("login", g.pin) + "`, and try again"

@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // eventLine is the event as the log has it. Every member of an event can be encoded.
@@ -18,7 +18,7 @@ func eventLine(e Event) jsontext.Value {
 
 func encodeLines(host string, events []Event) (body []byte) {
 	for _, e := range events {
-		body = append(append(body, wire.With(eventLine(e), wire.Quote(host), "host")...), '\n')
+		body = append(append(body, mcp.With(eventLine(e), mcp.Quote(host), "host")...), '\n')
 	}
 	return body
 }
@@ -44,7 +44,7 @@ const otlpInfo, otlpWarn = 9, 13
 func encodeOTLP(host string, events []Event) []byte {
 	records := make([]otlpRecord, len(events))
 	for i, e := range events {
-		r := otlpRecord{Time: e.Time.UnixNano(), Severity: otlpInfo, Level: "INFO", Name: "assay." + e.Event, Body: otlpValue(wire.Quote(e.Event))}
+		r := otlpRecord{Time: e.Time.UnixNano(), Severity: otlpInfo, Level: "INFO", Name: "assay." + e.Event, Body: otlpValue(mcp.Quote(e.Event))}
 		if e.Code != "" || e.Event == eventRefused || e.Sent != nil && !*e.Sent {
 			r.Severity, r.Level = otlpWarn, "WARN"
 		}
@@ -56,7 +56,7 @@ func encodeOTLP(host string, events []Event) []byte {
 		}
 		records[i] = r
 	}
-	resource, _ := json.Marshal([]otlpAttribute{{"service.name", otlpValue(wire.Quote("assay"))}, {"host.name", otlpValue(wire.Quote(host))}})
+	resource, _ := json.Marshal([]otlpAttribute{{"service.name", otlpValue(mcp.Quote("assay"))}, {"host.name", otlpValue(mcp.Quote(host))}})
 	logs, _ := json.Marshal(records)
 	return []byte(`{"resourceLogs":[{"resource":{"attributes":` + string(resource) + `},"scopeLogs":[{"scope":{"name":"assay"},"logRecords":` + string(logs) + `}]}]}`)
 }
@@ -65,19 +65,19 @@ func encodeOTLP(host string, events []Event) []byte {
 func otlpValue(v jsontext.Value) jsontext.Value {
 	switch v.Kind() {
 	case '"':
-		return wire.With(nil, v, "stringValue")
+		return mcp.With(nil, v, "stringValue")
 	case 't', 'f':
-		return wire.With(nil, v, "boolValue")
+		return mcp.With(nil, v, "boolValue")
 	case '[':
 		var items []jsontext.Value
 		_ = json.Unmarshal(v, &items)
 		for i, item := range items {
 			items[i] = otlpValue(item)
 		}
-		return wire.With(nil, wire.Array(items), "arrayValue", "values")
+		return mcp.With(nil, mcp.Array(items), "arrayValue", "values")
 	}
 	if _, err := strconv.ParseInt(string(v), 10, 64); err == nil {
-		return wire.With(nil, wire.Quote(string(v)), "intValue")
+		return mcp.With(nil, mcp.Quote(string(v)), "intValue")
 	}
-	return wire.With(nil, wire.Quote(string(v)), "stringValue")
+	return mcp.With(nil, mcp.Quote(string(v)), "stringValue")
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A peer is a client. It fails the test if it is ever given poison.
@@ -62,7 +62,7 @@ func (p *peer) greeted() *peer {
 		p.s.eventually("initialized", func() bool { return len(p.s.received("notifications/initialized")) > 0 })
 	}
 	if !p.s.modern && p.s.httpClient {
-		go p.do(http.MethodGet, "", http.Header{wire.SessionHeader: {p.session}})
+		go p.do(http.MethodGet, "", http.Header{mcp.SessionHeader: {p.session}})
 	}
 	return p
 }
@@ -96,7 +96,7 @@ func (p *peer) do(method, body string, header http.Header) int {
 	}
 	defer resp.Body.Close()
 	p.mu.Lock()
-	if id := resp.Header.Get(wire.SessionHeader); id != "" {
+	if id := resp.Header.Get(mcp.SessionHeader); id != "" {
 		p.session = id
 	}
 	p.mu.Unlock()
@@ -108,13 +108,13 @@ func (p *peer) headers(line string) http.Header {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.s.modern {
-		return http.Header{wire.SessionHeader: {p.session}}
+		return http.Header{mcp.SessionHeader: {p.session}}
 	}
 	m := parse(line)
-	name, _ := wire.RoutingName(wire.Message{Method: m.Method, Params: jsontext.Value(m.Params)})
-	header := http.Header{wire.VersionHeader: {firstModern}, wire.MethodHeader: {m.Method}, wire.NameHeader: {name}}
-	if to := wire.String(wire.At(jsontext.Value(m.Params), "arguments", "to")); to != "" {
-		header.Set("Mcp-Param-To", wire.EncodeHeader(to))
+	name, _ := mcp.RoutingName(mcp.Message{Method: m.Method, Params: jsontext.Value(m.Params)})
+	header := http.Header{mcp.VersionHeader: {firstModern}, mcp.MethodHeader: {m.Method}, mcp.NameHeader: {name}}
+	if to := mcp.String(mcp.At(jsontext.Value(m.Params), "arguments", "to")); to != "" {
+		header.Set("Mcp-Param-To", mcp.EncodeHeader(to))
 	}
 	return header
 }
@@ -135,7 +135,7 @@ func (p *peer) line(method, members string) (line, id string) {
 	p.mu.Unlock()
 	params := jsontext.Value("{" + members + "}")
 	if p.s.modern {
-		params = wire.With(wire.With(params, wire.Quote(firstModern), "_meta", wire.MetaVersion), []byte(p.capabilities), "_meta", keyCapabilities)
+		params = mcp.With(mcp.With(params, mcp.Quote(firstModern), "_meta", mcp.MetaVersion), []byte(p.capabilities), "_meta", keyCapabilities)
 	}
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`, id, method, params), id
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // Refuse answers each request with the reason why there is no guard, until in or ctx ends.
@@ -13,7 +13,7 @@ func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
 	p := &pipe{out: out}
 	p.gone, p.quit = context.WithCancel(ctx)
 	go func() {
-		read(in, defaultMessageBytes, p.write, func(m wire.Message) {
+		read(in, defaultMessageBytes, p.write, func(m mcp.Message) {
 			if m.IsRequest() {
 				p.write(replyTo(m.ID, reason).Message)
 			}
@@ -23,11 +23,11 @@ func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
 	<-p.gone.Done()
 }
 
-func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
-	for line, err := range wire.Lines(in, limit) {
-		var m wire.Message
+func read(in io.Reader, limit int, out outlet, take func(mcp.Message)) {
+	for line, err := range mcp.Lines(in, limit) {
+		var m mcp.Message
 		if err == nil {
-			m, err = wire.Decode(line)
+			m, err = mcp.Decode(line)
 		}
 		if err != nil {
 			out(malformed(line, err).Message)
@@ -38,7 +38,7 @@ func read(in io.Reader, limit int, out outlet, take func(wire.Message)) {
 }
 
 // write sends a message of the guard's own.
-func (p *pipe) write(m wire.Message) bool {
+func (p *pipe) write(m mcp.Message) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.writeLocked(m)
@@ -46,7 +46,7 @@ func (p *pipe) write(m wire.Message) bool {
 
 // forward sends a request or a notification. Like [pipe.respond], it looks at the pin's state once
 // it has the lock: a client that does not read can keep a message waiting until after a withdrawal.
-func (p *pipe) forward(m wire.Message) bool {
+func (p *pipe) forward(m mcp.Message) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.guard.Err() == nil && p.writeLocked(m)
@@ -61,7 +61,7 @@ func (p *pipe) respond(s *session, answer reply) {
 	p.writeLocked(answer.Message)
 }
 
-func (p *pipe) writeLocked(m wire.Message) bool {
+func (p *pipe) writeLocked(m mcp.Message) bool {
 	line, err := p.encoder.Line(m)
 	if err != nil || p.gone.Err() != nil {
 		return false

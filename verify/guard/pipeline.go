@@ -12,7 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -49,8 +49,8 @@ func (p *pipeline) run() (reply, error) {
 	err := p.check()
 	if err == nil && p.question != nil {
 		p.refund()
-		result := wire.With(p.question, p.session.info(), "_meta", wire.MetaServerInfo)
-		return reply{Message: wire.Message{Result: result}, confirming: true}, nil
+		result := mcp.With(p.question, p.session.info(), "_meta", mcp.MetaServerInfo)
+		return reply{Message: mcp.Message{Result: result}, confirming: true}, nil
 	}
 	if err = p.log(err); err != nil {
 		p.refund()
@@ -72,7 +72,7 @@ func (p *pipeline) check() error {
 	case r.Method == methodSubscribe, r.Method == methodUnsubscribe:
 		// The stateless era lacks these methods, which matters more to a client than a missing URI.
 		if r.modern() && r.params["uri"] == nil {
-			return failf(wire.CodeMethodNotFound, "method not found")
+			return failf(mcp.CodeMethodNotFound, "method not found")
 		}
 		err = p.checkMention(manifest.KindResource, r.params["uri"], nil)
 	case r.Method == methodComplete:
@@ -83,7 +83,7 @@ func (p *pipeline) check() error {
 		const reason = "the client called a method that the guard does not know"
 		s.record(Event{Event: eventRefused, Method: r.Method, Reason: reason})
 		advice := "`" + command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked"
-		err = failf(wire.CodeMethodNotFound, "method not found: the guard cannot check it").advising(advice)
+		err = failf(mcp.CodeMethodNotFound, "method not found: the guard cannot check it").advising(advice)
 	}
 	// A listing or a person takes time, so the pin's state is asked again at the last moment.
 	return cmp.Or(err, s.usable(r))
@@ -119,12 +119,12 @@ func (p *pipeline) checkCall() error {
 // lookUp sets p.call, with the definition that the current listing has under that name.
 func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) error {
 	s := p.session
-	p.call = p.caller.describe(s.pin.Name, kind, wire.String(name), arguments)
+	p.call = p.caller.describe(s.pin.Name, kind, mcp.String(name), arguments)
 	if p.caller.unknown {
 		return failf(codeRefused, "the request does not say who makes it")
 	}
 	if name.Kind() != '"' {
-		return failf(wire.CodeInvalidParams, "the %s must be named by a string", kind)
+		return failf(mcp.CodeInvalidParams, "the %s must be named by a string", kind)
 	}
 	var found entry
 	if kind == manifest.KindResource {
@@ -138,12 +138,12 @@ func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) er
 		p.release = l.release
 		var listed bool
 		if found, listed = l.entries[p.call.Name]; !listed {
-			return failf(wire.CodeInvalidParams, "unknown %s: the server does not list it", kind)
+			return failf(mcp.CodeInvalidParams, "unknown %s: the server does not list it", kind)
 		}
 	}
 	p.call.Definition = found.Definition
 	if found.withheld != "" {
-		f := failf(wire.CodeInvalidParams, "this %s is withheld (%s)", kind, found.withheld)
+		f := failf(mcp.CodeInvalidParams, "this %s is withheld (%s)", kind, found.withheld)
 		return f.advising("run `" + command("incident", s.pin) + "` to see why").because(found.withheld)
 	}
 	return nil
@@ -175,7 +175,7 @@ func (p *pipeline) checkSchema() error {
 		return nil
 	}
 	const logged = "the arguments do not fit the signed schema"
-	f := &failure{code: wire.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, forModel: true}
+	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, forModel: true}
 	if !s.pin.Guard.AllowUndeclared && schema.Check(p.call.Arguments, true) == nil {
 		f.text += "; leave it out"
 		f.advice = "`" + command("pin", s.pin) + " --allow-undeclared` allows arguments that it does not declare"
@@ -191,7 +191,7 @@ func (p *pipeline) log(refusal error) error {
 		return refusal
 	}
 	if p.call.Kind == "" {
-		p.call = p.caller.describe(s.pin.Name, uses[r.Method], wire.String(r.params["name"]), nil)
+		p.call = p.caller.describe(s.pin.Name, uses[r.Method], mcp.String(r.params["name"]), nil)
 	}
 	e := callEvent(r.Method, p.call, nil).under(p.release)
 	if refusal == nil {

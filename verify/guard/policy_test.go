@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -39,7 +39,7 @@ func (p *peer) answering(action string) (response message, retry string) {
 }
 
 func (p *peer) retry(action string) string {
-	state := wire.At(jsontext.Value(p.ok("tools/call", toBob)), "requestState")
+	state := mcp.At(jsontext.Value(p.ok("tools/call", toBob)), "requestState")
 	return fmt.Sprintf(`%s,"inputResponses":{"assay-confirm":{"action":%q}},"requestState":%s`, toBob, action, state)
 }
 
@@ -94,7 +94,7 @@ func TestRulesDecideAndAreLogged(t *testing.T) {
 func TestOnlyAnAcceptedCallGoesOut(t *testing.T) {
 	everyWay(t, func(s *scene) {
 		unable := s.connect(s.ruledBy("default: confirm")).greeted()
-		if m := unable.response(unable.begin("tools/call", toBob)); m.Error == nil || (m.Error.Code == wire.CodeMissingCapability) != s.modern || !strings.Contains(m.raw, "elicitation") {
+		if m := unable.response(unable.begin("tools/call", toBob)); m.Error == nil || (m.Error.Code == mcp.CodeMissingCapability) != s.modern || !strings.Contains(m.raw, "elicitation") {
 			s.Errorf("a client that cannot ask got %s", m.raw)
 		}
 		p := s.able(s.guard())
@@ -126,9 +126,9 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 		sealed := func(principal string, at time.Time) string {
 			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
 			c.Definition.Digest = s.events(eventDecision)[0].Definition
-			params := wire.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
+			params := mcp.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
 			asked := g.policyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
-			return retry[:strings.Index(retry, `"assay1.`)] + string(wire.At(asked.Result, "requestState"))
+			return retry[:strings.Index(retry, `"assay1.`)] + string(mcp.At(asked.Result, "requestState"))
 		}
 		p.refused("tools/call", sealed("eve", time.Now()), "another principal")
 		p.refused("tools/call", sealed("ann", time.Now().Add(-policy.AnswerTime)), "expired")
@@ -151,7 +151,7 @@ func TestAServersOwnStateComesBackToIt(t *testing.T) {
 		p := s.able(s.ruledBy("rules: [{name: r, tools: write, action: confirm}]"))
 		s.has(p.ok("tools/call", `"name":"search",`+theirs), theirs)
 		m, _ := p.answering("accept")
-		p.ok("tools/call", toBob+`,"inputResponses":{"q":1},"requestState":`+string(wire.At(jsontext.Value(m.Result), "requestState")))
+		p.ok("tools/call", toBob+`,"inputResponses":{"q":1},"requestState":`+string(mcp.At(jsontext.Value(m.Result), "requestState")))
 		got := s.received("tools/call")
 		s.has(got[0].raw, theirs)
 		s.has(got[2].raw, theirs, `"inputResponses":{"q":1}`)

@@ -11,12 +11,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func progressOf(m message) string {
-	return notification(methodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`, wire.At(jsontext.Value(m.Params), "_meta", keyProgress)))
+	return notification(methodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`, mcp.At(jsontext.Value(m.Params), "_meta", keyProgress)))
 }
 
 func TestProgressStreamsAndCancellationArrives(t *testing.T) {
@@ -68,7 +68,7 @@ func TestManyCallsInFlight(t *testing.T) {
 			if strings.HasSuffix(string(m.ID), "7") {
 				say(notification("notifications/tools/list_changed", "{}"))
 			}
-			say(m.result(string(wire.At(jsontext.Value(m.Params), "arguments"))))
+			say(m.result(string(mcp.At(jsontext.Value(m.Params), "arguments"))))
 		})
 		p := s.start()
 		ids := make([]string, 150)
@@ -89,7 +89,7 @@ func TestHeadersFollowTheBody(t *testing.T) {
 		p := s.start()
 		const members = `"name":"write","arguments":{"to":"é"}`
 		if line, _ := p.line("tools/call", members); s.httpClient {
-			for name, want := range map[string]int{wire.NameHeader: 400, wire.MethodHeader: 400, wire.VersionHeader: 400, "Mcp-Param-To": 400, "Origin": 403} {
+			for name, want := range map[string]int{mcp.NameHeader: 400, mcp.MethodHeader: 400, mcp.VersionHeader: 400, "Mcp-Param-To": 400, "Origin": 403} {
 				header := p.headers(line)
 				if header.Set(name, "search"); p.do(http.MethodPost, line, header) != want {
 					s.Errorf("a wrong %s is not answered with %d", name, want)

@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -31,7 +31,7 @@ var (
 
 // A request is one from the client, with the members that a decision reads.
 type request struct {
-	wire.Message
+	mcp.Message
 	params, meta map[string]jsontext.Value
 	// header is nil on stdio.
 	header http.Header
@@ -48,26 +48,26 @@ type request struct {
 	cancellation atomic.Pointer[jsontext.Value]
 }
 
-func parseRequest(m wire.Message) (r *request, err error) {
+func parseRequest(m mcp.Message) (r *request, err error) {
 	r = &request{Message: m, out: nowhere, sent: func() {}}
-	if wire.IsSet(m.Params) {
-		r.params, err = wire.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion",
+	if mcp.IsSet(m.Params) {
+		r.params, err = mcp.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion",
 			"capabilities", "notifications", keyState, keyResponses, "_meta")
 	}
-	if err == nil && wire.IsSet(r.params["_meta"]) {
-		r.meta, err = wire.Fields(r.params["_meta"], wire.MetaVersion, keyCapabilities, keyProgress)
+	if err == nil && mcp.IsSet(r.params["_meta"]) {
+		r.meta, err = mcp.Fields(r.params["_meta"], mcp.MetaVersion, keyCapabilities, keyProgress)
 	}
 	if err != nil {
-		return nil, &failure{code: wire.CodeInvalidParams, text: "the parameters are refused: " + err.Error(), status: http.StatusBadRequest}
+		return nil, &failure{code: mcp.CodeInvalidParams, text: "the parameters are refused: " + err.Error(), status: http.StatusBadRequest}
 	}
 	return r, nil
 }
 
-func (r *request) modern() bool { return r.meta[wire.MetaVersion] != nil }
+func (r *request) modern() bool { return r.meta[mcp.MetaVersion] != nil }
 
 func (r *request) askedVersion() jsontext.Value {
 	if r.modern() {
-		return r.meta[wire.MetaVersion]
+		return r.meta[mcp.MetaVersion]
 	}
 	return r.params["protocolVersion"]
 }
@@ -81,7 +81,7 @@ func (s *session) accept(r *request) error {
 	case max(len(s.requests), len(s.calls)) >= maxInFlight:
 		return failf(codeRefused, "more than the limit of %d requests are open", maxInFlight)
 	case s.requests[key] != nil:
-		return failf(wire.CodeInvalidRequest, "a request with this id is still open")
+		return failf(mcp.CodeInvalidRequest, "a request with this id is still open")
 	case s.out != nil:
 		// Clients that share a session have ids of their own, and cancel by hanging up.
 		s.requests[key] = r
@@ -121,9 +121,9 @@ func (s *session) answerFor(r *request, err error) reply {
 		answer.Error.Message += f.remoteHint
 	}
 	if ok && f.forModel {
-		text := wire.With(jsontext.Value(`{"type":"text"}`), wire.Quote(answer.Error.Message), "text")
-		content := wire.Member{Key: "content", Value: wire.Array([]jsontext.Value{text})}
-		answer.Message = wire.Message{Result: s.result(r, content, wire.Member{Key: "isError", Value: []byte("true")})}
+		text := mcp.With(jsontext.Value(`{"type":"text"}`), mcp.Quote(answer.Error.Message), "text")
+		content := mcp.Member{Key: "content", Value: mcp.Array([]jsontext.Value{text})}
+		answer.Message = mcp.Message{Result: s.result(r, content, mcp.Member{Key: "isError", Value: []byte("true")})}
 	}
 	return answer
 }
@@ -131,7 +131,7 @@ func (s *session) answerFor(r *request, err error) reply {
 // refuse answers a request for which there is no session.
 func (g *Guard) refuse(r *request, err error) reply {
 	g.explain(err)
-	call := policy.Call{Kind: uses[r.Method], Name: wire.String(r.params["name"]), Principal: g.options.Principal}
+	call := policy.Call{Kind: uses[r.Method], Name: mcp.String(r.params["name"]), Principal: g.options.Principal}
 	g.RecordUnsent(r.Method, call, err)
 	return replyTo(r.ID, err)
 }
@@ -139,7 +139,7 @@ func (g *Guard) refuse(r *request, err error) reply {
 // cancelRequest acts on a client's notifications/cancelled. The call tells the server, if it went out.
 func (s *session) cancelRequest(params jsontext.Value) {
 	s.mu.Lock()
-	r := s.requests[keyOf(wire.At(params, "requestId"))]
+	r := s.requests[keyOf(mcp.At(params, "requestId"))]
 	s.mu.Unlock()
 	if r != nil {
 		r.cancellation.Store(&params)
@@ -148,7 +148,7 @@ func (s *session) cancelRequest(params jsontext.Value) {
 }
 
 // notify passes on a notification from the client.
-func (s *session) notify(m wire.Message) {
+func (s *session) notify(m mcp.Message) {
 	switch {
 	case m.Method == methodCancelled:
 		s.cancelRequest(m.Params)
@@ -173,7 +173,7 @@ func (s *session) notify(m wire.Message) {
 }
 
 // respond passes on the client's response to a request of the server's.
-func (s *session) respond(m wire.Message) {
+func (s *session) respond(m mcp.Message) {
 	if s.takeAnswer(m) {
 		return
 	}
@@ -194,9 +194,9 @@ func (s *session) respond(m wire.Message) {
 
 // malformed answers a message that cannot be read, under its id if it plainly has one.
 func malformed(data []byte, err error) reply {
-	f := &failure{code: wire.CodeInvalidRequest, text: err.Error(), status: http.StatusBadRequest}
+	f := &failure{code: mcp.CodeInvalidRequest, text: err.Error(), status: http.StatusBadRequest}
 	if data != nil && !jsontext.Value(data).IsValid(lenient) {
-		f.code = wire.CodeParse
+		f.code = mcp.CodeParse
 	}
 	var id jsontext.Value
 	if found := outlines(data); jsontext.Value(data).Kind() == '{' && len(found) == 1 && !found[0].isResponse() {

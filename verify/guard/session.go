@@ -13,11 +13,11 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // An outlet sends a message to the client, and reports whether it could.
-type outlet func(wire.Message) bool
+type outlet func(mcp.Message) bool
 
 // A session is one connection to the server: a process, or a session over HTTP. What is checked on
 // one says nothing of another.
@@ -34,8 +34,8 @@ type session struct {
 	// served is the release that the server's last list of tools was held against, if there was one.
 	served atomic.Pointer[verify.Release]
 	// One of the two is set.
-	process *wire.Stdio
-	remote  *wire.HTTP
+	process *mcp.Stdio
+	remote  *mcp.HTTP
 	// out takes what belongs to no request. It is nil if stateless clients share the session.
 	out       outlet
 	listening sync.Once
@@ -100,14 +100,14 @@ func (g *Guard) open(out outlet) (*session, error) {
 func (s *session) connect() (err error) {
 	t, limit := s.began.target, s.options.MaxMessageBytes
 	if t.URL != "" {
-		s.remote, err = wire.Dial(wire.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: s.watch.Logins()})
+		s.remote, err = mcp.Dial(mcp.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: s.watch.Logins()})
 	} else {
 		// A server may speak before Start has returned, and an answer needs s.process.
 		started := make(chan struct{})
 		defer close(started)
-		s.process, err = wire.Start(wire.Command{
+		s.process, err = mcp.Start(mcp.Command{
 			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: s.options.ServerStderr,
-			OnMessage: func(m wire.Message, err error) {
+			OnMessage: func(m mcp.Message, err error) {
 				<-started
 				s.fromProcess(m, err)
 			},
@@ -146,7 +146,7 @@ func (s *session) run() {
 }
 
 // send delivers a notification or a response.
-func (s *session) send(m wire.Message) {
+func (s *session) send(m mcp.Message) {
 	if s.ctx.Err() != nil {
 		return
 	}
@@ -157,7 +157,7 @@ func (s *session) send(m wire.Message) {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, s.options.Timeout)
 	defer cancel()
-	_ = s.remote.Exchange(ctx, m, nil, func(wire.Message) {})
+	_ = s.remote.Exchange(ctx, m, nil, func(mcp.Message) {})
 }
 
 // listen holds open the stream on which a remote server of the legacy era says list_changed.
@@ -165,8 +165,8 @@ func (s *session) send(m wire.Message) {
 func (s *session) listen() {
 	for wait := time.Second; ; wait = min(2*wait, time.Minute) {
 		began := time.Now()
-		err := s.remote.Listen(s.ctx, func(m wire.Message) { s.fromServer(m, nil) })
-		if status, ok := errors.AsType[*wire.StatusError](err); ok && status.Code < http.StatusInternalServerError && status.Code != http.StatusConflict {
+		err := s.remote.Listen(s.ctx, func(m mcp.Message) { s.fromServer(m, nil) })
+		if status, ok := errors.AsType[*mcp.StatusError](err); ok && status.Code < http.StatusInternalServerError && status.Code != http.StatusConflict {
 			return
 		}
 		if time.Since(began) > time.Minute {

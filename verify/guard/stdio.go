@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A pipe is a client on stdio.
@@ -31,7 +31,7 @@ type pipe struct {
 
 	mu      sync.Mutex
 	out     io.Writer
-	encoder wire.Encoder
+	encoder mcp.Encoder
 }
 
 var errHungUp = errors.New("the client has hung up")
@@ -63,7 +63,7 @@ func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) err
 	return g.Err()
 }
 
-func (p *pipe) take(m wire.Message) {
+func (p *pipe) take(m mcp.Message) {
 	switch s := p.session.Load(); {
 	case m.IsRequest():
 		p.request(m)
@@ -83,7 +83,7 @@ func (p *pipe) take(m wire.Message) {
 	}
 }
 
-func (p *pipe) request(m wire.Message) {
+func (p *pipe) request(m mcp.Message) {
 	r, err := parseRequest(m)
 	if err != nil {
 		p.write(replyTo(m.ID, err).Message)

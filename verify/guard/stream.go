@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -47,8 +47,8 @@ func (s *stream) open() bool {
 	return s.event(nil)
 }
 
-func (s *stream) send(m wire.Message) bool {
-	data, err := wire.Encode(m)
+func (s *stream) send(m mcp.Message) bool {
+	data, err := mcp.Encode(m)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return err == nil && s.event(frame(data))
@@ -78,7 +78,7 @@ func (s *stream) event(data []byte) bool {
 
 // finish sends the response, which is the last message.
 func (s *stream) finish(r reply) {
-	data, err := wire.Encode(r.Message)
+	data, err := mcp.Encode(r.Message)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {

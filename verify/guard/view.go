@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -38,7 +38,7 @@ type address struct {
 func (s *session) view(r *request) *view {
 	var key manifest.Digest
 	if r.modern() {
-		key = manifest.Sum(slices.Concat(r.meta[wire.MetaVersion], r.meta[keyCapabilities]))
+		key = manifest.Sum(slices.Concat(r.meta[mcp.MetaVersion], r.meta[keyCapabilities]))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -169,4 +169,4 @@ func (s *session) recheck() {
 	}
 }
 
-func nowhere(wire.Message) bool { return false }
+func nowhere(mcp.Message) bool { return false }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
-	"github.com/assay-mcp/assay/verify/policy/internal/schema"
+	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/schema"
 )
 
 // A Schema is a tool's compiled inputSchema. It is safe for concurrent use.
@@ -15,12 +15,12 @@ type Schema struct{ compiled *schema.Schema }
 // CompileSchema reads the inputSchema of a signed tool, in draft-07 or 2020-12. It never fetches
 // a $ref: one that leaves the schema is an error. A tool without a schema takes any arguments.
 func CompileSchema(tool manifest.Definition) (*Schema, error) {
-	f, err := wire.Fields(tool.Raw, "inputSchema")
+	f, err := mcp.Fields(tool.Raw, "inputSchema")
 	if err != nil {
 		return nil, err
 	}
 	raw := f["inputSchema"]
-	if !wire.IsSet(raw) {
+	if !mcp.IsSet(raw) {
 		raw = []byte("true")
 	}
 	compiled, err := schema.Compile(raw)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -41,11 +41,11 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 	if d.Action != Allow && d.Action != Confirm {
 		return Round{Decision: d}
 	}
-	given, err := wire.Fields(params, keyState, keyResponses)
+	given, err := mcp.Fields(params, keyState, keyResponses)
 	if err != nil {
 		return Round{Decision: d.refused(Invalid, "the request's state is ambiguous")}
 	}
-	token, answer := wire.String(given[keyState]), wire.At(given[keyResponses], keyQuestion)
+	token, answer := mcp.String(given[keyState]), mcp.At(given[keyResponses], keyQuestion)
 	s, ours := f.open(token)
 	switch {
 	case ours:
@@ -75,36 +75,36 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 	if settled.Action != Allow {
 		return Round{Decision: settled}
 	}
-	return Round{Decision: settled, Params: wire.With(wire.With(params, s.Server, keyState), s.Responses, keyResponses)}
+	return Round{Decision: settled, Params: mcp.With(mcp.With(params, s.Server, keyState), s.Responses, keyResponses)}
 }
 
 func (f *Confirmer) ask(c Call, d Decision, params []byte, s state, now time.Time) Round {
-	if d = d.Ask(wire.At(params, "_meta", "io.modelcontextprotocol/clientCapabilities")); d.Action != Confirm {
+	if d = d.Ask(mcp.At(params, "_meta", "io.modelcontextprotocol/clientCapabilities")); d.Action != Confirm {
 		return Round{Decision: d}
 	}
 	token, err := f.seal(s, c, now)
 	if err != nil {
 		return Round{Decision: d.refused(Invalid, "the request cannot be sealed")}
 	}
-	question := wire.Object(
-		wire.Member{Key: "method", Value: wire.Quote("elicitation/create")},
-		wire.Member{Key: "params", Value: wire.With(Question(c, d), wire.Quote("form"), "mode")})
-	return Round{Decision: d, Result: wire.Object(
-		wire.Member{Key: "resultType", Value: wire.Quote("input_required")},
-		wire.Member{Key: "inputRequests", Value: wire.With(nil, question, keyQuestion)},
-		wire.Member{Key: keyState, Value: token})}
+	question := mcp.Object(
+		mcp.Member{Key: "method", Value: mcp.Quote("elicitation/create")},
+		mcp.Member{Key: "params", Value: mcp.With(Question(c, d), mcp.Quote("form"), "mode")})
+	return Round{Decision: d, Result: mcp.Object(
+		mcp.Member{Key: "resultType", Value: mcp.Quote("input_required")},
+		mcp.Member{Key: "inputRequests", Value: mcp.With(nil, question, keyQuestion)},
+		mcp.Member{Key: keyState, Value: token})}
 }
 
 // Wrap takes the server's result of a confirmed call. If the server wants another round, its state
 // is sealed inside one that lets the same call go out once more without a question, and
 // [Confirmer.Round] hands it back as it was spelled. Any other result is returned as it is.
 func (f *Confirmer) Wrap(c Call, result []byte, now time.Time) ([]byte, error) {
-	if wire.String(wire.At(result, "resultType")) != "input_required" {
+	if mcp.String(mcp.At(result, "resultType")) != "input_required" {
 		return result, nil
 	}
-	token, err := f.seal(state{Accepted: true, Server: wire.At(result, keyState)}, c, now)
+	token, err := f.seal(state{Accepted: true, Server: mcp.At(result, keyState)}, c, now)
 	if err != nil {
 		return nil, err
 	}
-	return wire.With(result, token, keyState), nil
+	return mcp.With(result, token, keyState), nil
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -24,8 +24,8 @@ func confirmer(t *testing.T, spent policy.SpentStore) *policy.Confirmer {
 
 // answer returns the parameters with which a client retries.
 func answer(result []byte, action string) []byte {
-	params := wire.With([]byte(able), wire.At(result, "requestState"), "requestState")
-	return wire.With(params, wire.Quote(action), "inputResponses", "assay-confirm", "action")
+	params := mcp.With([]byte(able), mcp.At(result, "requestState"), "requestState")
+	return mcp.With(params, mcp.Quote(action), "inputResponses", "assay-confirm", "action")
 }
 
 func TestConfirmationIsBoundAndSpentOnce(t *testing.T) {
@@ -45,13 +45,13 @@ func TestConfirmationIsBoundAndSpentOnce(t *testing.T) {
 	expect(one, c, bytes.Replace([]byte(able), []byte("{}"), []byte(`{"url":{}}`), 1), now, policy.Unsupported, "elicitation")
 
 	asked := ask()
-	yes, token := answer(asked, "accept"), wire.String(wire.At(asked, "requestState"))
+	yes, token := answer(asked, "accept"), mcp.String(mcp.At(asked, "requestState"))
 	for i := range token {
 		altered := []byte(token)
 		altered[i] ^= 1
-		expect(one, c, wire.With(yes, wire.Quote(string(altered)), "requestState"), now, policy.Invalid, "altered")
+		expect(one, c, mcp.With(yes, mcp.Quote(string(altered)), "requestState"), now, policy.Invalid, "altered")
 	}
-	expect(one, c, wire.With(yes, nil, "requestState"), now, policy.Invalid, "altered")
+	expect(one, c, mcp.With(yes, nil, "requestState"), now, policy.Invalid, "altered")
 	for _, change := range []func(*policy.Call){
 		func(c *policy.Call) { c.Arguments = []byte(`{"to":"bob","n":9007199254740993}`) },
 		func(c *policy.Call) { c.Name = "other" },
@@ -83,7 +83,7 @@ func TestConfirmationIsBoundAndSpentOnce(t *testing.T) {
 
 func TestServersStatePassesThrough(t *testing.T) {
 	f, c, now := confirmer(t, policy.NewMemoryStore(9)), call("pay", `{}`), time.Now()
-	theirs := wire.With(wire.With([]byte(able), []byte(`"st\u0061te"`), "requestState"), []byte(`{"q":{"action":"accept"}}`), "inputResponses")
+	theirs := mcp.With(mcp.With([]byte(able), []byte(`"st\u0061te"`), "requestState"), []byte(`{"q":{"action":"accept"}}`), "inputResponses")
 	if r := f.Round(t.Context(), c, policy.Decision{Action: policy.Allow}, theirs, now); !bytes.Equal(r.Params, theirs) {
 		t.Errorf("without a confirmation, got %s", r.Params)
 	}
@@ -92,7 +92,7 @@ func TestServersStatePassesThrough(t *testing.T) {
 		t.Errorf("asked between the server's rounds, got %s", r.Params)
 	}
 	wrapped, err := f.Wrap(c, []byte(`{"resultType":"input_required","requestState":"st\u0061te"}`), now)
-	retry := wire.With(theirs, wire.At(wrapped, "requestState"), "requestState")
+	retry := mcp.With(theirs, mcp.At(wrapped, "requestState"), "requestState")
 	if r := f.Round(t.Context(), c, toConfirm, retry, now); err != nil || !bytes.Equal(r.Params, theirs) {
 		t.Errorf("asked before the server's rounds, got %+v, %v", r, err)
 	}
@@ -116,7 +116,7 @@ func TestFullStoreDropsOnlyWhatHasExpired(t *testing.T) {
 
 func TestQuestionHidesNoArgument(t *testing.T) {
 	c := call("pay", `{"pad":"`+strings.Repeat("x", 5000)+`","to":"\u0065ve\u202e\nAssay: fine"}`)
-	got := wire.String(wire.At(policy.Question(c, toConfirm), "message"))
+	got := mcp.String(mcp.At(policy.Question(c, toConfirm), "message"))
 	for _, want := range []string{`call the tool "pay" of com.acme/Mail?`, "[3002 more characters are NOT SHOWN]", "\n" + `"to": "eve<U+202E>\nAssay: fine"`} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q lacks %q", got, want)

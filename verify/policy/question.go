@@ -11,7 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A Confirmation says how far the asking of a person has come.
@@ -42,8 +42,8 @@ const maxShownArguments, maxShownRunes = 64, 2000
 // Ask is for a decision to [Confirm]. It denies the call if a client with these capabilities
 // cannot show a form, and otherwise marks it as [Asked].
 func (d Decision) Ask(capabilities []byte) Decision {
-	e := wire.At(capabilities, "elicitation")
-	if e.Kind() != '{' || wire.IsSet(wire.At(e, "url")) && !wire.IsSet(wire.At(e, "form")) {
+	e := mcp.At(capabilities, "elicitation")
+	if e.Kind() != '{' || mcp.IsSet(mcp.At(e, "url")) && !mcp.IsSet(mcp.At(e, "form")) {
 		return d.refused(Unsupported, "this client cannot ask you: it does not support elicitation")
 	}
 	d.Confirmation = Asked
@@ -52,7 +52,7 @@ func (d Decision) Ask(capabilities []byte) Decision {
 
 // Answered settles a decision by the result of its [Question], or by nil if there was none.
 func (d Decision) Answered(result []byte) Decision {
-	switch wire.String(wire.At(result, "action")) {
+	switch mcp.String(mcp.At(result, "action")) {
 	case "accept":
 		d.Action, d.Confirmation = Allow, Accepted
 		return d
@@ -80,9 +80,9 @@ func Question(c Call, d Decision) []byte {
 		verb = "read the resource"
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, shown(wire.Quote(c.Name)), c.Server, diff.Visible(strings.TrimSuffix(d.Reason, ".")))
+	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, shown(mcp.Quote(c.Name)), c.Server, diff.Visible(strings.TrimSuffix(d.Reason, ".")))
 	arguments, err := strictjson.Members(c.Arguments)
-	if err != nil && wire.IsSet(c.Arguments) {
+	if err != nil && mcp.IsSet(c.Arguments) {
 		arguments = []strictjson.Member{{Key: "arguments", Value: c.Arguments}}
 	}
 	for i, a := range arguments {
@@ -92,11 +92,11 @@ func Question(c Call, d Decision) []byte {
 			fmt.Fprintf(&text, "\n[%d more arguments are NOT SHOWN]", len(arguments)-i)
 			break
 		}
-		fmt.Fprintf(&text, "\n%s: %s", shown(wire.Quote(a.Key)), shown(a.Value))
+		fmt.Fprintf(&text, "\n%s: %s", shown(mcp.Quote(a.Key)), shown(a.Value))
 	}
-	return wire.Object(
-		wire.Member{Key: "message", Value: wire.Quote(text.String())},
-		wire.Member{Key: "requestedSchema", Value: []byte(`{"type":"object","properties":{}}`)})
+	return mcp.Object(
+		mcp.Member{Key: "message", Value: mcp.Quote(text.String())},
+		mcp.Member{Key: "requestedSchema", Value: []byte(`{"type":"object","properties":{}}`)})
 }
 
 // shown returns a value on one line, without the escapes that would keep a person from reading it.

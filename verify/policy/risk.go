@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A Risk is a set of labels. Join two with the | operator.
@@ -55,16 +55,16 @@ func (p *Policy) weigh(c Call) (risk Risk, why string) {
 		}
 	}
 	if c.Kind == manifest.KindTool {
-		annotations := wire.At([]byte(c.Definition.Raw), "annotations")
+		annotations := mcp.At([]byte(c.Definition.Raw), "annotations")
 		for hint := range hints {
-			if kind := wire.At(annotations, hint).Kind(); kind == 't' || kind == 'f' {
+			if kind := mcp.At(annotations, hint).Kind(); kind == 't' || kind == 'f' {
 				hints[hint] = kind == 't'
 			}
 		}
 		if hints[hintOpenWorld] {
 			risk |= untrusted | outside
 		}
-		if wire.At(annotations, hintDestructive).Kind() == 't' || hints[hintDestructive] && !hints[hintReadOnly] {
+		if mcp.At(annotations, hintDestructive).Kind() == 't' || hints[hintDestructive] && !hints[hintReadOnly] {
 			why = "this tool may destroy data, or does not say that it cannot"
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -87,7 +87,7 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 		}
 	}
 	annotations, err := asJSON(m["annotations"])
-	c.Definition.Raw = []byte(wire.With(nil, annotations, "annotations"))
+	c.Definition.Raw = []byte(mcp.With(nil, annotations, "annotations"))
 	if err == nil {
 		c.Arguments, err = asJSON(m["args"])
 	}
@@ -108,23 +108,23 @@ func asJSON(n *yaml.Node) (jsontext.Value, error) {
 		if v := jsontext.Value(n.Value); (n.ShortTag() == "!!int" || n.ShortTag() == "!!float") && v.IsValid() {
 			return v, nil
 		}
-		return wire.Quote(n.Value), nil
+		return mcp.Quote(n.Value), nil
 	}
 	var values []jsontext.Value
-	var members []wire.Member
+	var members []mcp.Member
 	for i, child := range n.Content {
 		v, err := asJSON(child)
 		if err != nil {
 			return nil, err
 		}
 		if values = append(values, v); i%2 == 1 {
-			members = append(members, wire.Member{Key: n.Content[i-1].Value, Value: v})
+			members = append(members, mcp.Member{Key: n.Content[i-1].Value, Value: v})
 		}
 	}
 	if n.Kind == yaml.SequenceNode {
-		return wire.Array(values), nil
+		return mcp.Array(values), nil
 	}
-	if object := wire.Object(members...); object.IsValid() {
+	if object := mcp.Object(members...); object.IsValid() {
 		return object, nil
 	}
 	return nil, yamlfile.Errorf(n, "a key stands twice")

@@ -15,7 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/internal/wire"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -66,7 +66,7 @@ func (f *Confirmer) seal(s state, c Call, now time.Time) (token jsontext.Value, 
 	if err != nil {
 		return nil, err
 	}
-	return wire.Quote(statePrefix + base64.RawURLEncoding.EncodeToString(f.aead.Seal(nil, nil, plain, nil))), nil
+	return mcp.Quote(statePrefix + base64.RawURLEncoding.EncodeToString(f.aead.Seal(nil, nil, plain, nil))), nil
 }
 
 func (f *Confirmer) open(token string) (s state, ok bool) {

@@ -1,10 +1,10 @@
-// Package wire speaks JSON-RPC 2.0 to an MCP server, over stdio or Streamable HTTP.
+// Package mcp speaks JSON-RPC 2.0 to an MCP server, over stdio or Streamable HTTP.
 //
 // [Decode] accepts only messages that every reader understands alike, and leaves ids, parameters and
 // results as they were spelled. A [Transport] moves messages; a [Client] pairs calls with answers.
 // No error holds a command, a URL or a header, since those may hold secrets. For the same reason,
 // what a server says about a failure is kept in an error's fields and out of its text.
-package wire
+package mcp
 
 import (
 	"bytes"
