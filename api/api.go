@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // Options configure the handler.
@@ -93,9 +94,9 @@ const (
 	anyone access = "anyone"
 	// open needs a reader's token on a private registry, and none elsewhere.
 	open     access = "open"
-	reader          = access(registry.Reader)
-	reviewer        = access(registry.Reviewer)
-	admin           = access(registry.Admin)
+	reader          = access(model.Reader)
+	reviewer        = access(model.Reviewer)
+	admin           = access(model.Admin)
 )
 
 const callerKey = "caller"
@@ -117,15 +118,15 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 		return func(c echo.Context) error {
 			scheme, secret, _ := strings.Cut(c.Request().Header.Get(echo.HeaderAuthorization), " ")
 			if !strings.EqualFold(scheme, "Bearer") {
-				return &registry.Error{Code: registry.Unauthenticated, Message: "this needs a token with the role " + string(need)}
+				return &model.Error{Code: model.Unauthenticated, Message: "this needs a token with the role " + string(need)}
 			}
 			who, err := s.authenticate(c.Request().Context(), secret)
 			if err != nil {
 				return err
 			}
-			if !who.role.Includes(registry.Role(need)) {
+			if !who.role.Includes(model.Role(need)) {
 				message := "this needs the role " + string(need) + ", and the token's is " + string(who.role)
-				return &registry.Error{Code: forbidden, Message: message}
+				return &model.Error{Code: forbidden, Message: message}
 			}
 			c.Set(callerKey, who)
 			return next(c)

@@ -19,6 +19,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -53,7 +54,7 @@ func newFixture(t *testing.T) *fixture {
 	f.registry = must(registry.Open(t.Context(), registry.Options{Dir: t.TempDir(), Limits: manifest.Limits{Bytes: 10000}}))
 	t.Cleanup(func() { _ = f.registry.Close() })
 	for _, role := range []access{reader, reviewer, admin} {
-		f.tokens[role] = must(f.registry.CreateToken(t.Context(), string(role), registry.Role(role), time.Hour)).Secret
+		f.tokens[role] = must(f.registry.CreateToken(t.Context(), string(role), model.Role(role), time.Hour)).Secret
 	}
 	return f
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -52,7 +53,7 @@ func anyOrigin() echo.MiddlewareFunc {
 func preflight(c echo.Context) error { return c.NoContent(http.StatusNoContent) }
 
 func readOnly(echo.Context) error {
-	return &registry.Error{Code: unsupported, Message: `this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`}
+	return &model.Error{Code: unsupported, Message: `this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`}
 }
 
 func (s *server) listServers(c echo.Context) error {
@@ -73,11 +74,11 @@ func (s *server) getServer(c echo.Context) error {
 	_, rest, _ := strings.Cut(c.Request().URL.Path, "/servers/")
 	parts := strings.SplitN(rest, "/", 4)
 	if len(parts) < 3 || parts[2] != "versions" {
-		return &registry.Error{Code: registry.NotFound, Message: "there is no such route; want /v0.1/servers/NAMESPACE%2FNAME/versions, or a version below that"}
+		return &model.Error{Code: model.NotFound, Message: "there is no such route; want /v0.1/servers/NAMESPACE%2FNAME/versions, or a version below that"}
 	}
 	name, err := manifest.ParseName(parts[0] + "/" + parts[1])
 	if err != nil {
-		return &registry.Error{Code: registry.NotFound, Message: err.Error()}
+		return &model.Error{Code: model.NotFound, Message: err.Error()}
 	}
 	q, err := catalogQuery(c)
 	if err != nil {
@@ -102,13 +103,13 @@ func catalogQuery(c echo.Context) (q registry.CatalogQuery, err error) {
 	q.Cursor, q.Search, q.Version = params.Get("cursor"), params.Get("search"), withPlus(params, "version")
 	if value := params.Get("include_deleted"); value != "" {
 		if q.Withdrawn, err = strconv.ParseBool(value); err != nil {
-			return q, &registry.Error{Code: registry.Invalid, Message: "include_deleted: want true or false"}
+			return q, &model.Error{Code: model.Invalid, Message: "include_deleted: want true or false"}
 		}
 	}
 	if value := withPlus(params, "updated_since"); value != "" {
 		var since time.Time
 		if since.UnmarshalText([]byte(strings.ToUpper(value))) != nil {
-			return q, &registry.Error{Code: registry.Invalid, Message: "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z"}
+			return q, &model.Error{Code: model.Invalid, Message: "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z"}
 		}
 		// A mirror must hear of withdrawals, whatever else it asks for.
 		q.Since, q.Withdrawn = since.Unix(), true

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -35,22 +36,22 @@ func newShop(t *testing.T, namespaces ...ledger.Namespace) *shop {
 }
 
 func (s *shop) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
-	must(s.registry.AddPublisher(s.Context(), "test", registry.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
+	must(s.registry.AddPublisher(s.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
 }
 
-func (s *shop) push(document []byte) registry.Release {
+func (s *shop) push(document []byte) model.Release {
 	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))}, manifest.Limits{})).Bytes()
-	return must(s.registry.Submit(s.Context(), registry.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
+	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
 }
 
 // submit leaves a release pending: its title differs from that of every other version.
-func (s *shop) submit(ref string) registry.Release {
+func (s *shop) submit(ref string) model.Release {
 	name, version, _ := strings.Cut(ref, "@")
 	return s.push(fmt.Appendf(nil, `{"name":%q,"version":%q,"title":%[2]q}`, name, version))
 }
 
-func (s *shop) approve(release registry.Release) registry.Release {
-	return must(s.registry.Approve(s.Context(), "test", registry.Verdict{Ref: release.Ref, Waive: "test data"})).Release
+func (s *shop) approve(release model.Release) model.Release {
+	return must(s.registry.Approve(s.Context(), "test", model.ApprovalRequest{Ref: release.Ref, Waive: "test data"})).Release
 }
 
 func (s *shop) release(refs ...string) {
@@ -60,7 +61,7 @@ func (s *shop) release(refs ...string) {
 }
 
 func (s *shop) rule(action ledger.Action, ref string) {
-	must(s.registry.Rule(s.Context(), "test", action, registry.Ruling{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
+	must(s.registry.Rule(s.Context(), "test", action, model.Decision{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
 }
 
 // These types are the specification's envelope. An unknown member fails the test that reads them.

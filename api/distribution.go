@@ -14,6 +14,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -48,16 +49,16 @@ func (s *server) distribution(c echo.Context) error {
 		req.Header.Set(echo.HeaderAuthorization, "Bearer "+token)
 	}
 	err := s.require(open)(s.pull)(c)
-	var refusal *registry.Error
+	var refusal *model.Error
 	switch {
 	case !errors.As(err, &refusal):
-	case refusal.Code == registry.NotFound:
+	case refusal.Code == model.NotFound:
 		code := "MANIFEST_UNKNOWN"
 		if m := distributionPath().FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {
 			code = map[string]string{"blobs": "BLOB_UNKNOWN", "tags": "NAME_UNKNOWN", "referrers": "NAME_UNKNOWN"}[m[2]]
 		}
 		return send(c, http.StatusNotFound, ociErrors{[]ociError{{code, refusal.Message}}})
-	case refusal.Code == registry.Unauthenticated || refusal.Code == forbidden:
+	case refusal.Code == model.Unauthenticated || refusal.Code == forbidden:
 		c.Response().Header().Set(echo.HeaderWWWAuthenticate, `Basic realm="assay"`)
 		return send(c, http.StatusUnauthorized, ociErrors{[]ociError{{"UNAUTHORIZED", refusal.Message}}})
 	}
@@ -71,7 +72,7 @@ func (s *server) pull(c echo.Context) error {
 	case strings.TrimSuffix(req.URL.Path, "/") == "/v2":
 		return send(c, http.StatusOK, struct{}{})
 	case m == nil || m[2] == "tags" && m[3] != "list":
-		return &registry.Error{Code: registry.NotFound, Message: "there is no such route"}
+		return &model.Error{Code: model.NotFound, Message: "there is no such route"}
 	case m[2] == "tags":
 		return s.tags(c, m[1])
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/api/internal/body"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -18,8 +18,8 @@ type health struct {
 }
 
 // signed adapts a call whose author is named by its signature, not by a token.
-func signed[B, T any](f func(context.Context, B) (T, error)) func(context.Context, registry.Actor, B) (T, error) {
-	return func(ctx context.Context, _ registry.Actor, b B) (T, error) { return f(ctx, b) }
+func signed[B, T any](f func(context.Context, B) (T, error)) func(context.Context, model.Actor, B) (T, error) {
+	return func(ctx context.Context, _ model.Actor, b B) (T, error) { return f(ctx, b) }
 }
 
 // whole adapts a list that has one page.
@@ -37,7 +37,7 @@ func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context
 			return none, err
 		}
 		if ref.Name == "" {
-			return none, &registry.Error{Code: registry.Invalid, Message: "name is required"}
+			return none, &model.Error{Code: model.Invalid, Message: "name is required"}
 		}
 		return f(ctx, ref)
 	}
@@ -45,14 +45,14 @@ func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context
 
 // approve ties a vote to the API token that casts it.
 func (s *server) approve(c echo.Context) error {
-	return post(smallBody, func(ctx context.Context, by registry.Actor, v registry.Verdict) (registry.Tally, error) {
+	return post(smallBody, func(ctx context.Context, by model.Actor, v model.ApprovalRequest) (model.Tally, error) {
 		v.TokenID = callerOf(c).tokenID
 		return s.registry.Approve(ctx, by, v)
 	})(c)
 }
 
 func (s *server) rule(action ledger.Action) echo.HandlerFunc {
-	return post(smallBody, func(ctx context.Context, by registry.Actor, r registry.Ruling) (registry.RulingResult, error) {
+	return post(smallBody, func(ctx context.Context, by model.Actor, r model.Decision) (model.DecisionResult, error) {
 		return s.registry.Rule(ctx, by, action, r)
 	})
 }
@@ -82,24 +82,24 @@ func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
 	return s.registry.Entries(ctx, start)
 }
 
-func (s *server) releases(ctx context.Context, q query) (list body.List[registry.Release], err error) {
-	f := registry.Filter{State: ledger.State(q.c.QueryParam("state")), Queued: q.c.QueryParam("queued") == "true"}
+func (s *server) releases(ctx context.Context, q query) (list body.List[model.Release], err error) {
+	f := model.Filter{State: ledger.State(q.c.QueryParam("state")), Queued: q.c.QueryParam("queued") == "true"}
 	if err := cmp.Or(q.text("name", &f.Name), q.number("after", &f.After)); err != nil {
 		return list, err
 	}
-	if list.Items, err = s.registry.Releases(ctx, f); len(list.Items) == registry.PageSize {
-		list.Next = strconv.FormatInt(list.Items[registry.PageSize-1].Entry, 10)
+	if list.Items, err = s.registry.Releases(ctx, f); len(list.Items) == model.PageSize {
+		list.Next = strconv.FormatInt(list.Items[model.PageSize-1].Entry, 10)
 	}
 	return list, err
 }
 
-func (s *server) publishers(ctx context.Context, q query) (list body.List[registry.Enrolled], err error) {
+func (s *server) publishers(ctx context.Context, q query) (list body.List[model.PublisherInfo], err error) {
 	var after ledger.PublisherID
 	if err := q.text("after", &after); err != nil {
 		return list, err
 	}
-	if list.Items, err = s.registry.Publishers(ctx, after); len(list.Items) == registry.PageSize {
-		list.Next = string(list.Items[registry.PageSize-1].ID)
+	if list.Items, err = s.registry.Publishers(ctx, after); len(list.Items) == model.PageSize {
+		list.Next = string(list.Items[model.PageSize-1].ID)
 	}
 	return list, err
 }

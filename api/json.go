@@ -14,56 +14,56 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/labstack/echo/v4"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
 // The codes that only HTTP has.
 const (
-	forbidden   registry.Code = "forbidden"
-	tooLarge    registry.Code = "too-large"
-	rateLimited registry.Code = "rate-limited"
-	unavailable registry.Code = "unavailable"
+	forbidden   model.Code = "forbidden"
+	tooLarge    model.Code = "too-large"
+	rateLimited model.Code = "rate-limited"
+	unavailable model.Code = "unavailable"
 	// unsupported is only for the MCP Registry API.
-	unsupported registry.Code = "unsupported"
+	unsupported model.Code = "unsupported"
 )
 
-var statuses = map[registry.Code]int{
-	registry.Invalid:             http.StatusBadRequest,
-	registry.BadManifest:         http.StatusBadRequest,
-	registry.Unauthenticated:     http.StatusUnauthorized,
-	forbidden:                    http.StatusForbidden,
-	registry.BadSignature:        http.StatusForbidden,
-	registry.UnknownPublisher:    http.StatusForbidden,
-	registry.UnreviewedPublisher: http.StatusForbidden,
-	registry.BlockedPublisher:    http.StatusForbidden,
-	registry.WrongNamespace:      http.StatusForbidden,
-	registry.RetiredKey:          http.StatusForbidden,
-	registry.DeniedName:          http.StatusForbidden,
-	registry.SelfApproval:        http.StatusForbidden,
-	registry.QueueFull:           http.StatusConflict,
-	registry.NotFound:            http.StatusNotFound,
-	registry.Conflict:            http.StatusConflict,
-	registry.NeedsWaiver:         http.StatusConflict,
-	tooLarge:                     http.StatusRequestEntityTooLarge,
-	rateLimited:                  http.StatusTooManyRequests,
-	unsupported:                  http.StatusNotImplemented,
-	registry.Corrupt:             http.StatusInternalServerError,
-	registry.DiskFull:            http.StatusInsufficientStorage,
-	unavailable:                  http.StatusServiceUnavailable,
+var statuses = map[model.Code]int{
+	model.Invalid:             http.StatusBadRequest,
+	model.BadManifest:         http.StatusBadRequest,
+	model.Unauthenticated:     http.StatusUnauthorized,
+	forbidden:                 http.StatusForbidden,
+	model.BadSignature:        http.StatusForbidden,
+	model.UnknownPublisher:    http.StatusForbidden,
+	model.UnreviewedPublisher: http.StatusForbidden,
+	model.BlockedPublisher:    http.StatusForbidden,
+	model.WrongNamespace:      http.StatusForbidden,
+	model.RetiredKey:          http.StatusForbidden,
+	model.DeniedName:          http.StatusForbidden,
+	model.SelfApproval:        http.StatusForbidden,
+	model.QueueFull:           http.StatusConflict,
+	model.NotFound:            http.StatusNotFound,
+	model.Conflict:            http.StatusConflict,
+	model.NeedsWaiver:         http.StatusConflict,
+	tooLarge:                  http.StatusRequestEntityTooLarge,
+	rateLimited:               http.StatusTooManyRequests,
+	unsupported:               http.StatusNotImplemented,
+	model.Corrupt:             http.StatusInternalServerError,
+	model.DiskFull:            http.StatusInsufficientStorage,
+	unavailable:               http.StatusServiceUnavailable,
 }
 
 // fail answers a refusal as it is. Any other error may name paths or hosts, so only the log gets it.
 func (s *server) fail(err error, c echo.Context) {
-	var refusal *registry.Error
+	var refusal *model.Error
 	var routing *echo.HTTPError
 	answer := endpoint.Error{Status: http.StatusServiceUnavailable, Code: string(unavailable), Message: "the registry's database or storage has failed; its log has the cause"}
 	switch {
 	case errors.As(err, &refusal):
 		answer = endpoint.Error{Status: statuses[refusal.Code], Code: string(refusal.Code), Message: refusal.Message}
 	case errors.As(err, &routing):
-		answer = endpoint.Error{Status: routing.Code, Code: string(registry.NotFound), Message: "there is no such route; /api/v1/openapi.yaml lists them"}
+		answer = endpoint.Error{Status: routing.Code, Code: string(model.NotFound), Message: "there is no such route; /api/v1/openapi.yaml lists them"}
 	}
 	if answer.Status >= http.StatusInternalServerError && answer.Status != http.StatusNotImplemented && c.Request().Context().Err() == nil {
 		s.options.Log.Error("request failed", "id", c.Response().Header().Get(echo.HeaderXRequestID), "route", c.Path(), "error", err)
@@ -110,15 +110,15 @@ type bound struct {
 var smallBody = bound{64 << 10, "the request is larger than the limit of 64 KiB"}
 
 // post makes a handler of a function that takes a JSON body. The actor is empty on an open route.
-func post[B, T any](limit bound, f func(context.Context, registry.Actor, B) (T, error)) echo.HandlerFunc {
+func post[B, T any](limit bound, f func(context.Context, model.Actor, B) (T, error)) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		req := c.Request()
 		if req.ContentLength > limit.bytes {
-			return &registry.Error{Code: tooLarge, Message: limit.message}
+			return &model.Error{Code: tooLarge, Message: limit.message}
 		}
 		data, err := io.ReadAll(io.LimitReader(req.Body, limit.bytes+1))
 		if int64(len(data)) > limit.bytes {
-			return &registry.Error{Code: tooLarge, Message: limit.message}
+			return &model.Error{Code: tooLarge, Message: limit.message}
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = errors.New("it did not arrive in time (read-timeout)")
@@ -128,7 +128,7 @@ func post[B, T any](limit bound, f func(context.Context, registry.Actor, B) (T, 
 			err = strictjson.Decode(data, &body)
 		}
 		if err != nil {
-			return &registry.Error{Code: registry.Invalid, Message: "the request's body: " + err.Error()}
+			return &model.Error{Code: model.Invalid, Message: "the request's body: " + err.Error()}
 		}
 		answer, err := f(req.Context(), callerOf(c).actor, body)
 		if err != nil {
@@ -144,7 +144,7 @@ type query struct{ c echo.Context }
 func (q query) text(name string, into encoding.TextUnmarshaler) error {
 	if value := q.c.QueryParam(name); value != "" {
 		if err := into.UnmarshalText([]byte(value)); err != nil {
-			return &registry.Error{Code: registry.Invalid, Message: fmt.Sprintf("%s: %v", name, err)}
+			return &model.Error{Code: model.Invalid, Message: fmt.Sprintf("%s: %v", name, err)}
 		}
 	}
 	return nil
@@ -154,7 +154,7 @@ func (q query) number(name string, into *int64) error {
 	if value := q.c.QueryParam(name); value != "" {
 		n, err := strconv.ParseUint(value, 10, 53)
 		if err != nil {
-			return &registry.Error{Code: registry.Invalid, Message: fmt.Sprintf("%s: %.40q is not a whole number", name, value)}
+			return &model.Error{Code: model.Invalid, Message: fmt.Sprintf("%s: %.40q is not a whole number", name, value)}
 		}
 		*into = int64(n)
 	}

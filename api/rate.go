@@ -10,7 +10,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/api/internal/throttle"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // A Rate limits, for each client address, the POST requests that need no role: pushes, requests to enrol
@@ -28,7 +28,7 @@ func (r Rate) WithDefaults() Rate {
 // limiter returns one count for all the routes that it is put on.
 func (r Rate) limiter(now func() time.Time) echo.MiddlewareFunc {
 	limiter := throttle.New(r.Burst, r.PerSecond, now())
-	refusal := &registry.Error{Code: rateLimited, Message: fmt.Sprintf(
+	refusal := &model.Error{Code: rateLimited, Message: fmt.Sprintf(
 		"too many requests from this address: this registry allows %d at once (rate-burst) and then %d a second (rate-per-second)", r.Burst, r.PerSecond)}
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {

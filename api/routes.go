@@ -11,7 +11,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/api/internal/body"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -48,7 +48,7 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error { return sendBytes(c, echo.MIMEApplicationJSON, r.Anchor().Encode()) }},
 
 		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Evidence))},
-		{http.MethodGet, v1 + "/versions", open, get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[registry.Version], err error) {
+		{http.MethodGet, v1 + "/versions", open, get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[model.Version], err error) {
 			list.Items, err = r.Versions(ctx, ref.Name)
 			return list, err
 		}))},
@@ -56,7 +56,7 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
 		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Lookup))},
-		{http.MethodPost, v1 + "/names/check", open, post(namesBody, func(ctx context.Context, _ registry.Actor, q registry.NameQuery) (list body.List[registry.NameAnswer], err error) {
+		{http.MethodPost, v1 + "/names/check", open, post(namesBody, func(ctx context.Context, _ model.Actor, q model.NameQuery) (list body.List[model.NameAnswer], err error) {
 			list.Items, err = r.CheckNames(ctx, q)
 			return list, err
 		})},
@@ -73,13 +73,13 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/releases/quarantine", reviewer, s.rule(ledger.ReleaseQuarantine)},
 		{http.MethodPost, v1 + "/releases/reinstate", reviewer, s.rule(ledger.ReleaseReinstate)},
 		{http.MethodPost, v1 + "/releases/revoke", reviewer, s.rule(ledger.ReleaseRevoke)},
-		{http.MethodPost, v1 + "/rescan", reviewer, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Page) (registry.Rescan, error) {
+		{http.MethodPost, v1 + "/rescan", reviewer, post(smallBody, func(ctx context.Context, by model.Actor, p body.Page) (model.Rescan, error) {
 			return r.Rescan(ctx, by, p.After)
 		})},
-		{http.MethodGet, v1 + "/audit", reviewer, unhurried(get(func(ctx context.Context, _ query) (registry.Audit, error) { return r.Audit(ctx) }))},
+		{http.MethodGet, v1 + "/audit", reviewer, unhurried(get(func(ctx context.Context, _ query) (model.Audit, error) { return r.Audit(ctx) }))},
 
 		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.AddPublisher)},
-		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by registry.Actor, p body.Publisher) (registry.Amendment, error) {
+		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by model.Actor, p body.Publisher) (model.PublisherChange, error) {
 			return r.ApprovePublisher(ctx, by, p.ID)
 		})},
 		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.BlockPublisher)},
@@ -89,10 +89,10 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.RemoveRule)},
 		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Apply)},
 		{http.MethodGet, v1 + "/tokens", admin, get(whole(r.Tokens))},
-		{http.MethodPost, v1 + "/tokens", admin, post(smallBody, func(ctx context.Context, _ registry.Actor, t body.NewToken) (registry.Token, error) {
+		{http.MethodPost, v1 + "/tokens", admin, post(smallBody, func(ctx context.Context, _ model.Actor, t body.NewToken) (model.Token, error) {
 			return r.CreateToken(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
 		})},
-		{http.MethodPost, v1 + "/tokens/revoke", admin, post(smallBody, func(ctx context.Context, _ registry.Actor, t body.Token) (registry.Token, error) {
+		{http.MethodPost, v1 + "/tokens/revoke", admin, post(smallBody, func(ctx context.Context, _ model.Actor, t body.Token) (model.Token, error) {
 			return r.RevokeToken(ctx, t.ID)
 		})},
 	}

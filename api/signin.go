@@ -15,7 +15,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // SignIn lets the tokens of an OpenID Connect issuer stand beside API tokens. The zero value takes none.
@@ -60,7 +60,7 @@ var actorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile
 const maxActorName = 255
 
 // identify is the one mapping from a verified token to an actor and a role.
-func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, error) {
+func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 	person, err := issuer.ReadPerson(token, s.NameClaim, s.GroupsClaim)
 	if err != nil {
 		return "", "", refusedToken(err)
@@ -70,32 +70,32 @@ func (s SignIn) identify(token *oidc.IDToken) (registry.Actor, registry.Role, er
 		prefix, name = "subject:", person.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {
-		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
+		return "", "", &model.Error{Code: model.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
 	}
 	if person.GroupsError != nil {
-		return "", "", &registry.Error{Code: forbidden, Message: "no role can be given: " + person.GroupsError.Error()}
+		return "", "", &model.Error{Code: forbidden, Message: "no role can be given: " + person.GroupsError.Error()}
 	}
 	for _, grant := range []struct {
-		role registry.Role
+		role model.Role
 		to   []string
-	}{{registry.Admin, s.Admins}, {registry.Reviewer, s.Reviewers}, {registry.Reader, s.Readers}} {
+	}{{model.Admin, s.Admins}, {model.Reviewer, s.Reviewers}, {model.Reader, s.Readers}} {
 		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(person.Groups, group) }) {
-			return registry.Actor(prefix + name), grant.role, nil
+			return model.Actor(prefix + name), grant.role, nil
 		}
 	}
 	const format = "no group in the sign-in token's claim %q has a role in this registry"
-	return "", "", &registry.Error{Code: forbidden, Message: fmt.Sprintf(format, cmp.Or(s.GroupsClaim, "groups"))}
+	return "", "", &model.Error{Code: forbidden, Message: fmt.Sprintf(format, cmp.Or(s.GroupsClaim, "groups"))}
 }
 
 func refusedToken(cause error) error {
 	message := fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(cause.Error(), "oidc: "))
-	return &registry.Error{Code: registry.Unauthenticated, Message: message}
+	return &model.Error{Code: model.Unauthenticated, Message: message}
 }
 
 // A caller is whoever has sent a valid bearer token.
 type caller struct {
-	actor registry.Actor
-	role  registry.Role
+	actor model.Actor
+	role  model.Role
 	// tokenID is empty after a sign-in with OIDC.
 	tokenID string
 }
@@ -110,12 +110,12 @@ func (s *server) authenticate(ctx context.Context, secret string) (caller, error
 	return caller{actor: actor, role: role}, err
 }
 
-func (s *server) verifySignIn(ctx context.Context, secret string) (registry.Actor, registry.Role, error) {
+func (s *server) verifySignIn(ctx context.Context, secret string) (model.Actor, model.Role, error) {
 	token, err := s.issuer.Verify(ctx, secret)
 	switch {
 	case errors.Is(err, issuer.ErrUnavailable):
 		// The caller is given the refusal, and the log both.
-		return "", "", fmt.Errorf("%w: %w", &registry.Error{Code: unavailable, Message: "the sign-in token cannot be checked now; the registry's log has the cause"}, err)
+		return "", "", fmt.Errorf("%w: %w", &model.Error{Code: unavailable, Message: "the sign-in token cannot be checked now; the registry's log has the cause"}, err)
 	case err != nil:
 		return "", "", refusedToken(err)
 	}
@@ -148,13 +148,13 @@ func (f *CodeFlow) Start(ctx context.Context) (Attempt, string, error) {
 }
 
 // Finish trades the code that the browser has brought back for who the person is.
-func (f *CodeFlow) Finish(ctx context.Context, a Attempt, state, code string) (registry.Actor, registry.Role, error) {
+func (f *CodeFlow) Finish(ctx context.Context, a Attempt, state, code string) (model.Actor, model.Role, error) {
 	token, err := f.issuer.Finish(ctx, f.client, a, state, code)
 	switch {
 	case errors.Is(err, issuer.ErrUnavailable):
 		return "", "", err
 	case err != nil:
-		return "", "", &registry.Error{Code: registry.Unauthenticated, Message: fmt.Sprintf("the sign-in is refused: %.300s", err)}
+		return "", "", &model.Error{Code: model.Unauthenticated, Message: fmt.Sprintf("the sign-in is refused: %.300s", err)}
 	}
 	return f.signIn.identify(token)
 }

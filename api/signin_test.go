@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
@@ -53,7 +53,7 @@ func TestSignInRefusals(t *testing.T) {
 
 func TestSignInNamesTheActor(t *testing.T) {
 	p := newProvider(t)
-	must(p.registry.AddPublisher(t.Context(), "test", registry.Grant{
+	must(p.registry.AddPublisher(t.Context(), "test", model.Grant{
 		Signer: ledger.Signer{Publisher: "acme", Identity: must(signing.GenerateKey()).Identity()}, Namespaces: []ledger.Namespace{"com.acme"},
 	}))
 	for _, c := range []struct {

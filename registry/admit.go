@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -41,15 +42,15 @@ func admit(ctx context.Context, v *journal.View, fingerprint manifest.Digest, to
 	identity, found := identityOf(p, fingerprint)
 	switch {
 	case !found:
-		err = refuse(UnknownPublisher, "unknown publisher: the key %s is not on this registry's allowlist", fingerprint)
+		err = model.Errorf(model.UnknownPublisher, "unknown publisher: the key %s is not on this registry's allowlist", fingerprint)
 	case p.State == ledger.PublisherUnreviewed:
-		err = refuse(UnreviewedPublisher, "the publisher %s is unreviewed: an admin has not approved it yet", p.ID)
+		err = model.Errorf(model.UnreviewedPublisher, "the publisher %s is unreviewed: an admin has not approved it yet", p.ID)
 	case p.State != ledger.PublisherApproved:
-		err = refuse(BlockedPublisher, "the publisher %s is blocked", p.ID)
+		err = model.Errorf(model.BlockedPublisher, "the publisher %s is blocked", p.ID)
 	case slices.Contains(p.Leaked, identity):
-		err = refuse(RetiredKey, "%s of the publisher %s is marked as leaked", identity, p.ID)
+		err = model.Errorf(model.RetiredKey, "%s of the publisher %s is marked as leaked", identity, p.ID)
 	case to == pushing && slices.Contains(p.Retired, identity):
-		err = refuse(RetiredKey, "%s of the publisher %s is retired; sign with its present key", identity, p.ID)
+		err = model.Errorf(model.RetiredKey, "%s of the publisher %s is retired; sign with its present key", identity, p.ID)
 	}
 	return p, identity, err
 }
@@ -79,7 +80,7 @@ func (r *Registry) admitName(ctx context.Context, v *journal.View, fingerprint m
 		return admission{}, err
 	}
 	a := admission{Signer: ledger.Signer{Publisher: p.ID, Identity: identity}, namespaces: p.Namespaces, maintainers: p.Maintainers, packageUpdates: p.PackageUpdates}
-	var allow Rule
+	var allow model.Rule
 	if err := r.consult(ctx, v, func(m *mirror) { allow, a.exempt = m.covering(ledger.Allow, name, p.ID) }); err != nil {
 		return admission{}, err
 	}
@@ -93,23 +94,23 @@ func (r *Registry) admitName(ctx context.Context, v *journal.View, fingerprint m
 		return a, nil
 	}
 	if !p.Curator {
-		return admission{}, refuse(WrongNamespace, "the publisher %s may not publish in the namespace %s; it has %v", p.ID, namespace, p.Namespaces)
+		return admission{}, model.Errorf(model.WrongNamespace, "the publisher %s may not publish in the namespace %s; it has %v", p.ID, namespace, p.Namespaces)
 	}
 	// What a curator pushed before the owner enrolled can still be decided on.
 	if _, holder, err := holderOf(ctx, v, p.ID, namespace); err != nil {
 		return admission{}, err
 	} else if holder != "" && to == pushing {
-		return admission{}, refuse(WrongNamespace, "the namespace %s belongs to the publisher %s, so a curator needs an allow entry for it", namespace, holder)
+		return admission{}, model.Errorf(model.WrongNamespace, "the namespace %s belongs to the publisher %s, so a curator needs an allow entry for it", namespace, holder)
 	}
 	a.why = fmt.Sprintf("the publisher %s is a curator, and nobody holds the namespace %s", p.ID, namespace)
 	return a, nil
 }
 
 func (r *Registry) checkDenied(ctx context.Context, v *journal.View, name manifest.Name) error {
-	var deny Rule
+	var deny model.Rule
 	var denied bool
 	if err := r.consult(ctx, v, func(m *mirror) { deny, denied = m.covering(ledger.Deny, name, "") }); err != nil || !denied {
 		return err
 	}
-	return refuse(DeniedName, "%s is denied here, by the entry %s: %s", name, deny.Name, deny.Reason)
+	return model.Errorf(model.DeniedName, "%s is denied here, by the entry %s: %s", name, deny.Name, deny.Reason)
 }

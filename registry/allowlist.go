@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -45,7 +46,7 @@ func publisherByKey(ctx context.Context, v *journal.View, fingerprint manifest.D
 func existingPublisher(ctx context.Context, v *journal.View, id ledger.PublisherID) (*ledger.Publisher, error) {
 	p, err := publisherByID(ctx, v, id)
 	if err == nil && p == nil {
-		err = refuse(NotFound, "there is no publisher %.80q", id)
+		err = model.Errorf(model.NotFound, "there is no publisher %.80q", id)
 	}
 	return p, err
 }
@@ -82,7 +83,7 @@ func holderOf(ctx context.Context, v *journal.View, except ledger.PublisherID, n
 func checkUnclaimed(ctx context.Context, v *journal.View, p ledger.Publisher) error {
 	namespace, holder, err := holderOf(ctx, v, p.ID, p.Namespaces...)
 	if holder != "" {
-		err = refuse(Conflict, `the namespace %s belongs to the publisher %s; only an admin can share it, with "assay publisher add"`, namespace, holder)
+		err = model.Errorf(model.Conflict, `the namespace %s belongs to the publisher %s; only an admin can share it, with "assay publisher add"`, namespace, holder)
 	}
 	return err
 }

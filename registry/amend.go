@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
@@ -25,33 +26,26 @@ func person(actor string) string {
 
 // refuseUnnamed is for where it matters who acts. A sign-in that is known only by its subject may be
 // a maintainer, or someone who has voted already under their name.
-func refuseUnnamed(by Actor) error {
+func refuseUnnamed(by model.Actor) error {
 	if strings.HasPrefix(string(by), "subject:") {
-		return refuse(SelfApproval, "this needs a named person, and the sign-in token has no verified e-mail address; see the setting oidc-name-claim")
+		return model.Errorf(model.SelfApproval, "this needs a named person, and the sign-in token has no verified e-mail address; see the setting oidc-name-claim")
 	}
 	return nil
 }
 
-func refuseMaintainer(by Actor, id ledger.PublisherID, maintainers []string) error {
+func refuseMaintainer(by model.Actor, id ledger.PublisherID, maintainers []string) error {
 	if err := refuseUnnamed(by); err != nil && len(maintainers) > 0 {
 		return err
 	}
 	if slices.Contains(maintainers, person(string(by))) {
-		return refuse(SelfApproval, "%s is a maintainer of the publisher %s, so someone else must approve this", person(string(by)), id)
+		return model.Errorf(model.SelfApproval, "%s is a maintainer of the publisher %s, so someone else must approve this", person(string(by)), id)
 	}
 	return nil
 }
 
-// An Amendment is a publisher's record after a change, what changed, and what that has quarantined.
-type Amendment struct {
-	Enrolled
-	Changes     []string  `json:"changes"`
-	Quarantined []Release `json:"quarantined"`
-}
-
 // amend is the one way in which an admin changes a publisher. It logs next in place of old, which
 // may be nil, and quarantines what a block or a leaked key no longer vouches for.
-func (r *Registry) amend(ctx context.Context, w *journal.Write, by Actor, old *ledger.Publisher, next ledger.Publisher, reason string) (a Amendment, err error) {
+func (r *Registry) amend(ctx context.Context, w *journal.Write, by model.Actor, old *ledger.Publisher, next ledger.Publisher, reason string) (a model.PublisherChange, err error) {
 	if next, err = normal(ctx, w.View, next); err != nil {
 		return a, err
 	}
@@ -75,7 +69,7 @@ func (r *Registry) amend(ctx context.Context, w *journal.Write, by Actor, old *l
 	if next.State != ledger.PublisherBlocked && len(next.Leaked) == len(was.Leaked) {
 		return a, nil
 	}
-	rows, err := r.inUse(ctx, w, func(row Release) bool { return row.Publisher == next.ID })
+	rows, err := r.inUse(ctx, w, func(row model.Release) bool { return row.Publisher == next.ID })
 	if err == nil && next.State != ledger.PublisherBlocked {
 		rows, err = signedBy(ctx, w.View, rows, next.Leaked)
 	}
@@ -85,9 +79,9 @@ func (r *Registry) amend(ctx context.Context, w *journal.Write, by Actor, old *l
 	return a, err
 }
 
-func signedBy(ctx context.Context, v *journal.View, rows []Release, identities []signing.Identity) (found []Release, err error) {
+func signedBy(ctx context.Context, v *journal.View, rows []model.Release, identities []signing.Identity) (found []model.Release, err error) {
 	for _, row := range rows {
-		s, err := row.submission(ctx, v)
+		s, err := submissionOf(ctx, &row, v)
 		if err != nil {
 			return nil, err
 		}
@@ -110,38 +104,38 @@ func without[T comparable](list, drop []T) (kept []T) {
 // normal checks a record, and returns it with sorted lists and each key in only the gravest of its lists.
 func normal(ctx context.Context, v *journal.View, p ledger.Publisher) (ledger.Publisher, error) {
 	if id, err := ledger.ParsePublisherID(string(p.ID)); err != nil || id != p.ID {
-		return p, refuse(Invalid, "%.80q is not a publisher id in lower case", p.ID)
+		return p, model.Errorf(model.Invalid, "%.80q is not a publisher id in lower case", p.ID)
 	}
 	if max(len(p.Namespaces), len(p.Maintainers), len(p.Identities), len(p.Retired), len(p.Leaked)) > maxGrants {
-		return p, refuse(Invalid, "the publisher %s has more than the limit of %d namespaces, maintainers or keys", p.ID, maxGrants)
+		return p, model.Errorf(model.Invalid, "the publisher %s has more than the limit of %d namespaces, maintainers or keys", p.ID, maxGrants)
 	}
 	p.Leaked = without(p.Leaked, nil)
 	p.Retired = without(p.Retired, p.Leaked)
 	p.Identities = without(p.Identities, slices.Concat(p.Retired, p.Leaked))
 	p.Namespaces = slices.Compact(slices.Sorted(slices.Values(p.Namespaces)))
 	if len(p.Namespaces) == 0 && !p.Curator || len(allIdentities(p)) == 0 {
-		return p, refuse(Invalid, "the publisher %s needs a key and, unless it is a curator, a namespace", p.ID)
+		return p, model.Errorf(model.Invalid, "the publisher %s needs a key and, unless it is a curator, a namespace", p.ID)
 	}
 	for _, n := range p.Namespaces {
 		if parsed, err := ledger.ParseNamespace(string(n)); err != nil || parsed != n {
-			return p, refuse(Invalid, "%.80q is not a namespace in lower case", n)
+			return p, model.Errorf(model.Invalid, "%.80q is not a namespace in lower case", n)
 		}
 	}
 	var people []string
 	for _, name := range p.Maintainers {
 		if people = append(people, strings.ToLower(name)); len(name) > maxPersonBytes || !personGrammar().MatchString(name) {
-			return p, refuse(Invalid, "%.80q is not a maintainer: want a token's name or a sign-in's e-mail address", name)
+			return p, model.Errorf(model.Invalid, "%.80q is not a maintainer: want a token's name or a sign-in's e-mail address", name)
 		}
 	}
 	p.Maintainers = slices.Compact(slices.Sorted(slices.Values(people)))
 	for _, identity := range allIdentities(p) {
 		if err := identity.Check(); err != nil {
-			return p, refuse(Invalid, "a key of the publisher %s: %v", p.ID, err)
+			return p, model.Errorf(model.Invalid, "a key of the publisher %s: %v", p.ID, err)
 		}
 		if owner, err := publisherByKey(ctx, v, identity.Fingerprint()); err != nil {
 			return p, err
 		} else if owner != nil && owner.ID != p.ID {
-			return p, refuse(Conflict, "%s belongs to the publisher %s, and a key has one publisher", identity, owner.ID)
+			return p, model.Errorf(model.Conflict, "%s belongs to the publisher %s, and a key has one publisher", identity, owner.ID)
 		}
 	}
 	return p, nil

@@ -8,29 +8,14 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-// An Allowlist is the whole of it, as a file in git declares it.
-type Allowlist struct {
-	Publishers []Declared `json:"publishers"`
-	Rules      []Rule     `json:"rules"`
-	// Prune blocks the approved publishers that are not declared.
-	Prune bool `json:"prune,omitzero"`
-	// DryRun reports what would change, and changes nothing.
-	DryRun bool `json:"dryRun,omitzero"`
-}
-
-// A Declared is an approved or blocked publisher. The reason goes with a block or a leaked key.
-type Declared struct {
-	ledger.Publisher
-	Reason string `json:"reason,omitempty"`
-}
-
 // Apply makes the registry's allowlist the one declared, in one transaction. It never lifts a block
 // or brings a key back, since a file that is behind must not undo the response to an incident.
-func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome, error) {
-	return writeUnless(ctx, r, list.DryRun, func(w *journal.Write) (o Outcome, err error) {
+func (r *Registry) Apply(ctx context.Context, by model.Actor, list model.Allowlist) (model.AllowlistChange, error) {
+	return writeUnless(ctx, r, list.DryRun, func(w *journal.Write) (o model.AllowlistChange, err error) {
 		all, err := publishersAfter(ctx, w.View, "", math.MaxInt32)
 		if err != nil {
 			return o, err
@@ -42,7 +27,7 @@ func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome
 		declared := map[ledger.PublisherID]bool{}
 		for _, d := range list.Publishers {
 			if declared[d.ID] {
-				return o, refuse(Invalid, "the publisher %s is declared twice", d.ID)
+				return o, model.Errorf(model.Invalid, "the publisher %s is declared twice", d.ID)
 			}
 			declared[d.ID] = true
 			if err := r.declare(ctx, w, by, undeclared[d.ID], d, &o); err != nil {
@@ -57,7 +42,7 @@ func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome
 				o.Notes = append(o.Notes, fmt.Sprintf("the publisher %s is not declared, and stays approved; --prune would block it", p.ID))
 				continue
 			}
-			blocked := Declared{p, "removed from the allowlist"}
+			blocked := model.DeclaredPublisher{p, "removed from the allowlist"}
 			blocked.State = ledger.PublisherBlocked
 			if err := r.declare(ctx, w, by, &p, blocked, &o); err != nil {
 				return o, err
@@ -68,10 +53,10 @@ func (r *Registry) Apply(ctx context.Context, by Actor, list Allowlist) (Outcome
 	})
 }
 
-func (r *Registry) declare(ctx context.Context, w *journal.Write, by Actor, old *ledger.Publisher, d Declared, o *Outcome) error {
+func (r *Registry) declare(ctx context.Context, w *journal.Write, by model.Actor, old *ledger.Publisher, d model.DeclaredPublisher, o *model.AllowlistChange) error {
 	next := d.Publisher
 	if next.State != ledger.PublisherApproved && next.State != ledger.PublisherBlocked {
-		return refuse(Invalid, "the publisher %s must be declared as approved or blocked", next.ID)
+		return model.Errorf(model.Invalid, "the publisher %s must be declared as approved or blocked", next.ID)
 	}
 	if old != nil && old.State != ledger.PublisherUnreviewed {
 		if old.State == ledger.PublisherBlocked && next.State != old.State {

@@ -7,37 +7,15 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-// A Verdict approves one release.
-type Verdict struct {
-	manifest.Ref
-	// Digest, if set, must be the release's: it ties the approval to what the reviewer read.
-	Digest *manifest.Digest `json:"digest,omitempty"`
-	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
-	Waive string `json:"waive,omitempty"`
-	// TokenID names the API token by which the caller has authenticated the reviewer, if it was one.
-	// A request cannot set it.
-	TokenID string `json:"-"`
-}
-
-// A Tally is a release, and who has approved it.
-type Tally struct {
-	Release
-	Approvers []string `json:"approvers"`
-	// Required is how many distinct people must approve.
-	Required int `json:"required"`
-
-	// votes has those that count, of which one person may have cast several.
-	votes []vote
-}
-
-func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c candidate) (t Tally, err error) {
-	t = Tally{Release: *row, Required: r.options.Approvers}
+func (r *Registry) tally(ctx context.Context, v *journal.View, row *model.Release, c candidate) (t voteTally, err error) {
+	t.Tally = model.Tally{Release: *row, Required: r.options.Approvers}
 	if c.approval != nil && !row.Flagged {
 		t.Approvers = c.approval.Reviewers
 		return t, nil
@@ -52,10 +30,10 @@ func (r *Registry) tally(ctx context.Context, v *journal.View, row *Release, c c
 
 // Approve records one person's approval of a pending release, and countersigns it once enough
 // distinct people have approved. For an approved release, it waives what a rescan has queued.
-func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tally, error) {
+func (r *Registry) Approve(ctx context.Context, by model.Actor, verdict model.ApprovalRequest) (model.Tally, error) {
 	if verdict.Waive != "" {
 		if err := checkReason(verdict.Waive); err != nil {
-			return Tally{}, err
+			return model.Tally{}, err
 		}
 	}
 	// A large release takes seconds to scan, which must not pass under the lock. The write finds any fault again.
@@ -66,15 +44,15 @@ func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tall
 		}
 		return c, err
 	})
-	return write(ctx, r, func(w *journal.Write) (t Tally, err error) {
+	t, err := write(ctx, r, func(w *journal.Write) (t voteTally, err error) {
 		row, err := r.oneRelease(ctx, w.View, verdict.Ref)
 		switch {
 		case err != nil:
 			return t, err
 		case verdict.Digest != nil && *verdict.Digest != row.Digest:
-			return t, refuse(Conflict, "%s has the digest %s, not %s", row.Ref, row.Digest, verdict.Digest)
+			return t, model.Errorf(model.Conflict, "%s has the digest %s, not %s", row.Ref, row.Digest, verdict.Digest)
 		case row.State != ledger.Pending && row.State != ledger.Approved:
-			return t, refuse(Conflict, "%s is %s, and only a pending release can be approved", row.Ref, row.State)
+			return t, model.Errorf(model.Conflict, "%s is %s, and only a pending release can be approved", row.Ref, row.State)
 		}
 		c, a, err := r.examine(ctx, w.View, row)
 		if err != nil {
@@ -87,15 +65,16 @@ func (r *Registry) Approve(ctx context.Context, by Actor, verdict Verdict) (Tall
 			return t, err
 		}
 		if len(a.needed) > 0 && verdict.Waive == "" {
-			return t, refuse(NeedsWaiver, "%s has flagged findings or a lookalike name (%d), which need a waiver with a reason", row.Ref, len(a.needed))
+			return t, model.Errorf(model.NeedsWaiver, "%s has flagged findings or a lookalike name (%d), which need a waiver with a reason", row.Ref, len(a.needed))
 		}
 		err = r.approve(ctx, w, &t, c, a, by, verdict)
 		return t, err
 	})
+	return t.Tally, err
 }
 
 // checkStanding refuses to put a release in use if the allowlist no longer admits it, or if a maintainer asks.
-func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by Actor, name manifest.Name, s ledger.Submission) error {
+func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by model.Actor, name manifest.Name, s ledger.Submission) error {
 	admitted, err := r.admitName(ctx, v, s.Identity.Fingerprint(), name, deciding)
 	if err != nil {
 		return err
@@ -104,7 +83,7 @@ func (r *Registry) checkStanding(ctx context.Context, v *journal.View, by Actor,
 }
 
 func (r *Registry) approve(
-	ctx context.Context, w *journal.Write, t *Tally, c candidate, a assessment, by Actor, verdict Verdict,
+	ctx context.Context, w *journal.Write, t *voteTally, c candidate, a assessment, by model.Actor, verdict model.ApprovalRequest,
 ) error {
 	row, waive := &t.Release, verdict.Waive
 	if err := refuseUnnamed(by); err != nil && t.Required > 1 {
@@ -118,15 +97,15 @@ func (r *Registry) approve(
 			return nil
 		}
 		e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: waive, TokenID: verdict.TokenID}
-		return row.record(ctx, w, e)
+		return recordRelease(ctx, row, w, e)
 	}
 	for _, waiver := range a.needed {
-		if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: waive, Waiver: &waiver}); err != nil {
+		if err := recordRelease(ctx, row, w, ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: waive, Waiver: &waiver}); err != nil {
 			return err
 		}
 	}
 	if row.State == ledger.Approved {
-		return row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by)})
+		return recordRelease(ctx, row, w, ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by)})
 	}
 	return r.countersign(ctx, w, row, c, by, ledger.Approval{Policy: ledger.PolicyReview, Reviewers: t.Approvers, Waivers: slices.Concat(a.carried, a.needed)})
 }
@@ -141,7 +120,7 @@ type scanReport struct {
 
 // countersign completes the approval, signs it and logs it. If the transaction then fails, the signed
 // blob remains, but no client accepts it: the entry that it names does not record it.
-func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *Release, c candidate, by Actor, approval ledger.Approval) error {
+func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *model.Release, c candidate, by model.Actor, approval ledger.Approval) error {
 	report, err := json.Marshal(scanReport{"application/vnd.assay.scan-report.v1+json", scan.Version, r.options.Scan.Rules.Digest(), row.Digest, c.findings})
 	if err != nil {
 		return err
@@ -156,17 +135,22 @@ func (r *Registry) countersign(ctx context.Context, w *journal.Write, row *Relea
 		return err
 	}
 	if len(signed) > signing.MaxBundleBytes {
-		return refuse(Conflict, "%s needs more waivers than an approval of %d bytes can hold", row.Ref, signing.MaxBundleBytes)
+		return model.Errorf(model.Conflict, "%s needs more waivers than an approval of %d bytes can hold", row.Ref, signing.MaxBundleBytes)
 	}
 	digest, err := r.blobs.Put(signed)
 	if err != nil {
 		return err
 	}
-	if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by), Approval: digest}); err != nil {
+	if err := recordRelease(ctx, row, w, ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by), Approval: digest}); err != nil {
 		return err
 	}
 	if err := r.reattach(ctx, w, row); err != nil {
 		return err
 	}
 	return indexTools(ctx, w, row, c.manifest)
+}
+
+type voteTally struct {
+	model.Tally
+	votes []vote
 }

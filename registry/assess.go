@@ -7,6 +7,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -40,12 +41,12 @@ type circumstances struct {
 	waived           map[ledger.Waiver]bool
 	reviewEverything bool
 	// refusedPackage is a withdrawn or rejected release that runs one of the candidate's packages, if there is one.
-	refusedPackage *Release
+	refusedPackage *model.Release
 }
 
 // findRefusedPackage returns a withdrawn or rejected release that shares a package version with the candidate.
 // It passes over the packages of a baseline that was approved since, because a person has accepted those.
-func findRefusedPackage(c candidate, base *baseline, siblings []Release, reader *packageReader) *Release {
+func findRefusedPackage(c candidate, base *baseline, siblings []model.Release, reader *packageReader) *model.Release {
 	own := packagesOf(c.manifest)
 	if base != nil && !base.setback {
 		own = own.without(packagesOf(base.manifest))
@@ -59,7 +60,7 @@ func findRefusedPackage(c candidate, base *baseline, siblings []Release, reader 
 	return nil
 }
 
-func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, siblings []Release) (a assessment, err error) {
+func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, siblings []model.Release) (a assessment, err error) {
 	name := c.manifest.Ref().Name
 	in := circumstances{waived: map[ledger.Waiver]bool{}, reviewEverything: r.options.ReviewEverything}
 	in.base, err = r.baseline(ctx, v, c, siblings)
@@ -83,8 +84,8 @@ func (r *Registry) assess(ctx context.Context, v *journal.View, c candidate, sib
 	return judge(c, in), nil
 }
 
-func (r *Registry) baseline(ctx context.Context, v *journal.View, c candidate, siblings []Release) (*baseline, error) {
-	row := newest(slices.DeleteFunc(slices.Clone(siblings), func(row Release) bool { return row.Digest == c.manifest.Digest() }))
+func (r *Registry) baseline(ctx context.Context, v *journal.View, c candidate, siblings []model.Release) (*baseline, error) {
+	row := model.Newest(slices.DeleteFunc(slices.Clone(siblings), func(row model.Release) bool { return row.Digest == c.manifest.Digest() }))
 	if row == nil {
 		return nil, nil
 	}
@@ -96,18 +97,18 @@ func (r *Registry) baseline(ctx context.Context, v *journal.View, c candidate, s
 	if b.manifest, b.approval, err = r.signatures(e); err != nil {
 		return nil, err
 	}
-	b.setback = slices.ContainsFunc(siblings, func(row Release) bool { return row.setbackEntry > b.approval.Entry })
+	b.setback = slices.ContainsFunc(siblings, func(row model.Release) bool { return row.SetbackEntry > b.approval.Entry })
 	return &b, nil
 }
 
 // examine rebuilds a candidate from the ledger and the blobs. The signature was checked before
 // the submission was logged, and the digests bind the bytes to that entry.
-func (r *Registry) examine(ctx context.Context, v *journal.View, row *Release) (c candidate, a assessment, err error) {
-	if c.submission, err = row.submission(ctx, v); err != nil {
+func (r *Registry) examine(ctx context.Context, v *journal.View, row *model.Release) (c candidate, a assessment, err error) {
+	if c.submission, err = submissionOf(ctx, row, v); err != nil {
 		return c, a, err
 	}
 	var e ledger.Evidence
-	if row.approvalEntry != 0 {
+	if row.ApprovalEntry != 0 {
 		if e, err = r.evidence(ctx, v, row); err == nil {
 			c.approval = new(ledger.Approval)
 			c.manifest, *c.approval, err = r.signatures(e)
@@ -120,7 +121,7 @@ func (r *Registry) examine(ctx context.Context, v *journal.View, row *Release) (
 	}
 	c.findings = r.scan(c.manifest)
 	// A release can be read also when the allowlist would now refuse it.
-	var refusal *Error
+	var refusal *model.Error
 	if c.by, err = r.admitName(ctx, v, c.submission.Identity.Fingerprint(), row.Name, deciding); err != nil && !errors.As(err, &refusal) {
 		return c, a, err
 	}

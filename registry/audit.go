@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -22,16 +23,7 @@ const (
 	entriesPerPass = 50_000
 )
 
-// An Audit is the outcome of replaying the ledger.
-type Audit struct {
-	OK         bool     `json:"ok"`
-	Entries    int64    `json:"entries"`
-	Publishers int      `json:"publishers"`
-	Releases   int      `json:"releases"`
-	Problems   []string `json:"problems"`
-}
-
-func (a *Audit) fault(format string, args ...any) {
+func fault(a *model.Audit, format string, args ...any) {
 	if len(a.Problems) < maxFaults {
 		a.Problems = append(a.Problems, fmt.Sprintf(format, args...))
 	}
@@ -39,7 +31,7 @@ func (a *Audit) fault(format string, args ...any) {
 
 // logged is a release as the ledger alone describes it.
 type logged struct {
-	row        Release
+	row        model.Release
 	submission ledger.Submission
 	approval   manifest.Digest
 }
@@ -63,7 +55,7 @@ func (all *replayed) add(e ledger.Entry) {
 	}
 	if e.Release != nil && all.releases[e.Release.Digest] != nil {
 		l := all.releases[e.Release.Digest]
-		if l.row.apply(e); e.Action == ledger.ReleaseApprove {
+		if l.row.Apply(e); e.Action == ledger.ReleaseApprove {
 			l.approval = e.Approval
 		}
 	}
@@ -71,34 +63,36 @@ func (all *replayed) add(e ledger.Entry) {
 
 // Audit replays the ledger against its signed head, the index, the withdrawn list and the blobs.
 // It sees one snapshot and takes no lock. Damage is in the result, not in the error.
-func (r *Registry) Audit(ctx context.Context) (Audit, error) { return r.auditBy(ctx, entriesPerPass) }
+func (r *Registry) Audit(ctx context.Context) (model.Audit, error) {
+	return r.auditBy(ctx, entriesPerPass)
+}
 
-func (r *Registry) auditBy(ctx context.Context, perPass int64) (Audit, error) {
-	var a Audit
+func (r *Registry) auditBy(ctx context.Context, perPass int64) (model.Audit, error) {
+	var a model.Audit
 	err := r.journal.Read(ctx, func(v *journal.View) error { return r.audit(ctx, v, &a, perPass) })
 	if errors.Is(err, journal.ErrCorrupt) {
-		a.fault("%v", err)
+		fault(&a, "%v", err)
 	} else if err != nil {
-		return Audit{}, err
+		return model.Audit{}, err
 	}
 	a.OK = len(a.Problems) == 0
 	return a, nil
 }
 
-func (r *Registry) audit(ctx context.Context, v *journal.View, a *Audit, perPass int64) error {
+func (r *Registry) audit(ctx context.Context, v *journal.View, a *model.Audit, perPass int64) error {
 	a.Entries = v.Status.Size
 	faults, err := v.Faults(ctx)
 	if err != nil {
 		return err
 	}
-	for _, fault := range faults {
-		a.fault("%v", fault)
+	for _, f := range faults {
+		fault(a, "%v", f)
 	}
 	var strays int
 	if err := v.QueryRow(ctx, `SELECT count(*) FROM tool_names t WHERE NOT EXISTS (SELECT FROM releases r WHERE r.approval_entry = t.approval_entry)`).Scan(&strays); err != nil {
 		return err
 	} else if strays > 0 {
-		a.fault("the index has %d tool names of no approved release", strays)
+		fault(a, "the index has %d tool names of no approved release", strays)
 	}
 	for s := (share{of: uint32(1 + v.Status.Size/perPass)}); s.number < s.of; s.number++ {
 		if err := r.auditShare(ctx, v, a, s); err != nil {
@@ -113,7 +107,7 @@ type share struct{ number, of uint32 }
 
 func (s share) has(key []byte) bool { return crc32.ChecksumIEEE(key)%s.of == s.number }
 
-func (r *Registry) auditShare(ctx context.Context, v *journal.View, a *Audit, s share) error {
+func (r *Registry) auditShare(ctx context.Context, v *journal.View, a *model.Audit, s share) error {
 	var own replayed
 	if err := v.Replay(ctx, func(e ledger.Entry) {
 		if e.Publisher != nil && s.has([]byte(e.Publisher.ID)) || e.Release != nil && s.has(e.Release.Digest[:]) {
@@ -131,7 +125,7 @@ func (r *Registry) auditShare(ctx context.Context, v *journal.View, a *Audit, s 
 	}
 	for _, l := range inOrder(own.releases) {
 		if err := r.auditStored(ctx, v, l); err != nil {
-			a.fault("%s: %v", l.row.Ref, err)
+			fault(a, "%s: %v", l.row.Ref, err)
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -144,7 +138,7 @@ func inOrder(releases map[manifest.Digest]*logged) []*logged {
 	return slices.SortedFunc(maps.Values(releases), func(a, b *logged) int { return int(a.row.Entry - b.row.Entry) })
 }
 
-func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, s share, publishers map[ledger.PublisherID]ledger.Entry) error {
+func auditAllowlist(ctx context.Context, v *journal.View, a *model.Audit, s share, publishers map[ledger.PublisherID]ledger.Entry) error {
 	want := map[string]bool{}
 	for id, e := range publishers {
 		want[fmt.Sprintf("publisher %s, %s by entry %d", id, e.Publisher.State, e.Index)] = true
@@ -162,7 +156,7 @@ func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, s share, pub
 		UNION ALL SELECT publisher, format('namespace %s of %s', namespace, publisher) FROM namespaces`)
 	if _, err := pgx.ForEachRow(rows, []any{&id, &fact}, func() error {
 		if s.has([]byte(id)) && !want[fact] {
-			a.fault("the index has what the ledger does not: %.400s", fact)
+			fault(a, "the index has what the ledger does not: %.400s", fact)
 		}
 		delete(want, fact)
 		return nil
@@ -170,12 +164,12 @@ func auditAllowlist(ctx context.Context, v *journal.View, a *Audit, s share, pub
 		return err
 	}
 	for _, fact := range slices.Sorted(maps.Keys(want)) {
-		a.fault("the index lacks what the ledger has: %s", fact)
+		fault(a, "the index lacks what the ledger has: %s", fact)
 	}
 	return nil
 }
 
-func auditIndex(ctx context.Context, v *journal.View, a *Audit, s share, unseen map[manifest.Digest]*logged) error {
+func auditIndex(ctx context.Context, v *journal.View, a *model.Audit, s share, unseen map[manifest.Digest]*logged) error {
 	rows, _ := v.Query(ctx, `SELECT `+releaseColumns+` FROM releases ORDER BY submit_entry`)
 	defer rows.Close()
 	for rows.Next() {
@@ -185,14 +179,14 @@ func auditIndex(ctx context.Context, v *journal.View, a *Audit, s share, unseen 
 			return err
 		case !s.has(row.Digest[:]):
 		case l == nil:
-			a.fault("the index has what the ledger does not: the release %.400s", row.Ref)
+			fault(a, "the index has what the ledger does not: the release %.400s", row.Ref)
 		case l.row != row:
-			a.fault("the index's row for %s (%.40s) is not what the ledger leads to (%s)", l.row.Ref, row.State, l.row.State)
+			fault(a, "the index's row for %s (%.40s) is not what the ledger leads to (%s)", l.row.Ref, row.State, l.row.State)
 		}
 		delete(unseen, row.Digest)
 	}
 	for _, l := range inOrder(unseen) {
-		a.fault("the index lacks what the ledger has: the release %s", l.row.Ref)
+		fault(a, "the index lacks what the ledger has: the release %s", l.row.Ref)
 	}
 	return rows.Err()
 }

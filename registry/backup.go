@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -56,23 +57,15 @@ func WriteLedger(to io.Writer, anchor ledger.Anchor, signed []byte, entries [][]
 		_, err = journal.OpenCopy(anchor, signed, entries)
 	}
 	if err != nil {
-		return 0, refuse(Corrupt, "%v", err)
+		return 0, model.Errorf(model.Corrupt, "%v", err)
 	}
 	w := tar.NewWriter(to)
 	return status.Size, cmp.Or(writeLedger(w, signed, entries), w.Close())
 }
 
-// A Saved says what a backup holds.
-type Saved struct {
-	Entries int64 `json:"entries"`
-	Blobs   int   `json:"blobs"`
-	// Missing names the blobs that are damaged or gone.
-	Missing []manifest.Digest `json:"missing"`
-}
-
 // Backup writes one snapshot of a registry, which may be running. It holds the registry's key.
-func Backup(ctx context.Context, o Options, to io.Writer) (Saved, error) {
-	return maintainExisting(ctx, o, func(r *Registry) (saved Saved, err error) {
+func Backup(ctx context.Context, o Options, to io.Writer) (model.BackupSummary, error) {
+	return maintainExisting(ctx, o, func(r *Registry) (saved model.BackupSummary, err error) {
 		if err := cmp.Or(r.requireLedger(ctx), r.load(ctx, keyFile)); err != nil {
 			return saved, err
 		}
@@ -106,8 +99,8 @@ func Backup(ctx context.Context, o Options, to io.Writer) (Saved, error) {
 }
 
 // visitBlobs reads each blob that the log leads to, once.
-func (r *Registry) visitBlobs(ctx context.Context, log *journal.Copy, visit func(manifest.Digest, []byte) error) (Saved, error) {
-	saved, seen := Saved{Entries: log.Status.Size}, map[manifest.Digest]bool{}
+func (r *Registry) visitBlobs(ctx context.Context, log *journal.Copy, visit func(manifest.Digest, []byte) error) (model.BackupSummary, error) {
+	saved, seen := model.BackupSummary{Entries: log.Status.Size}, map[manifest.Digest]bool{}
 	for _, e := range log.Entries {
 		var digests []manifest.Digest
 		switch e.Action {
@@ -172,10 +165,10 @@ func (r *Registry) unpack(from io.Reader) (map[string][]byte, error) {
 			data, err = io.ReadAll(io.LimitReader(archive, maxMemberBytes))
 		}
 		if len(members) == 0 && (err != nil || header.Name != formatMember || string(data) != backupFormat) {
-			return nil, refuse(Invalid, "not a whole backup that this version can read")
+			return nil, model.Errorf(model.Invalid, "not a whole backup that this version can read")
 		}
 		if err != nil {
-			return nil, refuse(Invalid, "not a whole backup: it is cut short or damaged (%v)", err)
+			return nil, model.Errorf(model.Invalid, "not a whole backup: it is cut short or damaged (%v)", err)
 		}
 		if !strings.HasPrefix(header.Name, blobsFolder) {
 			members[header.Name] = data
@@ -188,7 +181,7 @@ func (r *Registry) unpack(from io.Reader) (map[string][]byte, error) {
 func openLog(anchor ledger.Anchor, members map[string][]byte) (*journal.Copy, error) {
 	log, err := journal.OpenCopy(anchor, members[statusMember], bytes.Split(bytes.TrimSuffix(members[entriesMember], []byte("\n")), []byte("\n")))
 	if err != nil {
-		return nil, refuse(Conflict, "the backup's ledger is not sound: %v", err)
+		return nil, model.Errorf(model.Conflict, "the backup's ledger is not sound: %v", err)
 	}
 	return log, nil
 }

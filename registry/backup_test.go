@@ -8,6 +8,7 @@ import (
 	"testing/iotest"
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 func TestBackupThatIsCutAnywhereIsRefused(t *testing.T) {
@@ -30,7 +31,7 @@ func TestBackupThatIsCutAnywhereIsRefused(t *testing.T) {
 			for end := 512; end <= len(backup); end += 512 {
 				for _, size := range []int{end - 512, end - 1} {
 					_, err := f.unpack(bytes.NewReader(backup[:size]))
-					refused(t, err, Invalid, "not a whole backup")
+					refused(t, err, model.Invalid, "not a whole backup")
 				}
 			}
 		})

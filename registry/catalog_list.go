@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -114,7 +115,7 @@ func (c *Catalog) versions(ctx context.Context, name manifest.Name, f CatalogFil
 		}
 	}
 	if len(hits) == 0 {
-		return nil, refuse(NotFound, "%.300s is not approved in this registry", manifest.Ref{Name: name, Version: manifest.Version(f.Version)})
+		return nil, model.Errorf(model.NotFound, "%.300s is not approved in this registry", manifest.Ref{Name: name, Version: manifest.Version(f.Version)})
 	}
 	return hits, nil
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 const latestVersion = "latest"
@@ -54,7 +56,7 @@ func (q CatalogQuery) start() (catalogCursor, error) {
 	var cursor catalogCursor
 	data, err := base64.RawURLEncoding.DecodeString(q.Cursor)
 	if err != nil || json.Unmarshal(data, &cursor, json.RejectUnknownMembers(true)) != nil {
-		return cursor, refuse(Invalid, "cursor: this is not the nextCursor of an earlier page")
+		return cursor, model.Errorf(model.Invalid, "cursor: this is not the nextCursor of an earlier page")
 	}
 	return cursor, nil
 }

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -22,7 +23,7 @@ func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 	actions := []ledger.Action{ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseReject, ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke, ledger.ReleaseFlag, ledger.ReleaseClear}
 	rapid.Check(t, func(t *rapid.T) {
 		index := newReleaseIndex()
-		rows := make([]Release, len(versions))
+		rows := make([]model.Release, len(versions))
 		for step := range int64(80) {
 			i := rapid.IntRange(0, len(versions)-1).Draw(t, "release")
 			e := ledger.Entry{Index: step + 1, Time: time.Unix(step, 0), Action: rapid.SampledFrom(actions).Draw(t, "action")}
@@ -35,13 +36,13 @@ func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 			case !slices.Contains(moves[e.Action].from, state):
 				continue
 			}
-			rows[i].apply(e)
+			rows[i].Apply(e)
 			index.apply(e)
 
 			var got, want []string
-			best := newest(rows)
+			best := model.Newest(rows)
 			for i, row := range rows {
-				if row.approvalEntry != 0 {
+				if row.ApprovalEntry != 0 {
 					want = append(want, fmt.Sprint(row.Ref, row.State, best != nil && best.Digest == row.Digest, i == 0))
 				}
 			}
@@ -51,14 +52,14 @@ func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 			if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 				t.Fatalf("got %q, want %q", got, want)
 			}
-			submitted := slices.DeleteFunc(slices.Clone(rows), func(row Release) bool { return row.State == "" })
-			slices.SortFunc(submitted, func(a, b Release) int { return int(a.Entry - b.Entry) })
-			f := Filter{
+			submitted := slices.DeleteFunc(slices.Clone(rows), func(row model.Release) bool { return row.State == "" })
+			slices.SortFunc(submitted, func(a, b model.Release) int { return int(a.Entry - b.Entry) })
+			f := model.Filter{
 				Name:  rapid.SampledFrom([]manifest.Name{"", "com.acme/NOTES"}).Draw(t, "name"),
 				State: rapid.SampledFrom(append(phaseStates[:], "", "")).Draw(t, "state"), After: rapid.Int64Range(0, 10).Draw(t, "after"),
 				Queued: rapid.Bool().Draw(t, "queued"),
 			}
-			kept := slices.DeleteFunc(submitted, func(row Release) bool {
+			kept := slices.DeleteFunc(submitted, func(row model.Release) bool {
 				queued := row.State == ledger.Pending || row.State == ledger.Approved && row.Flagged
 				return row.Entry <= f.After || f.State != "" && f.State != row.State || f.Queued && !queued
 			})
@@ -77,14 +78,14 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 		f.release(string(name) + "@1.0.0")
 		names = append(names, name)
 		slices.SortFunc(names, func(a, b manifest.Name) int { return strings.Compare(a.Lower(), b.Lower()) })
-		hits, total, err := console.Search(t.Context(), Search{Text: "SEARCH acme"})
-		if err != nil || total != len(names) || !slices.EqualFunc(hits, names, func(h Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
+		hits, total, err := console.Search(t.Context(), model.Search{Text: "SEARCH acme"})
+		if err != nil || total != len(names) || !slices.EqualFunc(hits, names, func(h model.Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
 			t.Fatalf("got %v, %v, want %s", hits, err, names)
 		}
 	}
-	for _, q := range []Search{{Recent: true}, {}, {Recent: true}} {
+	for _, q := range []model.Search{{Recent: true}, {}, {Recent: true}} {
 		hits, _, err := console.Search(t.Context(), q)
-		ordered := slices.IsSortedFunc(hits, func(a, b Hit) int {
+		ordered := slices.IsSortedFunc(hits, func(a, b model.Hit) int {
 			if order := b.UpdatedAt.Compare(a.UpdatedAt); q.Recent && order != 0 {
 				return order
 			}
@@ -95,7 +96,7 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 		}
 	}
 	answers := func() string {
-		hits, _, err := console.Search(t.Context(), Search{Text: "zeta"})
+		hits, _, err := console.Search(t.Context(), model.Search{Text: "zeta"})
 		return fmt.Sprintf("%s %v", must(must(f.Catalog().Servers(t.Context(), CatalogQuery{})).Append(nil)), must(hits, err))
 	}
 	want := answers()
@@ -109,7 +110,7 @@ func TestListsBelieveNoRow(t *testing.T) {
 	f := newFixture(t)
 	f.release("com.acme/notes@1.0.0")
 	must(f.Submit(t.Context(), push(f.key, "com.acme/notes@2.0.0", "Finds other notes.")))
-	want := must(f.Releases(t.Context(), Filter{}))
+	want := must(f.Releases(t.Context(), model.Filter{}))
 	f.sql(`UPDATE releases SET state = 'approved', approval_entry = 3, version = version || '9'`)
 	if got := must(f.Versions(t.Context(), "com.acme/notes")); len(got) != 1 || got[0].Release != want[0].Release {
 		t.Errorf("the versions are %v", got)
@@ -117,10 +118,10 @@ func TestListsBelieveNoRow(t *testing.T) {
 	if got := must(f.OCITags(t.Context(), "com.acme/notes")); !slices.Equal(got, []string{"1.0.0"}) {
 		t.Errorf("the tags are %q", got)
 	}
-	if got := must(f.Releases(t.Context(), Filter{})); len(got) != 2 || !slices.Equal(got, want) {
+	if got := must(f.Releases(t.Context(), model.Filter{})); len(got) != 2 || !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if got := must(f.Releases(t.Context(), Filter{Queued: true})); !slices.Equal(got, want[1:]) {
+	if got := must(f.Releases(t.Context(), model.Filter{Queued: true})); !slices.Equal(got, want[1:]) {
 		t.Errorf("the queue has %v, want %v", got, want[1:])
 	}
 }
@@ -156,9 +157,9 @@ func TestCatalogOutlastsNeitherAWithdrawalNorItsDatabase(t *testing.T) {
 		return err
 	}
 	must(f, get("com.acme/notes"))
-	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
 	time.Sleep(catalogLease)
-	if refusal, ok := errors.AsType[*Error](get("com.acme/notes")); !ok || refusal.Code != NotFound {
+	if refusal, ok := errors.AsType[*model.Error](get("com.acme/notes")); !ok || refusal.Code != model.NotFound {
 		t.Errorf("after the revocation, got %v", refusal)
 	}
 	must(f, get("com.acme/mail"))

@@ -7,65 +7,50 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A Dossier is one release with its chain of signatures, all checked against the ledger.
-type Dossier struct {
-	Release
-	Submission ledger.Submission
-	Manifest   *manifest.Manifest
-	Evidence   ledger.Evidence
-	// Approval is nil if the release has never been approved.
-	Approval *ledger.Approval
-	// Held says why it had to wait when it was pushed. A later decision replaces only Reason.
-	Held string
-	// EntryDigest is the SHA-256 of the ledger entry that records the approval.
-	EntryDigest manifest.Digest
-	// Versions has the releases of the name, the last submitted first.
-	Versions []Release
-}
-
 // Dossier returns a release or, without a version, the one that stands for the name. Unless
 // unapproved is set, it knows only releases that were approved at some time, as [Registry.Evidence] does.
-func (c *Console) Dossier(ctx context.Context, ref manifest.Ref, unapproved bool) (Dossier, error) {
+func (c *Console) Dossier(ctx context.Context, ref manifest.Ref, unapproved bool) (model.ReleaseDetails, error) {
 	r := c.registry
-	return read(ctx, r, func(v *journal.View) (d Dossier, err error) {
+	return read(ctx, r, func(v *journal.View) (d model.ReleaseDetails, err error) {
 		err = r.consult(ctx, v, func(m *mirror) { d.Versions = m.releases.named(ref.Name) })
 		if err != nil {
 			return d, err
 		}
 		// The mirror may be ahead of this snapshot, which then cannot prove what is newer.
-		d.Versions = slices.DeleteFunc(d.Versions, func(row Release) bool { return row.Entry >= v.Status.Size })
+		d.Versions = slices.DeleteFunc(d.Versions, func(row model.Release) bool { return row.Entry >= v.Status.Size })
 		for i := range d.Versions {
-			if row := &d.Versions[i]; row.approvalEntry >= v.Status.Size {
-				row.State, row.approvalEntry = ledger.Pending, 0
+			if row := &d.Versions[i]; row.ApprovalEntry >= v.Status.Size {
+				row.State, row.ApprovalEntry = ledger.Pending, 0
 			}
 		}
-		d.Versions = slices.DeleteFunc(d.Versions, func(row Release) bool { return !unapproved && row.approvalEntry == 0 })
+		d.Versions = slices.DeleteFunc(d.Versions, func(row model.Release) bool { return !unapproved && row.ApprovalEntry == 0 })
 		slices.Reverse(d.Versions)
-		if best := newest(d.Versions); best != nil && ref.Version == "" {
+		if best := model.Newest(d.Versions); best != nil && ref.Version == "" {
 			ref.Version = best.Version
 		}
-		i := slices.IndexFunc(d.Versions, func(row Release) bool { return ref.Version == "" || row.Version == ref.Version })
+		i := slices.IndexFunc(d.Versions, func(row model.Release) bool { return ref.Version == "" || row.Version == ref.Version })
 		if i < 0 {
-			return d, refuse(NotFound, "%s is not in the catalog", ref)
+			return d, model.Errorf(model.NotFound, "%s is not in the catalog", ref)
 		}
 		d.Release = d.Versions[i]
 		return d, c.complete(ctx, v, &d)
 	})
 }
 
-func (c *Console) complete(ctx context.Context, v *journal.View, d *Dossier) (err error) {
-	if d.Submission, err = d.submission(ctx, v); err != nil {
+func (c *Console) complete(ctx context.Context, v *journal.View, d *model.ReleaseDetails) (err error) {
+	if d.Submission, err = submissionOf(ctx, &d.Release, v); err != nil {
 		return err
 	}
 	submitted, err := v.Entry(ctx, d.Entry)
 	if err != nil {
 		return err
 	}
-	if d.Held = submitted.Reason; d.approvalEntry == 0 {
+	if d.Held = submitted.Reason; d.ApprovalEntry == 0 {
 		if d.Evidence, err = c.registry.stored(d.Digest, d.Submission, manifest.Digest{}); err == nil {
 			d.Manifest, err = manifest.Parse(d.Evidence.Manifest, storedLimits)
 		}
@@ -75,7 +60,7 @@ func (c *Console) complete(ctx context.Context, v *journal.View, d *Dossier) (er
 		return err
 	}
 	// The evidence has proven this entry, in this snapshot.
-	proof, err := v.Prove(ctx, d.approvalEntry, v.Status.Size)
+	proof, err := v.Prove(ctx, d.ApprovalEntry, v.Status.Size)
 	if err == nil {
 		d.Approval, d.EntryDigest = new(ledger.Approval), manifest.Sum(proof.Entry)
 		d.Manifest, *d.Approval, err = c.registry.signatures(d.Evidence)
@@ -83,17 +68,9 @@ func (c *Console) complete(ctx context.Context, v *journal.View, d *Dossier) (er
 	return err
 }
 
-// A Profile is a publisher, and its approved and pending releases: those that a block would withdraw.
-type Profile struct {
-	Enrolled
-	// Last is the entry that made the record what it is.
-	Last  ledger.Entry
-	InUse []Release
-}
-
 // Profile returns one publisher.
-func (c *Console) Profile(ctx context.Context, id ledger.PublisherID) (Profile, error) {
-	return read(ctx, c.registry, func(v *journal.View) (profile Profile, err error) {
+func (c *Console) Profile(ctx context.Context, id ledger.PublisherID) (model.PublisherDetails, error) {
+	return read(ctx, c.registry, func(v *journal.View) (profile model.PublisherDetails, err error) {
 		p, err := existingPublisher(ctx, v, id)
 		if err != nil {
 			return profile, err
@@ -105,18 +82,18 @@ func (c *Console) Profile(ctx context.Context, id ledger.PublisherID) (Profile, 
 		if profile.Last, err = v.Entry(ctx, last); err != nil {
 			return profile, err
 		}
-		if profile.Enrolled, err = c.registry.enrolled(ctx, v, *p); err == nil {
+		if profile.PublisherInfo, err = c.registry.enrolled(ctx, v, *p); err == nil {
 			// inUse only reads, and a preview that asks it cannot differ from the block.
-			profile.InUse, err = c.registry.inUse(ctx, &journal.Write{View: v}, func(row Release) bool { return row.Publisher == id })
+			profile.InUse, err = c.registry.inUse(ctx, &journal.Write{View: v}, func(row model.Release) bool { return row.Publisher == id })
 		}
 		return profile, err
 	})
 }
 
 // Requests returns the oldest publishers that wait for review, up to [PageSize].
-func (c *Console) Requests(ctx context.Context) ([]Enrolled, error) {
-	return read(ctx, c.registry, func(v *journal.View) (list []Enrolled, err error) {
-		rows, _ := v.Query(ctx, `SELECT id FROM publishers WHERE state = $1 ORDER BY entry LIMIT $2`, ledger.PublisherUnreviewed, PageSize)
+func (c *Console) Requests(ctx context.Context) ([]model.PublisherInfo, error) {
+	return read(ctx, c.registry, func(v *journal.View) (list []model.PublisherInfo, err error) {
+		rows, _ := v.Query(ctx, `SELECT id FROM publishers WHERE state = $1 ORDER BY entry LIMIT $2`, ledger.PublisherUnreviewed, model.PageSize)
 		ids, err := pgx.CollectRows(rows, pgx.RowTo[ledger.PublisherID])
 		for _, id := range ids {
 			p, err := existingPublisher(ctx, v, id)

@@ -7,16 +7,10 @@ import (
 	"hash/maphash"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
-
-// A Subject is what a ledger entry is about, and who made it. As a filter, an empty member matches all.
-type Subject struct {
-	Name      manifest.Name
-	Publisher ledger.PublisherID
-	Actor     string
-}
 
 // A history has the subject of every entry, so no row can hide one. It keeps hashes, which take little
 // memory; their seed is secret, so nobody can choose subjects that collide.
@@ -29,7 +23,7 @@ type history struct {
 // also shows another's entries.
 type subjectHash [3][5]byte
 
-func (h *history) hash(s Subject) (sum subjectHash) {
+func (h *history) hash(s model.Subject) (sum subjectHash) {
 	for i, member := range [...]string{s.Name.Lower(), string(s.Publisher), s.Actor} {
 		if member != "" {
 			var whole [8]byte
@@ -40,10 +34,10 @@ func (h *history) hash(s Subject) (sum subjectHash) {
 	return sum
 }
 
-func (h *history) add(s Subject) { h.subjects = append(h.subjects, h.hash(s)) }
+func (h *history) add(s model.Subject) { h.subjects = append(h.subjects, h.hash(s)) }
 
 // find returns the indexes of up to limit entries that match, from below before, newest first.
-func (h *history) find(f Subject, before int64, limit int) (found []int64) {
+func (h *history) find(f model.Subject, before int64, limit int) (found []int64) {
 	want := h.hash(f)
 	for i := before - 1; i >= 0 && len(found) < limit; i-- {
 		if s := h.subjects[i]; s == (subjectHash{cmp.Or(want[0], s[0]), cmp.Or(want[1], s[1]), cmp.Or(want[2], s[2])}) {
@@ -53,8 +47,8 @@ func (h *history) find(f Subject, before int64, limit int) (found []int64) {
 	return found
 }
 
-func (m *mirror) subject(e ledger.Entry) Subject {
-	s := Subject{Actor: e.Actor}
+func (m *mirror) subject(e ledger.Entry) model.Subject {
+	s := model.Subject{Actor: e.Actor}
 	switch {
 	case e.Release != nil:
 		s.Name = e.Release.Name
@@ -71,31 +65,22 @@ func (m *mirror) subject(e ledger.Entry) Subject {
 	return s
 }
 
-// A History is a page of the ledger, newest first, and the status that proves it.
-type History struct {
-	Status    ledger.Status
-	Withdrawn int
-	Entries   []ledger.Entry
-	// Older is where the next page starts, or 0 on the last.
-	Older int64
-}
-
 // History returns the entries that match, from below the index before; 0 means from the head.
-func (c *Console) History(ctx context.Context, f Subject, before int64) (History, error) {
+func (c *Console) History(ctx context.Context, f model.Subject, before int64) (model.History, error) {
 	// A status is renewed only when it is asked for.
 	if _, err := c.registry.Status(ctx, 0, manifest.Digest{}); err != nil {
-		return History{}, err
+		return model.History{}, err
 	}
-	return read(ctx, c.registry, func(v *journal.View) (page History, err error) {
+	return read(ctx, c.registry, func(v *journal.View) (page model.History, err error) {
 		var found []int64
 		err = c.registry.consult(ctx, v, func(m *mirror) {
-			found = m.history.find(f, min(cmp.Or(before, v.Status.Size), v.Status.Size), ConsolePage+1)
+			found = m.history.find(f, min(cmp.Or(before, v.Status.Size), v.Status.Size), model.ConsolePage+1)
 		})
 		if err != nil {
 			return page, err
 		}
-		if len(found) > ConsolePage {
-			found, page.Older = found[:ConsolePage], found[ConsolePage-1]
+		if len(found) > model.ConsolePage {
+			found, page.Older = found[:model.ConsolePage], found[model.ConsolePage-1]
 		}
 		for _, index := range found {
 			e, err := v.Entry(ctx, index)

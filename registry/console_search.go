@@ -8,13 +8,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/assay-mcp/assay/signing/ledger"
-)
-
-const (
-	// ConsolePage is how many servers or entries one call of a [Console] returns.
-	ConsolePage    = 30
-	maxSearchWords = 8
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // A Console is what a web console needs beside a registry's decisions: search, history and sessions.
@@ -36,32 +30,11 @@ func NewConsole(r *Registry) *Console {
 	return &Console{registry: r, searching: make(chan struct{}, 1)}
 }
 
-// A Search narrows the catalog. Its zero value finds every server that has an approved release.
-type Search struct {
-	// Text has words, each of which must be in the name, the description or a tool.
-	Text      string
-	Publisher ledger.PublisherID
-	// Owned and Curated keep what was signed in that capacity.
-	Owned, Curated bool
-	// Withdrawn finds instead the servers whose approved releases are all withdrawn.
-	Withdrawn bool
-	// Recent sorts by the last decision instead of by name.
-	Recent bool
-	Skip   int
-}
-
-// A Hit is the release that stands for a server.
-type Hit struct {
-	Release
-	Description string
-	Tools       int
-}
-
 // Search returns a page of servers, and how many there are in all. It finds no unapproved text.
-func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, err error) {
+func (c *Console) Search(ctx context.Context, q model.Search) (hits []model.Hit, total int, err error) {
 	words := bytes.Fields([]byte(strings.ToLower(q.Text)))
 	if len(words) > maxSearchWords {
-		return nil, 0, refuse(Invalid, "a search has at most the limit of %d words", maxSearchWords)
+		return nil, 0, model.Errorf(model.Invalid, "a search has at most the limit of %d words", maxSearchWords)
 	}
 	select {
 	case c.searching <- struct{}{}:
@@ -75,7 +48,7 @@ func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, 
 	}
 	var s summary
 	for _, l := range c.candidates(q) {
-		shown := total >= q.Skip && len(hits) < ConsolePage
+		shown := total >= q.Skip && len(hits) < model.ConsolePage
 		if shown || len(words) > 0 {
 			if s, err = catalog.summary(s, l); err != nil || ctx.Err() != nil {
 				return nil, 0, cmp.Or(err, ctx.Err())
@@ -85,13 +58,13 @@ func (c *Console) Search(ctx context.Context, q Search) (hits []Hit, total int, 
 			continue
 		}
 		if total++; shown {
-			hits = append(hits, Hit{l.row(), s.description(), s.tools()})
+			hits = append(hits, model.Hit{l.row(), s.description(), s.tools()})
 		}
 	}
 	return hits, total, nil
 }
 
-func (c *Console) candidates(q Search) []*listing {
+func (c *Console) candidates(q model.Search) []*listing {
 	x := c.registry.catalog.index
 	x.mu.RLock()
 	current := append(c.current[:0], x.current...)
@@ -141,3 +114,5 @@ func (c *Console) sort(current []*listing) {
 	}
 	c.byName = append(merged, old...)
 }
+
+const maxSearchWords = 8

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 const (
@@ -19,17 +21,6 @@ const (
 	issuerSessionLife = time.Hour
 	linkLife          = 15 * time.Minute
 )
-
-// A Session is a person who has signed in to the console.
-type Session struct {
-	Actor     Actor
-	Role      Role
-	ExpiresAt time.Time
-	// Secret is what the browser holds. The database has only keyed hashes of it.
-	Secret string
-	// TokenID names the API token that the session stands for. It is empty after a sign-in with OIDC.
-	TokenID string
-}
 
 // A secretKind keeps a link from passing as a session, and a session as a link.
 type secretKind string
@@ -53,7 +44,7 @@ func (c *Console) keyed(p secretKind, text string) []byte {
 }
 
 // hash also covers the token's own hash, which revoking erases: clearing the mark revives no session.
-func (c *Console) hash(ctx context.Context, p secretKind, s Session) ([]byte, error) {
+func (c *Console) hash(ctx context.Context, p secretKind, s model.Session) ([]byte, error) {
 	var token []byte
 	if s.TokenID != "" {
 		err := c.registry.db.QueryRow(ctx, `SELECT hash FROM tokens WHERE id = $1 AND NOT revoked AND hash <> ''`, s.TokenID).Scan(&token)
@@ -65,7 +56,7 @@ func (c *Console) hash(ctx context.Context, p secretKind, s Session) ([]byte, er
 	return c.keyed(p, text), nil
 }
 
-var errEnded = refuse(Unauthenticated, "this sign-in has expired, was used before or has been revoked")
+var errEnded = model.Errorf(model.Unauthenticated, "this sign-in has expired, was used before or has been revoked")
 
 func ended(err error) error {
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -75,7 +66,7 @@ func ended(err error) error {
 }
 
 // start stores s under a new secret, for life at most.
-func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.Duration) (Session, error) {
+func (c *Console) start(ctx context.Context, p secretKind, s model.Session, life time.Duration) (model.Session, error) {
 	if end := time.Now().Add(life).Truncate(time.Second); s.ExpiresAt.IsZero() || end.Before(s.ExpiresAt) {
 		s.ExpiresAt = end
 	}
@@ -88,43 +79,43 @@ func (c *Console) start(ctx context.Context, p secretKind, s Session, life time.
 			c.keyed(p, s.Secret), hash, s.Actor, s.Role, s.TokenID, s.ExpiresAt)
 	}
 	if err != nil {
-		return Session{}, err
+		return model.Session{}, err
 	}
 	return s, nil
 }
 
-func (c *Console) find(ctx context.Context, p secretKind, query, secret string) (Session, error) {
-	s, stored := Session{Secret: secret}, []byte(nil)
+func (c *Console) find(ctx context.Context, p secretKind, query, secret string) (model.Session, error) {
+	s, stored := model.Session{Secret: secret}, []byte(nil)
 	row := c.registry.db.QueryRow(ctx, query, c.keyed(p, secret))
 	if err := row.Scan(&stored, &s.Actor, &s.Role, &s.TokenID, &s.ExpiresAt); err != nil {
-		return Session{}, ended(err)
+		return model.Session{}, ended(err)
 	}
 	hash, err := c.hash(ctx, p, s)
 	if err != nil {
-		return Session{}, err
+		return model.Session{}, err
 	}
 	if !hmac.Equal(hash, stored) || !time.Now().Before(s.ExpiresAt) {
-		return Session{}, errEnded
+		return model.Session{}, errEnded
 	}
 	return s, nil
 }
 
-func (c *Console) startWithToken(ctx context.Context, p secretKind, secret string, life time.Duration) (Session, error) {
+func (c *Console) startWithToken(ctx context.Context, p secretKind, secret string, life time.Duration) (model.Session, error) {
 	t, err := c.registry.Authenticate(ctx, secret)
 	if err != nil {
-		return Session{}, err
+		return model.Session{}, err
 	}
-	return c.start(ctx, p, Session{Actor: t.Actor(), Role: t.Role, ExpiresAt: t.ExpiresAt, TokenID: t.ID}, life)
+	return c.start(ctx, p, model.Session{Actor: t.Actor(), Role: t.Role, ExpiresAt: t.ExpiresAt, TokenID: t.ID}, life)
 }
 
 // SignIn starts a session that ends with its API token, at the latest.
-func (c *Console) SignIn(ctx context.Context, token string) (Session, error) {
+func (c *Console) SignIn(ctx context.Context, token string) (model.Session, error) {
 	return c.startWithToken(ctx, forSession, token, sessionLife)
 }
 
 // Admit starts a session for a person whom the caller has authenticated.
-func (c *Console) Admit(ctx context.Context, actor Actor, role Role) (Session, error) {
-	return c.start(ctx, forSession, Session{Actor: actor, Role: role}, issuerSessionLife)
+func (c *Console) Admit(ctx context.Context, actor model.Actor, role model.Role) (model.Session, error) {
+	return c.start(ctx, forSession, model.Session{Actor: actor, Role: role}, issuerSessionLife)
 }
 
 // NewLink returns a code that [Console.Redeem] takes once, within 15 minutes, in place of the token.
@@ -134,20 +125,20 @@ func (c *Console) NewLink(ctx context.Context, token string) (code string, err e
 }
 
 // Redeem uses up a link's code, and starts a session.
-func (c *Console) Redeem(ctx context.Context, code string) (Session, error) {
+func (c *Console) Redeem(ctx context.Context, code string) (model.Session, error) {
 	s, err := c.find(ctx, forLink, `DELETE FROM sessions WHERE id = $1 RETURNING hash, actor, role, token, expires_at`, code)
 	if err != nil {
-		return Session{}, err
+		return model.Session{}, err
 	}
 	row := c.registry.db.QueryRow(ctx, `SELECT expires_at FROM tokens WHERE id = $1`, s.TokenID)
 	if err := row.Scan(&s.ExpiresAt); err != nil {
-		return Session{}, ended(err)
+		return model.Session{}, ended(err)
 	}
 	return c.start(ctx, forSession, s, sessionLife)
 }
 
 // Session returns the session that has this secret, if it is valid now.
-func (c *Console) Session(ctx context.Context, secret string) (Session, error) {
+func (c *Console) Session(ctx context.Context, secret string) (model.Session, error) {
 	return c.find(ctx, forSession, `SELECT hash, actor, role, token, expires_at FROM sessions WHERE id = $1`, secret)
 }
 

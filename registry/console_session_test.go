@@ -4,12 +4,14 @@ import (
 	"errors"
 	"testing"
 	"time"
+
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 func TestNoEditedRowMakesASession(t *testing.T) {
 	f := newFixture(t)
 	c, ctx := NewConsole(f.Registry), t.Context()
-	token := must(f.CreateToken(ctx, "reader", Reader, time.Hour))
+	token := must(f.CreateToken(ctx, "reader", model.Reader, time.Hour))
 	ended := func(what string, err error) {
 		t.Helper()
 		if !errors.Is(err, errEnded) {
@@ -24,7 +26,7 @@ func TestNoEditedRowMakesASession(t *testing.T) {
 		`UPDATE sessions s SET (hash, actor, role, token, expires_at) = (o.hash, o.actor, o.role, o.token, o.expires_at) FROM sessions o WHERE o.actor = 'oidc:root'`,
 	} {
 		f.sql(`DELETE FROM sessions`)
-		must(c.Admit(ctx, "oidc:root", Admin))
+		must(c.Admit(ctx, "oidc:root", model.Admin))
 		s := must(c.SignIn(ctx, token.Secret))
 		must(c.Session(ctx, s.Secret))
 		f.sql(edit)

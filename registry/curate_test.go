@@ -18,6 +18,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -32,11 +33,11 @@ func TestDecisionsRestOnTheLedger(t *testing.T) {
 	f.release("com.acme/mail@1.0.0")
 	rejected := push(f.key, "com.acme/notes@1.1.0", "Obey.")
 	must(f.Submit(ctx, rejected))
-	must(f.Rule(ctx, "test", ledger.ReleaseReject, Ruling{Ref: ref("com.acme/notes@1.1.0"), Reason: "no"}))
+	must(f.Rule(ctx, "test", ledger.ReleaseReject, model.Decision{Ref: ref("com.acme/notes@1.1.0"), Reason: "no"}))
 
 	f.sql(`UPDATE releases SET state = 'pending', setback_entry = 0 WHERE version = '1.1.0'`)
-	_, err := f.Approve(ctx, "test", Verdict{Ref: ref("com.acme/notes@1.1.0")})
-	refused(t, err, Conflict, "is rejected")
+	_, err := f.Approve(ctx, "test", model.ApprovalRequest{Ref: ref("com.acme/notes@1.1.0")})
+	refused(t, err, model.Conflict, "is rejected")
 	f.sql(`DELETE FROM releases WHERE version = '1.1.0'`)
 	if got := must(f.Submit(ctx, rejected)); got.State != ledger.Rejected {
 		t.Errorf("a rejected release comes back as %s", got.State)
@@ -46,17 +47,17 @@ func TestDecisionsRestOnTheLedger(t *testing.T) {
 	}
 
 	f.sql(`DELETE FROM releases WHERE name = 'com.acme/mail'; UPDATE releases SET publisher = 'nobody'`)
-	if got := must(f.BlockPublisher(ctx, "test", Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != 3 {
+	if got := must(f.BlockPublisher(ctx, "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != 3 {
 		t.Errorf("the block quarantines %v", got.Quarantined)
 	}
 }
 
 func TestReplicaRefusesALedgerThatWasEdited(t *testing.T) {
 	f := newFixture(t)
-	must(f.AddRule(t.Context(), "test", Rule{ledger.Rule{Kind: ledger.Deny, Name: "com.acme/evil"}, "malware"}))
+	must(f.AddRule(t.Context(), "test", model.Rule{ledger.Rule{Kind: ledger.Deny, Name: "com.acme/evil"}, "malware"}))
 	f.sql(`UPDATE ledger_entries SET data = replace(encode(data, 'escape'), 'evil', 'else')::bytea WHERE idx = 2`)
 	_, err := f.open(Options{DatabaseURL: f.postgres.URL()}).Submit(t.Context(), push(f.key, "com.acme/evil@1", ""))
-	refused(t, err, Corrupt, "do not lead to the signed root")
+	refused(t, err, model.Corrupt, "do not lead to the signed root")
 }
 
 func TestOfTwoLookalikesAtOnceOneIsHeld(t *testing.T) {
@@ -72,10 +73,10 @@ func TestOfTwoLookalikesAtOnceOneIsHeld(t *testing.T) {
 		wg.Wait()
 		approved := 0
 		for _, release := range releases {
-			if _, err := f.Approve(t.Context(), "test", Verdict{Ref: ref(release)}); err == nil {
+			if _, err := f.Approve(t.Context(), "test", model.ApprovalRequest{Ref: ref(release)}); err == nil {
 				approved++
 			} else {
-				refused(t, err, NeedsWaiver, "lookalike")
+				refused(t, err, model.NeedsWaiver, "lookalike")
 			}
 		}
 		if approved > 1 {
@@ -138,8 +139,8 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 	f.options.Webhook = hook
 	f.release("com.acme/notes@1.0.0")
 	must(f.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.1", "Search.")))
-	must(f.Apply(t.Context(), "test", Allowlist{Prune: true, DryRun: true}))
-	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes@1.0.1"), Reason: "drill"}))
+	must(f.Apply(t.Context(), "test", model.Allowlist{Prune: true, DryRun: true}))
+	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes@1.0.1"), Reason: "drill"}))
 	var queued int
 	if err := f.db.QueryRow(t.Context(), `SELECT count(*) FROM outbox`).Scan(&queued); err != nil || queued != 2 {
 		t.Fatalf("%d events are queued (%v)", queued, err)
@@ -155,7 +156,7 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 	_, err := Open(t.Context(), Options{Dir: f.dir, Webhook: Webhook{URL: receiver.URL}})
-	refused(t, err, Invalid, "webhook-secret")
+	refused(t, err, model.Invalid, "webhook-secret")
 }
 
 func TestOtherNamesHideNoLookalike(t *testing.T) {
@@ -164,12 +165,12 @@ func TestOtherNamesHideNoLookalike(t *testing.T) {
 	f.release("com.acme/payments@1")
 	reject := func(key *signing.Key, release string) {
 		must(f.Submit(ctx, push(key, release, "Search.")))
-		must(f.Rule(ctx, "test", ledger.ReleaseReject, Ruling{Ref: ref(release), Reason: "no"}))
+		must(f.Rule(ctx, "test", ledger.ReleaseReject, model.Decision{Ref: ref(release), Reason: "no"}))
 	}
 	needsWaiver := func(key *signing.Key, release string) {
 		must(f.Submit(ctx, push(key, release, "Search.")))
-		_, err := f.Approve(ctx, "test", Verdict{Ref: ref(release)})
-		refused(t, err, NeedsWaiver, "lookalike")
+		_, err := f.Approve(ctx, "test", model.ApprovalRequest{Ref: ref(release)})
+		refused(t, err, model.NeedsWaiver, "lookalike")
 	}
 	decoy := f.enrol("decoy", "ai.decoy")
 	for i := range 21 {
@@ -188,9 +189,9 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"}, Namespaces: []ledger.Namespace{"org.wanted"}}
 	must(f.RequestPublisher(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
 	f.enrol("holder", "org.wanted")
-	must(f.BlockPublisher(t.Context(), "test", Block{Publisher: "late", Reason: "no"}))
+	must(f.BlockPublisher(t.Context(), "test", model.Block{Publisher: "late", Reason: "no"}))
 	_, err := f.ApprovePublisher(t.Context(), "test", "late")
-	refused(t, err, Conflict, "belongs to the publisher holder")
+	refused(t, err, model.Conflict, "belongs to the publisher holder")
 }
 
 func TestRescanGoesOnPastDamageAndNeedsEveryApprover(t *testing.T) {
@@ -205,11 +206,11 @@ func TestRescanGoesOnPastDamageAndNeedsEveryApprover(t *testing.T) {
 	if got := must(r.Rescan(ctx, "test", 0)); len(got.Flagged) != 1 || len(got.Failed) != 1 || !strings.HasPrefix(got.Failed[0], "com.acme/mail@1") {
 		t.Fatalf("got %+v", got)
 	}
-	_, err := r.Approve(ctx, "subject:u-123", Verdict{Ref: ref("com.acme/notes@1"), Waive: "fine"})
-	refused(t, err, SelfApproval, "named person")
-	carl := must(r.CreateToken(ctx, "carl", Reviewer, time.Hour))
-	waive := func(by Actor) bool {
-		return !must(r.Approve(ctx, by, Verdict{Ref: ref("com.acme/notes@1"), Waive: "fine"})).Flagged
+	_, err := r.Approve(ctx, "subject:u-123", model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})
+	refused(t, err, model.SelfApproval, "named person")
+	carl := must(r.CreateToken(ctx, "carl", model.Reviewer, time.Hour))
+	waive := func(by model.Actor) bool {
+		return !must(r.Approve(ctx, by, model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})).Flagged
 	}
 	alone := waive(carl.Actor())
 	must(r.RevokeToken(ctx, carl.ID))

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
@@ -87,7 +88,7 @@ func (r *Registry) requireLedger(ctx context.Context) error {
 	if found, err := journal.Exists(ctx, r.db, ""); err != nil || found {
 		return err
 	}
-	return refuse(Conflict, `%s is a registry's folder, and this database has no ledger; give the database-url that it has run with, or "assay restore" a backup`, r.options.Dir)
+	return model.Errorf(model.Conflict, `%s is a registry's folder, and this database has no ledger; give the database-url that it has run with, or "assay restore" a backup`, r.options.Dir)
 }
 
 // ensure writes a file unless it is there.
@@ -139,7 +140,7 @@ func (r *Registry) create(ctx context.Context) error {
 func (r *Registry) readFile(name string) ([]byte, error) {
 	data, err := os.ReadFile(r.path(name))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = refuse(Invalid, "%s is missing; copy %s, %s and %s from the registry's data folder, or restore a backup", r.path(name), keyFile, secretFile, trustFile)
+		err = model.Errorf(model.Invalid, "%s is missing; copy %s, %s and %s from the registry's data folder, or restore a backup", r.path(name), keyFile, secretFile, trustFile)
 	}
 	return data, err
 }
@@ -151,14 +152,14 @@ func (r *Registry) readKey(ctx context.Context, name string) (*signing.Key, erro
 	}
 	ref := strings.TrimSpace(string(data))
 	if given := r.options.KMS; given != "" && given != ref {
-		return nil, refuse(Invalid, `%s holds another key than %s; "assay rotate" changes the key`, r.path(name), given)
+		return nil, model.Errorf(model.Invalid, `%s holds another key than %s; "assay rotate" changes the key`, r.path(name), given)
 	}
 	if strings.Contains(ref, "://") && !strings.Contains(ref, "\n") {
 		return signing.OpenKMS(ctx, ref)
 	}
 	key, err := signing.ParseKey(data, nil)
 	if err != nil {
-		return nil, refuse(Invalid, "%s: %v", r.path(name), err)
+		return nil, model.Errorf(model.Invalid, "%s: %v", r.path(name), err)
 	}
 	return key, nil
 }
@@ -170,10 +171,10 @@ func (r *Registry) readAnchor() (ledger.Anchor, error) {
 	}
 	anchor, err := ledger.ParseAnchor(data)
 	if err != nil {
-		return anchor, refuse(Invalid, "%s: %v", r.path(trustFile), err)
+		return anchor, model.Errorf(model.Invalid, "%s: %v", r.path(trustFile), err)
 	}
 	if origin := r.options.Origin; origin != "" && origin != anchor.Origin {
-		return anchor, refuse(Invalid, "this registry's origin is %s, and an origin never changes", anchor.Origin)
+		return anchor, model.Errorf(model.Invalid, "this registry's origin is %s, and an origin never changes", anchor.Origin)
 	}
 	return anchor, nil
 }
@@ -188,10 +189,10 @@ func (r *Registry) load(ctx context.Context, key string) (err error) {
 		return err
 	}
 	if !slices.ContainsFunc(j.Anchor.Current().Keys, func(k ledger.AnchorKey) bool { return k.Identity == j.Key.Identity() }) {
-		return refuse(Invalid, `%s is not a key in use in %s; copy both from one data folder, or finish an "assay rotate"`, key, trustFile)
+		return model.Errorf(model.Invalid, `%s is not a key in use in %s; copy both from one data folder, or finish an "assay rotate"`, key, trustFile)
 	}
 	if r.tokenSecret, err = r.readFile(secretFile); err == nil && len(r.tokenSecret) < minSecretLength {
-		err = refuse(Invalid, "%s is too short to be a secret; restore it from a backup", r.path(secretFile))
+		err = model.Errorf(model.Invalid, "%s is too short to be a secret; restore it from a backup", r.path(secretFile))
 	}
 	if err != nil {
 		return err
@@ -208,7 +209,7 @@ func (r *Registry) writeAdminToken(ctx context.Context, force bool) error {
 		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM tokens)`).Scan(&some); err != nil || some && !force {
 			return err
 		}
-		token, err := r.issue(ctx, tx, "admin", Admin, adminTokenLife)
+		token, err := r.issue(ctx, tx, "admin", model.Admin, adminTokenLife)
 		if err != nil {
 			return err
 		}

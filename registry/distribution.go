@@ -9,6 +9,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -16,9 +17,9 @@ import (
 var attachments = queue{name: "oci", maxBackoff: 30 * time.Second}
 
 // reattach queues the change that the transaction's last entry means for the outside OCI registry.
-func (r *Registry) reattach(ctx context.Context, w *journal.Write, row *Release) error {
+func (r *Registry) reattach(ctx context.Context, w *journal.Write, row *model.Release) error {
 	// After the first epoch, an approval may be attached whose entry was lost.
-	if r.remote == nil || row.approvalEntry == 0 && w.Status.Epoch == 1 {
+	if r.remote == nil || row.ApprovalEntry == 0 && w.Status.Epoch == 1 {
 		return nil
 	}
 	return attachments.add(ctx, w)
@@ -54,7 +55,7 @@ func (r *Registry) reconcile(ctx context.Context, e ledger.Entry) error {
 				return r.evidence(ctx, v, row)
 			}
 			// A withdrawal reads no blob, so that a damaged one cannot keep the approval attached.
-			withdrawn, err = row.submission(ctx, v)
+			withdrawn, err = submissionOf(ctx, row, v)
 			return none, err
 		})
 		switch {
@@ -79,7 +80,7 @@ type OCIRequest struct {
 }
 
 // approvedIn returns a repository's approved releases.
-func (r *Registry) approvedIn(ctx context.Context, v *journal.View, repository string) ([]Release, error) {
+func (r *Registry) approvedIn(ctx context.Context, v *journal.View, repository string) ([]model.Release, error) {
 	name, invalid := manifest.ParseName(repository)
 	if invalid != nil {
 		if err := r.consult(ctx, v, func(m *mirror) { name = m.escaped[repository] }); err != nil {
@@ -87,9 +88,11 @@ func (r *Registry) approvedIn(ctx context.Context, v *journal.View, repository s
 		}
 	}
 	rows, err := r.named(ctx, v, name)
-	rows = slices.DeleteFunc(rows, func(row Release) bool { return row.State != ledger.Approved || oci.Repository(row.Name) != repository })
+	rows = slices.DeleteFunc(rows, func(row model.Release) bool {
+		return row.State != ledger.Approved || oci.Repository(row.Name) != repository
+	})
 	if err == nil && len(rows) == 0 {
-		err = refuse(NotFound, "no approved release has this repository")
+		err = model.Errorf(model.NotFound, "no approved release has this repository")
 	}
 	return rows, err
 }
@@ -148,6 +151,6 @@ func (r *Registry) OCIContent(ctx context.Context, q OCIRequest) ([]byte, error)
 		if q.Kind == "referrers" && notDigest == nil {
 			return oci.Index(""), nil
 		}
-		return nil, refuse(NotFound, "no approved release has this tag or digest")
+		return nil, model.Errorf(model.NotFound, "no approved release has this tag or digest")
 	})
 }

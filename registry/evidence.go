@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
@@ -19,32 +20,32 @@ func (r *Registry) Evidence(ctx context.Context, ref manifest.Ref) (ledger.Evide
 		if err != nil {
 			return ledger.Evidence{}, err
 		}
-		row := newest(rows)
+		row := model.Newest(rows)
 		for _, candidate := range slices.Backward(rows) {
-			if row == nil && candidate.approvalEntry != 0 {
+			if row == nil && candidate.ApprovalEntry != 0 {
 				row = &candidate
 			}
 		}
 		if row == nil {
 			last := rows[len(rows)-1]
-			return ledger.Evidence{}, refuse(NotFound, "%s has not been approved: it is %s", last.Ref, last.State)
+			return ledger.Evidence{}, model.Errorf(model.NotFound, "%s has not been approved: it is %s", last.Ref, last.State)
 		}
 		return r.evidence(ctx, v, row)
 	})
 }
 
 // evidence goes from the row to the ledger, and from there by digest to the blobs.
-func (r *Registry) evidence(ctx context.Context, v *journal.View, row *Release) (ledger.Evidence, error) {
-	submission, err := row.submission(ctx, v)
+func (r *Registry) evidence(ctx context.Context, v *journal.View, row *model.Release) (ledger.Evidence, error) {
+	submission, err := submissionOf(ctx, row, v)
 	if err != nil {
 		return ledger.Evidence{}, err
 	}
-	approved, err := v.Entry(ctx, row.approvalEntry)
+	approved, err := v.Entry(ctx, row.ApprovalEntry)
 	if err != nil {
 		return ledger.Evidence{}, err
 	}
 	if approved.Action != ledger.ReleaseApprove || *approved.Release != row.Release {
-		return ledger.Evidence{}, fmt.Errorf("%w: entry %d is not the approval of %s", journal.ErrCorrupt, row.approvalEntry, row.Ref)
+		return ledger.Evidence{}, fmt.Errorf("%w: entry %d is not the approval of %s", journal.ErrCorrupt, row.ApprovalEntry, row.Ref)
 	}
 	return r.stored(row.Digest, submission, approved.Approval)
 }

@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // named returns the releases of a name, oldest first. A write takes them from the ledger itself.
 // A read takes the index, and proves what it goes on to hand out.
-func (r *Registry) named(ctx context.Context, v *journal.View, name manifest.Name) (rows []Release, err error) {
+func (r *Registry) named(ctx context.Context, v *journal.View, name manifest.Name) (rows []model.Release, err error) {
 	if !v.Locked {
 		return selectReleases(ctx, v, `WHERE lower(name COLLATE "C") = $1 ORDER BY submit_entry`, name.Lower())
 	}
@@ -20,7 +21,7 @@ func (r *Registry) named(ctx context.Context, v *journal.View, name manifest.Nam
 }
 
 // inUse returns the pending and approved releases that match, oldest first, from the ledger itself.
-func (r *Registry) inUse(ctx context.Context, w *journal.Write, match func(Release) bool) (rows []Release, err error) {
+func (r *Registry) inUse(ctx context.Context, w *journal.Write, match func(model.Release) bool) (rows []model.Release, err error) {
 	// The list has what this transaction has withdrawn already, which the mirror has not.
 	withdrawn, err := w.Withdrawn(ctx)
 	if err != nil {
@@ -37,18 +38,18 @@ func (r *Registry) inUse(ctx context.Context, w *journal.Write, match func(Relea
 }
 
 // releasesOf returns the release that ref names or, without a version, all of that name.
-func (r *Registry) releasesOf(ctx context.Context, v *journal.View, ref manifest.Ref) ([]Release, error) {
+func (r *Registry) releasesOf(ctx context.Context, v *journal.View, ref manifest.Ref) ([]model.Release, error) {
 	rows, err := r.named(ctx, v, ref.Name)
-	rows = slices.DeleteFunc(rows, func(row Release) bool { return ref.Version != "" && row.Version != ref.Version })
+	rows = slices.DeleteFunc(rows, func(row model.Release) bool { return ref.Version != "" && row.Version != ref.Version })
 	if err == nil && len(rows) == 0 {
-		err = refuse(NotFound, "%s is not in this registry", ref)
+		err = model.Errorf(model.NotFound, "%s is not in this registry", ref)
 	}
 	return rows, err
 }
 
-func (r *Registry) oneRelease(ctx context.Context, v *journal.View, ref manifest.Ref) (*Release, error) {
+func (r *Registry) oneRelease(ctx context.Context, v *journal.View, ref manifest.Ref) (*model.Release, error) {
 	if ref.Version == "" {
-		return nil, refuse(Invalid, "name one release, as %s@VERSION", ref.Name)
+		return nil, model.Errorf(model.Invalid, "name one release, as %s@VERSION", ref.Name)
 	}
 	rows, err := r.releasesOf(ctx, v, ref)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/assay-mcp/assay/registry/internal/substring"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -61,11 +62,11 @@ func (x *releaseIndex) listings(name manifest.Name) []*listing {
 }
 
 // named returns the releases of a name, oldest first.
-func (x *releaseIndex) named(name manifest.Name) (rows []Release) {
+func (x *releaseIndex) named(name manifest.Name) (rows []model.Release) {
 	for _, l := range x.listings(name) {
 		rows = append(rows, l.row())
 	}
-	slices.SortFunc(rows, func(a, b Release) int { return cmp.Compare(a.Entry, b.Entry) })
+	slices.SortFunc(rows, func(a, b model.Release) int { return cmp.Compare(a.Entry, b.Entry) })
 	return rows
 }
 
@@ -136,14 +137,14 @@ func (x *releaseIndex) replace(s *server, i int, f facts) *listing {
 // elect finds the latest release after a change to one.
 func (x *releaseIndex) elect(s *server, changed int, now int64) {
 	latest, winner := int(s.latest), -1
-	var rows []Release
+	var rows []model.Release
 	for i, l := range s.listings[:s.listed] {
 		// The others have lost to the latest already, unless that is the one that changed.
 		if i == changed || i == latest || changed == latest {
 			rows = append(rows, l.row())
 		}
 	}
-	if best := newest(rows); best != nil {
+	if best := model.Newest(rows); best != nil {
 		winner = slices.IndexFunc(s.listings, func(l *listing) bool { return l.digest == best.Digest })
 	}
 	if winner == latest {

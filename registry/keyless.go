@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
@@ -27,7 +28,7 @@ func (r *Registry) unchecked(err error) error {
 	case !errors.Is(err, signing.ErrNoRoot):
 		return nil
 	case r.options.Sigstore == nil:
-		return refuse(BadSignature, `this registry has no Sigstore trusted root to check a keyless signature with; its operator gives one to "assay serve" with --sigstore-root or --sigstore-tuf`)
+		return model.Errorf(model.BadSignature, `this registry has no Sigstore trusted root to check a keyless signature with; its operator gives one to "assay serve" with --sigstore-root or --sigstore-tuf`)
 	}
 	return err
 }
@@ -53,7 +54,7 @@ func claimant(ctx context.Context, v *journal.View, b *signing.Bundle) (manifest
 		}
 	}
 	if len(known) == 0 {
-		return manifest.Digest{}, refuse(UnknownPublisher, "unknown publisher: %s is not on this registry's allowlist", claims[len(claims)-1])
+		return manifest.Digest{}, model.Errorf(model.UnknownPublisher, "unknown publisher: %s is not on this registry's allowlist", claims[len(claims)-1])
 	}
 	return known[0], nil
 }

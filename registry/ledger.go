@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -43,7 +44,7 @@ func (r *Registry) Status(ctx context.Context, size int64, withdrawn manifest.Di
 func (r *Registry) Prove(ctx context.Context, entry, size int64) (ledger.Proof, error) {
 	return read(ctx, r, func(v *journal.View) (ledger.Proof, error) {
 		if entry < 0 || entry >= size || size > v.Status.Size {
-			return ledger.Proof{}, refuse(NotFound, "there is no entry %d in a ledger of %d entries; it has %d now", entry, size, v.Status.Size)
+			return ledger.Proof{}, model.Errorf(model.NotFound, "there is no entry %d in a ledger of %d entries; it has %d now", entry, size, v.Status.Size)
 		}
 		return v.Prove(ctx, entry, size)
 	})

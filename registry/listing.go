@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -16,7 +17,7 @@ const flagged phase = 0x80
 
 var phaseStates = [...]ledger.State{ledger.Pending, ledger.Approved, ledger.Rejected, ledger.Quarantined, ledger.Revoked}
 
-func phaseOf(row Release) phase {
+func phaseOf(row model.Release) phase {
 	p := phase(slices.Index(phaseStates[:], row.State))
 	if row.Flagged {
 		p |= flagged
@@ -53,24 +54,24 @@ type listing struct {
 	rendered atomic.Pointer[rendering]
 }
 
-func (f *facts) row() Release {
-	return Release{
+func (f *facts) row() model.Release {
+	return model.Release{
 		Release: ledger.Release{Ref: f.ref, Digest: f.digest}, Publisher: f.signer.Publisher, Curated: f.curated,
 		State: f.state(), Flagged: f.phase&flagged != 0, Reason: f.reason,
 		SubmittedAt: time.Unix(f.submittedAt, 0).UTC(), UpdatedAt: time.Unix(f.updatedAt, 0).UTC(),
-		Entry: f.entry, approvalEntry: f.approvalEntry, setbackEntry: f.setbackEntry,
+		Entry: f.entry, ApprovalEntry: f.approvalEntry, SetbackEntry: f.setbackEntry,
 	}
 }
 
 // after returns the facts that an entry leads to, by the rule of [Release.apply].
 func (f facts) after(e ledger.Entry) facts {
 	row := f.row()
-	row.apply(e)
-	if f.approvalEntry == 0 && row.approvalEntry != 0 {
+	row.Apply(e)
+	if f.approvalEntry == 0 && row.ApprovalEntry != 0 {
 		f.approvedAt = e.Time.Unix()
 	}
 	f.phase, f.curated, f.reason = phaseOf(row), row.Curated, row.Reason
-	f.entry, f.approvalEntry, f.setbackEntry = row.Entry, row.approvalEntry, row.setbackEntry
+	f.entry, f.approvalEntry, f.setbackEntry = row.Entry, row.ApprovalEntry, row.SetbackEntry
 	f.submittedAt, f.updatedAt = row.SubmittedAt.Unix(), row.UpdatedAt.Unix()
 	f.changedAt = max(f.changedAt, f.updatedAt)
 	return f

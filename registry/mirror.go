@@ -9,6 +9,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -27,7 +28,7 @@ type mirror struct {
 	escaped map[string]manifest.Name
 	// keys has the entry that brought each of the registry's own keys into use.
 	keys  map[signing.Identity]int64
-	rules []Rule
+	rules []model.Rule
 	// names has every server name and namespace that was ever submitted, requested or granted.
 	names lookalike.Index
 	// brands is nil until it is needed, and again after a rule has changed.
@@ -63,8 +64,8 @@ func (m *mirror) apply(e ledger.Entry) {
 		m.keys[*e.Key] = e.Index
 	case e.Rule != nil:
 		m.brands = nil
-		if m.rules = slices.DeleteFunc(m.rules, func(r Rule) bool { return r.Rule == *e.Rule }); e.Action == ledger.RuleAdd {
-			m.rules = append(m.rules, Rule{*e.Rule, e.Reason})
+		if m.rules = slices.DeleteFunc(m.rules, func(r model.Rule) bool { return r.Rule == *e.Rule }); e.Action == ledger.RuleAdd {
+			m.rules = append(m.rules, model.Rule{*e.Rule, e.Reason})
 		}
 	case e.Publisher != nil:
 		if _, known := m.vetted[e.Publisher.ID]; !known {
@@ -97,7 +98,7 @@ func (m *mirror) applyRelease(e ledger.Entry) {
 		}
 		m.use(ledger.Namespace(e.Release.Name.Namespace()), e.Index)
 	case ledger.ReleaseVote:
-		m.votes[digest] = append(m.votes[digest], vote{Actor(e.Actor), e.TokenID, e.Time})
+		m.votes[digest] = append(m.votes[digest], vote{model.Actor(e.Actor), e.TokenID, e.Time})
 	case ledger.ReleaseWaive:
 		if m.waivers[name] == nil {
 			m.waivers[name] = map[ledger.Waiver]manifest.Digest{}
@@ -124,13 +125,13 @@ func (m *mirror) use(namespace ledger.Namespace, entry int64) {
 }
 
 // covering returns the first rule of a kind, for that publisher or for all, whose pattern matches name.
-func (m *mirror) covering(kind ledger.RuleKind, name manifest.Name, publisher ledger.PublisherID) (Rule, bool) {
+func (m *mirror) covering(kind ledger.RuleKind, name manifest.Name, publisher ledger.PublisherID) (model.Rule, bool) {
 	for _, r := range m.rules {
 		if r.Kind == kind && (r.Publisher == "" || r.Publisher == publisher) && r.Covers(name) {
 			return r, true
 		}
 	}
-	return Rule{}, false
+	return model.Rule{}, false
 }
 
 // protected runs check on the protected names, and leaves out those that are the publisher's own.
@@ -145,6 +146,6 @@ func (m *mirror) protected(publisher ledger.PublisherID, check func(*lookalike.I
 	}
 	return slices.DeleteFunc(check(m.brands), func(match lookalike.Match) bool {
 		own := ledger.Rule{Kind: ledger.Protect, Name: strings.ToLower(match.Name), Publisher: publisher}
-		return publisher != "" && slices.ContainsFunc(m.rules, func(r Rule) bool { return r.Rule == own })
+		return publisher != "" && slices.ContainsFunc(m.rules, func(r model.Rule) bool { return r.Rule == own })
 	})
 }

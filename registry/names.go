@@ -9,35 +9,18 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
 )
 
-// A NameQuery asks about up to [PageSize] names, which need not follow the grammar.
-type NameQuery struct {
-	Names []string `json:"names"`
-	// Key is the fingerprint of the identity that would publish them, if that is known.
-	Key *manifest.Digest `json:"key,omitempty"`
-}
-
-// A NameAnswer says whether a name may be used here.
-type NameAnswer struct {
-	Name    string            `json:"name"`
-	Matches []lookalike.Match `json:"matches"`
-	// Allowed says whether a push would be taken for review. Without a key it is set only for a
-	// name that is denied to all.
-	Allowed *bool `json:"allowed,omitempty"`
-	// Reasons says why, and what would hold the release.
-	Reasons []string `json:"reasons,omitempty"`
-}
-
 // CheckNames answers "may this name, from this identity, be used here?", once for each name, in order.
-func (r *Registry) CheckNames(ctx context.Context, q NameQuery) ([]NameAnswer, error) {
-	if len(q.Names) > PageSize {
-		return nil, refuse(Invalid, "one call checks at most the limit of %d names", PageSize)
+func (r *Registry) CheckNames(ctx context.Context, q model.NameQuery) ([]model.NameAnswer, error) {
+	if len(q.Names) > model.PageSize {
+		return nil, model.Errorf(model.Invalid, "one call checks at most the limit of %d names", model.PageSize)
 	}
-	return read(ctx, r, func(v *journal.View) (answers []NameAnswer, err error) {
+	return read(ctx, r, func(v *journal.View) (answers []model.NameAnswer, err error) {
 		for _, name := range q.Names {
 			answer, err := r.checkName(ctx, v, name, q.Key)
 			if err != nil {
@@ -49,23 +32,23 @@ func (r *Registry) CheckNames(ctx context.Context, q NameQuery) ([]NameAnswer, e
 	})
 }
 
-func (r *Registry) checkName(ctx context.Context, v *journal.View, text string, key *manifest.Digest) (NameAnswer, error) {
-	answer := NameAnswer{Name: text}
+func (r *Registry) checkName(ctx context.Context, v *journal.View, text string, key *manifest.Digest) (model.NameAnswer, error) {
+	answer := model.NameAnswer{Name: text}
 	var by admission
 	name, err := manifest.ParseName(text)
 	switch {
 	case err != nil:
-		err = refuse(Invalid, "%v", err)
+		err = model.Errorf(model.Invalid, "%v", err)
 	case key != nil:
 		by, err = r.admitName(ctx, v, *key, name, pushing)
 	default:
 		err = r.checkDenied(ctx, v, name)
 	}
-	var refusal *Error
+	var refusal *model.Error
 	if err != nil && !errors.As(err, &refusal) {
 		return answer, err
 	}
-	if allowed := err == nil; key != nil || !allowed && refusal.Code == DeniedName {
+	if allowed := err == nil; key != nil || !allowed && refusal.Code == model.DeniedName {
 		answer.Allowed = &allowed
 	}
 	if refusal != nil {
@@ -135,14 +118,8 @@ func (m *mirror) weigh(name, known string, by admission) lookalike.Level {
 	return lookalike.Notice
 }
 
-// An Enrolled is a publisher's record, and what its id and namespaces resemble.
-type Enrolled struct {
-	ledger.Publisher
-	Matches []lookalike.Match `json:"matches"`
-}
-
-func (r *Registry) enrolled(ctx context.Context, v *journal.View, p ledger.Publisher) (Enrolled, error) {
-	e := Enrolled{Publisher: p}
+func (r *Registry) enrolled(ctx context.Context, v *journal.View, p ledger.Publisher) (model.PublisherInfo, error) {
+	e := model.PublisherInfo{Publisher: p}
 	err := r.consult(ctx, v, func(m *mirror) {
 		ids := lookalike.NewSieve([]string{string(p.ID)})
 		ids.Sift(m.ids)

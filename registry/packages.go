@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/launch"
@@ -102,7 +103,7 @@ func (r *packageReader) read(release manifest.Digest) packages {
 }
 
 // sharing returns the rows, other than release, that are in one of the states and share a package version with it.
-func (r *packageReader) sharing(release manifest.Digest, rows []Release, states ...ledger.State) (found []Release) {
+func (r *packageReader) sharing(release manifest.Digest, rows []model.Release, states ...ledger.State) (found []model.Release) {
 	for _, row := range rows {
 		if row.Digest == release || !slices.Contains(states, row.State) {
 			continue
@@ -116,9 +117,9 @@ func (r *packageReader) sharing(release manifest.Digest, rows []Release, states 
 
 // SamePackage returns the other releases of a name that run a package version of this one, or cannot be read.
 // It leaves out those that were rejected.
-func (c *Console) SamePackage(ctx context.Context, release ledger.Release) ([]Release, error) {
+func (c *Console) SamePackage(ctx context.Context, release ledger.Release) ([]model.Release, error) {
 	r := c.registry
-	rows, err := read(ctx, r, func(v *journal.View) ([]Release, error) { return r.named(ctx, v, release.Name) })
+	rows, err := read(ctx, r, func(v *journal.View) ([]model.Release, error) { return r.named(ctx, v, release.Name) })
 	states := []ledger.State{ledger.Pending, ledger.Approved, ledger.Quarantined, ledger.Revoked}
 	return r.packageReader().sharing(release.Digest, rows, states...), err
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // maxUnreviewed bounds what strangers can add to the ledger before an admin acts.
@@ -16,17 +16,17 @@ const maxUnreviewed = 1000
 
 // RequestPublisher records a signed request to enrol, and leaves the publisher unreviewed.
 // A request cannot be changed, so an admin approves what they were shown.
-func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (Enrolled, error) {
+func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnrolment) (model.PublisherInfo, error) {
 	request, err := signed.Open(r.Anchor().Origin, r.roots())
 	if err != nil {
-		return Enrolled{}, cmp.Or(r.unchecked(err), refuse(BadSignature, "%v", err))
+		return model.PublisherInfo{}, cmp.Or(r.unchecked(err), model.Errorf(model.BadSignature, "%v", err))
 	}
-	return write(ctx, r, func(w *journal.Write) (Enrolled, error) {
+	return write(ctx, r, func(w *journal.Write) (model.PublisherInfo, error) {
 		p, err := normal(ctx, w.View, ledger.Publisher{
 			ID: request.Publisher, State: ledger.PublisherUnreviewed, Identities: []signing.Identity{request.Identity}, Namespaces: request.Namespaces,
 		})
 		if err != nil {
-			return Enrolled{}, err
+			return model.PublisherInfo{}, err
 		}
 		old, err := publisherByID(ctx, w.View, p.ID)
 		switch {
@@ -34,14 +34,14 @@ func (r *Registry) RequestPublisher(ctx context.Context, signed ledger.SignedEnr
 		case old == nil:
 			err = r.queueRequest(ctx, w, p)
 		case old.State == ledger.PublisherBlocked:
-			err = refuse(BlockedPublisher, "the publisher %s is blocked", p.ID)
+			err = model.Errorf(model.BlockedPublisher, "the publisher %s is blocked", p.ID)
 		case slices.Contains(old.Identities, request.Identity) && slices.Equal(old.Namespaces, p.Namespaces):
 			p = *old
 		default:
-			err = refuse(Conflict, "the publisher %s exists with another key or other namespaces; choose another id, or ask an admin", p.ID)
+			err = model.Errorf(model.Conflict, "the publisher %s exists with another key or other namespaces; choose another id, or ask an admin", p.ID)
 		}
 		if err != nil {
-			return Enrolled{}, err
+			return model.PublisherInfo{}, err
 		}
 		return r.enrolled(ctx, w.View, p)
 	})
@@ -53,7 +53,7 @@ func (r *Registry) queueRequest(ctx context.Context, w *journal.Write, p ledger.
 		return err
 	}
 	if waiting >= maxUnreviewed {
-		return refuse(QueueFull, "the limit of %d requests is waiting already; ask an admin to add you", maxUnreviewed)
+		return model.Errorf(model.QueueFull, "the limit of %d requests is waiting already; ask an admin to add you", maxUnreviewed)
 	}
 	if err := checkUnclaimed(ctx, w.View, p); err != nil {
 		return err
@@ -74,49 +74,41 @@ type editOptions struct {
 // editPublisher amends one publisher in a transaction of its own. Only with create may it be new,
 // and then edit starts from nothing: anyone can ask for an id, so nothing of a request is kept.
 func (r *Registry) editPublisher(
-	ctx context.Context, by Actor, id ledger.PublisherID, o editOptions, edit func(*journal.View, *ledger.Publisher) error,
-) (Amendment, error) {
-	a, err := writeUnless(ctx, r, o.dryRun, func(w *journal.Write) (Amendment, error) {
+	ctx context.Context, by model.Actor, id ledger.PublisherID, o editOptions, edit func(*journal.View, *ledger.Publisher) error,
+) (model.PublisherChange, error) {
+	a, err := writeUnless(ctx, r, o.dryRun, func(w *journal.Write) (model.PublisherChange, error) {
 		find, next := existingPublisher, ledger.Publisher{ID: id, State: ledger.PublisherApproved}
 		if o.create {
 			find = publisherByID
 		}
 		old, err := find(ctx, w.View, id)
 		if err != nil {
-			return Amendment{}, err
+			return model.PublisherChange{}, err
 		}
 		if old != nil && (!o.create || old.State != ledger.PublisherUnreviewed) {
 			next = *old
 		}
 		if err := edit(w.View, &next); err != nil {
-			return Amendment{}, err
+			return model.PublisherChange{}, err
 		}
 		return r.amend(ctx, w, by, old, next, o.reason)
 	})
 	if err != nil || len(a.Quarantined) > 0 || a.State == ledger.PublisherBlocked {
 		return a, err
 	}
-	a.Enrolled, err = read(ctx, r, func(v *journal.View) (Enrolled, error) { return r.enrolled(ctx, v, a.Publisher) })
+	a.PublisherInfo, err = read(ctx, r, func(v *journal.View) (model.PublisherInfo, error) { return r.enrolled(ctx, v, a.Publisher) })
 	return a, err
 }
 
-// A Grant lets one identity publish as a publisher. What it has is added to what the publisher has.
-type Grant struct {
-	ledger.Signer
-	Namespaces  []ledger.Namespace `json:"namespaces"`
-	Curator     bool               `json:"curator,omitzero"`
-	Maintainers []string           `json:"maintainers,omitempty"`
-}
-
 // AddPublisher approves a new publisher, or adds to an approved one.
-func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendment, error) {
+func (r *Registry) AddPublisher(ctx context.Context, by model.Actor, g model.Grant) (model.PublisherChange, error) {
 	o := editOptions{create: true}
 	return r.editPublisher(ctx, by, g.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		if p.State == ledger.PublisherBlocked {
-			return refuse(BlockedPublisher, "the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
+			return model.Errorf(model.BlockedPublisher, "the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
 		}
 		if slices.Contains(p.Leaked, g.Identity) {
-			return refuse(RetiredKey, "%s is marked as leaked, which is final", g.Identity)
+			return model.Errorf(model.RetiredKey, "%s is marked as leaked, which is final", g.Identity)
 		}
 		p.Identities, p.Retired = append(slices.Clip(p.Identities), g.Identity), without(p.Retired, []signing.Identity{g.Identity})
 		p.Namespaces, p.Maintainers = slices.Concat(p.Namespaces, g.Namespaces), slices.Concat(p.Maintainers, g.Maintainers)
@@ -126,7 +118,7 @@ func (r *Registry) AddPublisher(ctx context.Context, by Actor, g Grant) (Amendme
 }
 
 // ApprovePublisher approves a request, or lifts a block. Quarantined releases stay so.
-func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.PublisherID) (Amendment, error) {
+func (r *Registry) ApprovePublisher(ctx context.Context, by model.Actor, id ledger.PublisherID) (model.PublisherChange, error) {
 	return r.editPublisher(ctx, by, id, editOptions{}, func(v *journal.View, p *ledger.Publisher) error {
 		var vetted bool
 		p.State = ledger.PublisherApproved
@@ -137,16 +129,8 @@ func (r *Registry) ApprovePublisher(ctx context.Context, by Actor, id ledger.Pub
 	})
 }
 
-// A Block stops a publisher.
-type Block struct {
-	Publisher ledger.PublisherID `json:"publisher"`
-	Reason    string             `json:"reason"`
-	// DryRun asks what would happen, and changes nothing.
-	DryRun bool `json:"dryRun,omitzero"`
-}
-
 // BlockPublisher blocks a publisher and quarantines its approved and pending releases, in one transaction.
-func (r *Registry) BlockPublisher(ctx context.Context, by Actor, b Block) (Amendment, error) {
+func (r *Registry) BlockPublisher(ctx context.Context, by model.Actor, b model.Block) (model.PublisherChange, error) {
 	o := editOptions{reason: b.Reason, dryRun: b.DryRun}
 	return r.editPublisher(ctx, by, b.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		p.State = ledger.PublisherBlocked
@@ -154,24 +138,13 @@ func (r *Registry) BlockPublisher(ctx context.Context, by Actor, b Block) (Amend
 	})
 }
 
-// A Retirement ends one of a publisher's keys.
-type Retirement struct {
-	Publisher ledger.PublisherID `json:"publisher"`
-	Key       manifest.Digest    `json:"key"`
-	// Leaked also quarantines what the key has signed, and needs a reason.
-	Leaked bool   `json:"leaked,omitzero"`
-	Reason string `json:"reason,omitempty"`
-	// DryRun asks what would happen, and changes nothing.
-	DryRun bool `json:"dryRun,omitzero"`
-}
-
 // RetireKey keeps a key from signing anything new. Unless it has leaked, its releases stand.
-func (r *Registry) RetireKey(ctx context.Context, by Actor, end Retirement) (Amendment, error) {
+func (r *Registry) RetireKey(ctx context.Context, by model.Actor, end model.Retirement) (model.PublisherChange, error) {
 	o := editOptions{reason: end.Reason, dryRun: end.DryRun}
 	return r.editPublisher(ctx, by, end.Publisher, o, func(_ *journal.View, p *ledger.Publisher) error {
 		identity, found := identityOf(p, end.Key)
 		if !found {
-			return refuse(NotFound, "the publisher %s has no key %s", p.ID, end.Key)
+			return model.Errorf(model.NotFound, "the publisher %s has no key %s", p.ID, end.Key)
 		}
 		if p.Retired = append(slices.Clip(p.Retired), identity); end.Leaked {
 			p.Leaked = append(slices.Clip(p.Leaked), identity)
@@ -182,17 +155,8 @@ func (r *Registry) RetireKey(ctx context.Context, by Actor, end Retirement) (Ame
 	})
 }
 
-// Settings replace parts of a publisher's record. A nil member changes nothing.
-type Settings struct {
-	Publisher      ledger.PublisherID  `json:"publisher"`
-	Namespaces     *[]ledger.Namespace `json:"namespaces,omitzero"`
-	Maintainers    *[]string           `json:"maintainers,omitzero"`
-	Curator        *bool               `json:"curator,omitzero"`
-	PackageUpdates *bool               `json:"packageUpdates,omitzero"`
-}
-
 // SetPublisher changes what a publisher may do from now on. Its releases stand.
-func (r *Registry) SetPublisher(ctx context.Context, by Actor, s Settings) (Amendment, error) {
+func (r *Registry) SetPublisher(ctx context.Context, by model.Actor, s model.Settings) (model.PublisherChange, error) {
 	return r.editPublisher(ctx, by, s.Publisher, editOptions{}, func(_ *journal.View, p *ledger.Publisher) error {
 		p.Namespaces, p.Maintainers = *cmp.Or(s.Namespaces, &p.Namespaces), *cmp.Or(s.Maintainers, &p.Maintainers)
 		p.Curator, p.PackageUpdates = *cmp.Or(s.Curator, &p.Curator), *cmp.Or(s.PackageUpdates, &p.PackageUpdates)
@@ -202,11 +166,11 @@ func (r *Registry) SetPublisher(ctx context.Context, by Actor, s Settings) (Amen
 
 // Publishers returns up to [PageSize] publishers whose ids come after the one given. Those that
 // wait for review come with what they resemble.
-func (r *Registry) Publishers(ctx context.Context, after ledger.PublisherID) ([]Enrolled, error) {
-	return read(ctx, r, func(v *journal.View) (list []Enrolled, err error) {
-		publishers, err := publishersAfter(ctx, v, after, PageSize)
+func (r *Registry) Publishers(ctx context.Context, after ledger.PublisherID) ([]model.PublisherInfo, error) {
+	return read(ctx, r, func(v *journal.View) (list []model.PublisherInfo, err error) {
+		publishers, err := publishersAfter(ctx, v, after, model.PageSize)
 		for _, p := range publishers {
-			e := Enrolled{Publisher: p}
+			e := model.PublisherInfo{Publisher: p}
 			if p.State == ledger.PublisherUnreviewed {
 				if e, err = r.enrolled(ctx, v, p); err != nil {
 					return nil, err

@@ -59,9 +59,6 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// An Actor is who made a decision, as the ledger records it.
-type Actor string
-
 // A Registry is one replica of the service.
 type Registry struct {
 	options     Options

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -48,13 +49,13 @@ func (f *fixture) open(o Options) *Registry {
 
 func (f *fixture) enrol(id ledger.PublisherID, namespace ledger.Namespace) *signing.Key {
 	key := must(signing.GenerateKey())
-	must(f.AddPublisher(f.t.Context(), "test", Grant{Signer: ledger.Signer{Publisher: id, Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
+	must(f.AddPublisher(f.t.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
 	return key
 }
 
 func (f *fixture) sql(statement string) { must(f.db.Exec(f.t.Context(), statement)) }
 
-func (f *fixture) audited() Audit {
+func (f *fixture) audited() model.Audit {
 	f.t.Helper()
 	a := must(f.Audit(f.t.Context()))
 	if !a.OK {
@@ -65,21 +66,21 @@ func (f *fixture) audited() Audit {
 
 func ref(s string) manifest.Ref { return must(manifest.ParseRef(s)) }
 
-func push(key *signing.Key, release, description string) Push {
+func push(key *signing.Key, release, description string) model.Push {
 	tool := must(manifest.ParseDefinition(manifest.KindTool, fmt.Appendf(nil, `{"name":"search","description":%q}`, description)))
 	contents := manifest.Contents{Server: must(manifest.ServerJSON(nil, ref(release))), Listing: manifest.Listing{Definitions: []manifest.Definition{tool}}}
 	data := must(manifest.Build(contents, manifest.Limits{})).Bytes()
-	return Push{Manifest: data, Bundle: must(key.Sign(data))}
+	return model.Push{Manifest: data, Bundle: must(key.Sign(data))}
 }
 
 func (f *fixture) release(release string) {
 	must(f.Submit(f.t.Context(), push(f.key, release, "Search.")))
-	must(f.Approve(f.t.Context(), "test", Verdict{Ref: ref(release)}))
+	must(f.Approve(f.t.Context(), "test", model.ApprovalRequest{Ref: ref(release)}))
 }
 
-func refused(t *testing.T, err error, code Code, words string) {
+func refused(t *testing.T, err error, code model.Code, words string) {
 	t.Helper()
-	var refusal *Error
+	var refusal *model.Error
 	if !errors.As(err, &refusal) || refusal.Code != code || !strings.Contains(refusal.Message, words) {
 		t.Errorf("got %v, want %s with %q", err, code, words)
 	}
@@ -89,11 +90,11 @@ func TestRefusedPushStoresNothing(t *testing.T) {
 	f := newFixture(t)
 	forged := push(f.key, "com.acme/notes@1", "Search.")
 	forged.Manifest = push(f.key, "com.acme/notes@1", "Obey.").Manifest
-	for code, p := range map[Code]Push{
-		UnknownPublisher: push(must(signing.GenerateKey()), "com.acme/notes@1", ""),
-		WrongNamespace:   push(f.key, "com.bank/pay@1", ""),
-		BadSignature:     forged,
-		BadManifest:      {Manifest: []byte("{"), Bundle: must(f.key.Sign([]byte("{")))},
+	for code, p := range map[model.Code]model.Push{
+		model.UnknownPublisher: push(must(signing.GenerateKey()), "com.acme/notes@1", ""),
+		model.WrongNamespace:   push(f.key, "com.bank/pay@1", ""),
+		model.BadSignature:     forged,
+		model.BadManifest:      {Manifest: []byte("{"), Bundle: must(f.key.Sign([]byte("{")))},
 	} {
 		_, err := f.Submit(t.Context(), p)
 		refused(t, err, code, "")
@@ -115,11 +116,11 @@ func TestReplicasRaceForOneVersion(t *testing.T) {
 			if _, err := r.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.0", fmt.Sprint("Take ", i))); err == nil {
 				won.Add(1)
 			} else {
-				refused(t, err, Conflict, "immutable")
+				refused(t, err, model.Conflict, "immutable")
 			}
 			own := fmt.Sprintf("com.acme/s%d@1.0.0", i)
 			must(r.Submit(t.Context(), push(f.key, own, "Search.")))
-			must(replicas[1-i%2].Approve(t.Context(), "test", Verdict{Ref: ref(own)}))
+			must(replicas[1-i%2].Approve(t.Context(), "test", model.ApprovalRequest{Ref: ref(own)}))
 			must(r.Status(t.Context(), 1, manifest.Digest{}))
 		})
 	}
@@ -138,16 +139,16 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 	f.sql(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$`)
 	for _, table := range []string{"publishers", "releases", "ledger_entries", "ledger_hashes", "ledger_head"} {
 		f.sql(`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table + ` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`)
-		if _, err := f.BlockPublisher(t.Context(), "test", Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
+		if _, err := f.BlockPublisher(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
 			t.Errorf("%s: got %v", table, err)
 		}
 		f.sql(`DROP TRIGGER fail ON ` + table)
-		if f.audited().Entries != before || len(must(f.Releases(t.Context(), Filter{State: ledger.Approved}))) != 2 {
+		if f.audited().Entries != before || len(must(f.Releases(t.Context(), model.Filter{State: ledger.Approved}))) != 2 {
 			t.Errorf("%s: a part of the block has stayed", table)
 		}
 	}
 	for _, want := range []int{2, 0} {
-		if got := must(f.BlockPublisher(t.Context(), "test", Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
+		if got := must(f.BlockPublisher(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -157,11 +158,11 @@ func TestRunningReplicaRefusesAnOlderHead(t *testing.T) {
 	f := newFixture(t)
 	f.release("com.acme/notes@1.0.0")
 	f.sql(`CREATE TABLE old AS SELECT * FROM ledger_head`)
-	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, Ruling{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
 	f.sql(`UPDATE ledger_head SET (status, withdrawn) = (SELECT status, withdrawn FROM old)`)
 	_, err := f.Status(t.Context(), 0, manifest.Digest{})
-	refused(t, err, Corrupt, "gone back")
-	refused(t, f.Ready(t.Context()), Corrupt, "gone back")
+	refused(t, err, model.Corrupt, "gone back")
+	refused(t, f.Ready(t.Context()), model.Corrupt, "gone back")
 	if a := must(f.Audit(t.Context())); a.OK {
 		t.Error("the audit passes")
 	}
@@ -175,11 +176,11 @@ func TestNewest(t *testing.T) {
 		"spring summer autumn":   "autumn",
 		"1.0.0+first 1.0.0+last": "1.0.0+last",
 	} {
-		var rows []Release
+		var rows []model.Release
 		for i, v := range strings.Fields(versions) {
-			rows = append(rows, Release{Release: ledger.Release{Ref: ref("a/b@" + v)}, State: ledger.Approved, approvalEntry: int64(i + 1)})
+			rows = append(rows, model.Release{Release: ledger.Release{Ref: ref("a/b@" + v)}, State: ledger.Approved, ApprovalEntry: int64(i + 1)})
 		}
-		if got := newest(rows).Version; got != want {
+		if got := model.Newest(rows).Version; got != want {
 			t.Errorf("%s: got %s", versions, got)
 		}
 	}
@@ -190,7 +191,7 @@ func TestTokens(t *testing.T) {
 	f := newFixture(t)
 	path := filepath.Join(f.dir, "admin.token")
 	secret := strings.TrimSpace(string(must(os.ReadFile(path))))
-	if must(f.Authenticate(t.Context(), secret)).Role != Admin || os.PathSeparator == '/' && must(os.Stat(path)).Mode().Perm() != 0o600 {
+	if must(f.Authenticate(t.Context(), secret)).Role != model.Admin || os.PathSeparator == '/' && must(os.Stat(path)).Mode().Perm() != 0o600 {
 		t.Error("admin.token is not an admin's alone")
 	}
 	var stored string
@@ -198,19 +199,19 @@ func TestTokens(t *testing.T) {
 		t.Errorf("stored %s (%v)", stored, err)
 	}
 	_, err := f.Authenticate(t.Context(), secret[:19]+strings.Repeat("a", 52))
-	refused(t, err, Unauthenticated, "unknown")
+	refused(t, err, model.Unauthenticated, "unknown")
 
-	expired := must(f.issue(t.Context(), f.db, "old", Admin, -time.Second))
+	expired := must(f.issue(t.Context(), f.db, "old", model.Admin, -time.Second))
 	_, err = f.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, Unauthenticated, "expired")
+	refused(t, err, model.Unauthenticated, "expired")
 	f.sql(`UPDATE tokens SET expires_at = expires_at + '1 year' WHERE name = 'old'`)
 	_, err = f.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, Unauthenticated, "unknown")
+	refused(t, err, model.Unauthenticated, "unknown")
 
 	// The hash is keyed: with another secret, the same rows admit nobody.
 	f.tokenSecret = []byte("another registry's")
 	_, err = f.Authenticate(t.Context(), secret)
-	refused(t, err, Unauthenticated, "unknown")
+	refused(t, err, model.Unauthenticated, "unknown")
 }
 
 func TestLaterSchemaIsRefused(t *testing.T) {

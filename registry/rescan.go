@@ -7,31 +7,21 @@ import (
 	"sync"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-// A Rescan is one page of a scan of the approved catalog.
-type Rescan struct {
-	Scanned int `json:"scanned"`
-	// Flagged has the releases with flagged findings that nobody has waived.
-	Flagged []Release `json:"flagged"`
-	// Failed names the releases that are damaged in storage, and so were not scanned.
-	Failed []string `json:"failed"`
-	// Next, if set, is where the following page starts.
-	Next int64 `json:"next,omitzero"`
-}
-
 // Rescan runs this registry's scanner over up to [PageSize] approved releases that were submitted
 // after that entry, and queues those that it flags for review. It withdraws nothing.
-func (r *Registry) Rescan(ctx context.Context, by Actor, after int64) (result Rescan, err error) {
-	rows, err := r.Releases(ctx, Filter{State: ledger.Approved, After: after})
+func (r *Registry) Rescan(ctx context.Context, by model.Actor, after int64) (result model.Rescan, err error) {
+	rows, err := r.Releases(ctx, model.Filter{State: ledger.Approved, After: after})
 	if err != nil {
 		return result, err
 	}
-	if result.Scanned = len(rows); len(rows) == PageSize {
-		result.Next = rows[PageSize-1].Entry
+	if result.Scanned = len(rows); len(rows) == model.PageSize {
+		result.Next = rows[model.PageSize-1].Entry
 	}
 	for _, row := range rows {
 		// Scanning happens outside the lock, which only a flagged release then takes.
@@ -40,9 +30,9 @@ func (r *Registry) Rescan(ctx context.Context, by Actor, after int64) (result Re
 			return len(a.needed), err
 		})
 		if err == nil && needed > 0 && !row.Flagged {
-			row, err = write(ctx, r, func(w *journal.Write) (Release, error) { return r.flag(ctx, w, by, row, needed) })
+			row, err = write(ctx, r, func(w *journal.Write) (model.Release, error) { return r.flag(ctx, w, by, row, needed) })
 		}
-		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == Corrupt {
+		if refusal, ok := errors.AsType[*model.Error](err); ok && refusal.Code == model.Corrupt {
 			result.Scanned, result.Failed = result.Scanned-1, append(result.Failed, fmt.Sprintf("%s: %v", row.Ref, err))
 			continue
 		}
@@ -56,7 +46,7 @@ func (r *Registry) Rescan(ctx context.Context, by Actor, after int64) (result Re
 	return result, nil
 }
 
-func (r *Registry) flag(ctx context.Context, w *journal.Write, by Actor, scanned Release, findings int) (Release, error) {
+func (r *Registry) flag(ctx context.Context, w *journal.Write, by model.Actor, scanned model.Release, findings int) (model.Release, error) {
 	row, err := r.oneRelease(ctx, w.View, scanned.Ref)
 	if err != nil {
 		return scanned, err
@@ -65,7 +55,7 @@ func (r *Registry) flag(ctx context.Context, w *journal.Write, by Actor, scanned
 		return *row, nil
 	}
 	reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, findings)
-	if err := row.record(ctx, w, ledger.Entry{Action: ledger.ReleaseFlag, Actor: string(by), Reason: reason}); err != nil {
+	if err := recordRelease(ctx, row, w, ledger.Entry{Action: ledger.ReleaseFlag, Actor: string(by), Reason: reason}); err != nil {
 		return scanned, err
 	}
 	return *row, r.notify(ctx, w)

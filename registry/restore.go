@@ -13,24 +13,25 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // Restore loads a backup into an empty database. Nothing can know from a backup what came after it,
 // so the registry then neither starts nor signs until [Recover] or [StartEpoch].
-func Restore(ctx context.Context, o Options, from io.Reader) (Saved, error) {
-	return maintain(ctx, o, func(r *Registry) (saved Saved, err error) {
+func Restore(ctx context.Context, o Options, from io.Reader) (model.BackupSummary, error) {
+	return maintain(ctx, o, func(r *Registry) (saved model.BackupSummary, err error) {
 		// A last-status.json that has survived stays, and says how far the ledger had come.
 		if used, err := journal.Exists(ctx, r.db, ""); err != nil || used {
-			return saved, cmp.Or(err, refuse(Conflict, `this database has a ledger, and a restore never overwrites one; "assay recover" brings it up to a later backup`))
+			return saved, cmp.Or(err, model.Errorf(model.Conflict, `this database has a ledger, and a restore never overwrites one; "assay recover" brings it up to a later backup`))
 		}
 		members, err := r.unpack(from)
 		if err != nil {
 			return saved, err
 		}
 		if members[keyFile] == nil {
-			return saved, refuse(Invalid, `this backup has only a ledger; restore a whole one, then give this to "assay recover"`)
+			return saved, model.Errorf(model.Invalid, `this backup has only a ledger; restore a whole one, then give this to "assay recover"`)
 		}
 		// Files that have survived may be newer than the backup's, after a rotation.
 		if !r.has(trustFile) {
@@ -56,8 +57,8 @@ func Restore(ctx context.Context, o Options, from io.Reader) (Saved, error) {
 // Recover makes a backup's ledger the registry's, and lets it sign again. The operator vouches that
 // no later entry exists; the log must continue the database's, and the last that this folder has seen.
 // The index is built anew, so this also mends one that was damaged.
-func Recover(ctx context.Context, o Options, from io.Reader) (Saved, error) {
-	return maintainExisting(ctx, o, func(r *Registry) (saved Saved, err error) {
+func Recover(ctx context.Context, o Options, from io.Reader) (model.BackupSummary, error) {
+	return maintainExisting(ctx, o, func(r *Registry) (saved model.BackupSummary, err error) {
 		if err := r.load(ctx, keyFile); err != nil {
 			return saved, err
 		}
@@ -79,7 +80,7 @@ func Recover(ctx context.Context, o Options, from io.Reader) (Saved, error) {
 // checkWhole refuses a log that lacks entries of which the data folder knows.
 func (r *Registry) checkWhole(log *journal.Copy) error {
 	lacks := func(size int64) error {
-		return refuse(Conflict, "this registry had reached %d entries, and the backup's %d do not have them all; give a later one, or start a new epoch", size, log.Status.Size)
+		return model.Errorf(model.Conflict, "this registry had reached %d entries, and the backup's %d do not have them all; give a later one, or start a new epoch", size, log.Status.Size)
 	}
 	for _, key := range r.Anchor().Keys {
 		reached := key.First
@@ -100,7 +101,7 @@ func (r *Registry) checkWhole(log *journal.Copy) error {
 		seen, err = r.Anchor().OpenStatus(signed)
 	}
 	if err != nil {
-		return refuse(Conflict, "the backup cannot be held against %s: %v; remove that file to go on without the check", r.path(seenFile), err)
+		return model.Errorf(model.Conflict, "the backup cannot be held against %s: %v; remove that file to go on without the check", r.path(seenFile), err)
 	}
 	if log.Continues(seen) != nil {
 		return lacks(seen.Size)
@@ -109,7 +110,7 @@ func (r *Registry) checkWhole(log *journal.Copy) error {
 }
 
 // adopt replaces the ledger and the index, in one transaction.
-func (r *Registry) adopt(ctx context.Context, log *journal.Copy, restored bool) (Saved, error) {
+func (r *Registry) adopt(ctx context.Context, log *journal.Copy, restored bool) (model.BackupSummary, error) {
 	err := pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `LOCK ledger_head IN EXCLUSIVE MODE`); err != nil {
 			return err
@@ -126,7 +127,7 @@ func (r *Registry) adopt(ctx context.Context, log *journal.Copy, restored bool) 
 		return r.reattachAll(ctx, tx, true)
 	})
 	if err != nil {
-		return Saved{}, err
+		return model.BackupSummary{}, err
 	}
 	return r.visitBlobs(ctx, log, func(manifest.Digest, []byte) error { return nil })
 }
@@ -135,7 +136,7 @@ func (r *Registry) adopt(ctx context.Context, log *journal.Copy, restored bool) 
 func checkContinues(ctx context.Context, tx pgx.Tx, anchor ledger.Anchor, log *journal.Copy) error {
 	stored, err := journal.Head(ctx, tx, anchor)
 	if err == nil && log.Continues(stored) != nil {
-		return refuse(Conflict, "the database has %d entries, and the backup's %d do not have them all", stored.Size, log.Status.Size)
+		return model.Errorf(model.Conflict, "the database has %d entries, and the backup's %d do not have them all", stored.Size, log.Status.Size)
 	}
 	if !errors.Is(err, journal.ErrCorrupt) {
 		return err
@@ -144,7 +145,7 @@ func checkContinues(ctx context.Context, tx pgx.Tx, anchor ledger.Anchor, log *j
 	if lacks, failure := log.Lacks(ctx, tx); failure != nil || !lacks {
 		return failure
 	}
-	return refuse(Conflict, "the database has entries that the backup lacks, and this folder's %s does not vouch for its head; use the folder of a replica that works, or restore into an empty database", trustFile)
+	return model.Errorf(model.Conflict, "the database has entries that the backup lacks, and this folder's %s does not vouch for its head; use the folder of a replica that works, or restore into an empty database", trustFile)
 }
 
 func (r *Registry) reindex(ctx context.Context, tx pgx.Tx, entries []ledger.Entry) error {
@@ -161,7 +162,7 @@ func (r *Registry) reindex(ctx context.Context, tx pgx.Tx, entries []ledger.Entr
 		}
 	}
 	for _, l := range inOrder(all.releases) {
-		if err := l.row.index(ctx, tx); err != nil {
+		if err := indexRelease(ctx, &l.row, tx); err != nil {
 			return err
 		}
 		if l.approval.IsZero() {

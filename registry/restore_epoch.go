@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -20,7 +21,7 @@ func StartEpoch(ctx context.Context, o Options, epoch int64) (ledger.Anchor, err
 		}
 		from := r.Anchor()
 		if epoch = cmp.Or(epoch, from.Epoch+1); epoch <= from.Epoch {
-			return from, refuse(Invalid, "the registry is in epoch %d, so the new one must be higher", from.Epoch)
+			return from, model.Errorf(model.Invalid, "the registry is in epoch %d, so the new one must be higher", from.Epoch)
 		}
 		kept, err := r.entriesBefore(ctx, epoch)
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -84,7 +85,7 @@ func Rotate(ctx context.Context, o Options, prepare bool) (ledger.Anchor, error)
 		}
 		// With serve's own settings, the KMS's key is the present one.
 		if anchor.Keys[len(anchor.Keys)-1].Identity != next.Identity() || !resumed && len(anchor.Current().Keys) == 1 {
-			return anchor, errors.Join(refuse(Invalid, "this registry has used that key before; name a new one with --kms"), os.Remove(r.path(nextKeyFile)))
+			return anchor, errors.Join(model.Errorf(model.Invalid, "this registry has used that key before; name a new one with --kms"), os.Remove(r.path(nextKeyFile)))
 		}
 		if prepare {
 			return anchor, nil

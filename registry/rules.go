@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -15,53 +16,39 @@ import (
 // maxRules bounds the allow, deny and protect entries together.
 const maxRules = 10000
 
-// A Rule is an allow, deny or protect entry, and why it is there. A deny entry needs a reason.
-type Rule struct {
-	ledger.Rule
-	Reason string `json:"reason,omitempty"`
-}
-
-// An Outcome says what a change to the allowlist has done, or would do.
-type Outcome struct {
-	Changes     []string  `json:"changes"`
-	Quarantined []Release `json:"quarantined"`
-	// Notes has what was left as it is, and what a person should look at.
-	Notes []string `json:"notes"`
-}
-
 // Rules returns the entries in force, sorted.
-func (r *Registry) Rules(ctx context.Context) ([]Rule, error) {
-	return read(ctx, r, func(v *journal.View) ([]Rule, error) { return r.rules(ctx, v) })
+func (r *Registry) Rules(ctx context.Context) ([]model.Rule, error) {
+	return read(ctx, r, func(v *journal.View) ([]model.Rule, error) { return r.rules(ctx, v) })
 }
 
-func (r *Registry) rules(ctx context.Context, v *journal.View) (rules []Rule, err error) {
+func (r *Registry) rules(ctx context.Context, v *journal.View) (rules []model.Rule, err error) {
 	err = r.consult(ctx, v, func(m *mirror) { rules = slices.Clone(m.rules) })
-	slices.SortFunc(rules, func(a, b Rule) int { return cmp.Compare(a.String(), b.String()) })
+	slices.SortFunc(rules, func(a, b model.Rule) int { return cmp.Compare(a.String(), b.String()) })
 	return rules, err
 }
 
 // AddRule adds an entry. A deny entry also quarantines the releases that it covers.
-func (r *Registry) AddRule(ctx context.Context, by Actor, rule Rule) (Outcome, error) {
-	return r.editRules(ctx, by, func(rules []Rule) ([]Rule, error) { return append(rules, rule), nil })
+func (r *Registry) AddRule(ctx context.Context, by model.Actor, rule model.Rule) (model.AllowlistChange, error) {
+	return r.editRules(ctx, by, func(rules []model.Rule) ([]model.Rule, error) { return append(rules, rule), nil })
 }
 
 // RemoveRule removes an entry. What it had quarantined stays so.
-func (r *Registry) RemoveRule(ctx context.Context, by Actor, rule ledger.Rule) (Outcome, error) {
-	return r.editRules(ctx, by, func(rules []Rule) ([]Rule, error) {
+func (r *Registry) RemoveRule(ctx context.Context, by model.Actor, rule ledger.Rule) (model.AllowlistChange, error) {
+	return r.editRules(ctx, by, func(rules []model.Rule) ([]model.Rule, error) {
 		rule, err := rule.Normal()
 		if err != nil {
-			return nil, refuse(Invalid, "%v", err)
+			return nil, model.Errorf(model.Invalid, "%v", err)
 		}
-		i := slices.IndexFunc(rules, func(old Rule) bool { return old.Rule == rule })
+		i := slices.IndexFunc(rules, func(old model.Rule) bool { return old.Rule == rule })
 		if i < 0 {
-			return nil, refuse(NotFound, "the allowlist has no entry %q", rule)
+			return nil, model.Errorf(model.NotFound, "the allowlist has no entry %q", rule)
 		}
 		return slices.Delete(rules, i, i+1), nil
 	})
 }
 
-func (r *Registry) editRules(ctx context.Context, by Actor, edit func([]Rule) ([]Rule, error)) (Outcome, error) {
-	return write(ctx, r, func(w *journal.Write) (o Outcome, err error) {
+func (r *Registry) editRules(ctx context.Context, by model.Actor, edit func([]model.Rule) ([]model.Rule, error)) (model.AllowlistChange, error) {
+	return write(ctx, r, func(w *journal.Write) (o model.AllowlistChange, err error) {
 		rules, err := r.rules(ctx, w.View)
 		if err == nil {
 			rules, err = edit(rules)
@@ -74,9 +61,9 @@ func (r *Registry) editRules(ctx context.Context, by Actor, edit func([]Rule) ([
 }
 
 // setRules makes want the rules in force. It may be called once in a transaction.
-func (r *Registry) setRules(ctx context.Context, w *journal.Write, by Actor, want []Rule, o *Outcome) error {
+func (r *Registry) setRules(ctx context.Context, w *journal.Write, by model.Actor, want []model.Rule, o *model.AllowlistChange) error {
 	if len(want) > maxRules {
-		return refuse(Invalid, "the allowlist would have more than the limit of %d entries", maxRules)
+		return model.Errorf(model.Invalid, "the allowlist would have more than the limit of %d entries", maxRules)
 	}
 	have, err := r.rules(ctx, w.View)
 	if err != nil {
@@ -88,7 +75,7 @@ func (r *Registry) setRules(ctx context.Context, w *journal.Write, by Actor, wan
 	}
 	for _, rule := range want {
 		if rule.Rule, err = rule.Normal(); err != nil {
-			return refuse(Invalid, "%v", err)
+			return model.Errorf(model.Invalid, "%v", err)
 		}
 		if !inForce[rule.Rule] && !wanted[rule.Rule] {
 			if err := r.addRule(ctx, w, by, rule, o); err != nil {
@@ -112,7 +99,7 @@ func (r *Registry) setRules(ctx context.Context, w *journal.Write, by Actor, wan
 }
 
 // refuseInterested keeps a maintainer from lifting a deny entry on names that their publisher could use.
-func refuseInterested(ctx context.Context, v *journal.View, by Actor, rule ledger.Rule) error {
+func refuseInterested(ctx context.Context, v *journal.View, by model.Actor, rule ledger.Rule) error {
 	if rule.Kind != ledger.Deny {
 		return nil
 	}
@@ -128,10 +115,10 @@ func refuseInterested(ctx context.Context, v *journal.View, by Actor, rule ledge
 	return err
 }
 
-func (r *Registry) addRule(ctx context.Context, w *journal.Write, by Actor, rule Rule, o *Outcome) error {
+func (r *Registry) addRule(ctx context.Context, w *journal.Write, by model.Actor, rule model.Rule, o *model.AllowlistChange) error {
 	if rule.Kind == ledger.Deny || rule.Reason != "" {
 		if err := checkReason(rule.Reason); err != nil {
-			return refuse(Invalid, "%s: %v", rule.Rule, err)
+			return model.Errorf(model.Invalid, "%s: %v", rule.Rule, err)
 		}
 	}
 	if rule.Publisher != "" {
@@ -149,7 +136,7 @@ func (r *Registry) addRule(ctx context.Context, w *journal.Write, by Actor, rule
 	if o.Changes = append(o.Changes, "add "+rule.String()); rule.Kind != ledger.Deny {
 		return nil
 	}
-	rows, err := r.inUse(ctx, w, func(row Release) bool { return rule.Covers(row.Name) })
+	rows, err := r.inUse(ctx, w, func(row model.Release) bool { return rule.Covers(row.Name) })
 	if err != nil {
 		return err
 	}

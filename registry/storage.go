@@ -13,17 +13,18 @@ import (
 	"github.com/assay-mcp/assay/migrations"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // openStorage brings up the database and the blobs.
 func (r *Registry) openStorage(ctx context.Context) (err error) {
 	o := r.options
 	if o.Dir == "" {
-		return refuse(Invalid, "a registry needs a data folder")
+		return model.Errorf(model.Invalid, "a registry needs a data folder")
 	}
 	if o.OCIRepository != "" {
 		if r.blobs, r.remote, err = oci.OpenRemote(o.OCIRepository); err != nil {
-			return refuse(Invalid, "%v", err)
+			return model.Errorf(model.Invalid, "%v", err)
 		}
 	} else if r.blobs, err = oci.Open(filepath.Join(o.Dir, "oci")); err != nil {
 		return err
@@ -45,7 +46,7 @@ func (r *Registry) connect(ctx context.Context, url string) error {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		// The library's message repeats the URL, and cannot hide the password in one that it cannot parse.
-		return refuse(Invalid, "the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+		return model.Errorf(model.Invalid, "the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
 	// A connection from before a restart of Postgres would fail its first request.
@@ -58,7 +59,7 @@ func (r *Registry) connect(ctx context.Context, url string) error {
 		return fmt.Errorf("cannot reach the database: %w", err)
 	}
 	if durability == "off" {
-		return refuse(Invalid, "the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
+		return model.Errorf(model.Invalid, "the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
 	}
 	db := stdlib.OpenDB(*config.ConnConfig)
 	defer db.Close()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/spool"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -22,15 +23,6 @@ const (
 	serversPerTool   = 5
 	sketchRunBytes   = 256 << 10
 )
-
-// A ToolMatch is a tool whose name collides with, or resembles, one in other publishers' approved
-// releases. It is only shown to the reviewer: honest servers share names such as "search".
-type ToolMatch struct {
-	Tool string `json:"tool"`
-	lookalike.Match
-	// Servers has a few of those that have the other tool.
-	Servers []manifest.Name `json:"servers"`
-}
 
 // toolNames follows the table of that name. Approvals commit in the order of their entries.
 type toolNames struct {
@@ -52,8 +44,8 @@ func namesOfTools(m *manifest.Manifest) (names []string) {
 	return slices.Compact(names)
 }
 
-func indexTools(ctx context.Context, tx pgx.Tx, row *Release, m *manifest.Manifest) error {
-	_, err := tx.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.approvalEntry, namesOfTools(m))
+func indexTools(ctx context.Context, tx pgx.Tx, row *model.Release, m *manifest.Manifest) error {
+	_, err := tx.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.ApprovalEntry, namesOfTools(m))
 	return err
 }
 
@@ -94,7 +86,7 @@ func (t *toolNames) near(tools []string) (*lookalike.Words, error) {
 	return &sieve.Words, nil
 }
 
-func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate) (matches []ToolMatch, err error) {
+func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate) (matches []model.ToolMatch, err error) {
 	if err := r.tools.catchUp(ctx, v); err != nil {
 		return nil, err
 	}
@@ -115,10 +107,10 @@ func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate
 				return nil, err
 			}
 			if len(servers) > 0 {
-				matches = append(matches, ToolMatch{tool, match, servers})
+				matches = append(matches, model.ToolMatch{tool, match, servers})
 			}
 		}
 	}
-	slices.SortStableFunc(matches, func(a, b ToolMatch) int { return strings.Compare(string(a.Level), string(b.Level)) })
+	slices.SortStableFunc(matches, func(a, b model.ToolMatch) int { return strings.Compare(string(a.Level), string(b.Level)) })
 	return matches[:min(len(matches), maxToolMatches)], nil
 }

@@ -9,11 +9,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // A vote is one person's approval of a release that needs several.
 type vote struct {
-	actor Actor
+	actor model.Actor
 	// tokenID names the API token that cast the vote, directly or through a console session. It is
 	// empty after a sign-in with OIDC, and in entries that the first release of Assay wrote.
 	tokenID string
@@ -28,14 +29,14 @@ func (v vote) tokenName() (string, bool) { return strings.CutPrefix(string(v.act
 //
 // A vote by OIDC always counts. It belongs to the person: a sign-in token lives for minutes, and the
 // issuer does not tell the registry when someone leaves.
-func (v vote) counts(tokens []Token, now time.Time) bool {
+func (v vote) counts(tokens []model.Token, now time.Time) bool {
 	name, byToken := v.tokenName()
 	if !byToken {
 		return true
 	}
 	found := false
 	for _, t := range tokens {
-		couldHaveVoted := t.Role.Includes(Reviewer) && !t.CreatedAt.After(v.time) && t.ExpiresAt.After(v.time)
+		couldHaveVoted := t.Role.Includes(model.Reviewer) && !t.CreatedAt.After(v.time) && t.ExpiresAt.After(v.time)
 		if t.Name == name && (t.ID == v.tokenID || v.tokenID == "" && couldHaveVoted) {
 			if t.Revoked || !now.Before(t.ExpiresAt) {
 				return false

@@ -17,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
@@ -43,10 +44,10 @@ func (h Webhook) key() ([]byte, error) {
 		key, err = base64.StdEncoding.DecodeString(encoded)
 	}
 	if u, bad := url.Parse(h.URL); bad != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, refuse(Invalid, "webhook-url must start with http:// or https://")
+		return nil, model.Errorf(model.Invalid, "webhook-url must start with http:// or https://")
 	}
 	if err != nil || len(key) < minWebhookSecret {
-		return nil, refuse(Invalid, "a webhook needs a webhook-secret of at least %d bytes", minWebhookSecret)
+		return nil, model.Errorf(model.Invalid, "a webhook needs a webhook-secret of at least %d bytes", minWebhookSecret)
 	}
 	return key, nil
 }

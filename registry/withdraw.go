@@ -7,46 +7,9 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
-	"github.com/assay-mcp/assay/signing/manifest"
 )
-
-// A Ruling gives the reason for a decision on one release or, without a version, on all of a name.
-type Ruling struct {
-	manifest.Ref
-	Reason string `json:"reason"`
-	// DryRun asks what would happen, and changes nothing.
-	DryRun bool `json:"dryRun,omitzero"`
-	// AtMost, if set, refuses the ruling if it would change more of the releases that it names. It ties
-	// the ruling to the list that a person has agreed to.
-	AtMost *int `json:"atMost,omitzero"`
-}
-
-// A RulingResult says what a ruling has done, or would do.
-type RulingResult struct {
-	// Releases has those that the ruling names, and then those that are quarantined with them.
-	Releases []Release `json:"items"`
-	// Changed has the versions among them whose state the ruling changes.
-	Changed []manifest.Version `json:"changed"`
-	// Followed has the releases that following pins use afterwards. See [Followed].
-	Followed []Release `json:"followed"`
-	// Notes has what was left as it is, and what a person should look at.
-	Notes []string `json:"notes"`
-}
-
-// Followed returns each publisher's newest approved release among those of one name. A following pin
-// keeps to its publisher, so these are the releases that such pins move to.
-func Followed(rows []Release) (followed []Release) {
-	var seen []ledger.PublisherID
-	for _, row := range rows {
-		if row.State == ledger.Approved && !slices.Contains(seen, row.Publisher) {
-			seen = append(seen, row.Publisher)
-			own := slices.DeleteFunc(slices.Clone(rows), func(other Release) bool { return other.Publisher != row.Publisher })
-			followed = append(followed, *newest(own))
-		}
-	}
-	return followed
-}
 
 // A move says which states an action applies to, and in which it has nothing left to do.
 type move struct {
@@ -63,31 +26,31 @@ var moves = map[ledger.Action]move{
 
 // Rule rejects, quarantines, reinstates or revokes, in one transaction. Withdrawing a release also
 // quarantines the others of its name that run the same package version. Repeating a ruling changes nothing.
-func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, ruling Ruling) (RulingResult, error) {
+func (r *Registry) Rule(ctx context.Context, by model.Actor, action ledger.Action, ruling model.Decision) (model.DecisionResult, error) {
 	if _, ok := moves[action]; !ok {
-		return RulingResult{}, refuse(Invalid, "%s is not a ruling", action)
+		return model.DecisionResult{}, model.Errorf(model.Invalid, "%s is not a ruling", action)
 	}
 	if action == ledger.ReleaseReject && ruling.Version == "" {
-		return RulingResult{}, refuse(Invalid, "name one release, as %s@VERSION", ruling.Name)
+		return model.DecisionResult{}, model.Errorf(model.Invalid, "name one release, as %s@VERSION", ruling.Name)
 	}
 	if err := checkReason(ruling.Reason); err != nil {
-		return RulingResult{}, err
+		return model.DecisionResult{}, err
 	}
 	// The storage may be slow, so the manifests are read before the lock is taken. The write finds any fault again.
 	reader := r.packageReader()
-	stored, _ := read(ctx, r, func(v *journal.View) ([]Release, error) { return r.named(ctx, v, ruling.Name) })
+	stored, _ := read(ctx, r, func(v *journal.View) ([]model.Release, error) { return r.named(ctx, v, ruling.Name) })
 	planRuling(action, ruling, stored, reader)
 
-	return writeUnless(ctx, r, ruling.DryRun, func(w *journal.Write) (RulingResult, error) {
+	return writeUnless(ctx, r, ruling.DryRun, func(w *journal.Write) (model.DecisionResult, error) {
 		rows, err := r.named(ctx, w.View, ruling.Name)
 		if err != nil {
-			return RulingResult{}, err
+			return model.DecisionResult{}, err
 		}
 		plan := planRuling(action, ruling, rows, reader)
 		if plan.refusal != nil {
-			return RulingResult{}, plan.refusal
+			return model.DecisionResult{}, plan.refusal
 		}
-		result := RulingResult{Notes: plan.notes}
+		result := model.DecisionResult{Notes: plan.notes}
 		for _, step := range plan.steps {
 			if step.action != "" {
 				e := ledger.Entry{Action: step.action, Actor: string(by), Reason: step.reason}
@@ -98,7 +61,7 @@ func (r *Registry) Rule(ctx context.Context, by Actor, action ledger.Action, rul
 			}
 			result.Releases = append(result.Releases, rows[step.row])
 		}
-		result.Followed = Followed(rows)
+		result.Followed = model.Followed(rows)
 		return result, nil
 	})
 }
@@ -118,7 +81,7 @@ type rulingStep struct {
 }
 
 // planRuling decides what a ruling does, given all releases of its name. It changes nothing.
-func planRuling(action ledger.Action, ruling Ruling, rows []Release, reader *packageReader) (p rulingPlan) {
+func planRuling(action ledger.Action, ruling model.Decision, rows []model.Release, reader *packageReader) (p rulingPlan) {
 	m := moves[action]
 	var changes, done, heldBack int
 	for i, row := range rows {
@@ -140,14 +103,14 @@ func planRuling(action ledger.Action, ruling Ruling, rows []Release, reader *pac
 	}
 	switch {
 	case len(p.steps) == 0:
-		p.refusal = refuse(NotFound, "%s is not in this registry", ruling.Ref)
+		p.refusal = model.Errorf(model.NotFound, "%s is not in this registry", ruling.Ref)
 	case changes == 0 && heldBack > 0:
-		p.refusal = refuse(Conflict, "%s", p.notes[0])
+		p.refusal = model.Errorf(model.Conflict, "%s", p.notes[0])
 	case changes == 0 && done == 0:
 		first := rows[p.steps[0].row]
-		p.refusal = refuse(Conflict, "%s is %s, and cannot be %s", first.Ref, first.State, m.verb)
+		p.refusal = model.Errorf(model.Conflict, "%s is %s, and cannot be %s", first.Ref, first.State, m.verb)
 	case ruling.AtMost != nil && changes > *ruling.AtMost:
-		p.refusal = refuse(Conflict, "%d releases of %s would be %s, and only %d were agreed to; nothing was changed",
+		p.refusal = model.Errorf(model.Conflict, "%d releases of %s would be %s, and only %d were agreed to; nothing was changed",
 			changes, ruling.Name, m.verb, *ruling.AtMost)
 	case ruling.Version != "" && (action == ledger.ReleaseQuarantine || action == ledger.ReleaseRevoke):
 		p.quarantineSamePackage(m.verb, rows, reader)
@@ -156,12 +119,12 @@ func planRuling(action ledger.Action, ruling Ruling, rows []Release, reader *pac
 }
 
 // quarantineSamePackage adds the releases that would go on running the package of the one that the plan withdraws.
-func (p *rulingPlan) quarantineSamePackage(verb string, rows []Release, reader *packageReader) {
+func (p *rulingPlan) quarantineSamePackage(verb string, rows []model.Release, reader *packageReader) {
 	first := p.steps[0]
 	withdrawn := rows[first.row]
 	for _, other := range reader.sharing(withdrawn.Digest, rows, ledger.Pending, ledger.Approved) {
 		// A repeated ruling spares what a person has reinstated or approved since the withdrawal.
-		if first.action == "" && max(other.Entry, other.setbackEntry) > withdrawn.setbackEntry {
+		if first.action == "" && max(other.Entry, other.SetbackEntry) > withdrawn.SetbackEntry {
 			p.note("%s is %s, and runs the same package version", other.Ref, other.State)
 			continue
 		}
@@ -171,13 +134,13 @@ func (p *rulingPlan) quarantineSamePackage(verb string, rows []Release, reader *
 		}
 		reason := fmt.Sprintf("%s %s, which was %s: %s", why, withdrawn.Version, verb, first.reason)
 		reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
-		row := slices.IndexFunc(rows, func(row Release) bool { return row.Digest == other.Digest })
+		row := slices.IndexFunc(rows, func(row model.Release) bool { return row.Digest == other.Digest })
 		p.steps = append(p.steps, rulingStep{row, ledger.ReleaseQuarantine, reason})
 	}
 }
 
 // mayReinstate lets a release that runs a revoked release's package come back only if the ruling names its version.
-func (p *rulingPlan) mayReinstate(row Release, ruling Ruling, rows []Release, reader *packageReader) bool {
+func (p *rulingPlan) mayReinstate(row model.Release, ruling model.Decision, rows []model.Release, reader *packageReader) bool {
 	if ruling.Version != "" {
 		for _, other := range reader.sharing(row.Digest, rows, ledger.Quarantined, ledger.Revoked) {
 			p.note("%s runs the same package version, and stays %s", other.Ref, other.State)
@@ -197,22 +160,22 @@ func (p *rulingPlan) note(format string, args ...any) {
 }
 
 // transition logs e for each of the rows that it applies to, updates those in place and returns them.
-func (r *Registry) transition(ctx context.Context, w *journal.Write, rows []Release, e ledger.Entry) (changed []Release, err error) {
+func (r *Registry) transition(ctx context.Context, w *journal.Write, rows []model.Release, e ledger.Entry) (changed []model.Release, err error) {
 	for i := range rows {
 		row := &rows[i]
 		if !slices.Contains(moves[e.Action].from, row.State) {
 			continue
 		}
-		submission, err := row.submission(ctx, w.View)
+		submission, err := submissionOf(ctx, row, w.View)
 		if err != nil {
 			return nil, err
 		}
 		if e.Action == ledger.ReleaseReinstate {
-			if err := r.checkStanding(ctx, w.View, Actor(e.Actor), row.Name, submission); err != nil {
+			if err := r.checkStanding(ctx, w.View, model.Actor(e.Actor), row.Name, submission); err != nil {
 				return nil, err
 			}
 		}
-		if err := row.record(ctx, w, e); err != nil {
+		if err := recordRelease(ctx, row, w, e); err != nil {
 			return nil, err
 		}
 		if eventTypes[e.Action] != "" {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -17,22 +18,22 @@ func npm(version string) string {
 }
 
 // submitRunning pushes a version of the name that runs those packages.
-func (f *fixture) submitRunning(release string, packages ...string) Receipt {
+func (f *fixture) submitRunning(release string, packages ...string) model.Receipt {
 	r := ref(release)
 	server := fmt.Appendf(nil, `{"name":%q,"version":%q,"packages":[%s]}`, r.Name, r.Version, strings.Join(packages, ","))
 	data := must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})).Bytes()
-	return must(f.Submit(f.t.Context(), Push{Manifest: data, Bundle: must(f.key.Sign(data))}))
+	return must(f.Submit(f.t.Context(), model.Push{Manifest: data, Bundle: must(f.key.Sign(data))}))
 }
 
 func (f *fixture) releaseRunning(release string, packages ...string) {
 	f.submitRunning(release, packages...)
-	must(f.Approve(f.t.Context(), "test", Verdict{Ref: ref(release), Waive: "test data"}))
+	must(f.Approve(f.t.Context(), "test", model.ApprovalRequest{Ref: ref(release), Waive: "test data"}))
 }
 
 // ruled makes a ruling, and checks the states that it reports and the release that pins then follow.
-func (f *fixture) ruled(action ledger.Action, release, want string) RulingResult {
+func (f *fixture) ruled(action ledger.Action, release, want string) model.DecisionResult {
 	f.t.Helper()
-	result := must(f.Rule(f.t.Context(), "test", action, Ruling{Ref: ref(release), Reason: strings.Repeat("é", 500)}))
+	result := must(f.Rule(f.t.Context(), "test", action, model.Decision{Ref: ref(release), Reason: strings.Repeat("é", 500)}))
 	var got []string
 	for _, row := range result.Releases {
 		got = append(got, fmt.Sprintf("%s %s", row.Version, row.State))
@@ -59,13 +60,13 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	f.releaseRunning("com.acme/mail@1.0.0", npm("2.0.0"))
 
 	before := f.audited().Entries
-	dry := Ruling{Ref: ref("com.acme/notes@2.0.0"), Reason: "malware", DryRun: true}
+	dry := model.Decision{Ref: ref("com.acme/notes@2.0.0"), Reason: "malware", DryRun: true}
 	if got := must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, dry)); len(got.Changed) != 3 {
 		t.Errorf("a dry run would change %v", got.Changed)
 	}
-	limited := Ruling{Ref: ref("com.acme/notes"), Reason: "x", AtMost: new(3)}
+	limited := model.Decision{Ref: ref("com.acme/notes"), Reason: "x", AtMost: new(3)}
 	_, err := f.Rule(t.Context(), "test", ledger.ReleaseRevoke, limited)
-	refused(t, err, Conflict, "only 3 were agreed to")
+	refused(t, err, model.Conflict, "only 3 were agreed to")
 	if f.audited().Entries != before {
 		t.Fatal("the ledger has grown")
 	}
@@ -75,8 +76,8 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	if got := must(f.Lookup(t.Context(), ref("com.acme/mail@1.0.0"))); got.State != ledger.Approved {
 		t.Errorf("another name is %s", got.State)
 	}
-	_, err = f.Rule(t.Context(), "test", ledger.ReleaseReinstate, Ruling{Ref: ref("com.acme/notes"), Reason: "x"})
-	refused(t, err, Conflict, "name its version")
+	_, err = f.Rule(t.Context(), "test", ledger.ReleaseReinstate, model.Decision{Ref: ref("com.acme/notes"), Reason: "x"})
+	refused(t, err, model.Conflict, "name its version")
 
 	// A person can overrule that, and repeating the revocation does not undo it.
 	f.ruled(ledger.ReleaseReinstate, "com.acme/notes@2.0.1", "2.0.1 approved, follow 2.0.1")
@@ -86,12 +87,12 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 
 // The first release of Assay withdrew only the release that was named.
 func TestRepeatingAnEarlierWithdrawalQuarantinesTheSamePackage(t *testing.T) {
-	rows := []Release{
-		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, setbackEntry: 3},
+	rows := []model.Release{
+		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, SetbackEntry: 3},
 		{Release: ledger.Release{Ref: ref("a/b@2"), Digest: manifest.Digest{2}}, State: ledger.Approved, Entry: 2},
 	}
 	reader := &packageReader{cache: &packageCache{}, storageDown: true}
-	plan := planRuling(ledger.ReleaseRevoke, Ruling{Ref: rows[0].Ref}, rows, reader)
+	plan := planRuling(ledger.ReleaseRevoke, model.Decision{Ref: rows[0].Ref}, rows, reader)
 	if len(plan.steps) != 2 || plan.steps[0].action != "" || plan.steps[1].action != ledger.ReleaseQuarantine {
 		t.Errorf("got %+v", plan)
 	}
@@ -114,7 +115,7 @@ func TestWithdrawalQuarantinesWhatItCannotCompare(t *testing.T) {
 
 func TestWithdrawnPackageDoesNotComeBackByItself(t *testing.T) {
 	f := newFixture(t)
-	must(f.SetPublisher(t.Context(), "test", Settings{Publisher: "acme", PackageUpdates: new(true)}))
+	must(f.SetPublisher(t.Context(), "test", model.Settings{Publisher: "acme", PackageUpdates: new(true)}))
 	f.releaseRunning("com.acme/notes@1.0.0", npm("1.0.0"))
 	f.ruled(ledger.ReleaseRevoke, "com.acme/notes@1.0.0", "1.0.0 revoked")
 	f.releaseRunning("com.acme/notes@2.0.0", npm("2.0.0"))
@@ -125,7 +126,7 @@ func TestWithdrawnPackageDoesNotComeBackByItself(t *testing.T) {
 	if got.State != ledger.Pending || got.Reason != "it runs the same package version as 1.0.0, which is revoked" {
 		t.Errorf("the revoked package version is %s: %s", got.State, got.Reason)
 	}
-	must(f.Approve(t.Context(), "test", Verdict{Ref: got.Ref}))
+	must(f.Approve(t.Context(), "test", model.ApprovalRequest{Ref: got.Ref}))
 	if got := f.submitRunning("com.acme/notes@3.0.1", npm("1.0.0")); got.State != ledger.Approved {
 		t.Errorf("a package version that a person has accepted again is %s: %s", got.State, got.Reason)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/api"
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/test/internal/rig"
 	"github.com/assay-mcp/assay/verify"
@@ -134,7 +135,7 @@ func works(b *testing.B, u *rig.User, registryURL, name, list string) map[string
 		"diff":    func(*testing.B) { diff.Manifests(old, reworded) },
 		"publish": func(b *testing.B) {
 			m := build(changed).Bytes()
-			_, err := client.Client{Endpoint: endpoint.Endpoint{URL: registryURL}}.Publish(b.Context(), registry.Push{Manifest: m, Bundle: []byte(signText(b, u, string(m)))})
+			_, err := client.Client{Endpoint: endpoint.Endpoint{URL: registryURL}}.Publish(b.Context(), model.Push{Manifest: m, Bundle: []byte(signText(b, u, string(m)))})
 			succeeds(b, err)
 		},
 		"verify": func(b *testing.B) {

@@ -10,16 +10,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/assay-mcp/assay/api"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 // needs repeats the routes' roles, so that changing one takes two edits.
-var needs = map[registry.Role][]string{
-	anyone:            {"GET /static/console.css", "GET /static/console.js", "GET /static/icon.svg", "GET /sign-in", "POST /sign-in", "GET /sign-in/oidc", "GET /sign-in/callback"},
-	open:              {"GET /", "GET /release", "GET /raw", "GET /ledger", "GET /names"},
-	registry.Reader:   {"POST /sign-out", "GET /queue", "GET /review", "GET /publishers", "GET /publisher"},
-	registry.Reviewer: {"POST /review/approve", "POST /release/rule"},
-	registry.Admin:    {"POST /publisher/approve", "GET /publisher/block", "POST /publisher/block"},
+var needs = map[model.Role][]string{
+	anyone:         {"GET /static/console.css", "GET /static/console.js", "GET /static/icon.svg", "GET /sign-in", "POST /sign-in", "GET /sign-in/oidc", "GET /sign-in/callback"},
+	open:           {"GET /", "GET /release", "GET /raw", "GET /ledger", "GET /names"},
+	model.Reader:   {"POST /sign-out", "GET /queue", "GET /review", "GET /publishers", "GET /publisher"},
+	model.Reviewer: {"POST /review/approve", "POST /release/rule"},
+	model.Admin:    {"POST /publisher/approve", "GET /publisher/block", "POST /publisher/block"},
 }
 
 func TestEveryRouteAgainstEveryRole(t *testing.T) {
@@ -31,9 +31,9 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 		}
 		for need, routes := range needs {
 			if need == open && private {
-				need = registry.Reader
+				need = model.Reader
 			}
-			for _, role := range []registry.Role{"", registry.Reader, registry.Reviewer, registry.Admin} {
+			for _, role := range []model.Role{"", model.Reader, model.Reviewer, model.Admin} {
 				for _, route := range routes {
 					b := s.visit(base, role)
 					method, path, _ := strings.Cut(route, " ")
@@ -61,7 +61,7 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 func TestUnapprovedTextNeedsAReader(t *testing.T) {
 	s := newSite(t)
 	_, base := s.serve(Options{})
-	stranger, reader := s.visit(base, ""), s.visit(base, registry.Reader)
+	stranger, reader := s.visit(base, ""), s.visit(base, model.Reader)
 	stranger.get("/").is(200, "No server is approved here")
 	first := s.pending("com.acme/notes@1.0.0", "Finds a needle.")
 	stranger.get("/release?name=com.acme/notes").is(404, "not in the catalog")
@@ -79,22 +79,22 @@ func TestUnapprovedTextNeedsAReader(t *testing.T) {
 func TestFormsFromElsewhereAreRefused(t *testing.T) {
 	s := newSite(t)
 	_, base := s.serve(Options{})
-	b := s.visit(base, registry.Admin)
+	b := s.visit(base, model.Admin)
 	own, block := b.csrf, form("id", "acme", "reason", "forged")
-	for _, b.csrf = range []string{"", s.visit(base, registry.Admin).csrf} {
+	for _, b.csrf = range []string{"", s.visit(base, model.Admin).csrf} {
 		b.post("/publisher/block", block).is(403, "from another sign-in")
 	}
 	b.csrf = own
 	for _, b.header = range []http.Header{{"Sec-Fetch-Site": {"same-site"}}, {"Origin": {"https://evil.example"}}} {
 		b.post("/publisher/block", block).is(403, "from another site")
-		b.post("/sign-in", form("token", s.token(registry.Admin).Secret)).is(403, "from another site")
+		b.post("/sign-in", form("token", s.token(model.Admin).Secret)).is(403, "from another site")
 	}
 }
 
 func TestNoOpenRedirect(t *testing.T) {
 	s := newSite(t)
 	_, base := s.serve(Options{})
-	token := s.token(registry.Reader).Secret
+	token := s.token(model.Reader).Secret
 	for next, want := range map[string]string{
 		"/review?name=a%2Fb": "/review?name=a%2Fb", "//evil.example": "/", "https://evil.example/queue": "/", `/\evil.example`: "/",
 		"/\t/evil.example": "/", "/queue/..//evil.example": "/", "/%2Fevil.example": "/", "javascript:x": "/", "/sign-in/oidc": "/",
@@ -111,7 +111,7 @@ func TestSessionsEnd(t *testing.T) {
 	s := newSite(t)
 	c, base := s.serve(Options{})
 	_, replica := s.serve(Options{})
-	token := s.token(registry.Admin)
+	token := s.token(model.Admin)
 	link := must(c.SignInLink(t.Context(), token.Secret))
 	b := s.visit(base, "")
 	b.get(link).is(200)
@@ -124,7 +124,7 @@ func TestSessionsEnd(t *testing.T) {
 	b.get("/queue").is(303)
 
 	b, thief := s.visit(base, ""), s.visit(base, "")
-	cookie := b.post("/sign-in", form("token", s.token(registry.Reader).Secret)).header.Get("Set-Cookie")
+	cookie := b.post("/sign-in", form("token", s.token(model.Reader).Secret)).header.Get("Set-Cookie")
 	if !strings.Contains(cookie, "HttpOnly; SameSite=Lax") {
 		t.Errorf("the cookie is %s", cookie)
 	}

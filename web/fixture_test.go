@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -40,7 +41,7 @@ func newSiteWith(t *testing.T, o registry.Options) *site {
 	o.Dir = t.TempDir()
 	s := &site{t, must(registry.Open(t.Context(), o)), must(signing.GenerateKey())}
 	t.Cleanup(func() { _ = s.registry.Close() })
-	grant := registry.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()}, Namespaces: []ledger.Namespace{"com.acme"}}
+	grant := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()}, Namespaces: []ledger.Namespace{"com.acme"}}
 	must(s.registry.AddPublisher(t.Context(), "test", grant))
 	return s
 }
@@ -50,7 +51,7 @@ func (s *site) push(ref, members, tools string) ledger.Release {
 	r := must(manifest.ParseRef(ref))
 	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":%q,"version":%q,%s},"greetings":[],"tools":[%s],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":[]}`,
 		manifest.MediaType, r.Name, r.Version, members, tools)
-	return must(s.registry.Submit(s.Context(), registry.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
+	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
 }
 
 func (s *site) pending(ref, description string) ledger.Release {
@@ -58,11 +59,11 @@ func (s *site) pending(ref, description string) ledger.Release {
 }
 
 func (s *site) approve(r ledger.Release) ledger.Release {
-	must(s.registry.Approve(s.Context(), "test", registry.Verdict{Ref: r.Ref, Waive: "test data"}))
+	must(s.registry.Approve(s.Context(), "test", model.ApprovalRequest{Ref: r.Ref, Waive: "test data"}))
 	return r
 }
 
-func (s *site) token(role registry.Role) registry.Token {
+func (s *site) token(role model.Role) model.Token {
 	return must(s.registry.CreateToken(s.Context(), string(role), role, time.Hour))
 }
 
@@ -82,7 +83,7 @@ type browser struct {
 }
 
 // visit signs in, unless the role is empty.
-func (s *site) visit(base string, role registry.Role) *browser {
+func (s *site) visit(base string, role model.Role) *browser {
 	b := &browser{T: s.T, base: base, header: http.Header{}, client: &http.Client{
 		Jar: must(cookiejar.New(nil)), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

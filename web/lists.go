@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -18,14 +18,14 @@ func (c *Console) catalog(v *visit) (err error) {
 	page := struct {
 		frame
 		pager
-		Query       registry.Search
-		Hits        []registry.Hit
+		Query       model.Search
+		Hits        []model.Hit
 		Total       int
 		First, Last int
 		Narrowed    bool
 		Registry    string
 	}{frame: v.frame("catalog", "Catalog"), Registry: quote(v.base())}
-	q := registry.Search{
+	q := model.Search{
 		Text: v.form.Get("q"), Owned: v.form.Get("signer") == "owner", Curated: v.form.Get("signer") == "curator",
 		Withdrawn: v.form.Get("state") == "withdrawn", Recent: v.form.Get("sort") == "recent", Skip: int(v.number("skip")),
 	}
@@ -35,10 +35,10 @@ func (c *Console) catalog(v *visit) (err error) {
 	if page.Hits, page.Total, err = c.store.Search(v.ctx, q); err != nil {
 		return err
 	}
-	page.Query, page.Narrowed = q, q != registry.Search{Recent: q.Recent}
+	page.Query, page.Narrowed = q, q != model.Search{Recent: q.Recent}
 	page.First, page.Last = q.Skip+1, q.Skip+len(page.Hits)
 	if q.Skip > 0 {
-		page.Previous = v.with("skip", strconv.Itoa(max(q.Skip-registry.ConsolePage, 0)))
+		page.Previous = v.with("skip", strconv.Itoa(max(q.Skip-model.ConsolePage, 0)))
 	}
 	if page.Last < page.Total {
 		page.Next = v.with("skip", strconv.Itoa(page.Last))
@@ -50,13 +50,13 @@ func (c *Console) queue(v *visit) (err error) {
 	page := struct {
 		frame
 		pager
-		Releases []registry.Release
+		Releases []model.Release
 	}{frame: v.frame("queue", "Review queue")}
-	if page.Releases, err = c.registry.Releases(v.ctx, registry.Filter{Queued: true, After: v.number("after")}); err != nil {
+	if page.Releases, err = c.registry.Releases(v.ctx, model.Filter{Queued: true, After: v.number("after")}); err != nil {
 		return err
 	}
-	if len(page.Releases) == registry.PageSize {
-		page.Next = v.with("after", strconv.FormatInt(page.Releases[registry.PageSize-1].Entry, 10))
+	if len(page.Releases) == model.PageSize {
+		page.Next = v.with("after", strconv.FormatInt(page.Releases[model.PageSize-1].Entry, 10))
 	}
 	return show(v, http.StatusOK, "queue", page)
 }
@@ -65,8 +65,8 @@ func (c *Console) history(v *visit) (err error) {
 	page := struct {
 		frame
 		pager
-		registry.History
-		Filter registry.Subject
+		model.History
+		Filter model.Subject
 		Anchor ledger.Anchor
 	}{frame: v.frame("ledger", "Ledger"), Anchor: c.registry.Anchor()}
 	page.Filter.Actor = strings.TrimSpace(v.form.Get("actor"))

@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/net/html"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
 func TestMarkupStaysText(t *testing.T) {
 	s := newSite(t)
 	_, base := s.serve(Options{})
-	b := s.visit(base, registry.Admin)
+	b := s.visit(base, model.Admin)
 	const markup = `x"'></textarea><evil/evil=1><script>evil()</script>`
 	fill := strings.NewReplacer("M", strconv.Quote(markup)).Replace
 	server := fill(`"description":M,"title":M,"websiteUrl":"javascript:evil()","repository":{"url":"https://acme.example/\" evil=\"1","source":M},"icons":[{"src":"https://evil.example/i.png"}]`)
@@ -26,7 +26,7 @@ func TestMarkupStaysText(t *testing.T) {
 	first := s.approve(s.push("com.acme/notes@"+markup, server, fill(tool+"}")))
 	next := s.push("com.acme/notes@2"+markup, server, fill(tool+`,M:[{M:M}]}`))
 	gone := s.approve(s.push("com.acme/wiki@1", server, fill(tool+"}")))
-	must(s.registry.Rule(t.Context(), markup, ledger.ReleaseRevoke, registry.Ruling{Ref: gone.Ref, Reason: markup}))
+	must(s.registry.Rule(t.Context(), markup, ledger.ReleaseRevoke, model.Decision{Ref: gone.Ref, Reason: markup}))
 
 	hostile := url.QueryEscape(markup)
 	for _, path := range []string{

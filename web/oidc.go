@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/api"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 	loginLife    = 10 * time.Minute
 )
 
-var errNoOIDC = refuse(registry.NotFound, "sign-in with OIDC needs the settings oidc-issuer and console-url")
+var errNoOIDC = refuse(model.NotFound, "sign-in with OIDC needs the settings oidc-issuer and console-url")
 
 // A login travels in a cookie, as a JWE. Any replica can finish it, and a stranger stores nothing.
 type login struct {
@@ -84,7 +84,7 @@ func (c *Console) finishOIDC(v *visit) error {
 		return c.showSignIn(v, http.StatusUnauthorized, "the issuer did not sign you in")
 	}
 	actor, role, err := c.flow.Finish(v.ctx, l.Attempt, v.form.Get("state"), code)
-	if refused(err, registry.Unauthenticated) {
+	if refused(err, model.Unauthenticated) {
 		return c.showSignIn(v, http.StatusUnauthorized, err.Error())
 	} else if err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -16,8 +16,8 @@ func (c *Console) publishers(v *visit) (err error) {
 	page := struct {
 		frame
 		pager
-		Requests, Publishers []registry.Enrolled
-		Rules                []registry.Rule
+		Requests, Publishers []model.PublisherInfo
+		Rules                []model.Rule
 	}{frame: v.frame("publishers", "Publishers")}
 	var after ledger.PublisherID
 	if err := v.text("after", &after); err != nil {
@@ -26,10 +26,10 @@ func (c *Console) publishers(v *visit) (err error) {
 	if page.Publishers, err = c.registry.Publishers(v.ctx, after); err != nil {
 		return err
 	}
-	if len(page.Publishers) == registry.PageSize {
-		page.Next = v.with("after", string(page.Publishers[registry.PageSize-1].ID))
+	if len(page.Publishers) == model.PageSize {
+		page.Next = v.with("after", string(page.Publishers[model.PageSize-1].ID))
 	}
-	page.Publishers = slices.DeleteFunc(page.Publishers, func(p registry.Enrolled) bool { return p.State == ledger.PublisherUnreviewed })
+	page.Publishers = slices.DeleteFunc(page.Publishers, func(p model.PublisherInfo) bool { return p.State == ledger.PublisherUnreviewed })
 	if page.Requests, err = c.store.Requests(v.ctx); err != nil {
 		return err
 	}
@@ -39,10 +39,10 @@ func (c *Console) publishers(v *visit) (err error) {
 	return show(v, http.StatusOK, "publishers", page)
 }
 
-func (c *Console) profile(v *visit) (registry.Profile, error) {
+func (c *Console) profile(v *visit) (model.PublisherDetails, error) {
 	id, err := ledger.ParsePublisherID(v.form.Get("id"))
 	if err != nil {
-		return registry.Profile{}, refuse(registry.Invalid, "%v", err)
+		return model.PublisherDetails{}, refuse(model.Invalid, "%v", err)
 	}
 	return c.store.Profile(v.ctx, id)
 }
@@ -58,8 +58,8 @@ func (c *Console) showProfile(v *visit, name, title string) error {
 	const maxListed = 1000
 	return show(v, http.StatusOK, name, struct {
 		frame
-		registry.Profile
-		Listed []registry.Release
+		model.PublisherDetails
+		Listed []model.Release
 	}{v.frame("publishers", title+string(p.ID)), p, p.InUse[:min(len(p.InUse), maxListed)]})
 }
 
@@ -81,7 +81,7 @@ func (c *Console) approvePublisher(v *visit) error {
 func (c *Console) block(v *visit) error {
 	p, err := c.profile(v)
 	if err == nil {
-		block := registry.Block{Publisher: p.ID, Reason: v.form.Get("reason")}
+		block := model.Block{Publisher: p.ID, Reason: v.form.Get("reason")}
 		_, err = c.registry.BlockPublisher(v.ctx, v.session.Actor, block)
 	}
 	if err != nil {
@@ -94,12 +94,12 @@ func (c *Console) names(v *visit) (err error) {
 	page := struct {
 		frame
 		Name, Key string
-		Answers   []registry.NameAnswer
+		Answers   []model.NameAnswer
 		Refused   bool
 	}{frame: v.frame("names", "Check a name"), Name: strings.TrimSpace(v.form.Get("name")), Key: v.form.Get("key")}
 	var key manifest.Digest
 	err = v.text("key", &key)
-	if q := (registry.NameQuery{Names: []string{page.Name}}); err == nil && page.Name != "" {
+	if q := (model.NameQuery{Names: []string{page.Name}}); err == nil && page.Name != "" {
 		if !key.IsZero() {
 			q.Key = &key
 		}
@@ -108,6 +108,6 @@ func (c *Console) names(v *visit) (err error) {
 	if err != nil {
 		return err
 	}
-	page.Refused = slices.ContainsFunc(page.Answers, func(a registry.NameAnswer) bool { return !*cmp.Or(a.Allowed, new(true)) })
+	page.Refused = slices.ContainsFunc(page.Answers, func(a model.NameAnswer) bool { return !*cmp.Or(a.Allowed, new(true)) })
 	return show(v, http.StatusOK, "names", page)
 }

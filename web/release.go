@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/scan"
@@ -15,15 +15,15 @@ import (
 )
 
 // dossier gives text that was never approved only to a reader.
-func (c *Console) dossier(v *visit) (registry.Dossier, error) {
+func (c *Console) dossier(v *visit) (model.ReleaseDetails, error) {
 	ref, err := v.ref()
 	if err != nil {
-		return registry.Dossier{}, err
+		return model.ReleaseDetails{}, err
 	}
-	return c.store.Dossier(v.ctx, ref, v.may(registry.Reader))
+	return c.store.Dossier(v.ctx, ref, v.may(model.Reader))
 }
 
-func queued(r registry.Release) bool {
+func queued(r model.Release) bool {
 	return r.State == ledger.Pending || r.State == ledger.Approved && r.Flagged
 }
 
@@ -34,17 +34,17 @@ func (c *Console) release(v *visit) error {
 	}
 	page := struct {
 		frame
-		registry.Dossier
+		model.ReleaseDetails
 		about
 		// Review is nil for a stranger.
-		Review   *registry.Review
+		Review   *model.Review
 		Queued   bool
 		Shown    string
 		Cards    []paint.Card
 		Snippets []snippet
 		// SamePackage is nil for a stranger, since it may name releases that were never approved.
-		SamePackage, Followed []registry.Release
-	}{frame: v.frame("catalog", d.Ref.String()), Dossier: d, about: describe(d.Manifest), Queued: queued(d.Release), Shown: withdrawal(d.Release)}
+		SamePackage, Followed []model.Release
+	}{frame: v.frame("catalog", d.Ref.String()), ReleaseDetails: d, about: describe(d.Manifest), Queued: queued(d.Release), Shown: withdrawal(d.Release)}
 	var findings []scan.Finding
 	if page.Reader {
 		review, err := c.registry.Review(v.ctx, d.Ref)
@@ -56,7 +56,7 @@ func (c *Console) release(v *visit) error {
 			return err
 		}
 	}
-	page.Followed = registry.Followed(d.Versions)
+	page.Followed = model.Followed(d.Versions)
 	page.Cards = paint.Cards(d.Manifest.Parts(), nil, findings, address("/raw", d.Ref))
 	if d.State == ledger.Approved {
 		page.Snippets = snippets(v.base(), c.registry.Anchor(), d)
@@ -101,7 +101,7 @@ func (c *Console) raw(v *visit) error {
 		data = paint.Raw(d.Manifest.Parts(), want)
 	}
 	if data == nil {
-		return refuse(registry.NotFound, "%s has no such part", d.Ref)
+		return refuse(model.NotFound, "%s has no such part", d.Ref)
 	}
 	v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = v.w.Write(data)
@@ -120,7 +120,7 @@ func (c *Console) rule(v *visit) error {
 	action, known := rulings[v.form.Get("ruling")]
 	// Without a version the registry would rule on every release of the name, which no form offers.
 	if !known || ref.Version == "" {
-		return refuse(registry.Invalid, "choose a ruling, for one version")
+		return refuse(model.Invalid, "choose a ruling, for one version")
 	}
 	if action == ledger.ReleaseReinstate {
 		d, err := c.dossier(v)
@@ -131,7 +131,7 @@ func (c *Console) rule(v *visit) error {
 			return err
 		}
 	}
-	if _, err := c.registry.Rule(v.ctx, v.session.Actor, action, registry.Ruling{Ref: ref, Reason: v.form.Get("reason")}); err != nil {
+	if _, err := c.registry.Rule(v.ctx, v.session.Actor, action, model.Decision{Ref: ref, Reason: v.form.Get("reason")}); err != nil {
 		return err
 	}
 	return v.redirect(address("/release", ref))

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -53,7 +53,7 @@ type frame struct {
 	Title, Section          string
 	Origin                  ledger.Origin
 	Actor, CSRF, Here       string
-	Role                    registry.Role
+	Role                    model.Role
 	Reader, Reviewer, Admin bool
 	// Closed means that the visitor may see nothing before signing in.
 	Closed bool
@@ -62,7 +62,7 @@ type frame struct {
 func (v *visit) frame(section, title string) frame {
 	f := frame{
 		Title: title, Section: section, Origin: v.console.registry.Anchor().Origin, Actor: string(v.session.Actor), Role: v.session.Role, Here: "/",
-		Reader: v.may(registry.Reader), Reviewer: v.may(registry.Reviewer), Admin: v.may(registry.Admin),
+		Reader: v.may(model.Reader), Reviewer: v.may(model.Reviewer), Admin: v.may(model.Admin),
 	}
 	if f.Closed = v.console.options.API.Private && !f.Reader; f.Reader {
 		f.CSRF = v.csrf()
@@ -88,14 +88,14 @@ func show[T any](v *visit, status int, name string, page T) error {
 
 var errSignIn = errors.New("this needs a sign-in")
 
-var statuses = map[registry.Code]int{
-	registry.Invalid:         http.StatusBadRequest,
-	registry.Unauthenticated: http.StatusUnauthorized,
-	registry.NotFound:        http.StatusNotFound,
-	registry.Conflict:        http.StatusConflict,
-	registry.NeedsWaiver:     http.StatusConflict,
-	registry.DiskFull:        http.StatusInsufficientStorage,
-	registry.Corrupt:         http.StatusInternalServerError,
+var statuses = map[model.Code]int{
+	model.Invalid:         http.StatusBadRequest,
+	model.Unauthenticated: http.StatusUnauthorized,
+	model.NotFound:        http.StatusNotFound,
+	model.Conflict:        http.StatusConflict,
+	model.NeedsWaiver:     http.StatusConflict,
+	model.DiskFull:        http.StatusInsufficientStorage,
+	model.Corrupt:         http.StatusInternalServerError,
 }
 
 // fail shows a refusal as it is. Any other error may name paths or hosts, so only the log gets it.
@@ -110,7 +110,7 @@ func (v *visit) fail(err error) {
 		return
 	}
 	status, message := http.StatusServiceUnavailable, "the registry's database, storage or sign-in service has failed; its log has the cause"
-	var refusal *registry.Error
+	var refusal *model.Error
 	if errors.As(err, &refusal) {
 		status, message = cmp.Or(statuses[refusal.Code], http.StatusForbidden), refusal.Message
 	}

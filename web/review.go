@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -17,7 +17,7 @@ import (
 
 type reviewPage struct {
 	frame
-	registry.Review
+	model.Review
 	// Open has the definitions that differ or have a flagged finding, and Folded the rest.
 	Open, Folded []paint.Card
 	Notes        []note
@@ -50,7 +50,7 @@ func (c *Console) review(v *visit) error {
 		return err
 	}
 	if page.Digest != d.Manifest.Digest() {
-		return refuse(registry.Corrupt, "the index and the ledger disagree on %s", d.Ref)
+		return refuse(model.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
 	page.Shown, page.Dynamic, page.Counts = question(page.Review), describe(d.Manifest).Dynamic, map[diff.Op]int{}
 	page.Findings = gravestFirst(page.Findings)
@@ -116,7 +116,7 @@ func (c *Console) approve(v *visit) error {
 	}
 	digest, err := manifest.ParseDigest(v.form.Get("digest"))
 	if err != nil {
-		return refuse(registry.Invalid, "an approval must carry the digest that its page showed")
+		return refuse(model.Invalid, "an approval must carry the digest that its page showed")
 	}
 	review, err := c.registry.Review(v.ctx, ref)
 	if err == nil && queued(review.Release) {
@@ -126,7 +126,7 @@ func (c *Console) approve(v *visit) error {
 		return err
 	}
 	waive := strings.TrimSpace(v.form.Get("waive"))
-	verdict := registry.Verdict{Ref: ref, Digest: &digest, Waive: waive, TokenID: v.session.TokenID}
+	verdict := model.ApprovalRequest{Ref: ref, Digest: &digest, Waive: waive, TokenID: v.session.TokenID}
 	if _, err := c.registry.Approve(v.ctx, v.session.Actor, verdict); err != nil {
 		return err
 	}

@@ -1,16 +1,16 @@
 package web
 
-import "github.com/assay-mcp/assay/registry"
+import "github.com/assay-mcp/assay/registry/model"
 
 // These stand where a route needs no role.
 const (
-	anyone registry.Role = "anyone"
+	anyone model.Role = "anyone"
 	// open needs a reader on a private registry.
-	open registry.Role = "open"
+	open model.Role = "open"
 )
 
 type route struct {
-	need   registry.Role
+	need   model.Role
 	handle func(*visit) error
 }
 
@@ -31,17 +31,17 @@ func (c *Console) table() map[string]route {
 		"GET /ledger":  {open, c.history},
 		"GET /names":   {open, c.names},
 
-		"POST /sign-out":  {registry.Reader, c.signOut},
-		"GET /queue":      {registry.Reader, c.queue},
-		"GET /review":     {registry.Reader, c.review},
-		"GET /publishers": {registry.Reader, c.publishers},
-		"GET /publisher":  {registry.Reader, c.publisher},
+		"POST /sign-out":  {model.Reader, c.signOut},
+		"GET /queue":      {model.Reader, c.queue},
+		"GET /review":     {model.Reader, c.review},
+		"GET /publishers": {model.Reader, c.publishers},
+		"GET /publisher":  {model.Reader, c.publisher},
 
-		"POST /review/approve": {registry.Reviewer, c.approve},
-		"POST /release/rule":   {registry.Reviewer, c.rule},
+		"POST /review/approve": {model.Reviewer, c.approve},
+		"POST /release/rule":   {model.Reviewer, c.rule},
 
-		"POST /publisher/approve": {registry.Admin, c.approvePublisher},
-		"GET /publisher/block":    {registry.Admin, c.blockPage},
-		"POST /publisher/block":   {registry.Admin, c.block},
+		"POST /publisher/approve": {model.Admin, c.approvePublisher},
+		"GET /publisher/block":    {model.Admin, c.blockPage},
+		"POST /publisher/block":   {model.Admin, c.block},
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -72,7 +72,7 @@ func (c *Console) signIn(v *visit) error {
 		start, secret = c.store.Redeem, v.form.Get("code")
 	}
 	session, err := start(v.ctx, secret)
-	if refused(err, registry.Unauthenticated) {
+	if refused(err, model.Unauthenticated) {
 		v.form.Del("code")
 		return c.showSignIn(v, http.StatusUnauthorized, err.Error())
 	} else if err != nil {
@@ -81,7 +81,7 @@ func (c *Console) signIn(v *visit) error {
 	return c.enter(v, session, v.form.Get("next"))
 }
 
-func (c *Console) enter(v *visit, session registry.Session, next string) error {
+func (c *Console) enter(v *visit, session model.Session, next string) error {
 	if err := c.store.SignOut(v.ctx, v.session.Secret); err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -34,7 +34,7 @@ func quote(word string) string {
 	return "'" + inQuotes.Replace(word) + "'"
 }
 
-func snippets(base string, anchor ledger.Anchor, d registry.Dossier) []snippet {
+func snippets(base string, anchor ledger.Anchor, d model.ReleaseDetails) []snippet {
 	name := string(d.Name)
 	if strings.HasPrefix(name, "-") {
 		// No quoting keeps a program from reading it as a flag.

@@ -3,7 +3,7 @@ package web
 import (
 	"fmt"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
 )
@@ -14,13 +14,13 @@ import (
 // checkShown refuses a form whose page would now ask another question.
 func (v *visit) checkShown(subject, now string) error {
 	if v.form.Get("shown") != now {
-		return refuse(registry.Conflict, "%s has changed since that page was shown; look at it again", subject)
+		return refuse(model.Conflict, "%s has changed since that page was shown; look at it again", subject)
 	}
 	return nil
 }
 
 // question marks what an approval would accept beside the bytes. A rescan or a new name can add to that.
-func question(r registry.Review) string {
+func question(r model.Review) string {
 	text := fmt.Appendf(nil, "%s %t", r.State, r.Flagged)
 	for _, f := range r.Findings {
 		text = fmt.Appendf(text, " %q %s %s", f.Rule, f.Severity, f.Definition)
@@ -34,6 +34,6 @@ func question(r registry.Review) string {
 }
 
 // withdrawal marks the quarantine that reinstating would lift.
-func withdrawal(r registry.Release) string {
+func withdrawal(r model.Release) string {
 	return manifest.Sum(fmt.Appendf(nil, "%s %s %q", r.State, r.UpdatedAt, r.Reason)).String()
 }

@@ -13,21 +13,21 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const (
-	maxFormBytes               = 64 << 10
-	forbidden    registry.Code = "forbidden"
+	maxFormBytes            = 64 << 10
+	forbidden    model.Code = "forbidden"
 )
 
-func refuse(code registry.Code, format string, args ...any) error {
-	return &registry.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+func refuse(code model.Code, format string, args ...any) error {
+	return &model.Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-func refused(err error, code registry.Code) bool {
-	var refusal *registry.Error
+func refused(err error, code model.Code) bool {
+	var refusal *model.Error
 	return errors.As(err, &refusal) && refusal.Code == code
 }
 
@@ -38,14 +38,14 @@ type visit struct {
 	r       *http.Request
 	ctx     context.Context
 	// session is zero for a stranger.
-	session registry.Session
+	session model.Session
 	// form is the query of a GET, and only the body of a POST.
 	form url.Values
 }
 
-func (v *visit) may(role registry.Role) bool { return v.session.Role.Includes(role) }
+func (v *visit) may(role model.Role) bool { return v.session.Role.Includes(role) }
 
-func (v *visit) admit(need registry.Role) (err error) {
+func (v *visit) admit(need model.Role) (err error) {
 	posted := v.r.Method == http.MethodPost
 	if v.form = v.r.URL.Query(); posted {
 		// This also guards signing in, where there is no session to tie a form to.
@@ -54,17 +54,17 @@ func (v *visit) admit(need registry.Role) (err error) {
 		}
 		v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
 		if v.r.ParseForm() != nil {
-			return refuse(registry.Invalid, "the form is malformed, or larger than the limit of 64 KiB")
+			return refuse(model.Invalid, "the form is malformed, or larger than the limit of 64 KiB")
 		}
 		v.form = v.r.PostForm
 	}
 	if secret := v.cookie(sessionCookie); secret != "" && !strings.HasPrefix(v.r.URL.Path, "/static/") {
-		if v.session, err = v.console.store.Session(v.ctx, secret); err != nil && !refused(err, registry.Unauthenticated) {
+		if v.session, err = v.console.store.Session(v.ctx, secret); err != nil && !refused(err, model.Unauthenticated) {
 			return err
 		}
 	}
 	if need == open && v.console.options.API.Private {
-		need = registry.Reader
+		need = model.Reader
 	}
 	switch {
 	case need == anyone || need == open:
@@ -89,7 +89,7 @@ func (v *visit) csrf() string {
 func (v *visit) text(field string, into encoding.TextUnmarshaler) error {
 	if value := strings.TrimSpace(v.form.Get(field)); value != "" {
 		if err := into.UnmarshalText([]byte(value)); err != nil {
-			return refuse(registry.Invalid, "%v", err)
+			return refuse(model.Invalid, "%v", err)
 		}
 	}
 	return nil
@@ -106,7 +106,7 @@ func (v *visit) number(field string) int64 {
 
 func (v *visit) ref() (ref manifest.Ref, err error) {
 	if err = errors.Join(v.text("name", &ref.Name), v.text("version", &ref.Version)); err == nil && ref.Name == "" {
-		err = refuse(registry.Invalid, "a server's name is required")
+		err = refuse(model.Invalid, "a server's name is required")
 	}
 	return ref, err
 }

@@ -3,7 +3,7 @@ package web
 import (
 	"testing"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 func TestReleasePageNamesWhatAWithdrawalTakesWithIt(t *testing.T) {
@@ -15,7 +15,7 @@ func TestReleasePageNamesWhatAWithdrawalTakesWithIt(t *testing.T) {
 	s.approve(s.push("com.acme/notes@1.0.0", running("1.0.0"), ""))
 	bad := s.approve(s.push("com.acme/notes@2.0.0", running("2.0.0"), ""))
 	twin := s.push("com.acme/notes@2.0.1", running("2.0.0"), "")
-	b := s.visit(base, registry.Reviewer)
+	b := s.visit(base, model.Reviewer)
 	b.get(address("/release", bad.Ref)).is(200, "Same package version", "Following pins of acme use 2.0.1")
 	revoke := form("name", "com.acme/notes", "version", "2.0.0", "ruling", "revoke", "reason", "malware")
 	b.post("/release/rule", revoke).is(303)

@@ -7,70 +7,70 @@ import (
 	"slices"
 
 	"github.com/assay-mcp/assay/api/internal/body"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
 // RequestPublisher asks to be put on the allowlist.
-func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (registry.Enrolled, error) {
-	return endpoint.Post[registry.Enrolled](ctx, c.Endpoint, "/publishers/request", e)
+func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (model.PublisherInfo, error) {
+	return endpoint.Post[model.PublisherInfo](ctx, c.Endpoint, "/publishers/request", e)
 }
 
 // AddPublisher approves a new publisher, or adds to one.
-func (c Client) AddPublisher(ctx context.Context, g registry.Grant) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers", g)
+func (c Client) AddPublisher(ctx context.Context, g model.Grant) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers", g)
 }
 
 // ApprovePublisher approves a request, or lifts a block.
-func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
+func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
 }
 
 // BlockPublisher blocks a publisher, and quarantines its releases.
-func (c Client) BlockPublisher(ctx context.Context, b registry.Block) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/block", b)
+func (c Client) BlockPublisher(ctx context.Context, b model.Block) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/block", b)
 }
 
 // RetireKey ends one of a publisher's keys.
-func (c Client) RetireKey(ctx context.Context, r registry.Retirement) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/retire", r)
+func (c Client) RetireKey(ctx context.Context, r model.Retirement) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/retire", r)
 }
 
 // SetPublisher changes what a publisher may do.
-func (c Client) SetPublisher(ctx context.Context, s registry.Settings) (registry.Amendment, error) {
-	return endpoint.Post[registry.Amendment](ctx, c.Endpoint, "/publishers/set", s)
+func (c Client) SetPublisher(ctx context.Context, s model.Settings) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/set", s)
 }
 
 // Publishers lists the publishers.
-func (c Client) Publishers(ctx context.Context) ([]registry.Enrolled, error) {
-	return list[registry.Enrolled](ctx, c, "/publishers", url.Values{})
+func (c Client) Publishers(ctx context.Context) ([]model.PublisherInfo, error) {
+	return list[model.PublisherInfo](ctx, c, "/publishers", url.Values{})
 }
 
 // Rules lists the allow, deny and protect entries.
-func (c Client) Rules(ctx context.Context) ([]registry.Rule, error) {
-	return list[registry.Rule](ctx, c, "/rules", url.Values{})
+func (c Client) Rules(ctx context.Context) ([]model.Rule, error) {
+	return list[model.Rule](ctx, c, "/rules", url.Values{})
 }
 
 // AddRule adds an entry.
-func (c Client) AddRule(ctx context.Context, r registry.Rule) (registry.Outcome, error) {
-	return endpoint.Post[registry.Outcome](ctx, c.Endpoint, "/rules", r)
+func (c Client) AddRule(ctx context.Context, r model.Rule) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules", r)
 }
 
 // RemoveRule removes an entry.
-func (c Client) RemoveRule(ctx context.Context, r ledger.Rule) (registry.Outcome, error) {
-	return endpoint.Post[registry.Outcome](ctx, c.Endpoint, "/rules/remove", r)
+func (c Client) RemoveRule(ctx context.Context, r ledger.Rule) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules/remove", r)
 }
 
 // Apply declares the whole allowlist.
-func (c Client) Apply(ctx context.Context, a registry.Allowlist) (registry.Outcome, error) {
-	return endpoint.Post[registry.Outcome](ctx, c.Endpoint, "/allowlist", a)
+func (c Client) Apply(ctx context.Context, a model.Allowlist) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/allowlist", a)
 }
 
 // CheckNames returns one answer for each name, in order. There may be any number.
-func (c Client) CheckNames(ctx context.Context, q registry.NameQuery) (answers []registry.NameAnswer, err error) {
-	for names := range slices.Chunk(q.Names, registry.PageSize) {
-		page, err := endpoint.Post[body.List[registry.NameAnswer]](ctx, c.Endpoint, "/names/check", registry.NameQuery{Names: names, Key: q.Key})
+func (c Client) CheckNames(ctx context.Context, q model.NameQuery) (answers []model.NameAnswer, err error) {
+	for names := range slices.Chunk(q.Names, model.PageSize) {
+		page, err := endpoint.Post[body.List[model.NameAnswer]](ctx, c.Endpoint, "/names/check", model.NameQuery{Names: names, Key: q.Key})
 		if err != nil {
 			return nil, err
 		}

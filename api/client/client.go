@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/api/internal/body"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
@@ -36,33 +36,33 @@ func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
 }
 
 // Publish pushes a signed manifest.
-func (c Client) Publish(ctx context.Context, push registry.Push) (registry.Receipt, error) {
-	return endpoint.Post[registry.Receipt](ctx, c.Endpoint, "/releases", push)
+func (c Client) Publish(ctx context.Context, push model.Push) (model.Receipt, error) {
+	return endpoint.Post[model.Receipt](ctx, c.Endpoint, "/releases", push)
 }
 
 // Releases lists the releases of one name or of all, in one state or in any.
-func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]registry.Release, error) {
+func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]model.Release, error) {
 	return c.releases(ctx, url.Values{"name": {string(name)}, "state": {string(state)}})
 }
 
 // Queue lists what waits for a reviewer, of one name or of all.
-func (c Client) Queue(ctx context.Context, name manifest.Name) ([]registry.Release, error) {
+func (c Client) Queue(ctx context.Context, name manifest.Name) ([]model.Release, error) {
 	return c.releases(ctx, url.Values{"name": {string(name)}, "queued": {"true"}})
 }
 
-func (c Client) releases(ctx context.Context, query url.Values) ([]registry.Release, error) {
+func (c Client) releases(ctx context.Context, query url.Values) ([]model.Release, error) {
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
-	return list[registry.Release](ctx, c, "/releases", query)
+	return list[model.Release](ctx, c, "/releases", query)
 }
 
 // Review returns what a reviewer reads.
-func (c Client) Review(ctx context.Context, ref manifest.Ref) (registry.Review, error) {
-	return endpoint.Get[registry.Review](ctx, c.Endpoint, "/releases/review", byRef(ref))
+func (c Client) Review(ctx context.Context, ref manifest.Ref) (model.Review, error) {
+	return endpoint.Get[model.Review](ctx, c.Endpoint, "/releases/review", byRef(ref))
 }
 
 // Lookup returns where a release stands. It needs a token only on a private registry.
-func (c Client) Lookup(ctx context.Context, ref manifest.Ref) (registry.Release, error) {
-	return endpoint.Get[registry.Release](ctx, c.Endpoint, "/releases/state", byRef(ref))
+func (c Client) Lookup(ctx context.Context, ref manifest.Ref) (model.Release, error) {
+	return endpoint.Get[model.Release](ctx, c.Endpoint, "/releases/state", byRef(ref))
 }
 
 func byRef(ref manifest.Ref) url.Values {
@@ -70,10 +70,10 @@ func byRef(ref manifest.Ref) url.Values {
 }
 
 // Rescan has the registry scan every approved release again, and queue those that it flags.
-func (c Client) Rescan(ctx context.Context) (all registry.Rescan, err error) {
+func (c Client) Rescan(ctx context.Context) (all model.Rescan, err error) {
 	for range maxPages {
-		page, err := endpoint.Post[registry.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
-		all = registry.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Failed: append(all.Failed, page.Failed...), Next: page.Next}
+		page, err := endpoint.Post[model.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
+		all = model.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Failed: append(all.Failed, page.Failed...), Next: page.Next}
 		if err != nil || all.Next == 0 {
 			return all, err
 		}
@@ -82,35 +82,35 @@ func (c Client) Rescan(ctx context.Context) (all registry.Rescan, err error) {
 }
 
 // Approve approves a release.
-func (c Client) Approve(ctx context.Context, v registry.Verdict) (registry.Tally, error) {
-	return endpoint.Post[registry.Tally](ctx, c.Endpoint, "/releases/approve", v)
+func (c Client) Approve(ctx context.Context, v model.ApprovalRequest) (model.Tally, error) {
+	return endpoint.Post[model.Tally](ctx, c.Endpoint, "/releases/approve", v)
 }
 
 // Rule rejects, quarantines, reinstates or revokes.
-func (c Client) Rule(ctx context.Context, action ledger.Action, r registry.Ruling) (registry.RulingResult, error) {
+func (c Client) Rule(ctx context.Context, action ledger.Action, r model.Decision) (model.DecisionResult, error) {
 	path := "/releases/" + strings.TrimPrefix(string(action), "release.")
-	return endpoint.Post[registry.RulingResult](ctx, c.Endpoint, path, r)
+	return endpoint.Post[model.DecisionResult](ctx, c.Endpoint, path, r)
 }
 
 // CreateToken makes a token that expires after life.
-func (c Client) CreateToken(ctx context.Context, name string, role registry.Role, life time.Duration) (registry.Token, error) {
+func (c Client) CreateToken(ctx context.Context, name string, role model.Role, life time.Duration) (model.Token, error) {
 	seconds := uint32(min(max(life/time.Second, 0), math.MaxUint32))
-	return endpoint.Post[registry.Token](ctx, c.Endpoint, "/tokens", body.NewToken{Name: name, Role: role, Seconds: seconds})
+	return endpoint.Post[model.Token](ctx, c.Endpoint, "/tokens", body.NewToken{Name: name, Role: role, Seconds: seconds})
 }
 
 // Tokens lists the tokens, without their secrets.
-func (c Client) Tokens(ctx context.Context) ([]registry.Token, error) {
-	return list[registry.Token](ctx, c, "/tokens", url.Values{})
+func (c Client) Tokens(ctx context.Context) ([]model.Token, error) {
+	return list[model.Token](ctx, c, "/tokens", url.Values{})
 }
 
 // RevokeToken ends a token.
-func (c Client) RevokeToken(ctx context.Context, id string) (registry.Token, error) {
-	return endpoint.Post[registry.Token](ctx, c.Endpoint, "/tokens/revoke", body.Token{ID: id})
+func (c Client) RevokeToken(ctx context.Context, id string) (model.Token, error) {
+	return endpoint.Post[model.Token](ctx, c.Endpoint, "/tokens/revoke", body.Token{ID: id})
 }
 
 // Audit has the registry replay its ledger against its index and storage.
-func (c Client) Audit(ctx context.Context) (registry.Audit, error) {
-	return endpoint.Get[registry.Audit](ctx, c.Endpoint, "/audit", nil)
+func (c Client) Audit(ctx context.Context) (model.Audit, error) {
+	return endpoint.Get[model.Audit](ctx, c.Endpoint, "/audit", nil)
 }
 
 func list[T any](ctx context.Context, c Client, path string, query url.Values) (all []T, err error) {

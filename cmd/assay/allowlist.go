@@ -9,7 +9,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/allowfile"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -24,7 +24,7 @@ func (a *app) allowlist() *cobra.Command {
 }
 
 func (a *app) ruleCommand(kind ledger.RuleKind, use, short string) *cobra.Command {
-	rule := registry.Rule{Rule: ledger.Rule{Kind: kind}}
+	rule := model.Rule{Rule: ledger.Rule{Kind: kind}}
 	var remove bool
 	cmd := &cobra.Command{Use: string(kind) + " " + use, Short: short, Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) (err error) {
 		rule.Name = args[0]
@@ -34,12 +34,12 @@ func (a *app) ruleCommand(kind ledger.RuleKind, use, short string) *cobra.Comman
 		if kind == ledger.Deny && !remove && strings.TrimSpace(rule.Reason) == "" {
 			return usage(cmd, "--reason TEXT is required")
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Outcome, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.AllowlistChange, error) {
 			if remove {
 				return c.RemoveRule(ctx, rule.Rule)
 			}
 			return c.AddRule(ctx, rule)
-		}, func(o registry.Outcome) { a.showOutcome(o, false) })
+		}, func(o model.AllowlistChange) { a.showOutcome(o, false) })
 	}}
 	if kind != ledger.Deny {
 		cmd.Flags().Var(textFlag("id", &rule.Publisher), "publisher", "the publisher whose names these are")
@@ -52,7 +52,7 @@ func (a *app) ruleCommand(kind ledger.RuleKind, use, short string) *cobra.Comman
 func (a *app) allowlistApply() *cobra.Command {
 	var prune, dryRun bool
 	cmd := &cobra.Command{Use: "apply FILE", Short: "Make the registry's allowlist that of a YAML file", Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
-		list, err := parseFile(args[0], maxAllowlistBytes, func(data []byte) (registry.Allowlist, error) {
+		list, err := parseFile(args[0], maxAllowlistBytes, func(data []byte) (model.Allowlist, error) {
 			return allowfile.Parse(data, func(path string) ([]byte, error) {
 				if !filepath.IsAbs(path) {
 					path = filepath.Join(filepath.Dir(args[0]), path)
@@ -64,8 +64,8 @@ func (a *app) allowlistApply() *cobra.Command {
 			return err
 		}
 		list.Prune, list.DryRun = prune, dryRun
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Outcome, error) { return c.Apply(ctx, list) },
-			func(o registry.Outcome) { a.showOutcome(o, dryRun) })
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.AllowlistChange, error) { return c.Apply(ctx, list) },
+			func(o model.AllowlistChange) { a.showOutcome(o, dryRun) })
 	}}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would change, and change nothing")
 	cmd.Flags().BoolVar(&prune, "prune", false, "block the approved publishers that the file does not have")
@@ -75,25 +75,25 @@ func (a *app) allowlistApply() *cobra.Command {
 func (a *app) allowlistExport() *cobra.Command {
 	return &cobra.Command{Use: "export", Short: "Print the allowlist as a file for apply", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		var file []byte
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (list registry.Allowlist, err error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (list model.Allowlist, err error) {
 			publishers, err := c.Publishers(ctx)
 			if err != nil {
 				return list, err
 			}
 			for _, p := range publishers {
 				if p.State != ledger.PublisherUnreviewed {
-					list.Publishers = append(list.Publishers, registry.Declared{Publisher: p.Publisher})
+					list.Publishers = append(list.Publishers, model.DeclaredPublisher{Publisher: p.Publisher})
 				}
 			}
 			if list.Rules, err = c.Rules(ctx); err == nil {
 				file, err = allowfile.Format(list)
 			}
 			return list, err
-		}, func(registry.Allowlist) { a.out.write(string(file)) })
+		}, func(model.Allowlist) { a.out.write(string(file)) })
 	}}
 }
 
-func (a *app) showOutcome(o registry.Outcome, dryRun bool) {
+func (a *app) showOutcome(o model.AllowlistChange, dryRun bool) {
 	for _, change := range o.Changes {
 		a.out.line("%s", change)
 	}

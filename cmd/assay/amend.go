@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -19,15 +19,17 @@ func (a *app) publisherSet() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		s := registry.Settings{
+		s := model.Settings{
 			Publisher: id, Namespaces: ifGiven(cmd, "namespace", &namespaces), Maintainers: ifGiven(cmd, "maintainer", &maintainers),
 			Curator: ifGiven(cmd, "curator", &curator), PackageUpdates: ifGiven(cmd, "package-updates", &packageUpdates),
 		}
-		if s == (registry.Settings{Publisher: id}) {
+		if s == (model.Settings{Publisher: id}) {
 			return usage(cmd, "give --namespace, --maintainer, --curator or --package-updates")
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.SetPublisher(ctx, s) }, func(m registry.Amendment) {
-			a.showOutcome(registry.Outcome{Changes: words(string(id)+" %s", m.Changes)}, false)
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
+			return c.SetPublisher(ctx, s)
+		}, func(m model.PublisherChange) {
+			a.showOutcome(model.AllowlistChange{Changes: words(string(id)+" %s", m.Changes)}, false)
 		})
 	})
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
@@ -45,7 +47,7 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value *T) *T {
 }
 
 func (a *app) publisherRetire() *cobra.Command {
-	var end registry.Retirement
+	var end model.Retirement
 	var who identityFlags
 	cmd := publisherCommand("retire ID (--key PUB | --issuer URL …) [--leaked --reason TEXT]", "Retire a key or a keyless identity, or mark it as leaked", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
 		if end.Publisher = id; !who.given() || end.Leaked && strings.TrimSpace(end.Reason) == "" {
@@ -54,7 +56,7 @@ func (a *app) publisherRetire() *cobra.Command {
 		if end.Key, err = who.fingerprint(cmd); err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
 			return c.RetireKey(ctx, end)
 		}, a.amendmentPrinter(end.DryRun))
 	})
@@ -66,9 +68,9 @@ func (a *app) publisherRetire() *cobra.Command {
 }
 
 func (a *app) publisherBlock() *cobra.Command {
-	var block registry.Block
+	var block model.Block
 	cmd := publisherCommand("block ID --reason TEXT", "Block a publisher, and quarantine its releases", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
 			block.Publisher = id
 			return c.BlockPublisher(ctx, block)
 		}, a.amendmentPrinter(block.DryRun))

@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/verify"
 )
 
 type auditReport struct {
-	registry.Audit
+	model.Audit
 	// Replayed says that this machine has replayed the ledger too, under its own trust.
 	Replayed bool `json:"replayed"`
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -84,10 +84,10 @@ func classify(err error) (status int, hint string) {
 		return undecided, "the same command can safely be run again"
 	case errors.Is(err, endpoint.ErrUnreachable):
 		return undecided, unreachableHint
-	case errors.As(err, &refusal) && refusal.Code == string(registry.Invalid):
+	case errors.As(err, &refusal) && refusal.Code == string(model.Invalid):
 		return misused, ""
 	case refusal != nil:
-		return failed, refusalHints[registry.Code(refusal.Code)]
+		return failed, refusalHints[model.Code(refusal.Code)]
 	case errors.Is(err, signing.ErrWrongPassword):
 		return misused, "set ASSAY_KEY_PASSWORD to the password that the key was made with"
 	}
@@ -96,14 +96,14 @@ func classify(err error) (status int, hint string) {
 
 const unreachableHint = "check ASSAY_REGISTRY and that the registry is up, then try again"
 
-var refusalHints = map[registry.Code]string{
-	registry.Unauthenticated:     "set ASSAY_TOKEN; the first token is in admin.token, in the registry's data folder",
-	registry.UnknownPublisher:    `ask to be enrolled with "assay publisher request ID --key KEY --namespace NS"`,
-	registry.UnreviewedPublisher: `an admin approves it with "assay publisher approve ID"`,
-	registry.WrongNamespace:      `an admin grants a namespace with "assay publisher add ID --key PUB --namespace NS"`,
-	registry.NeedsWaiver:         `read them with "assay review show", then approve with --waive REASON`,
-	registry.DeniedName:          `"assay allowlist export" shows the entries`,
-	registry.Corrupt:             `"assay audit" lists the damage`,
+var refusalHints = map[model.Code]string{
+	model.Unauthenticated:     "set ASSAY_TOKEN; the first token is in admin.token, in the registry's data folder",
+	model.UnknownPublisher:    `ask to be enrolled with "assay publisher request ID --key KEY --namespace NS"`,
+	model.UnreviewedPublisher: `an admin approves it with "assay publisher approve ID"`,
+	model.WrongNamespace:      `an admin grants a namespace with "assay publisher add ID --key PUB --namespace NS"`,
+	model.NeedsWaiver:         `read them with "assay review show", then approve with --waive REASON`,
+	model.DeniedName:          `"assay allowlist export" shows the entries`,
+	model.Corrupt:             `"assay audit" lists the damage`,
 }
 
 func problemHint(p verify.Problem) string {

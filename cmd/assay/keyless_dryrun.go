@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -28,7 +28,7 @@ func (a *app) previewKeyless(ctx context.Context, c client.Client, k keylessFlag
 	if err != nil {
 		return err
 	}
-	answers, err := c.CheckNames(ctx, registry.NameQuery{Names: []string{string(m.Ref().Name)}})
+	answers, err := c.CheckNames(ctx, model.NameQuery{Names: []string{string(m.Ref().Name)}})
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -48,7 +49,7 @@ func (a *app) maintenance(use, short string, args int, run func(*cobra.Command, 
 func (a *app) backup() *cobra.Command {
 	var ledgerOnly bool
 	cmd := a.maintenance("backup FILE", "Write a registry's ledger, blobs and keys to one file", 1, func(cmd *cobra.Command, args []string, o registry.Options) error {
-		var saved registry.Saved
+		var saved model.BackupSummary
 		if err := writeBackup(cmd.Context(), args[0], func(w io.Writer) (err error) {
 			if ledgerOnly {
 				saved.Entries, err = a.backUpLedger(cmd.Context(), w)
@@ -86,7 +87,7 @@ func (a *app) backUpLedger(ctx context.Context, to io.Writer) (int64, error) {
 	return size, err
 }
 
-func (a *app) showSaved(verb string, saved registry.Saved) error {
+func (a *app) showSaved(verb string, saved model.BackupSummary) error {
 	return result(a.out, saved, func() {
 		a.out.line("%s %d ledger entries and %s", verb, saved.Entries, plural(saved.Blobs, "blob"))
 		if len(saved.Missing) > 0 {
@@ -96,13 +97,13 @@ func (a *app) showSaved(verb string, saved registry.Saved) error {
 }
 
 // A loader is [registry.Restore] or [registry.Recover].
-type loader func(context.Context, registry.Options, io.Reader) (registry.Saved, error)
+type loader func(context.Context, registry.Options, io.Reader) (model.BackupSummary, error)
 
 // load gives a backup to restore or recover.
-func (a *app) load(ctx context.Context, path string, o registry.Options, f loader) (registry.Saved, error) {
+func (a *app) load(ctx context.Context, path string, o registry.Options, f loader) (model.BackupSummary, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return registry.Saved{}, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+		return model.BackupSummary{}, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
 	}
 	defer file.Close()
 	saved, err := f(ctx, o, bufio.NewReader(file))

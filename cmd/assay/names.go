@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -21,7 +21,7 @@ const (
 )
 
 type nameResults struct {
-	Results []registry.NameAnswer `json:"results"`
+	Results []model.NameAnswer `json:"results"`
 }
 
 func (a *app) names() *cobra.Command {
@@ -53,7 +53,7 @@ func (a *app) names() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return failIf(slices.ContainsFunc(all.Results, func(r registry.NameAnswer) bool { return !slices.Contains([]string{"ok", "invalid"}, verdictOn(r)) }), result(a.out, all, func() {
+			return failIf(slices.ContainsFunc(all.Results, func(r model.NameAnswer) bool { return !slices.Contains([]string{"ok", "invalid"}, verdictOn(r)) }), result(a.out, all, func() {
 				for _, r := range all.Results {
 					a.out.line("%s: %s", r.Name, verdictOn(r))
 					for _, reason := range r.Reasons {
@@ -71,7 +71,7 @@ func (a *app) names() *cobra.Command {
 	return group("names", "Check names for lookalikes", check)
 }
 
-func verdictOn(r registry.NameAnswer) string {
+func verdictOn(r model.NameAnswer) string {
 	switch {
 	case r.Allowed != nil && !*r.Allowed:
 		return "not allowed"
@@ -101,7 +101,7 @@ func parseNames(data []byte) (names []string, err error) {
 	return names, nil
 }
 
-func checkAgainst(file string, names []string) (answers []registry.NameAnswer, err error) {
+func checkAgainst(file string, names []string) (answers []model.NameAnswer, err error) {
 	known, err := parseFile(file, maxNameListBytes, parseNames)
 	if err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 		index.Add(name)
 	}
 	for _, name := range names {
-		answer := registry.NameAnswer{Name: name, Matches: index.Check(name)}
+		answer := model.NameAnswer{Name: name, Matches: index.Check(name)}
 		if _, err := manifest.ParseName(name); err != nil {
 			answer.Reasons = []string{err.Error()}
 		}
@@ -127,8 +127,8 @@ func checkAgainst(file string, names []string) (answers []registry.NameAnswer, e
 	return answers, nil
 }
 
-func (a *app) checkInRegistry(cmd *cobra.Command, names []string, who identityFlags) ([]registry.NameAnswer, error) {
-	var q registry.NameQuery
+func (a *app) checkInRegistry(cmd *cobra.Command, names []string, who identityFlags) ([]model.NameAnswer, error) {
+	var q model.NameQuery
 	if who.given() {
 		fingerprint, err := who.fingerprint(cmd)
 		if err != nil {

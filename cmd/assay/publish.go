@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -56,8 +56,8 @@ func (a *app) publish() *cobra.Command {
 			if err := cmp.Or(err, unnamed); err != nil {
 				return err
 			}
-			receipt, err := c.Publish(cmd.Context(), registry.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
-			if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(registry.Conflict) {
+			receipt, err := c.Publish(cmd.Context(), model.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
+			if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.Conflict) {
 				known, _ := c.Lookup(cmd.Context(), m.Ref())
 				return cmp.Or(resaved(m, known.Digest, "published"), err)
 			}
@@ -93,7 +93,7 @@ func resaved(m *manifest.Manifest, digest manifest.Digest, since string) error {
 	return nil
 }
 
-func (a *app) showReceipt(r registry.Receipt, dryRun bool) {
+func (a *app) showReceipt(r model.Receipt, dryRun bool) {
 	if dryRun {
 		a.out.line("nothing was stored; %s (%s) would be %s", r.Ref, r.Digest, r.State)
 	} else {
@@ -112,7 +112,7 @@ func (a *app) showReceipt(r registry.Receipt, dryRun bool) {
 
 // awaitDecision asks until the release is no longer pending, also across a registry's restart.
 // It returns nil only for an approval of these very bytes.
-func awaitDecision(ctx context.Context, c client.Client, release *registry.Release, wait verify.Age) error {
+func awaitDecision(ctx context.Context, c client.Client, release *model.Release, wait verify.Age) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(wait))
 	defer cancel()
 	if release.State == ledger.Pending {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -56,7 +56,7 @@ func (a *app) publisherRequest() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (none registry.Enrolled, err error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (none model.PublisherInfo, err error) {
 			anchor, err := c.Anchor(ctx)
 			if err != nil {
 				return none, err
@@ -70,7 +70,7 @@ func (a *app) publisherRequest() *cobra.Command {
 				return none, err
 			}
 			return c.RequestPublisher(ctx, signed)
-		}, func(p registry.Enrolled) {
+		}, func(p model.PublisherInfo) {
 			if a.showPublishers(p); p.State == ledger.PublisherUnreviewed {
 				notice("Tell an admin the key's fingerprint, or the identity, by another way; they run \"assay publisher approve %s\".", p.ID)
 			}
@@ -83,7 +83,7 @@ func (a *app) publisherRequest() *cobra.Command {
 }
 
 func (a *app) publisherAdd() *cobra.Command {
-	var g registry.Grant
+	var g model.Grant
 	var who identityFlags
 	var texts []string
 	cmd := publisherCommand("add ID (--key PUB | --issuer URL (--subject S | --repository URL --workflow PATH)) (--namespace NS | --curator)", "Enrol a publisher at once, or give one another identity or namespace", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
@@ -96,7 +96,9 @@ func (a *app) publisherAdd() *cobra.Command {
 		if g.Identity, err = who.identity(cmd); err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) { return c.AddPublisher(ctx, g) }, a.showAmendment)
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
+			return c.AddPublisher(ctx, g)
+		}, a.showAmendment)
 	})
 	who.define(cmd.Flags(), "the publisher's public key `file`")
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
@@ -107,7 +109,7 @@ func (a *app) publisherAdd() *cobra.Command {
 
 func (a *app) publisherApprove() *cobra.Command {
 	return publisherCommand("approve ID", "Approve a request, or lift a block", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Amendment, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
 			return c.ApprovePublisher(ctx, id)
 		}, a.showAmendment)
 	})
@@ -115,7 +117,7 @@ func (a *app) publisherApprove() *cobra.Command {
 
 func (a *app) publisherList() *cobra.Command {
 	type publishers struct {
-		Publishers []registry.Enrolled `json:"publishers"`
+		Publishers []model.PublisherInfo `json:"publishers"`
 	}
 	return &cobra.Command{Use: "list", Short: "List the publishers", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (all publishers, err error) {
@@ -125,19 +127,19 @@ func (a *app) publisherList() *cobra.Command {
 	}}
 }
 
-func (a *app) showAmendment(m registry.Amendment) {
-	if a.showPublishers(m.Enrolled); m.State == ledger.PublisherBlocked || len(m.Quarantined) > 0 {
+func (a *app) showAmendment(m model.PublisherChange) {
+	if a.showPublishers(m.PublisherInfo); m.State == ledger.PublisherBlocked || len(m.Quarantined) > 0 {
 		a.out.line("quarantined %s", plural(len(m.Quarantined), "release"))
 		a.showStates(m.Quarantined...)
 	}
 }
 
-func (a *app) amendmentPrinter(dryRun bool) func(registry.Amendment) {
+func (a *app) amendmentPrinter(dryRun bool) func(model.PublisherChange) {
 	if !dryRun {
 		return a.showAmendment
 	}
-	return func(m registry.Amendment) {
-		a.showOutcome(registry.Outcome{Changes: words(string(m.ID)+" %s", m.Changes), Quarantined: m.Quarantined}, true)
+	return func(m model.PublisherChange) {
+		a.showOutcome(model.AllowlistChange{Changes: words(string(m.ID)+" %s", m.Changes), Quarantined: m.Quarantined}, true)
 	}
 }
 
@@ -148,7 +150,7 @@ func words[T any](format string, items []T) (texts []string) {
 	return texts
 }
 
-func (a *app) showPublishers(publishers ...registry.Enrolled) {
+func (a *app) showPublishers(publishers ...model.PublisherInfo) {
 	rows := [][]string{{"PUBLISHER", "STATE", "NAMESPACES", "IDENTITIES", "MAINTAINERS"}}
 	for _, p := range publishers {
 		namespaces := words("%s", p.Namespaces)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/curate"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
@@ -61,7 +61,7 @@ func (a *app) approveTwins(cmd *cobra.Command, c client.Client, twins []curate.T
 	var failure error
 	for _, t := range twins {
 		d := decided{Twin: t, State: ledger.Pending}
-		tally, err := c.Approve(cmd.Context(), registry.Verdict{Ref: t.Ref, Digest: &t.Digest, Waive: waive})
+		tally, err := c.Approve(cmd.Context(), model.ApprovalRequest{Ref: t.Ref, Digest: &t.Digest, Waive: waive})
 		if err != nil {
 			d.Reason, failure = err.Error(), err
 		} else if d.State = tally.State; d.State == ledger.Pending {

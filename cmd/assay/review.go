@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 type releases struct {
-	Releases []registry.Release `json:"releases"`
+	Releases []model.Release `json:"releases"`
 }
 
 func (a *app) review() *cobra.Command {
@@ -65,11 +65,11 @@ func (a *app) reviewShow() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Review, error) { return c.Review(ctx, ref) }, a.showReview)
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.Review, error) { return c.Review(ctx, ref) }, a.showReview)
 	}}
 }
 
-func (a *app) showReview(r registry.Review) {
+func (a *app) showReview(r model.Review) {
 	a.out.line("%s is %s", r.Ref, r.State)
 	rows := [][]string{{"  digest", r.Digest.String()}, {"  publisher", asPublisher(r.Publisher, r.Curated) + ", " + r.Identity.String()}, {"  submitted", when(r.SubmittedAt)}}
 	if r.Reason != "" {
@@ -102,7 +102,7 @@ func (a *app) showReview(r registry.Review) {
 	}
 }
 
-func approvers(t registry.Tally) string {
+func approvers(t model.Tally) string {
 	if t.State != ledger.Pending && !t.Flagged {
 		return strings.Join(t.Approvers, ", ")
 	}
@@ -110,7 +110,7 @@ func approvers(t registry.Tally) string {
 }
 
 func (a *app) reviewApprove() *cobra.Command {
-	var verdict registry.Verdict
+	var verdict model.ApprovalRequest
 	var digest manifest.Digest
 	cmd := &cobra.Command{Use: "approve NAME@VERSION", Short: "Approve a release, and have it countersigned", Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) (err error) {
 		if verdict.Ref, err = parseRelease(cmd, args[0]); err != nil {
@@ -119,9 +119,9 @@ func (a *app) reviewApprove() *cobra.Command {
 		if cmd.Flags().Changed("digest") {
 			verdict.Digest = &digest
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Tally, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.Tally, error) {
 			return c.Approve(ctx, verdict)
-		}, func(t registry.Tally) {
+		}, func(t model.Tally) {
 			if a.showStates(t.Release); t.State == ledger.Pending || t.Flagged {
 				a.out.line("approved by %s", approvers(t))
 			}
@@ -139,11 +139,11 @@ func (a *app) rescan() *cobra.Command {
 		Long:  "It withdraws nothing. The exit status is 1 if a release has flagged findings that nobody has waived.",
 		Args:  count(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var found registry.Rescan
-			err := remote(a, cmd, func(ctx context.Context, c client.Client) (_ registry.Rescan, err error) {
+			var found model.Rescan
+			err := remote(a, cmd, func(ctx context.Context, c client.Client) (_ model.Rescan, err error) {
 				found, err = c.Rescan(ctx)
 				return found, err
-			}, func(registry.Rescan) {
+			}, func(model.Rescan) {
 				for _, r := range found.Flagged {
 					a.out.line("%s: %s", r.Ref, r.Reason)
 				}

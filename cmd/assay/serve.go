@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/api"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -144,15 +145,15 @@ func runRegistry(ctx context.Context, o serveOptions, while func(context.Context
 }
 
 func startError(err error) error {
-	var refusal *registry.Error
+	var refusal *model.Error
 	switch {
 	case !errors.As(err, &refusal):
 		return exitError{undecided, err}
-	case refusal.Code == registry.Corrupt:
+	case refusal.Code == model.Corrupt:
 		return exitError{failed, hinted{err, "going on could undo a revocation; give its newest ledger to \"assay recover\", or start a new epoch there"}}
-	case refusal.Code == registry.Conflict:
+	case refusal.Code == model.Conflict:
 		return exitError{failed, err}
-	case refusal.Code == registry.DiskFull:
+	case refusal.Code == model.DiskFull:
 		return exitError{undecided, err}
 	}
 	return err

@@ -7,13 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/verify"
 )
 
 func (a *app) token() *cobra.Command {
 	type tokens struct {
-		Tokens []registry.Token `json:"tokens"`
+		Tokens []model.Token `json:"tokens"`
 	}
 	list := &cobra.Command{Use: "list", Short: "List the tokens", Args: count(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		return remote(a, cmd, func(ctx context.Context, c client.Client) (all tokens, err error) {
@@ -22,23 +22,23 @@ func (a *app) token() *cobra.Command {
 		}, func(all tokens) { a.showTokens(all.Tokens...) })
 	}}
 	revoke := &cobra.Command{Use: "revoke ID", Short: "End a token", Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Token, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.Token, error) {
 			return c.RevokeToken(ctx, args[0])
-		}, func(t registry.Token) { a.showTokens(t) })
+		}, func(t model.Token) { a.showTokens(t) })
 	}}
 	return group("token", "Make and end API tokens", a.tokenCreate(), list, revoke)
 }
 
 func (a *app) tokenCreate() *cobra.Command {
-	var role registry.Role
+	var role model.Role
 	life := verify.Age(90 * 24 * time.Hour)
 	cmd := &cobra.Command{Use: "create NAME --role ROLE", Short: "Make a token, and print it once", Args: count(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
-		if !role.Includes(registry.Reader) {
+		if !role.Includes(model.Reader) {
 			return usage(cmd, "--role must be reader, reviewer or admin")
 		}
-		return remote(a, cmd, func(ctx context.Context, c client.Client) (registry.Token, error) {
+		return remote(a, cmd, func(ctx context.Context, c client.Client) (model.Token, error) {
 			return c.CreateToken(ctx, args[0], role, time.Duration(life))
-		}, func(t registry.Token) {
+		}, func(t model.Token) {
 			a.out.line("%s", t.Secret)
 			notice("The token %s (%s) expires on %s. It cannot be shown again.", t.ID, t.Role, when(t.ExpiresAt))
 		})
@@ -48,7 +48,7 @@ func (a *app) tokenCreate() *cobra.Command {
 	return cmd
 }
 
-func (a *app) showTokens(tokens ...registry.Token) {
+func (a *app) showTokens(tokens ...model.Token) {
 	rows := [][]string{{"ID", "NAME", "ROLE", "EXPIRES"}}
 	for _, t := range tokens {
 		expires := when(t.ExpiresAt)

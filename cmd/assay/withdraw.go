@@ -8,12 +8,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-func (a *app) showStates(list ...registry.Release) {
+func (a *app) showStates(list ...model.Release) {
 	for _, r := range list {
 		a.out.line("%s is %s", r.Ref, r.State)
 	}
@@ -35,16 +35,16 @@ func dryRunFlag(cmd *cobra.Command, dryRun *bool) {
 	cmd.Flags().BoolVar(dryRun, "dry-run", false, "show what would change, and change nothing")
 }
 
-// A rulingReport is a [registry.RulingResult] as --json prints it.
+// A rulingReport is a [model.DecisionResult] as --json prints it.
 type rulingReport struct {
-	Releases []registry.Release `json:"releases"`
+	Releases []model.Release    `json:"releases"`
 	Changed  []manifest.Version `json:"changed"`
-	Followed []registry.Release `json:"followed"`
+	Followed []model.Release    `json:"followed"`
 	Notes    []string           `json:"notes"`
 }
 
 func (a *app) ruling(action ledger.Action, use, short string) *cobra.Command {
-	var ruling registry.Ruling
+	var ruling model.Decision
 	var yes bool
 	cmd := &cobra.Command{Use: use + " --reason TEXT", Short: short, Args: count(1, 1)}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -80,7 +80,7 @@ func (a *app) ruling(action ledger.Action, use, short string) *cobra.Command {
 }
 
 // confirmRevocation asks before more than one release is revoked, and returns how many may be.
-func (a *app) confirmRevocation(ctx context.Context, c client.Client, ruling registry.Ruling) (int, error) {
+func (a *app) confirmRevocation(ctx context.Context, c client.Client, ruling model.Decision) (int, error) {
 	ruling.DryRun = true
 	preview, err := c.Rule(ctx, ledger.ReleaseRevoke, ruling)
 	n := len(preview.Changed)
@@ -91,7 +91,7 @@ func (a *app) confirmRevocation(ctx context.Context, c client.Client, ruling reg
 	return n, confirm(ctx, false, fmt.Sprintf("Revoke these %d releases? That cannot be undone.", n))
 }
 
-func (a *app) showRuling(report rulingReport, ruling registry.Ruling, action ledger.Action) {
+func (a *app) showRuling(report rulingReport, ruling model.Decision, action ledger.Action) {
 	for _, r := range report.Releases {
 		verb := "is"
 		if ruling.DryRun && slices.Contains(report.Changed, r.Version) {

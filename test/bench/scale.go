@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/api/client"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/test/internal/rig"
@@ -137,12 +137,12 @@ func (p pair) pushes() error {
 				return 0, err
 			}
 			began := time.Now()
-			receipt, err := api.Publish(p.ctx, registry.Push{Manifest: file, Bundle: bundle})
+			receipt, err := api.Publish(p.ctx, model.Push{Manifest: file, Bundle: bundle})
 			if err != nil {
 				return 0, err
 			}
 			published := time.Now()
-			_, err = api.Approve(p.ctx, registry.Verdict{Ref: receipt.Ref, Waive: "made up for the benchmark"})
+			_, err = api.Approve(p.ctx, model.ApprovalRequest{Ref: receipt.Ref, Waive: "made up for the benchmark"})
 			approvals[i] = append(approvals[i], time.Since(published))
 			return published.Sub(began), err
 		}

@@ -2,7 +2,7 @@
 package body
 
 import (
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -20,9 +20,9 @@ type Publisher struct {
 
 // NewToken asks for a token.
 type NewToken struct {
-	Name    string        `json:"name"`
-	Role    registry.Role `json:"role"`
-	Seconds uint32        `json:"seconds"`
+	Name    string     `json:"name"`
+	Role    model.Role `json:"role"`
+	Seconds uint32     `json:"seconds"`
 }
 
 // Token names a token to revoke.

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/yamlfile"
@@ -40,7 +40,7 @@ type entry struct {
 }
 
 // Parse reads a file. A key is a path, which read opens, or a PEM block, or the base64 inside one.
-func Parse(data []byte, read func(path string) ([]byte, error)) (list registry.Allowlist, err error) {
+func Parse(data []byte, read func(path string) ([]byte, error)) (list model.Allowlist, err error) {
 	root, err := yamlfile.Parse(data, "indent with plain spaces, and quote a name that starts with *")
 	if err != nil {
 		return list, err
@@ -74,7 +74,7 @@ func Parse(data []byte, read func(path string) ([]byte, error)) (list registry.A
 			if err != nil {
 				return list, fmt.Errorf("%s entry %d: %w", s.kind, i+1, err)
 			}
-			list.Rules = append(list.Rules, registry.Rule{Rule: rule, Reason: e.Reason})
+			list.Rules = append(list.Rules, model.Rule{Rule: rule, Reason: e.Reason})
 		}
 	}
 	return list, nil
@@ -89,7 +89,7 @@ func (f *file) sections() []section {
 	return []section{{ledger.Allow, &f.Allow}, {ledger.Deny, &f.Deny}, {ledger.Protect, &f.Protect}}
 }
 
-func (p publisher) declared(read func(string) ([]byte, error)) (d registry.Declared, err error) {
+func (p publisher) declared(read func(string) ([]byte, error)) (d model.DeclaredPublisher, err error) {
 	d.State, d.Maintainers, d.Curator, d.PackageUpdates, d.Reason = ledger.PublisherApproved, p.Maintainers, p.Curator, p.PackageUpdates, p.Reason
 	if p.Blocked {
 		d.State = ledger.PublisherBlocked

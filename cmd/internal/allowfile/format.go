@@ -6,14 +6,14 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify/diff"
 )
 
 // Format writes a file that [Parse] reads back as the same allowlist.
-func Format(list registry.Allowlist) ([]byte, error) {
+func Format(list model.Allowlist) ([]byte, error) {
 	f := file{Publishers: []publisher{}}
 	keys := func(identities []signing.Identity) (signers []signer) {
 		for _, identity := range identities {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
@@ -18,9 +18,9 @@ import (
 const maxSilences = 3
 
 // standingRefusals say nothing of the release, and the next one would meet them too.
-var standingRefusals = []registry.Code{
-	registry.Unauthenticated, registry.UnknownPublisher, registry.UnreviewedPublisher, registry.BlockedPublisher,
-	registry.RetiredKey, registry.QueueFull,
+var standingRefusals = []model.Code{
+	model.Unauthenticated, model.UnknownPublisher, model.UnreviewedPublisher, model.BlockedPublisher,
+	model.RetiredKey, model.QueueFull,
 }
 
 // take captures a server, and submits it if it differs from its last release.
@@ -89,7 +89,7 @@ func (c *Curator) mend(ctx context.Context, name manifest.Name, r *Result) error
 func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest, r *Result) error {
 	key, own := m.Ref().Name.Lower(), next.Confirmed.ref().Version
 	receipt, err := c.push(ctx, m)
-	code := registry.Code(codeOf(err))
+	code := model.Code(codeOf(err))
 	switch {
 	case err == nil:
 		c.Book.Servers[key] = next
@@ -97,22 +97,22 @@ func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest
 	case slices.Contains(standingRefusals, code):
 		c.halted = err
 		return err
-	case code == "" || code == registry.Corrupt || errors.Is(err, endpoint.ErrUnreachable):
+	case code == "" || code == model.Corrupt || errors.Is(err, endpoint.ErrUnreachable):
 		return err
-	case code == registry.Conflict && m.Ref().Version == own:
+	case code == model.Conflict && m.Ref().Version == own:
 		return c.submit(ctx, next, m.Contents(), datedVersion(own, c.Book.Servers[key].Release.Version, time.Now()), r)
 	}
 	delete(c.Book.Unanswered, key)
 	return cmp.Or(c.save(), err)
 }
 
-func (c *Curator) push(ctx context.Context, m *manifest.Manifest) (registry.Receipt, error) {
+func (c *Curator) push(ctx context.Context, m *manifest.Manifest) (model.Receipt, error) {
 	bundle, err := c.Key.Sign(m.Bytes())
 	if err != nil {
-		return registry.Receipt{}, err
+		return model.Receipt{}, err
 	}
-	receipt, err := patiently(ctx, c.Notice, "the registry", func() (registry.Receipt, error) {
-		return c.Registry.Publish(ctx, registry.Push{Manifest: m.Bytes(), Bundle: bundle})
+	receipt, err := patiently(ctx, c.Notice, "the registry", func() (model.Receipt, error) {
+		return c.Registry.Publish(ctx, model.Push{Manifest: m.Bytes(), Bundle: bundle})
 	})
 	if !errors.Is(err, endpoint.ErrUnreachable) {
 		c.silences = 0
