@@ -12,7 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const maxScrapesAtOnce = 4
@@ -57,7 +57,7 @@ func NewMetrics() *Metrics {
 }
 
 // Count is for [guard.Options.OnEvent].
-func (m *Metrics) Count(e guard.Event) {
+func (m *Metrics) Count(e telemetry.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.counts[series{m.events, e.Server, e.Event}]++

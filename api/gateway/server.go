@@ -14,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const tendGap, complaintGap = time.Second, time.Minute
@@ -84,7 +85,7 @@ func (g *Gateway) openGuards(ctx context.Context, v *verify.Verifier, pins []loc
 	for _, s := range g.servers {
 		pin, _ := lock.Lookup(pins, s.name)
 		own := o
-		own.OnEvent = func(e guard.Event) {
+		own.OnEvent = func(e telemetry.Event) {
 			if e.Event == "followed" {
 				s.moved.Store(true)
 			}

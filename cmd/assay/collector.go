@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // collecting has the settings for sending events to a collector.
@@ -33,12 +34,12 @@ func (c *collecting) collect(o *guard.Options) (flush func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	collector, err := guard.NewCollector(guard.CollectorOptions{URL: c.collectorURL, Format: c.collectorFormat, Header: header, Notice: o.Notice})
+	collector, err := telemetry.NewCollector(telemetry.CollectorOptions{URL: c.collectorURL, Format: c.collectorFormat, Header: header, Notice: o.Notice})
 	if err != nil {
 		return nil, hinted{err, "see --collector-url and --collector-format"}
 	}
 	before := o.OnEvent
-	o.OnEvent = func(e guard.Event) {
+	o.OnEvent = func(e telemetry.Event) {
 		if collector.Send(e); before != nil {
 			before(e)
 		}

@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 func (a *app) incident() *cobra.Command {
-	var o guard.IncidentOptions
+	var o telemetry.IncidentOptions
 	var destinations []string
 	cmd := &cobra.Command{
 		Use:   "incident NAME[@VERSION]",
@@ -29,16 +29,16 @@ func (a *app) incident() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			in, err := guard.Investigate(cmd.Context(), v, pins[0], o)
+			in, err := telemetry.Investigate(cmd.Context(), v, pins[0], o)
 			if err != nil {
 				return err
 			}
 			report := struct {
-				*guard.Incident
-				Destinations []guard.Suspect `json:"destinations,omitempty"`
+				*telemetry.Incident
+				Destinations []telemetry.Suspect `json:"destinations,omitempty"`
 			}{Incident: in}
 			for _, destination := range destinations {
-				s, err := guard.Recall(v, pins[0], destination)
+				s, err := telemetry.Recall(v, pins[0], destination)
 				if err != nil {
 					return err
 				}
@@ -68,7 +68,7 @@ func (a *app) section(title string, items int) {
 	}
 }
 
-func (a *app) showDrift(in *guard.Incident) {
+func (a *app) showDrift(in *telemetry.Incident) {
 	if in.Digest.IsZero() {
 		a.out.line("%s", in.Ref)
 	} else {
@@ -106,7 +106,7 @@ func (a *app) showDrift(in *guard.Incident) {
 	}
 }
 
-func (a *app) showCalls(in *guard.Incident) {
+func (a *app) showCalls(in *telemetry.Incident) {
 	title := "Calls to this release"
 	if !in.LastGood.IsZero() {
 		title = "Calls since the last good check, at " + when(in.LastGood)
@@ -132,14 +132,14 @@ func (a *app) showCalls(in *guard.Incident) {
 	}
 }
 
-func by(e guard.Event) string {
+func by(e telemetry.Event) string {
 	if e.Principal == "" {
 		return ""
 	}
 	return " (" + e.Principal + ")"
 }
 
-func (a *app) showAnomalies(in *guard.Incident, suspects []guard.Suspect) {
+func (a *app) showAnomalies(in *telemetry.Incident, suspects []telemetry.Suspect) {
 	a.section("Anomalies", len(in.Anomalies))
 	var rows [][]string
 	for _, e := range in.Anomalies {
@@ -166,7 +166,7 @@ func (a *app) showAnomalies(in *guard.Incident, suspects []guard.Suspect) {
 	}
 }
 
-func (a *app) showExposure(in *guard.Incident) {
+func (a *app) showExposure(in *telemetry.Incident) {
 	a.section("Credentials to rotate", len(in.Credentials))
 	for _, name := range in.Credentials {
 		a.out.line("  %s", name)

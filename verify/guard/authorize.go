@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // This file has the pipeline's stages for the policy and the confirmation.
@@ -122,7 +123,7 @@ func (p *pipeline) authorize() error {
 		p.confirmByElicitation()
 	}
 	if s.options.Policy != nil {
-		e := decisionEvent(p.request.Method, p.call, p.decision).under(p.release)
+		e := telemetry.DecisionEvent(p.request.Method, p.call, p.decision).ForRelease(p.release)
 		if err := s.recordOrRefuse(ctx, e); err != nil {
 			return err
 		}
@@ -234,7 +235,7 @@ func (g *Guard) allowMention(method string, call policy.Call) error {
 	}
 	// A client asks for a completion with every key, so only what is not allowed is logged.
 	if cmp.Or(d.Observed, d.Action) != policy.Allow {
-		g.record(decisionEvent(method, call, d))
+		g.events.Record(telemetry.DecisionEvent(method, call, d))
 	}
 	if d.Action != policy.Allow {
 		return denial(d, false)
@@ -328,7 +329,7 @@ func (g *Guard) Precheck(method string, call policy.Call) *RPCError {
 		err = g.allowMention(method, call)
 	case g.options.Policy.Hides(call):
 		d := g.options.Policy.Decide(call)
-		g.record(decisionEvent(method, call, d))
+		g.events.Record(telemetry.DecisionEvent(method, call, d))
 		err = denial(d, false)
 		g.RecordUnsent(method, call, err)
 	}

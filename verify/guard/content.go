@@ -9,6 +9,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // relay passes on a request whose result is content, which no pin covers.
@@ -104,7 +105,7 @@ func (s *session) vetInputRequests(object jsontext.Value) (jsontext.Value, error
 func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Value, error) {
 	switch {
 	case !serverRequests[method] && !s.allows(method):
-		s.dropped(method, "the server called a method that the guard does not know")
+		s.events.Dropped(method, "the server called a method that the guard does not know")
 		return nil, failf(mcp.CodeMethodNotFound, "the server called a method that the guard does not know")
 	case method == "ping":
 		return nil, nil
@@ -126,9 +127,9 @@ func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Va
 		}
 		signed, problem := s.release().Match(live)
 		if problem != nil {
-			e := about(eventWithheld, live)
+			e := telemetry.DefinitionEvent(telemetry.EventWithheld, live)
 			e.Method, e.Code, e.Reason = method, problem.Code, "a sampling request offers a tool that is not signed"
-			s.recordOnce(e)
+			s.events.RecordOnce(e)
 			return nil, failf(codeRefused, "%s, and was not passed on", e.Reason)
 		}
 		tools[i] = jsontext.Value(signed.Raw)
@@ -138,6 +139,6 @@ func (s *session) vetQuestion(method string, params jsontext.Value) (jsontext.Va
 
 // unreadable stands in for a parser's error, which would quote the server.
 func (g *Guard) unreadable() error {
-	g.dropped("", "the server sent a malformed message")
+	g.events.Dropped("", "the server sent a malformed message")
 	return g.serverFailure(&mcp.MalformedError{})
 }

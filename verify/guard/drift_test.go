@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const (
@@ -53,7 +54,7 @@ func TestChangeBlocksUntilPinnedAgain(t *testing.T) {
 		next := s.connect(s.guard())
 		next.refused(next.greeting(), "", "has been blocked since")
 		s.neverGot("tools/call")
-		if e := s.events(eventBlocked); len(e) != 1 || e[0].Definition != must(manifest.ParseDefinition(manifest.KindTool, []byte(bad))).Digest {
+		if e := s.events(telemetry.EventBlocked); len(e) != 1 || e[0].Definition != must(manifest.ParseDefinition(manifest.KindTool, []byte(bad))).Digest {
 			s.Errorf("blocked events: %+v", e)
 		}
 		s.repin()
@@ -88,7 +89,7 @@ func TestListChangedIsANewCheck(t *testing.T) {
 			s.eventually("a block while the client is idle", func() bool { return g.Err() != nil })
 		}
 		p.refused("tools/call", callSearch, changed)
-		if len(s.received("tools/call")) != 1 || len(s.events(eventListChanged)) != 1 {
+		if len(s.received("tools/call")) != 1 || len(s.events(telemetry.EventListChanged)) != 1 {
 			s.Errorf("want one call and one list_changed:\n%s", s.logText())
 		}
 	})
@@ -179,7 +180,7 @@ func TestServerKeepsToOneVariant(t *testing.T) {
 		s.lists(other)
 		s.has(second.ok("tools/list", ""), other)
 		first.refused("tools/list", "", "from one signed variant to another")
-		if in := must(Investigate(s.Context(), s.verifier, s.pin, IncidentOptions{})); len(in.Changes) != 1 {
+		if in := must(telemetry.Investigate(s.Context(), s.verifier, s.pin, telemetry.IncidentOptions{})); len(in.Changes) != 1 {
 			s.Errorf("changes: %+v", in.Changes)
 		}
 	})

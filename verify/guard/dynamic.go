@@ -9,6 +9,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/scan"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const (
@@ -75,7 +76,7 @@ func (s *session) passesScan(d manifest.Definition) bool {
 	s.mu.Unlock()
 	if first >= 0 {
 		// The URI is user data, and stays out of the log.
-		s.recordOnce(Event{Event: eventWithheld, Kind: d.Kind, Definition: d.Digest, Code: codeFlagged, Reason: "the scanner's rule " + findings[first].Rule})
+		s.events.RecordOnce(telemetry.Event{Event: telemetry.EventWithheld, Kind: d.Kind, Definition: d.Digest, Code: codeFlagged, Reason: "the scanner's rule " + findings[first].Rule})
 	}
 	return first < 0
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // The guard's own error codes lie outside the range that JSON-RPC and MCP reserve.
@@ -105,24 +105,15 @@ func isRefusal(err error) bool {
 func advice(code verify.Code, pin lock.Pin) string {
 	switch code {
 	case verify.Blocked, verify.Changed:
-		return fmt.Sprintf("run `%s` to see why; if the change is intended, pin the server again and restart it", command("incident", pin))
+		return fmt.Sprintf("run `%s` to see why; if the change is intended, pin the server again and restart it", telemetry.Command("incident", pin))
 	case verify.Revoked, verify.Quarantined:
-		return fmt.Sprintf("run `%s` for the next steps", command("incident", pin))
+		return fmt.Sprintf("run `%s` for the next steps", telemetry.Command("incident", pin))
 	case verify.NotAllowed:
-		return fmt.Sprintf("run `%s`, and restart the server", command("allow", pin))
+		return fmt.Sprintf("run `%s`, and restart the server", telemetry.Command("allow", pin))
 	case verify.LaunchChanged:
-		return fmt.Sprintf("restore the client's configuration, or run `%s -- COMMAND` if the new command is intended", command("pin", pin))
+		return fmt.Sprintf("restore the client's configuration, or run `%s -- COMMAND` if the new command is intended", telemetry.Command("pin", pin))
 	}
-	return fmt.Sprintf("run `%s` for details", command("verify", pin))
-}
-
-// command names the lockfile, since a terminal is seldom in the folder where the client runs.
-func command(verb string, pin lock.Pin) string {
-	path, err := filepath.Abs(pin.File)
-	if err != nil {
-		path = pin.File
-	}
-	return fmt.Sprintf("assay %s %s --lock %s", verb, pin.Name, diff.ShellWord(path))
+	return fmt.Sprintf("run `%s` for details", telemetry.Command("verify", pin))
 }
 
 func codeOf(err error) verify.Code {

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // askAgainAfter spaces the requests to the registry that a server causes by listing changed text.
@@ -39,6 +41,8 @@ func (g *Guard) takeOffer() error {
 	target, err := g.watch.Target(g.options.Command, g.options.AllowExec || g.offer.Load() != nil)
 	if err == nil {
 		g.offer.Store(&offer{g.watch.Release(), target})
+		m := g.release().Manifest()
+		g.events.SetRelease(ledger.Release{Ref: m.Ref(), Digest: m.Digest()})
 	}
 	return err
 }
@@ -99,7 +103,7 @@ func (s *session) withdraw(gone *verify.Problem) error {
 	err := sessionRefusal{fmt.Errorf("%w; %s", gone, next)}
 	if s.ctx.Err() == nil {
 		s.end(err)
-		s.tell(Event{Event: eventRefused, Code: gone.Code, Reason: gone.Message}.under(s.servedRelease()), next)
+		s.events.Announce(telemetry.Event{Event: telemetry.EventRefused, Code: gone.Code, Reason: gone.Message}.ForRelease(s.servedRelease()), next)
 	}
 	return err
 }
@@ -147,5 +151,5 @@ func (g *Guard) liftBlock() {
 	}
 	g.sighted.Store(nil)
 	g.blocked.Store(nil)
-	g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("the block is lifted, since %s has been approved", g.release().Manifest().Ref())}, "")
+	g.events.Announce(telemetry.Event{Event: telemetry.EventResumed, Reason: fmt.Sprintf("the block is lifted, since %s has been approved", g.release().Manifest().Ref())}, "")
 }

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,9 +17,9 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/drift"
-	"github.com/assay-mcp/assay/verify/internal/eventlog"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // Options configure a [Guard]. A zero field takes its default.
@@ -53,22 +52,17 @@ type Options struct {
 	// wait, and may be nil.
 	Notice func(string)
 	// OnEvent is given each event that is logged, and must not wait. It may be nil.
-	OnEvent func(Event)
+	OnEvent func(telemetry.Event)
 }
 
-func (o Options) withDefaults(home string) Options {
+func (o Options) withDefaults() Options {
 	o.Interval = cmp.Or(o.Interval, 15*time.Second)
-	o.EventLog = cmp.Or(o.EventLog, filepath.Join(home, "events.jsonl"))
-	o.EventLogBytes = cmp.Or(o.EventLogBytes, 16<<20)
 	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
 	o.Limits = o.Limits.WithDefaults()
 	o.MaxPages = cmp.Or(o.MaxPages, 1000)
 	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, defaultMessageBytes)
 	if o.Notice == nil {
 		o.Notice = func(string) {}
-	}
-	if o.OnEvent == nil {
-		o.OnEvent = func(Event) {}
 	}
 	return o
 }
@@ -80,10 +74,9 @@ type Guard struct {
 	options     Options
 	home        string
 	pin         lock.Pin
-	lockfile    string
 	onChange    lock.OnChange
-	log         *eventlog.Log
-	lookout     lookout
+	events      *telemetry.Recorder
+	lastTool    atomic.Pointer[string]
 	schemas     schemaCache
 	policyState *PolicyState
 	// These are the constants, except in tests.
@@ -112,12 +105,7 @@ type Guard struct {
 
 	mu       sync.Mutex
 	sessions map[*session]bool
-	reported map[manifest.Digest]bool
-	// silenced is when reported became full.
-	silenced time.Time
-	// explained has the advice that a person was given in the last minute.
-	explained map[string]time.Time
-	clients   sessionTable
+	clients  sessionTable
 }
 
 // New checks the pin and starts nothing yet. It fails if the pin itself is wrong, or not allowed.
@@ -125,15 +113,19 @@ type Guard struct {
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
 	g := &Guard{
-		options: o.withDefaults(v.Home()), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime,
-		sessions: map[*session]bool{}, reported: map[manifest.Digest]bool{}, explained: map[string]time.Time{},
+		options: o.withDefaults(), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime,
+		sessions: map[*session]bool{},
 	}
-	g.log = eventlog.New(g.options.EventLog, int64(g.options.EventLogBytes))
+	var err error
+	logging := telemetry.Options{Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: o.OnEvent}
+	if g.events, err = telemetry.NewRecorder(v.Home(), pin, logging); err != nil {
+		return nil, &advised{err, advice(codeOf(err), pin)}
+	}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := g.start(ctx, v); err != nil {
 		g.cancel()
-		g.record(Event{Event: eventRefused, Code: codeOf(err), Reason: err.Error()})
-		g.log.Release()
+		g.events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
+		g.events.Close()
 		return nil, &advised{err, advice(codeOf(err), pin)}
 	}
 	return g, nil
@@ -146,7 +138,7 @@ func (g *Guard) start(ctx context.Context, v *verify.Verifier) error {
 	// Only the first check shows which release a following pin stands for.
 	g.checkBegan = time.Now()
 	notes, refusal := g.watch.Check(ctx, startWait)
-	if err := g.recordOrRefuse(ctx, Event{Event: eventStarted}.under(g.watch.Release())); err != nil {
+	if err := g.recordOrRefuse(ctx, telemetry.Event{Event: telemetry.EventStarted}.ForRelease(g.watch.Release())); err != nil {
 		return err
 	}
 	fresh := g.apply(notes, refusal)
@@ -155,9 +147,6 @@ func (g *Guard) start(ctx context.Context, v *verify.Verifier) error {
 }
 
 func (g *Guard) prepare(v *verify.Verifier) (err error) {
-	if g.lockfile, err = resolved(g.pin.File); err != nil {
-		return err
-	}
 	g.pin, err = lock.Retry(g.pin, func(pin lock.Pin) (err error) {
 		if g.watch, err = v.Watch(pin); err != nil {
 			return err
@@ -183,16 +172,6 @@ func (g *Guard) prepare(v *verify.Verifier) (err error) {
 	return err
 }
 
-// resolved gives a lockfile one name in the event log, from wherever it was reached.
-func resolved(lockfile string) (string, error) {
-	path, err := filepath.Abs(lockfile)
-	if err != nil {
-		return "", err
-	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	return filepath.Join(dir, filepath.Base(path)), err
-}
-
 // Err returns why the server may not be used now, wrapping a [*verify.Problem], or nil.
 func (g *Guard) Err() error {
 	if p := cmp.Or(g.blocked.Load(), g.refused.Load()); p != nil {
@@ -216,8 +195,7 @@ func (g *Guard) Close() {
 	}()
 	select {
 	case <-done:
-	case <-time.After(closeWait):
+	case <-time.After(2 * time.Second):
 	}
-	g.study(true)
-	g.log.Release()
+	g.events.Close()
 }

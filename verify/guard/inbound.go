@@ -52,12 +52,12 @@ func (s *session) fromServer(m mcp.Message, during *call) {
 		delete(s.calls, string(m.ID))
 		s.mu.Unlock()
 		if c == nil {
-			s.dropped("", "the server sent a response that nothing awaits")
+			s.events.Dropped("", "the server sent a response that nothing awaits")
 			return
 		}
 		c.settle(outcome{reply: reply{Message: m}})
 	case len(m.ID) > maxIDBytes:
-		s.dropped(m.Method, "the server sent a request with an overlong id")
+		s.events.Dropped(m.Method, "the server sent a request with an overlong id")
 	case m.IsRequest():
 		if err := s.question(m, during); err != nil {
 			s.answerServer(replyTo(m.ID, err).Message)
@@ -127,7 +127,7 @@ func (s *session) notification(m mcp.Message, during *call) {
 	case m.Method == methodCancelled:
 		s.cancelled(m, during)
 	case listChanges[m.Method] == nil && !serverNotifications[m.Method] && !s.allows(m.Method):
-		s.dropped(m.Method, "the server sent a notification that the guard does not know")
+		s.events.Dropped(m.Method, "the server sent a notification that the guard does not know")
 	case subscription != nil:
 		s.mu.Lock()
 		c := s.calls[string(subscription)]

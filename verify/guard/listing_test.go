@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 func TestCallDoesNotOvertakeTheListBeforeIt(t *testing.T) {
@@ -39,14 +41,14 @@ func TestFailedListDoesNotFreeAWithheldResource(t *testing.T) {
 func TestMadeUpToolsDoNotFloodTheLog(t *testing.T) {
 	someWays(t, func(w way) bool { return plain(w) && w.modern }, func(s *scene) {
 		tools := []string{search}
-		for n := range maxReported + 100 {
+		for n := range telemetry.MaxReported + 100 {
 			tools = append(tools, fmt.Sprintf(`{"name":"t%d"}`, n))
 		}
 		s.lists(tools...)
 		s.start().ok("tools/call", callSearch)
-		if withheld, calls := len(s.events(eventWithheld)), len(s.events(eventCall)); withheld != maxReported || calls != 1 {
+		if withheld, calls := len(s.events(telemetry.EventWithheld)), len(s.events(telemetry.EventCall)); withheld != telemetry.MaxReported || calls != 1 {
 			s.Errorf("%d withheld tools and %d calls are logged", withheld, calls)
 		}
-		s.has(fmt.Sprint(s.events(eventDropped)), "no more of that is logged")
+		s.has(fmt.Sprint(s.events(telemetry.EventDropped)), "no more of that is logged")
 	})
 }

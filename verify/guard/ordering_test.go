@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 func TestPipelinedCallsGetTheirOwnAnswers(t *testing.T) {
@@ -28,7 +30,7 @@ func TestPipelinedCallsGetTheirOwnAnswers(t *testing.T) {
 				s.Fatalf("call %d is %.100s", i, m.raw)
 			}
 		}
-		if logged := len(s.events(eventCall)); logged != len(texts) {
+		if logged := len(s.events(telemetry.EventCall)); logged != len(texts) {
 			s.Errorf("%d calls are logged", logged)
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // A pipeline takes one request of a client to the server, and the result back. It is the only way
@@ -81,8 +82,8 @@ func (p *pipeline) check() error {
 		err = p.filterSubscriptions()
 	case !isDiscovery(r.Method) && !acknowledged[r.Method] && !relayed[r.Method] && !s.allows(r.Method):
 		const reason = "the client called a method that the guard does not know"
-		s.record(Event{Event: eventRefused, Method: r.Method, Reason: reason})
-		advice := "`" + command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked"
+		s.events.Record(telemetry.Event{Event: telemetry.EventRefused, Method: r.Method, Reason: reason})
+		advice := "`" + telemetry.Command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked"
 		err = failf(mcp.CodeMethodNotFound, "method not found: the guard cannot check it").advising(advice)
 	}
 	// A listing or a person takes time, so the pin's state is asked again at the last moment.
@@ -144,7 +145,7 @@ func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) er
 	p.call.Definition = found.Definition
 	if found.withheld != "" {
 		f := failf(mcp.CodeInvalidParams, "this %s is withheld (%s)", kind, found.withheld)
-		return f.advising("run `" + command("incident", s.pin) + "` to see why").because(found.withheld)
+		return f.advising("run `" + telemetry.Command("incident", s.pin) + "` to see why").because(found.withheld)
 	}
 	return nil
 }
@@ -178,7 +179,7 @@ func (p *pipeline) checkSchema() error {
 	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, forModel: true}
 	if !s.pin.Guard.AllowUndeclared && schema.Check(p.call.Arguments, true) == nil {
 		f.text += "; leave it out"
-		f.advice = "`" + command("pin", s.pin) + " --allow-undeclared` allows arguments that it does not declare"
+		f.advice = "`" + telemetry.Command("pin", s.pin) + " --allow-undeclared` allows arguments that it does not declare"
 	}
 	return f
 }
@@ -193,14 +194,21 @@ func (p *pipeline) log(refusal error) error {
 	if p.call.Kind == "" {
 		p.call = p.caller.describe(s.pin.Name, uses[r.Method], mcp.String(r.params["name"]), nil)
 	}
-	e := callEvent(r.Method, p.call, nil).under(p.release)
+	e := telemetry.CallEvent(r.Method, p.call).ForRelease(p.release)
 	if refusal == nil {
 		refusal = s.recordOrRefuse(r.ctx, e)
 	}
 	if refusal != nil {
-		s.record(callEvent(r.Method, p.call, refusal).under(p.release))
+		s.events.Record(unsentEvent(r.Method, p.call, refusal).ForRelease(p.release))
 	} else if p.call.Kind == manifest.KindTool {
-		s.sight(r, e)
+		call := telemetry.ToolCall{Tool: e.Name, Principal: e.Principal, Version: e.Version, Release: e.Release}
+		call.Arguments, call.MessageBytes = p.call.Arguments, len(r.Params)
+		if p.caller.NoteTool != nil {
+			call.Previous = p.caller.NoteTool()
+		} else if r.caller == nil {
+			call.Previous = *cmp.Or(s.lastTool.Swap(&e.Name), new(""))
+		}
+		s.events.Observe(call)
 	}
 	return refusal
 }

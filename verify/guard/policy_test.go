@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const toBob = `"name":"write","arguments":{"to":"bob"}`
@@ -79,7 +80,7 @@ func TestRulesDecideAndAreLogged(t *testing.T) {
 		p.ok("tools/call", toBob)
 		s.connect(s.ruledBy("mode: observe\n"+rules)).greeted().ok("tools/call", `"name":"write","arguments":{"to":"eve"}`)
 		var got []string
-		for _, e := range s.events(eventDecision) {
+		for _, e := range s.events(telemetry.EventDecision) {
 			if got = append(got, fmt.Sprint(e.Name, " ", e.Action, " ", e.Rule, " ", e.Observed)); e.Principal != "ann" || e.Policy.IsZero() {
 				s.Errorf("got %+v", e)
 			}
@@ -125,7 +126,7 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 		// A guard has one principal and a real clock, so its own key seals the states that it must refuse.
 		sealed := func(principal string, at time.Time) string {
 			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
-			c.Definition.Digest = s.events(eventDecision)[0].Definition
+			c.Definition.Digest = s.events(telemetry.EventDecision)[0].Definition
 			params := mcp.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
 			asked := g.policyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
 			return retry[:strings.Index(retry, `"assay1.`)] + string(mcp.At(asked.Result, "requestState"))

@@ -13,6 +13,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 func progressOf(m message) string {
@@ -78,7 +79,7 @@ func TestManyCallsInFlight(t *testing.T) {
 		for n, id := range ids {
 			s.has(p.response(id).raw, fmt.Sprintf(`"result":{"n":%d}`, n))
 		}
-		if got := len(s.events(eventCall)); got != len(ids) {
+		if got := len(s.events(telemetry.EventCall)); got != len(ids) {
 			s.Errorf("%d calls are logged", got)
 		}
 	})
@@ -154,15 +155,15 @@ func TestEventLog(t *testing.T) {
 		p.ok("tools/call", callSearch+`,"arguments":{"q":"SECRET"}`)
 		p.ok("resources/read", `"uri":"n://SECRET"`)
 		p.refused("tools/call", `"name":"POISON","arguments":{"q":"SECRET"}`, "withheld")
-		calls := s.events(eventCall)
+		calls := s.events(telemetry.EventCall)
 		if len(calls) != 3 || !*calls[0].Sent || calls[0].Definition.IsZero() || *calls[2].Sent || calls[2].Code != verify.Added ||
-			calls[2].Definition != s.events(eventWithheld)[0].Definition || strings.Contains(s.logText(), "SECRET") {
+			calls[2].Definition != s.events(telemetry.EventWithheld)[0].Definition || strings.Contains(s.logText(), "SECRET") {
 			s.Errorf("the log:\n%s", s.logText())
 		}
 
 		// A call that cannot be logged does not go out.
 		path := filepath.Join(s.verifier.Home(), "events.jsonl")
-		g.log.Release()
+		g.events.Reopen()
 		_, _ = os.Remove(path), os.Mkdir(path, 0o700)
 		if p.refused("tools/call", callSearch, "event log cannot be written"); len(s.received("tools/call")) != 1 {
 			s.Error("the call went out")

@@ -153,7 +153,7 @@ func (s *session) notify(m mcp.Message) {
 	case m.Method == methodCancelled:
 		s.cancelRequest(m.Params)
 	case !clientNotifications[m.Method] && !s.allows(m.Method):
-		s.dropped(m.Method, "the client sent a notification that the guard does not know")
+		s.events.Dropped(m.Method, "the client sent a notification that the guard does not know")
 	default:
 		s.send(m)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // patience only bounds a test that is failing.
@@ -109,15 +110,15 @@ func (s *scene) logText() string {
 	return string(must(os.ReadFile(filepath.Join(s.verifier.Home(), "events.jsonl"))))
 }
 
-func (s *scene) events(name string) (all []Event) {
+func (s *scene) events(name string) (all []telemetry.Event) {
 	for line := range strings.Lines(s.logText()) {
-		var e Event
+		var e telemetry.Event
 		if err := json.Unmarshal([]byte(line), &e); err != nil {
 			s.Fatalf("%s: %v", line, err)
 		}
 		all = append(all, e)
 	}
-	return slices.DeleteFunc(all, func(e Event) bool { return e.Event != name })
+	return slices.DeleteFunc(all, func(e telemetry.Event) bool { return e.Event != name })
 }
 
 func (s *scene) has(text string, wants ...string) {

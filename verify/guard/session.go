@@ -111,7 +111,7 @@ func (s *session) connect() (err error) {
 				<-started
 				s.fromProcess(m, err)
 			},
-			OnLog: func([]byte) { s.dropped("", "the server wrote text to stdout that is not JSON-RPC") },
+			OnLog: func([]byte) { s.events.Dropped("", "the server wrote text to stdout that is not JSON-RPC") },
 		})
 	}
 	if err != nil {

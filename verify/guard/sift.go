@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // A listing is one live list after the check. It does not change once a view holds it.
@@ -83,7 +84,7 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 	if len(count) < len(live) {
 		// Which of the two the server would act on is anyone's guess.
 		f := failf(codeRefused, "the server lists one %s twice", kind).advising(advice(verify.Duplicate, s.pin))
-		s.recordOnce(Event{Event: eventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.Error()})
+		s.events.RecordOnce(telemetry.Event{Event: telemetry.EventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.Error()})
 		return nil, f.because(verify.Duplicate)
 	}
 	l := &listing{release: release, entries: map[string]entry{}}
@@ -95,7 +96,7 @@ func (s *session) sift(v *view, kind manifest.Kind, live []manifest.Definition) 
 		}
 	}
 	if len(drifted) == 0 {
-		s.record(Event{Event: eventChecked, Kind: kind}.under(release))
+		s.events.Record(telemetry.Event{Event: telemetry.EventChecked, Kind: kind}.ForRelease(release))
 	}
 	return l, s.Err()
 }
@@ -108,19 +109,19 @@ func (g *Guard) withholds(d verdict) bool {
 func (g *Guard) report(release *verify.Release, kind manifest.Kind, drifted []verdict, evidence []drift.Live) {
 	news := false
 	for _, d := range drifted {
-		e := about(eventReplaced, d.live).under(release)
+		e := telemetry.DefinitionEvent(telemetry.EventReplaced, d.live).ForRelease(release)
 		e.Code, e.Reason = d.problem.Code, "it differs from the signed one"
 		if g.withholds(d) {
-			e.Event = eventWithheld
+			e.Event = telemetry.EventWithheld
 		}
 		if e.Code == verify.Added {
 			e.Reason = "it is not in the pinned manifest"
 		}
-		news = g.recordOnce(e) || news
+		news = g.events.RecordOnce(e) || news
 	}
 	if news {
 		reason := fmt.Sprintf("%s says what its pin does not cover (%s: %d), and the client is not shown that", g.pin.Name, kind, len(drifted))
 		g.keep(drift.Seen, reason, evidence)
-		g.options.Notice(fmt.Sprintf("%s; run `%s` to see it", reason, command("incident", g.pin)))
+		g.options.Notice(fmt.Sprintf("%s; run `%s` to see it", reason, telemetry.Command("incident", g.pin)))
 	}
 }

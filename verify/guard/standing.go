@@ -12,6 +12,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const (
@@ -37,7 +38,7 @@ func (g *Guard) poll(fresh bool) {
 			return
 		case <-time.After(wait):
 		}
-		g.log.Release()
+		g.events.Reopen()
 		g.clients.expire()
 		fresh = g.check(g.ctx, pollWait, 0)
 	}
@@ -102,7 +103,7 @@ func (g *Guard) apply(notes []verify.Problem, refusal *verify.Problem) bool {
 	now := g.release().Manifest().Ref()
 	if now != was {
 		reason := fmt.Sprintf("the pin has followed the catalog to %s, from %s", now, was.Version)
-		g.record(Event{Event: eventFollowed, Reason: reason})
+		g.events.Record(telemetry.Event{Event: telemetry.EventFollowed, Reason: reason})
 		// That a guard starts at a newer release than the lockfile's is no news to a person.
 		if g.checkedAt.Load() != 0 {
 			g.options.Notice(reason)
@@ -114,27 +115,22 @@ func (g *Guard) apply(notes []verify.Problem, refusal *verify.Problem) bool {
 	g.noticeBlock()
 	switch {
 	case refusal != nil && (before == nil || before.Code != refusal.Code):
-		g.tell(Event{Event: eventRefused, Code: refusal.Code, Reason: refusal.Message}, advice(refusal.Code, g.pin))
+		g.events.Announce(telemetry.Event{Event: telemetry.EventRefused, Code: refusal.Code, Reason: refusal.Message}, advice(refusal.Code, g.pin))
 	case refusal == nil && before != nil:
-		g.tell(Event{Event: eventResumed, Reason: fmt.Sprintf("%s may be used again", now)}, "")
+		g.events.Announce(telemetry.Event{Event: telemetry.EventResumed, Reason: fmt.Sprintf("%s may be used again", now)}, "")
 	}
 	g.checkedAt.Store(time.Now().UnixNano())
 	told := g.notes
 	g.notes = map[verify.Code]bool{}
 	for _, note := range notes {
 		if g.notes[note.Code] = true; !told[note.Code] {
-			if fromLastStatus(note) {
+			if telemetry.IsAboutStatus(note) {
 				note.Message = "going on from the last status: " + note.Message
 			}
-			g.tell(Event{Event: eventStatus, Code: note.Code, Reason: note.Message}, "")
+			g.events.Announce(telemetry.Event{Event: telemetry.EventStatus, Code: note.Code, Reason: note.Message}, "")
 		}
 	}
-	return refusal == nil && !slices.ContainsFunc(notes, fromLastStatus)
-}
-
-// fromLastStatus tells a note on the status from those on what a pin has followed.
-func fromLastStatus(note verify.Problem) bool {
-	return !slices.Contains([]verify.Code{verify.Revoked, verify.Quarantined, verify.WrongPublisher, verify.LaunchChanged, verify.Unbound}, note.Code)
+	return refusal == nil && !slices.ContainsFunc(notes, telemetry.IsAboutStatus)
 }
 
 // noticeBlock takes up a block that an earlier guard has set, or one that runs beside this one.
@@ -144,7 +140,7 @@ func (g *Guard) noticeBlock() {
 	r, p := readBlock(g.home, g.pin)
 	if p != nil {
 		g.sighted.CompareAndSwap(nil, r)
-		g.stop(Event{Event: eventRefused, Code: p.Code, Reason: p.Message})
+		g.stop(telemetry.Event{Event: telemetry.EventRefused, Code: p.Code, Reason: p.Message})
 	}
 }
 
@@ -182,16 +178,16 @@ func (g *Guard) block(p *verify.Problem, changed manifest.Definition, live []dri
 		g.sighted.Store(g.driftRecord(p.Message, live))
 		g.keep(drift.Block, p.Message, live)
 	}
-	e := about(eventBlocked, changed)
+	e := telemetry.DefinitionEvent(telemetry.EventBlocked, changed)
 	e.Code, e.Reason = p.Code, fmt.Sprintf("%s is blocked: %s", g.pin.Name, p.Message)
 	g.stop(e)
 	return g.Err()
 }
 
-func (g *Guard) stop(e Event) {
+func (g *Guard) stop(e telemetry.Event) {
 	if g.blocked.CompareAndSwap(nil, &verify.Problem{Code: e.Code, Kind: manifest.KindServer, Name: string(g.pin.Name), Message: e.Reason}) {
 		g.endSessions()
-		g.tell(e, advice(e.Code, g.pin))
+		g.events.Announce(e, advice(e.Code, g.pin))
 	}
 }
 

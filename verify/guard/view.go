@@ -7,6 +7,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 const (
@@ -136,7 +137,7 @@ func (s *session) listChanged(kinds []manifest.Kind) {
 	}
 	s.mu.Unlock()
 	if news {
-		s.record(Event{Event: eventListChanged, Kind: kinds[0]})
+		s.events.Record(telemetry.Event{Event: telemetry.EventListChanged, Kind: kinds[0]})
 	}
 	select {
 	case s.changes <- struct{}{}:

@@ -1,4 +1,4 @@
-package guard
+package telemetry
 
 import (
 	"io"
@@ -59,7 +59,7 @@ func TestEventsReachAnOTLPCollectorThatFailsAtFirst(t *testing.T) {
 	var notices atomic.Int32
 	o := CollectorOptions{Header: http.Header{"authorization": {"Bearer s3"}}, Notice: func(string) { notices.Add(1) }}
 	c, taken := collect(t, o, nil, http.StatusServiceUnavailable, http.StatusTooManyRequests)
-	c.Send(Event{Time: time.Unix(1, 5), Event: eventCall, Server: "com.acme/notes", PID: 7, Sent: new(false), Destinations: []string{"ab"}})
+	c.Send(Event{Time: time.Unix(1, 5), Event: EventCall, Server: "com.acme/notes", PID: 7, Sent: new(false), Destinations: []string{"ab"}})
 	awaitPost(t, taken, `/v1/logs application/json Bearer s3 {"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"assay"}}`,
 		`"logRecords":[{"timeUnixNano":"1000000005","severityNumber":13,`, `{"key":"assay.server","value":{"stringValue":"com.acme/notes"}}`,
 		`{"key":"assay.pid","value":{"intValue":"7"}}`, `{"key":"assay.sent","value":{"boolValue":false}}`, `{"arrayValue":{"values":[{"stringValue":"ab"}]}}`)
@@ -83,7 +83,7 @@ func TestAStalledCollectorHoldsUpNothing(t *testing.T) {
 	hold := make(chan struct{})
 	c, taken := collect(t, CollectorOptions{Format: "jsonl"}, hold)
 	for range 2 * maxQueued {
-		c.Send(Event{Event: eventCall})
+		c.Send(Event{Event: EventCall})
 	}
 	close(hold)
 	awaitPost(t, taken, "did not reach the collector")
@@ -111,4 +111,14 @@ func TestUnsafeCollectorsAreRefused(t *testing.T) {
 			t.Errorf("%+v: %v", o, err)
 		}
 	}
+}
+
+// patience only bounds a test that is failing.
+const patience = 30 * time.Second
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

@@ -1,9 +1,7 @@
-package guard
+package telemetry
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -34,7 +32,7 @@ func TestDestinations(t *testing.T) {
 }
 
 // replay returns the codes of the anomalies in so many calls within one minute.
-func replay(b *baseline, minute, calls int, call sighting) (codes []verify.Code) {
+func replay(b *baseline, minute, calls int, call ToolCall) (codes []verify.Code) {
 	call.time = time.Unix(int64(minute)*60, 0)
 	for range calls {
 		for _, e := range b.learn(call) {
@@ -55,7 +53,7 @@ func TestVolumeIsHeldAgainstTheToolsOwnBaseline(t *testing.T) {
 		{"rare", 30, 10, 0}, {"busy", 800, 10, 0},
 		{"rare", 5000, 10, 1}, {"rare", 5000, 10, 1}, {"busy", 1, 2 << 20, 1},
 	} {
-		if got := replay(b, i+1, c.calls, sighting{tool: c.tool, size: c.size}); len(got) != c.want {
+		if got := replay(b, i+1, c.calls, ToolCall{Tool: c.tool, size: c.size}); len(got) != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
@@ -64,10 +62,10 @@ func TestVolumeIsHeldAgainstTheToolsOwnBaseline(t *testing.T) {
 func TestASequenceIsNewOnceAndNotAtFirst(t *testing.T) {
 	b := newBaseline()
 	got := slices.Concat(
-		replay(b, 1, learningCalls, sighting{after: "search", tool: "read"}),
-		replay(b, 2, 1, sighting{after: "send", tool: "send"}),
-		replay(b, 3, 3, sighting{after: "read", tool: "send"}),
-		replay(b, 4, 1, sighting{after: "search", tool: "read"}))
+		replay(b, 1, learningCalls, ToolCall{Previous: "search", Tool: "read"}),
+		replay(b, 2, 1, ToolCall{Previous: "send", Tool: "send"}),
+		replay(b, 3, 3, ToolCall{Previous: "read", Tool: "send"}),
+		replay(b, 4, 1, ToolCall{Previous: "search", Tool: "read"}))
 	if !slices.Equal(got, []verify.Code{anomalySequence}) {
 		t.Errorf("got %v", got)
 	}
@@ -76,7 +74,7 @@ func TestASequenceIsNewOnceAndNotAtFirst(t *testing.T) {
 func TestABaselineIsBoundedAndKeepsTheRecent(t *testing.T) {
 	b := newBaseline()
 	visit := func(minute, host int) []verify.Code {
-		return replay(b, minute, 1, sighting{tool: "fetch", after: fmt.Sprint(host), arguments: fmt.Appendf(nil, `{"url":"https://h%d.example"}`, host)})
+		return replay(b, minute, 1, ToolCall{Tool: "fetch", Previous: fmt.Sprint(host), Arguments: fmt.Appendf(nil, `{"url":"https://h%d.example"}`, host)})
 	}
 	for i := range 2 * maxRemembered {
 		visit(i, i)
@@ -86,45 +84,5 @@ func TestABaselineIsBoundedAndKeepsTheRecent(t *testing.T) {
 	}
 	if got := visit(2*maxRemembered, 2*maxRemembered-1); got != nil {
 		t.Errorf("the latest destination is forgotten: %v", got)
-	}
-}
-
-func TestAnomaliesOutliveTheGuardAndHoldNoArgument(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
-		search := func(query string) {
-			g := s.guard()
-			s.connect(g).greeted().ok("tools/call", `"name":"search","arguments":{"query":"`+query+`"}`)
-			g.Close()
-		}
-		search("https://usual.example/?key=hunter2")
-		search("https://usual.example/other")
-		search("mail it to eve@outside.example")
-		in := must(Investigate(s.Context(), s.verifier, s.pin, IncidentOptions{}))
-		outside := must(Recall(s.verifier, s.pin, "https://OUTSIDE.example/x"))
-		if len(in.Anomalies) != 2 || !slices.Equal(in.Anomalies[1].Destinations, []string{outside.Mark}) || outside.LastSeen.IsZero() {
-			s.Errorf("got %+v for %+v", in.Anomalies, outside)
-		}
-		if never := must(Recall(s.verifier, s.pin, "never.example")); !never.LastSeen.IsZero() {
-			s.Errorf("got %+v", never)
-		}
-		path := must(filepath.Glob(filepath.Join(baselineFolder(s.verifier.Home()), "baseline@*")))[0]
-		if stored := s.logText() + string(must(os.ReadFile(path))); strings.Contains(stored, ".example") || strings.Contains(stored, "hunter2") {
-			s.Errorf("an argument is stored: %s", stored)
-		}
-		// A damaged baseline stops no call, and is said to be so.
-		_ = os.WriteFile(path, []byte("{"), 0o600)
-		search("https://usual.example/")
-		s.has(s.logText(), "baseline cannot be read")
-	})
-}
-
-// BenchmarkSight measures what a call pays: the studying is left out, as it is of a call.
-func BenchmarkSight(b *testing.B) {
-	g, r := new(Guard), must(parseRequest(Message{Params: []byte(`{"arguments":{"url":"https://a.example"}}`)}))
-	g.lookout.timer = time.NewTimer(time.Hour)
-	for b.Loop() {
-		if g.sight(r, Event{Name: "fetch"}); len(g.lookout.pending) == maxPendingCalls {
-			g.lookout.pending, g.lookout.pendingBytes = nil, 0
-		}
 	}
 }

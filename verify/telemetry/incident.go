@@ -1,13 +1,16 @@
-package guard
+package telemetry
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -16,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/scan"
+	"github.com/assay-mcp/assay/verify/telemetry/internal/eventlog"
 )
 
 // An Incident is what this machine knows of one pinned server's trouble. Its changes and findings
@@ -69,7 +73,7 @@ type Sighting struct {
 
 // IncidentOptions may be empty.
 type IncidentOptions struct {
-	// EventLog is as in [Options].
+	// EventLog is as [Options.Path].
 	EventLog string
 	// Version chooses the release. Without it, that is the one at which a guard last saw a change
 	// or, if there was none or a release is withdrawn, the one that the pin is at.
@@ -102,7 +106,7 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	// No check of a withdrawn release was good. A block whose record is damaged has no time, so no
 	// check is known to have come before it.
 	suspect := in.Withdrawn || !statusKnown || in.Blocked && in.Seen.IsZero()
-	log := Options{EventLog: o.EventLog}.withDefaults(v.Home()).EventLog
+	log := logPath(v.Home(), o.EventLog)
 	if err := in.readCalls(log, pin, kind, suspect); err != nil {
 		in.Gaps = append(in.Gaps, "the calls are not known in full: "+err.Error())
 	}
@@ -123,14 +127,14 @@ func (in *Incident) readStatus(ctx context.Context, v *verify.Verifier, pin lock
 	} else if err != nil {
 		return nil, err
 	}
-	notes, p := watch.Check(ctx, pollWait)
+	notes, p := watch.Check(ctx, registryTimeout)
 	m := watch.Release().Manifest()
 	in.Release = ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
 	if p != nil {
 		in.Problems, in.Withdrawn = append(in.Problems, *p), isWithdrawal(*p)
 	}
 	for _, note := range notes {
-		if fromLastStatus(note) {
+		if IsAboutStatus(note) {
 			in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
 		} else if isWithdrawal(note) {
 			in.Problems = append(in.Problems, note)
@@ -145,7 +149,7 @@ func (in *Incident) readOtherStatus(ctx context.Context, v *verify.Verifier, pin
 	if pin.Signer == nil {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, pollWait)
+	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
 	release, err := v.Resolve(ctx, in.Ref)
 	if p, ok := errors.AsType[*verify.Problem](err); ok && isWithdrawal(*p) {
@@ -275,19 +279,129 @@ func (in *Incident) advise(pin lock.Pin) {
 	for _, r := range in.OtherReleases {
 		if r.Version != in.Version {
 			ref := diff.ShellWord(manifest.Ref{Name: pin.Name, Version: r.Version}.String())
-			add(strings.Replace(command("incident", pin), string(pin.Name), ref, 1), "shows that release's calls")
+			add(commandFor("incident", ref, pin.File), "shows that release's calls")
 		}
 	}
 	for _, r := range in.Related {
-		add(command("incident", lock.Pin{File: pin.File, Release: ledger.Release{Ref: manifest.Ref{Name: r.Name}}}), "a related server")
+		add(commandFor("incident", string(r.Name), pin.File), "a related server")
 	}
 	switch {
 	case !troubled:
-		add(command("verify", pin), "starts the server, and compares it now")
+		add(Command("verify", pin), "starts the server, and compares it now")
 	case pin.Signer == nil:
-		add(strings.Replace(command("pin", pin), " --lock", " --unsigned --lock", 1), "only if the change is intended: starts the server, and lifts a block")
+		add(commandFor("pin", string(pin.Name)+" --unsigned", pin.File), "only if the change is intended: starts the server, and lifts a block")
 	default:
 		add("assay resolve "+string(pin.Name), "shows the newest approved release")
-		add(command("pin", pin), "pins that release, and lifts a block")
+		add(Command("pin", pin), "pins that release, and lifts a block")
 	}
+}
+
+const maxIncidentCalls = 1000
+
+const registryTimeout = 10 * time.Second
+
+// OtherRelease counts the logged calls to a release that the incident is not about.
+type OtherRelease struct {
+	Version manifest.Version `json:"version"`
+	Digest  manifest.Digest  `json:"digest"`
+	Calls   int              `json:"calls"`
+}
+
+// A history collects what the event log has about an incident, in bounded memory.
+type history struct {
+	*Incident
+	lockfile string
+	// kind is that of the list that drifted. Only a good check of that list clears earlier calls.
+	kind manifest.Kind
+	// suspect means that no check counts as good.
+	suspect bool
+	// logged says that the log has an event of this release, and oldest is the time of its first line.
+	logged bool
+	oldest time.Time
+}
+
+// readCalls finds the calls to the incident's release since the last good check of the list that
+// drifted. A good check after the drift clears nothing, since a server can change back.
+func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind, suspect bool) error {
+	lockfile, err := canonicalPath(pin.File)
+	if err != nil {
+		return err
+	}
+	h := &history{Incident: in, lockfile: lockfile, kind: cmp.Or(kind, manifest.KindTool), suspect: suspect}
+	name := []byte(pin.Name)
+	complete, err := eventlog.Read(path, func(line []byte) {
+		// A line that was cut short may have the next one behind it. No string in a line holds this unescaped.
+		line = line[max(0, bytes.LastIndex(line, []byte(`{"time":"`))):]
+		var e Event
+		if !h.oldest.IsZero() && !bytes.Contains(line, name) || json.Unmarshal(line, &e) != nil {
+			return
+		}
+		h.oldest = cmp.Or(h.oldest, e.Time)
+		if e.Server == pin.Name && e.Lockfile == lockfile {
+			h.take(e)
+		}
+	})
+	switch {
+	case !complete && in.LastGood.IsZero():
+		const gap = "there may have been more calls: the event log before %s has been deleted (event-log-bytes)"
+		in.Gaps = append(in.Gaps, fmt.Sprintf(gap, h.oldest.UTC().Format("2006-01-02 15:04:05 UTC")))
+	case !h.logged && err == nil:
+		in.Gaps = append(in.Gaps, "the calls are not known: no guard of this release has written to "+path)
+	}
+	return err
+}
+
+func (h *history) take(e Event) {
+	if e.Event == EventAnomaly {
+		h.Anomalies = append(h.Anomalies[max(0, len(h.Anomalies)+1-maxIncidentCalls):], e)
+	}
+	if h.Digest.IsZero() && e.Version == h.Version {
+		h.Digest = e.Release
+	}
+	if e.Release != h.Digest {
+		if e.Event == EventCall {
+			h.countOther(e)
+		}
+		return
+	}
+	h.logged = true
+	switch {
+	case e.Event == EventCall:
+		if len(h.Calls) == maxIncidentCalls {
+			h.Calls, h.EarlierCalls = h.Calls[1:], h.EarlierCalls+1
+		}
+		h.Calls = append(h.Calls, e)
+	case e.Event == EventChecked && e.Kind == h.kind && !h.suspect && (h.Seen.IsZero() || e.Time.Before(h.Seen)):
+		h.LastGood, h.Calls, h.EarlierCalls = e.Time, nil, 0
+	}
+}
+
+func (h *history) countOther(e Event) {
+	i := slices.IndexFunc(h.OtherReleases, func(r OtherRelease) bool { return r.Digest == e.Release })
+	if i < 0 {
+		i = len(h.OtherReleases)
+		h.OtherReleases = append(h.OtherReleases, OtherRelease{Version: e.Version, Digest: e.Release})
+	}
+	h.OtherReleases[i].Calls++
+}
+
+// Command returns an assay command about a pin, for a person to paste. It names the lockfile, because
+// a terminal is seldom in the folder where the client runs.
+func Command(verb string, pin lock.Pin) string { return commandFor(verb, string(pin.Name), pin.File) }
+
+func commandFor(verb, arguments, lockfile string) string {
+	if path, err := filepath.Abs(lockfile); err == nil {
+		lockfile = path
+	}
+	return fmt.Sprintf("assay %s %s --lock %s", verb, arguments, diff.ShellWord(lockfile))
+}
+
+// IsAboutStatus reports whether a note from [verify.Watch.Check] says that the status is not fresh.
+// The other notes are about releases that a following pin has left or skipped.
+func IsAboutStatus(note verify.Problem) bool {
+	switch note.Code {
+	case verify.Revoked, verify.Quarantined, verify.WrongPublisher, verify.LaunchChanged, verify.Unbound:
+		return false
+	}
+	return true
 }

@@ -1,11 +1,19 @@
-package guard
+package telemetry
 
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/files"
 )
 
 const (
@@ -52,10 +60,10 @@ func newBaseline() *baseline {
 }
 
 // learn returns what is unusual about a call, which from then on is known.
-func (b *baseline) learn(call sighting) (found []Event) {
+func (b *baseline) learn(call ToolCall) (found []Event) {
 	now := call.time.Unix()
 	var fresh []string
-	for destination := range destinations(call.arguments) {
+	for destination := range destinations(call.Arguments) {
 		if mark := markOf(b.key, destination); remember(b.Destinations, mark, now) {
 			fresh = append(fresh, mark)
 		}
@@ -67,17 +75,17 @@ func (b *baseline) learn(call sighting) (found []Event) {
 		}
 		found = append(found, Event{Code: anomalyDestination, Reason: reason, Destinations: fresh[:min(len(fresh), maxNamed)]})
 	}
-	if call.after != "" && call.after != call.tool {
-		if pair := markOf(b.key, call.after+"\x00"+call.tool); remember(b.Sequences, pair, now) && b.Calls >= learningCalls {
-			found = append(found, Event{Code: anomalySequence, Reason: fmt.Sprintf("it has never followed %.200q before", call.after)})
+	if call.Previous != "" && call.Previous != call.Tool {
+		if pair := markOf(b.key, call.Previous+"\x00"+call.Tool); remember(b.Sequences, pair, now) && b.Calls >= learningCalls {
+			found = append(found, Event{Code: anomalySequence, Reason: fmt.Sprintf("it has never followed %.200q before", call.Previous)})
 		}
 	}
 	b.Calls = min(b.Calls+1, learningCalls)
-	v := b.Volumes[call.tool]
+	v := b.Volumes[call.Tool]
 	if reason := v.count(now/60, call.size); reason != "" {
 		found = append(found, Event{Code: anomalyVolume, Reason: reason})
 	}
-	b.Volumes[call.tool] = v
+	b.Volumes[call.Tool] = v
 	return found
 }
 
@@ -146,4 +154,75 @@ func (b *baseline) merge(other *baseline) {
 		}
 	}
 	forgetOldest(b.Volumes, func(v volume) int64 { return v.Minute })
+}
+
+const (
+	baselineType     = "application/vnd.assay.baseline.v1+json"
+	maxBaselineBytes = 8 << 20
+	maxKeyBytes      = 1024
+)
+
+func baselineFolder(home string) string { return filepath.Join(home, "baselines") }
+
+func readMarkKey(home string) ([]byte, error) {
+	return files.Read(filepath.Join(baselineFolder(home), "key"), maxKeyBytes)
+}
+
+// loadBaseline returns one that can be used, also with an error.
+func loadBaseline(home string, server manifest.Name) (*baseline, error) {
+	b, folder := newBaseline(), baselineFolder(home)
+	unlock, err := lockBaselines(folder)
+	if err != nil {
+		return b, err
+	}
+	defer unlock()
+	key, err := readMarkKey(home)
+	if errors.Is(err, fs.ErrNotExist) {
+		key = []byte(rand.Text())
+		err = files.WritePrivate(filepath.Join(folder, "key"), key)
+	}
+	if err != nil {
+		return b, err
+	}
+	b.key, b.path = key, filepath.Join(folder, files.Name("baseline", server))
+	return b, b.mergeStored()
+}
+
+func lockBaselines(folder string) (unlock func(), err error) {
+	return files.LockOrProceed(filepath.Join(folder, "lock"))
+}
+
+func (b *baseline) mergeStored() error {
+	data, err := files.Read(b.path, maxBaselineBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var stored baseline
+	if json.Unmarshal(data, &stored) != nil || stored.MediaType != baselineType {
+		return fmt.Errorf("%s is damaged", b.path)
+	}
+	b.merge(&stored)
+	return nil
+}
+
+// save does nothing for a baseline without the home's key, whose marks no other guard could match.
+func (b *baseline) save() error {
+	if b.path == "" {
+		return nil
+	}
+	unlock, err := lockBaselines(filepath.Dir(b.path))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// A damaged file was reported when it was loaded, and is replaced.
+	_ = b.mergeStored()
+	data, err := json.Marshal(b)
+	if err != nil {
+		return err
+	}
+	return files.WritePrivate(b.path, data)
 }

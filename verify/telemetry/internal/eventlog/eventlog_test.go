@@ -19,7 +19,7 @@ func TestWritersShareABoundedLog(t *testing.T) {
 	for w := range writers {
 		all.Go(func() {
 			log := New(path, limit)
-			defer log.Release()
+			defer log.Close()
 			for n := range 500 {
 				if err := log.Append(t.Context(), fmt.Appendf(nil, "<%d %27d>", w, n)); err != nil {
 					t.Error(err)
@@ -55,7 +55,7 @@ func readAll(t *testing.T, path string) (lines []string, complete bool) {
 func TestRotationKeepsLinesUntilTheArchiveIsFull(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "events.jsonl")
 	log := New(path, 4096)
-	defer log.Release()
+	defer log.Close()
 	var want []string
 	write := func(n int) {
 		for range n {
@@ -76,7 +76,7 @@ func TestRotationKeepsLinesUntilTheArchiveIsFull(t *testing.T) {
 func TestATornLineDoesNotSwallowTheNext(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "events.jsonl")
 	log := New(path, 4096)
-	defer log.Release()
+	defer log.Close()
 	log.Post([]byte("first"))
 	if err := os.WriteFile(path, []byte("first\nto"), 0o600); err != nil {
 		t.Fatal(err)
@@ -95,7 +95,7 @@ func TestAHeldLockOnlyDelaysRotation(t *testing.T) {
 	}
 	defer unlock()
 	log := New(path, 1)
-	defer log.Release()
+	defer log.Close()
 	for range 3 {
 		if err := log.Append(t.Context(), []byte("line")); err != nil {
 			t.Fatal(err)

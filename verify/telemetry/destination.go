@@ -1,17 +1,25 @@
-package guard
+package telemetry
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
 	"iter"
 	"net/netip"
+	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
@@ -135,4 +143,41 @@ func markOf(key []byte, text string) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(text))
 	return hex.EncodeToString(mac.Sum(nil)[:markBytes])
+}
+
+// A Suspect is a destination that a responder asks about, and what the guards know of it.
+type Suspect struct {
+	Host string `json:"host"`
+	// Mark is what stands for it in an [Event].
+	Mark string `json:"mark,omitempty"`
+	// LastSeen is zero if no call that is remembered has named it.
+	LastSeen time.Time `json:"lastSeen,omitzero"`
+}
+
+// Recall says whether calls to a server have named a destination: a host, a URL or a mail address.
+func Recall(v *verify.Verifier, pin lock.Pin, destination string) (Suspect, error) {
+	destination = strings.TrimPrefix(strings.TrimSpace(destination), "@")
+	s := Suspect{Host: cmp.Or(slices.Collect(hostsIn(destination, true))...)}
+	if s.Host == "" {
+		return s, fmt.Errorf("%.80q is not a host, a URL or a mail address", destination)
+	}
+	if _, err := readMarkKey(v.Home()); errors.Is(err, fs.ErrNotExist) {
+		return s, nil
+	}
+	b, err := loadBaseline(v.Home(), pin.Name)
+	if err != nil {
+		return s, err
+	}
+	s.Mark = markOf(b.key, s.Host)
+	if seen, known := b.Destinations[s.Mark]; known {
+		s.LastSeen = time.Unix(seen, 0).UTC()
+	}
+	return s, nil
+}
+
+func hasDestination(arguments jsontext.Value) bool {
+	for range destinations(arguments) {
+		return true
+	}
+	return false
 }

@@ -1,7 +1,6 @@
-package guard
+package telemetry
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -21,21 +20,4 @@ func TestNextCommandsAreSafeToPaste(t *testing.T) {
 			t.Errorf("%s is missing from %s", want, next)
 		}
 	}
-}
-
-func TestIncidentSaysWhatItDoesNotKnow(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
-		gaps := func(o IncidentOptions) string {
-			return strings.Join(must(Investigate(s.Context(), s.verifier, s.pin, o)).Gaps, "\n")
-		}
-		s.has(gaps(IncidentOptions{}), "no guard of this release has written")
-		s.lists(search, extra)
-		s.start().ok("tools/call", callSearch)
-		if got := gaps(IncidentOptions{}); got != "" {
-			s.Errorf("gaps: %s", got)
-		}
-		s.has(gaps(IncidentOptions{EventLog: s.TempDir()}), "the calls are not known")
-		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "seen@*")))[0], []byte(poison), 0o600)
-		s.has(gaps(IncidentOptions{}), "is damaged")
-	})
 }

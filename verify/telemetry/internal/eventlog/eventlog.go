@@ -76,8 +76,8 @@ func (l *Log) Post(line []byte) {
 	}
 }
 
-// Release closes the file. The next line opens it again, also if someone has removed it meanwhile.
-func (l *Log) Release() { l.Post(nil) }
+// Close closes the file. The next line opens it again, also if someone has removed it meanwhile.
+func (l *Log) Close() { l.Post(nil) }
 
 // enqueue also returns for how long the writer has been on its present line.
 func (l *Log) enqueue(line []byte) (*entry, time.Duration) {
