@@ -6,9 +6,19 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/cmd/internal/admin"
+	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/client"
+	"github.com/assay-mcp/assay/cmd/internal/doctor"
+	"github.com/assay-mcp/assay/cmd/internal/proxy"
+	"github.com/assay-mcp/assay/cmd/internal/publisher"
+	"github.com/assay-mcp/assay/cmd/internal/serve"
+	"github.com/assay-mcp/assay/cmd/internal/setup"
 )
 
 func main() { os.Exit(run(os.Args[1:])) }
@@ -17,48 +27,49 @@ func run(args []string) (status int) {
 	// A server that a command starts has its own process group, and is ended through this context.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	defer flushStderr()
-	a := &app{out: &output{}}
+	defer cli.FlushStderr()
+	a := &cli.App{Out: &cli.Output{}, Build: cli.ThisBuild(version)}
 	defer func() {
 		if cause := recover(); cause != nil {
-			status = report(exitError{undecided, fmt.Errorf("internal error, so nothing has been checked: %v", cause)})
+			status = cli.Report(cli.Exit(cli.Undecided, fmt.Errorf("internal error, so nothing has been checked: %v", cause)))
 		}
 	}()
-	root := a.root()
+	root := newRoot(a)
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
-		err = a.out.err
+		err = a.Out.Err
 	}
 	// A check that has failed stays failed, whatever came after it.
-	if err != nil && ctx.Err() != nil && statusOf(err) != failed {
-		err = errInterrupted
+	if err != nil && ctx.Err() != nil && cli.StatusOf(err) != cli.Failed {
+		err = cli.ErrInterrupted
 	}
-	return report(err)
+	return cli.Report(err)
 }
 
-func (a *app) root() *cobra.Command {
-	root := group("assay", "A signed manifest registry for MCP servers")
+func newRoot(a *cli.App) *cobra.Command {
+	root := cli.Group("assay", "A signed manifest registry for MCP servers")
 	root.Long = `Assay binds what an MCP server says to a model to what its publisher signed,
 your organisation approved and you pinned. "assay demo" shows the whole way.
 
 Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 2 wrong usage or unreadable input, 3 could not check.`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.Version = thisBuild().Version
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, "%v", err) })
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return a.configure(cmd) }
-	a.globalFlags(root.PersistentFlags())
+	root.Version = a.Build.Version
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return cli.UsageError(cmd, "%v", err) })
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return a.Configure(cmd) }
+	a.GlobalFlags(root.PersistentFlags())
+	a.SettingNames = func() []string { return cli.SettingNames(root) }
 	for _, section := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Try it:", []*cobra.Command{a.demo()}},
-		{"Use servers:", a.clientCommands()},
-		{"Set up editors:", a.editorCommands()},
-		{"Publish:", []*cobra.Command{a.keygen(), a.capture(), a.scan(), a.diff(), a.publish()}},
-		{"Curate:", []*cobra.Command{a.importServers(), a.refresh(), a.resign()}},
-		{"Run a registry:", a.registryCommands()},
+		{"Try it:", []*cobra.Command{serve.DemoCommand(a)}},
+		{"Use servers:", slices.Concat(client.Commands(a), proxy.Commands(a), []*cobra.Command{doctor.Command(a)})},
+		{"Set up editors:", setup.Commands(a)},
+		{"Publish:", publisher.Commands(a)},
+		{"Curate:", publisher.CuratorCommands(a)},
+		{"Run a registry:", slices.Concat(serve.Commands(a), admin.Commands(a))},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range section.commands {
@@ -66,42 +77,17 @@ Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(a.version())
-	a.completePins(root.Commands())
+	root.AddCommand(versionCommand(a))
+	client.CompletePins(a, root.Commands())
 	return root
 }
 
-// group returns a command that only holds others. Cobra would exit 0 on a misspelt one.
-func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			cmd.SetOut(os.Stderr)
-			_ = cmd.Help()
-			return exitError{status: misused}
-		}
-		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-			return usage(cmd, "unknown command %q; did you mean %q?", args[0], similar[0])
-		}
-		return usage(cmd, "unknown command %q", args[0])
-	}
-	cmd.AddCommand(commands...)
-	return cmd
-}
+// version is set when a release is linked.
+var version string
 
-// count checks the number of arguments. A negative most means any number.
-func count(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return usage(cmd, "usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
-		}
-		return nil
-	}
-}
-
-// countBeforeCommand is [count] for what comes before "--".
-func countBeforeCommand(n int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		return count(n, n)(cmd, beforeCommand(cmd, args))
-	}
+func versionCommand(a *cli.App) *cobra.Command {
+	return &cobra.Command{Use: "version", Short: "Print this program's version", Args: cli.Args(0, 0), RunE: func(*cobra.Command, []string) error {
+		b := a.Build
+		return cli.Print(a.Out, b, func() { a.Out.Line("%s", b) })
+	}}
 }
