@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/url"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
+
+	"github.com/assay-mcp/assay/signing/callback"
 )
 
 const loginTimeout = 5 * time.Minute
@@ -41,27 +39,20 @@ func (s *Services) Login(ctx context.Context, clientID string, visit func(addres
 	if err != nil {
 		return "", err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	state, nonce, verifier := rand.Text(), rand.Text(), oauth2.GenerateVerifier()
+	// Sigstore's provider accepts any port, but only with this host name and path.
+	listener, err := callback.Listen(url.URL{Scheme: "http", Host: "localhost:0", Path: "/auth/callback"}, state)
 	if err != nil {
 		return "", err
 	}
+	defer listener.Close()
 	client := oauth2.Config{
-		ClientID: clientID, Endpoint: endpoint, Scopes: []string{oidc.ScopeOpenID, "email"},
-		// Sigstore's provider takes any port, but only under this name.
-		RedirectURL: fmt.Sprintf("http://localhost:%d/auth/callback", listener.Addr().(*net.TCPAddr).Port),
+		ClientID: clientID, Endpoint: endpoint, Scopes: []string{oidc.ScopeOpenID, "email"}, RedirectURL: listener.URL,
 	}
-	state, nonce, verifier := rand.Text(), rand.Text(), oauth2.GenerateVerifier()
-	answers := make(chan url.Values, 1)
-	server := &http.Server{Handler: callback(state, answers), ReadHeaderTimeout: callTimeout}
-	go func() { _ = server.Serve(listener) }()
-	defer server.Close()
 	visit(client.AuthCodeURL(state, oidc.Nonce(nonce), oauth2.S256ChallengeOption(verifier)))
-
-	var answer url.Values
-	select {
-	case answer = <-answers:
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
+	answer, err := listener.Wait(ctx)
+	if err != nil {
+		return "", err
 	}
 	if answer.Get("code") == "" {
 		return "", fmt.Errorf("%w: the login failed: %.200s", ErrRefused, cmp.Or(answer.Get("error_description"), answer.Get("error")))
@@ -79,21 +70,4 @@ func (s *Services) Login(ctx context.Context, clientID string, visit func(addres
 		return "", serviceError("no login", err)
 	}
 	return raw, nil
-}
-
-// callback passes on the first answer that has this login's state. Any page can send others.
-func callback(state string, answers chan<- url.Values) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		query := r.URL.Query()
-		if subtle.ConstantTimeCompare([]byte(query.Get("state")), []byte(state)) != 1 {
-			http.Error(w, "This is not the login that assay is waiting for.", http.StatusBadRequest)
-			return
-		}
-		_, _ = io.WriteString(w, "You can close this page, and go back to the terminal.\n")
-		_ = http.NewResponseController(w).Flush()
-		select {
-		case answers <- query:
-		default:
-		}
-	}
 }

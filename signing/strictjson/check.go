@@ -13,6 +13,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -76,7 +77,7 @@ func mayOverflow(number []byte) bool {
 }
 
 func syntaxError(data []byte, err error) error {
-	if hasBOM(data) {
+	if start := data[:min(len(data), utf8.UTFMax)]; !bytes.Equal(Text(start), start) {
 		return errors.New("not plain UTF-8: it starts with a byte-order mark, as from an editor or a PowerShell redirect")
 	}
 	if err := CheckText(data); err != nil {

@@ -7,28 +7,16 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const (
-	bomUTF8    = "\xef\xbb\xbf"
-	bomUTF16LE = "\xff\xfe"
-	bomUTF16BE = "\xfe\xff"
-	gzipMagic  = "\x1f\x8b"
-)
+const gzipMagic = "\x1f\x8b"
 
-// Text returns a file that a person saved as plain UTF-8: it drops a byte-order mark and converts
-// UTF-16, which a PowerShell redirect writes. Signed bytes must never pass through it.
+// Text converts a file that a person has saved into plain UTF-8. It removes a byte-order mark, and decodes UTF-16,
+// which a PowerShell redirect writes. Signed bytes must never pass through it.
 func Text(data []byte) []byte {
-	if !hasBOM(data) {
-		return data
-	}
-	if rest, ok := bytes.CutPrefix(data, []byte(bomUTF8)); ok {
-		return rest
-	}
-	text, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
-	if err != nil {
-		return data
-	}
+	// The decoders replace what they cannot read, and so never fail.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text
 }
 
@@ -54,8 +42,4 @@ func firstInvalid(text []byte) (offset int64) {
 		}
 		offset += int64(size)
 	}
-}
-
-func hasBOM(data []byte) bool {
-	return bytes.HasPrefix(data, []byte(bomUTF8)) || bytes.HasPrefix(data, []byte(bomUTF16LE)) || bytes.HasPrefix(data, []byte(bomUTF16BE))
 }

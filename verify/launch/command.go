@@ -20,19 +20,23 @@ type runner struct {
 
 var runners = map[Registry]runner{
 	NPM: {
-		start:    []string{"npx", "-y"},
-		long:     map[string]string{"-y": "--yes", "-q": "--quiet", "-p": "--package", "-c": "--call"},
-		switches: strings.Fields("--yes --quiet --silent --offline --prefer-offline --prefer-online --ignore-scripts"),
-		valued:   strings.Fields("--package --call --registry --cache --userconfig --node-options --loglevel"),
-		routine:  []string{"--yes", "--quiet"},
+		start: []string{"npx", "-y"},
+		long:  map[string]string{"-y": "--yes", "-q": "--quiet", "-p": "--package", "-c": "--call"},
+		switches: strings.Fields(`--yes --no --quiet -s --silent --verbose -f --force --offline --prefer-offline
+			--prefer-online --ignore-scripts --ignore-existing --legacy-peer-deps`),
+		valued:  strings.Fields("--package --call --registry --cache --userconfig --node-options --loglevel --prefix -C -w"),
+		routine: []string{"--yes", "--quiet"},
 	},
 	PyPI: {
 		start: []string{"uvx"},
 		long:  map[string]string{"-q": "--quiet", "-p": "--python", "-n": "--no-cache", "-w": "--with"},
-		switches: strings.Fields(`--quiet --offline --isolated --no-cache --no-build --no-progress --refresh
-			--native-tls`),
-		valued: strings.Fields(`--python --from --with --index --default-index --index-url --extra-index-url
-			--prerelease --exclude-newer`),
+		switches: strings.Fields(`--quiet -qq -v --verbose --offline --isolated --no-cache --no-build --no-progress
+			--refresh -U --upgrade --reinstall --native-tls --system-certs --managed-python --compile-bytecode
+			--preview`),
+		valued: strings.Fields(`--python --from --with --with-editable --with-requirements --directory --project
+			--index --default-index -i --index-url --extra-index-url --index-strategy -f --find-links --prerelease
+			--exclude-newer -c --constraints --overrides --resolution --refresh-package --reinstall-package
+			-P --upgrade-package --python-preference --color -C`),
 		routine: []string{"--quiet"},
 	},
 	OCI: {
@@ -43,7 +47,8 @@ var runners = map[Registry]runner{
 			"-m": "--memory", "--net": "--network",
 		},
 		switches: strings.Fields(`--interactive --tty --detach --quiet --publish-all --rm --init --read-only
-			--privileged --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --use-api-socket --help`),
+			--privileged --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --use-api-socket
+			--help`),
 		routine: []string{"--interactive", "--rm"},
 	},
 }
@@ -80,7 +85,7 @@ func ParseCommand(words []string) (Command, bool) {
 		return Command{}, false
 	}
 	rest := words[1:]
-	switch program := programName(words[0]); {
+	switch program := ProgramName(words[0]); {
 	case program == "npx":
 		c.Registry = NPM
 	case program == "uvx":
@@ -134,8 +139,18 @@ func parseOption(registry Registry, words []string) []Option {
 	return options
 }
 
-// programName returns "npx" for any of its paths, on any system.
-func programName(path string) string {
+// LookUpOption says how [ParseCommand] reads one word among a runner's options: the option's long name, and
+// whether the next word is its value. It returns false for an option that ParseCommand does not know.
+func LookUpOption(registry Registry, word string) (name string, takesValue, known bool) {
+	options := parseOption(registry, []string{word, ""})
+	if options == nil {
+		return "", false, false
+	}
+	return options[len(options)-1].Name, len(options[0].words) == 2, true
+}
+
+// ProgramName returns "npx" for any of its paths, on any system.
+func ProgramName(path string) string {
 	name := strings.ToLower(path[strings.LastIndexAny(path, `/\`)+1:])
 	return strings.TrimSuffix(strings.TrimSuffix(name, ".exe"), ".cmd")
 }
@@ -211,6 +226,6 @@ var token = pattern(`[^\s"';&|()]+`)
 // Uses reports whether one of the programs is named anywhere in the command, as in sh -c "uvx notes".
 func Uses(command []string, programs ...string) bool {
 	return slices.ContainsFunc(token().FindAllString(strings.Join(command, " "), -1), func(word string) bool {
-		return slices.Contains(programs, programName(word))
+		return slices.Contains(programs, ProgramName(word))
 	})
 }

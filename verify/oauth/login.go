@@ -13,6 +13,10 @@ import (
 	"time"
 
 	"golang.org/x/oauth2"
+
+	"github.com/assay-mcp/assay/signing/callback"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -129,26 +133,56 @@ func scopes(lists ...string) (all []string) {
 // signIn runs the authorization code flow, and puts the client and its tokens in r.
 func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o LoginOptions) error {
 	state, verifier := rand.Text(), oauth2.GenerateVerifier()
-	back, err := listen(o.Redirect, state)
+	listener, err := listen(o.Redirect, state)
 	if err != nil {
 		return err
 	}
-	defer back.close()
+	defer listener.Close()
 	r.Client = client{ID: o.ClientID, Secret: o.ClientSecret, Method: m.method(), Redirect: o.Redirect}
 	if o.ClientID == "" {
-		if r.Client, err = f.register(ctx, m, back.url); err != nil {
+		if r.Client, err = f.register(ctx, m, listener.URL); err != nil {
 			return err
 		}
 	}
-	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize}, RedirectURL: back.url, Scopes: r.Scopes}
+	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize}, RedirectURL: listener.URL, Scopes: r.Scopes}
 	page := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("resource", r.Resource))
 	if strings.ContainsFunc(page, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }) {
 		return errors.New("the address of the sign-in page has characters that no URL may have")
 	}
 	o.Visit(page, m.Issuer, r.Scopes)
-	code, err := back.wait(ctx, m)
+	query, err := listener.Wait(ctx)
+	if err != nil {
+		return fmt.Errorf("%w from the browser: %w", ErrUnreachable, err)
+	}
+	code, err := codeOf(query, m)
 	if err != nil {
 		return err
 	}
-	return f.grant(ctx, r, url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {back.url}})
+	return f.grant(ctx, r, url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {listener.URL}})
+}
+
+const defaultRedirect = "http://127.0.0.1:0/callback"
+
+// listen opens the redirect URL, to which the browser brings the issuer's answer.
+func listen(redirect, state string) (*callback.Listener, error) {
+	u, err := url.Parse(redirect)
+	if err != nil || u.Scheme != "http" || !outbound.IsLoopback(u.Hostname()) ||
+		u.Port() == "" || u.User != nil || u.Fragment != "" {
+		return nil, errors.New("the redirect URL must be http, on a loopback address and with a port, such as http://127.0.0.1:8976/callback")
+	}
+	return callback.Listen(*u, state)
+}
+
+// codeOf checks who answered (RFC 9207) before it reads anything else: a code from another issuer
+// must not reach this one's token endpoint.
+func codeOf(query url.Values, m issuerMetadata) (string, error) {
+	switch iss := query["iss"]; {
+	case len(iss) == 0 && m.AnswersAsIss, len(iss) > 1, len(iss) == 1 && iss[0] != m.Issuer:
+		return "", fmt.Errorf("the answer does not come from the issuer %.200q, so it was not used", m.Issuer)
+	case query.Has("error"):
+		return "", fmt.Errorf("the login was refused: %.300q", strings.TrimSpace(query.Get("error")+" "+query.Get("error_description")))
+	case query.Get("code") == "":
+		return "", errors.New("the browser came back without a code")
+	}
+	return query.Get("code"), nil
 }

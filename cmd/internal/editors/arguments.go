@@ -10,7 +10,7 @@ import (
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// The functions here take a part of an entry in which [translation.mark] has replaced the editor's
+// The functions here take a part of an entry in which [sanitizer.mark] has replaced the editor's
 // references, and return it as a pin may hold it. They keep what is known to be harmless, and hide the rest.
 
 var (
@@ -33,58 +33,58 @@ func takesSecret(flag string) bool {
 }
 
 // argument translates one word of a command. flag is the flag before it, or "".
-func (t *translation) argument(flag, word string) string {
+func (s *sanitizer) argument(flag, word string) string {
 	name, value, assigned := strings.Cut(word, "=")
 	if strings.HasPrefix(word, "--") || !takesSecret(flag) {
 		attached := attachedVariable().FindStringSubmatch(word)
 		switch {
-		case isFlag(name) && !t.holdsSecret(name) && assigned:
-			return t.keep(name) + "=" + t.value(name, value)
-		case isFlag(name) && !t.holdsSecret(name):
-			return t.keep(word)
+		case isFlag(name) && !s.vars.holdsSecret(name) && assigned:
+			return s.keep(name) + "=" + s.value(name, value)
+		case isFlag(name) && !s.vars.holdsSecret(name):
+			return s.keep(word)
 		case attached != nil:
-			return attached[1] + t.value("-e", attached[2])
+			return attached[1] + s.value("-e", attached[2])
 		}
 	}
-	return t.value(flag, word)
+	return s.value(flag, word)
 }
 
 // value translates a word that is no flag. flag is the flag or the name that it belongs to, or "".
-func (t *translation) value(flag, text string) string {
+func (s *sanitizer) value(flag, text string) string {
 	name, assignedValue, assigned := strings.Cut(text, "=")
 	// The padding of base64 does not make an assignment.
-	assigned = assigned && strings.Trim(assignedValue, "=") != "" && t.isName(name)
+	assigned = assigned && strings.Trim(assignedValue, "=") != "" && s.isName(name)
 	header := headerLine().FindStringSubmatch(text)
 	isHeaderFlag := flag == "-H" || strings.Contains(flag, "header")
 	switch {
-	case takesSecret(flag) && !(isSetting(flag) && t.isLocalFile(text)):
-		return t.hideSecret(flag, text)
+	case takesSecret(flag) && !(isSetting(flag) && s.isLocalFile(text)):
+		return s.hideSecret(flag, text)
 	case urlStart().MatchString(text):
-		return t.url(text, false)
+		return s.url(text, false)
 	case assigned && (isEnvFlag(flag) || variableStyle().MatchString(name)):
-		return name + "=" + t.hide(name, assignedValue)
-	case header != nil && t.isName(header[1]) && (isHeaderFlag || strings.EqualFold(header[1], "Authorization")):
-		return header[1] + header[2] + t.headerValue(header[1], header[3])
-	case t.holdsSecret(text) || isHeaderFlag:
-	case isEnvFlag(flag) && slices.Contains(t.Launch.Env, text),
-		isEnvFlag(flag) && variableStyle().MatchString(text) && t.isName(text):
+		return name + "=" + s.hide(name, assignedValue)
+	case header != nil && s.isName(header[1]) && (isHeaderFlag || strings.EqualFold(header[1], "Authorization")):
+		return header[1] + header[2] + s.headerValue(header[1], header[3])
+	case s.vars.holdsSecret(text) || isHeaderFlag:
+	case isEnvFlag(flag) && slices.Contains(s.passed, text),
+		isEnvFlag(flag) && variableStyle().MatchString(text) && s.isName(text):
 		return text
-	case isHarmless(flag, text) || t.isLocalFile(text):
-		return t.keep(text)
+	case isHarmless(flag, text) || s.isLocalFile(text):
+		return s.keep(text)
 	}
-	return t.hide(cmp.Or(strings.TrimLeft(flag, "-"), "argument"), text)
+	return s.hide(cmp.Or(strings.TrimLeft(flag, "-"), "argument"), text)
 }
 
 // isName reports whether text may stand in a pin as the name of a variable, a header or a parameter.
-func (t *translation) isName(text string) bool {
+func (s *sanitizer) isName(text string) bool {
 	return text != "" && isPlainName(strings.ToLower(text)) && !strings.Contains(text, " ") &&
-		!strings.ContainsFunc(text, isMark) && !t.holdsSecret(text)
+		!strings.ContainsFunc(text, isMark) && !s.vars.holdsSecret(text)
 }
 
 // isLocalFile reports whether text names a file or a folder on this machine.
-func (t *translation) isLocalFile(text string) bool {
-	path, missing := t.server.expand(t.unmark(text))
-	if dir, _ := t.server.dir(); !filepath.IsAbs(path) {
+func (s *sanitizer) isLocalFile(text string) bool {
+	path, missing := s.vars.server.expand(s.unmark(text))
+	if dir, _ := s.vars.server.dir(); !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 	}
 	_, err := os.Stat(path)
@@ -93,26 +93,26 @@ func (t *translation) isLocalFile(text string) bool {
 }
 
 // headerValue keeps only a scheme such as "Bearer".
-func (t *translation) headerValue(name, value string) string {
+func (s *sanitizer) headerValue(name, value string) string {
 	scheme := headerScheme().FindString(value)
-	return scheme + t.hide(name, value[len(scheme):])
+	return scheme + s.hide(name, value[len(scheme):])
 }
 
 // url keeps the scheme and the host, so that the pin fixes where the server is. If the URL is that of
 // a package, isCode is true, and its path and its revision stay too.
-func (t *translation) url(text string, isCode bool) string {
+func (s *sanitizer) url(text string, isCode bool) string {
 	scheme := urlStart().FindString(text)
 	login, hosts, rest, ok := splitAuthority(scheme, text[len(scheme):])
 	if !ok || scheme == "" {
-		return scheme + t.hide("address", text[len(scheme):])
+		return scheme + s.hide("address", text[len(scheme):])
 	}
 	result := scheme
 	if login == "git" {
 		result += "git@"
 	} else if login != "" {
-		result += t.hideSecret("login", login) + "@"
+		result += s.hideSecret("login", login) + "@"
 	}
-	result += t.keep(hosts)
+	result += s.keep(hosts)
 
 	path, parameters := rest, ""
 	if end := strings.IndexAny(rest, "?#;"); end >= 0 {
@@ -122,13 +122,13 @@ func (t *translation) url(text string, isCode bool) string {
 	for i, segment := range segments {
 		name := commitID().ReplaceAllString(segment, "")
 		mayStay := isPlainName(strings.TrimPrefix(name, "@")) || isCode && !secret.LooksRandom(name)
-		if mayStay && !t.holdsSecret(segment) {
-			segments[i] = t.keep(segment)
+		if mayStay && !s.vars.holdsSecret(segment) {
+			segments[i] = s.keep(segment)
 		} else {
-			segments[i] = t.hide("path", segment)
+			segments[i] = s.hide("path", segment)
 		}
 	}
-	return result + strings.Join(segments, "/") + t.parameters(parameters, isCode)
+	return result + strings.Join(segments, "/") + s.parameters(parameters, isCode)
 }
 
 // splitAuthority splits what follows a URL's scheme. People leave "/", "#" and "@" in a password
@@ -157,22 +157,22 @@ func splitAuthority(scheme, text string) (login, hosts, rest string, ok bool) {
 }
 
 // parameters translates the end of a URL, from its first "?", "#" or ";". Only the names in a query stay.
-func (t *translation) parameters(text string, isCode bool) string {
+func (s *sanitizer) parameters(text string, isCode bool) string {
 	switch {
 	case text == "":
 		return ""
 	case isCode && text[0] == '#' && (commitID().FindString(text) == text || all(splitAt(text, "#=&/:"), isPlainName)):
-		return t.keep(text)
+		return s.keep(text)
 	case text[0] != '?':
-		return text[:1] + t.hide("parameters", text[1:])
+		return text[:1] + s.hide("parameters", text[1:])
 	}
 	pairs := strings.Split(text[1:], "&")
 	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
-		if !t.isName(name) || !isPlainName(name) || strings.Trim(value, "=") == "" {
-			pairs[i] = t.hide("query", pair)
+		if !s.isName(name) || !isPlainName(name) || strings.Trim(value, "=") == "" {
+			pairs[i] = s.hide("query", pair)
 		} else {
-			pairs[i] = name + "=" + t.hide(name, value)
+			pairs[i] = name + "=" + s.hide(name, value)
 		}
 	}
 	return "?" + strings.Join(pairs, "&")

@@ -113,7 +113,7 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 		return
 	}
 	for _, pin := range pins {
-		if t.adoptPinned(t.Launch, pin.Launch) {
+		if t.adoptPinned(t.launch, pin.Launch) {
 			c.report(s, Unguarded, Error, "it is pinned as %s, but the editor starts it without the guard", pin.Name)
 			c.pinned = append(c.pinned, pinnedServer{s, pin})
 			return
@@ -121,10 +121,10 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 	}
 	// A CI log is widely read, so it gets no argument, however harmless that looks.
 	does := "reaches a URL"
-	if len(t.Launch.Command) > 0 {
-		first, _, _ := strings.Cut(strings.TrimSpace(t.Launch.Command[0]), " ")
+	if len(t.launch.Command) > 0 {
+		first, _, _ := strings.Cut(strings.TrimSpace(t.launch.Command[0]), " ")
 		does = "runs " + first
-	} else if address, err := url.Parse(t.Launch.URL); err == nil && address.Host != "" {
+	} else if address, err := url.Parse(t.launch.URL); err == nil && address.Host != "" {
 		does = "reaches " + address.Host
 	}
 	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return named(s.Key, pin.Name) }); i >= 0 {

@@ -1,28 +1,29 @@
 package editors
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// A runner is a program that runs other code, which one of its arguments selects: a package, an image,
-// a script or another program. That argument stays in the pin, or the pin would not fix what runs.
-// Each field is a list with spaces between its words.
+// A runner is a program that runs other code, which one of its arguments selects: a package, an image, a script or
+// another program. That argument stays in the pin, because otherwise the pin would not fix what runs.
+// The string fields are lists of words, separated by spaces.
 type runner struct {
+	// registry is set for npx, uvx, docker and programs that share their options. Package launch reads those
+	// options. The lists below add only which of them select code, and what the related programs have besides.
+	registry launch.Registry
 	// subcommands may come before the code.
 	subcommands string
-	// codeFlags take code too, as npx --package does. After one of finalFlags no other code follows.
+	// codeFlags take code too, as npx --package does. No other code follows one of the finalFlags.
 	codeFlags, finalFlags string
-	// shellFlags take a shell's command line, and sourceFlags take a program's text.
+	// shellFlags take a shell's command line, and sourceFlags take a program's source text.
 	shellFlags, sourceFlags string
-	// valueFlags take another value, and switches take none.
+	// valueFlags take any other value, and switches take none.
 	valueFlags, switches string
-	// otherFlags says what to make of a flag that is in none of the lists.
-	otherFlags flagKind
 }
 
 type flagKind int
@@ -41,29 +42,17 @@ func (r runner) with(subcommands string) runner {
 
 var (
 	nodePackages = runner{
-		codeFlags: "-p --package", shellFlags: "-c --call",
-		valueFlags: "--registry --userconfig --loglevel --node-options --prefix -w -C --cwd --filter",
-		switches: "-y --yes -n --no -q --quiet -s --silent --offline --prefer-offline --prefer-online --bun " +
-			"--ignore-existing --ignore-scripts --legacy-peer-deps --force -f --verbose",
-		otherFlags: mayTakeValue,
+		registry: launch.NPM, codeFlags: "-p --package", shellFlags: "-c --call",
+		valueFlags: "--cwd --filter", switches: "-n --bun",
 	}
 	pythonPackages = runner{
-		codeFlags:  "--from --spec -w --with --with-editable --package --directory --project",
-		finalFlags: "-m --module --script",
-		valueFlags: "-p --index-url -i --extra-index-url -f --find-links --index-strategy --extra --group --color " +
-			"--prerelease --with-requirements -c --constraints --overrides --exclude-newer --pip-args --resolution " +
-			"--refresh-package --reinstall-package -P --upgrade-package --python-preference -C",
-		switches: "-q -qq --quiet -v --verbose -n -U --upgrade --refresh --reinstall --isolated --offline --frozen " +
-			"--locked --active --native-tls --system-certs --managed-python --all-extras --all-groups --all-packages " +
-			"--dev --exact --compile-bytecode --preview",
-		otherFlags: mayTakeValue,
+		registry: launch.PyPI, codeFlags: "--from --spec -w --with --with-editable --package --directory --project",
+		finalFlags: "-m --module --script", valueFlags: "--extra --group --pip-args",
+		switches: "--frozen --locked --active --all-extras --all-groups --all-packages --dev --exact",
 	}
 	containers = runner{
-		subcommands: "run exec container compose", codeFlags: "--entrypoint",
-		switches: "-i -t -d -q -P -T -D -it -ti --interactive --tty --detach --rm --init --read-only --privileged " +
-			"--quiet --publish-all --no-healthcheck --oom-kill-disable --sig-proxy --use-api-socket --tls " +
-			"--tlsverify --debug --disable-content-trust --no-deps --build --service-ports --remove-orphans --replace",
-		otherFlags: takesValue,
+		registry: launch.OCI, subcommands: "run exec container compose", codeFlags: "--entrypoint",
+		switches: "-T -D --tls --tlsverify --debug --build --service-ports --remove-orphans --replace",
 	}
 	javaScript = runner{
 		codeFlags: "-r --require --import --loader", sourceFlags: "-e --eval -p --print",
@@ -92,44 +81,47 @@ var (
 		"dnx":    {}, "fastmcp": {subcommands: "run"}, "go": {subcommands: "run tool"},
 	}
 
-	// containerFlags and serverFlags spell out short flags, whose meaning depends on the program.
-	containerFlags = map[string]string{"-v": "--volume", "-w": "--workdir", "-p": "--publish", "-m": "--memory"}
-	serverFlags    = map[string]string{"-p": "--password", "-k": "--key"}
+	// serverFlags has the short flags that may carry a server's credential, with their long names.
+	serverFlags = map[string]string{"-p": "--password", "-k": "--key"}
 )
 
 func has(list, word string) bool { return slices.Contains(strings.Fields(list), word) }
 
 // runnerOf also knows a runner with a version in its name, such as python3.12.
 func runnerOf(program string) (runner, bool) {
-	r, ok := runners[strings.TrimRight(programName(program), "0123456789.")]
+	r, ok := runners[strings.TrimRight(launch.ProgramName(program), "0123456789.")]
 	return r, ok
 }
 
+// kindOf says whether the word after a flag is that flag's value.
 func (r runner) kindOf(flag string) flagKind {
 	withValue := strings.Join([]string{r.codeFlags, r.finalFlags, r.shellFlags, r.sourceFlags, r.valueFlags}, " ")
+	_, hasValue, known := launch.LookUpOption(r.registry, flag)
 	switch {
 	case has(withValue, flag):
 		return takesValue
-	case flag == "--" || has(r.switches, flag) || strings.HasPrefix(flag, "--no-"):
+	case flag == "--" || has(r.switches, flag) || strings.HasPrefix(flag, "--no-") || known && !hasValue:
 		return takesNothing
-	case takesSecret(flag) || isSetting(flag):
+	case known || takesSecret(flag) || isSetting(flag):
 		return takesValue
+	case r.registry != "":
+		return mayTakeValue
 	}
-	return r.otherFlags
+	return takesNothing
 }
 
 // command translates a program and its arguments.
-func (t *translation) command(words []string) []string {
+func (s *sanitizer) command(words []string) []string {
 	var result []string
 	for len(words) > 0 {
 		// A shell and env take variables before the program.
 		if name, _, assigned := strings.Cut(words[0], "="); assigned && patterns().name.MatchString(name) {
-			result, words = append(result, t.value("-e", words[0])), words[1:]
+			result, words = append(result, s.value("-e", words[0])), words[1:]
 			continue
 		}
-		start := t.programAndCode(words)
+		start := s.programAndCode(words)
 		result, words = append(result, start...), words[len(start):]
-		arguments := t.arguments(words)
+		arguments := s.arguments(words)
 		result, words = append(result, arguments...), words[len(arguments):]
 	}
 	return result
@@ -137,8 +129,8 @@ func (t *translation) command(words []string) []string {
 
 // programAndCode translates the first words of a command: the program and, if that is a runner,
 // its options up to the code that it runs.
-func (t *translation) programAndCode(words []string) []string {
-	result := []string{t.code(words[0])}
+func (s *sanitizer) programAndCode(words []string) []string {
+	result := []string{s.code(words[0])}
 	r, isRunner := runnerOf(words[0])
 	for isRunner && len(result) < len(words) {
 		word := words[len(result)]
@@ -148,26 +140,26 @@ func (t *translation) programAndCode(words []string) []string {
 		case has(r.subcommands, word):
 			result = append(result, word)
 		case !isOption && assigned && patterns().name.MatchString(flag) && r == wrapper:
-			result = append(result, t.value("-e", word))
+			result = append(result, s.value("-e", word))
 		case !isOption:
-			result = append(result, t.code(word))
+			result = append(result, s.code(word))
 			r, isRunner = runnerOf(word)
 		case assigned && isFlag(flag):
-			result = append(result, t.keep(flag)+"="+t.option(r, flag, value))
+			result = append(result, s.keep(flag)+"="+s.option(r, flag, value))
 			isRunner = !r.endsWith(flag)
 		case assigned || len(result)+1 == len(words) || r.kindOf(word) == takesNothing:
-			result = append(result, t.argument("", word))
+			result = append(result, s.argument("", word))
 		case r.kindOf(word) == mayTakeValue:
 			if !strings.HasPrefix(words[len(result)+1], "-") {
-				t.err = errUnclearCode
+				s.err = errUnclearCode
 			}
-			result = append(result, t.argument("", word))
+			result = append(result, s.argument("", word))
 		case !isFlag(word) && !has(r.shellFlags, word):
 			// The value is attached, as in -v/a:/b.
-			result = append(result, t.argument("", word))
+			result = append(result, s.argument("", word))
 		default:
 			next := words[len(result)+1]
-			result = append(result, t.keep(word), t.option(r, word, next))
+			result = append(result, s.keep(word), s.option(r, word, next))
 			// cmd /c takes its command line as several words.
 			if isRunner = !r.endsWith(word); has(r.shellFlags, word) {
 				r, isRunner = runnerOf(next)
@@ -183,22 +175,22 @@ func (r runner) endsWith(flag string) bool {
 }
 
 // option translates the value of one of a runner's own flags.
-func (t *translation) option(r runner, flag, value string) string {
+func (s *sanitizer) option(r runner, flag, value string) string {
 	switch {
 	case has(r.codeFlags, flag) || has(r.finalFlags, flag):
-		return t.code(value)
+		return s.code(value)
 	case has(r.shellFlags, flag):
-		return t.commandLine(value)
+		return s.commandLine(value)
 	case has(r.sourceFlags, flag):
-		return t.source(value)
+		return s.source(value)
 	case r == containers:
-		flag = cmp.Or(containerFlags[flag], flag)
+		flag, _, _ = launch.LookUpOption(r.registry, flag)
 	}
-	return t.value(flag, value)
+	return s.value(flag, value)
 }
 
 // arguments translates words up to the next runner, as in "op run -- npx server".
-func (t *translation) arguments(words []string) (result []string) {
+func (s *sanitizer) arguments(words []string) (result []string) {
 	flag := ""
 	for _, word := range words {
 		if _, isRunner := runnerOf(word); isRunner && (flag == "" || flag == "--") && isPlainPath(word) {
@@ -207,7 +199,7 @@ func (t *translation) arguments(words []string) (result []string) {
 		if long, ok := serverFlags[flag]; ok && !isFlag(word) && !isHarmless("", word) {
 			flag = long
 		}
-		result = append(result, t.argument(flag, word))
+		result = append(result, s.argument(flag, word))
 		if flag = ""; isFlag(word) {
 			flag = word
 		}
@@ -229,23 +221,23 @@ var (
 )
 
 // code translates a word that selects code. Only the login and the query of a URL in it can be hidden.
-func (t *translation) code(word string) string {
+func (s *sanitizer) code(word string) string {
 	if parts := urlInCode().FindStringSubmatch(word); parts != nil {
-		return parts[1] + t.url(parts[2], true)
+		return parts[1] + s.url(parts[2], true)
 	}
-	if t.isLocalFile(word) {
-		return t.keep(word)
+	if s.isLocalFile(word) {
+		return s.keep(word)
 	}
 	// Some editors take a whole command line for the program.
 	if strings.Contains(word, " ") && !isHarmless("", word) && len(shellToken().FindAllString(word, 2)) > 1 {
-		return t.commandLine(word)
+		return s.commandLine(word)
 	}
 	name := packageAlias().ReplaceAllString(commitID().ReplaceAllString(word, ""), "")
 	isLogin := bareLogin().MatchString(name) && !pathStart().MatchString(name)
-	if !codeName().MatchString(word) || isLogin || t.showsSecret(word) {
-		t.err = errSecretInCode
+	if !codeName().MatchString(word) || isLogin || s.vars.showsSecret(word) {
+		s.err = errSecretInCode
 	}
-	return t.keep(word)
+	return s.keep(word)
 }
 
 var (
@@ -257,10 +249,10 @@ var (
 )
 
 // commandLine translates the text that a shell is given, one command at a time.
-func (t *translation) commandLine(line string) string {
+func (s *sanitizer) commandLine(line string) string {
 	// The lines of a here-document would pass for commands.
 	if _, after, found := strings.Cut(line, "<<"); found && strings.Contains(after, "\n") {
-		t.err = errSecretInCode
+		s.err = errSecretInCode
 	}
 	spans := shellToken().FindAllStringIndex(line, -1)
 	isOperator := func(span []int) bool { return strings.ContainsRune(";&|()\n", rune(line[span[0]])) }
@@ -275,7 +267,7 @@ func (t *translation) commandLine(line string) string {
 		for _, span := range spans[:count] {
 			words = append(words, line[span[0]:span[1]])
 		}
-		for i, word := range t.shellCommand(words) {
+		for i, word := range s.shellCommand(words) {
 			result.WriteString(line[end:spans[i][0]] + word)
 			end = spans[i][1]
 		}
@@ -285,7 +277,7 @@ func (t *translation) commandLine(line string) string {
 }
 
 // shellCommand translates the words of one command, and leaves their quotes and redirections in place.
-func (t *translation) shellCommand(words []string) []string {
+func (s *sanitizer) shellCommand(words []string) []string {
 	var places []int
 	var unquoted []string
 	for i, word := range words {
@@ -298,7 +290,7 @@ func (t *translation) shellCommand(words []string) []string {
 		places, unquoted = append(places, i), append(unquoted, word)
 	}
 	result := slices.Clone(words)
-	for i, word := range t.command(unquoted) {
+	for i, word := range s.command(unquoted) {
 		at := places[i]
 		if quotedWord().MatchString(words[at]) {
 			word = words[at][:1] + word + words[at][:1]
@@ -309,22 +301,22 @@ func (t *translation) shellCommand(words []string) []string {
 }
 
 // source translates a program's text, as given to node -e. The code stays, and its strings are values.
-func (t *translation) source(text string) string {
+func (s *sanitizer) source(text string) string {
 	var result strings.Builder
 	end := 0
 	keepUntil := func(at int) {
-		if code := text[end:at]; t.showsSecret(code) || secret.LooksRandom(code) {
-			t.err = errSecretInCode
+		if code := text[end:at]; s.vars.showsSecret(code) || secret.LooksRandom(code) {
+			s.err = errSecretInCode
 		}
-		result.WriteString(t.keep(text[end:at]))
+		result.WriteString(s.keep(text[end:at]))
 	}
 	for _, match := range stringLiteral().FindAllStringSubmatchIndex(text, -1) {
 		name, start, stop := text[max(match[2], 0):max(match[3], 0)], match[4]+1, match[5]-1
 		keepUntil(start)
 		if importBefore().MatchString(text[end : start-1]) {
-			result.WriteString(t.code(text[start:stop]))
+			result.WriteString(s.code(text[start:stop]))
 		} else {
-			result.WriteString(t.argument(name, text[start:stop]))
+			result.WriteString(s.argument(name, text[start:stop]))
 		}
 		end = stop
 	}

@@ -8,18 +8,18 @@ type EntryEnv struct {
 	// Unknown names the variables whose value only the editor can fill in.
 	Unknown []string
 
-	t translation
+	vars entryVariables
 }
 
 // Env returns those of the named variables that the entry gives, but none that steers this program.
 func (s *Server) Env(names []string) EntryEnv {
 	// An envFile that cannot be read gives no values. [Server.Invocation] and the check report it.
-	t, _ := s.newTranslation()
-	env := EntryEnv{Values: map[string]string{}, t: *t}
+	vars, _ := s.variables()
+	env := EntryEnv{Values: map[string]string{}, vars: *vars}
 	for _, name := range names {
-		switch value, missing := t.valueOf(name); {
+		switch value, missing := vars.valueOf(name); {
 		case steers(name):
-		case missing != "" && os.Getenv(name) == "" && !s.passesOn(name, t.env[name]):
+		case missing != "" && os.Getenv(name) == "" && !s.passesOn(name, vars.env[name]):
 			env.Unknown = append(env.Unknown, name)
 		case missing == "" && value != "":
 			env.Values[name] = value
@@ -29,4 +29,4 @@ func (s *Server) Env(names []string) EntryEnv {
 }
 
 // Redact takes the entry's values out of a text that may repeat them.
-func (e EntryEnv) Redact(text string) string { return e.t.redact(text) }
+func (e EntryEnv) Redact(text string) string { return e.vars.redact(text) }

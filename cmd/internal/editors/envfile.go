@@ -92,8 +92,8 @@ var (
 
 // parseEnvFile reads the lines on which editors' parsers agree, and refuses any other.
 func parseEnvFile(data []byte) (map[string]string, error) {
-	text := strings.TrimPrefix(string(data), "\ufeff")
-	if text != string(strictjson.Text(data)) {
+	text := string(strictjson.Text(data))
+	if !strings.HasSuffix(string(data), text) {
 		return nil, errors.New("it is in UTF-16, which editors do not read; save it as UTF-8")
 	}
 	values := map[string]string{}

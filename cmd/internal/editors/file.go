@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/tailscale/hujson"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
@@ -171,22 +172,17 @@ func (f *File) errorf(offset int, format string, args ...any) error {
 	return &SyntaxError{f.Place, f.line(offset), fmt.Sprintf(format, args...)}
 }
 
-// Bytes returns the file as it now stands, in the encoding that it had.
+// Bytes returns the file with its changes, in the encoding that it had when it was read.
 func (f *File) Bytes() ([]byte, error) {
-	if same, err := f.encode(f.text); err != nil || !bytes.Equal(same, f.raw) {
-		return nil, fmt.Errorf("%s is damaged UTF-16, which could not be written back as it is; save it as UTF-8", f.Place)
-	}
-	return f.encode(f.tree.Pack())
-}
-
-func (f *File) encode(text []byte) ([]byte, error) {
-	for mark, order := range map[string]unicode.Endianness{"\xff\xfe": unicode.LittleEndian, "\xfe\xff": unicode.BigEndian} {
-		if bytes.HasPrefix(f.raw, []byte(mark)) {
-			data, err := unicode.UTF16(order, unicode.IgnoreBOM).NewEncoder().Bytes(text)
-			return append([]byte(mark), data...), err
+	for _, e := range []encoding.Encoding{
+		encoding.Nop, unicode.UTF8BOM,
+		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	} {
+		if original, err := e.NewEncoder().Bytes(f.text); err == nil && bytes.Equal(original, f.raw) {
+			return e.NewEncoder().Bytes(f.tree.Pack())
 		}
 	}
-	return append(bytes.Clone(f.raw[:len(f.raw)-len(f.text)]), text...), nil
+	return nil, fmt.Errorf("%s is damaged UTF-16 or UTF-8, and cannot be written back; save it as UTF-8", f.Place)
 }
 
 // Changed reports whether an entry has been changed or added since the file was read.

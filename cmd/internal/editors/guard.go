@@ -47,9 +47,9 @@ func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained 
 		for member := range strings.FieldsSeq("url httpUrl headers oauth auth cwd") {
 			e.remove(member)
 		}
-		for _, variable := range t.added {
-			if _, set := values[variable]; !set && slices.Contains(t.Launch.Variables(), variable) {
-				values[variable] = t.env[variable]
+		for _, variable := range t.vars.added {
+			if _, set := values[variable]; !set && slices.Contains(t.launch.Variables(), variable) {
+				values[variable] = t.vars.env[variable]
 			}
 		}
 	}

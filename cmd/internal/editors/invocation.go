@@ -30,15 +30,15 @@ func (s *Server) Invocation() Invocation {
 	for _, arg := range s.entry.list("args")[1:] {
 		call.Args = append(call.Args, expand(arg))
 	}
-	t, err := s.newTranslation()
+	vars, err := s.variables()
 	if err != nil {
 		call.Unknown = append(call.Unknown, "the variables of its envFile")
 	}
-	for name, value := range t.env {
+	for name, value := range vars.env {
 		// The guard inherits a variable that the editor only passes on.
 		switch {
 		case !strings.HasPrefix(name, "ASSAY_"):
-		case t.literal[name]:
+		case vars.literal[name]:
 			call.Settings[name] = value
 		case !s.passesOn(name, value):
 			call.Settings[name] = expand(value)

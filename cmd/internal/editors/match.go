@@ -21,13 +21,13 @@ func (t *translation) match(document []byte) (match, bool) {
 	if err != nil {
 		return match{}, false
 	}
-	l := t.Launch
+	l := t.launch
 	if l.URL == "" {
 		return matchCommand(d, l)
 	}
 	for _, r := range d.Remotes {
 		// What the catalog shows to all is no secret.
-		if strings.TrimSuffix(t.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
+		if strings.TrimSuffix(t.vars.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
 			l.URL = r.URL
 		}
 	}
@@ -85,20 +85,20 @@ func (t *translation) adopt(l, pinned lock.Launch) bool {
 	from := placeholder.FindAllString(strings.Join(ours, "\x00"), -1)
 	for i, to := range placeholder.FindAllString(strings.Join(theirs, "\x00"), -1) {
 		name := strings.Trim(to, "${}")
-		value, ok := t.env[strings.Trim(from[i], "${}")]
+		value, ok := t.vars.env[strings.Trim(from[i], "${}")]
 		if !ok && to == from[i] {
 			continue
 		}
 		// The lockfile chooses the name, so it must not be one that steers the guard.
-		if old, twice := values[name]; !t.free(name, value) || twice && old != value || to != from[i] && steers(name) {
+		if old, twice := values[name]; !t.vars.free(name, value) || twice && old != value || to != from[i] && steers(name) {
 			return false
 		}
 		values[name] = value
 	}
 	for name, value := range values {
-		t.add(name, value)
+		t.vars.add(name, value)
 	}
-	t.Launch = pinned
-	t.Launch.Env = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Env, pinned.Env))))
+	t.launch = pinned
+	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Env, pinned.Env))))
 	return true
 }

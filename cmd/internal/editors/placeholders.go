@@ -27,26 +27,26 @@ func isMark(r rune) bool { return r >= firstMark && r <= lastMark }
 var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + markClass)
 
 // mark replaces each reference in text with a mark.
-func (t *translation) mark(text string) string {
+func (s *sanitizer) mark(text string) string {
 	return markable().ReplaceAllStringFunc(text, func(spelled string) string {
 		first := []rune(spelled)[0]
-		if !isMark(first) && !t.server.isReference(spelled) {
+		if !isMark(first) && !s.vars.server.isReference(spelled) {
 			return spelled
 		}
-		if len(t.marked) > lastMark-firstMark {
-			t.err = fmt.Errorf("it has more than %d references", lastMark-firstMark)
+		if len(s.marked) > lastMark-firstMark {
+			s.err = fmt.Errorf("it has more than %d references", lastMark-firstMark)
 			return ""
 		}
-		t.marked = append(t.marked, spelled)
-		return string(firstMark + rune(len(t.marked)-1))
+		s.marked = append(s.marked, spelled)
+		return string(firstMark + rune(len(s.marked)-1))
 	})
 }
 
-func (t *translation) replaceMarks(text string, f func(spelled string) string) string {
+func (s *sanitizer) replaceMarks(text string, f func(spelled string) string) string {
 	var result strings.Builder
 	for _, r := range text {
 		if isMark(r) {
-			result.WriteString(f(t.marked[r-firstMark]))
+			result.WriteString(f(s.marked[r-firstMark]))
 		} else {
 			result.WriteRune(r)
 		}
@@ -55,111 +55,111 @@ func (t *translation) replaceMarks(text string, f func(spelled string) string) s
 }
 
 // unmark returns text as the entry spells it.
-func (t *translation) unmark(text string) string {
-	return t.replaceMarks(text, func(spelled string) string { return spelled })
+func (s *sanitizer) unmark(text string) string {
+	return s.replaceMarks(text, func(spelled string) string { return spelled })
 }
 
 // keep returns text for the pin, with a placeholder for each of the editor's references.
-func (t *translation) keep(text string) string {
+func (s *sanitizer) keep(text string) string {
 	// The guard would fill in a ${NAME} that the editor leaves alone, so a variable has to carry that text.
 	if patterns().braced.MatchString(text) {
-		return t.hide("argument", text)
+		return s.hide("argument", text)
 	}
-	return t.replaceMarks(text, func(spelled string) string {
-		if !t.server.isReference(spelled) {
+	return s.replaceMarks(text, func(spelled string) string {
+		if !s.vars.server.isReference(spelled) {
 			return spelled
 		}
-		return t.placeholder(t.server.reference(spelled).variable, spelled)
+		return s.vars.placeholder(s.vars.server.reference(spelled).variable, spelled)
 	})
 }
 
 // hide returns one placeholder for the whole text. label says what the text is, and goes into the placeholder's name.
-func (t *translation) hide(label, text string) string {
+func (s *sanitizer) hide(label, text string) string {
 	if text == "" {
 		return ""
 	}
-	text = t.unmark(text)
-	name := variableName(t.server.Key, label)
-	if t.server.isReference(text) {
-		name = t.server.reference(text).variable
+	text = s.unmark(text)
+	name := variableName(s.vars.server.Key, label)
+	if s.vars.server.isReference(text) {
+		name = s.vars.server.reference(text).variable
 	}
-	value, _ := t.server.expand(text)
-	t.rememberVariable(label, value)
-	return t.placeholder(name, text)
+	value, _ := s.vars.server.expand(text)
+	s.vars.rememberVariable(label, value)
+	return s.vars.placeholder(name, text)
 }
 
-// hideSecret is [translation.hide] for a text that is known to be a credential.
-func (t *translation) hideSecret(label, text string) string {
-	value, _ := t.server.expand(t.unmark(text))
-	t.remember(value)
-	return t.hide(label, text)
+// hideSecret is [sanitizer.hide] for a text that is known to be a credential.
+func (s *sanitizer) hideSecret(label, text string) string {
+	value, _ := s.vars.server.expand(s.unmark(text))
+	s.vars.remember(value)
+	return s.hide(label, text)
 }
 
-func (t *translation) placeholder(name, value string) string {
+func (v *entryVariables) placeholder(name, value string) string {
 	// A repository's entry must not set a variable that steers the guard, so the value travels under another name.
-	if steers(name) && !t.server.passesOn(name, value) {
+	if steers(name) && !v.server.passesOn(name, value) {
 		name = "MCP_" + name
 	}
-	for base, n := name, 2; !t.free(name, value); n++ {
+	for base, n := name, 2; !v.free(name, value); n++ {
 		name = base + "_" + strconv.Itoa(n)
 	}
-	t.add(name, value)
+	v.add(name, value)
 	return "${" + name + "}"
 }
 
-func (t *translation) free(name, value string) bool {
-	old, taken := t.env[name]
+func (v *entryVariables) free(name, value string) bool {
+	old, taken := v.env[name]
 	return !taken || old == value
 }
 
-func (t *translation) add(name, value string) {
-	if _, known := t.env[name]; !known {
-		t.env[name], t.added = value, append(t.added, name)
+func (v *entryVariables) add(name, value string) {
+	if _, known := v.env[name]; !known {
+		v.env[name], v.added = value, append(v.added, name)
 	}
 }
 
 // valueOf returns a variable as the guard will get it, and a reference that has no value here.
-func (t *translation) valueOf(name string) (value, missing string) {
-	if t.literal[name] {
-		return t.env[name], ""
+func (v *entryVariables) valueOf(name string) (value, missing string) {
+	if v.literal[name] {
+		return v.env[name], ""
 	}
-	return t.server.expand(t.env[name])
+	return v.server.expand(v.env[name])
 }
 
 // rememberVariable remembers the credentials in a value, as far as its name or its looks show them.
-func (t *translation) rememberVariable(name, value string) {
+func (v *entryVariables) rememberVariable(name, value string) {
 	if secret.MayBeName(name) || secret.LooksRandom(value) {
-		t.remember(value)
+		v.remember(value)
 	}
-	t.secrets = append(t.secrets, secret.Within(value)...)
+	v.secrets = append(v.secrets, secret.Within(value)...)
 }
 
-func (t *translation) remember(value string) {
+func (v *entryVariables) remember(value string) {
 	if len(value) >= secret.MinLength && !secret.IsFile(value) {
-		t.secrets = append(append(t.secrets, value), secret.Parts(value)...)
+		v.secrets = append(append(v.secrets, value), secret.Parts(value)...)
 	}
 }
 
 // holdsSecret reports whether text repeats a credential that stands elsewhere in the entry.
-func (t *translation) holdsSecret(text string) bool {
-	return slices.ContainsFunc(t.secrets, func(value string) bool {
+func (v *entryVariables) holdsSecret(text string) bool {
+	return slices.ContainsFunc(v.secrets, func(value string) bool {
 		return text == value || secret.IsDistinctive(value) && strings.Contains(text, value)
 	})
 }
 
-// showsSecret is a narrower [translation.holdsSecret] for code. An image may well be called postgres,
+// showsSecret is a narrower [entryVariables.holdsSecret] for code. An image may well be called postgres,
 // in an entry that has that word for its password.
-func (t *translation) showsSecret(text string) bool {
-	return secret.IsIssuedToken(text) || slices.ContainsFunc(t.secrets, func(value string) bool {
+func (v *entryVariables) showsSecret(text string) bool {
+	return secret.IsIssuedToken(text) || slices.ContainsFunc(v.secrets, func(value string) bool {
 		return secret.IsDistinctive(value) && strings.Contains(text, value)
 	})
 }
 
 // redact takes the entry's secrets and variables out of text that a server or an error may have repeated them in.
-func (t *translation) redact(text string) string {
-	values := slices.Clone(t.secrets)
-	for name := range t.env {
-		if value, _ := t.valueOf(name); !steers(name) && !secret.IsFile(value) {
+func (v *entryVariables) redact(text string) string {
+	values := slices.Clone(v.secrets)
+	for name := range v.env {
+		if value, _ := v.valueOf(name); !steers(name) && !secret.IsFile(value) {
 			values = append(values, value)
 		}
 	}
@@ -167,13 +167,13 @@ func (t *translation) redact(text string) string {
 }
 
 // reveal returns l with the value in place of each placeholder that only hides a value which isPublic accepts.
-func (t *translation) reveal(l lock.Launch, isPublic func(value string) bool) lock.Launch {
+func (v *entryVariables) reveal(l lock.Launch, isPublic func(value string) bool) lock.Launch {
 	fill := func(text string) string {
 		return patterns().braced.ReplaceAllStringFunc(text, func(placeholder string) string {
 			name := strings.Trim(placeholder, "${}")
-			value := t.env[name]
-			isHiddenText := slices.Contains(t.added, name) && !strings.Contains(value, "$")
-			if isHiddenText && !t.holdsSecret(value) && isPublic(value) {
+			value := v.env[name]
+			isHiddenText := slices.Contains(v.added, name) && !strings.Contains(value, "$")
+			if isHiddenText && !v.holdsSecret(value) && isPublic(value) {
 				return value
 			}
 			return placeholder
@@ -190,7 +190,7 @@ func (t *translation) reveal(l lock.Launch, isPublic func(value string) bool) lo
 // everybody, such as a fixed argument.
 func (t *translation) matchPublished(document []byte) (match, bool) {
 	text, revealed := string(document), *t
-	revealed.Launch = t.reveal(t.Launch, func(value string) bool {
+	revealed.launch = t.vars.reveal(t.launch, func(value string) bool {
 		quoted, err := json.Marshal(value)
 		return err == nil && strings.Contains(text, string(quoted)) ||
 			strings.Contains(text, "/"+value+"/") || strings.Contains(text, "/"+value+`"`)
@@ -200,16 +200,16 @@ func (t *translation) matchPublished(document []byte) (match, bool) {
 
 // adoptPinned is [translation.adopt] for a pin that may spell out values which the translation hides.
 func (t *translation) adoptPinned(l, pinned lock.Launch) bool {
-	return t.adopt(l, pinned) || t.adopt(t.revealPinned(l, pinned), pinned)
+	return t.adopt(l, pinned) || t.adopt(t.vars.revealPinned(l, pinned), pinned)
 }
 
 // revealPinned puts back the values that a pin spells out in the same place, so that l can be compared with it.
-func (t *translation) revealPinned(l, pinned lock.Launch) lock.Launch {
+func (v *entryVariables) revealPinned(l, pinned lock.Launch) lock.Launch {
 	revealWord := func(ours, theirs string) string {
 		if patterns().braced.ReplaceAllString(ours, "") == patterns().braced.ReplaceAllString(theirs, "") {
 			return ours
 		}
-		return t.reveal(lock.Launch{URL: ours}, func(value string) bool { return strings.Contains(theirs, value) }).URL
+		return v.reveal(lock.Launch{URL: ours}, func(value string) bool { return strings.Contains(theirs, value) }).URL
 	}
 	l.URL, l.Command = revealWord(l.URL, pinned.URL), slices.Clone(l.Command)
 	for i := range min(len(l.Command), len(pinned.Command)) {
@@ -220,10 +220,10 @@ func (t *translation) revealPinned(l, pinned lock.Launch) lock.Launch {
 
 // values returns the entry's variables as its guard will have them. Where only the editor knows a value,
 // the variable must be set in env.
-func (t *translation) values(env lock.Environment) (map[string]string, error) {
+func (v *entryVariables) values(env lock.Environment) (map[string]string, error) {
 	values := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(t.env)) {
-		value, missing := t.valueOf(name)
+	for _, name := range slices.Sorted(maps.Keys(v.env)) {
+		value, missing := v.valueOf(name)
 		if missing != "" {
 			if value = env.Get(name); value == "" {
 				return nil, fmt.Errorf("it has to be started to be pinned, and needs a value for %s; "+

@@ -58,7 +58,7 @@ type Pin struct {
 	manifest *manifest.Manifest
 	err      error
 	// first is the entry whose variables start an unsigned server.
-	first *translation
+	vars *entryVariables
 }
 
 // Starts reports whether the server has to be started or contacted to be pinned.
@@ -137,21 +137,21 @@ func (p *Plan) Propose(ctx context.Context, start bool) {
 
 // list keeps the entry's secrets out of the manifest and the errors, whatever the server says.
 func (p *Plan) list(ctx context.Context, pin *Pin) (proposal *verify.Proposal, err error) {
-	t, o := pin.first, pin.PinOptions
+	vars, o := pin.vars, pin.PinOptions
 	if warn := o.Capture.Warn; warn != nil {
-		o.Capture.Warn = func(text string) { warn(t.redact(text)) }
+		o.Capture.Warn = func(text string) { warn(vars.redact(text)) }
 	}
-	values, err := t.values(p.Verifier.Env())
+	values, err := vars.values(p.Verifier.Env())
 	if err != nil {
 		return nil, err
 	}
 	proposal, err = p.Verifier.WithVariables(values).ProposePin(ctx, o)
 	if problem, ok := errors.AsType[*verify.Problem](err); ok {
-		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: t.redact(err.Error())}
+		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: vars.redact(err.Error())}
 	} else if err != nil {
-		return nil, errors.New(t.redact(err.Error()))
+		return nil, errors.New(vars.redact(err.Error()))
 	}
-	if secret.NewSet(t.secrets...).FoundIn(string(proposal.Release.Manifest().Bytes())) {
+	if secret.NewSet(vars.secrets...).FoundIn(string(proposal.Release.Manifest().Bytes())) {
 		return nil, errors.New("the server repeats a secret of its entry in its definitions, which would then lie beside the lockfile")
 	}
 	return proposal, nil

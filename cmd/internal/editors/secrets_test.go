@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -19,7 +20,7 @@ func commandOf(e Editor, words []string) *Server {
 // targetOf returns what the guard would start or reach, given the wrapped entry's variables.
 func targetOf(tr *translation) capture.Target {
 	var env lock.Environment
-	return must(tr.Launch.TargetIn(env.With(must(tr.values(env))), ""))
+	return must(tr.launch.TargetIn(env.With(must(tr.vars.values(env))), ""))
 }
 
 // randomSecret returns a secret of several pieces, joined by characters that have a meaning somewhere.
@@ -64,12 +65,12 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 				t.Errorf("%q: %v", words, err)
 				continue
 			}
-			pin := strings.ToLower(tr.Launch.String())
+			pin := strings.ToLower(tr.launch.String())
 			if slices.ContainsFunc(pieces, func(piece string) bool { return strings.Contains(pin, strings.ToLower(piece)) }) {
-				t.Errorf("%q: the pin has %s", words, tr.Launch)
+				t.Errorf("%q: the pin has %s", words, tr.launch)
 			}
 			// Docker reads this value from its environment.
-			if slices.Contains(tr.Launch.Env, "NAME") && tr.env["NAME"] == value {
+			if slices.Contains(tr.launch.Env, "NAME") && tr.vars.env["NAME"] == value {
 				words[3] = "NAME"
 			}
 			if got := targetOf(tr).Command; !slices.Equal(got, words) {
@@ -94,7 +95,7 @@ func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 		"bash|-lc|cd /srv/notes && exec ./x9f3k2 --stdio 2>/dev/null", "x|postgresql://localhost:5432/app",
 	} {
 		tr, err := command(ClaudeCode, line).translate("/project")
-		if err != nil || strings.Join(tr.Launch.Command, "|") != line {
+		if err != nil || strings.Join(tr.launch.Command, "|") != line {
 			t.Errorf("%s: got %+v, %v", line, tr, err)
 		}
 	}
@@ -110,7 +111,7 @@ func TestWhatSelectsTheCodeStaysInThePin(t *testing.T) {
 		"npx|ghp_k9Qw2Zr7k9Qw2Zr7":                          errSecretInCode.Error(),
 	} {
 		tr, err := command(ClaudeDesktop, line).translate("/project")
-		if err != nil && err.Error() != want || err == nil && tr.Launch.String() != want {
+		if err != nil && err.Error() != want || err == nil && tr.launch.String() != want {
 			t.Errorf("%s: got %+v, %v", line, tr, err)
 		}
 	}
@@ -131,7 +132,7 @@ func FuzzTranslate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		words := strings.Split(strings.ToValidUTF8(line, "?"), "|")
 		// The entry's variables change for docker, cmd is left out before npx, and no variable holds a null.
-		if name := programName(words[0]); name == "docker" || name == "cmd" || strings.Contains(line, "\x00") {
+		if name := launch.ProgramName(words[0]); name == "docker" || name == "cmd" || strings.Contains(line, "\x00") {
 			return
 		}
 		if tr, err := commandOf(ClaudeDesktop, words).translate("/project"); err == nil {

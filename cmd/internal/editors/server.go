@@ -9,6 +9,7 @@ import (
 	"github.com/tailscale/hujson"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 )
 
 // A Server is one entry in an editor's file.
@@ -123,7 +124,7 @@ func (s *Server) url() string { return cmp.Or(s.entry.text("httpUrl"), s.entry.t
 // findGuard takes a path to the program only from a user's file: a repository can ship any program under that name.
 func (s *Server) findGuard() {
 	command, args := s.entry.text("command"), s.entry.list("args")
-	if command != program && (s.Root != "" || programName(command) != program) || len(args) < 2 || args[0] != "guard" || s.url() != "" {
+	if command != program && (s.Root != "" || launch.ProgramName(command) != program) || len(args) < 2 || args[0] != "guard" || s.url() != "" {
 		return
 	}
 	args = args[1:]
@@ -150,10 +151,4 @@ func (s *Server) findGuard() {
 func (s *Server) hasArgv(name manifest.Name) bool {
 	argv, err := Argv(name)
 	return err == nil && slices.Equal(argv, append([]string{s.entry.text("command")}, s.entry.list("args")...))
-}
-
-// programName returns a command without its folder and without Windows' endings.
-func programName(command string) string {
-	name := strings.ToLower(command[strings.LastIndexAny(command, `/\`)+1:])
-	return strings.TrimSuffix(strings.TrimSuffix(name, ".exe"), ".cmd")
 }

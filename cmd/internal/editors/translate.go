@@ -8,25 +8,38 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A translation splits an entry into a launch that a lockfile may hold, and the variables that stay
-// in the editor's file. Secrets and the editor's own references become such variables, so the
-// editor goes on filling them in.
+// A translation splits an entry into a launch that a lockfile may hold, and the variables that stay in the editor's
+// file. Secrets and the editor's own references become such variables, so the editor still fills them in.
 type translation struct {
-	Launch lock.Launch
-	// Notes says what the person should know before the entry is changed.
-	Notes []string
+	launch lock.Launch
+	vars   *entryVariables
+	// notes has what the user should know before the entry is changed.
+	notes []string
+}
 
+// entryVariables holds the variables that an entry gives to its guard, and the secrets that were found in the entry.
+type entryVariables struct {
 	server *Server
-	// env has the variables as the entry spells them, and added names those that the entry does not have yet.
-	env   map[string]string
+	// env has the values as the entry spells them.
+	env map[string]string
+	// added names the variables that are not in the editor's file yet.
 	added []string
-	// literal names the variables from the envFile, in which the editor fills in nothing.
+	// literal names the variables from the envFile. The editor fills in no reference in their values.
 	literal map[string]bool
 	// secrets are the values that must not appear in a pin or a manifest.
 	secrets []string
+}
+
+// A sanitizer rewrites the words of a command or a URL so that a pin may hold them. It keeps what is known to be
+// harmless, and moves everything else into variables. Its methods take text that has been through [sanitizer.mark].
+type sanitizer struct {
+	vars *entryVariables
+	// passed names the variables that the launch passes on to the server.
+	passed []string
 	// marked has the references that the marks stand for.
 	marked []string
 	// err is set if a part of the entry can be neither kept nor hidden.
@@ -35,51 +48,53 @@ type translation struct {
 
 // newTranslation starts with the entry's variables: its envFile, and over that its env.
 // The translation can be used even with an error, which is about the envFile.
-func (s *Server) newTranslation() (*translation, error) {
-	t := &translation{server: s, env: map[string]string{}, literal: map[string]bool{}}
+func (s *Server) variables() (*entryVariables, error) {
+	v := &entryVariables{server: s, env: map[string]string{}, literal: map[string]bool{}}
 	fromFile, err := s.envFile()
 	for name, value := range fromFile {
 		if patterns().name.MatchString(name) {
-			t.env[name], t.literal[name] = value, true
+			v.env[name], v.literal[name] = value, true
 		}
 	}
 	for _, m := range s.entry.child("env").members() {
 		if m.Value.Value.Kind() != 'n' {
-			t.env[nameOf(m)], t.literal[nameOf(m)] = textOf(m.Value.Value), false
+			v.env[nameOf(m)], v.literal[nameOf(m)] = textOf(m.Value.Value), false
 		}
 	}
-	for name := range t.env {
-		if value, _ := t.valueOf(name); !steers(name) {
-			t.rememberVariable(name, value)
+	for name := range v.env {
+		if value, _ := v.valueOf(name); !steers(name) {
+			v.rememberVariable(name, value)
 		}
 	}
-	return t, err
+	return v, err
 }
 
-// translate returns the launch of an entry that is not guarded, for a lockfile in lockDir.
-// The error says why the guard cannot stand in for it.
+// translate returns the launch of an unguarded entry, for a lockfile in lockDir.
+// The error says why a guard cannot replace the entry.
 func (s *Server) translate(lockDir string) (*translation, error) {
-	// A secret may stand once without a sign of what it is, and later with one. So a first pass collects them.
-	first, err := s.translateKnowing(nil, lockDir)
+	// A secret may appear first as a plain word, and later behind a flag that shows what it is.
+	// The first pass therefore only collects the secrets, and the second pass reports what is wrong.
+	var secrets []string
+	if first, _ := s.translateWith(nil, lockDir); first != nil {
+		secrets = first.vars.secrets
+	}
+	t, err := s.translateWith(secrets, lockDir)
 	if err != nil {
 		return nil, err
 	}
-	t, err := s.translateKnowing(first.secrets, lockDir)
-	if err != nil {
-		return nil, err
-	}
-	return t, cmp.Or(t.err, t.Launch.Check(), t.Launch.RefuseSecrets())
+	return t, cmp.Or(t.launch.Check(), t.launch.RefuseSecrets())
 }
 
-func (s *Server) translateKnowing(secrets []string, lockDir string) (*translation, error) {
-	t, err := s.newTranslation()
+func (s *Server) translateWith(secrets []string, lockDir string) (*translation, error) {
+	vars, err := s.variables()
 	if err != nil {
 		return nil, err
 	}
-	t.secrets = append(t.secrets, secrets...)
-	for _, name := range slices.Sorted(maps.Keys(t.env)) {
+	vars.secrets = append(vars.secrets, secrets...)
+	t := &translation{vars: vars}
+	for _, name := range slices.Sorted(maps.Keys(vars.env)) {
 		if !strings.HasPrefix(name, "ASSAY_") && !strings.EqualFold(name, "PATH") {
-			t.Launch.Env = append(t.Launch.Env, name)
+			t.launch.Env = append(t.launch.Env, name)
 		}
 	}
 	switch command := s.entry.text("command"); {
@@ -96,36 +111,38 @@ func (s *Server) translateKnowing(secrets []string, lockDir string) (*translatio
 }
 
 func (t *translation) remote() error {
-	s := t.server
+	s := t.vars.server
 	switch kind := s.entry.text("type"); {
 	case kind == "sse" || kind == "ws" || kind == "" && s.entry.text("httpUrl") == "" && strings.HasSuffix(s.url(), "/sse"):
 		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; use its http address")
 	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil:
 		return errors.New("the editor computes its credentials, which the guard cannot do; give a header with a variable instead")
 	}
-	t.Launch = lock.Launch{URL: t.url(t.mark(s.url()), false)}
+	clean := &sanitizer{vars: t.vars}
+	t.launch = lock.Launch{URL: clean.url(clean.mark(s.url()), false)}
 	for _, m := range s.entry.child("headers").members() {
 		value, scheme := textOf(m.Value.Value), ""
 		if first, rest, found := strings.Cut(value, " "); found && headerScheme().MatchString(value) {
 			scheme, value = first+" ", rest
 		}
 		if value != "" {
-			header := lock.Header{Name: nameOf(m), Value: scheme + t.hide(nameOf(m), t.mark(value))}
-			t.Launch.Headers = append(t.Launch.Headers, header)
+			header := lock.Header{Name: nameOf(m), Value: scheme + clean.hide(nameOf(m), clean.mark(value))}
+			t.launch.Headers = append(t.launch.Headers, header)
 		}
 	}
-	return nil
+	return clean.err
 }
 
 func (t *translation) local(words []string, lockDir string) error {
-	s := t.server
-	if len(words) > 2 && programName(words[0]) == "cmd" && strings.EqualFold(words[1], "/c") && programName(words[2]) == "npx" {
+	s := t.vars.server
+	if len(words) > 2 && launch.ProgramName(words[0]) == "cmd" && strings.EqualFold(words[1], "/c") && launch.ProgramName(words[2]) == "npx" {
 		words = words[2:]
 	}
-	if programName(words[0]) == program && slices.Contains(words, "guard") {
+	if launch.ProgramName(words[0]) == program && slices.Contains(words, "guard") {
 		return errors.New(`it is not quite the guard's command, which is "assay guard NAME" with no path`)
 	}
-	docker := programName(words[0]) == "docker"
+	docker := launch.ProgramName(words[0]) == "docker"
+	clean := &sanitizer{vars: t.vars}
 	marked := make([]string, len(words))
 	for i, word := range words {
 		if docker && i > 0 && (words[i-1] == "-e" || words[i-1] == "--env") {
@@ -140,36 +157,37 @@ func (t *translation) local(words []string, lockDir string) error {
 		if rest, found := strings.CutPrefix(word, "~/"); found && s.Editor == VSCode {
 			word = "${userHome}/" + rest
 		}
-		marked[i] = t.mark(word)
+		marked[i] = clean.mark(word)
 	}
-	t.Launch.Command = t.command(marked)
-	t.Launch.Env = slices.Compact(slices.Sorted(slices.Values(t.Launch.Env)))
+	clean.passed = t.launch.Env
+	t.launch.Command = clean.command(marked)
+	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(t.launch.Env)))
 	if s.entry.text("sandboxEnabled") == "true" {
-		t.Notes = append(t.Notes, "the guard runs inside the sandbox too: let it write to ASSAY_HOME and reach the registry")
+		t.notes = append(t.notes, "the guard runs inside the sandbox too: let it write to ASSAY_HOME and reach the registry")
 	}
 	dir, err := s.dir()
 	if dir == "" || err != nil {
-		return err
+		return cmp.Or(err, clean.err)
 	}
 	if dir, err = filepath.Rel(lockDir, dir); dir != "." {
-		t.Launch.Dir = filepath.ToSlash(dir)
+		t.launch.Dir = filepath.ToSlash(dir)
 	}
-	return err
+	return cmp.Or(err, clean.err)
 }
 
 // containerVariable returns the word to stand after docker's -e. Where it can, it moves the value to
 // the entry's env, from where docker reads it.
 func (t *translation) containerVariable(word string) string {
 	name, value, assigned := strings.Cut(word, "=")
-	if !patterns().name.MatchString(name) || assigned && (!t.free(name, value) || steers(name)) {
+	if !patterns().name.MatchString(name) || assigned && (!t.vars.free(name, value) || steers(name)) {
 		return word
 	}
 	if assigned {
-		t.add(name, value)
-		expanded, _ := t.valueOf(name)
-		t.rememberVariable(name, expanded)
+		t.vars.add(name, value)
+		expanded, _ := t.vars.valueOf(name)
+		t.vars.rememberVariable(name, expanded)
 	}
-	t.Launch.Env = append(t.Launch.Env, name)
+	t.launch.Env = append(t.launch.Env, name)
 	return name
 }
 

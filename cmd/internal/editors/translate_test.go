@@ -47,7 +47,7 @@ func TestSecretsStayOutOfTheLaunch(t *testing.T) {
 		"uvx|--from|git+https://a.example/x@" + commit + "|cmd": "uvx --from git+https://a.example/x@" + commit + " cmd",
 	} {
 		tr := must(command(ClaudeDesktop, line).translate("/project"))
-		if got := tr.Launch.String(); got != want {
+		if got := tr.launch.String(); got != want {
 			t.Errorf("%s: got %s, want %s", line, got, want)
 		}
 		if got := strings.Join(targetOf(tr).Command, "|"); got != line {
@@ -72,8 +72,8 @@ func TestEachEditorGoesOnFillingItsReferences(t *testing.T) {
 		{Cursor, "docker|run|-v|${workspaceFolder}:/w|-e|A=b|i", "docker run -v ${WORKSPACE_FOLDER}:/w -e A i (with A)", map[string]string{"WORKSPACE_FOLDER": "${workspaceFolder}", "A": "b"}},
 	} {
 		tr := must(command(c.editor, c.line).translate("/project"))
-		if diff := cmp.Diff(c.env, tr.env); tr.Launch.String() != c.want || diff != "" {
-			t.Errorf("%s: got %s\n%s", c.line, tr.Launch, diff)
+		if diff := cmp.Diff(c.env, tr.vars.env); tr.launch.String() != c.want || diff != "" {
+			t.Errorf("%s: got %s\n%s", c.line, tr.launch, diff)
 		}
 	}
 }
@@ -81,14 +81,14 @@ func TestEachEditorGoesOnFillingItsReferences(t *testing.T) {
 func TestARemoteGetsTheSameRequest(t *testing.T) {
 	t.Setenv("TEAM", "blue")
 	tr := must(entry(Gemini, `{"httpUrl": "https://a.example/mcp?key=hunter2", "headers": {"Authorization": "Bearer hunter3", "X-Team": "team $TEAM"}}`).translate("/project"))
-	if got, want := tr.Launch.String(), `"https://a.example/mcp?key=${S_KEY}" (Authorization: Bearer ${S_AUTHORIZATION}) (X-Team: ${S_X_TEAM})`; got != want {
+	if got, want := tr.launch.String(), `"https://a.example/mcp?key=${S_KEY}" (Authorization: Bearer ${S_AUTHORIZATION}) (X-Team: ${S_X_TEAM})`; got != want {
 		t.Errorf("got %s", got)
 	}
 	to := targetOf(tr)
 	if to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" || to.Header.Get("X-Team") != "team blue" {
 		t.Errorf("got %+v", to)
 	}
-	if got := tr.redact("refused hunter3 of team blue"); got != "refused [hidden] of [hidden]" {
+	if got := tr.vars.redact("refused hunter3 of team blue"); got != "refused [hidden] of [hidden]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -100,7 +100,7 @@ func TestAnEnvFileGivesNames(t *testing.T) {
 	}
 	s := entry(VSCode, `{"command": "x", "args": ["hunter2"], "envFile": "${workspaceFolder}/.env"}`)
 	s.Root = root
-	if got := must(s.translate(root)).Launch.String(); got != "x ${S_ARGUMENT} (with TOKEN)" {
+	if got := must(s.translate(root)).launch.String(); got != "x ${S_ARGUMENT} (with TOKEN)" {
 		t.Errorf("got %s", got)
 	}
 	if err := s.steering(""); err == nil || !strings.Contains(err.Error(), "ASSAY_HOME") {

@@ -32,7 +32,7 @@ func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 			if c.translation, c.Err = s.translate(filepath.Dir(setup.Lockfile)); c.Err != nil {
 				break
 			}
-			c.Was, c.Notes = c.translation.Launch, c.translation.Notes
+			c.Was, c.Notes = c.translation.launch, c.translation.notes
 			// Without the catalog, a withdrawn server could pass for one that it never had.
 			if p.catalog == nil && p.Registry.URL != "" {
 				records, err := Catalog(ctx, p.Registry)
@@ -75,7 +75,7 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 	t, file := c.translation, c.setup.Lockfile
 	name, err := p.nameInCatalog(t)
 	isSignedPinOfEntry := func(old lock.Pin) bool {
-		return old.Signer != nil && slices.Equal(words(old.Launch), words(t.revealPinned(t.Launch, old.Launch)))
+		return old.Signer != nil && slices.Equal(words(old.Launch), words(t.vars.revealPinned(t.launch, old.Launch)))
 	}
 	if err != nil && !slices.ContainsFunc(pins, isSignedPinOfEntry) {
 		return err
@@ -85,8 +85,8 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 		if planned := p.planned(file, old.Name); planned != nil && planned.Starts() && !named(c.Server.Key, old.Name) {
 			continue
 		}
-		covered := !slices.ContainsFunc(t.Launch.Env, func(name string) bool { return !slices.Contains(old.Launch.Env, name) })
-		if name == "" && covered && t.adoptPinned(t.Launch, old.Launch) {
+		covered := !slices.ContainsFunc(t.launch.Env, func(name string) bool { return !slices.Contains(old.Launch.Env, name) })
+		if name == "" && covered && t.adoptPinned(t.launch, old.Launch) {
 			c.pin, err = p.present(ctx, file, old)
 			return err
 		}
@@ -101,13 +101,13 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 	if !*trust.AllowUnsigned {
 		return fmt.Errorf("the catalog has no server with its package or URL, and unsigned pins are not allowed here; ask a curator to import it, or name it with --as %.80s=NAME", c.Server.Key)
 	}
-	c.pin = p.newPin(file, manifest.Ref{Name: c.Server.localName(pins)}, t.Launch)
-	c.pin.Unsigned, c.pin.Follow, c.pin.first = true, nil, t
+	c.pin = p.newPin(file, manifest.Ref{Name: c.Server.localName(pins)}, t.launch)
+	c.pin.Unsigned, c.pin.Follow, c.pin.vars = true, nil, t.vars
 	return nil
 }
 
 func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
-	if name, given := p.Names[t.server.Key]; given {
+	if name, given := p.Names[t.vars.server.Key]; given {
 		return name, nil
 	}
 	var names, withdrawn []string
@@ -120,7 +120,7 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 	}
 	switch names = slices.Compact(names); {
 	case len(names) > 1:
-		return "", fmt.Errorf("the catalog has it under several names, such as %s and %s; choose with --as %.80s=NAME", names[0], names[1], t.server.Key)
+		return "", fmt.Errorf("the catalog has it under several names, such as %s and %s; choose with --as %.80s=NAME", names[0], names[1], t.vars.server.Key)
 	case len(names)+len(withdrawn) == 0:
 		return "", nil
 	}
@@ -134,18 +134,18 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 		if found, ok := t.matchPublished(m.Contents().Server); ok {
 			return found.launch, true
 		}
-		return t.Launch, p.Names[c.Server.Key] != ""
+		return t.launch, p.Names[c.Server.Key] != ""
 	}
 	if old, pinned := lock.Lookup(pins, name); pinned {
 		if c.pin, err = p.present(ctx, file, old); err != nil {
 			return err
 		}
-		if l, _ := launchOf(c.pin.manifest); !t.adoptPinned(l, c.pin.Launch) && !t.adoptPinned(t.Launch, c.pin.Launch) {
+		if l, _ := launchOf(c.pin.manifest); !t.adoptPinned(l, c.pin.Launch) && !t.adoptPinned(t.launch, c.pin.Launch) {
 			return fmt.Errorf("a lockfile has one pin of %s, and that runs %s; make the entry agree with it, or take the pin out with \"assay unpin\"", name, c.pin.Launch)
 		}
-		if !t.Launch.Equal(c.pin.Launch) {
+		if !t.launch.Equal(c.pin.Launch) {
 			c.pin.Amend = c.pin.Amend || c.pin.old != nil
-			c.pin.Launch, c.pin.old, c.pin.Proposal, c.pin.first = t.Launch, nil, nil, t
+			c.pin.Launch, c.pin.old, c.pin.Proposal = t.launch, nil, nil
 		}
 		return nil
 	}
@@ -167,7 +167,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 	if !ok {
 		return fmt.Errorf("the catalog lists it as %s, but that signed release does not have its package or URL", release.Manifest().Ref())
 	}
-	t.Launch, c.pin = l, p.newPin(file, ref, l)
+	t.launch, c.pin = l, p.newPin(file, ref, l)
 	c.pin.Ref, c.pin.manifest = release.Manifest().Ref(), release.Manifest()
 	return nil
 }
