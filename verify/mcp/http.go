@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// MetaVersion is the key in _meta that marks a request of the stateless era.
-	MetaVersion = "io.modelcontextprotocol/protocolVersion"
 	// sideRequestWait bounds the requests that nothing depends on.
 	sideRequestWait = 2 * time.Second
 )

@@ -35,22 +35,22 @@ func newLineReader(r io.Reader, ends string, limit int) *lineReader {
 	return &lineReader{in: bufio.NewReaderSize(r, 64<<10), ends: ends, limit: limit}
 }
 
-// Lines yields the lines of a stream that are not blank. One past the limit is skipped, and
-// yielded as a [*SizeError].
-func Lines(r io.Reader, limit int) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
+// ReadMessages yields the messages of a client on stdio. For a line that is malformed or longer than
+// limit, it yields a [*Rejection] and a message that holds only the id to answer, and then goes on.
+func ReadMessages(r io.Reader, limit int) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
 		lines := newLineReader(r, "\n", limit)
 		for {
 			line, err := lines.next()
 			if _, ok := errors.AsType[*SizeError](err); ok {
-				if !yield(nil, err) {
+				if !yield(Message{}, badRequest(CodeInvalidRequest, err.Error())) {
 					return
 				}
 				for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
 					_, err = lines.in.ReadSlice('\n')
 				}
 			}
-			if len(bytes.TrimSpace(line)) > 0 && !yield(line, nil) || err != nil {
+			if len(bytes.TrimSpace(line)) > 0 && !yield(decodeFromClient(line)) || err != nil {
 				return
 			}
 		}

@@ -1,9 +1,3 @@
-// Package mcp speaks JSON-RPC 2.0 to an MCP server, over stdio or Streamable HTTP.
-//
-// [Decode] accepts only messages that every reader understands alike, and leaves ids, parameters and
-// results as they were spelled. A [Transport] moves messages; a [Client] pairs calls with answers.
-// No error holds a command, a URL or a header, since those may hold secrets. For the same reason,
-// what a server says about a failure is kept in an error's fields and out of its text.
 package mcp
 
 import (
@@ -22,17 +16,6 @@ import (
 
 // maxDepth is the nesting that the official SDK for Go accepts.
 const maxDepth = 1000
-
-// The error codes of JSON-RPC, and those that MCP added in 2026-07-28.
-const (
-	CodeParse              = -32700
-	CodeInvalidRequest     = -32600
-	CodeMethodNotFound     = -32601
-	CodeInvalidParams      = -32602
-	CodeHeaderMismatch     = -32020
-	CodeMissingCapability  = -32021
-	CodeUnsupportedVersion = -32022
-)
 
 // A Message is a request (Method and ID), a notification (Method alone) or a response.
 type Message struct {
@@ -175,4 +158,27 @@ func decodeError(raw []byte) (*Error, error) {
 		return nil, errors.New(`"error" must have an integer "code" and a "message"`)
 	}
 	return e, nil
+}
+
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+// An Outline is enough of a malformed message to tell who is waiting for it. It must never be passed on.
+type Outline struct {
+	ID     jsontext.Value `json:"id"`
+	Method jsontext.Value `json:"method"`
+	Result jsontext.Value `json:"result"`
+	Error  jsontext.Value `json:"error"`
+}
+
+// Outlines returns one outline for a message, several for a batch, and none for what is not JSON.
+func Outlines(data []byte) []Outline {
+	var batch []Outline
+	if json.Unmarshal(data, &batch, lenient) == nil {
+		return batch
+	}
+	var one Outline
+	if json.Unmarshal(data, &one, lenient) == nil {
+		return []Outline{one}
+	}
+	return nil
 }

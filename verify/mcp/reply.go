@@ -31,7 +31,7 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 		h.session = resp.Header.Get(SessionHeader)
 		h.mu.Unlock()
 	}
-	switch contentType(resp) {
+	switch contentType(resp.Header) {
 	case eventStream:
 		return h.readStream(ctx, sent, resp.Body, receive)
 	case "text/html":
@@ -47,7 +47,7 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 	case len(bytes.TrimSpace(body)) == 0, resp.StatusCode == http.StatusAccepted && !claimsJSONRPC(body):
 		return ErrNoAnswer
 	case !claimsJSONRPC(body):
-		return fmt.Errorf("the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint", contentType(resp))
+		return fmt.Errorf("the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint", contentType(resp.Header))
 	}
 	answered, err := h.deliver(sent, body, receive)
 	if err == nil && !answered {
@@ -85,7 +85,7 @@ func (h *HTTP) refusal(ctx context.Context, sent Message, resp *http.Response) e
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	if m, err := Decode(body); err == nil && m.Error != nil {
 		status.RPC = m.Error
-	} else if contentType(resp) != "text/html" {
+	} else if contentType(resp.Header) != "text/html" {
 		status.Body = string(body)
 	}
 	suspect := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}
@@ -104,14 +104,14 @@ func (h *HTTP) speaksOldTransport(ctx context.Context) bool {
 		return false
 	}
 	defer resp.Body.Close()
-	if contentType(resp) != eventStream {
+	if contentType(resp.Header) != eventStream {
 		return false
 	}
 	e, err := newEventReader(resp.Body, maxErrorBytes).next()
 	return err == nil && e.name == "endpoint"
 }
 
-func contentType(resp *http.Response) string {
-	name, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+func contentType(header http.Header) string {
+	name, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	return name
 }

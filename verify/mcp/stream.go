@@ -52,7 +52,7 @@ func (h *HTTP) get(ctx context.Context, sent Message, lastID string, receive fun
 		return "", err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK || contentType(resp) != eventStream {
+	if resp.StatusCode != http.StatusOK || contentType(resp.Header) != eventStream {
 		return "", &StatusError{Code: resp.StatusCode}
 	}
 	return h.readEvents(ctx, sent, resp.Body, lastID, receive)
