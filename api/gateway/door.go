@@ -11,8 +11,9 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/assay-mcp/assay/verify/mcp"
+
 	"github.com/assay-mcp/assay/api/internal/issuer"
-	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/outbound"
 	"github.com/assay-mcp/assay/verify/policy"
 )
@@ -91,7 +92,7 @@ func isLocal(req *http.Request) bool {
 }
 
 // admit returns nil if it has answered.
-func (d *door) admit(x *guard.Exchange, w http.ResponseWriter, req *http.Request) *principal {
+func (d *door) admit(x *mcp.Exchange, w http.ResponseWriter, req *http.Request) *principal {
 	origin := req.Header.Get("Origin")
 	listed := slices.ContainsFunc(d.origins, func(o string) bool { return strings.EqualFold(o, origin) })
 	allowed := listed || origin == ""

@@ -1,9 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -14,7 +18,7 @@ const sessionHeader, versionHeader = "Mcp-Session-Id", "Mcp-Protocol-Version"
 
 // A request is a client's, once its headers agree with its body.
 type request struct {
-	*guard.Exchange
+	*mcp.Exchange
 	// ctx ends when the client no longer wants the answer.
 	ctx       context.Context
 	header    http.Header
@@ -24,13 +28,15 @@ type request struct {
 }
 
 func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
-	x := guard.NewExchange(w)
+	x := mcp.NewExchange(w, req)
 	defer x.Close()
 	p := g.door.admit(x, w, req)
 	switch {
 	case p == nil:
 	case req.Method == http.MethodPost:
-		if x.Read(req, g.maxMessageBytes) {
+		if r, ok := errors.AsType[*mcp.Rejection](x.Read(cmp.Or(g.maxMessageBytes, mcp.DefaultMaxMessageBytes))); ok {
+			x.Finish(failure(r.Code, "%s", r.Text), r.Status)
+		} else {
 			g.post(&request{Exchange: x, ctx: req.Context(), header: req.Header, params: parse(x.Params), principal: p}, w)
 		}
 	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(sessionHeader) == "" || req.Header.Get(versionHeader) == modernVersion:
@@ -82,7 +88,7 @@ func (g *Gateway) join(r *request) bool {
 func (g *Gateway) serveStateless(r *request) {
 	if g.enter(r, newProfile(modernVersion, r.params.at("_meta").at(metaCapabilities))) {
 		defer g.clients.leave(r.client)
-		r.KeepOpen()
+		r.KeepAlive()
 		answer := g.dispatch(r)
 		if answer.Error == nil {
 			result := parse(answer.Result)
@@ -119,10 +125,10 @@ func (g *Gateway) serveSession(r *request) {
 		return
 	}
 	r.ctx = ctx
-	r.KeepOpen()
+	r.KeepAlive()
 	answer := g.dispatch(r)
 	if done(); ctx.Err() != nil && r.client.ctx.Err() == nil {
-		r.Open()
+		r.StartStream()
 		return
 	}
 	r.finish(answer)
@@ -168,8 +174,8 @@ func (g *Gateway) attend(r *request, w http.ResponseWriter, method string) {
 	defer cancel()
 	defer context.AfterFunc(r.client.ctx, cancel)()
 	defer context.AfterFunc(g.serving, cancel)()
-	r.KeepOpen()
-	for open := r.Open(); open; {
+	r.KeepAlive()
+	for open := r.StartStream(); open; {
 		select {
 		case m := <-r.client.backlog:
 			open = r.Send(m)

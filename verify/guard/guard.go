@@ -105,7 +105,7 @@ type Guard struct {
 
 	mu       sync.Mutex
 	sessions map[*session]bool
-	clients  sessionTable
+	clients  httpClients
 }
 
 // New checks the pin and starts nothing yet. It fails if the pin itself is wrong, or not allowed.
@@ -121,6 +121,7 @@ func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Gua
 	if g.events, err = telemetry.NewRecorder(v.Home(), pin, logging); err != nil {
 		return nil, &advised{err, advice(codeOf(err), pin)}
 	}
+	g.clients.legacy.Max = maxClients
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := g.start(ctx, v); err != nil {
 		g.cancel()

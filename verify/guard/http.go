@@ -3,194 +3,188 @@ package guard
 import (
 	"context"
 	"errors"
-	"io"
-	"mime"
 	"net/http"
-	"os"
-	"time"
+	"sync"
 
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
+type (
+	Message  = mcp.Message
+	RPCError = mcp.Error
+)
+
+// maxClients bounds the sessions over HTTP, each of which may be a process.
+const maxClients = 64
+
+// httpClients has the connections to the server that clients on HTTP use.
+type httpClients struct {
+	legacy mcp.Sessions[httpClient]
+
+	// mu guards stateless, the one connection that all stateless clients share.
+	mu        sync.Mutex
+	stateless *session
+}
+
+// An httpClient is a client of the legacy era. It has a connection to the server of its own.
+type httpClient struct {
+	*mcp.Session
+	server *session
+}
+
 // ServeHTTP is the Streamable HTTP endpoint, for clients of both eras. It asks for no credential,
-// so it must be reachable from this machine only, and it refuses what a web page could send there.
+// so it must be reachable only from this machine, and it refuses what a web page could send.
 func (g *Guard) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	out := &stream{w: w}
-	defer out.close()
-	var err error
-	switch {
-	case !local(req):
-		err = rejection(http.StatusForbidden, "Host and Origin must name this machine's loopback interface")
-	case req.Method == http.MethodPost:
-		err = g.post(out, req)
-	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(mcp.SessionHeader) == "":
-		w.Header().Set("Allow", http.MethodPost)
-		err = rejection(http.StatusMethodNotAllowed, "without a session there is only POST")
-	default:
-		err = g.attend(out, req)
-	}
-	if err != nil {
-		out.finish(replyTo(nil, err))
+	x := mcp.NewExchange(w, req)
+	defer x.Close()
+	answer, wanted := g.serveExchange(x)
+	if wanted {
+		x.Finish(answer.Message, answer.status)
 	}
 }
 
-func rejection(status int, text string) error {
-	return &failure{code: mcp.CodeInvalidRequest, text: text, status: status}
-}
-
-func local(req *http.Request) bool {
-	origin := req.Header.Get("Origin")
-	return outbound.IsLoopbackURL("http://"+req.Host) && (origin == "" || outbound.IsLoopbackURL(origin))
-}
-
-const bodyWait = time.Minute
-
-// readPost reports false if it has answered.
-func readPost(out *stream, req *http.Request, limit int) (m mcp.Message, ok bool) {
-	// Not the server's ReadTimeout, which would also end a call that takes long.
-	control := http.NewResponseController(out.w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyWait))
-	if kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); kind != "application/json" {
-		out.finish(replyTo(nil, rejection(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")))
-		return m, false
+// serveExchange returns the response, or false if the exchange needs none.
+func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
+	origin := x.HTTP.Header.Get("Origin")
+	if !outbound.IsLoopbackURL("http://"+x.HTTP.Host) || origin != "" && !outbound.IsLoopbackURL(origin) {
+		const text = "Host and Origin must name this machine's loopback interface"
+		return replyTo(nil, &failure{code: mcp.CodeInvalidRequest, text: text, status: http.StatusForbidden}), true
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(out.w, req.Body, int64(limit)))
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		out.finish(replyTo(nil, rejection(http.StatusRequestTimeout, "the request's body did not arrive within "+bodyWait.String())))
-		return m, false
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		out.finish(replyTo(nil, rejection(http.StatusRequestEntityTooLarge, (&mcp.SizeError{Limit: limit}).Error())))
-		return m, false
-	}
-	if err == nil {
-		_ = control.SetReadDeadline(time.Time{})
-		m, err = mcp.Decode(body)
-	}
-	if err != nil {
-		out.finish(malformed(body, err))
-	}
-	return m, err == nil
-}
-
-func (g *Guard) post(out *stream, req *http.Request) error {
-	m, ok := readPost(out, req, g.options.MaxMessageBytes)
-	if !ok {
-		return nil
-	}
-	stateless := req.Header.Get(mcp.VersionHeader) >= firstModern
-	if !m.IsRequest() {
-		return g.pass(out, req, m, stateless)
-	}
-	r, err := parseRequest(m)
-	if err != nil {
-		out.finish(replyTo(m.ID, err))
-		return nil
-	}
-	if r.header, r.out = req.Header, out.send; r.Method != methodInitialize {
-		out.keepOpen()
-	}
-	if stateless || r.modern() {
-		out.finish(withStatus(g.serveStateless(req.Context(), r)))
-	} else {
-		g.serveLegacy(out, req, r)
-	}
-	return nil
-}
-
-// pass takes a notification or a response. A stateless client has none that a server waits for.
-func (g *Guard) pass(out *stream, req *http.Request, m mcp.Message, stateless bool) error {
-	if !stateless {
-		c, err := g.clients.find(req)
+	err := asFailure(x.Read(g.options.MaxMessageBytes))
+	if !x.IsRequest() {
+		if err == nil {
+			err = g.serveWithoutResponse(x)
+		}
 		if err != nil {
-			return err
+			return replyTo(nil, err), true
 		}
-		defer c.leave()
-		if m.Method == "" {
-			c.respond(m)
-		} else {
-			c.notify(m)
-		}
+		return reply{}, false
 	}
-	out.w.WriteHeader(http.StatusAccepted)
+	r, parseErr := parseRequest(x.Message)
+	if parseErr != nil {
+		return replyTo(nil, parseErr), true
+	}
+	if err != nil {
+		return g.refuse(r, err), true
+	}
+	r.header, r.out = x.HTTP.Header, x.Send
+	if x.Stateless {
+		return g.serveStateless(x, r), true
+	}
+	if r.Method == mcp.MethodInitialize {
+		return g.serveInitialize(x, r), true
+	}
+	return g.serveInSession(x, r)
+}
+
+// asFailure gives an [*mcp.Rejection] the guard's own type, and returns any other error as it is.
+func asFailure(err error) error {
+	if r, ok := errors.AsType[*mcp.Rejection](err); ok {
+		return &failure{code: r.Code, text: r.Text, status: r.Status}
+	}
+	return err
+}
+
+// serveWithoutResponse serves a notification, a client's response, a GET or a DELETE.
+func (g *Guard) serveWithoutResponse(x *mcp.Exchange) error {
+	if x.Stateless {
+		// No server waits for such a message from a stateless client.
+		x.Accept()
+		return nil
+	}
+	c, err := g.clients.legacy.Find("", x)
+	if err != nil {
+		return asFailure(err)
+	}
+	defer c.Release()
+	switch {
+	case x.HTTP.Method != http.MethodPost:
+		c.ServeStream(x.HTTP.Context(), x)
+		return nil
+	case x.Method == "":
+		c.server.respond(x.Message)
+	default:
+		c.server.notify(x.Message)
+	}
+	x.Accept()
 	return nil
 }
 
-func (g *Guard) serveStateless(ctx context.Context, r *request) reply {
-	err := checkHeaders(r)
-	if r.Method == methodInitialize && err == nil {
+func (g *Guard) serveStateless(x *mcp.Exchange, r *request) reply {
+	if r.Method == mcp.MethodInitialize {
 		// It would change the era of a process that other clients share.
-		err = failf(mcp.CodeMethodNotFound, "method not found: the stateless era has no initialize")
+		return replyTo(r.ID, failf(mcp.CodeMethodNotFound, "method not found: the stateless era has no initialize"))
 	}
-	var s *session
-	if err == nil {
-		s, err = g.clients.shared(g)
-	}
+	x.KeepAlive()
+	s, err := g.statelessSession()
 	if err == nil {
 		err = s.accept(r)
 	}
 	if err != nil {
-		answer := g.refuse(r, err)
-		if answer.Error.Code == mcp.CodeInvalidParams {
-			answer.status = http.StatusBadRequest
-		}
-		return answer
+		return g.refuse(r, err)
 	}
-	defer context.AfterFunc(ctx, func() { r.cancel(errCancelled) })()
+	defer context.AfterFunc(x.HTTP.Context(), func() { r.cancel(errCancelled) })()
 	answer, _ := s.serve(r)
 	return answer
 }
 
-// withStatus adds the HTTP status that the stateless era gives to an error.
-func withStatus(r reply) reply {
-	if r.Error != nil && r.status == 0 {
-		switch r.Error.Code {
-		case mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnsupportedVersion:
-			r.status = http.StatusBadRequest
-		case mcp.CodeMethodNotFound:
-			r.status = http.StatusNotFound
-		}
+func (g *Guard) statelessSession() (s *session, err error) {
+	t := &g.clients
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.stateless == nil || t.stateless.ctx.Err() != nil {
+		t.stateless, err = g.open(nil)
 	}
-	return r
+	return t.stateless, err
 }
 
-// serveLegacy goes on when the client hangs up: in that era, only a notification cancels.
-func (g *Guard) serveLegacy(out *stream, req *http.Request, r *request) {
-	var c *client
-	var err error
-	if r.Method == methodInitialize {
-		c, err = g.clients.add(g)
-	} else if c, err = g.clients.find(req); err != nil && g.Err() != nil {
-		// The session has ended for a reason, and "not found" would hide it.
-		err = g.Err()
-	}
+func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
+	c, err := g.clients.legacy.Open("", "", func(client *mcp.Session) (httpClient, error) {
+		s, err := g.open(client.Queue)
+		if err == nil {
+			client.Context, client.End = s.ctx, func() { s.end(errHungUp) }
+		}
+		return httpClient{client, s}, err
+	})
 	if err == nil {
-		defer c.leave()
-		err = c.accept(r)
+		defer c.Release()
+		err = c.server.accept(r)
 	}
 	if err != nil {
-		out.finish(g.refuse(r, err))
-		return
+		return g.refuse(r, asFailure(err))
 	}
-	if r.Method == methodInitialize {
-		// The session's id is a header, so no stream may begin before it is known to be good.
-		r.out = nowhere
-		defer context.AfterFunc(req.Context(), func() { r.cancel(errCancelled) })()
-	}
-	answer, wanted := c.serve(r)
-	switch {
-	case r.Method == methodInitialize && answer.Error == nil:
-		out.w.Header().Set(mcp.SessionHeader, c.id)
-	case r.Method == methodInitialize:
-		c.end(errHungUp)
-	default:
-		// To a client with a session, 404 would mean that the session is gone.
-		answer.status = 0
-	}
-	if wanted {
-		out.finish(answer)
+	// The session's id is a header, so the reply must not begin before the server's greeting has passed.
+	r.out = nowhere
+	defer context.AfterFunc(x.HTTP.Context(), func() { r.cancel(errCancelled) })()
+	answer, _ := c.server.serve(r)
+	if answer.Error == nil {
+		x.SetHeader(mcp.SessionHeader, c.ID)
 	} else {
-		out.open()
+		c.End()
 	}
+	return answer
+}
+
+// serveInSession goes on if the client hangs up, because in the legacy era only a notification cancels.
+func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
+	x.KeepAlive()
+	c, err := g.clients.legacy.Find("", x)
+	if err == nil {
+		defer c.Release()
+		err = c.server.accept(r)
+	} else if refusal := g.Err(); refusal != nil {
+		// The session has ended for a reason, which "not found" would hide.
+		err = refusal
+	}
+	if err != nil {
+		return g.refuse(r, asFailure(err)), true
+	}
+	answer, wanted := c.server.serve(r)
+	if !wanted {
+		x.StartStream()
+	}
+	// A client with a session would take the status 404 to mean that the session is gone.
+	answer.status = 0
+	return answer, wanted
 }

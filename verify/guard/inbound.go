@@ -26,7 +26,7 @@ func (s *session) fromProcess(m mcp.Message, err error) {
 		s.fromServer(m, nil)
 		return
 	}
-	failed, meant := outcome{err: s.unreadable()}, outlines(bad.Data)
+	failed, meant := outcome{err: s.unreadable()}, mcp.Outlines(bad.Data)
 	var calls []*call
 	s.mu.Lock()
 	for _, o := range meant {

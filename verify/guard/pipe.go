@@ -24,13 +24,9 @@ func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
 }
 
 func read(in io.Reader, limit int, out outlet, take func(mcp.Message)) {
-	for line, err := range mcp.Lines(in, limit) {
-		var m mcp.Message
-		if err == nil {
-			m, err = mcp.Decode(line)
-		}
+	for m, err := range mcp.ReadMessages(in, limit) {
 		if err != nil {
-			out(malformed(line, err).Message)
+			out(replyTo(m.ID, asFailure(err)).Message)
 		} else {
 			take(m)
 		}

@@ -158,9 +158,9 @@ func (p *pipeline) checkSchema() error {
 	}
 	// In the gateway, the client may be stateless though the server is not.
 	if p.caller.Stateless && r.header != nil || r.modern() && s.remote != nil {
-		header, err := paramHeaders(r, tool)
+		header, err := mcp.ParamHeaders(r.header, tool.Raw, r.params["arguments"])
 		if err != nil {
-			return err
+			return asFailure(err)
 		}
 		if r.modern() {
 			p.header = header

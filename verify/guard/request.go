@@ -50,15 +50,8 @@ type request struct {
 
 func parseRequest(m mcp.Message) (r *request, err error) {
 	r = &request{Message: m, out: nowhere, sent: func() {}}
-	if mcp.IsSet(m.Params) {
-		r.params, err = mcp.Fields(m.Params, "name", "uri", "arguments", "cursor", "protocolVersion",
-			"capabilities", "notifications", keyState, keyResponses, "_meta")
-	}
-	if err == nil && mcp.IsSet(r.params["_meta"]) {
-		r.meta, err = mcp.Fields(r.params["_meta"], mcp.MetaVersion, keyCapabilities, keyProgress)
-	}
-	if err != nil {
-		return nil, &failure{code: mcp.CodeInvalidParams, text: "the parameters are refused: " + err.Error(), status: http.StatusBadRequest}
+	if r.params, r.meta, err = mcp.RequestFields(m.Params); err != nil {
+		return nil, asFailure(err)
 	}
 	return r, nil
 }
@@ -190,19 +183,4 @@ func (s *session) respond(m mcp.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.questions, ours)
-}
-
-// malformed answers a message that cannot be read, under its id if it plainly has one.
-func malformed(data []byte, err error) reply {
-	f := &failure{code: mcp.CodeInvalidRequest, text: err.Error(), status: http.StatusBadRequest}
-	if data != nil && !jsontext.Value(data).IsValid(lenient) {
-		f.code = mcp.CodeParse
-	}
-	var id jsontext.Value
-	if found := outlines(data); jsontext.Value(data).Kind() == '{' && len(found) == 1 && !found[0].isResponse() {
-		if kind := found[0].ID.Kind(); (kind == '"' || kind == '0') && found[0].ID.IsValid() {
-			id = found[0].ID
-		}
-	}
-	return replyTo(id, f)
 }

@@ -39,7 +39,7 @@ func (g *Guard) poll(fresh bool) {
 		case <-time.After(wait):
 		}
 		g.events.Reopen()
-		g.clients.expire()
+		g.clients.legacy.Expire()
 		fresh = g.check(g.ctx, pollWait, 0)
 	}
 }

@@ -100,7 +100,7 @@ func (t *Sessions[C]) Open(owner, shared string, create func(*Session) (C, error
 	c, found := t.all[key]
 	if !found {
 		if !t.makeRoom(owner) {
-			return c, &Rejection{CodeRefused, http.StatusServiceUnavailable, "there is no room for another session"}
+			return c, reject(http.StatusServiceUnavailable, "there is no room for another session")
 		}
 		var err error
 		if c, err = create(&Session{ID: key.id, backlog: make(chan Message, MaxBacklog)}); err != nil {
