@@ -1,6 +1,10 @@
 package mcp
 
 import (
+	"errors"
+
+	"github.com/go-json-experiment/json/jsontext"
+
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -180,4 +184,42 @@ func (t *Sessions[C]) All() []C {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Values(t.all))
+}
+
+// Questions has the requests that an endpoint has sent to one client, until the client responds.
+// The zero value is empty.
+type Questions struct {
+	// waiting has a chan Message for each id.
+	waiting sync.Map
+}
+
+// Ask sends a request with send, and returns the client's result. If ctx ends first, it tells the client
+// that the request is cancelled. The text of its error holds nothing that the client wrote.
+func (q *Questions) Ask(ctx context.Context, question Message, send func(Message) bool) (jsontext.Value, error) {
+	question.ID = Quote("assay-" + rand.Text())
+	response := make(chan Message, 1)
+	q.waiting.Store(IDKey(question.ID), response)
+	defer q.waiting.Delete(IDKey(question.ID))
+	if !send(question) {
+		return nil, errors.New("the client has hung up")
+	}
+	select {
+	case m := <-response:
+		if m.Error != nil {
+			return nil, errors.New("the client answered with an error")
+		}
+		return m.Result, nil
+	case <-ctx.Done():
+		send(Message{Method: MethodCancelled, Params: With(nil, question.ID, "requestId")})
+		return nil, errors.New("the client did not answer")
+	}
+}
+
+// Answer takes a client's response, and reports whether [Questions.Ask] was waiting for it.
+func (q *Questions) Answer(m Message) bool {
+	response, ok := q.waiting.LoadAndDelete(IDKey(m.ID))
+	if ok {
+		response.(chan Message) <- m
+	}
+	return ok
 }
