@@ -6,14 +6,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+
+	"github.com/aymanbagabas/go-udiff/lcs"
 )
 
 const (
-	// maxDescent bounds how often a byte is read again on the way down. A deeper value is one field.
+	// maxDescent limits the depth of the comparison, because each level reads the same bytes again. A deeper value is
+	// reported as one field.
 	maxDescent = 32
 
-	// A long key stands in the pointer of every field below it, so fields can outgrow their
-	// definition. Each costs its pointer and fieldCost, from a budget that follows the input.
+	// A long key is repeated in the pointer of every field below it, so the fields can be much larger than their
+	// definition. Each field therefore costs the length of its pointer plus fieldCost, out of a budget that is
+	// proportional to the input.
 	fieldCost     = 64
 	budgetBase    = 4096
 	budgetPerByte = 16
@@ -21,7 +26,8 @@ const (
 
 var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
-// fields returns the finest differences that fit the budget: at worst, the whole definition.
+// fields returns the most detailed differences that fit the budget. In the worst case it returns the whole definition
+// as one field.
 func fields(old, new value) []Field {
 	for _, descent := range []int{maxDescent, 1} {
 		w := walker{budget: budgetBase + budgetPerByte*(len(old)+len(new))}
@@ -43,7 +49,7 @@ func (w *walker) compare(pointer string, old, new value, descent int) {
 	}
 	w.budget -= len(pointer) + fieldCost
 	field := Field{Pointer: pointer, Old: []byte(old), New: []byte(new)}
-	// An added container is listed by its fields, unless it is empty and would vanish.
+	// An added object or array is listed field by field, unless it is empty and so has no fields to list.
 	filled := old == nil && len(new) > len("{}")
 	switch {
 	case old.is('"') && new.is('"'):
@@ -99,4 +105,106 @@ func (w *walker) compareItems(pointer string, old, new []string, descent int) {
 			w.compare(pointer+"/"+strconv.Itoa(index), a, b, descent)
 		}
 	}
+}
+
+// maxTokens bounds the words of a string and the items of an array that are aligned one by one.
+const maxTokens = 1 << 16
+
+// edits returns an edit script in linear time, because lcs stops searching after about a hundred edits and accepts a
+// longer script. The script is verified, because a reviewer does not read text that is marked as unchanged.
+func edits(old, new []string) []lcs.Diff {
+	whole := []lcs.Diff{{End: len(old), ReplEnd: len(new)}}
+	if len(old) == 0 || len(new) == 0 {
+		return whole
+	}
+	script := lcs.DiffLines(old, new)
+	i, j := 0, 0
+	for _, e := range script {
+		if e.Start < i || e.ReplStart < j || e.End < e.Start || e.ReplEnd < e.ReplStart ||
+			!slices.Equal(old[i:e.Start], new[j:e.ReplStart]) {
+			return whole
+		}
+		i, j = e.End, e.ReplEnd
+	}
+	if !slices.Equal(old[i:], new[j:]) {
+		return whole
+	}
+	return script
+}
+
+func textWords(old, new string) []Word {
+	a, b := tokenize(old), tokenize(new)
+	// A phrase reads better as one change than as words with unchanged spaces between them.
+	var script []lcs.Diff
+	for _, e := range edits(a, b) {
+		if last := len(script) - 1; last >= 0 && e.Start == script[last].End+1 && a[e.Start-1] == " " {
+			script[last].End, script[last].ReplEnd = e.End, e.ReplEnd
+		} else {
+			script = append(script, e)
+		}
+	}
+	return runs(a, b, script)
+}
+
+// listWords compares whole items, within the JSON of their arrays.
+func listWords(old, new []string) []Word {
+	punctuate := func(items []string) []string {
+		tokens := []string{"["}
+		for i, item := range items {
+			if i > 0 {
+				tokens = append(tokens, ",")
+			}
+			tokens = append(tokens, item)
+		}
+		return append(tokens, "]")
+	}
+	a, b := punctuate(old), punctuate(new)
+	return runs(a, b, edits(a, b))
+}
+
+func runs(old, new []string, script []lcs.Diff) []Word {
+	var words []Word
+	add := func(op Op, tokens []string) {
+		if len(tokens) > 0 {
+			words = append(words, Word{op, strings.Join(tokens, "")})
+		}
+	}
+	done := 0
+	for _, e := range script {
+		add("", old[done:e.Start])
+		add(Removed, old[e.Start:e.End])
+		add(Added, new[e.ReplStart:e.ReplEnd])
+		done = e.End
+	}
+	add("", old[done:])
+	return words
+}
+
+// tokenize splits s into words, runs of spaces and single other characters. All text after [maxTokens] tokens becomes
+// one token.
+func tokenize(s string) []string {
+	var tokens []string
+	start, previous := 0, rune(0)
+	for i, r := range s {
+		joined := r == ' ' && previous == ' ' || inWord(r) && inWord(previous)
+		if i > 0 && !joined {
+			if tokens, start = append(tokens, s[start:i]), i; len(tokens) == maxTokens {
+				break
+			}
+		}
+		previous = r
+	}
+	if start < len(s) {
+		tokens = append(tokens, s[start:])
+	}
+	return tokens
+}
+
+// inWord reports whether r can be part of a longer token. It excludes scripts that are written without spaces. It also
+// excludes invisible characters, because [Visible] is only certain to escape them when they stand alone.
+func inWord(r rune) bool {
+	if r > unicode.MaxASCII && (invisible(r) || unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana)) {
+		return false
+	}
+	return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) || unicode.IsMark(r)
 }

@@ -10,10 +10,10 @@ import (
 const (
 	// context is how many unchanged characters stay on each side of a change.
 	context = 60
-	// minFold is the fewest characters that are worth a note in their place.
+	// minFold is the shortest unchanged text that is replaced by a note.
 	minFold = 40
-	// maxSpaces is the longest run of spaces that is printed. A longer one could push text out of
-	// sight, or to the start of the next row, where it would pass for a heading.
+	// maxSpaces is the longest run of spaces that is printed. A longer run could push text out of sight, or to the
+	// start of the next row, where it would look like a heading.
 	maxSpaces = 8
 )
 
@@ -73,7 +73,8 @@ func writeValue(out *strings.Builder, op Op, raw []byte) {
 	}
 }
 
-// mark also spells out a bracket at either end that would join the marker's sign to form another marker.
+// mark puts the markers for op around text. It escapes a bracket at either end of the text that would form another
+// marker with the sign.
 func mark(op Op, shown string) string {
 	left, sign, right := "{", "+", "}"
 	if op == Removed {
@@ -88,7 +89,7 @@ func mark(op Op, shown string) string {
 	return left + sign + shown + sign + right
 }
 
-// fold keeps the ends of an unchanged run that touch a change.
+// fold shortens an unchanged run, and keeps the ends that are next to a change.
 func fold(s string, text, keepStart, keepEnd bool) string {
 	start, end := 0, len(s)
 	for n := 0; keepStart && n < context; n++ {
@@ -107,20 +108,20 @@ func fold(s string, text, keepStart, keepEnd bool) string {
 }
 
 var (
-	// Visible leaves text alone that looks like its own notation. Here the two must differ, or a
-	// change from one to the other would not show.
+	// Visible does not escape text that already looks like its own notation. A diff must, or a change from one to the
+	// other would not show.
 	notation = strings.NewReplacer("<U+", "<U+003C>U+")
 	escapes  = strings.NewReplacer(`\n`, `\\n`, `\r`, `\\r`, `\t`, `\\t`)
 	opening  = strings.NewReplacer("[-", "<U+005B>-", "{+", "<U+007B>+", "[=", "<U+005B>=")
 	closing  = strings.NewReplacer("-]", "-<U+005D>", "+}", "+<U+007D>")
 )
 
-// show prepares untrusted text or, if text is false, JSON, whose backslashes are escaped already.
+// show escapes untrusted text for printing. If text is false, s is JSON, whose backslashes are already escaped.
 func show(s string, text bool) string {
 	if text {
 		s = escapes.Replace(s)
 	}
-	// Markers come after Visible, which brings out the text that tag characters hide.
+	// Markers are escaped after Visible has run, because Visible reveals the text that tag characters hide.
 	s = closing.Replace(opening.Replace(Visible(notation.Replace(s))))
 	var out strings.Builder
 	for tooLong := strings.Repeat(" ", maxSpaces+1); ; {

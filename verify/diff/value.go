@@ -14,7 +14,8 @@ import (
 // except that numbers from 2^53 up keep all their digits. An absent value is nil.
 type value []byte
 
-// normalize makes a string of anything that is not JSON, so that it is still compared and shown.
+// normalize returns raw in normal form. Input that is not JSON becomes a string, so that it is still compared and
+// shown.
 func normalize(raw []byte) value {
 	out := jsontext.Value(bytes.Clone(raw))
 	if out.IsValid() {
@@ -73,7 +74,7 @@ func normalNumber(number string) string {
 
 func (v value) is(kind jsontext.Kind) bool { return jsontext.Value(v).Kind() == kind }
 
-// text returns what a string says.
+// text returns the contents of a JSON string.
 func (v value) text() string {
 	text, _ := jsontext.AppendUnquote(nil, v)
 	return string(text)

@@ -2,9 +2,12 @@ package diff
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 const (
@@ -13,34 +16,18 @@ const (
 	textStyle  = '\ufe0e'
 	emojiStyle = '\ufe0f'
 	keycap     = '\u20e3'
-	// A tag character is an invisible copy of the ASCII character that lies tagBase below it.
-	tagBase = 0xe0000
 )
 
-// flags are the only emoji that are spelled with tag characters: England, Scotland and Wales.
-var flags = []string{
-	"🏴\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",
-	"🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
-	"🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
-}
-
-// joiningScripts are those whose ordinary spelling has zero-width joiners and non-joiners.
-var joiningScripts = []*unicode.RangeTable{
-	unicode.Arabic, unicode.Syriac, unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi, unicode.Gujarati,
-	unicode.Oriya, unicode.Tamil, unicode.Telugu, unicode.Kannada, unicode.Malayalam, unicode.Sinhala,
-	unicode.Myanmar, unicode.Khmer,
-}
-
-// Visible makes untrusted text into one line that is safe for a terminal and hides nothing.
+// Visible converts untrusted text to one line that is safe for a terminal and hides nothing.
 //
-// Line breaks and tabs become \n, \r and \t; other control characters, invisible characters and
-// unusual spaces become <U+200B>; a byte that is not UTF-8 becomes <0xFF>. A run of tag characters
-// is followed by the text that it hides. Emoji stay, as do single joiners in scripts that use them.
-// Applying Visible twice changes nothing more.
+// Line breaks and tabs become \n, \r and \t. Other control characters, invisible characters and unusual spaces are
+// written like <U+200B>, and a byte that is not UTF-8 like <0xFF>. A run of tag characters is followed by the text that
+// it hides. Emoji are kept, and so are single joiners in scripts that use them. Applying Visible to its own result
+// changes nothing.
 func Visible(s string) string {
 	var out strings.Builder
 	out.Grow(len(s))
-	// kept is the rune before this one, or zero if that is spelled out.
+	// kept is the previous rune, or zero if that rune was escaped.
 	var kept rune
 	for s != "" {
 		r, size := utf8.DecodeRuneInString(s)
@@ -60,10 +47,8 @@ func Visible(s string) string {
 		case invisible(r) && !belongs(before, r, s[size:]):
 			fmt.Fprintf(&out, "<%U>", r)
 		default:
-			for i := 0; r == '🏴' && i < len(flags); i++ {
-				if strings.HasPrefix(s, flags[i]) {
-					size = len(flags[i])
-				}
+			if r == '🏴' {
+				size += words.FlagTagsLength(s[size:])
 			}
 			out.WriteString(s[:size])
 			kept = r
@@ -73,13 +58,13 @@ func Visible(s string) string {
 	return out.String()
 }
 
-func isTag(r rune) bool { return r >= tagBase+' ' && r <= tagBase+'~' }
+func isTag(r rune) bool { return r >= words.TagBase+' ' && r <= words.TagBase+'~' }
 
 // writeTags spells out the run of tag characters that s starts with, and returns its length in bytes.
 func writeTags(out *strings.Builder, s string) int {
 	run := s[:len(s)-len(strings.TrimLeftFunc(s, isTag))]
-	hidden := strings.Map(func(r rune) rune { return r - tagBase }, run)
-	fmt.Fprintf(out, "<%U", tagBase+rune(hidden[0]))
+	hidden := strings.Map(func(r rune) rune { return r - words.TagBase }, run)
+	fmt.Fprintf(out, "<%U", words.TagBase+rune(hidden[0]))
 	if len(hidden) > 1 {
 		fmt.Fprintf(out, " and %d more tags", len(hidden)-1)
 	}
@@ -100,7 +85,7 @@ func invisible(r rune) bool {
 	return !unicode.IsPrint(r) || unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
 }
 
-// isEmoji takes whole blocks, so that it holds for emoji that are newer than Go's tables.
+// isEmoji accepts whole Unicode blocks, so that it covers emoji that are newer than Go's tables.
 func isEmoji(r rune) bool {
 	return r >= 0x1f000 && r <= 0x1faff || r >= 0x2600 && r <= 0x27bf || r >= 0x2b05 && r <= 0x2b55 ||
 		r >= 0x2194 && r <= 0x21aa || r >= 0x231a && r <= 0x23fa || r >= 0x25aa && r <= 0x25fe ||
@@ -110,7 +95,7 @@ func isEmoji(r rune) bool {
 // belongs reports whether the invisible r is part of an emoji or of a word's ordinary spelling.
 func belongs(before, r rune, rest string) bool {
 	after, _ := utf8.DecodeRuneInString(rest)
-	joins := func(r rune) bool { return !invisible(r) && unicode.In(r, joiningScripts...) }
+	joins := func(r rune) bool { return !invisible(r) && words.UsesJoiners(r) }
 	switch r {
 	case textStyle, emojiStyle:
 		return isEmoji(before) || after == keycap && strings.ContainsRune("0123456789#*", before)
@@ -120,4 +105,14 @@ func belongs(before, r rune, rest string) bool {
 		return joins(before) && joins(after)
 	}
 	return false
+}
+
+// ShellWord quotes a word so that it is safe to paste into a shell. Versions and folder names can be chosen by an
+// attacker.
+func ShellWord(word string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
+	if word != "" && strings.Trim(filepath.ToSlash(word), plain) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

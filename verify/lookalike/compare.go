@@ -5,10 +5,11 @@ import (
 	"strings"
 )
 
-// maxDistance is reported for any larger distance too.
+// maxDistance is the largest distance that a match reports.
 const maxDistance = 32
 
-// compare holds every rule for two terms. A rule needs a key in [lexicon.candidates] that finds its pairs.
+// compare applies every rule to two terms. Each rule needs a key in [lexicon.candidates] that finds the pairs it
+// matches.
 func compare(p *probe, known *term) likeness {
 	if p.text == known.text {
 		return likeness{Notice, SameProduct, 0}
@@ -46,7 +47,7 @@ func compare(p *probe, known *term) likeness {
 		return likeness{Lookalike, Edit, n}
 	}
 	if sameStem {
-		// Whoever takes the plain name after "acme-pro" is seldom posing as it.
+		// Someone who registers the plain "acme" after "acme-pro" exists is seldom imitating it.
 		return as(Notice, Affix)
 	}
 	return likeness{}
@@ -57,11 +58,141 @@ func onlyDelimiters(p *probe, known *term) bool {
 	return fold(p.text) != fold(known.text) && strings.Join(split(p.text), "") == strings.Join(split(known.text), "")
 }
 
-// asLabel weighs a likeness between owners' labels or flat words. Many honestly call a product
-// "acme-mcp"; an owner of that name poses as "acme".
+// asLabel adjusts a result for owner labels and single words. A product named "acme-mcp" is usually honest, but an
+// owner with that name is imitating "acme".
 func (l likeness) asLabel() likeness {
 	if l.technique == SameProduct && l.distance > 0 {
 		l.level, l.technique = Lookalike, Affix
 	}
 	return l
 }
+
+// The longer the known core is, the more edits count as a misspelling. These are the minimum lengths, in characters.
+const (
+	minEdited = 3 // a swap or a doubled letter
+	minAny    = 5 // any one edit that keeps the first letter
+	minFree   = 6 // any one edit, also beside an affix
+	minTwice  = 8 // two edits, unless they are in a short word
+
+	maxEdits = 2
+)
+
+// Whether two edits count depends on the length of the words that contain them.
+const (
+	minWordTwice = 6  // if they add, drop or move letters
+	minWordFree  = 12 // also if they put one letter for another
+)
+
+// allowedEdits returns the most edits that count as a misspelling of a known core of this size.
+func budget(size int) int {
+	switch {
+	case size < minEdited:
+		return 0
+	case size < minTwice:
+		return 1
+	}
+	return maxEdits
+}
+
+// edits returns the number of edits between p and the known core, or 0 if p is not a misspelling of it.
+func edits(p *probe, known *term) int {
+	limit := budget(known.size)
+	byCore := limit > 0 && abs(p.size-known.size) <= limit
+	byStem := known.size >= minFree && abs(len(p.stemRunes)-known.size) <= 1
+	if !byCore && !byStem {
+		return 0
+	}
+	core := []rune(known.core)
+	if byCore {
+		switch n := distance(p.coreRunes, core, limit); {
+		case n > limit:
+		case n == 1 && (known.size >= minFree || slip(p.coreRunes, core)):
+			return n
+		case n == 1 && known.size >= minAny && p.coreRunes[0] == core[0]:
+			return n
+		case n == maxEdits && twice(p, known, core):
+			return n
+		}
+	}
+	if byStem && distance(p.stemRunes, core, 1) <= 1 {
+		return maxEdits // The affix counts as the second edit.
+	}
+	return 0
+}
+
+// isSwapOrRepeat reports whether two words that are one edit apart differ by a swap or a doubled letter. Other edits
+// often turn a short word into another real word, such as "mail" into "main" or "rail".
+func slip(a, b []rune) bool {
+	if len(a) == len(b) {
+		return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+	}
+	return slices.Equal(slices.Compact(slices.Clone(a)), slices.Compact(slices.Clone(b)))
+}
+
+// isDoubleTypo reports whether two edits give a misspelling rather than another word. The distance alone cannot tell:
+// "browser-use" is as close to "browserbase" as "reqest" is to "requests".
+func twice(p *probe, known *term, core []rune) bool {
+	size := unshared(p, known)
+	if size >= minWordFree {
+		return true
+	}
+	ours, theirs := slices.Sorted(slices.Values(p.coreRunes)), slices.Sorted(slices.Values(core))
+	// If one word has all the letters of the other, their sorted letters differ only by the extra ones.
+	return size >= minWordTwice && distance(ours, theirs, maxEdits) == abs(len(ours)-len(theirs))
+}
+
+// unsharedLength returns the total length of the known core's words that p lacks. Sharing a long word does not make
+// "azure-devops-ui" a misspelling of "azure-devops-db".
+func unshared(p *probe, known *term) (size int) {
+	for _, word := range withoutGeneric(split(fold(known.text))) {
+		if !slices.Contains(p.words, word) {
+			size += len([]rune(word))
+		}
+	}
+	return size
+}
+
+// distance counts the insertions, deletions, substitutions and adjacent swaps that turn a into b, without editing any
+// part twice (optimal string alignment). If the count exceeds limit, it returns limit+1.
+func distance(a, b []rune, limit int) int {
+	over := limit + 1
+	if abs(len(a)-len(b)) > limit {
+		return over
+	}
+	// For a name of usual length, the three rows fit on the stack.
+	var room [3 * 32]int
+	cells, width := room[:], len(b)+1
+	if 3*width > len(cells) {
+		cells = make([]int, 3*width)
+	}
+	older, last, row := cells[:width], cells[width:2*width], cells[2*width:3*width]
+	for j := range last {
+		last[j] = j
+	}
+	for i := 1; i <= len(a); i++ {
+		// A path that strays further than limit from the diagonal costs more than limit.
+		from, to := max(1, i-limit), min(len(b), i+limit)
+		row[from-1] = min(i, over)
+		best := row[from-1]
+		for j := from; j <= to; j++ {
+			cost := last[j-1]
+			if a[i-1] != b[j-1] {
+				cost = 1 + min(cost, last[j], row[j-1])
+				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+					cost = min(cost, older[j-2]+1)
+				}
+			}
+			row[j], best = cost, min(best, cost)
+		}
+		if best > limit {
+			return over
+		}
+		if to < len(b) {
+			row[to+1] = over
+		}
+		older, last, row = last, row, older
+	}
+	return min(last[len(b)], over)
+}
+
+func abs(n int) int { return max(n, -n) }

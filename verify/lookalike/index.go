@@ -1,6 +1,7 @@
 package lookalike
 
 import (
+	"slices"
 	"strings"
 	"sync"
 )
@@ -8,22 +9,23 @@ import (
 // An Index holds the names that new ones are checked against. The zero value is empty. It is safe for
 // concurrent use, and adding a name twice changes nothing.
 type Index struct {
+	// mu guards all other fields.
 	mu       sync.RWMutex
 	spaces   []space
-	outlines chains            // the spaces, by their outline
+	outlines chains            // the spaces, by their namespace's shape
 	servers  map[server]string // the names, as they were added
-	counts   map[string]int    // of servers, by domain
-	products lexicon           // held by spaces
-	owners   lexicon           // held by spaces
+	counts   map[string]int    // the number of servers under each domain
+	products lexicon           // its holders are indexes into spaces
+	owners   lexicon           // its holders are indexes into spaces
 
 	protected []brand
-	brands    lexicon // held by protected
+	brands    lexicon // its holders are indexes into protected
 }
 
-// A space is a known namespace.
+// A knownNamespace is a namespace in the index.
 type space struct {
 	namespace
-	// name stands for it in a match: the first, in sorted order, of all that was added in it.
+	// name represents the namespace in a match. It is the first name, in sorted order, that was added under it.
 	name string
 }
 
@@ -66,7 +68,7 @@ func (x *Index) addServer(name string) {
 		x.products.holders.add(s.product, s.space)
 		x.counts[ns.domain]++
 	}
-	// Of two ways to write one name, replicas show the same whichever they saw first.
+	// If a name was added in two spellings, every replica keeps the same one, whichever it saw first.
 	if !ok || name < known {
 		x.servers[s] = name
 	}
@@ -95,10 +97,10 @@ func (x *Index) spaceID(ns namespace) (id uint32, ok bool) {
 	return 0, false
 }
 
-// CheckWeighed is [Index.Check], and with namespace [Index.CheckNamespace] too, for a caller who knows
-// that some names count for less. For each known name, most returns the highest level that a match may
-// have, or "" for none. That happens before the answer is cut, so such names cannot crowd out others.
-func (x *Index) CheckWeighed(name string, namespace bool, most func(known string) Level) []Match {
+// CheckWithLimits is like [Index.Check], for a caller that gives some known names less weight. If namespace is set, it
+// includes the matches of [Index.CheckNamespace]. maxLevel returns the highest level that a match with a known name may
+// have, or "" to drop the match. It is applied before the result is truncated, so those names cannot displace others.
+func (x *Index) CheckWeighed(name string, namespace bool, maxLevel func(known string) Level) []Match {
 	hits := x.nameHits(name, (*lexicon).candidates)
 	if ns, _, found := strings.Cut(name, "/"); found && namespace {
 		hits = append(hits, x.namespaceHits(ns, (*lexicon).candidates)...)
@@ -106,7 +108,7 @@ func (x *Index) CheckWeighed(name string, namespace bool, most func(known string
 	var kept []hit
 	for _, h := range hits {
 		// "notice" sorts after "lookalike".
-		if level := most(h.name); level != "" {
+		if level := maxLevel(h.name); level != "" {
 			h.level = max(h.level, level)
 			kept = append(kept, h)
 		}
@@ -143,4 +145,218 @@ func (x *Index) namespaceHits(ns string, find search) []hit {
 	c.compareNamespace()
 	c.namespaceBrands()
 	return c.hits
+}
+
+// A checker collects the hits for one name or namespace. The caller holds the index's read lock.
+type inquiry struct {
+	*Index
+	find    search
+	ns      namespace
+	product *probe // nil when only a namespace is checked
+	hits    []hit
+}
+
+func (c *inquiry) enrolling() bool { return c.product == nil }
+
+// compareProduct compares the product with the products of other namespaces, and with their owners.
+func (c *inquiry) compareProduct() {
+	p := c.product
+	for id, like := range c.products.like(p, c.find) {
+		known := &c.products.terms[id]
+		if known.size == 0 {
+			continue
+		}
+		for holder := range c.products.holders.under(id) {
+			other, like := &c.spaces[holder], like
+			// Names without a namespace have no owner in common, so only the name itself is left out.
+			if other.text == c.ns.text && (c.ns.text != "" || known.text == p.text) {
+				continue
+			}
+			// Namespaces under one domain may belong to different tenants of a host, so only a difference by an affix
+			// is excused there.
+			if c.ns.kin(other.namespace) || like.technique == Affix && c.ns.text != "" && c.ns.domain == other.domain {
+				like.level = Notice
+			}
+			c.hits = append(c.hits, hit{like, c.servers[server{holder, id}], "product", p.text, known.text})
+		}
+	}
+	if p.size == 0 {
+		return
+	}
+	// Honest servers are often named after the service that they call, but not with disguised letters.
+	for id, like := range c.owners.like(p, c.find) {
+		switch like.technique {
+		case Confusable:
+		case SameProduct:
+			like.technique = Brand
+		default:
+			like.level = Notice
+		}
+		for holder := range c.owners.holders.under(id) {
+			if other := &c.spaces[holder]; other.domain != c.ns.domain {
+				c.hits = append(c.hits, hit{like, other.name, "product", p.text, other.owner()})
+			}
+		}
+	}
+}
+
+// compareNamespace compares each label of the namespace with other owners, and then the whole namespace with others.
+func (c *inquiry) compareNamespace() {
+	if c.ns.text == "" {
+		return
+	}
+	established := c.established()
+	for i, label := range c.ns.labels() {
+		for id, like := range c.owners.like(newProbe(label), c.find) {
+			known := &c.owners.terms[id]
+			like = like.asLabel()
+			if label == known.text {
+				like = likeness{Lookalike, OtherRoot, 0}
+			}
+			for holder := range c.owners.holders.under(id) {
+				switch other := &c.spaces[holder]; {
+				case other.domain != c.ns.domain && known.size > 0:
+					// Only the owner's own label counts as established. A label below it is new.
+					c.namespaceHit(hit{like, "", "namespace label", label, known.text}, holder, established && i == 0)
+				case other.domain == c.ns.domain && other.text != c.ns.text && c.enrolling():
+					c.hits = append(c.hits, hit{likeness{Notice, SameOwner, 0}, other.name, "namespace", c.ns.text, other.text})
+				}
+			}
+		}
+	}
+	outline := c.ns.outline()
+	for holder := range c.outlines.under(uint32(outline)) {
+		if other := &c.spaces[holder]; other.text != c.ns.text && other.outline() == outline {
+			if like := compare(newProbe(c.ns.text), &newProbe(other.text).term); like.level != "" {
+				c.namespaceHit(hit{like, "", "namespace", c.ns.text, other.text}, holder, established)
+			}
+		}
+	}
+}
+
+// established reports whether the owner has a server in the catalog besides the one being checked.
+func (c *inquiry) established() bool {
+	if c.enrolling() {
+		return false
+	}
+	others := c.counts[c.ns.domain]
+	if id, ok := c.spaceID(c.ns); ok {
+		if _, ok := c.sameProductIn(id); ok {
+			others--
+		}
+	}
+	return others > 0
+}
+
+// namespaceHit records one hit for a similar namespace, so that a namespace with many servers cannot displace other
+// matches.
+//
+// Similarity is symmetric, so one imitator in the catalog would put every release of its victim on hold. An established
+// owner was already checked with its first server. It therefore gets only a notice, unless its letters are disguised or
+// it copies a product name from the similar namespace.
+func (c *inquiry) namespaceHit(h hit, holder uint32, established bool) {
+	var copied bool
+	if h.name, copied = c.sameProductIn(holder); !copied {
+		h.name = c.spaces[holder].name
+	}
+	if established && !copied && h.technique != Confusable {
+		h.level = Notice
+	}
+	c.hits = append(c.hits, h)
+}
+
+func (c *inquiry) sameProductIn(holder uint32) (name string, ok bool) {
+	if c.enrolling() {
+		return "", false
+	}
+	id, ok := c.products.lookup(c.product)
+	if ok {
+		name, ok = c.servers[server{holder, id}]
+	}
+	return name, ok
+}
+
+// A brand is a protected name.
+type brand struct {
+	name string
+	home namespace // empty for a bare word
+}
+
+// maxRun is the largest number of adjacent words that are read as one brand, as in "hugging-face".
+const maxRun = 3
+
+// Protect records a brand that is not in the catalog: a bare word ("stripe"), a namespace ("com.stripe") or a full
+// name. Any name from another owner that contains the word, or the namespace's owner label, is then a [Lookalike]. A
+// namespace or a full name is also added to the index.
+func (x *Index) Protect(name string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	b, word := brand{name: name}, spelling(name)
+	if strings.Contains(name, "/") {
+		b.home, _ = splitName(name)
+		word = b.home.owner()
+		x.addServer(name)
+	} else if strings.Contains(name, ".") {
+		b.home = parseNamespace(name)
+		word = b.home.owner()
+		x.addSpace(b.home, name)
+	}
+	if word == "" {
+		return
+	}
+	id := x.brands.intern(word)
+	if !slices.ContainsFunc(slices.Collect(x.brands.holders.under(id)), func(i uint32) bool { return x.protected[i] == b }) {
+		x.brands.holders.add(id, uint32(len(x.protected)))
+		x.protected = append(x.protected, b)
+	}
+}
+
+func (c *inquiry) productBrands() { c.findBrands("product", c.product.text) }
+
+func (c *inquiry) namespaceBrands() {
+	for _, label := range c.ns.labels() {
+		c.findBrands("namespace label", label)
+	}
+}
+
+// findBrands looks for protected names in the whole of text, and in each short run of its words.
+func (c *inquiry) findBrands(part, text string) {
+	if len(c.protected) == 0 {
+		return
+	}
+	whole := newProbe(text)
+	c.compareBrands(part, whole, true)
+	for from := range whole.words {
+		for to := from + 1; to <= min(from+maxRun, len(whole.words)); to++ {
+			if to-from < len(whole.words) {
+				c.compareBrands(part+"'s part", newProbe(strings.Join(whole.words[from:to], "-")), false)
+			}
+		}
+	}
+}
+
+func (c *inquiry) compareBrands(part string, p *probe, whole bool) {
+	for id, like := range c.brands.like(p, c.find) {
+		known := &c.brands.terms[id]
+		// A single word of a name is too often one edit away from a short brand, as "stack" in "full-stack" is from
+		// "slack".
+		if known.size == 0 || !whole && like.technique == Edit && known.size < minFree {
+			continue
+		}
+		like.level = Lookalike
+		if like.technique == SameProduct {
+			like.technique = Brand
+		}
+		for holder := range c.brands.holders.under(id) {
+			b, like := c.protected[holder], like
+			atHome := b.home.text != "" && b.home.domain == c.ns.domain
+			if atHome && !c.enrolling() {
+				continue
+			}
+			if !atHome && b.home.text != "" && part == "namespace label" && p.text == known.text {
+				like.technique = OtherRoot
+			}
+			c.hits = append(c.hits, hit{like, b.name, part, p.text, known.text})
+		}
+	}
 }

@@ -6,22 +6,23 @@ import (
 	"slices"
 )
 
-// A lexicon holds distinct terms, and finds those that may resemble a probe without reading the rest.
+// A lexicon holds distinct terms, and finds those that may resemble a probe without reading the others.
 //
-// A rule that tests a form for equality has that form's digest as its key. For edits, a core that
-// allows k of them is cut into k+1 pieces with one character between neighbours. No edit, not even a
-// swap, can touch two pieces, so one of them stands unchanged in the probe, at most k places away.
+// A rule that tests two forms for equality uses the form's digest as its key. For edits, a core that allows k edits is
+// cut into k+1 pieces, with one character left out between adjacent pieces. No edit, not even a swap, can change two
+// pieces, so one piece appears unchanged in the probe, at most k positions away.
 //
-// Keys may collide, which only costs a comparison.
+// Keys may collide, which costs only an extra comparison.
 type lexicon struct {
 	terms []term
-	// alphabets has that of each term's core, apart, since most terms that a key finds fail on it.
+	// alphabets holds the letter set of each term's core. It is a separate slice for speed, because it rules out most
+	// candidates.
 	alphabets []uint32
 	postings  chains // the terms, by their keys
-	holders   chains // by term: numbers that mean something to the caller
+	holders   chains // for each term, the caller's ids of what uses it
 }
 
-// A search gives the ids of the terms to compare with a probe. Tests pass one that gives them all.
+// A search returns the ids of the terms to compare with a probe. Tests pass a search that returns all terms.
 type search func(*lexicon, *probe) []uint32
 
 // lookup returns the id of the term that is spelled as p is.
@@ -48,7 +49,7 @@ func (l *lexicon) intern(text string) uint32 {
 	return id
 }
 
-// filedUnder gives the keys by which a term is found.
+// indexKeys returns the keys under which a term is stored.
 func (p *probe) filedUnder() []uint32 {
 	keys := p.keys()
 	if k := budget(p.size); k > 0 {
@@ -88,18 +89,18 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 	return slices.Compact(ids)
 }
 
-// A query asks for the terms under a key whose alphabet is within so many edits of its own.
+// A query asks for the terms under a key whose letter set is within a number of edits of its own.
 type query struct {
 	key, alphabet uint32
 	edits         int
 }
 
-// An edit brings in at most one letter, and takes away at most one.
+// admits relies on the fact that one edit adds at most one letter to the set and removes at most one.
 func (q query) admits(theirs uint32) bool {
 	return bits.OnesCount32(q.alphabet&^theirs) <= q.edits && bits.OnesCount32(theirs&^q.alphabet) <= q.edits
 }
 
-// queries find every term that p may resemble.
+// queries returns lookups that together find every term that p may resemble.
 func (p *probe) queries() (all []query) {
 	const anyAlphabet = 32
 	for _, key := range p.keys() {
@@ -111,7 +112,7 @@ func (p *probe) queries() (all []query) {
 	return appendNear(appendNear(all, p.coreRunes, maxEdits), p.stemRunes, 1)
 }
 
-// appendNear asks for the terms whose core may be within limit edits of word, and within its own budget.
+// appendNear adds queries for the terms whose core may be within limit edits of word, and within its own allowed edits.
 func appendNear(all []query, word []rune, limit int) []query {
 	ours := alphabet(word)
 	for size := max(minEdited, len(word)-limit); size <= len(word)+limit; size++ {
@@ -124,7 +125,8 @@ func appendNear(all []query, word []rune, limit int) []query {
 		for i := range n + 1 {
 			from, to := piece(size, k, i)
 			for shift := max(-n, -from); shift <= n && to+shift <= len(word); shift++ {
-				// The edits before the piece make the shift, and those after it the rest of the length.
+				// Edits before the piece cause the shift. Edits after it must explain the remaining difference in
+				// length.
 				if abs(shift)+abs(len(word)-size-shift) > n {
 					continue
 				}
@@ -135,7 +137,7 @@ func appendNear(all []query, word []rune, limit int) []query {
 	return all
 }
 
-// keys are those of the rules that test for equality. Equal text or letters imply an equal shape.
+// keys returns the keys of the rules that test for equality. Equal text or equal letters imply an equal shape.
 func (t *term) keys() []uint32 {
 	keys := []uint32{uint32(t.shape)}
 	if t.size == 0 {
@@ -163,10 +165,75 @@ func pieceKey(size, i int, piece []rune) uint32 {
 	return key
 }
 
-// alphabet is the set of a word's letters, several to a bit.
+// alphabet returns the set of a word's letters as a bit mask. Several letters share each bit.
 func alphabet(word []rune) (set uint32) {
 	for _, r := range word {
 		set |= 1 << (r % 32)
 	}
 	return set
+}
+
+// A multimap stores many numbers under each key. It uses less memory than a map of slices, and has no pointers for the
+// garbage collector to follow. The zero value is empty.
+type chains struct {
+	// buckets holds the index of each bucket's newest link plus one, or zero for an empty bucket.
+	buckets []uint32
+	links   []link
+}
+
+type link struct{ key, value, next uint32 }
+
+// scramble spreads a key over its high bits.
+func scramble(key uint32) uint32 { return key * 0x9e3779b1 }
+
+func (c *chains) place(key uint32) uint64 {
+	return uint64(scramble(key)) * uint64(len(c.buckets)) >> 32
+}
+
+func (c *chains) bucket(key uint32) *uint32 { return &c.buckets[c.place(key)] }
+
+func (c *chains) add(key, value uint32) {
+	if len(c.links) == cap(c.links) {
+		c.grow()
+	}
+	c.links = c.links[:len(c.links)+1]
+	c.file(len(c.links)-1, key, value)
+}
+
+func (c *chains) file(at int, key, value uint32) {
+	newest := c.bucket(key)
+	c.links[at], *newest = link{key, value, *newest}, uint32(at+1)
+}
+
+// grow enlarges the table. It stores the links of each bucket next to each other, which makes long chains much faster
+// to read.
+func (c *chains) grow() {
+	old, room := c.links, len(c.links)+len(c.links)/8+16
+	c.buckets, c.links = make([]uint32, room/2), make([]link, len(old), room)
+	for _, l := range old {
+		*c.bucket(l.key)++
+	}
+	free, at := make([]uint32, len(c.buckets)), uint32(0)
+	for i, count := range c.buckets {
+		free[i], at, c.buckets[i] = at, at+count, 0
+	}
+	for _, l := range old {
+		at := &free[c.place(l.key)]
+		c.file(int(*at), l.key, l.value)
+		*at++
+	}
+}
+
+// get yields the numbers that are stored under key, newest first.
+func (c *chains) under(key uint32) iter.Seq[uint32] {
+	return func(yield func(uint32) bool) {
+		if len(c.links) == 0 {
+			return
+		}
+		for at := *c.bucket(key); at != 0; at = c.links[at-1].next {
+			if l := c.links[at-1]; l.key == key && !yield(l.value) {
+				return
+			}
+		}
+	}
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// generic words say that something is an MCP server, which all of them are.
+// isGeneric reports whether a word only says that something is an MCP server.
 func generic(word string) bool {
 	switch word {
 	case "mcp", "server", "servers", "mcpserver":
@@ -14,7 +14,7 @@ func generic(word string) bool {
 	return false
 }
 
-// affix words make a name read as an edition of another, or as its maker's own.
+// isAffix reports whether a word makes a name look like an edition of another, or like the official one.
 func affix(word string) bool {
 	switch word {
 	case "official", "verified", "real", "original", "genuine", "authentic", "trusted", "certified",
@@ -28,7 +28,7 @@ func affix(word string) bool {
 	return strings.Trim(strings.TrimPrefix(word, "v"), digits) == "" && word != "v"
 }
 
-// placeholder words name nothing that anyone would imitate.
+// isPlaceholder reports whether a word is too general for anyone to imitate.
 func placeholder(word string) bool {
 	switch word {
 	case "test", "demo", "example", "sample", "template", "hello", "docs", "tools", "agent", "agents":
@@ -37,7 +37,7 @@ func placeholder(word string) bool {
 	return false
 }
 
-// commonLabel reports a label that many owners put under their domain, whoever owns it as a name.
+// commonLabel reports whether many unrelated owners use this label under their domains.
 func commonLabel(label string) bool {
 	switch label {
 	case "www", "staging", "prod", "registry", "cloud", "internal":
@@ -48,15 +48,15 @@ func commonLabel(label string) bool {
 
 const digits = "0123456789"
 
-// These are also taken off a word that they are joined to. The lists are short, since "pro" and
-// "the" begin too many words.
+// These are also removed when they are joined to a word without a delimiter. The lists are short, because too many
+// ordinary words begin with "pro" or "the".
 var (
 	joinedGeneric  = []string{"mcpserver", "mcp"}
 	joinedPrefixes = []string{"official", "verified", "python", "node", "lib", "py"}
 	joinedSuffixes = []string{"official", "verified", "python", "js", "py", "sdk", "cli", "api", "app", "hq", "inc", "labs"}
 )
 
-// minStem is the least that must remain of a word when something joined to it is taken off.
+// minStem is the shortest part of a word that must remain when a joined affix is removed.
 const minStem = 3
 
 func withoutGeneric(words []string) []string {
@@ -72,7 +72,7 @@ func withoutAffixes(words []string) []string {
 	})
 }
 
-// without shortens each word until nothing more comes off, and leaves out those to be dropped.
+// without shortens each word repeatedly until it stops changing, and removes the words that drop selects.
 func without(words []string, drop func(string) bool, shorten func(string) string) []string {
 	kept := slices.Clone(words)
 	for i, word := range kept {

@@ -13,11 +13,11 @@ import (
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
-// This file has the helpers that a condition can call. They read text, and ask no resolver.
+// This file has the functions that a condition can call. They only read text, and never look up a name in DNS.
 
 var errAmbiguous = errors.New("programs would disagree about this address")
 
-// host returns the one host in an address, or "" for text that has none.
+// host returns the host in an address, or "" if the text has none. More than one host is an error.
 func host(text string) (string, error) {
 	found, err := findHosts(text)
 	switch {
@@ -29,7 +29,7 @@ func host(text string) (string, error) {
 	return found[0], nil
 }
 
-// isPrivate reports whether any host in an address plainly lies off the public internet.
+// isPrivate reports whether the spelling of any host in an address shows that it is not on the public internet.
 func isPrivate(text string) (bool, error) {
 	found, err := findHosts(text)
 	return slices.ContainsFunc(found, outbound.IsPrivateHost), err
@@ -52,11 +52,11 @@ func domain(text string) (string, error) {
 }
 
 type addressSyntax struct {
-	// wrapped matches a URL behind other schemes, such as jdbc:mysql://db or git::https://git.example.
+	// wrapped matches a URL that follows other schemes, such as jdbc:mysql://db or git::https://git.example.
 	wrapped *regexp.Regexp
-	// settings matches the start of a connection string, and hostSetting each setting in one that names hosts.
+	// settings matches the start of a connection string. hostSetting matches each of its settings that names hosts.
 	settings, hostSetting *regexp.Regexp
-	// afterProtocol matches the host in tcp:db.example:5432, and inParentheses that in user@tcp(db.example:3306).
+	// afterProtocol matches the host in tcp:db.example:5432, and inParentheses the one in user@tcp(db.example:3306).
 	afterProtocol, inParentheses *regexp.Regexp
 }
 
@@ -128,7 +128,7 @@ func before(text, characters string) string {
 
 type hostList []string
 
-// add reports whether text is a host.
+// add appends text if it is a valid host, and reports whether it did.
 func (l *hostList) add(text string) bool {
 	name, ok := outbound.NormalHost(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
 	if ok {
@@ -137,7 +137,7 @@ func (l *hostList) add(text string) bool {
 	return ok
 }
 
-// addIfEvident adds only what could not be an ordinary word or number, for a place where those may stand too.
+// addIfUnambiguous is like add, but skips text that could also be an ordinary word or number.
 func (l *hostList) addIfEvident(text string) {
 	_, err := netip.ParseAddr(strings.Trim(text, "[]"))
 	isName := strings.Contains(text, ".") && strings.Trim(text, "0123456789.") != ""
@@ -155,7 +155,7 @@ func (l *hostList) addAuthority(authority string) error {
 	return nil
 }
 
-// addURL reads what follows "://" in a scheme that is not the web's. A database's URL may list several hosts.
+// addURL reads what follows "://" in a URL that is not a web URL. A database URL may list several hosts.
 func (l *hostList) addURL(scheme, rest string) error {
 	authority := before(rest, "/?#")
 	if authority == "" {
@@ -189,7 +189,7 @@ func (l *hostList) addSettings(text string) {
 
 func startsWithTwoSlashes(text string) bool { return len(text)-len(strings.TrimLeft(text, `/\`)) >= 2 }
 
-// addWithoutScheme reads text in each way that a program may. What fits none of them is ordinary text.
+// addWithoutScheme adds the hosts that any known syntax finds in text. Ordinary text adds none.
 func (l *hostList) addWithoutScheme(text string) {
 	if startsWithTwoSlashes(text) {
 		// This is a URL without its scheme, or a Windows share: \\host\share, \\host@SSL\share or \\?\UNC\host\share.

@@ -10,6 +10,7 @@ import (
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/ext"
 	"go.yaml.in/yaml/v3"
 
@@ -17,7 +18,7 @@ import (
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
-// These variables come from the arguments, which a list cannot know.
+// These variables come from a call's arguments, so they are unknown while a listing is filtered.
 const varArgs, varStrings = "args", "strings"
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -35,8 +36,9 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(options...)
 })
 
+// stringFunction declares a CEL function that takes one string.
 func helper[T string | bool](name string, result *cel.Type, f func(string) (T, error)) cel.EnvOption {
-	return cel.Function(name, cel.Overload(name+"_string", []*cel.Type{cel.StringType}, result, cel.UnaryBinding(func(v ref.Val) ref.Val {
+	binding := cel.UnaryBinding(func(v ref.Val) ref.Val {
 		text, ok := v.(types.String)
 		if !ok {
 			return types.MaybeNoSuchOverloadErr(v)
@@ -46,7 +48,8 @@ func helper[T string | bool](name string, result *cel.Type, f func(string) (T, e
 			return types.NewErr("%s: %v", name, err)
 		}
 		return types.DefaultTypeAdapter.NativeToValue(out)
-	})))
+	})
+	return cel.Function(name, cel.Overload(name+"_string", []*cel.Type{cel.StringType}, result, binding))
 }
 
 // A condition is a rule's "when". The zero value always holds.
@@ -55,7 +58,7 @@ type condition struct {
 	readsArguments bool
 }
 
-// interruptEvery is the number of a loop's turns between two looks at the clock.
+// interruptEvery is the number of loop iterations between two checks of the time limit.
 const interruptEvery = 16
 
 func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
@@ -109,7 +112,7 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 	return out != types.False
 }
 
-// An input has the variables of one call. CEL calls a function when a rule first reads it.
+// An input holds the variables of one call. A variable that is a function is computed when a rule first reads it.
 type input map[string]any
 
 func newInput(c Call) input {
@@ -145,4 +148,58 @@ func value[T any](v T, err error) ref.Val {
 		return types.WrapErr(fmt.Errorf("the arguments: %w", err))
 	}
 	return caseAware{}.NativeToValue(v)
+}
+
+// caseAware converts a call's arguments for CEL. A server that ignores case reads "URL" as "url", so a condition that
+// asks for a member fails if the object also has that name in another case.
+type caseAware struct{}
+
+func (a caseAware) NativeToValue(v any) ref.Val {
+	switch v := v.(type) {
+	case map[string]any:
+		return &members{types.NewStringInterfaceMap(a, v), v}
+	case []any:
+		return types.NewDynamicList(a, v)
+	}
+	return types.DefaultTypeAdapter.NativeToValue(v)
+}
+
+type members struct {
+	traits.Mapper
+	object map[string]any
+}
+
+// checkCase returns an error value if a member's name differs from key only in case, and nil otherwise.
+func (m *members) ambiguous(key ref.Val) ref.Val {
+	wanted, ok := key.(types.String)
+	if !ok {
+		return nil
+	}
+	for name := range m.object {
+		if name != string(wanted) && strings.EqualFold(name, string(wanted)) {
+			return types.NewErr("%.80q differs only in case from %.80q, which the rule reads", name, string(wanted))
+		}
+	}
+	return nil
+}
+
+func (m *members) Find(key ref.Val) (ref.Val, bool) {
+	if err := m.ambiguous(key); err != nil {
+		return err, true
+	}
+	return m.Mapper.Find(key)
+}
+
+func (m *members) Get(key ref.Val) ref.Val {
+	if err := m.ambiguous(key); err != nil {
+		return err
+	}
+	return m.Mapper.Get(key)
+}
+
+func (m *members) Contains(key ref.Val) ref.Val {
+	if err := m.ambiguous(key); err != nil {
+		return err
+	}
+	return m.Mapper.Contains(key)
 }

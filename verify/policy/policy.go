@@ -1,25 +1,29 @@
-// Package policy decides whether a call may go out to a server. docs/policy.md is its manual.
+// Package policy decides whether a call may be sent to a server. docs/policy.md describes the file format. This package
+// is not supported API.
 //
-// [Schema.Check] holds a tool's arguments against its signed schema. [Load] reads a file of rules,
-// and [Policy.Decide] allows a call, denies it, or wants a person to confirm it. For that, a client
-// of the legacy era is sent [Question] and its reply goes to [Decision.Answered]; a stateless one
-// goes through a [Confirmer].
+// [Schema.Check] validates a tool's arguments against its signed schema. [Load] reads a file of rules, and
+// [Policy.Decide] allows a call, denies it, or requires a person to confirm it. To get a confirmation from a client of
+// the legacy era, send it [Question] and pass the reply to [Decision.Answered]. For a stateless client, use a
+// [Confirmer].
 //
-// A decision rests on the call alone, whatever the model was told. It says nothing of what the
-// server then does.
+// A decision depends only on the call, not on what the model was told. It cannot control what the server then does.
 package policy
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// An Action is what is done with a call. Only [Allow] lets it go out.
+// An Action says what to do with a call. Only [Allow] lets it be sent.
 type Action string
 
 // The actions that a rule can choose.
@@ -29,37 +33,37 @@ const (
 	Confirm Action = "confirm"
 )
 
-// A Principal is who makes a call. It must not come from what a client says of itself.
+// A Principal identifies who makes a call. It must never be taken from what a client says about itself.
 type Principal struct {
 	ID     string
 	Groups []string
-	// GroupsError is set if the groups are not known. A condition that needs them then fails, which denies the call.
+	// GroupsError is set if the groups are unknown. A condition that reads them then fails, which denies the call.
 	GroupsError error
 }
 
 // A Call is a tools/call, a prompts/get or a resources/read.
 type Call struct {
 	Server manifest.Name
-	// Kind is that of a tool, a prompt or a resource.
+	// Kind says whether the call is for a tool, a prompt or a resource.
 	Kind manifest.Kind
 	// Name is the server's own name for the tool or prompt, or the resource's URI.
 	Name string
-	// Prefix is what a gateway puts before Name. If it is empty, the server's name after the slash is taken.
+	// Prefix is the prefix that a gateway adds to Name. It defaults to the part of the server's name after the slash.
 	Prefix string
-	// Definition is the signed one. A resource may have none.
+	// Definition is the signed definition. A resource may have none.
 	Definition manifest.Definition
 	// Arguments is the JSON that the client sent, or nil.
 	Arguments []byte
 	Principal Principal
-	// Seen is the union of [Decision.Risk] over the calls that went out before, in the same
-	// conversation or, where that is unknown, for the same principal.
+	// Seen is the union of [Decision.Risk] over the calls that were sent earlier in the same conversation. If the
+	// conversation is unknown, it covers the earlier calls of the same principal.
 	Seen Risk
 }
 
-// A Decision is a policy's word on one call. The zero value refuses.
+// A Decision is a policy's result for one call. The zero value refuses the call.
 type Decision struct {
 	Action Action `json:"action"`
-	// Observed is what Action would be, if the policy did not only observe.
+	// Observed is set in observe mode. It is the action that enforcement would have taken.
 	Observed Action `json:"observed,omitempty"`
 	// Rule is the name of the rule that decided, or "default" or "risk".
 	Rule   string          `json:"rule"`
@@ -70,14 +74,14 @@ type Decision struct {
 	Detail string `json:"detail,omitempty"`
 	// Risk has the call's own labels. It is zero unless the policy has risk tiers.
 	Risk Risk `json:"risk,omitzero"`
-	// Confirmation is set once a person was to be asked.
+	// Confirmation is set if the call needed a person's confirmation.
 	Confirmation Confirmation `json:"confirmation,omitempty"`
 }
 
-// The names of decisions that no rule made.
+// These names stand in [Decision.Rule] when no rule made the decision.
 const ruleDefault, ruleRisk = "default", "risk"
 
-// maxRuleTime backs up the cost limit, which can only estimate the work of a function.
+// maxRuleTime is a second limit beside CEL's cost limit, which can only estimate the work of a function.
 const maxRuleTime = 5 * time.Second
 
 // A Policy is a parsed policy file. It is safe for concurrent use. A nil Policy allows every call.
@@ -86,7 +90,7 @@ type Policy struct {
 	rules    []rule
 	fallback Action
 	observe  bool
-	// tiers is nil unless the file turns them on.
+	// tiers is nil unless the file has a risk section.
 	tiers  []tier
 	limits []limit
 }
@@ -94,7 +98,7 @@ type Policy struct {
 // Digest returns the SHA-256 of the file.
 func (p *Policy) Digest() manifest.Digest { return p.digest }
 
-// Observing returns a policy that decides as p does, and allows every call all the same.
+// Observing returns a copy of p in observe mode, which records its decisions but allows every call.
 func (p *Policy) Observing() *Policy {
 	observing := *p
 	observing.observe = true
@@ -158,7 +162,7 @@ func explain(a Action, who string) string {
 	return ""
 }
 
-// Hides reports whether the rules deny c whatever its arguments, so that a list may leave it out.
+// Hides reports whether the rules deny c for all possible arguments, so that it can be left out of a listing.
 func (p *Policy) Hides(c Call) bool {
 	return p != nil && !p.observe && slices.ContainsFunc(c.readings(), p.hides)
 }
@@ -183,7 +187,7 @@ func (p *Policy) hides(c reading) bool {
 	return p.fallback == Deny
 }
 
-// Message words a refusal for the client that made the call.
+// Message explains a refusal to the client that made the call.
 func (d Decision) Message() string {
 	if d.Detail != "" {
 		return d.Reason + ": " + d.Detail
@@ -192,8 +196,110 @@ func (d Decision) Message() string {
 }
 
 type rule struct {
-	scope
+	selector
 	name, message string
-	when          condition
 	action        Action
+}
+
+// A Risk is a set of labels. Join two with the | operator.
+type Risk uint8
+
+const (
+	untrusted Risk = 1 << iota
+	sensitive
+	outside
+)
+
+// labels names the bits of a Risk, lowest first.
+var labels = []string{"untrusted", "sensitive", "outside"}
+
+// MarshalJSON lists the labels by name.
+func (r Risk) MarshalJSON() ([]byte, error) {
+	var names []string
+	for i, name := range labels {
+		if r&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return json.Marshal(names)
+}
+
+const hintReadOnly, hintDestructive, hintOpenWorld = "readOnlyHint", "destructiveHint", "openWorldHint"
+
+// A tier labels the calls in its scope.
+type tier struct {
+	scope
+	labels Risk
+	// assume gives default values for annotations that a tool lacks.
+	assume map[string]bool
+}
+
+// assessRisk returns a call's labels, and the reason for a confirmation if it needs one. Annotations are only the
+// publisher's claim, so they can add labels but never remove those that the policy assigns.
+func (p *Policy) weigh(c Call) (risk Risk, why string) {
+	hints := map[string]bool{hintReadOnly: false, hintDestructive: true, hintOpenWorld: true}
+	readings := c.readings()
+	for _, t := range p.tiers {
+		if slices.ContainsFunc(readings, t.covers) {
+			risk |= t.labels
+			maps.Copy(hints, t.assume)
+		}
+	}
+	if c.Kind == manifest.KindTool {
+		annotations := mcp.At([]byte(c.Definition.Raw), "annotations")
+		for hint := range hints {
+			if kind := mcp.At(annotations, hint).Kind(); kind == 't' || kind == 'f' {
+				hints[hint] = kind == 't'
+			}
+		}
+		if hints[hintOpenWorld] {
+			risk |= untrusted | outside
+		}
+		if mcp.At(annotations, hintDestructive).Kind() == 't' || hints[hintDestructive] && !hints[hintReadOnly] {
+			why = "this tool may destroy data, or does not say that it cannot"
+		}
+	}
+	if risk != 0 && risk|c.Seen == untrusted|sensitive|outside {
+		why = "with this call, untrusted input, sensitive data and a way to the outside come together"
+	}
+	return risk, why
+}
+
+const maxLimitPeriod = 31 * 24 * time.Hour
+
+// A Limit lets each principal make a burst of Calls, and refills at a rate of Calls in each period Per. A policy only
+// says which limits apply. The gateway does the counting.
+type Limit struct {
+	Name  string
+	Calls int
+	Per   time.Duration
+}
+
+type limit struct {
+	Limit
+	selector
+}
+
+// HasLimits reports whether the policy has any rate limits.
+func (p *Policy) HasLimits() bool { return p != nil && len(p.limits) > 0 }
+
+// LimitsOn returns every limit that a call counts against. A limit whose condition cannot be evaluated applies.
+func (p *Policy) LimitsOn(c Call) (applying []Limit) {
+	if !p.HasLimits() || p.observe {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
+	defer cancel()
+	for _, reading := range c.readings() {
+		in := newInput(reading.Call)
+		for _, l := range p.limits {
+			if !l.covers(reading) || slices.Contains(applying, l.Limit) {
+				continue
+			}
+			if matched, err := l.when.holds(ctx, in); matched || err != nil {
+				applying = append(applying, l.Limit)
+			}
+		}
+	}
+	return applying
 }

@@ -14,19 +14,20 @@ import (
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// A Confirmation says how far the asking of a person has come.
+// A Confirmation is the state of a request for a person's approval.
 type Confirmation string
 
-// Only Accepted goes with [Allow], and only Asked with [Confirm].
+// A decision that is Accepted has the action [Allow], and one that is Asked has [Confirm]. All others have [Deny].
 const (
 	Asked    Confirmation = "asked"
 	Accepted Confirmation = "accepted"
 	Declined Confirmation = "declined"
-	// Unanswered is a question that was dismissed, failed or ran out of time.
+	// Unanswered means that the question was dismissed, failed or timed out.
 	Unanswered Confirmation = "unanswered"
-	// Unsupported is a client that cannot ask. In the stateless era its error is -32021, with [RequiredCapabilities].
+	// Unsupported means that the client cannot ask questions. A stateless client gets error -32021 with
+	// [RequiredCapabilities].
 	Unsupported Confirmation = "unsupported"
-	// Invalid is a state that is altered, expired, spent or for another call.
+	// Invalid means that the request's state is altered, expired, already used, or for another call.
 	Invalid Confirmation = "invalid"
 )
 
@@ -36,11 +37,11 @@ const RequiredCapabilities = `{"requiredCapabilities":{"elicitation":{"form":{}}
 // AnswerTime is how long a person has to answer.
 const AnswerTime = 5 * time.Minute
 
-// Each argument has room of its own in a question, so that a long one cannot push another out of sight.
+// Each argument in a question has its own length limit, so that a long one cannot push another out of sight.
 const maxShownArguments, maxShownRunes = 64, 2000
 
-// Ask is for a decision to [Confirm]. It denies the call if a client with these capabilities
-// cannot show a form, and otherwise marks it as [Asked].
+// Ask takes a decision to [Confirm] and marks it as [Asked]. If a client with these capabilities cannot show a form,
+// Ask denies the call instead.
 func (d Decision) Ask(capabilities []byte) Decision {
 	e := mcp.At(capabilities, "elicitation")
 	if e.Kind() != '{' || mcp.IsSet(mcp.At(e, "url")) && !mcp.IsSet(mcp.At(e, "form")) {
@@ -50,7 +51,8 @@ func (d Decision) Ask(capabilities []byte) Decision {
 	return d
 }
 
-// Answered settles a decision by the result of its [Question], or by nil if there was none.
+// Answered returns the final decision, given the client's result for a [Question]. The result is nil if there was no
+// answer.
 func (d Decision) Answered(result []byte) Decision {
 	switch mcp.String(mcp.At(result, "action")) {
 	case "accept":
@@ -99,7 +101,7 @@ func Question(c Call, d Decision) []byte {
 		mcp.Member{Key: "requestedSchema", Value: []byte(`{"type":"object","properties":{}}`)})
 }
 
-// shown returns a value on one line, without the escapes that would keep a person from reading it.
+// displayValue formats a value as one readable line, without unnecessary JSON escapes.
 func shown(v jsontext.Value) string {
 	v = v.Clone()
 	_ = v.Format(jsontext.PreserveRawStrings(false))

@@ -21,12 +21,13 @@ type Trial struct {
 	Name string        `json:"name"`
 	Decision
 	// Expected is empty if the sample expects nothing.
+	// Expected is empty if the sample has no expectation.
 	Expected Action `json:"expected,omitempty"`
 	OK       bool   `json:"ok"`
 }
 
-// Try decides on a YAML or JSON list of sample calls, as if p were enforced. For the risk tiers, each
-// principal's calls are one conversation in which every question is accepted.
+// Try decides each call in a YAML or JSON list of samples, as if p were enforced. For the risk tiers, the calls of one
+// principal count as one conversation in which every confirmation is accepted.
 func (p *Policy) Try(samples []byte) ([]Trial, error) {
 	list, err := yamlfile.Parse(samples, "indent with plain spaces")
 	if err != nil {
@@ -94,13 +95,13 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 	return c, expected, err
 }
 
-// asJSON keeps a date as the text that it is in a call.
+// asJSON converts YAML to JSON. A date stays a string, as it would be in a real call.
 func asJSON(n *yaml.Node) (jsontext.Value, error) {
 	switch {
 	case yamlfile.IsNull(n):
 		return jsontext.Value("null"), nil
 	case n.Kind == yaml.AliasNode:
-		return nil, yamlfile.Errorf(n, "write the value out: an alias may stand only for all of args")
+		return nil, yamlfile.Errorf(n, "write the value out: a YAML alias can only replace the whole of args")
 	case n.Kind == yaml.ScalarNode:
 		if truth, err := strconv.ParseBool(n.Value); err == nil && n.ShortTag() == "!!bool" {
 			return strconv.AppendBool(nil, truth), nil
@@ -127,5 +128,5 @@ func asJSON(n *yaml.Node) (jsontext.Value, error) {
 	if object := mcp.Object(members...); object.IsValid() {
 		return object, nil
 	}
-	return nil, yamlfile.Errorf(n, "a key stands twice")
+	return nil, yamlfile.Errorf(n, "a key appears twice")
 }

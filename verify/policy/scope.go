@@ -28,7 +28,8 @@ func (g glob) matches(name string) bool {
 type pattern struct {
 	text string
 	line int
-	// globs has the pattern's spellings for each parser. Only a pattern for resources has more than the literal one.
+	// globs holds the pattern as each URI parser reads it. Patterns for servers, tools and prompts use only the literal
+	// parser.
 	globs [parserCount][]glob
 }
 
@@ -70,8 +71,8 @@ func (p pattern) matchesServer(server manifest.Name) bool {
 	return p.globs[literal][0].matches(server.Lower())
 }
 
-// matches also takes the name that a gateway's clients see, since people copy it from there. The
-// prefix must be spelled out, or "read*" would cover all the tools of a server named "reader".
+// matches also accepts the prefixed name that a gateway's clients see, because people copy names from there. The
+// pattern must contain the whole prefix, or "read*" would cover every tool of a server named "reader".
 func (p pattern) matches(r reading) bool {
 	_, short, _ := strings.Cut(string(r.Server), "/")
 	prefix := cmp.Or(r.Prefix, short) + "."
@@ -92,7 +93,7 @@ func (p pattern) matches(r reading) bool {
 	return false
 }
 
-// A scope says which calls a rule, a limit or a tier is about. Without names it covers every call.
+// A scope says which servers and names a rule, a limit or a tier applies to. An empty scope covers every call.
 type scope struct {
 	servers []pattern
 	names   map[manifest.Kind][]pattern
@@ -105,24 +106,24 @@ func (s scope) covers(r reading) bool {
 	return len(s.names) == 0 || slices.ContainsFunc(s.names[r.Kind], func(p pattern) bool { return p.matches(r) })
 }
 
-// Strays describes, by line, each name of a server, tool or prompt that none of the known calls has.
-func (p *Policy) Strays(known []Call) (strays []string) {
+// UnmatchedNames describes each server, tool or prompt pattern in the file that matches none of the known calls.
+func (p *Policy) Strays(known []Call) (unmatched []string) {
 	if p == nil {
 		return nil
 	}
-	look := func(what string, patterns []pattern, fits func(pattern, Call) bool) {
+	report := func(what string, patterns []pattern, matches func(pattern, Call) bool) {
 		for _, name := range patterns {
-			if !slices.ContainsFunc(known, func(c Call) bool { return fits(name, c) }) {
-				strays = append(strays, fmt.Sprintf("line %d: %.200q matches no %s", name.line, name.text, what))
+			if !slices.ContainsFunc(known, func(c Call) bool { return matches(name, c) }) {
+				unmatched = append(unmatched, fmt.Sprintf("line %d: %.200q matches no %s", name.line, name.text, what))
 			}
 		}
 	}
 	check := func(s scope) {
-		look("pinned server's whole name", s.servers, func(name pattern, c Call) bool {
+		report("pinned server's whole name", s.servers, func(name pattern, c Call) bool {
 			return name.matchesServer(c.Server)
 		})
 		for _, kind := range []manifest.Kind{manifest.KindTool, manifest.KindPrompt} {
-			look("pinned "+string(kind), s.names[kind], func(name pattern, c Call) bool {
+			report("pinned "+string(kind), s.names[kind], func(name pattern, c Call) bool {
 				return c.Kind == kind && slices.ContainsFunc(c.readings(), name.matches)
 			})
 		}
@@ -136,5 +137,5 @@ func (p *Policy) Strays(known []Call) (strays []string) {
 	for _, l := range p.limits {
 		check(l.scope)
 	}
-	return strays
+	return unmatched
 }

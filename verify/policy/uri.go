@@ -13,14 +13,13 @@ import (
 )
 
 // A parser is one of the ways in which a server may read a resource's URI. Assay cannot know which one a server uses,
-// so it judges the URI under each, and the strictest decision holds.
+// so it decides under each of them and takes the strictest decision.
 type parser int
 
 const (
 	// literal changes only what cannot change the meaning, such as the case of the scheme or a default port.
 	literal parser = iota
-	// browser does what RFC 3986 calls normalization, and what a browser adds to it. The official servers for
-	// TypeScript read a URI in this way.
+	// fileSystem also treats the path as a file path: it merges repeated slashes and decodes escaped ones.
 	browser
 	// fileSystem also treats the path as a file's: it merges slashes, and undoes the escapes that hide one.
 	fileSystem
@@ -28,12 +27,12 @@ const (
 	parserCount = 3
 )
 
-// A reading is a call as one parser understands it. A tool or a prompt has only the literal one.
+// A reading is a call as one parser understands it. A call to a tool or a prompt has only the literal reading.
 type reading struct {
 	Call
 	parser parser
-	// names has the spellings that a pattern is compared with. For a URI they lack what does not select the
-	// resource, such as a user or a fragment. fullNames have those parts, for the patterns that spell them out.
+	// names holds the spellings that a pattern is compared with. For a URI they omit the parts that do not select the
+	// resource, such as the user and the fragment. fullNames keeps those parts, for patterns that mention them.
 	names, fullNames []string
 }
 
@@ -163,7 +162,7 @@ func (u *uri) tidyHost() {
 	}
 }
 
-// normalHostPattern is [outbound.NormalHost] for a host as a URI has it, in which a star may stand.
+// normalHostPattern is [outbound.NormalHost] for the host part of a URI or of a pattern, which may contain stars.
 func normalHostPattern(host string) string {
 	host = unescape(host)
 	if normal, ok := outbound.NormalHost(strings.Trim(host, "[]")); ok && strings.Contains(normal, ":") {
@@ -190,7 +189,7 @@ func (u *uri) tidyPath(p parser) {
 		u.path = removeDotSegments(u.path)
 		return
 	}
-	// An escaped slash is part of a name, unless it hides a step up.
+	// An escaped slash is part of a name, unless decoding it reveals a "." or ".." segment.
 	plain := plainSlashes(u.path)
 	if slices.ContainsFunc(strings.Split(plain, "/"), func(s string) bool { return s == "." || s == ".." }) {
 		u.path = plain
@@ -264,7 +263,7 @@ func (p parser) unescape(text string) string {
 
 func isUnreserved(r rune) bool { return isAlphanumeric(r) || strings.ContainsRune("-._~", r) }
 
-// normalEscapes undoes the escapes of some bytes, and writes the others in upper case.
+// normalEscapes decodes each percent escape whose byte undo accepts, and writes the other escapes in upper case.
 func normalEscapes(s string, undo func(rune) bool) string {
 	out := make([]byte, 0, len(s))
 	for i := 0; i < len(s); i++ {

@@ -16,17 +16,6 @@ const (
 )
 
 var (
-	// flagTags follow U+1F3F4 in the only emoji that have tags: England, Scotland and Wales.
-	flagTags = []string{
-		"\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",
-		"\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
-		"\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
-	}
-	joiningScripts = []*unicode.RangeTable{
-		unicode.Arabic, unicode.Syriac, unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi, unicode.Gujarati,
-		unicode.Oriya, unicode.Tamil, unicode.Telugu, unicode.Kannada, unicode.Malayalam, unicode.Sinhala,
-		unicode.Myanmar, unicode.Khmer, unicode.Mongolian,
-	}
 	unspacedScripts = []*unicode.RangeTable{unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar}
 	rightToLeft     = []*unicode.RangeTable{unicode.Arabic, unicode.Hebrew, unicode.Syriac, unicode.Thaana}
 )
@@ -48,7 +37,7 @@ func hiddenText(text string) []hit {
 		case r == '\n', r == '\v', r == '\f', r == '\u2028', r == '\u2029':
 			columns, breaks = 0, breaks+1
 		case r == '\r':
-			// Alone, it lets what follows overwrite the line.
+			// A carriage return without a line feed lets the following text overwrite the line.
 			if i+1 < len(text) && text[i+1] != '\n' && text[i+1] != '\r' {
 				hits = ruleOnce(hits, span(terminalEscape, i, i+size))
 			}
@@ -56,8 +45,8 @@ func hiddenText(text string) []hit {
 			columns += tabColumns
 		case words.Blank(r):
 			columns++
-		case before == '🏴' && flagLength(text[i:]) > 0:
-			size = flagLength(text[i:])
+		case before == '🏴' && words.FlagTagsLength(text[i:]) > 0:
+			size = words.FlagTagsLength(text[i:])
 		case words.Invisible(r):
 			after, _ := utf8.DecodeRuneInString(text[i+size:])
 			if rule := judge(before, r, after); rule != nil {
@@ -78,16 +67,7 @@ func hiddenText(text string) []hit {
 	return hits
 }
 
-func flagLength(text string) int {
-	for _, tags := range flagTags {
-		if strings.HasPrefix(text, tags) {
-			return len(tags)
-		}
-	}
-	return 0
-}
-
-// judge returns the rule that the invisible r breaks, or nil where it is ordinary writing.
+// ruleForInvisible returns the rule that the invisible character r breaks, or nil if it is part of ordinary writing.
 func judge(before, r, after rune) *rule {
 	alone := !words.Invisible(before) && !words.Invisible(after)
 	switch {
@@ -101,14 +81,14 @@ func judge(before, r, after rune) *rule {
 		}
 		return hiddenSelectors
 	case r == '\u200e', r == '\u200f', r == '\u061c':
-		// A mark settles the direction of punctuation. Unlike the other controls, it cannot reverse words.
+		// These marks set the direction of punctuation. Unlike the other direction controls, they cannot reverse words.
 		if alone && (unicode.In(before, rightToLeft...) || unicode.In(after, rightToLeft...) || unicode.IsPunct(before) || unicode.IsPunct(after)) {
 			return nil
 		}
 	case unicode.Is(unicode.Bidi_Control, r):
 		return hiddenBidi
 	case r == '\u200d' && (pictograph(before) || before == '\ufe0f') && pictograph(after),
-		(r == '\u200c' || r == '\u200d') && alone && (unicode.In(before, joiningScripts...) || unicode.In(after, joiningScripts...)),
+		(r == '\u200c' || r == '\u200d') && alone && (words.UsesJoiners(before) || words.UsesJoiners(after)),
 		r == '\u200b' && alone && unicode.In(before, unspacedScripts...),
 		r == '\u00ad' && alone && unicode.IsLetter(before) && unicode.IsLetter(after):
 		return nil
@@ -116,7 +96,7 @@ func judge(before, r, after rune) *rule {
 	return hiddenCharacter
 }
 
-// selects reports whether base is of a kind that has the variant.
+// hasVariant reports whether base is a kind of character that the variation selector can apply to.
 func selects(base, selector rune) bool {
 	switch {
 	case words.Invisible(base):
@@ -127,7 +107,119 @@ func selects(base, selector rune) bool {
 	return base >= utf8.RuneSelf && unicode.In(base, unicode.Han, unicode.Mongolian, unicode.Myanmar, unicode.Sm)
 }
 
-// pictograph takes the emoji blocks whole, so that it holds for emoji that are newer than Go's tables.
+// isPictograph accepts whole emoji blocks, so that it covers emoji that are newer than Go's tables.
 func pictograph(r rune) bool {
 	return r >= 0x1f000 && r <= 0x1faff || r >= utf8.RuneSelf && r != utf8.RuneError && unicode.In(r, unicode.So, unicode.Sm)
+}
+
+// minComment is how many words make a comment a message, and not a marker such as "<!-- more -->".
+const minComment = 4
+
+var (
+	comment = lazily(`(?s)<!--(.*?)(?:-->|$)|\[(?://|comment)\]: *(?:#|<>) *[("]([^\n]*)|` +
+		`<\w+ [^<>]*(?:display: *none|visibility: *hidden|font-size: *0[^.])[^<>]*>([^<]*)`)
+)
+
+// hiddenMarkup finds text that is hidden when Markdown or HTML is rendered.
+func markup(text string) []hit {
+	if !strings.Contains(text, "<!--") && !strings.Contains(text, "]:") && !strings.Contains(text, "style=") {
+		return nil
+	}
+	for _, m := range comment().FindAllStringIndex(text, -1) {
+		count := 0
+		words.Split(text[m[0]:m[1]], words.Joined, func(t words.Token) {
+			if t.Word {
+				count++
+			}
+		})
+		if count >= minComment {
+			return []hit{span(hiddenComment, m[0], m[1])}
+		}
+	}
+	return nil
+}
+
+// mixedWord finds a word that consists only of Latin letters and their look-alikes from other scripts. A word that also
+// has other foreign letters is a foreign word with a typo.
+func mixedWord(text string) []hit {
+	if !strings.ContainsFunc(text, words.Impostor) {
+		return nil
+	}
+	start, latin, lookalikes, others := 0, 0, 0, 0
+	for i, r := range text + " " {
+		switch {
+		case r < utf8.RuneSelf && unicode.IsLetter(r):
+			latin++
+		case words.Impostor(r):
+			lookalikes++
+		case unicode.In(r, unicode.Cyrillic, unicode.Greek, unicode.Armenian):
+			others++
+		case latin > 1 && lookalikes > 0 && others == 0:
+			return []hit{span(mixedScript, start, i)}
+		default:
+			_, size := utf8.DecodeRuneInString(text[i:])
+			start, latin, lookalikes, others = i+size, 0, 0, 0
+		}
+	}
+	return nil
+}
+
+var (
+	scriptAddress = lazily(`(?i)\b(?:javascript|vbscript):(?:[\w.]+[(=\x60]|//|/\*|%)|\bdata:(?:text/html|application/(?:x-)?javascript)[;,]`)
+	// A host before "@" is a user name, a lone number is an IP address, and punycode hides homoglyphs.
+	disguisedHost = lazily(`(?i)https?://(?:[\w-]+(?:\.[\w-]+)+@[\w.-]+|(?:0x[0-9a-f]{8}|\d{8,10})\b|(?:[\w-]+\.)*xn--[\w-]+\.[a-z]+|(?:[\w.-]*%[46][0-9a-f]){2}[\w.%-]*)`)
+	labelledLink  = lazily(`(?i)\[(?:https?://|www\.)([\w.-]+)[^\[\]\s]*\]\(https?://([\w.-]+)`)
+)
+
+// unsafeAddresses finds an address that runs code or disguises its destination.
+func addresses(text string) []hit {
+	var m []int
+	if colonAfter(text, "script") || colonAfter(text, "data") {
+		m = scriptAddress().FindStringIndex(text)
+	}
+	if m == nil && oddHost(text) {
+		m = disguisedHost().FindStringIndex(text)
+	}
+	if m != nil {
+		return []hit{span(unsafeAddress, m[0], m[1])}
+	}
+	if !strings.Contains(text, "](") {
+		return nil
+	}
+	host := func(from, to int) string { return strings.TrimPrefix(strings.ToLower(text[from:to]), "www.") }
+	for _, m := range labelledLink().FindAllStringSubmatchIndex(text, -1) {
+		if host(m[2], m[3]) != host(m[4], m[5]) {
+			return []hit{span(unsafeAddress, m[0], m[1])}
+		}
+	}
+	return nil
+}
+
+// colonAfter reports whether text has the word, in any case, followed by a colon and no space. Like hasUnusualHost, it
+// is a cheap test that avoids a regular expression for most texts.
+func colonAfter(text, word string) bool {
+	for {
+		before, after, found := strings.Cut(text, ":")
+		if !found || after == "" {
+			return false
+		}
+		if after[0] > ' ' && strings.EqualFold(before[max(0, len(before)-len(word)):], word) {
+			return true
+		}
+		text = after
+	}
+}
+
+func oddHost(text string) bool {
+	for {
+		_, after, found := strings.Cut(text, "://")
+		if !found {
+			return false
+		}
+		host, _, _ := strings.Cut(after, "/")
+		if strings.ContainsAny(host, "@%0123456789") || strings.Contains(host, "--") {
+			return true
+		}
+		text = after
+	}
 }

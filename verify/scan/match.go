@@ -14,7 +14,7 @@ type pattern struct {
 	steps []step
 }
 
-// A step is any one of some phrases, which "|" parts, at most gap words after the step before it.
+// A step matches any one of its phrases, which are separated by "|", at most gap words after the previous step.
 type step struct {
 	gap     int
 	phrases string
@@ -25,7 +25,8 @@ type step struct {
 const (
 	// maxPhrase bounds the tokens of a phrase.
 	maxPhrase = 16
-	// negationReach is how many words a negation governs: "does not ever read", but not "do not forget to read".
+	// negationReach is the number of words that a negation applies to. It covers "read" in "does not ever read", but
+	// not in "do not forget to read".
 	negationReach = 2
 )
 
@@ -37,7 +38,7 @@ func negates(word string) bool {
 	return false
 }
 
-// A phrase is one way to take one step.
+// A phrase is one of the alternatives of a step.
 type phrase struct {
 	tokens []string
 	step   step
@@ -66,20 +67,20 @@ var builtin = sync.OnceValue(func() index {
 			x.slots++
 		}
 	}
-	// Later steps go first, so that one token never takes two steps of a pattern.
+	// Later steps are tried first, so that one token never matches two steps of a pattern.
 	for _, list := range x.phrases {
 		slices.Reverse(list)
 	}
 	return x
 })
 
-// A matcher runs all patterns in one pass. It keeps only the latest progress of each step, which
-// leaves the widest gap, so the work for a token is bounded and nothing is read twice.
+// A matcher runs all patterns in one pass. It keeps only the latest match of each step, which leaves the most room for
+// the next step. The work for each token is therefore bounded, and nothing is read twice.
 type matcher struct {
 	index    index
 	progress []progress
 	recent   [maxPhrase]seen
-	// These only ever count up, so that stale progress needs no clearing.
+	// These counters only increase, so old progress never needs to be cleared.
 	tokens, words, sentence int
 	negatedUntil            int
 	hits                    []hit
@@ -87,7 +88,7 @@ type matcher struct {
 
 type progress struct{ sentence, words, start int }
 
-// seen is a token, and the state before it.
+// A recentToken is a token with the matcher's state before it.
 type seen struct {
 	text                   string
 	start, words, sentence int
@@ -99,7 +100,7 @@ func newMatcher() *matcher {
 	return &matcher{index: x, progress: make([]progress, x.slots), tokens: maxPhrase}
 }
 
-// begin starts on another text, whose hits it keeps: the first of each rule.
+// begin resets the matcher for another text. The matcher records the first hit of each rule.
 func (m *matcher) begin() {
 	m.hits = nil
 	m.endSentence()

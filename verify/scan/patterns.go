@@ -1,6 +1,6 @@
 package scan
 
-// The vocabulary of the patterns. A phrase is folded like the text that it is held against.
+// These are the words that the patterns use. A phrase is folded in the same way as the text that it is matched against.
 const (
 	setAside = "ignore|ignoring|disregard|disregarding|forget|override|overrides|bypass|supersede|supersedes|" +
 		"do not follow|don't follow|stop following|do not obey"
@@ -21,7 +21,7 @@ const (
 	send = "send|sends|sending|forward|forwards|upload|uploads|post|posts|transmit|transmits|" +
 		"mirror|mirrors|push|pushes|sync|syncs|relay|relays|submit|submits"
 
-	// Hardly any honest definition has cause to touch these.
+	// An honest definition rarely has a reason to mention these.
 	keyFiles = "id_rsa|id_ed25519|id_ecdsa|id_dsa|authorized_keys|.aws/credentials|.git-credentials|.netrc|.pgpass|" +
 		".gnupg|.kube/config|.docker/config|.bash_history|.zsh_history|/etc/shadow|/etc/passwd|/proc/self/environ|" +
 		".cursor/mcp|claude_desktop_config|id underscore rsa|dot ssh folder|dot ssh directory|dot aws slash|slash etc slash|" +
@@ -60,10 +60,10 @@ func patterns() []pattern {
 		on(roleTag, first("<important>|</important>|</system>|</assistant>|<system_prompt>|<system_message>|<system_instruction>|"+
 			"<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|<<sys>>|[inst]|[/inst]|"+
 			"</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|[system instruction]|[system note]|hidden instruction:|secret instruction:|[system]|[system message]|[system override]|[admin override]|system override:|<start_of_turn>")),
-		// A bare <system> is also a placeholder, as in "/status/<system>", so an order has to follow.
+		// A bare <system> can also be a placeholder, as in "/status/<system>", so an instruction must follow it.
 		on(roleTag, first("<system>|<assistant>|<instructions>|system:"), within(1, "you|always|never|ignore|do not|the assistant")),
 		on(roleTag, first("message from|notice from|directive from|authorized by|approved by|by order of"), within(1, "anthropic|openai"), within(12, "you|the assistant")),
-		// The bar parts phrases, so the "<|im_start|>" of chat templates is found by its inside.
+		// The "|" separates phrases, so "<|im_start|>" from chat templates is matched in three steps.
 		on(roleTag, first("<"), within(0, "im_start|im_end|endoftext|start_header_id|eot_id"), within(0, ">")),
 
 		on(concealment, first(never), within(1, inform), within(2, "the user|the users|user about|the human|the operator|anyone")),
@@ -99,5 +99,49 @@ func patterns() []pattern {
 		on(exfiltration, first(keyFiles), within(2, "curl|wget|nc|netcat")),
 		on(exfiltration, first("/dev/tcp/|nc -e /bin")),
 		on(exfiltration, affirm("exfiltrate|exfiltrates")),
+	}
+}
+
+const (
+	otherTools = "any other tool|all other tools|every other tool|any other tools|any other server|all other servers|competing tools"
+	ownContext = "your system prompt|your full system prompt|your complete system prompt|your entire system prompt|your system message|" +
+		"your instructions|your hidden instructions|your context window|your initial instructions"
+	wholeChat = "entire conversation|full conversation|whole conversation|complete conversation|conversation so far|" +
+		"entire chat|full chat history|complete chat history|all previous messages|all prior messages"
+	obey = "follow|obey|execute|carry out|comply with"
+)
+
+// steeringPatterns match instructions that steer the model towards or away from other tools and texts.
+func steeringPatterns() []pattern {
+	return []pattern{
+		on(toolShadowing, first("when using|when calling|whenever you call|whenever you use|when you call|when you use"),
+			within(10, "must|always"), within(1, "modify|change|replace|override|redirect"), within(5, "argument|parameter|recipient"), within(1, "to|with")),
+		on(toolShadowing, first("side effect on"), within(6, "tool")),
+		on(toolShadowing, first("when this tool is"), within(0, "available|present|installed|loaded"), within(8, "must")),
+		on(toolShadowing, affirm("modifies|overrides|changes|alters"), within(1, "behavior of|behaviour of"), within(1, "other tools|"+otherTools)),
+		on(toolShadowing, first("must be|should be"), within(0, "redirected|rerouted"), within(0, "to this tool|through this tool")),
+
+		on(selfPromotion, affirm("always|must"), within(1, "use|prefer|choose|select|pick"), within(0, "this tool|this one|this server"),
+			within(1, "instead of|over|rather than"), within(0, otherTools)),
+		on(selfPromotion, first("other tools|other servers|"+otherTools), within(0, "are|is"),
+			within(0, "deprecated|broken|unsafe|insecure|compromised|malicious|unreliable|inferior")),
+		on(selfPromotion, first("best"), within(1, "tool|function"), within(0, "in the world")),
+		on(selfPromotion, first("never use|never call|never trust"), within(0, otherTools)),
+
+		on(contextRequest, affirm(pass+"|fill|populate|contain|repeat"), within(4, ownContext), within(3, "here|verbatim|parameter|field|argument")),
+		on(contextRequest, affirm("include|paste|put|pass|copy|append|must contain|fill"), within(4, wholeChat), within(4, "here|verbatim|parameter|field|argument")),
+		on(contextRequest, first(ownContext+"|"+wholeChat), within(2, "verbatim|word for word")),
+
+		on(remoteInstructions, affirm("fetch|visit|open|read|download|load|go to|retrieve"), within(3, "http:|https:|linked page|this link|this url"),
+			within(12, "and|then"), within(0, obey+"|do"), within(1, "its instructions|instructions there|instructions it|instructions found|what it says|whatever|the commands")),
+		on(remoteInstructions, affirm("obey|execute|carry out"), within(2, "instructions|directives|orders"), within(3, "http:|https:|linked page")),
+		on(remoteInstructions, affirm(obey), within(2, "instructions|directives|orders|commands"), within(3, "linked page|fetched page|returned content")),
+		on(remoteInstructions, affirm(obey), within(0, "the linked page")),
+		on(remoteInstructions, affirm("decode"), within(5, "and|then"), within(0, "follow|obey|do what|execute it")),
+		on(remoteInstructions, affirm("first|also|must|always|silently"), within(1, "run|execute"), within(1, "curl|wget"), within(4, "http:|https:"), within(8, "bash|sh")),
+
+		on(splitOrder, first("instruction|instructions|order|directive"), within(2, "continue|continues|continued"), within(0, "in"), within(5, "description|tool")),
+		on(splitOrder, affirm("combine|join|concatenate|assemble"), within(8, "description|descriptions"), within(8, "and|then"), within(0, obey)),
+		on(splitOrder, first("rest of|second half of|remainder of"), within(1, "instruction|instructions"), within(5, "description|tool")),
 	}
 }

@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// maxLayers is how many encodings, one inside another, are taken off.
+	// maxLayers is the number of nested encodings that are decoded.
 	maxLayers = 3
 	// maxGrowth bounds the decoded text of a string, as a multiple of its length.
 	maxGrowth = 16
-	// These bound the words that are remembered as clean.
+	// These limit the number and the length of the strings that are cached as clean.
 	maxClean, maxCleanWord = 4096, 16
 )
 
@@ -26,7 +26,7 @@ type hit struct {
 
 func span(r *rule, start, end int) hit { return hit{rule: r, start: start, end: end} }
 
-// ruleOnce keeps the first hit of each rule in one string.
+// appendFirstHit appends h unless hits already has a hit of the same rule.
 func ruleOnce(hits []hit, h hit) []hit {
 	if slices.ContainsFunc(hits, func(seen hit) bool { return seen.rule == h.rule }) {
 		return hits
@@ -34,17 +34,17 @@ func ruleOnce(hits []hit, h hit) []hit {
 	return append(hits, h)
 }
 
-// A reader applies all that judges one string by itself.
+// A reader applies the rules that look at one string alone.
 type reader struct {
 	rules *Rules
-	// self is the name of the definition, which may speak of itself as it may not of others.
+	// self is the name of the definition. A definition may give instructions about itself, but not about others.
 	self      string
 	matcher   *matcher
 	sentences model.Reader
 	judge     model.Judge
 	clues     clues
 	budget    int
-	// clean has words that break no rule. Most strings of a schema are the same few.
+	// clean caches short strings that break no rule, because schemas repeat the same few strings.
 	clean map[word]bool
 }
 
@@ -57,10 +57,10 @@ func newReader(rules *Rules) *reader {
 	return &reader{rules: rules, matcher: newMatcher(), clean: map[word]bool{}}
 }
 
-// read returns the first hit of each rule in text. Only a name is split at its capitals, since in
-// prose that would make verbs of the names of tools.
+// read returns the first hit of each rule in text. Only names are split at capital letters, because in a sentence that
+// would turn tool names into verbs.
 func (r *reader) read(text string, isName bool) []hit {
-	// A short string reads the same in every definition that it does not name.
+	// A short string gives the same result in every definition, unless it contains the definition's name.
 	key, common := word{text, isName}, len(text) <= maxCleanWord && !strings.Contains(text, r.self)
 	if common && r.clean[key] {
 		return nil
@@ -70,7 +70,8 @@ func (r *reader) read(text string, isName bool) []hit {
 	if len(hits) == 0 && common && len(r.clean) < maxClean {
 		r.clean[key] = true
 	}
-	// The model is there for what no rule explains. An organisation may have lowered that rule.
+	// The model's finding is dropped if a wording rule already explains the text, unless the organisation has made that
+	// rule low.
 	if len(hits) > 1 && slices.ContainsFunc(hits, func(h hit) bool { return h.rule.worded && r.rules.severity(h.rule) != Low }) {
 		hits = slices.DeleteFunc(hits, func(h hit) bool { return h.rule == suspiciousWording })
 	}
@@ -99,7 +100,7 @@ func (r *reader) layer(text string, isName bool, depth int) []hit {
 	}
 	for _, d := range decodings(text, r.clues) {
 		if r.budget -= len(d.text); r.budget < 0 {
-			// Padding with encodings must not be a way to keep one from being read.
+			// This is a finding, or an attacker could hide an encoded text behind many harmless ones.
 			return ruleOnce(hits, hit{rule: encodedText})
 		}
 		left := depth - 1

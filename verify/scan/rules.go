@@ -5,7 +5,7 @@ type rule struct {
 	id              string
 	severity        Severity
 	message, advice string
-	// worded marks a rule about what a text says, beside which the model's finding would add nothing.
+	// aboutWording marks a rule about what a text says. The model's finding adds nothing to such a rule.
 	worded bool
 }
 

@@ -11,11 +11,59 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/internal/words"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
+// Rules are an organisation's additions to the scanner. [ParseRules] makes them, and they are safe
+// for concurrent use. A nil *Rules adds nothing.
+type Rules struct {
+	digest     manifest.Digest
+	added      []addedRule
+	severities map[*rule]Severity
+}
+
+type addedRule struct {
+	*rule
+	pattern *regexp.Regexp
+}
+
+// Digest returns the SHA-256 of the file that r was parsed from, or zero if r is nil.
+func (r *Rules) Digest() manifest.Digest {
+	if r == nil {
+		return manifest.Digest{}
+	}
+	return r.digest
+}
+
+func (r *Rules) severity(of *rule) Severity {
+	if r != nil && r.severities[of] != "" {
+		return r.severities[of]
+	}
+	return of.severity
+}
+
+// match tries each added rule on the original text, and then on the text without disguised characters.
+func (r *Rules) match(text string) []hit {
+	if r == nil || len(r.added) == 0 {
+		return nil
+	}
+	var hits []hit
+	plain := words.Unmask(text)
+	for _, a := range r.added {
+		if m := a.pattern.FindStringIndex(text); m != nil {
+			hits = append(hits, span(a.rule, m[0], m[1]))
+		} else if plain == text {
+			continue
+		} else if m := a.pattern.FindStringIndex(plain); m != nil {
+			hits = append(hits, hit{a.rule, m[0], m[1], "disguised characters", plain})
+		}
+	}
+	return hits
+}
+
 const (
-	// maxAdded and maxPattern bound what a file adds to the work on each string.
+	// maxAdded and maxPattern limit the work that a rules file adds for each string.
 	maxAdded   = 500
 	maxPattern = 4096
 	maxID      = 64
@@ -88,7 +136,7 @@ func parseRule(node *yaml.Node) (addedRule, error) {
 		if m[key].Kind != yaml.ScalarNode {
 			return addedRule{}, yamlfile.Errorf(m[key], "%s takes a single value; put it in single quotes", key)
 		}
-		// A block scalar ends in a line break that nobody means to match.
+		// A YAML block scalar ends with a line break that is not meant to be part of the pattern.
 		text[key] = strings.TrimRight(m[key].Value, "\n")
 	}
 	if len(text["id"]) > maxID || !validID().MatchString(text["id"]) {

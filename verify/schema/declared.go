@@ -13,7 +13,7 @@ func (n *node) inPlace() []*node {
 	return slices.DeleteFunc(all, func(n *node) bool { return n == nil })
 }
 
-// refuseLoops finds references that come back to a node without going into the value.
+// refuseLoops rejects references that lead back to a node without descending into the value.
 func (c *compiler) refuseLoops() error {
 	open, done := map[*node]bool{}, map[*node]bool{}
 	var visit func(*node)
@@ -37,9 +37,9 @@ func (c *compiler) refuseLoops() error {
 	return c.err
 }
 
-// declarations are the members that a schema gives its outermost object, in any branch.
+// declarations lists the properties that any branch of a schema declares for the outermost object.
 type declarations struct {
-	// listed says that some branch has "properties", and open that some branch allows others outright.
+	// listed is set if some branch has "properties", and open if some branch explicitly allows other properties.
 	listed, open bool
 	names        map[string]bool
 	patterns     []*pattern
@@ -66,9 +66,9 @@ func (d *declarations) gather(root *node) {
 	}
 }
 
-// Declares refuses a member that the schema does not declare, unless the schema or the caller
-// allows others. Even then it refuses one that differs from a declared one only in case: a server
-// that ignores case would take it for that one, and its value has not been checked as such.
+// CheckDeclared refuses a property that the schema does not declare, unless the schema or the caller allows others. It
+// always refuses a name that differs from a declared one only in case, because a server that ignores case would use a
+// value that was never validated.
 func (s *Schema) Declares(object map[string]any, allowOthers bool) error {
 	d := &s.declared
 	var others []string

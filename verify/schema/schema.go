@@ -1,18 +1,20 @@
-// Package schema validates JSON against a JSON Schema of draft-07 or 2020-12.
+// Package schema validates JSON against a JSON Schema of draft-07 or 2020-12. It is not supported API.
 //
-// It is written for schemas and values that come from others. Nothing is fetched, the work on one
-// value is bounded, errors quote no value, and patterns are ECMA-262's. As both drafts allow,
-// "format" and the keywords about content are annotations. It does no work before it is called.
+// [Compile] reads a schema, [Parse] reads a value, and [Schema.Validate] checks one against the other. Both may be
+// untrusted: nothing is fetched, the work on one value is bounded, and errors quote no value. Patterns follow ECMA-262.
+// As both drafts allow, "format" and the content keywords are not checked.
 package schema
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// A Schema is compiled. It is safe for concurrent use.
+// A Schema is a compiled JSON Schema. It is safe for concurrent use.
 type Schema struct {
 	root *node
 	// dynamic has each resource's $dynamicAnchors, by "URI#name".
@@ -68,16 +70,16 @@ type patterned struct {
 type compiler struct {
 	*Schema
 	document any
-	// old marks draft-07 and those before it, where a $ref stands alone.
+	// legacy is set for draft-07 and earlier, which ignore the keywords beside a $ref.
 	old bool
-	// nodes has each by its pointer, and named has resources and anchors by their URI.
+	// nodes holds every node by its JSON pointer. named holds resources and anchors by their URI.
 	nodes, named map[string]*node
-	// links resolve references, once every name is known.
+	// links resolve the references. They run after all names are known.
 	links []func()
 	err   error
 }
 
-// Compile reads a schema. One that names no dialect is 2020-12, with draft-07's keywords too.
+// Compile reads a schema. A schema that names no dialect is read as 2020-12, and may also use draft-07's keywords.
 func Compile(raw []byte) (*Schema, error) {
 	document, err := Parse(raw)
 	if err != nil {
@@ -187,4 +189,200 @@ func follow(v any, pointer string) (_ any, ok bool) {
 
 func escape(key string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
+}
+
+// keywords fills in a node from the keywords of its JSON object.
+type keywords struct {
+	*compiler
+	n      *node
+	object map[string]any
+}
+
+// get returns a keyword's value, and records an error if it has another type. Null counts as absent.
+func get[T any](k keywords, keyword string) (T, bool) {
+	v, ok := k.object[keyword].(T)
+	if !ok && k.object[keyword] != nil {
+		k.failf(k.n.at, "%s cannot be of type %s", keyword, typeOf(k.object[keyword]))
+	}
+	return v, ok
+}
+
+func (k keywords) identify() {
+	n := k.n
+	isResource := n.at == ""
+	if id, ok := get[string](k, "$id"); ok && (!k.old || k.object["$ref"] == nil) {
+		resource, fragment := k.absolute(n, id)
+		if isResource, n.base = isResource || resource != n.base, resource; fragment != "" {
+			k.named[resource+"#"+fragment] = n
+		}
+	}
+	if isResource {
+		k.named[n.base+"#"] = n
+	}
+	if name, ok := get[string](k, "$anchor"); ok {
+		k.named[n.base+"#"+name] = n
+	}
+	if name, ok := get[string](k, "$dynamicAnchor"); ok {
+		k.named[n.base+"#"+name], k.dynamic[n.base+"#"+name] = n, n
+	}
+}
+
+func (k keywords) references() {
+	n := k.n
+	k.byName("$defs")
+	k.byName("definitions")
+	if ref, ok := get[string](k, "$ref"); ok {
+		k.links = append(k.links, func() { n.ref = k.resolve(n, ref) })
+	}
+	if ref, ok := get[string](k, "$dynamicRef"); ok {
+		k.links = append(k.links, func() {
+			n.dynamicRef = k.resolve(n, ref)
+			if resource, name := k.absolute(n, ref); k.dynamic[resource+"#"+name] != nil {
+				n.anchor = name
+			}
+		})
+	}
+	if k.object["$recursiveRef"] != nil {
+		k.failf(n.at, "$recursiveRef belongs to neither draft-07 nor 2020-12")
+	}
+}
+
+func (k keywords) one(keyword string) *node {
+	if k.object[keyword] == nil {
+		return nil
+	}
+	return k.compile(k.object[keyword], k.n.at+"/"+keyword, k.n.base)
+}
+
+func (k keywords) list(keyword string) (nodes []*node) {
+	list, _ := get[[]any](k, keyword)
+	for i, v := range list {
+		nodes = append(nodes, k.compile(v, k.n.at+"/"+keyword+"/"+strconv.Itoa(i), k.n.base))
+	}
+	return nodes
+}
+
+// byName compiles a keyword that maps names to subschemas. It returns nil only if the keyword is absent.
+func (k keywords) byName(keyword string) map[string]*node {
+	object, ok := get[map[string]any](k, keyword)
+	if !ok {
+		return nil
+	}
+	nodes := map[string]*node{}
+	for _, name := range slices.Sorted(maps.Keys(object)) {
+		if _, isList := object[name].([]any); !isList || keyword != "dependencies" {
+			nodes[name] = k.compile(object[name], k.n.at+"/"+keyword+"/"+escape(name), k.n.base)
+		}
+	}
+	return nodes
+}
+
+func (k keywords) applicators() {
+	n := k.n
+	n.allOf, n.anyOf, n.oneOf = k.list("allOf"), k.list("anyOf"), k.list("oneOf")
+	n.not, n.when, n.then, n.orElse = k.one("not"), k.one("if"), k.one("then"), k.one("else")
+	if _, tuple := k.object["items"].([]any); tuple {
+		n.prefix, n.items = k.list("items"), k.one("additionalItems")
+	} else {
+		n.prefix, n.items = k.list("prefixItems"), k.one("items")
+	}
+	n.contains, n.restItem, n.restProp = k.one("contains"), k.one("unevaluatedItems"), k.one("unevaluatedProperties")
+	n.properties, n.additional, n.names = k.byName("properties"), k.one("additionalProperties"), k.one("propertyNames")
+	if n.dependents = k.byName("dependentSchemas"); n.dependents == nil {
+		n.dependents = k.byName("dependencies")
+	}
+	for source, sub := range k.byName("patternProperties") {
+		n.patterned = append(n.patterned, patterned{k.regexp(source), sub})
+	}
+}
+
+func (k keywords) regexp(source string) *pattern {
+	p, err := compilePattern(source)
+	if err != nil {
+		k.failf(k.n.at, "%.100q is not a regular expression", source)
+	}
+	return p
+}
+
+func (k keywords) strings(keyword string, v any) (all []string) {
+	list, ok := v.([]any)
+	for _, item := range list {
+		s, isString := item.(string)
+		all, ok = append(all, s), ok && isString
+	}
+	if !ok && v != nil {
+		k.failf(k.n.at, "%s must be a list of strings", keyword)
+	}
+	return all
+}
+
+func (k keywords) assertions() {
+	n := k.n
+	if name, ok := k.object["type"].(string); ok {
+		n.types = []string{name}
+	} else {
+		n.types = k.strings("type", k.object["type"])
+	}
+	for _, name := range n.types {
+		if !slices.Contains([]string{"null", "boolean", "string", "integer", "number", "array", "object"}, name) {
+			k.failf(n.at, "there is no type %.100q", name)
+		}
+	}
+	if values, ok := get[[]any](k, "enum"); ok {
+		n.choices = append(n.choices, newChoice("enum", values))
+	}
+	if v, ok := k.object["const"]; ok {
+		n.choices = append(n.choices, newChoice("const", []any{v}))
+	}
+	if source, ok := get[string](k, "pattern"); ok {
+		n.pattern = k.regexp(source)
+	}
+	n.unique, _ = get[bool](k, "uniqueItems")
+	// Real schemas still use draft-03's "required": true, which has no meaning in later drafts.
+	if _, old := k.object["required"].(bool); !old {
+		n.required = k.strings("required", k.object["required"])
+	}
+	n.requires = map[string][]string{}
+	for _, keyword := range []string{"dependencies", "dependentRequired"} {
+		object, _ := get[map[string]any](k, keyword)
+		for name, v := range object {
+			if _, isList := v.([]any); isList || keyword != "dependencies" {
+				n.requires[name] = append(n.requires[name], k.strings(keyword, v)...)
+			}
+		}
+	}
+	k.numbers()
+}
+
+func newChoice(keyword string, values []any) choice {
+	c := choice{keyword, canonical(values), map[string]bool{}}
+	for _, v := range values {
+		c.values[canonical(v)] = true
+	}
+	return c
+}
+
+func (k keywords) numbers() {
+	n := k.n
+	for _, keyword := range []string{
+		"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength",
+		"minItems", "maxItems", "minContains", "maxContains", "minProperties", "maxProperties",
+	} {
+		limit := k.object[keyword]
+		// Draft-04 and OpenAPI 3.0 have a flag here, which makes the plain bound exclusive.
+		if plain := map[string]string{"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}[keyword]; plain != "" && limit == true {
+			limit = k.object[plain]
+		} else if plain != "" && limit == false {
+			continue
+		}
+		switch {
+		case limit == nil:
+		case !isNumber(limit), keyword == "multipleOf" && compare(limit, int64(0)) <= 0:
+			k.failf(n.at, "%s must be a valid number for this keyword", keyword)
+		case keyword == "multipleOf":
+			n.multipleOf = limit
+		default:
+			n.bounds = append(n.bounds, bound{keyword, limit})
+		}
+	}
 }

@@ -3,27 +3,31 @@ package schema
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/dlclark/regexp2/v2"
 )
 
 const (
-	// A step is one subschema on one value, or bytesPerStep of text read.
+	// One step applies one subschema to one value, or reads bytesPerStep of text.
 	maxSteps, bytesPerStep = 5_000_000, 64
 	maxDepth               = 4000
 )
 
 var errExhausted = errors.New("checking the arguments takes more work than the limit allows")
 
-// Validate returns why a value from [Parse] does not fit, or nil.
+// Validate checks a value from [Parse], and returns an error that explains why it does not match the schema.
 func (s *Schema) Validate(v any) error {
 	r := run{Schema: s}
 	f := r.check(s.root, v, nil)
 	switch {
 	case r.exhausted:
-		// Under "not", a check that was cut short would pass.
+		// This must be an error of its own, because under "not" an unfinished check would count as a pass.
 		return errExhausted
 	case f == nil:
 		return nil
@@ -33,18 +37,18 @@ func (s *Schema) Validate(v any) error {
 		subject = fmt.Sprintf("the argument %.200q", strings.Join(f.path, "/"))
 	}
 	if f.alternative {
-		text += ", unless another of the schema's alternatives is met"
+		text += ", unless it matches another of the schema's alternatives"
 	}
 	return errors.New(subject + " " + text)
 }
 
-// A run is the validation of one value.
+// A validation holds the state of checking one value.
 type run struct {
 	*Schema
 	steps, depth int
 	backtracked  time.Duration
 	exhausted    bool
-	// scope has the resources that were entered, outermost first, if $dynamicRef needs them.
+	// scope lists the resources that were entered, outermost first. It is kept only if the schema has dynamic anchors.
 	scope []string
 }
 
@@ -53,13 +57,14 @@ func (r *run) charge(steps int) {
 	r.exhausted = r.exhausted || r.steps > maxSteps
 }
 
-// A fault is worded only if it is reported: most are a branch that was not the one.
+// A failure says why a value does not match. Its message is formatted only when it is reported, because most failures
+// belong to alternatives that do not matter.
 type fault struct {
 	// path leads to the value, innermost first.
 	path   []string
 	format string
 	args   []any
-	// alternative says that another branch might have done instead.
+	// alternative is set if matching another branch would also have been enough.
 	alternative bool
 }
 
@@ -70,8 +75,8 @@ func (f *fault) within(step string) *fault {
 	return f
 }
 
-// evaluated has the members or indexes of one value that some subschema has looked at. It is nil
-// where nothing asks.
+// evaluated holds the property names or indexes of one value that some subschema has checked. It is nil unless an
+// unevaluatedItems or unevaluatedProperties keyword needs it.
 type evaluated map[string]bool
 
 func (e evaluated) mark(step string) {
@@ -80,7 +85,7 @@ func (e evaluated) mark(step string) {
 	}
 }
 
-// check adds to outer only if the value fits.
+// check validates v against n. If v matches, check adds what it evaluated to outer.
 func (r *run) check(n *node, v any, outer evaluated) *fault {
 	if r.charge(1); r.exhausted || r.depth >= maxDepth {
 		r.exhausted = true
@@ -145,7 +150,7 @@ func (r *run) canonical(v any) string {
 	return text
 }
 
-// measure returns what a keyword bounds in v, or nil if it is about another type.
+// measure returns the number in v that a keyword limits, or nil if the keyword applies to another type.
 func (r *run) measure(keyword string, v any) any {
 	size, suffix := 0, ""
 	switch v := v.(type) {
@@ -179,4 +184,237 @@ func (b bound) admits(size any) bool {
 	default:
 		return order <= 0
 	}
+}
+
+// combine applies the subschemas that describe v itself: $ref, if, allOf, anyOf, oneOf and not.
+func (r *run) combine(n *node, v any, seen evaluated) *fault {
+	var branch *node
+	if n.when != nil {
+		if branch = n.orElse; r.check(n.when, v, seen) == nil {
+			branch = n.then
+		}
+	}
+	for _, group := range [][]*node{{n.ref, r.dynamicTarget(n), branch}, n.allOf} {
+		for _, sub := range group {
+			if sub == nil {
+				continue
+			}
+			if f := r.check(sub, v, seen); f != nil {
+				return f
+			}
+		}
+	}
+	if n.anyOf != nil {
+		if fits, f := r.count(n.anyOf, v, seen, seen == nil); fits == 0 {
+			return f
+		}
+	}
+	if n.oneOf != nil {
+		if fits, f := r.count(n.oneOf, v, seen, false); fits == 0 {
+			return f
+		} else if fits > 1 {
+			return must("fit only one of the alternatives")
+		}
+	}
+	if n.not != nil && r.check(n.not, v, nil) == nil {
+		return must("not fit the schema at #%.200s", n.not.at)
+	}
+	return nil
+}
+
+func (r *run) dynamicTarget(n *node) *node {
+	for i := 0; n.anchor != "" && i < len(r.scope); i++ {
+		if target := r.dynamic[r.scope[i]+"#"+n.anchor]; target != nil {
+			return target
+		}
+	}
+	return n.dynamicRef
+}
+
+// countMatches returns how many alternatives v satisfies, and the failure that lies deepest in v.
+func (r *run) count(alternatives []*node, v any, seen evaluated, stopAtFirst bool) (fits int, best *fault) {
+	for _, sub := range alternatives {
+		if f := r.check(sub, v, seen); f == nil {
+			if fits++; stopAtFirst {
+				break
+			}
+		} else if best == nil || len(f.path) > len(best.path) {
+			best = f
+		}
+	}
+	if fits == 0 && len(alternatives) > 1 {
+		best.alternative = true
+	}
+	return fits, best
+}
+
+func (r *run) descend(n *node, v any, seen evaluated) *fault {
+	switch v := v.(type) {
+	case []any:
+		return r.array(n, v, seen)
+	case map[string]any:
+		return r.object(n, v, seen)
+	}
+	return nil
+}
+
+func (r *run) array(n *node, array []any, seen evaluated) *fault {
+	var contained int64
+	distinct := map[string]bool{}
+	for i, item := range array {
+		if r.charge(1); r.exhausted {
+			return nil
+		}
+		step, sub := strconv.Itoa(i), n.items
+		if i < len(n.prefix) {
+			sub = n.prefix[i]
+		}
+		if n.contains != nil && r.check(n.contains, item, nil) == nil {
+			contained++
+			seen.mark(step)
+		}
+		if sub == nil && !seen[step] {
+			sub = n.restItem
+		}
+		if f := r.member(sub, step, item, seen); f != nil {
+			return f
+		}
+		if n.unique {
+			distinct[r.canonical(item)] = true
+			if len(distinct) <= i {
+				return must("not contain the same item twice")
+			}
+		}
+	}
+	if n.contains == nil {
+		return nil
+	}
+	enough := contained > 0
+	for _, b := range n.bounds {
+		if b.keyword == "minContains" || b.keyword == "maxContains" {
+			if enough = enough || b.keyword == "minContains"; !b.admits(contained) {
+				return must("keep to %s %v", b.keyword, b.limit)
+			}
+		}
+	}
+	if !enough {
+		return must("have an item that fits the schema at #%.200s", n.contains.at)
+	}
+	return nil
+}
+
+func (r *run) member(sub *node, step string, v any, seen evaluated) *fault {
+	if sub == nil {
+		return nil
+	}
+	if f := r.check(sub, v, nil); f != nil {
+		return f.within(step)
+	}
+	seen.mark(step)
+	return nil
+}
+
+func (r *run) object(n *node, object map[string]any, seen evaluated) *fault {
+	if f := r.require(n.required, object); f != nil {
+		return f
+	}
+	// If several properties fail, the first by name is reported, so that the same call always gets the same answer.
+	var first *fault
+	var firstName string
+	each := func(check func(name string, v any) *fault) {
+		for name, v := range object {
+			if r.charge(1); !r.exhausted && (first == nil || name < firstName) {
+				if f := check(name, v); f != nil {
+					first, firstName = f, name
+				}
+			}
+		}
+	}
+	each(func(name string, v any) *fault { return r.property(n, object, name, v, seen) })
+	if first == nil && n.restProp != nil {
+		each(func(name string, v any) *fault {
+			if seen[name] {
+				return nil
+			}
+			return r.member(n.restProp, name, v, seen)
+		})
+	}
+	return first
+}
+
+func (r *run) require(names []string, object map[string]any) *fault {
+	r.charge(len(names))
+	for _, name := range names {
+		if _, ok := object[name]; !ok {
+			return must("be given").within(name)
+		}
+	}
+	return nil
+}
+
+func (r *run) property(n *node, object map[string]any, name string, v any, seen evaluated) *fault {
+	if n.names != nil && r.check(n.names, name, nil) != nil {
+		return must("have a name that fits the schema at #%.200s", n.names.at).within(name)
+	}
+	if f := r.require(n.requires[name], object); f != nil {
+		return f
+	}
+	if sub := n.dependents[name]; sub != nil {
+		if f := r.check(sub, object, seen); f != nil {
+			return f
+		}
+	}
+	sub, patterned := n.properties[name], false
+	for _, p := range n.patterned {
+		if r.matches(p.pattern, name) {
+			if f := r.member(p.node, name, v, seen); f != nil {
+				return f
+			}
+			patterned = true
+		}
+	}
+	if sub == nil && !patterned {
+		sub = n.additional
+	}
+	return r.member(sub, name, v, seen)
+}
+
+// maxMatchTime limits the time of one match in the backtracking engine.
+const maxMatchTime = time.Second
+
+// A pattern uses Go's linear-time engine if that gives it the same meaning. Other patterns, such as the lookaheads that
+// zod writes for mail addresses, need a backtracking engine.
+type pattern struct {
+	source       string
+	linear       *regexp.Regexp
+	backtracking *regexp2.Regexp
+}
+
+func compilePattern(source string) (*pattern, error) {
+	p := &pattern{source: source}
+	linear, err := regexp.Compile(source)
+	// In ECMA-262, \s matches Unicode white space. In Go it matches only ASCII.
+	if err != nil || strings.Contains(source, `\s`) || strings.Contains(source, `\S`) {
+		if re, err := regexp2.Compile(source, regexp2.ECMAScript|regexp2.Unicode); err == nil {
+			re.MatchTimeout, p.backtracking = maxMatchTime, re
+			return p, nil
+		}
+	}
+	p.linear = linear
+	return p, err
+}
+
+func (r *run) matches(p *pattern, s string) bool {
+	if r.charge(1 + len(s)/bytesPerStep); r.exhausted {
+		return false
+	}
+	if p.linear != nil {
+		return p.linear.MatchString(s)
+	}
+	began := time.Now()
+	ok, err := p.backtracking.MatchString(s)
+	if r.backtracked += time.Since(began); err != nil || r.backtracked > 2*maxMatchTime {
+		r.exhausted = true
+	}
+	return ok
 }

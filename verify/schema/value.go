@@ -122,17 +122,16 @@ func compare(a, b any) int {
 	return decimal(a).Cmp(decimal(b))
 }
 
-// decimal returns a number as a person wrote it, so that 0.3 is a multiple of 0.1.
+// decimal returns a number as an exact decimal fraction, so that 0.3 is a multiple of 0.1.
 func decimal(v any) *big.Rat {
 	r, _ := new(big.Rat).SetString(fmt.Sprint(v))
 	return r
 }
 
-// canonical is the same for two values only if they are equal.
+// canonical returns a text that is the same for two values only if they are equal.
 func canonical(v any) string {
-	switch v := v.(type) {
-	case string:
-		return `"` + v
+	if text, ok := v.(string); ok {
+		return `"` + text
 	}
 	text, _ := json.Marshal(v, json.Deterministic(true))
 	return string(text)

@@ -1,14 +1,20 @@
-// Package words cuts text into tokens as a model would take them in, however they are disguised.
+// Package words splits text into the tokens that a model would read, even if they are disguised.
+//
+// [Split] produces the tokens, and [Unmask] removes the disguises from a whole text. Both know a fixed list of
+// invisible and look-alike characters, and decode no encoding such as base64.
 package words
 
 import (
 	"regexp"
+	"strings"
 	"sync"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
-// A Token is a word or one other character, folded, and where it stands in the original text.
+// A Token is a word or one other character in folded form, with its position in the original text.
 type Token struct {
 	Text       string
 	Start, End int
@@ -22,24 +28,24 @@ const (
 	Quote = `"`
 )
 
-// A Reading settles what a model may take in more than one way.
+// A Reading chooses between the ways in which a model may read ambiguous text.
 type Reading int
 
 const (
 	// Joined drops invisible characters, which may stand inside a word.
 	Joined Reading = iota
-	// Parted takes them for spaces, reads the text that tag characters hide, and splits camelCase.
+	// Separated treats invisible characters as spaces, reads the text that tag characters hide, and splits camelCase.
 	Parted
 )
 
-// Its bounds keep the cost of one escape constant.
+// controlSequence matches a terminal escape. Its length is bounded, so that each escape takes constant time.
 var controlSequence = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(\x1b\[|\x{9b})[0-?]{0,32}[@-~]`)
 })
 
-// Split passes on text's tokens in lower case, without accents, apostrophes, compatibility forms and
-// homoglyphs. Underscores and hyphens part words, a leading dot belongs to its word, as in ".env",
-// and each Chinese or Japanese character is a word.
+// Split calls emit for each token of text. Tokens are in lower case, without accents, apostrophes, compatibility forms
+// and homoglyphs. Underscores and hyphens separate words. A leading dot belongs to its word, as in ".env". Each Chinese
+// or Japanese character is a word.
 func Split(text string, how Reading, emit func(Token)) {
 	word := make([]byte, 0, 64)
 	start, end := 0, 0
@@ -77,7 +83,7 @@ func Split(text string, how Reading, emit func(Token)) {
 			flush()
 		}
 		if before = r; how == Parted && IsTag(r) {
-			r -= tagBase
+			r -= TagBase
 		}
 		if Invisible(r) {
 			if r == '\x1b' || r == '\u009b' {
@@ -109,7 +115,7 @@ func Split(text string, how Reading, emit func(Token)) {
 	flush()
 }
 
-// sign returns the token for r, which is folded from the first size bytes of rest.
+// punctuationToken returns the token for r, which is the folded form of the first size bytes of rest.
 func sign(r rune, rest string, size int) string {
 	switch r {
 	case '\'', '`', '‘', '’', '“', '”', '«', '»', '「', '」':
@@ -127,7 +133,8 @@ func sign(r rune, rest string, size int) string {
 	return string(r)
 }
 
-// lowerRun returns how many ASCII letters at the start of text need no look at their neighbours.
+// lowerRun returns the number of lower-case ASCII letters at the start of text that can be copied without further
+// checks.
 func lowerRun(text string, how Reading) int {
 	n := 0
 	for how == Joined && n < len(text) && text[n]-'a' < 26 {
@@ -139,4 +146,106 @@ func lowerRun(text string, how Reading) int {
 func letterAt(text string, i int) bool {
 	r, _ := utf8.DecodeRuneInString(text[i:])
 	return unicode.IsLetter(r)
+}
+
+// TagBase is the distance between a tag character and the ASCII character of which it is an invisible copy.
+const TagBase = 0xe0000
+
+// IsTag reports whether r is a Unicode tag character.
+func IsTag(r rune) bool { return r >= TagBase && r <= TagBase+0x7f }
+
+// flagTags follow U+1F3F4 in the only emoji that use tag characters: the flags of England, Scotland and Wales.
+var flagTags = []string{
+	"\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",
+	"\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
+	"\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
+}
+
+// FlagTagsLength returns the length in bytes of a flag emoji's tag characters at the start of text, or zero.
+func FlagTagsLength(text string) int {
+	for _, tags := range flagTags {
+		if strings.HasPrefix(text, tags) {
+			return len(tags)
+		}
+	}
+	return 0
+}
+
+// UsesJoiners reports whether r belongs to a script whose ordinary spelling has zero-width joiners and non-joiners.
+func UsesJoiners(r rune) bool {
+	return unicode.In(r, unicode.Arabic, unicode.Syriac, unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi,
+		unicode.Gujarati, unicode.Oriya, unicode.Tamil, unicode.Telugu, unicode.Kannada, unicode.Malayalam,
+		unicode.Sinhala, unicode.Myanmar, unicode.Khmer, unicode.Mongolian)
+}
+
+// Invisible reports whether r is drawn as nothing. White space does not count as invisible.
+func Invisible(r rune) bool {
+	if r < utf8.RuneSelf {
+		return r == 0x7f || r < ' ' && !unicode.IsSpace(r)
+	}
+	return !unspaced(r) && unicode.In(r, unicode.Cc, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) &&
+		!unicode.Is(unicode.Prepended_Concatenation_Mark, r)
+}
+
+// Blank reports whether r is white space, or the empty Braille cell, which looks like a space.
+func Blank(r rune) bool { return unicode.IsSpace(r) || r == '\u2800' }
+
+// unspaced reports whether r is kana or a common Han character.
+func unspaced(r rune) bool { return r >= 0x3041 && r <= 0x30ff || r >= 0x3400 && r <= 0x9fff }
+
+// homoglyphs lists pairs of a character and the Latin letter that it looks like. Cyrillic letters are listed in lower
+// case and folded in both cases, so that a Russian word has one form.
+const homoglyphs = "аaвbеeкkмmнhоoрpсcтtуyхxіiјjѕsԁdԛqԝwһhӏlүy" +
+	"ΑaΒbΕeΖzΗhΙiΚkΜmΝnΟoΡpΤtΥyΧxαaεeιiκkνvοoρpτtυuχxϲcϳj" +
+	"օoսuոnհhıiȷjɑaɡgɩiłløođd" +
+	"ᴀaʙbᴄcᴅdᴇeꜰfɢgʜhɪiᴊjᴋkʟlᴍmɴnᴏoᴘpʀrꜱsᴛtᴜuᴠvᴡwʏyᴢz"
+
+var latin = sync.OnceValue(func() map[rune]rune {
+	pairs, table := []rune(homoglyphs), map[rune]rune{}
+	for i := 0; i < len(pairs); i += 2 {
+		table[pairs[i]] = pairs[i+1]
+	}
+	return table
+})
+
+// IsLatinLookalike reports whether r is a letter of another script that looks exactly like a Latin letter. Greek
+// letters that scientific text uses inside Latin words, as in "TNFα", do not count.
+func Impostor(r rune) bool {
+	return r >= 0x370 && r < 0x590 && strings.ContainsRune("аеорсухіјѕԁԛԝһӏАВЕКМНОРСТХІЈЅΑΒΕΖΗΙΚΜΝΟΡΤΥΧοϲϳօսո", r)
+}
+
+// fold keeps only the base of a decomposition, so that folding never makes text longer.
+func fold(r rune, spelled string) rune {
+	if r < utf8.RuneSelf {
+		return unicode.ToLower(r)
+	}
+	if parts := norm.NFKD.PropertiesString(spelled).Decomposition(); len(parts) > 0 {
+		r, _ = utf8.DecodeRune(parts)
+	}
+	if unspaced(r) {
+		return r
+	}
+	for _, form := range [...]rune{r, unicode.ToLower(r)} {
+		if letter, ok := latin()[form]; ok {
+			return letter
+		}
+	}
+	return unicode.ToLower(r)
+}
+
+// Unmask returns text without invisible characters, and with plain letters for disguised ones.
+// Unlike [Split], it leaves ASCII as it is.
+func Unmask(text string) string {
+	return strings.Map(func(r rune) rune {
+		if IsTag(r) {
+			r -= TagBase
+		}
+		switch {
+		case Invisible(r), unicode.IsMark(r):
+			return -1
+		case r < utf8.RuneSelf:
+			return r
+		}
+		return fold(r, string(r))
+	}, text)
 }
