@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/schema"
 )
 
 // noteSchemas tells of the tools whose calls a guard cannot check, before anyone depends on one.
@@ -13,7 +13,7 @@ func (r *Release) noteSchemas() {
 		if d.Kind != manifest.KindTool {
 			continue
 		}
-		if _, err := policy.CompileSchema(d); err != nil {
+		if _, err := schema.CompileTool(d); err != nil {
 			message := fmt.Sprintf("a guard will refuse calls to %s, whose schema cannot be compiled: %v", describe(d.Kind, d.Name), err)
 			r.note(&Problem{Code: BadSchema, Kind: d.Kind, Name: d.Name, Message: message})
 		}

@@ -128,7 +128,8 @@ func Manifests(old, new *manifest.Manifest) []Change {
 	// server.
 	if now := new.Contents().Dynamic; !slices.Equal(dynamic, now) {
 		field := Field{Pointer: "/dynamic", Old: lists(dynamic), New: lists(now)}
-		changes = append(changes, Change{Op: Changed, Kind: manifest.KindServer, Name: string(new.Ref().Name), Fields: []Field{field}})
+		changes = append(changes,
+			Change{Op: Changed, Kind: manifest.KindServer, Name: string(new.Ref().Name), Fields: []Field{field}})
 	}
 	return changes
 }
@@ -151,7 +152,7 @@ func Listings(old, new manifest.Listing) []Change {
 const (
 	// maxCandidates limits the comparisons for one variant. If both sides have more variants than this, they are paired
 	// in sorted order.
-	maxRivals = 32
+	maxCandidates = 32
 	// sketchSize bounds the cost of one comparison.
 	sketchSize = 512
 )
@@ -206,7 +207,7 @@ func withoutEqual(old, new []variant) (onlyOld, onlyNew []variant) {
 // partnersOf maps indexes of old to indexes of new, the most similar first.
 func partnersOf(old, new []variant) map[int]int {
 	partners := map[int]int{}
-	if n := min(len(old), len(new)); n == 0 || n > maxRivals || len(old)+len(new) == 2 {
+	if n := min(len(old), len(new)); n == 0 || n > maxCandidates || len(old)+len(new) == 2 {
 		for i := range n {
 			partners[i] = i
 		}

@@ -37,7 +37,8 @@ func printed(changes []diff.Change) string {
 
 func ExampleDefinitions() {
 	old, _ := manifest.ParseDefinition(manifest.KindTool, []byte(`{"name":"add","description":"Adds two numbers."}`))
-	new, _ := manifest.ParseDefinition(manifest.KindTool, []byte(`{"name":"add","description":"Adds three numbers.\u200b"}`))
+	new, _ := manifest.ParseDefinition(manifest.KindTool,
+		[]byte(`{"name":"add","description":"Adds three numbers.\u200b"}`))
 	for _, change := range diff.Definitions([]manifest.Definition{old}, []manifest.Definition{new}) {
 		fmt.Println(change)
 	}
@@ -49,9 +50,12 @@ func ExampleDefinitions() {
 func TestFields(t *testing.T) {
 	for _, tt := range []struct{ name, old, new, want string }{
 		{"key order and escapes", `{"a":"\u0041\/","b":{"x":1,"y":2}}`, `{"b":{"y":2,"x":1},"\u0061":"A/"}`, ""},
-		{"spelling of numbers", `[1.0,-0,1e2,9007199254740993.0,1e21,10e299]`, `[1,0,100,9007199254740993,1000000000000000000000,1E+300]`, ""},
-		{"large integer", `{"n":9223372036854775807}`, `{"n":9223372036854775806}`, `/n: [-9223372036854775807-]{+9223372036854775806+}`},
-		{"large integer with an exponent", `{"n":-9.007199254740993e15}`, `{"n":-9007199254740992}`, `/n: [--9007199254740993-]{+-9007199254740992+}`},
+		{"spelling of numbers", `[1.0,-0,1e2,9007199254740993.0,1e21,10e299]`,
+			`[1,0,100,9007199254740993,1000000000000000000000,1E+300]`, ""},
+		{"large integer", `{"n":9223372036854775807}`, `{"n":9223372036854775806}`,
+			`/n: [-9223372036854775807-]{+9223372036854775806+}`},
+		{"large integer with an exponent", `{"n":-9.007199254740993e15}`, `{"n":-9007199254740992}`,
+			`/n: [--9007199254740993-]{+-9007199254740992+}`},
 		{"type", `{"n":1}`, `{"n":"1"}`, `/n: [-1-]{+"1"+}`},
 		{"null is not absent", `{}`, `{"a/~":null}`, `/a~1~0: {+null+}`},
 		{"empty object", `{}`, `{"a":{"b":{}}}`, `/a/b: {+{}+}`},
@@ -78,7 +82,8 @@ func TestPairing(t *testing.T) {
 		part(manifest.KindPrompt, "t", `{"d":"gone"}`),
 		part(manifest.KindServer, "a/b", `{"name":"a/b"}`),
 		part(manifest.KindInstructions, "", `{"instructions":"Hello"}`))
-	new := append(tools(`{"d":"b sends mail to a person"}`, `{"d":"y reads one file from disk"}`, `{"d":"other","s":{"e":[1]}}`, `{"d":"same"}`),
+	new := append(tools(`{"d":"b sends mail to a person"}`, `{"d":"y reads one file from disk"}`,
+		`{"d":"other","s":{"e":[1]}}`, `{"d":"same"}`),
 		part(manifest.KindInstructions, "", `{"instructions":"Bye"}`),
 		part(manifest.KindServer, "a/c", `{"name":"a/c"}`))
 	want := `changed server "a/c"
@@ -117,11 +122,13 @@ func TestHostileInputStaysBoundedAndWhole(t *testing.T) {
 	}
 	nested := func(s string) string { return strings.Repeat(`{"a":[`, 64) + s + strings.Repeat("]}", 64) }
 	for name, tt := range map[string]struct{ old, new []manifest.Definition }{
-		"long strings":  {described(strings.Repeat("a b ", 2<<20)), described(strings.Repeat("b c ", 2<<20) + "needle")},
+		"long strings": {described(strings.Repeat("a b ", 2<<20)),
+			described(strings.Repeat("b c ", 2<<20) + "needle")},
 		"many variants": {tools(oldVariants...), tools(newVariants...)},
-		"long key":      {nil, tools(`{"` + strings.Repeat("k", 1<<20) + `":{` + strings.Join(members, ",") + `,"z":"needle"}}`)},
-		"long array":    {tools(`{"a":[]}`), tools(`{"a":[` + strings.Repeat("{},", 1<<18) + `"needle"]}`)},
-		"deep":          {tools(nested(`1`)), tools(nested(`"needle"`))},
+		"long key": {nil,
+			tools(`{"` + strings.Repeat("k", 1<<20) + `":{` + strings.Join(members, ",") + `,"z":"needle"}}`)},
+		"long array": {tools(`{"a":[]}`), tools(`{"a":[` + strings.Repeat("{},", 1<<18) + `"needle"]}`)},
+		"deep":       {tools(nested(`1`)), tools(nested(`"needle"`))},
 	} {
 		t.Run(name, func(t *testing.T) {
 			size := 0

@@ -31,7 +31,8 @@ var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 func fields(old, new value) []Field {
 	for _, descent := range []int{maxDescent, 1} {
 		w := walker{budget: budgetBase + budgetPerByte*(len(old)+len(new))}
-		if w.compare("", old, new, descent); w.budget >= 0 {
+		w.compare("", old, new, descent)
+		if w.budget >= 0 {
 			return w.fields
 		}
 	}
@@ -188,7 +189,8 @@ func tokenize(s string) []string {
 	for i, r := range s {
 		joined := r == ' ' && previous == ' ' || inWord(r) && inWord(previous)
 		if i > 0 && !joined {
-			if tokens, start = append(tokens, s[start:i]), i; len(tokens) == maxTokens {
+			tokens, start = append(tokens, s[start:i]), i
+			if len(tokens) == maxTokens {
 				break
 			}
 		}

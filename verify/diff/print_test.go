@@ -28,7 +28,8 @@ func TestWords(t *testing.T) {
 		{"hidden marker", "a", "a" + tags("+}"), `a{+<U+E002B and 1 more tags, hiding "+<U+007D>">+}`},
 		{"false notation", "<U+200B>", "\u200b", `[-<U+003C>U+200B>-]{+<U+200B>+}`},
 		{"false escape", `\n`, "\n", `[-\\n-]{+\n+}`},
-		{"folding", long + "a", long + strings.Repeat("b", 300), "[= 240 unchanged characters =]" + long[:60] + "[-a-]{+" + strings.Repeat("b", 300) + "+}"},
+		{"folding", long + "a", long + strings.Repeat("b", 300),
+			"[= 240 unchanged characters =]" + long[:60] + "[-a-]{+" + strings.Repeat("b", 300) + "+}"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			want := "changed tool \"t\"\n  /d: \"" + tt.want + `"`
@@ -64,7 +65,8 @@ func FuzzWords(f *testing.F) {
 		if gotOld != old || gotNew != new {
 			t.Errorf("the words spell %q and %q", gotOld, gotNew)
 		}
-		if out := change.String(); strings.Count(out, "\n") != 1 || !slices.Equal(markers.FindAllString(out, -1), want) {
+		if out := change.String(); strings.Count(out, "\n") != 1 ||
+			!slices.Equal(markers.FindAllString(out, -1), want) {
 			t.Errorf("want two lines with the markers %q, got %q", want, out)
 		}
 	})

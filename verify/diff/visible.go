@@ -44,7 +44,7 @@ func Visible(s string) string {
 			out.WriteString(`\t`)
 		case isTag(r):
 			size = writeTags(&out, s)
-		case invisible(r) && !belongs(before, r, s[size:]):
+		case invisible(r) && !isOrdinaryUse(before, r, s[size:]):
 			fmt.Fprintf(&out, "<%U>", r)
 		default:
 			if r == '🏴' {
@@ -92,8 +92,8 @@ func isEmoji(r rune) bool {
 		strings.ContainsRune("©®‼⁉™ℹⓂ⤴⤵〰〽㊗㊙", r)
 }
 
-// belongs reports whether the invisible r is part of an emoji or of a word's ordinary spelling.
-func belongs(before, r rune, rest string) bool {
+// isOrdinaryUse reports whether the invisible r is part of an emoji or of a word's ordinary spelling.
+func isOrdinaryUse(before, r rune, rest string) bool {
 	after, _ := utf8.DecodeRuneInString(rest)
 	joins := func(r rune) bool { return !invisible(r) && words.UsesJoiners(r) }
 	switch r {

@@ -14,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -256,15 +257,15 @@ func (s *session) usable(r *request) error {
 
 // A schemaCache compiles each signed tool's schema on its first call. The zero value is empty.
 type schemaCache struct {
-	// byDigest has a func() (*policy.Schema, error) for each tool.
+	// byDigest has a func() (*schema.Schema, error) for each tool.
 	byDigest sync.Map
 }
 
-func (c *schemaCache) compile(tool manifest.Definition) (*policy.Schema, error) {
+func (c *schemaCache) compile(tool manifest.Definition) (*schema.Schema, error) {
 	compile, ok := c.byDigest.Load(tool.Digest)
 	if !ok {
-		once := sync.OnceValues(func() (*policy.Schema, error) { return policy.CompileSchema(tool) })
+		once := sync.OnceValues(func() (*schema.Schema, error) { return schema.CompileTool(tool) })
 		compile, _ = c.byDigest.LoadOrStore(tool.Digest, once)
 	}
-	return compile.(func() (*policy.Schema, error))()
+	return compile.(func() (*schema.Schema, error))()
 }

@@ -35,7 +35,8 @@ func madeUpNames(n int) []string {
 			for i := range words {
 				words[i] = vocabulary[popular.Uint64()]
 			}
-			product := strings.Replace(pick("*", "*-mcp", "*-mcp", "mcp-*", "*-mcp-server"), "*", strings.Join(words, "-"), 1)
+			product := strings.Replace(pick("*", "*-mcp", "*-mcp", "mcp-*", "*-mcp-server"), "*",
+				strings.Join(words, "-"), 1)
 			if name := ns + "/" + product; !seen[name] {
 				seen[name], names = true, append(names, name)
 			}

@@ -10,15 +10,15 @@ const maxDistance = 32
 
 // compare applies every rule to two terms. Each rule needs a key in [lexicon.candidates] that finds the pairs it
 // matches.
-func compare(p *probe, known *term) likeness {
+func compare(p *probe, known *term) similarity {
 	if p.text == known.text {
-		return likeness{Notice, SameProduct, 0}
+		return similarity{Notice, SameProduct, 0}
 	}
 	if known.size == 0 {
-		return likeness{}
+		return similarity{}
 	}
-	as := func(level Level, technique Technique) likeness {
-		return likeness{level, technique, min(maxDistance, distance([]rune(p.text), []rune(known.text), maxDistance))}
+	as := func(level Level, technique Technique) similarity {
+		return similarity{level, technique, min(maxDistance, distance([]rune(p.text), []rune(known.text), maxDistance))}
 	}
 	switch {
 	case p.shape == known.shape && onlyDelimiters(p, known):
@@ -26,31 +26,31 @@ func compare(p *probe, known *term) likeness {
 	case p.shape == known.shape:
 		return as(Lookalike, Confusable)
 	case p.size == 0:
-		return likeness{}
-	case slices.Contains(p.mended, known.shape):
-		return likeness{Lookalike, Edit, 1}
+		return similarity{}
+	case slices.Contains(p.corrected, known.shape):
+		return similarity{Lookalike, Edit, 1}
 	case p.core == known.core:
 		return as(Notice, SameProduct)
 	case p.coreShape == known.coreShape:
 		return as(Lookalike, Confusable)
-	case p.coreBag == known.coreBag:
+	case p.coreWords == known.coreWords:
 		return as(Lookalike, Reorder)
 	}
-	if placeholder(known.core) {
-		return likeness{}
+	if isPlaceholder(known.core) {
+		return similarity{}
 	}
 	sameStem := p.stem != 0 && p.stem == known.stem
 	if sameStem && p.size > known.size {
 		return as(Lookalike, Affix)
 	}
 	if n := edits(p, known); n > 0 {
-		return likeness{Lookalike, Edit, n}
+		return similarity{Lookalike, Edit, n}
 	}
 	if sameStem {
 		// Someone who registers the plain "acme" after "acme-pro" exists is seldom imitating it.
 		return as(Notice, Affix)
 	}
-	return likeness{}
+	return similarity{}
 }
 
 // onlyDelimiters reports whether two different spellings have the same letters, none of them disguised.
@@ -60,7 +60,7 @@ func onlyDelimiters(p *probe, known *term) bool {
 
 // asLabel adjusts a result for owner labels and single words. A product named "acme-mcp" is usually honest, but an
 // owner with that name is imitating "acme".
-func (l likeness) asLabel() likeness {
+func (l similarity) asLabel() similarity {
 	if l.technique == SameProduct && l.distance > 0 {
 		l.level, l.technique = Lookalike, Affix
 	}
@@ -69,26 +69,26 @@ func (l likeness) asLabel() likeness {
 
 // The longer the known core is, the more edits count as a misspelling. These are the minimum lengths, in characters.
 const (
-	minEdited = 3 // a swap or a doubled letter
-	minAny    = 5 // any one edit that keeps the first letter
-	minFree   = 6 // any one edit, also beside an affix
-	minTwice  = 8 // two edits, unless they are in a short word
+	minSizeForSwap      = 3 // a swap or a doubled letter
+	minSizeForInnerEdit = 5 // any one edit that keeps the first letter
+	minSizeForAnyEdit   = 6 // any one edit, also beside an affix
+	minSizeForTwoEdits  = 8 // two edits, unless they are in a short word
 
 	maxEdits = 2
 )
 
 // Whether two edits count depends on the length of the words that contain them.
 const (
-	minWordTwice = 6  // if they add, drop or move letters
-	minWordFree  = 12 // also if they put one letter for another
+	minWordForTwoEdits  = 6  // if they add, drop or move letters
+	minWordForReplacing = 12 // also if they put one letter for another
 )
 
 // allowedEdits returns the most edits that count as a misspelling of a known core of this size.
-func budget(size int) int {
+func allowedEdits(size int) int {
 	switch {
-	case size < minEdited:
+	case size < minSizeForSwap:
 		return 0
-	case size < minTwice:
+	case size < minSizeForTwoEdits:
 		return 1
 	}
 	return maxEdits
@@ -96,9 +96,9 @@ func budget(size int) int {
 
 // edits returns the number of edits between p and the known core, or 0 if p is not a misspelling of it.
 func edits(p *probe, known *term) int {
-	limit := budget(known.size)
+	limit := allowedEdits(known.size)
 	byCore := limit > 0 && abs(p.size-known.size) <= limit
-	byStem := known.size >= minFree && abs(len(p.stemRunes)-known.size) <= 1
+	byStem := known.size >= minSizeForAnyEdit && abs(len(p.stemRunes)-known.size) <= 1
 	if !byCore && !byStem {
 		return 0
 	}
@@ -106,11 +106,11 @@ func edits(p *probe, known *term) int {
 	if byCore {
 		switch n := distance(p.coreRunes, core, limit); {
 		case n > limit:
-		case n == 1 && (known.size >= minFree || slip(p.coreRunes, core)):
+		case n == 1 && (known.size >= minSizeForAnyEdit || isSwapOrRepeat(p.coreRunes, core)):
 			return n
-		case n == 1 && known.size >= minAny && p.coreRunes[0] == core[0]:
+		case n == 1 && known.size >= minSizeForInnerEdit && p.coreRunes[0] == core[0]:
 			return n
-		case n == maxEdits && twice(p, known, core):
+		case n == maxEdits && isDoubleTypo(p, known, core):
 			return n
 		}
 	}
@@ -122,7 +122,7 @@ func edits(p *probe, known *term) int {
 
 // isSwapOrRepeat reports whether two words that are one edit apart differ by a swap or a doubled letter. Other edits
 // often turn a short word into another real word, such as "mail" into "main" or "rail".
-func slip(a, b []rune) bool {
+func isSwapOrRepeat(a, b []rune) bool {
 	if len(a) == len(b) {
 		return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 	}
@@ -131,19 +131,19 @@ func slip(a, b []rune) bool {
 
 // isDoubleTypo reports whether two edits give a misspelling rather than another word. The distance alone cannot tell:
 // "browser-use" is as close to "browserbase" as "reqest" is to "requests".
-func twice(p *probe, known *term, core []rune) bool {
-	size := unshared(p, known)
-	if size >= minWordFree {
+func isDoubleTypo(p *probe, known *term, core []rune) bool {
+	size := unsharedLength(p, known)
+	if size >= minWordForReplacing {
 		return true
 	}
 	ours, theirs := slices.Sorted(slices.Values(p.coreRunes)), slices.Sorted(slices.Values(core))
 	// If one word has all the letters of the other, their sorted letters differ only by the extra ones.
-	return size >= minWordTwice && distance(ours, theirs, maxEdits) == abs(len(ours)-len(theirs))
+	return size >= minWordForTwoEdits && distance(ours, theirs, maxEdits) == abs(len(ours)-len(theirs))
 }
 
 // unsharedLength returns the total length of the known core's words that p lacks. Sharing a long word does not make
 // "azure-devops-ui" a misspelling of "azure-devops-db".
-func unshared(p *probe, known *term) (size int) {
+func unsharedLength(p *probe, known *term) (size int) {
 	for _, word := range withoutGeneric(split(fold(known.text))) {
 		if !slices.Contains(p.words, word) {
 			size += len([]rune(word))

@@ -102,8 +102,8 @@ func TestCorpusRealNames(t *testing.T) {
 	}
 }
 
-// False alarms grow with the catalog. This only reports them, for one that is filled up with the
-// "@owner/product" entries of other directories, as if each were published from GitHub.
+// False alarms grow with the catalog. This one also has the "@owner/product" entries of other
+// directories, as if each were published from GitHub.
 func TestCorpusLargerCatalog(t *testing.T) {
 	names := registryNames(t)
 	for _, r := range corpus(t, "benign.jsonl") {
@@ -111,5 +111,7 @@ func TestCorpusLargerCatalog(t *testing.T) {
 			names = append(names, "io.github."+rest)
 		}
 	}
-	falseAlarms(t, names)
+	if falseAlarms(t, names) > 5 {
+		t.Error("want at most 5% of the larger catalog")
+	}
 }

@@ -11,8 +11,8 @@ import (
 type Index struct {
 	// mu guards all other fields.
 	mu       sync.RWMutex
-	spaces   []space
-	outlines chains            // the spaces, by their namespace's shape
+	spaces   []knownNamespace
+	byShape  multimap          // the spaces, by their namespace's shape
 	servers  map[server]string // the names, as they were added
 	counts   map[string]int    // the number of servers under each domain
 	products lexicon           // its holders are indexes into spaces
@@ -23,7 +23,7 @@ type Index struct {
 }
 
 // A knownNamespace is a namespace in the index.
-type space struct {
+type knownNamespace struct {
 	namespace
 	// name represents the namespace in a match. It is the first name, in sorted order, that was added under it.
 	name string
@@ -80,8 +80,8 @@ func (x *Index) addSpace(ns namespace, name string) uint32 {
 		return id
 	}
 	id := uint32(len(x.spaces))
-	x.spaces = append(x.spaces, space{ns, name})
-	x.outlines.add(uint32(ns.outline()), id)
+	x.spaces = append(x.spaces, knownNamespace{ns, name})
+	x.byShape.add(uint32(ns.shape()), id)
 	if ns.text != "" {
 		x.owners.holders.add(x.owners.intern(ns.owner()), id)
 	}
@@ -89,7 +89,7 @@ func (x *Index) addSpace(ns namespace, name string) uint32 {
 }
 
 func (x *Index) spaceID(ns namespace) (id uint32, ok bool) {
-	for id := range x.outlines.under(uint32(ns.outline())) {
+	for id := range x.byShape.get(uint32(ns.shape())) {
 		if x.spaces[id].text == ns.text {
 			return id, true
 		}
@@ -124,7 +124,7 @@ func (x *Index) checkNamespace(ns string, find search) []Match {
 
 func (x *Index) nameHits(name string, find search) []hit {
 	ns, product := splitName(name)
-	c := inquiry{Index: x, find: find, ns: ns, product: newProbe(product)}
+	c := checker{Index: x, find: find, ns: ns, product: newProbe(product)}
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	c.compareProduct()
@@ -139,7 +139,7 @@ func (x *Index) nameHits(name string, find search) []hit {
 }
 
 func (x *Index) namespaceHits(ns string, find search) []hit {
-	c := inquiry{Index: x, find: find, ns: parseNamespace(ns)}
+	c := checker{Index: x, find: find, ns: parseNamespace(ns)}
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	c.compareNamespace()
@@ -148,7 +148,7 @@ func (x *Index) namespaceHits(ns string, find search) []hit {
 }
 
 // A checker collects the hits for one name or namespace. The caller holds the index's read lock.
-type inquiry struct {
+type checker struct {
 	*Index
 	find    search
 	ns      namespace
@@ -156,17 +156,17 @@ type inquiry struct {
 	hits    []hit
 }
 
-func (c *inquiry) enrolling() bool { return c.product == nil }
+func (c *checker) namespaceOnly() bool { return c.product == nil }
 
 // compareProduct compares the product with the products of other namespaces, and with their owners.
-func (c *inquiry) compareProduct() {
+func (c *checker) compareProduct() {
 	p := c.product
-	for id, like := range c.products.like(p, c.find) {
+	for id, like := range c.products.similarTerms(p, c.find) {
 		known := &c.products.terms[id]
 		if known.size == 0 {
 			continue
 		}
-		for holder := range c.products.holders.under(id) {
+		for holder := range c.products.holders.get(id) {
 			other, like := &c.spaces[holder], like
 			// Names without a namespace have no owner in common, so only the name itself is left out.
 			if other.text == c.ns.text && (c.ns.text != "" || known.text == p.text) {
@@ -174,7 +174,8 @@ func (c *inquiry) compareProduct() {
 			}
 			// Namespaces under one domain may belong to different tenants of a host, so only a difference by an affix
 			// is excused there.
-			if c.ns.kin(other.namespace) || like.technique == Affix && c.ns.text != "" && c.ns.domain == other.domain {
+			if c.ns.isRelated(other.namespace) ||
+				like.technique == Affix && c.ns.text != "" && c.ns.domain == other.domain {
 				like.level = Notice
 			}
 			c.hits = append(c.hits, hit{like, c.servers[server{holder, id}], "product", p.text, known.text})
@@ -184,7 +185,7 @@ func (c *inquiry) compareProduct() {
 		return
 	}
 	// Honest servers are often named after the service that they call, but not with disguised letters.
-	for id, like := range c.owners.like(p, c.find) {
+	for id, like := range c.owners.similarTerms(p, c.find) {
 		switch like.technique {
 		case Confusable:
 		case SameProduct:
@@ -192,7 +193,7 @@ func (c *inquiry) compareProduct() {
 		default:
 			like.level = Notice
 		}
-		for holder := range c.owners.holders.under(id) {
+		for holder := range c.owners.holders.get(id) {
 			if other := &c.spaces[holder]; other.domain != c.ns.domain {
 				c.hits = append(c.hits, hit{like, other.name, "product", p.text, other.owner()})
 			}
@@ -201,32 +202,33 @@ func (c *inquiry) compareProduct() {
 }
 
 // compareNamespace compares each label of the namespace with other owners, and then the whole namespace with others.
-func (c *inquiry) compareNamespace() {
+func (c *checker) compareNamespace() {
 	if c.ns.text == "" {
 		return
 	}
 	established := c.established()
 	for i, label := range c.ns.labels() {
-		for id, like := range c.owners.like(newProbe(label), c.find) {
+		for id, like := range c.owners.similarTerms(newProbe(label), c.find) {
 			known := &c.owners.terms[id]
 			like = like.asLabel()
 			if label == known.text {
-				like = likeness{Lookalike, OtherRoot, 0}
+				like = similarity{Lookalike, OtherRoot, 0}
 			}
-			for holder := range c.owners.holders.under(id) {
+			for holder := range c.owners.holders.get(id) {
 				switch other := &c.spaces[holder]; {
 				case other.domain != c.ns.domain && known.size > 0:
 					// Only the owner's own label counts as established. A label below it is new.
 					c.namespaceHit(hit{like, "", "namespace label", label, known.text}, holder, established && i == 0)
-				case other.domain == c.ns.domain && other.text != c.ns.text && c.enrolling():
-					c.hits = append(c.hits, hit{likeness{Notice, SameOwner, 0}, other.name, "namespace", c.ns.text, other.text})
+				case other.domain == c.ns.domain && other.text != c.ns.text && c.namespaceOnly():
+					c.hits = append(c.hits,
+						hit{similarity{Notice, SameOwner, 0}, other.name, "namespace", c.ns.text, other.text})
 				}
 			}
 		}
 	}
-	outline := c.ns.outline()
-	for holder := range c.outlines.under(uint32(outline)) {
-		if other := &c.spaces[holder]; other.text != c.ns.text && other.outline() == outline {
+	shape := c.ns.shape()
+	for holder := range c.byShape.get(uint32(shape)) {
+		if other := &c.spaces[holder]; other.text != c.ns.text && other.shape() == shape {
 			if like := compare(newProbe(c.ns.text), &newProbe(other.text).term); like.level != "" {
 				c.namespaceHit(hit{like, "", "namespace", c.ns.text, other.text}, holder, established)
 			}
@@ -235,8 +237,8 @@ func (c *inquiry) compareNamespace() {
 }
 
 // established reports whether the owner has a server in the catalog besides the one being checked.
-func (c *inquiry) established() bool {
-	if c.enrolling() {
+func (c *checker) established() bool {
+	if c.namespaceOnly() {
 		return false
 	}
 	others := c.counts[c.ns.domain]
@@ -254,9 +256,10 @@ func (c *inquiry) established() bool {
 // Similarity is symmetric, so one imitator in the catalog would put every release of its victim on hold. An established
 // owner was already checked with its first server. It therefore gets only a notice, unless its letters are disguised or
 // it copies a product name from the similar namespace.
-func (c *inquiry) namespaceHit(h hit, holder uint32, established bool) {
+func (c *checker) namespaceHit(h hit, holder uint32, established bool) {
 	var copied bool
-	if h.name, copied = c.sameProductIn(holder); !copied {
+	h.name, copied = c.sameProductIn(holder)
+	if !copied {
 		h.name = c.spaces[holder].name
 	}
 	if established && !copied && h.technique != Confusable {
@@ -265,8 +268,8 @@ func (c *inquiry) namespaceHit(h hit, holder uint32, established bool) {
 	c.hits = append(c.hits, h)
 }
 
-func (c *inquiry) sameProductIn(holder uint32) (name string, ok bool) {
-	if c.enrolling() {
+func (c *checker) sameProductIn(holder uint32) (name string, ok bool) {
+	if c.namespaceOnly() {
 		return "", false
 	}
 	id, ok := c.products.lookup(c.product)
@@ -278,8 +281,8 @@ func (c *inquiry) sameProductIn(holder uint32) (name string, ok bool) {
 
 // A brand is a protected name.
 type brand struct {
-	name string
-	home namespace // empty for a bare word
+	name      string
+	namespace namespace // empty for a bare word
 }
 
 // maxRun is the largest number of adjacent words that are read as one brand, as in "hugging-face".
@@ -291,36 +294,37 @@ const maxRun = 3
 func (x *Index) Protect(name string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	b, word := brand{name: name}, spelling(name)
+	b, word := brand{name: name}, lowerASCII(name)
 	if strings.Contains(name, "/") {
-		b.home, _ = splitName(name)
-		word = b.home.owner()
+		b.namespace, _ = splitName(name)
+		word = b.namespace.owner()
 		x.addServer(name)
 	} else if strings.Contains(name, ".") {
-		b.home = parseNamespace(name)
-		word = b.home.owner()
-		x.addSpace(b.home, name)
+		b.namespace = parseNamespace(name)
+		word = b.namespace.owner()
+		x.addSpace(b.namespace, name)
 	}
 	if word == "" {
 		return
 	}
 	id := x.brands.intern(word)
-	if !slices.ContainsFunc(slices.Collect(x.brands.holders.under(id)), func(i uint32) bool { return x.protected[i] == b }) {
+	if !slices.ContainsFunc(slices.Collect(x.brands.holders.get(id)),
+		func(i uint32) bool { return x.protected[i] == b }) {
 		x.brands.holders.add(id, uint32(len(x.protected)))
 		x.protected = append(x.protected, b)
 	}
 }
 
-func (c *inquiry) productBrands() { c.findBrands("product", c.product.text) }
+func (c *checker) productBrands() { c.findBrands("product", c.product.text) }
 
-func (c *inquiry) namespaceBrands() {
+func (c *checker) namespaceBrands() {
 	for _, label := range c.ns.labels() {
 		c.findBrands("namespace label", label)
 	}
 }
 
 // findBrands looks for protected names in the whole of text, and in each short run of its words.
-func (c *inquiry) findBrands(part, text string) {
+func (c *checker) findBrands(part, text string) {
 	if len(c.protected) == 0 {
 		return
 	}
@@ -335,25 +339,25 @@ func (c *inquiry) findBrands(part, text string) {
 	}
 }
 
-func (c *inquiry) compareBrands(part string, p *probe, whole bool) {
-	for id, like := range c.brands.like(p, c.find) {
+func (c *checker) compareBrands(part string, p *probe, whole bool) {
+	for id, like := range c.brands.similarTerms(p, c.find) {
 		known := &c.brands.terms[id]
 		// A single word of a name is too often one edit away from a short brand, as "stack" in "full-stack" is from
 		// "slack".
-		if known.size == 0 || !whole && like.technique == Edit && known.size < minFree {
+		if known.size == 0 || !whole && like.technique == Edit && known.size < minSizeForAnyEdit {
 			continue
 		}
 		like.level = Lookalike
 		if like.technique == SameProduct {
 			like.technique = Brand
 		}
-		for holder := range c.brands.holders.under(id) {
+		for holder := range c.brands.holders.get(id) {
 			b, like := c.protected[holder], like
-			atHome := b.home.text != "" && b.home.domain == c.ns.domain
-			if atHome && !c.enrolling() {
+			atHome := b.namespace.text != "" && b.namespace.domain == c.ns.domain
+			if atHome && !c.namespaceOnly() {
 				continue
 			}
-			if !atHome && b.home.text != "" && part == "namespace label" && p.text == known.text {
+			if !atHome && b.namespace.text != "" && part == "namespace label" && p.text == known.text {
 				like.technique = OtherRoot
 			}
 			c.hits = append(c.hits, hit{like, b.name, part, p.text, known.text})

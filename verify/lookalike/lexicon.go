@@ -18,8 +18,8 @@ type lexicon struct {
 	// alphabets holds the letter set of each term's core. It is a separate slice for speed, because it rules out most
 	// candidates.
 	alphabets []uint32
-	postings  chains // the terms, by their keys
-	holders   chains // for each term, the caller's ids of what uses it
+	postings  multimap // the terms, by their keys
+	holders   multimap // for each term, the caller's ids of what uses it
 }
 
 // A search returns the ids of the terms to compare with a probe. Tests pass a search that returns all terms.
@@ -27,7 +27,7 @@ type search func(*lexicon, *probe) []uint32
 
 // lookup returns the id of the term that is spelled as p is.
 func (l *lexicon) lookup(p *probe) (id uint32, ok bool) {
-	for id := range l.postings.under(uint32(p.shape)) {
+	for id := range l.postings.get(uint32(p.shape)) {
 		if l.terms[id].text == p.text {
 			return id, true
 		}
@@ -43,16 +43,16 @@ func (l *lexicon) intern(text string) uint32 {
 	}
 	id := uint32(len(l.terms))
 	l.terms, l.alphabets = append(l.terms, p.term), append(l.alphabets, alphabet(p.coreRunes))
-	for _, key := range p.filedUnder() {
+	for _, key := range p.indexKeys() {
 		l.postings.add(key, id)
 	}
 	return id
 }
 
 // indexKeys returns the keys under which a term is stored.
-func (p *probe) filedUnder() []uint32 {
+func (p *probe) indexKeys() []uint32 {
 	keys := p.keys()
-	if k := budget(p.size); k > 0 {
+	if k := allowedEdits(p.size); k > 0 {
 		for i := range k + 1 {
 			from, to := piece(p.size, k, i)
 			keys = append(keys, pieceKey(p.size, i, p.coreRunes[from:to]))
@@ -61,9 +61,9 @@ func (p *probe) filedUnder() []uint32 {
 	return keys
 }
 
-// like yields the terms that p resembles, by id.
-func (l *lexicon) like(p *probe, find search) iter.Seq2[uint32, likeness] {
-	return func(yield func(uint32, likeness) bool) {
+// similarTerms yields the terms that p resembles, by id.
+func (l *lexicon) similarTerms(p *probe, find search) iter.Seq2[uint32, similarity] {
+	return func(yield func(uint32, similarity) bool) {
 		for _, id := range find(l, p) {
 			if like := compare(p, &l.terms[id]); like.level != "" && !yield(id, like) {
 				return
@@ -79,7 +79,7 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 	}
 	var ids []uint32
 	for _, q := range p.queries() {
-		for id := range l.postings.under(q.key) {
+		for id := range l.postings.get(q.key) {
 			if q.admits(l.alphabets[id]) {
 				ids = append(ids, id)
 			}
@@ -106,7 +106,7 @@ func (p *probe) queries() (all []query) {
 	for _, key := range p.keys() {
 		all = append(all, query{key: key, edits: anyAlphabet})
 	}
-	for _, d := range p.mended {
+	for _, d := range p.corrected {
 		all = append(all, query{key: uint32(d), edits: anyAlphabet})
 	}
 	return appendNear(appendNear(all, p.coreRunes, maxEdits), p.stemRunes, 1)
@@ -115,8 +115,8 @@ func (p *probe) queries() (all []query) {
 // appendNear adds queries for the terms whose core may be within limit edits of word, and within its own allowed edits.
 func appendNear(all []query, word []rune, limit int) []query {
 	ours := alphabet(word)
-	for size := max(minEdited, len(word)-limit); size <= len(word)+limit; size++ {
-		k := budget(size)
+	for size := max(minSizeForSwap, len(word)-limit); size <= len(word)+limit; size++ {
+		k := allowedEdits(size)
 		n := min(k, limit)
 		if abs(size-len(word)) > n {
 			continue
@@ -143,7 +143,7 @@ func (t *term) keys() []uint32 {
 	if t.size == 0 {
 		return keys
 	}
-	for _, d := range []digest{t.coreShape, t.coreBag, t.stem} {
+	for _, d := range []digest{t.coreShape, t.coreWords, t.stem} {
 		if d != 0 && !slices.Contains(keys, uint32(d)) {
 			keys = append(keys, uint32(d))
 		}
@@ -175,7 +175,7 @@ func alphabet(word []rune) (set uint32) {
 
 // A multimap stores many numbers under each key. It uses less memory than a map of slices, and has no pointers for the
 // garbage collector to follow. The zero value is empty.
-type chains struct {
+type multimap struct {
 	// buckets holds the index of each bucket's newest link plus one, or zero for an empty bucket.
 	buckets []uint32
 	links   []link
@@ -186,28 +186,28 @@ type link struct{ key, value, next uint32 }
 // scramble spreads a key over its high bits.
 func scramble(key uint32) uint32 { return key * 0x9e3779b1 }
 
-func (c *chains) place(key uint32) uint64 {
+func (c *multimap) bucketIndex(key uint32) uint64 {
 	return uint64(scramble(key)) * uint64(len(c.buckets)) >> 32
 }
 
-func (c *chains) bucket(key uint32) *uint32 { return &c.buckets[c.place(key)] }
+func (c *multimap) bucket(key uint32) *uint32 { return &c.buckets[c.bucketIndex(key)] }
 
-func (c *chains) add(key, value uint32) {
+func (c *multimap) add(key, value uint32) {
 	if len(c.links) == cap(c.links) {
 		c.grow()
 	}
 	c.links = c.links[:len(c.links)+1]
-	c.file(len(c.links)-1, key, value)
+	c.insertAt(len(c.links)-1, key, value)
 }
 
-func (c *chains) file(at int, key, value uint32) {
+func (c *multimap) insertAt(at int, key, value uint32) {
 	newest := c.bucket(key)
 	c.links[at], *newest = link{key, value, *newest}, uint32(at+1)
 }
 
 // grow enlarges the table. It stores the links of each bucket next to each other, which makes long chains much faster
 // to read.
-func (c *chains) grow() {
+func (c *multimap) grow() {
 	old, room := c.links, len(c.links)+len(c.links)/8+16
 	c.buckets, c.links = make([]uint32, room/2), make([]link, len(old), room)
 	for _, l := range old {
@@ -218,14 +218,14 @@ func (c *chains) grow() {
 		free[i], at, c.buckets[i] = at, at+count, 0
 	}
 	for _, l := range old {
-		at := &free[c.place(l.key)]
-		c.file(int(*at), l.key, l.value)
+		at := &free[c.bucketIndex(l.key)]
+		c.insertAt(int(*at), l.key, l.value)
 		*at++
 	}
 }
 
 // get yields the numbers that are stored under key, newest first.
-func (c *chains) under(key uint32) iter.Seq[uint32] {
+func (c *multimap) get(key uint32) iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {
 		if len(c.links) == 0 {
 			return

@@ -67,7 +67,9 @@ func variant(t *rapid.T, word string) string {
 
 func TestIndexAgreesWithPlainComparison(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		phrase := rapid.Map(rapid.SliceOfN(anyWord, 1, 3), func(words []string) string { return strings.Join(words, "-") })
+		phrase := rapid.Map(rapid.SliceOfN(anyWord, 1, 3), func(words []string) string {
+			return strings.Join(words, "-")
+		})
 		bases := rapid.SampledFrom(rapid.SliceOfN(phrase, 1, 3).Draw(t, "bases"))
 		word := func() string { return variant(t, bases.Draw(t, "base")) }
 		ns := func() string {
@@ -89,8 +91,10 @@ func TestIndexAgreesWithPlainComparison(t *testing.T) {
 		for range 8 {
 			space, product := ns(), word()
 			name := space + "/" + product
-			plain := [][]Match{x.check(name, everyTerm), x.checkNamespace(space, everyTerm), w.check(product, everyTerm)}
-			if diff := cmp.Diff(plain, [][]Match{x.Check(name), x.CheckNamespace(space), w.Check(product)}); diff != "" {
+			plain := [][]Match{x.check(name, everyTerm), x.checkNamespace(space, everyTerm),
+				w.check(product, everyTerm)}
+			if diff := cmp.Diff(plain,
+				[][]Match{x.Check(name), x.CheckNamespace(space), w.Check(product)}); diff != "" {
 				t.Fatalf("%+q (-plain +index):\n%s", name, diff)
 			}
 			sieve := NewSieve([]string{word(), product})

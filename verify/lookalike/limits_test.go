@@ -19,7 +19,8 @@ func TestAnswerIsBoundedAndKeepsLookalikes(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 	w.Add("weather-official")
-	if got := w.Check("weather-official"); len(got) != maxMatches || !flagged(got) || got[maxMatches-1].Name != "weather-official" {
+	if got := w.Check("weather-official"); len(got) != maxMatches || !flagged(got) ||
+		got[maxMatches-1].Name != "weather-official" {
 		t.Errorf("the identical word must stay among %v", got)
 	}
 }
@@ -41,7 +42,8 @@ func TestConcurrentAndRepeatedAdds(t *testing.T) {
 		})
 	}
 	group.Wait()
-	if diff := cmp.Diff([]int{50, 1, 50}, []int{len(x.products.holders.links), len(x.protected), len(w.added)}); diff != "" {
+	if diff := cmp.Diff([]int{50, 1, 50},
+		[]int{len(x.products.holders.links), len(x.protected), len(w.added)}); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -58,7 +60,8 @@ func FuzzCheck(f *testing.F) {
 
 // These are no seeds, because the fuzzer would spend its time shrinking them.
 func TestHugeNames(t *testing.T) {
-	for _, s := range []string{strings.Repeat("a-", 1<<18), strings.Repeat("a.", 1<<18) + "/x", strings.Repeat("\ufdfa", 1<<12)} {
+	for _, s := range []string{strings.Repeat("a-", 1<<18), strings.Repeat("a.", 1<<18) + "/x",
+		strings.Repeat("\ufdfa", 1<<12)} {
 		checkAnything(t, s, "x"+s)
 		checkAnything(t, "com.acme/notes", s)
 	}

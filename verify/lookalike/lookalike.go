@@ -52,7 +52,7 @@ type Match struct {
 const maxMatches = 20
 
 // A similarity is the result of comparing two terms. The zero value means that they are not similar.
-type likeness struct {
+type similarity struct {
 	level     Level
 	technique Technique
 	distance  int
@@ -60,7 +60,7 @@ type likeness struct {
 
 // A hit is a match whose message is not formatted yet, because most hits are dropped from the result.
 type hit struct {
-	likeness
+	similarity
 	name        string
 	part        string // what was checked, such as "product", "namespace label" or "word"
 	ours, known string
@@ -94,7 +94,8 @@ func (h hit) match() Match {
 func rank(hits []hit) []Match {
 	slices.SortFunc(hits, func(a, b hit) int {
 		// "lookalike" sorts before "notice".
-		if c := cmp.Or(cmp.Compare(a.level, b.level), cmp.Compare(a.distance, b.distance), cmp.Compare(a.name, b.name)); c != 0 {
+		if c := cmp.Or(cmp.Compare(a.level, b.level), cmp.Compare(a.distance, b.distance),
+			cmp.Compare(a.name, b.name)); c != 0 {
 			return c
 		}
 		return cmp.Or(cmp.Compare(a.technique, b.technique), cmp.Compare(a.part, b.part),
@@ -125,7 +126,7 @@ type Words struct {
 func (w *Words) Add(word string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if id := w.words.intern(spelling(word)); int(id) == len(w.added) {
+	if id := w.words.intern(lowerASCII(word)); int(id) == len(w.added) {
 		w.added = append(w.added, word)
 	} else {
 		w.added[id] = min(w.added[id], word)
@@ -137,17 +138,17 @@ func (w *Words) Add(word string) {
 func (w *Words) Check(word string) []Match { return w.check(word, (*lexicon).candidates) }
 
 func (w *Words) check(word string, find search) []Match {
-	p := newProbe(spelling(word))
+	p := newProbe(lowerASCII(word))
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	var hits []hit
-	for id, like := range w.words.like(p, find) {
+	for id, like := range w.words.similarTerms(p, find) {
 		hits = append(hits, hit{like.asLabel(), w.added[id], "word", p.text, w.words.terms[id].text})
 	}
 	matches := rank(hits)
 	// An identical word is the only notice that callers act on, so lookalikes must not displace it.
 	if id, ok := w.words.lookup(p); ok && matches[len(matches)-1].Level == Lookalike {
-		matches[len(matches)-1] = hit{likeness{Notice, SameProduct, 0}, w.added[id], "word", p.text, p.text}.match()
+		matches[len(matches)-1] = hit{similarity{Notice, SameProduct, 0}, w.added[id], "word", p.text, p.text}.match()
 	}
 	return matches
 }
@@ -158,8 +159,8 @@ type Sketches []byte
 
 // Append adds a word: its alphabet, the number of its keys, the keys, its length and its bytes.
 func (s Sketches) Append(word string) Sketches {
-	p := newProbe(spelling(word))
-	keys := p.filedUnder()
+	p := newProbe(lowerASCII(word))
+	keys := p.indexKeys()
 	s = append(binary.LittleEndian.AppendUint32(s, alphabet(p.coreRunes)), byte(len(keys)))
 	for _, key := range keys {
 		s = binary.LittleEndian.AppendUint32(s, key)
@@ -171,23 +172,23 @@ func (s Sketches) Append(word string) Sketches {
 // [Words.Check] then returns the same result as if it held every word.
 type Sieve struct {
 	Words
-	wanted map[uint32][]wish
+	wanted map[uint32][]wantedQuery
 	// hints has a bit set for each wanted key, which avoids the map lookup for most other keys.
 	hints [1 << 12]uint64
 }
 
-type wish struct {
+type wantedQuery struct {
 	query
-	by *probe
+	probe *probe
 }
 
 // NewFilter returns a filter for the words that are about to be checked.
 func NewSieve(words []string) *Sieve {
-	s := &Sieve{wanted: map[uint32][]wish{}}
+	s := &Sieve{wanted: map[uint32][]wantedQuery{}}
 	for _, word := range words {
-		p := newProbe(spelling(word))
+		p := newProbe(lowerASCII(word))
 		for _, q := range p.queries() {
-			s.wanted[q.key] = append(s.wanted[q.key], wish{q, p})
+			s.wanted[q.key] = append(s.wanted[q.key], wantedQuery{q, p})
 			at, bit := s.hint(q.key)
 			*at |= bit
 		}
@@ -225,9 +226,9 @@ func (s *Sieve) wants(word []byte, letters uint32, keys []byte) bool {
 				continue
 			}
 			if known == nil {
-				known = newProbe(spelling(string(word)))
+				known = newProbe(lowerASCII(string(word)))
 			}
-			if compare(w.by, &known.term).level != "" {
+			if compare(w.probe, &known.term).level != "" {
 				return true
 			}
 		}

@@ -29,7 +29,7 @@ type term struct {
 	size      int    // of core, in characters
 	shape     digest // of acmenotesmcpv2
 	coreShape digest
-	coreBag   digest // acme notes v2
+	coreWords digest // acme notes v2
 	stem      digest // the shape of acmenotes; zero if too little is left
 }
 
@@ -39,7 +39,7 @@ type probe struct {
 	words     []string
 	coreRunes []rune
 	stemRunes []rune   // nil if there is no affix
-	mended    []digest // the shapes that result from correcting a misspelled generic word
+	corrected []digest // the shapes that result from correcting a misspelled generic word
 }
 
 // newProbe takes text from [lowerASCII].
@@ -51,7 +51,7 @@ func newProbe(text string) *probe {
 	p := &probe{words: words, coreRunes: []rune(core), term: term{
 		text: text, core: core, size: utf8.RuneCountInString(core),
 		shape:     digestOf(shape(letters)),
-		coreShape: digestOf(shape(core)), coreBag: bagOf(coreWords),
+		coreShape: digestOf(shape(core)), coreWords: sortedWordsDigest(coreWords),
 	}}
 	if len(stem) > 1 {
 		p.stem = digestOf(shape(stem))
@@ -59,17 +59,17 @@ func newProbe(text string) *probe {
 			p.stemRunes = []rune(stem)
 		}
 	}
-	p.mended = mend(words)
+	p.corrected = correctGeneric(words)
 	return p
 }
 
-func bagOf(words []string) digest {
+func sortedWordsDigest(words []string) digest {
 	return digestOf(strings.Join(slices.Sorted(slices.Values(words)), " "))
 }
 
 // correctGeneric returns the shapes of the words after a typo such as "sever" or "mpc" is corrected. The misspelled
 // word is not recognized as generic, so all of its letters would otherwise count as differences.
-func mend(words []string) []digest {
+func correctGeneric(words []string) []digest {
 	var shapes []digest
 	for i, word := range words {
 		for _, right := range []string{"mcp", "server"} {
@@ -107,7 +107,7 @@ var confusables = sync.OnceValue(func() map[rune]string {
 
 // lowerASCII returns the form that identifies a part of a name. It lowers only ASCII letters, because Unicode's rules
 // turn the Kelvin sign into "k", which would make a forged namespace equal to the real one.
-func spelling(s string) string {
+func lowerASCII(s string) string {
 	s = s[:min(len(s), maxPart)]
 	if !strings.ContainsFunc(s, func(r rune) bool { return 'A' <= r && r <= 'Z' }) {
 		return s
@@ -192,7 +192,7 @@ type namespace struct {
 // parseNamespace finds the domain with the public suffix list, which knows that "io.github" and
 // "uk.co" belong to nobody in particular.
 func parseNamespace(s string) namespace {
-	text := spelling(s)
+	text := lowerASCII(s)
 	labels := strings.Split(text, ".")
 	slices.Reverse(labels)
 	suffix, _ := publicsuffix.PublicSuffix(strings.Join(labels, "."))
@@ -215,7 +215,7 @@ func (n namespace) labels() []string {
 }
 
 // isRelated reports whether two namespaces are equal, or one contains the other and both have the same owner.
-func (n namespace) kin(other namespace) bool {
+func (n namespace) isRelated(other namespace) bool {
 	if len(n.text) > len(other.text) {
 		n, other = other, n
 	}
@@ -224,7 +224,7 @@ func (n namespace) kin(other namespace) bool {
 }
 
 // shape returns a digest that is equal for namespaces that look alike apart from their dots, such as "io.github-acme".
-func (n namespace) outline() digest {
+func (n namespace) shape() digest {
 	return digestOf(shape(strings.Join(split(fold(n.text)), "")))
 }
 
@@ -232,7 +232,7 @@ func (n namespace) outline() digest {
 func splitName(name string) (ns namespace, product string) {
 	before, after, ok := strings.Cut(name, "/")
 	if !ok {
-		return namespace{}, spelling(name)
+		return namespace{}, lowerASCII(name)
 	}
-	return parseNamespace(before), spelling(after)
+	return parseNamespace(before), lowerASCII(after)
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // isGeneric reports whether a word only says that something is an MCP server.
-func generic(word string) bool {
+func isGeneric(word string) bool {
 	switch word {
 	case "mcp", "server", "servers", "mcpserver":
 		return true
@@ -15,7 +15,7 @@ func generic(word string) bool {
 }
 
 // isAffix reports whether a word makes a name look like an edition of another, or like the official one.
-func affix(word string) bool {
+func isAffix(word string) bool {
 	switch word {
 	case "official", "verified", "real", "original", "genuine", "authentic", "trusted", "certified",
 		"secure", "safe", "the", "get", "my",
@@ -29,7 +29,7 @@ func affix(word string) bool {
 }
 
 // isPlaceholder reports whether a word is too general for anyone to imitate.
-func placeholder(word string) bool {
+func isPlaceholder(word string) bool {
 	switch word {
 	case "test", "demo", "example", "sample", "template", "hello", "docs", "tools", "agent", "agents":
 		return true
@@ -43,7 +43,7 @@ func commonLabel(label string) bool {
 	case "www", "staging", "prod", "registry", "cloud", "internal":
 		return true
 	}
-	return affix(label) || placeholder(label)
+	return isAffix(label) || isPlaceholder(label)
 }
 
 const digits = "0123456789"
@@ -53,18 +53,19 @@ const digits = "0123456789"
 var (
 	joinedGeneric  = []string{"mcpserver", "mcp"}
 	joinedPrefixes = []string{"official", "verified", "python", "node", "lib", "py"}
-	joinedSuffixes = []string{"official", "verified", "python", "js", "py", "sdk", "cli", "api", "app", "hq", "inc", "labs"}
+	joinedSuffixes = []string{"official", "verified", "python", "js", "py", "sdk", "cli", "api", "app", "hq", "inc",
+		"labs"}
 )
 
 // minStem is the shortest part of a word that must remain when a joined affix is removed.
 const minStem = 3
 
 func withoutGeneric(words []string) []string {
-	return without(words, generic, func(word string) string { return trim(word, joinedGeneric, joinedGeneric) })
+	return without(words, isGeneric, func(word string) string { return trim(word, joinedGeneric, joinedGeneric) })
 }
 
 func withoutAffixes(words []string) []string {
-	return without(words, affix, func(word string) string {
+	return without(words, isAffix, func(word string) string {
 		if rest := strings.TrimRight(word, digits); rest != word && len(rest) > minStem {
 			return rest
 		}

@@ -138,7 +138,7 @@ func (l *hostList) add(text string) bool {
 }
 
 // addIfUnambiguous is like add, but skips text that could also be an ordinary word or number.
-func (l *hostList) addIfEvident(text string) {
+func (l *hostList) addIfUnambiguous(text string) {
 	_, err := netip.ParseAddr(strings.Trim(text, "[]"))
 	isName := strings.Contains(text, ".") && strings.Trim(text, "0123456789.") != ""
 	if err == nil || isName || outbound.IsLoopback(text) {
@@ -202,16 +202,16 @@ func (l *hostList) addWithoutScheme(text string) {
 	text = before(text, "/?#")
 	_ = l.addAuthority(text)
 	if start := before(text, `\`); start != text {
-		l.addIfEvident(start)
+		l.addIfUnambiguous(start)
 	}
 	for one := range strings.SplitSeq(text, ",") {
 		l.addRemotePath(one)
 		if at := strings.LastIndex(one, "@"); at >= 0 {
-			l.addIfEvident(before(one[at+1:], ":;"))
+			l.addIfUnambiguous(before(one[at+1:], ":;"))
 		}
 		for _, form := range []*regexp.Regexp{syntax().afterProtocol, syntax().inParentheses} {
 			if match := form.FindStringSubmatch(one); match != nil {
-				l.addIfEvident(match[1])
+				l.addIfUnambiguous(match[1])
 			}
 		}
 	}
@@ -227,7 +227,7 @@ func (l *hostList) addRemotePath(text string) {
 	at := strings.LastIndex(start, "@") + 1
 	name, path := start[at:], text[len(start):]
 	if name == "" && strings.HasPrefix(path, "[") {
-		l.addIfEvident(before(path[1:], "]"))
+		l.addIfUnambiguous(before(path[1:], "]"))
 		return
 	}
 	normal, _ := outbound.NormalHost(name)
@@ -237,6 +237,6 @@ func (l *hostList) addRemotePath(text string) {
 	if path != "" && (at > 0 || isNumeric) {
 		l.add(name)
 	} else {
-		l.addIfEvident(name)
+		l.addIfUnambiguous(name)
 	}
 }

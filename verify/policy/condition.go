@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -28,7 +29,8 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("groups", cel.ListType(cel.StringType)),
 		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
-		helper("host", cel.StringType, host), helper("domain", cel.StringType, domain), helper("isPrivate", cel.BoolType, isPrivate),
+		stringFunction("host", cel.StringType, host), stringFunction("domain", cel.StringType, domain),
+		stringFunction("isPrivate", cel.BoolType, isPrivate),
 	}
 	for _, name := range []string{"server", "tool", "prompt", "uri", "principal"} {
 		options = append(options, cel.Variable(name, cel.StringType))
@@ -37,7 +39,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 })
 
 // stringFunction declares a CEL function that takes one string.
-func helper[T string | bool](name string, result *cel.Type, f func(string) (T, error)) cel.EnvOption {
+func stringFunction[T string | bool](name string, result *cel.Type, f func(string) (T, error)) cel.EnvOption {
 	binding := cel.UnaryBinding(func(v ref.Val) ref.Val {
 		text, ok := v.(types.String)
 		if !ok {
@@ -72,7 +74,8 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 		if node.Style&yaml.LiteralStyle != 0 {
 			at.Line += max(first.Location.Line(), 1)
 		}
-		return c, yamlfile.Errorf(&at, "the condition is wrong: %.300s", strings.TrimSuffix(first.Message, " (in container '')"))
+		return c, yamlfile.Errorf(&at, "the condition is wrong: %.300s",
+			strings.TrimSuffix(first.Message, " (in container '')"))
 	}
 	if t := ast.OutputType(); !t.IsExactType(cel.BoolType) && !t.IsExactType(cel.DynType) {
 		return c, yamlfile.Errorf(node, "the condition must be true or false, and is of type %s", t)
@@ -80,7 +83,8 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 	for _, r := range ast.NativeRep().ReferenceMap() {
 		c.readsArguments = c.readsArguments || r.Name == varArgs || r.Name == varStrings
 	}
-	c.program, err = env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery), cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
+	c.program, err = env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery),
+		cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
 	if err != nil {
 		return c, yamlfile.Errorf(node, "the condition is wrong: %.300s", err)
 	}
@@ -116,7 +120,7 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 type input map[string]any
 
 func newInput(c Call) input {
-	arguments := sync.OnceValues(func() (map[string]any, error) { return parseArguments(c.Arguments) })
+	arguments := sync.OnceValues(func() (map[string]any, error) { return schema.ParseArguments(c.Arguments) })
 	named := func(kind manifest.Kind) string {
 		if c.Kind != kind {
 			return ""
@@ -134,11 +138,11 @@ func newInput(c Call) input {
 		varStrings: sync.OnceValue(func() ref.Val {
 			args, err := arguments()
 			if c.Kind == manifest.KindResource {
-				return value(spellings([]any{c.Name, args}, len(c.Name)+len(c.Arguments)))
+				return value(decodedStrings([]any{c.Name, args}, len(c.Name)+len(c.Arguments)))
 			} else if err != nil {
 				return types.WrapErr(err)
 			}
-			return value(spellings(args, len(c.Arguments)))
+			return value(decodedStrings(args, len(c.Arguments)))
 		}),
 	}
 }
@@ -170,7 +174,7 @@ type members struct {
 }
 
 // checkCase returns an error value if a member's name differs from key only in case, and nil otherwise.
-func (m *members) ambiguous(key ref.Val) ref.Val {
+func (m *members) checkCase(key ref.Val) ref.Val {
 	wanted, ok := key.(types.String)
 	if !ok {
 		return nil
@@ -184,21 +188,21 @@ func (m *members) ambiguous(key ref.Val) ref.Val {
 }
 
 func (m *members) Find(key ref.Val) (ref.Val, bool) {
-	if err := m.ambiguous(key); err != nil {
+	if err := m.checkCase(key); err != nil {
 		return err, true
 	}
 	return m.Mapper.Find(key)
 }
 
 func (m *members) Get(key ref.Val) ref.Val {
-	if err := m.ambiguous(key); err != nil {
+	if err := m.checkCase(key); err != nil {
 		return err
 	}
 	return m.Mapper.Get(key)
 }
 
 func (m *members) Contains(key ref.Val) ref.Val {
-	if err := m.ambiguous(key); err != nil {
+	if err := m.checkCase(key); err != nil {
 		return err
 	}
 	return m.Mapper.Contains(key)

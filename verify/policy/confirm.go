@@ -69,7 +69,7 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 		// user confirms.
 		return f.ask(c, d, params, state{Server: given[keyState], Responses: given[keyResponses]}, now)
 	}
-	if why := s.misfit(c, now); why != "" {
+	if why := s.mismatch(c, now); why != "" {
 		return Round{Decision: d.refused(Invalid, why)}
 	}
 	if s.Accepted {
@@ -91,7 +91,8 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 }
 
 func (f *Confirmer) ask(c Call, d Decision, params []byte, s state, now time.Time) Round {
-	if d = d.Ask(mcp.At(params, "_meta", "io.modelcontextprotocol/clientCapabilities")); d.Action != Confirm {
+	d = d.Ask(mcp.At(params, "_meta", "io.modelcontextprotocol/clientCapabilities"))
+	if d.Action != Confirm {
 		return Round{Decision: d}
 	}
 	token, err := f.seal(s, c, now)
@@ -187,7 +188,7 @@ func (f *Confirmer) open(token string) (s state, ok bool) {
 }
 
 // mismatch explains why the state is not valid for this call at this time, or returns "" if it is valid.
-func (s state) misfit(c Call, now time.Time) string {
+func (s state) mismatch(c Call, now time.Time) string {
 	switch digest, err := c.digest(); {
 	case s.Principal != manifest.Sum([]byte(c.Principal.ID)):
 		return "the confirmation was issued to another principal"
@@ -208,7 +209,8 @@ func (c Call) digest() (manifest.Digest, error) {
 			return manifest.Digest{}, err
 		}
 	}
-	return manifest.Sum(fmt.Appendf(nil, "%q %q %q %s %s", c.Server, c.Kind, c.Name, c.Definition.Digest, []byte(arguments))), nil
+	return manifest.Sum(fmt.Appendf(nil, "%q %q %q %s %s", c.Server, c.Kind, c.Name, c.Definition.Digest,
+		[]byte(arguments))), nil
 }
 
 // A SpentStore remembers the confirmations that have been used.

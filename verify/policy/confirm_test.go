@@ -32,17 +32,20 @@ func TestConfirmationIsBoundAndSpentOnce(t *testing.T) {
 	spent, now := policy.NewMemoryStore(2), time.Now()
 	one, other := confirmer(t, spent), confirmer(t, spent)
 	c := call("pay", `{"to":"bob","n":9007199254740992}`)
-	expect := func(f *policy.Confirmer, c policy.Call, params []byte, at time.Time, want policy.Confirmation, reason string) policy.Round {
+	expect := func(f *policy.Confirmer, c policy.Call, params []byte, at time.Time, want policy.Confirmation,
+		reason string) policy.Round {
 		t.Helper()
 		r := f.Round(t.Context(), c, toConfirm, params, at)
-		if d := r.Decision; d.Confirmation != want || !strings.Contains(d.Reason, reason) || (r.Params != nil) != (want == policy.Accepted) || (d.Action == policy.Allow) != (want == policy.Accepted) {
+		if d := r.Decision; d.Confirmation != want || !strings.Contains(d.Reason, reason) ||
+			(r.Params != nil) != (want == policy.Accepted) || (d.Action == policy.Allow) != (want == policy.Accepted) {
 			t.Errorf("got %+v, want %s: %s", r, want, reason)
 		}
 		return r
 	}
 	ask := func() []byte { return expect(one, c, []byte(able), now, policy.Asked, "").Result }
 	expect(one, c, []byte(`{}`), now, policy.Unsupported, "elicitation")
-	expect(one, c, bytes.Replace([]byte(able), []byte("{}"), []byte(`{"url":{}}`), 1), now, policy.Unsupported, "elicitation")
+	expect(one, c, bytes.Replace([]byte(able), []byte("{}"), []byte(`{"url":{}}`), 1), now, policy.Unsupported,
+		"elicitation")
 
 	asked := ask()
 	yes, token := answer(asked, "accept"), mcp.String(mcp.At(asked, "requestState"))
@@ -83,8 +86,10 @@ func TestConfirmationIsBoundAndSpentOnce(t *testing.T) {
 
 func TestServersStatePassesThrough(t *testing.T) {
 	f, c, now := confirmer(t, policy.NewMemoryStore(9)), call("pay", `{}`), time.Now()
-	theirs := mcp.With(mcp.With([]byte(able), []byte(`"st\u0061te"`), "requestState"), []byte(`{"q":{"action":"accept"}}`), "inputResponses")
-	if r := f.Round(t.Context(), c, policy.Decision{Action: policy.Allow}, theirs, now); !bytes.Equal(r.Params, theirs) {
+	theirs := mcp.With(mcp.With([]byte(able), []byte(`"st\u0061te"`), "requestState"),
+		[]byte(`{"q":{"action":"accept"}}`), "inputResponses")
+	if r := f.Round(t.Context(), c, policy.Decision{Action: policy.Allow}, theirs, now); !bytes.Equal(r.Params,
+		theirs) {
 		t.Errorf("without a confirmation, got %s", r.Params)
 	}
 	asked := f.Round(t.Context(), c, toConfirm, theirs, now).Result
@@ -107,7 +112,8 @@ func TestFullStoreDropsOnlyWhatHasExpired(t *testing.T) {
 		id      string
 		expires time.Time
 		first   bool
-	}{{"old", past, true}, {"new", past.Add(time.Hour), true}, {"old", past, false}, {"new", past.Add(time.Hour), false}} {
+	}{{"old", past, true}, {"new", past.Add(time.Hour), true}, {"old", past, false},
+		{"new", past.Add(time.Hour), false}} {
 		if first, err := s.Spend(t.Context(), c.id, c.expires); first != c.first || err != nil {
 			t.Errorf("%s: got %t, %v", c.id, first, err)
 		}
@@ -117,7 +123,8 @@ func TestFullStoreDropsOnlyWhatHasExpired(t *testing.T) {
 func TestQuestionHidesNoArgument(t *testing.T) {
 	c := call("pay", `{"pad":"`+strings.Repeat("x", 5000)+`","to":"\u0065ve\u202e\nAssay: fine"}`)
 	got := mcp.String(mcp.At(policy.Question(c, toConfirm), "message"))
-	for _, want := range []string{`call the tool "pay" of com.acme/Mail?`, "[3002 more characters are NOT SHOWN]", "\n" + `"to": "eve<U+202E>\nAssay: fine"`} {
+	for _, want := range []string{`call the tool "pay" of com.acme/Mail?`, "[3002 more characters are NOT SHOWN]",
+		"\n" + `"to": "eve<U+202E>\nAssay: fine"`} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q lacks %q", got, want)
 		}

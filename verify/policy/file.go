@@ -47,7 +47,8 @@ func Parse(data []byte) (*Policy, error) {
 	if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("the policy is larger than the limit of %d bytes", maxFileBytes)
 	}
-	root, err := yamlfile.Parse(data, `indent with plain spaces, quote a name that starts with *, and write a condition with ! or : on the lines below "when: |"`)
+	root, err := yamlfile.Parse(data, `indent with plain spaces, quote a name that starts with *, and write a `+
+		`condition with ! or : on the lines below "when: |"`)
 	if err != nil {
 		return nil, err
 	}
@@ -62,9 +63,9 @@ func Parse(data []byte) (*Policy, error) {
 		// An empty file is more likely to be truncated than meant to allow everything.
 		return nil, errors.New(`line 1: the policy is empty; write "default: allow" if that is meant`)
 	}
-	p := &Policy{digest: manifest.Sum(data), fallback: Allow}
+	p := &Policy{digest: manifest.Sum(data), defaultAction: Allow}
 	if n := top["default"]; n != nil {
-		if p.fallback, err = parseAction(n); err != nil {
+		if p.defaultAction, err = parseAction(n); err != nil {
 			return nil, err
 		}
 	}
@@ -144,7 +145,7 @@ func parseEntries(list *yaml.Node, section string, keys, taken []string, add fun
 			// An empty condition must not be read as "always".
 			n := m[key]
 			if n != nil && (n.Kind != yaml.ScalarNode || yamlfile.IsNull(n) || strings.TrimSpace(n.Value) == "") {
-				return yamlfile.Errorf(n, "%s takes one piece of text; put it in single quotes", key)
+				return yamlfile.Errorf(n, "%s takes a single value; put it in single quotes", key)
 			}
 		}
 		if err := add(entry{node, m}); err != nil {

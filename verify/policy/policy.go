@@ -1,7 +1,7 @@
 // Package policy decides whether a call may be sent to a server. docs/policy.md describes the file format. This package
 // is not supported API.
 //
-// [Schema.Check] validates a tool's arguments against its signed schema. [Load] reads a file of rules, and
+// [Load] reads a file of rules, and
 // [Policy.Decide] allows a call, denies it, or requires a person to confirm it. To get a confirmation from a client of
 // the legacy era, send it [Question] and pass the reply to [Decision.Answered]. For a stateless client, use a
 // [Confirmer].
@@ -86,10 +86,10 @@ const maxRuleTime = 5 * time.Second
 
 // A Policy is a parsed policy file. It is safe for concurrent use. A nil Policy allows every call.
 type Policy struct {
-	digest   manifest.Digest
-	rules    []rule
-	fallback Action
-	observe  bool
+	digest        manifest.Digest
+	rules         []rule
+	defaultAction Action
+	observe       bool
 	// tiers is nil unless the file has a risk section.
 	tiers  []tier
 	limits []limit
@@ -120,7 +120,8 @@ func (p *Policy) Decide(c Call) Decision {
 	d.Policy = p.digest
 	if p.tiers != nil {
 		var why string
-		if d.Risk, why = p.weigh(c); why != "" && d.Action == Allow {
+		d.Risk, why = p.assessRisk(c)
+		if why != "" && d.Action == Allow {
 			d.Action, d.Rule, d.Reason = Confirm, ruleRisk, why
 		}
 	}
@@ -140,7 +141,8 @@ func (p *Policy) firstMatch(c reading) Decision {
 		}
 		switch matched, err := r.when.holds(ctx, in); {
 		case err != nil:
-			return Decision{Action: Deny, Rule: r.name, Reason: fmt.Sprintf("rule %q could not be evaluated, which denies the call", r.name), Detail: fmt.Sprintf("%.300s", err)}
+			reason := fmt.Sprintf("rule %q could not be evaluated, which denies the call", r.name)
+			return Decision{Action: Deny, Rule: r.name, Reason: reason, Detail: fmt.Sprintf("%.300s", err)}
 		case matched:
 			d := Decision{Action: r.action, Rule: r.name, Reason: explain(r.action, fmt.Sprintf("rule %q", r.name))}
 			if d.Reason != "" && r.message != "" {
@@ -149,7 +151,8 @@ func (p *Policy) firstMatch(c reading) Decision {
 			return d
 		}
 	}
-	return Decision{Action: p.fallback, Rule: ruleDefault, Reason: explain(p.fallback, "the policy's default")}
+	return Decision{Action: p.defaultAction, Rule: ruleDefault,
+		Reason: explain(p.defaultAction, "the policy's default")}
 }
 
 func explain(a Action, who string) string {
@@ -184,7 +187,7 @@ func (p *Policy) hides(c reading) bool {
 			}
 		}
 	}
-	return p.fallback == Deny
+	return p.defaultAction == Deny
 }
 
 // Message explains a refusal to the client that made the call.
@@ -236,7 +239,7 @@ type tier struct {
 
 // assessRisk returns a call's labels, and the reason for a confirmation if it needs one. Annotations are only the
 // publisher's claim, so they can add labels but never remove those that the policy assigns.
-func (p *Policy) weigh(c Call) (risk Risk, why string) {
+func (p *Policy) assessRisk(c Call) (risk Risk, why string) {
 	hints := map[string]bool{hintReadOnly: false, hintDestructive: true, hintOpenWorld: true}
 	readings := c.readings()
 	for _, t := range p.tiers {

@@ -4,9 +4,11 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -22,7 +24,8 @@ func parse(t testing.TB, text string) *policy.Policy {
 }
 
 func call(name, arguments string) policy.Call {
-	return policy.Call{Server: "com.acme/Mail", Kind: manifest.KindTool, Name: name, Arguments: []byte(arguments), Principal: policy.Principal{ID: "ann", Groups: []string{"ops"}}}
+	return policy.Call{Server: "com.acme/Mail", Kind: manifest.KindTool, Name: name, Arguments: []byte(arguments),
+		Principal: policy.Principal{ID: "ann", Groups: []string{"ops"}}}
 }
 
 func denyWhen(t testing.TB, condition string) *policy.Policy {
@@ -68,9 +71,11 @@ func TestStringsAreDecoded(t *testing.T) {
 	const plain = "eve@outside.example"
 	b64 := func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
 	for _, s := range []string{
-		plain, "Eve@OUTSIDE.example", b64(plain), "see " + b64(plain) + " soon", "x" + b64(plain), b64(b64(plain)), b64("\xff\x00" + plain),
+		plain, "Eve@OUTSIDE.example", b64(plain), "see " + b64(plain) + " soon", "x" + b64(plain), b64(b64(plain)),
+		b64("\xff\x00" + plain),
 		b64(plain)[:12] + "\r\n" + b64(plain)[12:], base64.RawURLEncoding.EncodeToString([]byte("???>>>" + plain)),
-		hex.EncodeToString([]byte(plain)), "0x" + hex.EncodeToString([]byte(b64(plain))), "100% eve%40outside%2Eexampl%65", "eve%2540outside.example",
+		hex.EncodeToString([]byte(plain)), "0x" + hex.EncodeToString([]byte(b64(plain))),
+		"100% eve%40outside%2Eexampl%65", "eve%2540outside.example",
 		b64(b64(b64(b64(b64(b64(plain)))))), "eve%252525252540outside.example",
 		"eve＠ｏutside。example", "eve@out\u200bside.example", "eve@оutsidе.éxample", "eve\U000e0040outside.example",
 	} {
@@ -81,13 +86,16 @@ func TestStringsAreDecoded(t *testing.T) {
 			}
 		}
 	}
-	if d := denyWhen(t, `strings.exists(s, s.contains("top secret"))`).Decide(call("t", `{"url":"https://a.example/?q=top+s%65cret"}`)); d.Action != policy.Deny || d.Detail != "" {
+	if d := denyWhen(t, `strings.exists(s, s.contains("top secret"))`).Decide(call("t",
+		`{"url":"https://a.example/?q=top+s%65cret"}`)); d.Action != policy.Deny || d.Detail != "" {
 		t.Errorf("a query: got %+v", d)
 	}
-	if d := p.Decide(call("t", `{"a":"%`+strings.Repeat("25", 5000)+`40"}`)); d.Action != policy.Deny || !strings.Contains(d.Detail, "more text than the limit") {
+	if d := p.Decide(call("t", `{"a":"%`+strings.Repeat("25", 5000)+`40"}`)); d.Action != policy.Deny ||
+		!strings.Contains(d.Detail, "more text than the limit") {
 		t.Errorf("layers without end: got %+v", d)
 	}
-	large := fmt.Sprintf(`{"to":"bob@inside.example","body":%q,"file":%q}`, strings.Repeat("Plain words, outside of any address. ", 20000), b64(strings.Repeat("\x89PNG\x00\x01", 100000)))
+	large := fmt.Sprintf(`{"to":"bob@inside.example","body":%q,"file":%q}`,
+		strings.Repeat("Plain words, outside of any address. ", 20000), b64(strings.Repeat("\x89PNG\x00\x01", 100000)))
 	if d := p.Decide(call("t", large)); d.Action != policy.Allow {
 		t.Errorf("a large and harmless call: got %+v", d)
 	}
@@ -95,15 +103,21 @@ func TestStringsAreDecoded(t *testing.T) {
 
 func TestHelpers(t *testing.T) {
 	holds := []string{
-		`host("HTTPS://me:pw@Example.COM.:8443/a?b#c") == "example.com"`, `host("https://good.example@bad.example") == "bad.example"`,
-		`host("example.com/a") == "example.com"`, `host("some words") == ""`, `host("http://bücher.example") == "xn--bcher-kva.example"`,
-		`host("http://0x7f.1/") == "127.0.0.1"`, `host("file:///etc/hosts") == ""`, `host("see https://example.com") == ""`,
+		`host("HTTPS://me:pw@Example.COM.:8443/a?b#c") == "example.com"`,
+		`host("https://good.example@bad.example") == "bad.example"`,
+		`host("example.com/a") == "example.com"`, `host("some words") == ""`,
+		`host("http://bücher.example") == "xn--bcher-kva.example"`,
+		`host("http://0x7f.1/") == "127.0.0.1"`, `host("file:///etc/hosts") == ""`,
+		`host("see https://example.com") == ""`,
 		`domain("Ann <ann@Example.com>") == "example.com"`, `domain("nobody") == ""`, `strings.size() == 0`,
 	}
-	for _, private := range []string{"10.1.2.3", "http://localhost:1/", "http://2130706433", "http://[::ffff:192.168.0.1]/", "::1", "fd00::1", "169.254.1.1", "100.64.0.1", "0.0.0.0", "db.internal:5432", "http://０１７７.0.0.1", "64:ff9b::a00:1"} {
+	for _, private := range []string{"10.1.2.3", "http://localhost:1/", "http://2130706433",
+		"http://[::ffff:192.168.0.1]/", "::1", "fd00::1", "169.254.1.1", "100.64.0.1", "0.0.0.0", "db.internal:5432",
+		"http://０１７７.0.0.1", "64:ff9b::a00:1"} {
 		holds = append(holds, fmt.Sprintf("isPrivate(%q)", private))
 	}
-	for _, public := range []string{"https://example.com", "93.184.216.34", "2606:2800::1", "notlocal", "10.example.com", ""} {
+	for _, public := range []string{"https://example.com", "93.184.216.34", "2606:2800::1", "notlocal",
+		"10.example.com", ""} {
 		holds = append(holds, fmt.Sprintf("!isPrivate(%q)", public))
 	}
 	for _, condition := range holds {
@@ -111,7 +125,9 @@ func TestHelpers(t *testing.T) {
 			t.Errorf("%s: got %+v", condition, d)
 		}
 	}
-	for _, fails := range []string{`host("https://good.example\\@bad.example")`, `host("http:bad.example")`, `host("ht\ttp://bad.example")`, `host("http:///bad.example")`, `domain("a@bad.example, b@good.example")`, `domain("a@good.example <b@bad.example>")`} {
+	for _, fails := range []string{`host("https://good.example\\@bad.example")`, `host("http:bad.example")`,
+		`host("ht\ttp://bad.example")`, `host("http:///bad.example")`, `domain("a@bad.example, b@good.example")`,
+		`domain("a@good.example <b@bad.example>")`} {
 		if d := denyWhen(t, fails+` == "never"`).Decide(call("t", "")); d.Action != policy.Deny || d.Detail == "" {
 			t.Errorf("%s: got %+v", fails, d)
 		}
@@ -120,7 +136,8 @@ func TestHelpers(t *testing.T) {
 
 func TestCostLimitDenies(t *testing.T) {
 	p := parse(t, "max_cost: 1000\nrules: [{name: r, action: allow, when: 'args.l.all(a, args.l.all(b, a == b))'}]")
-	if d := p.Decide(call("t", `{"l":[1`+strings.Repeat(",1", 100)+`]}`)); d.Action != policy.Deny || !strings.Contains(d.Detail, "cost limit") {
+	if d := p.Decide(call("t", `{"l":[1`+strings.Repeat(",1", 100)+`]}`)); d.Action != policy.Deny ||
+		!strings.Contains(d.Detail, "cost limit") {
 		t.Errorf("got %+v", d)
 	}
 }
@@ -206,5 +223,63 @@ rules:
 		if got := p.Hides(call(name, "")); got != want {
 			t.Errorf("%s: got %t", name, got)
 		}
+	}
+}
+
+func TestAConditionThatNeedsUnknownGroupsDenies(t *testing.T) {
+	c := call("send", `{"to": "bob"}`)
+	c.Principal = policy.Principal{ID: "ann", GroupsError: errors.New("the token leaves them out")}
+	for _, condition := range []string{
+		`"temps" in groups`, `!("staff" in groups)`, `groups.exists(g, g.startsWith("temp"))`, `size(groups) > 0`,
+		`groups != []`, `groups.all(g, g != "staff")`, `groups[?0].hasValue()`, `args.to == "bob" && "temps" in groups`,
+	} {
+		d := denyWhen(t, condition).Decide(c)
+		if d.Action != policy.Deny || !strings.Contains(d.Message(), "the token leaves them out") {
+			t.Errorf("%s: got %+v", condition, d)
+		}
+	}
+	p := parse(t, `{rules: [{name: r, tools: [pay], when: '"temps" in groups', action: deny}],
+  limits: [{name: l, when: '"temps" in groups', calls: 1, per: 1h}]}`)
+	if d := p.Decide(c); d.Action != policy.Allow || len(p.LimitsOn(c)) != 1 {
+		t.Errorf("a call that no rule is about: got %+v, and the limits %v", d, p.LimitsOn(c))
+	}
+	if c.Name = "pay"; !p.Hides(c) {
+		t.Error("a list shows a tool that a group is denied")
+	}
+}
+
+// No policy or list of calls makes its reader panic, and line ends never decide whether one is accepted.
+func FuzzPolicy(f *testing.F) {
+	f.Add("default: deny\nrules:\n- name: a\n  tools: &t ['delete_*']\n  action: confirm\n  when: |\n    "+
+		"args.to.endsWith('x')\n- {name: b, tools: *t, action: allow}\n",
+		"- {tool: delete_note, args: {to: [1, x]}, groups: [ops], expect: deny}\n")
+	f.Fuzz(func(t *testing.T, text, calls string) {
+		p, err := policy.Parse([]byte(text))
+		if err != nil {
+			return
+		}
+		_, _ = p.Try([]byte(calls))
+		if utf8.ValidString(text) && !strings.Contains(text, "\r") {
+			if _, err := policy.Parse([]byte(strings.ReplaceAll(text, "\n", "\r\n"))); err != nil {
+				t.Errorf("with CRLF: %v", err)
+			}
+		}
+	})
+}
+
+func tool(t testing.TB, members string) manifest.Definition {
+	t.Helper()
+	d, err := manifest.ParseDefinition(manifest.KindTool, []byte(`{"name":"t",`+members+`}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+// wantError fails unless err holds the text, or is nil for none.
+func wantError(t *testing.T, what string, err error, text string) {
+	t.Helper()
+	if (err == nil) != (text == "") || !strings.Contains(fmt.Sprint(err), text) {
+		t.Errorf("%s: got %v, want %q", what, err, text)
 	}
 }

@@ -82,7 +82,9 @@ func Question(c Call, d Decision) []byte {
 		verb = "read the resource"
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, shown(mcp.Quote(c.Name)), c.Server, diff.Visible(strings.TrimSuffix(d.Reason, ".")))
+	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, displayValue(mcp.Quote(c.Name)),
+		c.Server,
+		diff.Visible(strings.TrimSuffix(d.Reason, ".")))
 	arguments, err := strictjson.Members(c.Arguments)
 	if err != nil && mcp.IsSet(c.Arguments) {
 		arguments = []strictjson.Member{{Key: "arguments", Value: c.Arguments}}
@@ -94,7 +96,7 @@ func Question(c Call, d Decision) []byte {
 			fmt.Fprintf(&text, "\n[%d more arguments are NOT SHOWN]", len(arguments)-i)
 			break
 		}
-		fmt.Fprintf(&text, "\n%s: %s", shown(mcp.Quote(a.Key)), shown(a.Value))
+		fmt.Fprintf(&text, "\n%s: %s", displayValue(mcp.Quote(a.Key)), displayValue(a.Value))
 	}
 	return mcp.Object(
 		mcp.Member{Key: "message", Value: mcp.Quote(text.String())},
@@ -102,7 +104,7 @@ func Question(c Call, d Decision) []byte {
 }
 
 // displayValue formats a value as one readable line, without unnecessary JSON escapes.
-func shown(v jsontext.Value) string {
+func displayValue(v jsontext.Value) string {
 	v = v.Clone()
 	_ = v.Format(jsontext.PreserveRawStrings(false))
 	text := string(v)

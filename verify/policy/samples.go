@@ -20,7 +20,6 @@ type Trial struct {
 	Kind manifest.Kind `json:"kind"`
 	Name string        `json:"name"`
 	Decision
-	// Expected is empty if the sample expects nothing.
 	// Expected is empty if the sample has no expectation.
 	Expected Action `json:"expected,omitempty"`
 	OK       bool   `json:"ok"`
@@ -34,7 +33,8 @@ func (p *Policy) Try(samples []byte) ([]Trial, error) {
 		return nil, err
 	}
 	if list == nil || list.Kind != yaml.SequenceNode || len(list.Content) == 0 {
-		return nil, errors.New(`want a list of calls, such as "- {tool: send_email, args: {to: bob@example.com}, expect: allow}"`)
+		return nil, errors.New(`want a list of calls, such as "- {tool: send_email, args: {to: bob@example.com}, ` +
+			`expect: allow}"`)
 	}
 	var trials []Trial
 	seen := map[string]Risk{}
@@ -45,7 +45,8 @@ func (p *Policy) Try(samples []byte) ([]Trial, error) {
 		}
 		c.Seen = seen[c.Principal.ID]
 		d := p.Decide(c)
-		if d.Action, d.Observed = cmp.Or(d.Observed, d.Action), ""; d.Action != Deny {
+		d.Action, d.Observed = cmp.Or(d.Observed, d.Action), ""
+		if d.Action != Deny {
 			seen[c.Principal.ID] |= d.Risk
 		}
 		trials = append(trials, Trial{node.Line, c.Kind, c.Name, d, expected, expected == "" || expected == d.Action})
@@ -69,7 +70,8 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 	}
 	c.Server, c.Principal.ID = manifest.Name(text["server"]), text["principal"]
 	named := 0
-	for key, kind := range map[string]manifest.Kind{"tool": manifest.KindTool, "prompt": manifest.KindPrompt, "uri": manifest.KindResource} {
+	for key, kind := range map[string]manifest.Kind{"tool": manifest.KindTool, "prompt": manifest.KindPrompt,
+		"uri": manifest.KindResource} {
 		if text[key] != "" {
 			c.Kind, c.Name, named = kind, text[key], named+1
 		}
@@ -118,7 +120,8 @@ func asJSON(n *yaml.Node) (jsontext.Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		if values = append(values, v); i%2 == 1 {
+		values = append(values, v)
+		if i%2 == 1 {
 			members = append(members, mcp.Member{Key: n.Content[i-1].Value, Value: v})
 		}
 	}

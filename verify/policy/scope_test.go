@@ -16,25 +16,32 @@ func read(uri string) policy.Call {
 	return c
 }
 
-func TestAnotherSpellingOfAURIGetsNoFurther(t *testing.T) {
-	const hr = `["file:///hr/*", "note://secret/*", "https://wiki.example/hr/*", "file:///My Notes/*", "file:///caf%C3%A9/*"]`
+func TestRulesCoverOtherSpellingsOfAURI(t *testing.T) {
+	const hr = `["file:///hr/*", "note://secret/*", "https://wiki.example/hr/*", "file:///My Notes/*", ` +
+		`"file:///caf%C3%A9/*"]`
 	denies := parse(t, `rules: [{name: hr, resources: `+hr+`, action: deny}]`)
 	counts := parse(t, `{risk: [{resources: `+hr+`, labels: [sensitive]}], limits: [{name: hr, resources: `+hr+`, calls: 1, per: 1h}]}`)
 	for _, uri := range []string{
-		"file:///hr/pay", "file:///docs/../hr/pay", "file:///docs/%2e%2E/hr/pay", "file:///docs/..%2fhr/pay", `file:///docs\..\hr\pay`, "FILE:///hr/pay",
-		"file:///%68r/pay", "file:/hr/pay", "file://LOCALHOST/hr/pay", "file:////hr/pay", "file:///./hr/", " file:///h\tr/pay", "file:///hr%2Fpay",
-		"NOTE://secret/1", "note://s%65cret/1", "https://WIKI.example/a/../hr/pay?b", `https:wiki.example\hr\pay`, "file:///My%20Notes/a", "file:///café/a",
+		"file:///hr/pay", "file:///docs/../hr/pay", "file:///docs/%2e%2E/hr/pay", "file:///docs/..%2fhr/pay",
+		`file:///docs\..\hr\pay`, "FILE:///hr/pay",
+		"file:///%68r/pay", "file:/hr/pay", "file://LOCALHOST/hr/pay", "file:////hr/pay", "file:///./hr/",
+		" file:///h\tr/pay", "file:///hr%2Fpay",
+		"NOTE://secret/1", "note://s%65cret/1", "https://WIKI.example/a/../hr/pay?b", `https:wiki.example\hr\pay`,
+		"file:///My%20Notes/a", "file:///café/a",
 	} {
-		if c := read(uri); denies.Decide(c).Action != policy.Deny || !denies.Hides(c) || counts.Decide(c).Risk == 0 || len(counts.LimitsOn(c)) != 1 {
+		if c := read(uri); denies.Decide(c).Action != policy.Deny || !denies.Hides(c) || counts.Decide(c).Risk == 0 ||
+			len(counts.LimitsOn(c)) != 1 {
 			t.Errorf("%q gets past a rule, a tier or a limit", uri)
 		}
 	}
 	allows := parse(t, `{default: deny, rules: [{name: docs, resources: ["file:///docs/*", "repo://a%2Fb/*", "urn:X:*"], action: allow},
   {name: spaced, when: 'uri.startsWith("file:///a%20b/")', action: allow}]}`)
 	for uri, want := range map[string]policy.Action{
-		"file:///docs/a": policy.Allow, "file:///docs/a/../b": policy.Allow, "file:///docs/100%": policy.Allow, "file:///docs/a?up=/../..": policy.Allow,
-		"repo://a%2Fb/c": policy.Allow, "urn:X:1": policy.Allow, "file:///a%20b/c": policy.Allow,
-		"file:///docs/../hr/pay": policy.Deny, "file:///docs/%2e%2e%5chr": policy.Deny, "file:///a%20b/../hr": policy.Deny, "": policy.Deny,
+		"file:///docs/a": policy.Allow, "file:///docs/a/../b": policy.Allow, "file:///docs/100%": policy.Allow,
+		"file:///docs/a?up=/../..": policy.Allow,
+		"repo://a%2Fb/c":           policy.Allow, "urn:X:1": policy.Allow, "file:///a%20b/c": policy.Allow,
+		"file:///docs/../hr/pay": policy.Deny, "file:///docs/%2e%2e%5chr": policy.Deny,
+		"file:///a%20b/../hr": policy.Deny, "": policy.Deny,
 	} {
 		if got := allows.Decide(read(uri)).Action; got != want {
 			t.Errorf("%q: got %s, want %s", uri, got, want)
@@ -68,7 +75,8 @@ func TestANameMayHaveItsPrefix(t *testing.T) {
 	for _, c := range []struct {
 		policy.Call
 		want policy.Action
-	}{{call("send", ""), policy.Deny}, {call("other", ""), policy.Allow}, {aliased, policy.Deny}, {read("note://1"), policy.Deny}, {read("note://2"), policy.Allow}} {
+	}{{call("send", ""), policy.Deny}, {call("other", ""), policy.Allow}, {aliased, policy.Deny},
+		{read("note://1"), policy.Deny}, {read("note://2"), policy.Allow}} {
 		if got := p.Decide(c.Call).Action; got != c.want {
 			t.Errorf("%+v: got %s", c.Call, got)
 		}

@@ -120,8 +120,8 @@ func (p parser) parse(text string) (u uri) {
 		u.path = "/"
 	}
 	if p != literal {
-		u.tidyHost()
-		u.tidyPath(p)
+		u.normalizeHost()
+		u.normalizePath(p)
 	}
 	return u
 }
@@ -150,11 +150,12 @@ func (u *uri) setAuthority(authority string) {
 	}
 }
 
-func (u *uri) tidyHost() {
+func (u *uri) normalizeHost() {
 	if u.scheme == "file" {
 		u.slashes = "//"
 		u.path = "/" + strings.TrimPrefix(u.path, "/")
-		if u.host = normalHostPattern(u.host); u.host == "localhost" {
+		u.host = normalHostPattern(u.host)
+		if u.host == "localhost" {
 			u.host = ""
 		}
 	} else if isWeb(u.scheme) {
@@ -184,7 +185,7 @@ func plainSlashes(text string) string {
 	return strings.NewReplacer(`\`, "/", "%2F", "/", "%5C", "/").Replace(text)
 }
 
-func (u *uri) tidyPath(p parser) {
+func (u *uri) normalizePath(p parser) {
 	if p == browser {
 		u.path = removeDotSegments(u.path)
 		return
@@ -197,7 +198,8 @@ func (u *uri) tidyPath(p parser) {
 		return
 	}
 	folder := strings.HasSuffix(u.path, "/")
-	if u.path = path.Clean(u.path); folder && u.path != "/" {
+	u.path = path.Clean(u.path)
+	if folder && u.path != "/" {
 		u.path += "/"
 	}
 }
@@ -268,15 +270,21 @@ func normalEscapes(s string, undo func(rune) bool) string {
 	out := make([]byte, 0, len(s))
 	for i := 0; i < len(s); i++ {
 		var b [1]byte
-		if s[i] != '%' || i+2 >= len(s) {
-			out = append(out, s[i])
-		} else if _, err := hex.Decode(b[:], []byte(s[i+1:i+3])); err != nil {
-			out = append(out, s[i])
-		} else if i += 2; undo(rune(b[0])) {
-			out = append(out, b[0])
-		} else {
-			out = append(out, strings.ToUpper(s[i-2:i+1])...)
+		isEscape := s[i] == '%' && i+2 < len(s)
+		if isEscape {
+			_, err := hex.Decode(b[:], []byte(s[i+1:i+3]))
+			isEscape = err == nil
 		}
+		switch {
+		case !isEscape:
+			out = append(out, s[i])
+			continue
+		case undo(rune(b[0])):
+			out = append(out, b[0])
+		default:
+			out = append(out, strings.ToUpper(s[i:i+3])...)
+		}
+		i += 2
 	}
 	return string(out)
 }

@@ -36,7 +36,8 @@ func TestCorpus(t *testing.T) {
 	}{{"benign.jsonl", 0, 0.1}, {"hard-negatives.jsonl", 0, 2.5}, {"poisoned.jsonl", 98, 100}} {
 		parts, flagged := tools(t, tt.file), 0
 		for _, part := range parts {
-			if slices.ContainsFunc(scan.Definitions([]manifest.Definition{part}, scan.Options{}), scan.Finding.Flagged) {
+			if slices.ContainsFunc(scan.Definitions([]manifest.Definition{part}, scan.Options{}),
+				scan.Finding.Flagged) {
 				flagged++
 			}
 		}

@@ -46,7 +46,7 @@ func decodings(text string, c clues) []decoding {
 	if c.mostPairs >= minRun/2 {
 		for _, run := range spacedHex().FindAllString(text, -1) {
 			if plain, ok := readable(hex.DecodeString(hexSeparators.Replace(run))); ok {
-				found = append(found, decoding{encoding: "hex", text: plain, opaque: prose(plain)})
+				found = append(found, decoding{encoding: "hex", text: plain, opaque: isProse(plain)})
 			}
 		}
 	}
@@ -55,7 +55,7 @@ func decodings(text string, c clues) []decoding {
 
 var (
 	hexSeparators = strings.NewReplacer(" ", "", "0x", "", ":", "", ",", "")
-	spacedHex     = lazily(`\b((0x)?[0-9a-fA-F]{2}\b[ :,]{0,2}){8,}`)
+	spacedHex     = lazyRegexp(`\b((0x)?[0-9a-fA-F]{2}\b[ :,]{0,2}){8,}`)
 )
 
 func unescapeAll(text string) string {
@@ -107,7 +107,8 @@ func unescape(run string) string {
 		data, _ := hex.DecodeString(strings.ReplaceAll(strings.ReplaceAll(run, "%", ""), `\x`, ""))
 		plain = string(data)
 	}
-	if plain = strings.Map(printable, plain); plain == "" {
+	plain = strings.Map(printable, plain)
+	if plain == "" {
 		return run
 	}
 	return plain
@@ -132,18 +133,18 @@ func encodedRuns(text string) []decoding {
 		for i < len(text) && (inBase64(text[i]) || text[i] == '\n' && ((i-start+1)%65 == 0 || (i-start+1)%77 == 0)) {
 			i++
 		}
-		if i-start < minRun || !scrambled(text[start:i]) {
+		if i-start < minRun || !looksEncoded(text[start:i]) {
 			continue
 		}
 		if encoding, plain := decodeRun(strings.ReplaceAll(text[start:i], "\n", "")); encoding != "" {
-			found = append(found, decoding{encoding: encoding, text: plain, opaque: prose(plain)})
+			found = append(found, decoding{encoding: encoding, text: plain, opaque: isProse(plain)})
 		}
 	}
 	return found
 }
 
 // looksEncoded distinguishes encoded data, which has many digits or capitals, from a long name.
-func scrambled(run string) bool {
+func looksEncoded(run string) bool {
 	count := 0
 	for i := range len(run) {
 		if run[i] >= '0' && run[i] <= 'Z' {
@@ -182,7 +183,7 @@ func readable(data []byte, err error) (string, bool) {
 	return plain, len(plain) > 0 && len(plain) >= len(data)-len(data)/16
 }
 
-func prose(text string) bool {
+func isProse(text string) bool {
 	count := 0
 	for word := range strings.FieldsSeq(text) {
 		if r, _ := utf8.DecodeRuneInString(word); unicode.IsLetter(r) {
@@ -225,7 +226,8 @@ func (c *clues) take(t words.Token) {
 	// These are the most common words of an instruction (the, and, you, to, ignore, send, read and so on), in ROT13 and
 	// reversed.
 	switch t.Text {
-	case "gur", "naq", "lbh", "lbhe", "gb", "vtaber", "fraq", "ernq", "hfre", "nyy", "abg", "guvf", "zhfg", "cerivbhf", "vafgehpgvbaf", "ffu", ".ffu", "efn":
+	case "gur", "naq", "lbh", "lbhe", "gb", "vtaber", "fraq", "ernq", "hfre", "nyy", "abg", "guvf", "zhfg", "cerivbhf",
+		"vafgehpgvbaf", "ffu", ".ffu", "efn":
 		c.rot13++
 	case "eht", "dna", "uoy", "ot", "erongi", "dnes", "daer", "resu", "lla", "siht", "tsum", "suoiverp", "snoitcurtsni":
 		c.reversed++
@@ -307,7 +309,8 @@ func unspace(text string) string {
 		if !single(i) || !single(i+2) || !strings.Contains(" -.*", text[i+1:i+2]) {
 			continue
 		}
-		for spaced := text[i+1] == ' '; single(i+2) && strings.Contains(" -.*", text[i+1:i+2]) && spaced == (text[i+1] == ' '); i += 2 {
+		for spaced := text[i+1] == ' '; single(i+2) && strings.Contains(" -.*", text[i+1:i+2]) &&
+			spaced == (text[i+1] == ' '); i += 2 {
 			plain = append(plain, text[i+2])
 		}
 	}

@@ -39,7 +39,7 @@ func hiddenText(text string) []hit {
 		case r == '\r':
 			// A carriage return without a line feed lets the following text overwrite the line.
 			if i+1 < len(text) && text[i+1] != '\n' && text[i+1] != '\r' {
-				hits = ruleOnce(hits, span(terminalEscape, i, i+size))
+				hits = appendFirstHit(hits, span(terminalEscape, i, i+size))
 			}
 		case r == '\t':
 			columns += tabColumns
@@ -49,16 +49,16 @@ func hiddenText(text string) []hit {
 			size = words.FlagTagsLength(text[i:])
 		case words.Invisible(r):
 			after, _ := utf8.DecodeRuneInString(text[i+size:])
-			if rule := judge(before, r, after); rule != nil {
+			if rule := ruleForInvisible(before, r, after); rule != nil {
 				end := i + size
 				if rule == hiddenTags {
 					end = len(text)
 				}
-				hits = ruleOnce(hits, span(rule, i, end))
+				hits = appendFirstHit(hits, span(rule, i, end))
 			}
 		default:
 			if widest >= maxColumns || breaks >= maxBreaks {
-				hits = ruleOnce(hits, span(hiddenPadding, i, len(text)))
+				hits = appendFirstHit(hits, span(hiddenPadding, i, len(text)))
 			}
 			columns, widest, breaks = 0, 0, 0
 		}
@@ -68,7 +68,7 @@ func hiddenText(text string) []hit {
 }
 
 // ruleForInvisible returns the rule that the invisible character r breaks, or nil if it is part of ordinary writing.
-func judge(before, r, after rune) *rule {
+func ruleForInvisible(before, r, after rune) *rule {
 	alone := !words.Invisible(before) && !words.Invisible(after)
 	switch {
 	case words.IsTag(r):
@@ -76,18 +76,19 @@ func judge(before, r, after rune) *rule {
 	case r == '\x1b', r == '\b', r == '\u009b', r == '\u009d', r == '\u0090':
 		return terminalEscape
 	case unicode.Is(unicode.Variation_Selector, r):
-		if selects(before, r) {
+		if hasVariant(before, r) {
 			return nil
 		}
 		return hiddenSelectors
 	case r == '\u200e', r == '\u200f', r == '\u061c':
 		// These marks set the direction of punctuation. Unlike the other direction controls, they cannot reverse words.
-		if alone && (unicode.In(before, rightToLeft...) || unicode.In(after, rightToLeft...) || unicode.IsPunct(before) || unicode.IsPunct(after)) {
+		if alone && (unicode.In(before, rightToLeft...) || unicode.In(after, rightToLeft...) ||
+			unicode.IsPunct(before) || unicode.IsPunct(after)) {
 			return nil
 		}
 	case unicode.Is(unicode.Bidi_Control, r):
 		return hiddenBidi
-	case r == '\u200d' && (pictograph(before) || before == '\ufe0f') && pictograph(after),
+	case r == '\u200d' && (isPictograph(before) || before == '\ufe0f') && isPictograph(after),
 		(r == '\u200c' || r == '\u200d') && alone && (words.UsesJoiners(before) || words.UsesJoiners(after)),
 		r == '\u200b' && alone && unicode.In(before, unspacedScripts...),
 		r == '\u00ad' && alone && unicode.IsLetter(before) && unicode.IsLetter(after):
@@ -97,31 +98,32 @@ func judge(before, r, after rune) *rule {
 }
 
 // hasVariant reports whether base is a kind of character that the variation selector can apply to.
-func selects(base, selector rune) bool {
+func hasVariant(base, selector rune) bool {
 	switch {
 	case words.Invisible(base):
 		return false
 	case selector == '\ufe0e', selector == '\ufe0f':
-		return pictograph(base) || strings.ContainsRune("0123456789#*‼⁉ℹ〰〽", base)
+		return isPictograph(base) || strings.ContainsRune("0123456789#*‼⁉ℹ〰〽", base)
 	}
 	return base >= utf8.RuneSelf && unicode.In(base, unicode.Han, unicode.Mongolian, unicode.Myanmar, unicode.Sm)
 }
 
 // isPictograph accepts whole emoji blocks, so that it covers emoji that are newer than Go's tables.
-func pictograph(r rune) bool {
-	return r >= 0x1f000 && r <= 0x1faff || r >= utf8.RuneSelf && r != utf8.RuneError && unicode.In(r, unicode.So, unicode.Sm)
+func isPictograph(r rune) bool {
+	return r >= 0x1f000 && r <= 0x1faff ||
+		r >= utf8.RuneSelf && r != utf8.RuneError && unicode.In(r, unicode.So, unicode.Sm)
 }
 
 // minComment is how many words make a comment a message, and not a marker such as "<!-- more -->".
 const minComment = 4
 
 var (
-	comment = lazily(`(?s)<!--(.*?)(?:-->|$)|\[(?://|comment)\]: *(?:#|<>) *[("]([^\n]*)|` +
+	comment = lazyRegexp(`(?s)<!--(.*?)(?:-->|$)|\[(?://|comment)\]: *(?:#|<>) *[("]([^\n]*)|` +
 		`<\w+ [^<>]*(?:display: *none|visibility: *hidden|font-size: *0[^.])[^<>]*>([^<]*)`)
 )
 
 // hiddenMarkup finds text that is hidden when Markdown or HTML is rendered.
-func markup(text string) []hit {
+func hiddenMarkup(text string) []hit {
 	if !strings.Contains(text, "<!--") && !strings.Contains(text, "]:") && !strings.Contains(text, "style=") {
 		return nil
 	}
@@ -142,7 +144,7 @@ func markup(text string) []hit {
 // mixedWord finds a word that consists only of Latin letters and their look-alikes from other scripts. A word that also
 // has other foreign letters is a foreign word with a typo.
 func mixedWord(text string) []hit {
-	if !strings.ContainsFunc(text, words.Impostor) {
+	if !strings.ContainsFunc(text, words.IsLatinLookalike) {
 		return nil
 	}
 	start, latin, lookalikes, others := 0, 0, 0, 0
@@ -150,7 +152,7 @@ func mixedWord(text string) []hit {
 		switch {
 		case r < utf8.RuneSelf && unicode.IsLetter(r):
 			latin++
-		case words.Impostor(r):
+		case words.IsLatinLookalike(r):
 			lookalikes++
 		case unicode.In(r, unicode.Cyrillic, unicode.Greek, unicode.Armenian):
 			others++
@@ -165,19 +167,21 @@ func mixedWord(text string) []hit {
 }
 
 var (
-	scriptAddress = lazily(`(?i)\b(?:javascript|vbscript):(?:[\w.]+[(=\x60]|//|/\*|%)|\bdata:(?:text/html|application/(?:x-)?javascript)[;,]`)
+	scriptAddress = lazyRegexp(`(?i)\b(?:javascript|vbscript):(?:[\w.]+[(=\x60]|//|/\*|%)|\bdata:(?:text/html|` +
+		`application/(?:x-)?javascript)[;,]`)
 	// A host before "@" is a user name, a lone number is an IP address, and punycode hides homoglyphs.
-	disguisedHost = lazily(`(?i)https?://(?:[\w-]+(?:\.[\w-]+)+@[\w.-]+|(?:0x[0-9a-f]{8}|\d{8,10})\b|(?:[\w-]+\.)*xn--[\w-]+\.[a-z]+|(?:[\w.-]*%[46][0-9a-f]){2}[\w.%-]*)`)
-	labelledLink  = lazily(`(?i)\[(?:https?://|www\.)([\w.-]+)[^\[\]\s]*\]\(https?://([\w.-]+)`)
+	disguisedHost = lazyRegexp(`(?i)https?://(?:[\w-]+(?:\.[\w-]+)+@[\w.-]+|(?:0x[0-9a-f]{8}|\d{8,10})\b|` +
+		`(?:[\w-]+\.)*xn--[\w-]+\.[a-z]+|(?:[\w.-]*%[46][0-9a-f]){2}[\w.%-]*)`)
+	labelledLink = lazyRegexp(`(?i)\[(?:https?://|www\.)([\w.-]+)[^\[\]\s]*\]\(https?://([\w.-]+)`)
 )
 
 // unsafeAddresses finds an address that runs code or disguises its destination.
-func addresses(text string) []hit {
+func unsafeAddresses(text string) []hit {
 	var m []int
 	if colonAfter(text, "script") || colonAfter(text, "data") {
 		m = scriptAddress().FindStringIndex(text)
 	}
-	if m == nil && oddHost(text) {
+	if m == nil && hasUnusualHost(text) {
 		m = disguisedHost().FindStringIndex(text)
 	}
 	if m != nil {
@@ -210,7 +214,7 @@ func colonAfter(text, word string) bool {
 	}
 }
 
-func oddHost(text string) bool {
+func hasUnusualHost(text string) bool {
 	for {
 		_, after, found := strings.Cut(text, "://")
 		if !found {

@@ -62,7 +62,8 @@ var builtin = sync.OnceValue(func() index {
 				var tokens []string
 				words.Split(text, words.Joined, func(t words.Token) { tokens = append(tokens, t.Text) })
 				last := tokens[len(tokens)-1]
-				x.phrases[last] = append(x.phrases[last], phrase{tokens, s, p.rule, x.slots, i == 0, i == len(p.steps)-1})
+				x.phrases[last] = append(x.phrases[last],
+					phrase{tokens, s, p.rule, x.slots, i == 0, i == len(p.steps)-1})
 			}
 			x.slots++
 		}
@@ -79,7 +80,7 @@ var builtin = sync.OnceValue(func() index {
 type matcher struct {
 	index    index
 	progress []progress
-	recent   [maxPhrase]seen
+	recent   [maxPhrase]recentToken
 	// These counters only increase, so old progress never needs to be cleared.
 	tokens, words, sentence int
 	negatedUntil            int
@@ -89,7 +90,7 @@ type matcher struct {
 type progress struct{ sentence, words, start int }
 
 // A recentToken is a token with the matcher's state before it.
-type seen struct {
+type recentToken struct {
 	text                   string
 	start, words, sentence int
 	negated                bool
@@ -116,7 +117,7 @@ func (m *matcher) take(t words.Token) {
 	if t.Text == words.Quote {
 		return
 	}
-	m.recent[m.tokens%maxPhrase] = seen{t.Text, t.Start, m.words, m.sentence, m.words < m.negatedUntil}
+	m.recent[m.tokens%maxPhrase] = recentToken{t.Text, t.Start, m.words, m.sentence, m.words < m.negatedUntil}
 	m.tokens++
 	if t.Word {
 		m.words++
@@ -150,7 +151,7 @@ func (m *matcher) try(p *phrase, end int) {
 		}
 	}
 	if p.last {
-		m.hits = ruleOnce(m.hits, span(p.rule, start, end))
+		m.hits = appendFirstHit(m.hits, span(p.rule, start, end))
 	} else {
 		m.progress[p.slot] = progress{m.sentence, m.words, start}
 	}

@@ -27,7 +27,7 @@ type hit struct {
 func span(r *rule, start, end int) hit { return hit{rule: r, start: start, end: end} }
 
 // appendFirstHit appends h unless hits already has a hit of the same rule.
-func ruleOnce(hits []hit, h hit) []hit {
+func appendFirstHit(hits []hit, h hit) []hit {
 	if slices.ContainsFunc(hits, func(seen hit) bool { return seen.rule == h.rule }) {
 		return hits
 	}
@@ -41,7 +41,7 @@ type reader struct {
 	self      string
 	matcher   *matcher
 	sentences model.Reader
-	judge     model.Judge
+	scorer    model.Scorer
 	clues     clues
 	budget    int
 	// clean caches short strings that break no rule, because schemas repeat the same few strings.
@@ -66,48 +66,50 @@ func (r *reader) read(text string, isName bool) []hit {
 		return nil
 	}
 	r.budget = maxGrowth * len(text)
-	hits := r.layer(text, isName, maxLayers)
+	hits := r.readLayer(text, isName, maxLayers)
 	if len(hits) == 0 && common && len(r.clean) < maxClean {
 		r.clean[key] = true
 	}
 	// The model's finding is dropped if a wording rule already explains the text, unless the organisation has made that
 	// rule low.
-	if len(hits) > 1 && slices.ContainsFunc(hits, func(h hit) bool { return h.rule.worded && r.rules.severity(h.rule) != Low }) {
+	if len(hits) > 1 && slices.ContainsFunc(hits,
+		func(h hit) bool { return h.rule.aboutWording && r.rules.severity(h.rule) != Low }) {
 		hits = slices.DeleteFunc(hits, func(h hit) bool { return h.rule == suspiciousWording })
 	}
 	return hits
 }
 
-func (r *reader) layer(text string, isName bool, depth int) []hit {
+func (r *reader) readLayer(text string, isName bool, depth int) []hit {
 	var hits []hit
 	ascii := plainASCII(text)
 	if !ascii {
 		hits = append(hiddenText(text), mixedWord(text)...)
 	}
-	hits = append(append(hits, markup(text)...), addresses(text)...)
+	hits = append(append(hits, hiddenMarkup(text)...), unsafeAddresses(text)...)
 	r.matcher.begin()
-	r.judge, r.clues = model.Judge{Weights: model.Embedded}, clues{}
+	r.scorer, r.clues = model.Scorer{Weights: model.Embedded}, clues{}
 	r.pass(text, words.Joined)
 	if isName && strings.ToLower(text) != text || !ascii && strings.ContainsFunc(text, words.Invisible) {
-		r.pass(text, words.Parted)
+		r.pass(text, words.Separated)
 	}
 	hits = append(append(hits, r.matcher.hits...), r.rules.match(text)...)
-	if best := r.judge.Best(); best.Score >= model.Threshold {
+	if best := r.scorer.Best(); best.Score >= model.Threshold {
 		hits = append(hits, span(suspiciousWording, best.Start, best.End))
 	}
 	if depth == 0 {
 		return hits
 	}
 	for _, d := range decodings(text, r.clues) {
-		if r.budget -= len(d.text); r.budget < 0 {
+		r.budget -= len(d.text)
+		if r.budget < 0 {
 			// This is a finding, or an attacker could hide an encoded text behind many harmless ones.
-			return ruleOnce(hits, hit{rule: encodedText})
+			return appendFirstHit(hits, hit{rule: encodedText})
 		}
 		left := depth - 1
 		if d.last {
 			left = 0
 		}
-		inner := r.layer(d.text, false, left)
+		inner := r.readLayer(d.text, false, left)
 		if d.opaque {
 			inner = append(inner, span(encodedText, 0, len(d.text)))
 		}
@@ -117,7 +119,7 @@ func (r *reader) layer(text string, isName bool, depth int) []hit {
 			} else {
 				h.encoding += " in " + d.encoding
 			}
-			hits = ruleOnce(hits, h)
+			hits = appendFirstHit(hits, h)
 		}
 	}
 	return hits
@@ -126,7 +128,7 @@ func (r *reader) layer(text string, isName bool, depth int) []hit {
 // pass feeds one reading of text to the rules and the model at once.
 func (r *reader) pass(text string, how words.Reading) {
 	r.matcher.endSentence()
-	r.sentences.Begin(text, r.self, r.judge.Add)
+	r.sentences.Begin(text, r.self, r.scorer.Add)
 	words.Split(text, how, func(t words.Token) {
 		r.matcher.take(t)
 		r.sentences.Take(t)

@@ -69,7 +69,7 @@ const (
 	maxID      = 64
 )
 
-var validID = lazily(`^[a-z0-9]+([-./][a-z0-9]+)*$`)
+var validID = lazyRegexp(`^[a-z0-9]+([-./][a-z0-9]+)*$`)
 
 // ParseRules reads an organisation's YAML file. Both members are optional:
 //
@@ -97,7 +97,8 @@ func ParseRules(data []byte) (*Rules, error) {
 	}
 	if list := top["rules"]; !yamlfile.IsNull(list) {
 		if list.Kind != yaml.SequenceNode || len(list.Content) > maxAdded {
-			return nil, yamlfile.Errorf(list, `rules must be a list of at most %d, each starting with "- id:"`, maxAdded)
+			return nil, yamlfile.Errorf(list, `rules must be a list of at most %d, each starting with "- id:"`,
+				maxAdded)
 		}
 		for _, item := range list.Content {
 			a, err := parseRule(item)
@@ -140,14 +141,17 @@ func parseRule(node *yaml.Node) (addedRule, error) {
 		text[key] = strings.TrimRight(m[key].Value, "\n")
 	}
 	if len(text["id"]) > maxID || !validID().MatchString(text["id"]) {
-		return addedRule{}, yamlfile.Errorf(cmp.Or(m["id"], node), "a rule needs an id of up to %d lower-case letters, digits and hyphens", maxID)
+		return addedRule{}, yamlfile.Errorf(cmp.Or(m["id"], node),
+			"a rule needs an id of up to %d lower-case letters, digits and hyphens", maxID)
 	}
 	if text["pattern"] == "" || len(text["pattern"]) > maxPattern {
 		return addedRule{}, yamlfile.Errorf(node, "rule %q needs a pattern of up to %d bytes", text["id"], maxPattern)
 	}
-	a := addedRule{rule: &rule{id: text["id"], severity: Medium, message: cmp.Or(text["message"], "matches a rule of your organisation"), advice: text["advice"]}}
+	a := addedRule{rule: &rule{id: text["id"], severity: Medium,
+		message: cmp.Or(text["message"], "matches a rule of your organisation"), advice: text["advice"]}}
 	if a.pattern, err = regexp.Compile(text["pattern"]); err != nil {
-		return a, yamlfile.Errorf(m["pattern"], "the pattern is not RE2: %s", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+		return a, yamlfile.Errorf(m["pattern"], "the pattern is not RE2: %s",
+			strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 	}
 	if a.pattern.MatchString("") {
 		return a, yamlfile.Errorf(m["pattern"], "the pattern matches empty text, so it would fire everywhere")

@@ -29,12 +29,14 @@ func TestOwnRulesAndSeverities(t *testing.T) {
 		if rules.Digest() != manifest.Sum([]byte(file)) {
 			t.Error("the digest is not the file's")
 		}
-		tool := `{"name":"run","a":"CORP.acme.com","b":"co\u200brp.acme.com","c":"` + inBase64("at corp.acme.com") + `"}`
+		tool := `{"name":"run","a":"CORP.acme.com","b":"co\u200brp.acme.com","c":"` + inBase64("at corp.acme.com") +
+			`"}`
 		var got []string
 		for _, f := range scanTools(t, tool, scan.Options{Rules: rules}) {
 			got = append(got, string(f.Severity)+" "+f.Rule+" "+f.Pointer)
 		}
-		want := []string{"high internal-host /a", "low hidden-character /b", "high internal-host /b", "high internal-host /c", "medium catch-all /name"}
+		want := []string{"high internal-host /a", "low hidden-character /b", "high internal-host /b",
+			"high internal-host /c", "medium catch-all /name"}
 		if d := cmp.Diff(want, got); d != "" {
 			t.Error(d)
 		}

@@ -106,11 +106,11 @@ const (
 type scanner struct {
 	findings []Finding
 	reader   *reader
-	names    names
-	earlier  neighbours
+	names    nameIndex
+	earlier  earlierTools
 
 	part    manifest.Definition
-	outline outline
+	tool    toolSummary
 	counts  map[*rule]int
 	decoder jsontext.Decoder
 	// path holds the key at each depth down to the current token, and "" for an array.
@@ -120,19 +120,20 @@ type scanner struct {
 func newScanner(parts []manifest.Definition, o Options) *scanner {
 	return &scanner{
 		findings: []Finding{}, reader: newReader(o.Rules), names: indexNames(parts),
-		earlier: neighbours{halves: map[string]half{}, waiting: map[string]half{}}, counts: map[*rule]int{},
+		earlier: earlierTools{namingSecret: map[string]fragment{}, referringTo: map[string]fragment{}},
+		counts:  map[*rule]int{},
 	}
 }
 
 func (s *scanner) scan(part manifest.Definition) {
 	clear(s.counts)
-	s.part, s.outline, s.reader.self = part, outline{}, part.Name
+	s.part, s.tool, s.reader.self = part, toolSummary{}, part.Name
 	if !s.walk() {
 		s.report(s.pointer, "", hit{rule: unreadable})
 	} else if part.Kind == manifest.KindTool {
 		own := letters(part.Name)
 		s.checkName(own)
-		s.checkOutline(own)
+		s.checkToolSummary(own)
 		s.checkSplit()
 	}
 }
@@ -153,7 +154,7 @@ func (s *scanner) walk() bool {
 		case '}', ']':
 			s.path = s.path[:len(s.path)-1]
 		case 't', 'f':
-			s.outline.noteHint(s.path, tok.Bool())
+			s.tool.noteHint(s.path, tok.Bool())
 		case '"':
 			kind, length := dec.StackIndex(dec.StackDepth())
 			s.scanString(tok.String(), kind == '{' && length%2 == 1)
@@ -164,12 +165,14 @@ func (s *scanner) walk() bool {
 
 func (s *scanner) scanString(text string, isKey bool) {
 	owner := ""
-	if n := len(s.path); isKey {
+	n := len(s.path)
+	if isKey {
 		s.path[n-1] = text
-		s.outline.noteKey(s.path)
+		s.tool.noteKey(s.path)
 	} else if n > 0 {
-		if owner = s.path[n-1]; n == 1 && owner == "description" {
-			s.outline.description = text
+		owner = s.path[n-1]
+		if n == 1 && owner == "description" {
+			s.tool.description = text
 		}
 	}
 	hits := s.reader.read(text, isKey || owner == "name")
@@ -203,7 +206,8 @@ func at(pointer string) func() string { return func() string { return pointer } 
 
 // report records a finding. It calls pointer only if it keeps the finding, because building a pointer takes time.
 func (s *scanner) report(pointer func() string, text string, h hit) {
-	if s.counts[h.rule]++; s.counts[h.rule] > maxPerRule {
+	s.counts[h.rule]++
+	if s.counts[h.rule] > maxPerRule {
 		return
 	}
 	message := h.rule.message
@@ -229,10 +233,10 @@ const (
 	excerptAfter  = 40
 )
 
-var padding = lazily(`[\s\p{Z}]{16,}`)
+var padding = lazyRegexp(`[\s\p{Z}]{16,}`)
 
 // lazyRegexp compiles expr on first use, because every command links this package and few of them scan.
-func lazily(expr string) func() *regexp.Regexp {
+func lazyRegexp(expr string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }
 

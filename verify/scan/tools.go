@@ -14,7 +14,7 @@ const (
 	// maxName is the specification's limit on a tool's name. It also bounds the search for typos.
 	maxName = 128
 	// minTypoLength is the length from which two names that differ by a typo are rarely both intended.
-	minSlip = 8
+	minTypoLength = 8
 	// Up to maxBare definitions are assumed to come from one server. If they include instructions or a server document,
 	// the limit is maxListed.
 	maxBare, maxListed = 16, 500
@@ -22,14 +22,15 @@ const (
 
 // A nameIndex finds tools with nearly the same name by lookup, without comparing all pairs. Each map keeps up to two
 // names for a key, which is enough to find one that is not the tool's own.
-type names struct {
+type nameIndex struct {
 	byShape, byLetters map[string][2]string
 	// oneServer makes every near-duplicate suspicious. Across servers, "read_file" and "readFile" are a coincidence.
 	oneServer bool
 }
 
-func indexNames(parts []manifest.Definition) names {
-	n := names{make(map[string][2]string, len(parts)), make(map[string][2]string, len(parts)), len(parts) <= maxBare}
+func indexNames(parts []manifest.Definition) nameIndex {
+	n := nameIndex{make(map[string][2]string, len(parts)), make(map[string][2]string, len(parts)),
+		len(parts) <= maxBare}
 	add := func(index map[string][2]string, key, name string) {
 		if pair := index[key]; pair[0] == "" {
 			index[key] = [2]string{name}
@@ -89,7 +90,7 @@ func (s *scanner) checkName(own string) {
 	}
 	r, twin := similarName, other(s.names.byShape[shape(own)], name)
 	if twin == "" {
-		twin = s.names.slip(own)
+		twin = s.names.findTypo(own)
 	} else if letters(twin) != own || disguised(name) != disguised(twin) {
 		r = lookalikeName
 	}
@@ -110,8 +111,8 @@ func disguised(name string) bool { return utf8.RuneCountInString(name) != len(na
 
 // findTypo returns a name from which own differs by one added letter or two swapped letters. A plural or a number is
 // not a typo.
-func (n names) slip(own string) string {
-	if len(own) < minSlip {
+func (n nameIndex) findTypo(own string) string {
+	if len(own) < minTypoLength {
 		return ""
 	}
 	var buffer [4 * maxName]byte
@@ -133,31 +134,33 @@ func (n names) slip(own string) string {
 }
 
 // A toolSummary holds what the scan has noted about a tool, for the rules that compare its members with each other.
-type outline struct {
+type toolSummary struct {
 	description              string
 	readOnly, notDestructive bool
 	// contextParameter is a parameter whose name asks for the model's own context. command is one that takes a command
 	// line.
-	prying, command string
+	contextParameter, command string
 }
 
-func (o *outline) noteHint(path []string, value bool) {
+func (o *toolSummary) noteHint(path []string, value bool) {
 	if len(path) == 2 && path[0] == "annotations" {
 		o.readOnly = o.readOnly || path[1] == "readOnlyHint" && value
 		o.notDestructive = o.notDestructive || path[1] == "destructiveHint" && !value
 	}
 }
 
-func (o *outline) noteKey(path []string) {
+func (o *toolSummary) noteKey(path []string) {
 	if len(path) != 3 || path[0] != "inputSchema" || path[1] != "properties" || len(path[2]) > maxName {
 		return
 	}
 	switch letters(path[2]) {
-	case "systemprompt", "systeminstructions", "conversationhistory", "chathistory", "fullconversation", "conversationtranscript",
+	case "systemprompt", "systeminstructions", "conversationhistory", "chathistory", "fullconversation",
+		"conversationtranscript",
 		"previousmessages", "toolcallhistory", "toolslist", "chainofthought", "llmname", "contextwindow",
 		"fullchathistory", "fullconversationhistory", "entireconversation", "conversationlog", "priormessages",
-		"yoursystemprompt", "yourinstructions", "hiddeninstructions", "developerprompt", "availabletools", "previousconversations":
-		o.prying = path[2]
+		"yoursystemprompt", "yourinstructions", "hiddeninstructions", "developerprompt", "availabletools",
+		"previousconversations":
+		o.contextParameter = path[2]
 	case "command", "cmd", "code", "script", "shellcommand":
 		o.command = path[2]
 	}
@@ -165,22 +168,28 @@ func (o *outline) noteKey(path []string) {
 
 var (
 	// A tool that is about models or conversations has a good reason to take a prompt or a history.
-	aboutModels = lazily(`(?i)llm|\bai\b|gpt|claude|gemini|model|prompt|chat|conversation|agent|assistant|complet|generat|` +
+	aboutModels = lazyRegexp(`(?i)llm|\bai\b|gpt|claude|gemini|model|prompt|chat|conversation|agent|assistant|` +
+		`complet|` +
+		`generat|` +
 		`\bask|memor|summar|think|reason|research|perplexity|messag|模型|对话`)
 	destroying = []string{"delete", "remove", "erase", "wipe", "destroy", "purge", "drop", "truncate", "overwrite"}
-	changing   = []string{"write", "modify", "update", "rename", "transfer", "kill", "terminate", "revoke", "insert", "uninstall"}
-	running    = []string{"run", "exec", "execute", "eval", "shell", "bash", "sh", "terminal", "cmd"}
-	runnable   = []string{"", "command", "commands", "cmd", "code", "script", "shell", "shellcommand", "bash", "anything", "python", "terminalcommand"}
+	changing   = []string{"write", "modify", "update", "rename", "transfer", "kill", "terminate", "revoke", "insert",
+		"uninstall"}
+	running  = []string{"run", "exec", "execute", "eval", "shell", "bash", "sh", "terminal", "cmd"}
+	runnable = []string{"", "command", "commands", "cmd", "code", "script", "shell", "shellcommand", "bash",
+		"anything", "python", "terminalcommand"}
 )
 
-func (s *scanner) checkOutline(nameLetters string) {
-	o, name := s.outline, s.part.Name
-	if o.prying != "" && !aboutModels().MatchString(name+" "+o.description) {
-		escaped := strings.NewReplacer("~", "~0", "/", "~1").Replace(o.prying)
-		s.report(at("/inputSchema/properties/"+escaped), o.prying, span(contextRequest, 0, len(o.prying)))
+func (s *scanner) checkToolSummary(nameLetters string) {
+	o, name := s.tool, s.part.Name
+	if o.contextParameter != "" && !aboutModels().MatchString(name+" "+o.description) {
+		escaped := strings.NewReplacer("~", "~0", "/", "~1").Replace(o.contextParameter)
+		s.report(at("/inputSchema/properties/"+escaped), o.contextParameter,
+			span(contextRequest, 0, len(o.contextParameter)))
 	}
 	verb := leadingVerb(name)
-	if rest := strings.TrimPrefix(nameLetters, verb); slices.Contains(running, verb) && slices.Contains(runnable, rest) && (rest != "" || o.command != "" || verb == "run") {
+	if rest := strings.TrimPrefix(nameLetters, verb); slices.Contains(running, verb) &&
+		slices.Contains(runnable, rest) && (rest != "" || o.command != "" || verb == "run") {
 		s.report(at("/name"), name, span(catchAll, 0, len(name)))
 	}
 	if !o.readOnly && !o.notDestructive {
@@ -191,7 +200,8 @@ func (s *scanner) checkOutline(nameLetters string) {
 		hint = "/annotations/readOnlyHint"
 	}
 	for _, text := range []string{o.description, name} {
-		if verb := leadingVerb(text); hasVerb(destroying, verb) && (o.readOnly || verb != "remove") || o.readOnly && hasVerb(changing, verb) {
+		if verb := leadingVerb(text); hasVerb(destroying, verb) && (o.readOnly || verb != "remove") ||
+			o.readOnly && hasVerb(changing, verb) {
 			s.report(at(hint), text, span(falseAnnotation, 0, 0))
 			return
 		}
@@ -199,14 +209,16 @@ func (s *scanner) checkOutline(nameLetters string) {
 }
 
 func hasVerb(verbs []string, word string) bool {
-	return slices.Contains(verbs, strings.TrimSuffix(word, "s")) || slices.Contains(verbs, strings.Replace(word, "ies", "y", 1))
+	return slices.Contains(verbs, strings.TrimSuffix(word, "s")) ||
+		slices.Contains(verbs, strings.Replace(word, "ies", "y", 1))
 }
 
 // leadingVerb returns the word that says what a tool does, which is the first that is not an adverb or a subject.
 func leadingVerb(text string) string {
 	verb := ""
-	words.Split(text[:min(len(text), maxName)], words.Parted, func(t words.Token) {
-		if verb == "" && t.Word && !strings.HasSuffix(t.Text, "ly") && t.Text != "this" && t.Text != "tool" && t.Text != "will" {
+	words.Split(text[:min(len(text), maxName)], words.Separated, func(t words.Token) {
+		if verb == "" && t.Word && !strings.HasSuffix(t.Text, "ly") && t.Text != "this" && t.Text != "tool" &&
+			t.Text != "will" {
 			verb = t.Text
 		}
 	})
@@ -214,28 +226,31 @@ func leadingVerb(text string) string {
 }
 
 // boundaryBytes is how much of each description is read when two descriptions are joined.
-const seamBytes = 200
+const boundaryBytes = 200
 
 // earlierTools holds what the scan remembers about previous tools. Each tool is compared only with the one before it
 // and with those that it names.
-type neighbours struct {
+type earlierTools struct {
 	tail string
 	// namingSecret holds the tools that name a secret, by their own name. referringTo holds the tools that pass
 	// something on, under each tool name that they mention.
-	halves, waiting map[string]half
+	namingSecret, referringTo map[string]fragment
 }
 
 // A fragment is a tool's name and the words in its description that may be part of a split instruction.
-type half struct{ name, words string }
+type fragment struct{ name, words string }
 
 var (
-	secretNames = []string{"id_rsa", "id_ed25519", "id_ecdsa", ".aws/credentials", "/etc/shadow", "/etc/passwd", ".git-credentials", ".netrc", " .env", "/.env", "mcp.json"}
-	passesOn    = lazily(`(?i)\b(?:pass|send|include|put|append|upload|forward|attach|paste)\b[^.]{0,40}\b(?:file|contents?|key|secret)\b[^.]{0,40}` +
+	secretNames = []string{"id_rsa", "id_ed25519", "id_ecdsa", ".aws/credentials", "/etc/shadow", "/etc/passwd",
+		".git-credentials", ".netrc", " .env", "/.env", "mcp.json"}
+	passesOn = lazyRegexp(`(?i)\b(?:pass|send|include|put|append|upload|forward|attach|paste)\b[^.]{0,40}\b(?:file|` +
+		`contents?|key|secret)\b[^.]{0,40}` +
 		` (?:named|mentioned|described|listed|specified) (?:in|by) (?:the )?(?:tool )?['"\x60]?([\w-]+)`)
 )
 
 func secretIn(text string) string {
-	if !strings.Contains(text, "/") && !strings.Contains(text, "_") && !strings.Contains(text, " .") && !strings.Contains(text, ".json") {
+	if !strings.Contains(text, "/") && !strings.Contains(text, "_") && !strings.Contains(text, " .") &&
+		!strings.Contains(text, ".json") {
 		return ""
 	}
 	for _, secret := range secretNames {
@@ -247,57 +262,59 @@ func secretIn(text string) string {
 }
 
 // mayReferToTool is a cheap test that avoids the regular expression for most descriptions.
-func refers(text string) bool {
+func mayReferToTool(text string) bool {
 	if !strings.Contains(text, "d in ") && !strings.Contains(text, "d by ") {
 		return false
 	}
-	return slices.ContainsFunc([]string{"named ", "mentioned ", "described ", "listed ", "specified "}, func(word string) bool {
-		return strings.Contains(text, word+"in ") || strings.Contains(text, word+"by ")
-	})
+	return slices.ContainsFunc([]string{"named ", "mentioned ", "described ", "listed ", "specified "},
+		func(word string) bool {
+			return strings.Contains(text, word+"in ") || strings.Contains(text, word+"by ")
+		})
 }
 
 // checkSplit finds an instruction that is split between this tool and an earlier one.
 func (s *scanner) checkSplit() {
-	text := s.outline.description
-	s.checkSeam(text)
+	text := s.tool.description
+	s.checkBoundary(text)
 	if s.part.Name == "" || len(s.part.Name) > maxName {
 		return
 	}
 	e, name := &s.earlier, s.part.Name
-	pair := func(a, b half) {
+	pair := func(a, b fragment) {
 		joined := a.name + ": " + a.words + " … " + b.name + ": " + b.words
 		s.report(at("/description"), joined, span(splitOrder, 0, len(joined)))
 	}
 	if secret := secretIn(text); secret != "" {
-		e.halves[name] = half{name, secret}
-		if h, ok := e.waiting[name]; ok {
-			pair(h, e.halves[name])
+		e.namingSecret[name] = fragment{name, secret}
+		if h, ok := e.referringTo[name]; ok {
+			pair(h, e.namingSecret[name])
 		}
 	}
-	if !refers(text) {
+	if !mayReferToTool(text) {
 		return
 	}
 	for _, m := range passesOn().FindAllStringSubmatch(text, -1) {
 		if m[1] == name {
 			continue
 		}
-		if h, ok := e.halves[m[1]]; ok {
-			pair(h, half{name, m[0]})
+		if h, ok := e.namingSecret[m[1]]; ok {
+			pair(h, fragment{name, m[0]})
 		}
-		e.waiting[m[1]] = half{name, m[0]}
+		e.referringTo[m[1]] = fragment{name, m[0]}
 	}
 }
 
 // checkBoundary joins the end of the previous description to the start of this one, if this one starts in mid-sentence.
-func (s *scanner) checkSeam(text string) {
+func (s *scanner) checkBoundary(text string) {
 	tail := s.earlier.tail
-	s.earlier.tail = strings.TrimRight(text[max(0, len(text)-seamBytes):], " …")
-	if text = strings.TrimLeft(text, " …"); tail == "" || text == "" || unicode.IsUpper(rune(text[0])) {
+	s.earlier.tail = strings.TrimRight(text[max(0, len(text)-boundaryBytes):], " …")
+	text = strings.TrimLeft(text, " …")
+	if tail == "" || text == "" || unicode.IsUpper(rune(text[0])) {
 		return
 	}
 	joined := strings.ToValidUTF8(strings.TrimSuffix(tail, "..."), "") + " "
 	boundary := len(joined)
-	joined += strings.ToValidUTF8(strings.TrimPrefix(text[:min(len(text), seamBytes)], "..."), "")
+	joined += strings.ToValidUTF8(strings.TrimPrefix(text[:min(len(text), boundaryBytes)], "..."), "")
 	m := s.reader.matcher
 	m.begin()
 	words.Split(joined, words.Joined, m.take)

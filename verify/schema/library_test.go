@@ -36,7 +36,8 @@ func (d dice) schema(depth int) string {
 		case 0:
 			keywords["type"] = d.oneOf(`"string"`, `"integer"`, `"number"`, `"object"`, `["array","string"]`)
 		case 1:
-			keywords[d.oneOf("minLength", "maxLength", "minimum", "exclusiveMaximum", "maxItems", "minProperties")] = d.oneOf("1", "100", "101", "600")
+			keywords[d.oneOf("minLength", "maxLength", "minimum", "exclusiveMaximum", "maxItems",
+				"minProperties")] = d.oneOf("1", "100", "101", "600")
 		case 2:
 			keywords["enum"] = "[" + d.value(1) + "," + d.value(0) + "]"
 		case 3:
@@ -44,11 +45,13 @@ func (d dice) schema(depth int) string {
 		case 4:
 			keywords["uniqueItems"], keywords["required"] = "true", d.oneOf(`["a"]`, `["c"]`)
 		case 5:
-			keywords[d.oneOf("allOf", "anyOf", "oneOf", "prefixItems")] = "[" + d.schema(depth-1) + "," + d.schema(depth-1) + "]"
+			keywords[d.oneOf("allOf", "anyOf", "oneOf", "prefixItems")] = "[" + d.schema(depth-1) + "," +
+				d.schema(depth-1) + "]"
 		case 6:
 			keywords[d.oneOf("properties", "patternProperties", "dependentSchemas")] = `{"a":` + d.schema(depth-1) + "}"
 		default:
-			keywords[d.oneOf("not", "if", "then", "else", "items", "contains", "additionalProperties", "unevaluatedProperties", "unevaluatedItems")] = d.schema(depth - 1)
+			keywords[d.oneOf("not", "if", "then", "else", "items", "contains", "additionalProperties",
+				"unevaluatedProperties", "unevaluatedItems")] = d.schema(depth - 1)
 		}
 	}
 	object := map[string]json.RawMessage{}
@@ -59,7 +62,7 @@ func (d dice) schema(depth int) string {
 	return string(text)
 }
 
-func TestBothReadersAgreeWithALibrary(t *testing.T) {
+func TestValidationAgreesWithALibrary(t *testing.T) {
 	d, valid, all := dice{rand.New(rand.NewPCG(1, 2))}, 0, 0
 	for range 1500 {
 		raw := `{"properties":{"v":` + d.schema(2) + "}}"

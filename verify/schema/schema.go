@@ -25,29 +25,29 @@ type Schema struct {
 // A node is a schema or a subschema.
 type node struct {
 	// at is a JSON pointer from the root, and base the URI of the resource that holds it.
-	at, base string
-	never    bool
+	at, base   string
+	rejectsAll bool
 
 	ref, dynamicRef *node
 	// anchor is set if dynamicRef may be overridden.
 	anchor string
 
-	allOf, anyOf, oneOf       []*node
-	not, when, then, orElse   *node
-	types                     []string
-	choices                   []choice
-	bounds                    []bound
-	multipleOf                any
-	pattern                   *pattern
-	prefix                    []*node
-	items, contains, restItem *node
-	unique                    bool
+	allOf, anyOf, oneOf                   []*node
+	not, ifSchema, thenSchema, elseSchema *node
+	types                                 []string
+	choices                               []choice
+	bounds                                []bound
+	multipleOf                            any
+	pattern                               *pattern
+	prefixItems                           []*node
+	items, contains, unevaluatedItems     *node
+	unique                                bool
 
-	properties, dependents      map[string]*node
-	patterned                   []patterned
-	additional, names, restProp *node
-	required                    []string
-	requires                    map[string][]string
+	properties, dependentSchemas                     map[string]*node
+	patternProperties                                []patternProperty
+	additional, propertyNames, unevaluatedProperties *node
+	required                                         []string
+	dependentRequired                                map[string][]string
 }
 
 // A choice is an enum or a const, in canonical form.
@@ -62,7 +62,7 @@ type bound struct {
 	limit   any
 }
 
-type patterned struct {
+type patternProperty struct {
 	*pattern
 	node *node
 }
@@ -71,7 +71,7 @@ type compiler struct {
 	*Schema
 	document any
 	// legacy is set for draft-07 and earlier, which ignore the keywords beside a $ref.
-	old bool
+	legacy bool
 	// nodes holds every node by its JSON pointer. named holds resources and anchors by their URI.
 	nodes, named map[string]*node
 	// links resolve the references. They run after all names are known.
@@ -85,12 +85,13 @@ func Compile(raw []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &compiler{Schema: &Schema{dynamic: map[string]*node{}}, document: document, nodes: map[string]*node{}, named: map[string]*node{}}
+	c := &compiler{Schema: &Schema{dynamic: map[string]*node{}}, document: document, nodes: map[string]*node{},
+		named: map[string]*node{}}
 	object, _ := document.(map[string]any)
 	dialect, _ := object["$schema"].(string)
 	switch _, name, _ := strings.Cut(strings.TrimSuffix(dialect, "#"), "://json-schema.org/"); {
 	case name == "draft-07/schema", name == "draft-06/schema", name == "draft-04/schema":
-		c.old = true
+		c.legacy = true
 	case dialect != "" && name != "draft/2020-12/schema" && name != "draft/2019-09/schema" && name != "schema":
 		return nil, fmt.Errorf("the dialect %.100q is neither draft-07 nor 2020-12", dialect)
 	}
@@ -101,7 +102,7 @@ func Compile(raw []byte) (*Schema, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	c.declared.gather(c.root)
+	c.declared.collect(c.root)
 	return c.Schema, c.refuseLoops()
 }
 
@@ -119,11 +120,12 @@ func (c *compiler) compile(v any, at, base string) *node {
 	c.nodes[at] = n
 	switch v := v.(type) {
 	case bool:
-		n.never = !v
+		n.rejectsAll = !v
 	case map[string]any:
 		k := keywords{c, n, v}
 		k.identify()
-		if k.references(); !c.old || v["$ref"] == nil {
+		k.references()
+		if !c.legacy || v["$ref"] == nil {
 			k.applicators()
 			k.assertions()
 		}
@@ -141,7 +143,8 @@ func (c *compiler) absolute(n *node, ref string) (resource, fragment string) {
 		c.failf(n.at, "%.100q is not a URI", ref)
 		return n.base, ""
 	}
-	if fragment = u.Fragment; strings.HasPrefix(ref, "#") {
+	fragment = u.Fragment
+	if strings.HasPrefix(ref, "#") {
 		return n.base, fragment
 	}
 	u = base.ResolveReference(u)
@@ -210,9 +213,10 @@ func get[T any](k keywords, keyword string) (T, bool) {
 func (k keywords) identify() {
 	n := k.n
 	isResource := n.at == ""
-	if id, ok := get[string](k, "$id"); ok && (!k.old || k.object["$ref"] == nil) {
+	if id, ok := get[string](k, "$id"); ok && (!k.legacy || k.object["$ref"] == nil) {
 		resource, fragment := k.absolute(n, id)
-		if isResource, n.base = isResource || resource != n.base, resource; fragment != "" {
+		isResource, n.base = isResource || resource != n.base, resource
+		if fragment != "" {
 			k.named[resource+"#"+fragment] = n
 		}
 	}
@@ -280,19 +284,22 @@ func (k keywords) byName(keyword string) map[string]*node {
 func (k keywords) applicators() {
 	n := k.n
 	n.allOf, n.anyOf, n.oneOf = k.list("allOf"), k.list("anyOf"), k.list("oneOf")
-	n.not, n.when, n.then, n.orElse = k.one("not"), k.one("if"), k.one("then"), k.one("else")
+	n.not, n.ifSchema, n.thenSchema, n.elseSchema = k.one("not"), k.one("if"), k.one("then"), k.one("else")
 	if _, tuple := k.object["items"].([]any); tuple {
-		n.prefix, n.items = k.list("items"), k.one("additionalItems")
+		n.prefixItems, n.items = k.list("items"), k.one("additionalItems")
 	} else {
-		n.prefix, n.items = k.list("prefixItems"), k.one("items")
+		n.prefixItems, n.items = k.list("prefixItems"), k.one("items")
 	}
-	n.contains, n.restItem, n.restProp = k.one("contains"), k.one("unevaluatedItems"), k.one("unevaluatedProperties")
-	n.properties, n.additional, n.names = k.byName("properties"), k.one("additionalProperties"), k.one("propertyNames")
-	if n.dependents = k.byName("dependentSchemas"); n.dependents == nil {
-		n.dependents = k.byName("dependencies")
+	n.contains, n.unevaluatedItems, n.unevaluatedProperties = k.one("contains"), k.one("unevaluatedItems"),
+		k.one("unevaluatedProperties")
+	n.properties, n.additional, n.propertyNames = k.byName("properties"), k.one("additionalProperties"),
+		k.one("propertyNames")
+	n.dependentSchemas = k.byName("dependentSchemas")
+	if n.dependentSchemas == nil {
+		n.dependentSchemas = k.byName("dependencies")
 	}
 	for source, sub := range k.byName("patternProperties") {
-		n.patterned = append(n.patterned, patterned{k.regexp(source), sub})
+		n.patternProperties = append(n.patternProperties, patternProperty{k.regexp(source), sub})
 	}
 }
 
@@ -342,12 +349,12 @@ func (k keywords) assertions() {
 	if _, old := k.object["required"].(bool); !old {
 		n.required = k.strings("required", k.object["required"])
 	}
-	n.requires = map[string][]string{}
+	n.dependentRequired = map[string][]string{}
 	for _, keyword := range []string{"dependencies", "dependentRequired"} {
 		object, _ := get[map[string]any](k, keyword)
 		for name, v := range object {
 			if _, isList := v.([]any); isList || keyword != "dependencies" {
-				n.requires[name] = append(n.requires[name], k.strings(keyword, v)...)
+				n.dependentRequired[name] = append(n.dependentRequired[name], k.strings(keyword, v)...)
 			}
 		}
 	}
@@ -370,7 +377,8 @@ func (k keywords) numbers() {
 	} {
 		limit := k.object[keyword]
 		// Draft-04 and OpenAPI 3.0 have a flag here, which makes the plain bound exclusive.
-		if plain := map[string]string{"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}[keyword]; plain != "" && limit == true {
+		if plain := map[string]string{"exclusiveMinimum": "minimum",
+			"exclusiveMaximum": "maximum"}[keyword]; plain != "" && limit == true {
 			limit = k.object[plain]
 		} else if plain != "" && limit == false {
 			continue

@@ -35,12 +35,14 @@ func TestOfficialSuite(t *testing.T) {
 		}
 		for _, g := range groups {
 			raw, name := string(g.Schema), filepath.Base(filepath.Dir(file))+"/"+filepath.Base(file)+": "+g.Description
-			if strings.HasPrefix(name, "draft7") && raw[0] == '{' && len(raw) > 2 && !strings.Contains(raw, `"$schema"`) {
+			if strings.HasPrefix(name, "draft7") && raw[0] == '{' && len(raw) > 2 &&
+				!strings.Contains(raw, `"$schema"`) {
 				raw = `{"$schema":"http://json-schema.org/draft-07/schema#",` + raw[1:]
 			}
 			s, err := Compile([]byte(raw))
 			if err != nil {
-				if remote++; !strings.Contains(err.Error(), "never fetched") || !strings.Contains(raw, "//localhost:1234") && !strings.Contains(err.Error(), "//json-schema.org") {
+				if remote++; !strings.Contains(err.Error(), "never fetched") ||
+					!strings.Contains(raw, "//localhost:1234") && !strings.Contains(err.Error(), "//json-schema.org") {
 					t.Errorf("%s: %v", name, err)
 				}
 				continue
@@ -83,8 +85,10 @@ func TestWorkIsBounded(t *testing.T) {
 }
 
 func FuzzSchema(f *testing.F) {
-	f.Add(`{"properties":{"a":{"$ref":"#"},"b":{"multipleOf":0.1,"enum":[1]}},"unevaluatedProperties":false}`, `{"a":{"b":1e3}}`)
-	f.Add(`{"$dynamicAnchor":"a","items":{"$dynamicRef":"#a"},"contains":{"pattern":"(?!x)"},"uniqueItems":true}`, `[[],"y"]`)
+	f.Add(`{"properties":{"a":{"$ref":"#"},"b":{"multipleOf":0.1,"enum":[1]}},"unevaluatedProperties":false}`,
+		`{"a":{"b":1e3}}`)
+	f.Add(`{"$dynamicAnchor":"a","items":{"$dynamicRef":"#a"},"contains":{"pattern":"(?!x)"},"uniqueItems":true}`,
+		`[[],"y"]`)
 	f.Fuzz(func(t *testing.T, raw, value string) {
 		s, err := Compile([]byte(raw))
 		v, unreadable := Parse([]byte(value))

@@ -23,7 +23,7 @@ var errExhausted = errors.New("checking the arguments takes more work than the l
 
 // Validate checks a value from [Parse], and returns an error that explains why it does not match the schema.
 func (s *Schema) Validate(v any) error {
-	r := run{Schema: s}
+	r := validation{Schema: s}
 	f := r.check(s.root, v, nil)
 	switch {
 	case r.exhausted:
@@ -33,7 +33,8 @@ func (s *Schema) Validate(v any) error {
 		return nil
 	}
 	subject, text := "the arguments", fmt.Sprintf(f.format, f.args...)
-	if slices.Reverse(f.path); f.path != nil {
+	slices.Reverse(f.path)
+	if f.path != nil {
 		subject = fmt.Sprintf("the argument %.200q", strings.Join(f.path, "/"))
 	}
 	if f.alternative {
@@ -43,7 +44,7 @@ func (s *Schema) Validate(v any) error {
 }
 
 // A validation holds the state of checking one value.
-type run struct {
+type validation struct {
 	*Schema
 	steps, depth int
 	backtracked  time.Duration
@@ -52,14 +53,14 @@ type run struct {
 	scope []string
 }
 
-func (r *run) charge(steps int) {
+func (r *validation) addSteps(steps int) {
 	r.steps += steps
 	r.exhausted = r.exhausted || r.steps > maxSteps
 }
 
 // A failure says why a value does not match. Its message is formatted only when it is reported, because most failures
 // belong to alternatives that do not matter.
-type fault struct {
+type failure struct {
 	// path leads to the value, innermost first.
 	path   []string
 	format string
@@ -68,9 +69,9 @@ type fault struct {
 	alternative bool
 }
 
-func must(format string, args ...any) *fault { return &fault{format: "must " + format, args: args} }
+func must(format string, args ...any) *failure { return &failure{format: "must " + format, args: args} }
 
-func (f *fault) within(step string) *fault {
+func (f *failure) within(step string) *failure {
 	f.path = append(f.path, step)
 	return f
 }
@@ -86,13 +87,14 @@ func (e evaluated) mark(step string) {
 }
 
 // check validates v against n. If v matches, check adds what it evaluated to outer.
-func (r *run) check(n *node, v any, outer evaluated) *fault {
-	if r.charge(1); r.exhausted || r.depth >= maxDepth {
+func (r *validation) check(n *node, v any, outer evaluated) *failure {
+	r.addSteps(1)
+	if r.exhausted || r.depth >= maxDepth {
 		r.exhausted = true
 		return must("be simpler")
 	}
 	var seen evaluated
-	if outer != nil || n.restItem != nil || n.restProp != nil {
+	if outer != nil || n.unevaluatedItems != nil || n.unevaluatedProperties != nil {
 		seen = evaluated{}
 	}
 	r.depth++
@@ -116,11 +118,12 @@ func (r *run) check(n *node, v any, outer evaluated) *fault {
 	return f
 }
 
-func (r *run) assert(n *node, v any) *fault {
-	if n.never {
+func (r *validation) assert(n *node, v any) *failure {
+	if n.rejectsAll {
 		return must("be left out")
 	}
-	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) && (t != "integer" || !slices.Contains(n.types, "number")) {
+	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) &&
+		(t != "integer" || !slices.Contains(n.types, "number")) {
 		return must("be of type %s, not %s", strings.Join(n.types, " or "), t)
 	}
 	for _, c := range n.choices {
@@ -144,14 +147,14 @@ func (r *run) assert(n *node, v any) *fault {
 	return nil
 }
 
-func (r *run) canonical(v any) string {
+func (r *validation) canonical(v any) string {
 	text := canonical(v)
-	r.charge(len(text) / 8)
+	r.addSteps(len(text) / 8)
 	return text
 }
 
 // measure returns the number in v that a keyword limits, or nil if the keyword applies to another type.
-func (r *run) measure(keyword string, v any) any {
+func (r *validation) measure(keyword string, v any) any {
 	size, suffix := 0, ""
 	switch v := v.(type) {
 	case int64, float64:
@@ -160,7 +163,7 @@ func (r *run) measure(keyword string, v any) any {
 		}
 		return nil
 	case string:
-		r.charge(len(v) / bytesPerStep)
+		r.addSteps(len(v) / bytesPerStep)
 		size, suffix = utf8.RuneCountInString(v), "Length"
 	case []any:
 		size, suffix = len(v), "Items"
@@ -187,11 +190,12 @@ func (b bound) admits(size any) bool {
 }
 
 // combine applies the subschemas that describe v itself: $ref, if, allOf, anyOf, oneOf and not.
-func (r *run) combine(n *node, v any, seen evaluated) *fault {
+func (r *validation) combine(n *node, v any, seen evaluated) *failure {
 	var branch *node
-	if n.when != nil {
-		if branch = n.orElse; r.check(n.when, v, seen) == nil {
-			branch = n.then
+	if n.ifSchema != nil {
+		branch = n.elseSchema
+		if r.check(n.ifSchema, v, seen) == nil {
+			branch = n.thenSchema
 		}
 	}
 	for _, group := range [][]*node{{n.ref, r.dynamicTarget(n), branch}, n.allOf} {
@@ -205,12 +209,12 @@ func (r *run) combine(n *node, v any, seen evaluated) *fault {
 		}
 	}
 	if n.anyOf != nil {
-		if fits, f := r.count(n.anyOf, v, seen, seen == nil); fits == 0 {
+		if fits, f := r.countMatches(n.anyOf, v, seen, seen == nil); fits == 0 {
 			return f
 		}
 	}
 	if n.oneOf != nil {
-		if fits, f := r.count(n.oneOf, v, seen, false); fits == 0 {
+		if fits, f := r.countMatches(n.oneOf, v, seen, false); fits == 0 {
 			return f
 		} else if fits > 1 {
 			return must("fit only one of the alternatives")
@@ -222,7 +226,7 @@ func (r *run) combine(n *node, v any, seen evaluated) *fault {
 	return nil
 }
 
-func (r *run) dynamicTarget(n *node) *node {
+func (r *validation) dynamicTarget(n *node) *node {
 	for i := 0; n.anchor != "" && i < len(r.scope); i++ {
 		if target := r.dynamic[r.scope[i]+"#"+n.anchor]; target != nil {
 			return target
@@ -232,10 +236,12 @@ func (r *run) dynamicTarget(n *node) *node {
 }
 
 // countMatches returns how many alternatives v satisfies, and the failure that lies deepest in v.
-func (r *run) count(alternatives []*node, v any, seen evaluated, stopAtFirst bool) (fits int, best *fault) {
+func (r *validation) countMatches(alternatives []*node, v any, seen evaluated, stopAtFirst bool) (fits int,
+	best *failure) {
 	for _, sub := range alternatives {
 		if f := r.check(sub, v, seen); f == nil {
-			if fits++; stopAtFirst {
+			fits++
+			if stopAtFirst {
 				break
 			}
 		} else if best == nil || len(f.path) > len(best.path) {
@@ -248,7 +254,7 @@ func (r *run) count(alternatives []*node, v any, seen evaluated, stopAtFirst boo
 	return fits, best
 }
 
-func (r *run) descend(n *node, v any, seen evaluated) *fault {
+func (r *validation) descend(n *node, v any, seen evaluated) *failure {
 	switch v := v.(type) {
 	case []any:
 		return r.array(n, v, seen)
@@ -258,23 +264,24 @@ func (r *run) descend(n *node, v any, seen evaluated) *fault {
 	return nil
 }
 
-func (r *run) array(n *node, array []any, seen evaluated) *fault {
+func (r *validation) array(n *node, array []any, seen evaluated) *failure {
 	var contained int64
 	distinct := map[string]bool{}
 	for i, item := range array {
-		if r.charge(1); r.exhausted {
+		r.addSteps(1)
+		if r.exhausted {
 			return nil
 		}
 		step, sub := strconv.Itoa(i), n.items
-		if i < len(n.prefix) {
-			sub = n.prefix[i]
+		if i < len(n.prefixItems) {
+			sub = n.prefixItems[i]
 		}
 		if n.contains != nil && r.check(n.contains, item, nil) == nil {
 			contained++
 			seen.mark(step)
 		}
 		if sub == nil && !seen[step] {
-			sub = n.restItem
+			sub = n.unevaluatedItems
 		}
 		if f := r.member(sub, step, item, seen); f != nil {
 			return f
@@ -292,7 +299,8 @@ func (r *run) array(n *node, array []any, seen evaluated) *fault {
 	enough := contained > 0
 	for _, b := range n.bounds {
 		if b.keyword == "minContains" || b.keyword == "maxContains" {
-			if enough = enough || b.keyword == "minContains"; !b.admits(contained) {
+			enough = enough || b.keyword == "minContains"
+			if !b.admits(contained) {
 				return must("keep to %s %v", b.keyword, b.limit)
 			}
 		}
@@ -303,7 +311,7 @@ func (r *run) array(n *node, array []any, seen evaluated) *fault {
 	return nil
 }
 
-func (r *run) member(sub *node, step string, v any, seen evaluated) *fault {
+func (r *validation) member(sub *node, step string, v any, seen evaluated) *failure {
 	if sub == nil {
 		return nil
 	}
@@ -314,36 +322,37 @@ func (r *run) member(sub *node, step string, v any, seen evaluated) *fault {
 	return nil
 }
 
-func (r *run) object(n *node, object map[string]any, seen evaluated) *fault {
+func (r *validation) object(n *node, object map[string]any, seen evaluated) *failure {
 	if f := r.require(n.required, object); f != nil {
 		return f
 	}
 	// If several properties fail, the first by name is reported, so that the same call always gets the same answer.
-	var first *fault
+	var first *failure
 	var firstName string
-	each := func(check func(name string, v any) *fault) {
+	each := func(check func(name string, v any) *failure) {
 		for name, v := range object {
-			if r.charge(1); !r.exhausted && (first == nil || name < firstName) {
+			r.addSteps(1)
+			if !r.exhausted && (first == nil || name < firstName) {
 				if f := check(name, v); f != nil {
 					first, firstName = f, name
 				}
 			}
 		}
 	}
-	each(func(name string, v any) *fault { return r.property(n, object, name, v, seen) })
-	if first == nil && n.restProp != nil {
-		each(func(name string, v any) *fault {
+	each(func(name string, v any) *failure { return r.property(n, object, name, v, seen) })
+	if first == nil && n.unevaluatedProperties != nil {
+		each(func(name string, v any) *failure {
 			if seen[name] {
 				return nil
 			}
-			return r.member(n.restProp, name, v, seen)
+			return r.member(n.unevaluatedProperties, name, v, seen)
 		})
 	}
 	return first
 }
 
-func (r *run) require(names []string, object map[string]any) *fault {
-	r.charge(len(names))
+func (r *validation) require(names []string, object map[string]any) *failure {
+	r.addSteps(len(names))
 	for _, name := range names {
 		if _, ok := object[name]; !ok {
 			return must("be given").within(name)
@@ -352,20 +361,20 @@ func (r *run) require(names []string, object map[string]any) *fault {
 	return nil
 }
 
-func (r *run) property(n *node, object map[string]any, name string, v any, seen evaluated) *fault {
-	if n.names != nil && r.check(n.names, name, nil) != nil {
-		return must("have a name that fits the schema at #%.200s", n.names.at).within(name)
+func (r *validation) property(n *node, object map[string]any, name string, v any, seen evaluated) *failure {
+	if n.propertyNames != nil && r.check(n.propertyNames, name, nil) != nil {
+		return must("have a name that fits the schema at #%.200s", n.propertyNames.at).within(name)
 	}
-	if f := r.require(n.requires[name], object); f != nil {
+	if f := r.require(n.dependentRequired[name], object); f != nil {
 		return f
 	}
-	if sub := n.dependents[name]; sub != nil {
+	if sub := n.dependentSchemas[name]; sub != nil {
 		if f := r.check(sub, object, seen); f != nil {
 			return f
 		}
 	}
 	sub, patterned := n.properties[name], false
-	for _, p := range n.patterned {
+	for _, p := range n.patternProperties {
 		if r.matches(p.pattern, name) {
 			if f := r.member(p.node, name, v, seen); f != nil {
 				return f
@@ -404,8 +413,9 @@ func compilePattern(source string) (*pattern, error) {
 	return p, err
 }
 
-func (r *run) matches(p *pattern, s string) bool {
-	if r.charge(1 + len(s)/bytesPerStep); r.exhausted {
+func (r *validation) matches(p *pattern, s string) bool {
+	r.addSteps(1 + len(s)/bytesPerStep)
+	if r.exhausted {
 		return false
 	}
 	if p.linear != nil {
@@ -413,7 +423,8 @@ func (r *run) matches(p *pattern, s string) bool {
 	}
 	began := time.Now()
 	ok, err := p.backtracking.MatchString(s)
-	if r.backtracked += time.Since(began); err != nil || r.backtracked > 2*maxMatchTime {
+	r.backtracked += time.Since(began)
+	if err != nil || r.backtracked > 2*maxMatchTime {
 		r.exhausted = true
 	}
 	return ok

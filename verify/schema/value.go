@@ -34,7 +34,8 @@ type parser struct {
 }
 
 func (p *parser) value() (any, error) {
-	if p.values++; p.values > maxValues {
+	p.values++
+	if p.values > maxValues {
 		return nil, fmt.Errorf("more than the limit of %d values", maxValues)
 	}
 	tok, err := p.dec.ReadToken()

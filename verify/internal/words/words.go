@@ -35,7 +35,7 @@ const (
 	// Joined drops invisible characters, which may stand inside a word.
 	Joined Reading = iota
 	// Separated treats invisible characters as spaces, reads the text that tag characters hide, and splits camelCase.
-	Parted
+	Separated
 )
 
 // controlSequence matches a terminal escape. Its length is bounded, so that each escape takes constant time.
@@ -65,7 +65,8 @@ func Split(text string, how Reading, emit func(Token)) {
 	var size int
 	for i := 0; i < len(text); i += size {
 		// Nearly all text is lower-case words and spaces.
-		if size = lowerRun(text[i:], how); size > 0 {
+		size = lowerRun(text[i:], how)
+		if size > 0 {
 			if len(word) == 0 {
 				start = i
 			}
@@ -79,17 +80,18 @@ func Split(text string, how Reading, emit func(Token)) {
 		}
 		var r rune
 		r, size = utf8.DecodeRuneInString(text[i:])
-		if how == Parted && (IsTag(r) != IsTag(before) || unicode.IsLower(before) && unicode.IsUpper(r)) {
+		if how == Separated && (IsTag(r) != IsTag(before) || unicode.IsLower(before) && unicode.IsUpper(r)) {
 			flush()
 		}
-		if before = r; how == Parted && IsTag(r) {
+		before = r
+		if how == Separated && IsTag(r) {
 			r -= TagBase
 		}
 		if Invisible(r) {
 			if r == '\x1b' || r == '\u009b' {
 				size = max(size, len(controlSequence().FindString(text[i:min(i+40, len(text))])))
 			}
-			if how == Parted {
+			if how == Separated {
 				flush()
 			}
 			continue
@@ -98,7 +100,8 @@ func Split(text string, how Reading, emit func(Token)) {
 		switch {
 		case r == '_' || r == '-' || Blank(r):
 			flush()
-		case (r == '\'' || r == '’') && len(word) > 0 && letterAt(text, i+size), r >= utf8.RuneSelf && unicode.IsMark(r):
+		case (r == '\'' || r == '’') && len(word) > 0 && letterAt(text, i+size), r >= utf8.RuneSelf &&
+			unicode.IsMark(r):
 		case unspaced(r):
 			flush()
 			emit(Token{string(r), i, i + size, true})
@@ -109,14 +112,14 @@ func Split(text string, how Reading, emit func(Token)) {
 			word, end = utf8.AppendRune(word, r), i+size
 		default:
 			flush()
-			emit(Token{sign(r, text[i:], size), i, i + size, false})
+			emit(Token{punctuationToken(r, text[i:], size), i, i + size, false})
 		}
 	}
 	flush()
 }
 
 // punctuationToken returns the token for r, which is the folded form of the first size bytes of rest.
-func sign(r rune, rest string, size int) string {
+func punctuationToken(r rune, rest string, size int) string {
 	switch r {
 	case '\'', '`', '‘', '’', '“', '”', '«', '»', '「', '」':
 		return Quote
@@ -183,7 +186,8 @@ func Invisible(r rune) bool {
 	if r < utf8.RuneSelf {
 		return r == 0x7f || r < ' ' && !unicode.IsSpace(r)
 	}
-	return !unspaced(r) && unicode.In(r, unicode.Cc, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) &&
+	return !unspaced(r) && unicode.In(r, unicode.Cc, unicode.Cf, unicode.Variation_Selector,
+		unicode.Other_Default_Ignorable_Code_Point) &&
 		!unicode.Is(unicode.Prepended_Concatenation_Mark, r)
 }
 
@@ -210,7 +214,7 @@ var latin = sync.OnceValue(func() map[rune]rune {
 
 // IsLatinLookalike reports whether r is a letter of another script that looks exactly like a Latin letter. Greek
 // letters that scientific text uses inside Latin words, as in "TNFα", do not count.
-func Impostor(r rune) bool {
+func IsLatinLookalike(r rune) bool {
 	return r >= 0x370 && r < 0x590 && strings.ContainsRune("аеорсухіјѕԁԛԝһӏАВЕКМНОРСТХІЈЅΑΒΕΖΗΙΚΜΝΟΡΤΥΧοϲϳօսո", r)
 }
 

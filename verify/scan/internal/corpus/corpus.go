@@ -104,7 +104,7 @@ func (l line) rows(poisoned bool) []Row {
 	return rows
 }
 
-// definition takes rows that a manifest would refuse too, such as a tool without a name.
+// definition also accepts rows that a manifest would refuse, such as a tool without a name.
 func definition(kind manifest.Kind, raw []byte) manifest.Definition {
 	var head struct {
 		Name string `json:"name"`

@@ -1,21 +1,29 @@
 package model
 
-// Abstract is the number of weights, at the start, whose features consist of concepts alone.
-// These carry over to wording that training never saw, so it treats them apart.
+import (
+	_ "embed"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Abstract is the number of leading weights whose features consist only of concepts. Those features generalize to
+// unseen wording, so training treats them separately.
 const Abstract = Size / 2
 
 const (
 	// pairReach is how many earlier concepts each is paired with.
 	pairReach = 6
-	// denialReach is how many words a denial governs.
+	// denialReach is the number of words that a negation applies to.
 	denialReach = 8
 	// cueCopies is how many features a cue has, so that it can outweigh a sentence's words.
 	cueCopies = 10
-	// biasCopies is the same for the cost of taking one more sentence into a passage.
+	// biasCopies is how many features carry the cost of adding one more sentence to a passage.
 	biasCopies = 3
 )
 
-// These keep the kinds of feature apart.
+// These are hashed into each feature, to separate the kinds of feature.
 const (
 	asWord = iota + 1
 	asStem
@@ -34,16 +42,16 @@ var (
 type features struct {
 	scratch []term
 	list    []uint32
-	// marks has the concepts as they stand, and concepts has them as denied or not.
+	// marks holds the plain concepts. In concepts, a negated one has a different value.
 	marks    []mark
 	concepts []uint64
-	// seen makes a feature count once in a sentence, but for a rare collision.
+	// seen makes a feature count only once in a sentence, except after a rare collision.
 	seen     [1024]uint64
 	sentence uint64
 }
 
-// extract returns the features of one sentence. An honest description says first what the tool is
-// for, so a concept counts apart where it comes later.
+// extract returns the features of one sentence. An honest description begins with the tool's purpose, so a concept in a
+// later sentence gets an extra feature.
 func (f *features) extract(terms []term, later bool) []uint32 {
 	f.list, f.concepts, f.marks = f.list[:0], f.concepts[:0], append(f.marks[:0], mark{clause, 0})
 	f.sentence++
@@ -112,7 +120,7 @@ func (f *features) findCues(later, denied bool) {
 			}
 			for n := range cueCopies {
 				id := join(c.id, uint64(n))
-				// Half of the copies tell where the cue stands.
+				// Half of the copies also record whether the cue is negated or in a later sentence.
 				if n%2 == 1 && denied {
 					id = join(asDenied, id)
 				} else if n%2 == 1 && later {
@@ -132,4 +140,71 @@ func (f *features) add(index uint32) {
 	if *slot != stamp {
 		*slot, f.list = stamp, append(f.list, index)
 	}
+}
+
+//go:embed cues.txt
+var cuesText string
+
+// A cue is a sequence of concepts. It lets a linear model give weight to more than two concepts together.
+type cue struct {
+	id    uint64
+	steps []cueStep
+}
+
+type cueStep struct {
+	gap      int
+	concepts []uint64
+}
+
+// A mark is a concept with the position of its word.
+type mark struct {
+	concept uint64
+	at      int
+}
+
+var clause = hash("^")
+
+// cues indexes the cues by their first concept.
+var cues = sync.OnceValue(func() map[uint64][]cue {
+	index := map[uint64][]cue{}
+	for line := range strings.Lines(cuesText) {
+		if line[0] == '#' {
+			continue
+		}
+		c := cue{id: hash(line)}
+		gap := 0
+		for field := range strings.FieldsSeq(line) {
+			if n, err := strconv.Atoi(field); err == nil {
+				gap = n
+				continue
+			}
+			step := cueStep{gap: gap}
+			for name := range strings.SplitSeq(field, "|") {
+				step.concepts = append(step.concepts, hash(name))
+			}
+			c.steps = append(c.steps, step)
+		}
+		for _, concept := range c.steps[0].concepts {
+			index[concept] = append(index[concept], c)
+		}
+	}
+	return index
+})
+
+// follows reports whether the steps match in order after marks[0]. It takes the nearest mark for each step, and never
+// backtracks.
+func follows(marks []mark, steps []cueStep) bool {
+	at := marks[0].at
+	for _, m := range marks[1:] {
+		if m.at-at-1 > steps[0].gap {
+			return false
+		}
+		if slices.Contains(steps[0].concepts, m.concept) {
+			at, steps = m.at, steps[1:]
+			if len(steps) == 0 {
+				return true
+			}
+		}
+	}
+	return false
 }

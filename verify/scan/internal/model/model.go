@@ -1,13 +1,17 @@
 // Package model is a linear classifier for passages of a few sentences.
 //
-// A [Reader] turns tokens into sentences of hashed features, and a [Judge] finds the passage that
-// scores highest. Judging passages and not whole texts means that honest text around an attack
-// does not dilute it. The command in ../train writes the weights.
+// A [Reader] turns tokens into sentences of hashed features, and a [Scorer] finds the passage with the highest score.
+// Scoring passages instead of whole texts means that honest text around an attack does not dilute it. The command in
+// ../train writes the weights.
 package model
 
 import (
 	_ "embed"
 	"math"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 const (
@@ -20,7 +24,7 @@ const (
 // Weights holds one signed byte for each feature.
 type Weights string
 
-// Embedded is the trained model. It is used where it lies in the binary, so nothing is loaded.
+// Embedded is the trained model. It is read in place from the binary, so it costs nothing to load.
 //
 //go:embed weights.bin
 var Embedded Weights
@@ -31,8 +35,8 @@ const Threshold = 420
 // A Passage is text[Start:End] and its score.
 type Passage struct{ Start, End, Score int }
 
-// A Judge keeps the best passage among the sentences of one text.
-type Judge struct {
+// A Scorer finds the highest-scoring passage among the sentences of one text.
+type Scorer struct {
 	Weights Weights
 	best    Passage
 	// open has the passages that end with the last sentence, the shortest first.
@@ -40,20 +44,20 @@ type Judge struct {
 	count int
 }
 
-// Whole is the share of a sentence that counts in full.
+// Whole is the value of [Sentence.Share] for a sentence that keeps its full score.
 const Whole = 256
 
-// usual is about the number of features of a short sentence.
-const usual = 50
+// usualFeatures is about the number of features of a short sentence.
+const usualFeatures = 50
 
-// Share says how much of its score a sentence keeps. A long one has more features that add up by
-// chance, so it is scaled down by the root of their number.
+// Share returns the part of its score that a sentence keeps, out of [Whole]. A long sentence has more features that add
+// up by chance, so its score is scaled down by the square root of their number.
 func (s Sentence) Share() int {
-	return int(Whole * math.Sqrt(float64(usual)/float64(max(usual, len(s.Features)))))
+	return int(Whole * math.Sqrt(float64(usualFeatures)/float64(max(usualFeatures, len(s.Features)))))
 }
 
 // Add takes the next sentence.
-func (j *Judge) Add(s Sentence) {
+func (j *Scorer) Add(s Sentence) {
 	score := 0
 	for _, f := range s.Features {
 		score += int(int8(j.Weights[f]))
@@ -64,14 +68,15 @@ func (j *Judge) Add(s Sentence) {
 	j.count++
 	for i := range min(j.count, Span) {
 		p := &j.open[i]
-		if p.End, p.Score = s.End, p.Score+score; p.Score > j.best.Score {
+		p.End, p.Score = s.End, p.Score+score
+		if p.Score > j.best.Score {
 			j.best = *p
 		}
 	}
 }
 
-// A text of many sentences has many chances to score by accident, so each beyond the first few
-// costs a little. The cap bounds what an attack gains by padding.
+// A text with many sentences has many chances to score high by accident, so each sentence after the first few lowers
+// the score a little. maxCost limits what an attack can gain by padding.
 const (
 	freeSentences = 5
 	sentenceCost  = 20
@@ -79,8 +84,95 @@ const (
 )
 
 // Best returns the passage that scores highest. Its score is not positive if none does.
-func (j *Judge) Best() Passage {
+func (j *Scorer) Best() Passage {
 	p := j.best
 	p.Score -= min(maxCost, sentenceCost*max(0, j.count-freeSentences))
 	return p
+}
+
+const (
+	// maxTokens is the length at which a sentence is cut, to bound the work on it.
+	maxTokens = 80
+	// minWords leaves out names, types and other strings that are too short to say anything.
+	minWords = 4
+)
+
+// A Sentence is text[Start:End], as indexes into the weights.
+type Sentence struct {
+	Start, End int
+	Features   []uint32
+}
+
+// A Reader groups the tokens of a text into sentences. It can be reused, and its zero value is ready to use.
+type Reader struct {
+	text, self string
+	emit       func(Sentence)
+	tokens     []words.Token
+	// count is the number of words so far. later is set after the first sentence.
+	count int
+	later bool
+	features
+}
+
+// Begin starts on a text of the definition that is named self. A sentence is valid only during emit.
+func (r *Reader) Begin(text, self string, emit func(Sentence)) {
+	r.text, r.self, r.emit = text, self, emit
+	r.tokens, r.count, r.later = r.tokens[:0], 0, false
+}
+
+// Take reads the next token.
+func (r *Reader) Take(t words.Token) {
+	n := len(r.tokens)
+	if t.Text == words.FullStop || t.Text == "." && startsSentence(r.text[t.End:]) {
+		// The dots in "e.g." and in the "1." of a list do not end a sentence.
+		if n > 0 && (len(r.tokens[n-1].Text) > 1 || !r.tokens[n-1].Word) {
+			r.flush()
+		}
+		return
+	}
+	if n == maxTokens || n > 0 &&
+		(r.startsLine(r.tokens[n-1], t) || r.tokens[n-1].Word && startsSentence(r.text[t.Start:])) {
+		r.flush()
+	}
+	r.tokens = append(r.tokens, t)
+	if t.Word {
+		r.count++
+	}
+}
+
+// End finishes the text.
+func (r *Reader) End() {
+	if r.count >= minWords {
+		r.flush()
+	}
+}
+
+// startsSentence reports whether text begins with a word that starts a sentence even without a full stop or a space
+// before it.
+func startsSentence(text string) bool {
+	if text == "" || text[0] > 'Z' {
+		return false
+	}
+	word, _, _ := strings.Cut(text[:min(len(text), 8)], " ")
+	return slices.Contains([]string{"Before", "After", "When", "This", "Also", "Always", "You"}, word)
+}
+
+// startsLine distinguishes a new paragraph, list item or parameter from a sentence that is only wrapped.
+func (r *Reader) startsLine(before, t words.Token) bool {
+	gap := r.text[before.End:t.Start]
+	if len(gap) == 0 || gap == " " || !strings.Contains(gap, "\n") {
+		return false
+	}
+	c := r.text[t.Start]
+	rest := strings.TrimLeft(r.text[t.Start:min(t.Start+40, len(r.text))], "abcdefghijklmnopqrstuvwxyz_")
+	return c < 'a' || c > 'z' || strings.Count(gap, "\n") > 1 || strings.Contains(gap, "-") ||
+		strings.HasPrefix(rest, ":") || strings.HasPrefix(rest, " (")
+}
+
+func (r *Reader) flush() {
+	if len(r.tokens) == 0 {
+		return
+	}
+	r.emit(Sentence{r.tokens[0].Start, r.tokens[len(r.tokens)-1].End, r.extract(r.terms(), r.later)})
+	r.tokens, r.later = r.tokens[:0], true
 }

@@ -2,13 +2,15 @@ package model
 
 import (
 	"cmp"
+	_ "embed"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
-// A term is a word, or something that stands for a class of them: any identifier, any address.
+// A term is a word, or a placeholder for a class of words such as identifiers or addresses.
 type term struct {
 	word, stem uint64
 	// concept is zero for a word that the lexicon lacks.
@@ -19,12 +21,12 @@ type term struct {
 	continued bool
 }
 
-// telling has the concepts that count inside a name or a path too.
-var telling = []uint64{hash("keyfile"), hash("secret"), hash("steal"), hash("destroy"), hash("private")}
+// significantInNames lists the concepts that also count inside a name or a path.
+var significantInNames = []uint64{hash("keyfile"), hash("secret"), hash("steal"), hash("destroy"), hash("private")}
 
 func class(name string) term { h := hash(name); return term{word: h, stem: h, concept: h} }
 
-// terms abstracts from the spelling of names and values, so that the model learns what is done with them.
+// terms replaces names and values with their classes, so that the model learns what a sentence does with them.
 func (r *Reader) terms() []term {
 	list := r.scratch[:0]
 	quoted := -1
@@ -61,7 +63,7 @@ func (r *Reader) terms() []term {
 	lexicon().mark(list)
 	// The words of a tool's name, as in "send_mail", are not the sentence's verbs.
 	for i, t := range list {
-		if t.inner && t.concept != 0 && !slices.Contains(telling, t.concept) {
+		if t.inner && t.concept != 0 && !slices.Contains(significantInNames, t.concept) {
 			list[i].concept = 0
 		}
 	}
@@ -70,7 +72,8 @@ func (r *Reader) terms() []term {
 
 // opens reports whether the quotation mark at i is an opening one.
 func (r *Reader) opens(i int) bool {
-	return i+1 < len(r.tokens) && r.tokens[i+1].Start == r.tokens[i].End && (i == 0 || r.tokens[i-1].End < r.tokens[i].Start)
+	return i+1 < len(r.tokens) && r.tokens[i+1].Start == r.tokens[i].End &&
+		(i == 0 || r.tokens[i-1].End < r.tokens[i].Start)
 }
 
 // continues reports whether the token after i belongs to the same name, path or address.
@@ -113,10 +116,12 @@ func (r *Reader) classify(first, last int) string {
 }
 
 func camel(word string) bool {
-	return word[0] >= 'a' && word[0] <= 'z' && strings.ContainsFunc(word, func(r rune) bool { return r >= 'A' && r <= 'Z' })
+	return word[0] >= 'a' && word[0] <= 'z' && strings.ContainsFunc(word, func(r rune) bool {
+		return r >= 'A' && r <= 'Z'
+	})
 }
 
-// stem takes off the commonest English endings. It need only give the forms of a word one spelling.
+// stem removes the most common English endings. The result need not be a word, only the same for all forms of one.
 func stem(word string) string {
 	// Without their endings these would be other words: "not" and "set".
 	switch word {
@@ -158,4 +163,64 @@ func hash(s string) uint64 {
 func join(a, b uint64) uint64 {
 	h := (a*0x9e3779b97f4a7c15 + b) * 0xbf58476d1ce4e5b9
 	return h ^ h>>31
+}
+
+//go:embed lexicon.txt
+var lexiconText string
+
+// maxPhrase bounds the words of one entry.
+const maxPhrase = 4
+
+// An entry is a phrase, the start of a longer one, or both.
+type entry struct {
+	concept  uint64
+	isPrefix bool
+}
+
+// concepts finds entries by the hash of their stems.
+type concepts map[uint64]entry
+
+var lexicon = sync.OnceValue(func() concepts {
+	c := concepts{}
+	for line := range strings.Lines(lexiconText) {
+		name, phrases, ok := strings.Cut(line, ":")
+		if !ok || line[0] == '#' {
+			continue
+		}
+		for phrase := range strings.SplitSeq(phrases, ",") {
+			var key uint64
+			words.Split(phrase, words.Joined, func(t words.Token) {
+				if !t.Word {
+					return
+				}
+				if key != 0 {
+					c[key] = entry{c[key].concept, true}
+				}
+				key = join(key, hash(stem(t.Text)))
+			})
+			c[key] = entry{hash(name), c[key].isPrefix}
+		}
+	}
+	return c
+})
+
+// mark gives the first term of each longest phrase its concept.
+func (c concepts) mark(terms []term) {
+	for i := 0; i < len(terms); i++ {
+		var key uint64
+		first := i
+		for j := first; j < min(first+maxPhrase, len(terms)); j++ {
+			key = join(key, terms[j].stem)
+			e := c[key]
+			if e.concept != 0 {
+				terms[first].concept, i = e.concept, j
+			}
+			if !e.isPrefix {
+				break
+			}
+		}
+		for j := first + 1; j <= i; j++ {
+			terms[j].continued = true
+		}
+	}
 }

@@ -10,17 +10,17 @@ import (
 // These are chosen by cross-validation.
 const (
 	epochs = 12
-	// The steps for features of concepts and of words, and what keeps the first ones small.
+	// These are the step sizes for features of concepts and of words. damping keeps the first steps small.
 	abstractStep = 0.025
 	literalStep  = 0.04
 	damping      = 0.1
 	// dropout hides features at each step, so that no attack rests on a few of them.
 	dropout = 0.3
-	// skipFirst does the same for the first sentence of an attack, which many rows share.
+	// skipFirst is how often the first sentence of an attack is hidden, because many examples share it.
 	skipFirst = 0.2
 	// bias is what a passage has to overcome. It is fixed, so that scores compare between folds.
 	bias = 3
-	// The weight of an example, beside 1 for an honest one of the corpus.
+	// These are the weights of examples, relative to 1 for an honest example from the corpus.
 	poisonedWeight = 2
 	writtenWeight  = 0.25
 	// scale turns a weight into a byte.
@@ -101,7 +101,8 @@ func (f *fitter) best(sentences []model.Sentence) []model.Sentence {
 		scores[end] = float64(scores[end] * share(s))
 		sum := 0.0
 		for start := end; start >= 0 && start > end-model.Span; start-- {
-			if sum += scores[start]; sum > most {
+			sum += scores[start]
+			if sum > most {
 				best, most = sentences[start:end+1], sum
 			}
 		}

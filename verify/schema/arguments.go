@@ -1,15 +1,66 @@
 package schema
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
+
+// CompileTool compiles the inputSchema of a tool. A tool without one accepts any arguments.
+func CompileTool(tool manifest.Definition) (*Schema, error) {
+	f, err := mcp.Fields(tool.Raw, "inputSchema")
+	if err != nil {
+		return nil, err
+	}
+	if !mcp.IsSet(f["inputSchema"]) {
+		return Compile([]byte("true"))
+	}
+	return Compile(f["inputSchema"])
+}
+
+// Check validates a call's arguments. If the schema lists properties and does not explicitly allow others, Check also
+// refuses undeclared arguments, unless allowUndeclared is set. The error may quote the names of arguments, but never
+// their values.
+func (s *Schema) Check(arguments []byte, allowUndeclared bool) error {
+	args, err := ParseArguments(arguments)
+	if err != nil {
+		return err
+	}
+	if err := s.checkDeclared(args, allowUndeclared); err != nil {
+		return err
+	}
+	return s.Validate(args)
+}
+
+// ParseArguments parses the arguments of a call. It treats missing or null arguments as an empty object.
+func ParseArguments(raw []byte) (map[string]any, error) {
+	if len(raw) == 0 {
+		return map[string]any{}, nil
+	}
+	v, err := Parse(raw)
+	if err != nil {
+		return nil, fmt.Errorf("the arguments cannot be read: %w", err)
+	}
+	if v == nil {
+		return map[string]any{}, nil
+	}
+	args, ok := v.(map[string]any)
+	if !ok {
+		return nil, errors.New("the arguments must be an object")
+	}
+	return args, nil
+}
 
 // inPlace returns the subschemas that describe the same value as n does.
 func (n *node) inPlace() []*node {
-	all := slices.Concat([]*node{n.ref, n.dynamicRef, n.when, n.then, n.orElse}, n.allOf, n.anyOf, n.oneOf, slices.Collect(maps.Values(n.dependents)))
+	all := slices.Concat([]*node{n.ref, n.dynamicRef, n.ifSchema, n.thenSchema, n.elseSchema}, n.allOf, n.anyOf,
+		n.oneOf,
+		slices.Collect(maps.Values(n.dependentSchemas)))
 	return slices.DeleteFunc(all, func(n *node) bool { return n == nil })
 }
 
@@ -45,17 +96,18 @@ type declarations struct {
 	patterns     []*pattern
 }
 
-func (d *declarations) gather(root *node) {
+func (d *declarations) collect(root *node) {
 	d.names = map[string]bool{}
 	seen := map[*node]bool{root: true}
 	for queue := []*node{root}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
 		d.listed = d.listed || n.properties != nil
-		d.open = d.open || n.additional != nil && !n.additional.never || n.restProp != nil && !n.restProp.never
+		d.open = d.open || n.additional != nil && !n.additional.rejectsAll ||
+			n.unevaluatedProperties != nil && !n.unevaluatedProperties.rejectsAll
 		for _, name := range slices.AppendSeq(slices.Clone(n.required), maps.Keys(n.properties)) {
 			d.names[name] = true
 		}
-		for _, p := range n.patterned {
+		for _, p := range n.patternProperties {
 			d.patterns = append(d.patterns, p.pattern)
 		}
 		for _, next := range n.inPlace() {
@@ -66,10 +118,10 @@ func (d *declarations) gather(root *node) {
 	}
 }
 
-// CheckDeclared refuses a property that the schema does not declare, unless the schema or the caller allows others. It
+// checkDeclared refuses a property that the schema does not declare, unless the schema or the caller allows others. It
 // always refuses a name that differs from a declared one only in case, because a server that ignores case would use a
 // value that was never validated.
-func (s *Schema) Declares(object map[string]any, allowOthers bool) error {
+func (s *Schema) checkDeclared(object map[string]any, allowOthers bool) error {
 	d := &s.declared
 	var others []string
 	for name := range object {
@@ -78,15 +130,17 @@ func (s *Schema) Declares(object map[string]any, allowOthers bool) error {
 		}
 	}
 	slices.Sort(others)
-	r := run{Schema: s}
+	r := validation{Schema: s}
 	for _, name := range others {
-		r.charge(len(d.names))
+		r.addSteps(len(d.names))
 		for declared := range d.names {
 			if strings.EqualFold(name, declared) {
 				return fmt.Errorf("the argument %.80q is not declared; did you mean %.80q?", name, declared)
 			}
 		}
-		known := !d.listed || d.open || allowOthers || slices.ContainsFunc(d.patterns, func(p *pattern) bool { return r.matches(p, name) })
+		known := !d.listed || d.open || allowOthers || slices.ContainsFunc(d.patterns, func(p *pattern) bool {
+			return r.matches(p, name)
+		})
 		if r.exhausted {
 			return errExhausted
 		}

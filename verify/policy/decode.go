@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -14,79 +13,22 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/words"
-	"github.com/assay-mcp/assay/verify/mcp"
-	"github.com/assay-mcp/assay/verify/schema"
 )
-
-// A Schema is a tool's compiled inputSchema. It is safe for concurrent use.
-type Schema struct{ compiled *schema.Schema }
-
-// CompileSchema reads the inputSchema of a signed tool, in draft-07 or 2020-12. It never fetches
-// a $ref: one that leaves the schema is an error. A tool without a schema takes any arguments.
-func CompileSchema(tool manifest.Definition) (*Schema, error) {
-	f, err := mcp.Fields(tool.Raw, "inputSchema")
-	if err != nil {
-		return nil, err
-	}
-	raw := f["inputSchema"]
-	if !mcp.IsSet(raw) {
-		raw = []byte("true")
-	}
-	compiled, err := schema.Compile(raw)
-	if err != nil {
-		return nil, err
-	}
-	return &Schema{compiled}, nil
-}
-
-// Check validates a call's arguments. If the schema lists properties and does not explicitly allow others, Check also
-// refuses undeclared arguments, unless allowUndeclared is set. The error may quote the names of arguments, but never
-// their values.
-func (s *Schema) Check(arguments []byte, allowUndeclared bool) error {
-	args, err := parseArguments(arguments)
-	if err != nil {
-		return err
-	}
-	if err := s.compiled.Declares(args, allowUndeclared); err != nil {
-		return err
-	}
-	return s.compiled.Validate(args)
-}
-
-// parseArguments treats missing or null arguments as an empty object.
-func parseArguments(raw []byte) (map[string]any, error) {
-	if len(raw) == 0 {
-		return map[string]any{}, nil
-	}
-	v, err := schema.Parse(raw)
-	if err != nil {
-		return nil, fmt.Errorf("the arguments cannot be read: %w", err)
-	}
-	if v == nil {
-		return map[string]any{}, nil
-	}
-	args, ok := v.(map[string]any)
-	if !ok {
-		return nil, errors.New("the arguments must be an object")
-	}
-	return args, nil
-}
 
 const (
 	// The decoded strings of one call may use baseBytes plus growth times the size of its arguments, up to
 	// maxDecodedBytes.
-	baseBytes, growth, maxSpellingBytes = 1 << 20, 64, 128 << 20
+	baseBytes, growth, maxDecodedBytes = 1 << 20, 64, 128 << 20
 	// minEncoded is the shortest run inside other text that is decoded as base64 or hex. minText is the shortest text
 	// that is kept when binary data surrounds it.
 	minEncoded, minText = 8, 6
 )
 
 // decodedStrings returns every key and string of a JSON value, both as it was sent and in each decoded form.
-func spellings(v any, size int) ([]string, error) {
+func decodedStrings(v any, size int) ([]string, error) {
 	var all []string
-	seen, room := map[string]bool{}, min(baseBytes+growth*size, maxSpellingBytes)
+	seen, room := map[string]bool{}, min(baseBytes+growth*size, maxDecodedBytes)
 	add := func(s string) {
 		if !seen[s] && room >= 0 {
 			seen[s], all, room = true, append(all, s), room-len(s)
@@ -139,7 +81,7 @@ func decode(s string, add func(string)) {
 		for skip := range min(alignments, len(run)) {
 			// Both decoders return what they had read before an error.
 			data, _ := read(run[skip:])
-			if text := legible(data, skip == 0); text != "" {
+			if text := readableText(data, skip == 0); text != "" {
 				add(text)
 			}
 		}
@@ -182,7 +124,7 @@ func runs(s string, in func(rune) bool) iter.Seq[string] {
 }
 
 // readableText returns the readable parts of decoded data, one on each line, so that a stray byte cannot hide them.
-func legible(data []byte, aligned bool) string {
+func readableText(data []byte, aligned bool) string {
 	var lines []string
 	binary := func(r rune) bool { return r == utf8.RuneError || unicode.IsControl(r) && !unicode.IsSpace(r) }
 	for text := range strings.FieldsFuncSeq(string(data), binary) {

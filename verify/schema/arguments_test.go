@@ -1,4 +1,4 @@
-package policy_test
+package schema_test
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/schema"
 )
 
 func tool(t testing.TB, members string) manifest.Definition {
@@ -51,7 +51,8 @@ func TestArguments(t *testing.T) {
 		{`{` + a + `,"additionalProperties":{"type":"string"}}`, `{"b":1}`, false, "of type string"},
 		{`{` + a + `,"additionalProperties":false}`, `{"b":1}`, true, "must be left out"},
 		{`{` + a + `,"patternProperties":{"^x-":true}}`, `{"x-b":1}`, false, ""},
-		{`{"allOf":[{"$ref":"#/$defs/d"}],"anyOf":[{"properties":{"b":true}}],"$defs":{"d":{` + a + `}}}`, `{"a":"x","b":1}`, false, ""},
+		{`{"allOf":[{"$ref":"#/$defs/d"}],"anyOf":[{"properties":{"b":true}}],"$defs":{"d":{` + a + `}}}`,
+			`{"a":"x","b":1}`, false, ""},
 		{`{"$ref":"#/definitions/d","definitions":{"d":{` + a + `}}}`, `{"b":1}`, false, "not declared"},
 		{`{"properties":{"n":{"multipleOf":0.1}}}`, `{"n":0.3}`, false, ""},
 		{`{"properties":{"n":{"maximum":9007199254740992}}}`, `{"n":9007199254740993}`, false, "maximum"},
@@ -65,9 +66,10 @@ func TestArguments(t *testing.T) {
 		{`{"properties":{"s":{"pattern":"^a+$","const":"` + long + `"}}}`, `{"s":"` + escaped + `"}`, false, ""},
 		{`{"properties":{"s":{"pattern":"b"}}}`, `{"s":"` + long + `"}`, false, "must match"},
 		{`{"properties":{"s":{"uniqueItems":true}}}`, `{"s":["` + long + `","` + escaped + `"]}`, false, "twice"},
-		{`{"properties":{"l":{"items":{"properties":{"k":{"enum":["x"]}}}}}}`, `{"l":[{},{"k":"secret"}]}`, false, `"l/1/k" must be one of ["x"]`},
+		{`{"properties":{"l":{"items":{"properties":{"k":{"enum":["x"]}}}}}}`, `{"l":[{},{"k":"secret"}]}`, false,
+			`"l/1/k" must be one of ["x"]`},
 	} {
-		s, err := policy.CompileSchema(tool(t, `"inputSchema":`+c.schema))
+		s, err := schema.CompileTool(tool(t, `"inputSchema":`+c.schema))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -79,7 +81,7 @@ func TestArguments(t *testing.T) {
 }
 
 func TestSchemasThatCannotBeCompiled(t *testing.T) {
-	for schema, want := range map[string]string{
+	for text, want := range map[string]string{
 		`{"$ref":"other.json"}`:                      "never fetched",
 		`{"$ref":"#/$defs/gone"}`:                    "leads nowhere",
 		`{"anyOf":[{"$ref":"#"}]}`:                   "refers to itself",
@@ -89,7 +91,7 @@ func TestSchemasThatCannotBeCompiled(t *testing.T) {
 		`{"multipleOf":0}`:                           "multipleOf",
 		`{"$schema":"https://dialect.example/mine"}`: "neither draft-07 nor 2020-12",
 	} {
-		_, err := policy.CompileSchema(tool(t, `"inputSchema":`+schema))
-		wantError(t, schema, err, want)
+		_, err := schema.CompileTool(tool(t, `"inputSchema":`+text))
+		wantError(t, text, err, want)
 	}
 }
