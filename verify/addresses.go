@@ -18,7 +18,7 @@ type addresses struct {
 func (v *Verifier) addresses(t Trust) addresses {
 	given := endpoint.Endpoint{URL: v.options.Registry, Token: v.options.Token, Timeout: v.options.Timeout}
 	if t.machineWide && given.Timeout != 0 {
-		given.Timeout = max(given.Timeout, machineWait)
+		given.Timeout = max(given.Timeout, machineWideTimeout)
 	}
 	return addresses{t, given}
 }
@@ -59,7 +59,7 @@ func (a addresses) recorded(r Registry) endpoint.Endpoint {
 
 // registryAt returns the trusted registry that an address says it is. Signatures then hold it to that.
 func registryAt(ctx context.Context, t Trust, e endpoint.Endpoint) (Registry, error) {
-	claimed, err := ask[ledger.Anchor](ctx, e, "/trust", nil)
+	claimed, err := get[ledger.Anchor](ctx, e, "/trust", nil)
 	if err != nil {
 		return Registry{}, err
 	}

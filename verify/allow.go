@@ -114,8 +114,8 @@ func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
 	}
 	// The server of a following pin may answer as any of several releases, so it owes only the lists that all have.
 	accepted := []*Release{r}
-	if r.sides != nil {
-		accepted = r.sides.standing
+	if r.candidates != nil {
+		accepted = r.candidates.accepted
 	}
 	target.Defaults.Expected = slices.DeleteFunc(manifest.ListKinds(), func(kind manifest.Kind) bool {
 		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.hasList(kind) })

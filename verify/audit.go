@@ -28,7 +28,7 @@ func (v *Verifier) audit(ctx context.Context, visit func(index int64, entry []by
 	if err != nil {
 		return 0, err
 	}
-	var m *memory
+	var m *ledgerState
 	registry, _, err := v.chosen(ctx, t)
 	if err == nil {
 		m, err = v.replay(ctx, t, registry, visit)
@@ -40,14 +40,14 @@ func (v *Verifier) audit(ctx context.Context, visit func(index int64, entry []by
 }
 
 // replay passes each entry of a fresh status's log to visit. They are proven only if it succeeds.
-func (v *Verifier) replay(ctx context.Context, t Trust, registry Registry, visit func(index int64, entry []byte)) (*memory, error) {
+func (v *Verifier) replay(ctx context.Context, t Trust, registry Registry, visit func(index int64, entry []byte)) (*ledgerState, error) {
 	w := v.look(ctx, t, registry, nil)
 	if w.err != nil {
 		return nil, w.err
 	}
 	var replay ledger.Replay
-	for size := w.memory.status.Size; replay.Size() < size; {
-		page, err := askEntries(ctx, w.endpoint, replay.Size())
+	for size := w.state.status.Size; replay.Size() < size; {
+		page, err := getEntries(ctx, w.endpoint, replay.Size())
 		if err != nil {
 			return nil, refusalProblem(err)
 		}
@@ -61,8 +61,8 @@ func (v *Verifier) replay(ctx context.Context, t Trust, registry Registry, visit
 			}
 		}
 	}
-	if err := replay.Matches(w.memory.status); err != nil {
+	if err := replay.Matches(w.state.status); err != nil {
 		return nil, problemf(Fork, "%v", err)
 	}
-	return w.memory, nil
+	return w.state, nil
 }

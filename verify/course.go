@@ -20,8 +20,8 @@ import (
 const (
 	progressMediaType = "application/vnd.assay.followed.v1+json"
 	progressFile      = "progress.json"
-	// rollingDeploy is how long a remote server may still answer as before, once it has answered as a newer release.
-	rollingDeploy = 24 * time.Hour
+	// deployGracePeriod is how long a remote server may still answer as before, once it has answered as a newer release.
+	deployGracePeriod = 24 * time.Hour
 )
 
 // A rank places a release among those of its name, as the registry does for "the newest".
@@ -52,8 +52,8 @@ type progress struct {
 	Below manifest.Digest `json:"below,omitzero"`
 }
 
-// reach returns how many of the standing releases, newest first, the server may answer as.
-func (p progress) reach(standing []rank, floorWithdrawn, rolling bool) int {
+// acceptedCount returns how many of the standing releases, newest first, the server may answer as.
+func (p progress) acceptedCount(standing []rank, floorWithdrawn, rolling bool) int {
 	notBelow := func(floor rank) int {
 		return len(slices.DeleteFunc(slices.Clone(standing), func(r rank) bool { return r.compare(floor) < 0 }))
 	}
@@ -67,23 +67,23 @@ func (p progress) reach(standing []rank, floorWithdrawn, rolling bool) int {
 	return min(n, len(standing))
 }
 
-// A course is the folder in ASSAY_HOME with what a following pin has led to: the evidence of the
+// A followStore is the folder in ASSAY_HOME with what a following pin has led to: the evidence of the
 // releases that it has taken, and its progress. So the lockfile stays as it is.
-type course string
+type followStore string
 
 // courseOf gives each publisher a folder of its own, so that an edited pin cannot spoil another's.
-func (v *Verifier) courseOf(pin lock.Pin) (course, error) {
+func (v *Verifier) courseOf(pin lock.Pin) (followStore, error) {
 	dir, err := files.LockfileFolder(filepath.Join(v.options.Home, "followed"), pin.File)
 	whose := manifest.Sum([]byte(strings.Join([]string{string(pin.Registry), string(pin.Signer.Publisher), pin.Name.Lower()}, "\n")))
-	return course(filepath.Join(dir, whose.Hex()[:32])), err
+	return followStore(filepath.Join(dir, whose.Hex()[:32])), err
 }
 
-func (c course) releasePath(digest manifest.Digest) string {
+func (c followStore) releasePath(digest manifest.Digest) string {
 	return filepath.Join(string(c), "release-"+digest.Hex()+".json")
 }
 
-// stored returns the digests of the releases in the folder.
-func (c course) stored() (digests []manifest.Digest, err error) {
+// digests returns the digests of the releases in the folder.
+func (c followStore) digests() (digests []manifest.Digest, err error) {
 	entries, err := os.ReadDir(string(c))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -96,7 +96,7 @@ func (c course) stored() (digests []manifest.Digest, err error) {
 	return digests, err
 }
 
-func (c course) evidence(digest manifest.Digest) (e ledger.Evidence, err error) {
+func (c followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err error) {
 	data, err := files.Read(c.releasePath(digest), files.MaxBytes)
 	if err == nil {
 		err = strictjson.Decode(data, &e)
@@ -104,7 +104,7 @@ func (c course) evidence(digest manifest.Digest) (e ledger.Evidence, err error) 
 	return e, err
 }
 
-func (c course) store(r *Release) error {
+func (c followStore) store(r *Release) error {
 	data, err := files.Encode(r.evidence)
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func (c course) store(r *Release) error {
 }
 
 // progress is behind the pinned release only after a withdrawal, and a pin that was edited back does not lower it.
-func (c course) progress(pinned *Release) (progress, error) {
+func (c followStore) progress(pinned *Release) (progress, error) {
 	start := progress{MediaType: progressMediaType, Floor: pinned.rank(), Since: pinned.approval.Time}
 	path := filepath.Join(string(c), progressFile)
 	data, err := files.Read(path, files.MaxBytes)
@@ -132,7 +132,7 @@ func (c course) progress(pinned *Release) (progress, error) {
 
 // advance records that the server has answered as this release. A floor that is gone does not hold it up:
 // the releases that follow a withdrawn one may well have lower versions.
-func (c course) advance(pinned *Release, to rank, gone manifest.Digest, now time.Time) error {
+func (c followStore) advance(pinned *Release, to rank, gone manifest.Digest, now time.Time) error {
 	// A lost update leaves an earlier floor, which the next listing raises again.
 	unlock, err := files.LockOrProceed(filepath.Join(string(c), ".lock"))
 	if err != nil {

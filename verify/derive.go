@@ -10,8 +10,8 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// maxObstacles bounds the message about a document that spells out no launch.
-const maxObstacles = 4
+// maxReasons bounds the message about a document that spells out no launch.
+const maxReasons = 4
 
 // DeriveLaunch returns the launch that a server.json spells out, or says why there is none. Nobody
 // has vouched for the document, so the launch gets the given variables and headers, and none that
@@ -25,7 +25,7 @@ func DeriveLaunch(d launch.Document, env []string, headers []lock.Header) (lock.
 		return l, err
 	}
 	if l.IsZero() {
-		return l, obstacles(d)
+		return l, whyNoLaunch(d)
 	}
 	l.Headers = headers
 	if l.URL != "" {
@@ -74,8 +74,8 @@ func firstURL(d launch.Document) string {
 	return ""
 }
 
-// obstacles explains why [deriveLaunch] has returned the zero launch.
-func obstacles(d launch.Document) error {
+// whyNoLaunch explains why [deriveLaunch] has returned the zero launch.
+func whyNoLaunch(d launch.Document) error {
 	var reasons []string
 	for _, p := range d.Packages {
 		reasons = append(reasons, fmt.Sprint(p.CheckStartable()))
@@ -88,6 +88,6 @@ func obstacles(d launch.Document) error {
 	if len(reasons) == 0 {
 		reasons = []string{"it names no package and no remote"}
 	}
-	reasons = reasons[:min(len(reasons), maxObstacles)]
+	reasons = reasons[:min(len(reasons), maxReasons)]
 	return fmt.Errorf("%s; import it alone, with -- COMMAND or --url URL", strings.Join(reasons, "; "))
 }

@@ -140,7 +140,7 @@ func (v *Verifier) matches(t Trust, r *Release, pin lock.Pin) error {
 		p.Kind, p.Name = d.Kind, d.Name
 		return p
 	}
-	r.pin, r.launch, r.place = pin, pin.Launch, v.placeOf(t, pin.File, pin.Launch)
+	r.pin, r.launch, r.runContext = pin, pin.Launch, v.placeOf(t, pin.File, pin.Launch)
 	return r.checkLaunch(t)
 }
 

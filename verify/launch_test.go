@@ -63,7 +63,7 @@ func TestFollowerKeepsTheUsersSayOverCredentials(t *testing.T) {
 	} {
 		pinned := release(c.before)
 		pinned.launch = c.launch
-		led, err := pinned.leadTo(Trust{}, release(c.after))
+		led, err := pinned.upgradeTo(Trust{}, release(c.after))
 		if err == nil && led.launch.String() != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s leads to %s (%v), want %s", c.after, led.launch, err, c.want)
 		}

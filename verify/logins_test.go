@@ -15,7 +15,7 @@ func TestTheMachineBoundsWhereALoginMayGo(t *testing.T) {
 		"an empty list": {list{}, nil},
 		"a wider range": {list{"10.0.0.0/8", "172.16.0.0/12"}, list{"10.20.0.0/16"}},
 	} {
-		if got := (Trust{LoginAllow: user}).under(Trust{LoginAllow: c.machine}).LoginAllow; !slices.Equal(got, c.want) {
+		if got := (Trust{LoginAllow: user}).restrictedBy(Trust{LoginAllow: c.machine}).LoginAllow; !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -14,9 +14,9 @@ import (
 // maxClockSkew is how far ahead of this machine's clock a status may be dated, and count as fresh.
 const maxClockSkew = 5 * time.Minute
 
-// A memory is what this client knows of one registry's ledger. Goroutines share it, so it never
+// A ledgerState is what this client knows of one registry's ledger. Goroutines share it, so it never
 // changes: each method that adds to it returns a new one. The zero value knows nothing.
-type memory struct {
+type ledgerState struct {
 	// status is the one with the longest log, whatever its date. Its Size is 0 if there is none.
 	status ledger.Status
 	signed []byte
@@ -29,9 +29,9 @@ type memory struct {
 	// logged has the approvals whose inclusion was proven. Each later status continues the one
 	// that they were proven against, so they stay included.
 	logged map[manifest.Digest]bool
-	// unjoined has the statuses that other processes stored at the same time as this one. The
+	// unproven has the statuses that other processes stored at the same time as this one. The
 	// registry has yet to prove that its log continues them too.
-	unjoined []ledger.Status
+	unproven []ledger.Status
 	// untrusted is set from the answer of an unknown key or epoch, until a status verifies.
 	untrusted *untrustedStatus
 }
@@ -52,7 +52,7 @@ func (u *untrustedStatus) problem() *Problem {
 }
 
 // merge returns all that m and other know. If neither status is the newer one, it keeps m's.
-func (m *memory) merge(other *memory) *memory {
+func (m *ledgerState) merge(other *ledgerState) *ledgerState {
 	newer, older := m, other
 	if cmp.Or(cmp.Compare(other.status.Size, m.status.Size), other.asOf.Compare(m.asOf)) > 0 {
 		newer, older = other, m
@@ -66,18 +66,18 @@ func (m *memory) merge(other *memory) *memory {
 	}
 	merged.logged = union(older.logged, newer.logged)
 	merged.untrusted = cmp.Or(other.untrusted, m.untrusted)
-	merged.unjoined = nil
-	for _, s := range slices.Concat(newer.unjoined, older.unjoined, []ledger.Status{older.status}) {
+	merged.unproven = nil
+	for _, s := range slices.Concat(newer.unproven, older.unproven, []ledger.Status{older.status}) {
 		sameLog := func(known ledger.Status) bool { return known.Root == s.Root && known.Withdrawn == s.Withdrawn }
-		if s.Size > 0 && !sameLog(merged.status) && !slices.ContainsFunc(merged.unjoined, sameLog) {
-			merged.unjoined = append(merged.unjoined, s)
+		if s.Size > 0 && !sameLog(merged.status) && !slices.ContainsFunc(merged.unproven, sameLog) {
+			merged.unproven = append(merged.unproven, s)
 		}
 	}
 	return merged.with(union(older.unlisted, older.list.RevokedBeyond(merged.list)))
 }
 
 // with returns a memory in which these withdrawals count too.
-func (m *memory) with(withdrawals ledger.Withdrawn) *memory {
+func (m *ledgerState) with(withdrawals ledger.Withdrawn) *ledgerState {
 	next := *m
 	next.unlisted = ledger.Withdrawn{}
 	for release, w := range union(withdrawals, m.unlisted) {
@@ -96,13 +96,13 @@ func union[M ~map[K]V, K comparable, V any](a, b M) M {
 }
 
 // accept returns m with a verified status, which is proven to continue the logs in joined.
-func (m *memory) accept(a answer, joined []ledger.Status, now time.Time) *memory {
+func (m *ledgerState) accept(a verifiedStatus, joined []ledger.Status, now time.Time) *ledgerState {
 	held := *m
 	if datedInFuture(held.asOf, now) {
 		// A clock has been put back since, and that date would hold up every later status.
 		held.asOf = time.Time{}
 	}
-	news := &memory{status: a.status, signed: a.signed, list: a.list}
+	news := &ledgerState{status: a.status, signed: a.signed, list: a.list}
 	switch {
 	case !a.status.Time.After(now):
 		news.asOf = a.status.Time
@@ -110,7 +110,7 @@ func (m *memory) accept(a answer, joined []ledger.Status, now time.Time) *memory
 		news.asOf = now.UTC().Truncate(time.Second)
 	}
 	next := held.merge(news)
-	next.unjoined = slices.DeleteFunc(next.unjoined, func(s ledger.Status) bool {
+	next.unproven = slices.DeleteFunc(next.unproven, func(s ledger.Status) bool {
 		return slices.ContainsFunc(joined, func(proven ledger.Status) bool { return proven.Root == s.Root })
 	})
 	return next
@@ -119,11 +119,11 @@ func (m *memory) accept(a answer, joined []ledger.Status, now time.Time) *memory
 func datedInFuture(date, now time.Time) bool { return date.After(now.Add(maxClockSkew)) }
 
 // revocations returns what outlives a change of the trusted epoch or keys.
-func (m *memory) revocations() *memory {
-	return &memory{unlisted: union(m.list.RevokedBeyond(nil), m.unlisted), untrusted: m.untrusted}
+func (m *ledgerState) revocations() *ledgerState {
+	return &ledgerState{unlisted: union(m.list.RevokedBeyond(nil), m.unlisted), untrusted: m.untrusted}
 }
 
-func (m *memory) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
+func (m *ledgerState) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
 	if w, ok := m.unlisted[release]; ok {
 		return w, true
 	}
@@ -131,16 +131,16 @@ func (m *memory) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
 }
 
 // withdrawal returns the problem with a release that is withdrawn, or nil.
-func (m *memory) withdrawal(release manifest.Digest) error {
+func (m *ledgerState) withdrawal(release manifest.Digest) error {
 	if w, ok := m.lookup(release); ok {
 		return withdrawalProblem(w)
 	}
 	return nil
 }
 
-// about returns a memory of these releases' withdrawals alone, which keeps no list alive.
-func (m *memory) about(releases []manifest.Digest) *memory {
-	part := &memory{unlisted: ledger.Withdrawn{}}
+// onlyFor returns a memory of these releases' withdrawals alone, which keeps no list alive.
+func (m *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
+	part := &ledgerState{unlisted: ledger.Withdrawn{}}
 	for _, release := range releases {
 		if w, ok := m.lookup(release); ok {
 			part.unlisted[release] = w
@@ -150,7 +150,7 @@ func (m *memory) about(releases []manifest.Digest) *memory {
 }
 
 // checkUsable says why the status may not be relied on in place of a fresh one.
-func (m *memory) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
+func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
 	const advice = "verify once while online"
 	switch age := now.Sub(m.asOf); {
 	case m.untrusted != nil:

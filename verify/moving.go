@@ -16,11 +16,11 @@ func (r *Release) runsPackage() bool {
 	return ok
 }
 
-// leadTo returns next as the pinned release's follower would use it, and what stands in the way.
-func (r *Release) leadTo(t Trust, next *Release) (*Release, error) {
+// upgradeTo returns next as the pinned release's follower would use it, and what stands in the way.
+func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
 	led := &Release{
 		manifest: next.manifest, evidence: next.evidence, approval: next.approval,
-		pin: r.pin, launch: r.launch, place: r.place,
+		pin: r.pin, launch: r.launch, runContext: r.runContext,
 	}
 	passed := func(code Code, why error) error {
 		return problemf(code, "%s is approved but not followed, since %v; pin the server again to take it",

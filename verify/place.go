@@ -11,12 +11,12 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A place says where a pin's command runs, and with which variables.
-type place struct {
+// A runContext says where a pin's command runs, and with which variables.
+type runContext struct {
 	// base is the folder that the launch's own is relative to; empty for this process's.
 	base string
-	// apart, if set, is where it runs instead.
-	apart string
+	// isolatedDir, if set, is where it runs instead.
+	isolatedDir string
 	// env has the variables that fill in the launch.
 	env lock.Environment
 }
@@ -24,15 +24,15 @@ type place struct {
 // GlobalLockfile returns the path of the lockfile for the servers that this user has in every folder.
 func (v *Verifier) GlobalLockfile() string { return filepath.Join(v.options.Home, lock.FileName) }
 
-func (v *Verifier) placeOf(t Trust, file string, l lock.Launch) place {
-	p := place{base: filepath.Dir(file), env: v.options.Env}
+func (v *Verifier) placeOf(t Trust, file string, l lock.Launch) runContext {
+	p := runContext{base: filepath.Dir(file), env: v.options.Env}
 	// Many servers take their folder for the user's project, and ASSAY_HOME must never be that.
 	if l.Dir == "" && sameFolder(p.base, v.options.Home) {
 		p.base = ""
 	}
 	// npx would run a repository's own node_modules, or fetch from where its .npmrc says.
 	if t.BoundLaunches {
-		p.apart = filepath.Join(v.options.Home, "run")
+		p.isolatedDir = filepath.Join(v.options.Home, "run")
 	}
 	return p
 }
@@ -43,9 +43,9 @@ func sameFolder(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
-func (p place) target(l lock.Launch) (capture.Target, error) {
+func (p runContext) target(l lock.Launch) (capture.Target, error) {
 	t, err := l.TargetIn(p.env, p.base)
-	if err != nil || p.apart == "" || len(t.Command) == 0 {
+	if err != nil || p.isolatedDir == "" || len(t.Command) == 0 {
 		return t, err
 	}
 	for i, word := range t.Command {
@@ -60,8 +60,8 @@ func (p place) target(l lock.Launch) (capture.Target, error) {
 			t.Command[i] = option + word
 		}
 	}
-	t.Dir = p.apart
-	return t, os.MkdirAll(p.apart, 0o700)
+	t.Dir = p.isolatedDir
+	return t, os.MkdirAll(p.isolatedDir, 0o700)
 }
 
 func (r *Release) target() (capture.Target, error) {
@@ -72,19 +72,19 @@ func (r *Release) target() (capture.Target, error) {
 	if err != nil {
 		return capture.Target{}, err
 	}
-	if r.place.apart != "" {
-		filled, err := r.launch.TargetIn(r.place.env, "")
+	if r.runContext.isolatedDir != "" {
+		filled, err := r.launch.TargetIn(r.runContext.env, "")
 		if err != nil {
 			return capture.Target{}, err
 		}
-		bound, err := checkBound(d, r.launch, &filled, r.place.env)
+		bound, err := checkBound(d, r.launch, &filled, r.runContext.env)
 		if err != nil {
 			return capture.Target{}, err
 		}
 		// A document may list the package more than once, and the values must be those of the listing that binds it.
 		d.Packages = []launch.Package{bound}
 	}
-	t, err := r.place.target(r.launch)
+	t, err := r.runContext.target(r.launch)
 	if err != nil {
 		return capture.Target{}, err
 	}

@@ -78,7 +78,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	var before *manifest.Manifest
 	old, replaces := lock.Lookup(pins, o.Ref.Name)
 	if replaces {
-		p.Previous, before = &old, v.pinStore().baseline(old)
+		p.Previous, before = &old, v.pinStore().previousManifest(old)
 	} else {
 		old = lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}}
 	}
@@ -132,7 +132,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	p.Changes = diff.Manifests(before, r.manifest)
 	pin := p.Pin
 	p.accept = func() error {
-		keepDriftEvidence(v.options.Home, pin, v.pinStore().baseline(old))
+		keepDriftEvidence(v.options.Home, pin, v.pinStore().previousManifest(old))
 		if err := v.pinStore().writeAllowed(pin, r); err != nil || o.Amend {
 			return err
 		}
@@ -175,9 +175,9 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	return p, nil
 }
 
-// baseline returns the manifest to show an update against, or nil. The one that this user allowed
+// previousManifest returns the manifest to show an update against, or nil. The one that this user allowed
 // comes first, since a pull request could have put the new text beside the lockfile already.
-func (s pinStore) baseline(old lock.Pin) *manifest.Manifest {
+func (s pinStore) previousManifest(old lock.Pin) *manifest.Manifest {
 	var data []byte
 	if a, _ := s.allowance(old); a != nil {
 		data = a.Manifest

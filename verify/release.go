@@ -24,10 +24,10 @@ type Release struct {
 
 	pin lock.Pin
 	// launch is the pin's, moved to this release's version if the pin follows the catalog.
-	launch lock.Launch
-	place  place
+	launch     lock.Launch
+	runContext runContext
 	// These are only for a pin that follows.
-	sides      *sides
+	candidates *candidateReleases
 	withdrawal *Problem
 }
 
@@ -46,7 +46,7 @@ func (r *Release) AsOf() time.Time { return r.asOf }
 // Notes returns what a person should know, though it is no reason to refuse.
 func (r *Release) Notes() []Problem { return r.notes }
 
-func (r *Release) named() ledger.Release {
+func (r *Release) ledgerRelease() ledger.Release {
 	return ledger.Release{Ref: r.manifest.Ref(), Digest: r.manifest.Digest()}
 }
 
@@ -57,7 +57,7 @@ func (r *Release) hasList(kind manifest.Kind) bool {
 	return slices.ContainsFunc(signed, func(d manifest.Definition) bool { return d.Kind == kind })
 }
 
-type address struct {
+type definitionKey struct {
 	kind manifest.Kind
 	name string
 }
@@ -67,7 +67,7 @@ type address struct {
 // no reason to refuse, since a server may show any subset. Each listing is held against the release
 // that [Release.Serving] gives. Having no listing at all is a problem.
 func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Problem) {
-	_, problems, removed = r.compareSides(listings)
+	_, problems, removed = r.compareByRelease(listings)
 	return problems, removed
 }
 
@@ -79,11 +79,11 @@ func (r *Release) compare(listings []manifest.Listing) (problems, removed []Prob
 		return []Problem{*asProblem(r.manifest.Ref().Name, problemf(Unreachable, "there is no listing to compare"))}, nil
 	}
 	contents := r.manifest.Contents()
-	signed := map[address][]manifest.Definition{}
+	signed := map[definitionKey][]manifest.Definition{}
 	for _, d := range contents.Definitions {
-		signed[address{d.Kind, d.Name}] = append(signed[address{d.Kind, d.Name}], d)
+		signed[definitionKey{d.Kind, d.Name}] = append(signed[definitionKey{d.Kind, d.Name}], d)
 	}
-	shown, reported := map[address]bool{}, map[string]bool{}
+	shown, reported := map[definitionKey]bool{}, map[string]bool{}
 	report := func(p *Problem) {
 		if p != nil && !reported[p.Message] {
 			reported[p.Message] = true
@@ -96,9 +96,9 @@ func (r *Release) compare(listings []manifest.Listing) (problems, removed []Prob
 				report(compareDefinition(contents.Instructions(), live))
 			}
 		}
-		once := map[address]bool{}
+		once := map[definitionKey]bool{}
 		for _, live := range listing.Definitions {
-			at := address{live.Kind, live.Name}
+			at := definitionKey{live.Kind, live.Name}
 			switch {
 			case slices.Contains(contents.Dynamic, live.Kind):
 			case once[at]:
@@ -110,7 +110,7 @@ func (r *Release) compare(listings []manifest.Listing) (problems, removed []Prob
 		}
 	}
 	for _, d := range contents.Definitions {
-		if at := (address{d.Kind, d.Name}); !shown[at] {
+		if at := (definitionKey{d.Kind, d.Name}); !shown[at] {
 			shown[at] = true
 			removed = append(removed, Problem{Code: Removed, Kind: d.Kind, Name: d.Name, Message: describe(d.Kind, d.Name) + " is pinned, and the server does not list it"})
 		}

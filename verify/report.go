@@ -81,7 +81,7 @@ func (v *Verifier) finish(ctx context.Context, pin lock.Pin, d decision, o RunOp
 		return fail(*d.problem)
 	}
 	r := d.release
-	result.Release, result.AsOf, result.Notes = r.named(), r.asOf, append(result.Notes, r.notes...)
+	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
 	if v.pinStore().unfinished(pin) {
 		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
 			"pin the server again before you commit them", pin.File)
@@ -106,8 +106,8 @@ func (v *Verifier) finish(ctx context.Context, pin lock.Pin, d decision, o RunOp
 	if err != nil {
 		return fail(*asProblem(result.Name, listingProblem(err)))
 	}
-	served, problems, removed := r.compareSides(listings)
-	result.Release, result.Connected = served.named(), true
+	served, problems, removed := r.compareByRelease(listings)
+	result.Release, result.Connected = served.ledgerRelease(), true
 	if o.Strict {
 		problems = append(problems, removed...)
 	} else {

@@ -51,7 +51,7 @@ func (v *Verifier) fetch(ctx context.Context, t Trust, registry Registry, at end
 		query.Set("version", string(ref.Version))
 	}
 	r := &Release{approval: new(ledger.Approval)}
-	if r.evidence, err = ask[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
+	if r.evidence, err = get[ledger.Evidence](ctx, at, "/evidence", query); err != nil {
 		return nil, refusalProblem(err)
 	}
 	if r.manifest, *r.approval, err = Signatures(registry.Anchor, v.roots(t), r.evidence, v.options.Limits); err != nil {

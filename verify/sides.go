@@ -7,15 +7,15 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// sides are the releases that a followed server is told apart by, newest first.
-type sides struct {
-	standing, withdrawn []*Release
+// candidateReleases are the releases that a followed server is told apart by, newest first.
+type candidateReleases struct {
+	accepted, withdrawn []*Release
 
 	follower *follower
 	floor    rank
-	// gone is the floor's digest, if that is withdrawn.
-	gone manifest.Digest
-	now  func() time.Time
+	// withdrawnFloor is the floor's digest, if that is withdrawn.
+	withdrawnFloor manifest.Digest
+	now            func() time.Time
 }
 
 // Serving returns the release to hold one live list against, or the instructions. That is r, unless
@@ -24,37 +24,37 @@ type sides struct {
 //
 // The problem says that the server answers as a release that is withdrawn.
 func (r *Release) Serving(live []manifest.Definition) (*Release, *Problem) {
-	s := r.sides
+	s := r.candidates
 	if s == nil {
 		return r, nil
 	}
 	best, least := r, len(live)
-	for _, side := range s.standing {
+	for _, side := range s.accepted {
 		// Where nothing fits, a person is shown the difference from the newest.
-		if n := side.misfits(live); n < least || n == 0 {
+		if n := side.countUnsigned(live); n < least || n == 0 {
 			best, least = side, n
 		}
 	}
 	// Releases that say the same cannot be told apart, so the newest of them stands for all.
-	for i := slices.Index(s.standing, best); i > 0 && best.saysAs(s.standing[i-1]); i-- {
-		best = s.standing[i-1]
+	for i := slices.Index(s.accepted, best); i > 0 && best.sameDefinitions(s.accepted[i-1]); i-- {
+		best = s.accepted[i-1]
 	}
 	if least > 0 {
-		if i := slices.IndexFunc(s.withdrawn, func(gone *Release) bool { return gone.misfits(live) == 0 }); i >= 0 {
+		if i := slices.IndexFunc(s.withdrawn, func(gone *Release) bool { return gone.countUnsigned(live) == 0 }); i >= 0 {
 			p := *s.withdrawn[i].withdrawal
 			p.Message += "; the server still answers as that release, and the last good one is " + r.manifest.Ref().String()
 			return best, &p
 		}
-	} else if best.rank().compare(s.floor) > 0 || s.gone == s.floor.Digest {
-		if err := s.follower.course.advance(s.follower.pinned, best.rank(), s.gone, s.now()); err != nil {
+	} else if best.rank().compare(s.floor) > 0 || s.withdrawnFloor == s.floor.Digest {
+		if err := s.follower.store.advance(s.follower.pinned, best.rank(), s.withdrawnFloor, s.now()); err != nil {
 			return best, asProblem(r.pin.Name, err)
 		}
 	}
 	return best, nil
 }
 
-// misfits counts the live definitions that the manifest does not have.
-func (r *Release) misfits(live []manifest.Definition) (n int) {
+// countUnsigned counts the live definitions that the manifest does not have.
+func (r *Release) countUnsigned(live []manifest.Definition) (n int) {
 	for _, d := range live {
 		signed := slices.ContainsFunc(r.variants(d.Kind, d.Name), func(variant manifest.Definition) bool { return variant.Digest == d.Digest })
 		if !signed && !slices.Contains(r.manifest.Contents().Dynamic, d.Kind) {
@@ -64,16 +64,16 @@ func (r *Release) misfits(live []manifest.Definition) (n int) {
 	return n
 }
 
-func (r *Release) saysAs(other *Release) bool {
+func (r *Release) sameDefinitions(other *Release) bool {
 	said := func(r *Release) []manifest.Definition {
 		return slices.Concat(r.manifest.Contents().Instructions(), r.manifest.Contents().Definitions)
 	}
 	return slices.EqualFunc(said(r), said(other), func(a, b manifest.Definition) bool { return a.Digest == b.Digest })
 }
 
-// compareSides lets each connection reach another side of a deploy. It also returns the newest side that any reached.
-func (r *Release) compareSides(listings []manifest.Listing) (served *Release, problems, removed []Problem) {
-	if r.sides == nil || len(listings) == 0 {
+// compareByRelease lets each connection reach another side of a deploy. It also returns the newest side that any reached.
+func (r *Release) compareByRelease(listings []manifest.Listing) (served *Release, problems, removed []Problem) {
+	if r.candidates == nil || len(listings) == 0 {
 		problems, removed = r.compare(listings)
 		return r, problems, removed
 	}
@@ -89,7 +89,7 @@ func (r *Release) compareSides(listings []manifest.Listing) (served *Release, pr
 		}
 		bySide[side] = append(bySide[side], listing)
 	}
-	for _, side := range slices.Backward(r.sides.standing) {
+	for _, side := range slices.Backward(r.candidates.accepted) {
 		if bySide[side] != nil {
 			differing, missing := side.compare(bySide[side])
 			served, problems, removed = side, append(problems, differing...), append(removed, missing...)

@@ -96,8 +96,8 @@ func (v *Verifier) export(ctx context.Context, t Trust, refs []manifest.Ref) ([]
 
 func isSnapshot(address string) bool { return strings.HasPrefix(address, snapshotScheme) }
 
-// ask reads from a registry, or from the snapshot that stands in for it.
-func ask[T any](ctx context.Context, e endpoint.Endpoint, path string, query url.Values) (answer T, err error) {
+// get reads from a registry, or from the snapshot that stands in for it.
+func get[T any](ctx context.Context, e endpoint.Endpoint, path string, query url.Values) (answer T, err error) {
 	if !isSnapshot(e.URL) {
 		return endpoint.Get[T](ctx, e, path, query)
 	}
@@ -170,7 +170,7 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		}
 		return nil, problemf(Unreachable, "the snapshot lacks a pinned release; export it again with this lockfile")
 	case "/versions":
-		var offered offers
+		var offered versionList
 		for _, r := range s.Releases {
 			if r.Name.Lower() == strings.ToLower(query.Get("name")) {
 				offered.Items = append(offered.Items, rank{r.Version, manifest.Sum(r.Manifest), r.Index})

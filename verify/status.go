@@ -19,8 +19,8 @@ const (
 	// A registry renews its status each minute, so an answer much older than that is a replay.
 	// A short max_age narrows the window, but not below what an honest registry needs.
 	minFresh, maxFresh = 2 * time.Minute, 15 * time.Minute
-	// machineWait is the time that a registry has to answer under machine-wide trust, whatever the user has set.
-	machineWait = 10 * time.Second
+	// machineWideTimeout is the time that a registry has to answer under machine-wide trust, whatever the user has set.
+	machineWideTimeout = 10 * time.Second
 )
 
 var (
@@ -28,42 +28,42 @@ var (
 	errUnsignedList = errors.New("the list of withdrawn releases is not the one that the registry signed")
 )
 
-// A view is one registry as a run of checks sees it.
-type view struct {
+// A statusResult is one registry as a run of checks sees it.
+type statusResult struct {
 	registry Registry
 	endpoint endpoint.Endpoint
-	// memory is the newest that is known. It is set also if err is, unless it could not be read.
-	memory *memory
+	// state is the newest that is known. It is set also if err is, unless it could not be read.
+	state *ledgerState
 	// offline means that the status is the stored one, and not a fresh answer.
 	offline bool
 	// err says why there is no status to rely on.
 	err error
 }
 
-// lastStatus returns the view that goes on from what is stored, within max_age.
-func (w *view) lastStatus(t Trust, now time.Time) *view {
-	last := &view{registry: w.registry, memory: w.memory, offline: true, err: w.err}
-	if last.memory != nil {
-		last.err = last.memory.checkUsable(w.registry.Origin, t.MaxAge, now)
+// storedStatus returns the view that goes on from what is stored, within max_age.
+func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
+	last := &statusResult{registry: w.registry, state: w.state, offline: true, err: w.err}
+	if last.state != nil {
+		last.err = last.state.checkUsable(w.registry.Origin, t.MaxAge, now)
 	}
 	return last
 }
 
 // recall returns what is stored of a registry.
-func (v *Verifier) recall(r Registry) (*memory, error) {
+func (v *Verifier) recall(r Registry) (*ledgerState, error) {
 	return v.statuses.of(v.options.Home, r.Origin).load(r)
 }
 
 // look asks a registry for a fresh status and for proof that it has logged the releases' approvals.
 // Offline, it only reads what is stored. Under machine-wide trust no setting keeps it from asking.
-func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Release) *view {
+func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Release) *statusResult {
 	store := v.statuses.of(v.options.Home, r.Origin)
 	c := &statusCheck{store: store, registry: r, maxAge: t.MaxAge, releases: releases, now: v.now}
-	w := &view{registry: r}
+	w := &statusResult{registry: r}
 	asks := !v.options.Offline || t.machineWide
 	if v.options.Offline {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, machineWait)
+		ctx, cancel = context.WithTimeout(ctx, machineWideTimeout)
 		defer cancel()
 	}
 	if asks {
@@ -75,12 +75,12 @@ func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Re
 		w.err = err
 		return w
 	}
-	w.memory = m
-	if len(c.disputed) > 0 {
-		w.memory = m.with(c.disputed)
+	w.state = m
+	if len(c.conflicting) > 0 {
+		w.state = m.with(c.conflicting)
 	}
-	if !asks || v.options.Offline && undecided(w.err) {
-		return w.lastStatus(t, v.now())
+	if !asks || v.options.Offline && isUndecided(w.err) {
+		return w.storedStatus(t, v.now())
 	}
 	if w.err == nil && m.untrusted != nil {
 		w.err = m.untrusted.problem()
@@ -90,7 +90,7 @@ func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Re
 	return w
 }
 
-func undecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
+func isUndecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
 
 // A statusCheck asks one registry for its status, judges the answer, and stores what it has learnt.
 type statusCheck struct {
@@ -99,12 +99,12 @@ type statusCheck struct {
 	maxAge   Age
 	releases []*Release
 	now      func() time.Time
-	// disputed has the releases' withdrawals in a signed status that does not continue the stored one.
-	disputed ledger.Withdrawn
+	// conflicting has the releases' withdrawals in a signed status that does not continue the stored one.
+	conflicting ledger.Withdrawn
 }
 
-// An answer is a status whose signature has verified, with the list that it names.
-type answer struct {
+// An verifiedStatus is a status whose signature has verified, with the list that it names.
+type verifiedStatus struct {
 	status ledger.Status
 	signed []byte
 	list   *ledger.List
@@ -114,7 +114,7 @@ type answer struct {
 func (c *statusCheck) runAt(ctx context.Context, a addresses) (endpoint.Endpoint, error) {
 	if required, ok := a.required(c.registry); ok {
 		// A snapshot cannot say that the user's address has nothing newer.
-		if err := c.run(ctx, required); !undecided(err) && !isSnapshot(required.URL) {
+		if err := c.run(ctx, required); !isUndecided(err) && !isSnapshot(required.URL) {
 			return required, err
 		}
 	}
@@ -134,14 +134,14 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 	if err != nil {
 		return err
 	}
-	a := answer{signed: update.Status}
+	a := verifiedStatus{signed: update.Status}
 	if a.status, err = c.open(update.Status); err != nil {
 		return err
 	}
 	a.list = signedList(a.status, update.Withdrawn, held.list, draft)
 	if held.status.Size > 0 {
 		if err := a.status.Continues(held.status, update.Consistency); err != nil {
-			c.dispute(a, held)
+			c.keepConflicting(a, held)
 			return statusProblem(err)
 		}
 	}
@@ -152,19 +152,19 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 
 	// The status is stored before anything else can fail, so that its withdrawals are never forgotten.
 	stale := c.checkFresh(a.status, held, isSnapshot(at.URL))
-	joined, forked := c.join(ctx, at, a, held)
-	unsaved := c.store.update(c.registry, func(m *memory) *memory {
+	joined, forked := c.proveConsistency(ctx, at, a, held)
+	unsaved := c.store.update(c.registry, func(m *ledgerState) *ledgerState {
 		next := m.accept(a, joined, c.now())
 		// A replay of what was stored before the key changed does not show that the registry can be heard.
-		if held.untrusted != nil && (stale == nil && !isSnapshot(at.URL) || isNews(a.status, held)) {
+		if held.untrusted != nil && (stale == nil && !isSnapshot(at.URL) || isNewer(a.status, held)) {
 			next.untrusted = nil
 		}
 		return next
 	})
-	return cmp.Or(forked, stale, unsaved, c.prove(ctx, at, a.status, held))
+	return cmp.Or(forked, stale, unsaved, c.proveApprovals(ctx, at, a.status, held))
 }
 
-func isNews(s ledger.Status, held *memory) bool {
+func isNewer(s ledger.Status, held *ledgerState) bool {
 	return s.Size > held.status.Size || s.Time.After(held.status.Time)
 }
 
@@ -185,7 +185,7 @@ func (c *statusCheck) open(signed []byte) (ledger.Status, error) {
 	}
 	untrusted := &untrustedStatus{Code: p.Code, Message: p.Message}
 	// If this cannot be written, it still counts in this process.
-	_ = c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{untrusted: untrusted}) })
+	_ = c.store.update(c.registry, func(m *ledgerState) *ledgerState { return m.merge(&ledgerState{untrusted: untrusted}) })
 	return status, untrusted.problem()
 }
 
@@ -201,27 +201,27 @@ func signedList(status ledger.Status, sent []byte, known ...*ledger.List) *ledge
 	return nil
 }
 
-// dispute takes the withdrawals from a signed status that goes back or forks, and so replaces nothing.
+// keepConflicting takes the withdrawals from a signed status that goes back or forks, and so replaces nothing.
 // Its revocations are stored. Its quarantines count for this check, unless it may be a replay from
 // before they were lifted.
-func (c *statusCheck) dispute(a answer, held *memory) {
+func (c *statusCheck) keepConflicting(a verifiedStatus, held *ledgerState) {
 	if revoked := a.list.RevokedBeyond(held.list); len(revoked) > 0 {
 		// If this cannot be written, it still counts in this process.
-		_ = c.store.update(c.registry, func(m *memory) *memory { return m.with(revoked) })
+		_ = c.store.update(c.registry, func(m *ledgerState) *ledgerState { return m.with(revoked) })
 	}
 	if a.status.Size < held.status.Size && !a.status.Time.After(held.status.Time) {
 		return
 	}
-	c.disputed = ledger.Withdrawn{}
+	c.conflicting = ledger.Withdrawn{}
 	for _, r := range c.releases {
 		if w, ok := a.list.Lookup(r.manifest.Digest()); ok {
-			c.disputed[w.Digest] = w
+			c.conflicting[w.Digest] = w
 		}
 	}
 }
 
 // checkFresh says why a status does not show how things stand now.
-func (c *statusCheck) checkFresh(s ledger.Status, held *memory, snapshot bool) error {
+func (c *statusCheck) checkFresh(s ledger.Status, held *ledgerState, snapshot bool) error {
 	now, maxAge := c.now(), time.Duration(c.maxAge)
 	age := now.Sub(s.Time).Round(time.Second)
 	switch {
@@ -238,13 +238,13 @@ func (c *statusCheck) checkFresh(s ledger.Status, held *memory, snapshot bool) e
 	return nil
 }
 
-// join returns the stored logs that the answer is proven to continue. One whose proof cannot be had
+// proveConsistency returns the stored logs that the answer is proven to continue. One whose proof cannot be had
 // is left for the next check.
-func (c *statusCheck) join(ctx context.Context, at endpoint.Endpoint, a answer, held *memory) ([]ledger.Status, error) {
+func (c *statusCheck) proveConsistency(ctx context.Context, at endpoint.Endpoint, a verifiedStatus, held *ledgerState) ([]ledger.Status, error) {
 	joined := []ledger.Status{held.status}
 	at.MaxBytes = shortAnswerBytes
-	for _, other := range held.unjoined {
-		update, err := askStatus(ctx, at, other.Size, a.list.Digest())
+	for _, other := range held.unproven {
+		update, err := getStatus(ctx, at, other.Size, a.list.Digest())
 		if err != nil {
 			continue
 		}
@@ -259,15 +259,15 @@ func (c *statusCheck) join(ctx context.Context, at endpoint.Endpoint, a answer, 
 	return joined, nil
 }
 
-// prove stores which approvals the log holds. One that it lacks is left out, and so refused.
-func (c *statusCheck) prove(ctx context.Context, at endpoint.Endpoint, s ledger.Status, held *memory) (failure error) {
+// proveApprovals stores which approvals the log holds. One that it lacks is left out, and so refused.
+func (c *statusCheck) proveApprovals(ctx context.Context, at endpoint.Endpoint, s ledger.Status, held *ledgerState) (failure error) {
 	logged := map[manifest.Digest]bool{}
 	for _, r := range c.releases {
 		digest := manifest.Sum(r.evidence.Approval)
 		if held.logged[digest] || r.approval.Entry >= s.Size {
 			continue
 		}
-		proof, err := ask[ledger.Proof](ctx, at, "/ledger/proof", url.Values{
+		proof, err := get[ledger.Proof](ctx, at, "/ledger/proof", url.Values{
 			"entry": {strconv.FormatInt(r.approval.Entry, 10)}, "size": {strconv.FormatInt(s.Size, 10)},
 		})
 		if err != nil && !isRefusal(err) {
@@ -281,20 +281,20 @@ func (c *statusCheck) prove(ctx context.Context, at endpoint.Endpoint, s ledger.
 	if len(logged) == 0 {
 		return failure
 	}
-	unsaved := c.store.update(c.registry, func(m *memory) *memory { return m.merge(&memory{logged: logged}) })
+	unsaved := c.store.update(c.registry, func(m *ledgerState) *ledgerState { return m.merge(&ledgerState{logged: logged}) })
 	return cmp.Or(failure, unsaved)
 }
 
 // stands checks that a release's approval is in the ledger, and is not withdrawn.
-func (v *Verifier) stands(t Trust, w *view, r *Release) error {
-	m := w.memory
+func (v *Verifier) stands(t Trust, w *statusResult, r *Release) error {
+	m := w.state
 	if m == nil {
 		return w.err
 	}
 	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
 	// counts, also when no fresh status could be had.
 	withdrawn := m.withdrawal(r.manifest.Digest())
-	if withdrawn != nil && (w.err == nil || w.offline || undecided(w.err)) {
+	if withdrawn != nil && (w.err == nil || w.offline || isUndecided(w.err)) {
 		return withdrawn
 	}
 	if w.err != nil {

@@ -178,7 +178,7 @@ func TestNoSettingStopsTheAskingUnderMachineWideTrust(t *testing.T) {
 			set(f, &v.options)
 			w := must(v.Watch(pin))
 			watches(t, w, time.Minute, pass, pass, "")
-			if got := w.Interval(365 * 24 * time.Hour); got != machineInterval {
+			if got := w.Interval(365 * 24 * time.Hour); got != machineWideInterval {
 				t.Errorf("the interval is %s", got)
 			}
 			f.withdraw(ledger.ReleaseRevoke, pin)
@@ -247,7 +247,7 @@ func TestLateWriterUndoesNothing(t *testing.T) {
 	expect(t, offline(f.verifier(), 0), pin, Quarantined, "")
 	expect(t, f.verifier(), pin, Quarantined, "")
 	m := must(f.verifier().recall(Registry{Anchor: f.anchor}))
-	if left := statusFiles(f, "*"); len(left) != 2 || len(m.unjoined) != 0 {
+	if left := statusFiles(f, "*"); len(left) != 2 || len(m.unproven) != 0 {
 		t.Errorf("the records were not joined: %q", left)
 	}
 }

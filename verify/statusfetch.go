@@ -56,10 +56,10 @@ type listDownload struct {
 
 // fetch returns the registry's answer, and the list that it stands for if it has left that out.
 func (f *statusFetcher) fetch(
-	ctx context.Context, at endpoint.Endpoint, held *memory,
+	ctx context.Context, at endpoint.Endpoint, held *ledgerState,
 ) (ledger.Update, *ledger.List, error) {
 	if isSnapshot(at.URL) {
-		update, err := askStatus(ctx, at, held.status.Size, held.list.Digest())
+		update, err := getStatus(ctx, at, held.status.Size, held.list.Digest())
 		return update, held.list, err
 	}
 	// While the list is on its way, another request would only take the link from it.
@@ -89,7 +89,7 @@ func (f *statusFetcher) fetch(
 
 // fetchChanges fails with [endpoint.ErrTooLarge] if the registry insists on sending a long list.
 func (f *statusFetcher) fetchChanges(
-	ctx context.Context, at endpoint.Endpoint, held *memory,
+	ctx context.Context, at endpoint.Endpoint, held *ledgerState,
 ) (update ledger.Update, list *ledger.List, err error) {
 	short := at
 	short.MaxBytes = shortAnswerBytes
@@ -99,7 +99,7 @@ func (f *statusFetcher) fetchChanges(
 		if try > 0 && list.Digest() == named {
 			break
 		}
-		update, err = askStatus(ctx, short, held.status.Size, list.Digest())
+		update, err = getStatus(ctx, short, held.status.Size, list.Digest())
 		if !errors.Is(err, endpoint.ErrTooLarge) {
 			break
 		}
@@ -107,7 +107,7 @@ func (f *statusFetcher) fetchChanges(
 	return update, list, err
 }
 
-func askStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manifest.Digest) (ledger.Update, error) {
+func getStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manifest.Digest) (ledger.Update, error) {
 	query := url.Values{}
 	if size > 0 {
 		query.Set("size", strconv.FormatInt(size, 10))
@@ -115,22 +115,22 @@ func askStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manif
 	if !list.IsZero() {
 		query.Set("withdrawn", list.String())
 	}
-	return ask[ledger.Update](ctx, at, "/ledger/status", query)
+	return get[ledger.Update](ctx, at, "/ledger/status", query)
 }
 
-func askEntries(ctx context.Context, at endpoint.Endpoint, start int64) (ledger.Page, error) {
-	return ask[ledger.Page](ctx, at, "/ledger/entries", url.Values{"start": {strconv.FormatInt(start, 10)}})
+func getEntries(ctx context.Context, at endpoint.Endpoint, start int64) (ledger.Page, error) {
+	return get[ledger.Page](ctx, at, "/ledger/entries", url.Values{"start": {strconv.FormatInt(start, 10)}})
 }
 
 // catchUp applies new entries to a long list, until they have cost as much as the list would. If
 // they cannot be had, it returns the list as it is, and the request for the status shows what is wrong.
-func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held *memory) *ledger.List {
+func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held *ledgerState) *ledger.List {
 	draft := f.startFrom(held)
 	if len(draft.list.Bytes()) <= shortListBytes {
 		return draft.list
 	}
 	for budget := len(draft.list.Bytes()); budget > 0; {
-		page, err := askEntries(ctx, at, draft.next)
+		page, err := getEntries(ctx, at, draft.next)
 		if err != nil || len(page.Entries) == 0 {
 			break
 		}
@@ -149,7 +149,7 @@ func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held 
 }
 
 // startFrom returns the draft, which the stored list replaces if that is further on.
-func (f *statusFetcher) startFrom(held *memory) draftList {
+func (f *statusFetcher) startFrom(held *ledgerState) draftList {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if held.list != nil && held.status.Size > max(f.draft.next, f.draft.heldSize) {
@@ -173,7 +173,7 @@ func (f *statusFetcher) apply(base draftList, entries []ledger.Entry) (draftList
 }
 
 // confirm replaces the draft, which may have been led astray, with a list that has verified.
-func (f *statusFetcher) confirm(a answer) {
+func (f *statusFetcher) confirm(a verifiedStatus) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.draft = draftList{list: a.list, next: a.status.Size}
@@ -216,7 +216,7 @@ func (f *statusFetcher) joinDownload(ctx context.Context, at endpoint.Endpoint, 
 
 func (d *listDownload) run(ctx context.Context, at endpoint.Endpoint) (_ draftList, err error) {
 	at.IdleTimeout = true
-	if d.update, err = askStatus(ctx, at, d.heldSize, manifest.Digest{}); err != nil {
+	if d.update, err = getStatus(ctx, at, d.heldSize, manifest.Digest{}); err != nil {
 		return draftList{}, err
 	}
 	claimed, err := ledger.ParseUnverifiedStatus(d.update.Status)

@@ -81,25 +81,25 @@ type statusStore struct {
 	// newest is the list of the last memory, which need not be read again.
 	newest *ledger.List
 	// unsaved is what could not be written. It still counts in this process.
-	unsaved *memory
+	unsaved *ledgerState
 }
 
 type loadedRecord struct {
 	file     fs.FileInfo
 	sum      manifest.Digest
 	listFile manifest.Digest
-	memory   *memory
+	state    *ledgerState
 }
 
 // load returns what is known now, to any process.
-func (s *statusStore) load(r Registry) (*memory, error) {
+func (s *statusStore) load(r Registry) (*ledgerState, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.merged(r)
 }
 
 // update stores what change makes of the present memory.
-func (s *statusStore) update(r Registry, change func(*memory) *memory) error {
+func (s *statusStore) update(r Registry, change func(*ledgerState) *ledgerState) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before, err := s.merged(r)
@@ -115,7 +115,7 @@ func (s *statusStore) update(r Registry, change func(*memory) *memory) error {
 	return nil
 }
 
-func (s *statusStore) merged(r Registry) (*memory, error) {
+func (s *statusStore) merged(r Registry) (*ledgerState, error) {
 	if anchor := r.Fingerprint(); anchor != s.anchor {
 		s.anchor, s.records = anchor, nil
 		if s.unsaved != nil {
@@ -128,13 +128,13 @@ func (s *statusStore) merged(r Registry) (*memory, error) {
 	m := s.unsaved
 	for _, name := range slices.Sorted(maps.Keys(s.records)) {
 		if m == nil {
-			m = s.records[name].memory
+			m = s.records[name].state
 		} else {
-			m = m.merge(s.records[name].memory)
+			m = m.merge(s.records[name].state)
 		}
 	}
 	if m == nil {
-		m = new(memory)
+		m = new(ledgerState)
 	}
 	s.newest = m.list
 	return m, nil
@@ -189,7 +189,7 @@ func (s *statusStore) readRecord(r Registry, name string) (loadedRecord, error) 
 	}
 	// A record whose list was missing is read again, since another process may have brought that.
 	known, ok := s.records[name]
-	if ok && files.Unchanged(known.file, file) && known.memory.list.Digest() == known.memory.status.Withdrawn {
+	if ok && files.Unchanged(known.file, file) && known.state.list.Digest() == known.state.status.Withdrawn {
 		return known, nil
 	}
 	data, err := files.Read(path, maxStatusFileBytes)
@@ -204,11 +204,11 @@ func (s *statusStore) readRecord(r Registry, name string) (loadedRecord, error) 
 	return loadedRecord{file, manifest.Sum(data), record.List, m}, err
 }
 
-func (s *statusStore) decode(r Registry, record statusRecord) (m *memory, err error) {
+func (s *statusStore) decode(r Registry, record statusRecord) (m *ledgerState, err error) {
 	if record.MediaType != statusRecordType {
 		return nil, fmt.Errorf("its mediaType is not %s", statusRecordType)
 	}
-	m = &memory{signed: record.Signed, logged: record.Logged, unjoined: record.Unjoined, untrusted: record.Untrusted}
+	m = &ledgerState{signed: record.Signed, logged: record.Logged, unproven: record.Unjoined, untrusted: record.Untrusted}
 	if len(record.Withdrawn) == 0 {
 		m.list = s.readList(record.List)
 	} else if m.list, err = ledger.ParseList(record.Withdrawn); err != nil {
@@ -262,7 +262,7 @@ func (s *statusStore) readList(digest manifest.Digest) *ledger.List {
 
 // write replaces the records that were read. The list has a file of its own, since it may be long
 // and seldom changes, while the status is renewed several times a minute.
-func (s *statusStore) write(before, m *memory) error {
+func (s *statusStore) write(before, m *ledgerState) error {
 	if m.list != nil {
 		path := s.listPath(m.list.Digest())
 		if _, err := os.Stat(path); err != nil || before.list.Digest() != m.list.Digest() {
@@ -273,7 +273,7 @@ func (s *statusStore) write(before, m *memory) error {
 	}
 	data, err := files.Encode(statusRecord{
 		MediaType: statusRecordType, Anchor: s.anchor, Signed: m.signed, List: m.status.Withdrawn, AsOf: &m.asOf,
-		Logged: m.logged, Revoked: m.unlisted, Unjoined: m.unjoined, Untrusted: m.untrusted,
+		Logged: m.logged, Revoked: m.unlisted, Unjoined: m.unproven, Untrusted: m.untrusted,
 	})
 	if err != nil {
 		return err

@@ -103,8 +103,8 @@ func (t *Trust) Add(r Registry) error {
 	return nil
 }
 
-// under returns t as a machine-wide file tightens it, with the defaults filled in.
-func (t Trust) under(machine Trust) Trust {
+// restrictedBy returns t as a machine-wide file tightens it, with the defaults filled in.
+func (t Trust) restrictedBy(machine Trust) Trust {
 	allow := len(t.Registries)+len(machine.Registries) == 0
 	if t.AllowUnsigned != nil {
 		allow = *t.AllowUnsigned
@@ -146,7 +146,7 @@ func (v *Verifier) Trust() (Trust, error) {
 	}
 	_, err = os.Stat(v.machineTrust)
 	machine.machineWide = err == nil
-	return user.under(machine).under(Trust{MaxAge: v.options.MaxAge}), nil
+	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }
 
 // EditTrust changes the user's trust file, under a lock. If edit fails, nothing is written.

@@ -60,7 +60,7 @@ func (v *Verifier) update(ctx context.Context, t Trust, pin lock.Pin) (*Update, 
 	if err != nil {
 		return nil, err
 	}
-	if watch.known, err = v.recall(registry); err != nil {
+	if watch.withdrawals, err = v.recall(registry); err != nil {
 		return nil, err
 	}
 	u := &Update{Previous: pin, Release: r, Withdrawn: watch.Withdrawn(old), Allowed: len(v.checkAllowed(pin)) == 0, verifier: v}
@@ -107,7 +107,7 @@ func (u *Update) KeepsBlock() bool {
 // Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.
 // A block stays, as do the drift records and the event log.
 func (v *Verifier) Unpin(pin lock.Pin) error {
-	keepDriftEvidence(v.options.Home, pin, v.pinStore().baseline(pin))
+	keepDriftEvidence(v.options.Home, pin, v.pinStore().previousManifest(pin))
 	if err := v.pinStore().remove(pin); err != nil {
 		return err
 	}

@@ -146,13 +146,13 @@ func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decis
 		}
 		if c.mismatch = v.matches(t, c.Release, pin); c.mismatch == nil && pin.Follow {
 			if c.follower, c.err = v.newFollower(t, c.Release); c.err == nil {
-				signed[pin.Registry] = append(signed[pin.Registry], c.follower.held...)
+				signed[pin.Registry] = append(signed[pin.Registry], c.follower.releases...)
 			}
 		} else if pin.Signer != nil {
 			signed[pin.Registry] = append(signed[pin.Registry], c.Release)
 		}
 	}
-	views := map[ledger.Origin]*view{}
+	views := map[ledger.Origin]*statusResult{}
 	for _, r := range t.Registries {
 		if len(signed[r.Origin]) > 0 {
 			views[r.Origin] = v.look(ctx, t, r, signed[r.Origin])
@@ -164,7 +164,7 @@ func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decis
 		switch {
 		case err != nil || pin.Signer == nil:
 		case claims[i].follower != nil:
-			r, err = claims[i].follower.settle(ctx, v, t, views[pin.Registry])
+			r, err = claims[i].follower.resolve(ctx, v, t, views[pin.Registry])
 		default:
 			err = v.stands(t, views[pin.Registry], r)
 		}

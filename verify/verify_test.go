@@ -184,14 +184,14 @@ func TestRaceIsNoRollback(t *testing.T) {
 func TestMachineFileOnlyTightens(t *testing.T) {
 	yes, no := true, false
 	ours, theirs := Registry{Anchor: ledger.Anchor{Origin: "ours"}}, Registry{Anchor: ledger.Anchor{Origin: "theirs"}}
-	got := Trust{Registries: []Registry{ours, theirs}, MaxAge: 100, AllowUnsigned: &yes}.under(Trust{Registries: []Registry{ours}, MaxAge: 10, AllowUnsigned: &no})
+	got := Trust{Registries: []Registry{ours, theirs}, MaxAge: 100, AllowUnsigned: &yes}.restrictedBy(Trust{Registries: []Registry{ours}, MaxAge: 10, AllowUnsigned: &no})
 	if len(got.Registries) != 1 || got.Registries[0].Origin != "ours" || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
-	if got = (Trust{AllowUnsigned: &yes}).under(Trust{BoundLaunches: true}); !got.BoundLaunches || *got.AllowUnsigned {
+	if got = (Trust{AllowUnsigned: &yes}).restrictedBy(Trust{BoundLaunches: true}); !got.BoundLaunches || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
-	got = Trust{MaxAge: 10}.under(Trust{Registries: []Registry{theirs}, MaxAge: 100, AllowUnsigned: &yes})
+	got = Trust{MaxAge: 10}.restrictedBy(Trust{Registries: []Registry{theirs}, MaxAge: 100, AllowUnsigned: &yes})
 	if len(got.Registries) != 0 || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}

@@ -16,8 +16,8 @@ import (
 const (
 	// successorWait bounds the search for a release to name in place of a withdrawn one.
 	successorWait = 3 * time.Second
-	// machineInterval is the longest time between two checks under machine-wide trust.
-	machineInterval = 15 * time.Second
+	// machineWideInterval is the longest time between two checks under machine-wide trust.
+	machineWideInterval = 15 * time.Second
 	// minLifetime keeps a max_age that is shorter than a status's usual age from causing a storm of requests.
 	minLifetime = time.Second
 )
@@ -29,9 +29,9 @@ type Watch struct {
 	// release is the pinned one, until the follower has moved on from that.
 	pinned, release *Release
 	follower        *follower
-	// given has the releases that the follower has held, and known their withdrawals as of the last check.
-	given []manifest.Digest
-	known *memory
+	// seen has the releases that the follower has held, and known their withdrawals as of the last check.
+	seen        []manifest.Digest
+	withdrawals *ledgerState
 	// withdrawn stays until a fresh status lifts it.
 	withdrawn *Problem
 
@@ -56,7 +56,7 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 	if err != nil {
 		return nil, asProblem(pin.Name, err)
 	}
-	w.release, w.given = w.pinned, []manifest.Digest{w.pinned.manifest.Digest()}
+	w.release, w.seen = w.pinned, []manifest.Digest{w.pinned.manifest.Digest()}
 	return w, nil
 }
 
@@ -67,10 +67,10 @@ func (w *Watch) Release() *Release { return w.release }
 // Withdrawn says whether the last check found a release withdrawn that [Watch.Release] has given.
 // It knows only for a pin that follows; for another, [Watch.Check] refuses.
 func (w *Watch) Withdrawn(r *Release) *Problem {
-	if w.known == nil {
+	if w.withdrawals == nil {
 		return nil
 	}
-	if err := w.known.withdrawal(r.manifest.Digest()); err != nil {
+	if err := w.withdrawals.withdrawal(r.manifest.Digest()); err != nil {
 		return asProblem(r.pin.Name, err)
 	}
 	return nil
@@ -122,7 +122,7 @@ func (w *Watch) Lifetime() time.Duration {
 // time, as far as max_age and machine-wide trust allow it. Any goroutine may call it.
 func (w *Watch) Interval(wanted time.Duration) time.Duration {
 	if w.machineWide.Load() {
-		wanted = min(wanted, machineInterval)
+		wanted = min(wanted, machineWideInterval)
 	}
 	return min(wanted, w.Lifetime())
 }
@@ -157,14 +157,14 @@ func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time
 		if err := w.follower.load(v, t); err != nil {
 			return Release{}, cmp.Or(w.withdrawn, asProblem(name, err))
 		}
-		releases = w.follower.held
+		releases = w.follower.releases
 	}
 	// Reading a long list from the disk must not use up the registry's time. A failure shows again below.
 	_, _ = v.recall(registry)
 	asking, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	seen := v.look(asking, t, registry, releases)
-	r, err := w.stands(asking, t, seen)
+	r, err := w.checkRelease(asking, t, seen)
 	if err == nil {
 		w.withdrawn = nil
 		return r, nil
@@ -174,7 +174,7 @@ func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time
 		problem.Message = "the registry gave no status within " + wait.String()
 	}
 	if !problem.isWithdrawal() {
-		r, err := w.stands(ctx, t, seen.lastStatus(t, v.now()))
+		r, err := w.checkRelease(ctx, t, seen.storedStatus(t, v.now()))
 		if err == nil && w.withdrawn == nil {
 			r.notes = append(slices.Clone(r.notes), *problem)
 			return r, nil
@@ -186,28 +186,28 @@ func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time
 		}
 	}
 	if problem.isWithdrawal() && (w.withdrawn == nil || w.withdrawn.Code != problem.Code) {
-		problem.Message += "; " + w.successor(ctx, t, registry, asking.Err() == nil && !seen.offline)
+		problem.Message += "; " + w.describeSuccessor(ctx, t, registry, asking.Err() == nil && !seen.offline)
 		w.withdrawn = problem
 	}
 	return Release{}, cmp.Or(w.withdrawn, problem)
 }
 
-// stands holds the release against one view, and moves a pin that follows.
-func (w *Watch) stands(ctx context.Context, t Trust, seen *view) (Release, error) {
+// checkRelease holds the release against one view, and moves a pin that follows.
+func (w *Watch) checkRelease(ctx context.Context, t Trust, seen *statusResult) (Release, error) {
 	if w.follower == nil {
 		r := *w.pinned
 		r.notes = nil
 		err := w.verifier.stands(t, seen, &r)
 		return r, err
 	}
-	r, err := w.follower.settle(ctx, w.verifier, t, seen)
-	for _, held := range w.follower.held {
-		if digest := held.manifest.Digest(); !slices.Contains(w.given, digest) {
-			w.given = append(w.given, digest)
+	r, err := w.follower.resolve(ctx, w.verifier, t, seen)
+	for _, held := range w.follower.releases {
+		if digest := held.manifest.Digest(); !slices.Contains(w.seen, digest) {
+			w.seen = append(w.seen, digest)
 		}
 	}
-	if seen.memory != nil {
-		w.known = seen.memory.about(w.given)
+	if seen.state != nil {
+		w.withdrawals = seen.state.onlyFor(w.seen)
 	}
 	if err != nil {
 		return Release{}, err
@@ -228,7 +228,7 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 	if registry, err = t.registry(r.pin.Registry); err != nil {
 		return t, registry, err
 	}
-	if t.BoundLaunches && r.place.apart == "" {
+	if t.BoundLaunches && r.runContext.isolatedDir == "" {
 		return t, registry, problemf(LaunchChanged,
 			"the trust here has come to allow only launches that the signature binds; restart the server")
 	}
@@ -238,7 +238,7 @@ func (w *Watch) trusted() (t Trust, registry Registry, err error) {
 	return t, registry, nil
 }
 
-func (w *Watch) successor(ctx context.Context, t Trust, registry Registry, answers bool) string {
+func (w *Watch) describeSuccessor(ctx context.Context, t Trust, registry Registry, answers bool) string {
 	const none = "no good release is known"
 	if !answers {
 		return none
