@@ -10,14 +10,14 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// LiftsBlock reports whether a guard may lift a block by itself, now that its pin stands for r.
-// It may if an approved release contains the changed definitions. If the pin follows the catalog,
-// it also may if a person approved r after the block. A new version number alone lifts nothing.
+// LiftsBlock reports whether a guard may lift a block by itself, now that its pin resolves to r. It may if an approved
+// release contains the changed definitions. For a following pin, it also may if a person approved r after the block. A
+// new version number alone lifts nothing.
 func (r *Release) LiftsBlock(block *drift.Record) bool {
 	return r.pin.Follow && r.reviewedAfter(block) || r.containsChange(block)
 }
 
-// reviewedAfter reports whether r is another release than the blocked one, which a person approved after the block.
+// reviewedAfter reports whether r differs from the blocked release, and a person approved it after the block.
 func (r *Release) reviewedAfter(block *drift.Record) bool {
 	if r.approval == nil || r.approval.Policy != ledger.PolicyReview || r.manifest.Digest() == block.Release {
 		return false
@@ -34,7 +34,7 @@ func (r *Release) containsChange(block *drift.Record) bool {
 	var live []manifest.Definition
 	for _, stored := range block.Live {
 		d, err := stored.Parse()
-		// A switch between two signed variants is something that no release can approve.
+		// No release can approve a server that switches between two signed variants on one connection.
 		if err != nil || !stored.Served.IsZero() {
 			return false
 		}
@@ -52,15 +52,13 @@ func (r *Release) containsChange(block *drift.Record) bool {
 	if block.Signed == nil {
 		return true
 	}
-	// A list that mixes two releases blocks too. Its definitions were approved before the block,
-	// in the blocked release or an older one, so finding them there again is no news.
+	// A list that mixes two releases also causes a block. Its definitions were approved before the block, in the
+	// blocked release or an older one, so finding them there does not lift it.
 	if match != r && match.manifest.Ref().Version.Rank(block.Signed.Version) <= 0 {
 		return false
 	}
 	signed, err := block.Signed.Parse()
-	isNew := func(d manifest.Definition) bool {
-		return !slices.ContainsFunc(signed, func(old manifest.Definition) bool { return old.Digest == d.Digest })
-	}
+	isNew := func(d manifest.Definition) bool { return indexOf(signed, d) < 0 }
 	return err == nil && slices.ContainsFunc(live, isNew)
 }
 
@@ -71,9 +69,9 @@ func (r *Release) noteBlock(home string) {
 	}
 }
 
-// keepDriftEvidence is called before the manifest m is replaced. It copies the signed text into each
-// drift record of m that lacks it, as those of the first release of Assay do. A failure is no reason
-// to keep the old pin: the record still holds all that the server said.
+// keepDriftEvidence is called before the manifest m is replaced. It copies the signed text into each drift record of m
+// that lacks it, as the records of Assay's first release do. A failure is ignored, because the record still holds
+// everything that the server sent.
 func keepDriftEvidence(home string, pin lock.Pin, m *manifest.Manifest) {
 	for _, slot := range []drift.Slot{drift.Block, drift.Seen} {
 		if r, _ := slot.Read(home, pin); r != nil && r.Signed == nil && m != nil && r.Release == m.Digest() {

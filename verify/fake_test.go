@@ -155,3 +155,8 @@ func (f *fakeRegistry) answer(route string, status int, body []byte) {
 		return true
 	}
 }
+
+func (f *fakeRegistry) storedState(v *Verifier) *ledgerState {
+	r := Registry{Anchor: f.anchor}
+	return must(must(v.client()).store(r).load(r))
+}

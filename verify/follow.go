@@ -3,28 +3,28 @@ package verify
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/url"
 	"os"
 	"slices"
 	"time"
 
-	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// maxListedReleases bounds the releases that one answer of a registry can have a client fetch.
+// maxListedReleases limits how many releases one answer of a registry can make a client fetch.
 const maxListedReleases = 20
 
-// versionList is a registry's list of the newest releases of a name. Nothing signs it, so it only says what to ask for.
+// A versionList has the newest releases of a name. It is not signed, so it only says what to fetch.
 type versionList struct {
 	Items []rank `json:"items"`
 }
 
-// A follower finds the release that a following pin stands for.
+// A follower finds the release that a following pin should use.
 type follower struct {
 	pinned *Release
 	store  followStore
-	// releases has the pinned release and those of the course, newest first, with their signatures checked.
+	// releases has the pinned release and the stored ones, newest first, with their signatures checked.
 	releases []*Release
 	// anchor is the fingerprint of the trust that they were checked under.
 	anchor manifest.Digest
@@ -32,18 +32,18 @@ type follower struct {
 	listedAt int64
 }
 
-func (v *Verifier) newFollower(t Trust, pinned *Release) (*follower, error) {
-	c, err := v.courseOf(pinned.pin)
+func newFollower(c *registryClient, pinned *Release) (*follower, error) {
+	store, err := openFollowStore(c.home, pinned.pin)
 	if err != nil {
 		return nil, err
 	}
-	f := &follower{pinned: pinned, store: c}
-	return f, f.load(v, t)
+	f := &follower{pinned: pinned, store: store}
+	return f, f.load(c)
 }
 
-// load takes up what has been stored, by any process. What the present trust does not vouch for is passed over.
-func (f *follower) load(v *Verifier, t Trust) error {
-	registry, err := t.registry(f.pinned.pin.Registry)
+// load adds the releases that any process has stored. It skips those that do not verify under the current trust.
+func (f *follower) load(c *registryClient) error {
+	registry, err := c.trust.registry(f.pinned.pin.Registry)
 	if err != nil {
 		return err
 	}
@@ -52,12 +52,12 @@ func (f *follower) load(v *Verifier, t Trust) error {
 	}
 	stored, err := f.store.digests()
 	for _, digest := range slices.DeleteFunc(stored, f.has) {
-		r := &Release{approval: new(ledger.Approval)}
-		var unusable error
-		if r.evidence, unusable = f.store.evidence(digest); unusable == nil {
-			r.manifest, *r.approval, unusable = Signatures(registry.Anchor, v.roots(t), r.evidence, v.options.Limits)
+		e, err := f.store.evidence(digest)
+		if err != nil {
+			continue
 		}
-		if unusable == nil && r.manifest.Ref().Name.Lower() == f.pinned.pin.Name.Lower() {
+		r, err := c.openEvidence(registry, e)
+		if err == nil && r.manifest.Ref().Name.Lower() == f.pinned.pin.Name.Lower() {
 			f.add(r)
 		}
 	}
@@ -76,30 +76,33 @@ func (f *follower) add(r *Release) {
 	}
 }
 
-// resolve learns of new releases, unless the ledger has not grown, and returns the newest that may be used.
-func (f *follower) resolve(ctx context.Context, v *Verifier, t Trust, w *statusResult) (*Release, error) {
-	if w.state == nil {
-		return nil, w.err
+// resolve returns the newest release that may be used. If the ledger has grown, it first fetches new releases.
+func (f *follower) resolve(ctx context.Context, c *registryClient, s *statusResult) (*Release, error) {
+	if s.state == nil {
+		return nil, s.err
 	}
 	p, err := f.store.progress(f.pinned)
 	if err != nil {
 		return nil, err
 	}
-	if size := w.state.status.Size; w.err == nil && !w.offline && size != f.listedAt {
-		learnt, err := f.fetchNew(ctx, v, t, w, p)
+	if size := s.state.status.Size; s.err == nil && !s.offline && size != f.listedAt {
+		fetched, err := f.fetchNew(ctx, c, s, p)
 		if err != nil {
 			return nil, err
 		}
-		// The status is asked for after the evidence, so that it is new enough to hold the approvals.
-		if learnt {
-			*w = *v.look(ctx, t, w.registry, f.releases)
+		// The status is fetched after the evidence, so that it is new enough to include the approvals.
+		if fetched {
+			*s = *c.status(ctx, s.registry, f.releases)
+		}
+		if s.state == nil {
+			return nil, s.err
 		}
 		f.listedAt = size
 	}
-	return f.choose(v, t, w, p)
+	return f.choose(c, s, p)
 }
 
-// usable returns the ranks of the held releases that are not withdrawn, and that the pin can take.
+// usable returns the ranks of the releases that are not withdrawn, and that the pin can move to.
 func (f *follower) usable(t Trust, m *ledgerState) (ranks []rank) {
 	for _, r := range f.releases {
 		if _, err := f.pinned.upgradeTo(t, r); err == nil && m.withdrawal(r.manifest.Digest()) == nil {
@@ -109,8 +112,8 @@ func (f *follower) usable(t Trust, m *ledgerState) (ranks []rank) {
 	return ranks
 }
 
-// acceptedCount returns how many of the usable releases, newest first, a server may answer as. A package's
-// version is in its command, so only a server that is updated by other means has more than one.
+// acceptedCount returns how many of the usable releases, newest first, the server may match. A package's version is in
+// its command, so only a server that is updated by other means can match more than one.
 func (f *follower) acceptedCount(usable []rank, m *ledgerState, p progress, now time.Time) int {
 	rolling := f.pinned.launch.URL != "" && now.Sub(p.Since) < deployGracePeriod
 	n := p.acceptedCount(usable, m.withdrawal(p.Floor.Digest) != nil, rolling)
@@ -120,87 +123,188 @@ func (f *follower) acceptedCount(usable []rank, m *ledgerState, p progress, now 
 	return n
 }
 
-// fetchNew fetches the offered releases that are within reach, and reports whether there were any.
-func (f *follower) fetchNew(ctx context.Context, v *Verifier, t Trust, w *statusResult, p progress) (learnt bool, err error) {
-	name := f.pinned.pin.Name
-	offered, err := get[versionList](ctx, w.endpoint, "/versions", url.Values{"name": {string(name)}})
+// fetchNew fetches the listed releases that the server may match, and reports whether there were any.
+func (f *follower) fetchNew(ctx context.Context, c *registryClient, s *statusResult, p progress) (bool, error) {
+	name, fetched := f.pinned.pin.Name, false
+	listed, err := get[versionList](ctx, s.endpoint, "/versions", url.Values{"name": {string(name)}})
 	if err != nil {
 		return false, refusalProblem(err)
 	}
 	newestFirst := func(a, b rank) int { return b.compare(a) }
-	slices.SortFunc(offered.Items, newestFirst)
-	for _, offer := range offered.Items[:min(len(offered.Items), maxListedReleases)] {
-		usable := append(f.usable(t, w.state), offer)
+	slices.SortFunc(listed.Items, newestFirst)
+	for _, item := range listed.Items[:min(len(listed.Items), maxListedReleases)] {
+		usable := append(f.usable(c.trust, s.state), item)
 		slices.SortFunc(usable, newestFirst)
-		// A withdrawn release is worth holding only to know a server that still answers as that.
-		pointless := w.state.withdrawal(offer.Digest) != nil && f.pinned.runsPackage()
-		if pointless || f.has(offer.Digest) || slices.Index(usable, offer) >= f.acceptedCount(usable, w.state, p, v.now()) {
+		// A withdrawn release is needed only to recognise a remote server that still serves it.
+		needless := f.has(item.Digest) || s.state.withdrawal(item.Digest) != nil && f.pinned.runsPackage()
+		if needless || slices.Index(usable, item) >= f.acceptedCount(usable, s.state, p, c.now()) {
 			continue
 		}
-		r, err := v.fetch(ctx, t, w.registry, w.endpoint, manifest.Ref{Name: name, Version: offer.Version})
+		r, err := c.fetch(ctx, s.registry, s.endpoint, manifest.Ref{Name: name, Version: item.Version})
 		if err == nil {
 			err = f.store.store(r)
 		}
 		if err != nil {
-			return learnt, err
+			return fetched, err
 		}
 		f.add(r)
-		learnt = true
+		fetched = true
 	}
-	return learnt, nil
+	return fetched, nil
 }
 
-// choose holds each release against the status. The one that it returns carries the others that count.
-func (f *follower) choose(v *Verifier, t Trust, w *statusResult, p progress) (*Release, error) {
-	var standing []*Release
+// choose checks each release against the status. It returns the newest approved one, with the others as candidates.
+func (f *follower) choose(c *registryClient, s *statusResult, p progress) (*Release, error) {
+	var approved []*Release
 	var ranks []rank
-	var passed []Problem
+	var notes []Problem
 	var unknown, withdrawn error
-	s := &candidateReleases{follower: f, floor: p.Floor, now: v.now}
-	if w.state.withdrawal(p.Floor.Digest) != nil {
-		s.withdrawnFloor = p.Floor.Digest
+	all := &candidateReleases{follower: f, floor: p.Floor, now: c.now}
+	if s.state.withdrawal(p.Floor.Digest) != nil {
+		all.withdrawnFloor = p.Floor.Digest
 	}
-	for _, held := range f.releases {
-		r, obstacle := f.pinned.upgradeTo(t, held)
-		err := v.stands(t, w, r)
-		switch gone := err != nil && asProblem("", err).isWithdrawal(); {
-		case obstacle != nil && err == nil && standing == nil && passed == nil:
-			passed = append(passed, *asProblem(r.pin.Name, obstacle))
-		case obstacle != nil:
+	for _, known := range f.releases {
+		r, cannotFollow := f.pinned.upgradeTo(c.trust, known)
+		err := c.checkApproved(s, r)
+		switch {
+		case cannotFollow != nil && err == nil && approved == nil && notes == nil:
+			notes = append(notes, *asProblem(r.pin.Name, cannotFollow))
+		case cannotFollow != nil:
 		case err == nil:
-			standing, ranks = append(standing, r), append(ranks, r.rank())
-		case gone:
+			approved, ranks = append(approved, r), append(ranks, r.rank())
+		case asProblem("", err).isWithdrawal():
 			r.withdrawal = asProblem(r.pin.Name, err)
-			s.withdrawn, withdrawn = append(s.withdrawn, r), cmp.Or(withdrawn, err)
+			all.withdrawn, withdrawn = append(all.withdrawn, r), cmp.Or(withdrawn, err)
 		default:
 			unknown = cmp.Or(unknown, err)
 		}
 	}
-	n := f.acceptedCount(ranks, w.state, p, v.now())
+	n := f.acceptedCount(ranks, s.state, p, c.now())
 	if n == 0 {
-		return nil, cmp.Or(unknown, withdrawn, error(problemf(Unapproved, "%s had come to %s, and no release is left that its pin can follow from there; pin it again", f.pinned.pin.Name, p.Floor.Version)))
+		none := problemf(Unapproved, "%s had reached version %s, and no release is left that its pin can follow "+
+			"from there; pin it again", f.pinned.pin.Name, p.Floor.Version)
+		return nil, cmp.Or(unknown, withdrawn, error(none))
 	}
-	if n < len(standing) {
+	if n < len(approved) {
 		f.prune(ranks[n])
 	}
-	newest := standing[0]
-	if len(s.withdrawn) > 0 && s.withdrawn[0].rank().compare(newest.rank()) > 0 {
-		note := *s.withdrawn[0].withdrawal
+	newest := approved[0]
+	if len(all.withdrawn) > 0 && all.withdrawn[0].rank().compare(newest.rank()) > 0 {
+		note := *all.withdrawn[0].withdrawal
 		note.Message += "; the pin is now at " + newest.manifest.Ref().String()
-		passed = append(passed, note)
+		notes = append(notes, note)
 	}
-	s.accepted, newest.candidates, newest.notes = standing[:n], s, append(newest.notes, passed...)
+	all.accepted, newest.candidates, newest.notes = approved[:n], all, append(newest.notes, notes...)
 	return newest, nil
 }
 
-// prune drops what is older than the release that a withdrawal would lead back to.
+// prune drops the releases older than reserve, which the pin would fall back to after a withdrawal.
 func (f *follower) prune(reserve rank) {
 	f.releases = slices.DeleteFunc(f.releases, func(r *Release) bool {
 		old := r != f.pinned && r.rank().compare(reserve) < 0
 		if old {
-			// One that stays only takes room.
+			// A file that cannot be removed only takes up space.
 			_ = os.Remove(f.store.releasePath(r.manifest.Digest()))
 		}
 		return old
 	})
+}
+
+// runsPackage reports whether the launch names the version that it runs.
+func (r *Release) runsPackage() bool {
+	d, _ := documentOf(r.manifest)
+	_, ok := d.Find(r.launch.Command)
+	return ok
+}
+
+// upgradeTo returns next with the pin and the launch of r. The error says why the pin cannot follow to it.
+func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
+	upgraded := &Release{
+		manifest: next.manifest, evidence: next.evidence, approval: next.approval,
+		pin: r.pin, launch: r.launch, runContext: r.runContext,
+	}
+	notFollowed := func(code Code, why error) error {
+		return problemf(code, "%s is approved but not followed, since %v; pin the server again to take it",
+			next.manifest.Ref(), why)
+	}
+	if theirs, pinned := next.approval.Publisher, r.approval.Publisher; theirs != pinned {
+		return upgraded, notFollowed(WrongPublisher, fmt.Errorf("it is %s's and the pin follows %s", theirs, pinned))
+	}
+	earlier, _ := documentOf(r.manifest)
+	later, err := documentOf(next.manifest)
+	if err == nil && next.manifest.Digest() != r.manifest.Digest() {
+		upgraded.launch, err = followLaunch(r.launch, earlier, later)
+	}
+	if err == nil {
+		err = upgraded.checkLaunch(t)
+	}
+	if err != nil {
+		return upgraded, notFollowed(LaunchChanged, err)
+	}
+	return upgraded, nil
+}
+
+// candidateReleases are the releases that the server of a following pin is compared with, newest first.
+type candidateReleases struct {
+	accepted, withdrawn []*Release
+
+	follower *follower
+	floor    rank
+	// withdrawnFloor is the floor's digest, if that release is withdrawn.
+	withdrawnFloor manifest.Digest
+	now            func() time.Time
+}
+
+// Serving returns the release with which to compare one live list, or the instructions. That is r, unless its pin
+// follows the catalog. The server may then be in the middle of a deployment, and the result is the oldest of the
+// releases that match best. When a server matches a newer release than before, that is stored.
+//
+// The problem says that the server matches a withdrawn release, or that its progress could not be stored.
+func (r *Release) Serving(live []manifest.Definition) (*Release, *Problem) {
+	s := r.candidates
+	if s == nil {
+		return r, nil
+	}
+	best, least := r, len(live)
+	for _, side := range s.accepted {
+		// If no release matches, a person is shown the difference from the newest.
+		if n := side.countUnsigned(live); n < least || n == 0 {
+			best, least = side, n
+		}
+	}
+	// Releases with the same definitions cannot be told apart, so the newest of them is used.
+	for i := slices.Index(s.accepted, best); i > 0 && best.sameDefinitions(s.accepted[i-1]); i-- {
+		best = s.accepted[i-1]
+	}
+	if least > 0 {
+		matches := func(withdrawn *Release) bool { return withdrawn.countUnsigned(live) == 0 }
+		if i := slices.IndexFunc(s.withdrawn, matches); i >= 0 {
+			p := *s.withdrawn[i].withdrawal
+			p.Message += "; the server still serves that release, and the last good one is " +
+				r.manifest.Ref().String()
+			return best, &p
+		}
+	} else if best.rank().compare(s.floor) > 0 || s.withdrawnFloor == s.floor.Digest {
+		if err := s.follower.store.advance(s.follower.pinned, best.rank(), s.withdrawnFloor, s.now()); err != nil {
+			return best, asProblem(r.pin.Name, err)
+		}
+	}
+	return best, nil
+}
+
+// countUnsigned counts the live definitions that the manifest does not have.
+func (r *Release) countUnsigned(live []manifest.Definition) (n int) {
+	for _, d := range live {
+		if indexOf(r.variants(d.Kind, d.Name), d) < 0 && !slices.Contains(r.manifest.Contents().Dynamic, d.Kind) {
+			n++
+		}
+	}
+	return n
+}
+
+func (r *Release) sameDefinitions(other *Release) bool {
+	all := func(r *Release) []manifest.Definition {
+		return slices.Concat(r.manifest.Contents().Instructions(), r.manifest.Contents().Definitions)
+	}
+	return slices.EqualFunc(all(r), all(other), func(a, b manifest.Definition) bool { return a.Digest == b.Digest })
 }

@@ -3,6 +3,8 @@ package verify
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,7 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-const boundRule = "the trust here allows only launches that the signature binds, and "
+const boundRule = "your trust settings allow only signed launches, and "
 
 // documentOf returns the packages and remotes of a manifest. A nil manifest has none.
 func documentOf(m *manifest.Manifest) (launch.Document, error) {
@@ -26,7 +28,7 @@ func documentOf(m *manifest.Manifest) (launch.Document, error) {
 	return d, nil
 }
 
-// checkLaunch holds the release's launch against its manifest, as strictly as the trust says.
+// checkLaunch compares the release's launch with its manifest, as strictly as the trust requires.
 func (r *Release) checkLaunch(t Trust) error {
 	l := r.launch
 	d, err := documentOf(r.manifest)
@@ -57,12 +59,12 @@ func (r *Release) checkLaunch(t Trust) error {
 	return nil
 }
 
-// checkBound is the rule of bound launches: all that decides what runs must be the publisher's word. It is applied to
-// a pin, and again to the filled target, since a repository's entry supplies the values. Errors repeat none of those.
-// The package is zero for a URL.
-func checkBound(d launch.Document, l lock.Launch, filled *capture.Target, env lock.Environment) (launch.Package, error) {
-	var p launch.Package
-	var err error
+// checkBound applies [Trust.BoundLaunches]: the publisher must have signed everything that decides what runs. It is
+// applied to a pin, and again after the variables are filled in, because a repository's editor configuration can supply
+// their values. Errors repeat none of those values. The package is zero for a URL.
+func checkBound(
+	d launch.Document, l lock.Launch, filled *capture.Target, env lock.Environment,
+) (p launch.Package, err error) {
 	if slices.ContainsFunc(l.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, "Host") }) {
 		return p, problemf(LaunchChanged, boundRule+"a Host header could lead to another server at the same address")
 	}
@@ -85,6 +87,84 @@ func checkBound(d launch.Document, l lock.Launch, filled *capture.Target, env lo
 		return p, problemf(LaunchChanged, boundRule+"%s%v", when, err)
 	}
 	return p, nil
+}
+
+// A runContext says where a pin's command runs, and with which variables.
+type runContext struct {
+	// base is the folder that the launch's folder is relative to. If it is empty, that is the current folder.
+	base string
+	// isolatedDir, if set, is an empty folder where the command runs instead.
+	isolatedDir string
+	env         lock.Environment
+}
+
+func newRunContext(lockfile string, l lock.Launch, t Trust, o Options) runContext {
+	c := runContext{base: filepath.Dir(lockfile), env: o.Env}
+	// Many servers treat their folder as the user's project, and ASSAY_HOME must never be that.
+	if l.Dir == "" && sameFolder(c.base, o.Home) {
+		c.base = ""
+	}
+	// In a repository, npx would run its node_modules, or download from where its .npmrc says.
+	if t.BoundLaunches {
+		c.isolatedDir = filepath.Join(o.Home, "run")
+	}
+	return c
+}
+
+func sameFolder(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// target fills in the launch. For an isolated folder, it makes the relative paths in the command absolute.
+func (p runContext) target(l lock.Launch) (capture.Target, error) {
+	t, err := l.TargetIn(p.env, p.base)
+	if err != nil || p.isolatedDir == "" || len(t.Command) == 0 {
+		return t, err
+	}
+	for i, word := range t.Command {
+		option := ""
+		if name, value, joined := strings.Cut(word, "="); joined && strings.HasPrefix(name, "-") {
+			option, word = name+"=", value
+		}
+		if first, _, _ := strings.Cut(filepath.ToSlash(word), "/"); first == "." || first == ".." {
+			if word, err = filepath.Abs(filepath.Join(t.Dir, word)); err != nil {
+				return t, err
+			}
+			t.Command[i] = option + word
+		}
+	}
+	t.Dir = p.isolatedDir
+	return t, os.MkdirAll(p.isolatedDir, 0o700)
+}
+
+func (r *Release) target() (capture.Target, error) {
+	if r.launch.IsZero() {
+		return capture.Target{}, errors.New("the pin has no command or URL, so the live server cannot be checked; " +
+			"pin it again with one, or use --no-connect")
+	}
+	d, err := documentOf(r.manifest)
+	if err != nil {
+		return capture.Target{}, err
+	}
+	if r.runContext.isolatedDir != "" {
+		filled, err := r.launch.TargetIn(r.runContext.env, "")
+		if err != nil {
+			return capture.Target{}, err
+		}
+		bound, err := checkBound(d, r.launch, &filled, r.runContext.env)
+		if err != nil {
+			return capture.Target{}, err
+		}
+		// A document may list a package more than once. The fixed values must come from the entry that matched.
+		d.Packages = []launch.Package{bound}
+	}
+	t, err := r.runContext.target(r.launch)
+	if err != nil {
+		return capture.Target{}, err
+	}
+	return withFixedValues(d, r.launch, t), nil
 }
 
 // WithFixedValues returns the target of a launch with the variables and headers whose values a server.json fixes.

@@ -14,7 +14,10 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-const backupMediaType = "application/vnd.assay.pin-backup.v1+json"
+const (
+	allowanceMediaType = "application/vnd.assay.allowed.v1+json"
+	backupMediaType    = "application/vnd.assay.pin-backup.v1+json"
+)
 
 // A pinStore reads and writes the files that go with a pin: its evidence beside the lockfile, and
 // its allowance in ASSAY_HOME.
@@ -29,6 +32,8 @@ type pinStore struct {
 	limits manifest.Limits
 }
 
+func (v *Verifier) pinStore() pinStore { return pinStore{v.options.Home, v.options.Limits} }
+
 // A pinBackup holds a pin's files as they were before a change that has not finished.
 type pinBackup struct {
 	MediaType string   `json:"mediaType"`
@@ -37,8 +42,6 @@ type pinBackup struct {
 	Evidence  *ledger.Evidence `json:"evidence,omitzero"`
 	Allowance []byte           `json:"allowance,omitzero"`
 }
-
-func (v *Verifier) pinStore() pinStore { return pinStore{v.options.Home, v.options.Limits} }
 
 type pinPaths struct{ allowance, backup, lock string }
 
@@ -51,8 +54,97 @@ func (s pinStore) paths(pin lock.Pin) (pinPaths, error) {
 	}, err
 }
 
-// backup returns the backup of exactly this pin, or nil. Ignoring one that cannot be read lets
-// nothing pass, since the pin is then checked against the ordinary files.
+// errDamagedAllowance differs from having no allowance: the pin may have changed, and nobody can tell how.
+var errDamagedAllowance = errors.New("the record of what you allowed is damaged")
+
+// An allowance records that this user has allowed one whole pin, in one lockfile.
+type allowance struct {
+	MediaType string   `json:"mediaType"`
+	Pin       lock.Pin `json:"pin"`
+	// Manifest is kept to show what has changed when the pin does.
+	Manifest []byte `json:"manifest"`
+}
+
+func encodeAllowance(pin lock.Pin, m *manifest.Manifest) ([]byte, error) {
+	return files.Encode(allowance{allowanceMediaType, pin, m.Bytes()})
+}
+
+// allowance returns what this user last allowed under the pin's name in its lockfile, or nil.
+func (s pinStore) allowance(pin lock.Pin) (*allowance, error) {
+	data, err := s.allowanceBytes(pin)
+	if data == nil || err != nil {
+		return nil, err
+	}
+	var a allowance
+	valid := strictjson.Decode(data, &a) == nil && a.MediaType == allowanceMediaType &&
+		a.Pin.Name.Lower() == pin.Name.Lower() && manifest.Sum(a.Manifest) == a.Pin.Digest
+	if !valid {
+		return nil, errDamagedAllowance
+	}
+	return &a, nil
+}
+
+// checkAllowed returns nothing if this user has allowed the whole pin. Otherwise the first
+// problem says so, and a second one says if the launch is what differs.
+func (s pinStore) checkAllowed(pin lock.Pin) []Problem {
+	a, err := s.allowance(pin)
+	if err != nil {
+		return []Problem{allowanceProblem(pin, err)}
+	}
+	const notStarted = "so nothing was started or contacted"
+	if a == nil {
+		p := problemf(NotAllowed, "you have not allowed this pin of %s, %s", pin.Name, notStarted)
+		return []Problem{*asProblem(pin.Name, p)}
+	}
+	if a.Pin.Equal(pin) {
+		return nil
+	}
+	p := problemf(NotAllowed, "the pin of %s has changed since you allowed it, %s", pin.Name, notStarted)
+	return append([]Problem{*asProblem(pin.Name, p)}, a.checkLaunch(pin)...)
+}
+
+// checkAllowedLaunch is for a check that starts nothing. A pin that was never allowed passes,
+// but a launch that differs from the allowed one, or cannot be compared with it, does not.
+func (s pinStore) checkAllowedLaunch(pin lock.Pin) []Problem {
+	switch a, err := s.allowance(pin); {
+	case err != nil:
+		return []Problem{allowanceProblem(pin, err)}
+	case a != nil:
+		return a.checkLaunch(pin)
+	}
+	return nil
+}
+
+func (a *allowance) checkLaunch(pin lock.Pin) []Problem {
+	if a.Pin.Launch.Equal(pin.Launch) {
+		return nil
+	}
+	p := problemf(LaunchChanged, "the launch is now %s; you allowed %s", pin.Launch, a.Pin.Launch)
+	return []Problem{*asProblem(pin.Name, p)}
+}
+
+func allowanceProblem(pin lock.Pin, err error) Problem {
+	if errors.Is(err, errDamagedAllowance) {
+		err = problemf(NotAllowed, "%v, so the pin of %s cannot be compared with it", err, pin.Name)
+	}
+	return *asProblem(pin.Name, err)
+}
+
+// previousManifest returns the manifest to compare an update with, or nil. It prefers the one that this user allowed,
+// because a pull request could have put the new text beside the lockfile already.
+func (s pinStore) previousManifest(old lock.Pin) *manifest.Manifest {
+	var data []byte
+	if a, _ := s.allowance(old); a != nil {
+		data = a.Manifest
+	} else if e, _ := s.evidence(old); manifest.Sum(e.Manifest) == old.Digest {
+		data = e.Manifest
+	}
+	m, _ := manifest.Parse(data, s.limits)
+	return m
+}
+
+// backup returns the backup of exactly this pin, or nil. It is safe to ignore an unreadable backup, because the pin is
+// then checked against the ordinary files.
 func (s pinStore) backup(pin lock.Pin) *pinBackup {
 	paths, err := s.paths(pin)
 	if err != nil {
@@ -117,7 +209,7 @@ func (s pinStore) allow(pin lock.Pin, r *Release) error {
 		return err
 	}
 	return s.locked(pin, func(paths pinPaths) error {
-		return errors.Join(setFile(paths.allowance, allowance), setFile(paths.backup, nil))
+		return errors.Join(files.SetPrivate(paths.allowance, allowance), files.SetPrivate(paths.backup, nil))
 	})
 }
 
@@ -126,10 +218,10 @@ func (s pinStore) remove(pin lock.Pin) error {
 	if err := s.change(pin, nil, func() error { return lock.Remove(pin) }); err != nil {
 		return err
 	}
-	return s.locked(pin, func(paths pinPaths) error { return setFile(paths.allowance, nil) })
+	return s.locked(pin, func(paths pinPaths) error { return files.SetPrivate(paths.allowance, nil) })
 }
 
-// locked keeps this user's other writers away from the allowances and backups of the pin's lockfile.
+// locked calls f while no other process can change the allowances and backups of the pin's lockfile.
 func (s pinStore) locked(pin lock.Pin, f func(pinPaths) error) error {
 	if err := os.MkdirAll(filepath.Dir(pin.File), 0o755); err != nil {
 		return err
@@ -171,32 +263,32 @@ func (s pinStore) change(pin lock.Pin, allowance []byte, edit func() error) erro
 				return err
 			}
 		}
-		if err := setFile(paths.backup, backup); err != nil {
+		if err := files.SetPrivate(paths.backup, backup); err != nil {
 			return err
 		}
 		// Without a new allowance, this undoes what an interrupted change has left.
 		if allowance == nil {
 			allowance = b.Allowance
 		}
-		if err = setFile(paths.allowance, allowance); err == nil {
+		if err = files.SetPrivate(paths.allowance, allowance); err == nil {
 			err = edit()
 		}
 		if err != nil {
 			return errors.Join(err, s.undo(b, paths))
 		}
-		return setFile(paths.backup, nil)
+		return files.SetPrivate(paths.backup, nil)
 	})
 }
 
-// undo follows a change that has failed. It keeps the backup if the old pin still needs it.
+// undo cleans up after a change that has failed. It keeps the backup if the old pin still needs it.
 func (s pinStore) undo(b pinBackup, paths pinPaths) error {
-	if err := setFile(paths.allowance, b.Allowance); err != nil {
+	if err := files.SetPrivate(paths.allowance, b.Allowance); err != nil {
 		return err
 	}
 	if !b.matchesFiles(b.Pin, s.limits) {
 		return nil
 	}
-	return setFile(paths.backup, nil)
+	return files.SetPrivate(paths.backup, nil)
 }
 
 // matchesFiles reports whether the evidence beside the lockfile is what the backup has.
@@ -213,15 +305,4 @@ func (b pinBackup) matchesFiles(pin lock.Pin, limits manifest.Limits) bool {
 func (s pinStore) unfinished(pin lock.Pin) bool {
 	b := s.backup(pin)
 	return b != nil && !b.matchesFiles(pin, s.limits)
-}
-
-// setFile replaces a file in ASSAY_HOME, or removes it if data is nil.
-func setFile(path string, data []byte) error {
-	if data != nil {
-		return files.WritePrivate(path, data)
-	}
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

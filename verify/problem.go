@@ -29,17 +29,17 @@ const (
 	Rollback       Code = "rollback"
 	Fork           Code = "fork"
 	Unreachable    Code = "unreachable"
-	// Blocked comes only from a guard: one saw a definition change, and nobody has pinned since.
+	// Blocked comes only from a guard. A definition changed, and the server has not been pinned again since.
 	Blocked Code = "blocked"
 	// BadSchema is a note when pinning: a guard cannot check calls to a tool, and will refuse them.
 	BadSchema Code = "bad-schema"
-	// Unfinished is only ever a note: a change of the pin was interrupted, and the old pin still holds.
+	// Unfinished is always a note. A change of the pin was interrupted, and the old pin is still in use.
 	Unfinished Code = "unfinished"
-	// Unbound is only ever a note: the launch is not one that the manifest names.
+	// Unbound is always a note. The manifest does not name the pin's launch.
 	Unbound Code = "unbound"
 )
 
-// Undecided reports whether the code means that a check could not run. That is a refusal too.
+// Undecided reports whether the code means that a check could not run. The server is refused in that case too.
 func (c Code) Undecided() bool { return c == Stale || c == Unreachable }
 
 // A Problem is one reason to refuse a server or, as a note, something to know about it.
@@ -54,8 +54,8 @@ type Problem struct {
 	Diff *diff.Change `json:"diff,omitempty"`
 
 	cause error
-	// unsigned means that the code and the text rest on an answer that nobody has signed. A guard never
-	// refuses with such a problem, since a model reads its refusals.
+	// unsigned means that the code and the text come from an answer that nobody has signed. A guard never refuses with
+	// such a problem, because a model reads its refusals.
 	unsigned bool
 }
 
@@ -70,11 +70,15 @@ func (p *Problem) LacksStatus() bool {
 // Unwrap returns what kept a check from running, if anything did.
 func (p *Problem) Unwrap() error { return p.cause }
 
+func (p *Problem) isWithdrawal() bool { return p.Code == Revoked || p.Code == Quarantined }
+
+func isUndecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
+
 func problemf(code Code, format string, args ...any) *Problem {
 	return &Problem{Code: code, Kind: manifest.KindServer, Message: fmt.Sprintf(format, args...)}
 }
 
-// asProblem returns err as a problem of the named server. What has no code could not be checked.
+// asProblem returns err as a problem of the named server. An error without a code becomes [Unreachable].
 func asProblem(server manifest.Name, err error) *Problem {
 	var known *Problem
 	if !errors.As(err, &known) {

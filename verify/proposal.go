@@ -15,13 +15,13 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A Proposal is a pin for a person to look at. Nothing is written or allowed until [Proposal.Accept].
+// A Proposal is a pin for a person to review. Nothing is written or allowed until [Proposal.Accept].
 type Proposal struct {
 	Pin     lock.Pin
 	Release *Release
 	// Previous is the pin that this one replaces, or nil.
 	Previous *lock.Pin
-	// Changes leads from the previous manifest to this one. Without one, everything is added.
+	// Changes compares the previous manifest with this one. If there is none, everything counts as added.
 	Changes []diff.Change
 
 	accept func() error
@@ -48,9 +48,9 @@ type PinOptions struct {
 	// keeps its choice, unless Ref has a version.
 	Follow *bool
 	By     string
-	// Amend is for a change to the launch alone: a block stays, and so does how far the pin has followed.
+	// Amend changes only the launch. A block stays, and so does the progress of a following pin.
 	Amend bool
-	// KeepBlock is for a command that pins on the way to something else, and so is no answer to a block.
+	// KeepBlock leaves a block in place. It is for commands that pin as one step of another task.
 	KeepBlock bool
 	// RefuseUndeclared takes back the previous pin's [lock.Guard.AllowUndeclared].
 	RefuseUndeclared bool
@@ -74,82 +74,121 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if err != nil {
 		return nil, err
 	}
-	p := &Proposal{}
+	p, store := &Proposal{}, v.pinStore()
 	var before *manifest.Manifest
 	old, replaces := lock.Lookup(pins, o.Ref.Name)
 	if replaces {
-		p.Previous, before = &old, v.pinStore().previousManifest(old)
+		p.Previous, before = &old, store.previousManifest(old)
 	} else {
 		old = lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}}
 	}
-	// The lockfile may have been edited to hide whose server this was.
-	allowed, err := v.pinStore().allowance(old)
+	// The allowance is read too, because the lockfile may have been edited to hide who the publisher was.
+	allowed, err := store.allowance(old)
 	damaged := errors.Is(err, errDamagedAllowance)
 	if err != nil && !damaged {
 		return nil, err
 	}
 	if o.Unsigned {
-		p.Release, o.Launch, err = v.listUnsigned(ctx, o, p.Previous, before)
+		p.Release, o.Launch, err = v.listUnsigned(ctx, t, o, p.Previous, before)
 	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
-		o.Launch, err = v.chooseLaunch(o.Launch, p.Previous, before, p.Release.manifest)
+		o.Launch, err = store.chooseLaunch(o.Launch, p.Previous, before, p.Release.manifest)
 	}
-	if err != nil {
+	if err := cmp.Or(err, o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
 	}
 	r := p.Release
-	p.Pin = lock.NewPin(o.File, r.manifest)
-	p.Pin.Launch, p.Pin.PinnedBy = o.Launch, o.By
-	p.Pin.Guard = v.chooseGuard(o.Guard, p.Previous)
-	p.Pin.Guard.AllowUndeclared = p.Pin.Guard.AllowUndeclared && !o.RefuseUndeclared
 	r.noteSchemas()
+	pin := lock.NewPin(o.File, r.manifest)
+	pin.Launch, pin.PinnedBy = o.Launch, o.By
+	pin.Guard = store.chooseGuard(o.Guard, p.Previous)
+	pin.Guard.AllowUndeclared = pin.Guard.AllowUndeclared && !o.RefuseUndeclared
 	if r.approval != nil {
-		p.Pin.Registry, p.Pin.Signer = r.approval.Origin, &r.approval.Signer
-		p.Pin.Follow = allowed != nil && allowed.Pin.Follow && p.Previous != nil && o.Ref.Version == ""
+		pin.Registry, pin.Signer = r.approval.Origin, &r.approval.Signer
+		pin.Follow = allowed != nil && allowed.Pin.Follow && replaces && o.Ref.Version == ""
 	}
 	if o.Follow != nil {
-		p.Pin.Follow = *o.Follow
+		pin.Follow = *o.Follow
 	}
-	if err := cmp.Or(o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
-		return nil, err
+	switch {
+	case o.NewPublisher:
+	case damaged && (!replaces || signerOf(old) != signerOf(pin)):
+		err = problemf(WrongPublisher, "%v, so the publisher cannot be compared; this release is %s, "+
+			"and --new-publisher accepts that", errDamagedAllowance, signerOf(pin))
+	case allowed != nil:
+		err = cmp.Or(checkSamePublisher(allowed.Pin, pin), checkSamePublisher(old, pin))
+	default:
+		err = checkSamePublisher(old, pin)
 	}
-	if damaged {
-		// Only the lockfile is left to say whose server this was, and it may hold the new text already.
-		before = nil
-		if !o.NewPublisher && (!replaces || signerOf(old) != signerOf(p.Pin)) {
-			const message = "%v, so the publisher cannot be compared; this release is %s, " +
-				"and --new-publisher accepts that"
-			return nil, asProblem(o.Ref.Name, problemf(WrongPublisher, message, errDamagedAllowance, signerOf(p.Pin)))
-		}
-	}
-	if allowed != nil {
-		if err := samePublisher(&allowed.Pin, p.Pin, o.NewPublisher); err != nil {
-			return nil, asProblem(o.Ref.Name, err)
-		}
-	}
-	if err := cmp.Or(samePublisher(p.Previous, p.Pin, o.NewPublisher), v.matches(t, r, p.Pin)); err != nil {
+	if err := cmp.Or(err, r.attachPin(pin, t, v.options)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)
 	}
-	p.Changes = diff.Manifests(before, r.manifest)
-	pin := p.Pin
+	if damaged {
+		// The manifest beside the lockfile may hold the new text already, so everything is shown as added.
+		before = nil
+	}
+	p.Pin, p.Changes = pin, diff.Manifests(before, r.manifest)
 	p.accept = func() error {
-		keepDriftEvidence(v.options.Home, pin, v.pinStore().previousManifest(old))
-		if err := v.pinStore().writeAllowed(pin, r); err != nil || o.Amend {
+		keepDriftEvidence(store.home, pin, store.previousManifest(old))
+		if err := store.writeAllowed(pin, r); err != nil || o.Amend {
 			return err
 		}
-		if err := v.forgetCourse(pin); err != nil || o.KeepBlock {
+		if err := store.resetFollowing(pin); err != nil || o.KeepBlock {
 			return err
 		}
 		// The block is lifted last, so that a crash leaves the server blocked.
-		return drift.Archive(v.options.Home, pin)
+		return drift.Archive(store.home, pin)
 	}
 	if o.KeepBlock || o.Amend {
-		r.noteBlock(v.options.Home)
+		r.noteBlock(store.home)
 	}
 	return p, nil
 }
 
-// ProposeAllow returns a pin from someone else's hand beside what this user last allowed, or nil if
-// it is allowed already. It checks the signatures but asks no registry: allowing is not verifying.
+// listUnsigned makes the manifest of an unsigned pin from the live server, and returns the launch that it used.
+func (v *Verifier) listUnsigned(
+	ctx context.Context, t Trust, o PinOptions, old *lock.Pin, before *manifest.Manifest,
+) (*Release, lock.Launch, error) {
+	if err := t.checkUnsigned(o.Ref.Name); err != nil {
+		return nil, o.Launch, err
+	}
+	launch, err := v.pinStore().chooseLaunch(o.Launch, old, nil, nil)
+	if err == nil && launch.IsZero() {
+		err = errors.New("an unsigned pin is made from the live server: give -- COMMAND or --url URL")
+	}
+	if err := cmp.Or(err, launch.Check(), launch.RefuseSecrets()); err != nil {
+		return nil, launch, err
+	}
+	target, err := newRunContext(o.File, launch, t, v.options).target(launch)
+	if err != nil {
+		return nil, launch, err
+	}
+	if before != nil {
+		o.Ref.Version = cmp.Or(o.Ref.Version, before.Ref().Version)
+		if o.Capture.Dynamic == nil {
+			o.Capture.Dynamic = before.Contents().Dynamic
+		}
+	}
+	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), v.options.Limits
+	o.Capture.Logins = v.Logins()
+	listing, err := Observe(ctx, target, o.Capture)
+	if err != nil {
+		return nil, launch, asProblem(o.Ref.Name, err)
+	}
+	server, err := manifest.ServerJSON(nil, o.Ref)
+	if err != nil {
+		return nil, launch, err
+	}
+	contents := manifest.Contents{Server: server, Listing: listing, Dynamic: o.Capture.Dynamic}
+	m, err := manifest.Build(contents, v.options.Limits)
+	if err != nil {
+		return nil, launch, err
+	}
+	r := &Release{manifest: m, evidence: ledger.Evidence{Manifest: m.Bytes()}}
+	return r, launch, launch.RefuseSecretsIn(m, v.options.Env)
+}
+
+// ProposeAllow compares a pin that someone else wrote with what this user last allowed. It returns nil if the pin is
+// allowed already. It checks the signatures, but asks no registry whether the release is withdrawn.
 func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	w, err := v.Watch(pin)
 	if err != nil {
@@ -157,7 +196,7 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	}
 	r := w.pinned
 	a, err := v.pinStore().allowance(pin)
-	// Allowing the pin again is how a damaged record is mended.
+	// Allowing the pin again repairs a damaged record.
 	if errors.Is(err, errDamagedAllowance) {
 		r.note(problemf(NotAllowed, "%v, so what has changed since cannot be shown; read the launch with care", err))
 		err = nil
@@ -175,28 +214,19 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	return p, nil
 }
 
-// previousManifest returns the manifest to show an update against, or nil. The one that this user allowed
-// comes first, since a pull request could have put the new text beside the lockfile already.
-func (s pinStore) previousManifest(old lock.Pin) *manifest.Manifest {
-	var data []byte
-	if a, _ := s.allowance(old); a != nil {
-		data = a.Manifest
-	} else if e, _ := s.evidence(old); manifest.Sum(e.Manifest) == old.Digest {
-		data = e.Manifest
-	}
-	m, _ := manifest.Parse(data, s.limits)
-	return m
-}
-
-func samePublisher(old *lock.Pin, pin lock.Pin, anyway bool) error {
-	if anyway || old == nil || old.Signer == nil {
+// checkSamePublisher fails if the old pin was signed, and the new one has another signer or registry.
+func checkSamePublisher(old, pin lock.Pin) error {
+	if old.Signer == nil {
 		return nil
 	}
-	// A pin that follows has never fixed the key.
-	if pin.Signer != nil && pin.Registry == old.Registry && (*pin.Signer == *old.Signer || old.Follow && pin.Signer.Publisher == old.Signer.Publisher) {
-		return nil
+	if pin.Signer != nil && pin.Registry == old.Registry {
+		// A following pin fixes the publisher, but not the key.
+		if *pin.Signer == *old.Signer || old.Follow && pin.Signer.Publisher == old.Signer.Publisher {
+			return nil
+		}
 	}
-	return problemf(WrongPublisher, "%s is pinned to %s, and this release is %s; if that is intended, pin with --new-publisher", pin.Name, signerOf(*old), signerOf(pin))
+	return problemf(WrongPublisher, "%s is pinned to %s, and this release is %s; "+
+		"if that is intended, pin with --new-publisher", pin.Name, signerOf(old), signerOf(pin))
 }
 
 func signerOf(pin lock.Pin) string {
@@ -204,4 +234,100 @@ func signerOf(pin lock.Pin) string {
 		return "unsigned"
 	}
 	return fmt.Sprintf("%s's (%s, at %s)", pin.Signer.Publisher, pin.Signer.Identity, pin.Registry)
+}
+
+// An Update moves a pin to another release. Nothing is written until [Update.Write].
+type Update struct {
+	Pin, Previous lock.Pin
+	Release       *Release
+	Changes       []diff.Change
+	// Withdrawn says why the previous release may no longer be used, or is nil.
+	Withdrawn *Problem
+	// Allowed says that this user had allowed the previous pin.
+	Allowed bool
+
+	store  pinStore
+	before *manifest.Manifest
+}
+
+// ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it names that already.
+// It moves to an older release only if the pinned one is withdrawn. Errors are as for [Verifier.Check].
+func (v *Verifier) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
+	c, err := v.client()
+	if err != nil {
+		return nil, err
+	}
+	u, err := v.proposeUpdate(ctx, c, pin)
+	if err != nil {
+		return nil, asProblem(pin.Name, err)
+	}
+	return u, nil
+}
+
+func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
+	if pin.Signer == nil {
+		return nil, problemf(Unapproved, "%s is unsigned, so no registry has a newer release of it", pin.Name)
+	}
+	// The old release is verified too, so that the changes are shown against text that was signed.
+	watch, err := v.Watch(pin)
+	if err != nil {
+		return nil, err
+	}
+	registry, err := c.trust.registry(pin.Registry)
+	if err != nil {
+		return nil, err
+	}
+	r, err := c.resolve(ctx, registry, manifest.Ref{Name: pin.Name})
+	if err != nil {
+		return nil, err
+	}
+	if watch.withdrawals, err = c.store(registry).load(registry); err != nil {
+		return nil, err
+	}
+	old := watch.pinned
+	u := &Update{Pin: pin, Previous: pin, Release: r, store: v.pinStore(), before: old.manifest}
+	u.Withdrawn, u.Allowed = watch.Withdrawn(old), len(u.store.checkAllowed(pin)) == 0
+	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
+		return nil, nil
+	}
+	if u.Pin.Launch, err = updateLaunch(pin.Launch, old.manifest, r.manifest); err != nil {
+		return nil, err
+	}
+	fresh := lock.NewPin(pin.File, r.manifest)
+	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
+	u.Changes = diff.Manifests(old.manifest, r.manifest)
+	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, v.options))
+}
+
+// Write moves the pin in its lockfile. With allow it also allows the new pin, but only if this user
+// had allowed the old one. It then lifts a block if [Update.KeepsBlock] is false.
+func (u *Update) Write(allow bool) error {
+	keepDriftEvidence(u.store.home, u.Pin, u.before)
+	if !allow || !u.Allowed {
+		return u.store.write(u.Pin, u.Release)
+	}
+	if err := u.store.writeAllowed(u.Pin, u.Release); err != nil {
+		return err
+	}
+	if err := u.store.resetFollowing(u.Pin); err != nil || u.KeepsBlock() {
+		return err
+	}
+	return drift.Archive(u.store.home, u.Pin)
+}
+
+// KeepsBlock reports whether the server has a block that the update does not lift. It lifts one only
+// if the new release contains the changed definitions, or a person approved it after the block.
+func (u *Update) KeepsBlock() bool {
+	block, err := drift.Block.Read(u.store.home, u.Pin)
+	return err != nil || block != nil && !u.Release.reviewedAfter(block) && !u.Release.containsChange(block)
+}
+
+// Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.
+// A block stays, as do the drift records and the event log.
+func (v *Verifier) Unpin(pin lock.Pin) error {
+	keepDriftEvidence(v.options.Home, pin, v.pinStore().previousManifest(pin))
+	if err := v.pinStore().remove(pin); err != nil {
+		return err
+	}
+	return v.pinStore().resetFollowing(pin)
 }

@@ -1,16 +1,17 @@
 package verify
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/schema"
 )
 
 // A Release is a manifest that has passed verification. Only a [Verifier] makes one,
@@ -26,7 +27,7 @@ type Release struct {
 	// launch is the pin's, moved to this release's version if the pin follows the catalog.
 	launch     lock.Launch
 	runContext runContext
-	// These are only for a pin that follows.
+	// candidates and withdrawal are set only for a pin that follows the catalog.
 	candidates *candidateReleases
 	withdrawal *Problem
 }
@@ -43,7 +44,7 @@ func (r *Release) Launch() lock.Launch { return r.launch }
 // AsOf returns the time of the status that did not withdraw the release. It is zero for an unsigned pin.
 func (r *Release) AsOf() time.Time { return r.asOf }
 
-// Notes returns what a person should know, though it is no reason to refuse.
+// Notes returns things that a person should know, but that are no reason to refuse the server.
 func (r *Release) Notes() []Problem { return r.notes }
 
 func (r *Release) ledgerRelease() ledger.Release {
@@ -57,120 +58,154 @@ func (r *Release) hasList(kind manifest.Kind) bool {
 	return slices.ContainsFunc(signed, func(d manifest.Definition) bool { return d.Kind == kind })
 }
 
-type definitionKey struct {
-	kind manifest.Kind
-	name string
-}
-
-// Compare holds what a server has listed against the manifest: one listing for each connection.
-// Problems are what the manifest does not cover. Removed has what no listing showed, which is
-// no reason to refuse, since a server may show any subset. Each listing is held against the release
-// that [Release.Serving] gives. Having no listing at all is a problem.
-func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Problem) {
-	_, problems, removed = r.compareByRelease(listings)
-	return problems, removed
-}
-
-func (r *Release) compare(listings []manifest.Listing) (problems, removed []Problem) {
-	if r.manifest == nil {
-		return []Problem{*problemf(Unapproved, "the release was not verified")}, nil
-	}
-	if len(listings) == 0 {
-		return []Problem{*asProblem(r.manifest.Ref().Name, problemf(Unreachable, "there is no listing to compare"))}, nil
-	}
-	contents := r.manifest.Contents()
-	signed := map[definitionKey][]manifest.Definition{}
-	for _, d := range contents.Definitions {
-		signed[definitionKey{d.Kind, d.Name}] = append(signed[definitionKey{d.Kind, d.Name}], d)
-	}
-	shown, reported := map[definitionKey]bool{}, map[string]bool{}
-	report := func(p *Problem) {
-		if p != nil && !reported[p.Message] {
-			reported[p.Message] = true
-			problems = append(problems, *p)
+// noteSchemas adds a note for each tool whose calls a guard could not check.
+func (r *Release) noteSchemas() {
+	for _, d := range r.manifest.Contents().Definitions {
+		if d.Kind != manifest.KindTool {
+			continue
+		}
+		if _, err := schema.CompileTool(d); err != nil {
+			message := fmt.Sprintf("a guard will refuse calls to %s, whose schema cannot be compiled: %v",
+				describe(d.Kind, d.Name), err)
+			r.note(&Problem{Code: BadSchema, Kind: d.Kind, Name: d.Name, Message: message})
 		}
 	}
-	for _, listing := range listings {
-		if len(listing.Greetings) > 0 {
-			for _, live := range listing.Instructions() {
-				report(compareDefinition(contents.Instructions(), live))
-			}
-		}
-		once := map[definitionKey]bool{}
-		for _, live := range listing.Definitions {
-			at := definitionKey{live.Kind, live.Name}
-			switch {
-			case slices.Contains(contents.Dynamic, live.Kind):
-			case once[at]:
-				report(duplicateProblem(live.Kind, live.Name))
-			default:
-				report(compareDefinition(signed[at], live))
-			}
-			once[at], shown[at] = true, true
-		}
-	}
-	for _, d := range contents.Definitions {
-		if at := (definitionKey{d.Kind, d.Name}); !shown[at] {
-			shown[at] = true
-			removed = append(removed, Problem{Code: Removed, Kind: d.Kind, Name: d.Name, Message: describe(d.Kind, d.Name) + " is pinned, and the server does not list it"})
-		}
-	}
-	return problems, removed
 }
 
-// Match is [Release.Compare] for one live definition, or one of [manifest.Listing.Instructions].
-// Without a problem it returns the signed form, which is what a model should be given. With
-// [Changed] it returns the first signed variant of that name.
-func (r *Release) Match(live manifest.Definition) (manifest.Definition, *Problem) {
-	if r.manifest == nil {
-		return manifest.Definition{}, problemf(Unapproved, "the release was not verified")
+// Signatures checks the publisher's and the registry's signatures on a release, and that both are about the same bytes
+// and the same publisher. Its error is a [*Problem]. A registry uses it on what it has stored. A client needs
+// [Verifier.Check], because the approval may have been withdrawn since.
+func Signatures(
+	anchor ledger.Anchor, roots signing.RootSource, e ledger.Evidence, limits manifest.Limits,
+) (*manifest.Manifest, ledger.Approval, error) {
+	var none ledger.Approval
+	approval, err := anchor.OpenApproval(e.Approval, manifest.Sum(e.Manifest))
+	if err != nil {
+		return nil, none, problemf(BadSignature, "the registry's countersignature is not valid: %v", err)
 	}
-	variants := r.variants(live.Kind, live.Name)
-	problem := compareDefinition(variants, live)
-	if len(variants) == 0 {
-		return manifest.Definition{}, problem
+	if err := manifest.Resaved("the publisher's bundle", e.Bundle, approval.Bundle); err != nil {
+		return nil, none, problemf(BadSignature,
+			"%v; keep the .gitattributes beside it in the repository, and check the files out again", err)
 	}
-	return variants[max(0, slices.IndexFunc(variants, func(d manifest.Definition) bool { return d.Digest == live.Digest }))], problem
+	if err := checkPublisher(e, approval.Identity, roots); err != nil {
+		return nil, none, err
+	}
+	if manifest.Sum(e.Bundle) != approval.Bundle {
+		return nil, none, problemf(BadSignature, "the publisher's signature is not the one that the registry approved")
+	}
+	m, err := manifest.Parse(e.Manifest, limits)
+	if err != nil {
+		return nil, none, problemf(Unreachable, "the signed manifest cannot be read: %v", err)
+	}
+	if m.Ref() != approval.Ref {
+		return nil, none, problemf(BadSignature, "the manifest is of %s, and the approval of %s", m.Ref(), approval.Ref)
+	}
+	return m, approval, nil
 }
 
-func (r *Release) variants(kind manifest.Kind, name string) []manifest.Definition {
-	if kind == manifest.KindInstructions {
-		return r.manifest.Contents().Instructions()
+func checkPublisher(e ledger.Evidence, want signing.Identity, roots signing.RootSource) error {
+	bundle, err := signing.ParseBundle(e.Bundle)
+	if err == nil {
+		err = bundle.Verify(want, manifest.Sum(e.Manifest), roots)
 	}
-	all, kinds := r.manifest.Contents().Definitions, manifest.ListKinds()
-	start, _ := slices.BinarySearchFunc(all, name, func(d manifest.Definition, name string) int {
-		return cmp.Or(cmp.Compare(slices.Index(kinds, d.Kind), slices.Index(kinds, kind)), cmp.Compare(d.Name, name))
-	})
-	end := start
-	for end < len(all) && all[end].Kind == kind && all[end].Name == name {
-		end++
+	switch {
+	case errors.Is(err, signing.ErrWrongSigner):
+		signer := "key " + bundle.Signer().String()
+		if claims := bundle.Claims(); len(claims) > 0 {
+			signer = claims[0].String()
+		}
+		return problemf(WrongPublisher, "the manifest is signed by %s, not by %s", signer, want)
+	case errors.Is(err, signing.ErrNoRoot):
+		p := problemf(Unreachable, "the publisher's keyless signature cannot be checked: %v", err)
+		p.cause = err
+		if roots == nil {
+			p.Message += `; run "assay trust sigstore public", ` +
+				`or give that command your own instance's trusted_root.json`
+		}
+		return p
+	case err != nil:
+		return problemf(BadSignature, "the publisher's signature is not valid: %v", err)
 	}
-	return all[start:end]
+	return nil
 }
 
-func compareDefinition(variants []manifest.Definition, live manifest.Definition) *Problem {
-	if slices.ContainsFunc(variants, func(d manifest.Definition) bool { return d.Digest == live.Digest }) {
-		return nil
-	}
-	p := &Problem{Code: Added, Kind: live.Kind, Name: live.Name, Message: describe(live.Kind, live.Name) + " is not in the pinned manifest"}
-	if len(variants) > 0 {
-		p.Code, p.Message = Changed, describe(live.Kind, live.Name)+" changed since it was pinned"
-	}
-	for _, change := range diff.Definitions(variants, []manifest.Definition{live}) {
-		if change.Op != diff.Removed {
-			p.Diff = &change
+// open reads the evidence that is stored beside a pin, and checks its signatures.
+func (s pinStore) open(c *registryClient, pin lock.Pin) (*Release, error) {
+	invalid := BadSignature
+	if pin.Signer == nil {
+		invalid = Changed
+		if err := c.trust.checkUnsigned(pin.Name); err != nil {
+			return nil, err
 		}
 	}
-	return p
-}
-
-func duplicateProblem(kind manifest.Kind, name string) *Problem {
-	return &Problem{Code: Duplicate, Kind: kind, Name: name, Message: "the server lists " + describe(kind, name) + " twice"}
-}
-
-func describe(kind manifest.Kind, name string) string {
-	if kind == manifest.KindInstructions {
-		return "the text of the instructions"
+	e, err := s.evidence(pin)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problemf(invalid,
+			"evidence is missing from %s.d; commit that folder with the lockfile, or pin the server again", pin.File)
 	}
-	return fmt.Sprintf("the %s %.200q", strings.Replace(string(kind), "Template", " template", 1), name)
+	if err != nil {
+		return nil, err
+	}
+	if err := manifest.Resaved("the manifest", e.Manifest, pin.Digest); err != nil {
+		return nil, problemf(invalid,
+			"%v; keep %s.d/.gitattributes in the repository, and check the files out again", err, pin.File)
+	}
+	if pin.Signer == nil {
+		m, err := manifest.Parse(e.Manifest, s.limits)
+		if err != nil && manifest.Sum(e.Manifest) == pin.Digest {
+			return nil, problemf(Unreachable, "the pinned manifest cannot be read: %v", err)
+		} else if err != nil {
+			return nil, problemf(Changed, "the manifest in %s.d is not the pinned one: %v", pin.File, err)
+		}
+		return &Release{manifest: m, evidence: e}, nil
+	}
+	if err := checkPublisher(e, pin.Signer.Identity, c.roots); err != nil {
+		return nil, err
+	}
+	registry, err := c.trust.registry(pin.Registry)
+	if err != nil {
+		return nil, err
+	}
+	r, err := c.openEvidence(registry, e)
+	if err == nil && r.approval.Signer != *pin.Signer {
+		return nil, problemf(WrongPublisher, "the registry approved this release for the publisher %s, "+
+			"and the pin names %s", r.approval.Publisher, pin.Signer.Publisher)
+	}
+	return r, err
+}
+
+// attachPin checks that the pin and its launch agree with the release's manifest, and stores the pin in the release.
+func (r *Release) attachPin(pin lock.Pin, t Trust, o Options) error {
+	const advice = "restore the lockfile, or pin the server again"
+	want := lock.NewPin(pin.File, r.manifest)
+	if want.Release != pin.Release {
+		return problemf(Changed, "the lockfile names %s (%s), and the manifest beside it is %s (%s); %s",
+			pin.Ref, pin.Digest, want.Ref, want.Digest, advice)
+	}
+	if d, ok := firstDifference(want.Definitions, pin.Definitions); ok {
+		p := problemf(Changed, "the lockfile's digest for %s is not the manifest's; %s",
+			describe(d.Kind, d.Name), advice)
+		p.Kind, p.Name = d.Kind, d.Name
+		return p
+	}
+	r.pin, r.launch, r.runContext = pin, pin.Launch, newRunContext(pin.File, pin.Launch, t, o)
+	return r.checkLaunch(t)
+}
+
+// firstDifference returns a definition that only one of the lists has. Their order does not matter.
+func firstDifference(a, b []lock.Definition) (lock.Definition, bool) {
+	const inA, inB = 1, 2
+	found := map[lock.Definition]int{}
+	for _, d := range a {
+		found[d] |= inA
+	}
+	for _, d := range b {
+		found[d] |= inB
+	}
+	for _, d := range slices.Concat(a, b) {
+		if found[d] != inA|inB {
+			return d, true
+		}
+	}
+	return lock.Definition{}, false
 }

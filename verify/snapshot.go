@@ -29,13 +29,14 @@ const (
 	maxSnapshotBytes = 1 << 30
 )
 
-// A snapshot carries a registry across an air gap. It is trusted no more than the registry's answers.
+// A snapshot is a file that replaces a registry on a machine without a network. It is verified in the same way as the
+// registry's answers.
 type snapshot struct {
 	MediaType string        `json:"mediaType"`
 	Origin    ledger.Origin `json:"origin"`
 	Status    []byte        `json:"status"`
 	Withdrawn []byte        `json:"withdrawn"`
-	// Leaves has the 32-byte hash of each entry, from which a proof follows for any client.
+	// Leaves has the 32-byte hash of each entry, from which any proof can be computed.
 	Leaves   []byte            `json:"leaves"`
 	Releases []snapshotRelease `json:"releases"`
 }
@@ -48,55 +49,60 @@ type snapshotRelease struct {
 	Entry []byte `json:"entry"`
 }
 
-// Export returns one file with a fresh status, the tree's hashes and the releases' evidence. Where
-// [Options.Registry] is "file:" and that file's path, it stands in for the registry until max_age runs
-// out. A withdrawn release is exported too, so that the other side learns why it fails.
+// Export returns one file with a fresh status, the ledger's hashes and the releases' evidence. If [Options.Registry] is
+// "file:" and that file's path, the file replaces the registry until it is older than max_age. A withdrawn release is
+// exported too, so that the other machine can say why it is refused.
 func (v *Verifier) Export(ctx context.Context, refs []manifest.Ref) ([]byte, error) {
-	t, err := v.Trust()
+	c, err := v.client()
 	if err != nil {
 		return nil, err
 	}
-	data, err := v.export(ctx, t, refs)
+	data, err := c.export(ctx, refs)
 	if err != nil {
 		return nil, asProblem("", err)
 	}
 	return data, nil
 }
 
-func (v *Verifier) export(ctx context.Context, t Trust, refs []manifest.Ref) ([]byte, error) {
-	registry, at, err := v.chosen(ctx, t)
+func (c *registryClient) export(ctx context.Context, refs []manifest.Ref) ([]byte, error) {
+	registry, err := c.choose(ctx)
+	if err != nil {
+		return nil, err
+	}
+	at, err := c.locate(ctx, registry)
 	if err != nil {
 		return nil, err
 	}
 	s := snapshot{MediaType: snapshotMediaType, Origin: registry.Origin}
 	wanted := map[int64]int{}
 	for _, ref := range refs {
-		r, err := v.fetch(ctx, t, registry, at, ref)
+		r, err := c.fetch(ctx, registry, at, ref)
 		if err != nil {
 			return nil, err
 		}
-		if _, twice := wanted[r.approval.Entry]; !twice {
-			wanted[r.approval.Entry] = len(s.Releases)
-			s.Releases = append(s.Releases, snapshotRelease{Ref: r.manifest.Ref(), Evidence: r.evidence, Index: r.approval.Entry})
+		index := r.approval.Entry
+		if _, twice := wanted[index]; !twice {
+			wanted[index] = len(s.Releases)
+			s.Releases = append(s.Releases, snapshotRelease{Ref: r.manifest.Ref(), Evidence: r.evidence, Index: index})
 		}
 	}
-	m, err := v.replay(ctx, t, registry, func(index int64, entry []byte) {
-		leaf := tlog.RecordHash(entry)
+	state, err := c.replay(ctx, registry, func(e ledger.Entry, data []byte) {
+		leaf := tlog.RecordHash(data)
 		s.Leaves = append(s.Leaves, leaf[:]...)
-		if i, ok := wanted[index]; ok {
-			s.Releases[i].Entry = entry
+		if i, ok := wanted[e.Index]; ok {
+			s.Releases[i].Entry = data
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.Status, s.Withdrawn = m.signed, m.list.Bytes()
+	s.Status, s.Withdrawn = state.signed, state.list.Bytes()
 	return json.Marshal(s)
 }
 
 func isSnapshot(address string) bool { return strings.HasPrefix(address, snapshotScheme) }
 
-// get reads from a registry, or from the snapshot that stands in for it.
+// get reads from a registry, or from the snapshot that replaces it.
 func get[T any](ctx context.Context, e endpoint.Endpoint, path string, query url.Values) (answer T, err error) {
 	if !isSnapshot(e.URL) {
 		return endpoint.Get[T](ctx, e, path, query)
@@ -115,6 +121,7 @@ func get[T any](ctx context.Context, e endpoint.Endpoint, path string, query url
 
 // A snapshotCache holds the snapshot that was read last, so that the pins of a gateway share one copy.
 type snapshotCache struct {
+	// mu guards the fields below.
 	mu       sync.Mutex
 	file     fs.FileInfo
 	snapshot snapshot
@@ -146,6 +153,7 @@ func (c *snapshotCache) read(path string) (s snapshot, err error) {
 	return s, nil
 }
 
+// answer returns what the registry would answer to a request.
 func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 	size := int64(len(s.Leaves) / tlog.HashSize)
 	number := func(name string) int64 {
@@ -156,7 +164,7 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 	case "/trust":
 		return json.Marshal(ledger.Anchor{Origin: s.Origin})
 	case "/ledger/status":
-		// There is no proof for a client that holds nothing, or a later log; its own check then speaks.
+		// There is no proof for a client with no ledger or a longer one. Its own check handles those cases.
 		proof, _ := tlog.ProveTree(size, number("size"), s.tree())
 		update := ledger.Update{Status: s.Status, Consistency: digests(proof)}
 		if query.Get("withdrawn") != manifest.Sum(s.Withdrawn).String() {
@@ -164,7 +172,8 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		}
 		return json.Marshal(update)
 	case "/ledger/proof":
-		if i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == number("entry") }); i >= 0 {
+		i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == number("entry") })
+		if i >= 0 {
 			proof, _ := tlog.ProveRecord(size, number("entry"), s.tree())
 			return json.Marshal(ledger.Proof{Entry: s.Releases[i].Entry, Hashes: digests(proof)})
 		}
@@ -179,7 +188,8 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		return json.Marshal(offered)
 	case "/evidence":
 		matching := slices.DeleteFunc(slices.Clone(s.Releases), func(r snapshotRelease) bool {
-			return r.Name.Lower() != strings.ToLower(query.Get("name")) || query.Has("version") && string(r.Version) != query.Get("version")
+			return r.Name.Lower() != strings.ToLower(query.Get("name")) ||
+				query.Has("version") && string(r.Version) != query.Get("version")
 		})
 		if len(matching) == 0 {
 			return nil, problemf(Unapproved, "the snapshot does not have that release of %s", query.Get("name"))
@@ -189,9 +199,9 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 	return nil, problemf(Unreachable, "this needs the registry itself, not a snapshot")
 }
 
-// newest chooses as the registry does: one that stands, by semantic version, or else the last approved.
+// newest chooses as the registry does: by not being withdrawn, then by version, then by time of approval.
 func (s snapshot) newest(releases []snapshotRelease) snapshotRelease {
-	// This only chooses. The signed status then says whether the choice stands.
+	// The list is not verified here. The chosen release is later checked against the signed status.
 	withdrawn, _ := ledger.ParseList(s.Withdrawn)
 	standing := func(r snapshotRelease) int {
 		if _, gone := withdrawn.Lookup(manifest.Sum(r.Manifest)); gone {

@@ -28,11 +28,11 @@ var (
 	errUnsignedList = errors.New("the list of withdrawn releases is not the one that the registry signed")
 )
 
-// A statusResult is one registry as a run of checks sees it.
+// A statusResult is the outcome of asking one registry for its status.
 type statusResult struct {
 	registry Registry
 	endpoint endpoint.Endpoint
-	// state is the newest that is known. It is set also if err is, unless it could not be read.
+	// state is the newest that is known. It is set even if err is, unless it could not be read.
 	state *ledgerState
 	// offline means that the status is the stored one, and not a fresh answer.
 	offline bool
@@ -40,7 +40,7 @@ type statusResult struct {
 	err error
 }
 
-// storedStatus returns the view that goes on from what is stored, within max_age.
+// storedStatus returns the result that uses the stored status, if that is younger than max_age.
 func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
 	last := &statusResult{registry: w.registry, state: w.state, offline: true, err: w.err}
 	if last.state != nil {
@@ -49,50 +49,90 @@ func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
 	return last
 }
 
-// recall returns what is stored of a registry.
-func (v *Verifier) recall(r Registry) (*ledgerState, error) {
-	return v.statuses.of(v.options.Home, r.Origin).load(r)
-}
+func (c *registryClient) store(r Registry) *statusStore { return c.statuses.of(c.home, r.Origin) }
 
-// look asks a registry for a fresh status and for proof that it has logged the releases' approvals.
-// Offline, it only reads what is stored. Under machine-wide trust no setting keeps it from asking.
-func (v *Verifier) look(ctx context.Context, t Trust, r Registry, releases []*Release) *statusResult {
-	store := v.statuses.of(v.options.Home, r.Origin)
-	c := &statusCheck{store: store, registry: r, maxAge: t.MaxAge, releases: releases, now: v.now}
-	w := &statusResult{registry: r}
-	asks := !v.options.Offline || t.machineWide
-	if v.options.Offline {
+// status asks a registry for a fresh status, and for proof that its ledger includes the releases' approvals.
+// Offline, it only reads the stored status. Under machine-wide trust it always asks.
+func (c *registryClient) status(ctx context.Context, r Registry, releases []*Release) *statusResult {
+	check := &statusCheck{store: c.store(r), registry: r, maxAge: c.trust.MaxAge, releases: releases, now: c.now}
+	s := &statusResult{registry: r}
+	asks := !c.offline || c.trust.machineWide
+	if c.offline {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, machineWideTimeout)
 		defer cancel()
 	}
 	if asks {
-		w.endpoint, w.err = c.runAt(ctx, v.addresses(t))
+		s.endpoint, s.err = c.runCheck(ctx, check)
 	}
-	// Another process may have heard more meanwhile.
-	m, err := store.load(r)
+	// Another process may have stored a newer status meanwhile.
+	state, err := check.store.load(r)
 	if err != nil {
-		w.err = err
-		return w
+		s.err = err
+		return s
 	}
-	w.state = m
-	if len(c.conflicting) > 0 {
-		w.state = m.with(c.conflicting)
+	s.state = state
+	if len(check.conflicting) > 0 {
+		s.state = state.with(check.conflicting)
 	}
-	if !asks || v.options.Offline && isUndecided(w.err) {
-		return w.storedStatus(t, v.now())
+	if !asks || c.offline && isUndecided(s.err) {
+		return s.storedStatus(c.trust, c.now())
 	}
-	if w.err == nil && m.untrusted != nil {
-		w.err = m.untrusted.problem()
-	} else if w.err == nil && m.list == nil {
-		w.err = m.checkUsable(r.Origin, t.MaxAge, v.now())
+	if s.err == nil && (state.untrusted != nil || state.list == nil) {
+		s.err = state.checkUsable(r.Origin, c.trust.MaxAge, c.now())
 	}
-	return w
+	return s
 }
 
-func isUndecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
+// runCheck returns the address that it asked last. An address in machine-wide trust is asked before the user's.
+func (c *registryClient) runCheck(ctx context.Context, check *statusCheck) (endpoint.Endpoint, error) {
+	if r := check.registry; c.trust.machineWide && r.URL != "" && c.given.URL != "" && c.given.URL != r.URL {
+		required := c.trustedAddress(r)
+		// If this address is a snapshot, the user's address may still have a newer status.
+		if err := check.run(ctx, required); !isUndecided(err) && !isSnapshot(required.URL) {
+			return required, err
+		}
+	}
+	at, err := c.locate(ctx, check.registry)
+	if err != nil {
+		return at, err
+	}
+	return at, check.run(ctx, at)
+}
 
-// A statusCheck asks one registry for its status, judges the answer, and stores what it has learnt.
+// checkApproved checks that a release's approval is in the ledger, and that the release is not withdrawn.
+func (c *registryClient) checkApproved(s *statusResult, r *Release) error {
+	if s.state == nil {
+		return s.err
+	}
+	// A rollback or a fork is reported first. Otherwise a known withdrawal counts, even without a fresh status.
+	withdrawn := s.state.withdrawal(r.manifest.Digest())
+	if withdrawn != nil && (s.err == nil || s.offline || isUndecided(s.err)) {
+		return withdrawn
+	}
+	ref, size := r.manifest.Ref(), s.state.status.Size
+	switch logged := s.state.logged[manifest.Sum(r.evidence.Approval)]; {
+	case s.err != nil:
+		return s.err
+	case !logged && s.offline:
+		return problemf(Stale,
+			"this machine has not yet seen the approval of %s in the ledger; verify once while online", ref)
+	case !logged && r.approval.Entry >= size:
+		return problemf(Rollback, "%s was approved in ledger entry %d, and the registry shows a ledger of only "+
+			"%d entries", ref, r.approval.Entry, size)
+	case !logged:
+		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", ref)
+	}
+	r.asOf = s.state.asOf
+	maxAge := time.Duration(c.trust.MaxAge)
+	if left := maxAge - c.now().Sub(r.asOf); (s.offline || isSnapshot(s.endpoint.URL)) && left < maxAge/4 {
+		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then",
+			s.registry.Origin, left.Round(time.Second)))
+	}
+	return nil
+}
+
+// A statusCheck asks one registry for its status, verifies the answer, and stores it.
 type statusCheck struct {
 	store    *statusStore
 	registry Registry
@@ -103,26 +143,11 @@ type statusCheck struct {
 	conflicting ledger.Withdrawn
 }
 
-// An verifiedStatus is a status whose signature has verified, with the list that it names.
+// A verifiedStatus is a status with a valid signature, and the list of withdrawals that it names.
 type verifiedStatus struct {
 	status ledger.Status
 	signed []byte
 	list   *ledger.List
-}
-
-// runAt returns the address that it has asked last. An address that the user may not skip comes first.
-func (c *statusCheck) runAt(ctx context.Context, a addresses) (endpoint.Endpoint, error) {
-	if required, ok := a.required(c.registry); ok {
-		// A snapshot cannot say that the user's address has nothing newer.
-		if err := c.run(ctx, required); !isUndecided(err) && !isSnapshot(required.URL) {
-			return required, err
-		}
-	}
-	at, err := a.locate(ctx, c.registry)
-	if err != nil {
-		return at, err
-	}
-	return at, c.run(ctx, at)
 }
 
 func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
@@ -152,10 +177,10 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 
 	// The status is stored before anything else can fail, so that its withdrawals are never forgotten.
 	stale := c.checkFresh(a.status, held, isSnapshot(at.URL))
-	joined, forked := c.proveConsistency(ctx, at, a, held)
+	proven, forked := c.proveConsistency(ctx, at, a, held)
 	unsaved := c.store.update(c.registry, func(m *ledgerState) *ledgerState {
-		next := m.accept(a, joined, c.now())
-		// A replay of what was stored before the key changed does not show that the registry can be heard.
+		next := m.accept(a, proven, c.now())
+		// A replayed status from before the key changed does not show that the registry's key is trusted.
 		if held.untrusted != nil && (stale == nil && !isSnapshot(at.URL) || isNewer(a.status, held)) {
 			next.untrusted = nil
 		}
@@ -168,8 +193,8 @@ func isNewer(s ledger.Status, held *ledgerState) bool {
 	return s.Size > held.status.Size || s.Time.After(held.status.Time)
 }
 
-// open verifies a status. If it names the trusted origin and does not verify, that is stored, so that
-// the last status stops serving in every process. Any other answer is like none.
+// open verifies a status. If it names the trusted origin and does not verify, that fact is stored, so that every
+// process stops using the stored status. Any other bad answer is treated as no answer.
 func (c *statusCheck) open(signed []byte) (ledger.Status, error) {
 	status, err := c.registry.Current().OpenStatus(signed)
 	if err == nil {
@@ -185,7 +210,7 @@ func (c *statusCheck) open(signed []byte) (ledger.Status, error) {
 	}
 	untrusted := &untrustedStatus{Code: p.Code, Message: p.Message}
 	// If this cannot be written, it still counts in this process.
-	_ = c.store.update(c.registry, func(m *ledgerState) *ledgerState { return m.merge(&ledgerState{untrusted: untrusted}) })
+	_ = c.store.update(c.registry, (&ledgerState{untrusted: untrusted}).addTo)
 	return status, untrusted.problem()
 }
 
@@ -201,9 +226,9 @@ func signedList(status ledger.Status, sent []byte, known ...*ledger.List) *ledge
 	return nil
 }
 
-// keepConflicting takes the withdrawals from a signed status that goes back or forks, and so replaces nothing.
-// Its revocations are stored. Its quarantines count for this check, unless it may be a replay from
-// before they were lifted.
+// keepConflicting takes the withdrawals from a signed status that rolls back or forks the ledger, and so is not stored.
+// Its revocations are stored. Its quarantines count for this check, unless the status may be a replay from before they
+// were lifted.
 func (c *statusCheck) keepConflicting(a verifiedStatus, held *ledgerState) {
 	if revoked := a.list.RevokedBeyond(held.list); len(revoked) > 0 {
 		// If this cannot be written, it still counts in this process.
@@ -220,7 +245,7 @@ func (c *statusCheck) keepConflicting(a verifiedStatus, held *ledgerState) {
 	}
 }
 
-// checkFresh says why a status does not show how things stand now.
+// checkFresh fails if a status is too old, or is dated in the future.
 func (c *statusCheck) checkFresh(s ledger.Status, held *ledgerState, snapshot bool) error {
 	now, maxAge := c.now(), time.Duration(c.maxAge)
 	age := now.Sub(s.Time).Round(time.Second)
@@ -238,9 +263,11 @@ func (c *statusCheck) checkFresh(s ledger.Status, held *ledgerState, snapshot bo
 	return nil
 }
 
-// proveConsistency returns the stored logs that the answer is proven to continue. One whose proof cannot be had
-// is left for the next check.
-func (c *statusCheck) proveConsistency(ctx context.Context, at endpoint.Endpoint, a verifiedStatus, held *ledgerState) ([]ledger.Status, error) {
+// proveConsistency returns the stored statuses that the new one is proven to continue. If a proof cannot be fetched,
+// that status is left for the next check.
+func (c *statusCheck) proveConsistency(
+	ctx context.Context, at endpoint.Endpoint, a verifiedStatus, held *ledgerState,
+) ([]ledger.Status, error) {
 	joined := []ledger.Status{held.status}
 	at.MaxBytes = shortAnswerBytes
 	for _, other := range held.unproven {
@@ -259,8 +286,10 @@ func (c *statusCheck) proveConsistency(ctx context.Context, at endpoint.Endpoint
 	return joined, nil
 }
 
-// proveApprovals stores which approvals the log holds. One that it lacks is left out, and so refused.
-func (c *statusCheck) proveApprovals(ctx context.Context, at endpoint.Endpoint, s ledger.Status, held *ledgerState) (failure error) {
+// proveApprovals stores which approvals the ledger includes. A release whose approval is missing is refused later.
+func (c *statusCheck) proveApprovals(
+	ctx context.Context, at endpoint.Endpoint, s ledger.Status, held *ledgerState,
+) (failure error) {
 	logged := map[manifest.Digest]bool{}
 	for _, r := range c.releases {
 		digest := manifest.Sum(r.evidence.Approval)
@@ -281,42 +310,6 @@ func (c *statusCheck) proveApprovals(ctx context.Context, at endpoint.Endpoint, 
 	if len(logged) == 0 {
 		return failure
 	}
-	unsaved := c.store.update(c.registry, func(m *ledgerState) *ledgerState { return m.merge(&ledgerState{logged: logged}) })
+	unsaved := c.store.update(c.registry, (&ledgerState{logged: logged}).addTo)
 	return cmp.Or(failure, unsaved)
-}
-
-// stands checks that a release's approval is in the ledger, and is not withdrawn.
-func (v *Verifier) stands(t Trust, w *statusResult, r *Release) error {
-	m := w.state
-	if m == nil {
-		return w.err
-	}
-	// A registry that has gone back or forked is the graver news. Otherwise a known withdrawal
-	// counts, also when no fresh status could be had.
-	withdrawn := m.withdrawal(r.manifest.Digest())
-	if withdrawn != nil && (w.err == nil || w.offline || isUndecided(w.err)) {
-		return withdrawn
-	}
-	if w.err != nil {
-		return w.err
-	}
-	ref := r.manifest.Ref()
-	switch logged := m.logged[manifest.Sum(r.evidence.Approval)]; {
-	case !logged && w.offline:
-		return problemf(Stale,
-			"this machine has not yet seen the approval of %s in the ledger; verify once while online", ref)
-	case !logged && r.approval.Entry >= m.status.Size:
-		return problemf(Rollback,
-			"%s was approved in ledger entry %d, and the registry shows a ledger of only %d entries",
-			ref, r.approval.Entry, m.status.Size)
-	case !logged:
-		return problemf(Unapproved, "the registry's ledger does not hold the approval of %s", ref)
-	}
-	r.asOf = m.asOf
-	maxAge := time.Duration(t.MaxAge)
-	if left := maxAge - v.now().Sub(r.asOf); (w.offline || isSnapshot(w.endpoint.URL)) && left < maxAge/4 {
-		r.note(problemf(Stale, "the last status of %s runs out in %s; verify online before then",
-			w.registry.Origin, left.Round(time.Second)))
-	}
-	return nil
 }

@@ -246,7 +246,7 @@ func TestLateWriterUndoesNothing(t *testing.T) {
 	_ = os.WriteFile(path, old, 0o600)
 	expect(t, offline(f.verifier(), 0), pin, Quarantined, "")
 	expect(t, f.verifier(), pin, Quarantined, "")
-	m := must(f.verifier().recall(Registry{Anchor: f.anchor}))
+	m := f.storedState(f.verifier())
 	if left := statusFiles(f, "*"); len(left) != 2 || len(m.unproven) != 0 {
 		t.Errorf("the records were not joined: %q", left)
 	}
@@ -325,9 +325,9 @@ func TestLongListIsFetchedOnceAndHeldOnce(t *testing.T) {
 	f.revokeOthers(1000)
 	v := f.verifier()
 	expect(t, v, pin, pass, "")
-	list := must(v.recall(Registry{Anchor: f.anchor})).list
+	list := f.storedState(v).list
 	expect(t, v, other, pass, "")
-	if must(v.recall(Registry{Anchor: f.anchor})).list != list {
+	if f.storedState(v).list != list {
 		t.Error("the list was read a second time")
 	}
 

@@ -18,16 +18,15 @@ const (
 	shortListBytes = 16 << 10
 	// shortAnswerBytes holds a status, its proof and a short list.
 	shortAnswerBytes = 64 << 10
-	// maxCatchUps bounds the tries to get level with a ledger that keeps growing.
+	// maxCatchUps limits the attempts to catch up with a ledger that keeps growing.
 	maxCatchUps = 3
 	// maxDownloadTime bounds the download of a whole list that keeps making progress.
 	maxDownloadTime = 30 * time.Minute
 )
 
-// A statusFetcher gets a registry's status without downloading a long list of withdrawals again.
-// It applies the ledger's new entries to the list that it has, and names the result in its request,
-// so that the registry leaves the list out. It trusts nothing: the caller holds the list against the
-// digest in the verified status.
+// A statusFetcher gets a registry's status without downloading a long list of withdrawals again. It applies the
+// ledger's new entries to the list that it has, and sends the digest of the result, so that the registry leaves the
+// list out. It verifies nothing: the caller compares the list with the digest in the signed status.
 type statusFetcher struct {
 	// mu guards the fields below. It is never held over the network.
 	mu       sync.Mutex
@@ -35,7 +34,7 @@ type statusFetcher struct {
 	download *listDownload
 }
 
-// A draftList is the list that the ledger's entries before next seem to lead to.
+// A draftList is the unverified list that results from the ledger's entries before next.
 type draftList struct {
 	list *ledger.List
 	next int64
@@ -54,7 +53,7 @@ type listDownload struct {
 	err    error
 }
 
-// fetch returns the registry's answer, and the list that it stands for if it has left that out.
+// fetch returns the registry's answer, and the list to use if the answer has none.
 func (f *statusFetcher) fetch(
 	ctx context.Context, at endpoint.Endpoint, held *ledgerState,
 ) (ledger.Update, *ledger.List, error) {
@@ -62,7 +61,7 @@ func (f *statusFetcher) fetch(
 		update, err := getStatus(ctx, at, held.status.Size, held.list.Digest())
 		return update, held.list, err
 	}
-	// While the list is on its way, another request would only take the link from it.
+	// During a download of the list, another request would only slow it down.
 	d := f.downloadFor(held.status.Size)
 	if d == nil {
 		update, list, err := f.fetchChanges(ctx, at, held)
@@ -87,7 +86,7 @@ func (f *statusFetcher) fetch(
 	return update, list, err
 }
 
-// fetchChanges fails with [endpoint.ErrTooLarge] if the registry insists on sending a long list.
+// fetchChanges fails with [endpoint.ErrTooLarge] if the registry still sends a long list.
 func (f *statusFetcher) fetchChanges(
 	ctx context.Context, at endpoint.Endpoint, held *ledgerState,
 ) (update ledger.Update, list *ledger.List, err error) {
@@ -122,8 +121,8 @@ func getEntries(ctx context.Context, at endpoint.Endpoint, start int64) (ledger.
 	return get[ledger.Page](ctx, at, "/ledger/entries", url.Values{"start": {strconv.FormatInt(start, 10)}})
 }
 
-// catchUp applies new entries to a long list, until they have cost as much as the list would. If
-// they cannot be had, it returns the list as it is, and the request for the status shows what is wrong.
+// catchUp applies new entries to a long list, until they have cost as many bytes as the list would. If they cannot be
+// fetched, it returns the list as it is, and the request for the status reports the error.
 func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held *ledgerState) *ledger.List {
 	draft := f.startFrom(held)
 	if len(draft.list.Bytes()) <= shortListBytes {
@@ -148,7 +147,7 @@ func (f *statusFetcher) catchUp(ctx context.Context, at endpoint.Endpoint, held 
 	return draft.list
 }
 
-// startFrom returns the draft, which the stored list replaces if that is further on.
+// startFrom returns the draft. If the stored list is newer, that becomes the draft.
 func (f *statusFetcher) startFrom(held *ledgerState) draftList {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -158,7 +157,7 @@ func (f *statusFetcher) startFrom(held *ledgerState) draftList {
 	return f.draft
 }
 
-// apply moves the draft on from base, unless another goroutine has moved it meanwhile.
+// apply adds entries to the draft, unless another goroutine has changed it since base.
 func (f *statusFetcher) apply(base draftList, entries []ledger.Entry) (draftList, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -172,7 +171,7 @@ func (f *statusFetcher) apply(base draftList, entries []ledger.Entry) (draftList
 	return f.draft, err
 }
 
-// confirm replaces the draft, which may have been led astray, with a list that has verified.
+// confirm replaces the draft, which false entries may have spoiled, with a verified list.
 func (f *statusFetcher) confirm(a verifiedStatus) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -28,7 +28,7 @@ const (
 	maxListings = 100
 )
 
-// A statusRecord is a [memory] on disk.
+// A statusRecord is a [ledgerState] on disk.
 type statusRecord struct {
 	MediaType string `json:"mediaType"`
 	// Anchor is the fingerprint of the trust under which the status was accepted.
@@ -47,6 +47,7 @@ type statusRecord struct {
 
 // statusStores has one store for each registry, so that all pins of a process share one list.
 type statusStores struct {
+	// mu guards byOrigin.
 	mu       sync.Mutex
 	byOrigin map[ledger.Origin]*statusStore
 }
@@ -54,9 +55,6 @@ type statusStores struct {
 func (s *statusStores) of(home string, origin ledger.Origin) *statusStore {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.byOrigin == nil {
-		s.byOrigin = map[ledger.Origin]*statusStore{}
-	}
 	if s.byOrigin[origin] == nil {
 		prefix := manifest.Sum([]byte(origin)).Hex()
 		s.byOrigin[origin] = &statusStore{dir: filepath.Join(home, "status"), prefix: prefix}
@@ -64,11 +62,11 @@ func (s *statusStores) of(home string, origin ledger.Origin) *statusStore {
 	return s.byOrigin[origin]
 }
 
-// A statusStore keeps the memory of one registry in ASSAY_HOME, for any number of processes.
+// A statusStore keeps the state of one registry's ledger in ASSAY_HOME, for any number of processes.
 //
-// It takes no file lock, since a suspended process would hold that for ever. A writer adds a record
-// under a new name, and then removes the records that it had read. A reader merges all that are
-// there. So a writer that crashes or stands still at any line leaves extra files, and loses nothing.
+// It takes no file lock, because a suspended process would hold that for ever. A writer adds a record under a new name,
+// and then removes the records that it had read. A reader merges all records. So a writer that crashes or is suspended
+// at any line leaves extra files, and loses nothing.
 type statusStore struct {
 	dir, prefix string
 	fetcher     statusFetcher
@@ -78,7 +76,7 @@ type statusStore struct {
 	// records has the files of the last reading, by name. They were read under the trust in anchor.
 	records map[string]loadedRecord
 	anchor  manifest.Digest
-	// newest is the list of the last memory, which need not be read again.
+	// newest is the list that was read last, so that it need not be read again.
 	newest *ledger.List
 	// unsaved is what could not be written. It still counts in this process.
 	unsaved *ledgerState
@@ -91,14 +89,14 @@ type loadedRecord struct {
 	state    *ledgerState
 }
 
-// load returns what is known now, to any process.
+// load returns the state that all processes have stored.
 func (s *statusStore) load(r Registry) (*ledgerState, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.merged(r)
 }
 
-// update stores what change makes of the present memory.
+// update applies change to the current state, and stores the result.
 func (s *statusStore) update(r Registry, change func(*ledgerState) *ledgerState) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -208,7 +206,8 @@ func (s *statusStore) decode(r Registry, record statusRecord) (m *ledgerState, e
 	if record.MediaType != statusRecordType {
 		return nil, fmt.Errorf("its mediaType is not %s", statusRecordType)
 	}
-	m = &ledgerState{signed: record.Signed, logged: record.Logged, unproven: record.Unjoined, untrusted: record.Untrusted}
+	m = &ledgerState{signed: record.Signed, logged: record.Logged}
+	m.unproven, m.untrusted = record.Unjoined, record.Untrusted
 	if len(record.Withdrawn) == 0 {
 		m.list = s.readList(record.List)
 	} else if m.list, err = ledger.ParseList(record.Withdrawn); err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify/internal/files"
@@ -26,7 +27,7 @@ const (
 	defaultMaxAge  = 7 * 24 * time.Hour
 )
 
-// Trust is what this user has decided to believe. It never comes from a lockfile or a registry.
+// Trust says which registries and signers this user trusts. It never comes from a lockfile or a registry.
 type Trust struct {
 	Registries []Registry `json:"registries"`
 	// MaxAge bounds how long a status is relied on without a newer one. The default is 7 days.
@@ -41,8 +42,8 @@ type Trust struct {
 	// Sigstore vouches for keyless publishers. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
-	// LoginAllow says where a server may send an OAuth login, beside public addresses.
-	// A list in the machine-wide file, even an empty one, is the most that a user may allow.
+	// LoginAllow lists the private addresses to which a server may send an OAuth login. A list in the machine-wide
+	// file, even an empty one, is the most that a user may allow.
 	LoginAllow []oauth.Allowance `json:"login_allow,omitzero"`
 
 	// machineWide means that the machine has a trust file. The user's settings then cannot keep
@@ -53,8 +54,8 @@ type Trust struct {
 // A Registry is a trusted registry.
 type Registry struct {
 	ledger.Anchor
-	// URL is where it is asked, unless [Options.Registry] says otherwise. Under machine-wide trust it is
-	// asked for the status in any case, and the machine-wide file's URL replaces the user's.
+	// URL is its address, unless [Options.Registry] gives another. A URL in the machine-wide file replaces the user's,
+	// and is always asked for the status.
 	URL string `json:"url,omitempty"`
 }
 
@@ -93,17 +94,41 @@ func (t *Trust) Add(r Registry) error {
 		return nil
 	}
 	if old := t.Registries[i]; r.Epoch < old.Epoch {
-		return problemf(Rollback, "this trust.json is of epoch %d of %s, and epoch %d is trusted already", r.Epoch, r.Origin, old.Epoch)
+		return problemf(Rollback, "this trust.json is of epoch %d of %s, and epoch %d is trusted already",
+			r.Epoch, r.Origin, old.Epoch)
 	}
 	if r.Precedes(t.Registries[i].Anchor) {
-		return problemf(Rollback, "this trust.json is from before a rotation of the key of %s, and a later one is trusted already", r.Origin)
+		return problemf(Rollback,
+			"this trust.json is from before a rotation of the key of %s, and a later one is trusted already", r.Origin)
 	}
 	r.URL = cmp.Or(r.URL, t.Registries[i].URL)
 	t.Registries[i] = r
 	return nil
 }
 
-// restrictedBy returns t as a machine-wide file tightens it, with the defaults filled in.
+func (t Trust) registry(origin ledger.Origin) (Registry, error) {
+	i := slices.IndexFunc(t.Registries, func(r Registry) bool { return r.Origin == origin })
+	if i < 0 {
+		return Registry{}, problemf(Unapproved,
+			`the registry %s is not trusted here; get its trust.json from its operator, and run "assay trust add"`,
+			origin)
+	}
+	return t.Registries[i], nil
+}
+
+func (t Trust) checkUnsigned(name manifest.Name) error {
+	if t.BoundLaunches {
+		return problemf(Unapproved,
+			"the pin of %s is unsigned, and your trust settings allow only signed launches", name)
+	}
+	if !*t.AllowUnsigned {
+		return problemf(Unapproved, `the pin of %s is unsigned, and your trust settings do not allow that; `+
+			`to allow it, run "assay trust set --allow-unsigned"`, name)
+	}
+	return nil
+}
+
+// restrictedBy returns the stricter of t and machine for each setting, with the defaults filled in.
 func (t Trust) restrictedBy(machine Trust) Trust {
 	allow := len(t.Registries)+len(machine.Registries) == 0
 	if t.AllowUnsigned != nil {
@@ -116,13 +141,16 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
 	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)
-	t.LoginAllow = allowedUnder(t.LoginAllow, machine.LoginAllow)
+	t.LoginAllow = slices.DeleteFunc(slices.Clone(t.LoginAllow), func(a oauth.Allowance) bool {
+		return machine.LoginAllow != nil && !slices.ContainsFunc(machine.LoginAllow, a.Within)
+	})
 	if t.Sigstore != nil && machine.Sigstore != nil && t.Sigstore.Fingerprint() != machine.Sigstore.Fingerprint() {
 		t.Sigstore = nil
 	}
 	if len(machine.Registries) > 0 {
 		t.Registries = slices.DeleteFunc(t.Registries, func(r Registry) bool {
-			return !slices.ContainsFunc(machine.Registries, func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() })
+			same := func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() }
+			return !slices.ContainsFunc(machine.Registries, same)
 		})
 	}
 	for i, r := range t.Registries {
@@ -134,7 +162,15 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	return t
 }
 
-// Trust returns the trust in force: the user's, tightened by the machine's and by [Options.MaxAge].
+// stricter returns the stricter of two choices. It ignores b if that is not set.
+func stricter(a, b lock.OnChange) lock.OnChange {
+	if b == lock.Block || b == lock.Withhold && a == lock.ServeSigned {
+		return b
+	}
+	return a
+}
+
+// Trust returns the trust that applies: the user's, restricted by the machine's and by [Options.MaxAge].
 func (v *Verifier) Trust() (Trust, error) {
 	user, err := readTrust(v.trustPath())
 	if err != nil {
@@ -163,14 +199,13 @@ func (v *Verifier) EditTrust(edit func(*Trust) error) error {
 	if err := edit(&t); err != nil {
 		return err
 	}
-	data, err := files.Encode(trustFile{trustMediaType, t})
-	if err := cmp.Or(err, t.check()); err != nil {
+	if err := t.check(); err != nil {
 		return err
 	}
-	return files.WritePrivate(v.trustPath(), data)
+	return files.WriteJSON(v.trustPath(), trustFile{trustMediaType, t})
 }
 
-// The name differs from a registry's trust.json, so that copying that file here replaces nothing.
+// trustPath is not named trust.json, so that copying a registry's file into the folder replaces nothing.
 func (v *Verifier) trustPath() string { return filepath.Join(v.options.Home, "client-trust.json") }
 
 func machineTrustPath() string {
@@ -198,7 +233,8 @@ func readTrust(path string) (Trust, error) {
 		return Trust{}, fmt.Errorf("%s: %w", path, err)
 	}
 	if file.MediaType != trustMediaType {
-		return Trust{}, fmt.Errorf("%s: not a trust file that this version can read: its mediaType is not %s", path, trustMediaType)
+		return Trust{}, fmt.Errorf("%s: not a trust file that this version can read: its mediaType is not %s",
+			path, trustMediaType)
 	}
 	return file.Trust, nil
 }

@@ -1,9 +1,10 @@
 // Package verify decides whether an MCP server may be used.
 //
-// Most callers need only [Verifier.Check], [Verifier.Target], [capture.List] and [Release.Compare], as
-// in the example. Together they make the decision of "assay verify".
-// Success means that the registry had approved these exact bytes, and not withdrawn them, as of
-// [Release.AsOf]. It does not mean that the server is safe.
+// Most callers need only [Verifier.Check], [Verifier.Target], [capture.List] and [Release.Compare], as in the example.
+// Together they make the same decision as "assay verify".
+//
+// Success means that the registry had approved these exact bytes, and not withdrawn them, as of [Release.AsOf]. It does
+// not mean that the server is safe.
 package verify
 
 import (
@@ -12,12 +13,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // Options configure a [Verifier]. The zero value uses the user's own trust.
@@ -26,13 +30,13 @@ type Options struct {
 	// or else "assay" in the user's configuration folder. If it is empty, Registry, Token and
 	// MaxAge also default to $ASSAY_REGISTRY, $ASSAY_TOKEN and $ASSAY_MAX_AGE.
 	Home string
-	// Registry is a registry's URL, in place of the one recorded with its trust;
-	// or "file:" and the path of what [Verifier.Export] wrote.
+	// Registry replaces the URL in the trust file. It is a URL, or "file:" and the path of a file that
+	// [Verifier.Export] wrote.
 	Registry string
 	// Token is an API token, for a private registry.
 	Token string
-	// Offline relies on the last status instead of asking for a fresh one. Under a machine-wide
-	// trust file the registry is asked all the same, and the last status serves if it does not answer.
+	// Offline uses the stored status instead of asking for a fresh one. Under a machine-wide trust file the registry is
+	// still asked, and the stored status is used only if it does not answer.
 	Offline bool
 	// MaxAge shortens the trust's max_age. It cannot lengthen it.
 	MaxAge Age
@@ -59,7 +63,7 @@ func (o *Options) readEnvironment() error {
 	return nil
 }
 
-// A Verifier makes the decision. It reads trust and status anew for each one, so it may be kept,
+// A Verifier checks pins. It reads the trust and the status again for each decision, so it may be kept for a long time,
 // and used from several goroutines.
 type Verifier struct {
 	options      Options
@@ -87,13 +91,14 @@ func New(o Options) (*Verifier, error) {
 			return nil, err
 		}
 	}
-	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now, statuses: new(statusStores)}, nil
+	statuses := &statusStores{byOrigin: map[ledger.Origin]*statusStore{}}
+	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now, statuses: statuses}, nil
 }
 
 // Env returns the variables from which launches are filled.
 func (v *Verifier) Env() lock.Environment { return v.options.Env }
 
-// WithVariables returns a Verifier that gives launches these variables too. Its own settings stay as they are.
+// WithVariables returns a Verifier that also gives these variables to launches. They do not change its settings.
 func (v *Verifier) WithVariables(values map[string]string) *Verifier {
 	with := *v
 	with.options.Env = v.options.Env.With(values)
@@ -103,20 +108,42 @@ func (v *Verifier) WithVariables(values map[string]string) *Verifier {
 // Home returns the folder that holds this user's trust and state.
 func (v *Verifier) Home() string { return v.options.Home }
 
+// GlobalLockfile returns the path of the lockfile for the servers that this user has in every folder.
+func (v *Verifier) GlobalLockfile() string { return filepath.Join(v.options.Home, lock.FileName) }
+
+// Logins returns this user's OAuth logins. The current trust limits where they may connect.
+func (v *Verifier) Logins() *oauth.Store {
+	return &oauth.Store{Dir: filepath.Join(v.options.Home, "logins"), Allowed: func() ([]oauth.Allowance, error) {
+		t, err := v.Trust()
+		return t.LoginAllow, err
+	}}
+}
+
+// LoginStatus returns the state of the login for a pin's URL, without using the network.
+func (v *Verifier) LoginStatus(pin lock.Pin) (oauth.Status, error) {
+	target, err := lock.Launch{URL: pin.Launch.URL}.TargetIn(v.options.Env, "")
+	if err != nil {
+		return oauth.Status{State: oauth.None}, err
+	}
+	status, err := v.Logins().Status(target.URL)
+	status.URL = pin.Launch.URL
+	return status, err
+}
+
 // Check makes every check that comes before a server is started or contacted: the publisher's
 // signature, the registry's approval and status, the manifest and the launch. It returns a nil
 // Release with any error, which is a [*Problem] unless the trust file is unreadable.
 //
 // If the pin fails because "assay pin" has just replaced it, the new pin is checked instead.
-// It starts nothing. A caller who goes on to use the pin's launch gets it from [Verifier.Target].
+// Check starts nothing. A caller that wants to use the pin's launch gets it from [Verifier.Target].
 func (v *Verifier) Check(ctx context.Context, pin lock.Pin) (*Release, error) {
-	t, err := v.Trust()
+	c, err := v.client()
 	if err != nil {
 		return nil, err
 	}
 	var d decision
 	_, err = lock.Retry(pin, func(pin lock.Pin) error {
-		if d = v.decide(ctx, t, []lock.Pin{pin})[0]; d.problem != nil {
+		if d = v.decide(ctx, c, pin)[0]; d.problem != nil {
 			return d.problem
 		}
 		return nil
@@ -130,46 +157,47 @@ type decision struct {
 	problem *Problem
 }
 
-// decide asks each registry once for a status, however many of the pins are its own.
-func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decision {
+// decide checks each pin. It asks each registry for its status only once.
+func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.Pin) []decision {
 	type claim struct {
-		*Release
+		release       *Release
 		follower      *follower
 		err, mismatch error
 	}
 	claims := make([]claim, len(pins))
 	signed := map[ledger.Origin][]*Release{}
 	for i, pin := range pins {
-		c := &claims[i]
-		if c.Release, c.err = v.openPin(t, pin); c.err != nil {
+		p := &claims[i]
+		if p.release, p.err = v.pinStore().open(c, pin); p.err != nil {
 			continue
 		}
-		if c.mismatch = v.matches(t, c.Release, pin); c.mismatch == nil && pin.Follow {
-			if c.follower, c.err = v.newFollower(t, c.Release); c.err == nil {
-				signed[pin.Registry] = append(signed[pin.Registry], c.follower.releases...)
+		p.mismatch = p.release.attachPin(pin, c.trust, v.options)
+		if p.mismatch == nil && pin.Follow {
+			if p.follower, p.err = newFollower(c, p.release); p.err == nil {
+				signed[pin.Registry] = append(signed[pin.Registry], p.follower.releases...)
 			}
 		} else if pin.Signer != nil {
-			signed[pin.Registry] = append(signed[pin.Registry], c.Release)
+			signed[pin.Registry] = append(signed[pin.Registry], p.release)
 		}
 	}
-	views := map[ledger.Origin]*statusResult{}
-	for _, r := range t.Registries {
+	statuses := map[ledger.Origin]*statusResult{}
+	for _, r := range c.trust.Registries {
 		if len(signed[r.Origin]) > 0 {
-			views[r.Origin] = v.look(ctx, t, r, signed[r.Origin])
+			statuses[r.Origin] = c.status(ctx, r, signed[r.Origin])
 		}
 	}
 	decisions := make([]decision, len(pins))
 	for i, pin := range pins {
-		r, err := claims[i].Release, claims[i].err
+		r, err := claims[i].release, claims[i].err
 		switch {
 		case err != nil || pin.Signer == nil:
 		case claims[i].follower != nil:
-			r, err = claims[i].follower.resolve(ctx, v, t, views[pin.Registry])
+			r, err = claims[i].follower.resolve(ctx, c, statuses[pin.Registry])
 		default:
-			err = v.stands(t, views[pin.Registry], r)
+			err = c.checkApproved(statuses[pin.Registry], r)
 		}
-		// A pin that is plainly wrong is reported as that, also when there is no status.
-		if mismatch := claims[i].mismatch; mismatch != nil && (err == nil || asProblem(pin.Name, err).Code.Undecided()) {
+		// A pin that does not match its manifest is reported as such, even when there is no status.
+		if mismatch := claims[i].mismatch; mismatch != nil && (err == nil || isUndecided(err)) {
 			err = mismatch
 		}
 		if err != nil {
@@ -179,4 +207,145 @@ func (v *Verifier) decide(ctx context.Context, t Trust, pins []lock.Pin) []decis
 		}
 	}
 	return decisions
+}
+
+// Target returns how to start or reach a checked release, with the placeholders filled in. It also holds what
+// [capture.List] must know about the release, so that a caller can give that function empty options. It fails with
+// [NotAllowed] unless this user has allowed the whole pin, in that lockfile.
+func (v *Verifier) Target(r *Release) (capture.Target, error) {
+	if r == nil || r.manifest == nil {
+		return capture.Target{}, problemf(Unapproved, "the release was not verified")
+	}
+	if problems := v.pinStore().checkAllowed(r.pin); len(problems) > 0 {
+		return capture.Target{}, &problems[0]
+	}
+	return v.listingTarget(r)
+}
+
+// listingTarget is [Verifier.Target] without the check that the pin is allowed.
+func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
+	target, err := r.target()
+	if err != nil {
+		return capture.Target{}, asProblem(r.pin.Name, err)
+	}
+	contents := r.manifest.Contents()
+	target.Defaults = capture.Defaults{
+		Dynamic: contents.Dynamic, Limits: v.options.Limits, Timeout: v.options.Timeout, Logins: v.Logins(),
+	}
+	// The server of a following pin may match any of several releases, so only their common lists are required.
+	accepted := []*Release{r}
+	if r.candidates != nil {
+		accepted = r.candidates.accepted
+	}
+	target.Defaults.Expected = slices.DeleteFunc(manifest.ListKinds(), func(kind manifest.Kind) bool {
+		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.hasList(kind) })
+	})
+	return target, nil
+}
+
+// RunOptions say how far [Verifier.Run] goes.
+type RunOptions struct {
+	// NoConnect stops before any server is started or contacted.
+	NoConnect bool
+	// Strict makes a removed definition a problem.
+	Strict bool
+	// AllowExec uses the pins' launches though this user has not allowed them.
+	// That runs whatever the lockfile says.
+	AllowExec bool
+	Capture   capture.Options
+}
+
+// A Report is the outcome for several pins.
+type Report struct {
+	OK      bool     `json:"ok"`
+	Servers []Result `json:"servers"`
+}
+
+// A Result is the outcome for one pin. Its release is the one that the pin names, or has followed to.
+type Result struct {
+	ledger.Release
+	OK bool `json:"ok"`
+	// Signed is false for an unsigned pin.
+	Signed bool `json:"signed"`
+	// Connected says that the live definitions were compared.
+	Connected bool      `json:"connected"`
+	AsOf      time.Time `json:"asOf,omitzero"`
+	Problems  []Problem `json:"problems"`
+	Notes     []Problem `json:"notes"`
+}
+
+// Run makes the whole decision for each pin: [Verifier.Check], then a listing of the live server
+// and [Release.Compare]. It fails only if the trust file is unreadable. No pins at all are not OK.
+func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Report, error) {
+	c, err := v.client()
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{OK: len(pins) > 0, Servers: []Result{}}
+	for i, d := range v.decide(ctx, c, pins...) {
+		var result Result
+		first := true
+		// The result holds the problems, so the error only says whether there are any.
+		_, _ = lock.Retry(pins[i], func(pin lock.Pin) error {
+			if !first {
+				d = v.decide(ctx, c, pin)[0]
+			}
+			first = false
+			result = v.checkServer(ctx, pin, d, o)
+			if len(result.Problems) > 0 {
+				return &result.Problems[0]
+			}
+			return nil
+		})
+		result.OK = len(result.Problems) == 0
+		report.OK = report.OK && result.OK
+		report.Servers = append(report.Servers, result)
+	}
+	return report, nil
+}
+
+// checkServer makes the checks that follow [Verifier.Check]: the pin is allowed, and the server matches it.
+func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o RunOptions) Result {
+	result := Result{Release: pin.Release, Signed: pin.Signer != nil, Problems: []Problem{}, Notes: []Problem{}}
+	fail := func(problems ...Problem) Result {
+		result.Problems = append(result.Problems, problems...)
+		return result
+	}
+	if d.problem != nil {
+		return fail(*d.problem)
+	}
+	r := d.release
+	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
+	if v.pinStore().unfinished(pin) {
+		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
+			"pin the server again before you commit them", pin.File)
+		result.Notes = append(result.Notes, *asProblem(pin.Name, note))
+	}
+	var unallowed []Problem
+	switch {
+	case o.AllowExec:
+	case o.NoConnect:
+		unallowed = v.pinStore().checkAllowedLaunch(pin)
+	default:
+		unallowed = v.pinStore().checkAllowed(pin)
+	}
+	if o.NoConnect || len(unallowed) > 0 {
+		return fail(unallowed...)
+	}
+	target, err := v.listingTarget(r)
+	if err != nil {
+		return fail(*asProblem(result.Name, err))
+	}
+	listings, err := capture.List(ctx, target, o.Capture)
+	if err != nil {
+		return fail(*asProblem(result.Name, listingProblem(err)))
+	}
+	served, problems, removed := r.compareByRelease(listings)
+	result.Release, result.Connected = served.ledgerRelease(), true
+	if o.Strict {
+		problems = append(problems, removed...)
+	} else {
+		result.Notes = append(result.Notes, removed...)
+	}
+	return fail(problems...)
 }

@@ -11,25 +11,26 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 const (
-	// successorWait bounds the search for a release to name in place of a withdrawn one.
+	// successorWait limits the search for a release to suggest in place of a withdrawn one.
 	successorWait = 3 * time.Second
 	// machineWideInterval is the longest time between two checks under machine-wide trust.
 	machineWideInterval = 15 * time.Second
-	// minLifetime keeps a max_age that is shorter than a status's usual age from causing a storm of requests.
+	// minLifetime prevents a flood of requests when max_age is shorter than a status's usual age.
 	minLifetime = time.Second
 )
 
-// A Watch is [Verifier.Check] for a server that stays in use. It holds the evidence that it has
-// read, so a checkout or a new pin does not disturb it. It is for one goroutine at a time.
+// A Watch is [Verifier.Check] for a server that stays in use. It keeps the evidence in memory, so a checkout or a new
+// pin does not affect it. Only one goroutine at a time may use it.
 type Watch struct {
 	verifier *Verifier
-	// release is the pinned one, until the follower has moved on from that.
+	// release is the pinned one, until the follower moves to another.
 	pinned, release *Release
 	follower        *follower
-	// seen has the releases that the follower has held, and known their withdrawals as of the last check.
+	// seen has every release that the follower has had, and withdrawals has their state at the last check.
 	seen        []manifest.Digest
 	withdrawals *ledgerState
 	// withdrawn stays until a fresh status lifts it.
@@ -42,16 +43,16 @@ type Watch struct {
 
 // Watch makes the checks that need no registry. Errors are as for [Verifier.Check].
 func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
-	t, err := v.Trust()
+	c, err := v.client()
 	if err != nil {
 		return nil, err
 	}
 	w := &Watch{verifier: v}
-	if w.pinned, err = v.openPin(t, pin); err == nil {
-		err = v.matches(t, w.pinned, pin)
+	if w.pinned, err = v.pinStore().open(c, pin); err == nil {
+		err = w.pinned.attachPin(pin, c.trust, v.options)
 	}
 	if err == nil && pin.Follow {
-		w.follower, err = v.newFollower(t, w.pinned)
+		w.follower, err = newFollower(c, w.pinned)
 	}
 	if err != nil {
 		return nil, asProblem(pin.Name, err)
@@ -60,12 +61,15 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 	return w, nil
 }
 
-// Release returns what the pin names, to compare with, or what it had followed to at the last
-// [Watch.Check]. Only that says whether it stands.
+// Release returns the pinned release, or the one that the pin had followed to at the last [Watch.Check]. Only Check
+// says whether it is still approved.
 func (w *Watch) Release() *Release { return w.release }
 
-// Withdrawn says whether the last check found a release withdrawn that [Watch.Release] has given.
-// It knows only for a pin that follows; for another, [Watch.Check] refuses.
+// Logins is [Verifier.Logins].
+func (w *Watch) Logins() *oauth.Store { return w.verifier.Logins() }
+
+// Withdrawn says whether the last check found r withdrawn, where r came from [Watch.Release]. It works only for a
+// following pin. For any other pin, [Watch.Check] refuses instead.
 func (w *Watch) Withdrawn(r *Release) *Problem {
 	if w.withdrawals == nil {
 		return nil
@@ -80,7 +84,7 @@ func (w *Watch) Withdrawn(r *Release) *Problem {
 // A command that is not nil must be the pin's, with its placeholders filled or not.
 func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error) {
 	pin := w.release.pin
-	if problems := w.verifier.checkAllowed(pin); len(problems) > 0 && !allowExec {
+	if problems := w.verifier.pinStore().checkAllowed(pin); len(problems) > 0 && !allowExec {
 		return capture.Target{}, &problems[0]
 	}
 	target, err := w.release.target()
@@ -97,19 +101,11 @@ func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error)
 	return target, nil
 }
 
-// OnChange returns the pin's choice, or else the user's, as far as the machine-wide file lets it stand.
+// OnChange returns the pin's choice, or else the user's. The machine-wide file can make it stricter.
 func (w *Watch) OnChange() (lock.OnChange, error) {
 	t, err := w.verifier.Trust()
 	machine, machineErr := readTrust(w.verifier.machineTrust)
 	return stricter(cmp.Or(w.release.pin.Guard.OnChange, t.OnChange), machine.OnChange), cmp.Or(err, machineErr)
-}
-
-// stricter counts an unset choice as no demand.
-func stricter(a, b lock.OnChange) lock.OnChange {
-	if b == lock.Block || b == lock.Withhold && a == lock.ServeSigned {
-		return b
-	}
-	return a
 }
 
 // Lifetime returns how long after the last [Watch.Check] its status reaches max_age. Nothing may be
@@ -127,44 +123,47 @@ func (w *Watch) Interval(wanted time.Duration) time.Duration {
 	return min(wanted, w.Lifetime())
 }
 
-// Check reports whether the release still stands, under the trust as it is now. It waits that long
-// for a fresh status, and otherwise goes on from the last one, within max_age. The notes then say
-// why. A status that goes back or forks is such a note, though its withdrawals count. After a status
-// of an unknown key or epoch, it refuses until one verifies. A refusal quotes no unsigned answer.
+// Check reports whether the release is still approved, under the current trust. It waits up to wait for a fresh status.
+// Without one it uses the stored status, within max_age, and the notes say why. A rollback or a fork of the ledger is
+// such a note, although its withdrawals count. After a status with an unknown key or epoch, Check refuses until a
+// status verifies. A refusal never quotes an unsigned answer.
 func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem, refusal *Problem) {
-	t, registry, err := w.trusted()
+	c, err := w.verifier.client()
+	var registry Registry
+	if err == nil {
+		registry, err = w.release.checkStillTrusted(c.trust)
+	}
 	if err != nil {
 		return nil, asProblem(w.pinned.pin.Name, err)
 	}
 	if w.pinned.approval == nil {
 		return nil, nil
 	}
-	w.machineWide.Store(t.machineWide)
-	r, refusal := w.check(ctx, t, registry, wait)
+	w.machineWide.Store(c.trust.machineWide)
+	r, refusal := w.check(ctx, c, registry, wait)
 	if refusal != nil {
 		w.lifetime.Store(0)
 		return nil, refusal
 	}
-	w.lifetime.Store(int64(max(time.Duration(t.MaxAge)-w.verifier.now().Sub(r.asOf), minLifetime)))
+	w.lifetime.Store(int64(max(time.Duration(c.trust.MaxAge)-c.now().Sub(r.asOf), minLifetime)))
 	return r.notes, nil
 }
 
-// check returns a copy of the release that stands, with this check's notes.
-func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time.Duration) (Release, *Problem) {
-	v, name := w.verifier, w.pinned.pin.Name
-	releases := []*Release{w.pinned}
+// check returns a copy of the approved release, with this check's notes.
+func (w *Watch) check(ctx context.Context, c *registryClient, from Registry, wait time.Duration) (Release, *Problem) {
+	name, releases := w.pinned.pin.Name, []*Release{w.pinned}
 	if w.follower != nil {
-		if err := w.follower.load(v, t); err != nil {
+		if err := w.follower.load(c); err != nil {
 			return Release{}, cmp.Or(w.withdrawn, asProblem(name, err))
 		}
 		releases = w.follower.releases
 	}
-	// Reading a long list from the disk must not use up the registry's time. A failure shows again below.
-	_, _ = v.recall(registry)
+	// Reading a long list from the disk must not count against the wait. A failure is reported below.
+	_, _ = c.store(from).load(from)
 	asking, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	seen := v.look(asking, t, registry, releases)
-	r, err := w.checkRelease(asking, t, seen)
+	status := c.status(asking, from, releases)
+	r, err := w.checkRelease(asking, c, status)
 	if err == nil {
 		w.withdrawn = nil
 		return r, nil
@@ -174,40 +173,46 @@ func (w *Watch) check(ctx context.Context, t Trust, registry Registry, wait time
 		problem.Message = "the registry gave no status within " + wait.String()
 	}
 	if !problem.isWithdrawal() {
-		r, err := w.checkRelease(ctx, t, seen.storedStatus(t, v.now()))
+		r, err := w.checkRelease(ctx, c, status.storedStatus(c.trust, c.now()))
 		if err == nil && w.withdrawn == nil {
 			r.notes = append(slices.Clone(r.notes), *problem)
 			return r, nil
 		}
-		if err != nil {
-			if last := asProblem(name, err); last.isWithdrawal() || problem.Code.Undecided() || problem.unsigned {
-				problem = last
-			}
+		if err != nil && (asProblem(name, err).isWithdrawal() || problem.Code.Undecided() || problem.unsigned) {
+			problem = asProblem(name, err)
 		}
 	}
 	if problem.isWithdrawal() && (w.withdrawn == nil || w.withdrawn.Code != problem.Code) {
-		problem.Message += "; " + w.describeSuccessor(ctx, t, registry, asking.Err() == nil && !seen.offline)
+		advice := "no good release is known"
+		if asking.Err() == nil && !status.offline {
+			ctx, cancel := context.WithTimeout(ctx, successorWait)
+			defer cancel()
+			if good, err := c.resolve(ctx, from, manifest.Ref{Name: name}); err == nil {
+				advice = "the last good release is " + good.manifest.Ref().String()
+			}
+		}
+		problem.Message += "; " + advice
 		w.withdrawn = problem
 	}
 	return Release{}, cmp.Or(w.withdrawn, problem)
 }
 
-// checkRelease holds the release against one view, and moves a pin that follows.
-func (w *Watch) checkRelease(ctx context.Context, t Trust, seen *statusResult) (Release, error) {
+// checkRelease checks the release against one status, and moves a following pin to its newest release.
+func (w *Watch) checkRelease(ctx context.Context, c *registryClient, status *statusResult) (Release, error) {
 	if w.follower == nil {
 		r := *w.pinned
 		r.notes = nil
-		err := w.verifier.stands(t, seen, &r)
+		err := c.checkApproved(status, &r)
 		return r, err
 	}
-	r, err := w.follower.resolve(ctx, w.verifier, t, seen)
-	for _, held := range w.follower.releases {
-		if digest := held.manifest.Digest(); !slices.Contains(w.seen, digest) {
+	r, err := w.follower.resolve(ctx, c, status)
+	for _, known := range w.follower.releases {
+		if digest := known.manifest.Digest(); !slices.Contains(w.seen, digest) {
 			w.seen = append(w.seen, digest)
 		}
 	}
-	if seen.state != nil {
-		w.withdrawals = seen.state.onlyFor(w.seen)
+	if status.state != nil {
+		w.withdrawals = status.state.onlyFor(w.seen)
 	}
 	if err != nil {
 		return Release{}, err
@@ -216,41 +221,21 @@ func (w *Watch) checkRelease(ctx context.Context, t Trust, seen *statusResult) (
 	return *r, nil
 }
 
-// trusted notices a registry or a key that the user has stopped trusting.
-func (w *Watch) trusted() (t Trust, registry Registry, err error) {
-	r := w.release
-	if t, err = w.verifier.Trust(); err != nil {
-		return t, registry, err
-	}
+// checkStillTrusted returns the release's registry. It fails if the trust has changed and now excludes the release.
+func (r *Release) checkStillTrusted(t Trust) (Registry, error) {
 	if r.approval == nil {
-		return t, registry, t.checkUnsigned(r.pin.Name)
+		return Registry{}, t.checkUnsigned(r.pin.Name)
 	}
-	if registry, err = t.registry(r.pin.Registry); err != nil {
-		return t, registry, err
+	registry, err := t.registry(r.pin.Registry)
+	if err != nil {
+		return registry, err
 	}
 	if t.BoundLaunches && r.runContext.isolatedDir == "" {
-		return t, registry, problemf(LaunchChanged,
-			"the trust here has come to allow only launches that the signature binds; restart the server")
+		return registry, problemf(LaunchChanged,
+			"your trust settings now allow only signed launches; restart the server")
 	}
 	if _, err := registry.OpenApproval(r.evidence.Approval, r.manifest.Digest()); err != nil {
-		return t, registry, problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)
+		return registry, problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)
 	}
-	return t, registry, nil
+	return registry, nil
 }
-
-func (w *Watch) describeSuccessor(ctx context.Context, t Trust, registry Registry, answers bool) string {
-	const none = "no good release is known"
-	if !answers {
-		return none
-	}
-	ctx, cancel := context.WithTimeout(ctx, successorWait)
-	defer cancel()
-	if at, err := w.verifier.locate(ctx, t, registry); err == nil {
-		if good, err := w.verifier.resolveAt(ctx, t, registry, at, manifest.Ref{Name: w.release.pin.Name}); err == nil {
-			return "the last good release is " + good.manifest.Ref().String()
-		}
-	}
-	return none
-}
-
-func (p *Problem) isWithdrawal() bool { return p.Code == Revoked || p.Code == Quarantined }

@@ -1,4 +1,4 @@
-// Package files reads and writes the client's state: bounded, atomic, and under a lock.
+// Package files reads and writes the client's state. Reads have a size limit, and writes replace a file in one step.
 package files
 
 import (
@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -27,6 +29,8 @@ const (
 	// briefWait is far longer than a running process needs to replace a small file.
 	briefWait = time.Second
 	lockPoll  = 10 * time.Millisecond
+	// The pauses of whileInUse double each time, and add up to two seconds.
+	firstPause, maxPauses = time.Millisecond, 11
 )
 
 // Read returns a regular file of at most limit bytes. A repository can put a link to a device
@@ -69,6 +73,15 @@ func Encode[T any](value T) ([]byte, error) {
 	return append(data, '\n'), err
 }
 
+// WriteJSON is [WritePrivate] for the result of [Encode].
+func WriteJSON[T any](path string, value T) error {
+	data, err := Encode(value)
+	if err != nil {
+		return err
+	}
+	return WritePrivate(path, data)
+}
+
 // WritePrivate replaces a file in ASSAY_HOME in one step, and makes its folder.
 func WritePrivate(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -77,15 +90,53 @@ func WritePrivate(path string, data []byte) error {
 	return Replace(path, data, 0o600)
 }
 
+// SetPrivate is [WritePrivate] that removes the file if data is nil.
+func SetPrivate(path string, data []byte) error {
+	if data != nil {
+		return WritePrivate(path, data)
+	}
+	return Set(path, nil, 0)
+}
+
+// Set replaces a file in one step, or removes it if data is nil.
+func Set(path string, data []byte, mode fs.FileMode) error {
+	if data != nil {
+		return Replace(path, data, mode)
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Replace writes a file in one step.
+func Replace(path string, data []byte, mode fs.FileMode) error {
+	return whileInUse(runtime.GOOS, time.Sleep, func() error { return atomicwriter.WriteFile(path, data, mode) })
+}
+
+// whileInUse repeats op while Windows says that the file is in use. Windows cannot replace an open file, or open one
+// that is being replaced. Another guard or a virus scanner keeps a file open only for a moment.
+func whileInUse(goos string, sleep func(time.Duration), op func() error) error {
+	const accessDenied, sharingViolation, lockViolation syscall.Errno = 5, 32, 33
+	for pauses := 0; ; pauses++ {
+		err := op()
+		errno, _ := errors.AsType[syscall.Errno](err)
+		inUse := errno == accessDenied || errno == sharingViolation || errno == lockViolation
+		if goos != "windows" || pauses == maxPauses || !inUse {
+			return err
+		}
+		sleep(firstPause << pauses)
+	}
+}
+
 // ErrLocked means that another process has kept a lock for the whole wait. It may be suspended.
 var ErrLocked = errors.New("another process holds the lock")
 
-// Lock waits for other processes that lock path, and returns the function that lets go. It is for
-// commands that a person runs: nothing that starts or ends a server may wait this long.
+// Lock waits for other processes that lock path, and returns the function that unlocks it. It is for commands that a
+// person runs. Nothing that starts or stops a server may wait this long.
 func Lock(path string) (unlock func(), err error) { return LockWithin(path, lockWait) }
 
-// LockOrProceed is [Lock] for state that can bear a lost update. If the holder does not let go
-// within a second, the caller goes on without the lock.
+// LockOrProceed is [Lock] for state where a lost update does no harm. After a second, it goes on without the lock.
 func LockOrProceed(path string) (unlock func(), err error) {
 	unlock, err = LockWithin(path, briefWait)
 	if errors.Is(err, ErrLocked) {
@@ -106,7 +157,8 @@ func LockWithin(path string, wait time.Duration) (unlock func(), err error) {
 	defer cancel()
 	lock := flock.New(path)
 	if _, err := lock.TryLockContext(ctx, lockPoll); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("%w %s, and has not let go within %s; try again when it has ended", ErrLocked, path, wait)
+		return nil, fmt.Errorf("%w %s, and has not released it within %s; try again when it has ended",
+			ErrLocked, path, wait)
 	} else if err != nil {
 		return nil, err
 	}
@@ -139,10 +191,5 @@ func LockfileFolder(root, lockfile string) (string, error) {
 // Name returns a file name for one part of a server's state. The prefix keeps it from being
 // ".." or one of Windows' device names, and no server name holds a "+".
 func Name(prefix string, server manifest.Name) string {
-	return prefix + "@" + strings.Map(func(r rune) rune {
-		if r == '/' || r == '\\' {
-			return '+'
-		}
-		return r
-	}, server.Lower()) + ".json"
+	return prefix + "@" + strings.NewReplacer("/", "+", `\`, "+").Replace(server.Lower()) + ".json"
 }

@@ -14,8 +14,8 @@ import (
 // maxClockSkew is how far ahead of this machine's clock a status may be dated, and count as fresh.
 const maxClockSkew = 5 * time.Minute
 
-// A ledgerState is what this client knows of one registry's ledger. Goroutines share it, so it never
-// changes: each method that adds to it returns a new one. The zero value knows nothing.
+// A ledgerState is what this client knows about one registry's ledger. Goroutines share it, so it never changes: each
+// method that adds to it returns a new one. The zero value is empty.
 type ledgerState struct {
 	// status is the one with the longest log, whatever its date. Its Size is 0 if there is none.
 	status ledger.Status
@@ -24,20 +24,20 @@ type ledgerState struct {
 	list *ledger.List
 	// asOf is the time that max_age counts from. A status that is dated in the future does not move it.
 	asOf time.Time
-	// unlisted has the withdrawals that count though list lacks them, such as revocations of an earlier epoch.
+	// unlisted has withdrawals that count although list lacks them, such as revocations of an earlier epoch.
 	unlisted ledger.Withdrawn
 	// logged has the approvals whose inclusion was proven. Each later status continues the one
 	// that they were proven against, so they stay included.
 	logged map[manifest.Digest]bool
-	// unproven has the statuses that other processes stored at the same time as this one. The
-	// registry has yet to prove that its log continues them too.
+	// unproven has the statuses that other processes stored at the same time as this one. The registry has not yet
+	// proven that its ledger continues them too.
 	unproven []ledger.Status
-	// untrusted is set from the answer of an unknown key or epoch, until a status verifies.
+	// untrusted is set when a status has an unknown key or epoch, and stays until a status verifies.
 	untrusted *untrustedStatus
 }
 
-// An untrustedStatus is a well-formed status that named the trusted origin, and did not verify. The
-// registry has probably changed its key or epoch, and its withdrawals cannot be heard.
+// An untrustedStatus is a well-formed status that named the trusted origin, and did not verify. The registry has
+// probably changed its key or epoch, so this client can no longer learn of its withdrawals.
 type untrustedStatus struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
@@ -51,7 +51,7 @@ func (u *untrustedStatus) problem() *Problem {
 	return p
 }
 
-// merge returns all that m and other know. If neither status is the newer one, it keeps m's.
+// merge returns the union of m and other. If neither status is newer, it keeps the status of m.
 func (m *ledgerState) merge(other *ledgerState) *ledgerState {
 	newer, older := m, other
 	if cmp.Or(cmp.Compare(other.status.Size, m.status.Size), other.asOf.Compare(m.asOf)) > 0 {
@@ -76,7 +76,7 @@ func (m *ledgerState) merge(other *ledgerState) *ledgerState {
 	return merged.with(union(older.unlisted, older.list.RevokedBeyond(merged.list)))
 }
 
-// with returns a memory in which these withdrawals count too.
+// with returns a state that also has these withdrawals.
 func (m *ledgerState) with(withdrawals ledger.Withdrawn) *ledgerState {
 	next := *m
 	next.unlisted = ledger.Withdrawn{}
@@ -95,11 +95,11 @@ func union[M ~map[K]V, K comparable, V any](a, b M) M {
 	return both
 }
 
-// accept returns m with a verified status, which is proven to continue the logs in joined.
-func (m *ledgerState) accept(a verifiedStatus, joined []ledger.Status, now time.Time) *ledgerState {
+// accept adds a verified status, which is proven to continue the statuses in proven.
+func (m *ledgerState) accept(a verifiedStatus, proven []ledger.Status, now time.Time) *ledgerState {
 	held := *m
 	if datedInFuture(held.asOf, now) {
-		// A clock has been put back since, and that date would hold up every later status.
+		// A clock has been set back, and the stored date would otherwise outrank every later status.
 		held.asOf = time.Time{}
 	}
 	news := &ledgerState{status: a.status, signed: a.signed, list: a.list}
@@ -111,14 +111,14 @@ func (m *ledgerState) accept(a verifiedStatus, joined []ledger.Status, now time.
 	}
 	next := held.merge(news)
 	next.unproven = slices.DeleteFunc(next.unproven, func(s ledger.Status) bool {
-		return slices.ContainsFunc(joined, func(proven ledger.Status) bool { return proven.Root == s.Root })
+		return slices.ContainsFunc(proven, func(p ledger.Status) bool { return p.Root == s.Root })
 	})
 	return next
 }
 
 func datedInFuture(date, now time.Time) bool { return date.After(now.Add(maxClockSkew)) }
 
-// revocations returns what outlives a change of the trusted epoch or keys.
+// revocations returns the part of the state that is kept when the trusted epoch or keys change.
 func (m *ledgerState) revocations() *ledgerState {
 	return &ledgerState{unlisted: union(m.list.RevokedBeyond(nil), m.unlisted), untrusted: m.untrusted}
 }
@@ -138,7 +138,7 @@ func (m *ledgerState) withdrawal(release manifest.Digest) error {
 	return nil
 }
 
-// onlyFor returns a memory of these releases' withdrawals alone, which keeps no list alive.
+// onlyFor returns a state with only these releases' withdrawals, so that the long list can be freed.
 func (m *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
 	part := &ledgerState{unlisted: ledger.Withdrawn{}}
 	for _, release := range releases {
@@ -149,7 +149,7 @@ func (m *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
 	return part
 }
 
-// checkUsable says why the status may not be relied on in place of a fresh one.
+// checkUsable says why the stored status may not be used in place of a fresh one.
 func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
 	const advice = "verify once while online"
 	switch age := now.Sub(m.asOf); {
@@ -169,3 +169,5 @@ func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Tim
 }
 
 const clockAdvice = "check this machine's clock and the registry's"
+
+func (m *ledgerState) addTo(stored *ledgerState) *ledgerState { return stored.merge(m) }

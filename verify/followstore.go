@@ -3,6 +3,7 @@ package verify
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,11 +21,11 @@ import (
 const (
 	progressMediaType = "application/vnd.assay.followed.v1+json"
 	progressFile      = "progress.json"
-	// deployGracePeriod is how long a remote server may still answer as before, once it has answered as a newer release.
+	// deployGracePeriod is how long the previous release is still accepted after a remote server's upgrade.
 	deployGracePeriod = 24 * time.Hour
 )
 
-// A rank places a release among those of its name, as the registry does for "the newest".
+// A rank orders the releases of one name, in the same way as the registry does.
 type rank struct {
 	Version manifest.Version `json:"version"`
 	Digest  manifest.Digest  `json:"digest"`
@@ -40,19 +41,19 @@ func (a rank) compare(b rank) int {
 	return cmp.Or(a.Version.Rank(b.Version), cmp.Compare(a.Entry, b.Entry))
 }
 
-// A progress is how far a followed server is known to have come.
+// A progress records the newest release that a followed server has served.
 type progress struct {
 	MediaType string `json:"mediaType"`
-	// Floor is the newest release that the server has answered as, or else the pinned one. It goes down only from one that is withdrawn.
+	// Floor is that release, or else the pinned one. It goes down only when it is withdrawn.
 	Floor rank      `json:"floor"`
 	Since time.Time `json:"since"`
-	// Earlier was the floor until then.
+	// Earlier is the floor before Since.
 	Earlier *rank `json:"earlier,omitempty"`
-	// Below is the pinned release, once a withdrawal has led to an older one.
+	// Below is the pinned release's digest, if a withdrawal has moved the floor below that release.
 	Below manifest.Digest `json:"below,omitzero"`
 }
 
-// acceptedCount returns how many of the standing releases, newest first, the server may answer as.
+// acceptedCount returns how many of the approved releases, newest first, the server may match.
 func (p progress) acceptedCount(standing []rank, floorWithdrawn, rolling bool) int {
 	notBelow := func(floor rank) int {
 		return len(slices.DeleteFunc(slices.Clone(standing), func(r rank) bool { return r.compare(floor) < 0 }))
@@ -67,15 +68,15 @@ func (p progress) acceptedCount(standing []rank, floorWithdrawn, rolling bool) i
 	return min(n, len(standing))
 }
 
-// A followStore is the folder in ASSAY_HOME with what a following pin has led to: the evidence of the
-// releases that it has taken, and its progress. So the lockfile stays as it is.
+// A followStore is the folder in ASSAY_HOME that holds a following pin's progress, and the evidence of the releases
+// that it has followed to. Following never changes the lockfile.
 type followStore string
 
-// courseOf gives each publisher a folder of its own, so that an edited pin cannot spoil another's.
-func (v *Verifier) courseOf(pin lock.Pin) (followStore, error) {
-	dir, err := files.LockfileFolder(filepath.Join(v.options.Home, "followed"), pin.File)
-	whose := manifest.Sum([]byte(strings.Join([]string{string(pin.Registry), string(pin.Signer.Publisher), pin.Name.Lower()}, "\n")))
-	return followStore(filepath.Join(dir, whose.Hex()[:32])), err
+// openFollowStore gives each publisher its own folder, so that an edited pin cannot damage another's state.
+func openFollowStore(home string, pin lock.Pin) (followStore, error) {
+	dir, err := files.LockfileFolder(filepath.Join(home, "followed"), pin.File)
+	owner := manifest.Sum(fmt.Appendf(nil, "%s\n%s\n%s", pin.Registry, pin.Signer.Publisher, pin.Name.Lower()))
+	return followStore(filepath.Join(dir, owner.Hex()[:32])), err
 }
 
 func (c followStore) releasePath(digest manifest.Digest) string {
@@ -89,7 +90,8 @@ func (c followStore) digests() (digests []manifest.Digest, err error) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		if digest, err := manifest.ParseDigest(strings.Replace(strings.TrimSuffix(entry.Name(), ".json"), "release-", "sha256:", 1)); err == nil {
+		text := strings.Replace(strings.TrimSuffix(entry.Name(), ".json"), "release-", "sha256:", 1)
+		if digest, err := manifest.ParseDigest(text); err == nil {
 			digests = append(digests, digest)
 		}
 	}
@@ -105,14 +107,11 @@ func (c followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err er
 }
 
 func (c followStore) store(r *Release) error {
-	data, err := files.Encode(r.evidence)
-	if err != nil {
-		return err
-	}
-	return files.WritePrivate(c.releasePath(r.manifest.Digest()), data)
+	return files.WriteJSON(c.releasePath(r.manifest.Digest()), r.evidence)
 }
 
-// progress is behind the pinned release only after a withdrawal, and a pin that was edited back does not lower it.
+// progress returns the stored progress. It is older than the pinned release only after a withdrawal. Editing the pin
+// back to an older release does not lower it.
 func (c followStore) progress(pinned *Release) (progress, error) {
 	start := progress{MediaType: progressMediaType, Floor: pinned.rank(), Since: pinned.approval.Time}
 	path := filepath.Join(string(c), progressFile)
@@ -122,7 +121,8 @@ func (c followStore) progress(pinned *Release) (progress, error) {
 	}
 	var p progress
 	if err != nil || strictjson.Decode(data, &p) != nil || p.MediaType != progressMediaType {
-		return p, problemf(Stale, "%s is damaged, so it is not known how far %s had come; pin it again", path, pinned.pin.Name)
+		return p, problemf(Stale, "%s is damaged, so the last version that %s served is unknown; pin it again",
+			path, pinned.pin.Name)
 	}
 	if p.Floor.compare(start.Floor) < 0 && p.Below != start.Floor.Digest {
 		return start, nil
@@ -130,9 +130,9 @@ func (c followStore) progress(pinned *Release) (progress, error) {
 	return p, nil
 }
 
-// advance records that the server has answered as this release. A floor that is gone does not hold it up:
-// the releases that follow a withdrawn one may well have lower versions.
-func (c followStore) advance(pinned *Release, to rank, gone manifest.Digest, now time.Time) error {
+// advance records that the server has served this release. If the floor is the withdrawn release, any release replaces
+// it, because the next one may have a lower version.
+func (c followStore) advance(pinned *Release, to rank, withdrawn manifest.Digest, now time.Time) error {
 	// A lost update leaves an earlier floor, which the next listing raises again.
 	unlock, err := files.LockOrProceed(filepath.Join(string(c), ".lock"))
 	if err != nil {
@@ -140,28 +140,24 @@ func (c followStore) advance(pinned *Release, to rank, gone manifest.Digest, now
 	}
 	defer unlock()
 	p, err := c.progress(pinned)
-	if err != nil || p.Floor.compare(to) >= 0 && p.Floor.Digest != gone {
+	if err != nil || p.Floor.compare(to) >= 0 && p.Floor.Digest != withdrawn {
 		return err
 	}
 	next := progress{MediaType: progressMediaType, Floor: to, Since: now.UTC(), Earlier: &p.Floor}
 	if to.compare(pinned.rank()) < 0 {
 		next.Below = pinned.manifest.Digest()
 	}
-	data, err := files.Encode(next)
-	if err != nil {
-		return err
-	}
-	return files.WritePrivate(filepath.Join(string(c), progressFile), data)
+	return files.WriteJSON(filepath.Join(string(c), progressFile), next)
 }
 
-// forgetCourse makes a pin start from the release that it names.
-func (v *Verifier) forgetCourse(pin lock.Pin) error {
+// resetFollowing makes a following pin start again from the release that it names.
+func (s pinStore) resetFollowing(pin lock.Pin) error {
 	if pin.Signer == nil {
 		return nil
 	}
-	c, err := v.courseOf(pin)
+	store, err := openFollowStore(s.home, pin)
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(string(c))
+	return os.RemoveAll(string(store))
 }

@@ -1,0 +1,239 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"path/filepath"
+	"time"
+
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/trustroot"
+	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/outbound"
+)
+
+// A registryClient fetches and verifies what the trusted registries say. It holds one reading of the trust files, so
+// each decision makes a new one.
+type registryClient struct {
+	trust  Trust
+	roots  signing.RootSource
+	limits manifest.Limits
+	// given is the address and the token from the user's settings. Its URL may be empty.
+	given    endpoint.Endpoint
+	offline  bool
+	home     string
+	statuses *statusStores
+	now      func() time.Time
+}
+
+// client fails only if a trust file is unreadable.
+func (v *Verifier) client() (*registryClient, error) {
+	t, err := v.Trust()
+	if err != nil {
+		return nil, err
+	}
+	o := v.options
+	if t.machineWide && o.Timeout != 0 {
+		o.Timeout = max(o.Timeout, machineWideTimeout)
+	}
+	roots := t.Sigstore.Roots(trustroot.Options{
+		Cache: filepath.Join(o.Home, trustroot.Folder), Offline: o.Offline, Client: outbound.RedirectingClient(0),
+	})
+	return &registryClient{
+		trust: t, roots: roots, limits: o.Limits, offline: o.Offline, home: o.Home, statuses: v.statuses, now: v.now,
+		given: endpoint.Endpoint{URL: o.Registry, Token: o.Token, Timeout: o.Timeout},
+	}, nil
+}
+
+// choose returns the registry for a call that has no pin to name one. A name is never tried in one registry after
+// another, because the second could then answer for a name that the first has withdrawn.
+func (c *registryClient) choose(ctx context.Context) (Registry, error) {
+	switch {
+	case c.offline:
+		return Registry{}, problemf(Unreachable, "this needs the registry, and cannot be done offline")
+	case len(c.trust.Registries) == 0:
+		return Registry{}, problemf(Unapproved, `no registry is trusted here; `+
+			`get trust.json from your registry's operator, and run "assay trust add trust.json"`)
+	case len(c.trust.Registries) == 1:
+		return c.trust.Registries[0], nil
+	case c.given.URL == "":
+		return Registry{}, problemf(Unreachable,
+			"several registries are trusted; set ASSAY_REGISTRY to the URL of the one to ask")
+	}
+	return c.identify(ctx, endpoint.Endpoint{URL: c.given.URL, Timeout: c.given.Timeout})
+}
+
+// identify returns the trusted registry that an address claims to be. A false claim fails at the first signature.
+func (c *registryClient) identify(ctx context.Context, at endpoint.Endpoint) (Registry, error) {
+	claimed, err := get[ledger.Anchor](ctx, at, "/trust", nil)
+	if err != nil {
+		return Registry{}, err
+	}
+	return c.trust.registry(claimed.Origin)
+}
+
+// locate returns the address of a trusted registry.
+func (c *registryClient) locate(ctx context.Context, r Registry) (endpoint.Endpoint, error) {
+	switch {
+	case c.given.URL == "" && r.URL == "":
+		return c.given, problemf(Unreachable,
+			"no address is known for the registry %s; set ASSAY_REGISTRY to its URL", r.Origin)
+	case c.given.URL == "":
+		return c.trustedAddress(r), nil
+	case len(c.trust.Registries) == 1 || r.URL == "" || r.URL == c.given.URL:
+		return c.given, nil
+	}
+	if found, err := c.identify(ctx, c.given); err == nil && found.Origin == r.Origin {
+		return c.given, nil
+	}
+	return c.trustedAddress(r), nil
+}
+
+// trustedAddress returns the address in the trust file. It gets the token only if no other registry could own that.
+func (c *registryClient) trustedAddress(r Registry) endpoint.Endpoint {
+	at := endpoint.Endpoint{URL: r.URL, Timeout: c.given.Timeout}
+	if len(c.trust.Registries) == 1 {
+		at.Token = c.given.Token
+	}
+	return at
+}
+
+// Resolve fetches a release from the registry and verifies it, without a pin. A ref without a version
+// means the newest approved release. Errors are as for [Verifier.Check].
+func (v *Verifier) Resolve(ctx context.Context, ref manifest.Ref) (*Release, error) {
+	c, err := v.client()
+	if err != nil {
+		return nil, err
+	}
+	registry, err := c.choose(ctx)
+	if err != nil {
+		return nil, asProblem(ref.Name, err)
+	}
+	return c.resolve(ctx, registry, ref)
+}
+
+// resolve fetches a release, and checks its signatures and its status. Its error is a [*Problem].
+func (c *registryClient) resolve(ctx context.Context, registry Registry, ref manifest.Ref) (*Release, error) {
+	at, err := c.locate(ctx, registry)
+	var r *Release
+	if err == nil {
+		r, err = c.fetch(ctx, registry, at, ref)
+	}
+	if err == nil {
+		// The status is fetched after the evidence, so that it is new enough to include the approval.
+		err = c.checkApproved(c.status(ctx, registry, []*Release{r}), r)
+	}
+	if err != nil {
+		return nil, asProblem(ref.Name, err)
+	}
+	return r, nil
+}
+
+// fetch gets a release and checks its signatures, but not whether it has been withdrawn.
+func (c *registryClient) fetch(
+	ctx context.Context, registry Registry, at endpoint.Endpoint, ref manifest.Ref,
+) (*Release, error) {
+	query := url.Values{"name": {string(ref.Name)}}
+	if ref.Version != "" {
+		query.Set("version", string(ref.Version))
+	}
+	e, err := get[ledger.Evidence](ctx, at, "/evidence", query)
+	if err != nil {
+		return nil, refusalProblem(err)
+	}
+	r, err := c.openEvidence(registry, e)
+	if err != nil {
+		return nil, unsignedProblem(err)
+	}
+	got := r.manifest.Ref()
+	if got.Name.Lower() != ref.Name.Lower() || ref.Version != "" && got.Version != ref.Version {
+		return nil, problemf(BadSignature, "asked for %s, and the registry answered with %s", ref, got)
+	}
+	return r, nil
+}
+
+// openEvidence returns the release if both of its signatures are valid.
+func (c *registryClient) openEvidence(registry Registry, e ledger.Evidence) (*Release, error) {
+	m, approval, err := Signatures(registry.Anchor, c.roots, e, c.limits)
+	if err != nil {
+		return nil, err
+	}
+	return &Release{manifest: m, evidence: e, approval: &approval}, nil
+}
+
+// isRefusal reports whether the registry answered with an error, as opposed to not answering.
+func isRefusal(err error) bool {
+	return !errors.Is(err, endpoint.ErrUnreachable) && errors.As(err, new(*endpoint.Error))
+}
+
+// refusalProblem turns a registry's error into a problem. Anyone on the network could have sent it, so it never counts
+// as a withdrawal. Only a signed status withdraws a release.
+func refusalProblem(err error) error {
+	if !isRefusal(err) {
+		return err
+	}
+	code := Unapproved
+	if refusal, _ := errors.AsType[*endpoint.Error](err); refusal.Code == "corrupt" {
+		code = BadSignature
+	}
+	return unsignedProblem(problemf(code, "the registry answered: %v", err))
+}
+
+// Audit downloads the registry's whole ledger and replays it against a fresh status, under this user's own trust. It
+// returns the number of entries. Errors are as for [Verifier.Check].
+func (v *Verifier) Audit(ctx context.Context) (entries int64, err error) {
+	if err := v.Entries(ctx, func(ledger.Entry) { entries++ }); err != nil {
+		return 0, err
+	}
+	return entries, nil
+}
+
+// Entries is [Verifier.Audit] that passes each entry to visit. The entries are proven only if it succeeds.
+func (v *Verifier) Entries(ctx context.Context, visit func(ledger.Entry)) error {
+	c, err := v.client()
+	if err != nil {
+		return err
+	}
+	registry, err := c.choose(ctx)
+	if err == nil {
+		_, err = c.replay(ctx, registry, func(e ledger.Entry, _ []byte) { visit(e) })
+	}
+	if err != nil {
+		return asProblem("", err)
+	}
+	return nil
+}
+
+// replay passes each entry of the ledger and its bytes to visit, and then checks them against a fresh status.
+func (c *registryClient) replay(
+	ctx context.Context, r Registry, visit func(ledger.Entry, []byte),
+) (*ledgerState, error) {
+	s := c.status(ctx, r, nil)
+	if s.err != nil {
+		return nil, s.err
+	}
+	var replay ledger.Replay
+	for size := s.state.status.Size; replay.Size() < size; {
+		page, err := getEntries(ctx, s.endpoint, replay.Size())
+		if err != nil {
+			return nil, refusalProblem(err)
+		}
+		if len(page.Entries) == 0 {
+			break
+		}
+		for _, data := range page.Entries[:min(int64(len(page.Entries)), size-replay.Size())] {
+			entry, err := replay.Add(data)
+			if err != nil {
+				return nil, problemf(Fork, "%v", err)
+			}
+			visit(entry, data)
+		}
+	}
+	if err := replay.Matches(s.state.status); err != nil {
+		return nil, problemf(Fork, "%v", err)
+	}
+	return s.state, nil
+}

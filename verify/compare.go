@@ -1,0 +1,221 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/diff"
+)
+
+type definitionKey struct {
+	kind manifest.Kind
+	name string
+}
+
+// Compare compares a server's listings, one for each connection, with the manifest. The problems are definitions that
+// the manifest does not cover. Removed has the definitions that no listing showed, which is no reason to refuse,
+// because a server may show any subset. Each listing is compared with the release that [Release.Serving] returns for
+// it. Passing no listing is a problem.
+func (r *Release) Compare(listings ...manifest.Listing) (problems, removed []Problem) {
+	_, problems, removed = r.compareByRelease(listings)
+	return problems, removed
+}
+
+// compareByRelease lets each connection match a different release, as happens during a deployment. It also returns the
+// newest release that any connection matched.
+func (r *Release) compareByRelease(listings []manifest.Listing) (served *Release, problems, removed []Problem) {
+	if r.candidates == nil || len(listings) == 0 {
+		problems, removed = r.compare(listings)
+		return r, problems, removed
+	}
+	byRelease := map[*Release][]manifest.Listing{}
+	for _, listing := range listings {
+		live := listing.Definitions
+		if len(listing.Greetings) > 0 {
+			live = slices.Concat(listing.Instructions(), live)
+		}
+		side, problem := r.Serving(live)
+		if problem != nil {
+			return r, []Problem{*problem}, nil
+		}
+		byRelease[side] = append(byRelease[side], listing)
+	}
+	for _, side := range slices.Backward(r.candidates.accepted) {
+		if byRelease[side] != nil {
+			differing, missing := side.compare(byRelease[side])
+			served, problems, removed = side, append(problems, differing...), append(removed, missing...)
+		}
+	}
+	return served, problems, removed
+}
+
+func (r *Release) compare(listings []manifest.Listing) (problems, removed []Problem) {
+	if r.manifest == nil {
+		return []Problem{*problemf(Unapproved, "the release was not verified")}, nil
+	}
+	if len(listings) == 0 {
+		p := problemf(Unreachable, "there is no listing to compare")
+		return []Problem{*asProblem(r.manifest.Ref().Name, p)}, nil
+	}
+	contents := r.manifest.Contents()
+	signed := map[definitionKey][]manifest.Definition{}
+	for _, d := range contents.Definitions {
+		signed[definitionKey{d.Kind, d.Name}] = append(signed[definitionKey{d.Kind, d.Name}], d)
+	}
+	shown, reported := map[definitionKey]bool{}, map[string]bool{}
+	report := func(p *Problem) {
+		if p != nil && !reported[p.Message] {
+			reported[p.Message] = true
+			problems = append(problems, *p)
+		}
+	}
+	for _, listing := range listings {
+		if len(listing.Greetings) > 0 {
+			for _, live := range listing.Instructions() {
+				report(compareDefinition(contents.Instructions(), live))
+			}
+		}
+		once := map[definitionKey]bool{}
+		for _, live := range listing.Definitions {
+			at := definitionKey{live.Kind, live.Name}
+			switch {
+			case slices.Contains(contents.Dynamic, live.Kind):
+			case once[at]:
+				report(duplicateProblem(live.Kind, live.Name))
+			default:
+				report(compareDefinition(signed[at], live))
+			}
+			once[at], shown[at] = true, true
+		}
+	}
+	for _, d := range contents.Definitions {
+		if at := (definitionKey{d.Kind, d.Name}); !shown[at] {
+			shown[at] = true
+			message := describe(d.Kind, d.Name) + " is pinned, and the server does not list it"
+			removed = append(removed, Problem{Code: Removed, Kind: d.Kind, Name: d.Name, Message: message})
+		}
+	}
+	return problems, removed
+}
+
+// Match is [Release.Compare] for one live definition, or one of [manifest.Listing.Instructions].
+// Without a problem it returns the signed form, which is what a model should be given. With
+// [Changed] it returns the first signed variant of that name.
+func (r *Release) Match(live manifest.Definition) (manifest.Definition, *Problem) {
+	if r.manifest == nil {
+		return manifest.Definition{}, problemf(Unapproved, "the release was not verified")
+	}
+	variants := r.variants(live.Kind, live.Name)
+	problem := compareDefinition(variants, live)
+	if len(variants) == 0 {
+		return manifest.Definition{}, problem
+	}
+	return variants[max(0, indexOf(variants, live))], problem
+}
+
+// indexOf returns the position of a definition with d's digest, or -1.
+func indexOf(list []manifest.Definition, d manifest.Definition) int {
+	return slices.IndexFunc(list, func(other manifest.Definition) bool { return other.Digest == d.Digest })
+}
+
+// variants returns the signed definitions of that kind and name.
+func (r *Release) variants(kind manifest.Kind, name string) []manifest.Definition {
+	if kind == manifest.KindInstructions {
+		return r.manifest.Contents().Instructions()
+	}
+	all, kinds := r.manifest.Contents().Definitions, manifest.ListKinds()
+	start, _ := slices.BinarySearchFunc(all, name, func(d manifest.Definition, name string) int {
+		return cmp.Or(cmp.Compare(slices.Index(kinds, d.Kind), slices.Index(kinds, kind)), cmp.Compare(d.Name, name))
+	})
+	end := start
+	for end < len(all) && all[end].Kind == kind && all[end].Name == name {
+		end++
+	}
+	return all[start:end]
+}
+
+func compareDefinition(variants []manifest.Definition, live manifest.Definition) *Problem {
+	if indexOf(variants, live) >= 0 {
+		return nil
+	}
+	what := describe(live.Kind, live.Name)
+	p := &Problem{Code: Added, Kind: live.Kind, Name: live.Name, Message: what + " is not in the pinned manifest"}
+	if len(variants) > 0 {
+		p.Code, p.Message = Changed, what+" changed since it was pinned"
+	}
+	for _, change := range diff.Definitions(variants, []manifest.Definition{live}) {
+		if change.Op != diff.Removed {
+			p.Diff = &change
+		}
+	}
+	return p
+}
+
+func duplicateProblem(kind manifest.Kind, name string) *Problem {
+	message := "the server lists " + describe(kind, name) + " twice"
+	return &Problem{Code: Duplicate, Kind: kind, Name: name, Message: message}
+}
+
+func describe(kind manifest.Kind, name string) string {
+	if kind == manifest.KindInstructions {
+		return "the text of the instructions"
+	}
+	return fmt.Sprintf("the %s %.200q", strings.Replace(string(kind), "Template", " template", 1), name)
+}
+
+// maxNamedFields limits the message about a server whose two listings differ.
+const maxNamedFields = 20
+
+// Observe lists a server twice, and returns what it lists in all protocol versions. Its error is a [*Problem]. If the
+// two listings differ, no pin could ever match the server. The code is then [Changed], the message names the fields
+// that differ, and the first listing is returned as well.
+func Observe(ctx context.Context, target capture.Target, o capture.Options) (manifest.Listing, error) {
+	var all manifest.Listing
+	first, again, err := capture.ListTwice(ctx, target, o)
+	if err != nil {
+		return all, listingProblem(err)
+	}
+	var fields []string
+	for i, listing := range first {
+		all.Greetings = append(all.Greetings, listing.Greetings...)
+		all.Definitions = append(all.Definitions, listing.Definitions...)
+		fields = append(fields, unstableFields(listing, again[i])...)
+	}
+	if len(fields) == 0 {
+		return all, nil
+	}
+	slices.Sort(fields)
+	fields = slices.Compact(fields)
+	if len(fields) > maxNamedFields {
+		fields = append(fields[:maxNamedFields], fmt.Sprintf("and %d more", len(fields)-maxNamedFields))
+	}
+	return all, problemf(Changed,
+		"the server answered differently when asked twice, so no pin could match these: %s", strings.Join(fields, "; "))
+}
+
+func listingProblem(err error) *Problem {
+	var twice *capture.DuplicateError
+	if errors.As(err, &twice) {
+		return duplicateProblem(twice.Kind, twice.Name)
+	}
+	return problemf(Unreachable, "%v", err)
+}
+
+func unstableFields(first, again manifest.Listing) (fields []string) {
+	for _, c := range diff.Listings(first, again) {
+		if c.Op != diff.Changed {
+			fields = append(fields, describe(c.Kind, c.Name)+", which comes and goes")
+			continue
+		}
+		for _, f := range c.Fields {
+			fields = append(fields, fmt.Sprintf("%.200s of %s", f.Pointer, describe(c.Kind, c.Name)))
+		}
+	}
+	return fields
+}
