@@ -25,15 +25,15 @@ const (
 // ErrWrongSigner means that a bundle names another signer than the one that was required.
 var ErrWrongSigner = errors.New("signed by another identity")
 
-// plainly takes the noise out of the library's messages.
-var plainly = strings.NewReplacer("failed to verify ", "", "; error: %!w(<nil>)", "")
+// libraryNoise removes repeated and meaningless parts from the library's error messages.
+var libraryNoise = strings.NewReplacer("failed to verify ", "", "; error: %!w(<nil>)", "")
 
 // A Bundle is a Sigstore bundle that has been parsed, and not yet verified.
 type Bundle struct {
 	parsed bundle.Bundle
 	signer manifest.Digest
 	claims []Identity
-	// anyContent lets Sigstore's conformance cases, some of which are attestations, through Verify.
+	// anyContent makes Verify accept attestations too. Only the tests of Sigstore's conformance cases set it.
 	anyContent bool
 }
 
@@ -69,31 +69,29 @@ func ParseBundle(data []byte) (_ *Bundle, err error) {
 	return &b, nil
 }
 
-// refuseOnPanic covers the library's parsers of certificates, timestamps and log entries, which a
-// stranger's bytes reach.
+// refuseOnPanic turns a panic into an error. The library parses certificates, timestamps and log entries from
+// untrusted bytes.
 func refuseOnPanic(err *error) {
 	if recover() != nil {
 		*err = errors.New("the Sigstore bundle is malformed")
 	}
 }
 
-// Signer returns the fingerprint of the identity that the bundle claims. Nothing vouches
-// for it: it only says which identity to verify against.
+// Signer returns the fingerprint of the identity that the bundle claims. It is not verified, and only says which
+// identity to verify against.
 func (b *Bundle) Signer() manifest.Digest { return b.signer }
 
-// Claims returns the [Identities] in a keyless bundle's certificate, and none for a key.
-// Nothing vouches for them either.
+// Claims returns the unverified [Identities] in a keyless bundle's certificate. It returns none for a key.
 func (b *Bundle) Claims() []Identity { return slices.Clone(b.claims) }
 
-// Digest returns the digest of the bytes that the bundle claims to be over, or zero. Nothing
-// vouches for it either.
+// Digest returns the unverified digest of the bytes that the bundle claims to sign, or zero.
 func (b *Bundle) Digest() (digest manifest.Digest) {
 	copy(digest[:], b.parsed.GetMessageSignature().GetMessageDigest().GetDigest())
 	return digest
 }
 
-// Verify checks that id signed the bytes that have this digest. An attestation does not count:
-// it may say anything about its subject, also that it is malicious. It contacts no log.
+// Verify checks that id signed the bytes that have this digest, without contacting any log. It refuses an attestation,
+// because that may say anything about its subject, even that it is malicious.
 func (b *Bundle) Verify(id Identity, digest manifest.Digest, roots RootSource) error {
 	if b.parsed.GetMessageSignature() == nil && !b.anyContent {
 		return errors.New("the bundle holds an attestation, not a signature over the file")
@@ -116,7 +114,8 @@ func (b *Bundle) verifyKeyless(id Identity, digest manifest.Digest, roots RootSo
 	// The claims were derived from the one certificate that the library now verifies.
 	policy := verify.NewPolicy(verify.WithArtifactDigest("sha256", digest[:]), verify.WithoutIdentitiesUnsafe())
 	if _, err := verifier.Verify(&b.parsed, policy); err != nil {
-		return fmt.Errorf("the signature does not match these bytes, or the Sigstore trusted root does not vouch for it: %.300s", plainly.Replace(err.Error()))
+		return fmt.Errorf("the signature does not match these bytes, "+
+			"or the Sigstore trusted root does not vouch for it: %.300s", libraryNoise.Replace(err.Error()))
 	}
 	return nil
 }
@@ -154,4 +153,55 @@ func (b *Bundle) verify(id Identity, digest manifest.Digest) error {
 		return errors.New("the signature does not match these bytes")
 	}
 	return nil
+}
+
+// ErrNoRoot means that a keyless signature could not be checked, because there is no trusted root.
+var ErrNoRoot = errors.New("no Sigstore trusted root")
+
+// A Root is a Sigstore trusted root: the certificate authorities, timestamp authorities and logs
+// that vouch for keyless signatures.
+type Root struct{ verifier *verify.Verifier }
+
+// A RootSource returns the trusted root. It is called only for a keyless signature. A nil source has no root.
+type RootSource func() (*Root, error)
+
+// ParseRoot reads a trusted_root.json. The root decides what a signature needs: an SCT if the root has certificate
+// logs, a log entry if it has transparency logs, and always a signed time.
+func ParseRoot(data []byte) (*Root, error) {
+	material, err := root.NewTrustedRootFromJSON(strictjson.Text(data))
+	if err != nil {
+		return nil, fmt.Errorf("not a Sigstore trusted root: %.200s", err.Error())
+	}
+	logged := len(material.RekorLogs()) > 0
+	if len(material.FulcioCertificateAuthorities()) == 0 || !logged && len(material.TimestampingAuthorities()) == 0 {
+		return nil, errors.New("a Sigstore trusted root needs a certificate authority, " +
+			"and a timestamp authority or a log to say when a certificate was used")
+	}
+	// Rekor v1 signs the time of an entry. Rekor v2 does not, so it needs a timestamp authority as well.
+	required := []verify.VerifierOption{verify.WithObserverTimestamps(1)}
+	if logged {
+		required = append(required, verify.WithTransparencyLog(1))
+	}
+	if len(material.CTLogs()) > 0 {
+		required = append(required, verify.WithSignedCertificateTimestamps(1))
+	}
+	verifier, err := verify.NewVerifier(material, required...)
+	if err != nil {
+		return nil, err
+	}
+	return &Root{verifier}, nil
+}
+
+func (s RootSource) verifier() (*verify.Verifier, error) {
+	if s == nil {
+		return nil, ErrNoRoot
+	}
+	r, err := s()
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", ErrNoRoot, err)
+	case r == nil || r.verifier == nil:
+		return nil, ErrNoRoot
+	}
+	return r.verifier, nil
 }

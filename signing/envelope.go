@@ -26,8 +26,8 @@ type envelopeSignature struct {
 	Sig   []byte `json:"sig"`
 }
 
-// Seal returns a DSSE envelope. The signature covers the payload's type, so it cannot pass
-// for a statement about an artifact.
+// Seal returns a DSSE envelope. The signature covers the payload's type, so it cannot be mistaken for a statement
+// about an artifact.
 func (k *Key) Seal(payloadType string, payload []byte) ([]byte, error) {
 	sig, _, err := keypair{k}.SignData(context.Background(), dsse.PAE(payloadType, payload))
 	if err != nil {

@@ -1,7 +1,8 @@
 // Package signing makes and checks Sigstore signatures.
 //
-// A [Key] signs; a [Bundle] is checked against the [Identity] that the caller already trusts.
-// Nothing here takes a key or a [Root] from the thing being checked. Keys are P-256, in cosign's formats.
+// A [Key] signs. A [Bundle] is checked against an [Identity] that the caller already trusts: a key or a [Root] is
+// never taken from the thing being checked. Keys are P-256, in cosign's formats. A valid signature shows who signed
+// some bytes, and not that they are safe. The package is not supported API.
 package signing
 
 import (
@@ -13,12 +14,17 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"strings"
 
+	protocommon "github.com/sigstore/protobuf-specs/gen/pb-go/common/v1"
+	"github.com/sigstore/sigstore-go/pkg/sign"
 	"github.com/sigstore/sigstore/pkg/cryptoutils"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
@@ -69,7 +75,7 @@ func ParseKey(data, password []byte) (*Key, error) {
 		return nil, errors.New("this is a public key; signing needs the private one")
 	}
 	parsed, err := cryptoutils.UnmarshalPEMToPrivateKey(data, staticPassword(password))
-	// The library tells a failed decryption from a damaged file only in its message.
+	// Only the library's message distinguishes a wrong password from a damaged file.
 	if err != nil && strings.Contains(err.Error(), "decryption failed") {
 		return nil, ErrWrongPassword
 	}
@@ -83,11 +89,12 @@ func ParseKey(data, password []byte) (*Key, error) {
 	return newKey(private)
 }
 
-func notPEM(half string, text []byte) error {
+func notPEM(kind string, text []byte) error {
 	if !bytes.Contains(bytes.ReplaceAll(text, []byte{0}, nil), []byte("-----BEGIN")) {
-		return fmt.Errorf("not a PEM %s key", half)
+		return fmt.Errorf("not a PEM %s key", kind)
 	}
-	return fmt.Errorf("not a PEM %s key: %w", half, cmp.Or(strictjson.CheckText(text), errors.New("its lines are indented, joined or cut off; copy the file again")))
+	damaged := errors.New("its lines are indented, joined or cut off; copy the file again")
+	return fmt.Errorf("not a PEM %s key: %w", kind, cmp.Or(strictjson.CheckText(text), damaged))
 }
 
 // Encrypt returns the key in cosign's encrypted PEM format. The password may be empty.
@@ -110,10 +117,65 @@ func (k *Key) PKCS8() ([]byte, error) {
 	return cryptoutils.MarshalPrivateKeyToPEM(k.private)
 }
 
-// Identity returns the public half.
+// Identity returns the identity of the public key.
 func (k *Key) Identity() Identity { return k.identity }
 
-// staticPassword never returns nil, which the library takes for "no password was offered".
+// staticPassword never returns a nil password, which the library would read as "no password was given".
 func staticPassword(password []byte) cryptoutils.PassFunc {
 	return cryptoutils.StaticPasswordFunc(append([]byte{}, password...))
+}
+
+const inTotoPayloadType = "application/vnd.in-toto+json"
+
+// Sign returns a Sigstore bundle over data's SHA-256, as "cosign sign-blob" makes one.
+func (k *Key) Sign(data []byte) ([]byte, error) {
+	return k.bundle(&sign.PlainData{Data: data})
+}
+
+// Attest returns a Sigstore bundle that holds an in-toto statement.
+func (k *Key) Attest(statement []byte) ([]byte, error) {
+	return k.bundle(&sign.DSSEData{Data: statement, PayloadType: inTotoPayloadType})
+}
+
+func (k *Key) bundle(content sign.Content) ([]byte, error) {
+	b, err := sign.Bundle(content, keypair{k}, sign.BundleOptions{})
+	if err != nil {
+		return nil, err
+	}
+	spaced, err := protojson.Marshal(b)
+	if err != nil {
+		return nil, err
+	}
+	// protojson varies its white space on purpose.
+	var out bytes.Buffer
+	err = json.Compact(&out, spaced)
+	return out.Bytes(), err
+}
+
+// keypair adapts a stored key to sigstore-go.
+type keypair struct{ key *Key }
+
+func (keypair) GetHashAlgorithm() protocommon.HashAlgorithm {
+	return protocommon.HashAlgorithm_SHA2_256
+}
+
+func (keypair) GetSigningAlgorithm() protocommon.PublicKeyDetails {
+	return protocommon.PublicKeyDetails_PKIX_ECDSA_P256_SHA_256
+}
+
+func (keypair) GetKeyAlgorithm() string { return "ECDSA" }
+
+func (p keypair) GetHint() []byte {
+	fingerprint := p.key.identity.Fingerprint()
+	return base64.StdEncoding.AppendEncode(nil, fingerprint[:])
+}
+
+func (p keypair) GetPublicKey() crypto.PublicKey { return p.key.public }
+
+func (p keypair) GetPublicKeyPem() (string, error) { return string(p.key.identity.PEM()), nil }
+
+func (p keypair) SignData(ctx context.Context, data []byte) (signature, digest []byte, err error) {
+	sum := sha256.Sum256(data)
+	signature, err = p.key.sign(ctx, data)
+	return signature, sum[:], err
 }

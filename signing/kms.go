@@ -20,8 +20,10 @@ const kmsTimeout = 15 * time.Second
 
 var (
 	// The scheme becomes part of a program's name, so it must not be able to hold a path.
-	kmsReference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`) })
-	errInKMS     = errors.New("this key is in a KMS, and cannot be exported")
+	kmsReference = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`)
+	})
+	errInKMS = errors.New("this key is in a KMS, and cannot be exported")
 )
 
 // OpenKMS returns the P-256 key that a reference such as "NAME://KEY" names. The program
@@ -61,9 +63,10 @@ func openKMS(ctx context.Context, ref string, timeout time.Duration) (*Key, erro
 		sig, err := callPlugin(ctx, p, func(ctx context.Context) ([]byte, error) {
 			return remote.SignMessage(bytes.NewReader(data), options.WithContext(ctx))
 		})
-		// A KMS may move a name to a new key, whose signatures must not reach the ledger.
+		// A KMS may point the same name at a new key. Signatures by that key must not reach the ledger.
 		if err == nil && verifier.VerifySignature(bytes.NewReader(sig), bytes.NewReader(data)) != nil {
-			return nil, fmt.Errorf("%s did not sign with %s; name one version of the key in the reference", p.name, identity)
+			return nil, fmt.Errorf("%s did not sign with %s; name one version of the key in the reference",
+				p.name, identity)
 		}
 		return sig, err
 	}
@@ -75,15 +78,15 @@ type plugin struct {
 	timeout time.Duration
 }
 
-// callPlugin does not wait for the library, which kills a plugin that is late but then waits for
-// any child that holds its output open.
+// callPlugin returns as soon as the time is up. The library kills a slow plugin, but then waits for any child process
+// that keeps its output open.
 func callPlugin[T any](ctx context.Context, p plugin, call func(context.Context) (T, error)) (none T, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, p.timeout, fmt.Errorf("no answer within %s", p.timeout))
 	defer cancel()
 	var value T
 	done := make(chan error, 1)
 	go func() {
-		// The library reads through a nil pointer if the answer lacks its member.
+		// The library dereferences a nil pointer if the answer lacks a member.
 		defer func() {
 			if recover() != nil {
 				done <- errors.New("its answer is incomplete")

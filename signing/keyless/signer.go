@@ -1,3 +1,8 @@
+// Package keyless signs with a short-lived certificate from Fulcio, so that no key has to be stored.
+//
+// [Choose] picks the services from a signing configuration, [Services.Certify] exchanges an OIDC token for a
+// certificate, and the [Signer] makes bundles. The last two steps write permanent entries to public logs. The package
+// is not supported API.
 package keyless
 
 import (
@@ -8,15 +13,68 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/sigstore/sigstore-go/pkg/root"
 	"github.com/sigstore/sigstore-go/pkg/sign"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
 )
+
+// Services are the parts of one Sigstore instance that a signature will use.
+type Services struct {
+	network Network
+	root    *signing.Root
+	fulcio  root.Service
+	// login has no URL if the instance offers none.
+	login            root.Service
+	timestamps, logs []root.Service
+}
+
+// Choose reads a signing configuration, and contacts nothing. Signatures are checked against the root.
+func Choose(config []byte, trusted *signing.Root, network Network, now time.Time) (*Services, error) {
+	c, err := root.NewSigningConfigFromJSON(strictjson.Text(config))
+	if err != nil {
+		return nil, fmt.Errorf("not a Sigstore signing configuration: %.200s", err.Error())
+	}
+	s := &Services{network: network, root: trusted}
+	if s.fulcio, err = root.SelectService(c.FulcioCertificateAuthorityURLs(), sign.FulcioAPIVersions, now); err != nil {
+		return nil, errors.New("the signing configuration has no certificate authority that is in service")
+	}
+	s.login, _ = root.SelectService(c.OIDCProviderURLs(), []uint32{1}, now)
+	if all := c.TimestampAuthorityURLs(); len(all) > 0 {
+		versions := sign.TimestampAuthorityAPIVersions
+		if s.timestamps, err = root.SelectServices(all, c.TimestampAuthorityURLsConfig(), versions, now); err != nil {
+			return nil, fmt.Errorf("the signing configuration's timestamp authorities: %w", err)
+		}
+	}
+	if all := c.RekorLogURLs(); len(all) > 0 {
+		if s.logs, err = root.SelectServices(all, c.RekorLogURLsConfig(), sign.RekorAPIVersions, now); err != nil {
+			return nil, fmt.Errorf("the signing configuration's logs: %w", err)
+		}
+	}
+	signsTime := func(log root.Service) bool { return log.MajorAPIVersion == 1 }
+	if len(s.timestamps) == 0 && !slices.ContainsFunc(s.logs, signsTime) {
+		return nil, errors.New("the signing configuration needs a timestamp authority, " +
+			"to show that the certificate was valid when it signed")
+	}
+	return s, network.checkConfidential(s.fulcio.URL)
+}
+
+// Records returns the addresses of the services that keep a record of a signature. Fulcio is
+// first: it puts each certificate in a log of its own.
+func (s *Services) Records() []string {
+	urls := []string{s.fulcio.URL}
+	for _, log := range s.logs {
+		urls = append(urls, log.URL)
+	}
+	return urls
+}
 
 // signTimeout bounds the timestamps and log entries of one signature. A log answers only once it
 // has published a checkpoint, which can take many seconds.
@@ -32,14 +90,14 @@ var (
 type Signer struct {
 	services    *Services
 	key         sign.Keypair
-	certificate issued
+	certificate issuedCertificate
 	identities  []signing.Identity
 }
 
-// issued is a certificate that is at hand, in the form in which the library asks for one.
-type issued []byte
+// issuedCertificate is a certificate that Fulcio has already issued, as a provider for the library.
+type issuedCertificate []byte
 
-func (c issued) GetCertificate(context.Context, sign.Keypair, *sign.CertificateProviderOptions) ([]byte, error) {
+func (c issuedCertificate) GetCertificate(context.Context, sign.Keypair, *sign.CertificateProviderOptions) ([]byte, error) {
 	return c, nil
 }
 
@@ -85,7 +143,8 @@ func (s *Signer) Sign(ctx context.Context, data []byte) ([]byte, error) {
 		o.TimestampAuthorities = append(o.TimestampAuthorities, sign.NewTimestampAuthority(&options))
 	}
 	for _, log := range s.services.logs {
-		o.TransparencyLogs = append(o.TransparencyLogs, sign.NewRekor(&sign.RekorOptions{BaseURL: log.URL, Version: log.MajorAPIVersion}))
+		options := sign.RekorOptions{BaseURL: log.URL, Version: log.MajorAPIVersion}
+		o.TransparencyLogs = append(o.TransparencyLogs, sign.NewRekor(&options))
 	}
 	signed, err := sign.Bundle(&sign.PlainData{Data: data}, s.key, o)
 	if err != nil {
@@ -101,7 +160,8 @@ func (s *Signer) Sign(ctx context.Context, data []byte) ([]byte, error) {
 	}
 	bundle, err := signing.ParseBundle(out.Bytes())
 	if err == nil {
-		err = bundle.Verify(s.Identity(), manifest.Sum(data), func() (*signing.Root, error) { return s.services.root, nil })
+		roots := func() (*signing.Root, error) { return s.services.root, nil }
+		err = bundle.Verify(s.Identity(), manifest.Sum(data), roots)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the signing configuration and the trusted root are not of one instance: %w", err)

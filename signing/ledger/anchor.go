@@ -19,7 +19,7 @@ const (
 	maxAnchorKeys   = 64
 )
 
-// An Origin names a registry for good, whatever its address.
+// An Origin is a registry's permanent name, which does not depend on its address.
 type Origin string
 
 var originGrammar = regexp.MustCompile(`^[a-z0-9][a-z0-9._/-]*$`)
@@ -28,7 +28,8 @@ const maxOriginBytes = 128
 
 func parseOrigin(s string) (Origin, error) {
 	if len(s) > maxOriginBytes || !originGrammar.MatchString(s) {
-		return "", fmt.Errorf("%.80q is not an origin: want at most 128 lower-case letters, digits and ._/-, such as mcp.acme.example", s)
+		return "", fmt.Errorf("%.80q is not an origin: want at most 128 lower-case letters, digits and ._/-, "+
+			"such as mcp.acme.example", s)
 	}
 	return Origin(s), nil
 }
@@ -42,7 +43,7 @@ func (o *Origin) UnmarshalText(text []byte) (err error) {
 // An Anchor is a registry's trust.json: all that a client needs to check what the registry signs.
 type Anchor struct {
 	Origin Origin `json:"origin"`
-	// Epoch starts at 1. A log that has lost entries goes on under a higher one.
+	// Epoch starts at 1. A log that has lost entries continues under a higher epoch.
 	Epoch int64       `json:"epoch"`
 	Keys  []AnchorKey `json:"keys"`
 }
@@ -95,22 +96,23 @@ func (a Anchor) Check() error {
 	return nil
 }
 
-// Current returns the anchor with only the keys that are still in use. A retired key may have
-// leaked, so it still vouches for the approvals that the log holds, but not for the log of today.
+// Current returns the anchor with only the keys that are still in use. A retired key may have leaked, so it is trusted
+// for approvals that are in the log, but not for a new status.
 func (a Anchor) Current() Anchor {
 	a.Keys = slices.DeleteFunc(slices.Clone(a.Keys), func(k AnchorKey) bool { return k.Last != nil })
 	return a
 }
 
-// Precedes reports whether a is from before a rotation that later knows of. Going back to it would
-// trust a retired key again, and forget the statuses of the new one.
+// Precedes reports whether a is from before a key rotation that later includes. Returning to a would trust a retired
+// key again, and forget the statuses of the new key.
 func (a Anchor) Precedes(later Anchor) bool {
 	for i, key := range later.Keys {
 		at := slices.IndexFunc(a.Keys, func(k AnchorKey) bool { return k.Identity == key.Identity })
 		if at < 0 {
 			continue
 		}
-		if key.Last != nil && a.Keys[at].Last == nil || a.Epoch == later.Epoch && at == len(a.Keys)-1 && i < len(later.Keys)-1 {
+		if key.Last != nil && a.Keys[at].Last == nil ||
+			a.Epoch == later.Epoch && at == len(a.Keys)-1 && i < len(later.Keys)-1 {
 			return true
 		}
 	}

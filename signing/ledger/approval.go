@@ -115,13 +115,14 @@ func (a Anchor) OpenApproval(signed []byte, release manifest.Digest) (Approval, 
 		return Approval{}, errors.New("the approval is of another release")
 	case approval.Origin != a.Origin:
 		return Approval{}, fmt.Errorf("the approval is from the registry %s, not from %s", approval.Origin, a.Origin)
-	case !slices.ContainsFunc(a.Keys, func(k AnchorKey) bool { return k.Identity == identity && k.covers(approval.Entry) }):
+	case !slices.ContainsFunc(a.Keys,
+		func(k AnchorKey) bool { return k.Identity == identity && k.covers(approval.Entry) }):
 		return Approval{}, fmt.Errorf("signed by a key of %s that may not sign entry %d", a.Origin, approval.Entry)
 	}
 	return approval, nil
 }
 
-// Records checks that the log holds this very countersignature, as signed, at the entry that it names.
+// Records checks that the log holds exactly this countersignature, at the entry that it names.
 func (s Status) Records(approval Approval, signed []byte, proof Proof) error {
 	e, err := s.Entry(approval.Entry, proof)
 	if err != nil {

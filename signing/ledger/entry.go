@@ -1,9 +1,11 @@
 // Package ledger defines what a registry signs and logs, and how a client checks it.
 // docs/ledger.md and docs/statements.md specify the formats.
 //
-// Every decision is an [Entry] in one RFC 6962 Merkle log. A [Status] is the registry's signed word
-// on the log's head and on which releases are [Withdrawn]. An [Approval] is its countersignature on
-// one release. An [Anchor], which a client gets out of band, opens both. Nothing here does I/O.
+// Every decision is an [Entry] in one RFC 6962 Merkle log. A [Status] is the registry's signed statement of the log's
+// head and of which releases are [Withdrawn]. An [Approval] is its countersignature on one release. A client checks
+// both with an [Anchor], which it must get through a channel that it already trusts.
+//
+// The package does no I/O, so the caller decides whether a status is recent enough. It is not supported API.
 package ledger
 
 import (
@@ -20,7 +22,7 @@ import (
 // An Action says what an entry records.
 type Action string
 
-// The actions. A reader must pass over those that it does not know.
+// The actions. A reader must ignore those that it does not know.
 const (
 	KeyAdd            Action = "key.add"
 	EpochStart        Action = "epoch.start"
@@ -53,7 +55,7 @@ type Entry struct {
 
 	// Key is set by [KeyAdd].
 	Key *signing.Identity `json:"key,omitempty"`
-	// Publisher is set by the publisher actions, to the whole record as it stands afterwards.
+	// Publisher is set by the publisher actions, to the whole record after the change.
 	Publisher *Publisher `json:"publisher,omitempty"`
 	// Rule is set by the rule actions.
 	Rule *Rule `json:"rule,omitempty"`
@@ -116,7 +118,7 @@ type Waiver struct {
 	Definition manifest.Digest `json:"definition"`
 }
 
-// A State says where a release stands.
+// A State is the review state of a release.
 type State string
 
 // The states. Quarantine can be undone; rejection and revocation are final.

@@ -26,7 +26,7 @@ var (
 	ErrFork = errors.New("the registry's ledger has forked")
 )
 
-// A Status is a registry's word on its log at one time.
+// A Status is a registry's statement about its log at one time.
 type Status struct {
 	Origin Origin          `json:"origin"`
 	Epoch  int64           `json:"epoch"`
@@ -59,7 +59,8 @@ func (s Status) Sign(key *signing.Key) ([]byte, error) {
 // OpenStatus checks that a status is this registry's, in this epoch, and is signed by a key whose
 // range holds the newest entry. It does not look at the time.
 func (a Anchor) OpenStatus(signed []byte) (Status, error) {
-	refusal := fmt.Errorf("the status is not signed by a trusted key of %s; if its key was rotated, add its new trust.json", a.Origin)
+	refusal := fmt.Errorf("the status is not signed by a trusted key of %s; "+
+		"if its key was rotated, add its new trust.json", a.Origin)
 	for _, key := range a.Keys {
 		payload, err := key.Open(statusPayloadType, signed)
 		if errors.Is(err, signing.ErrWrongSigner) {
@@ -87,7 +88,7 @@ func (a Anchor) OpenStatus(signed []byte) (Status, error) {
 	return Status{}, refusal
 }
 
-// ParseUnverifiedStatus returns what a well-formed status claims. Anyone can have written that.
+// ParseUnverifiedStatus returns what a well-formed status claims. Anyone could have written it.
 func ParseUnverifiedStatus(signed []byte) (s Status, err error) {
 	payload, err := signing.UnverifiedPayload(statusPayloadType, signed)
 	if err == nil {
@@ -115,7 +116,7 @@ type Proof struct {
 	Hashes []manifest.Digest `json:"hashes"`
 }
 
-// Entry checks that the proof's entry stands at index in the log that s describes, and returns it.
+// Entry checks that the proof's entry is at index in the log that s describes, and returns it.
 func (s Status) Entry(index int64, proof Proof) (Entry, error) {
 	if tlog.CheckRecord(hashes(proof.Hashes), s.Size, tlog.Hash(s.Root), index, tlog.RecordHash(proof.Entry)) != nil {
 		return Entry{}, fmt.Errorf("entry %d is not proven to be in the ledger", index)
@@ -129,4 +130,67 @@ func hashes(digests []manifest.Digest) []tlog.Hash {
 		out[i] = tlog.Hash(d)
 	}
 	return out
+}
+
+// A Page is a run of consecutive entries, as the log holds them.
+type Page struct {
+	Entries [][]byte `json:"entries"`
+}
+
+// A Replay rebuilds the tree and the withdrawn list from a log's entries, for an audit.
+// The zero value is an empty log.
+type Replay struct {
+	size int64
+	// edge has the roots of the complete subtrees, by stored hash index. No other hash is read again.
+	edge      map[int64]tlog.Hash
+	withdrawn Withdrawn
+}
+
+// Size returns the number of entries so far.
+func (r *Replay) Size() int64 { return r.size }
+
+// Add takes the next entry. A malformed entry returns an error, but is still added to the tree.
+func (r *Replay) Add(data []byte) (Entry, error) {
+	added, err := tlog.StoredHashes(r.size, data, tlog.HashReaderFunc(r.read))
+	if err != nil {
+		return Entry{}, err
+	}
+	if r.edge == nil {
+		r.edge, r.withdrawn = map[int64]tlog.Hash{}, Withdrawn{}
+	}
+	top := len(added) - 1
+	for level := range top {
+		delete(r.edge, tlog.StoredHashIndex(level, r.size>>level-1))
+	}
+	r.edge[tlog.StoredHashIndex(top, r.size>>top)] = added[top]
+	r.size++
+	e, err := ParseEntry(data, r.size-1)
+	if err != nil {
+		return Entry{}, err
+	}
+	r.withdrawn.Apply(e)
+	return e, nil
+}
+
+// Matches checks that the entries so far are exactly the log that s describes, and that they
+// lead to its list of withdrawals.
+func (r *Replay) Matches(s Status) error {
+	if r.size != s.Size {
+		return fmt.Errorf("the ledger has %d entries, and its signed status says %d", r.size, s.Size)
+	}
+	if root, err := tlog.TreeHash(r.size, tlog.HashReaderFunc(r.read)); err != nil || root != tlog.Hash(s.Root) {
+		return errors.New("the ledger's entries do not hash to its signed root")
+	}
+	if list, err := r.withdrawn.Encode(); err != nil || manifest.Sum(list) != s.Withdrawn {
+		return errors.New("the ledger's entries do not lead to its signed list of withdrawals")
+	}
+	return nil
+}
+
+func (r *Replay) read(indexes []int64) ([]tlog.Hash, error) {
+	out := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		out[i] = r.edge[index]
+	}
+	return out, nil
 }

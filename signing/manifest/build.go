@@ -2,15 +2,19 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
-// Build writes the manifest for c. It sorts the lists, keeps the first of definitions or greetings
-// that have one digest, and leaves out dynamic lists, so equal contents give equal bytes.
+// Build writes the manifest for c. It sorts the lists, removes repeated definitions and greetings, and leaves out
+// dynamic lists, so equal contents give equal bytes.
 func Build(c Contents, limits Limits) (*Manifest, error) {
 	limits = limits.WithDefaults()
 	greetings, err := Listing{Greetings: c.Greetings}.Parts()
@@ -32,7 +36,7 @@ func Build(c Contents, limits Limits) (*Manifest, error) {
 	}
 	file := jsontext.Value(joinMembers(append(members, strictjson.Member{Key: "dynamic", Value: array(dynamic)})))
 
-	// Indenting multiplies the size by the depth, so both are bounded first.
+	// Indenting can multiply the size by the depth, so both are checked first.
 	if len(file) > limits.Bytes {
 		return nil, limits.errBytes()
 	}
@@ -79,4 +83,63 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil
+}
+
+const serverSchema = "https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json"
+
+var serverKeys = []string{"name", "version", "description", "packages", "remotes"}
+
+// ServerJSON returns a server.json for ref. With a base document it keeps every other member
+// of that, and an empty part of ref keeps the base's. Without one it makes the smallest valid document.
+func ServerJSON(base []byte, ref Ref) ([]byte, error) {
+	members := []strictjson.Member{{Key: "$schema", Value: quote(serverSchema)}}
+	if base != nil {
+		err := strictjson.Check(base, defaultDepth)
+		if err == nil {
+			members, err = strictjson.Members(base, serverKeys...)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	set := func(key, value string) {
+		i := slices.IndexFunc(members, func(m strictjson.Member) bool { return m.Key == key })
+		switch {
+		case value == "":
+		case i < 0:
+			members = append(members, strictjson.Member{Key: key, Value: quote(value)})
+		default:
+			members[i].Value = quote(value)
+		}
+	}
+	set("name", string(ref.Name))
+	set("version", string(ref.Version))
+	ref, err := parseServer(joinMembers(members))
+	if err != nil {
+		return nil, err
+	}
+	if memberOf(members, "description") == nil {
+		// The schema requires a description, of at most 100 characters.
+		set("description", fmt.Sprintf("The MCP server %.85s", ref.Name))
+	}
+	return joinMembers(members), nil
+}
+
+// parseServer checks only what a decision reads: documents in the public registry often
+// break their own schema elsewhere.
+func parseServer(raw []byte) (Ref, error) {
+	members, err := strictjson.Members(raw, serverKeys...)
+	if err != nil {
+		return Ref{}, fmt.Errorf("server: %w", err)
+	}
+	var name, version string
+	if cmp.Or(json.Unmarshal(memberOf(members, "name"), &name),
+		json.Unmarshal(memberOf(members, "version"), &version)) != nil {
+		return Ref{}, errors.New(`server: "name" and "version" must both be strings`)
+	}
+	var ref Ref
+	if err := cmp.Or(ref.Name.UnmarshalText([]byte(name)), ref.Version.UnmarshalText([]byte(version))); err != nil {
+		return Ref{}, fmt.Errorf("server: %w", err)
+	}
+	return ref, nil
 }

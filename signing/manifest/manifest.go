@@ -1,12 +1,14 @@
 // Package manifest reads and writes the document that a publisher signs: everything that one
 // release of an MCP server may say at discovery. docs/manifest.md specifies the format.
 //
-// [Parse] reads a manifest and [Build] makes one. Definitions never pass through a typed
-// struct, so members that this package does not know are kept, and count in the digest.
+// [Parse] reads a manifest and [Build] makes one. Definitions are never decoded into a struct, so members that this
+// package does not know are kept, and count in the digest. Parsing checks no signature. The package is not supported
+// API.
 package manifest
 
 import (
 	"bytes"
+	"cmp"
 	stdjson "encoding/json"
 	"errors"
 	"fmt"
@@ -28,7 +30,7 @@ type Listing struct {
 	Definitions []Definition
 }
 
-// Contents is everything in a manifest. A name may stand several times, once for each variant.
+// Contents is everything in a manifest. A name may appear several times, once for each variant.
 type Contents struct {
 	// Server is the server.json document.
 	Server stdjson.RawMessage
@@ -76,7 +78,8 @@ func Parse(data []byte, limits Limits) (*Manifest, error) {
 		return nil, errors.New(`not a manifest: it has no mediaType ("assay capture" makes a manifest)`)
 	}
 	if mediaType != MediaType {
-		return nil, fmt.Errorf("not a manifest that this version can read: its mediaType is %.80q, not %q", mediaType, MediaType)
+		return nil, fmt.Errorf("not a manifest that this version can read: its mediaType is %.80q, not %q",
+			mediaType, MediaType)
 	}
 	m := &Manifest{raw: data, digest: Sum(data)}
 	m.contents.Server = memberOf(members, "server")
@@ -94,7 +97,7 @@ func Parse(data []byte, limits Limits) (*Manifest, error) {
 	return m, nil
 }
 
-// read takes one member of the file. An unknown one is refused, since nothing would scan or show it.
+// read parses one member of the file. An unknown member is refused, because nothing would scan or show it.
 func (c *Contents) read(member strictjson.Member, limits Limits) error {
 	if member.Key == "mediaType" || member.Key == "server" {
 		return nil
@@ -155,7 +158,7 @@ func (m *Manifest) index() error {
 	slices.SortFunc(definitions, compareDefinitions)
 	for i := 1; i < len(definitions); i++ {
 		if d := definitions[i]; compareDefinitions(definitions[i-1], d) == 0 {
-			return fmt.Errorf("duplicate %s %.80q: it stands twice with the same content", d.Kind, d.Name)
+			return fmt.Errorf("duplicate %s %.80q: it appears twice with the same content", d.Kind, d.Name)
 		}
 	}
 	parts, err := m.contents.Parts()
@@ -177,4 +180,34 @@ func items(array []byte) iter.Seq[[]byte] {
 			}
 		}
 	}
+}
+
+const (
+	defaultBytes       = 8 << 20
+	defaultDefinitions = 5000
+	defaultDepth       = 128
+)
+
+// Limits bound a manifest. A zero field takes its default.
+type Limits struct {
+	Bytes       int // of the file; 8 MiB
+	Definitions int // in all lists together; 5,000
+	Depth       int // of nesting; 128
+}
+
+// WithDefaults fills the zero fields.
+func (l Limits) WithDefaults() Limits {
+	return Limits{
+		Bytes:       cmp.Or(l.Bytes, defaultBytes),
+		Definitions: cmp.Or(l.Definitions, defaultDefinitions),
+		Depth:       cmp.Or(l.Depth, defaultDepth),
+	}
+}
+
+func (l Limits) errBytes() error {
+	return fmt.Errorf("the manifest is larger than the limit of %d bytes (max-manifest-bytes)", l.Bytes)
+}
+
+func (l Limits) errDefinitions() error {
+	return fmt.Errorf("the manifest has more than the limit of %d definitions (max-definitions)", l.Definitions)
 }

@@ -24,7 +24,9 @@ type Name string
 // ParseName checks the grammar.
 func ParseName(s string) (Name, error) {
 	if len(s) > maxNameLength || !nameGrammar.MatchString(s) {
-		return "", fmt.Errorf("%.80q is not a server name: want NAMESPACE/NAME, such as com.acme/notes, in at most %d letters, digits, dots and hyphens", s, maxNameLength)
+		return "", fmt.Errorf("%.80q is not a server name: "+
+			"want NAMESPACE/NAME, such as com.acme/notes, in at most %d letters, digits, dots and hyphens",
+			s, maxNameLength)
 	}
 	return Name(s), nil
 }
@@ -51,8 +53,10 @@ type Version string
 func ParseVersion(s string) (Version, error) {
 	switch {
 	case len(s) > maxVersionLength || !versionGrammar.MatchString(s):
-		return "", fmt.Errorf("%.80q is not a version: want 1 to %d ASCII characters without spaces, such as 1.4.0", s, maxVersionLength)
-	case strings.EqualFold(s, "latest"), s == ".", s == "..", strings.ContainsAny(s[:1], "^~<>="), strings.ContainsAny(s, "*|"):
+		return "", fmt.Errorf("%.80q is not a version: want 1 to %d ASCII characters without spaces, such as 1.4.0",
+			s, maxVersionLength)
+	case strings.EqualFold(s, "latest"), s == ".", s == "..", strings.ContainsAny(s[:1], "^~<>="),
+		strings.ContainsAny(s, "*|"):
 		return "", fmt.Errorf("%q does not name one version: give an exact one, such as 1.4.0", s)
 	}
 	return Version(s), nil
@@ -68,7 +72,7 @@ func (v Version) Compare(other Version) (order int, ok bool) {
 	return semver.Compare(a, b), true
 }
 
-// Rank orders any two versions. A semantic one is above all others, which tie.
+// Rank orders any two versions. A semantic version is above all others, and those are equal to each other.
 func (v Version) Rank(other Version) int {
 	return semver.Compare(v.prefixed(), other.prefixed())
 }

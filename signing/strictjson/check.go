@@ -1,8 +1,8 @@
 // Package strictjson reads JSON so that no two readers can disagree about what it says.
 //
-// [Check] refuses what parsers resolve differently: duplicate keys, invalid UTF-8, unpaired
-// surrogates and numbers outside the range of a double. Errors name the line and are written
-// for the person who has the file open.
+// [Check] refuses what parsers resolve differently: duplicate keys, invalid UTF-8, unpaired surrogates and numbers
+// outside the range of a double. [Decode] also fills a struct. Errors name the line, and are written for the person
+// who has the file open. [Text] prepares a saved file of any format. The package is not supported API.
 package strictjson
 
 import (
@@ -47,14 +47,17 @@ func Check(data []byte, maxDepth int) error {
 			keys, outerKeys = outerKeys[len(outerKeys)-1], outerKeys[:len(outerKeys)-1]
 		case '"':
 			if kind, length := dec.StackIndex(dec.StackDepth()); kind == '{' && length%2 == 1 {
-				if keys++; keys > maxKeys {
-					return fmt.Errorf("line %d: an object has more than the limit of %d keys", lineAt(data, dec.InputOffset()), maxKeys)
+				keys++
+				if keys > maxKeys {
+					return fmt.Errorf("line %d: an object has more than the limit of %d keys",
+						lineAt(data, dec.InputOffset()), maxKeys)
 				}
 			}
 		case '0':
 			if mayOverflow(data[start:dec.InputOffset()]) {
 				if _, err := strconv.ParseFloat(tok.String(), 64); err != nil {
-					return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785", lineAt(data, dec.InputOffset()), tok.String())
+					return fmt.Errorf("line %d: the number %.20s is too large for RFC 8785",
+						lineAt(data, dec.InputOffset()), tok.String())
 				}
 			}
 		}
@@ -66,19 +69,22 @@ func Check(data []byte, maxDepth int) error {
 		if err := mergeMarker(data); err != nil {
 			return err
 		}
-		return fmt.Errorf("line %d: not JSON: more text follows the first value", lineAt(data, int64(len(data)-len(rest))))
+		return fmt.Errorf("line %d: not JSON: more text follows the first value",
+			lineAt(data, int64(len(data)-len(rest))))
 	}
 	return nil
 }
 
-// mayOverflow spares short numbers without an exponent the parsing. A double has up to 309 digits.
+// mayOverflow is false for a short number without an exponent, which need not be parsed. A double has up to 309
+// digits.
 func mayOverflow(number []byte) bool {
 	return len(number) > 300 || slices.ContainsFunc(number, func(b byte) bool { return b == 'e' || b == 'E' })
 }
 
 func syntaxError(data []byte, err error) error {
 	if start := data[:min(len(data), utf8.UTFMax)]; !bytes.Equal(Text(start), start) {
-		return errors.New("not plain UTF-8: it starts with a byte-order mark, as from an editor or a PowerShell redirect")
+		return errors.New("not plain UTF-8: it starts with a byte-order mark, " +
+			"as from an editor or a PowerShell redirect")
 	}
 	if err := CheckText(data); err != nil {
 		return err
@@ -88,16 +94,19 @@ func syntaxError(data []byte, err error) error {
 	case errors.Is(err, io.ErrUnexpectedEOF), !errors.As(err, &syntax):
 		return fmt.Errorf("line %d: not JSON: it ends too early", lineAt(data, int64(len(data))))
 	case errors.Is(err, jsontext.ErrDuplicateName):
-		return fmt.Errorf("line %d: duplicate key %.80q", lineAt(data, syntax.ByteOffset), syntax.JSONPointer.LastToken())
+		return fmt.Errorf("line %d: duplicate key %.80q",
+			lineAt(data, syntax.ByteOffset), syntax.JSONPointer.LastToken())
 	}
-	return fmt.Errorf("line %d: not JSON: %w", lineAt(data, syntax.ByteOffset), cmp.Or(slip(data[min(syntax.ByteOffset, int64(len(data))):]), syntax.Err))
+	rest := data[min(syntax.ByteOffset, int64(len(data))):]
+	return fmt.Errorf("line %d: not JSON: %w", lineAt(data, syntax.ByteOffset), cmp.Or(commonMistake(rest), syntax.Err))
 }
 
-// slip names what people put in JSON that it does not allow, from the text at an error.
-func slip(rest []byte) error {
+// commonMistake recognises a common mistake in the text at a syntax error, or returns nil.
+func commonMistake(rest []byte) error {
 	after, comma := bytes.CutPrefix(rest, []byte(","))
 	after = bytes.TrimLeft(after, " \t\r\n")
-	switch starts := func(s string) bool { return bytes.HasPrefix(after, []byte(s)) }; {
+	starts := func(s string) bool { return bytes.HasPrefix(after, []byte(s)) }
+	switch {
 	case comma && (starts("}") || starts("]")):
 		return errors.New("a comma follows the last item; remove it")
 	case starts("//"), starts("/*"):
@@ -115,7 +124,8 @@ func mergeMarker(data []byte) error {
 	for text := range bytes.Lines(data) {
 		line++
 		if bytes.HasPrefix(text, []byte("<<<<<<<")) || bytes.HasPrefix(text, []byte(">>>>>>>")) {
-			return fmt.Errorf("line %d: unresolved merge conflict marker; resolve the conflict by keeping one side", line)
+			return fmt.Errorf("line %d: unresolved merge conflict marker; resolve the conflict by keeping one side",
+				line)
 		}
 	}
 	return nil

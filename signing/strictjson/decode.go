@@ -32,11 +32,13 @@ func Decode[T any](data []byte, into *T) error {
 	line := lineAt(data, bad.ByteOffset)
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
-		return fmt.Errorf("line %d: unknown key %.80q; %s", line, bad.JSONPointer.LastToken(), Suggest(bad.JSONPointer.LastToken(), keysOf(bad.GoType)))
+		return fmt.Errorf("line %d: unknown key %.80q; %s",
+			line, bad.JSONPointer.LastToken(), Suggest(bad.JSONPointer.LastToken(), keysOf(bad.GoType)))
 	case bad.Err != nil:
 		return fmt.Errorf("line %d: %.80s: %w", line, bad.JSONPointer, bad.Err)
 	}
-	return fmt.Errorf("line %d: the value at %.80q has the wrong type", line, "/"+strings.TrimPrefix(string(bad.JSONPointer), "/"))
+	return fmt.Errorf("line %d: the value at %.80q has the wrong type",
+		line, "/"+strings.TrimPrefix(string(bad.JSONPointer), "/"))
 }
 
 func keysOf(t reflect.Type) []string {
@@ -87,4 +89,42 @@ func Members(object []byte, read ...string) ([]Member, error) {
 // foldCase goes through upper case, so that U+017F and U+0131 fold as they do in other runtimes.
 func foldCase(s string) string {
 	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, s)
+}
+
+const (
+	// maxDecodedBytes bounds the memory of the Go values from one document, apart from the text of its strings. The
+	// three bytes "{}," can become a struct of several hundred bytes.
+	maxDecodedBytes = 64 << 20
+	// valueOverhead is counted for every value, so that the bound also limits the time.
+	valueOverhead = 32
+	// A document up to uncountedBytes cannot reach the bound, so its values are not counted.
+	uncountedBytes = 128 << 10
+)
+
+// ErrTooManyValues is wrapped by the error for a document that would take far more memory than its size.
+var ErrTooManyValues = fmt.Errorf("it has more values than fit the limit of %d bytes in memory", maxDecodedBytes)
+
+// Unmarshal fills into from an untrusted answer, in bounded memory. Unlike [Decode], it ignores unknown keys, which a
+// newer version may send, and does not look for duplicate keys.
+func Unmarshal[T any](data []byte, into *T) error {
+	return unmarshal(data, into, jsontext.AllowDuplicateNames(true))
+}
+
+func unmarshal[T any](data []byte, into *T, options ...json.Options) error {
+	if len(data) > uncountedBytes {
+		room := maxDecodedBytes
+		count := func(_ *jsontext.Decoder, pointer any) error {
+			room -= valueOverhead + int(reflect.TypeOf(pointer).Elem().Size())
+			if room < 0 {
+				return ErrTooManyValues
+			}
+			return errors.ErrUnsupported
+		}
+		options = append(options, json.WithUnmarshalers(json.UnmarshalFromFunc(count)))
+	}
+	err := json.Unmarshal(data, into, options...)
+	if errors.Is(err, ErrTooManyValues) {
+		return ErrTooManyValues
+	}
+	return err
 }

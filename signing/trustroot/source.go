@@ -1,8 +1,8 @@
 // Package trustroot gets a Sigstore instance's trusted root and signing configuration, from a file
 // that arrived out of band or through TUF.
 //
-// A [Source] is a decision of trust: it must never come from a bundle, a lockfile or the registry
-// that is being checked. Nothing here has a default.
+// [Source.Load] returns both. Choosing a [Source] decides whom to trust, so it must never come from a bundle, a
+// lockfile or the registry that is being checked. There is no default source. The package is not supported API.
 package trustroot
 
 import (
@@ -42,7 +42,8 @@ type Source struct {
 func (s Source) Check() error {
 	switch {
 	case (len(s.Root) == 0) == (s.TUF == "") || s.TUF == "" && len(s.TUFRoot) > 0:
-		return errors.New("a Sigstore root comes either from a file or from a TUF repository, and only the latter has a TUF root")
+		return errors.New("a Sigstore root comes either from a file or from a TUF repository, " +
+			"and only the latter has a TUF root")
 	case s.TUF == "":
 		_, err := signing.ParseRoot(s.Root)
 		return err
@@ -50,8 +51,9 @@ func (s Source) Check() error {
 	if _, err := trustedmetadata.New(s.firstRoot()); err != nil {
 		return fmt.Errorf("not a TUF root.json: %.200s", err.Error())
 	}
-	// TUF does not rely on the transport.
-	if u, err := url.Parse(s.TUF); err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
+	// TUF does not rely on the transport, so plain HTTP is allowed.
+	if u, err := url.Parse(s.TUF); err != nil || u.Host == "" || u.User != nil ||
+		u.Scheme != "https" && u.Scheme != "http" {
 		return errors.New("a TUF repository's address is an http:// or https:// URL without credentials")
 	}
 	return nil
@@ -93,8 +95,8 @@ type Instance struct {
 	SigningConfig []byte
 }
 
-// Load returns the instance. A TUF repository is asked once a day, and then waited for a second at
-// most while the copy from it is valid.
+// Load returns the instance. A TUF repository is asked once a day. While the cached copy is valid, Load waits at most
+// one second for its answer.
 func (s Source) Load(ctx context.Context, o Options) (Instance, error) {
 	c := cached{Root: s.Root}
 	if s.TUF != "" {

@@ -34,8 +34,8 @@ const (
 	lockPoll  = 50 * time.Millisecond
 )
 
-// cached is the outcome of the last whole update. The library's own files serve only to notice a
-// rollback: an update that is cut short leaves them at odds with each other.
+// cached is the result of the last complete update. The library's own files are used only to notice a rollback,
+// because an interrupted update leaves them inconsistent.
 type cached struct {
 	Root          []byte    `json:"root"`
 	SigningConfig []byte    `json:"signingConfig,omitempty"`
@@ -43,7 +43,7 @@ type cached struct {
 	Refresh       time.Time `json:"refresh"`
 }
 
-// readCached takes a damaged file for none, which has expired.
+// readCached treats a missing or damaged file as a copy that has expired.
 func readCached(path string) (c cached) {
 	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &c) != nil {
 		return cached{}
@@ -80,6 +80,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return cached{}, err
 	}
+	// The lock protects the library's files in the metadata folder during an update.
 	lock := flock.New(filepath.Join(dir, "lock"))
 	defer lock.Close()
 	locking, stopLocking := context.WithTimeout(ctx, shortWait)
@@ -88,7 +89,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if _, err := lock.TryLockContext(locking, lockPoll); err != nil && valid {
 		return old, nil
 	} else if errors.Is(err, context.DeadlineExceeded) {
-		// The holder may be suspended. A copy of its files serves as well to notice a rollback.
+		// The lock's holder may be suspended. A copy of its files is enough to notice a rollback.
 		if metadataDir, err = copyMetadata(metadataDir); err != nil {
 			return cached{}, err
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 type client struct {
@@ -137,4 +139,23 @@ func TestIncompleteSources(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestHeldLockStopsNoUpdateAndHidesNoRollback(t *testing.T) {
+	c := newClient(t)
+	later := time.Now().Add(48 * time.Hour)
+	older := c.publish("one", later)
+	c.publish("two", later)
+	c.gets("two")
+
+	held := flock.New(filepath.Join(c.Cache, c.Fingerprint().Hex(), "lock"))
+	must(0, held.Lock())
+	defer held.Close()
+	c.age(true)
+	c.publish("three", later)
+	c.gets("three")
+
+	c.age(true)
+	c.serve(older)
+	_ = c.refuses("version")
 }

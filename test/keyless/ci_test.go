@@ -78,7 +78,7 @@ func allowlistFile(s scene) {
 	}
 	for want, broken := range map[string]string{
 		`unknown key "subjekt"`: strings.Replace(file, "subject:", "subjekt:", 1),
-		"* is no pattern":       strings.Replace(file, ada, "a*@acme.example", 1),
+		"* is not a wildcard":   strings.Replace(file, ada, "a*@acme.example", 1),
 	} {
 		s.Write("allow.yaml", broken)
 		admin.says(2, "allowlist apply allow.yaml", want)

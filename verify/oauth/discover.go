@@ -36,9 +36,11 @@ func challenge(h http.Header) map[string]string {
 	return nil
 }
 
-// probe asks the server without a token. The address is one at which it has shown its certificate,
-// so a name that merely resolves to a private network opens none.
-func probe(ctx context.Context, server string, header http.Header) (params map[string]string, at netip.Addr, err error) {
+// probe sends the server a request without a token, and returns its challenge and its address. The server has shown
+// its certificate at that address, so a name that only resolves to a private network does not open that network.
+func probe(
+	ctx context.Context, server string, header http.Header,
+) (params map[string]string, at netip.Addr, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(c httptrace.GotConnInfo) {
@@ -73,13 +75,13 @@ func wellKnown(u *url.URL, suffix string) string {
 	return u.Scheme + "://" + u.Host + "/.well-known/" + suffix + strings.TrimSuffix(u.EscapedPath(), "/")
 }
 
-// document returns the first of the URLs that answers with JSON, and where that came from.
-func document[T any](ctx context.Context, f *fetcher, what string, urls ...string) (doc T, from string, err error) {
-	var passing error
+// fetchDocument returns the first of the URLs that answers with JSON, and where that came from.
+func fetchDocument[T any](ctx context.Context, f *fetcher, what string, urls ...string) (doc T, from string, err error) {
+	var temporary error
 	for _, u := range slices.Compact(urls) {
 		a, err := f.call(ctx, u, http.Header{}, "")
 		if errors.Is(err, ErrUnreachable) && a.status != 0 {
-			passing = err
+			temporary = err
 		} else if err != nil {
 			return doc, "", fmt.Errorf("%s: %w", what, err)
 		}
@@ -88,12 +90,12 @@ func document[T any](ctx context.Context, f *fetcher, what string, urls ...strin
 			return found, a.from, nil
 		}
 	}
-	return doc, "", fmt.Errorf("%s: %w", what, cmp.Or(passing, errNoDocument))
+	return doc, "", fmt.Errorf("%s: %w", what, cmp.Or(temporary, errNoDocument))
 }
 
 var errNoDocument = errors.New("there is none, or it is not valid JSON")
 
-// resourceMetadata is that of RFC 9728.
+// resourceMetadata is the document of RFC 9728.
 type resourceMetadata struct {
 	Resource string   `json:"resource"`
 	Issuers  []string `json:"authorization_servers"`
@@ -103,12 +105,14 @@ type resourceMetadata struct {
 func (f *fetcher) resource(ctx context.Context, named string) (resourceMetadata, error) {
 	urls := []string{named}
 	if named == "" {
-		urls = []string{wellKnown(f.server, resourceSuffix), wellKnown(&url.URL{Scheme: f.server.Scheme, Host: f.server.Host}, resourceSuffix)}
+		origin := &url.URL{Scheme: f.server.Scheme, Host: f.server.Host}
+		urls = []string{wellKnown(f.server, resourceSuffix), wellKnown(origin, resourceSuffix)}
 	}
-	m, from, err := document[resourceMetadata](ctx, f, "the server's OAuth metadata", urls...)
+	m, from, err := fetchDocument[resourceMetadata](ctx, f, "the server's OAuth metadata", urls...)
 	switch {
 	case errors.Is(err, errNoDocument):
-		err = fmt.Errorf("%w; check the URL, or if the server takes a key, pass that with --header where you capture or pin it", err)
+		err = fmt.Errorf("%w; check the URL, or if the server takes a key, "+
+			"pass that with --header where you capture or pin it", err)
 	case err != nil:
 	case !covers(m.Resource, from, f.server):
 		err = fmt.Errorf("the server asks for a token for %.200q, which is not its own URL", m.Resource)
@@ -118,19 +122,22 @@ func (f *fetcher) resource(ctx context.Context, named string) (resourceMetadata,
 	return m, err
 }
 
-// covers keeps a server from asking for another's token. The resource is the server's URL; or one
-// above it, if the metadata came from that URL's own well-known place.
+// covers keeps a server from asking for another server's token. The resource must be the server's URL. It may be a URL
+// above that, if the metadata came from the well-known address of that URL.
 func covers(resource, from string, server *url.URL) bool {
 	r, err := parseServer(resource)
-	if err != nil || strings.Contains(resource, "#") || r.Scheme != server.Scheme || r.Host != server.Host || r.RawQuery != "" && r.RawQuery != server.RawQuery {
+	if err != nil || strings.Contains(resource, "#") || r.Scheme != server.Scheme || r.Host != server.Host ||
+		r.RawQuery != "" && r.RawQuery != server.RawQuery {
 		return false
 	}
 	above, own := strings.TrimSuffix(r.EscapedPath(), "/")+"/", strings.TrimSuffix(server.EscapedPath(), "/")+"/"
 	source, err := parseServer(from)
-	return above == own || err == nil && strings.HasPrefix(own, above) && strings.TrimSuffix(source.String(), "/") == wellKnown(r, resourceSuffix)
+	return above == own ||
+		err == nil && strings.HasPrefix(own, above) &&
+			strings.TrimSuffix(source.String(), "/") == wellKnown(r, resourceSuffix)
 }
 
-// issuerMetadata is that of RFC 8414, or of OpenID Connect.
+// issuerMetadata is the document of RFC 8414, or of OpenID Connect discovery.
 type issuerMetadata struct {
 	Issuer       string   `json:"issuer"`
 	Authorize    string   `json:"authorization_endpoint"`
@@ -148,8 +155,9 @@ func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, 
 	if err != nil {
 		return m, fmt.Errorf("the authorization server: %w", err)
 	}
-	m, _, err = document[issuerMetadata](ctx, f, fmt.Sprintf("the metadata of %.200q", issuer),
-		wellKnown(u, "oauth-authorization-server"), wellKnown(u, "openid-configuration"), strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration")
+	m, _, err = fetchDocument[issuerMetadata](ctx, f, fmt.Sprintf("the metadata of %.200q", issuer),
+		wellKnown(u, "oauth-authorization-server"), wellKnown(u, "openid-configuration"),
+		strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration")
 	switch {
 	case err != nil:
 		return m, err
@@ -161,7 +169,7 @@ func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, 
 	if _, err := f.rules.CheckURL(m.Token); err != nil {
 		return m, fmt.Errorf("the token endpoint: %w", err)
 	}
-	// The browser dials this one, so it is checked as far as can be from here.
+	// The browser connects to the sign-in page, so its address can only be checked in advance.
 	if u, err = f.rules.CheckURL(m.Authorize); err == nil {
 		_, err = f.rules.Resolve(ctx, u)
 		err = withTrustHint(err)

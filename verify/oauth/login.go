@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,10 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/signing/callback"
-
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
@@ -29,21 +30,22 @@ const (
 type LoginOptions struct {
 	// Label is how the login is shown, where the URL holds a secret.
 	Label string
-	// Header goes to the server's own URL, and nowhere else.
+	// Header is sent to the server's own URL, and nowhere else.
 	Header http.Header
 	// Issuer must be among the server's authorization servers. The default is the first.
 	Issuer string
 	// ClientID names a client that is registered already, or is the URL of its metadata document.
 	ClientID, ClientSecret string
-	// Redirect is an http URL on loopback, for the browser to come back to. The default has a free port.
+	// Redirect is the http URL on a loopback address to which the browser returns. The default uses a free port.
 	Redirect string
 	// Scopes replace those that the server asks for.
 	Scopes []string
-	// Visit shows a person the sign-in page, and must not wait for them.
+	// Visit shows the sign-in page to the user. It must return without waiting for the login.
 	Visit func(page, issuer string, scopes []string)
 }
 
-// Login has a person sign in for a server's URL, and waits until ctx ends. If it fails, an earlier login stays.
+// Login lets the user sign in to a server, and waits until that is done or ctx ends. If it fails, an earlier login is
+// kept.
 func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Status, error) {
 	u, err := parseServer(server)
 	if err != nil {
@@ -63,7 +65,7 @@ func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Statu
 	}
 	path := s.path(server)
 	// A login that cannot be read is replaced.
-	old, _ := read(path)
+	old, _ := readRecord(path)
 	if err := o.choose(resource.Issuers, cmp.Or(old, &record{})); err != nil {
 		return Status{}, err
 	}
@@ -89,31 +91,37 @@ func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Statu
 	return r.status(time.Now()), r.write(path)
 }
 
-// choose settles the issuer and the client. A registered client goes to no issuer but its own.
+// choose selects the issuer and the client. A registered client is only ever sent to its own issuer.
 func (o *LoginOptions) choose(issuers []string, old *record) error {
 	if o.ClientID == "" && old.Client.Redirect != "" && cmp.Or(o.Issuer, old.Issuer) == old.Issuer {
 		if !slices.Contains(issuers, old.Issuer) {
-			return fmt.Errorf("your client is registered with %.200q, and the server now names %.200q; if that is intended, log out and in again", old.Issuer, issuers[0])
+			return fmt.Errorf("your client is registered with %.200q, and the server now names %.200q; "+
+				"if that is intended, log out and in again", old.Issuer, issuers[0])
 		}
-		o.Issuer, o.ClientID, o.ClientSecret, o.Redirect = old.Issuer, old.Client.ID, old.Client.Secret, cmp.Or(o.Redirect, old.Client.Redirect)
+		o.Issuer, o.ClientID, o.ClientSecret = old.Issuer, old.Client.ID, old.Client.Secret
+		o.Redirect = cmp.Or(o.Redirect, old.Client.Redirect)
 	}
 	if o.ClientID != "" && o.ClientSecret != "" && o.Issuer == "" {
-		return fmt.Errorf("a client's secret goes only to the issuer that you name with --issuer; the server names %.200q", issuers[0])
+		return fmt.Errorf("a client's secret goes only to the issuer that you name with --issuer; "+
+			"the server names %.200q", issuers[0])
 	}
-	if o.Issuer = cmp.Or(o.Issuer, issuers[0]); !slices.Contains(issuers, o.Issuer) {
-		return fmt.Errorf("%.200q is not an authorization server of this server, which names %.200q", o.Issuer, issuers[0])
+	o.Issuer = cmp.Or(o.Issuer, issuers[0])
+	if !slices.Contains(issuers, o.Issuer) {
+		return fmt.Errorf("%.200q is not an authorization server of this server, which names %.200q",
+			o.Issuer, issuers[0])
 	}
 	o.Redirect = cmp.Or(o.Redirect, defaultRedirect)
 	return nil
 }
 
-// defaultScopes are the challenge's or else the metadata's, and those that an earlier login had or lacked.
+// defaultScopes returns the scopes of the challenge, or else of the metadata. It adds those that an earlier login had
+// or needed.
 func defaultScopes(challenged string, resource resourceMetadata, m issuerMetadata, old *record) []string {
 	all := scopes(cmp.Or(challenged, strings.Join(resource.Scopes, " ")))
 	if old != nil && old.Issuer == m.Issuer {
 		all = slices.Concat(all, old.Scopes, old.Wanted)
 	}
-	// Alone, it would take the place of the issuer's default scopes.
+	// If offline_access were the only scope, it would replace the issuer's default scopes.
 	if len(all) > 0 && slices.Contains(m.Scopes, offlineScope) {
 		all = append(all, offlineScope)
 	}
@@ -144,9 +152,12 @@ func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o Log
 			return err
 		}
 	}
-	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize}, RedirectURL: listener.URL, Scopes: r.Scopes}
-	page := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("resource", r.Resource))
-	if strings.ContainsFunc(page, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }) {
+	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize},
+		RedirectURL: listener.URL, Scopes: r.Scopes}
+	page := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier),
+		oauth2.SetAuthURLParam("resource", r.Resource))
+	isForbidden := func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }
+	if strings.ContainsFunc(page, isForbidden) {
 		return errors.New("the address of the sign-in page has characters that no URL may have")
 	}
 	o.Visit(page, m.Issuer, r.Scopes)
@@ -158,7 +169,9 @@ func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o Log
 	if err != nil {
 		return err
 	}
-	return f.grant(ctx, r, url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {listener.URL}})
+	return f.grant(ctx, r,
+		url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier},
+			"redirect_uri": {listener.URL}})
 }
 
 const defaultRedirect = "http://127.0.0.1:0/callback"
@@ -168,21 +181,117 @@ func listen(redirect, state string) (*callback.Listener, error) {
 	u, err := url.Parse(redirect)
 	if err != nil || u.Scheme != "http" || !outbound.IsLoopback(u.Hostname()) ||
 		u.Port() == "" || u.User != nil || u.Fragment != "" {
-		return nil, errors.New("the redirect URL must be http, on a loopback address and with a port, such as http://127.0.0.1:8976/callback")
+		return nil, errors.New("the redirect URL must be http, on a loopback address and with a port, " +
+			"such as http://127.0.0.1:8976/callback")
 	}
 	return callback.Listen(*u, state)
 }
 
-// codeOf checks who answered (RFC 9207) before it reads anything else: a code from another issuer
-// must not reach this one's token endpoint.
+// codeOf returns the authorization code. It first checks which issuer answered (RFC 9207), because a code from another
+// issuer must not reach this issuer's token endpoint.
 func codeOf(query url.Values, m issuerMetadata) (string, error) {
 	switch iss := query["iss"]; {
 	case len(iss) == 0 && m.AnswersAsIss, len(iss) > 1, len(iss) == 1 && iss[0] != m.Issuer:
 		return "", fmt.Errorf("the answer does not come from the issuer %.200q, so it was not used", m.Issuer)
 	case query.Has("error"):
-		return "", fmt.Errorf("the login was refused: %.300q", strings.TrimSpace(query.Get("error")+" "+query.Get("error_description")))
+		return "", fmt.Errorf("the login was refused: %.300q",
+			strings.TrimSpace(query.Get("error")+" "+query.Get("error_description")))
 	case query.Get("code") == "":
 		return "", errors.New("the browser came back without a code")
 	}
 	return query.Get("code"), nil
+}
+
+// The ways in which a client sends its secret.
+const (
+	authNone  = "none"
+	authBasic = "client_secret_basic"
+	authPost  = "client_secret_post"
+)
+
+// A client is Assay's registration with one issuer. The first three members are those of RFC 7591.
+type client struct {
+	ID     string `json:"client_id"`
+	Secret string `json:"client_secret,omitempty"`
+	Method string `json:"token_endpoint_auth_method,omitempty"`
+	// Redirect is set if the user registered the client. The next login then uses the same client.
+	Redirect string `json:"redirect,omitempty"`
+}
+
+// method returns how to send a client's secret. The default is Basic.
+func (m issuerMetadata) method() string {
+	if slices.Contains(m.AuthMethods, authPost) && !slices.Contains(m.AuthMethods, authBasic) {
+		return authPost
+	}
+	return authBasic
+}
+
+func (f *fetcher) register(ctx context.Context, m issuerMetadata, redirect string) (c client, err error) {
+	const byHand = "register a client there, and give --client-id"
+	if m.Register == "" {
+		return c, fmt.Errorf("%.200q does not register clients by itself; %s", m.Issuer, byHand)
+	}
+	method := authNone
+	if len(m.AuthMethods) > 0 && !slices.Contains(m.AuthMethods, authNone) {
+		method = m.method()
+	}
+	body, err := json.Marshal(struct {
+		Name      string   `json:"client_name"`
+		Type      string   `json:"application_type"`
+		Redirects []string `json:"redirect_uris"`
+		Grants    []string `json:"grant_types"`
+		Responses []string `json:"response_types"`
+		Method    string   `json:"token_endpoint_auth_method"`
+	}{"Assay", "native", []string{redirect}, []string{"authorization_code", "refresh_token"}, []string{"code"}, method})
+	if err != nil {
+		return c, err
+	}
+	a, err := f.call(ctx, m.Register, http.Header{"Content-Type": {"application/json"}}, string(body))
+	if err != nil {
+		return c, fmt.Errorf("registering a client: %w", err)
+	}
+	if a.status/100 != 2 || json.Unmarshal(a.body, &c) != nil || c.ID == "" {
+		return c, fmt.Errorf("no client was registered: %w; %s", a.denial(), byHand)
+	}
+	return client{ID: c.ID, Secret: c.Secret, Method: cmp.Or(c.Method, m.method())}, nil
+}
+
+// post sends a form with the client's credentials.
+func (f *fetcher) post(ctx context.Context, to string, c client, form url.Values) (answer, error) {
+	header := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
+	form.Set("client_id", c.ID)
+	switch {
+	case c.Secret == "" || c.Method == authNone:
+	case c.Method == authPost:
+		form.Set("client_secret", c.Secret)
+	default:
+		credentials := url.QueryEscape(c.ID) + ":" + url.QueryEscape(c.Secret)
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(credentials)))
+	}
+	return f.call(ctx, to, header, form.Encode())
+}
+
+// A denial is an authorization server's error. Its description is not read, since it may repeat a secret.
+type denial struct {
+	status int
+	Code   string `json:"error"`
+}
+
+func (d *denial) Error() string {
+	if d.Code == "" {
+		return fmt.Sprintf("the authorization server's answer (HTTP %d) is not what OAuth specifies", d.status)
+	}
+	return fmt.Sprintf("the authorization server answered %.40q", d.Code)
+}
+
+// isPermanent reports whether the same request can never succeed.
+func (d *denial) isPermanent() bool {
+	codes := []string{"invalid_grant", "invalid_client", "unauthorized_client", "unsupported_grant_type"}
+	return slices.Contains(codes, d.Code)
+}
+
+func (a answer) denial() *denial {
+	d := &denial{status: a.status}
+	_ = json.Unmarshal(a.body, d)
+	return d
 }

@@ -1,16 +1,24 @@
 // Package oauth logs in to remote MCP servers, and keeps their tokens. docs/oauth.md describes the exchange.
 //
-// [Store.Login] needs a person and a browser. After it, [Store.Do] adds the token to requests for
-// that very URL, and renews it; any number of processes may share one store. The files keep out
-// other users, and not other programs of this one.
+// [Store.Login] needs a person and a browser. After it, [Store.Do] adds the token to requests for exactly that URL,
+// and renews it. Any number of processes may share one store. The files are protected from other users, but not from
+// the same user's other programs.
+//
+// Only the WWW-Authenticate header is parsed by go-sdk's oauthex. Its discovery functions cannot replace the ones
+// here. They refuse private addresses even where the user's trust allows them, accept any PKCE method, and turn errors
+// into text, so that a refused address looks like a network failure. They also need a second request to accept a
+// resource above the server's URL. Wrapping them to keep these checks would take more code than it saves.
 package oauth
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -27,18 +35,18 @@ import (
 const (
 	mediaType      = "application/vnd.assay.login.v1+json"
 	maxRecordBytes = 4 << 20
-	// minHiddenBytes keeps a short token from blanking ordinary words.
+	// minHiddenBytes keeps a very short token from hiding ordinary words.
 	minHiddenBytes = 8
 )
 
 // A Store is a folder of logins, one for each server's URL. A nil Store has none for any URL.
 type Store struct {
 	Dir string
-	// Allowed returns where trust lets a server send a login, beside public addresses. It may be nil.
+	// Allowed returns the places that a login may reach in addition to public addresses. It may be nil.
 	Allowed func() ([]Allowance, error)
 }
 
-// A record is one login, with all that a renewal needs: the server has no say after the login.
+// A record is one login, with everything that a renewal needs, so that the server cannot redirect a renewal.
 type record struct {
 	MediaType string `json:"mediaType"`
 	// Label is the URL as it was written, with any placeholder unfilled.
@@ -51,12 +59,12 @@ type record struct {
 	Revoke   string     `json:"revocationEndpoint,omitempty"`
 	Client   client     `json:"client"`
 	Scopes   []string   `json:"scopes,omitempty"`
-	// Wanted has the scopes that the server has missed since, for the next login to ask for.
+	// Wanted has the scopes that the server has asked for since the login. The next login requests them.
 	Wanted []string `json:"wanted,omitempty"`
 	Tokens tokens   `json:"tokens,omitzero"`
 }
 
-// A State says what a login is good for.
+// A State says whether a login can be used.
 type State string
 
 // The states.
@@ -64,13 +72,13 @@ const (
 	None State = "none"
 	// Valid means that the access token has not expired. The server may still have revoked it.
 	Valid State = "valid"
-	// Renewable means that it has, and that the next request will try the refresh token.
+	// Renewable means that the access token has expired, and the next request will try the refresh token.
 	Renewable State = "renewable"
-	// Ended means that only a new login helps.
+	// Ended means that the user has to log in again.
 	Ended State = "ended"
 )
 
-// A Status describes a login, and holds no secret. All but its State is untrusted text.
+// A Status describes a login, and holds no secret. Every field except State is untrusted text.
 type Status struct {
 	URL      string    `json:"url"`
 	State    State     `json:"state"`
@@ -84,7 +92,8 @@ type Status struct {
 func (s Status) Usable() bool { return s.State == Valid || s.State == Renewable }
 
 func (r *record) status(now time.Time) Status {
-	s := Status{URL: r.Label, State: Ended, Issuer: r.Issuer, ClientID: r.Client.ID, Scopes: r.Scopes, Expires: r.Tokens.Expires}
+	s := Status{URL: r.Label, State: Ended, Issuer: r.Issuer, ClientID: r.Client.ID, Scopes: r.Scopes,
+		Expires: r.Tokens.Expires}
 	if r.Tokens.valid(now) {
 		s.State = Valid
 	} else if r.Tokens.Refresh != "" {
@@ -93,9 +102,9 @@ func (r *record) status(now time.Time) Status {
 	return s
 }
 
-// Status says where the login for a URL stands. It contacts nobody.
+// Status describes the login for a URL, without using the network.
 func (s *Store) Status(url string) (Status, error) {
-	r, err := read(s.path(url))
+	r, err := readRecord(s.path(url))
 	if r == nil {
 		return Status{State: None}, err
 	}
@@ -107,7 +116,7 @@ func (s *Store) List() ([]Status, error) {
 	paths, err := s.paths()
 	var all []Status
 	for _, path := range paths {
-		r, failure := read(path)
+		r, failure := readRecord(path)
 		if err = cmp.Or(err, failure); r != nil {
 			all = append(all, r.status(time.Now()))
 		}
@@ -116,9 +125,9 @@ func (s *Store) List() ([]Status, error) {
 	return all, err
 }
 
-// Hide blanks the URL's access token in a text, since servers repeat what they are given.
+// Hide removes the URL's access token from a text, because a server may repeat the token in an error.
 func (s *Store) Hide(url, text string) string {
-	if r, _ := read(s.path(url)); r != nil && len(r.Tokens.Access) >= minHiddenBytes {
+	if r, _ := readRecord(s.path(url)); r != nil && len(r.Tokens.Access) >= minHiddenBytes {
 		return strings.ReplaceAll(text, r.Tokens.Access, "[hidden]")
 	}
 	return text
@@ -146,8 +155,8 @@ func (s *Store) paths() (paths []string, err error) {
 	return paths, err
 }
 
-// read returns nil if there is no login.
-func read(path string) (*record, error) {
+// readRecord returns nil if there is no login.
+func readRecord(path string) (*record, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -176,10 +185,70 @@ func (r *record) write(path string) error {
 	return files.WritePrivate(path, data)
 }
 
-// lock is held over each change to a login, and over the exchange that leads to it.
+// lock locks a login's file. The lock is held during each change, and during the token request that leads to it.
 func lock(path string) (unlock func(), err error) { return files.Lock(path + ".lock") }
 
-// lockBriefly is for a change that a request can do without. The lock's holder may be suspended.
+// lockBriefly is for a change that is not essential. It gives up soon, because the lock's holder may be suspended.
 func lockBriefly(path string) (unlock func(), err error) {
 	return files.LockWithin(path+".lock", time.Second)
+}
+
+// A Logout is the result of [Store.Logout]. The login is removed from this machine even if it was not revoked.
+type Logout struct {
+	// Found is false if there was none.
+	Found bool `json:"found"`
+	// Revoked means that the issuer has ended its tokens too. If not, Reason says why.
+	Revoked bool   `json:"revoked"`
+	Reason  string `json:"reason,omitempty"`
+}
+
+// Logout deletes the login for a URL, and asks its issuer to revoke the tokens (RFC 7009).
+func (s *Store) Logout(ctx context.Context, server string) (Logout, error) {
+	path := s.path(server)
+	if _, err := os.Lstat(path); path == "" || errors.Is(err, fs.ErrNotExist) {
+		return Logout{}, nil
+	}
+	unlock, err := lock(path)
+	if err != nil {
+		return Logout{}, err
+	}
+	r, revokeErr := readRecord(path)
+	err = os.Remove(path)
+	unlock()
+	if err != nil {
+		return Logout{}, err
+	}
+	if r != nil {
+		revokeErr = s.revoke(ctx, server, r)
+	}
+	out := Logout{Found: true, Revoked: revokeErr == nil}
+	if revokeErr != nil {
+		out.Reason = revokeErr.Error()
+	}
+	return out, nil
+}
+
+func (s *Store) revoke(ctx context.Context, server string, r *record) error {
+	if r.Revoke == "" {
+		return errors.New("the authorization server offers no revocation")
+	}
+	u, err := parseServer(server)
+	if err != nil {
+		return err
+	}
+	f, err := s.fetcher(u, r.Address)
+	if err != nil {
+		return err
+	}
+	for _, token := range []string{r.Tokens.Refresh, r.Tokens.Access} {
+		if token == "" {
+			continue
+		}
+		if a, err := f.post(ctx, r.Revoke, r.Client, url.Values{"token": {token}}); err != nil {
+			return err
+		} else if a.status != http.StatusOK {
+			return a.denial()
+		}
+	}
+	return nil
 }

@@ -15,13 +15,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// renewEarly is how long before its end a token is renewed, or half its life if that is less.
+// renewEarly is how long before its expiry a token is renewed. A short-lived token is renewed at half of its lifetime.
 const renewEarly = time.Minute
 
 type tokens struct {
 	Access  string `json:"access,omitempty"`
 	Refresh string `json:"refresh,omitempty"`
-	// Both times are zero if the issuer named no end.
+	// Both times are zero if the issuer gave no expiry.
 	Expires time.Time `json:"expires,omitzero"`
 	Renew   time.Time `json:"renew,omitzero"`
 }
@@ -32,8 +32,8 @@ func (t tokens) valid(now time.Time) bool {
 
 func (t tokens) due(now time.Time) bool { return !t.Renew.IsZero() && !now.Before(t.Renew) }
 
-// grant asks the token endpoint, and puts its answer in r. The package oauth2 cannot do this
-// part: it has no way to name the resource in a refresh.
+// grant requests tokens, and puts them in r. Package oauth2 cannot do this, because it cannot name the resource in a
+// refresh.
 func (f *fetcher) grant(ctx context.Context, r *record, form url.Values) error {
 	form.Set("resource", r.Resource)
 	asked := time.Now().UTC()
@@ -52,7 +52,8 @@ func (f *fetcher) grant(ctx context.Context, r *record, form url.Values) error {
 	if a.status != http.StatusOK || json.Unmarshal(a.body, &got) != nil || got.Access == "" {
 		return a.denial()
 	}
-	if !strings.EqualFold(got.Type, "bearer") || strings.ContainsFunc(got.Access, func(c rune) bool { return c <= ' ' || c > '~' }) {
+	isInvisible := func(c rune) bool { return c <= ' ' || c > '~' }
+	if !strings.EqualFold(got.Type, "bearer") || strings.ContainsFunc(got.Access, isInvisible) {
 		return errors.New("the authorization server's token is not a bearer token")
 	}
 	r.Tokens = tokens{Access: got.Access, Refresh: cmp.Or(got.Refresh, r.Tokens.Refresh)}
@@ -72,9 +73,9 @@ type Error struct{ cause error }
 func (e *Error) Error() string { return "the login cannot be used: " + e.cause.Error() }
 func (e *Error) Unwrap() error { return e.cause }
 
-// Do is client.Do, with the token of the request's URL if it has one. After a 401 it renews the
-// token and tries once more; a 401 that it returns calls for a login. The client must follow no
-// redirect. A request with its own Authorization or Host is sent as it is.
+// Do is like client.Do, but adds the token for the request's URL if there is one. After a 401 it renews the token and
+// tries once more, so a 401 that it returns means that a login is needed. The client must not follow redirects. A
+// request with its own Authorization or Host header is sent unchanged.
 func (s *Store) Do(client *http.Client, req *http.Request) (*http.Response, error) {
 	path := s.path(req.URL.String())
 	if path == "" || req.Header.Get("Authorization") != "" || req.Host != req.URL.Host {
@@ -105,11 +106,13 @@ func (s *Store) Do(client *http.Client, req *http.Request) (*http.Response, erro
 
 // Demanded reports whether a reply asks for a login, or for one with more scopes.
 func Demanded(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden && challenge(resp.Header)["error"] == "insufficient_scope"
+	return resp.StatusCode == http.StatusUnauthorized ||
+		resp.StatusCode == http.StatusForbidden && challenge(resp.Header)["error"] == "insufficient_scope"
 }
 
 func send(client *http.Client, req *http.Request, token string) (_ *http.Response, err error) {
-	if req = req.Clone(req.Context()); token != "" {
+	req = req.Clone(req.Context())
+	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	if req.GetBody != nil {
@@ -123,9 +126,9 @@ func send(client *http.Client, req *http.Request, token string) (_ *http.Respons
 // token returns an access token other than rejected, or none. It reads the file each time, so
 // that a running guard follows a login, a logout and another process's renewal.
 func (s *Store) token(req *http.Request, path, rejected string) (string, error) {
-	r, err := read(path)
+	r, err := readRecord(path)
 	if r != nil && r.Tokens.Refresh != "" && (r.Tokens.due(time.Now()) || r.Tokens.Access == rejected) {
-		// Once the request has left, the old refresh token may be spent: the answer must be waited for.
+		// The request uses up the old refresh token, so its answer is needed even if the caller cancels.
 		err = s.renew(context.WithoutCancel(req.Context()), req.URL.String(), path, r, rejected)
 	}
 	switch {
@@ -137,8 +140,8 @@ func (s *Store) token(req *http.Request, path, rejected string) (string, error) 
 	return "", nil
 }
 
-// renew brings r up to date. An issuer that sees one refresh token twice takes it for stolen and
-// ends the login, so only the process that holds the lock, and finds the file unchanged, asks.
+// renew brings r up to date. An issuer that sees a refresh token twice assumes that it was stolen, and ends the login.
+// So a process asks for new tokens only if it holds the lock and finds the file unchanged.
 func (s *Store) renew(ctx context.Context, server, path string, r *record, rejected string) error {
 	takeLock := lock
 	if r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected {
@@ -150,11 +153,12 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record, rejec
 	}
 	defer unlock()
 	seen := r.Tokens
-	current, err := read(path)
+	current, err := readRecord(path)
 	if err != nil {
 		return err
 	}
-	if *r = *cmp.Or(current, &record{}); r.Tokens != seen {
+	*r = *cmp.Or(current, &record{})
+	if r.Tokens != seen {
 		return nil
 	}
 	u, err := parseServer(server)
@@ -165,7 +169,7 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record, rejec
 	if err == nil {
 		err = f.grant(ctx, r, url.Values{"grant_type": {"refresh_token"}, "refresh_token": {seen.Refresh}})
 	}
-	if denied, ok := errors.AsType[*denial](err); ok && denied.final() {
+	if denied, ok := errors.AsType[*denial](err); ok && denied.isPermanent() {
 		r.Tokens = tokens{}
 	} else if err != nil {
 		return fmt.Errorf("renewing its token: %w", err)
@@ -173,14 +177,14 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record, rejec
 	return r.write(path)
 }
 
-// noteWanted does its best: without the note, a login still takes --scope.
+// noteWanted records scopes for the next login. It ignores failures, because the user can still give --scope.
 func noteWanted(path, scope string) {
 	unlock, err := lockBriefly(path)
 	if err != nil {
 		return
 	}
 	defer unlock()
-	if r, _ := read(path); r != nil {
+	if r, _ := readRecord(path); r != nil {
 		r.Wanted = scopes(append(r.Wanted, scope)...)
 		_ = r.write(path)
 	}

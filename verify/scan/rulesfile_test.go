@@ -54,7 +54,7 @@ func TestBadRulesFiles(t *testing.T) {
 		"rule: []":                                `line 1: unknown key "rule"; did you mean "rules"?`,
 		"severities:\n  catchall: low":            `line 2: unknown rule "catchall"; did you mean "catch-all"?`,
 		"severities:\n  catch-all: off":           `line 2: unknown severity "off"`,
-		"severities: {}\nseverities: {}":          "line 2: severities stands twice",
+		"severities: {}\nseverities: {}":          "line 2: severities appears twice",
 		"rules:\n- id: a\n  patern: b":            `line 3: unknown key "patern"; did you mean "pattern"?`,
 		"rules:\n- id: a":                         `line 2: rule "a" needs a pattern`,
 		"rules:\n- pattern: a":                    "line 2: a rule needs an id",

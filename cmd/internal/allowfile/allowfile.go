@@ -1,15 +1,23 @@
-// Package allowfile reads and writes the allowlist as a YAML file. docs/allowlist.md has the format.
+// Package allowfile reads and writes a registry's allowlist as a YAML file, with [Parse] and [Format].
+//
+// Parse refuses unknown keys, and names the line of an error. It checks only the file, and the registry decides
+// whether the list may be applied. docs/allowlist.md describes the format.
 package allowfile
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -39,7 +47,8 @@ type entry struct {
 	Reason    string `yaml:"reason,omitempty"`
 }
 
-// Parse reads a file. A key is a path, which read opens, or a PEM block, or the base64 inside one.
+// Parse reads a file. A public key is given as a PEM block, as the base64 text inside one, or as a path that read
+// opens.
 func Parse(data []byte, read func(path string) ([]byte, error)) (list model.Allowlist, err error) {
 	root, err := yamlfile.Parse(data, "indent with plain spaces, and quote a name that starts with *")
 	if err != nil {
@@ -54,7 +63,7 @@ func Parse(data []byte, read func(path string) ([]byte, error)) (list model.Allo
 			return list, err
 		}
 	}
-	// An empty file would remove every entry, and is more likely the remains of a failed export.
+	// An empty file would remove every entry. It is more likely the result of a failed export.
 	if f.Publishers == nil && len(f.Allow)+len(f.Deny)+len(f.Protect) == 0 {
 		return list, errors.New(`it declares nothing; to empty the allowlist, write "publishers: []"`)
 	}
@@ -67,7 +76,8 @@ func Parse(data []byte, read func(path string) ([]byte, error)) (list model.Allo
 	}
 	for _, s := range f.sections() {
 		for i, e := range *s.entries {
-			rule, err := ledger.Rule{Kind: s.kind, Name: e.Name, Publisher: ledger.PublisherID(strings.ToLower(e.Publisher))}.Normal()
+			id := ledger.PublisherID(strings.ToLower(e.Publisher))
+			rule, err := ledger.Rule{Kind: s.kind, Name: e.Name, Publisher: id}.Normal()
 			if err == nil && s.kind == ledger.Deny && strings.TrimSpace(e.Reason) == "" {
 				err = errors.New("a deny entry needs a reason")
 			}
@@ -90,7 +100,8 @@ func (f *file) sections() []section {
 }
 
 func (p publisher) declared(read func(string) ([]byte, error)) (d model.DeclaredPublisher, err error) {
-	d.State, d.Maintainers, d.Curator, d.PackageUpdates, d.Reason = ledger.PublisherApproved, p.Maintainers, p.Curator, p.PackageUpdates, p.Reason
+	d.State = ledger.PublisherApproved
+	d.Maintainers, d.Curator, d.PackageUpdates, d.Reason = p.Maintainers, p.Curator, p.PackageUpdates, p.Reason
 	if p.Blocked {
 		d.State = ledger.PublisherBlocked
 	}
@@ -104,7 +115,8 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d model.Declared
 		}
 		d.Namespaces = append(d.Namespaces, namespace)
 	}
-	for into, signers := range map[*[]signing.Identity][]signer{&d.Identities: p.Keys, &d.Retired: p.Retired, &d.Leaked: p.Leaked} {
+	lists := map[*[]signing.Identity][]signer{&d.Identities: p.Keys, &d.Retired: p.Retired, &d.Leaked: p.Leaked}
+	for into, signers := range lists {
 		for _, s := range signers {
 			identity, err := s.identity(read)
 			if err != nil {
@@ -117,4 +129,93 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d model.Declared
 		return d, errors.New("it needs keys and, unless it is a curator, namespaces")
 	}
 	return d, nil
+}
+
+// A signer is either a key, written as text, or a keyless identity, written as a mapping.
+type signer struct {
+	key     string
+	keyless keyless
+}
+
+type keyless struct {
+	Issuer     string `yaml:"issuer"`
+	Subject    string `yaml:"subject,omitempty"`
+	Repository string `yaml:"repository,omitempty"`
+	Workflow   string `yaml:"workflow,omitempty"`
+}
+
+func signerOf(id signing.Identity) signer {
+	return signer{id.PublicKey, keyless{id.Issuer, id.Subject, id.Repository, id.Workflow}}
+}
+
+func (s *signer) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&s.key)
+	}
+	return node.Decode(&s.keyless)
+}
+
+func (s signer) MarshalYAML() (any, error) {
+	if s.key != "" {
+		return s.key, nil
+	}
+	return s.keyless, nil
+}
+
+func (s signer) identity(read func(string) ([]byte, error)) (id signing.Identity, err error) {
+	if k := s.keyless; s.key == "" {
+		id = signing.Identity{Issuer: k.Issuer, Subject: k.Subject, Repository: k.Repository, Workflow: k.Workflow}
+		return id, id.Check()
+	}
+	id = signing.Identity{PublicKey: s.key}
+	if id.Check() == nil {
+		return id, nil
+	}
+	if strings.Contains(s.key, "-----BEGIN") {
+		return signing.ParsePublicKey([]byte(s.key))
+	}
+	data, err := read(s.key)
+	if err != nil {
+		return id, err
+	}
+	if id, err = signing.ParsePublicKey(data); err != nil {
+		err = fmt.Errorf("%s: %w", s.key, err)
+	}
+	return id, err
+}
+
+// Format writes a file that [Parse] reads back as the same allowlist.
+func Format(list model.Allowlist) ([]byte, error) {
+	f := file{Publishers: []publisher{}}
+	keys := func(identities []signing.Identity) (signers []signer) {
+		for _, identity := range identities {
+			signers = append(signers, signerOf(identity))
+		}
+		return signers
+	}
+	for _, d := range list.Publishers {
+		p := publisher{
+			ID: string(d.ID), Keys: keys(d.Identities), Retired: keys(d.Retired), Leaked: keys(d.Leaked),
+			Maintainers: d.Maintainers,
+			Curator:     d.Curator, PackageUpdates: d.PackageUpdates, Blocked: d.State == ledger.PublisherBlocked,
+		}
+		for _, namespace := range d.Namespaces {
+			p.Namespaces = append(p.Namespaces, string(namespace))
+		}
+		f.Publishers = append(f.Publishers, p)
+	}
+	for _, s := range f.sections() {
+		for _, rule := range list.Rules {
+			if rule.Kind == s.kind {
+				// The file may be printed to a terminal. Escaping is safe, because applying the file does not rewrite
+				// a reason.
+				*s.entries = append(*s.entries, entry{rule.Name, string(rule.Publisher), diff.Visible(rule.Reason)})
+			}
+		}
+	}
+	var out bytes.Buffer
+	enc := yaml.NewEncoder(&out)
+	enc.SetIndent(2)
+	err := cmp.Or(enc.Encode(f), enc.Close())
+	return out.Bytes(), err
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
-// mergeKey takes over the members of other mappings.
+// mergeKey is the YAML key that includes the members of other mappings.
 const mergeKey = "<<"
 
-// checkShape says in the file's own terms why a node does not fit a type. The library would name
-// Go's types, and compares every key of a mapping with every other before it looks at one.
+// checkShape explains why a node does not fit a type, in the terms of the file. The library's errors name Go types,
+// and its search for repeated keys takes quadratic time.
 func checkShape(node *yaml.Node, t reflect.Type) error {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
@@ -56,7 +56,8 @@ func checkMembers(node *yaml.Node, t reflect.Type) error {
 		return err
 	}
 	if merged := members[mergeKey]; merged != nil {
-		if types[mergeKey] = t; merged.Kind == yaml.SequenceNode {
+		types[mergeKey] = t
+		if merged.Kind == yaml.SequenceNode {
 			types[mergeKey] = reflect.SliceOf(t)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // A Curator captures servers on this machine, and submits them under one key.
@@ -19,30 +20,30 @@ type Curator struct {
 	Book     *Book
 	Registry client.Client
 	Key      *signing.Key
-	// Capture has the limits. What is asked of a server comes from its [confirmation].
+	// Capture has the limits of a capture. The options of each server's listing come from the book.
 	Capture capture.Options
-	// Notice is told of progress and of waits.
+	// Notice receives messages about progress and waiting.
 	Notice func(string)
 	// AllowWithdrawn captures a server although a reviewer has rejected, quarantined or revoked its release.
 	AllowWithdrawn bool
 
 	// history has the ledger's entries that this run has read.
 	history *History
-	// halted is a failure that every later server would meet too, so that none is started in vain.
+	// halted is a failure that would affect every later server too. Once it is set, no more servers are started.
 	halted error
-	// silences counts the pushes in a row that got no answer.
-	silences int
+	// unansweredPushes counts the consecutive pushes that got no answer.
+	unansweredPushes int
 }
 
-// Import takes the results that are [Planned], which the curator has confirmed, and returns the
-// others as they are. With an error, nothing was started.
+// Import imports the servers whose results are [Planned], which the curator has confirmed. It returns the other
+// results unchanged. If it returns an error, nothing was started.
 func (c *Curator) Import(ctx context.Context, plan []Result) ([]Result, error) {
 	return c.run(ctx, plan, func(r *Result) error {
 		name := manifest.Name(r.Name)
-		if err := c.mend(ctx, name, r); err != nil || c.Book.holds(name, *r.confirmation) {
+		if err := c.resumeSubmission(ctx, name, r); err != nil || c.Book.isImported(name, *r.confirmation) {
 			return err
 		}
-		return c.take(ctx, *r.confirmation, r)
+		return c.captureAndSubmit(ctx, *r.confirmation, r)
 	})
 }
 
@@ -56,39 +57,39 @@ func (c *Curator) Refresh(ctx context.Context, names []manifest.Name) ([]Result,
 }
 
 func (c *Curator) refresh(ctx context.Context, name manifest.Name, r *Result) error {
-	if err := c.mend(ctx, name, r); err != nil {
+	if err := c.resumeSubmission(ctx, name, r); err != nil {
 		return err
 	}
 	confirmed := c.Book.Servers[name.Lower()].Confirmed
-	var behind error
+	var followErr error
 	if confirmed.Upstream != "" {
-		// An upstream deletes malware, so a server is not started while it is unknown whether that has happened.
+		// An upstream deletes malware, so a server is not started unless the upstream says that it still has it.
 		upstream := Upstream{URL: confirmed.Upstream, Timeout: c.Capture.Timeout, Notice: c.Notice}
 		latest := upstream.Latest(ctx, name)
 		if latest.Err != nil {
 			return latest.Err
 		}
-		// Clients still use the confirmed launch where the new one cannot be followed.
+		// If the new launch cannot be followed, the confirmed one is captured, because clients still use it.
 		var next confirmation
-		next, behind = confirmed.follow(latest.Document)
+		next, followErr = confirmed.follow(latest.Document)
 		if !sameJSON(confirmed.Document, latest.Document) {
-			if err := c.refuseDeleted(ctx, upstream, confirmed, next, r); err != nil && behind != nil {
-				return fmt.Errorf("%w; also, %w", err, behind)
+			if err := c.refuseDeleted(ctx, upstream, confirmed, next, r); err != nil && followErr != nil {
+				return fmt.Errorf("%w; also, %w", err, followErr)
 			} else if err != nil {
 				return err
 			}
 		}
 		confirmed = next
 	}
-	err := c.take(ctx, confirmed, r)
-	if err != nil && behind != nil {
-		return fmt.Errorf("%w; and the confirmed launch failed: %w", behind, err)
+	err := c.captureAndSubmit(ctx, confirmed, r)
+	if err != nil && followErr != nil {
+		return fmt.Errorf("%w; and the confirmed launch failed: %w", followErr, err)
 	}
-	return cmp.Or(err, behind)
+	return cmp.Or(err, followErr)
 }
 
-// refuseDeleted asks the upstream for the version that was confirmed, which is not its latest one. An upstream that
-// deletes its latest version calls the one before it the latest, so only this question shows the deletion.
+// refuseDeleted asks the upstream about the confirmed version when that is not its latest one. After an upstream
+// deletes its latest version it reports the previous one as the latest, so only this request shows the deletion.
 func (c *Curator) refuseDeleted(ctx context.Context, u Upstream, confirmed, next confirmation, r *Result) error {
 	old, now := confirmed.candidate(), next.candidate()
 	if old.Version == "" {
@@ -137,7 +138,7 @@ func (c *Curator) attempt(ctx context.Context, r Result, place string, step func
 		r.Version, r.Digest, r.Launch = last.Release.Version, last.Release.Digest, last.Confirmed.Launch
 	}
 	if err == nil && r.Outcome == Submitted && r.State != ledger.Pending && r.State != ledger.Approved {
-		err = fmt.Errorf("the registry has this very release as %s: %s", r.State, r.Reason)
+		err = fmt.Errorf("the registry already has this release as %s: %s", r.State, r.Reason)
 	}
 	if err != nil {
 		r = r.failed(err)
@@ -146,15 +147,66 @@ func (c *Curator) attempt(ctx context.Context, r Result, place string, step func
 	return r
 }
 
-// checkOrigin keeps one registry's releases from counting as done in another.
+// checkOrigin refuses a book that was written for another registry.
 func (c *Curator) checkOrigin(ctx context.Context) error {
-	anchor, err := patiently(ctx, c.Notice, "the registry", func() (ledger.Anchor, error) { return c.Registry.Anchor(ctx) })
+	anchor, err := retryRateLimited(ctx, c.Notice, "the registry",
+		func() (ledger.Anchor, error) { return c.Registry.Anchor(ctx) })
 	if err != nil {
 		return err
 	}
 	if b := c.Book; b.Origin != anchor.Origin && len(b.Servers)+len(b.Unanswered) > 0 {
-		return fmt.Errorf("%s lists what was submitted to the registry %.200q, and this one is %.200q; give each a file of its own with --curated", b.path, b.Origin, anchor.Origin)
+		return fmt.Errorf("%s lists what was submitted to the registry %.200q, and this one is %.200q; "+
+			"give each a file of its own with --curated", b.path, b.Origin, anchor.Origin)
 	}
 	c.Book.Origin = anchor.Origin
 	return nil
+}
+
+// An Outcome says what became of one server.
+type Outcome string
+
+// The outcomes.
+const (
+	Planned   Outcome = "planned"
+	Submitted Outcome = "submitted"
+	Unchanged Outcome = "unchanged"
+	Skipped   Outcome = "skipped"
+	Forgotten Outcome = "forgotten"
+	Failed    Outcome = "failed"
+)
+
+// A Result is one line of a report. Its text is untrusted.
+type Result struct {
+	// Name is the server's name or, if that could not be read, the name of its file or entry.
+	Name    string           `json:"name"`
+	Version manifest.Version `json:"version,omitempty"`
+	Outcome Outcome          `json:"outcome"`
+	Reason  string           `json:"reason,omitempty"`
+	Launch  lock.Launch      `json:"launch,omitzero"`
+	Notes   []string         `json:"notes,omitempty"`
+	Digest  manifest.Digest  `json:"digest,omitzero"`
+	// State is the registry's answer, if this run submitted a release.
+	State ledger.State `json:"state,omitempty"`
+
+	confirmation *confirmation
+}
+
+func (r Result) failed(err error) Result {
+	r.Outcome, r.Reason = Failed, err.Error()
+	return r
+}
+
+// Ref returns NAME@VERSION, or the name alone.
+func (r Result) Ref() string {
+	return manifest.Ref{Name: manifest.Name(r.Name), Version: r.Version}.String()
+}
+
+// Count returns how many of the results have that outcome.
+func Count(results []Result, outcome Outcome) (n int) {
+	for _, r := range results {
+		if r.Outcome == outcome {
+			n++
+		}
+	}
+	return n
 }

@@ -1,10 +1,10 @@
-// Package curate brings other people's servers into a registry, and keeps them current.
+// Package curate imports other people's servers into a registry, and keeps them up to date.
 //
-// [Book.Plan] turns documents into launches, and starts and contacts nothing. Once a person has
-// confirmed those, [Curator.Import] captures, signs and submits them, and writes each into the
-// [Book]. [Curator.Refresh] runs only what the book holds.
+// [Book.Plan] derives a launch from each server.json, and starts and contacts nothing. After the curator has confirmed
+// the launches, [Curator.Import] captures, signs and submits the servers, and records them in the [Book].
+// [Curator.Refresh] runs only launches from the book. [Curator.Resign] signs releases again after a key has leaked.
 //
-// A launch is not a sandbox: a confirmed command runs with all the rights of the curator's account.
+// A confirmed command runs with all the rights of the curator's account.
 package curate
 
 import (
@@ -27,7 +27,7 @@ const (
 	MaxDocumentBytes = 1 << 20
 	// maxDocumentDepth leaves room for the book around a document.
 	maxDocumentDepth = 48
-	// noVersion stands in where a manifest is built only to be checked or compared.
+	// noVersion is used for a manifest that is built only to be checked or compared.
 	noVersion manifest.Version = "0.0.0"
 )
 
@@ -38,7 +38,7 @@ type Entry struct {
 	Document []byte
 	// Upstream is the registry that supplied the document; empty for the curator's own file.
 	Upstream string
-	// Status is the upstream's word: active, deprecated or deleted.
+	// Status is what the upstream reports: active, deprecated or deleted.
 	Status string
 	// Err says why there is no document.
 	Err error
@@ -56,7 +56,7 @@ type document struct {
 	launch.Document
 }
 
-// parseDocument returns the name with an error too, once it is known.
+// parseDocument checks a server.json. If the name could be read, it is returned even with an error.
 func parseDocument(data []byte) (d document, err error) {
 	if len(data) > MaxDocumentBytes {
 		return d, fmt.Errorf("the document is larger than the limit of %d bytes", MaxDocumentBytes)
@@ -69,7 +69,8 @@ func parseDocument(data []byte) (d document, err error) {
 		Version string `json:"version"`
 	}
 	if json.Unmarshal(data, &head) != nil || head.Name == "" {
-		return d, errors.New(`not a server.json: want an object with a "name", in which "name" and "version" are strings`)
+		return d, errors.New(`not a server.json: want an object with a "name", ` +
+			`in which "name" and "version" are strings`)
 	}
 	if d.Name, err = manifest.ParseName(head.Name); err != nil {
 		return d, err
@@ -79,7 +80,7 @@ func parseDocument(data []byte) (d document, err error) {
 			return d, err
 		}
 	}
-	// What would keep a manifest from being signed should show before anything is started.
+	// Find anything that would keep the manifest from being signed before a server is started.
 	m, err := build(manifest.Contents{Server: data}, noVersion, manifest.Limits{})
 	if err != nil {
 		return d, err
@@ -90,8 +91,8 @@ func parseDocument(data []byte) (d document, err error) {
 	return d, lock.RefuseSecrets(m)
 }
 
-// wants returns the variables that the document asks for, or the headers if the launch is a URL.
-func (d document) wants(l lock.Launch) (inputs []launch.Input) {
+// requestedInputs returns the variables that the document asks for, or the headers if the launch is a URL.
+func (d document) requestedInputs(l lock.Launch) (inputs []launch.Input) {
 	if l.URL != "" {
 		remote, _ := d.FindRemote(l.URL)
 		return remote.OpenHeaders()

@@ -3,19 +3,23 @@ package curate
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // maxNamedInputs bounds the note about what a server asks for.
 const maxNamedInputs = 10
 
-// A Choice is what the curator typed.
+// A Choice is what the curator gave on the command line.
 type Choice struct {
 	// Launch has variables and headers and, for one server, perhaps a command or a URL.
 	Launch  lock.Launch
@@ -57,7 +61,9 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	if err != nil {
 		return r.failed(err)
 	}
-	c := confirmation{Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing}
+	c := confirmation{
+		Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing,
+	}
 	if c.Launch, err = choice.launch(d); err == nil {
 		err = c.check()
 	}
@@ -69,7 +75,7 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 		r.Notes = append(r.Notes, "the upstream marks it as deprecated")
 	}
 	switch old, known := b.Servers[d.Name.Lower()]; {
-	case b.holds(d.Name, c):
+	case b.isImported(d.Name, c):
 		r.Outcome, r.Version, r.Digest, r.Notes = Unchanged, old.Release.Version, old.Release.Digest, nil
 	case known && !old.Confirmed.Launch.Equal(c.Launch):
 		r.Notes = append(r.Notes, "this replaces the launch "+old.Confirmed.Launch.String())
@@ -87,12 +93,14 @@ func (choice Choice) launch(d document) (lock.Launch, error) {
 		if err != nil {
 			return bare, err
 		}
-		wanted := d.wants(bare)
+		wanted := d.requestedInputs(bare)
 		given.Env = slices.DeleteFunc(slices.Clone(given.Env), func(name string) bool {
 			return bare.URL != "" || !slices.ContainsFunc(wanted, func(in launch.Input) bool { return in.Name == name })
 		})
 		given.Headers = slices.DeleteFunc(slices.Clone(given.Headers), func(h lock.Header) bool {
-			return bare.URL == "" || !slices.ContainsFunc(wanted, func(in launch.Input) bool { return strings.EqualFold(in.Name, h.Name) })
+			return bare.URL == "" || !slices.ContainsFunc(wanted, func(in launch.Input) bool {
+				return strings.EqualFold(in.Name, h.Name)
+			})
 		})
 	}
 	return verify.DeriveLaunch(d.Document, given.Env, given.Headers)
@@ -100,25 +108,32 @@ func (choice Choice) launch(d document) (lock.Launch, error) {
 
 func notes(d document, c confirmation) (notes []string) {
 	var missing []string
-	for _, in := range d.wants(c.Launch) {
+	for _, in := range d.requestedInputs(c.Launch) {
 		given := slices.Contains(c.Launch.Env, in.Name) ||
-			slices.ContainsFunc(c.Launch.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, in.Name) })
-		if name := fmt.Sprintf("%.80s", in.Name); in.IsRequired() && !given && len(missing) < maxNamedInputs && !slices.Contains(missing, name) {
+			slices.ContainsFunc(c.Launch.Headers, func(h lock.Header) bool {
+				return strings.EqualFold(h.Name, in.Name)
+			})
+		name := fmt.Sprintf("%.80s", in.Name)
+		if in.IsRequired() && !given && len(missing) < maxNamedInputs && !slices.Contains(missing, name) {
 			missing = append(missing, name)
 		}
 	}
-	if flag := "--env"; len(missing) > 0 {
+	if len(missing) > 0 {
+		flag := "--env"
 		if c.Launch.URL != "" {
 			flag = "--header"
 		}
-		notes = append(notes, fmt.Sprintf("it asks for %s, and gets only what %s names", strings.Join(missing, ", "), flag))
+		notes = append(notes, fmt.Sprintf("it asks for %s, and gets only what %s names",
+			strings.Join(missing, ", "), flag))
 	}
 	if !d.declares(c.Launch) && !d.Document.IsZero() {
-		notes = append(notes, "the launch is none of the document's packages or remotes, so clients may reach another server than the one captured")
+		notes = append(notes, "the launch is none of the document's packages or remotes, "+
+			"so clients may reach another server than the one captured")
 	}
 	if p, ok := d.Find(c.Launch.Command); ok && p.Registry != launch.OCI {
 		if fixed := p.Environ(nil, nil); len(fixed) > 0 {
-			notes = append(notes, fmt.Sprintf("its document sets the variables %.200q", fixed[:min(len(fixed), maxNamedInputs)]))
+			notes = append(notes, fmt.Sprintf("its document sets the variables %.200q",
+				fixed[:min(len(fixed), maxNamedInputs)]))
 		}
 	}
 	if d.Version == "" {
@@ -127,15 +142,15 @@ func notes(d document, c confirmation) (notes []string) {
 	return notes
 }
 
-// follow returns the confirmation for an upstream's present document. It fails unless the launch
-// is the confirmed one, moved to the new version of its package.
+// follow returns the confirmation for an upstream's current document. It fails unless the document's launch is the
+// confirmed one, apart from a new package version.
 func (c confirmation) follow(server []byte) (confirmation, error) {
 	if sameJSON(c.Document, server) {
 		return c, nil
 	}
 	now, err := parseDocument(server)
 	if err != nil {
-		return c, fmt.Errorf("the upstream's new document cannot be taken: %w", err)
+		return c, fmt.Errorf("the upstream's new document cannot be used: %w", err)
 	}
 	if order, _ := now.Version.Compare(c.ref().Version); order < 0 {
 		return c, needsImport(now.Ref, "is older than the version that you have")
@@ -176,4 +191,80 @@ func (c confirmation) move(later launch.Document) (lock.Launch, bool) {
 
 func needsImport(ref manifest.Ref, why string) error {
 	return fmt.Errorf(`the upstream's %s %s; "assay import" it again to follow`, ref, why)
+}
+
+// A confirmation has everything that decides how a server is captured. It has the names of secrets, never their
+// values.
+type confirmation struct {
+	Upstream string `json:"upstream,omitempty"`
+	// Launch has an absolute Dir if it is a typed command.
+	Launch lock.Launch `json:"launch"`
+	// Typed is set if the command or the URL came from the curator, and not from the document.
+	Typed    bool           `json:"typed,omitzero"`
+	Listing  Listing        `json:"listing,omitzero"`
+	Document jsontext.Value `json:"document"`
+}
+
+// A Listing has the options that change what a server lists. They are saved with the launch, because a refresh with
+// other options would report changes that did not happen.
+type Listing struct {
+	Protocol     string          `json:"protocol,omitempty"`
+	Capabilities []string        `json:"capabilities,omitempty"`
+	Dynamic      []manifest.Kind `json:"dynamic,omitempty"`
+}
+
+// ref returns the name and version in the document. The document was checked when it was imported.
+func (c confirmation) ref() manifest.Ref {
+	d, _ := parseDocument(c.Document)
+	return d.Ref
+}
+
+// hasUpstreamURL reports whether an upstream chose the address.
+func (c confirmation) hasUpstreamURL() bool {
+	return c.Upstream != "" && !c.Typed && c.Launch.URL != ""
+}
+
+// upstreamRules keep an upstream from directing requests into the curator's own network.
+var upstreamRules = outbound.Rules{ProxyMode: outbound.ProxyByName}
+
+// checkUpstreamRemote refuses a URL whose text already shows that it is not public, so that the plan can report it.
+// [upstreamRules] check the real address when it is dialled.
+func checkUpstreamRemote(text string) error {
+	const hint = "if you mean to contact it, import it alone with --url"
+	u, err := url.Parse(text)
+	if err != nil || u.User != nil {
+		return errors.New("its remote is not a URL without credentials")
+	}
+	// A name without a dot is looked up on the local network.
+	host, _ := outbound.NormalHost(u.Hostname())
+	if !strings.ContainsAny(host, ".:") || outbound.IsPrivateHost(host) {
+		return fmt.Errorf("its remote %.200q is not on a public address; %s", text, hint)
+	}
+	if _, err := upstreamRules.CheckURL(text); err != nil {
+		return fmt.Errorf("its remote %w; %s", err, hint)
+	}
+	return nil
+}
+
+func (c confirmation) check() error {
+	if c.hasUpstreamURL() {
+		if err := checkUpstreamRemote(c.Launch.URL); err != nil {
+			return err
+		}
+	}
+	if err := c.Launch.Check(); err != nil {
+		return err
+	}
+	if c.Launch.RefuseSecrets() != nil {
+		return errors.New("the launch seems to contain a secret, which would be saved; " +
+			"give -- COMMAND or --url URL with '${VARIABLE}' in its place, in single quotes")
+	}
+	return nil
+}
+
+func (c confirmation) equal(other confirmation) bool {
+	a, b := c.Listing, other.Listing
+	return c.Upstream == other.Upstream && c.Typed == other.Typed && c.Launch.Equal(other.Launch) &&
+		sameJSON(c.Document, other.Document) &&
+		a.Protocol == b.Protocol && slices.Equal(a.Capabilities, b.Capabilities) && slices.Equal(a.Dynamic, b.Dynamic)
 }

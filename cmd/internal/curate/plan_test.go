@@ -2,10 +2,16 @@ package curate
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -49,7 +55,7 @@ func TestPlan(t *testing.T) {
 		{"Assay's own secret", npm, Choice{Launch: lock.Launch{Env: []string{"ASSAY_TOKEN"}}}, "", "own secret"},
 		{"a private remote", remote("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
 		{"one that the curator gave", remote("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
-		{"a secret in a URL", remote(url+"?token=abc", ""), Choice{}, "", "spell out a secret"},
+		{"a secret in a URL", remote(url+"?token=abc", ""), Choice{}, "", "seems to contain a secret"},
 		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "needs one exact version"},
 		{"a moving tag", pkg("oci", "acme/notes:latest", "", ""), Choice{}, "", "no tag that names one version"},
 		{"nothing to run", `"packages": null`, Choice{}, "", "no package and no remote"},
@@ -104,5 +110,74 @@ func TestContentDigest(t *testing.T) {
 	}
 	if digest(`{}`, "Hello") == digest(`{}`, "Goodbye") {
 		t.Error("the instructions do not count as a change")
+	}
+}
+
+func wantError(t *testing.T, what string, err error, want string) {
+	t.Helper()
+	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		t.Errorf("%s: got the error %v, want %q", what, err, want)
+	}
+}
+
+func TestAnUpstreamsRemoteMustBePublic(t *testing.T) {
+	for _, host := range strings.Fields(`127.0.0.1 127.0.0.1:8443 127.1 2130706433 0x7f.0x1 0177.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1
+		192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1 [::1] [::] [fe80::1%25eth0] [fd00::1] [::ffff:10.0.0.1] [64:ff9b::a00:1]
+		localhost LOCALHOST. a.localhost printer.local wiki.internal intranet ｌｏｃａｌｈｏｓｔ 127。0。0。1`) {
+		wantError(t, host, checkUpstreamRemote("https://"+host+"/mcp"), "not on a public address")
+	}
+	for url, want := range map[string]string{
+		"https://mcp.acme.example/mcp":       "",
+		"https://MCP.acme.example.:8443/mcp": "",
+		"https://203.0.113.7/mcp":            "",
+		"https://[2001:db8::7]/mcp":          "",
+		"http://mcp.acme.example/mcp":        "not https",
+		"https://acme.example@10.0.0.1/":     "without credentials",
+		"":                                   "not on a public address",
+	} {
+		wantError(t, url, checkUpstreamRemote(url), want)
+	}
+}
+
+// The text of this URL is refused too, so the test gives it to the capture directly. The listener is its own.
+func TestACaptureUnderTheUpstreamRulesDialsNoLocalAddress(t *testing.T) {
+	var connections atomic.Int32
+	mock := httptest.NewUnstartedServer(http.NotFoundHandler())
+	mock.Config.ConnState = func(net.Conn, http.ConnState) { connections.Add(1) }
+	mock.StartTLS()
+	defer mock.Close()
+	_, err := capture.List(t.Context(), capture.Target{URL: mock.URL}, capture.Options{Transport: upstreamRules})
+	wantError(t, "List", err, "127.0.0.1 is not a public address")
+	if connections.Load() > 0 {
+		t.Error("the listener was dialled")
+	}
+}
+
+func TestDatedVersion(t *testing.T) {
+	now := time.Date(2026, 3, 2, 9, 15, 0, 0, time.UTC)
+	for _, c := range []struct{ base, last, want manifest.Version }{
+		{"", "", "0.0.0-20260302091500"},
+		{"", "0.0.0-20260301000000", "0.0.0-20260302091500"},
+		{"", "0.0.0-20260302091500", "0.0.0-20260302091501"},
+		{"", "2.0.0", "2.0.1-20260302091500"},
+		{"", "2.0.1-20260301000000", "2.0.1-20260302091500"},
+		{"nightly", "nightly", "0.0.0-20260302091500"},
+		{"1.4.0", "1.4.0", "1.4.1-20260302091500"},
+		{"1.4.0", "1.4.1-20270101000000", "1.4.1-20270101000001"},
+		{"1.5.0", "1.4.1-20270101000000", "1.5.1-20260302091500"},
+		{"v2.1", "", "2.1.1-20260302091500"},
+		{"1.0.0+build-7", "", "1.0.1-20260302091500"},
+		{"1.0.0-beta.6", "", "1.0.0-beta.6.20260302091500"},
+		{"1.0.99999999999999999999", "", "1.0.100000000000000000000-20260302091500"},
+	} {
+		got := datedVersion(c.base, c.last, now)
+		if got != c.want {
+			t.Errorf("datedVersion(%q, %q) = %s, want %s", c.base, c.last, got, c.want)
+		}
+		for _, earlier := range []manifest.Version{c.base, c.last} {
+			if order, ok := got.Compare(earlier); ok && order <= 0 {
+				t.Errorf("%s does not sort above %s", got, earlier)
+			}
+		}
 	}
 }

@@ -4,25 +4,28 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
 // ResignOptions say what to sign again.
 type ResignOptions struct {
-	// Before vouches for all that was submitted until then, beside what the book has.
+	// Before marks every release submitted before this time as the curator's own, in addition to those in the book.
 	Before time.Time
 	DryRun bool
 }
 
-// Resign submits again, under the curator's new key and a dated version, the newest release of
-// each name that was in use until a key was marked as leaked. It starts and contacts no server.
+// Resign submits again the newest release of each server that was in use until a key was marked as leaked. It signs
+// with the curator's new key, under a dated version. It does not start or contact any server.
 //
-// A signature by that key shows nothing, and neither does an approval, which a thief can have got
-// too. So a release counts as the curator's only by the book, or by the time of its submission.
+// A signature by the leaked key proves nothing, and a thief may have got an approval too. So a release counts as the
+// curator's only if the book has it, or if it was submitted before [ResignOptions.Before].
 func (c *Curator) Resign(ctx context.Context, h *History, o ResignOptions) (results []Result, err error) {
 	id, err := h.signerOf(c.Key.Identity())
 	if err == nil {
@@ -31,23 +34,23 @@ func (c *Curator) Resign(ctx context.Context, h *History, o ResignOptions) (resu
 	if err != nil {
 		return nil, err
 	}
-	own := func(l *life) bool { return c.Book.signed(l.Release) || l.submitted.Before(o.Before) }
-	for _, l := range h.losses(id) {
+	own := func(l *releaseHistory) bool { return c.Book.signed(l.Release) || l.submitted.Before(o.Before) }
+	for _, l := range h.leakDamages(id) {
 		source, left := l.choose(own)
 		if source != nil {
 			results = append(results, c.resign(ctx, h, source, l.since(source), o.DryRun))
 		}
 		results = append(results, left...)
-		if c.Book.reopen(l.lost) && !o.DryRun {
+		if c.Book.forceNextRelease(l.lost) && !o.DryRun {
 			err = cmp.Or(err, c.save())
 		}
 	}
 	return results, err
 }
 
-// choose returns the release to sign again, if any, and a word on each newer one that it leaves.
-func (l loss) choose(own func(*life) bool) (source *life, left []Result) {
-	i := slices.IndexFunc(l.lost, func(r *life) bool { return r.approval != 0 && own(r) })
+// choose returns the release to sign again, if there is one, and a result for each newer release that it leaves out.
+func (l leakDamage) choose(own func(*releaseHistory) bool) (source *releaseHistory, left []Result) {
+	i := slices.IndexFunc(l.lost, func(r *releaseHistory) bool { return r.approval != 0 && own(r) })
 	newer := l.lost
 	if i >= 0 {
 		source, newer = l.lost[i], l.lost[:i]
@@ -58,10 +61,12 @@ func (l loss) choose(own func(*life) bool) (source *life, left []Result) {
 		case own(release) && len(l.since(release)) > 0:
 			continue
 		case own(release):
-			r.Reason = `it was still waiting for review; "assay refresh" captures the server again, or publish it under a new version`
+			r.Reason = `it was still waiting for review; ` +
+				`"assay refresh" captures the server again, or publish it under a new version`
 		default:
-			r.Reason = fmt.Sprintf("your record does not have it, so it may be the thief's (submitted %s)", release.submitted.UTC().Format(time.RFC3339))
-			if source == nil && release.approval != 0 && !slices.ContainsFunc(l.since(release), (*life).stands) {
+			r.Reason = fmt.Sprintf("your record does not have it, so it may be the thief's (submitted %s)",
+				release.submitted.UTC().Format(time.RFC3339))
+			if source == nil && release.approval != 0 && !slices.ContainsFunc(l.since(release), (*releaseHistory).isPendingOrApproved) {
 				r.Outcome = Failed
 				r.Reason += "; if so, have it revoked, and if the key was still safe then, give --before"
 			}
@@ -71,17 +76,20 @@ func (l loss) choose(own func(*life) bool) (source *life, left []Result) {
 	return source, left
 }
 
-// since returns what sound keys have submitted after a release.
-func (l loss) since(old *life) []*life {
-	return slices.DeleteFunc(slices.Clone(l.sound), func(r *life) bool { return r.entry < old.entry })
+// since returns the releases that were submitted after old, with keys that have not leaked.
+func (l leakDamage) since(old *releaseHistory) []*releaseHistory {
+	return slices.DeleteFunc(slices.Clone(l.unaffected), func(r *releaseHistory) bool { return r.entry < old.entry })
 }
 
-func (l *life) stands() bool { return l.state == ledger.Pending || l.state == ledger.Approved }
+func (l *releaseHistory) isPendingOrApproved() bool {
+	return l.state == ledger.Pending || l.state == ledger.Approved
+}
 
-func (c *Curator) resign(ctx context.Context, h *History, source *life, later []*life, dryRun bool) Result {
+func (c *Curator) resign(ctx context.Context, h *History, source *releaseHistory, later []*releaseHistory, dryRun bool) Result {
 	r := Result{Name: string(source.Name), Version: source.Version, Digest: source.Digest, Outcome: Planned}
-	if i := slices.IndexFunc(later, (*life).stands); i >= 0 {
-		r.Version, r.Digest, r.Outcome, r.Reason = later[i].Version, later[i].Digest, Unchanged, "it is "+string(later[i].state)+" under a sound key"
+	if i := slices.IndexFunc(later, (*releaseHistory).isPendingOrApproved); i >= 0 {
+		r.Version, r.Digest, r.Outcome = later[i].Version, later[i].Digest, Unchanged
+		r.Reason = "it is " + string(later[i].state) + " under a key that has not leaked"
 		return r
 	}
 	if err := cmp.Or(context.Cause(ctx), c.halted); err != nil {
@@ -91,9 +99,10 @@ func (c *Curator) resign(ctx context.Context, h *History, source *life, later []
 	if err != nil {
 		return r.failed(err)
 	}
-	// What a reviewer has turned down under the new key is not offered again.
-	if i := slices.IndexFunc(later, func(l *life) bool { return isTwin(old, l.Release, c.Capture.Limits) }); i >= 0 {
-		r.Outcome, r.Reason = Skipped, fmt.Sprintf("it was signed again as %s, which is %s", later[i].Version, later[i].state)
+	// A release that a reviewer has refused under the new key is not submitted again.
+	if i := slices.IndexFunc(later, func(l *releaseHistory) bool { return isTwin(old, l.Release, c.Capture.Limits) }); i >= 0 {
+		r.Outcome, r.Reason = Skipped, fmt.Sprintf("it was signed again as %s, which is %s",
+			later[i].Version, later[i].state)
 	}
 	// A leak quarantines every release at once, so a reviewer's later withdrawal of one does not reach the others
 	// that run the same package version.
@@ -116,7 +125,7 @@ func (c *Curator) resign(ctx context.Context, h *History, source *life, later []
 	// Write before pushing, so that a second leak finds this release in the book too. After a
 	// crash, the next run sees in the ledger whether it arrived.
 	next := ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
-	c.Book.remember(next)
+	c.Book.recordSigned(next)
 	if err := c.save(); err != nil {
 		return r.failed(err)
 	}
@@ -124,7 +133,8 @@ func (c *Curator) resign(ctx context.Context, h *History, source *life, later []
 	if err != nil {
 		return r.failed(err)
 	}
-	r.Version, r.Digest, r.Outcome, r.State, r.Reason = next.Version, next.Digest, Submitted, receipt.State, "signed again from "+string(source.Version)
+	r.Version, r.Digest, r.Outcome, r.State = next.Version, next.Digest, Submitted, receipt.State
+	r.Reason = "signed again from " + string(source.Version)
 	if last, ok := c.Book.Servers[next.Name.Lower()]; ok {
 		if last.Release != source.Release {
 			last.Content = manifest.Digest{}
@@ -136,4 +146,83 @@ func (c *Curator) resign(ctx context.Context, h *History, source *life, later []
 		}
 	}
 	return r
+}
+
+// A Twin is a pending release that differs only in its version from one that a leak has withdrawn.
+type Twin struct {
+	ledger.Release
+	// Of is the version of the withdrawn release. Submitted and Approver describe that release too.
+	Of        manifest.Version `json:"of"`
+	Submitted time.Time        `json:"submitted"`
+	Approver  string           `json:"approver"`
+}
+
+// Twins returns a publisher's twins. It does not trust the publisher: it rebuilds each release from the approved
+// bytes, and compares the result with the pending release's digest.
+func (h *History) Twins(
+	ctx context.Context, c client.Client, id ledger.PublisherID, limits manifest.Limits, notice func(string),
+) (twins []Twin, err error) {
+	if _, known := h.publishers[id]; !known {
+		return nil, fmt.Errorf("there is no publisher %s", id)
+	}
+	for _, l := range h.leakDamages(id) {
+		for _, pending := range l.unaffected {
+			if pending.state != ledger.Pending {
+				continue
+			}
+			old, err := l.original(ctx, c, pending, limits, notice)
+			if err != nil {
+				return nil, err
+			}
+			if old != nil {
+				twins = append(twins, Twin{pending.Release, old.Version, old.submitted, old.approver})
+			}
+		}
+	}
+	return twins, nil
+}
+
+// original returns the lost release that pending repeats, or nil. If there are several in a row, it returns the
+// oldest, because a person reviewed that one and a thief may have made the others.
+func (l leakDamage) original(
+	ctx context.Context, c client.Client, pending *releaseHistory, limits manifest.Limits, notice func(string),
+) (found *releaseHistory, err error) {
+	for _, old := range l.lost {
+		if old.approval == 0 || pending.entry < old.entry {
+			continue
+		}
+		m, err := fetchManifest(ctx, c, old.Release, limits, notice)
+		if err != nil {
+			return nil, err
+		}
+		if isTwin(m, pending.Release, limits) {
+			found = old
+		} else if found != nil {
+			break
+		}
+	}
+	return found, nil
+}
+
+func isTwin(old *manifest.Manifest, r ledger.Release, limits manifest.Limits) bool {
+	m, err := build(old.Contents(), r.Version, limits)
+	return err == nil && m.Digest() == r.Digest
+}
+
+// fetchManifest returns the bytes of a release that was once approved, checked against the ledger's digest.
+func fetchManifest(
+	ctx context.Context, c client.Client, r ledger.Release, limits manifest.Limits, notice func(string),
+) (*manifest.Manifest, error) {
+	e, err := retryRateLimited(ctx, notice, "the registry", func() (ledger.Evidence, error) {
+		return endpoint.Get[ledger.Evidence](ctx, c.Endpoint, "/evidence", url.Values{
+			"name": {string(r.Name)}, "version": {string(r.Version)},
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	if manifest.Sum(e.Manifest) != r.Digest {
+		return nil, fmt.Errorf("the registry's copy of %s is not the one in its ledger", r.Ref)
+	}
+	return manifest.Parse(e.Manifest, limits)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
@@ -29,7 +31,7 @@ var (
 	errDeleted = errors.New("the upstream has deleted it")
 	errAbsent  = errors.New("the upstream does not have it")
 
-	// One entry's bad JSON must fail that entry, when its document is parsed, and not the page.
+	// Bad JSON in one entry must fail only that entry, and not the whole page.
 	lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 )
 
@@ -38,11 +40,11 @@ type Upstream struct {
 	// URL is as [UpstreamURL] returns it.
 	URL     string
 	Timeout time.Duration
-	// Notice is told of progress and of waits.
+	// Notice receives messages about progress and waiting.
 	Notice func(string)
 }
 
-// UpstreamURL returns a registry's base, from an address with or without the API's own path.
+// UpstreamURL returns a registry's base URL. The address may include the path of the API.
 func UpstreamURL(text string) (string, error) {
 	base := strings.TrimRight(text, "/")
 	return strings.TrimSuffix(strings.TrimSuffix(base, "/v0.1/servers"), "/v0.1"), endpoint.CheckURL(base)
@@ -58,20 +60,20 @@ type upstreamRecord struct {
 	} `json:"_meta"`
 }
 
-// A listed entry has what is needed to choose among the versions of a name.
-type listed struct {
+// listedEntry is an entry with the details that are needed to choose among the versions of a server.
+type listedEntry struct {
 	Entry
 	version    manifest.Version
 	superseded bool
 }
 
-func (u Upstream) parse(raw []byte) listed {
+func (u Upstream) parse(raw []byte) listedEntry {
 	var r upstreamRecord
 	var head struct {
 		Name    string `json:"name"`
 		Version string `json:"version"`
 	}
-	l := listed{Entry: Entry{Upstream: u.URL}}
+	l := listedEntry{Entry: Entry{Upstream: u.URL}}
 	if json.Unmarshal(raw, &r, lenient) != nil || r.Server.Kind() != '{' {
 		l.Err = errors.New(`the upstream's record does not have the API's form, with "server" and "_meta"`)
 	}
@@ -111,13 +113,13 @@ func (u Upstream) version(ctx context.Context, ref manifest.Ref) Entry {
 	return e
 }
 
-// List returns the newest version of each server whose name holds search.
+// List returns the newest version of each server whose name contains search.
 func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 	query := url.Values{"limit": {pageSize}, "version": {"latest"}}
 	if search != "" {
 		query.Set("search", search)
 	}
-	var all []listed
+	var all []listedEntry
 	var cursors []string
 	for size := 0; ; {
 		data, err := u.get(ctx, "?"+query.Encode())
@@ -131,10 +133,12 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 			} `json:"metadata"`
 		}
 		if json.Unmarshal(data, &page, lenient) != nil || page.Servers == nil && page.Metadata == nil {
-			return nil, u.fault(errors.New("its answer is not a list of the MCP Registry API"))
+			return nil, u.wrapError(errors.New("its answer is not a list of the MCP Registry API"))
 		}
-		if size += len(data); size > maxListBytes || len(all)+len(page.Servers) > maxEntries || len(cursors) == maxPages {
-			return nil, u.fault(fmt.Errorf("its list goes past the limit of %d pages, %d entries or %d bytes; narrow it with --search", maxPages, maxEntries, maxListBytes))
+		size += len(data)
+		if size > maxListBytes || len(all)+len(page.Servers) > maxEntries || len(cursors) == maxPages {
+			return nil, u.wrapError(fmt.Errorf("its list goes past the limit of %d pages, %d entries or %d bytes; "+
+				"narrow it with --search", maxPages, maxEntries, maxListBytes))
 		}
 		for _, raw := range page.Servers {
 			all = append(all, u.parse(raw))
@@ -143,7 +147,7 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 			return newest(all, search), nil
 		}
 		if slices.Contains(cursors, page.Metadata.Next) {
-			return nil, u.fault(errors.New("its list goes round in a circle"))
+			return nil, u.wrapError(errors.New("its list repeats a page"))
 		}
 		cursors = append(cursors, page.Metadata.Next)
 		query.Set("cursor", page.Metadata.Next)
@@ -151,8 +155,8 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 	}
 }
 
-// newest applies the query again, since an upstream may ignore it.
-func newest(all []listed, search string) (entries []Entry) {
+// newest keeps the newest version of each server that matches search, because an upstream may ignore the query.
+func newest(all []listedEntry, search string) (entries []Entry) {
 	best := map[string]int{}
 	for i, l := range all {
 		key := strings.ToLower(l.Label)
@@ -173,4 +177,87 @@ func newest(all []listed, search string) (entries []Entry) {
 		}
 	}
 	return entries
+}
+
+const maxPageBytes = 16 << 20
+
+var errNotFound = errors.New("it answers HTTP 404")
+
+// get reads a path below /v0.1/servers.
+func (u Upstream) get(ctx context.Context, path string) ([]byte, error) {
+	data, err := retryRateLimited(ctx, u.Notice, "the upstream", func() ([]byte, error) { return u.getOnce(ctx, path) })
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("no answer within %s", u.Timeout)
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	if err != nil {
+		return nil, u.wrapError(err)
+	}
+	return data, nil
+}
+
+func (u Upstream) getOnce(ctx context.Context, path string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, u.Timeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.URL+"/v0.1/servers"+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", "application/json")
+	resp, err := outbound.Client(0).Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	switch status := resp.StatusCode; {
+	case status == http.StatusOK:
+		return readAtMost(resp.Body, maxPageBytes)
+	case status == http.StatusNotFound:
+		return nil, errNotFound
+	case status == http.StatusTooManyRequests:
+		return nil, errTooManyRequests
+	case status/100 == 3:
+		return nil, fmt.Errorf("it redirects to %.200q, and only the address that you name is contacted",
+			resp.Header.Get("Location"))
+	}
+	return nil, fmt.Errorf("it answers HTTP %d", resp.StatusCode)
+}
+
+func (u Upstream) wrapError(err error) error {
+	return fmt.Errorf("cannot read the upstream at %s: %w", u.URL, err)
+}
+
+const (
+	firstPause   = time.Second
+	longestPause = 30 * time.Second
+	// maxPauses allows about ten minutes of waiting.
+	maxPauses = 24
+)
+
+var errTooManyRequests = errors.New("it answers HTTP 429, too many requests")
+
+// retryRateLimited repeats a call while a rate limit refuses it.
+func retryRateLimited[T any](ctx context.Context, notice func(string), who string, call func() (T, error)) (T, error) {
+	pause := firstPause
+	for pauses := 0; ; pauses++ {
+		answer, err := call()
+		if pauses == maxPauses || !errors.Is(err, errTooManyRequests) && codeOf(err) != "rate-limited" {
+			return answer, err
+		}
+		notice(who + " limits the rate of requests; waiting " + pause.String())
+		select {
+		case <-ctx.Done():
+			return answer, ctx.Err()
+		case <-time.After(pause):
+		}
+		pause = min(2*pause, longestPause)
+	}
+}
+
+func codeOf(err error) string {
+	if refusal, ok := errors.AsType[*endpoint.Error](err); ok {
+		return refusal.Code
+	}
+	return ""
 }

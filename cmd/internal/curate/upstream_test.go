@@ -45,7 +45,7 @@ func TestListIsBounded(t *testing.T) {
 	for want, handle := range map[string]http.HandlerFunc{
 		"not a list":             says(`<html>`),
 		"not a list of the MCP":  says(`{}`),
-		"round in a circle":      says(`{"servers": [], "metadata": {"nextCursor": "x"}}`),
+		"repeats a page":         says(`{"servers": [], "metadata": {"nextCursor": "x"}}`),
 		"larger than the limit":  says(strings.Repeat(" ", maxPageBytes+1)),
 		"100000 entries":         says(`{"servers": [` + strings.Repeat("0,", maxEntries) + `0]}`),
 		`redirects to "/others"`: http.RedirectHandler("/others", http.StatusFound).ServeHTTP,

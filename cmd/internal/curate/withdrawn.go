@@ -13,22 +13,20 @@ import (
 	"github.com/assay-mcp/assay/verify/launch"
 )
 
-// This file keeps a curator from running, or signing again, what a reviewer has rejected, quarantined or revoked.
-
 const maxLedgerPages = 10_000
 
 // A candidate is a server that is about to be captured or signed again.
 type candidate struct {
 	// Ref has the document's own version, which is never a dated one.
 	manifest.Ref
-	// packages is empty for a remote, and for a command that runs none of the document's packages.
-	// Nothing but its version says what such a server is.
+	// packages is empty for a remote, and for a command that runs none of the document's packages. Such a server is
+	// identified only by its version.
 	packages []launch.PackageVersion
 	remote   bool
 }
 
 func (c confirmation) candidate() candidate {
-	// The document was checked when it came in.
+	// The document was checked when it was imported.
 	d, _ := parseDocument(c.Document)
 	server := candidate{Ref: d.Ref, remote: c.Launch.URL != ""}
 	if p, ok := d.Find(c.Launch.Command); ok {
@@ -49,7 +47,7 @@ func (c *Curator) refuseWithdrawn(ctx context.Context, confirmed confirmation) e
 	if c.AllowWithdrawn {
 		return nil
 	}
-	var withdrawn *life
+	var withdrawn *releaseHistory
 	err := c.readNewEntries(ctx)
 	if err == nil {
 		withdrawn, err = c.findWithdrawn(ctx, c.history, confirmed.candidate())
@@ -63,19 +61,19 @@ func (c *Curator) refuseWithdrawn(ctx context.Context, confirmed confirmation) e
 	return nil
 }
 
-func (l *life) describeWithdrawal() string {
+func (l *releaseHistory) describeWithdrawal() string {
 	return fmt.Sprintf("%s is %s in the registry (%.200s)", l.Ref, l.state, l.reason)
 }
 
-// readNewEntries checks no signature, since a curator need not have the registry's trust file. The entries can only
-// keep a server from starting.
+// readNewEntries brings the history up to date. It checks no signature, because a curator may not have the registry's
+// trust file. This is safe because an entry can only keep a server from starting.
 func (c *Curator) readNewEntries(ctx context.Context) error {
 	if c.history == nil {
 		c.history = NewHistory()
 	}
 	for range maxLedgerPages {
 		query := url.Values{"start": {strconv.FormatInt(c.history.size, 10)}}
-		page, err := patiently(ctx, c.Notice, "the registry", func() (ledger.Page, error) {
+		page, err := retryRateLimited(ctx, c.Notice, "the registry", func() (ledger.Page, error) {
 			return endpoint.Get[ledger.Page](ctx, c.Registry.Endpoint, "/ledger/entries", query)
 		})
 		if err != nil {
@@ -99,10 +97,10 @@ func (c *Curator) readNewEntries(ctx context.Context) error {
 }
 
 // findWithdrawn returns a withdrawn release of the same server that no approval has overruled, or nil.
-func (c *Curator) findWithdrawn(ctx context.Context, h *History, server candidate) (*life, error) {
+func (c *Curator) findWithdrawn(ctx context.Context, h *History, server candidate) (*releaseHistory, error) {
 	releases := h.byName[server.Name.Lower()]
 	for _, withdrawn := range slices.Backward(releases) {
-		if withdrawn.stands() || h.lostToLeak(withdrawn) {
+		if withdrawn.isPendingOrApproved() || h.lostToLeak(withdrawn) {
 			continue
 		}
 		counts, err := c.isReleaseOf(ctx, withdrawn, server)
@@ -123,13 +121,14 @@ func (c *Curator) findWithdrawn(ctx context.Context, h *History, server candidat
 	return nil, nil
 }
 
-// lostToLeak reports whether a release is quarantined only because its key has leaked. That says nothing of its server.
-func (h *History) lostToLeak(l *life) bool {
-	return l.state == ledger.Quarantined && l.swept && slices.Contains(h.publishers[l.Publisher].Leaked, l.Identity)
+// lostToLeak reports whether a release is quarantined only because its key has leaked, which says nothing about the
+// server itself.
+func (h *History) lostToLeak(l *releaseHistory) bool {
+	return l.state == ledger.Quarantined && l.byPublisherChange && slices.Contains(h.publishers[l.Publisher].Leaked, l.Identity)
 }
 
 // overrules reports whether the approval of one release of a server outweighs the withdrawal of another.
-func (h *History) overrules(approved, withdrawn *life, server candidate) bool {
+func (h *History) overrules(approved, withdrawn *releaseHistory, server candidate) bool {
 	switch {
 	case approved.approval == 0 || approved.state != ledger.Approved && !h.lostToLeak(approved):
 		return false
@@ -137,14 +136,16 @@ func (h *History) overrules(approved, withdrawn *life, server candidate) bool {
 		// The code is the same in both, so the later decision holds.
 		return approved.decision > withdrawn.decision
 	case server.remote && withdrawn.state == ledger.Rejected:
-		// A change of a remote was turned down, and its owner may take it back. Asking it runs nothing here.
+		// A reviewer rejected a change of a remote server, and its owner may undo that change. Contacting the server
+		// runs no code here.
 		return true
 	}
 	return approved.entry > withdrawn.entry
 }
 
-// isReleaseOf compares package versions where it can, and otherwise the server's version.
-func (c *Curator) isReleaseOf(ctx context.Context, l *life, server candidate) (bool, error) {
+// isReleaseOf reports whether a release runs the same server. It compares package versions if it can, and otherwise
+// the versions of the server.
+func (c *Curator) isReleaseOf(ctx context.Context, l *releaseHistory, server candidate) (bool, error) {
 	if last := c.Book.Servers[l.Name.Lower()]; last.Release == l.Release {
 		captured := last.Confirmed.candidate()
 		if len(captured.packages) > 0 && len(server.packages) > 0 {

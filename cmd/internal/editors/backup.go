@@ -7,19 +7,22 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/gofrs/flock"
 	"github.com/moby/sys/atomicwriter"
+	"github.com/tailscale/hujson"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// Backups is the folder that keeps each file as it was before and after every change. It is the
-// user's own, since the files hold secrets and a copy in a repository would get committed.
+// Backups is the folder that keeps a copy of each file from before and after every change. It belongs to the user,
+// because the files hold secrets and a copy inside a repository could get committed.
 type Backups string
 
-// A step is one change: "before" and "after" in a numbered folder. A new file has no "before".
+// A step is one saved change: the files "before" and "after" in a numbered folder. A new file has no "before".
 type step struct {
 	dir           string
 	before, after []byte
@@ -53,11 +56,12 @@ func (b Backups) steps(p Place) (steps []step, err error) {
 	}
 }
 
-// Writable reports why a change to the file could not be saved.
+// Writable returns an error if a change to the file could not be saved.
 func (f *File) Writable() error {
 	if repository, _ := ProjectRoot(f.Root); f.Root != "" {
-		if relative, err := filepath.Rel(realPath(repository), realPath(f.Path)); err != nil || !filepath.IsLocal(relative) {
-			return fmt.Errorf("%s is a link that leaves the repository, and nothing is written through one", f.Place)
+		relative, err := filepath.Rel(realPath(repository), realPath(f.Path))
+		if err != nil || !filepath.IsLocal(relative) {
+			return fmt.Errorf("%s is a link that leaves the repository, so it was left alone", f.Place)
 		}
 	}
 	if info, err := os.Stat(f.Path); err == nil && info.Mode().Perm()&0o200 == 0 {
@@ -79,8 +83,8 @@ func (b Backups) Save(f *File) (backup string, err error) {
 		if err := errors.Join(err, os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
 			return err
 		}
-		// "after" comes last and makes the step count. A crash before the file itself is written leaves
-		// a step that the file does not show, which reverts to nothing.
+		// A step counts only once "after" exists, so that is written last. A crash before the editor's file is written
+		// leaves a step that the file does not contain, and reverting that step changes nothing.
 		if f.raw != nil {
 			backup = filepath.Join(dir, "before")
 			if err := atomicwriter.WriteFile(backup, f.raw, 0o600); err != nil {
@@ -92,14 +96,16 @@ func (b Backups) Save(f *File) (backup string, err error) {
 	return backup, err
 }
 
-// replace calls first and then writes data, or removes the file for nil, unless it has changed since it was read.
-func (b Backups) replace(f *File, data []byte, first func() error) error {
+// replace writes data to the file, or removes the file if data is nil. It fails if the file has changed since it was
+// read. It calls backUp just before the write.
+func (b Backups) replace(f *File, data []byte, backUp func() error) error {
 	if err := errors.Join(f.Writable(), os.MkdirAll(string(b), 0o700)); err != nil {
 		return err
 	}
 	if _, err := parse(f.Place, data); err != nil {
 		return fmt.Errorf("the change would break the file, so it was left alone: %w", err)
 	}
+	// The lock keeps other Assay processes from changing the file and its backups between the comparison and the write.
 	lock := flock.New(filepath.Join(string(b), ".lock"))
 	if err := lock.Lock(); err != nil {
 		return err
@@ -108,7 +114,7 @@ func (b Backups) replace(f *File, data []byte, first func() error) error {
 	if now, _ := readBytes(f.Path); !bytes.Equal(now, f.raw) {
 		return fmt.Errorf("%s has changed since it was read, so it was left alone; run the command again", f.Place)
 	}
-	if err := first(); err != nil {
+	if err := backUp(); err != nil {
 		return fmt.Errorf("cannot keep a backup of %s, so it was left alone: %w", f.Place, err)
 	}
 	if data == nil {
@@ -124,7 +130,8 @@ func (b Backups) replace(f *File, data []byte, first func() error) error {
 	return f.write(data, mode)
 }
 
-// write keeps an old file's mode, and a link to it, which is how many keep their settings in git.
+// write keeps the mode of an existing file. It writes through a link, because many people link their settings into a
+// git repository.
 func (f *File) write(data []byte, mode fs.FileMode) error {
 	path := realPath(f.Path)
 	if info, err := os.Stat(path); err == nil {
@@ -138,4 +145,175 @@ func (f *File) write(data []byte, mode fs.FileMode) error {
 		return fmt.Errorf("cannot write %s: %w", f.Place, err)
 	}
 	return nil
+}
+
+// A Reversal undoes every change that was saved to one file.
+type Reversal struct {
+	// Restored and Removed have the keys of the entries that were wrapped, and of those that were installed.
+	Restored, Removed []string
+	// Kept has the entries that stay guarded, because no backup has them without a guard.
+	Kept []string
+
+	backups Backups
+	file    *File
+	data    []byte
+}
+
+// Revert works out what the file would be without the saved changes. Later edits by others are kept.
+func (b Backups) Revert(f *File) (*Reversal, error) {
+	steps, err := b.steps(f.Place)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reversal{backups: b, file: f, data: f.raw}
+	for _, s := range slices.Backward(steps) {
+		if r.data, err = s.revert(f.Place, r.data); err != nil {
+			return nil, err
+		}
+	}
+	end, err := parse(f.Place, r.data)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range f.Servers {
+		switch then := end.find(s); {
+		case then == nil:
+			r.Removed = append(r.Removed, s.Key)
+		case !sameValue(then.entry.Object, s.entry.Object):
+			r.Restored = append(r.Restored, s.Key)
+		case s.Guards.Name != "":
+			r.Kept = append(r.Kept, s.Key)
+		}
+	}
+	return r, nil
+}
+
+// Changes reports whether the file would change.
+func (r *Reversal) Changes() bool { return !bytes.Equal(r.data, r.file.raw) }
+
+// Apply writes the file, and then removes its backups, which hold secrets.
+func (r *Reversal) Apply() error {
+	if !r.Changes() {
+		return nil
+	}
+	if err := r.backups.replace(r.file, r.data, func() error { return nil }); err != nil {
+		return err
+	}
+	return os.RemoveAll(r.backups.folder(r.file.Place))
+}
+
+func (f *File) find(s *Server) *Server {
+	for _, other := range f.Servers {
+		if other.Key == s.Key && slices.Equal(other.group, s.group) {
+			return other
+		}
+	}
+	return nil
+}
+
+func (s step) revert(p Place, data []byte) ([]byte, error) {
+	if bytes.Equal(data, s.after) {
+		return s.before, nil
+	}
+	if data == nil {
+		return nil, nil
+	}
+	var files [3]*File
+	for i, raw := range [][]byte{s.before, s.after, data} {
+		var err error
+		if files[i], err = parse(p, raw); err != nil {
+			return nil, err
+		}
+	}
+	before, after, now := files[0], files[1], files[2]
+	for _, written := range after.Servers {
+		was, is := before.find(written), now.find(written)
+		if was != nil && sameValue(was.entry.Object, written.entry.Object) {
+			continue
+		}
+		// An entry that was renamed is recognised by the pin that it guards.
+		for _, other := range now.Servers {
+			if is == nil && after.find(other) == nil && slices.Equal(other.group, written.group) &&
+				other.Guards == written.Guards {
+				is = other
+			}
+		}
+		if is == nil || is.Guards.Name != written.Guards.Name {
+			continue
+		}
+		servers := now.root.child(is.group...)
+		switch {
+		case was == nil:
+			servers.remove(is.Key)
+			if len(is.group) == 1 && len(servers.Members) == 0 && before.root.get(is.group[0]) == nil {
+				now.root.remove(is.group[0])
+			}
+		case bytes.Equal(packed(is.entry.Object), packed(written.entry.Object)):
+			servers.set(is.Key, was.entry.Object)
+		default:
+			carrySecretsBack(was.entry, written.entry, is.entry)
+			restore(was.entry, written.entry, is.entry)
+		}
+	}
+	if !now.Changed() {
+		return data, nil
+	}
+	return now.Bytes()
+}
+
+// restore undoes, in is, each change of a member that was made between was and written.
+func restore(was, written, is object) {
+	for i, m := range was.members() {
+		name := nameOf(m)
+		if name != "env" && !sameValue(m.Value.Value, written.get(name)) {
+			is.setAt(min(i, len(is.Members)), name, m.Value.Value)
+		}
+	}
+	for _, m := range written.members() {
+		name := nameOf(m)
+		if env := is.child(name); name == "env" && env.Object != nil {
+			restore(was.child(name), written.child(name), env)
+			if len(env.Members) == 0 && was.get(name) == nil {
+				is.remove(name)
+			}
+		} else if was.get(name) == nil {
+			is.remove(name)
+		}
+	}
+}
+
+// carrySecretsBack handles a secret that was moved into a variable and later replaced there. It puts the new value
+// into was, where the old value used to be.
+func carrySecretsBack(was, written, is object) {
+	for _, m := range written.child("env").members() {
+		name, old := nameOf(m), textOf(m.Value.Value)
+		fresh := is.child("env").text(name)
+		if fresh == "" || old == "" || fresh == old || was.child("env").get(name) != nil {
+			continue
+		}
+		for i, member := range was.Members {
+			if !slices.Contains([]string{"args", "url", "httpUrl", "headers"}, nameOf(member)) {
+				continue
+			}
+			for v := range was.Members[i].Value.All() {
+				if text := textOf(v.Value); strings.Contains(text, old) {
+					at := strings.LastIndex(text, old)
+					v.Value = hujson.String(text[:at] + fresh + text[at+len(old):])
+				}
+			}
+		}
+	}
+}
+
+func packed(v hujson.ValueTrimmed) []byte { return hujson.Value{Value: v}.Pack() }
+
+// sameValue compares two JSON values, ignoring white space and comments.
+func sameValue(a, b hujson.ValueTrimmed) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	x, y := hujson.Value{Value: a}.Clone(), hujson.Value{Value: b}.Clone()
+	x.Minimize()
+	y.Minimize()
+	return bytes.Equal(x.Pack(), y.Pack())
 }

@@ -11,11 +11,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tailscale/hujson"
+
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/lookalike"
 )
 
-// A Code says what a finding is. Those of package verify appear too.
+// A Code says what kind of finding it is. The codes of package verify are used too.
 type Code string
 
 // The codes.
@@ -40,7 +44,7 @@ const (
 	Warning Level = "warning"
 )
 
-// A Finding is one thing that is wrong with a file, or worth a look.
+// A Finding is one problem in a file, or one setting that deserves a look.
 type Finding struct {
 	File   string `json:"file"`
 	Line   int    `json:"line"`
@@ -52,7 +56,7 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// A Check holds files against their lockfiles. It starts and contacts no server.
+// A Check compares editors' files with their lockfiles. It does not start or contact any server.
 type Check struct {
 	findings []Finding
 	// pinned has the entries whose pin is known.
@@ -65,7 +69,9 @@ type pinnedServer struct {
 }
 
 func (c *Check) report(s *Server, code Code, level Level, format string, args ...any) {
-	c.findings = append(c.findings, Finding{s.Place.String(), s.Line, s.Editor, s.Key, code, level, fmt.Sprintf(format, args...)})
+	c.findings = append(c.findings, Finding{
+		s.Place.String(), s.Line, s.Editor, s.Key, code, level, fmt.Sprintf(format, args...),
+	})
 }
 
 // Add checks a file's entries and settings. It fails if the lockfile cannot be read.
@@ -73,7 +79,8 @@ func (c *Check) Add(f *File, lockfile string) error {
 	c.findings = append(c.findings, f.approvals()...)
 	if mcp := f.root.child("mcp"); mcp.text("serverCommand") != "" {
 		at := &Server{Place: f.Place, Line: f.line(mcp.Members[mcp.index("serverCommand")].Name.StartOffset)}
-		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; make it an entry of mcpServers")
+		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; "+
+			"make it an entry of mcpServers")
 	}
 	// Claude Code's settings give their variables to every server that it starts.
 	for _, m := range f.root.child("env").members() {
@@ -83,9 +90,9 @@ func (c *Check) Add(f *File, lockfile string) error {
 		case f.Root == "":
 		case strings.ContainsAny(name, "=\x00"):
 			c.report(at, GuardWeakened, Error, "%v", errNameHidesVariable)
-		case steers(name):
+		case isReservedVariable(name):
 			c.report(at, GuardWeakened, Error, message, name)
-		case reroutes(name):
+		case isNetworkVariable(name):
 			c.report(at, GuardWeakened, Warning, message, name)
 		}
 	}
@@ -98,15 +105,15 @@ func (c *Check) Add(f *File, lockfile string) error {
 	}
 	for _, s := range f.Servers {
 		if s.Guards.Name != "" {
-			c.guarded(s, lockfile, pins)
+			c.checkGuarded(s, lockfile, pins)
 		} else if !s.Disabled {
-			c.unguarded(s, lockfile, pins)
+			c.checkUnguarded(s, lockfile, pins)
 		}
 	}
 	return nil
 }
 
-func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
+func (c *Check) checkUnguarded(s *Server, lockfile string, pins []lock.Pin) {
 	t, err := s.translate(filepath.Dir(lockfile))
 	if err != nil {
 		c.report(s, Unguarded, Error, "it has no guard, and cannot be wrapped: %v", err)
@@ -119,7 +126,7 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 			return
 		}
 	}
-	// A CI log is widely read, so it gets no argument, however harmless that looks.
+	// Many people can read a CI log, so the message has no argument of the command, even a harmless one.
 	does := "reaches a URL"
 	if len(t.launch.Command) > 0 {
 		first, _, _ := strings.Cut(strings.TrimSpace(t.launch.Command[0]), " ")
@@ -127,61 +134,69 @@ func (c *Check) unguarded(s *Server, lockfile string, pins []lock.Pin) {
 	} else if address, err := url.Parse(t.launch.URL); err == nil && address.Host != "" {
 		does = "reaches " + address.Host
 	}
-	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return named(s.Key, pin.Name) }); i >= 0 {
-		c.report(s, LaunchChanged, Error, "it %s in another way, and without a guard; %s is pinned to %s", does, pins[i].Name, pins[i].Launch)
+	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return keyMatchesName(s.Key, pin.Name) }); i >= 0 {
+		c.report(s, LaunchChanged, Error, "it %s in another way, and without a guard; %s is pinned to %s",
+			does, pins[i].Name, pins[i].Launch)
 		return
 	}
 	c.report(s, Unpinned, Error, "it %s, with no pin and no guard", does)
 }
 
-func (c *Check) guarded(s *Server, lockfile string, pins []lock.Pin) {
+func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
 	pin, ok := lock.Lookup(pins, s.Guards.Name)
 	if !ok || s.Guards.Version != "" && s.Guards.Version != pin.Version {
 		c.report(s, Unpinned, Error, "%s is not pinned in %s", s.Guards, Place{Path: lockfile})
 		return
 	}
 	c.pinned = append(c.pinned, pinnedServer{s, pin})
-	if i := slices.IndexFunc(pins, func(other lock.Pin) bool { return named(s.Key, other.Name) }); i >= 0 && !named(s.Key, pin.Name) {
-		c.report(s, LaunchChanged, Error, "it has the name of the pin %s, but guards %s; rename the entry, or take out the other pin", pins[i].Name, pin.Name)
+	i := slices.IndexFunc(pins, func(other lock.Pin) bool { return keyMatchesName(s.Key, other.Name) })
+	if i >= 0 && !keyMatchesName(s.Key, pin.Name) {
+		c.report(s, LaunchChanged, Error, "it has the name of the pin %s, but guards %s; "+
+			"rename the entry, or remove the other pin", pins[i].Name, pin.Name)
 	}
 	if s.pinned != nil && !slices.Equal(s.pinned, pin.Launch.Command) {
 		c.report(s, LaunchChanged, Error, `the command after "--" is not the pinned one, %s`, pin.Launch)
 	}
-	if weakness := s.weakness(lockfile); weakness != nil {
+	if weakness := s.refuseWeakenedGuard(lockfile); weakness != nil {
 		c.report(s, GuardWeakened, Error, "%v", weakness)
 	} else if !s.hasArgv(pin.Name) {
-		c.report(s, OtherArgv, Warning, `an editor's allowlist takes only "assay guard %s", word for word`, pin.Name)
+		c.report(s, OtherArgv, Warning, `an editor's allowlist accepts only the exact command "assay guard %s"`,
+			pin.Name)
 	}
 	for _, m := range s.entry.child("env").members() {
-		if name := nameOf(m); s.Root != "" && !steers(name) && !strings.Contains(name, "=") && !slices.Contains(pin.Launch.Variables(), name) {
-			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name", name, pin.Name)
+		if name := nameOf(m); s.Root != "" && !isReservedVariable(name) && !strings.Contains(name, "=") &&
+			!slices.Contains(pin.Launch.Variables(), name) {
+			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name",
+				name, pin.Name)
 		}
 	}
-	// Such a file is often shared with other programs, so only what would reach the server counts.
-	// If it cannot be read, that is reported above as a weakness.
+	// An envFile is often shared with other programs, so only variables that reach the server count. A file that
+	// cannot be read was reported above.
 	fromFile, _ := s.envFile()
 	for _, name := range slices.Sorted(maps.Keys(fromFile)) {
-		if s.Root != "" && reroutes(name) && !slices.Contains(pin.Launch.Variables(), name) {
+		if s.Root != "" && isNetworkVariable(name) && !slices.Contains(pin.Launch.Variables(), name) {
 			c.report(s, LaunchChanged, Error, "its envFile sets %s, which the pin of %s does not name", name, pin.Name)
 		}
 	}
 }
 
-// weakness returns how an entry keeps its guard from deciding by the lockfile and the user's trust.
-func (s *Server) weakness(lockfile string) error {
+// refuseWeakenedGuard returns an error if the entry keeps its guard from applying the lockfile and the user's trust
+// settings.
+func (s *Server) refuseWeakenedGuard(lockfile string) error {
 	if slices.Contains(s.flags, "--allow-exec") || s.entry.child("env").get("ASSAY_ALLOW_EXEC") != nil {
-		return errors.New("its guard runs whatever the lockfile says, allowed or not; take out allow-exec")
+		return errors.New("its guard runs whatever the lockfile says, allowed or not; remove allow-exec")
 	}
 	if s.Root == "" {
 		return nil
 	}
 	if len(s.flags) > 0 {
-		return fmt.Errorf("its guard has the flag %.40s; a repository's file must leave settings to each user", s.flags[0])
+		return fmt.Errorf("its guard has the flag %.40s; a repository's file must leave settings to each user",
+			s.flags[0])
 	}
 	if dir, ok := s.fixedPath(s.entry.text("cwd")); !ok || dir != s.Root {
 		return errors.New("its cwd could lead the guard to another lockfile; the pin holds the server's folder")
 	}
-	return s.steering(lockfile)
+	return s.refuseReservedVariables(lockfile)
 }
 
 // Finish verifies the pins that the files use, as "verify --no-connect" does, and returns every finding.
@@ -206,4 +221,150 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 	}
 	c.compareTools()
 	return c.findings, nil
+}
+
+// compareTools reports tools with equal or similar names in servers that one editor offers together.
+func (c *Check) compareTools() {
+	words := make([]lookalike.Words, len(c.pinned))
+	for i, s := range c.pinned {
+		var tools []string
+		for _, d := range s.pin.Definitions {
+			if d.Kind == manifest.KindTool {
+				tools = append(tools, d.Name)
+				words[i].Add(d.Name)
+			}
+		}
+		tools = slices.Compact(tools)
+		for j, other := range c.pinned[:i] {
+			if !s.offeredWith(other.Server) || s.pin.Name == other.pin.Name {
+				continue
+			}
+			var shared []string
+			for _, tool := range tools {
+				for _, match := range words[j].Check(tool) {
+					if strings.EqualFold(match.Name, tool) {
+						shared = append(shared, tool)
+					} else if match.Level == lookalike.Lookalike && !slices.Contains(tools, match.Name) {
+						c.report(s.Server, ToolLookalike, Warning, "its tool %+.80q looks like %+.80q of %.80q: %s",
+							tool, match.Name, other.Key, match.Message)
+					}
+				}
+			}
+			if len(shared) > 0 {
+				c.report(s.Server, ToolCollision, Warning, "%.80q has tools of the same names: %.300s",
+					other.Key, strings.Join(shared, ", "))
+			}
+		}
+	}
+}
+
+func (s *Server) offeredWith(other *Server) bool {
+	// VS Code and Copilot CLI read a project's .mcp.json too.
+	reads := func(a, b *Server) bool {
+		return a.Editor == b.Editor ||
+			(a.Editor == VSCode || a.Editor == Copilot) && b.Editor == ClaudeCode && b.Root != ""
+	}
+	a, b := s.project(), other.project()
+	return (reads(s, other) || reads(other, s)) && (a == b || a == "" || b == "")
+}
+
+// An approvalRule is a setting by which an editor uses a server or its tools without asking.
+type approvalRule struct {
+	// path leads to the setting. "*" matches any member.
+	path    []string
+	applies func(value string) bool
+	effect  string
+}
+
+func approvalRules() []approvalRule {
+	is := func(values ...string) func(string) bool {
+		return func(v string) bool { return slices.Contains(values, v) }
+	}
+	starts := func(prefix string) func(string) bool {
+		return func(v string) bool {
+			return v == "*" || strings.HasPrefix(v, prefix) && !strings.HasPrefix(v, "@builtin")
+		}
+	}
+	const (
+		allTools   = "lets every tool run without asking"
+		someTools  = "lets tools run without asking"
+		allServers = "starts every server in .mcp.json without asking"
+	)
+	rules := []approvalRule{
+		{[]string{"enableAllProjectMcpServers"}, is("true"), allServers},
+		{[]string{"enabledMcpjsonServers"}, starts(""), "approves servers by name, whatever their command becomes"},
+		{[]string{"projects", "*", "enableAllProjectMcpServers"}, is("true"), allServers},
+		{[]string{"permissions", "defaultMode"}, is("bypassPermissions"), allTools},
+		{[]string{"permissions", "allow"}, starts("mcp__"), someTools},
+		{[]string{"projects", "*", "allowedTools"}, starts("mcp__"), someTools},
+		{[]string{"permissions", "allow"}, func(v string) bool { return strings.HasPrefix(v, "Mcp(") }, someTools},
+		{[]string{"mcpAllowlist"}, starts(""), someTools},
+		{[]string{"tools", "allowed"}, starts("mcp_"), someTools},
+		{[]string{"allowedTools"}, starts("@"), someTools},
+	}
+	for _, settings := range [][]string{nil, {"settings"}, {"customizations", "vscode", "settings"}} {
+		at := func(name string) []string { return append(slices.Clone(settings), name) }
+		rules = append(rules,
+			approvalRule{at("chat.tools.global.autoApprove"), is("true"), allTools},
+			approvalRule{at("chat.tools.autoApprove"), is("true"), allTools},
+			approvalRule{at("chat.permissions.default"), is("autoApprove", "autopilot"), allTools},
+		)
+	}
+	return rules
+}
+
+// approvals reports the file's settings that approve servers or tools without asking the user.
+func (f *File) approvals() (findings []Finding) {
+	report := func(offset int, key, setting, effect string) {
+		findings = append(findings,
+			Finding{File: f.Place.String(), Line: f.line(offset), Editor: f.Editor, Server: key, Code: AutoApprove,
+				Level: Warning, Message: setting + " " + effect})
+	}
+	apply := func(o object, key string, rule approvalRule) {
+		for _, m := range findMembers(o, rule.path) {
+			values := []string{textOf(m.Value.Value)}
+			if _, isList := m.Value.Value.(*hujson.Array); isList {
+				values = object{Object: &hujson.Object{Members: []hujson.ObjectMember{m}}}.list(nameOf(m))
+			}
+			values = slices.DeleteFunc(values, func(v string) bool { return v == "" || !rule.applies(v) })
+			if len(values) > 0 {
+				report(m.Name.StartOffset, key, fmt.Sprintf("%s (%.200s)",
+					strings.Join(rule.path, "."), strings.Join(values, ", ")), rule.effect)
+			}
+		}
+	}
+	for _, rule := range approvalRules() {
+		apply(f.root, "", rule)
+	}
+	for _, s := range f.Servers {
+		for setting := range strings.FieldsSeq("trust sandboxEnabled autoApprove alwaysAllow") {
+			apply(s.entry, s.Key,
+				approvalRule{[]string{setting}, func(v string) bool { return v != "false" },
+					"lets the server's tools run without asking"})
+		}
+	}
+	// Copilot CLI saves each "always allow" as an object.
+	for _, m := range findMembers(f.root, []string{"locations", "*", "tool_approvals"}) {
+		for v := range m.Value.All() {
+			if o, ok := v.Value.(*hujson.Object); ok && (object{Object: o}).text("kind") == "mcp" {
+				report(v.StartOffset, object{Object: o}.text("serverName"), "tool_approvals",
+					"lets tools run without asking")
+			}
+		}
+	}
+	return findings
+}
+
+// findMembers returns the members at the end of a path, in which "*" matches any name.
+func findMembers(o object, path []string) (found []hujson.ObjectMember) {
+	for _, m := range o.members() {
+		switch inner, _ := m.Value.Value.(*hujson.Object); {
+		case path[0] != "*" && path[0] != nameOf(m):
+		case len(path) == 1:
+			found = append(found, m)
+		default:
+			found = append(found, findMembers(object{Object: inner}, path[1:])...)
+		}
+	}
+	return found
 }

@@ -85,9 +85,9 @@ var (
 	serverFlags = map[string]string{"-p": "--password", "-k": "--key"}
 )
 
-func has(list, word string) bool { return slices.Contains(strings.Fields(list), word) }
+func hasWord(list, word string) bool { return slices.Contains(strings.Fields(list), word) }
 
-// runnerOf also knows a runner with a version in its name, such as python3.12.
+// runnerOf finds a program's runner. It ignores a version in the name, as in python3.12.
 func runnerOf(program string) (runner, bool) {
 	r, ok := runners[strings.TrimRight(launch.ProgramName(program), "0123456789.")]
 	return r, ok
@@ -98,9 +98,9 @@ func (r runner) kindOf(flag string) flagKind {
 	withValue := strings.Join([]string{r.codeFlags, r.finalFlags, r.shellFlags, r.sourceFlags, r.valueFlags}, " ")
 	_, hasValue, known := launch.LookUpOption(r.registry, flag)
 	switch {
-	case has(withValue, flag):
+	case hasWord(withValue, flag):
 		return takesValue
-	case flag == "--" || has(r.switches, flag) || strings.HasPrefix(flag, "--no-") || known && !hasValue:
+	case flag == "--" || hasWord(r.switches, flag) || strings.HasPrefix(flag, "--no-") || known && !hasValue:
 		return takesNothing
 	case known || takesSecret(flag) || isSetting(flag):
 		return takesValue
@@ -110,12 +110,12 @@ func (r runner) kindOf(flag string) flagKind {
 	return takesNothing
 }
 
-// command translates a program and its arguments.
+// command rewrites a program and its arguments.
 func (s *sanitizer) command(words []string) []string {
 	var result []string
 	for len(words) > 0 {
 		// A shell and env take variables before the program.
-		if name, _, assigned := strings.Cut(words[0], "="); assigned && patterns().name.MatchString(name) {
+		if name, _, assigned := strings.Cut(words[0], "="); assigned && validVariable().MatchString(name) {
 			result, words = append(result, s.value("-e", words[0])), words[1:]
 			continue
 		}
@@ -127,19 +127,19 @@ func (s *sanitizer) command(words []string) []string {
 	return result
 }
 
-// programAndCode translates the first words of a command: the program and, if that is a runner,
-// its options up to the code that it runs.
+// programAndCode rewrites the first words of a command: the program and, if that is a runner, its options and the code
+// that it runs.
 func (s *sanitizer) programAndCode(words []string) []string {
 	result := []string{s.code(words[0])}
 	r, isRunner := runnerOf(words[0])
 	for isRunner && len(result) < len(words) {
 		word := words[len(result)]
 		flag, value, assigned := strings.Cut(word, "=")
-		isOption := strings.HasPrefix(word, "-") || has(r.shellFlags, word)
+		isOption := strings.HasPrefix(word, "-") || hasWord(r.shellFlags, word)
 		switch {
-		case has(r.subcommands, word):
+		case hasWord(r.subcommands, word):
 			result = append(result, word)
-		case !isOption && assigned && patterns().name.MatchString(flag) && r == wrapper:
+		case !isOption && assigned && validVariable().MatchString(flag) && r == wrapper:
 			result = append(result, s.value("-e", word))
 		case !isOption:
 			result = append(result, s.code(word))
@@ -154,14 +154,15 @@ func (s *sanitizer) programAndCode(words []string) []string {
 				s.err = errUnclearCode
 			}
 			result = append(result, s.argument("", word))
-		case !isFlag(word) && !has(r.shellFlags, word):
+		case !isFlag(word) && !hasWord(r.shellFlags, word):
 			// The value is attached, as in -v/a:/b.
 			result = append(result, s.argument("", word))
 		default:
 			next := words[len(result)+1]
 			result = append(result, s.keep(word), s.option(r, word, next))
 			// cmd /c takes its command line as several words.
-			if isRunner = !r.endsWith(word); has(r.shellFlags, word) {
+			isRunner = !r.endsWith(word)
+			if hasWord(r.shellFlags, word) {
 				r, isRunner = runnerOf(next)
 			}
 		}
@@ -171,17 +172,17 @@ func (s *sanitizer) programAndCode(words []string) []string {
 
 // endsWith reports whether the value of a flag is the last code that the runner takes.
 func (r runner) endsWith(flag string) bool {
-	return has(r.finalFlags, flag) || has(r.shellFlags, flag) || has(r.sourceFlags, flag)
+	return hasWord(r.finalFlags, flag) || hasWord(r.shellFlags, flag) || hasWord(r.sourceFlags, flag)
 }
 
-// option translates the value of one of a runner's own flags.
+// option rewrites the value of one of a runner's own flags.
 func (s *sanitizer) option(r runner, flag, value string) string {
 	switch {
-	case has(r.codeFlags, flag) || has(r.finalFlags, flag):
+	case hasWord(r.codeFlags, flag) || hasWord(r.finalFlags, flag):
 		return s.code(value)
-	case has(r.shellFlags, flag):
+	case hasWord(r.shellFlags, flag):
 		return s.commandLine(value)
-	case has(r.sourceFlags, flag):
+	case hasWord(r.sourceFlags, flag):
 		return s.source(value)
 	case r == containers:
 		flag, _, _ = launch.LookUpOption(r.registry, flag)
@@ -189,7 +190,7 @@ func (s *sanitizer) option(r runner, flag, value string) string {
 	return s.value(flag, value)
 }
 
-// arguments translates words up to the next runner, as in "op run -- npx server".
+// arguments rewrites words until it meets the next runner, such as npx in "op run -- npx server".
 func (s *sanitizer) arguments(words []string) (result []string) {
 	flag := ""
 	for _, word := range words {
@@ -200,7 +201,8 @@ func (s *sanitizer) arguments(words []string) (result []string) {
 			flag = long
 		}
 		result = append(result, s.argument(flag, word))
-		if flag = ""; isFlag(word) {
+		flag = ""
+		if isFlag(word) {
 			flag = word
 		}
 	}
@@ -220,7 +222,7 @@ var (
 		"and a pin must name that in full; move the secret to a variable in the entry's env")
 )
 
-// code translates a word that selects code. Only the login and the query of a URL in it can be hidden.
+// code rewrites a word that selects code. Only the login and the query of a URL in it can be hidden.
 func (s *sanitizer) code(word string) string {
 	if parts := urlInCode().FindStringSubmatch(word); parts != nil {
 		return parts[1] + s.url(parts[2], true)
@@ -234,7 +236,7 @@ func (s *sanitizer) code(word string) string {
 	}
 	name := packageAlias().ReplaceAllString(commitID().ReplaceAllString(word, ""), "")
 	isLogin := bareLogin().MatchString(name) && !pathStart().MatchString(name)
-	if !codeName().MatchString(word) || isLogin || s.vars.showsSecret(word) {
+	if !codeName().MatchString(word) || isLogin || s.vars.holdsDistinctiveSecret(word) {
 		s.err = errSecretInCode
 	}
 	return s.keep(word)
@@ -248,9 +250,9 @@ var (
 	importBefore  = lazy(`\b(require|import|from|run_module|run_path)[ (]*$`)
 )
 
-// commandLine translates the text that a shell is given, one command at a time.
+// commandLine rewrites the text that a shell is given, one command at a time.
 func (s *sanitizer) commandLine(line string) string {
-	// The lines of a here-document would pass for commands.
+	// The lines of a here-document would be mistaken for commands.
 	if _, after, found := strings.Cut(line, "<<"); found && strings.Contains(after, "\n") {
 		s.err = errSecretInCode
 	}
@@ -276,7 +278,7 @@ func (s *sanitizer) commandLine(line string) string {
 	return result.String() + line[end:]
 }
 
-// shellCommand translates the words of one command, and leaves their quotes and redirections in place.
+// shellCommand rewrites the words of one command, and leaves their quotes and redirections in place.
 func (s *sanitizer) shellCommand(words []string) []string {
 	var places []int
 	var unquoted []string
@@ -300,12 +302,12 @@ func (s *sanitizer) shellCommand(words []string) []string {
 	return result
 }
 
-// source translates a program's text, as given to node -e. The code stays, and its strings are values.
+// source rewrites a program's text, as given to node -e. The code is kept, and its strings are treated as values.
 func (s *sanitizer) source(text string) string {
 	var result strings.Builder
 	end := 0
 	keepUntil := func(at int) {
-		if code := text[end:at]; s.vars.showsSecret(code) || secret.LooksRandom(code) {
+		if code := text[end:at]; s.vars.holdsDistinctiveSecret(code) || secret.LooksRandom(code) {
 			s.err = errSecretInCode
 		}
 		result.WriteString(s.keep(text[end:at]))

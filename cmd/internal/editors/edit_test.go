@@ -48,10 +48,10 @@ func (b bench) text() string { return string(must(os.ReadFile(b.Path))) }
 func (b bench) wrap() {
 	f, setup := must(Read(b.Place)), Setup{Lockfile: filepath.Join(b.Root, "mcp-tools.lock")}
 	for _, s := range f.Servers {
-		must(s.guard(manifest.Name("local/"+s.Key), must(s.translate(b.Root)), setup))
+		must(s.addGuard(manifest.Name("local/"+s.Key), must(s.translate(b.Root)), setup))
 	}
 	s, _, err := f.add("added", "com.acme/added", []string{"TOKEN"})
-	must(must(s, err).guard("com.acme/added", nil, setup))
+	must(must(s, err).addGuard("com.acme/added", nil, setup))
 	must(b.Save(f))
 	for _, s := range must(Read(b.Place)).Servers {
 		if !s.hasArgv(s.Guards.Name) {
@@ -173,7 +173,7 @@ func TestOddLayouts(t *testing.T) {
 			t.Fatalf("a comment was lost:\n%s\n%s", &text, b.text())
 		}
 		b.write(strings.Replace(b.text(), "1", "2", 1))
-		if b.unwrap(); !same(must(Read(b.Place)).tree.Value, must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value) {
+		if b.unwrap(); !sameValue(must(Read(b.Place)).tree.Value, must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value) {
 			t.Fatalf("got\n%s\nfor\n%s", b.text(), &text)
 		}
 	}
@@ -199,9 +199,9 @@ func TestBadFilesNameTheLineAndNoText(t *testing.T) {
 		"{\n\"a\": [":              "line 2: not valid JSON in column 7: it ends too early",
 		"\n[]":                     "line 2: want a JSON object",
 		"{\"mcpServers\":\n[]}":    "line 1: mcpServers must be an object",
-		"{\"mcpServers\": {},\n\"mcpServers\": {}}":                           `line 2: "mcpServers" stands twice`,
-		"{\"mcpServers\": {\"a\": {},\n\"\\u0061\": {}}}":                     `line 2: "a" stands twice`,
-		"{\"servers\": {\"a\": {\"command\": \"x\",\n\"command\": \"y\"}}}":   `line 2: "command" stands twice`,
+		"{\"mcpServers\": {},\n\"mcpServers\": {}}":                           `line 2: "mcpServers" appears twice`,
+		"{\"mcpServers\": {\"a\": {},\n\"\\u0061\": {}}}":                     `line 2: "a" appears twice`,
+		"{\"servers\": {\"a\": {\"command\": \"x\",\n\"command\": \"y\"}}}":   `line 2: "command" appears twice`,
 		"{\"servers\": {\"a\": {\n\"args\": \"hunter2\"}}}":                   `line 2: args of the server "a" must be a list of strings`,
 		"{\"a\": \"]]\\\"\", /* \" */\n\"b\": " + strings.Repeat("[", 100000): "line 2: the nesting is deeper",
 	} {

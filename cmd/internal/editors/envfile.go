@@ -32,6 +32,7 @@ func (s *Server) envFile() (map[string]string, error) {
 	return values, nil
 }
 
+// readEnvFile reads the envFile at a path that is spelled as in the entry.
 func (s *Server) readEnvFile(spelled string) ([]byte, error) {
 	if s.Root == "" {
 		path, missing := s.expand(spelled)
@@ -60,8 +61,8 @@ func (s *Server) readEnvFile(spelled string) ([]byte, error) {
 	return readBytes(path)
 }
 
-// unclearPath matches what editors and systems read in different ways: a reference, a home folder,
-// and ".." after a name, which may be that of a link.
+// unclearPath matches paths that editors and systems read in different ways: one with a reference, a home folder, or
+// ".." after a name that could be a link.
 var unclearPath = lazy(`[$%]|^~|^\s|\s$|(^|/)(\.\.[^/]|\.[^./]|[^./])[^/]*/+(\./+)*\.\.(/|$)`)
 
 // fixedPath returns the absolute path that a repository's entry means, if it is the same for every user and editor.
@@ -90,7 +91,7 @@ var (
 	unusualCharacter = lazy(`[\x00-\x08\x0b-\x1f\x{85}\x{2028}\x{2029}]`)
 )
 
-// parseEnvFile reads the lines on which editors' parsers agree, and refuses any other.
+// parseEnvFile accepts only lines that all editors read in the same way.
 func parseEnvFile(data []byte) (map[string]string, error) {
 	text := string(strictjson.Text(data))
 	if !strings.HasSuffix(string(data), text) {
@@ -101,7 +102,8 @@ func parseEnvFile(data []byte) (map[string]string, error) {
 		if unusualCharacter().MatchString(line) {
 			return nil, fmt.Errorf("line %d has a control character", i+1)
 		}
-		if line = strings.Trim(line, " \t"); line == "" || line[0] == '#' {
+		line = strings.Trim(line, " \t")
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		assignment := envAssignment().FindStringSubmatch(line)

@@ -18,19 +18,19 @@ import (
 )
 
 const (
-	// Claude Code keeps its history in the file that has its servers.
+	// The limit is high because Claude Code keeps its history in the same file as its servers.
 	maxFileBytes = 64 << 20
 	maxDepth     = 1000
 )
 
-// A File is an editor's file, with every comment and space that it has.
+// A File is an editor's file, including its comments and white space.
 type File struct {
 	Place
 	Servers []*Server
 
 	// raw is what was read, and nil if there was no file.
 	raw []byte
-	// text is raw as UTF-8, and parsed is text with an object, if it had none.
+	// text is raw converted to UTF-8. parsed is the same, with an empty object added if the file had no value.
 	text, parsed []byte
 	tree         hujson.Value
 	root         object
@@ -89,7 +89,7 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 		text = append(text, "{}"+eol+"\n"...)
 	}
 	if f.tree, err = hujson.Parse(text); err != nil {
-		// The line end that was added is no place to name.
+		// Report an early end at the file's real end, and not after the line end that was added.
 		_, plain := hujson.Parse(f.text)
 		if !errors.Is(err, io.ErrUnexpectedEOF) || plain == nil {
 			plain = err
@@ -119,7 +119,8 @@ func syntaxError(p Place, err error) error {
 	var line, column int
 	_, _ = fmt.Sscanf(err.Error(), "hujson: line %d, column %d", &line, &column)
 	cause := "look for a missing quote, comma or value"
-	if known := regexp.MustCompile(`\(expecting .{1,12}\)$|unexpected EOF$`).FindString(err.Error()); known != "" && !strings.Contains(err.Error(), "invalid literal") {
+	known := regexp.MustCompile(`\(expecting .{1,12}\)$|unexpected EOF$`).FindString(err.Error())
+	if known != "" && !strings.Contains(err.Error(), "invalid literal") {
 		cause = strings.NewReplacer("(", "", ")", "", "unexpected EOF", "it ends too early").Replace(known)
 	}
 	return &SyntaxError{p, line, fmt.Sprintf("not valid JSON in column %d: %s", column, cause)}
@@ -156,7 +157,8 @@ func tooDeep(text []byte) int {
 		case c == '}' || c == ']':
 			depth--
 		case c == '{' || c == '[':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return i
 			}
 		}

@@ -1,21 +1,25 @@
 package editors
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/atomicwriter"
 	"github.com/tailscale/hujson"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// A Setup has what a guard needs to know when an editor starts it with next to no environment.
+// A Setup has what a guard needs when an editor starts it with an almost empty environment.
 type Setup struct {
 	// Lockfile holds the pin.
 	Lockfile string
@@ -23,9 +27,9 @@ type Setup struct {
 	Settings map[string]string
 }
 
-// guard turns the entry into the guard's command, and returns the names of the variables that it gained.
-// t is the entry's translation, or nil if it is guarded already.
-func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained []string, err error) {
+// addGuard changes the entry to run the guard, and returns the names of the variables that it added. t is the entry's
+// translation, or nil if the entry is guarded already.
+func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gained []string, err error) {
 	argv, err := Argv(name)
 	if err != nil {
 		return nil, err
@@ -42,7 +46,7 @@ func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained 
 	if kind := e.text("type"); kind != "" && kind != "local" {
 		e.set("type", hujson.String("stdio"))
 	}
-	values := s.startingVariables(setup)
+	values := s.guardVariables(setup)
 	if t != nil {
 		for member := range strings.FieldsSeq("url httpUrl headers oauth auth cwd") {
 			e.remove(member)
@@ -55,7 +59,7 @@ func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained 
 	}
 	for _, variable := range slices.Sorted(maps.Keys(values)) {
 		if e.child("env").text(variable) != values[variable] {
-			e.make("env").set(variable, hujson.String(values[variable]))
+			e.ensureChild("env").set(variable, hujson.String(values[variable]))
 			gained = append(gained, variable)
 		}
 	}
@@ -63,7 +67,7 @@ func (s *Server) guard(name manifest.Name, t *translation, setup Setup) (gained 
 	return gained, nil
 }
 
-func (s *Server) startingVariables(setup Setup) map[string]string {
+func (s *Server) guardVariables(setup Setup) map[string]string {
 	values := map[string]string{}
 	if s.Root == "" {
 		maps.Copy(values, setup.Settings)
@@ -88,25 +92,27 @@ func (s *Server) pathName() string {
 	return "PATH"
 }
 
-// steering returns an error if a repository's entry sets a variable by which it could get round the guard.
-func (s *Server) steering(lockfile string) error {
+// refuseReservedVariables returns an error if a repository's entry sets a reserved variable, which could bypass the
+// guard.
+func (s *Server) refuseReservedVariables(lockfile string) error {
 	if s.Root == "" {
 		return nil
 	}
 	const reason = "which decides what runs or what the guard trusts; a repository's file must leave that to each user"
 	for _, m := range s.entry.child("env").members() {
 		name, value := nameOf(m), textOf(m.Value.Value)
-		isOwnLockfile := name == "ASSAY_LOCK" && value != "" && value == s.startingVariables(Setup{Lockfile: lockfile})[name]
+		isOwnLockfile := name == "ASSAY_LOCK" && value != "" &&
+			value == s.guardVariables(Setup{Lockfile: lockfile})[name]
 		if strings.ContainsAny(name, "=\x00") {
 			return errNameHidesVariable
 		}
-		if steers(name) && !isOwnLockfile && !s.passesOn(name, value) {
+		if isReservedVariable(name) && !isOwnLockfile && !s.passesOn(name, value) {
 			return fmt.Errorf("it sets %.80s, %s", name, reason)
 		}
 	}
 	values, err := s.envFile()
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if steers(name) {
+		if isReservedVariable(name) {
 			return fmt.Errorf("it sets %.80s in its envFile, %s", name, reason)
 		}
 	}
@@ -114,13 +120,14 @@ func (s *Server) steering(lockfile string) error {
 }
 
 // errNameHidesVariable is about a name such as "PATH=bin:", which a process reads as PATH.
-var errNameHidesVariable = errors.New(`a name in its env has "=" or a null character, and so could set another variable`)
+var errNameHidesVariable = errors.New(`a name in its env has "=" or a null character, ` +
+	`and so could set another variable`)
 
 // ErrTaken is wrapped by the error of [Plan.Install] for a key that another server has.
 var ErrTaken = errors.New("has another server under that name")
 
-// add returns the entry that guards a pin, and makes it if there is none. The editor is told to pass
-// on the needed variables; unset names those that it cannot pass on.
+// add returns the entry that guards a pin, and creates it if there is none. A new entry tells the editor to pass on
+// the needed variables. unset names those that the editor cannot pass on.
 func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, unset []string, err error) {
 	group := []string{"mcpServers"}
 	if f.Editor == VSCode {
@@ -148,9 +155,9 @@ func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, 
 	}
 	servers := f.root
 	if group != nil {
-		servers = servers.make(group[0])
+		servers = servers.ensureChild(group[0])
 	}
-	s = &Server{Place: f.Place, Key: key, group: group, entry: servers.make(key)}
+	s = &Server{Place: f.Place, Key: key, group: group, entry: servers.ensureChild(key)}
 	if f.Editor == VSCode || f.Editor == ClaudeCode || f.Editor == Copilot || f.Editor == Cursor {
 		s.entry.set("type", hujson.String("stdio"))
 	}
@@ -160,32 +167,33 @@ func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, 
 		s.entry.set("tools", stringList([]string{"*"}))
 	}
 	for _, variable := range needed {
-		if spelled := f.Editor.referTo(variable); steers(variable) {
+		if isReservedVariable(variable) {
 			continue
-		} else if spelled == "" {
+		}
+		if spelled := f.Editor.referTo(variable); spelled == "" {
 			unset = append(unset, variable)
 		} else {
-			s.entry.make("env").set(variable, hujson.String(spelled))
+			s.entry.ensureChild("env").set(variable, hujson.String(spelled))
 		}
 	}
 	return s, unset, nil
 }
 
-// keyFor returns the name under which an editor shows a server, in the characters that all of them take.
+// keyFor returns the name under which an editor shows a server. It has only characters that all editors accept.
 func keyFor(name manifest.Name) string {
 	_, product, _ := strings.Cut(string(name), "/")
 	return slug(product)
 }
 
 func slug(text string) string {
-	text = strings.Trim(patterns().notName.ReplaceAllString(text, "-"), "-")
+	text = strings.Trim(notAlphanumeric().ReplaceAllString(text, "-"), "-")
 	if text == "" {
 		return "server"
 	}
 	return text[:min(len(text), 64)]
 }
 
-// localName returns the name for an unsigned pin of the entry that none of the pins has.
+// localName returns an unused name for an unsigned pin of the entry.
 func (s *Server) localName(pins []lock.Pin) manifest.Name {
 	name := manifest.Name("local/" + slug(s.Key))
 	for n := 2; ; n++ {
@@ -194,4 +202,96 @@ func (s *Server) localName(pins []lock.Pin) manifest.Name {
 		}
 		name = manifest.Name(fmt.Sprintf("local/%s-%d", slug(s.Key), n))
 	}
+}
+
+// Allowlist returns managed settings that let an editor run only the guards of these servers. If path names a file,
+// its other settings and its comments are kept.
+func Allowlist(e Editor, names []manifest.Name, path string) (_ *File, err error) {
+	f, _ := parse(Place{Editor: e}, nil)
+	if path != "" {
+		if path, err = filepath.Abs(path); err != nil {
+			return nil, err
+		}
+		if f, err = ReadOrNew(Place{Path: path, Editor: e}); err != nil {
+			return nil, err
+		}
+	}
+	indent, _ := f.root.layout()
+	list := &hujson.Array{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		argv, err := Argv(name)
+		if err != nil {
+			return nil, err
+		}
+		entry := object{Object: &hujson.Object{}, inline: true}
+		entry.set("serverCommand", stringList(argv))
+		list.Elements = append(list.Elements, hujson.Value{
+			BeforeExtra: hujson.Extra(f.root.eol + indent + f.root.unit), Value: entry.Object,
+		})
+		list.AfterExtra = hujson.Extra(f.root.eol + indent)
+	}
+	switch e {
+	case ClaudeCode, Copilot:
+		f.root.set("allowedMcpServers", list)
+		// Otherwise a user's or a repository's settings add to the list.
+		f.root.set("allowManagedMcpServersOnly", hujson.Bool(true))
+	case VSCode:
+		f.root.set("ChatAllowedMcpServers", list)
+	default:
+		return nil, fmt.Errorf("%s has no managed list of commands that Assay can write; choose %s, %s or %s",
+			e, ClaudeCode, Copilot, VSCode)
+	}
+	return f, nil
+}
+
+// WriteManaged writes the file that [Allowlist] returned. Every user must be able to read a new one.
+func (f *File) WriteManaged() error {
+	data, err := f.Bytes()
+	if err := cmp.Or(err, f.Writable()); err != nil {
+		return err
+	}
+	return f.write(data, 0o644)
+}
+
+// searchPath returns old, followed by the folders of this process's PATH that it lacks. If none of those holds this
+// program, the program's own folder is added. Relative folders are left out, because a project could put its own
+// program there.
+func searchPath(old string) string {
+	dirs := filepath.SplitList(os.Getenv("PATH"))
+	if _, err := exec.LookPath(program); err != nil {
+		if self, err := os.Executable(); err == nil {
+			dirs = append(dirs, filepath.Dir(self))
+		}
+	}
+	return appendFolders(old, dirs)
+}
+
+func appendFolders(path string, dirs []string) string {
+	all := filepath.SplitList(path)
+	for _, dir := range dirs {
+		if info, err := os.Stat(dir); err == nil && info.IsDir() && filepath.IsAbs(dir) && !slices.Contains(all, dir) {
+			all = append(all, dir)
+		}
+	}
+	return strings.Join(all, string(os.PathListSeparator))
+}
+
+func pathFile(home string) string { return filepath.Join(home, "search-path") }
+
+// RememberPath saves the terminal's PATH in ASSAY_HOME. It is for entries in a repository, which must not set PATH.
+func RememberPath(home string) error {
+	if err := os.MkdirAll(home, 0o700); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(pathFile(home), []byte(searchPath("")+"\n"), 0o600)
+}
+
+// WithRememberedPath returns a Verifier whose launches also search the remembered folders, after their own PATH.
+func WithRememberedPath(v *verify.Verifier) *verify.Verifier {
+	data, err := readBytes(pathFile(v.Home()))
+	if err != nil {
+		return v
+	}
+	path := appendFolders(v.Env().Get("PATH"), filepath.SplitList(strings.TrimSpace(string(data))))
+	return v.WithVariables(map[string]string{"PATH": path})
 }

@@ -24,7 +24,7 @@ func wordSet(text string) map[string]bool {
 	return set
 }
 
-// commonWords may stand anywhere: they are subcommands and the usual choices of a setting.
+// commonWords are harmless in any position: they are subcommands and the usual choices of a setting.
 var commonWords = wordSet(`
 	mcp server serve start run exec launch connect proxy gateway client local remote tool tools app api cli main
 	stdio sse http https streamable tcp json yaml text true false yes no on off none all auto default latest

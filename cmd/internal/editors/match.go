@@ -1,17 +1,118 @@
 package editors
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
-// A match is an entry's launch as a launch of one release.
+const (
+	maxPages     = 10000
+	maxPageBytes = 32 << 20
+)
+
+// A Record is a release in a registry's /v0.1 list. It is not signed, so it only suggests a name to verify.
+type Record struct {
+	manifest.Ref
+	Withdrawn bool
+	document  jsontext.Value
+}
+
+// Catalog returns the latest release of every server, including withdrawn ones.
+func Catalog(ctx context.Context, at endpoint.Endpoint) ([]Record, error) {
+	return listRecords(ctx, at, "/servers", url.Values{
+		"version": {"latest"}, "include_deleted": {"true"}, "limit": {"100"},
+	})
+}
+
+func listVersions(ctx context.Context, at endpoint.Endpoint, name manifest.Name) ([]Record, error) {
+	return listRecords(ctx, at, "/servers/"+url.PathEscape(string(name))+"/versions", url.Values{})
+}
+
+type page struct {
+	Servers []struct {
+		Server jsontext.Value `json:"server"`
+		Meta   struct {
+			Official struct {
+				Status string `json:"status"`
+			} `json:"io.modelcontextprotocol.registry/official"`
+		} `json:"_meta"`
+	} `json:"servers"`
+	Metadata *struct {
+		Next string `json:"nextCursor"`
+	} `json:"metadata"`
+}
+
+func listRecords(
+	ctx context.Context, at endpoint.Endpoint, path string, query url.Values,
+) (records []Record, err error) {
+	for range maxPages {
+		p, err := getPage(ctx, at, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range p.Servers {
+			r := Record{Withdrawn: s.Meta.Official.Status == "deleted", document: s.Server}
+			if err := json.Unmarshal(s.Server, &r.Ref); err != nil || r.Name == "" {
+				return nil, fmt.Errorf("%w at %s: it lists a server without a valid name and version",
+					endpoint.ErrUnreachable, at.URL)
+			}
+			records = append(records, r)
+		}
+		if p.Metadata.Next == "" {
+			return records, nil
+		}
+		query.Set("cursor", p.Metadata.Next)
+	}
+	return nil, fmt.Errorf("%w at %s: its list goes on past the limit of %d pages",
+		endpoint.ErrUnreachable, at.URL, maxPages)
+}
+
+func getPage(ctx context.Context, at endpoint.Endpoint, path string) (p page, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(at.URL, "/")+"/v0.1"+path, nil)
+	if err != nil {
+		return p, err
+	}
+	if token := strings.TrimSpace(at.Token); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	// This client follows no redirect, which could send the token elsewhere.
+	resp, err := outbound.Client(at.Timeout).Do(req)
+	if err != nil {
+		return p, fmt.Errorf("%w at %s: %w", endpoint.ErrUnreachable, at.URL, cmp.Or(errors.Unwrap(err), err))
+	}
+	defer resp.Body.Close()
+	body, refusal := io.LimitReader(resp.Body, maxPageBytes), &endpoint.Error{Status: resp.StatusCode}
+	switch {
+	case resp.StatusCode == http.StatusOK && json.UnmarshalRead(body, &p) == nil && p.Metadata != nil:
+		return p, nil
+	case resp.StatusCode/100 == 4 && resp.StatusCode != http.StatusTooManyRequests &&
+		json.UnmarshalRead(body, refusal) == nil && refusal.Code != "":
+		return p, refusal
+	}
+	return p, fmt.Errorf("%w at %s: the answer (HTTP %d) is not a list of servers",
+		endpoint.ErrUnreachable, at.URL, resp.StatusCode)
+}
+
+// A match is an entry's launch, rewritten for the package version of one release.
 type match struct {
 	launch lock.Launch
-	// sameVersion says that the entry named this very version of the package.
+	// sameVersion is set if the entry already named that version of the package.
 	sameVersion bool
 }
 
@@ -26,7 +127,7 @@ func (t *translation) match(document []byte) (match, bool) {
 		return matchCommand(d, l)
 	}
 	for _, r := range d.Remotes {
-		// What the catalog shows to all is no secret.
+		// A URL that the catalog publishes is not a secret.
 		if strings.TrimSuffix(t.vars.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
 			l.URL = r.URL
 		}
@@ -57,25 +158,26 @@ func matchCommand(d launch.Document, l lock.Launch) (match, bool) {
 		l.Command = slices.Concat(start, c.Arguments)
 		return match{l, sameVersion}, true
 	}
-	// The entry keeps its own options, and the pin says if those are not the document's.
+	// The entry keeps its own options. Pinning reports any that the document does not declare.
 	c.Spec, err = p.Spec()
 	l.Command = c.Words()
 	return match{l, sameVersion}, err == nil
 }
 
-// words returns every text of a launch that may hold a placeholder.
-func words(l lock.Launch) []string {
+// launchTexts returns every text of a launch that may hold a placeholder.
+func launchTexts(l lock.Launch) []string {
 	all := append(slices.Clone(l.Command), l.URL, l.Dir)
-	for _, h := range slices.SortedFunc(slices.Values(l.Headers), func(a, b lock.Header) int { return strings.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)) }) {
+	byName := func(a, b lock.Header) int { return strings.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)) }
+	for _, h := range slices.SortedFunc(slices.Values(l.Headers), byName) {
 		all = append(all, strings.ToLower(h.Name), h.Value)
 	}
 	return all
 }
 
-// adopt takes a pin's launch for l, if the two differ only in the names of their placeholders and in
-// the variables that they pass on. So entries in several editors' spellings can share a pin.
+// adopt switches to a pin's launch if it differs from l only in the names of its placeholders and in the variables
+// that it passes on. This lets entries in different editors share one pin.
 func (t *translation) adopt(l, pinned lock.Launch) bool {
-	ours, theirs, placeholder := words(l), words(pinned), patterns().braced
+	ours, theirs, placeholder := launchTexts(l), launchTexts(pinned), bracedReference()
 	if !slices.EqualFunc(ours, theirs, func(a, b string) bool {
 		return placeholder.ReplaceAllString(a, "\x00") == placeholder.ReplaceAllString(b, "\x00")
 	}) {
@@ -89,8 +191,9 @@ func (t *translation) adopt(l, pinned lock.Launch) bool {
 		if !ok && to == from[i] {
 			continue
 		}
-		// The lockfile chooses the name, so it must not be one that steers the guard.
-		if old, twice := values[name]; !t.vars.free(name, value) || twice && old != value || to != from[i] && steers(name) {
+		// The lockfile chooses the name, so the name must not be a reserved one.
+		old, twice := values[name]
+		if !t.vars.canSet(name, value) || twice && old != value || to != from[i] && isReservedVariable(name) {
 			return false
 		}
 		values[name] = value
@@ -101,4 +204,21 @@ func (t *translation) adopt(l, pinned lock.Launch) bool {
 	t.launch = pinned
 	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Env, pinned.Env))))
 	return true
+}
+
+// matchPublished is like [translation.match], but first restores the values that the server.json publishes, such as a
+// fixed argument.
+func (t *translation) matchPublished(document []byte) (match, bool) {
+	text, revealed := string(document), *t
+	revealed.launch = t.vars.reveal(t.launch, func(value string) bool {
+		quoted, err := json.Marshal(value)
+		return err == nil && strings.Contains(text, string(quoted)) ||
+			strings.Contains(text, "/"+value+"/") || strings.Contains(text, "/"+value+`"`)
+	})
+	return revealed.match(document)
+}
+
+// adoptPinned is [translation.adopt] for a pin that may spell out values which the translation hides.
+func (t *translation) adoptPinned(l, pinned lock.Launch) bool {
+	return t.adopt(l, pinned) || t.adopt(t.vars.revealPinned(l, pinned), pinned)
 }

@@ -11,9 +11,9 @@ import (
 // An object is a JSON object that can be changed in the style of its file. The zero value has no members.
 type object struct {
 	*hujson.Object
-	// indent is that of the line on which the object starts, and unit that of one level.
+	// indent is the indentation of the line on which the object starts, and unit is one level of indentation.
 	indent, unit, eol string
-	// inline says that the object's parent stands on one line.
+	// inline is set if the object's parent is written on one line.
 	inline bool
 }
 
@@ -71,8 +71,8 @@ func (o object) child(path ...string) object {
 	return o
 }
 
-// make is child, but adds an empty object where there is none.
-func (o object) make(name string) object {
+// ensureChild is like child, but adds an empty object if there is none.
+func (o object) ensureChild(name string) object {
 	if o.child(name).Object == nil {
 		o.set(name, &hujson.Object{})
 	}
@@ -106,7 +106,9 @@ func (o object) setAt(i int, name string, v hujson.ValueTrimmed) {
 		o.Members[at].Value.Value = v
 		return
 	}
-	m := hujson.ObjectMember{Name: hujson.Value{Value: hujson.String(name)}, Value: hujson.Value{BeforeExtra: hujson.Extra(" "), Value: v}}
+	m := hujson.ObjectMember{
+		Name: hujson.Value{Value: hujson.String(name)}, Value: hujson.Value{BeforeExtra: hujson.Extra(" "), Value: v},
+	}
 	indent, multiline := o.layout()
 	next := o.extraAt(i)
 	switch head, rest, ok := lastLine(*next); {
@@ -114,13 +116,14 @@ func (o object) setAt(i int, name string, v hujson.ValueTrimmed) {
 		// A comment at the end of a line stays with the member before it.
 		m.Name.BeforeExtra, *next = hujson.Extra(head+o.eol+indent), hujson.Extra(o.eol+rest)
 	case multiline:
-		if m.Name.BeforeExtra = hujson.Extra(o.eol + indent); len(o.Members) == 0 {
+		m.Name.BeforeExtra = hujson.Extra(o.eol + indent)
+		if len(o.Members) == 0 {
 			*next = slices.Concat(*next, hujson.Extra(o.eol+o.indent))
 		}
 	case i > 0:
 		m.Name.BeforeExtra = hujson.Extra(" ")
 	}
-	// The last value has space after it, if only an empty one, exactly when a comma follows it.
+	// hujson writes a trailing comma if the last value's AfterExtra is not nil. Keep the file's style.
 	if i > 0 && i == len(o.Members) && o.Members[i-1].Value.AfterExtra != nil {
 		m.Value.AfterExtra = hujson.Extra{}
 	}
@@ -163,7 +166,9 @@ func (o object) remove(name string) {
 func stringList(texts []string) *hujson.Array {
 	a := &hujson.Array{}
 	for i, text := range texts {
-		a.Elements = append(a.Elements, hujson.Value{BeforeExtra: hujson.Extra(" ")[:min(i, 1)], Value: hujson.String(text)})
+		a.Elements = append(a.Elements, hujson.Value{
+			BeforeExtra: hujson.Extra(" ")[:min(i, 1)], Value: hujson.String(text),
+		})
 	}
 	return a
 }

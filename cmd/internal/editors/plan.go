@@ -1,14 +1,19 @@
 package editors
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/secret"
 )
@@ -22,7 +27,7 @@ type Plan struct {
 	Pin verify.PinOptions
 	// Exact fixes a catalog server's release, instead of following the catalog.
 	Exact bool
-	// Names has the catalog's name for a key whose launch does not tell.
+	// Names gives the catalog name for entries whose launch does not identify one.
 	Names map[string]manifest.Name
 
 	Changes []*Change
@@ -36,7 +41,7 @@ type Change struct {
 	Server *Server
 	// Was is the entry's launch, without its secrets. It is zero for a new or guarded entry.
 	Was lock.Launch
-	// Argv is its new command, and Gained names the variables that it gets. [Plan.Edit] sets them.
+	// Argv is the entry's new command, and Gained names the variables that were added. [Plan.Edit] sets both.
 	Argv, Gained []string
 	Notes        []string
 	// Err says why the entry stays as it is.
@@ -47,17 +52,17 @@ type Change struct {
 	translation *translation
 }
 
-// A Pin is one that the plan makes, or one that is in its lockfile already.
+// A Pin is a pin that the plan creates, or one that is in the lockfile already.
 type Pin struct {
 	verify.PinOptions
-	// Proposal is set by [Plan.Propose], unless the pin stands and is allowed.
+	// Proposal is set by [Plan.Propose], unless the pin exists and is allowed already.
 	Proposal *verify.Proposal
 
-	// old is the lockfile's, and nil if the pin is made or changed.
+	// old is the pin in the lockfile. It is nil if the plan creates or changes the pin.
 	old      *lock.Pin
 	manifest *manifest.Manifest
 	err      error
-	// first is the entry whose variables start an unsigned server.
+	// vars are those of the first entry that uses an unsigned pin. The server is started with them.
 	vars *entryVariables
 }
 
@@ -95,15 +100,15 @@ func (p *Plan) newPin(file string, ref manifest.Ref, l lock.Launch) *Pin {
 	return pin
 }
 
-// present returns the plan's or the lockfile's pin of that name. The latter must stand.
-func (p *Plan) present(ctx context.Context, file string, old lock.Pin) (*Pin, error) {
+// existingPin returns the planned pin of that name, or else the lockfile's pin if that still verifies.
+func (p *Plan) existingPin(ctx context.Context, file string, old lock.Pin) (*Pin, error) {
 	if pin := p.planned(file, old.Name); pin != nil {
 		return pin, nil
 	}
 	if _, err := p.Verifier.Check(ctx, old); err != nil {
 		return nil, err
 	}
-	// A pin that follows may be at a later release, but its launch is spelled for this one.
+	// A following pin may have moved to a later release, but its launch is written for the pinned one.
 	pinned, err := p.Verifier.Watch(old)
 	if err != nil {
 		return nil, err
@@ -114,13 +119,14 @@ func (p *Plan) present(ctx context.Context, file string, old lock.Pin) (*Pin, er
 	return pin, nil
 }
 
-func (p *Plan) record(c *Change) {
-	if p.Changes = append(p.Changes, c); c.Err == nil && !slices.Contains(p.Pins, c.pin) {
+func (p *Plan) addChange(c *Change) {
+	p.Changes = append(p.Changes, c)
+	if c.Err == nil && !slices.Contains(p.Pins, c.pin) {
 		p.Pins = append(p.Pins, c.pin)
 	}
 }
 
-// Propose verifies or lists each server. With start false, it leaves out those that [Pin.Starts].
+// Propose verifies each signed pin and captures each unsigned server. If start is false, it starts no server.
 func (p *Plan) Propose(ctx context.Context, start bool) {
 	for _, pin := range p.Pins {
 		switch {
@@ -130,13 +136,13 @@ func (p *Plan) Propose(ctx context.Context, start bool) {
 		case !pin.Unsigned:
 			pin.Proposal, pin.err = p.Verifier.ProposePin(ctx, pin.PinOptions)
 		case start:
-			pin.Proposal, pin.err = p.list(ctx, pin)
+			pin.Proposal, pin.err = p.proposeUnsigned(ctx, pin)
 		}
 	}
 }
 
-// list keeps the entry's secrets out of the manifest and the errors, whatever the server says.
-func (p *Plan) list(ctx context.Context, pin *Pin) (proposal *verify.Proposal, err error) {
+// proposeUnsigned starts an unsigned server to pin it. It keeps the entry's secrets out of the manifest and the errors.
+func (p *Plan) proposeUnsigned(ctx context.Context, pin *Pin) (proposal *verify.Proposal, err error) {
 	vars, o := pin.vars, pin.PinOptions
 	if warn := o.Capture.Warn; warn != nil {
 		o.Capture.Warn = func(text string) { warn(vars.redact(text)) }
@@ -147,17 +153,20 @@ func (p *Plan) list(ctx context.Context, pin *Pin) (proposal *verify.Proposal, e
 	}
 	proposal, err = p.Verifier.WithVariables(values).ProposePin(ctx, o)
 	if problem, ok := errors.AsType[*verify.Problem](err); ok {
-		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: vars.redact(err.Error())}
+		return nil, &verify.Problem{
+			Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: vars.redact(err.Error()),
+		}
 	} else if err != nil {
 		return nil, errors.New(vars.redact(err.Error()))
 	}
 	if secret.NewSet(vars.secrets...).FoundIn(string(proposal.Release.Manifest().Bytes())) {
-		return nil, errors.New("the server repeats a secret of its entry in its definitions, which would then lie beside the lockfile")
+		return nil, errors.New("the server repeats a secret of its entry in its definitions, " +
+			"and those would be saved beside the lockfile")
 	}
 	return proposal, nil
 }
 
-// Edit changes the entries in memory, and drops the changes that come to nothing.
+// Edit changes the entries in memory, and drops the changes that have no effect.
 func (p *Plan) Edit() {
 	p.Changes = slices.DeleteFunc(p.Changes, func(c *Change) bool {
 		if c.Err == nil {
@@ -174,8 +183,129 @@ func (p *Plan) Edit() {
 		p.noteLogin(c, name)
 		had := c.Server.hasArgv(name)
 		if c.Argv, c.Err = Argv(name); c.Err == nil {
-			c.Gained, c.Err = c.Server.guard(name, c.translation, c.setup)
+			c.Gained, c.Err = c.Server.addGuard(name, c.translation, c.setup)
 		}
 		return c.Err == nil && had && len(c.Gained) == 0 && c.pin.Proposal == nil
 	})
+}
+
+// Install plans to pin a catalog server and to add it to a file. If key is empty, it is derived from the server's
+// name. The launch may be zero, as for [verify.PinOptions].
+func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.Ref, l lock.Launch, key string) error {
+	pins, err := p.pinsIn(setup.Lockfile)
+	if err != nil {
+		return err
+	}
+	c := &Change{setup: setup, pin: p.planned(setup.Lockfile, ref.Name)}
+	// Adding a pinned server to another editor does not change its pin.
+	old, pinned := lock.Lookup(pins, ref.Name)
+	if c.pin == nil && pinned && ref.Version == "" && l.Equal(lock.Launch{}) && (!p.Exact || !old.Follow) {
+		c.pin, err = p.existingPin(ctx, setup.Lockfile, old)
+	} else if c.pin == nil {
+		c.pin, err = p.fromCatalog(ctx, setup.Lockfile, ref, l)
+	}
+	if err != nil {
+		return err
+	}
+	// Check the pin before the file is changed.
+	if c.pin.old != nil && c.pin.Proposal == nil {
+		if c.pin.Proposal, err = p.Verifier.ProposeAllow(*c.pin.old); err != nil {
+			return err
+		}
+	}
+	name := c.pin.Ref.Name
+	if _, err := Argv(name); err != nil {
+		return err
+	}
+	// An editor may refuse an entry that refers to a variable which is not set.
+	var optional []string
+	d, err := launch.Parse(c.pin.manifest.Contents().Server)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.pin.Ref, err)
+	}
+	if pack, ok := d.Find(c.pin.Launch.Command); ok {
+		d.Packages = []launch.Package{pack}
+	}
+	for _, pack := range d.Packages {
+		for _, variable := range pack.Environment() {
+			pinned := slices.Contains(c.pin.Launch.Env, variable.Name)
+			if pinned && !variable.IsRequired() && !slices.Contains(l.Env, variable.Name) {
+				optional = append(optional, variable.Name)
+			}
+		}
+	}
+	needed := slices.DeleteFunc(c.pin.Launch.Variables(), func(name string) bool {
+		return slices.Contains(optional, name)
+	})
+	var unset []string
+	if c.Server, unset, err = f.add(cmp.Or(key, keyFor(name)), name, needed); err != nil {
+		return err
+	}
+	if len(unset) > 0 {
+		c.Notes = append(c.Notes, fmt.Sprintf("%s passes on none of your variables: give %s a value in the entry's env",
+			f.Editor, strings.Join(unset, ", ")))
+	}
+	if len(optional) > 0 {
+		c.Notes = append(c.Notes, "the entry's env may also set "+strings.Join(optional, ", "))
+	}
+	p.addChange(c)
+	return nil
+}
+
+func (p *Plan) fromCatalog(ctx context.Context, file string, ref manifest.Ref, l lock.Launch) (pin *Pin, err error) {
+	pin = p.newPin(file, ref, l)
+	if pin.Proposal, err = p.Verifier.ProposePin(ctx, pin.PinOptions); err != nil {
+		return nil, err
+	}
+	pin.Ref, pin.Launch, pin.manifest = pin.Proposal.Pin.Ref, pin.Proposal.Pin.Launch, pin.Proposal.Release.Manifest()
+	if pin.Launch.IsZero() {
+		return nil, fmt.Errorf("%s names no package or remote that can be started; "+
+			"give -- COMMAND or --url URL to \"assay install\"", pin.Ref)
+	}
+	return pin, nil
+}
+
+// noteLogin adds a note if the server may need a login, because the guard cannot use the editor's own. It reads the
+// entry, so it must be called before the entry is changed.
+func (p *Plan) noteLogin(c *Change, name manifest.Name) {
+	l := c.pin.Launch
+	listed := c.pin.Starts() && c.pin.Proposal != nil
+	if l.URL == "" || listed || c.translation == nil && c.pin.Proposal == nil ||
+		slices.ContainsFunc(l.Headers, func(h lock.Header) bool { return strings.EqualFold(h.Name, "Authorization") }) {
+		return
+	}
+	if login, _ := p.Verifier.LoginStatus(lock.Pin{Launch: l}); login.Usable() {
+		return
+	}
+	command := "assay login " + string(name)
+	if c.Server.Root == "" {
+		command += " --global"
+	}
+	c.Notes = append(c.Notes,
+		"if it needs a sign-in, the guard cannot use the editor's; run: "+command+c.Server.clientFlags())
+}
+
+// withClient adds the flags for the entry's registered OAuth client to an error that asks for a login.
+func (c *Change) withClient(err error) error {
+	if flags := c.Server.clientFlags(); flags != "" && strings.Contains(err.Error(), "assay login") {
+		return fmt.Errorf("%w; for the entry's own client, add%s", err, flags)
+	}
+	return err
+}
+
+// clientFlags returns the flags of "assay login" for the registered client that the entry names, without its secret.
+func (s *Server) clientFlags() (flags string) {
+	oauth := s.entry.child("oauth")
+	id := cmp.Or(oauth.text("clientId"), s.entry.child("auth").text("CLIENT_ID"))
+	if id == "" {
+		return ""
+	}
+	flags = " --client-id " + diff.ShellWord(id)
+	if port := oauth.text("callbackPort"); port != "" {
+		return flags + " --redirect-url " + diff.ShellWord("http://localhost:"+port+"/callback")
+	}
+	if redirect := oauth.text("redirectUri"); redirect != "" {
+		return flags + " --redirect-url " + diff.ShellWord(redirect)
+	}
+	return flags
 }

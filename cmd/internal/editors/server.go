@@ -2,6 +2,7 @@ package editors
 
 import (
 	"cmp"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // A Server is one entry in an editor's file.
@@ -20,28 +22,29 @@ type Server struct {
 	Line int
 	// Guards is the pin that the entry's guard asks for. Its name is empty if the entry is not guarded.
 	Guards manifest.Ref
-	// Disabled says that the editor does not start it.
+	// Disabled is set if the editor does not start the server.
 	Disabled bool
 
 	// group is the path to the object that holds the entry.
 	group []string
 	entry object
-	// flags and pinned are what a guard is given beside its name: before "--", and after.
+	// flags are the guard's flags, and pinned is the command after "--".
 	flags, pinned []string
 }
 
-// groups returns the paths at which one editor or another keeps servers. Editors read each other's
-// files, so every file is searched for all of them.
+// groups returns every path at which some editor keeps servers. Editors read each other's files, so each file is
+// searched for all of them.
 func (f *File) groups() [][]string {
-	groups := [][]string{{"mcpServers"}, {"servers"}, {"mcp", "servers"}, {"mcp.servers"}, {"settings", "mcp", "servers"}, {"customizations", "vscode", "mcp", "servers"}}
+	groups := [][]string{{"mcpServers"}, {"servers"}, {"mcp", "servers"}, {"mcp.servers"},
+		{"settings", "mcp", "servers"}, {"customizations", "vscode", "mcp", "servers"}}
 	for _, m := range f.root.child("projects").members() {
 		groups = append(groups, []string{"projects", nameOf(m), "mcpServers"})
 	}
 	return groups
 }
 
-// bare reports whether the file may have servers at its top level, as Copilot CLI allows.
-func (f *File) bare() bool {
+// allowsTopLevelServers reports whether the file may have servers at its top level, as Copilot CLI allows.
+func (f *File) allowsTopLevelServers() bool {
 	return f.Root != "" && (f.Editor == Copilot || filepath.Base(f.Path) == ".mcp.json")
 }
 
@@ -50,9 +53,10 @@ func (f *File) findServers() error {
 		parent, name := f.root.child(group[:len(group)-1]...), group[len(group)-1]
 		servers := parent.child(name)
 		if i := parent.index(name); i >= 0 && servers.Object == nil && parent.get(name).Kind() != 'n' {
-			return f.errorf(parent.Members[i].Name.StartOffset, "%s must be an object with a member for each server", name)
+			return f.errorf(parent.Members[i].Name.StartOffset, "%s must be an object with a member for each server",
+				name)
 		}
-		if err := f.unique(parent, name); err != nil {
+		if err := f.refuseDuplicates(parent, name); err != nil {
 			return err
 		}
 		for _, m := range servers.members() {
@@ -62,7 +66,8 @@ func (f *File) findServers() error {
 		}
 	}
 	for _, m := range f.root.members() {
-		if entry := f.root.child(nameOf(m)); f.bare() && entry.text("command")+entry.text("url") != "" {
+		if entry := f.root.child(nameOf(m)); f.allowsTopLevelServers() &&
+			entry.text("command")+entry.text("url") != "" {
 			if err := f.addServer(nil, f.root, m); err != nil {
 				return err
 			}
@@ -71,13 +76,13 @@ func (f *File) findServers() error {
 	return nil
 }
 
-// unique refuses a name that stands twice: a reviewer reads the first, and an editor the last.
-func (f *File) unique(o object, names ...string) error {
+// refuseDuplicates refuses a repeated name, because a reviewer reads the first one and an editor uses the last.
+func (f *File) refuseDuplicates(o object, names ...string) error {
 	seen := map[string]bool{}
 	for _, m := range o.members() {
 		name := nameOf(m)
 		if seen[name] && (names == nil || slices.Contains(names, name)) {
-			return f.errorf(m.Name.StartOffset, "%.80q stands twice; keep one of the two", name)
+			return f.errorf(m.Name.StartOffset, "%.80q appears twice; keep one of the two", name)
 		}
 		seen[name] = true
 	}
@@ -90,11 +95,13 @@ func (f *File) addServer(group []string, servers object, m hujson.ObjectMember) 
 	if s.entry.Object == nil {
 		return f.errorf(m.Name.StartOffset, "the server %.80q must be an object", key)
 	}
-	if err := cmp.Or(f.unique(servers, key), f.unique(s.entry), f.unique(s.entry.child("env")), f.unique(s.entry.child("headers"))); err != nil {
+	err := cmp.Or(f.refuseDuplicates(servers, key), f.refuseDuplicates(s.entry),
+		f.refuseDuplicates(s.entry.child("env")), f.refuseDuplicates(s.entry.child("headers")))
+	if err != nil {
 		return err
 	}
 	for _, member := range s.entry.Members {
-		if want := misshapen(nameOf(member), member.Value.Value); want != "" {
+		if want := wantedType(nameOf(member), member.Value.Value); want != "" {
 			return f.errorf(member.Name.StartOffset, "%s of the server %.80q must be %s", nameOf(member), key, want)
 		}
 	}
@@ -104,8 +111,8 @@ func (f *File) addServer(group []string, servers object, m hujson.ObjectMember) 
 	return nil
 }
 
-// misshapen returns what a member should have been, or "".
-func misshapen(name string, v hujson.ValueTrimmed) string {
+// wantedType returns the type that a member should have, or "" if it has that type.
+func wantedType(name string, v hujson.ValueTrimmed) string {
 	a, isList := v.(*hujson.Array)
 	switch kind := v.Kind(); {
 	case kind == 'n':
@@ -113,27 +120,41 @@ func misshapen(name string, v hujson.ValueTrimmed) string {
 		return "a string"
 	case (name == "env" || name == "headers") && kind != '{':
 		return "an object"
-	case name == "args" && (!isList || slices.ContainsFunc(a.Elements, func(e hujson.Value) bool { return strings.ContainsRune("{[n", rune(e.Value.Kind())) })):
+	case name == "args" &&
+		(!isList ||
+			slices.ContainsFunc(a.Elements,
+				func(e hujson.Value) bool { return strings.ContainsRune("{[n", rune(e.Value.Kind())) })):
 		return "a list of strings"
 	}
 	return ""
 }
 
+// project returns the folder of the project that the entry is for, or "" if it is for all projects.
+func (s *Server) project() string {
+	if len(s.group) > 0 && s.group[0] == "projects" {
+		return s.group[1]
+	}
+	return s.Root
+}
+
 func (s *Server) url() string { return cmp.Or(s.entry.text("httpUrl"), s.entry.text("url")) }
 
-// findGuard takes a path to the program only from a user's file: a repository can ship any program under that name.
+// findGuard recognises an entry that runs a guard. Only a user's file may give a path to the program, because a
+// repository can contain any program under that name.
 func (s *Server) findGuard() {
 	command, args := s.entry.text("command"), s.entry.list("args")
-	if command != program && (s.Root != "" || launch.ProgramName(command) != program) || len(args) < 2 || args[0] != "guard" || s.url() != "" {
+	isAssay := command == program || s.Root == "" && launch.ProgramName(command) == program
+	if !isAssay || len(args) < 2 || args[0] != "guard" || s.url() != "" {
 		return
 	}
 	args = args[1:]
 	if dash := slices.Index(args, "--"); dash >= 0 {
 		args, s.pinned = args[:dash], args[dash+1:]
 	}
+	switches := strings.Fields("--allow-exec --observe --offline --global --server-stderr --json")
 	for i, word := range args {
 		isValue := i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") &&
-			!slices.Contains([]string{"--allow-exec", "--observe", "--offline", "--global", "--server-stderr", "--json"}, args[i-1])
+			!slices.Contains(switches, args[i-1])
 		switch name, _, _ := strings.Cut(word, "@"); {
 		case strings.HasPrefix(word, "-"):
 			flag, _, _ := strings.Cut(word, "=")
@@ -151,4 +172,80 @@ func (s *Server) findGuard() {
 func (s *Server) hasArgv(name manifest.Name) bool {
 	argv, err := Argv(name)
 	return err == nil && slices.Equal(argv, append([]string{s.entry.text("command")}, s.entry.list("args")...))
+}
+
+// LostProgram reports whether the entry's own path or PATH no longer leads to its program, as after a move to another
+// package manager. It cannot know the PATH of the editor itself.
+func (s *Server) LostProgram() bool {
+	command, path := s.entry.text("command"), s.entry.child("env").text("PATH")
+	runs := func(dir string) bool {
+		_, err := exec.LookPath(filepath.Join(dir, command))
+		return err == nil
+	}
+	if filepath.IsAbs(command) {
+		return !runs("")
+	}
+	return path != "" && !strings.Contains(path, "$") && !slices.ContainsFunc(filepath.SplitList(path), runs)
+}
+
+// NamesLockfile reports whether the entry selects a lockfile other than the default one or the global one in home.
+func (s *Server) NamesLockfile(home string) bool {
+	home, _ = filepath.Abs(home)
+	env := s.entry.child("env")
+	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") ||
+		!slices.Contains([]string{"", filepath.Join(home, lock.FileName)}, env.text("ASSAY_LOCK")) ||
+		!slices.Contains([]string{"", home}, env.text("ASSAY_HOME"))
+}
+
+// NamesGlobalLockfile reports whether the entry's guard looks only in the global lockfile of home.
+func (s *Server) NamesGlobalLockfile(home string) bool {
+	home, _ = filepath.Abs(home)
+	return s.entry.child("env").text("ASSAY_LOCK") == filepath.Join(home, lock.FileName)
+}
+
+// An Invocation is how an editor would run an entry's guard.
+type Invocation struct {
+	// Args are the arguments that follow "assay guard".
+	Args []string
+	// Settings are the entry's ASSAY_* variables.
+	Settings map[string]string
+	// Dir is the guard's working folder. It is empty if that depends on what the editor has open.
+	Dir string
+	// Unknown names the variables that these refer to, and that have no value here.
+	Unknown []string
+}
+
+// Invocation returns the call of a guarded entry, with the editor's references filled in.
+func (s *Server) Invocation() Invocation {
+	call := Invocation{Settings: map[string]string{}, Dir: s.Root}
+	expand := func(text string) string {
+		value, missing := s.expand(text)
+		if missing != "" {
+			call.Unknown = append(call.Unknown, missing)
+		}
+		return value
+	}
+	for _, arg := range s.entry.list("args")[1:] {
+		call.Args = append(call.Args, expand(arg))
+	}
+	vars, err := s.variables()
+	if err != nil {
+		call.Unknown = append(call.Unknown, "the variables of its envFile")
+	}
+	for name, value := range vars.env {
+		// The guard inherits a variable that the editor only passes on.
+		switch {
+		case !strings.HasPrefix(name, "ASSAY_"):
+		case vars.literal[name]:
+			call.Settings[name] = value
+		case !s.passesOn(name, value):
+			call.Settings[name] = expand(value)
+		}
+	}
+	if dir := expand(s.entry.text("cwd")); filepath.IsAbs(dir) {
+		call.Dir = dir
+	} else if s.Root != "" {
+		call.Dir = filepath.Join(s.Root, dir)
+	}
+	return call
 }

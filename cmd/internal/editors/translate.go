@@ -21,54 +21,6 @@ type translation struct {
 	notes []string
 }
 
-// entryVariables holds the variables that an entry gives to its guard, and the secrets that were found in the entry.
-type entryVariables struct {
-	server *Server
-	// env has the values as the entry spells them.
-	env map[string]string
-	// added names the variables that are not in the editor's file yet.
-	added []string
-	// literal names the variables from the envFile. The editor fills in no reference in their values.
-	literal map[string]bool
-	// secrets are the values that must not appear in a pin or a manifest.
-	secrets []string
-}
-
-// A sanitizer rewrites the words of a command or a URL so that a pin may hold them. It keeps what is known to be
-// harmless, and moves everything else into variables. Its methods take text that has been through [sanitizer.mark].
-type sanitizer struct {
-	vars *entryVariables
-	// passed names the variables that the launch passes on to the server.
-	passed []string
-	// marked has the references that the marks stand for.
-	marked []string
-	// err is set if a part of the entry can be neither kept nor hidden.
-	err error
-}
-
-// newTranslation starts with the entry's variables: its envFile, and over that its env.
-// The translation can be used even with an error, which is about the envFile.
-func (s *Server) variables() (*entryVariables, error) {
-	v := &entryVariables{server: s, env: map[string]string{}, literal: map[string]bool{}}
-	fromFile, err := s.envFile()
-	for name, value := range fromFile {
-		if patterns().name.MatchString(name) {
-			v.env[name], v.literal[name] = value, true
-		}
-	}
-	for _, m := range s.entry.child("env").members() {
-		if m.Value.Value.Kind() != 'n' {
-			v.env[nameOf(m)], v.literal[nameOf(m)] = textOf(m.Value.Value), false
-		}
-	}
-	for name := range v.env {
-		if value, _ := v.valueOf(name); !steers(name) {
-			v.rememberVariable(name, value)
-		}
-	}
-	return v, err
-}
-
 // translate returns the launch of an unguarded entry, for a lockfile in lockDir.
 // The error says why a guard cannot replace the entry.
 func (s *Server) translate(lockDir string) (*translation, error) {
@@ -113,10 +65,13 @@ func (s *Server) translateWith(secrets []string, lockDir string) (*translation, 
 func (t *translation) remote() error {
 	s := t.vars.server
 	switch kind := s.entry.text("type"); {
-	case kind == "sse" || kind == "ws" || kind == "" && s.entry.text("httpUrl") == "" && strings.HasSuffix(s.url(), "/sse"):
-		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; use its http address")
+	case kind == "sse" || kind == "ws" ||
+		kind == "" && s.entry.text("httpUrl") == "" && strings.HasSuffix(s.url(), "/sse"):
+		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; " +
+			"use its http address")
 	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil:
-		return errors.New("the editor computes its credentials, which the guard cannot do; give a header with a variable instead")
+		return errors.New("the editor computes its credentials, which the guard cannot do; " +
+			"give a header with a variable instead")
 	}
 	clean := &sanitizer{vars: t.vars}
 	t.launch = lock.Launch{URL: clean.url(clean.mark(s.url()), false)}
@@ -135,7 +90,8 @@ func (t *translation) remote() error {
 
 func (t *translation) local(words []string, lockDir string) error {
 	s := t.vars.server
-	if len(words) > 2 && launch.ProgramName(words[0]) == "cmd" && strings.EqualFold(words[1], "/c") && launch.ProgramName(words[2]) == "npx" {
+	if len(words) > 2 && launch.ProgramName(words[0]) == "cmd" && strings.EqualFold(words[1], "/c") &&
+		launch.ProgramName(words[2]) == "npx" {
 		words = words[2:]
 	}
 	if launch.ProgramName(words[0]) == program && slices.Contains(words, "guard") {
@@ -163,7 +119,8 @@ func (t *translation) local(words []string, lockDir string) error {
 	t.launch.Command = clean.command(marked)
 	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(t.launch.Env)))
 	if s.entry.text("sandboxEnabled") == "true" {
-		t.notes = append(t.notes, "the guard runs inside the sandbox too: let it write to ASSAY_HOME and reach the registry")
+		t.notes = append(t.notes, "the guard runs inside the sandbox too: "+
+			"let it write to ASSAY_HOME and reach the registry")
 	}
 	dir, err := s.dir()
 	if dir == "" || err != nil {
@@ -175,17 +132,17 @@ func (t *translation) local(words []string, lockDir string) error {
 	return cmp.Or(err, clean.err)
 }
 
-// containerVariable returns the word to stand after docker's -e. Where it can, it moves the value to
-// the entry's env, from where docker reads it.
+// containerVariable returns the word that follows docker's -e. If it can, it moves the value into the entry's env,
+// where docker reads it.
 func (t *translation) containerVariable(word string) string {
 	name, value, assigned := strings.Cut(word, "=")
-	if !patterns().name.MatchString(name) || assigned && (!t.vars.free(name, value) || steers(name)) {
+	if !validVariable().MatchString(name) || assigned && (!t.vars.canSet(name, value) || isReservedVariable(name)) {
 		return word
 	}
 	if assigned {
 		t.vars.add(name, value)
 		expanded, _ := t.vars.valueOf(name)
-		t.vars.rememberVariable(name, expanded)
+		t.vars.recordSecretsIn(name, expanded)
 	}
 	t.launch.Env = append(t.launch.Env, name)
 	return name
@@ -193,14 +150,13 @@ func (t *translation) containerVariable(word string) string {
 
 // dir returns the folder in which the editor starts the command, or "" if that varies.
 func (s *Server) dir() (string, error) {
-	base := s.Root
-	if len(s.group) > 0 && s.group[0] == "projects" {
-		base = s.group[1]
-	}
+	base := s.project()
+
 	cwd, missing := s.expand(s.entry.text("cwd"))
 	switch {
 	case missing != "" || cwd != "" && base == "" && !filepath.IsAbs(cwd):
-		return "", errors.New("its cwd differs from one project to the next, and a pin has one folder; move the entry to the project's file")
+		return "", errors.New("its cwd differs from one project to the next, and a pin has one folder; " +
+			"move the entry to the project's file")
 	case filepath.IsAbs(cwd):
 		return filepath.Clean(cwd), nil
 	}

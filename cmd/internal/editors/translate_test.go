@@ -103,7 +103,7 @@ func TestAnEnvFileGivesNames(t *testing.T) {
 	if got := must(s.translate(root)).launch.String(); got != "x ${S_ARGUMENT} (with TOKEN)" {
 		t.Errorf("got %s", got)
 	}
-	if err := s.steering(""); err == nil || !strings.Contains(err.Error(), "ASSAY_HOME") {
+	if err := s.refuseReservedVariables(""); err == nil || !strings.Contains(err.Error(), "ASSAY_HOME") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,150 +1,203 @@
 package editors
 
 import (
+	"fmt"
+	"maps"
 	"os"
-	"path/filepath"
-	"regexp"
+	"slices"
+	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// A reference is a piece of text that the editor replaces before it starts a server.
-type reference struct {
-	// variable carries the value to the guard.
-	variable string
-	// value is what it would be here and now. It is empty if only the editor knows.
-	value string
+// entryVariables holds the variables that an entry gives to its guard, and the secrets that were found in the entry.
+type entryVariables struct {
+	server *Server
+	// env has the values as the entry spells them.
+	env map[string]string
+	// added names the variables that are not in the editor's file yet.
+	added []string
+	// literal names the variables from the envFile. The editor fills in no reference in their values.
+	literal map[string]bool
+	// secrets are the values that must not appear in a pin or a manifest.
+	secrets []string
 }
 
-var patterns = sync.OnceValue(func() (p struct{ braced, prefixed, bare, name, notName *regexp.Regexp }) {
-	p.braced = regexp.MustCompile(`\$\{[^{}]+\}`)
-	p.prefixed = regexp.MustCompile(`\$\{env:[^{}]+\}`)
-	p.bare = regexp.MustCompile(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
-	p.name = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	p.notName = regexp.MustCompile(`[^A-Za-z0-9]+`)
-	return p
-})
-
-// replaceReferences calls f for each reference that this editor would replace in text.
-func (s *Server) replaceReferences(text string, f func(spelled string, r reference) string) string {
-	pattern := patterns().braced
-	switch s.Editor {
-	case ClaudeDesktop:
-		return text
-	case AmazonQ:
-		pattern = patterns().prefixed
-	case Gemini:
-		pattern = patterns().bare
+// variables reads the entry's variables from its envFile and then from its env, which takes precedence. An error is
+// about the envFile, and the result can still be used.
+func (s *Server) variables() (*entryVariables, error) {
+	v := &entryVariables{server: s, env: map[string]string{}, literal: map[string]bool{}}
+	fromFile, err := s.envFile()
+	for name, value := range fromFile {
+		if validVariable().MatchString(name) {
+			v.env[name], v.literal[name] = value, true
+		}
 	}
-	return pattern.ReplaceAllStringFunc(text, func(spelled string) string { return f(spelled, s.reference(spelled)) })
+	for _, m := range s.entry.child("env").members() {
+		if m.Value.Value.Kind() != 'n' {
+			v.env[nameOf(m)], v.literal[nameOf(m)] = textOf(m.Value.Value), false
+		}
+	}
+	for name := range v.env {
+		if value, _ := v.valueOf(name); !isReservedVariable(name) {
+			v.recordSecretsIn(name, value)
+		}
+	}
+	return v, err
 }
 
-// isReference reports whether the whole of text is one reference.
-func (s *Server) isReference(text string) bool {
-	found := false
-	s.replaceReferences(text, func(spelled string, _ reference) string {
-		found = spelled == text
-		return ""
+func (v *entryVariables) placeholder(name, value string) string {
+	// A repository's entry must not set a reserved variable, so the value gets another name.
+	if isReservedVariable(name) && !v.server.passesOn(name, value) {
+		name = "MCP_" + name
+	}
+	for base, n := name, 2; !v.canSet(name, value); n++ {
+		name = base + "_" + strconv.Itoa(n)
+	}
+	v.add(name, value)
+	return "${" + name + "}"
+}
+
+// canSet reports whether a variable is unused, or already has this value.
+func (v *entryVariables) canSet(name, value string) bool {
+	old, taken := v.env[name]
+	return !taken || old == value
+}
+
+func (v *entryVariables) add(name, value string) {
+	if _, known := v.env[name]; !known {
+		v.env[name], v.added = value, append(v.added, name)
+	}
+}
+
+// valueOf returns the value that the guard will get. missing names a reference that has no value here.
+func (v *entryVariables) valueOf(name string) (value, missing string) {
+	if v.literal[name] {
+		return v.env[name], ""
+	}
+	return v.server.expand(v.env[name])
+}
+
+// recordSecretsIn records the credentials in a value, judging by its name and its form.
+func (v *entryVariables) recordSecretsIn(name, value string) {
+	if secret.MayBeName(name) || secret.LooksRandom(value) {
+		v.recordSecret(value)
+	}
+	v.secrets = append(v.secrets, secret.Within(value)...)
+}
+
+func (v *entryVariables) recordSecret(value string) {
+	if len(value) >= secret.MinLength && !secret.IsFile(value) {
+		v.secrets = append(append(v.secrets, value), secret.Parts(value)...)
+	}
+}
+
+// holdsSecret reports whether text repeats a credential from elsewhere in the entry.
+func (v *entryVariables) holdsSecret(text string) bool {
+	return slices.ContainsFunc(v.secrets, func(value string) bool {
+		return text == value || secret.IsDistinctive(value) && strings.Contains(text, value)
 	})
-	return found
 }
 
-func (s *Server) reference(spelled string) reference {
-	inner := strings.Trim(spelled, "${}")
-	if s.Editor == VSCode || s.Editor == Cursor {
-		switch home, _ := os.UserHomeDir(); inner {
-		case "userHome":
-			return reference{"HOME", home}
-		case "workspaceFolder":
-			return reference{variable: "WORKSPACE_FOLDER", value: s.Root}
-		case "workspaceFolderBasename":
-			return reference{variable: "WORKSPACE_NAME", value: strings.TrimPrefix(filepath.Base(s.Root), ".")}
-		case "pathSeparator", "/":
-			return reference{variable: "PATH_SEPARATOR", value: string(filepath.Separator)}
-		}
-	}
-	name, fallback, _ := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
-	if !patterns().name.MatchString(name) {
-		name = variableName(name)
-	}
-	r := reference{name, fallback}
-	// This leaves out Assay's own secrets.
-	for _, pair := range lock.Inherited() {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
-			r.value = value
-		}
-	}
-	return r
-}
-
-// expand returns text as the editor would pass it on, and a variable that it has no value for.
-func (s *Server) expand(text string) (expanded, missing string) {
-	expanded = s.replaceReferences(text, func(spelled string, r reference) string {
-		if r.value == "" && !strings.HasSuffix(spelled, ":-}") {
-			missing = r.variable
-		}
-		return r.value
+// holdsDistinctiveSecret is a narrower test than [entryVariables.holdsSecret], for words that select code. An image
+// may be called postgres in an entry whose password is also "postgres".
+func (v *entryVariables) holdsDistinctiveSecret(text string) bool {
+	return secret.IsIssuedToken(text) || slices.ContainsFunc(v.secrets, func(value string) bool {
+		return secret.IsDistinctive(value) && strings.Contains(text, value)
 	})
-	return expanded, missing
 }
 
-// passesOn reports whether a variable's value in the entry is sure to be the editor's own value of that variable.
-// It knows only the exact spellings, since an editor passes any other on as text, which then is a relative path.
-func (s *Server) passesOn(name, value string) bool {
-	if name == "HOME" && value == "${userHome}" {
-		return s.Editor == VSCode || s.Editor == Cursor
-	}
-	if s.Editor == ClaudeCode && value == "${"+name+":-}" {
-		return true
-	}
-	isExact := value != "" && value == s.Editor.referTo(name) || s.Editor == Gemini && value == "$"+name
-	// Only VS Code is known to turn a reference to an unset variable into nothing. Others may leave the text.
-	// That does no harm in a token, or in a variable that the system sets.
-	mayStayText := !steers(name) || name == "ASSAY_TOKEN" || has(systemVariables, strings.ToUpper(name))
-	return isExact && (s.Editor == VSCode || mayStayText)
-}
-
-// referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
-func (e Editor) referTo(variable string) string {
-	switch e {
-	case ClaudeDesktop:
-		return ""
-	case VSCode, Cursor, AmazonQ:
-		return "${env:" + variable + "}"
-	}
-	return "${" + variable + "}"
-}
-
-func variableName(words ...string) string {
-	name := strings.ToUpper(strings.Trim(patterns().notName.ReplaceAllString(strings.Join(words, "_"), "_"), "_"))
-	if !patterns().name.MatchString(name) || strings.HasPrefix(name, "ASSAY_") {
-		return "MCP_" + name
-	}
-	return name
-}
-
-// systemVariables steer the guard, and are set on every system on which they do so.
-const systemVariables = "PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA"
-
-// steers reports whether a variable decides which program runs as the guard or the server,
-// or what the guard trusts.
-func steers(name string) bool {
-	name = strings.ToUpper(name)
-	for prefix := range strings.FieldsSeq("ASSAY_ LD_ DYLD_ XDG_ NPM_CONFIG_") {
-		if strings.HasPrefix(name, prefix) {
-			return true
+// redact removes the entry's secrets and values from a text, such as a server's error message.
+func (v *entryVariables) redact(text string) string {
+	values := slices.Clone(v.secrets)
+	for name := range v.env {
+		if value, _ := v.valueOf(name); !isReservedVariable(name) && !secret.IsFile(value) {
+			values = append(values, value)
 		}
 	}
-	return has(systemVariables, name)
+	return secret.NewSet(values...).Redact(text)
 }
 
-// reroutes reports whether a variable that every server gets decides where its package comes from, or whom it believes.
-func reroutes(name string) bool {
-	name = strings.ToUpper(name)
-	return strings.HasPrefix(name, "UV_") || strings.HasPrefix(name, "PIP_") || has(`NETRC
-		HTTP_PROXY HTTPS_PROXY ALL_PROXY SSL_CERT_FILE SSL_CERT_DIR
-		NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
-		DOCKER_CERT_PATH LOCALAPPDATA SHELL`, name)
+// reveal replaces the placeholders in l with the hidden values that isPublic accepts.
+func (v *entryVariables) reveal(l lock.Launch, isPublic func(value string) bool) lock.Launch {
+	fill := func(text string) string {
+		return bracedReference().ReplaceAllStringFunc(text, func(placeholder string) string {
+			name := strings.Trim(placeholder, "${}")
+			value := v.env[name]
+			isHiddenText := slices.Contains(v.added, name) && !strings.Contains(value, "$")
+			if isHiddenText && !v.holdsSecret(value) && isPublic(value) {
+				return value
+			}
+			return placeholder
+		})
+	}
+	l.URL, l.Command = fill(l.URL), slices.Clone(l.Command)
+	for i, word := range l.Command {
+		l.Command[i] = fill(word)
+	}
+	return l
 }
+
+// revealPinned puts back the values that a pin spells out in the same place, so that l can be compared with it.
+func (v *entryVariables) revealPinned(l, pinned lock.Launch) lock.Launch {
+	revealWord := func(ours, theirs string) string {
+		if bracedReference().ReplaceAllString(ours, "") == bracedReference().ReplaceAllString(theirs, "") {
+			return ours
+		}
+		return v.reveal(lock.Launch{URL: ours}, func(value string) bool { return strings.Contains(theirs, value) }).URL
+	}
+	l.URL, l.Command = revealWord(l.URL, pinned.URL), slices.Clone(l.Command)
+	for i := range min(len(l.Command), len(pinned.Command)) {
+		l.Command[i] = revealWord(l.Command[i], pinned.Command[i])
+	}
+	return l
+}
+
+// values returns the entry's variables as its guard will have them. Where only the editor knows a value,
+// the variable must be set in env.
+func (v *entryVariables) values(env lock.Environment) (map[string]string, error) {
+	values := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(v.env)) {
+		value, missing := v.valueOf(name)
+		if missing != "" {
+			value = env.Get(name)
+			if value == "" {
+				return nil, fmt.Errorf("it has to be started to be pinned, and needs a value for %s; "+
+					"set that variable for this run", missing)
+			}
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+// An EntryEnv has the variables that an entry gives its guard. The zero value has none.
+type EntryEnv struct {
+	Values map[string]string
+	// Unknown names the variables whose value only the editor can fill in.
+	Unknown []string
+
+	vars entryVariables
+}
+
+// Env returns the values that the entry gives to the named variables. It leaves out reserved variables.
+func (s *Server) Env(names []string) EntryEnv {
+	// An envFile that cannot be read gives no values. [Server.Invocation] and the check report it.
+	vars, _ := s.variables()
+	env := EntryEnv{Values: map[string]string{}, vars: *vars}
+	for _, name := range names {
+		switch value, missing := vars.valueOf(name); {
+		case isReservedVariable(name):
+		case missing != "" && os.Getenv(name) == "" && !s.passesOn(name, vars.env[name]):
+			env.Unknown = append(env.Unknown, name)
+		case missing == "" && value != "":
+			env.Values[name] = value
+		}
+	}
+	return env
+}
+
+// Redact removes the entry's values from a text.
+func (e EntryEnv) Redact(text string) string { return e.vars.redact(text) }

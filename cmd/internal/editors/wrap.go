@@ -12,8 +12,8 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// Wrap plans to guard each server of a file. It starts none. What stands in one entry's way is
-// in its [Change]; an error is about the file, the lockfile or the registry.
+// Wrap plans to guard each server of a file, and starts none of them. A problem with one entry is recorded in its
+// [Change]. A returned error is about the file, the lockfile or the registry.
 func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 	for _, s := range f.Servers {
 		if s.Disabled {
@@ -24,7 +24,8 @@ func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 			return err
 		}
 		c := &Change{Server: s, setup: setup}
-		switch c.Err = s.steering(setup.Lockfile); {
+		c.Err = s.refuseReservedVariables(setup.Lockfile)
+		switch {
 		case c.Err != nil:
 		case s.Guards.Name != "":
 			c.Err = p.keepGuarded(ctx, c, pins)
@@ -33,7 +34,7 @@ func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 				break
 			}
 			c.Was, c.Notes = c.translation.launch, c.translation.notes
-			// Without the catalog, a withdrawn server could pass for one that it never had.
+			// Without the catalog, a withdrawn server would look like an unknown one and get an unsigned pin.
 			if p.catalog == nil && p.Registry.URL != "" {
 				records, err := Catalog(ctx, p.Registry)
 				if err != nil {
@@ -46,7 +47,7 @@ func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 		if c.Err == nil {
 			_, c.Err = Argv(c.pin.Ref.Name)
 		}
-		p.record(c)
+		p.addChange(c)
 	}
 	return nil
 }
@@ -57,13 +58,15 @@ func (p *Plan) keepGuarded(ctx context.Context, c *Change, pins []lock.Pin) (err
 	old, pinned := lock.Lookup(pins, s.Guards.Name)
 	switch {
 	case len(s.flags) > 0:
-		return fmt.Errorf("its guard has the flag %.40s, so no allowlist names it; take the flag out, or put the setting in config.yaml", s.flags[0])
+		return fmt.Errorf("its guard has the flag %.40s, so no allowlist names it; "+
+			"remove the flag, or put the setting in config.yaml", s.flags[0])
 	case s.pinned != nil && !slices.Equal(s.pinned, old.Launch.Command):
 		return errors.New(`the command after "--" is not a pinned one; pin it with "assay pin"`)
 	case pinned:
-		c.pin, err = p.present(ctx, c.setup.Lockfile, old)
+		c.pin, err = p.existingPin(ctx, c.setup.Lockfile, old)
 	case s.Guards.Name.Namespace() == "local":
-		return fmt.Errorf(`%s is not pinned, and only you know its command; pin it with "assay pin --unsigned"`, s.Guards.Name)
+		return fmt.Errorf(`%s is not pinned, and only you know its command; pin it with "assay pin --unsigned"`,
+			s.Guards.Name)
 	default:
 		c.pin, err = p.fromCatalog(ctx, c.setup.Lockfile, s.Guards, lock.Launch{})
 	}
@@ -75,19 +78,23 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 	t, file := c.translation, c.setup.Lockfile
 	name, err := p.nameInCatalog(t)
 	isSignedPinOfEntry := func(old lock.Pin) bool {
-		return old.Signer != nil && slices.Equal(words(old.Launch), words(t.vars.revealPinned(t.launch, old.Launch)))
+		return old.Signer != nil &&
+			slices.Equal(launchTexts(old.Launch), launchTexts(t.vars.revealPinned(t.launch, old.Launch)))
 	}
 	if err != nil && !slices.ContainsFunc(pins, isSignedPinOfEntry) {
 		return err
 	}
 	for _, old := range pins {
-		// Two entries with one command may set the server up to say different things.
-		if planned := p.planned(file, old.Name); planned != nil && planned.Starts() && !named(c.Server.Key, old.Name) {
+		// Two entries with the same command may have settings that make the server list different definitions.
+		if planned := p.planned(file, old.Name); planned != nil && planned.Starts() &&
+			!keyMatchesName(c.Server.Key, old.Name) {
 			continue
 		}
-		covered := !slices.ContainsFunc(t.launch.Env, func(name string) bool { return !slices.Contains(old.Launch.Env, name) })
+		covered := !slices.ContainsFunc(t.launch.Env, func(name string) bool {
+			return !slices.Contains(old.Launch.Env, name)
+		})
 		if name == "" && covered && t.adoptPinned(t.launch, old.Launch) {
-			c.pin, err = p.present(ctx, file, old)
+			c.pin, err = p.existingPin(ctx, file, old)
 			return err
 		}
 	}
@@ -99,7 +106,9 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 		return err
 	}
 	if !*trust.AllowUnsigned {
-		return fmt.Errorf("the catalog has no server with its package or URL, and unsigned pins are not allowed here; ask a curator to import it, or name it with --as %.80s=NAME", c.Server.Key)
+		return fmt.Errorf("the catalog has no server with its package or URL, "+
+			"and unsigned pins are not allowed here; ask a curator to import it, or name it with --as %.80s=NAME",
+			c.Server.Key)
 	}
 	c.pin = p.newPin(file, manifest.Ref{Name: c.Server.localName(pins)}, t.launch)
 	c.pin.Unsigned, c.pin.Follow, c.pin.vars = true, nil, t.vars
@@ -118,16 +127,18 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 			names = append(names, string(r.Name))
 		}
 	}
-	switch names = slices.Compact(names); {
+	names = slices.Compact(names)
+	switch {
 	case len(names) > 1:
-		return "", fmt.Errorf("the catalog has it under several names, such as %s and %s; choose with --as %.80s=NAME", names[0], names[1], t.vars.server.Key)
+		return "", fmt.Errorf("the catalog has it under several names, such as %s and %s; choose with --as %.80s=NAME",
+			names[0], names[1], t.vars.server.Key)
 	case len(names)+len(withdrawn) == 0:
 		return "", nil
 	}
 	return manifest.Name(append(names, withdrawn...)[0]), nil
 }
 
-// chooseRelease spells the entry's launch for a verified release of that name.
+// chooseRelease finds a verified release of that name, and rewrites the entry's launch for it.
 func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name, pins []lock.Pin) (err error) {
 	t, file := c.translation, c.setup.Lockfile
 	launchOf := func(m *manifest.Manifest) (lock.Launch, bool) {
@@ -137,11 +148,12 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 		return t.launch, p.Names[c.Server.Key] != ""
 	}
 	if old, pinned := lock.Lookup(pins, name); pinned {
-		if c.pin, err = p.present(ctx, file, old); err != nil {
+		if c.pin, err = p.existingPin(ctx, file, old); err != nil {
 			return err
 		}
 		if l, _ := launchOf(c.pin.manifest); !t.adoptPinned(l, c.pin.Launch) && !t.adoptPinned(t.launch, c.pin.Launch) {
-			return fmt.Errorf("a lockfile has one pin of %s, and that runs %s; make the entry agree with it, or take the pin out with \"assay unpin\"", name, c.pin.Launch)
+			return fmt.Errorf("a lockfile has one pin of %s, and that runs %s; "+
+				"make the entry agree with it, or remove the pin with \"assay unpin\"", name, c.pin.Launch)
 		}
 		if !t.launch.Equal(c.pin.Launch) {
 			c.pin.Amend = c.pin.Amend || c.pin.old != nil
@@ -151,8 +163,8 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 	}
 	ref := manifest.Ref{Name: name}
 	if p.Exact && p.Registry.URL != "" {
-		// Only an approved release is listed, and without one the next call says why.
-		records, _ := versions(ctx, p.Registry, name)
+		// The list has only approved releases. If there is none, Resolve reports the reason.
+		records, _ := listVersions(ctx, p.Registry, name)
 		for _, r := range slices.Backward(records) {
 			if found, _ := t.matchPublished(r.document); found.sameVersion {
 				ref = r.Ref
@@ -165,16 +177,18 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 	}
 	l, ok := launchOf(release.Manifest())
 	if !ok {
-		return fmt.Errorf("the catalog lists it as %s, but that signed release does not have its package or URL", release.Manifest().Ref())
+		return fmt.Errorf("the catalog lists it as %s, but that signed release does not have its package or URL",
+			release.Manifest().Ref())
 	}
 	t.launch, c.pin = l, p.newPin(file, ref, l)
 	c.pin.Ref, c.pin.manifest = release.Manifest().Ref(), release.Manifest()
 	return nil
 }
 
-// named reports whether a key is what a pin of that name would be called.
-func named(key string, name manifest.Name) bool {
+// keyMatchesName reports whether an entry's key looks like the name of this pin.
+func keyMatchesName(key string, name manifest.Name) bool {
 	key, product := strings.ToLower(slug(key)), strings.ToLower(keyFor(name))
 	number, found := strings.CutPrefix(product, key+"-")
-	return key == product || key == strings.ToLower(slug(string(name))) || found && name.Namespace() == "local" && strings.Trim(number, "0123456789") == ""
+	return key == product || key == strings.ToLower(slug(string(name))) ||
+		found && name.Namespace() == "local" && strings.Trim(number, "0123456789") == ""
 }

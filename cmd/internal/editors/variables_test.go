@@ -33,7 +33,7 @@ func TestOnlyTheEditorsOwnSpellingPassesAVariableOn(t *testing.T) {
 		{Gemini, `"cwd": "$HERE"`, false},
 		{VSCode, `"cwd": "link/.."`, false},
 	} {
-		if err := entry(c.editor, guardedEntry+c.members+"}").weakness(""); (err == nil) != c.passes {
+		if err := entry(c.editor, guardedEntry+c.members+"}").refuseWeakenedGuard(""); (err == nil) != c.passes {
 			t.Errorf("%s, %s: got %v", c.editor, c.members, err)
 		}
 	}
@@ -50,7 +50,7 @@ func TestAnEnvFileThatCannotBeCheckedFails(t *testing.T) {
 		t.Helper()
 		s := entry(VSCode, guardedEntry+`"envFile": "`+path+`"}`)
 		s.Root = root
-		err := s.weakness("")
+		err := s.refuseWeakenedGuard("")
 		if want == "" && err != nil || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}

@@ -2,6 +2,7 @@ package editors
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,8 +11,99 @@ import (
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
-// The functions here take a part of an entry in which [sanitizer.mark] has replaced the editor's
-// references, and return it as a pin may hold it. They keep what is known to be harmless, and hide the rest.
+// A sanitizer rewrites the words of a command or a URL so that a pin may hold them. It keeps what is known to be
+// harmless, and moves everything else into variables. Its methods take text that has been through [sanitizer.mark].
+type sanitizer struct {
+	vars *entryVariables
+	// passed names the variables that the launch passes on to the server.
+	passed []string
+	// marked has the references that the marks stand for.
+	marked []string
+	// err is set if a part of the entry can be neither kept nor hidden.
+	err error
+}
+
+// A mark is one private-use character that replaces a reference while a text is split up. This keeps a reference such
+// as ${input:a/b} from being mistaken for a login or a path.
+const (
+	firstMark = '\U000F0000'
+	lastMark  = '\U000FFFFD'
+	markClass = `[\x{F0000}-\x{FFFFD}]`
+)
+
+// markable matches everything that an editor or the guard might fill in, and characters that look like marks.
+var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + markClass)
+
+func isMark(r rune) bool { return r >= firstMark && r <= lastMark }
+
+// mark replaces each reference in text with a mark.
+func (s *sanitizer) mark(text string) string {
+	return markable().ReplaceAllStringFunc(text, func(spelled string) string {
+		first := []rune(spelled)[0]
+		if !isMark(first) && !s.vars.server.isReference(spelled) {
+			return spelled
+		}
+		if len(s.marked) > lastMark-firstMark {
+			s.err = fmt.Errorf("it has more than %d references", lastMark-firstMark)
+			return ""
+		}
+		s.marked = append(s.marked, spelled)
+		return string(firstMark + rune(len(s.marked)-1))
+	})
+}
+
+func (s *sanitizer) replaceMarks(text string, f func(spelled string) string) string {
+	var result strings.Builder
+	for _, r := range text {
+		if isMark(r) {
+			result.WriteString(f(s.marked[r-firstMark]))
+		} else {
+			result.WriteRune(r)
+		}
+	}
+	return result.String()
+}
+
+// unmark returns text as the entry spells it.
+func (s *sanitizer) unmark(text string) string {
+	return s.replaceMarks(text, func(spelled string) string { return spelled })
+}
+
+// keep returns text for the pin, with a placeholder for each of the editor's references.
+func (s *sanitizer) keep(text string) string {
+	// The guard would fill in a ${NAME} that the editor leaves alone, so a variable has to carry that text.
+	if bracedReference().MatchString(text) {
+		return s.hide("argument", text)
+	}
+	return s.replaceMarks(text, func(spelled string) string {
+		if !s.vars.server.isReference(spelled) {
+			return spelled
+		}
+		return s.vars.placeholder(s.vars.server.reference(spelled).variable, spelled)
+	})
+}
+
+// hide returns one placeholder for the whole text. label says what the text is, and goes into the placeholder's name.
+func (s *sanitizer) hide(label, text string) string {
+	if text == "" {
+		return ""
+	}
+	text = s.unmark(text)
+	name := variableName(s.vars.server.Key, label)
+	if s.vars.server.isReference(text) {
+		name = s.vars.server.reference(text).variable
+	}
+	value, _ := s.vars.server.expand(text)
+	s.vars.recordSecretsIn(label, value)
+	return s.vars.placeholder(name, text)
+}
+
+// hideSecret is [sanitizer.hide] for a text that is known to be a credential.
+func (s *sanitizer) hideSecret(label, text string) string {
+	value, _ := s.vars.server.expand(s.unmark(text))
+	s.vars.recordSecret(value)
+	return s.hide(label, text)
+}
 
 var (
 	attachedVariable = lazy(`(?s)^(-[eD])([A-Za-z_][\w.]*=.*)$`)
@@ -32,7 +124,7 @@ func takesSecret(flag string) bool {
 	return secret.MayBeName(flag) && !strings.HasPrefix(flag, "--no-")
 }
 
-// argument translates one word of a command. flag is the flag before it, or "".
+// argument rewrites one word of a command. flag is the flag before it, or "".
 func (s *sanitizer) argument(flag, word string) string {
 	name, value, assigned := strings.Cut(word, "=")
 	if strings.HasPrefix(word, "--") || !takesSecret(flag) {
@@ -49,7 +141,7 @@ func (s *sanitizer) argument(flag, word string) string {
 	return s.value(flag, word)
 }
 
-// value translates a word that is no flag. flag is the flag or the name that it belongs to, or "".
+// value rewrites a word that is not a flag. flag is the flag or the name that it belongs to, or "".
 func (s *sanitizer) value(flag, text string) string {
 	name, assignedValue, assigned := strings.Cut(text, "=")
 	// The padding of base64 does not make an assignment.
@@ -75,7 +167,7 @@ func (s *sanitizer) value(flag, text string) string {
 	return s.hide(cmp.Or(strings.TrimLeft(flag, "-"), "argument"), text)
 }
 
-// isName reports whether text may stand in a pin as the name of a variable, a header or a parameter.
+// isName reports whether a pin may hold text as the name of a variable, a header or a parameter.
 func (s *sanitizer) isName(text string) bool {
 	return text != "" && isPlainName(strings.ToLower(text)) && !strings.Contains(text, " ") &&
 		!strings.ContainsFunc(text, isMark) && !s.vars.holdsSecret(text)
@@ -88,7 +180,7 @@ func (s *sanitizer) isLocalFile(text string) bool {
 		path = filepath.Join(dir, path)
 	}
 	_, err := os.Stat(path)
-	// Cleaning could have removed a part of the text, which then is no file's name.
+	// Joining removes the part of a path before "..", so the file's existence says nothing about that part.
 	return err == nil && missing == "" && !strings.Contains(strings.TrimLeft(text, "./"), "..")
 }
 
@@ -98,8 +190,8 @@ func (s *sanitizer) headerValue(name, value string) string {
 	return scheme + s.hide(name, value[len(scheme):])
 }
 
-// url keeps the scheme and the host, so that the pin fixes where the server is. If the URL is that of
-// a package, isCode is true, and its path and its revision stay too.
+// url keeps the scheme and the host, so that the pin fixes where the server is. For the URL of a package, isCode is
+// true, and the path and the revision are kept too.
 func (s *sanitizer) url(text string, isCode bool) string {
 	scheme := urlStart().FindString(text)
 	login, hosts, rest, ok := splitAuthority(scheme, text[len(scheme):])
@@ -138,7 +230,7 @@ func splitAuthority(scheme, text string) (login, hosts, rest string, ok bool) {
 	if end := strings.IndexAny(text, "/?#"); end >= 0 {
 		authority = text[:end]
 	}
-	// A web address has only one reading, and may have "@" in its path or its query.
+	// A web address is not ambiguous, and may have "@" in its path or its query.
 	isWeb := strings.Contains(scheme, "http") || strings.Contains(scheme, "ssh") || strings.HasPrefix(scheme, "ws")
 	if !isWeb || !webHost().MatchString(authority) {
 		authority = text
@@ -156,7 +248,7 @@ func splitAuthority(scheme, text string) (login, hosts, rest string, ok bool) {
 	return login, hosts, rest, !inParameter && hostList().MatchString(hosts)
 }
 
-// parameters translates the end of a URL, from its first "?", "#" or ";". Only the names in a query stay.
+// parameters rewrites the end of a URL, from its first "?", "#" or ";". It keeps only the names in a query.
 func (s *sanitizer) parameters(text string, isCode bool) string {
 	switch {
 	case text == "":

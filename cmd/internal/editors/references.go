@@ -1,0 +1,148 @@
+package editors
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// A reference is a piece of text that the editor replaces before it starts a server.
+type reference struct {
+	// variable carries the value to the guard.
+	variable string
+	// value is what it would be here and now. It is empty if only the editor knows.
+	value string
+}
+
+var (
+	bracedReference = lazy(`\$\{[^{}]+\}`)
+	envReference    = lazy(`\$\{env:[^{}]+\}`)
+	shellReference  = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
+	validVariable   = lazy(`^[A-Za-z_]\w*$`)
+	notAlphanumeric = lazy(`[^A-Za-z0-9]+`)
+)
+
+// replaceReferences calls f for each reference that this editor would replace in text.
+func (s *Server) replaceReferences(text string, f func(spelled string, r reference) string) string {
+	pattern := bracedReference()
+	switch s.Editor {
+	case ClaudeDesktop:
+		return text
+	case AmazonQ:
+		pattern = envReference()
+	case Gemini:
+		pattern = shellReference()
+	}
+	return pattern.ReplaceAllStringFunc(text, func(spelled string) string { return f(spelled, s.reference(spelled)) })
+}
+
+// isReference reports whether the whole of text is one reference.
+func (s *Server) isReference(text string) bool {
+	found := false
+	s.replaceReferences(text, func(spelled string, _ reference) string {
+		found = spelled == text
+		return ""
+	})
+	return found
+}
+
+func (s *Server) reference(spelled string) reference {
+	inner := strings.Trim(spelled, "${}")
+	if s.Editor == VSCode || s.Editor == Cursor {
+		switch home, _ := os.UserHomeDir(); inner {
+		case "userHome":
+			return reference{"HOME", home}
+		case "workspaceFolder":
+			return reference{variable: "WORKSPACE_FOLDER", value: s.Root}
+		case "workspaceFolderBasename":
+			return reference{variable: "WORKSPACE_NAME", value: strings.TrimPrefix(filepath.Base(s.Root), ".")}
+		case "pathSeparator", "/":
+			return reference{variable: "PATH_SEPARATOR", value: string(filepath.Separator)}
+		}
+	}
+	name, fallback, _ := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
+	if !validVariable().MatchString(name) {
+		name = variableName(name)
+	}
+	r := reference{name, fallback}
+	// This leaves out Assay's own secrets.
+	for _, pair := range lock.Inherited() {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
+			r.value = value
+		}
+	}
+	return r
+}
+
+// expand returns text as the editor would pass it on, and a variable that it has no value for.
+func (s *Server) expand(text string) (expanded, missing string) {
+	expanded = s.replaceReferences(text, func(spelled string, r reference) string {
+		if r.value == "" && !strings.HasSuffix(spelled, ":-}") {
+			missing = r.variable
+		}
+		return r.value
+	})
+	return expanded, missing
+}
+
+// passesOn reports whether the entry certainly gives a variable the editor's own value. It accepts only exact
+// spellings. An editor passes any other spelling on as plain text, which would be read as a relative path.
+func (s *Server) passesOn(name, value string) bool {
+	if name == "HOME" && value == "${userHome}" {
+		return s.Editor == VSCode || s.Editor == Cursor
+	}
+	if s.Editor == ClaudeCode && value == "${"+name+":-}" {
+		return true
+	}
+	isExact := value != "" && value == s.Editor.referTo(name) || s.Editor == Gemini && value == "$"+name
+	// Only VS Code is known to turn a reference to an unset variable into nothing. Others may leave the text.
+	// That does no harm in a token, or in a variable that the system sets.
+	mayStayText := !isReservedVariable(name) || name == "ASSAY_TOKEN" || hasWord(systemVariables, strings.ToUpper(name))
+	return isExact && (s.Editor == VSCode || mayStayText)
+}
+
+// referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
+func (e Editor) referTo(variable string) string {
+	switch e {
+	case ClaudeDesktop:
+		return ""
+	case VSCode, Cursor, AmazonQ:
+		return "${env:" + variable + "}"
+	}
+	return "${" + variable + "}"
+}
+
+func variableName(words ...string) string {
+	name := strings.ToUpper(strings.Trim(notAlphanumeric().ReplaceAllString(strings.Join(words, "_"), "_"), "_"))
+	if !validVariable().MatchString(name) || strings.HasPrefix(name, "ASSAY_") {
+		return "MCP_" + name
+	}
+	return name
+}
+
+// systemVariables are reserved variables that are always set on the systems where they have an effect.
+const systemVariables = "PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDATA"
+
+// isReservedVariable reports whether a variable decides which program runs as the guard or the server, or what the
+// guard trusts. A repository's entry must not set such a variable.
+func isReservedVariable(name string) bool {
+	name = strings.ToUpper(name)
+	for prefix := range strings.FieldsSeq("ASSAY_ LD_ DYLD_ XDG_ NPM_CONFIG_") {
+		if strings.HasPrefix(name, prefix) {
+			return true
+		}
+	}
+	return hasWord(systemVariables, name)
+}
+
+// isNetworkVariable reports whether a variable decides where a server's package comes from, or which certificates the
+// server trusts. Every server inherits these variables.
+func isNetworkVariable(name string) bool {
+	name = strings.ToUpper(name)
+	return strings.HasPrefix(name, "UV_") || strings.HasPrefix(name, "PIP_") || hasWord(`NETRC
+		HTTP_PROXY HTTPS_PROXY ALL_PROXY SSL_CERT_FILE SSL_CERT_DIR
+		NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
+		DOCKER_CERT_PATH LOCALAPPDATA SHELL`, name)
+}
