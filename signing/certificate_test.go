@@ -65,7 +65,7 @@ func TestMalformedIdentities(t *testing.T) {
 		{Issuer: testIssuer, Subject: "a", PublicKey: "AA=="}:           "not both",
 		{Issuer: testIssuer, Subject: "a\nb"}:                           "printable ASCII",
 		{Issuer: testIssuer, Subject: "\u0430da@acme.example"}:          "printable ASCII",
-		{Issuer: testIssuer, Subject: notes + "/r.yml@refs/tags/*"}:     "no pattern",
+		{Issuer: testIssuer, Subject: notes + "/r.yml@refs/tags/*"}:     "not a wildcard",
 		{Issuer: testIssuer, Repository: "acme/notes", Workflow: "r"}:   "a repository is a URL",
 		{Issuer: testIssuer, Repository: notes, Workflow: "r.yml@v1"}:   "without an @ref",
 		{Issuer: testIssuer, Repository: notes, Workflow: notes + "/r"}: "a path in the repository",

@@ -84,6 +84,9 @@ const sample = `// Grüße 🙂
 } // the end`
 
 func TestEveryEditorsFileComesBackByteForByte(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it tries many combinations")
+	}
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CONFIG_HOME", "")
 	utf16 := func(order unicode.Endianness) func(string) string {
@@ -156,6 +159,9 @@ func TestUnwrappingAfterAnEditorRewroteTheFile(t *testing.T) {
 
 // Whatever space and comments lie between its tokens, a file stays valid and loses no comment.
 func TestOddLayouts(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it tries many combinations")
+	}
 	random := rand.New(rand.NewPCG(8, 8))
 	tokens := strings.Fields(`{ "n" : 1 , "mcpServers" : { "a" : { "url" : "http://a.example" , "type" : "http" ; } , "b" : { "command" : "b" , "cwd" : "x" , "env" : { } ; } ; } ; }`)
 	for range 60 {

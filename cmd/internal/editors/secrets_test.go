@@ -37,6 +37,9 @@ func randomSecret(random *rand.Rand, joints string) (value string, pieces []stri
 }
 
 func TestNoPieceOfASecretReachesAPin(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it tries many combinations")
+	}
 	const anyJoint, unquotedJoint = `/#?;&=:@+-_.,%$!{}"'\ é密`, `/#?=:@+-_.,%!é密`
 	random := rand.New(rand.NewPCG(13, 4))
 	for _, line := range []string{
