@@ -48,6 +48,19 @@ func (v *Verifier) client() (*registryClient, error) {
 	}, nil
 }
 
+// withClient calls f with a new client, and returns its error as a problem of the named server.
+func withClient[T any](v *Verifier, name manifest.Name, f func(*registryClient) (T, error)) (none T, err error) {
+	c, err := v.client()
+	if err != nil {
+		return none, err
+	}
+	result, err := f(c)
+	if err != nil {
+		return none, asProblem(name, err)
+	}
+	return result, nil
+}
+
 // choose returns the registry for a call that has no pin to name one. A name is never tried in one registry after
 // another, because the second could then answer for a name that the first has withdrawn.
 func (c *registryClient) choose(ctx context.Context) (Registry, error) {
@@ -104,30 +117,28 @@ func (c *registryClient) trustedAddress(r Registry) endpoint.Endpoint {
 // Resolve fetches a release from the registry and verifies it, without a pin. A ref without a version
 // means the newest approved release. Errors are as for [Verifier.Check].
 func (v *Verifier) Resolve(ctx context.Context, ref manifest.Ref) (*Release, error) {
-	c, err := v.client()
+	return withClient(v, ref.Name, func(c *registryClient) (*Release, error) {
+		registry, err := c.choose(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return c.resolve(ctx, registry, ref)
+	})
+}
+
+// resolve fetches a release, and checks its signatures and its status.
+func (c *registryClient) resolve(ctx context.Context, registry Registry, ref manifest.Ref) (*Release, error) {
+	at, err := c.locate(ctx, registry)
 	if err != nil {
 		return nil, err
 	}
-	registry, err := c.choose(ctx)
-	if err != nil {
-		return nil, asProblem(ref.Name, err)
-	}
-	return c.resolve(ctx, registry, ref)
-}
-
-// resolve fetches a release, and checks its signatures and its status. Its error is a [*Problem].
-func (c *registryClient) resolve(ctx context.Context, registry Registry, ref manifest.Ref) (*Release, error) {
-	at, err := c.locate(ctx, registry)
-	var r *Release
-	if err == nil {
-		r, err = c.fetch(ctx, registry, at, ref)
-	}
+	r, err := c.fetch(ctx, registry, at, ref)
 	if err == nil {
 		// The status is fetched after the evidence, so that it is new enough to include the approval.
 		err = c.checkApproved(c.status(ctx, registry, []*Release{r}), r)
 	}
 	if err != nil {
-		return nil, asProblem(ref.Name, err)
+		return nil, err
 	}
 	return r, nil
 }
@@ -193,18 +204,14 @@ func (v *Verifier) Audit(ctx context.Context) (entries int64, err error) {
 
 // Entries is [Verifier.Audit] that passes each entry to visit. The entries are proven only if it succeeds.
 func (v *Verifier) Entries(ctx context.Context, visit func(ledger.Entry)) error {
-	c, err := v.client()
-	if err != nil {
-		return err
-	}
-	registry, err := c.choose(ctx)
-	if err == nil {
-		_, err = c.replay(ctx, registry, func(e ledger.Entry, _ []byte) { visit(e) })
-	}
-	if err != nil {
-		return asProblem("", err)
-	}
-	return nil
+	_, err := withClient(v, "", func(c *registryClient) (*ledgerState, error) {
+		registry, err := c.choose(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return c.replay(ctx, registry, func(e ledger.Entry, _ []byte) { visit(e) })
+	})
+	return err
 }
 
 // replay passes each entry of the ledger and its bytes to visit, and then checks them against a fresh status.

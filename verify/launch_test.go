@@ -34,7 +34,7 @@ func TestDerivedLaunch(t *testing.T) {
 	}
 }
 
-func TestFollowerKeepsTheUsersSayOverCredentials(t *testing.T) {
+func TestFollowingNeverChangesCredentialsOrRestrictions(t *testing.T) {
 	release := func(sources string) *Release {
 		server := must(manifest.ServerJSON([]byte(`{`+sources+`}`), manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}))
 		return &Release{manifest: must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})), approval: new(ledger.Approval)}

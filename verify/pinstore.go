@@ -84,50 +84,34 @@ func (s pinStore) allowance(pin lock.Pin) (*allowance, error) {
 	return &a, nil
 }
 
-// checkAllowed returns nothing if this user has allowed the whole pin. Otherwise the first
-// problem says so, and a second one says if the launch is what differs.
+// checkAllowed returns nothing if this user has allowed the whole pin. Otherwise the first problem says so, and a
+// second one follows if the launch has changed.
 func (s pinStore) checkAllowed(pin lock.Pin) []Problem {
-	a, err := s.allowance(pin)
-	if err != nil {
-		return []Problem{allowanceProblem(pin, err)}
-	}
+	a, problems := s.checkAllowedLaunch(pin)
 	const notStarted = "so nothing was started or contacted"
-	if a == nil {
-		p := problemf(NotAllowed, "you have not allowed this pin of %s, %s", pin.Name, notStarted)
-		return []Problem{*asProblem(pin.Name, p)}
-	}
-	if a.Pin.Equal(pin) {
-		return nil
-	}
 	p := problemf(NotAllowed, "the pin of %s has changed since you allowed it, %s", pin.Name, notStarted)
-	return append([]Problem{*asProblem(pin.Name, p)}, a.checkLaunch(pin)...)
-}
-
-// checkAllowedLaunch is for a check that starts nothing. A pin that was never allowed passes,
-// but a launch that differs from the allowed one, or cannot be compared with it, does not.
-func (s pinStore) checkAllowedLaunch(pin lock.Pin) []Problem {
-	switch a, err := s.allowance(pin); {
-	case err != nil:
-		return []Problem{allowanceProblem(pin, err)}
-	case a != nil:
-		return a.checkLaunch(pin)
+	switch {
+	case a == nil && problems == nil:
+		p = problemf(NotAllowed, "you have not allowed this pin of %s, %s", pin.Name, notStarted)
+	case a == nil || a.Pin.Equal(pin):
+		return problems
 	}
-	return nil
+	return append([]Problem{*asProblem(pin.Name, p)}, problems...)
 }
 
-func (a *allowance) checkLaunch(pin lock.Pin) []Problem {
-	if a.Pin.Launch.Equal(pin.Launch) {
-		return nil
-	}
-	p := problemf(LaunchChanged, "the launch is now %s; you allowed %s", pin.Launch, a.Pin.Launch)
-	return []Problem{*asProblem(pin.Name, p)}
-}
-
-func allowanceProblem(pin lock.Pin, err error) Problem {
-	if errors.Is(err, errDamagedAllowance) {
+// checkAllowedLaunch is enough for a check that starts nothing. A pin that was never allowed passes, but a launch that
+// differs from the allowed one, or cannot be compared with it, does not.
+func (s pinStore) checkAllowedLaunch(pin lock.Pin) (*allowance, []Problem) {
+	a, err := s.allowance(pin)
+	switch {
+	case errors.Is(err, errDamagedAllowance):
 		err = problemf(NotAllowed, "%v, so the pin of %s cannot be compared with it", err, pin.Name)
+	case a != nil && !a.Pin.Launch.Equal(pin.Launch):
+		err = problemf(LaunchChanged, "the launch is now %s; you allowed %s", pin.Launch, a.Pin.Launch)
+	case err == nil:
+		return a, nil
 	}
-	return *asProblem(pin.Name, err)
+	return a, []Problem{*asProblem(pin.Name, err)}
 }
 
 // previousManifest returns the manifest to compare an update with, or nil. It prefers the one that this user allowed,
@@ -184,11 +168,6 @@ func (s pinStore) allowanceBytes(pin lock.Pin) ([]byte, error) {
 	return data, err
 }
 
-// write puts the pin in its lockfile, and leaves the allowance as it is.
-func (s pinStore) write(pin lock.Pin, r *Release) error {
-	return s.change(pin, nil, func() error { return lock.Write(pin, r.evidence) })
-}
-
 // writeAllowed puts the pin in its lockfile, and records that this user allows it.
 func (s pinStore) writeAllowed(pin lock.Pin, r *Release) error {
 	allowance, err := encodeAllowance(pin, r.manifest)
@@ -209,7 +188,7 @@ func (s pinStore) allow(pin lock.Pin, r *Release) error {
 		return err
 	}
 	return s.locked(pin, func(paths pinPaths) error {
-		return errors.Join(files.SetPrivate(paths.allowance, allowance), files.SetPrivate(paths.backup, nil))
+		return errors.Join(files.WriteOrRemove(paths.allowance, allowance, 0o600), files.WriteOrRemove(paths.backup, nil, 0o600))
 	})
 }
 
@@ -218,7 +197,7 @@ func (s pinStore) remove(pin lock.Pin) error {
 	if err := s.change(pin, nil, func() error { return lock.Remove(pin) }); err != nil {
 		return err
 	}
-	return s.locked(pin, func(paths pinPaths) error { return files.SetPrivate(paths.allowance, nil) })
+	return s.locked(pin, func(paths pinPaths) error { return files.WriteOrRemove(paths.allowance, nil, 0o600) })
 }
 
 // locked calls f while no other process can change the allowances and backups of the pin's lockfile.
@@ -263,32 +242,32 @@ func (s pinStore) change(pin lock.Pin, allowance []byte, edit func() error) erro
 				return err
 			}
 		}
-		if err := files.SetPrivate(paths.backup, backup); err != nil {
+		if err := files.WriteOrRemove(paths.backup, backup, 0o600); err != nil {
 			return err
 		}
 		// Without a new allowance, this undoes what an interrupted change has left.
 		if allowance == nil {
 			allowance = b.Allowance
 		}
-		if err = files.SetPrivate(paths.allowance, allowance); err == nil {
+		if err = files.WriteOrRemove(paths.allowance, allowance, 0o600); err == nil {
 			err = edit()
 		}
 		if err != nil {
 			return errors.Join(err, s.undo(b, paths))
 		}
-		return files.SetPrivate(paths.backup, nil)
+		return files.WriteOrRemove(paths.backup, nil, 0o600)
 	})
 }
 
 // undo cleans up after a change that has failed. It keeps the backup if the old pin still needs it.
 func (s pinStore) undo(b pinBackup, paths pinPaths) error {
-	if err := files.SetPrivate(paths.allowance, b.Allowance); err != nil {
+	if err := files.WriteOrRemove(paths.allowance, b.Allowance, 0o600); err != nil {
 		return err
 	}
 	if !b.matchesFiles(b.Pin, s.limits) {
 		return nil
 	}
-	return files.SetPrivate(paths.backup, nil)
+	return files.WriteOrRemove(paths.backup, nil, 0o600)
 }
 
 // matchesFiles reports whether the evidence beside the lockfile is what the backup has.

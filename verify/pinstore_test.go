@@ -71,6 +71,9 @@ func interrupt(t *testing.T, v *Verifier, p *Proposal, written int) {
 }
 
 func TestCrashWhilePinningLeavesTheOldPin(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the disk many times")
+	}
 	for written := range 4 {
 		f := newFake(t)
 		v, file := f.verifier(), filepath.Join(t.TempDir(), lock.FileName)
@@ -141,6 +144,9 @@ func TestReplacedPinIsNotAllowedAnyMore(t *testing.T) {
 }
 
 func TestReadersNeverSeeAMixedPin(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the disk many times")
+	}
 	f := newFake(t)
 	v, file := f.verifier(), filepath.Join(t.TempDir(), lock.FileName)
 	var proposals []*Proposal
@@ -184,6 +190,9 @@ func TestCheckOfAPinThatWasJustReplaced(t *testing.T) {
 }
 
 func TestDamagedAllowancePassesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the disk many times")
+	}
 	write := func(edit func([]byte) string) func(string) error {
 		return func(path string) error { return os.WriteFile(path, []byte(edit(must(os.ReadFile(path)))), 0o600) }
 	}

@@ -253,15 +253,7 @@ type Update struct {
 // ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it names that already.
 // It moves to an older release only if the pinned one is withdrawn. Errors are as for [Verifier.Check].
 func (v *Verifier) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
-	c, err := v.client()
-	if err != nil {
-		return nil, err
-	}
-	u, err := v.proposeUpdate(ctx, c, pin)
-	if err != nil {
-		return nil, asProblem(pin.Name, err)
-	}
-	return u, nil
+	return withClient(v, pin.Name, func(c *registryClient) (*Update, error) { return v.proposeUpdate(ctx, c, pin) })
 }
 
 func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
@@ -304,7 +296,7 @@ func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin loc
 func (u *Update) Write(allow bool) error {
 	keepDriftEvidence(u.store.home, u.Pin, u.before)
 	if !allow || !u.Allowed {
-		return u.store.write(u.Pin, u.Release)
+		return u.store.change(u.Pin, nil, func() error { return lock.Write(u.Pin, u.Release.evidence) })
 	}
 	if err := u.store.writeAllowed(u.Pin, u.Release); err != nil {
 		return err

@@ -53,15 +53,7 @@ type snapshotRelease struct {
 // "file:" and that file's path, the file replaces the registry until it is older than max_age. A withdrawn release is
 // exported too, so that the other machine can say why it is refused.
 func (v *Verifier) Export(ctx context.Context, refs []manifest.Ref) ([]byte, error) {
-	c, err := v.client()
-	if err != nil {
-		return nil, err
-	}
-	data, err := c.export(ctx, refs)
-	if err != nil {
-		return nil, asProblem("", err)
-	}
-	return data, nil
+	return withClient(v, "", func(c *registryClient) ([]byte, error) { return c.export(ctx, refs) })
 }
 
 func (c *registryClient) export(ctx context.Context, refs []manifest.Ref) ([]byte, error) {

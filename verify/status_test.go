@@ -58,11 +58,11 @@ func TestWithdrawalCountsWhateverItsDate(t *testing.T) {
 			f := newFake(t)
 			pin := f.approve("1.0.0")
 			w := must(f.verifier().Watch(pin))
-			watches(t, w, time.Minute, pass, pass, "")
+			expectWatch(t, w, time.Minute, pass, pass, "")
 			f.skew = skew
-			watches(t, w, time.Minute, Stale, pass, "")
+			expectWatch(t, w, time.Minute, Stale, pass, "")
 			f.withdraw(action, pin)
-			watches(t, w, time.Minute, pass, code, "")
+			expectWatch(t, w, time.Minute, pass, code, "")
 			expect(t, offline(f.verifier(), 0), pin, code, "")
 		}
 	}
@@ -102,40 +102,40 @@ func TestUnknownKeyOrEpochRefusesUntilAStatusVerifies(t *testing.T) {
 		f := newFake(t)
 		pin := f.approve("1.0.0")
 		w := must(f.verifier().Watch(pin))
-		watches(t, w, time.Minute, pass, pass, "")
+		expectWatch(t, w, time.Minute, pass, pass, "")
 		change(f)
-		watches(t, w, time.Minute, pass, code, words)
+		expectWatch(t, w, time.Minute, pass, code, words)
 		if _, p := w.Check(t.Context(), time.Minute); !p.LacksStatus() {
 			t.Errorf("%v would end the sessions", p)
 		}
 
 		f.goAway()
-		watches(t, w, time.Minute, pass, code, words)
-		watches(t, must(f.verifier().Watch(pin)), time.Minute, pass, code, words)
+		expectWatch(t, w, time.Minute, pass, code, words)
+		expectWatch(t, must(f.verifier().Watch(pin)), time.Minute, pass, code, words)
 		expect(t, offline(f.verifier(), 0), pin, code, words)
 		f.trust()
 		expect(t, offline(f.verifier(), 0), pin, code, words)
 
 		f.lie = nil
-		watches(t, w, time.Minute, pass, pass, "")
+		expectWatch(t, w, time.Minute, pass, pass, "")
 		expect(t, offline(f.verifier(), 0), pin, pass, "")
 	}
 }
 
-func TestAnswerThatIsNoStatusIsLikeNone(t *testing.T) {
+func TestMalformedStatusCountsAsNoAnswer(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	w := must(f.verifier().Watch(pin))
-	watches(t, w, time.Minute, pass, pass, "")
+	expectWatch(t, w, time.Minute, pass, pass, "")
 	pages := []string{"<html>Sign in", "{}", `{"status": "login required"}`, `{"status": {"payload": ""}}`}
 	for _, page := range pages {
 		f.answer("status", http.StatusOK, []byte(page))
-		watches(t, w, time.Minute, Unreachable, pass, "")
+		expectWatch(t, w, time.Minute, Unreachable, pass, "")
 	}
 	other := newFake(t)
 	other.anchor.Origin = "other"
 	f.answer("status", http.StatusOK, must(json.Marshal(other.update(0))))
-	watches(t, w, time.Minute, BadSignature, pass, "")
+	expectWatch(t, w, time.Minute, BadSignature, pass, "")
 	expect(t, offline(f.verifier(), 0), pin, pass, "")
 }
 
@@ -145,15 +145,15 @@ func TestWithdrawalOfAForkedLedgerCounts(t *testing.T) {
 		pin := f.approve("1.0.0")
 		f.approve("1.1.0")
 		w := must(f.verifier().Watch(pin))
-		watches(t, w, time.Minute, pass, pass, "")
+		expectWatch(t, w, time.Minute, pass, pass, "")
 		f.entries = f.entries[:2]
 		f.withdraw(action, pin)
-		watches(t, w, time.Minute, pass, code, "")
-		watches(t, must(f.verifier().Watch(pin)), time.Minute, pass, code, "")
+		expectWatch(t, w, time.Minute, pass, code, "")
+		expectWatch(t, must(f.verifier().Watch(pin)), time.Minute, pass, code, "")
 	}
 }
 
-func TestNoSettingStopsTheAskingUnderMachineWideTrust(t *testing.T) {
+func TestMachineWideTrustAlwaysAsksTheRegistry(t *testing.T) {
 	dead := httptest.NewServer(http.NotFoundHandler())
 	defer dead.Close()
 	for name, set := range map[string]func(f *fakeRegistry, o *Options){
@@ -177,12 +177,12 @@ func TestNoSettingStopsTheAskingUnderMachineWideTrust(t *testing.T) {
 			v := f.verifier()
 			set(f, &v.options)
 			w := must(v.Watch(pin))
-			watches(t, w, time.Minute, pass, pass, "")
+			expectWatch(t, w, time.Minute, pass, pass, "")
 			if got := w.Interval(365 * 24 * time.Hour); got != machineWideInterval {
 				t.Errorf("the interval is %s", got)
 			}
 			f.withdraw(ledger.ReleaseRevoke, pin)
-			watches(t, w, time.Minute, pass, Revoked, "")
+			expectWatch(t, w, time.Minute, pass, Revoked, "")
 		})
 	}
 }
@@ -212,7 +212,7 @@ func TestIntervalDoesNotOutlastMaxAge(t *testing.T) {
 	v := f.verifier()
 	v.options.MaxAge = Age(time.Hour)
 	w := must(v.Watch(f.approve("1.0.0")))
-	watches(t, w, time.Minute, pass, pass, "")
+	expectWatch(t, w, time.Minute, pass, pass, "")
 	if got := w.Interval(365 * 24 * time.Hour); got > 50*time.Minute || got < 40*time.Minute {
 		t.Errorf("the interval is %s", got)
 	}
@@ -396,7 +396,7 @@ func TestDownloadOutlastsTheWaitOfOneCheck(t *testing.T) {
 	w, fetcher := must(v.Watch(pin)), &v.statuses.of(f.home, "fake").fetcher
 	var d *listDownload
 	for d == nil {
-		watches(t, w, 100*time.Millisecond, pass, Stale, "no status")
+		expectWatch(t, w, 100*time.Millisecond, pass, Stale, "no status")
 		fetcher.mu.Lock()
 		d = fetcher.download
 		fetcher.mu.Unlock()
@@ -404,7 +404,7 @@ func TestDownloadOutlastsTheWaitOfOneCheck(t *testing.T) {
 	close(arrive)
 	<-d.done
 	before := downloads.Load()
-	watches(t, w, time.Minute, pass, Revoked, "")
+	expectWatch(t, w, time.Minute, pass, Revoked, "")
 	if downloads.Load() != before {
 		t.Error("the list was downloaded again")
 	}
@@ -461,4 +461,20 @@ func TestUnsignedAnswerWithdrawsNothing(t *testing.T) {
 			t.Errorf("%s: got %v", code, err)
 		}
 	}
+}
+
+// The status is read again after a following pin has fetched a release.
+func TestStatusThatIsDamagedWhileFollowingRefuses(t *testing.T) {
+	f := newFake(t)
+	pin := f.approve("1.0.0")
+	pin.Follow = true
+	next := f.approve("1.1.0")
+	f.lie = func(w http.ResponseWriter, r *http.Request) bool {
+		if filepath.Base(r.URL.Path) != "versions" {
+			return false
+		}
+		_ = os.WriteFile(statusFiles(f, "*.json")[0], []byte("{"), 0o600)
+		return json.MarshalWrite(w, versionList{Items: []rank{{next.Version, next.Digest, 2}}}) == nil
+	}
+	expect(t, f.verifier(), pin, Stale, "is damaged")
 }

@@ -143,41 +143,36 @@ func (v *Verifier) Check(ctx context.Context, pin lock.Pin) (*Release, error) {
 	}
 	var d decision
 	_, err = lock.Retry(pin, func(pin lock.Pin) error {
-		if d = v.decide(ctx, c, pin)[0]; d.problem != nil {
-			return d.problem
-		}
-		return nil
+		d = v.decide(ctx, c, pin)[0]
+		return d.err
 	})
 	return d.release, err
 }
 
-// A decision has a release or a problem.
+// A decision is the state of one pin's check. When [Verifier.decide] returns, it has a release or a [*Problem].
 type decision struct {
-	release *Release
-	problem *Problem
+	release  *Release
+	follower *follower
+	// mismatch says how the pin differs from its manifest.
+	err, mismatch error
 }
 
 // decide checks each pin. It asks each registry for its status only once.
 func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.Pin) []decision {
-	type claim struct {
-		release       *Release
-		follower      *follower
-		err, mismatch error
-	}
-	claims := make([]claim, len(pins))
+	decisions := make([]decision, len(pins))
 	signed := map[ledger.Origin][]*Release{}
 	for i, pin := range pins {
-		p := &claims[i]
-		if p.release, p.err = v.pinStore().open(c, pin); p.err != nil {
+		d := &decisions[i]
+		if d.release, d.err = v.pinStore().open(c, pin); d.err != nil {
 			continue
 		}
-		p.mismatch = p.release.attachPin(pin, c.trust, v.options)
-		if p.mismatch == nil && pin.Follow {
-			if p.follower, p.err = newFollower(c, p.release); p.err == nil {
-				signed[pin.Registry] = append(signed[pin.Registry], p.follower.releases...)
+		d.mismatch = d.release.attachPin(pin, c.trust, v.options)
+		if d.mismatch == nil && pin.Follow {
+			if d.follower, d.err = newFollower(c, d.release); d.err == nil {
+				signed[pin.Registry] = append(signed[pin.Registry], d.follower.releases...)
 			}
 		} else if pin.Signer != nil {
-			signed[pin.Registry] = append(signed[pin.Registry], p.release)
+			signed[pin.Registry] = append(signed[pin.Registry], d.release)
 		}
 	}
 	statuses := map[ledger.Origin]*statusResult{}
@@ -186,24 +181,21 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 			statuses[r.Origin] = c.status(ctx, r, signed[r.Origin])
 		}
 	}
-	decisions := make([]decision, len(pins))
 	for i, pin := range pins {
-		r, err := claims[i].release, claims[i].err
+		d := &decisions[i]
 		switch {
-		case err != nil || pin.Signer == nil:
-		case claims[i].follower != nil:
-			r, err = claims[i].follower.resolve(ctx, c, statuses[pin.Registry])
+		case d.err != nil || pin.Signer == nil:
+		case d.follower != nil:
+			d.release, d.err = d.follower.resolve(ctx, c, statuses[pin.Registry])
 		default:
-			err = c.checkApproved(statuses[pin.Registry], r)
+			d.err = c.checkApproved(statuses[pin.Registry], d.release)
 		}
 		// A pin that does not match its manifest is reported as such, even when there is no status.
-		if mismatch := claims[i].mismatch; mismatch != nil && (err == nil || isUndecided(err)) {
-			err = mismatch
+		if d.mismatch != nil && (d.err == nil || isUndecided(d.err)) {
+			d.err = d.mismatch
 		}
-		if err != nil {
-			decisions[i].problem = asProblem(pin.Name, err)
-		} else {
-			decisions[i].release = r
+		if d.err != nil {
+			d.release, d.err = nil, asProblem(pin.Name, d.err)
 		}
 	}
 	return decisions
@@ -311,8 +303,8 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 		result.Problems = append(result.Problems, problems...)
 		return result
 	}
-	if d.problem != nil {
-		return fail(*d.problem)
+	if d.err != nil {
+		return fail(*asProblem(pin.Name, d.err))
 	}
 	r := d.release
 	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
@@ -325,7 +317,7 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 	switch {
 	case o.AllowExec:
 	case o.NoConnect:
-		unallowed = v.pinStore().checkAllowedLaunch(pin)
+		_, unallowed = v.pinStore().checkAllowedLaunch(pin)
 	default:
 		unallowed = v.pinStore().checkAllowed(pin)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -46,7 +47,7 @@ func TestReplayedOlderStatus(t *testing.T) {
 	expect(t, offline(f.verifier(), 0), pin, Quarantined, "")
 }
 
-func TestStatusMustBeOfNow(t *testing.T) {
+func TestStatusMustBeRecent(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	asOf := expect(t, f.verifier(), pin, pass, "").AsOf()
@@ -154,7 +155,7 @@ func TestNewEpochNeedsTrustAndKeepsRevocations(t *testing.T) {
 	expect(t, f.verifier(), revoked, Revoked, "")
 }
 
-func TestDamagedMemoryRefuses(t *testing.T) {
+func TestDamagedStatusFileRefuses(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	expect(t, f.verifier(), pin, pass, "")
@@ -165,7 +166,7 @@ func TestDamagedMemoryRefuses(t *testing.T) {
 }
 
 // Another process stores a newer status while this one waits for its answer.
-func TestRaceIsNoRollback(t *testing.T) {
+func TestConcurrentCheckIsNotARollback(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	var once sync.Mutex
@@ -204,7 +205,7 @@ func TestZeroReleaseRefuses(t *testing.T) {
 }
 
 // Whoever has a retired key can sign a log of their own, short enough for that key's range.
-func TestRetiredKeyVouchesForNoStatus(t *testing.T) {
+func TestRetiredKeyCannotSignAStatus(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	next := must(signing.GenerateKey())
@@ -214,4 +215,21 @@ func TestRetiredKeyVouchesForNoStatus(t *testing.T) {
 	f.key = next
 	f.log(ledger.Entry{Action: ledger.KeyAdd})
 	expect(t, f.verifier(), pin, pass, "")
+}
+
+// The vectors are in the first formats, which every later version must open.
+func TestVectors(t *testing.T) {
+	path := func(name string) string { return filepath.Join("..", "docs", "vectors", name) }
+	f := newFake(t)
+	f.anchor = must(ledger.ParseAnchor(must(os.ReadFile(path("trust.json")))))
+	f.trust()
+	f.lie = func(w http.ResponseWriter, r *http.Request) bool {
+		http.ServeFile(w, r, path(map[string]string{"trust": "trust.json", "status": "update-7.json", "proof": "proof-3.json"}[filepath.Base(r.URL.Path)]))
+		return true
+	}
+	v := f.verifier()
+	v.now = func() time.Time { return time.Date(2026, 12, 25, 10, 52, 0, 0, time.UTC) }
+	expect(t, v, must(lock.Read(path("mcp-tools.lock")))[0], pass, "")
+	v.options.Offline = true
+	expect(t, v, must(lock.Read(path("revoked.lock")))[0], Revoked, "built from the wrong branch")
 }

@@ -43,22 +43,17 @@ type Watch struct {
 
 // Watch makes the checks that need no registry. Errors are as for [Verifier.Check].
 func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
-	c, err := v.client()
-	if err != nil {
-		return nil, err
-	}
-	w := &Watch{verifier: v}
-	if w.pinned, err = v.pinStore().open(c, pin); err == nil {
-		err = w.pinned.attachPin(pin, c.trust, v.options)
-	}
-	if err == nil && pin.Follow {
-		w.follower, err = newFollower(c, w.pinned)
-	}
-	if err != nil {
-		return nil, asProblem(pin.Name, err)
-	}
-	w.release, w.seen = w.pinned, []manifest.Digest{w.pinned.manifest.Digest()}
-	return w, nil
+	return withClient(v, pin.Name, func(c *registryClient) (*Watch, error) {
+		r, err := v.pinStore().open(c, pin)
+		if err == nil {
+			err = r.attachPin(pin, c.trust, v.options)
+		}
+		w := &Watch{verifier: v, pinned: r, release: r, seen: []manifest.Digest{pin.Digest}}
+		if err == nil && pin.Follow {
+			w.follower, err = newFollower(c, r)
+		}
+		return w, err
+	})
 }
 
 // Release returns the pinned release, or the one that the pin had followed to at the last [Watch.Check]. Only Check

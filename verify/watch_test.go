@@ -13,7 +13,7 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-func watches(t *testing.T, w *Watch, wait time.Duration, note, refusal Code, words string) {
+func expectWatch(t *testing.T, w *Watch, wait time.Duration, note, refusal Code, words string) {
 	t.Helper()
 	notes, p := w.Check(t.Context(), wait)
 	if refusal == pass && p != nil || refusal != pass && (p == nil || p.Code != refusal || !strings.Contains(p.Message, words)) {
@@ -24,7 +24,7 @@ func watches(t *testing.T, w *Watch, wait time.Duration, note, refusal Code, wor
 	}
 }
 
-func TestWatchGoesOnFromTheLastStatus(t *testing.T) {
+func TestWatchFallsBackToTheStoredStatus(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	older := must(json.Marshal(f.update(0)))
@@ -32,26 +32,26 @@ func TestWatchGoesOnFromTheLastStatus(t *testing.T) {
 	w := must(f.verifier().Watch(pin))
 	// A checkout of another branch does not disturb it.
 	_ = os.RemoveAll(pin.File + ".d")
-	watches(t, w, time.Minute, pass, pass, "")
+	expectWatch(t, w, time.Minute, pass, pass, "")
 
 	f.answer("status", http.StatusOK, older)
-	watches(t, w, time.Minute, Rollback, pass, "")
+	expectWatch(t, w, time.Minute, Rollback, pass, "")
 	f.lie = nil
 	f.log(ledger.Entry{Action: ledger.ReleaseQuarantine, Release: &pin.Release})
-	watches(t, w, time.Minute, pass, Quarantined, "the last good release is com.acme/notes@1.1.0")
+	expectWatch(t, w, time.Minute, pass, Quarantined, "the last good release is com.acme/notes@1.1.0")
 	f.answer("status", http.StatusOK, older)
-	watches(t, w, time.Minute, pass, Quarantined, "")
+	expectWatch(t, w, time.Minute, pass, Quarantined, "")
 	f.lie = nil
 	f.log(ledger.Entry{Action: ledger.ReleaseReinstate, Release: &pin.Release})
-	watches(t, w, time.Minute, pass, pass, "")
+	expectWatch(t, w, time.Minute, pass, pass, "")
 
 	f.lie = func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true }
-	watches(t, w, time.Millisecond, Unreachable, pass, "")
+	expectWatch(t, w, time.Millisecond, Unreachable, pass, "")
 	w.verifier.now = func() time.Time { return time.Now().Add(8 * 24 * time.Hour) }
-	watches(t, w, time.Millisecond, pass, Stale, "max_age is 7d")
+	expectWatch(t, w, time.Millisecond, pass, Stale, "max_age is 7d")
 
 	_ = w.verifier.EditTrust(func(t *Trust) error { t.Registries = nil; return nil })
-	watches(t, w, time.Millisecond, pass, Unapproved, "not trusted")
+	expectWatch(t, w, time.Millisecond, pass, Unapproved, "not trusted")
 }
 
 func TestMachineBoundsTheChoiceOnChange(t *testing.T) {

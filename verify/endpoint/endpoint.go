@@ -1,5 +1,5 @@
-// Package endpoint makes bounded JSON calls to a registry's /api/v1. It trusts nothing that it
-// reads: package verify checks the signatures.
+// Package endpoint makes JSON calls to a registry's /api/v1, with limits on time and size. Use [Get] and [Post]. It
+// verifies nothing that it reads: package verify checks the signatures. It is not supported API.
 package endpoint
 
 import (
@@ -57,17 +57,20 @@ var ErrUnreachable = errors.New("cannot reach the registry")
 // ErrTooLarge is wrapped, beside [ErrUnreachable], if the answer is larger than [Endpoint.MaxBytes].
 var ErrTooLarge = errors.New("its answer is larger than the limit")
 
-// A failure is a registry's own word that it could not decide.
-type failure struct{ cause *Error }
+// A serverError is a registry's answer that it could not handle the request.
+type serverError struct{ cause *Error }
 
-func (f failure) Error() string   { return f.cause.Message }
-func (f failure) Unwrap() []error { return []error{ErrUnreachable, f.cause} }
+func (f serverError) Error() string { return f.cause.Message }
+
+func (f serverError) Unwrap() []error { return []error{ErrUnreachable, f.cause} }
 
 // CheckURL reports whether base can be a registry's address.
 func CheckURL(base string) error {
 	u, err := url.Parse(base)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return errors.New("a registry's address is an http:// or https:// URL without credentials or a query, such as http://127.0.0.1:8080")
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" ||
+		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return errors.New("a registry's address is an http:// or https:// URL without credentials or a query, " +
+			"such as http://127.0.0.1:8080")
 	}
 	return nil
 }
@@ -121,11 +124,12 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 	}
 	refusal := &Error{Status: status}
 	if strictjson.Unmarshal(data, refusal) != nil || refusal.Code == "" {
-		return answer, fmt.Errorf("%w at %s: the answer (HTTP %d) is not from an Assay registry", ErrUnreachable, e.URL, status)
+		return answer, fmt.Errorf("%w at %s: the answer (HTTP %d) is not from an Assay registry",
+			ErrUnreachable, e.URL, status)
 	}
 	refusal.Message = fmt.Sprintf("%.2000s", refusal.Message)
 	if refusal.Code != "corrupt" && (status >= 500 || status == http.StatusTooManyRequests) {
-		return answer, failure{refusal}
+		return answer, serverError{refusal}
 	}
 	return answer, refusal
 }
@@ -134,7 +138,8 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 func (e Endpoint) exchange(
 	ctx context.Context, method, path string, body []byte, progress func(),
 ) (int, []byte, error) {
-	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(e.URL, "/")+"/api/v1"+path, bytes.NewReader(body))
+	address := strings.TrimRight(e.URL, "/") + "/api/v1" + path
+	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -163,8 +168,8 @@ func (r progressReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
-// readAnswer counts the bytes after the transport has inflated them. Unlike [io.ReadAll] it joins
-// the pieces only of an answer that it accepts, so one that never ends takes the limit just once.
+// readAnswer applies the limit after decompression. Unlike [io.ReadAll], it copies the pieces together only if it
+// accepts the answer, so an endless answer uses no more memory than the limit.
 func readAnswer(body io.Reader, limit int) ([]byte, error) {
 	body = io.LimitReader(body, int64(limit)+1)
 	var pieces [][]byte
@@ -173,7 +178,8 @@ func readAnswer(body io.Reader, limit int) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if pieces, total = append(pieces, piece), total+len(piece); len(piece) < pieceBytes && total <= limit {
+		pieces, total = append(pieces, piece), total+len(piece)
+		if len(piece) < pieceBytes && total <= limit {
 			return slices.Concat(pieces...), nil
 		}
 	}

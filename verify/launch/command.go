@@ -12,10 +12,10 @@ type runner struct {
 	start []string
 	// long gives the one name by which an option with several names is known here.
 	long map[string]string
-	// switches take no value, and valued options do. Docker's list of switches is whole, so it needs no other list.
+	// switches take no value, and valued options do. All of Docker's switches are listed, so it needs no valued.
 	switches, valued []string
-	// routine switches change nothing about what runs.
-	routine []string
+	// cosmetic switches change nothing about what runs.
+	cosmetic []string
 }
 
 var runners = map[Registry]runner{
@@ -24,8 +24,9 @@ var runners = map[Registry]runner{
 		long:  map[string]string{"-y": "--yes", "-q": "--quiet", "-p": "--package", "-c": "--call"},
 		switches: strings.Fields(`--yes --no --quiet -s --silent --verbose -f --force --offline --prefer-offline
 			--prefer-online --ignore-scripts --ignore-existing --legacy-peer-deps`),
-		valued:  strings.Fields("--package --call --registry --cache --userconfig --node-options --loglevel --prefix -C -w"),
-		routine: []string{"--yes", "--quiet"},
+		valued: strings.Fields(`--package --call --registry --cache --userconfig --node-options --loglevel --prefix
+			-C -w`),
+		cosmetic: []string{"--yes", "--quiet"},
 	},
 	PyPI: {
 		start: []string{"uvx"},
@@ -37,7 +38,7 @@ var runners = map[Registry]runner{
 			--index --default-index -i --index-url --extra-index-url --index-strategy -f --find-links --prerelease
 			--exclude-newer -c --constraints --overrides --resolution --refresh-package --reinstall-package
 			-P --upgrade-package --python-preference --color -C`),
-		routine: []string{"--quiet"},
+		cosmetic: []string{"--quiet"},
 	},
 	OCI: {
 		start: []string{"docker", "run", "-i", "--rm"},
@@ -49,7 +50,7 @@ var runners = map[Registry]runner{
 		switches: strings.Fields(`--interactive --tty --detach --quiet --publish-all --rm --init --read-only
 			--privileged --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --use-api-socket
 			--help`),
-		routine: []string{"--interactive", "--rm"},
+		cosmetic: []string{"--interactive", "--rm"},
 	},
 }
 
@@ -73,7 +74,7 @@ type Command struct {
 type Option struct {
 	// Name is the long name, where there is one.
 	Name, Value string
-	// words spell the option. They are empty for all but the first in a group such as -it.
+	// words are the option as it was written. They are empty for all but the first in a group such as -it.
 	words []string
 }
 
@@ -162,7 +163,7 @@ func (c Command) IsPlain() bool {
 }
 
 func (c Command) isPlain(o Option) bool {
-	return o.Value == "" && slices.Contains(runners[c.Registry].routine, o.Name) || c.passes(o)
+	return o.Value == "" && slices.Contains(runners[c.Registry].cosmetic, o.Name) || c.passes(o)
 }
 
 // passes reports whether the option hands one of the runner's own variables to a container.

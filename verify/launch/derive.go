@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -28,7 +29,7 @@ func (p Package) Command(variables []string) ([]string, error) {
 		return nil, err
 	}
 	needed := func(in Input) bool {
-		_, fixed := in.Fixed()
+		_, fixed := in.fixedValue()
 		return !fixed && in.IsRequired()
 	}
 	if slices.ContainsFunc(p.Arguments, needed) || slices.ContainsFunc(p.runtime().open, needed) {
@@ -48,9 +49,9 @@ func (p Package) Start(variables []string) ([]string, error) {
 	}
 	spec, _ := p.Spec()
 	r := p.runtime()
-	if r.stray != "" {
+	if r.unusable != "" {
 		return nil, fmt.Errorf("its runtime argument %.80q is not an option of %s",
-			r.stray, runners[p.Registry].start[0])
+			r.unusable, runners[p.Registry].start[0])
 	}
 	if base, v := p.imageBase(), p.PackageVersion(); p.Registry == OCI && base != "" {
 		if host, _, _ := strings.Cut(base, "/"); !strings.HasPrefix(v.Name, normalHost(host)+"/") {
@@ -87,7 +88,7 @@ func (p Package) Start(variables []string) ([]string, error) {
 	return append(words, spec), nil
 }
 
-// refusePlaceholders keeps a document from reading any variable of the user's. A launch has no way to escape one.
+// refusePlaceholders keeps a document from reading the user's variables. A launch cannot escape a placeholder.
 func refusePlaceholders(words []string) error {
 	if i := slices.IndexFunc(words, placeholder().MatchString); i >= 0 {
 		return fmt.Errorf("its argument %.80q would be filled in from your environment", words[i])
@@ -100,7 +101,7 @@ func (in Input) isNamed() bool { return in.Type == "named" && in.Name != "" }
 // fixedArguments returns the words of each package argument that the document spells out in full.
 func (p Package) fixedArguments() (arguments [][]string) {
 	for _, in := range p.Arguments {
-		if value, fixed := in.Fixed(); fixed && in.isNamed() {
+		if value, fixed := in.fixedValue(); fixed && in.isNamed() {
 			arguments = append(arguments, []string{in.Name, value})
 		} else if fixed {
 			arguments = append(arguments, []string{value})
@@ -109,7 +110,7 @@ func (p Package) fixedArguments() (arguments [][]string) {
 	return arguments
 }
 
-// runtimeArguments are a package's runtime arguments, sorted by what becomes of them.
+// runtimeArguments are a package's runtime arguments, sorted by kind.
 type runtimeArguments struct {
 	// fixed are the options that the document spells out in full.
 	fixed []Option
@@ -117,11 +118,11 @@ type runtimeArguments struct {
 	open []Input
 	// variables are those that -e gives to a container.
 	variables []Input
-	// stray is a fixed word that is no option. Before the package, the runner would run that instead.
-	stray string
+	// unusable is a fixed word that is not an option. The runner would take it for the package to run.
+	unusable string
 }
 
-// runtime passes over what real documents repeat of the command itself: "run", "-i", "-y" and the package's name.
+// runtime sorts the runtime arguments. It skips what documents repeat of the command, such as "run" and "-y".
 func (p Package) runtime() (r runtimeArguments) {
 	run := runners[p.Registry]
 	for rest := p.RuntimeArguments; len(rest) > 0; {
@@ -140,16 +141,16 @@ func (p Package) runtime() (r runtimeArguments) {
 			in.Value, in.Variables, in.Choices = rest[0].Value, rest[0].Variables, rest[0].Choices
 			rest = rest[1:]
 		}
-		switch value, fixed := in.Fixed(); {
+		switch value, fixed := in.fixedValue(); {
 		case !in.isNamed() && fixed:
 			if value != "run" && !slices.Contains(run.start, value) && !p.isNamedBy(value) {
-				r.stray = value
+				r.unusable = value
 			}
 		case run.isSwitch(in.Name) && (in.Value == "" || fixed):
 			// A boolean without a value is the user's to switch on.
 			if !fixed && in.Format == "boolean" && !in.Required {
 				r.open = append(r.open, in)
-			} else if value != "false" && !slices.Contains(run.routine, in.Name) {
+			} else if value != "false" && !slices.Contains(run.cosmetic, in.Name) {
 				r.fixed = append(r.fixed, Option{Name: in.Name, words: []string{spelled}})
 			}
 		case p.Registry == OCI && in.Name == "--env":
@@ -157,7 +158,7 @@ func (p Package) runtime() (r runtimeArguments) {
 				in.Choices = nil
 				r.variables = append(r.variables, in)
 			} else if in.Name != "" {
-				r.stray = in.Name
+				r.unusable = in.Name
 			}
 		case fixed:
 			r.fixed = append(r.fixed, Option{Name: in.Name, Value: value, words: []string{spelled, value}})
@@ -186,21 +187,16 @@ func (p Package) isNamedBy(word string) bool {
 
 // harmlessOption matches the options that a derived command keeps, as "NAME=VALUE". They limit the server, or say
 // how it is run. Any other could choose other code, or give a container the host's files, network or privileges.
-var harmlessOption = map[Registry]func(string) bool{
-	NPM:  matcher(`^--(silent|offline|prefer-offline|prefer-online|ignore-scripts)=$`),
-	PyPI: matcher(`^--((offline|isolated|no-cache|no-build|no-progress|refresh)=|python=[\d.<>=,]+)$`),
-	OCI: matcher(`^--((init|read-only|no-healthcheck|quiet)=|network=(none|bridge)|ipc=(none|private)|` +
+var harmlessOption = map[Registry]func() *regexp.Regexp{
+	NPM:  pattern(`^--(silent|offline|prefer-offline|prefer-online|ignore-scripts)=$`),
+	PyPI: pattern(`^--((offline|isolated|no-cache|no-build|no-progress|refresh)=|python=[\d.<>=,]+)$`),
+	OCI: pattern(`^--((init|read-only|no-healthcheck|quiet)=|network=(none|bridge)|ipc=(none|private)|` +
 		`security-opt=no-new-privileges([:=]true)?|` +
 		`(cap-drop|memory|memory-swap|cpus|pids-limit|shm-size|user|workdir|tmpfs|platform|pull|stop-timeout)=.+)$`),
 }
 
-func matcher(expression string) func(string) bool {
-	compiled := pattern(expression)
-	return func(text string) bool { return compiled().MatchString(text) }
-}
-
 func (o Option) checkHarmless(registry Registry) error {
-	if harmless := harmlessOption[registry]; harmless == nil || !harmless(o.Name+"="+o.Value) {
+	if harmless := harmlessOption[registry]; harmless == nil || !harmless().MatchString(o.Name+"="+o.Value) {
 		return fmt.Errorf("it gives its runner the option %.120q, which you have to type yourself if you agree to it",
 			strings.Join(o.words, " "))
 	}

@@ -300,7 +300,7 @@ func TestMoveCommand(t *testing.T) {
 
 func remotes(urls string) (d Document) {
 	for url := range strings.FieldsSeq(urls) {
-		d.Remotes = append(d.Remotes, Remote{Type: StreamableHTTP, URL: "https://" + url})
+		d.Remotes = append(d.Remotes, Remote{Type: streamableHTTP, URL: "https://" + url})
 	}
 	return d
 }

@@ -23,7 +23,7 @@ var errDropped = errors.New("it no longer has the pinned package")
 // fixes. The user's own options and arguments stay, and so does a mirror. A command that names no version stays as
 // it is. It is an error if the command names a version and cannot be moved, since it would go on running that one.
 func MoveCommand(earlier, later Document, command []string) (Move, error) {
-	named := earlier.named(command)
+	named := earlier.exactMentions(command)
 	if len(named) == 0 {
 		return Move{Command: command}, checkNoOtherVersion(earlier, later, command)
 	}
@@ -42,7 +42,7 @@ func MoveCommand(earlier, later Document, command []string) (Move, error) {
 				return Move{}, err
 			}
 		}
-		spec, err := m.respell(to)
+		spec, err := m.withVersionOf(to)
 		if err != nil {
 			return Move{}, err
 		}
@@ -65,7 +65,7 @@ func MoveCommand(earlier, later Document, command []string) (Move, error) {
 	if move.Command, err = move.withFixedParts(); err != nil {
 		return Move{}, err
 	}
-	// The variables are not in the command, so the command must lead back to the listing that has the right ones.
+	// The command does not show the variables, so it must select the entry that has the right ones.
 	if found, _ := later.Find(move.Command); !slices.Equal(found.fixedVariables(), move.To.fixedVariables()) {
 		return Move{}, errAmbiguous
 	}
@@ -87,15 +87,15 @@ func checkNoOtherVersion(earlier, later Document, command []string) error {
 			_, _, version := cutSpec(m.Registry, m.spec)
 			exact = isExact(m.Registry, version)
 		}
-		if exact && m.likeness >= sameLastName {
+		if exact && m.confidence >= sameLastName {
 			return fmt.Errorf("the pinned command runs %.200q, which is not the pinned release's version", m.spec)
 		}
 	}
 	return nil
 }
 
-// respell returns the word with another version, in the user's spelling of the name.
-func (m mention) respell(to Package) (string, error) {
+// withVersionOf returns the word with another version. It keeps the user's spelling of the name.
+func (m mention) withVersionOf(to Package) (string, error) {
 	if m.PackageVersion() == to.PackageVersion() {
 		return m.spec, nil
 	}
@@ -135,7 +135,7 @@ func isSubset(some, all []string) bool {
 
 // withFixedParts replaces what the earlier package fixes in the command with what the later one does.
 func (m Move) withFixedParts() ([]string, error) {
-	if stray := m.To.runtime().stray; stray != "" && stray != m.From.runtime().stray {
+	if stray := m.To.runtime().unusable; stray != "" && stray != m.From.runtime().unusable {
 		return nil, fmt.Errorf("it adds the runtime argument %.80q, which no command can keep", stray)
 	}
 	for _, v := range m.To.fixedVariables() {
@@ -171,15 +171,15 @@ func (m Move) withFixedParts() ([]string, error) {
 		c.Options = append(c.Options, o)
 	}
 	var call Invocation
-	if slices.Equal(oldArgs, newArgs) || call.takes(m.To.Arguments, c.Arguments) && !m.Drops {
+	if slices.Equal(oldArgs, newArgs) || call.matchesArguments(m.To.Arguments, c.Arguments) && !m.Drops {
 		return c.Words(), nil
 	}
 	if len(c.Arguments) < len(oldArgs) || !slices.Equal(c.Arguments[:len(oldArgs)], oldArgs) {
 		return nil, errChanged
 	}
-	wasDeclared := call.takes(m.From.Arguments, c.Arguments)
+	wasDeclared := call.matchesArguments(m.From.Arguments, c.Arguments)
 	c.Arguments = slices.Concat(newArgs, c.Arguments[len(oldArgs):])
-	if wasDeclared && !call.takes(m.To.Arguments, c.Arguments) {
+	if wasDeclared && !call.matchesArguments(m.To.Arguments, c.Arguments) {
 		return nil, errChanged
 	}
 	return c.Words(), refusePlaceholders(newArgs)
@@ -200,29 +200,29 @@ func successorOf(earlier, later Document, was Package) (Package, error) {
 	}
 	version, ok := successor(old, earlier.exactVersionsOf(old), candidates)
 	if !ok {
-		version, ok = successor(old, earlier.only(fixesAsBefore).exactVersionsOf(old),
-			later.only(fixesAsBefore).exactVersionsOf(old))
+		version, ok = successor(old, earlier.filter(fixesAsBefore).exactVersionsOf(old),
+			later.filter(fixesAsBefore).exactVersionsOf(old))
 	}
 	if !ok {
 		return Package{}, errAmbiguous
 	}
-	listings := later.listingsOf(version)
-	if i := slices.IndexFunc(listings, fixesAsBefore); i >= 0 {
-		return listings[i], nil
+	entries := later.entriesOf(version)
+	if i := slices.IndexFunc(entries, fixesAsBefore); i >= 0 {
+		return entries[i], nil
 	}
 	sameTransport := func(p Package) bool { return p.isStdio() == was.isStdio() }
-	before, after := earlier.only(sameTransport).listingsOf(old), later.only(sameTransport).listingsOf(version)
+	before, after := earlier.filter(sameTransport).entriesOf(old), later.filter(sameTransport).entriesOf(version)
 	if len(before) != 1 || len(after) != 1 {
 		return Package{}, errAmbiguous
 	}
 	return after[0], nil
 }
 
-func (d Document) only(keep func(Package) bool) Document {
+func (d Document) filter(keep func(Package) bool) Document {
 	return Document{Packages: slices.DeleteFunc(slices.Clone(d.Packages), func(p Package) bool { return !keep(p) })}
 }
 
-// successor picks among the versions of one package. An answer counts only if it is the only one on both sides.
+// successor returns the later version that replaces old. A match counts only if it is unique in both documents.
 func successor(old PackageVersion, earlier, later []PackageVersion) (PackageVersion, bool) {
 	if slices.Contains(later, old) {
 		return old, true
@@ -291,7 +291,7 @@ func IsVersionUpdate(earlier, later Document, index int) bool {
 	if !next.isExact() || old.repository != next.repository {
 		return false
 	}
-	// The member may repeat the tag or the digest, and is no place for other text.
+	// The version field may repeat the tag or the digest, and must hold no other text.
 	if is.Version != was.Version && is.Version != next.tag && is.Version != next.digest && !isExact(OCI, is.Version) {
 		return false
 	}
@@ -302,7 +302,7 @@ func IsVersionUpdate(earlier, later Document, index int) bool {
 	if next.tag != "" && variant(next.tag) != variant(old.tag) {
 		return false
 	}
-	// A following pin would have to guess among several that changed at once, and it does not.
+	// A following pin does not guess among several images that changed at once.
 	successor, err := successorOf(earlier, later, was)
 	return err == nil && successor.PackageVersion() == is.PackageVersion()
 }

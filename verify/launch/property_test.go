@@ -26,7 +26,7 @@ func randomPackage(r *rand.Rand) (p Package, fixed []string) {
 			Input{Type: "named", Name: name, Choices: []string{"a", "b"}},
 			Input{Choices: []string{"c"}, Repeated: r.IntN(2) == 0},
 			Input{Value: "in={v}", Variables: map[string]Input{"v": {}}})
-		if text, ok := in.Fixed(); ok {
+		if text, ok := in.fixedValue(); ok {
 			fixed = append(fixed, text)
 		}
 		p.Arguments = append(p.Arguments, in)

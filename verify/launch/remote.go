@@ -12,11 +12,11 @@ import (
 // urlVariable matches a {name} in a remote's URL, which real documents often leave undeclared.
 var urlVariable = pattern(`\{[\w-]+\}`)
 
-// FixedURL returns the remote's URL, or says why Assay cannot use it as it stands.
+// FixedURL returns the remote's URL, or says why Assay cannot use it unchanged.
 func (r Remote) FixedURL() (string, error) {
-	url, fixed := Input{Value: r.URL, Variables: r.Variables}.Fixed()
+	url, fixed := Input{Value: r.URL, Variables: r.Variables}.fixedValue()
 	switch {
-	case r.Type != StreamableHTTP:
+	case r.Type != streamableHTTP:
 		return "", fmt.Errorf("its remote speaks %.40q, and only streamable-http can be captured", r.Type)
 	case r.URL == "":
 		return "", errors.New("its remote has no URL")
@@ -53,7 +53,7 @@ func (r Remote) values(url string) ([]string, bool) {
 
 func (r Remote) variable(braced string) Input { return r.Variables[strings.Trim(braced, "{}")] }
 
-// FindRemote returns the remote that a URL is one of. The URL may hold placeholders.
+// FindRemote returns the remote that matches a URL. The URL may hold placeholders.
 func (d Document) FindRemote(url string) (Remote, bool) {
 	if remotes := d.remotesAt(url); len(remotes) > 0 {
 		return remotes[0], true
@@ -61,11 +61,11 @@ func (d Document) FindRemote(url string) (Remote, bool) {
 	return Remote{}, false
 }
 
-// remotesAt puts those first that Assay can speak to.
+// remotesAt returns the remotes that match a URL, with those that use Streamable HTTP first.
 func (d Document) remotesAt(url string) []Remote {
 	var streamable, others []Remote
 	for _, r := range d.Remotes {
-		if _, ok := r.values(url); ok && r.Type == StreamableHTTP {
+		if _, ok := r.values(url); ok && r.Type == streamableHTTP {
 			streamable = append(streamable, r)
 		} else if ok {
 			others = append(others, r)
@@ -86,8 +86,8 @@ type Request struct {
 // ErrNoRemote says that a URL is not among the document's remotes.
 var ErrNoRemote = errors.New("the URL is none of the document's remotes")
 
-// BindRemote is [Document.FindRemote], and the values in the URL and of the declared headers must be ones that the
-// remote allows. The errors repeat no value.
+// BindRemote is [Document.FindRemote], but also requires that the remote allows the values in the URL and in the
+// declared headers. The errors repeat no value.
 func (d Document) BindRemote(request Request) (Remote, error) {
 	err := ErrNoRemote
 	for _, r := range d.remotesAt(request.URL) {
@@ -108,7 +108,7 @@ func (r Remote) check(request Request) error {
 			}
 			value = request.Getenv(strings.Trim(value, "${}"))
 		}
-		if !r.variable(name).Accepts(value) {
+		if !r.variable(name).accepts(value) {
 			return fmt.Errorf("the URL has a value for %.80s that the manifest's remote does not allow", name)
 		}
 	}
@@ -123,7 +123,7 @@ func (r Remote) check(request Request) error {
 	}
 	for _, in := range r.Headers {
 		for _, value := range request.Header.Values(in.Name) {
-			if !in.asVariable().Accepts(value) {
+			if !in.asVariable().accepts(value) {
 				return fmt.Errorf("the value of the header %.80q is not one that the manifest's remote allows", in.Name)
 			}
 		}
@@ -147,20 +147,20 @@ func staysInPlace(start, value string) bool {
 
 var (
 	headerName = pattern(`^[A-Za-z0-9_-]+$`)
-	// ownHeader matches the headers that belong to the connection, the protocol or the user's login.
-	ownHeader = pattern(`(?i)^(host|authorization|accept|accept-encoding|connection|upgrade|transfer-encoding|` +
+	// reservedHeader matches the headers that belong to the connection, the protocol or the user's login.
+	reservedHeader = pattern(`(?i)^(host|authorization|accept|accept-encoding|connection|upgrade|transfer-encoding|` +
 		`last-event-id|(content|proxy|mcp)-.*)$`)
 )
 
 // OpenHeaders returns the headers whose values the user gives.
 func (r Remote) OpenHeaders() []Input {
-	return slices.DeleteFunc(slices.Clone(r.Headers), func(in Input) bool { return !in.isUsers() })
+	return slices.DeleteFunc(slices.Clone(r.Headers), func(in Input) bool { return !in.isUserSupplied() })
 }
 
 // AddHeaders adds the headers whose values the remote fixes. One that the launch sets itself stays.
 func (r Remote) AddHeaders(header http.Header) {
 	for _, h := range fixedValues(r.Headers) {
-		if headerName().MatchString(h.name) && !ownHeader().MatchString(h.name) && header.Get(h.name) == "" {
+		if headerName().MatchString(h.name) && !reservedHeader().MatchString(h.name) && header.Get(h.name) == "" {
 			header.Set(h.name, h.value)
 		}
 	}
@@ -175,9 +175,9 @@ func withoutURLVersions(url string) string {
 	return scheme + "://" + host + urlVersion().ReplaceAllString("/"+path, "$1#$7")
 }
 
-// MoveURL returns the later document's URL for one of the earlier document's. That is the same URL if the later one
-// has it, or else the only one that differs from it in a version such as /v2/. A server's only remote may also move
-// anywhere, unless the launch sends credentials: where those go is the user's decision.
+// MoveURL returns the later document's URL for one of the earlier document's. That is the same URL if the later
+// document has it, or else the only one that differs in a version such as /v2/. A server's only remote may also move
+// anywhere, unless the launch sends credentials, because only the user decides where those go.
 func MoveURL(earlier, later Document, url string, sendsCredentials bool) (string, error) {
 	_, was := earlier.FindRemote(url)
 	if _, is := later.FindRemote(url); is || !was {
@@ -201,7 +201,7 @@ func (d Document) urls(keep func(string) bool) (urls []string) {
 		if err != nil {
 			url = r.URL
 		}
-		if r.Type == StreamableHTTP && url != "" && keep(url) {
+		if r.Type == streamableHTTP && url != "" && keep(url) {
 			urls = append(urls, url)
 		}
 	}

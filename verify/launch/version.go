@@ -17,7 +17,7 @@ func pattern(expression string) func() *regexp.Regexp {
 // maxVersionBytes is below npm's limit, past which it reads a version as a tag.
 const maxVersionBytes = 128
 
-// These keep a publisher's text from becoming an option, a URL, a range or a file on a command line.
+// These patterns keep a publisher's text from becoming an option, a URL, a range or a file on a command line.
 var (
 	npmName = pattern(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`)
 	// npm reads a number above 2^53 as a tag.
@@ -46,8 +46,8 @@ const (
 	dockerHub   = "docker.io"
 )
 
-// A PackageVersion is one version of one package, in a spelling that is the same for all the spellings that its
-// registry takes for the same. Use [PackageVersion.Same] to compare two, since an image has two kinds of version.
+// A PackageVersion is one version of one package, in a normal form: spellings that a registry treats as equal give
+// equal values. Use [PackageVersion.Same] to compare two, because an image has both a tag and a digest.
 type PackageVersion struct {
 	Registry Registry
 	// Name includes the host of an image.

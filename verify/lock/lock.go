@@ -1,7 +1,6 @@
 // Package lock reads and writes mcp-tools.lock. docs/lockfile.md specifies the format.
 //
-// Any pull request can edit a lockfile, so a [Pin] is a claim and holds no trust:
-// package verify decides whether it stands.
+// Start with [Read]. Any pull request can edit a lockfile, so a [Pin] is only a claim. Package verify checks it.
 package lock
 
 import (
@@ -12,7 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
@@ -26,68 +27,6 @@ const (
 	// maxBytes has room for some 150,000 definitions.
 	maxBytes = 32 << 20
 )
-
-// A Pin fixes one server to one release and one way of starting it.
-type Pin struct {
-	// File is the path of the lockfile that holds the pin.
-	File string `json:"-"`
-
-	ledger.Release
-	// Registry and Signer are both unset in an unsigned pin.
-	Registry ledger.Origin  `json:"registry,omitempty"`
-	Signer   *ledger.Signer `json:"signer,omitempty"`
-	// Follow takes the publisher's releases as the registry approves them, from this one on.
-	Follow      bool         `json:"follow,omitzero"`
-	Launch      Launch       `json:"launch,omitzero"`
-	Guard       Guard        `json:"guard,omitzero"`
-	Definitions []Definition `json:"definitions"`
-	// PinnedBy says who made the pin. Nothing vouches for it.
-	PinnedBy string `json:"pinnedBy,omitempty"`
-
-	revision revision
-}
-
-// A Definition is the digest of one greeting or definition of the pinned manifest.
-type Definition struct {
-	Kind   manifest.Kind   `json:"kind"`
-	Name   string          `json:"name,omitempty"`
-	Digest manifest.Digest `json:"digest"`
-}
-
-// NewPin returns an unsigned pin of m, without a launch.
-func NewPin(file string, m *manifest.Manifest) Pin {
-	pin := Pin{File: file, Release: ledger.Release{Ref: m.Ref(), Digest: m.Digest()}}
-	for _, d := range m.Parts() {
-		if d.Kind != manifest.KindServer {
-			pin.Definitions = append(pin.Definitions, Definition{d.Kind, d.Name, d.Digest})
-		}
-	}
-	return pin
-}
-
-// Equal reports whether two pins say the same, whoever made them and wherever they lie.
-func (p Pin) Equal(other Pin) bool {
-	p.PinnedBy, other.PinnedBy = "", ""
-	a, errA := files.Encode(p)
-	b, errB := files.Encode(other)
-	return errA == nil && errB == nil && slices.Equal(a, b)
-}
-
-func (p Pin) check() error {
-	if _, err := manifest.ParseRef(p.Ref.String()); err != nil || p.Version == "" || p.Digest.IsZero() {
-		return errors.New("a pin needs a name, a version and a digest")
-	}
-	if (p.Registry == "") != (p.Signer == nil) {
-		return fmt.Errorf("%s: a pin has both a registry and a signer, or neither", p.Name)
-	}
-	if p.Follow && p.Signer == nil {
-		return fmt.Errorf("%s: an unsigned pin has no catalog to follow", p.Name)
-	}
-	if err := cmp.Or(p.Launch.Check(), p.Guard.check()); err != nil {
-		return fmt.Errorf("%s: %w", p.Name, err)
-	}
-	return nil
-}
 
 type document struct {
 	MediaType string `json:"mediaType"`
@@ -119,7 +58,8 @@ func parse(path string, data []byte) ([]Pin, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if doc.MediaType != mediaType {
-		return nil, fmt.Errorf("%s: not a lockfile that this version can read: its mediaType is not %s", path, mediaType)
+		return nil, fmt.Errorf("%s: not a lockfile that this version can read: its mediaType is not %s",
+			path, mediaType)
 	}
 	slices.SortFunc(doc.Servers, byName)
 	for i, pin := range doc.Servers {
@@ -161,4 +101,142 @@ func Find(dir string) (string, error) {
 			return filepath.Join(start, FileName), nil
 		}
 	}
+}
+
+// maxRereads bounds how often [Retry] starts again because the lockfile was rewritten.
+const maxRereads = 20
+
+// A revision tells one state of a lockfile from another. It is zero in a pin that was not read from one.
+type revision struct {
+	modified time.Time
+	digest   manifest.Digest
+}
+
+// Retry calls check with the pin. If that fails and the lockfile has been rewritten since the pin was
+// read, it calls check again with the pin that is there now. It returns the last pin and error.
+//
+// A pin, its evidence and its allowance are separate files, and readers take no lock. So a check
+// that overlaps the end of "assay pin" may see the old pin with the new files.
+func Retry(pin Pin, check func(Pin) error) (Pin, error) {
+	err := check(pin)
+	for tries := 0; err != nil && tries < maxRereads && !pin.revision.digest.IsZero(); tries++ {
+		// A lockfile that cannot be read any more has no better pin to offer.
+		pins, _ := Read(pin.File)
+		now, found := Lookup(pins, pin.Name)
+		if !found || now.revision.digest == pin.revision.digest && now.revision.modified.Equal(pin.revision.modified) {
+			break
+		}
+		pin = now
+		err = check(pin)
+	}
+	return pin, err
+}
+
+// Write puts the pin and its evidence in pin.File, in place of any pin of that name.
+// If it fails, the files are as they were.
+func Write(pin Pin, evidence ledger.Evidence) error {
+	if err := pin.check(); err != nil {
+		return err
+	}
+	return edit(pin, evidence, func(pins []Pin) []Pin {
+		if old, ok := Lookup(pins, pin.Name); ok && old.Equal(pin) {
+			return pins
+		}
+		return append(without(pins, pin), pin)
+	})
+}
+
+// Remove takes the pin of that name and its evidence out of pin.File. If it fails, the files are as they were.
+func Remove(pin Pin) error {
+	return edit(pin, ledger.Evidence{}, func(pins []Pin) []Pin { return without(pins, pin) })
+}
+
+func without(pins []Pin, pin Pin) []Pin {
+	return slices.DeleteFunc(pins, func(p Pin) bool { return byName(p, pin) == 0 })
+}
+
+func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
+	dir := pin.File + ".d"
+	if err := cmp.Or(files.RefuseLink(pin.File), files.RefuseLink(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	unlock, err := files.Lock(filepath.Join(dir, ".lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	pins, err := Read(pin.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	pins = change(pins)
+	slices.SortFunc(pins, byName)
+	lockfile, err := files.Encode(document{mediaType, pins})
+	if err != nil {
+		return err
+	}
+	if len(lockfile) > maxBytes {
+		return fmt.Errorf("%s would be larger than the limit of %d bytes; keep some pins in another lockfile",
+			pin.File, maxBytes)
+	}
+	// The lockfile comes last. Until then the evidence may not match the old pin, so package verify
+	// keeps a backup of the old evidence, for readers and in case of a crash.
+	return replace([]file{
+		{filepath.Join(dir, ".gitattributes"), []byte("* -text\n")},
+		{filepath.Join(dir, ".gitignore"), []byte(".lock\n")},
+		{pin.evidencePath("manifest"), evidence.Manifest},
+		{pin.evidencePath("publisher"), evidence.Bundle},
+		{pin.evidencePath("approval"), evidence.Approval},
+		{pin.File, lockfile},
+	})
+}
+
+// A file with nil data is absent.
+type file struct {
+	path string
+	data []byte
+}
+
+// replace writes each file in turn, and puts the earlier ones back if one fails.
+func replace(list []file) error {
+	if len(list) == 0 {
+		return nil
+	}
+	next := list[0]
+	if err := files.RefuseLink(next.path); err != nil {
+		return err
+	}
+	old, err := files.Read(next.path, files.MaxBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := files.WriteOrRemove(next.path, next.data, 0o644); err != nil {
+		return err
+	}
+	if err := replace(list[1:]); err != nil {
+		return errors.Join(err, files.WriteOrRemove(next.path, old, 0o644))
+	}
+	return nil
+}
+
+// evidencePath is the same for every version of a server, so that git shows what has changed in an update.
+func (p Pin) evidencePath(part string) string {
+	return filepath.Join(p.File+".d", files.Name(part, p.Name))
+}
+
+// Evidence returns the pin's files beside the lockfile, unchecked. An unsigned pin has only a manifest.
+func (p Pin) Evidence(limits manifest.Limits) (e ledger.Evidence, err error) {
+	e.Manifest, err = files.Read(p.evidencePath("manifest"), limits.WithDefaults().Bytes)
+	if err != nil || p.Signer == nil {
+		return e, err
+	}
+	if e.Bundle, err = files.Read(p.evidencePath("publisher"), signing.MaxBundleBytes); err != nil {
+		return e, err
+	}
+	e.Approval, err = files.Read(p.evidencePath("approval"), signing.MaxBundleBytes)
+	return e, err
 }

@@ -92,7 +92,7 @@ func TestTargetGetsOnlyWhatIsNamed(t *testing.T) {
 	for _, name := range []string{"NAMED", "UNNAMED", "ASSAY_TOKEN"} {
 		t.Setenv(name, "value")
 	}
-	target, err := Launch{Command: []string{"server", "--as=${UNNAMED}"}, Env: []string{"NAMED"}}.Target("")
+	target, err := Launch{Command: []string{"server", "--as=${UNNAMED}"}, Env: []string{"NAMED"}}.TargetIn(Environment{}, "")
 	if err != nil || target.Command[1] != "--as=value" || strings.Contains(target.Label, "value") {
 		t.Fatalf("got %+v, %v", target, err)
 	}

@@ -17,25 +17,24 @@ import (
 const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
 
 var (
-	secretFlag = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^--?[a-z_-]*` + secretWord + `$`)
-	})
-	// ordinaryHeader matches the headers that are known to carry no credential. A server may well repeat their values.
-	ordinaryHeader = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
-			`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
-	})
-	// spelledSecret matches a value that does not start with a placeholder: in an assignment, in JSON or in a header.
-	spelledSecret = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
-			`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
-			`|(?:^(?-i:-H)?|=)(?:x-[a-z-]*` + secretWord + `|api-key): *[^$\s]` +
-			`|authorization"?: *"?(?:bearer|basic|token) +[^$\s]`)
-	})
+	secretFlag = pattern(`(?i)^--?[a-z_-]*` + secretWord + `$`)
+	// ordinaryHeader matches the headers that are known to carry no credential, so a server may repeat their values.
+	ordinaryHeader = pattern(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
+		`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
+	// literalSecret matches a secret that is not a placeholder: in an assignment, in JSON or in a header.
+	literalSecret = pattern(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
+		`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
+		`|(?:^(?-i:-H)?|=)(?:x-[a-z-]*` + secretWord + `|api-key): *[^$\s]` +
+		`|authorization"?: *"?(?:bearer|basic|token) +[^$\s]`)
 )
 
-// ownSecret reports whether a variable holds one of Assay's own credentials. ASSAY_KEY only names a file.
-func ownSecret(name string) bool {
+// pattern compiles an expression when it is first used.
+func pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+// isAssaySecret reports whether a variable holds one of Assay's own credentials. ASSAY_KEY only names a file.
+func isAssaySecret(name string) bool {
 	name = strings.ToUpper(name)
 	if name == "ASSAY_DATABASE_URL" || name == "ASSAY_COLLECTOR_HEADERS" {
 		return true
@@ -43,13 +42,13 @@ func ownSecret(name string) bool {
 	return strings.HasPrefix(name, "ASSAY_") && name != "ASSAY_KEY" && secret.IsName(name)
 }
 
-// RefuseSecrets fails if the launch seems to spell out a credential. It catches slips, not every secret.
+// RefuseSecrets fails if the launch seems to contain a credential. It catches mistakes, not every secret.
 func (l Launch) RefuseSecrets() error {
 	words := append(slices.Clone(l.Command), l.URL)
-	isSpelled := func(value string) bool { return value != "" && !strings.HasPrefix(value, "$") }
+	isLiteral := func(value string) bool { return value != "" && !strings.HasPrefix(value, "$") }
 	for i, word := range words {
-		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && isSpelled(word) && word[0] != '-'
-		if afterFlag || spelledSecret().MatchString(word) || slices.ContainsFunc(secret.URLPasswords(word), isSpelled) {
+		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && isLiteral(word) && word[0] != '-'
+		if afterFlag || literalSecret().MatchString(word) || slices.ContainsFunc(secret.URLPasswords(word), isLiteral) {
 			return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; " +
 				"put it in a variable and write '${VARIABLE}' in its place, in single quotes")
 		}
@@ -65,8 +64,8 @@ func (l Launch) RefuseSecrets() error {
 // environment, or gives a value to a variable, header or argument that it marks as secret.
 func RefuseSecrets(m *manifest.Manifest) error { return Launch{}.RefuseSecretsIn(m, Environment{}) }
 
-// RefuseSecretsIn is [RefuseSecrets] for a manifest that was captured with this launch and environment.
-// What the launch gives the server as a credential counts as one, whatever its variable is called.
+// RefuseSecretsIn fails if a manifest that was made on this machine holds a credential from env, or gives a value to an
+// input that it marks as secret. What the launch sends as a credential counts as one, whatever its name.
 func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 	const advice = "keep the server from repeating it in its definitions"
 	text := string(m.Bytes())

@@ -49,12 +49,12 @@ func TestAManifestWithASecretIsRefused(t *testing.T) {
 	} {
 		t.Setenv("NOTES_TOKEN", value)
 		for _, asKey := range []bool{false, true} {
-			err := RefuseSecrets(manifestSaying(t, "Uses "+said+".", asKey))
+			err := (Launch{}).RefuseSecretsIn(manifestSaying(t, "Uses "+said+".", asKey), Environment{})
 			if err == nil || !strings.Contains(err.Error(), "value of NOTES_TOKEN") {
 				t.Errorf("%q: got %v", value, err)
 			}
 		}
-		if err := RefuseSecrets(manifestSaying(t, "Needs a Bearer token.", false)); err != nil {
+		if err := (Launch{}).RefuseSecretsIn(manifestSaying(t, "Needs a Bearer token.", false), Environment{}); err != nil {
 			t.Errorf("%q: an honest manifest got %v", value, err)
 		}
 	}

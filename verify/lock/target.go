@@ -2,7 +2,9 @@ package lock
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -13,7 +15,62 @@ import (
 	"github.com/assay-mcp/assay/verify/launch"
 )
 
-// baseVariables keep real servers working, and hold no credential of their own.
+// An Environment has the variables from which a launch is filled. The zero value is this process's environment.
+type Environment struct {
+	// overrides are NAME=value pairs that take precedence over this process's variables. The last one wins.
+	overrides []string
+}
+
+// With returns an environment that also has these variables.
+func (e Environment) With(values map[string]string) Environment {
+	overrides := slices.Clone(e.overrides)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		overrides = append(overrides, name+"="+values[name])
+	}
+	return Environment{overrides}
+}
+
+// Get returns a variable's value, or "" if it is not set.
+func (e Environment) Get(name string) string {
+	for _, pair := range slices.Backward(e.overrides) {
+		if other, value, _ := strings.Cut(pair, "="); sameVariable(runtime.GOOS, name, other) {
+			return value
+		}
+	}
+	return os.Getenv(name)
+}
+
+// List returns each variable once, as NAME=value.
+func (e Environment) List() []string {
+	pairs := os.Environ()
+	for _, override := range e.overrides {
+		name, _, _ := strings.Cut(override, "=")
+		pairs = slices.DeleteFunc(pairs, func(pair string) bool {
+			other, _, _ := strings.Cut(pair, "=")
+			return sameVariable(runtime.GOOS, name, other)
+		})
+		pairs = append(pairs, override)
+	}
+	return pairs
+}
+
+// filter returns the variables whose name keep accepts. It never returns nil, which would mean "inherit everything".
+func (e Environment) filter(keep func(name string) bool) []string {
+	kept := []string{}
+	for _, pair := range e.List() {
+		if name, _, _ := strings.Cut(pair, "="); keep(name) {
+			kept = append(kept, pair)
+		}
+	}
+	return kept
+}
+
+// sameVariable compares two names. Windows ignores their case.
+func sameVariable(goos, a, b string) bool {
+	return a == b || goos == "windows" && strings.EqualFold(a, b)
+}
+
+// baseVariables are the variables that every server gets. Real servers need them, and they hold no credential.
 var baseVariables = strings.Fields(`
 	PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR TMP TEMP LANG LANGUAGE DISPLAY WAYLAND_DISPLAY
 	XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR
@@ -28,13 +85,13 @@ var baseVariables = strings.Fields(`
 	SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES
 	PROGRAMFILES(X86) USERPROFILE USERNAME HOMEDRIVE HOMEPATH PROCESSOR_ARCHITECTURE`)
 
-// indexSettings say where packages come from. Without them, a private package's name would be asked of the public
-// index. Their URLs may hold passwords, which only a command that starts one of the programs gets.
+// indexSettings say where packages come from. Without them, a private package's name would be looked up in the public
+// index. Their URLs may hold passwords, which a command gets only if it starts one of the programs.
 var indexSettings = []struct {
 	name     *regexp.Regexp
 	programs []string
 }{
-	{regexp.MustCompile(`(?i)^NPM_CONFIG_(@[^:]+:)?REGISTRY$`), []string{"npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx"}},
+	{regexp.MustCompile(`(?i)^NPM_CONFIG_(@[^:]+:)?REGISTRY$`), strings.Fields("npx npm pnpm pnpx yarn bun bunx")},
 	{
 		regexp.MustCompile(`(?i)^UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|PYTHON_INSTALL_MIRROR)$`),
 		[]string{"uvx", "uv"},
@@ -47,8 +104,8 @@ var urlCredentials = regexp.MustCompile(`://[^/\s]*@`)
 // Target is [Launch.TargetIn] this process's environment.
 func (l Launch) Target(dir string) (capture.Target, error) { return l.TargetIn(Environment{}, dir) }
 
-// TargetIn fills the placeholders from env. A command runs relative to dir, and gets only the base
-// and the variables that the launch names.
+// TargetIn fills in the placeholders from env. A command runs relative to dir. It gets only the variables that every
+// program needs, and those that the launch names.
 func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 	var missing string
 	expand := func(text string) string {
@@ -61,7 +118,8 @@ func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 			return value
 		})
 	}
-	t := capture.Target{Label: Launch{Command: l.Command, URL: l.URL}.String(), URL: expand(l.URL), Header: http.Header{}}
+	label := Launch{Command: l.Command, URL: l.URL}.String()
+	t := capture.Target{Label: label, URL: expand(l.URL), Header: http.Header{}}
 	for _, h := range l.Headers {
 		t.Header.Add(h.Name, expand(h.Value))
 	}
@@ -73,7 +131,8 @@ func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 	}
 	t.Dir = filepath.Join(dir, filepath.FromSlash(l.Dir))
 	t.Env = env.filter(func(name string) bool {
-		return l.passes(runtime.GOOS, name) || strings.HasPrefix(name, "LC_") || slices.Contains(baseVariables, strings.ToUpper(name))
+		isBase := strings.HasPrefix(name, "LC_") || slices.Contains(baseVariables, strings.ToUpper(name))
+		return isBase || l.passes(runtime.GOOS, name)
 	})
 	t.Env = append(t.Env, l.indexEnvironment(env)...)
 	return t, nil
@@ -93,13 +152,13 @@ func (l Launch) indexEnvironment(env Environment) (pairs []string) {
 	return pairs
 }
 
-// passes reports whether the launch names a variable. Windows has one variable for all spellings.
+// passes reports whether the launch names a variable.
 func (l Launch) passes(goos, name string) bool {
-	return slices.ContainsFunc(l.Env, func(named string) bool { return named == name || goos == "windows" && strings.EqualFold(named, name) })
+	return slices.ContainsFunc(l.Env, func(named string) bool { return sameVariable(goos, named, name) })
 }
 
 // Inherited returns this process's environment without Assay's own secrets,
 // for a command that the user has just typed.
 func Inherited() []string {
-	return Environment{}.filter(func(name string) bool { return !ownSecret(name) })
+	return Environment{}.filter(func(name string) bool { return !isAssaySecret(name) })
 }

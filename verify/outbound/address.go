@@ -4,43 +4,45 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"code.dny.dev/ssrf"
+	"golang.org/x/net/idna"
 )
 
-// A Network is the kind of place that an IP address belongs to.
-type Network int
+// A networkKind is the kind of network that an IP address belongs to.
+type networkKind int
 
 const (
-	// Reserved is every address that is none of the others, such as a link-local or a multicast one.
-	Reserved Network = iota
-	// Loopback is this machine.
-	Loopback
-	// Private is an organisation's own network.
-	Private
-	// Documentation is the ranges that are set aside for examples. No host on the internet has such an address.
-	Documentation
-	// Public is the internet.
-	Public
+	// reservedNetwork is every address that is none of the others, such as a link-local or a multicast one.
+	reservedNetwork networkKind = iota
+	// loopbackNetwork is this machine.
+	loopbackNetwork
+	// privateNetwork is an organisation's own network.
+	privateNetwork
+	// documentationNetwork is the ranges that are set aside for examples. No host on the internet has such an address.
+	documentationNetwork
+	// publicNetwork is the internet.
+	publicNetwork
 )
 
-// Classify says where an IP address belongs. The ssrf library decides which addresses are public.
-func Classify(address netip.Addr) Network {
+// classify says where an IP address belongs. The ssrf library decides which addresses are public.
+func classify(address netip.Addr) networkKind {
 	address = Canonical(address)
 	switch {
 	case !address.IsValid():
-		return Reserved
+		return reservedNetwork
 	case address.IsLoopback():
-		return Loopback
+		return loopbackNetwork
 	case address.IsPrivate() || inRange(address, "100.64.0.0/10"):
-		return Private
+		return privateNetwork
 	case inRange(address, "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32", "3fff::/20"):
-		return Documentation
+		return documentationNetwork
 	case ssrf.New().SafeAddr(address) == nil:
-		return Public
+		return publicNetwork
 	}
-	return Reserved
+	return reservedNetwork
 }
 
 func inRange(address netip.Addr, ranges ...string) bool {
@@ -83,9 +85,49 @@ func IsConfidential(u *url.URL) bool {
 // ranges do not count, because examples use them in place of public addresses.
 func IsPrivateHost(host string) bool {
 	if address, err := netip.ParseAddr(host); err == nil {
-		network := Classify(address)
-		return network != Public && network != Documentation
+		network := classify(address)
+		return network != publicNetwork && network != documentationNetwork
 	}
 	localSuffixes := []string{".localhost", ".localdomain", ".local", ".internal", ".home.arpa"}
 	return slices.ContainsFunc(localSuffixes, func(suffix string) bool { return strings.HasSuffix("."+host, suffix) })
+}
+
+// NormalHost gives each host one spelling: a name in lower case and Punycode without a final dot, or an IP address in
+// its usual form. The host has no port or brackets. The result is false for text that is not a host.
+func NormalHost(host string) (string, bool) {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.Unmap().String(), true
+	}
+	profile := idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
+	name, err := profile.ToASCII(host)
+	name = strings.TrimSuffix(name, ".")
+	if err != nil || name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
+		return "", false
+	}
+	if address, ok := parseLooseIPv4(name); ok {
+		return address.String(), true
+	}
+	return name, true
+}
+
+// parseLooseIPv4 reads the forms that browsers and inet_aton take, such as 2130706433 and 0x7f.1.
+func parseLooseIPv4(name string) (netip.Addr, bool) {
+	// ParseUint also takes Go's underscores, and its prefixes 0o and 0b.
+	if strings.Count(name, ".") > 3 || strings.ContainsAny(name, "_o") || strings.Contains("."+name, ".0b") {
+		return netip.Addr{}, false
+	}
+	var n uint64
+	parts := strings.Split(name, ".")
+	for i, part := range parts {
+		bits := 8
+		if i == len(parts)-1 {
+			bits = 32 - 8*i
+		}
+		value, err := strconv.ParseUint(part, 0, bits)
+		if err != nil && part != "0x" {
+			return netip.Addr{}, false
+		}
+		n = n<<bits | value
+	}
+	return netip.AddrFrom4([4]byte{byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}), true
 }

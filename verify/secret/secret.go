@@ -6,7 +6,10 @@
 package secret
 
 import (
+	"cmp"
 	"encoding/base64"
+	"encoding/hex"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -15,6 +18,8 @@ import (
 	"strings"
 	"sync"
 	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 )
 
 const (
@@ -31,7 +36,7 @@ func lazy(pattern string) func() *regexp.Regexp {
 var (
 	secretName = lazy(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|cookie|(api|access|secret|private)key|` +
 		`(^|[-_.])(key|pat|pass|pw|auth|authorization|bearer|jwt)|[-_.]pwd)$`)
-	hintingName = lazy(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|connection[-_]?string|key$|` +
+	possibleSecretName = lazy(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|connection[-_]?string|key$|` +
 		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(api|access)[-_]?key|key[-_]?\d+$`)
 	issuedToken = lazy(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|lin_api|` +
 		`pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
@@ -49,7 +54,7 @@ var (
 func IsName(name string) bool { return secretName().MatchString(name) }
 
 // MayBeName is a wider [IsName], for callers that lose little by a wrong guess.
-func MayBeName(name string) bool { return IsName(name) || hintingName().MatchString(name) }
+func MayBeName(name string) bool { return IsName(name) || possibleSecretName().MatchString(name) }
 
 // IsIssuedToken reports whether text has a token with the prefix of a well-known service.
 func IsIssuedToken(text string) bool {
@@ -108,7 +113,7 @@ func Parts(value string) []string {
 	if _, password, found := strings.Cut(value, ":"); found && !strings.HasPrefix(password, "//") {
 		parts = append(parts, password)
 	}
-	// A private key has many lines, and each gives a part of it away.
+	// A private key has many lines, and each line reveals a part of it.
 	for line := range strings.Lines(value) {
 		if LooksRandom(line) {
 			parts = append(parts, strings.TrimSpace(line))
@@ -160,4 +165,113 @@ func URLPasswords(text string) (passwords []string) {
 
 func onlyDistinctive(values []string) []string {
 	return slices.DeleteFunc(values, func(value string) bool { return !IsDistinctive(value) || IsFile(value) })
+}
+
+// maxPatternBytes bounds the pattern of one value. A longer value is recognised by its start.
+const maxPatternBytes = 4096
+
+var alphanumeric = lazy(`[A-Za-z0-9]+`)
+
+// A Set finds values in a text: as they are, escaped for JSON, a URL or HTML, or in base64 or hex.
+type Set []encodedValue
+
+// An encodedValue matches one value. Each character that is not a letter or a digit may be escaped.
+type encodedValue struct {
+	length int
+	// anchor is a part that no escape changes. The pattern runs only on texts that contain it.
+	anchor  string
+	pattern func() *regexp.Regexp
+}
+
+// NewSet returns the set of those values that have at least [MinLength] bytes.
+func NewSet(values ...string) Set {
+	var set Set
+	for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
+		if len(value) < MinLength {
+			continue
+		}
+		value = value[:min(len(value), maxPatternBytes)]
+		digits := hex.EncodeToString([]byte(value))
+		for _, text := range append(inBase64(value), value, digits, strings.ToUpper(digits)) {
+			set = append(set, newEncodedValue(text))
+		}
+	}
+	// The longest comes first, or a value that contains another would be hidden only in part.
+	slices.SortStableFunc(set, func(a, b encodedValue) int { return cmp.Compare(b.length, a.length) })
+	return set
+}
+
+// inBase64 returns the characters that a value gives in base64, wherever it starts in what is encoded.
+func inBase64(value string) (texts []string) {
+	for offset := range 3 {
+		padded := strings.Repeat(" ", offset) + value
+		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			// The characters at both ends also depend on the value's neighbours.
+			texts = append(texts, encoding.EncodeToString([]byte(padded))[(offset*8+5)/6:len(padded)*8/6])
+		}
+	}
+	return slices.Compact(texts)
+}
+
+func newEncodedValue(text string) encodedValue {
+	s := encodedValue{length: len(text)}
+	for _, run := range alphanumeric().FindAllString(text, -1) {
+		if len(run) > len(s.anchor) {
+			s.anchor = run
+		}
+	}
+	s.pattern = sync.OnceValue(func() *regexp.Regexp {
+		var pattern strings.Builder
+		for rest := text; rest != ""; {
+			r, size := utf8.DecodeRuneInString(rest)
+			pattern.WriteString(characterPattern(r, rest[:size]))
+			rest = rest[size:]
+		}
+		return regexp.MustCompile(pattern.String())
+	})
+	return s
+}
+
+// characterPattern matches one character in any of its escapes. Each level of JSON adds backslashes.
+func characterPattern(r rune, encoded string) string {
+	if alphanumeric().MatchString(encoded) {
+		return encoded
+	}
+	var units, octets string
+	for _, unit := range utf16.AppendRune(nil, r) {
+		units += fmt.Sprintf(`\\+u%04x`, unit)
+	}
+	for _, octet := range []byte(encoded) {
+		octets += fmt.Sprintf(`(?:%%(?:25)*|\\+x)%02x`, octet)
+	}
+	entity := fmt.Sprintf(`(?:&|\\+u0026)(?:#0*%d|#x0*%x|%s);`, r, r, cmp.Or(entityNames[r], "#"))
+	escapes := []string{units, octets, entity, fmt.Sprintf(`\\+x%02x|\\+U%08x`, r, r)}
+	if short, ok := shortEscapes[r]; ok {
+		escapes = append(escapes, short)
+	}
+	return `(?:(?i:` + strings.Join(escapes, "|") + `)|\\*` + regexp.QuoteMeta(string(r)) + `)`
+}
+
+var (
+	entityNames  = map[rune]string{'&': "amp", '<': "lt", '>': "gt", '"': "quot", '\'': "apos"}
+	shortEscapes = map[rune]string{
+		'\b': `\\+b`, '\f': `\\+f`, '\n': `\\+n`, '\r': `\\+r`, '\t': `\\+t`, ' ': `\+|%2b`,
+	}
+)
+
+// FoundIn reports whether text has one of the values.
+func (set Set) FoundIn(text string) bool {
+	return slices.ContainsFunc(set, func(s encodedValue) bool {
+		return strings.Contains(text, s.anchor) && s.pattern().MatchString(text)
+	})
+}
+
+// Redact returns text with "[hidden]" in place of each value.
+func (set Set) Redact(text string) string {
+	for _, s := range set {
+		if strings.Contains(text, s.anchor) {
+			text = s.pattern().ReplaceAllLiteralString(text, "[hidden]")
+		}
+	}
+	return text
 }

@@ -1,7 +1,7 @@
-// Package drift keeps, in ASSAY_HOME, what a guard saw a server say that its pin does not cover.
+// Package drift stores, in ASSAY_HOME, the definitions that a guard saw and that the server's pin does not cover.
 //
-// A record that blocks lies in a file of its own, so that no later record can replace it. Lifting a
-// block deletes nothing: [Archive] renames the records, and [Archived] reads them for an incident report.
+// A record that blocks the server has its own file, so that no later record can replace it. Lifting a block deletes
+// nothing: [Archive] renames the records, and [Archived] reads them for an incident report.
 package drift
 
 import (
@@ -34,15 +34,15 @@ type Slot string
 const (
 	// Block refuses the server for as long as it exists.
 	Block Slot = "block"
-	// Seen is the latest drift that the guard went on from.
+	// Seen is the latest change that did not block the server.
 	Seen Slot = "seen"
 )
 
-// A Record is one sighting.
+// A Record is one observation of changed definitions.
 type Record struct {
 	MediaType string    `json:"mediaType"`
 	Time      time.Time `json:"time"`
-	// Release is the newest that the pin stood for then.
+	// Release is the newest release that the pin accepted at that time.
 	Release manifest.Digest `json:"release,omitzero"`
 	// Reason quotes nothing that is not signed.
 	Reason string `json:"reason"`
@@ -131,15 +131,6 @@ func (s Slot) Write(home string, pin lock.Pin, r Record) error {
 	return files.WritePrivate(path, append(data, '\n'))
 }
 
-// Read returns nil if there is no record.
-func (s Slot) Read(home string, pin lock.Pin) (*Record, error) {
-	path, err := s.path(home, pin)
-	if err != nil {
-		return nil, err
-	}
-	return read(path)
-}
-
 func read(path string) (*Record, error) {
 	data, err := files.Read(path, files.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -173,7 +164,8 @@ func Archive(home string, pin lock.Pin) error {
 			return err
 		}
 		// Another guard may have archived the record meanwhile.
-		if err := os.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err = os.Rename(path, filepath.Join(dir, filepath.Base(path)))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -208,4 +200,13 @@ func Archived(home string, pin lock.Pin) ([]*Record, error) {
 		}
 	}
 	return records, err
+}
+
+// Read returns nil if there is no record.
+func (s Slot) Read(home string, pin lock.Pin) (*Record, error) {
+	path, err := s.path(home, pin)
+	if err != nil {
+		return nil, err
+	}
+	return read(path)
 }

@@ -87,31 +87,22 @@ func WritePrivate(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return Replace(path, data, 0o600)
+	return replace(path, data, 0o600)
 }
 
-// SetPrivate is [WritePrivate] that removes the file if data is nil.
-func SetPrivate(path string, data []byte) error {
-	if data != nil {
-		return WritePrivate(path, data)
-	}
-	return Set(path, nil, 0)
+func replace(path string, data []byte, mode fs.FileMode) error {
+	return whileInUse(runtime.GOOS, time.Sleep, func() error { return atomicwriter.WriteFile(path, data, mode) })
 }
 
-// Set replaces a file in one step, or removes it if data is nil.
-func Set(path string, data []byte, mode fs.FileMode) error {
+// WriteOrRemove replaces a file in one step, or removes it if data is nil.
+func WriteOrRemove(path string, data []byte, mode fs.FileMode) error {
 	if data != nil {
-		return Replace(path, data, mode)
+		return replace(path, data, mode)
 	}
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
-}
-
-// Replace writes a file in one step.
-func Replace(path string, data []byte, mode fs.FileMode) error {
-	return whileInUse(runtime.GOOS, time.Sleep, func() error { return atomicwriter.WriteFile(path, data, mode) })
 }
 
 // whileInUse repeats op while Windows says that the file is in use. Windows cannot replace an open file, or open one

@@ -27,7 +27,8 @@ func batchLine(script string, args []string) (string, error) {
 	for i, arg := range args {
 		// A line break ends the command. A quote cannot be escaped, and doubling it is read in two ways by programs.
 		if strings.ContainsAny(arg, "\r\n\x00\"") {
-			return "", fmt.Errorf("argument %d has a line break or a double quote, which Windows cannot pass through a batch file unchanged; pass it in a file or a variable", i+1)
+			return "", fmt.Errorf("argument %d has a line break or a double quote, "+
+				"which Windows cannot pass through a batch file unchanged; pass it in a file or a variable", i+1)
 		}
 		if arg == "" || strings.ContainsFunc(arg, needsQuotes) {
 			arg = batchQuote(arg)

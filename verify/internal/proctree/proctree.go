@@ -1,6 +1,6 @@
 // Package proctree runs a command so that what it starts ends with it.
 //
-// It tidies up after launchers such as npx and after servers that outlive their stdin. It is no
+// It cleans up after launchers such as npx, and servers that ignore the end of stdin. It is not a
 // sandbox: on Unix, a process that leaves both its process group and its parent is out of reach.
 package proctree
 
@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// How long a process gets to leave by itself, and then after it is asked to.
+// A process gets hangUpWait to exit by itself, and terminateWait after it is asked to.
 const (
 	hangUpWait    = 200 * time.Millisecond
 	terminateWait = time.Second
@@ -41,7 +41,7 @@ func Start(cmd *exec.Cmd) (*Tree, error) {
 			return
 		}
 		_ = cmd.Wait() // State reports the outcome.
-		// Now and not in Stop: by then the group's id may belong to someone else.
+		// This cannot wait until Stop, because by then the group's id may belong to another process.
 		t.group.kill()
 		close(t.exited)
 	}()

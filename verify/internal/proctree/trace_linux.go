@@ -10,7 +10,7 @@ import (
 func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
 
 // descendants finds every process below root, in any group. Each is held by a pidfd where the
-// kernel has them, so a later signal cannot reach a stranger that was given the same id.
+// kernel has them, so a later signal cannot reach another process that was given the same id.
 func descendants(root int) []*os.Process {
 	// In a PID namespace without a /proc of its own, the ids there name other processes.
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {

@@ -76,9 +76,13 @@ func (n *node) mutate(r *rand.Rand, fixed int) {
 	}
 }
 
-func TestOrderIsNoDriftAndAnyChangeIs(t *testing.T) {
+func TestCompareIgnoresOrderAndFindsEveryChange(t *testing.T) {
 	kinds := manifest.ListKinds()
-	for seed := range uint64(500) {
+	seeds := uint64(500)
+	if testing.Short() {
+		seeds = 50
+	}
+	for seed := range seeds {
 		r := rand.New(rand.NewPCG(seed, 0))
 		nodes := make([]*node, 2*len(kinds))
 		for i := range nodes {

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -8,7 +9,120 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/internal/files"
 )
+
+// A Pin fixes one server to one release and one way of starting it.
+type Pin struct {
+	// File is the path of the lockfile that holds the pin.
+	File string `json:"-"`
+
+	ledger.Release
+	// Registry and Signer are both unset in an unsigned pin.
+	Registry ledger.Origin  `json:"registry,omitempty"`
+	Signer   *ledger.Signer `json:"signer,omitempty"`
+	// Follow takes the publisher's releases as the registry approves them, from this one on.
+	Follow      bool         `json:"follow,omitzero"`
+	Launch      Launch       `json:"launch,omitzero"`
+	Guard       Guard        `json:"guard,omitzero"`
+	Definitions []Definition `json:"definitions"`
+	// PinnedBy says who made the pin. Nothing verifies it.
+	PinnedBy string `json:"pinnedBy,omitempty"`
+
+	revision revision
+}
+
+// A Definition is the digest of one greeting or definition of the pinned manifest.
+type Definition struct {
+	Kind   manifest.Kind   `json:"kind"`
+	Name   string          `json:"name,omitempty"`
+	Digest manifest.Digest `json:"digest"`
+}
+
+// NewPin returns an unsigned pin of m, without a launch.
+func NewPin(file string, m *manifest.Manifest) Pin {
+	pin := Pin{File: file, Release: ledger.Release{Ref: m.Ref(), Digest: m.Digest()}}
+	for _, d := range m.Parts() {
+		if d.Kind != manifest.KindServer {
+			pin.Definitions = append(pin.Definitions, Definition{d.Kind, d.Name, d.Digest})
+		}
+	}
+	return pin
+}
+
+// Equal reports whether two pins are the same, apart from who made them and which lockfile holds them.
+func (p Pin) Equal(other Pin) bool {
+	p.PinnedBy, other.PinnedBy = "", ""
+	a, errA := files.Encode(p)
+	b, errB := files.Encode(other)
+	return errA == nil && errB == nil && slices.Equal(a, b)
+}
+
+func (p Pin) check() error {
+	if _, err := manifest.ParseRef(p.Ref.String()); err != nil || p.Version == "" || p.Digest.IsZero() {
+		return errors.New("a pin needs a name, a version and a digest")
+	}
+	if (p.Registry == "") != (p.Signer == nil) {
+		return fmt.Errorf("%s: a pin has both a registry and a signer, or neither", p.Name)
+	}
+	if p.Follow && p.Signer == nil {
+		return fmt.Errorf("%s: an unsigned pin has no catalog to follow", p.Name)
+	}
+	if err := cmp.Or(p.Launch.Check(), p.Guard.check()); err != nil {
+		return fmt.Errorf("%s: %w", p.Name, err)
+	}
+	return nil
+}
+
+// Guard has a pin's settings for the guard. The zero value is the strictest.
+type Guard struct {
+	// OnChange takes the place of the trust file's choice.
+	OnChange OnChange `json:"onChange,omitempty"`
+	// Methods are methods that the guard does not know. It passes them on unchecked, in both directions.
+	Methods []string `json:"methods,omitempty"`
+	// AllowUndeclared lets a call have arguments that the tool's schema does not mention.
+	AllowUndeclared bool `json:"allowUndeclared,omitzero"`
+}
+
+// OnChange says what a guard does when a live definition differs from the signed one.
+type OnChange string
+
+// The choices, from the strictest.
+const (
+	// Block refuses the whole server until it is pinned again.
+	Block OnChange = "block"
+	// Withhold hides the one definition, and refuses calls to it.
+	Withhold OnChange = "withhold"
+	// ServeSigned shows the signed text, and lets calls through.
+	ServeSigned OnChange = "serve-signed"
+)
+
+// UnmarshalText accepts the three choices.
+func (c *OnChange) UnmarshalText(text []byte) error {
+	choice := OnChange(text)
+	if choice != Block && choice != Withhold && choice != ServeSigned {
+		return fmt.Errorf("%.40q is none of %s, %s and %s", text, Block, Withhold, ServeSigned)
+	}
+	*c = choice
+	return nil
+}
+
+var methodName = pattern(`^[\w$./:-]{1,128}$`)
+
+func (g Guard) check() error {
+	for _, method := range g.Methods {
+		if !methodName().MatchString(method) {
+			return fmt.Errorf("%.40q is not the name of a method, such as skills/list", method)
+		}
+	}
+	if g.OnChange == "" {
+		return nil
+	}
+	return g.OnChange.UnmarshalText([]byte(g.OnChange))
+}
 
 // A Launch says how a server is started or reached. It names secrets and never holds them:
 // the command, the URL and the headers may have ${VAR} placeholders.
@@ -16,7 +130,7 @@ type Launch struct {
 	Command []string `json:"command,omitempty"`
 	// Dir is where the command runs, relative to the lockfile's folder, with forward slashes.
 	Dir string `json:"dir,omitempty"`
-	// Env names the variables that the command gets, beside a base that every program needs.
+	// Env names the variables that the command gets, in addition to those that every program needs.
 	Env []string `json:"env,omitempty"`
 
 	URL     string   `json:"url,omitempty"`
@@ -37,8 +151,9 @@ var (
 	headerValue  = regexp.MustCompile(`^([A-Za-z-]{1,16} )?` + placeholder.String() + `$`)
 	plainWord    = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./${}-]+$`)
 
-	// The errors repeat no value, which may be the very secret that must not be written down.
-	errHeader = errors.New(`a header's value must come from the environment: write 'Authorization: Bearer ${TOKEN}', in single quotes`)
+	// The error does not repeat the value, which may be a secret.
+	errHeader = errors.New(`a header's value must come from the environment: ` +
+		`write 'Authorization: Bearer ${TOKEN}', in single quotes`)
 )
 
 // ParseHeader reads "Name: ${VAR}" or "Name: Scheme ${VAR}".
@@ -77,7 +192,7 @@ func (l Launch) Check() error {
 		return errors.New("the server's URL must start with http:// or https://")
 	}
 	for _, name := range l.Variables() {
-		if ownSecret(name) {
+		if isAssaySecret(name) {
 			return fmt.Errorf("%s is Assay's own secret, and no server gets it", name)
 		}
 	}
