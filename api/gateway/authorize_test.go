@@ -6,7 +6,7 @@ import (
 )
 
 func TestConfirmationIsInTheClientsEra(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.policy(`rules: [{name: careful, tools: [send, ask], action: confirm}]`)
 		p := s.start().connect("")
 		p.action = "decline"
@@ -20,7 +20,7 @@ func TestConfirmationIsInTheClientsEra(t *testing.T) {
 		s.has(p.call("notes.send", `{"to":"a@b.example"}`), "Echo")
 		s.has(strings.Join(p.asked, ""), "local/notes", "a@b.example")
 		s.calls(1)
-		s.lacks(string(s.received("tools/call")[0].json()), "requestState", "inputResponses")
+		s.lacks(string(s.received("tools/call")[0].JSON()), "requestState", "inputResponses")
 		// A server's own question comes after the one confirmation, and brings no second.
 		p.asked = nil
 		if s.has(p.call("notes.ask", `{}`), "Hello, Ada"); len(p.asked) != 2 {
@@ -32,7 +32,7 @@ func TestConfirmationIsInTheClientsEra(t *testing.T) {
 }
 
 func TestListsAndCallsFollowThePrincipal(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.signIn()
 		payroll := s.pin("local/payroll", s.modern)
 		s.policy(`
@@ -41,7 +41,7 @@ rules:
   - {name: no-outsiders, tools: [send], when: 'strings.exists(s, s.contains("@outside.example"))', action: deny}
   - {name: no-notes, resources: ["note://secret*"], action: deny}`)
 		ada, bob := s.start().connect(s.token("ada", `{"groups":["hr"]}`)), s.connect(s.token("bob", `{"groups":"staff"}`))
-		everything := func(p *peer) string {
+		everything := func(p *testClient) string {
 			return p.greeting + p.do("tools/list", `{}`) + p.do("prompts/list", `{}`) + p.do("resources/list", `{}`) + p.do("resources/templates/list", `{}`)
 		}
 		s.has(everything(ada), "# local/payroll", "payroll.echo", "payroll.greet", "assay://payroll/note://1", "notes.send")
@@ -62,7 +62,7 @@ rules:
 }
 
 func TestRateLimitsFollowThePrincipalAndTheTool(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.signIn()
 		s.policy(`
 rules: [{name: careful, tools: [send], action: confirm}]
@@ -91,7 +91,7 @@ limits:
 
 func TestRequestsAreLimitedForEachPrincipal(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.signIn()
 	s.options.RequestsPerSecond = 1
 	ada := s.start().connect(s.token("ada", ""))
@@ -100,7 +100,7 @@ func TestRequestsAreLimitedForEachPrincipal(t *testing.T) {
 }
 
 func TestRiskAddsUpAcrossServers(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.pin("local/mail", !s.modern)
 		s.policy(`
 risk:

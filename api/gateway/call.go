@@ -3,126 +3,238 @@ package gateway
 import (
 	"context"
 	"errors"
-	"net/http"
+	"maps"
+	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
-// A call is a request about one tool, prompt or resource, on its way to that one's server.
+// A call is a request about one tool, prompt or resource, on its way to the server that has it.
 type call struct {
 	*request
-	gateway *Gateway
-	server  *server
-	link    *link
-	kind    manifest.Kind
-	// name and upstream are the server's name for it, and the parameters that the server gets.
-	name     string
-	upstream object
-	caller   *guard.Caller
+	server *server
+	conn   *connection
+	kind   manifest.Kind
+	// name is the server's own name for it, and serverParams are the parameters that the server gets.
+	name         string
+	serverParams mcp.Members
+	caller       *guard.Caller
 }
 
-// route finds the server, and the client's own link to it, which the caller must release.
-func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call, *guard.RPCError) {
-	c := &call{request: r, gateway: g, kind: kind}
-	if c.server, c.name = g.resolve(kind, qualified); c.server == nil {
-		unknown := failure(codeInvalidParams, "unknown %s: use a name as the gateway lists it, with its server's prefix", kind)
+// route finds the server and the client's own connection to it, which the caller must release.
+func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call, *mcp.Error) {
+	s, name := g.servers.resolve(kind, qualified)
+	if s == nil {
+		code := mcp.CodeInvalidParams
 		if isURI(kind) && !r.Stateless {
-			unknown.Error.Code = codeResourceNotFound
+			code = mcp.CodeResourceNotFound
 		}
-		return nil, unknown.Error
+		return nil, errorf(code, "unknown %s: use a name as the gateway lists it, with its server's prefix", kind)
 	}
-	if c.server.guard == nil {
-		return nil, failure(codeRefused, "%s is left out, since its pin is refused; the gateway's log says why", c.server.name).Error
+	if s.guard == nil {
+		const text = "%s is left out because its pin is refused; the gateway's log says why"
+		return nil, errorf(mcp.CodeRefused, text, s.name)
 	}
-	// Before any connection, so that a principal cannot start a server that they may not use.
-	refusal := c.server.guard.Precheck(r.Method, c.describe())
-	if refusal != nil {
+	described := s.policyCall(r.principal, kind, name)
+	described.Arguments = r.params.Get("arguments")
+	// This comes before any connection, so that principals cannot start a server that they may not use.
+	if refusal := s.guard.Precheck(r.Method, described); refusal != nil {
 		return nil, refusal
 	}
-	c.caller = c.newCaller()
-	if c.link, refusal = g.pool.acquire(linkKey{c.server, r.client, r.client.profile}, r.principal.subject); refusal != nil {
-		return nil, c.unsent(refusal)
+	conn, refusal := g.pool.acquire(connectionKey{s, r.client, r.client.profile}, r.principal.subject)
+	if refusal == nil {
+		if refusal = conn.await(r.ctx); refusal != nil {
+			conn.release()
+		}
 	}
-	if refusal = c.link.await(r.ctx); refusal != nil {
-		c.link.release()
-		return nil, c.unsent(refusal)
-	}
-	return c, nil
-}
-
-// unsent logs a call that got no further than the gateway.
-func (c *call) unsent(refusal *guard.RPCError) *guard.RPCError {
-	c.server.guard.RecordUnsent(c.Method, c.describe(), errors.New(refusal.Message))
-	return refusal
-}
-
-func (g *Gateway) use(r *request, kind manifest.Kind) guard.Message {
-	c, refusal := g.route(r, kind, r.params.text(nameKey(kind)))
 	if refusal != nil {
-		return guard.Message{Error: refusal}
+		s.guard.RecordUnsent(r.Method, described, errors.New(refusal.Message))
+		return nil, refusal
 	}
-	defer c.link.release()
-	// A stateless server's own state may begin the same way, if that is another gateway.
-	if state := r.params.text("requestState"); r.Stateless && !c.link.modern && strings.HasPrefix(state, parkedPrefix) {
-		return resume(r, kind, state)
+	caller := &guard.Caller{
+		Principal:    r.principal.Principal,
+		Subject:      r.principal.subject,
+		Prefix:       s.prefix,
+		Stateless:    r.Stateless,
+		Capabilities: []byte(r.client.profile.capabilities),
+		Elicit: func(ctx context.Context, params jsontext.Value) jsontext.Value {
+			answer, _ := r.ask(ctx, mcp.Message{Method: mcp.MethodElicit, Params: params})
+			return answer
+		},
+		Charge:   func(limits []policy.Limit) (func(), *mcp.Error) { return g.quota.chargeCall(r, limits) },
+		NoteTool: func() string { return r.client.noteTool(s, name) },
 	}
-	// Built from what is known, so that no member means something to the server that the gateway has not read.
-	meta := r.params.at("_meta").where(func(key string) bool { return !strings.HasPrefix(strings.ToLower(key), metaPrefix) })
-	c.upstream = object{}.withText(nameKey(kind), c.name).with("arguments", r.params.get("arguments"))
+	return &call{request: r, server: s, conn: conn, kind: kind, name: name, caller: caller}, nil
+}
+
+// call serves tools/call, prompts/get and resources/read.
+func (g *Gateway) call(r *request) mcp.Message {
+	kind := callKinds[r.Method]
+	c, refusal := g.route(r, kind, r.params.Text(nameKey(kind)))
+	if refusal != nil {
+		return mcp.Message{Error: refusal}
+	}
+	defer c.conn.release()
+	bridged := r.Stateless && !c.conn.stateless
+	// The prefix alone is not enough: a stateless server may be another gateway, whose states have it too.
+	if state := r.params.Text(mcp.KeyState); bridged && strings.HasPrefix(state, suspendedPrefix) {
+		return resume(r, state)
+	}
+	// The parameters are built afresh, so that the server gets no member that the gateway has not read.
+	c.serverParams = mcp.Members{}.WithText(nameKey(kind), c.name).With("arguments", r.params.Get("arguments"))
+	meta := slices.DeleteFunc(r.params.At("_meta"), func(m mcp.Member) bool {
+		return strings.HasPrefix(strings.ToLower(m.Key), mcp.MetaPrefix)
+	})
 	if len(meta) > 0 {
-		c.upstream = c.upstream.with("_meta", meta.json())
+		c.serverParams = c.serverParams.With("_meta", meta.JSON())
 	}
 	if r.Stateless {
-		c.upstream = append(c.upstream, r.params.only("requestState", "inputResponses")...)
+		c.serverParams = append(c.serverParams, r.params.Only(mcp.KeyState, mcp.KeyResponses)...)
 	}
 	c.askForLogs()
 	switch {
-	case c.link.modern && !r.Stateless:
-		return c.rounds()
-	case !c.link.modern && r.Stateless:
-		return c.park()
+	case bridged:
+		return c.sendToLegacyServer()
+	case c.conn.stateless && !r.Stateless:
+		return c.sendInRounds()
 	}
 	return c.send(r.ctx, c.relay)
 }
 
-func (c *call) relay(m guard.Message) bool { return c.link.relay(m, c.logLevel(), c.Send) }
+func (g *Gateway) complete(r *request) mcp.Message {
+	ref := r.params.At("ref")
+	kind, key := manifest.KindPrompt, "name"
+	if ref.Text("type") == "ref/resource" {
+		kind, key = manifest.KindResourceTemplate, "uri"
+	}
+	c, refusal := g.route(r, kind, ref.Text(key))
+	if refusal != nil {
+		return mcp.Message{Error: refusal}
+	}
+	defer c.conn.release()
+	if !c.conn.offers("completions") {
+		return mcp.Message{Result: []byte(`{"completion":{"values":[]}}`)}
+	}
+	params := r.params.Only("argument", "context").With("ref", ref.Only("type").WithText(key, c.name).JSON())
+	answer := c.conn.do(r.ctx, guard.Request{Method: r.Method, Caller: c.caller}, params)
+	if answer.Error != nil {
+		return c.translate(answer.Message)
+	}
+	return success(mcp.Parse(answer.Result).Only("completion"))
+}
 
-// askForLogs only ever lowers a legacy server's level, since [link.relay] filters for each request.
+func (c *call) relay(m mcp.Message) bool { return c.conn.relay(m, c.logLevel(), c.Send) }
+
+// askForLogs never raises a legacy server's level, because [connection.relay] filters for each request.
 func (c *call) askForLogs() {
-	l, level := c.link, c.logLevel()
-	if level == "" || !l.offers("logging") {
+	conn, level := c.conn, c.logLevel()
+	if level == "" || !conn.offers("logging") {
 		return
 	}
-	if l.modern {
-		c.upstream = c.upstream.withMeta(metaLogLevel, quote(level))
+	if conn.stateless {
+		c.serverParams = c.serverParams.WithMeta(mcp.MetaLogLevel, mcp.Quote(level))
 		return
 	}
-	l.turn.Lock()
-	defer l.turn.Unlock()
-	if l.level == "" || severity(level) < severity(l.level) {
-		ctx, cancel := context.WithTimeout(c.ctx, l.pool.timeout)
-		defer cancel()
-		l.level = level
-		l.do(ctx, guard.Request{Method: "logging/setLevel"}, object{}.withText("level", level))
+	conn.mu.Lock()
+	defer conn.mu.Unlock()
+	if conn.logLevel == "" || severity(level) < severity(conn.logLevel) {
+		conn.logLevel = level
+		_ = conn.doWithTimeout(c.ctx, guard.Request{Method: mcp.MethodSetLevel}, mcp.Members{}.WithText("level", level))
 	}
 }
 
-// send makes one round of the call, and returns the answer as the client's era has it.
-func (c *call) send(ctx context.Context, out func(guard.Message) bool) guard.Message {
+// send makes one round of the call, and returns the answer in the client's era.
+func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message {
 	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller}
 	if c.Stateless {
-		r.Header = http.Header{}
-		for name, values := range c.header {
-			if strings.HasPrefix(name, "Mcp-Param-") {
-				r.Header[name] = values
-			}
+		r.Header = c.HTTP.Header.Clone()
+		maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
+			return !strings.HasPrefix(name, mcp.ParamPrefix)
+		})
+	}
+	answer := c.conn.do(ctx, r, c.serverParams)
+	if answer.Confirming {
+		return success(mcp.Parse(answer.Result).WithMeta(mcp.MetaServerInfo, nil))
+	}
+	return c.translate(answer.Message)
+}
+
+// translate gives a server's answer the form of the client's era, and the gateway's names.
+func (c *call) translate(answer mcp.Message) mcp.Message {
+	if e := answer.Error; e != nil {
+		if c.Stateless && e.Code == mcp.CodeResourceNotFound {
+			e.Code = mcp.CodeInvalidParams
+		} else if c.Stateless && e.Code == mcp.CodeURLRequired {
+			e.Code = mcp.CodeServerFailed
+		}
+		return mcp.Message{Error: e}
+	}
+	result := mcp.Parse(answer.Result).WithMeta(mcp.MetaServerInfo, nil)
+	switch resultType := result.Text("resultType"); {
+	case !c.conn.stateless, resultType == "", resultType == "complete":
+	case resultType == inputRequired:
+		return success(c.attributeQuestions(result))
+	default:
+		return failure(mcp.CodeServerFailed, "%s gave a kind of result that the gateway does not know", c.server.name)
+	}
+	result = result.Without("resultType", "inputRequests", mcp.KeyState)
+	switch c.kind {
+	case manifest.KindTool:
+		result = editItems(result, "content", c.server.renameContent)
+		if c.conn.stateless && !c.Stateless && result.Get("structuredContent").Kind() != '{' {
+			result = result.Without("structuredContent")
+		}
+	case manifest.KindPrompt:
+		result = editItems(result, "messages", func(m mcp.Members) mcp.Members {
+			return m.With("content", c.server.renameContent(m.At("content")).JSON())
+		})
+	default:
+		result = editItems(result, "contents", func(o mcp.Members) mcp.Members { return c.server.rename(c.kind, o) })
+		result = c.uncached(result)
+	}
+	return success(result)
+}
+
+// attributeQuestions applies [connection.attribute] to each question of an input_required result.
+func (c *call) attributeQuestions(result mcp.Members) mcp.Members {
+	requests := result.At("inputRequests")
+	if len(requests) == 0 {
+		return result
+	}
+	for i, member := range requests {
+		requests[i].Value = mcp.With(member.Value, c.conn.attribute(questionOf(member)), "params")
+	}
+	return result.With("inputRequests", requests.JSON())
+}
+
+// editItems applies edit to each object in an array member.
+func editItems(o mcp.Members, key string, edit func(mcp.Members) mcp.Members) mcp.Members {
+	items := o.Items(key)
+	if len(items) == 0 {
+		return o
+	}
+	for i, item := range items {
+		if item.Kind() == '{' {
+			items[i] = edit(mcp.Parse(item)).JSON()
 		}
 	}
-	answer := c.link.do(ctx, r, c.upstream)
-	if answer.Confirming {
-		return guard.Message{Result: parse(answer.Result).withMeta(metaServerInfo, nil).json()}
+	return o.With(key, mcp.Array(items))
+}
+
+// renameContent qualifies the URI of a resource in a result. The resource can then be read through the
+// gateway, and one server cannot point at another's. Web addresses stay, because a client fetches them itself.
+func (s *server) renameContent(block mcp.Members) mcp.Members {
+	switch kind, uri := block.Text("type"), block.Text("uri"); {
+	case kind == "resource_link" && !strings.HasPrefix(uri, "https://") && !strings.HasPrefix(uri, "http://"):
+		return s.rename(manifest.KindResource, block)
+	case kind == "resource":
+		return block.With("resource", s.rename(manifest.KindResource, block.At("resource")).JSON())
 	}
-	return c.adapt(answer.Message)
+	return block
 }

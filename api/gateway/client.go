@@ -2,73 +2,87 @@ package gateway
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
 const (
-	// maxBacklog is what is kept for a client until its stream takes it.
-	maxBacklog = 64
-	// maxInFlight bounds a client's open requests.
-	maxInFlight = 1024
-	askWait     = policy.AnswerTime
+	maxClients             = 16384
+	maxClientsPerPrincipal = 256
+	// maxOpenRequests is for each client.
+	maxOpenRequests = 1024
 )
 
-// A client is a session of the legacy era, or all the stateless requests of one principal that
-// have one profile. Either way it never spans principals.
+type clients = mcp.Sessions[*client]
+
+// A client is a session of the legacy era, or else all stateless requests of one principal that have the
+// same profile. It never serves two principals.
 type client struct {
-	// id is the session's, and empty in the stateless era.
-	id      string
-	subject string
+	*mcp.Session
 	profile profile
-	// principal is that of the latest request, and says which servers' changes the client hears of.
+	// principal is that of the latest request. It decides which servers' changes the client is told of.
 	principal atomic.Pointer[principal]
-	ctx       context.Context
-	end       context.CancelFunc
-	backlog   chan guard.Message
+	// In a session, requests has the context.CancelFunc of each open request, by its id.
+	requests  sync.Map
+	questions mcp.Questions
 
-	// The table's lock guards these.
-	busy int
-	used time.Time
-
+	// mu guards the rest.
 	mu sync.Mutex
-	// previous is the last tool that it called, and of which server.
-	previous   string
-	previousOf *server
-	// These are for a session.
-	level      string
-	requests   map[string]context.CancelFunc
-	questions  map[string]chan guard.Message
+	// lastTool is the tool that the client called last, and lastServer is that tool's server.
+	lastTool   string
+	lastServer *server
+	// A session has a log level, and for each subscribed URI the function that ends the subscription.
+	logLevel   string
 	subscribed map[string]func()
-	// These are for stateless requests.
+	// Stateless requests have listeners, and calls that wait for input, by their requestState.
 	listeners map[*listener]bool
-	parked    map[string]*parked
+	suspended map[string]*bridgedCall
 }
 
-// deliver sends what belongs to no request. It never waits for the client.
-func (c *client) deliver(m guard.Message) bool {
+func newClient(s *mcp.Session, who *principal, p profile) *client {
+	c := &client{
+		Session: s, profile: p,
+		subscribed: map[string]func(){}, listeners: map[*listener]bool{}, suspended: map[string]*bridgedCall{},
+	}
+	c.principal.Store(who)
+	return c
+}
+
+// deliver sends a message that belongs to no request. It never waits for the client.
+func (c *client) deliver(m mcp.Message) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.profile.modern() {
-		return (m.Method != methodUpdated || concerns(m, slices.Collect(maps.Keys(c.subscribed)))) && offer(c.backlog, m)
+	if !c.profile.stateless() {
+		return (m.Method != mcp.MethodUpdated || isUpdateOf(m, slices.Collect(maps.Keys(c.subscribed)))) && c.Queue(m)
 	}
 	for l := range c.listeners {
-		if l.wants(m) {
-			offer(l.messages, m)
+		if slices.Contains(l.methods, m.Method) || m.Method == mcp.MethodUpdated && isUpdateOf(m, l.uris) {
+			trySend(l.messages, m)
 		}
 	}
 	return true
 }
 
-func offer(queue chan<- guard.Message, m guard.Message) bool {
+// broadcast tells the clients that may know of a server that its lists have changed.
+func broadcast(to []*client, s *server, methods ...string) {
+	for _, c := range to {
+		if s.visibleTo(c.principal.Load()) {
+			for _, method := range methods {
+				c.deliver(mcp.Message{Method: method})
+			}
+		}
+	}
+}
+
+func trySend(queue chan<- mcp.Message, m mcp.Message) bool {
 	select {
 	case queue <- m:
 		return true
@@ -77,76 +91,105 @@ func offer(queue chan<- guard.Message, m guard.Message) bool {
 	}
 }
 
-func (c *client) logLevel() string {
+// noteTool remembers a call, and returns the tool before it. A tool of another server has that server's name.
+func (c *client) noteTool(s *server, name string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.level
-}
-
-// noteTool remembers a tool that is called, and names the one before it as that server's guard would.
-func (c *client) noteTool(at *server, name string) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	previous := c.previous
-	if c.previousOf != nil && c.previousOf != at {
-		previous += " of " + string(c.previousOf.name)
+	previous := c.lastTool
+	if c.lastServer != nil && c.lastServer != s {
+		previous += " of " + string(c.lastServer.name)
 	}
-	c.previous, c.previousOf = name, at
+	c.lastTool, c.lastServer = name, s
 	return previous
 }
 
-// track lets a session's client cancel a request, until the function that it returns is called.
-func (c *client) track(id string, cancel context.CancelFunc) (done func(), ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.requests[id] != nil {
-		return nil, false
-	}
-	c.requests[id] = cancel
-	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.requests, id)
-	}, true
-}
-
-func (c *client) cancel(id string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if cancel := c.requests[id]; cancel != nil {
-		cancel()
+func (c *client) cancel(id jsontext.Value) {
+	if cancel, ok := c.requests.Load(mcp.IDKey(id)); ok {
+		cancel.(context.CancelFunc)()
 	}
 }
 
-// ask puts a question of the gateway's own to a session's client, on the stream of its request.
-func (r *request) ask(ctx context.Context, question guard.Message) (object, error) {
-	c, id, answer := r.client, rand.Text(), make(chan guard.Message, 1)
-	c.mu.Lock()
-	c.questions[id] = answer
-	c.mu.Unlock()
-	defer c.answered(id, guard.Message{})
-	if question.ID = quote(id); !r.Send(question) {
-		return nil, errors.New("the client has hung up")
-	}
-	ctx, cancel := context.WithTimeout(ctx, askWait)
+// ask puts a question to a session's client, on the stream of its request.
+func (r *request) ask(ctx context.Context, question mcp.Message) (jsontext.Value, error) {
+	ctx, cancel := context.WithTimeout(ctx, policy.AnswerTime)
 	defer cancel()
-	select {
-	case m := <-answer:
-		if m.Error != nil {
-			return nil, errors.New("the client answered with an error")
-		}
-		return parse(m.Result), nil
-	case <-ctx.Done():
-		r.Send(guard.Message{Method: methodCancelled, Params: object{}.with("requestId", question.ID).json()})
-		return nil, errors.New("the client did not answer")
-	}
+	result, err := r.client.questions.Ask(ctx, question, r.Send)
+	return mcp.Parse(result).JSON(), err
 }
 
-// answered reports whether a question was waiting for this response.
-func (c *client) answered(id string, m guard.Message) bool {
+var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
+
+// severity returns -1 for what is not a log level.
+func severity(level string) int { return slices.Index(logLevels, level) }
+
+func setLogLevel(r *request) mcp.Message {
+	level := r.params.Text("level")
+	if severity(level) < 0 {
+		return failure(mcp.CodeInvalidParams, "the level must be one of %s", strings.Join(logLevels, ", "))
+	}
+	r.client.mu.Lock()
+	defer r.client.mu.Unlock()
+	r.client.logLevel = level
+	return success(nil)
+}
+
+func (c *client) sessionLogLevel() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	answer := c.questions[id]
-	delete(c.questions, id)
-	return answer != nil && offer(answer, m)
+	return c.logLevel
+}
+
+// logLevel returns "" if the client has asked for no level.
+func (r *request) logLevel() string {
+	if level := r.params.At("_meta").Text(mcp.MetaLogLevel); r.Stateless && severity(level) >= 0 {
+		return level
+	}
+	return r.client.sessionLogLevel()
+}
+
+// A profile is all that a server learns of a client. It holds only names that the gateway knows, so the
+// number of profiles is small, and one client's text never reaches a connection that others use.
+type profile struct {
+	version, capabilities string
+}
+
+func newProfile(version string, declared mcp.Members) profile {
+	var kept mcp.Members
+	for _, known := range [][]string{{"elicitation", "form", "url"}, {"roots"}, {"sampling", "context", "tools"}} {
+		name := known[0]
+		if declared.Get(name).Kind() != '{' {
+			continue
+		}
+		var parts mcp.Members
+		for _, part := range known[1:] {
+			if declared.At(name).Has(part) {
+				parts = parts.With(part, mcp.Object())
+			}
+		}
+		if name == "roots" && version != mcp.StatelessVersion && declared.At(name).Bool("listChanged") {
+			parts = parts.With("listChanged", []byte("true"))
+		}
+		kept = kept.With(name, parts.JSON())
+	}
+	return profile{version, string(kept.JSON())}
+}
+
+func (p profile) stateless() bool { return p.version == mcp.StatelessVersion }
+
+// canAnswer reports whether the client has declared the capability that a question needs.
+func (p profile) canAnswer(question mcp.Message) bool {
+	declared := mcp.Parse([]byte(p.capabilities))
+	switch question.Method {
+	case "roots/list":
+		return declared.Has("roots")
+	case mcp.MethodSampling:
+		return declared.Has("sampling")
+	case mcp.MethodElicit:
+		modes := declared.At("elicitation")
+		if mcp.Parse(question.Params).Text("mode") == "url" {
+			return modes.Has("url")
+		}
+		return declared.Has("elicitation") && (len(modes) == 0 || modes.Has("form"))
+	}
+	return false
 }

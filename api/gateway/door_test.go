@@ -4,15 +4,18 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-func TestHeadersAreHeldAgainstTheBodyFirst(t *testing.T) {
+func TestHeadersAreComparedWithTheBodyFirst(t *testing.T) {
 	t.Parallel()
-	for _, modernServer := range []bool{false, true} {
-		s := newScene(t, true, modernServer)
+	for _, statelessServer := range []bool{false, true} {
+		s := newFixture(t, true, statelessServer)
 		s.policy("limits: [{name: once, calls: 1, per: 1h}]")
 		p := s.start().connect("")
 		const echo = `{"name":"notes.echo","arguments":{"message":"hi"}}`
@@ -24,13 +27,13 @@ func TestHeadersAreHeldAgainstTheBodyFirst(t *testing.T) {
 			{"tools/call", echo, []string{"Mcp-Name", "notes.send"}, "400 -32020"},
 			{"tools/call", echo, []string{"Mcp-Name", ""}, "400 -32020"},
 			{"tools/call", echo, []string{"Mcp-Method", "tools/list"}, "400 -32020"},
-			{"tools/call", echo, []string{versionHeader, ""}, "400 -32020"},
-			{"tools/call", echo, []string{versionHeader, "2025-11-25"}, "400 -32020"},
+			{"tools/call", echo, []string{mcp.VersionHeader, ""}, "400 -32020"},
+			{"tools/call", echo, []string{mcp.VersionHeader, "2025-11-25"}, "400 -32020"},
 			{"tools/call", echo, []string{"Mcp-Param-Message", "other"}, "400 -32020"},
 			{"tools/call", echo, []string{"Mcp-Param-Message", ""}, "400 -32020"},
 			{"tools/call", `{"name":"nobody.echo"}`, []string{"Mcp-Name", "notes.echo"}, "400 -32020"},
 			{"tools/call", `{"name":"notes.echo","NAME":"notes.send"}`, nil, "400 -32602"},
-			{"tools/list", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"2099-01-01"}}`, []string{versionHeader, "2099-01-01"}, `400 -32022 "requested":"2099-01-01" "supported":["2026-07-28"`},
+			{"tools/list", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"2099-01-01"}}`, []string{mcp.VersionHeader, "2099-01-01"}, `400 -32022 "requested":"2099-01-01" "supported":["2026-07-28"`},
 			{"skills/list", `{}`, nil, "404 -32601"},
 			{"ping", `{}`, nil, "404 -32601"},
 			{"initialize", `{}`, nil, "404 -32601"},
@@ -45,13 +48,13 @@ func TestHeadersAreHeldAgainstTheBodyFirst(t *testing.T) {
 			}
 		}
 		s.has(p.send(http.MethodPost, `[]`).String(), "400 ", "batches")
-		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, versionHeader, modernVersion).String(), "400 ", "-32602")
-		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/cancelled"}`, versionHeader, modernVersion).String(), "202 ")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, mcp.VersionHeader, mcp.StatelessVersion).String(), "400 ", "-32602")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/cancelled"}`, mcp.VersionHeader, mcp.StatelessVersion).String(), "202 ")
 		s.has(p.send(http.MethodGet, "").String(), "405 ")
 		s.calls(0)
 		// None of that has used up the one call, and a session id means nothing here.
-		r := p.post("tools/call", echo, sessionHeader, "made-up", "Mcp-Name", "=?base64?bm90ZXMuZWNobw==?=")
-		if s.has(r.String(), "200 ", "Echo: hi"); r.header.Get(sessionHeader) != "" {
+		r := p.post("tools/call", echo, mcp.SessionHeader, "made-up", "Mcp-Name", "=?base64?bm90ZXMuZWNobw==?=")
+		if s.has(r.String(), "200 ", "Echo: hi"); r.header.Get(mcp.SessionHeader) != "" {
 			t.Error("a stateless request was given a session")
 		}
 	}
@@ -59,25 +62,31 @@ func TestHeadersAreHeldAgainstTheBodyFirst(t *testing.T) {
 
 func TestSessions(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, false, false)
+	s := newFixture(t, false, false)
 	s.signIn()
 	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
 	s.has(ada.call("notes.echo", `{}`), "Echo")
 	s.has(ada.post("tools/call", `{"name":"notes.echo"}`, "Mcp-Name", "notes.send").String(), "400 ", "-32020")
-	s.has(ada.post("ping", `{}`, sessionHeader, "").String(), "400 ", "initialize")
-	s.has(ada.post("ping", `{}`, versionHeader, "1999-01-01").String(), "400 ", "-32022")
+	s.has(ada.post("ping", `{}`, mcp.SessionHeader, "").String(), "400 ", "initialize")
+	s.has(ada.post("ping", `{}`, mcp.VersionHeader, "1999-01-01").String(), "400 ", "-32022")
 	for _, method := range []string{http.MethodPost, http.MethodGet, http.MethodDelete} {
-		s.has(bob.send(method, `{"jsonrpc":"2.0","id":1,"method":"ping"}`, sessionHeader, ada.session).String(), "404 ")
+		s.has(bob.send(method, `{"jsonrpc":"2.0","id":1,"method":"ping"}`, mcp.SessionHeader, ada.session).String(), "404 ")
 	}
 	s.has(ada.post("ping", `{}`).String(), "200 ", `"result":{}`)
 	s.has(ada.send(http.MethodDelete, "").String(), "204 ")
 	s.has(ada.post("ping", `{}`).String(), "404 ")
-	s.eventually("the server's session ends too", func() bool { return len(s.received("")) >= 3 && s.gateway.pool.size() == 1 })
+	session := s.received("tools/call")[0].header.Get(mcp.SessionHeader)
+	s.eventually("the server's session ends too", func() bool {
+		return slices.ContainsFunc(s.received(""), func(r received) bool {
+			return r.httpMethod == http.MethodDelete && r.header.Get(mcp.SessionHeader) == session
+		})
+	})
+	s.eventually("only the shared connection is left", func() bool { return s.gateway.pool.size() == 1 })
 }
 
 func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.signIn()
 	s.options.Origins = []string{"https://chat.acme.example"}
 	token := s.token("ada", "")
@@ -99,7 +108,7 @@ func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
 	s.has(s.log(), `"principal":"subject:bob"`)
 	s.change(func() {
 		for _, got := range s.got {
-			s.lacks(fmt.Sprint(got.header, string(got.json())), token, "Authorization", "acme.example", "root")
+			s.lacks(fmt.Sprint(got.header, string(got.JSON())), token, "Authorization", "acme.example", "root")
 		}
 	})
 	s.lacks(s.log(), token)
@@ -108,7 +117,7 @@ func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
 func TestAStreamEndsWithItsToken(t *testing.T) {
 	t.Parallel()
 	p := &principal{expiry: time.Now().Add(-time.Second)}
-	ctx, cancel := p.until(t.Context())
+	ctx, cancel := p.untilExpiry(t.Context())
 	defer cancel()
 	if ctx.Err() == nil {
 		t.Error("the stream goes on")
@@ -117,7 +126,7 @@ func TestAStreamEndsWithItsToken(t *testing.T) {
 
 func TestWithoutOIDCOnlyThisMachineIsServed(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true).start()
+	s := newFixture(t, true, true).start()
 	for _, path := range []string{"/mcp", "/metrics"} {
 		// The recorder's requests come from 192.0.2.1, and touch no network.
 		w := httptest.NewRecorder()
@@ -128,7 +137,7 @@ func TestWithoutOIDCOnlyThisMachineIsServed(t *testing.T) {
 }
 
 func TestPrincipalsHearOnlyTheirOwn(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.signIn()
 		ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
 		bob.call("notes.echo", `{}`)
@@ -140,7 +149,7 @@ func TestPrincipalsHearOnlyTheirOwn(t *testing.T) {
 			s.announce(`"method":"notifications/resources/updated","params":{META"uri":"note://1"}`)
 			time.Sleep(20 * time.Millisecond)
 			for len(hers.messages) > 0 {
-				if strings.Contains(hers.next(), methodUpdated) {
+				if strings.Contains(hers.next(), mcp.MethodUpdated) {
 					return true
 				}
 			}
@@ -155,7 +164,7 @@ func TestPrincipalsHearOnlyTheirOwn(t *testing.T) {
 
 func TestAnotherPrincipalCannotAnswerAQuestion(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, false, false)
+	s := newFixture(t, false, false)
 	s.signIn()
 	s.policy("rules: [{name: ask, tools: [ask], action: confirm}]")
 	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
@@ -163,7 +172,7 @@ func TestAnotherPrincipalCannotAnswerAQuestion(t *testing.T) {
 	r := ada.post("tools/call", `{"name":"notes.ask"}`)
 	for _, action := range []string{"decline", "accept"} {
 		const response = `{"jsonrpc":"2.0","id":%s,"result":{"action":%q,"content":{"name":%q}}}`
-		id := parse([]byte(r.next())).get("id")
+		id := mcp.Parse([]byte(r.next())).Get("id")
 		bob.send(http.MethodPost, fmt.Sprintf(response, id, action, "Bob"))
 		ada.send(http.MethodPost, fmt.Sprintf(response, id, "accept", "Ada"))
 	}

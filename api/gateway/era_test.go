@@ -5,10 +5,12 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func TestToolsPromptsAndResourcesInEveryEra(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		p := s.start().connect("")
 		s.has(p.greeting, "Be brief.", `begin with \"notes.\"`)
 		list := p.do("tools/list", `{}`)
@@ -41,7 +43,7 @@ func TestToolsPromptsAndResourcesInEveryEra(t *testing.T) {
 }
 
 func TestAServersQuestionReachesTheClientInEveryEra(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		p := s.start().connect("")
 		s.has(p.call("notes.ask", `{}`), "Hello, Ada")
 		if got := fmt.Sprint(p.asked); got != "[[notes] Who?]" {
@@ -61,52 +63,52 @@ func TestAServersQuestionReachesTheClientInEveryEra(t *testing.T) {
 
 func TestAWaitingCallIsTakenUpOnceAndByItsOwner(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, false)
+	s := newFixture(t, true, false)
 	s.signIn()
 	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
-	state := parse([]byte(ada.post("tools/call", `{"name":"notes.ask","arguments":{"n":1}}`).next())).at("result").get("requestState")
-	retry := func(p *peer, arguments string) string {
+	state := mcp.Parse([]byte(ada.post("tools/call", `{"name":"notes.ask","arguments":{"n":1}}`).next())).At("result").Get("requestState")
+	retry := func(p *testClient, arguments string) string {
 		return p.do("tools/call", fmt.Sprintf(`{"name":"notes.ask","arguments":%s,"requestState":%s,"inputResponses":{"question":{"action":"accept","content":{"name":"Eve"}}}}`, arguments, state))
 	}
 	s.has(retry(bob, `{"n":1}`), "no call waits")
 	s.has(retry(ada, `{"n":2}`), "no call waits")
 	s.has(retry(ada, `{"n":1}`), "Hello, Eve")
 	s.has(retry(ada, `{"n":1}`), "no call waits")
-	state = quote("altered")
+	state = mcp.Quote("altered")
 	s.has(retry(ada, `{"n":1}`), "not issued here")
 	s.calls(1)
 }
 
 func TestAServersOwnStatePassesUntouched(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	const state = `"requestState":"assay-call.\u00e9"`
 	s.start().connect("").do("tools/call", `{"name":"notes.echo",`+state+`}`)
-	s.has(string(s.received("tools/call")[0].json()), state)
+	s.has(string(s.received("tools/call")[0].JSON()), state)
 }
 
 func TestProgressAndCancellationInEveryEra(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		p := s.start().connect("")
 		r := p.post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":"mine"}}`)
-		if s.has(r.next(), methodProgress, `"progressToken":"mine"`); s.stateless {
+		if s.has(r.next(), mcp.MethodProgress, `"progressToken":"mine"`); s.stateless {
 			r.hangUp()
 		} else {
-			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","method":%q,"params":{"requestId":%d}}`, methodCancelled, p.lastID))
+			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","method":%q,"params":{"requestId":%d}}`, mcp.MethodCancelled, p.lastID))
 			s.lacks(r.next(), "id")
 		}
 		s.eventually("the server hears of it", func() (heard bool) {
 			s.change(func() { heard = s.cancelled == 1 })
-			return heard && (s.modern || len(s.received(methodCancelled)) == 1)
+			return heard && (s.modern || len(s.received(mcp.MethodCancelled)) == 1)
 		})
 	})
 }
 
 func TestLogsFollowTheClientsLevel(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		p := s.start().connect("")
 		if s.stateless {
-			s.lacks(p.call("notes.shout", `{}`), methodLog)
+			s.lacks(p.call("notes.shout", `{}`), mcp.MethodLog)
 		} else {
 			s.has(p.do("logging/setLevel", `{"level":"info"}`), `"result":{}`)
 		}
@@ -117,7 +119,7 @@ func TestLogsFollowTheClientsLevel(t *testing.T) {
 }
 
 func TestChangesAreAnnouncedInEveryEra(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		p := s.start().connect("")
 		stream := p.listen("assay://notes/note://1")
 		s.eventually("the gateway listens", func() (open bool) {
@@ -140,8 +142,8 @@ func TestChangesAreAnnouncedInEveryEra(t *testing.T) {
 
 func TestAServerThatIgnoresDiscoverIsLegacy(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, false)
-	s.change(func() { s.deaf = true })
+	s := newFixture(t, true, false)
+	s.change(func() { s.ignoresDiscover = true })
 	s.has(s.start().connect("").call("notes.echo", `{"message":"hi"}`), "Echo: hi")
 	if got := len(s.received("server/discover")); got != 1 {
 		t.Errorf("the server was probed %d times", got)

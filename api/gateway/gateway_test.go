@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func TestPrefixes(t *testing.T) {
@@ -44,7 +45,7 @@ func TestPrefixes(t *testing.T) {
 }
 
 func TestABlockedServerLeavesTheOthers(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.pin("local/mail", !s.modern)
 		p := s.start().connect("")
 		stream := p.listen()
@@ -64,7 +65,7 @@ func TestABlockedServerLeavesTheOthers(t *testing.T) {
 
 func TestNotReadyWithoutAServer(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.change(func() { s.tools = strings.Replace(tools, "Sends mail.", "Changed.", 1) })
 	s.has(s.start().connect("").do("tools/list", `{}`), `"tools":[]`)
 	s.has(s.get("/readyz"), "503 ")
@@ -73,11 +74,11 @@ func TestNotReadyWithoutAServer(t *testing.T) {
 
 func TestASilentServerLeavesTheOthers(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, false, false)
+	s := newFixture(t, false, false)
 	silent := s.pin("local/silent", false)
 	silent.change(func() { silent.hangs = true })
 	s.options.Guard.Timeout = time.Hour
-	s.start().gateway.gatherWait = 100 * time.Millisecond
+	s.start().gateway.listTimeout = 100 * time.Millisecond
 	p := s.connect("")
 	s.eventually("the other server is listed", func() bool { return strings.Contains(p.do("tools/list", `{}`), "notes.echo") })
 	s.has(p.call("notes.echo", `{}`), "Echo")
@@ -85,22 +86,22 @@ func TestASilentServerLeavesTheOthers(t *testing.T) {
 
 func TestAListOutlivesAServersSession(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, false)
+	s := newFixture(t, true, false)
 	p := s.start().connect("")
 	s.has(p.do("tools/list", `{}`), "notes.echo")
-	session := s.received("tools/list")[0].header.Get(sessionHeader)
+	session := s.received("tools/list")[0].header.Get(mcp.SessionHeader)
 	s.change(func() { s.expired = session })
 	s.has(p.do("tools/list", `{}`), "notes.echo")
 }
 
 func TestResourcesThatAreUserDataComeInPages(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		s.pin("local/files", s.modern, manifest.KindResource)
 		p := s.start().connect("")
 		first := p.do("resources/list", `{}`)
 		s.has(first, "files/note://1", "notes/note://1", "notes/note://2")
 		s.lacks(first, "files/note://2", "theirs")
-		second := p.do("resources/list", fmt.Sprintf(`{"cursor":%s}`, parse([]byte(first)).at("result").get("nextCursor")))
+		second := p.do("resources/list", fmt.Sprintf(`{"cursor":%s}`, mcp.Parse([]byte(first)).At("result").Get("nextCursor")))
 		s.has(second, "files/note://2")
 		s.lacks(second, "notes/", "nextCursor")
 		s.has(p.do("resources/list", `{"cursor":"files=theirs"}`), "invalid cursor")
@@ -109,21 +110,21 @@ func TestResourcesThatAreUserDataComeInPages(t *testing.T) {
 
 func TestConnectionsAreBounded(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, false, false)
+	s := newFixture(t, false, false)
 	s.options.MaxConnections = 2
 	s.start()
 	for range 4 {
 		s.has(s.connect("").call("notes.echo", `{}`), "Echo")
 	}
 	for range 2 {
-		s.has(s.connect("").post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":1}}`).next(), methodProgress)
+		s.has(s.connect("").post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":1}}`).next(), mcp.MethodProgress)
 	}
 	s.has(s.connect("").call("notes.echo", `{}`), "max-connections")
 }
 
 func TestAnomaliesAreCountedAcrossServers(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.pin("local/mail", true)
 	p := s.start().connect("")
 	for range 25 {
@@ -142,7 +143,7 @@ func TestAnomaliesAreCountedAcrossServers(t *testing.T) {
 
 // BenchmarkCall sets a call through the gateway against one straight to the same server.
 func BenchmarkCall(b *testing.B) {
-	s := newScene(b, true, true)
+	s := newFixture(b, true, true)
 	p := s.start().connect("")
 	for _, way := range []struct{ name, base, tool string }{{"direct", s.url, "echo"}, {"gateway", s.base, "notes.echo"}} {
 		b.Run(way.name, func(b *testing.B) {

@@ -1,186 +1,234 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
-
-	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/assay-mcp/assay/verify/guard"
 )
 
-const sessionHeader, versionHeader = "Mcp-Session-Id", "Mcp-Protocol-Version"
+const (
+	// speaker begins the message of every error that the gateway or its guards send to a client.
+	speaker = "assay gateway"
+	// selfInfo is how the gateway introduces itself, to clients and to servers.
+	selfInfo = `{"name":"assay-gateway","version":"1"}`
+)
 
-// A request is a client's, once its headers agree with its body.
+func errorf(code int, format string, args ...any) *mcp.Error {
+	return &mcp.Error{Code: code, Message: speaker + ": " + fmt.Sprintf(format, args...)}
+}
+
+func failure(code int, format string, args ...any) mcp.Message {
+	return mcp.Message{Error: errorf(code, format, args...)}
+}
+
+func success(result mcp.Members) mcp.Message { return mcp.Message{Result: result.JSON()} }
+
+// A request is one from a client whose principal is known.
 type request struct {
 	*mcp.Exchange
 	// ctx ends when the client no longer wants the answer.
 	ctx       context.Context
-	header    http.Header
-	params    object
+	params    mcp.Members
 	principal *principal
 	client    *client
+}
+
+// rejected answers the request if err is an [*mcp.Rejection], and reports whether it did.
+func (r *request) rejected(err error) bool {
+	rejection, ok := errors.AsType[*mcp.Rejection](err)
+	if ok {
+		r.Finish(failure(rejection.Code, "%s", rejection.Text), rejection.Status)
+	}
+	return ok
+}
+
+// respond uses the status 429 only outside a session. Inside one, a client would take it for a failure of
+// the transport.
+func (r *request) respond(answer mcp.Message) {
+	status := 0
+	limited := answer.Error != nil && answer.Error.Code == mcp.CodeRateLimited
+	if limited && (r.Stateless || r.Method == mcp.MethodInitialize) {
+		status = http.StatusTooManyRequests
+	}
+	r.Finish(answer, status)
 }
 
 func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
 	x := mcp.NewExchange(w, req)
 	defer x.Close()
-	p := g.door.admit(x, w, req)
-	switch {
-	case p == nil:
-	case req.Method == http.MethodPost:
-		if r, ok := errors.AsType[*mcp.Rejection](x.Read(cmp.Or(g.maxMessageBytes, mcp.DefaultMaxMessageBytes))); ok {
-			x.Finish(failure(r.Code, "%s", r.Text), r.Status)
-		} else {
-			g.post(&request{Exchange: x, ctx: req.Context(), header: req.Header, params: parse(x.Params), principal: p}, w)
-		}
-	case req.Method != http.MethodGet && req.Method != http.MethodDelete || req.Header.Get(sessionHeader) == "" || req.Header.Get(versionHeader) == modernVersion:
-		w.Header().Set("Allow", http.MethodPost)
-		x.Finish(failure(codeInvalidRequest, "without a session there is only POST"), http.StatusMethodNotAllowed)
-	default:
-		g.attend(&request{Exchange: x, ctx: req.Context(), header: req.Header, principal: p}, w, req.Method)
+	r := &request{Exchange: x, ctx: req.Context(), principal: g.auth.admit(x, w)}
+	if r.principal == nil || r.rejected(x.Read(g.maxMessageBytes)) {
+		return
 	}
-}
-
-func (g *Gateway) post(r *request, w http.ResponseWriter) {
-	switch version := r.header.Get(versionHeader); {
-	case r.Stateless && version != modernVersion, version != "" && r.Method != methodInitialize && !slices.Contains(versions(), version):
-		r.Finish(withData(failure(codeUnsupportedVersion, "unsupported protocol version"),
-			object{}.with("supported", array(versions())).withText("requested", version)), http.StatusBadRequest)
-	case !r.IsRequest():
-		// Outside a session, a client has nothing that a server waits for.
-		if r.Stateless || r.Method != "" && r.header.Get(sessionHeader) == "" || g.pass(r) {
-			w.WriteHeader(http.StatusAccepted)
-		}
-	case r.Stateless:
+	r.params = mcp.Parse(x.Params)
+	version := req.Header.Get(mcp.VersionHeader)
+	unknown := version != "" && r.Method != mcp.MethodInitialize && !slices.Contains(mcp.Versions(), version)
+	switch {
+	case unknown && req.Method == http.MethodPost, r.Stateless && version != mcp.StatelessVersion:
+		answer := failure(mcp.CodeUnsupportedVersion, "unsupported protocol version")
+		supported := mcp.Strings(mcp.Versions()...)
+		answer.Error.Data = mcp.Members{}.With("supported", supported).WithText("requested", version).JSON()
+		r.Finish(answer, http.StatusBadRequest)
+	case r.IsRequest() && r.Stateless:
 		g.serveStateless(r)
-	case r.Method == methodInitialize:
-		g.initialize(r)
-	case g.join(r):
-		defer g.clients.leave(r.client)
+	case r.IsRequest() && r.Method == mcp.MethodInitialize:
+		g.serveInitialize(r)
+	case r.Stateless, !r.IsRequest() && r.Method != "" && req.Header.Get(mcp.SessionHeader) == "":
+		// Outside a session, no server waits for a client's notification or response.
+		r.Accept()
+	default:
 		g.serveSession(r)
 	}
 }
 
-// enter and join report false if they have answered. Otherwise the caller must leave the client.
-func (g *Gateway) enter(r *request, as profile) bool {
-	if r.client = g.clients.enter(r.principal, as); r.client == nil {
-		r.Finish(failure(codeRefused, "there is no room for another client"), http.StatusServiceUnavailable)
+// openClient sets r.client, which the caller must release. It reports false if it has answered the request.
+func (g *Gateway) openClient(r *request, p profile) bool {
+	var shared string
+	if p.stateless() {
+		shared = p.capabilities
 	}
-	return r.client != nil
-}
-
-func (g *Gateway) join(r *request) bool {
-	id := r.header.Get(sessionHeader)
-	if id == "" {
-		r.Finish(failure(codeInvalidRequest, "there is no %s; begin with initialize", sessionHeader), http.StatusBadRequest)
-	} else if r.client = g.clients.find(r.principal, id); r.client == nil {
-		r.Finish(failure(codeInvalidRequest, "the session has ended; begin again with initialize"), http.StatusNotFound)
-	}
-	return r.client != nil
-}
-
-func (g *Gateway) serveStateless(r *request) {
-	if g.enter(r, newProfile(modernVersion, r.params.at("_meta").at(metaCapabilities))) {
-		defer g.clients.leave(r.client)
-		r.KeepAlive()
-		answer := g.dispatch(r)
-		if answer.Error == nil {
-			result := parse(answer.Result)
-			if !result.has("resultType") {
-				result = result.withText("resultType", "complete")
-			}
-			answer = success(result.withMeta(metaServerInfo, jsontext.Value(selfInfo)))
-		}
-		r.finish(answer)
-	}
-}
-
-func (g *Gateway) initialize(r *request) {
-	version := r.params.text("protocolVersion")
-	if version == modernVersion || !slices.Contains(versions(), version) {
-		version = legacyVersion
-	}
-	if refusal := g.quota.request(r); refusal != nil {
-		r.finish(guard.Message{Error: refusal})
-	} else if g.enter(r, newProfile(version, r.params.at("capabilities"))) {
-		defer g.clients.leave(r.client)
-		r.SetHeader(sessionHeader, r.client.id)
-		r.finish(success(g.greeting(r).withText("protocolVersion", version).with("serverInfo", jsontext.Value(selfInfo))))
-	}
-}
-
-// serveSession goes on when the client hangs up: in that era, only a notification cancels.
-func (g *Gateway) serveSession(r *request) {
-	ctx, cancel := context.WithCancel(r.client.ctx)
-	defer cancel()
-	done, ok := r.client.track(requestKey(r.ID), cancel)
-	if !ok {
-		r.finish(failure(codeInvalidRequest, "a request with this id is still open"))
-		return
-	}
-	r.ctx = ctx
-	r.KeepAlive()
-	answer := g.dispatch(r)
-	if done(); ctx.Err() != nil && r.client.ctx.Err() == nil {
-		r.StartStream()
-		return
-	}
-	r.finish(answer)
-}
-
-// requestKey is the same for two spellings of one string.
-func requestKey(id jsontext.Value) string {
-	if id.Kind() == '"' {
-		return `"` + textOf(id)
-	}
-	return string(id)
-}
-
-// pass takes a session's notification or response.
-func (g *Gateway) pass(r *request) bool {
-	if !g.join(r) {
+	c, err := g.clients.Open(r.principal.subject, shared, func(s *mcp.Session) (*client, error) {
+		s.Context, s.End = context.WithCancel(g.ctx)
+		return newClient(s, r.principal, p), nil
+	})
+	if err != nil {
+		r.Finish(failure(mcp.CodeRefused, "%v", err), http.StatusServiceUnavailable)
 		return false
 	}
-	defer g.clients.leave(r.client)
-	switch r.Method {
-	case "":
-		g.respond(r.client, r.Message)
-	case methodCancelled:
-		r.client.cancel(requestKey(r.params.get("requestId")))
-	case "notifications/roots/list_changed":
-		g.tellLinks(r.client, guard.Message{Method: r.Method}, func(*link) bool { return true })
-	}
+	c.principal.Store(r.principal)
+	r.client = c
 	return true
 }
 
-// attend serves a session's GET, which is the stream for what belongs to no request, or its DELETE.
-func (g *Gateway) attend(r *request, w http.ResponseWriter, method string) {
-	if !g.join(r) {
+func (g *Gateway) serveStateless(r *request) {
+	if !g.openClient(r, newProfile(mcp.StatelessVersion, r.params.At("_meta").At(mcp.MetaCapabilities))) {
 		return
 	}
-	defer g.clients.leave(r.client)
-	if method == http.MethodDelete {
-		r.client.end()
-		w.WriteHeader(http.StatusNoContent)
+	defer r.client.Release()
+	answer := g.dispatch(r)
+	if answer.Error == nil {
+		result := mcp.Parse(answer.Result)
+		if !result.Has("resultType") {
+			result = result.WithText("resultType", "complete")
+		}
+		answer = success(result.WithMeta(mcp.MetaServerInfo, []byte(selfInfo)))
+	}
+	r.respond(answer)
+}
+
+func (g *Gateway) serveInitialize(r *request) {
+	version := r.params.Text("protocolVersion")
+	if version == mcp.StatelessVersion || !slices.Contains(mcp.Versions(), version) {
+		version = mcp.LegacyVersion
+	}
+	if refusal := g.quota.chargeRequest(r); refusal != nil {
+		r.respond(mcp.Message{Error: refusal})
+	} else if g.openClient(r, newProfile(version, r.params.At("capabilities"))) {
+		defer r.client.Release()
+		r.SetHeader(mcp.SessionHeader, r.client.ID)
+		r.respond(success(g.greeting(r).WithText("protocolVersion", version).With("serverInfo", []byte(selfInfo))))
+	}
+}
+
+// serveSession serves whatever a client of the legacy era sends after initialize.
+func (g *Gateway) serveSession(r *request) {
+	c, err := g.clients.Find(r.principal.subject, r.Exchange)
+	if r.rejected(err) {
 		return
 	}
-	ctx, cancel := r.principal.until(r.ctx)
+	defer c.Release()
+	c.principal.Store(r.principal)
+	r.client = c
+	switch {
+	case r.HTTP.Method != http.MethodPost:
+		ctx, cancel := r.principal.untilExpiry(r.ctx)
+		defer cancel()
+		defer context.AfterFunc(g.serving, cancel)()
+		c.ServeStream(ctx, r.Exchange)
+		return
+	case r.IsRequest():
+		g.serveSessionRequest(r)
+		return
+	case r.Method == "":
+		g.relayResponse(c, r.Message)
+	case r.Method == mcp.MethodCancelled:
+		c.cancel(r.params.Get("requestId"))
+	case r.Method == "notifications/roots/list_changed":
+		g.sendToServers(c, mcp.Message{Method: r.Method}, func(*connection) bool { return true })
+	}
+	r.Accept()
+}
+
+// serveSessionRequest goes on if the client hangs up, because in the legacy era only a notification cancels.
+func (g *Gateway) serveSessionRequest(r *request) {
+	ctx, cancel := context.WithCancel(r.client.Context)
 	defer cancel()
-	defer context.AfterFunc(r.client.ctx, cancel)()
-	defer context.AfterFunc(g.serving, cancel)()
+	if _, open := r.client.requests.LoadOrStore(mcp.IDKey(r.ID), cancel); open {
+		r.respond(failure(mcp.CodeInvalidRequest, "a request with this id is still open"))
+		return
+	}
+	r.ctx = ctx
+	answer := g.dispatch(r)
+	r.client.requests.Delete(mcp.IDKey(r.ID))
+	if ctx.Err() != nil && r.client.Context.Err() == nil {
+		r.StartStream()
+		return
+	}
+	r.respond(answer)
+}
+
+func (g *Gateway) dispatch(r *request) mcp.Message {
+	serve := g.handler(r)
+	if serve == nil {
+		return failure(mcp.CodeMethodNotFound, "method not found")
+	}
+	if r.client.OpenRequests() > maxOpenRequests {
+		return failure(mcp.CodeRefused, "more than the limit of %d requests are open", maxOpenRequests)
+	}
+	if refusal := g.quota.chargeRequest(r); refusal != nil {
+		return mcp.Message{Error: refusal}
+	}
 	r.KeepAlive()
-	for open := r.StartStream(); open; {
-		select {
-		case m := <-r.client.backlog:
-			open = r.Send(m)
-		case <-ctx.Done():
-			open = false
+	answer := serve(r)
+	if answer.Error != nil && answer.Error.Code == mcp.CodeHeaderMismatch {
+		// Only the signed schema shows that an Mcp-Param header is wrong, so that is found after the charge.
+		g.quota.refundRequest(r)
+	}
+	return answer
+}
+
+var callKinds = map[string]manifest.Kind{
+	"tools/call": manifest.KindTool, "prompts/get": manifest.KindPrompt, "resources/read": manifest.KindResource,
+}
+
+// handler returns nil for a method that the request's era lacks, or that no guard could check.
+func (g *Gateway) handler(r *request) func(*request) mcp.Message {
+	for _, kind := range manifest.ListKinds() {
+		if r.Method == mcp.ListMethod(kind) {
+			return func(r *request) mcp.Message { return g.list(r, kind) }
 		}
 	}
+	switch {
+	case callKinds[r.Method] != "":
+		return g.call
+	case r.Method == mcp.MethodComplete:
+		return g.complete
+	case r.Stateless && r.Method == mcp.MethodDiscover:
+		return g.discover
+	case r.Stateless && r.Method == mcp.MethodListen:
+		return g.listen
+	case r.Stateless:
+	case r.Method == "ping":
+		return func(*request) mcp.Message { return success(nil) }
+	case r.Method == mcp.MethodSetLevel:
+		return setLogLevel
+	case r.Method == mcp.MethodSubscribe, r.Method == mcp.MethodUnsubscribe:
+		return g.changeSubscription
+	}
+	return nil
 }

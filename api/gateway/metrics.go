@@ -10,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
@@ -38,7 +37,7 @@ type series struct {
 	label   string
 }
 
-// NewMetrics is for a guard that stands alone. A [Gateway] has its own.
+// NewMetrics is for a guard without a gateway. A [Gateway] has its own.
 func NewMetrics() *Metrics {
 	counter := func(name, help, label string) *prometheus.Desc {
 		return prometheus.NewDesc(name, help, []string{"server", label}, nil)
@@ -62,12 +61,12 @@ func (m *Metrics) Count(e telemetry.Event) {
 	defer m.mu.Unlock()
 	m.counts[series{m.events, e.Server, e.Event}]++
 	switch {
-	case e.Event == "started":
-		// An alert on a counter's increase misses the first of a series that was not there before.
+	case e.Event == telemetry.EventStarted:
+		// An alert on a counter's increase would miss the first anomaly if the series did not exist before it.
 		for _, code := range []string{"new-destination", "volume", "new-sequence"} {
 			m.counts[series{m.anomalies, e.Server, code}] += 0
 		}
-	case e.Event == "anomaly":
+	case e.Event == telemetry.EventAnomaly:
 		m.counts[series{m.anomalies, e.Server, string(e.Code)}]++
 	case e.Sent != nil && *e.Sent:
 		m.counts[series{m.calls, e.Server, "sent"}]++
@@ -119,23 +118,20 @@ func (m *Metrics) serve(w http.ResponseWriter, req *http.Request, mayName func(m
 
 // serveMetrics names a server only to those who could learn of it at /mcp. Anyone else gets the sums.
 func (g *Gateway) serveMetrics(w http.ResponseWriter, req *http.Request) {
-	if g.door.issuer == nil {
+	if g.auth.issuer == nil {
 		g.metrics.ServeHTTP(w, req)
 		return
 	}
 	var visible []manifest.Name
-	switch p, err := g.door.authenticate(req); {
+	switch p, err := g.auth.authenticate(req); {
 	case errors.Is(err, errNoToken):
-	case errors.Is(err, issuer.ErrUnavailable):
-		http.Error(w, tokenUncheckedMessage, http.StatusServiceUnavailable)
-		return
 	case err != nil:
-		w.Header().Set("WWW-Authenticate", g.door.challenge(req, err))
-		http.Error(w, tokenNeededMessage(err), http.StatusUnauthorized)
+		text, status := g.auth.challenge(w, req, err)
+		http.Error(w, text, status)
 		return
 	default:
 		for _, s := range g.servers {
-			if g.sees(p, s) {
+			if s.visibleTo(p) {
 				visible = append(visible, s.name)
 			}
 		}

@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// A peer is a client of the scene's era.
-type peer struct {
-	*scene
+// A testClient is a client of the fixture's era.
+type testClient struct {
+	*fixture
 	bearer, session, capabilities string
 	// action is its answer to every question, and asked has the questions.
 	action string
@@ -22,23 +24,25 @@ type peer struct {
 	greeting string
 }
 
-func (s *scene) connect(token string) *peer { return s.connectWith(token, `{"elicitation":{}}`) }
+func (s *fixture) connect(token string) *testClient {
+	return s.connectWith(token, `{"elicitation":{}}`)
+}
 
-func (s *scene) connectWith(token, capabilities string) *peer {
-	p := &peer{scene: s, bearer: token, capabilities: capabilities, action: "accept"}
+func (s *fixture) connectWith(token, capabilities string) *testClient {
+	p := &testClient{fixture: s, bearer: token, capabilities: capabilities, action: "accept"}
 	if s.stateless {
 		p.greeting = p.do("server/discover", `{}`)
 		return p
 	}
 	r := p.post("initialize", fmt.Sprintf(`{"protocolVersion":"2025-11-25","capabilities":%s,"clientInfo":{"name":"admin"}}`, capabilities))
-	p.session, p.greeting = r.header.Get(sessionHeader), r.next()
+	p.session, p.greeting = r.header.Get(mcp.SessionHeader), r.next()
 	p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/initialized"}`)
 	return p
 }
 
 // A reply is what comes back for one HTTP request, message by message.
 type reply struct {
-	*scene
+	*fixture
 	status   int
 	header   http.Header
 	messages chan string
@@ -51,7 +55,7 @@ func (r *reply) next() string {
 	select {
 	case m := <-r.messages:
 		return m
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		r.Fatal("no message comes")
 		return ""
 	}
@@ -60,10 +64,10 @@ func (r *reply) next() string {
 func (r *reply) String() string { return fmt.Sprint(r.status, " ", r.next()) }
 
 // send takes headers as pairs, where an empty value removes one.
-func (p *peer) send(method, body string, headers ...string) *reply {
+func (p *testClient) send(method, body string, headers ...string) *reply {
 	ctx, hangUp := context.WithCancel(p.Context())
 	req := must(http.NewRequestWithContext(ctx, method, p.base+"/mcp", strings.NewReader(body)))
-	headers = append([]string{"Content-Type", "application/json", sessionHeader, p.session, "Authorization", "Bearer " + p.bearer}, headers...)
+	headers = append([]string{"Content-Type", "application/json", mcp.SessionHeader, p.session, "Authorization", "Bearer " + p.bearer}, headers...)
 	for i := 0; i < len(headers); i += 2 {
 		if req.Header.Del(headers[i]); headers[i+1] != "" {
 			req.Header.Set(headers[i], headers[i+1])
@@ -71,7 +75,7 @@ func (p *peer) send(method, body string, headers ...string) *reply {
 	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	resp := must(http.DefaultClient.Do(req)) //nolint:bodyclose // The reader closes it.
-	r := &reply{p.scene, resp.StatusCode, resp.Header, make(chan string, 100), hangUp}
+	r := &reply{p.fixture, resp.StatusCode, resp.Header, make(chan string, 100), hangUp}
 	go func() {
 		defer resp.Body.Close()
 		defer close(r.messages)
@@ -84,62 +88,62 @@ func (p *peer) send(method, body string, headers ...string) *reply {
 	return r
 }
 
-func (p *peer) post(method, text string, headers ...string) *reply {
-	params := parse([]byte(text))
+func (p *testClient) post(method, text string, headers ...string) *reply {
+	params := mcp.Parse([]byte(text))
 	if p.stateless {
-		if !params.at("_meta").has(metaVersion) {
-			params = params.withMeta(metaVersion, quote(modernVersion))
+		if !params.At("_meta").Has(mcp.MetaVersion) {
+			params = params.WithMeta(mcp.MetaVersion, mcp.Quote(mcp.StatelessVersion))
 		}
-		params = params.withMeta(metaCapabilities, []byte(p.capabilities))
+		params = params.WithMeta(mcp.MetaCapabilities, []byte(p.capabilities))
 		headers = append([]string{
-			versionHeader, modernVersion, "Mcp-Method", method, "Mcp-Name", params.text("name") + params.text("uri"),
-			"Mcp-Param-Message", params.at("arguments").text("message"),
+			mcp.VersionHeader, mcp.StatelessVersion, "Mcp-Method", method, "Mcp-Name", params.Text("name") + params.Text("uri"),
+			"Mcp-Param-Message", params.At("arguments").Text("message"),
 		}, headers...)
 	}
 	p.lastID++
-	return p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, p.lastID, method, params.json()), headers...)
+	return p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, p.lastID, method, params.JSON()), headers...)
 }
 
-func (p *peer) answer(question object) string {
-	p.asked = append(p.asked, question.at("params").text("message"))
+func (p *testClient) answer(question mcp.Members) string {
+	p.asked = append(p.asked, question.At("params").Text("message"))
 	return fmt.Sprintf(`{"action":%q,"content":{"name":"Ada"}}`, p.action)
 }
 
 // do answers questions in either era, and returns the notifications and the response of the last round.
-func (p *peer) do(method, params string) string {
+func (p *testClient) do(method, params string) string {
 	p.Helper()
 	var all []string
 	for r := p.post(method, params); ; {
 		line := r.next()
-		m := parse([]byte(line))
-		result := m.at("result")
+		m := mcp.Parse([]byte(line))
+		result := m.At("result")
 		switch {
-		case m.has("method") && m.has("id"):
-			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"result":%s}`, m.get("id"), p.answer(m)))
-		case m.has("method"):
+		case m.Has("method") && m.Has("id"):
+			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"result":%s}`, m.Get("id"), p.answer(m)))
+		case m.Has("method"):
 			all = append(all, line)
-		case result.text("resultType") == inputRequired:
-			responses := result.at("inputRequests")
+		case result.Text("resultType") == inputRequired:
+			responses := result.At("inputRequests")
 			for i := range responses {
-				responses[i].Value = []byte(p.answer(parse(responses[i].Value)))
+				responses[i].Value = []byte(p.answer(mcp.Parse(responses[i].Value)))
 			}
-			r = p.post(method, string(parse([]byte(params)).with("requestState", result.get("requestState")).with("inputResponses", responses.json()).json()))
+			r = p.post(method, string(mcp.Parse([]byte(params)).With("requestState", result.Get("requestState")).With("inputResponses", responses.JSON()).JSON()))
 		default:
 			return strings.Join(append(all, line), "\n")
 		}
 	}
 }
 
-func (p *peer) call(tool, arguments string) string {
+func (p *testClient) call(tool, arguments string) string {
 	p.Helper()
 	return p.do("tools/call", fmt.Sprintf(`{"name":%q,"arguments":%s}`, tool, arguments))
 }
 
 // listen opens the stream for what belongs to no request.
-func (p *peer) listen(uris ...string) *reply {
+func (p *testClient) listen(uris ...string) *reply {
 	if p.stateless {
-		r := p.post(methodListen, fmt.Sprintf(`{"notifications":{"toolsListChanged":true,"resourceSubscriptions":%s}}`, array(uris)))
-		p.has(r.next(), append(uris, methodAcknowledged, fmt.Sprintf(`subscriptionId":%d`, p.lastID))...)
+		r := p.post(mcp.MethodListen, fmt.Sprintf(`{"notifications":{"toolsListChanged":true,"resourceSubscriptions":%s}}`, mcp.Strings(uris...)))
+		p.has(r.next(), append(uris, mcp.MethodAcknowledged, fmt.Sprintf(`subscriptionId":%d`, p.lastID))...)
 		return r
 	}
 	for _, uri := range uris {

@@ -2,143 +2,136 @@ package gateway
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-const (
-	// maxIdle ends what a client has left without a word.
-	maxIdle = 30 * time.Minute
-	// retryGap keeps requests from starting a broken server again and again.
-	retryGap = 3 * time.Second
-)
+// retryInterval keeps requests from starting a broken server again and again.
+const retryInterval = 3 * time.Second
 
 // A pool has the connections to the servers, each of which may be a process.
 type pool struct {
 	ctx     context.Context
-	clients *clientTable
+	clients *clients
 	timeout time.Duration
-	// limit bounds the links, and share those of one principal.
-	limit, share int
-	running      sync.WaitGroup
+	// limit bounds all connections, and principalLimit those of one principal.
+	limit, principalLimit int
+	running               sync.WaitGroup
 
-	mu     sync.Mutex
-	links  map[linkKey]*link
-	number int
+	// mu guards the rest, and each connection's users and lastUsed.
+	mu          sync.Mutex
+	connections map[connectionKey]*connection
+	lastNumber  int
 }
 
-// acquire returns a link that may not be ready yet, on which the caller must call release.
-func (p *pool) acquire(key linkKey, payer string) (*link, *guard.RPCError) {
+// acquire returns a connection that may not be ready yet. The caller must release it.
+func (p *pool) acquire(key connectionKey, subject string) (*connection, *mcp.Error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.links[key]
-	if l == nil || l.lost() && !l.failedJustNow() {
-		delete(p.links, key)
-		if p.ctx.Err() != nil || !p.makeRoom(payer) {
-			return nil, failure(codeRefused, "every connection to the servers is in use (max-connections); try again later").Error
+	c := p.connections[key]
+	if c == nil || c.lost() && !c.failedRecently() {
+		delete(p.connections, key)
+		if p.ctx.Err() != nil || !p.makeRoom(subject) {
+			const text = "every connection to the servers is in use (max-connections); try again later"
+			return nil, errorf(mcp.CodeRefused, text)
 		}
-		p.number++
-		l = &link{linkKey: key, pool: p, number: p.number, payer: payer, began: time.Now(), ready: make(chan struct{}), subscriptions: map[string]*subscription{}}
+		p.lastNumber++
+		c = &connection{
+			connectionKey: key, pool: p, number: p.lastNumber, subject: subject, began: time.Now(),
+			ready: make(chan struct{}), subscriptions: map[string]*subscription{},
+		}
 		parent := p.ctx
 		if key.owner != nil {
-			parent = key.owner.ctx
+			parent = key.owner.Context
 		}
-		l.ctx, l.end = context.WithCancel(parent)
-		p.links[key] = l
-		p.running.Go(l.run)
+		c.ctx, c.end = context.WithCancel(parent)
+		p.connections[key] = c
+		p.running.Go(c.run)
 	}
-	l.busy++
-	return l, nil
+	c.users++
+	return c, nil
 }
 
-func (l *link) failedJustNow() bool {
-	// A guard's refusal costs nothing to ask for again, and may have been lifted.
-	return closed(l.ready) && l.err != nil && l.err.Code != codeRefused && time.Since(l.settled) < retryGap
+// failedRecently is false after a guard's refusal, which may have been lifted and costs nothing to check.
+func (c *connection) failedRecently() bool {
+	return isClosed(c.ready) && c.serverFailed() && time.Since(c.readyAt) < retryInterval
 }
 
-func (l *link) lost() bool {
-	return l.ctx.Err() != nil || closed(l.ready) && (l.err != nil || closed(l.conn.Done()))
-}
-
-// find returns a link that is there already, or nil. The caller must release it.
-func (p *pool) find(key linkKey) *link {
+// find returns a connection that already exists, or nil. The caller must release it.
+func (p *pool) find(key connectionKey) *connection {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.links[key]
-	if l == nil || l.lost() {
+	c := p.connections[key]
+	if c == nil || c.lost() {
 		return nil
 	}
-	l.busy++
-	return l
+	c.users++
+	return c
 }
 
-// hold keeps a link that the caller has acquired from counting as idle, until one more release.
-func (l *link) hold() {
-	l.pool.mu.Lock()
-	defer l.pool.mu.Unlock()
-	l.busy++
+// retain adds a user to a connection that the caller has acquired.
+func (c *connection) retain() {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
+	c.users++
 }
 
-func (l *link) release() {
-	l.pool.mu.Lock()
-	defer l.pool.mu.Unlock()
-	l.busy, l.used = l.busy-1, time.Now()
+func (c *connection) release() {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
+	c.users--
+	c.lastUsed = time.Now()
 }
 
-// makeRoom ends the link that has been idle longest, if it must. Past their share, principals
-// only ever displace their own.
-func (p *pool) makeRoom(payer string) bool {
-	var idlest, own *link
-	live, held := 0, 0
-	for _, l := range p.links {
-		if l.ctx.Err() != nil {
+// makeRoom reports whether there may be another connection. If it must, it ends the one that has been idle
+// longest. Principals who are at their own limit can displace only their own connections.
+func (p *pool) makeRoom(subject string) bool {
+	var all, own []*connection
+	for _, c := range p.connections {
+		if c.ctx.Err() != nil {
 			continue
 		}
-		if live++; l.busy == 0 && (idlest == nil || l.used.Before(idlest.used)) {
-			idlest = l
-		}
-		if l.payer != payer {
-			continue
-		}
-		if held++; l.busy == 0 && (own == nil || l.used.Before(own.used)) {
-			own = l
+		all = append(all, c)
+		if c.subject == subject {
+			own = append(own, c)
 		}
 	}
-	switch {
-	case held >= p.share:
-		idlest = own
-	case live < p.limit:
+	if len(own) >= p.principalLimit {
+		all = own
+	} else if len(all) < p.limit {
 		return true
 	}
-	if idlest != nil {
-		idlest.end()
+	idle := slices.DeleteFunc(all, func(c *connection) bool { return c.users > 0 })
+	if len(idle) > 0 {
+		slices.MinFunc(idle, func(a, b *connection) int { return a.lastUsed.Compare(b.lastUsed) }).end()
 	}
-	return idlest != nil
+	return len(idle) > 0
 }
 
-// sweep leaves the links without an owner, by which clients hear of changes.
-func (p *pool) sweep() {
+// expire ends idle connections. It keeps the shared ones, through which clients learn of changes.
+func (p *pool) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, l := range p.links {
-		if l.owner != nil && l.busy == 0 && time.Since(l.used) > maxIdle {
-			l.end()
+	for key, c := range p.connections {
+		if c.owner != nil && c.users == 0 && time.Since(c.lastUsed) > mcp.MaxIdle {
+			c.end()
 		}
-		if l.ctx.Err() != nil && !l.failedJustNow() {
-			delete(p.links, key)
+		if c.ctx.Err() != nil && !c.failedRecently() {
+			delete(p.connections, key)
 		}
 	}
 }
 
-// renew lets the next list start the server afresh, once its pin has moved to another release.
-func (p *pool) renew(s *server) {
+// endShared ends a server's shared connections, so that the next list starts its new release.
+func (p *pool) endShared(s *server) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, l := range p.links {
-		if l.server == s && l.owner == nil {
-			l.end()
+	for _, c := range p.connections {
+		if c.server == s && c.owner == nil {
+			c.end()
 		}
 	}
 }
@@ -146,10 +139,10 @@ func (p *pool) renew(s *server) {
 func (p *pool) size() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.links)
+	return len(p.connections)
 }
 
-// spawn runs what [pool.wait] must wait for, unless the pool has ended.
+// spawn runs a goroutine that [pool.wait] waits for, unless the pool has ended.
 func (p *pool) spawn(work func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -158,9 +151,11 @@ func (p *pool) spawn(work func()) {
 	}
 }
 
-// wait returns once the links have ended, after the pool's context has.
+// wait returns when the connections have ended. The pool's context must have ended.
 func (p *pool) wait() {
-	// Under the lock, so that whoever saw the context alive has started their link.
-	p.size()
+	// Whoever saw the context alive holds the lock until their goroutine has started.
+	p.mu.Lock()
+	clear(p.connections)
+	p.mu.Unlock()
 	p.running.Wait()
 }

@@ -11,7 +11,7 @@ import (
 
 func TestATokenWithUnknownGroupsDoesNotPassARuleOnAGroup(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.signIn()
 	s.policy(`rules: [{name: temps, tools: [echo], when: '"temps" in groups', action: deny}]`)
 	s.start()
@@ -32,7 +32,7 @@ func TestATokenWithUnknownGroupsDoesNotPassARuleOnAGroup(t *testing.T) {
 
 func TestOnlyThoseWhoMayUseAServerLearnItsName(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.signIn()
 	s.policy(`rules: [{name: temps, when: '"temps" in groups', action: deny}]`)
 	staff := s.token("ada", "")

@@ -5,24 +5,25 @@ import (
 	"math"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/api/internal/throttle"
-	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
-// burstSeconds of a principal's requests may come at once.
+// burstSeconds is how many seconds' worth of requests a principal may send at once.
 const burstSeconds = 10
 
-// A quota counts for each principal, in this instance.
+// A quota limits each principal's requests and calls. Instances do not share the counts.
 type quota struct {
 	perSecond int
 	// requests is nil if they are not limited.
 	requests *throttle.Limiter
 
-	mu sync.Mutex
-	// calls has a count for each of the policy's limits that has applied.
+	// mu guards calls, which has a limiter for each of the policy's limits that has applied to a call.
+	mu    sync.Mutex
 	calls map[policy.Limit]*throttle.Limiter
 }
 
@@ -34,24 +35,24 @@ func newQuota(perSecond int) *quota {
 	return q
 }
 
-func (q *quota) request(r *request) *guard.RPCError {
+func (q *quota) chargeRequest(r *request) *mcp.Error {
 	if q.requests == nil {
 		return nil
 	}
 	if wait := q.requests.TakeKey(r.principal.subject, time.Now()); wait > 0 {
-		return limited(r, wait, fmt.Sprintf("the gateway allows %d requests a second (requests-per-second)", q.perSecond))
+		return r.rateLimited(wait, "the gateway allows %d requests a second (requests-per-second)", q.perSecond)
 	}
 	return nil
 }
 
-func (q *quota) refund(r *request) {
+func (q *quota) refundRequest(r *request) {
 	if q.requests != nil {
 		q.requests.Refund(r.principal.subject)
 	}
 }
 
-// call counts against every limit, or none. If the call then does not go out, refund undoes that.
-func (q *quota) call(r *request, limits []policy.Limit) (refund func(), refusal *guard.RPCError) {
+// chargeCall counts a call against every limit, or against none. Use refund if the call is not sent.
+func (q *quota) chargeCall(r *request, limits []policy.Limit) (refund func(), refusal *mcp.Error) {
 	var taken []*throttle.Limiter
 	refund = func() {
 		for _, l := range taken {
@@ -62,7 +63,7 @@ func (q *quota) call(r *request, limits []policy.Limit) (refund func(), refusal 
 		l := q.limiter(limit)
 		if wait := l.TakeKey(r.principal.subject, time.Now()); wait > 0 {
 			refund()
-			return nil, limited(r, wait, fmt.Sprintf("the limit %q allows %d in %s", limit.Name, limit.Calls, limit.Per))
+			return nil, r.rateLimited(wait, "the limit %q allows %d in %s", limit.Name, limit.Calls, limit.Per)
 		}
 		taken = append(taken, l)
 	}
@@ -78,8 +79,18 @@ func (q *quota) limiter(limit policy.Limit) *throttle.Limiter {
 	return q.calls[limit]
 }
 
-func limited(r *request, wait time.Duration, why string) *guard.RPCError {
+func (r *request) rateLimited(wait time.Duration, format string, args ...any) *mcp.Error {
 	seconds := strconv.Itoa(int(math.Ceil(wait.Seconds())))
 	r.SetHeader("Retry-After", seconds)
-	return withData(failure(codeRateLimited, "too many calls: %s; try again in %s s", why, seconds), object{}.with("retryAfter", []byte(seconds))).Error
+	e := errorf(mcp.CodeRateLimited, "too many calls: %s; try again in %s s", fmt.Sprintf(format, args...), seconds)
+	e.Data = mcp.With(nil, []byte(seconds), "retryAfter")
+	return e
+}
+
+// A rateGate lets something happen at most once in an interval. The zero value is open.
+type rateGate struct{ last atomic.Int64 }
+
+func (g *rateGate) allow(interval time.Duration) bool {
+	last := g.last.Load()
+	return time.Since(time.Unix(0, last)) >= interval && g.last.CompareAndSwap(last, time.Now().UnixNano())
 }

@@ -19,11 +19,12 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
-// patience only bounds a test that is failing.
-const patience = 30 * time.Second
+// testTimeout only bounds a test that is failing.
+const testTimeout = 30 * time.Second
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -32,8 +33,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// A scene is a gateway before the server "notes", and any others that a test pins.
-type scene struct {
+// A fixture is a gateway before the server "notes", and any others that a test pins.
+type fixture struct {
 	testing.TB
 	*upstream
 	// stateless is the era of the clients.
@@ -46,24 +47,24 @@ type scene struct {
 	key       *ecdsa.PrivateKey
 }
 
-// everyWay runs a test for each era of client with each era of server.
-func everyWay(t *testing.T, test func(*scene)) {
+// inEveryEra runs a test for each era of client with each era of server.
+func inEveryEra(t *testing.T, test func(*fixture)) {
 	t.Parallel()
 	for i, name := range []string{"legacy-legacy", "legacy-modern", "modern-legacy", "modern-modern"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(newScene(t, i&2 != 0, i&1 != 0))
+			test(newFixture(t, i&2 != 0, i&1 != 0))
 		})
 	}
 }
 
-func newScene(t testing.TB, modernClient, modernServer bool) *scene {
-	s := &scene{TB: t, stateless: modernClient, verifier: must(verify.New(verify.Options{Home: t.TempDir()})), lockfile: filepath.Join(t.TempDir(), lock.FileName)}
-	s.upstream = s.pin("local/notes", modernServer)
+func newFixture(t testing.TB, statelessClient, statelessServer bool) *fixture {
+	s := &fixture{TB: t, stateless: statelessClient, verifier: must(verify.New(verify.Options{Home: t.TempDir()})), lockfile: filepath.Join(t.TempDir(), lock.FileName)}
+	s.upstream = s.pin("local/notes", statelessServer)
 	return s
 }
 
-func (s *scene) pin(name manifest.Name, modern bool, dynamic ...manifest.Kind) *upstream {
+func (s *fixture) pin(name manifest.Name, modern bool, dynamic ...manifest.Kind) *upstream {
 	u := newUpstream(s, modern)
 	o := verify.PinOptions{File: s.lockfile, Ref: manifest.Ref{Name: name}, Unsigned: true}
 	o.Launch.URL, o.Capture.Dynamic = u.url, dynamic
@@ -74,9 +75,9 @@ func (s *scene) pin(name manifest.Name, modern bool, dynamic ...manifest.Kind) *
 	return u
 }
 
-func (s *scene) policy(text string) { s.options.Policy = must(policy.Parse([]byte(text))) }
+func (s *fixture) policy(text string) { s.options.Policy = must(policy.Parse([]byte(text))) }
 
-func (s *scene) start() *scene {
+func (s *fixture) start() *fixture {
 	s.gateway = must(New(s.Context(), s.verifier, must(lock.Read(s.lockfile)), s.options))
 	server := httptest.NewServer(s.gateway)
 	s.Cleanup(server.Close)
@@ -86,7 +87,7 @@ func (s *scene) start() *scene {
 }
 
 // signIn gives the gateway an issuer on the loopback interface.
-func (s *scene) signIn() {
+func (s *fixture) signIn() {
 	s.key = must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	keys := must(jose.JSONWebKey{Key: s.key.Public(), Use: "sig"}.MarshalJSON())
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -97,27 +98,27 @@ func (s *scene) signIn() {
 }
 
 // token is NAME@acme.example's, with the members of changes in place of its own.
-func (s *scene) token(name, changes string) string {
-	claims := parse(fmt.Appendf(nil, `{"iss":%q,"aud":"the-gateway","sub":%q,"email":"%[2]s@acme.example","email_verified":true,"exp":%d}`,
+func (s *fixture) token(name, changes string) string {
+	claims := mcp.Parse(fmt.Appendf(nil, `{"iss":%q,"aud":"the-gateway","sub":%q,"email":"%[2]s@acme.example","email_verified":true,"exp":%d}`,
 		s.options.OIDC.Issuer, name, time.Now().Add(time.Hour).Unix()))
-	for _, m := range parse([]byte(changes)) {
-		claims = claims.with(m.Key, m.Value)
+	for _, m := range mcp.Parse([]byte(changes)) {
+		claims = claims.With(m.Key, m.Value)
 	}
 	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: s.key}, nil))
-	return must(must(signer.Sign(claims.json())).CompactSerialize())
+	return must(must(signer.Sign(claims.JSON())).CompactSerialize())
 }
 
-func (s *scene) get(path string) string {
+func (s *fixture) get(path string) string {
 	resp := must(http.Get(s.base + path)) //nolint:bodyclose // The linter does not see through must.
 	defer resp.Body.Close()
 	return fmt.Sprint(resp.StatusCode, " ", string(must(io.ReadAll(resp.Body))))
 }
 
-func (s *scene) log() string {
+func (s *fixture) log() string {
 	return string(must(os.ReadFile(filepath.Join(s.verifier.Home(), "events.jsonl"))))
 }
 
-func (s *scene) has(text string, wants ...string) {
+func (s *fixture) has(text string, wants ...string) {
 	s.Helper()
 	for _, want := range wants {
 		if !strings.Contains(text, want) {
@@ -126,7 +127,7 @@ func (s *scene) has(text string, wants ...string) {
 	}
 }
 
-func (s *scene) lacks(text string, unwanted ...string) {
+func (s *fixture) lacks(text string, unwanted ...string) {
 	s.Helper()
 	for _, word := range unwanted {
 		if strings.Contains(text, word) {
@@ -135,16 +136,16 @@ func (s *scene) lacks(text string, unwanted ...string) {
 	}
 }
 
-func (s *scene) calls(want int) {
+func (s *fixture) calls(want int) {
 	s.Helper()
 	if got := len(s.received("tools/call")); got != want {
 		s.Errorf("the server got %d calls, want %d", got, want)
 	}
 }
 
-func (s *scene) eventually(what string, holds func() bool) {
+func (s *fixture) eventually(what string, holds func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("never: %s", what)
 		}

@@ -10,10 +10,11 @@ import (
 	"testing"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // notices returns what the operator has been told so far.
-func (s *scene) notices() func() string {
+func (s *fixture) notices() func() string {
 	var mu sync.Mutex
 	var all strings.Builder
 	s.options.Guard.Notice = func(text string) {
@@ -29,7 +30,7 @@ func (s *scene) notices() func() string {
 }
 
 func TestRefusalsNameNothingOfThisMachine(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryEra(t, func(s *fixture) {
 		notices, gone := s.notices(), s.pin("local/gone", s.modern)
 		gone.close()
 		p := s.start().connect("")
@@ -57,7 +58,7 @@ func TestRefusalsNameNothingOfThisMachine(t *testing.T) {
 func TestACallThatCannotBeLoggedIsRefusedWithoutThePath(t *testing.T) {
 	t.Parallel()
 	for _, policy := range []string{"", "default: allow"} {
-		s := newScene(t, true, true)
+		s := newFixture(t, true, true)
 		if policy != "" {
 			s.policy(policy)
 		}
@@ -80,14 +81,14 @@ func TestACallThatCannotBeLoggedIsRefusedWithoutThePath(t *testing.T) {
 
 func TestANameIsNotAnotherPrincipals(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	s.signIn()
 	s.policy(`{default: deny, rules: [{name: two, when: 'principal in ["kim@acme.example", "subject:root"]', action: confirm}]}`)
 	kim := s.start().connect(s.token("kim", `{"email":"KIM@acme.example"}`))
 	for _, email := range []string{`\u212aim@acme.example`, `k\u0130m@acme.example`, "Subject:root"} {
 		s.has(s.connect(s.token("eve", `{"email":"`+email+`"}`)).call("notes.send", `{}`), `"rule":"default"`)
 	}
-	state := parse([]byte(kim.post("tools/call", `{"name":"notes.send"}`).next())).at("result").get("requestState")
+	state := mcp.Parse([]byte(kim.post("tools/call", `{"name":"notes.send"}`).next())).At("result").Get("requestState")
 	retry := fmt.Sprintf(`{"name":"notes.send","requestState":%s,"inputResponses":{"assay-confirm":{"action":"accept"}}}`, state)
 	s.has(s.connect(s.token("namesake", `{"email":"kim@acme.example"}`)).do("tools/call", retry), "another principal")
 	s.calls(0)
@@ -96,7 +97,7 @@ func TestANameIsNotAnotherPrincipals(t *testing.T) {
 
 func TestRulesHoldForTheNamesThatClientsSee(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, true, true)
+	s := newFixture(t, true, true)
 	notices := s.notices()
 	s.options.Aliases = map[manifest.Name]string{"local/notes": "ours"}
 	s.policy(`rules: [{name: r, tools: [ours.send, ecoh], resources: ["file:///hr/*"], action: deny}]`)
@@ -112,7 +113,7 @@ func TestRulesHoldForTheNamesThatClientsSee(t *testing.T) {
 
 func TestWhatMayNotBeReadIsNotWatched(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, false, false)
+	s := newFixture(t, false, false)
 	s.policy(`rules:
   - {name: part, resources: ["note://1/secret"], action: deny}
   - {name: out, when: 'strings.exists(s, s.contains("outside"))', action: deny}`)
@@ -123,7 +124,7 @@ func TestWhatMayNotBeReadIsNotWatched(t *testing.T) {
 		t.Errorf("the server got %d subscriptions", len(got))
 	}
 	stream := p.listen("assay://notes/note://1")
-	s.channel(s.streams, s.received("resources/subscribe")[0].header.Get(sessionHeader))
+	s.channel(s.streams, s.received("resources/subscribe")[0].header.Get(mcp.SessionHeader))
 	for _, part := range []string{"secret", "public"} {
 		s.announce(`"method":"notifications/resources/updated","params":{"uri":"note://1/` + part + `"}`)
 	}

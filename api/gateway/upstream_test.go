@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // The tools have a member that no revision knows and a number that a float would round.
@@ -30,9 +32,9 @@ type upstream struct {
 
 	mu    sync.Mutex
 	tools string
-	// hangs makes it answer nothing, and deaf only server/discover.
-	hangs, deaf bool
-	got         []received
+	// hangs makes it answer nothing, and ignoresDiscover only server/discover.
+	hangs, ignoresDiscover bool
+	got                    []received
 	// expired is a session that it no longer knows.
 	expired string
 	// streams has a channel for each session's GET and each subscription, and answers one for each question.
@@ -42,8 +44,9 @@ type upstream struct {
 }
 
 type received struct {
-	object
-	header http.Header
+	mcp.Members
+	httpMethod string
+	header     http.Header
 }
 
 func newUpstream(t testing.TB, modern bool) *upstream {
@@ -63,7 +66,7 @@ func (u *upstream) change(do func()) {
 func (u *upstream) received(method string) (all []received) {
 	u.change(func() {
 		for _, r := range u.got {
-			if r.text("method") == method {
+			if r.Text("method") == method {
 				all = append(all, r)
 			}
 		}
@@ -109,13 +112,13 @@ func (u *upstream) stream(w http.ResponseWriter, req *http.Request, key, meta st
 
 func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	body, _ := io.ReadAll(req.Body)
-	m := parse(body)
-	method, params := m.text("method"), m.at("params")
+	m := mcp.Parse(body)
+	method, params := m.Text("method"), m.At("params")
 	var list string
 	var silent, expired bool
 	u.change(func() {
-		u.got, list, silent = append(u.got, received{m, req.Header}), u.tools, u.hangs || u.deaf && method == "server/discover"
-		expired = u.expired != "" && u.expired == req.Header.Get(sessionHeader)
+		u.got, list, silent = append(u.got, received{m, req.Method, req.Header}), u.tools, u.hangs || u.ignoresDiscover && method == "server/discover"
+		expired = u.expired != "" && u.expired == req.Header.Get(mcp.SessionHeader)
 	})
 	switch {
 	case expired:
@@ -124,30 +127,30 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		<-req.Context().Done()
 	case req.Method == http.MethodGet:
 		w.Header().Set("Content-Type", "text/event-stream")
-		u.stream(w, req, req.Header.Get(sessionHeader), "")
-	case method == "" || !m.has("id"):
-		if m.has("id") {
-			u.channel(u.answers, m.text("id")) <- m.at("result").at("content").text("name")
+		u.stream(w, req, req.Header.Get(mcp.SessionHeader), "")
+	case method == "" || !m.Has("id"):
+		if m.Has("id") {
+			u.channel(u.answers, m.Text("id")) <- m.At("result").At("content").Text("name")
 		}
 		w.WriteHeader(http.StatusAccepted)
-	case u.modern && !params.at("_meta").has(metaVersion):
-		emit(w, `"id":%s,"error":{"code":-32022,"message":"no","data":{"supported":["2026-07-28"]}}`, m.get("id"))
-	case !u.modern && params.at("_meta").has(metaVersion):
-		emit(w, `"id":%s,"error":{"code":-32601,"message":"no"}`, m.get("id"))
+	case u.modern && !params.At("_meta").Has(mcp.MetaVersion):
+		emit(w, `"id":%s,"error":{"code":-32022,"message":"no","data":{"supported":["2026-07-28"]}}`, m.Get("id"))
+	case !u.modern && params.At("_meta").Has(mcp.MetaVersion):
+		emit(w, `"id":%s,"error":{"code":-32601,"message":"no"}`, m.Get("id"))
 	default:
-		result := parse(jsontext.Value("{" + u.answer(w, req, m, list) + "}"))
-		if u.modern && !result.has("resultType") {
-			result = result.withText("resultType", "complete")
+		result := mcp.Parse(jsontext.Value("{" + u.answer(w, req, m, list) + "}"))
+		if u.modern && !result.Has("resultType") {
+			result = result.WithText("resultType", "complete")
 		}
-		emit(w, `"id":%s,"result":%s`, m.get("id"), result.json())
+		emit(w, `"id":%s,"result":%s`, m.Get("id"), result.JSON())
 	}
 }
 
-func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m object, tools string) string {
+func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m mcp.Members, tools string) string {
 	const greeting = `"instructions":"Be brief.","capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{"subscribe":true},"completions":{},"logging":{}}`
-	switch params := m.at("params"); m.text("method") {
+	switch params := m.At("params"); m.Text("method") {
 	case "initialize":
-		w.Header().Set(sessionHeader, rand.Text())
+		w.Header().Set(mcp.SessionHeader, rand.Text())
 		return greeting + `,"protocolVersion":"2025-11-25","serverInfo":{"name":"up","version":"1"}`
 	case "server/discover":
 		return greeting + `,"supportedVersions":["2026-07-28"]`
@@ -156,7 +159,7 @@ func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m object, to
 	case "prompts/list":
 		return `"prompts":[{"name":"greet"}]`
 	case "resources/list":
-		if params.has("cursor") {
+		if params.Has("cursor") {
 			return `"resources":[{"uri":"note://2","name":"two"}]`
 		}
 		return `"resources":[{"uri":"note://1","name":"one"}],"nextCursor":"theirs"`
@@ -165,12 +168,12 @@ func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m object, to
 	case "prompts/get":
 		return `"messages":[{"role":"user","content":{"type":"resource","resource":{"uri":"note://1","text":"hello"}}}]`
 	case "resources/read":
-		return fmt.Sprintf(`"contents":[{"uri":%s,"text":"the-note"}],"ttlMs":5000,"cacheScope":"public"`, params.get("uri"))
+		return fmt.Sprintf(`"contents":[{"uri":%s,"text":"the-note"}],"ttlMs":5000,"cacheScope":"public"`, params.Get("uri"))
 	case "completion/complete":
-		return fmt.Sprintf(`"completion":{"values":[%s]}`, params.at("ref").get("uri"))
-	case methodListen:
-		meta := fmt.Sprintf(`"_meta":{%q:%s},`, metaSubscription, m.get("id"))
-		emit(w, `"method":%q,"params":{%s"notifications":%s}`, methodAcknowledged, meta, params.get("notifications"))
+		return fmt.Sprintf(`"completion":{"values":[%s]}`, params.At("ref").Get("uri"))
+	case mcp.MethodListen:
+		meta := fmt.Sprintf(`"_meta":{%q:%s},`, mcp.MetaSubscription, m.Get("id"))
+		emit(w, `"method":%q,"params":{%s"notifications":%s}`, mcp.MethodAcknowledged, meta, params.Get("notifications"))
 		u.stream(w, req, rand.Text(), meta)
 	case "tools/call":
 		return u.call(w, req, params)
@@ -178,9 +181,9 @@ func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m object, to
 	return ""
 }
 
-func (u *upstream) call(w http.ResponseWriter, req *http.Request, params object) string {
+func (u *upstream) call(w http.ResponseWriter, req *http.Request, params mcp.Members) string {
 	text := func(s string) string { return fmt.Sprintf(`"content":[{"type":"text","text":%q}]`, s) }
-	switch params.text("name") {
+	switch params.Text("name") {
 	case "ask":
 		if !u.modern {
 			id := rand.Text()
@@ -191,25 +194,25 @@ func (u *upstream) call(w http.ResponseWriter, req *http.Request, params object)
 			case <-req.Context().Done():
 			}
 		}
-		if params.text("requestState") != "the-state" {
+		if params.Text("requestState") != "the-state" {
 			return `"resultType":"input_required","requestState":"the-state","inputRequests":{"who":{` + who + `}}`
 		}
-		return text("Hello, " + params.at("inputResponses").at("who").at("content").text("name"))
+		return text("Hello, " + params.At("inputResponses").At("who").At("content").Text("name"))
 	case "slow":
-		emit(w, `"method":"notifications/progress","params":{"progressToken":%s,"progress":1}`, params.at("_meta").get(keyProgress))
+		emit(w, `"method":"notifications/progress","params":{"progressToken":%s,"progress":1}`, params.At("_meta").Get(mcp.KeyProgress))
 		<-req.Context().Done()
 		u.change(func() { u.cancelled++ })
 	case "link":
 		return `"content":[{"type":"resource_link","uri":"note://1","name":"a"},{"type":"resource_link","uri":"https://web.example/","name":"b"}]`
 	case "shout":
 		for _, level := range []string{"debug", "error"} {
-			log := fmt.Sprintf(`"method":"notifications/message","params":{"level":%q,"data":%s}`, level, params.get("arguments"))
-			if params.at("arguments").is("later") {
-				u.channel(u.streams, req.Header.Get(sessionHeader)) <- log
+			log := fmt.Sprintf(`"method":"notifications/message","params":{"level":%q,"data":%s}`, level, params.Get("arguments"))
+			if params.At("arguments").Bool("later") {
+				u.channel(u.streams, req.Header.Get(mcp.SessionHeader)) <- log
 			} else {
 				emit(w, "%s", log)
 			}
 		}
 	}
-	return text("Echo: " + params.at("arguments").text("message"))
+	return text("Echo: " + params.At("arguments").Text("message"))
 }
