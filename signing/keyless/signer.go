@@ -6,10 +6,8 @@
 package keyless
 
 import (
-	"bytes"
 	"context"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -19,7 +17,6 @@ import (
 
 	"github.com/sigstore/sigstore-go/pkg/root"
 	"github.com/sigstore/sigstore-go/pkg/sign"
-	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -90,14 +87,14 @@ var (
 type Signer struct {
 	services    *Services
 	key         sign.Keypair
-	certificate issuedCertificate
+	certificate issuedCert
 	identities  []signing.Identity
 }
 
-// issuedCertificate is a certificate that Fulcio has already issued, as a provider for the library.
-type issuedCertificate []byte
+// issuedCert is a certificate that Fulcio has already issued, as a provider for the library.
+type issuedCert []byte
 
-func (c issuedCertificate) GetCertificate(context.Context, sign.Keypair, *sign.CertificateProviderOptions) ([]byte, error) {
+func (c issuedCert) GetCertificate(context.Context, sign.Keypair, *sign.CertificateProviderOptions) ([]byte, error) {
 	return c, nil
 }
 
@@ -150,15 +147,11 @@ func (s *Signer) Sign(ctx context.Context, data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, serviceError("no timestamp or log entry", err)
 	}
-	spaced, err := protojson.Marshal(signed)
+	encoded, err := signing.EncodeBundle(signed)
 	if err != nil {
 		return nil, err
 	}
-	var out bytes.Buffer
-	if err := json.Compact(&out, spaced); err != nil {
-		return nil, err
-	}
-	bundle, err := signing.ParseBundle(out.Bytes())
+	bundle, err := signing.ParseBundle(encoded)
 	if err == nil {
 		roots := func() (*signing.Root, error) { return s.services.root, nil }
 		err = bundle.Verify(s.Identity(), manifest.Sum(data), roots)
@@ -166,7 +159,7 @@ func (s *Signer) Sign(ctx context.Context, data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the signing configuration and the trusted root are not of one instance: %w", err)
 	}
-	return out.Bytes(), nil
+	return encoded, nil
 }
 
 func serviceError(what string, err error) error {

@@ -171,12 +171,12 @@ type SignedEnrolment struct {
 	Bundle  []byte `json:"bundle"`
 }
 
-// Sign signs the request with key, and puts the key's identity in it.
+// Sign is [Enrolment.SignAs] for a key.
 func (e Enrolment) Sign(key *signing.Key) (SignedEnrolment, error) {
 	return e.SignAs(key.Identity(), key.Sign)
 }
 
-// SignAs is [Enrolment.Sign] for any signer. sign returns a Sigstore bundle by that identity.
+// SignAs puts the identity into the request and signs it. sign must return a Sigstore bundle by that identity.
 func (e Enrolment) SignAs(identity signing.Identity, sign func([]byte) ([]byte, error)) (SignedEnrolment, error) {
 	e.Identity = identity
 	request, err := json.Marshal(enrolmentFile{enrolmentMediaType, e})

@@ -133,8 +133,8 @@ func parseServer(raw []byte) (Ref, error) {
 		return Ref{}, fmt.Errorf("server: %w", err)
 	}
 	var name, version string
-	if cmp.Or(json.Unmarshal(memberOf(members, "name"), &name),
-		json.Unmarshal(memberOf(members, "version"), &version)) != nil {
+	nameErr := json.Unmarshal(memberOf(members, "name"), &name)
+	if nameErr != nil || json.Unmarshal(memberOf(members, "version"), &version) != nil {
 		return Ref{}, errors.New(`server: "name" and "version" must both be strings`)
 	}
 	var ref Ref

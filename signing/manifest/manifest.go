@@ -127,7 +127,8 @@ func (c *Contents) read(member strictjson.Member, limits Limits) error {
 			return err
 		}
 		if max(len(c.Definitions), len(c.Greetings)) > limits.Definitions {
-			return limits.errDefinitions()
+			return fmt.Errorf("the manifest has more than the limit of %d definitions (max-definitions)",
+				limits.Definitions)
 		}
 	}
 	return nil
@@ -206,8 +207,4 @@ func (l Limits) WithDefaults() Limits {
 
 func (l Limits) errBytes() error {
 	return fmt.Errorf("the manifest is larger than the limit of %d bytes (max-manifest-bytes)", l.Bytes)
-}
-
-func (l Limits) errDefinitions() error {
-	return fmt.Errorf("the manifest has more than the limit of %d definitions (max-definitions)", l.Definitions)
 }

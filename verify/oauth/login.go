@@ -47,15 +47,14 @@ type LoginOptions struct {
 // Login lets the user sign in to a server, and waits until that is done or ctx ends. If it fails, an earlier login is
 // kept.
 func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Status, error) {
-	u, err := parseServer(server)
-	if err != nil {
+	if _, err := parseServer(server); err != nil {
 		return Status{}, err
 	}
 	params, at, err := probe(ctx, server, o.Header)
 	if err != nil {
 		return Status{}, err
 	}
-	f, err := s.fetcher(u, at)
+	f, err := s.fetcher(server, at)
 	if err != nil {
 		return Status{}, err
 	}
@@ -169,9 +168,9 @@ func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o Log
 	if err != nil {
 		return err
 	}
-	return f.grant(ctx, r,
-		url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier},
-			"redirect_uri": {listener.URL}})
+	form := url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}}
+	form.Set("redirect_uri", listener.URL)
+	return f.grant(ctx, r, form)
 }
 
 const defaultRedirect = "http://127.0.0.1:0/callback"

@@ -113,11 +113,18 @@ func (s *Store) Status(url string) (Status, error) {
 
 // List returns every login, by URL.
 func (s *Store) List() ([]Status, error) {
-	paths, err := s.paths()
+	entries, err := os.ReadDir(s.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
 	var all []Status
-	for _, path := range paths {
-		r, failure := readRecord(path)
-		if err = cmp.Or(err, failure); r != nil {
+	for _, e := range entries {
+		if filepath.Ext(e.Name()) != ".json" {
+			continue
+		}
+		r, failure := readRecord(filepath.Join(s.Dir, e.Name()))
+		err = cmp.Or(err, failure)
+		if r != nil {
 			all = append(all, r.status(time.Now()))
 		}
 	}
@@ -140,19 +147,6 @@ func (s *Store) path(url string) string {
 		return ""
 	}
 	return filepath.Join(s.Dir, manifest.Sum([]byte(u.String())).Hex()+".json")
-}
-
-func (s *Store) paths() (paths []string, err error) {
-	entries, err := os.ReadDir(s.Dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, e := range entries {
-		if filepath.Ext(e.Name()) == ".json" {
-			paths = append(paths, filepath.Join(s.Dir, e.Name()))
-		}
-	}
-	return paths, err
 }
 
 // readRecord returns nil if there is no login.
@@ -232,11 +226,7 @@ func (s *Store) revoke(ctx context.Context, server string, r *record) error {
 	if r.Revoke == "" {
 		return errors.New("the authorization server offers no revocation")
 	}
-	u, err := parseServer(server)
-	if err != nil {
-		return err
-	}
-	f, err := s.fetcher(u, r.Address)
+	f, err := s.fetcher(server, r.Address)
 	if err != nil {
 		return err
 	}

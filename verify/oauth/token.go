@@ -161,11 +161,7 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record, rejec
 	if r.Tokens != seen {
 		return nil
 	}
-	u, err := parseServer(server)
-	if err != nil {
-		return err
-	}
-	f, err := s.fetcher(u, r.Address)
+	f, err := s.fetcher(server, r.Address)
 	if err == nil {
 		err = f.grant(ctx, r, url.Values{"grant_type": {"refresh_token"}, "refresh_token": {seen.Refresh}})
 	}

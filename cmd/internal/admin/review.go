@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
@@ -178,7 +179,8 @@ func reviewResignedCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		twins, err := history.Twins(cmd.Context(), c, id, a.Limits, cli.Progress)
+		curator := curate.Curator{Registry: c, Capture: capture.Options{Limits: a.Limits}, Notice: cli.Progress}
+		twins, err := curator.Twins(cmd.Context(), history, id)
 		if err != nil {
 			return err
 		}

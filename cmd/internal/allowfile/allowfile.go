@@ -9,7 +9,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -144,10 +146,6 @@ type keyless struct {
 	Workflow   string `yaml:"workflow,omitempty"`
 }
 
-func signerOf(id signing.Identity) signer {
-	return signer{id.PublicKey, keyless{id.Issuer, id.Subject, id.Repository, id.Workflow}}
-}
-
 func (s *signer) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.ScalarNode {
 		return node.Decode(&s.key)
@@ -188,8 +186,8 @@ func (s signer) identity(read func(string) ([]byte, error)) (id signing.Identity
 func Format(list model.Allowlist) ([]byte, error) {
 	f := file{Publishers: []publisher{}}
 	keys := func(identities []signing.Identity) (signers []signer) {
-		for _, identity := range identities {
-			signers = append(signers, signerOf(identity))
+		for _, id := range identities {
+			signers = append(signers, signer{id.PublicKey, keyless{id.Issuer, id.Subject, id.Repository, id.Workflow}})
 		}
 		return signers
 	}
@@ -218,4 +216,62 @@ func Format(list model.Allowlist) ([]byte, error) {
 	enc.SetIndent(2)
 	err := cmp.Or(enc.Encode(f), enc.Close())
 	return out.Bytes(), err
+}
+
+// mergeKey is the YAML key that includes the members of other mappings.
+const mergeKey = "<<"
+
+// checkShape explains why a node does not fit a type, in the terms of the file. The library's errors name Go types,
+// and its search for repeated keys takes quadratic time.
+func checkShape(node *yaml.Node, t reflect.Type) error {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch {
+	case yamlfile.IsNull(node), t == reflect.TypeFor[signer]() && node.Kind == yaml.ScalarNode:
+		return nil
+	case t == reflect.TypeFor[signer]():
+		return checkMembers(node, reflect.TypeFor[keyless]())
+	case t.Kind() == reflect.Struct:
+		return checkMembers(node, t)
+	case t.Kind() == reflect.Slice && node.Kind != yaml.SequenceNode:
+		return yamlfile.Errorf(node, "want a list here")
+	case t.Kind() == reflect.Slice:
+		for _, item := range node.Content {
+			if err := checkShape(item, t.Elem()); err != nil {
+				return err
+			}
+		}
+	case node.Kind != yaml.ScalarNode, t.Kind() == reflect.Bool && node.Decode(new(bool)) != nil:
+		return yamlfile.Errorf(node, "want a %s here", t.Kind())
+	}
+	return nil
+}
+
+func checkMembers(node *yaml.Node, t reflect.Type) error {
+	var keys []string
+	types := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		keys, types[key] = append(keys, key), field.Type
+	}
+	if slices.ContainsFunc(node.Content, func(n *yaml.Node) bool { return n.Value == mergeKey }) {
+		keys = append(keys, mergeKey)
+	}
+	members, err := yamlfile.Members(node, "key", keys)
+	if err != nil {
+		return err
+	}
+	if merged := members[mergeKey]; merged != nil {
+		types[mergeKey] = t
+		if merged.Kind == yaml.SequenceNode {
+			types[mergeKey] = reflect.SliceOf(t)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		if err := checkShape(members[key], types[key]); err != nil {
+			return err
+		}
+	}
+	return nil
 }

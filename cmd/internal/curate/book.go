@@ -209,9 +209,9 @@ func (b *Book) signed(r ledger.Release) bool {
 		b.Unanswered[key].Record.Release == r
 }
 
-// forceNextRelease makes the next refresh submit each server whose last release was lost before its review, even if the server
-// has not changed. It reports whether it changed the book.
-func (b *Book) forceNextRelease(lost []*releaseHistory) (changed bool) {
+// forceNextRelease makes the next refresh submit each server whose last release was lost before its review, even if
+// the server has not changed. It reports whether it changed the book.
+func (b *Book) forceNextRelease(lost []*timeline) (changed bool) {
 	for _, l := range lost {
 		key := l.Name.Lower()
 		last := b.Servers[key]

@@ -2,30 +2,35 @@ package curate
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 )
 
 // A History is what a ledger says about publishers and their releases.
 type History struct {
 	publishers map[ledger.PublisherID]ledger.Publisher
-	byDigest   map[manifest.Digest]*releaseHistory
+	byDigest   map[manifest.Digest]*timeline
 	// byName has each server's releases in the order of submission. Its keys are in lower case.
-	byName map[string][]*releaseHistory
-	// publisherChange is the last change to a publisher, as long as only quarantines have followed it. Otherwise it is nil.
+	byName map[string][]*timeline
+	// publisherChange is the last change to a publisher, as long as only quarantines have followed it. Otherwise it is
+	// nil.
 	publisherChange *ledger.Entry
 	// size is the number of entries that were added.
 	size int64
 }
 
-// releaseHistory is the history of one release since its submission.
-type releaseHistory struct {
+// timeline is the history of one release since its submission.
+type timeline struct {
 	ledger.Release
 	ledger.Signer
 	state     ledger.State
@@ -43,8 +48,10 @@ type releaseHistory struct {
 
 // NewHistory returns the history of an empty ledger.
 func NewHistory() *History {
-	return &History{publishers: map[ledger.PublisherID]ledger.Publisher{}, byDigest: map[manifest.Digest]*releaseHistory{},
-		byName: map[string][]*releaseHistory{}}
+	return &History{
+		publishers: map[ledger.PublisherID]ledger.Publisher{},
+		byDigest:   map[manifest.Digest]*timeline{}, byName: map[string][]*timeline{},
+	}
 }
 
 // Add takes the ledger's next entry.
@@ -60,7 +67,7 @@ func (h *History) Add(e ledger.Entry) {
 		return
 	}
 	if e.Action == ledger.ReleaseSubmit {
-		l := &releaseHistory{
+		l := &timeline{
 			Release: *e.Release, Signer: e.Submission.Signer, state: ledger.Pending, entry: e.Index, submitted: e.Time,
 		}
 		h.byDigest[l.Digest], h.byName[l.Name.Lower()] = l, append(h.byName[l.Name.Lower()], l)
@@ -69,7 +76,7 @@ func (h *History) Add(e ledger.Entry) {
 	}
 }
 
-func (l *releaseHistory) apply(e ledger.Entry, sweep *ledger.Entry) {
+func (l *timeline) apply(e ledger.Entry, change *ledger.Entry) {
 	switch e.Action {
 	case ledger.ReleaseApprove:
 		l.state, l.approval, l.approver = ledger.Approved, e.Index, e.Actor
@@ -80,8 +87,8 @@ func (l *releaseHistory) apply(e ledger.Entry, sweep *ledger.Entry) {
 	case ledger.ReleaseQuarantine:
 		// The entries of one transaction share its time.
 		l.state = ledger.Quarantined
-		l.byPublisherChange = sweep != nil && sweep.Publisher.ID == l.Publisher && sweep.Time.Equal(e.Time) &&
-			sweep.Actor == e.Actor && sweep.Reason == e.Reason
+		l.byPublisherChange = change != nil && change.Publisher.ID == l.Publisher && change.Time.Equal(e.Time) &&
+			change.Actor == e.Actor && change.Reason == e.Reason
 	case ledger.ReleaseReinstate:
 		l.state = ledger.Pending
 		if l.approval != 0 {
@@ -120,9 +127,9 @@ func (h *History) signerOf(key signing.Identity) (ledger.PublisherID, error) {
 // leakDamage lists the releases of one server after a key has leaked.
 type leakDamage struct {
 	// lost has the releases that are withdrawn only because of the leak, newest first.
-	lost []*releaseHistory
+	lost []*timeline
 	// unaffected has the publisher's releases under other keys, in the order of submission.
-	unaffected []*releaseHistory
+	unaffected []*timeline
 }
 
 // leakDamages returns the servers of a publisher that lost a release to a leak, sorted by name.
@@ -138,7 +145,7 @@ func (h *History) leakDamages(id ledger.PublisherID) (all []leakDamage) {
 				l.lost = append(l.lost, release)
 			}
 		}
-		slices.SortFunc(l.lost, func(a, b *releaseHistory) int {
+		slices.SortFunc(l.lost, func(a, b *timeline) int {
 			return cmp.Or(b.Version.Rank(a.Version), cmp.Compare(b.entry, a.entry))
 		})
 		if len(l.lost) > 0 {
@@ -154,8 +161,168 @@ func (h *History) freeVersion(old ledger.Release, now time.Time) manifest.Versio
 	if datedForm.MatchString(string(base)) {
 		base = ""
 	}
-	for slices.ContainsFunc(h.byName[old.Name.Lower()], func(l *releaseHistory) bool { return l.Version == next }) {
+	for slices.ContainsFunc(h.byName[old.Name.Lower()], func(l *timeline) bool { return l.Version == next }) {
 		next = datedVersion(base, next, now)
 	}
 	return next
+}
+
+const maxLedgerPages = 10_000
+
+// A candidate is a server that is about to be captured or signed again.
+type candidate struct {
+	// Ref has the document's own version, which is never a dated one.
+	manifest.Ref
+	// packages is empty for a remote, and for a command that runs none of the document's packages. Such a server is
+	// identified only by its version.
+	packages []launch.PackageVersion
+	remote   bool
+}
+
+func (c confirmation) candidate() candidate {
+	// The document was checked when it was imported.
+	d, _ := parseDocument(c.Document)
+	server := candidate{Ref: d.Ref, remote: c.Launch.URL != ""}
+	if p, ok := d.Find(c.Launch.Command); ok {
+		server.packages = launch.Document{Packages: []launch.Package{p}}.Versions()
+	}
+	return server
+}
+
+func (c candidate) runsAnyOf(others []launch.PackageVersion) bool {
+	return slices.ContainsFunc(c.packages, func(p launch.PackageVersion) bool {
+		return slices.ContainsFunc(others, p.Same)
+	})
+}
+
+// refuseWithdrawn fails if a reviewer has withdrawn the server that a confirmation would start, or if the registry
+// cannot say. It reads the ledger's new entries each time, since a run over many servers can take hours.
+func (c *Curator) refuseWithdrawn(ctx context.Context, confirmed confirmation) error {
+	if c.AllowWithdrawn {
+		return nil
+	}
+	var withdrawn *timeline
+	err := c.readNewEntries(ctx)
+	if err == nil {
+		withdrawn, err = c.findWithdrawn(ctx, c.history, confirmed.candidate())
+	}
+	if err != nil {
+		return fmt.Errorf("not started, because the registry could not say whether it is withdrawn: %w", err)
+	}
+	if withdrawn != nil {
+		return fmt.Errorf("not started, because %s", withdrawn.describeWithdrawal())
+	}
+	return nil
+}
+
+func (l *timeline) describeWithdrawal() string {
+	return fmt.Sprintf("%s is %s in the registry (%.200s)", l.Ref, l.state, l.reason)
+}
+
+// readNewEntries brings the history up to date. It checks no signature, because a curator may not have the registry's
+// trust file. This is safe because an entry can only keep a server from starting.
+func (c *Curator) readNewEntries(ctx context.Context) error {
+	if c.history == nil {
+		c.history = NewHistory()
+	}
+	for range maxLedgerPages {
+		query := url.Values{"start": {strconv.FormatInt(c.history.size, 10)}}
+		page, err := getFromRegistry[ledger.Page](ctx, c, "/ledger/entries", query)
+		if err != nil {
+			// Every later server would wait for the same failure.
+			c.halted = err
+			return err
+		}
+		if len(page.Entries) == 0 {
+			return nil
+		}
+		for _, data := range page.Entries {
+			e, err := ledger.ParseEntry(data, c.history.size)
+			if err != nil {
+				return err
+			}
+			c.history.Add(e)
+		}
+	}
+	c.halted = fmt.Errorf("the registry's ledger goes on past the limit of %d pages", maxLedgerPages)
+	return c.halted
+}
+
+// findWithdrawn returns a withdrawn release of the same server that no approval has overruled, or nil.
+func (c *Curator) findWithdrawn(ctx context.Context, h *History, server candidate) (*timeline, error) {
+	releases := h.byName[server.Name.Lower()]
+	for _, withdrawn := range slices.Backward(releases) {
+		if withdrawn.isPendingOrApproved() || h.lostToLeak(withdrawn) {
+			continue
+		}
+		counts, err := c.isReleaseOf(ctx, withdrawn, server)
+		for _, other := range releases {
+			if counts && err == nil && h.overrules(other, withdrawn, server) {
+				var same bool
+				same, err = c.isReleaseOf(ctx, other, server)
+				counts = !same
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if counts {
+			return withdrawn, nil
+		}
+	}
+	return nil, nil
+}
+
+// lostToLeak reports whether a release is quarantined only because its key has leaked, which says nothing about the
+// server itself.
+func (h *History) lostToLeak(l *timeline) bool {
+	return l.state == ledger.Quarantined && l.byPublisherChange &&
+		slices.Contains(h.publishers[l.Publisher].Leaked, l.Identity)
+}
+
+// overrules reports whether the approval of one release of a server outweighs the withdrawal of another.
+func (h *History) overrules(approved, withdrawn *timeline, server candidate) bool {
+	switch {
+	case approved.approval == 0 || approved.state != ledger.Approved && !h.lostToLeak(approved):
+		return false
+	case len(server.packages) > 0:
+		// The code is the same in both, so the later decision holds.
+		return approved.decision > withdrawn.decision
+	case server.remote && withdrawn.state == ledger.Rejected:
+		// A reviewer rejected a change of a remote server, and its owner may undo that change. Contacting the server
+		// runs no code here.
+		return true
+	}
+	return approved.entry > withdrawn.entry
+}
+
+// isReleaseOf reports whether a release runs the same server. It compares package versions if it can, and otherwise
+// the versions of the server.
+func (c *Curator) isReleaseOf(ctx context.Context, l *timeline, server candidate) (bool, error) {
+	if last := c.Book.Servers[l.Name.Lower()]; last.Release == l.Release {
+		captured := last.Confirmed.candidate()
+		if len(captured.packages) > 0 && len(server.packages) > 0 {
+			return server.runsAnyOf(captured.packages), nil
+		}
+		return captured.Version == server.Version, nil
+	}
+	// The registry gives out only the manifests that it has approved at some time.
+	if l.approval != 0 && len(server.packages) > 0 {
+		m, err := c.fetchManifest(ctx, l.Release)
+		if err != nil {
+			return false, err
+		}
+		if packages := packagesOf(m); len(packages) > 0 {
+			return server.runsAnyOf(packages), nil
+		}
+	}
+	prefix, _ := prefixAbove(server.Version)
+	dated := datedForm.FindStringSubmatch(string(l.Version))
+	return l.Version == server.Version || dated != nil && dated[1] == prefix, nil
+}
+
+// packagesOf returns none for a document that cannot be read, since no launch can be derived from that.
+func packagesOf(m *manifest.Manifest) []launch.PackageVersion {
+	d, _ := launch.Parse(m.Contents().Server)
+	return d.Versions()
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
@@ -34,7 +33,7 @@ func (c *Curator) Resign(ctx context.Context, h *History, o ResignOptions) (resu
 	if err != nil {
 		return nil, err
 	}
-	own := func(l *releaseHistory) bool { return c.Book.signed(l.Release) || l.submitted.Before(o.Before) }
+	own := func(l *timeline) bool { return c.Book.signed(l.Release) || l.submitted.Before(o.Before) }
 	for _, l := range h.leakDamages(id) {
 		source, left := l.choose(own)
 		if source != nil {
@@ -49,8 +48,8 @@ func (c *Curator) Resign(ctx context.Context, h *History, o ResignOptions) (resu
 }
 
 // choose returns the release to sign again, if there is one, and a result for each newer release that it leaves out.
-func (l leakDamage) choose(own func(*releaseHistory) bool) (source *releaseHistory, left []Result) {
-	i := slices.IndexFunc(l.lost, func(r *releaseHistory) bool { return r.approval != 0 && own(r) })
+func (l leakDamage) choose(own func(*timeline) bool) (source *timeline, left []Result) {
+	i := slices.IndexFunc(l.lost, func(r *timeline) bool { return r.approval != 0 && own(r) })
 	newer := l.lost
 	if i >= 0 {
 		source, newer = l.lost[i], l.lost[:i]
@@ -66,7 +65,7 @@ func (l leakDamage) choose(own func(*releaseHistory) bool) (source *releaseHisto
 		default:
 			r.Reason = fmt.Sprintf("your record does not have it, so it may be the thief's (submitted %s)",
 				release.submitted.UTC().Format(time.RFC3339))
-			if source == nil && release.approval != 0 && !slices.ContainsFunc(l.since(release), (*releaseHistory).isPendingOrApproved) {
+			if source == nil && release.approval != 0 && !slices.ContainsFunc(l.since(release), (*timeline).isPendingOrApproved) {
 				r.Outcome = Failed
 				r.Reason += "; if so, have it revoked, and if the key was still safe then, give --before"
 			}
@@ -77,17 +76,17 @@ func (l leakDamage) choose(own func(*releaseHistory) bool) (source *releaseHisto
 }
 
 // since returns the releases that were submitted after old, with keys that have not leaked.
-func (l leakDamage) since(old *releaseHistory) []*releaseHistory {
-	return slices.DeleteFunc(slices.Clone(l.unaffected), func(r *releaseHistory) bool { return r.entry < old.entry })
+func (l leakDamage) since(old *timeline) []*timeline {
+	return slices.DeleteFunc(slices.Clone(l.unaffected), func(r *timeline) bool { return r.entry < old.entry })
 }
 
-func (l *releaseHistory) isPendingOrApproved() bool {
+func (l *timeline) isPendingOrApproved() bool {
 	return l.state == ledger.Pending || l.state == ledger.Approved
 }
 
-func (c *Curator) resign(ctx context.Context, h *History, source *releaseHistory, later []*releaseHistory, dryRun bool) Result {
+func (c *Curator) resign(ctx context.Context, h *History, source *timeline, later []*timeline, dryRun bool) Result {
 	r := Result{Name: string(source.Name), Version: source.Version, Digest: source.Digest, Outcome: Planned}
-	if i := slices.IndexFunc(later, (*releaseHistory).isPendingOrApproved); i >= 0 {
+	if i := slices.IndexFunc(later, (*timeline).isPendingOrApproved); i >= 0 {
 		r.Version, r.Digest, r.Outcome = later[i].Version, later[i].Digest, Unchanged
 		r.Reason = "it is " + string(later[i].state) + " under a key that has not leaked"
 		return r
@@ -95,12 +94,13 @@ func (c *Curator) resign(ctx context.Context, h *History, source *releaseHistory
 	if err := cmp.Or(context.Cause(ctx), c.halted); err != nil {
 		return r.failed(fmt.Errorf("not tried: %w", err))
 	}
-	old, err := fetchManifest(ctx, c.Registry, source.Release, c.Capture.Limits, c.Notice)
+	old, err := c.fetchManifest(ctx, source.Release)
 	if err != nil {
 		return r.failed(err)
 	}
 	// A release that a reviewer has refused under the new key is not submitted again.
-	if i := slices.IndexFunc(later, func(l *releaseHistory) bool { return isTwin(old, l.Release, c.Capture.Limits) }); i >= 0 {
+	i := slices.IndexFunc(later, func(l *timeline) bool { return isTwin(old, l.Release, c.Capture.Limits) })
+	if i >= 0 {
 		r.Outcome, r.Reason = Skipped, fmt.Sprintf("it was signed again as %s, which is %s",
 			later[i].Version, later[i].state)
 	}
@@ -159,9 +159,7 @@ type Twin struct {
 
 // Twins returns a publisher's twins. It does not trust the publisher: it rebuilds each release from the approved
 // bytes, and compares the result with the pending release's digest.
-func (h *History) Twins(
-	ctx context.Context, c client.Client, id ledger.PublisherID, limits manifest.Limits, notice func(string),
-) (twins []Twin, err error) {
+func (c *Curator) Twins(ctx context.Context, h *History, id ledger.PublisherID) (twins []Twin, err error) {
 	if _, known := h.publishers[id]; !known {
 		return nil, fmt.Errorf("there is no publisher %s", id)
 	}
@@ -170,7 +168,7 @@ func (h *History) Twins(
 			if pending.state != ledger.Pending {
 				continue
 			}
-			old, err := l.original(ctx, c, pending, limits, notice)
+			old, err := c.original(ctx, l, pending)
 			if err != nil {
 				return nil, err
 			}
@@ -184,18 +182,17 @@ func (h *History) Twins(
 
 // original returns the lost release that pending repeats, or nil. If there are several in a row, it returns the
 // oldest, because a person reviewed that one and a thief may have made the others.
-func (l leakDamage) original(
-	ctx context.Context, c client.Client, pending *releaseHistory, limits manifest.Limits, notice func(string),
-) (found *releaseHistory, err error) {
-	for _, old := range l.lost {
+func (c *Curator) original(ctx context.Context, d leakDamage, pending *timeline) (*timeline, error) {
+	var found *timeline
+	for _, old := range d.lost {
 		if old.approval == 0 || pending.entry < old.entry {
 			continue
 		}
-		m, err := fetchManifest(ctx, c, old.Release, limits, notice)
+		m, err := c.fetchManifest(ctx, old.Release)
 		if err != nil {
 			return nil, err
 		}
-		if isTwin(m, pending.Release, limits) {
+		if isTwin(m, pending.Release, c.Capture.Limits) {
 			found = old
 		} else if found != nil {
 			break
@@ -209,20 +206,20 @@ func isTwin(old *manifest.Manifest, r ledger.Release, limits manifest.Limits) bo
 	return err == nil && m.Digest() == r.Digest
 }
 
-// fetchManifest returns the bytes of a release that was once approved, checked against the ledger's digest.
-func fetchManifest(
-	ctx context.Context, c client.Client, r ledger.Release, limits manifest.Limits, notice func(string),
-) (*manifest.Manifest, error) {
-	e, err := retryRateLimited(ctx, notice, "the registry", func() (ledger.Evidence, error) {
-		return endpoint.Get[ledger.Evidence](ctx, c.Endpoint, "/evidence", url.Values{
-			"name": {string(r.Name)}, "version": {string(r.Version)},
-		})
-	})
+// fetchManifest returns the manifest of a release that was once approved, checked against the ledger's digest.
+func (c *Curator) fetchManifest(ctx context.Context, r ledger.Release) (*manifest.Manifest, error) {
+	query := url.Values{"name": {string(r.Name)}, "version": {string(r.Version)}}
+	e, err := getFromRegistry[ledger.Evidence](ctx, c, "/evidence", query)
 	if err != nil {
 		return nil, err
 	}
 	if manifest.Sum(e.Manifest) != r.Digest {
 		return nil, fmt.Errorf("the registry's copy of %s is not the one in its ledger", r.Ref)
 	}
-	return manifest.Parse(e.Manifest, limits)
+	return manifest.Parse(e.Manifest, c.Capture.Limits)
+}
+
+func getFromRegistry[T any](ctx context.Context, c *Curator, path string, query url.Values) (T, error) {
+	get := func() (T, error) { return endpoint.Get[T](ctx, c.Registry.Endpoint, path, query) }
+	return retryRateLimited(ctx, c.Notice, "the registry", get)
 }

@@ -56,16 +56,14 @@ func (c *Curator) captureAndSubmit(ctx context.Context, confirmed confirmation, 
 		return c.save()
 	}
 	version := d.Version
-	if version == "" || known && version == last.Confirmed.ref().Version {
+	if version == "" || known && version == last.Confirmed.candidate().Version {
 		version = datedVersion(d.Version, last.Release.Version, time.Now())
 	}
 	return c.submit(ctx, next, contents, version, r)
 }
 
-func (c *Curator) submit(
-	ctx context.Context, next record, contents manifest.Contents, version manifest.Version, r *Result,
-) error {
-	m, err := build(contents, version, c.Capture.Limits)
+func (c *Curator) submit(ctx context.Context, next record, doc manifest.Contents, v manifest.Version, r *Result) error {
+	m, err := build(doc, v, c.Capture.Limits)
 	if err != nil {
 		return err
 	}
@@ -98,7 +96,7 @@ func (c *Curator) resumeSubmission(ctx context.Context, name manifest.Name, r *R
 
 // deliver pushes an unanswered release, and records the answer if it gets one.
 func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest, r *Result) error {
-	key, own := m.Ref().Name.Lower(), next.Confirmed.ref().Version
+	key, own := m.Ref().Name.Lower(), next.Confirmed.candidate().Version
 	receipt, err := c.push(ctx, m)
 	code := model.Code(codeOf(err))
 	switch {
@@ -125,9 +123,10 @@ func (c *Curator) push(ctx context.Context, m *manifest.Manifest) (model.Receipt
 	receipt, err := retryRateLimited(ctx, c.Notice, "the registry", func() (model.Receipt, error) {
 		return c.Registry.Publish(ctx, model.Push{Manifest: m.Bytes(), Bundle: bundle})
 	})
+	c.unansweredPushes++
 	if !errors.Is(err, endpoint.ErrUnreachable) {
 		c.unansweredPushes = 0
-	} else if c.unansweredPushes++; c.unansweredPushes == maxUnansweredPushes {
+	} else if c.unansweredPushes == maxUnansweredPushes {
 		c.halted = err
 	}
 	return receipt, err

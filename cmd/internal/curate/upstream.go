@@ -69,10 +69,7 @@ type listedEntry struct {
 
 func (u Upstream) parse(raw []byte) listedEntry {
 	var r upstreamRecord
-	var head struct {
-		Name    string `json:"name"`
-		Version string `json:"version"`
-	}
+	var head documentHead
 	l := listedEntry{Entry: Entry{Upstream: u.URL}}
 	if json.Unmarshal(raw, &r, lenient) != nil || r.Server.Kind() != '{' {
 		l.Err = errors.New(`the upstream's record does not have the API's form, with "server" and "_meta"`)

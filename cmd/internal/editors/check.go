@@ -69,23 +69,21 @@ type pinnedServer struct {
 }
 
 func (c *Check) report(s *Server, code Code, level Level, format string, args ...any) {
-	c.findings = append(c.findings, Finding{
-		s.Place.String(), s.Line, s.Editor, s.Key, code, level, fmt.Sprintf(format, args...),
-	})
+	message := fmt.Sprintf(format, args...)
+	c.findings = append(c.findings, Finding{s.Place.String(), s.Line, s.Editor, s.Key, code, level, message})
 }
 
 // Add checks a file's entries and settings. It fails if the lockfile cannot be read.
 func (c *Check) Add(f *File, lockfile string) error {
-	c.findings = append(c.findings, f.approvals()...)
+	c.checkApprovals(f)
 	if mcp := f.root.child("mcp"); mcp.text("serverCommand") != "" {
-		at := &Server{Place: f.Place, Line: f.line(mcp.Members[mcp.index("serverCommand")].Name.StartOffset)}
-		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; "+
-			"make it an entry of mcpServers")
+		at := f.at(mcp.Members[mcp.index("serverCommand")].Name.StartOffset, "")
+		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; move it into mcpServers")
 	}
 	// Claude Code's settings give their variables to every server that it starts.
 	for _, m := range f.root.child("env").members() {
 		const message = "env sets %.80s for every guard, which decides what runs or what it trusts"
-		at := &Server{Place: f.Place, Line: f.line(m.Name.StartOffset)}
+		at := f.at(m.Name.StartOffset, "")
 		switch name := nameOf(m); {
 		case f.Root == "":
 		case strings.ContainsAny(name, "=\x00"):
@@ -163,9 +161,9 @@ func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
 		c.report(s, OtherArgv, Warning, `an editor's allowlist accepts only the exact command "assay guard %s"`,
 			pin.Name)
 	}
+	isUnpinned := func(name string) bool { return s.Root != "" && !slices.Contains(pin.Launch.Variables(), name) }
 	for _, m := range s.entry.child("env").members() {
-		if name := nameOf(m); s.Root != "" && !isReservedVariable(name) && !strings.Contains(name, "=") &&
-			!slices.Contains(pin.Launch.Variables(), name) {
+		if name := nameOf(m); isUnpinned(name) && !isReservedVariable(name) && !strings.Contains(name, "=") {
 			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name",
 				name, pin.Name)
 		}
@@ -174,7 +172,7 @@ func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
 	// cannot be read was reported above.
 	fromFile, _ := s.envFile()
 	for _, name := range slices.Sorted(maps.Keys(fromFile)) {
-		if s.Root != "" && isNetworkVariable(name) && !slices.Contains(pin.Launch.Variables(), name) {
+		if isUnpinned(name) && isNetworkVariable(name) {
 			c.report(s, LaunchChanged, Error, "its envFile sets %s, which the pin of %s does not name", name, pin.Name)
 		}
 	}
@@ -313,57 +311,52 @@ func approvalRules() []approvalRule {
 	return rules
 }
 
-// approvals reports the file's settings that approve servers or tools without asking the user.
-func (f *File) approvals() (findings []Finding) {
-	report := func(offset int, key, setting, effect string) {
-		findings = append(findings,
-			Finding{File: f.Place.String(), Line: f.line(offset), Editor: f.Editor, Server: key, Code: AutoApprove,
-				Level: Warning, Message: setting + " " + effect})
-	}
+// checkApprovals reports the file's settings that approve servers or tools without asking the user.
+func (c *Check) checkApprovals(f *File) {
 	apply := func(o object, key string, rule approvalRule) {
 		for _, m := range findMembers(o, rule.path) {
-			values := []string{textOf(m.Value.Value)}
-			if _, isList := m.Value.Value.(*hujson.Array); isList {
-				values = object{Object: &hujson.Object{Members: []hujson.ObjectMember{m}}}.list(nameOf(m))
-			}
+			values := append(listOf(m.Value.Value), textOf(m.Value.Value))
 			values = slices.DeleteFunc(values, func(v string) bool { return v == "" || !rule.applies(v) })
 			if len(values) > 0 {
-				report(m.Name.StartOffset, key, fmt.Sprintf("%s (%.200s)",
-					strings.Join(rule.path, "."), strings.Join(values, ", ")), rule.effect)
+				c.report(f.at(m.Name.StartOffset, key), AutoApprove, Warning, "%s (%.200s) %s",
+					strings.Join(rule.path, "."), strings.Join(values, ", "), rule.effect)
 			}
 		}
 	}
 	for _, rule := range approvalRules() {
 		apply(f.root, "", rule)
 	}
+	isOn := func(value string) bool { return value != "false" }
 	for _, s := range f.Servers {
 		for setting := range strings.FieldsSeq("trust sandboxEnabled autoApprove alwaysAllow") {
-			apply(s.entry, s.Key,
-				approvalRule{[]string{setting}, func(v string) bool { return v != "false" },
-					"lets the server's tools run without asking"})
+			apply(s.entry, s.Key, approvalRule{[]string{setting}, isOn, "lets the server's tools run without asking"})
 		}
 	}
 	// Copilot CLI saves each "always allow" as an object.
 	for _, m := range findMembers(f.root, []string{"locations", "*", "tool_approvals"}) {
 		for v := range m.Value.All() {
-			if o, ok := v.Value.(*hujson.Object); ok && (object{Object: o}).text("kind") == "mcp" {
-				report(v.StartOffset, object{Object: o}.text("serverName"), "tool_approvals",
-					"lets tools run without asking")
+			if approval := objectOf(v.Value); approval.text("kind") == "mcp" {
+				at := f.at(v.StartOffset, approval.text("serverName"))
+				c.report(at, AutoApprove, Warning, "tool_approvals lets tools run without asking")
 			}
 		}
 	}
-	return findings
+}
+
+// at returns the place in the file that a finding is about. key may be empty.
+func (f *File) at(offset int, key string) *Server {
+	return &Server{Place: f.Place, Line: f.line(offset), Key: key}
 }
 
 // findMembers returns the members at the end of a path, in which "*" matches any name.
 func findMembers(o object, path []string) (found []hujson.ObjectMember) {
 	for _, m := range o.members() {
-		switch inner, _ := m.Value.Value.(*hujson.Object); {
+		switch {
 		case path[0] != "*" && path[0] != nameOf(m):
 		case len(path) == 1:
 			found = append(found, m)
 		default:
-			found = append(found, findMembers(object{Object: inner}, path[1:])...)
+			found = append(found, findMembers(objectOf(m.Value.Value), path[1:])...)
 		}
 	}
 	return found

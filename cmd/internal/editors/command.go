@@ -26,6 +26,7 @@ type runner struct {
 	valueFlags, switches string
 }
 
+// A flagKind says whether a flag takes the next word as its value.
 type flagKind int
 
 const (

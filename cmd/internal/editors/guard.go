@@ -225,9 +225,8 @@ func Allowlist(e Editor, names []manifest.Name, path string) (_ *File, err error
 		}
 		entry := object{Object: &hujson.Object{}, inline: true}
 		entry.set("serverCommand", stringList(argv))
-		list.Elements = append(list.Elements, hujson.Value{
-			BeforeExtra: hujson.Extra(f.root.eol + indent + f.root.unit), Value: entry.Object,
-		})
+		newLine := hujson.Extra(f.root.eol + indent + f.root.unit)
+		list.Elements = append(list.Elements, hujson.Value{BeforeExtra: newLine, Value: entry.Object})
 		list.AfterExtra = hujson.Extra(f.root.eol + indent)
 	}
 	switch e {

@@ -153,9 +153,8 @@ func (p *Plan) proposeUnsigned(ctx context.Context, pin *Pin) (proposal *verify.
 	}
 	proposal, err = p.Verifier.WithVariables(values).ProposePin(ctx, o)
 	if problem, ok := errors.AsType[*verify.Problem](err); ok {
-		return nil, &verify.Problem{
-			Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: vars.redact(err.Error()),
-		}
+		message := vars.redact(err.Error())
+		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: message}
 	} else if err != nil {
 		return nil, errors.New(vars.redact(err.Error()))
 	}
@@ -234,9 +233,8 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 			}
 		}
 	}
-	needed := slices.DeleteFunc(c.pin.Launch.Variables(), func(name string) bool {
-		return slices.Contains(optional, name)
-	})
+	isOptional := func(name string) bool { return slices.Contains(optional, name) }
+	needed := slices.DeleteFunc(c.pin.Launch.Variables(), isOptional)
 	var unset []string
 	if c.Server, unset, err = f.add(cmp.Or(key, keyFor(name)), name, needed); err != nil {
 		return err

@@ -3,6 +3,7 @@ package editors
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/assay-mcp/assay/verify/lock"
@@ -20,39 +21,35 @@ var (
 	bracedReference = lazy(`\$\{[^{}]+\}`)
 	envReference    = lazy(`\$\{env:[^{}]+\}`)
 	shellReference  = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
+	noReference     = lazy(`[^\s\S]`)
 	validVariable   = lazy(`^[A-Za-z_]\w*$`)
 	notAlphanumeric = lazy(`[^A-Za-z0-9]+`)
 )
 
-// replaceReferences calls f for each reference that this editor would replace in text.
-func (s *Server) replaceReferences(text string, f func(spelled string, r reference) string) string {
-	pattern := bracedReference()
-	switch s.Editor {
+// references returns the pattern of the references that this editor fills in.
+func (e Editor) references() *regexp.Regexp {
+	switch e {
 	case ClaudeDesktop:
-		return text
+		return noReference()
 	case AmazonQ:
-		pattern = envReference()
+		return envReference()
 	case Gemini:
-		pattern = shellReference()
+		return shellReference()
 	}
-	return pattern.ReplaceAllStringFunc(text, func(spelled string) string { return f(spelled, s.reference(spelled)) })
+	return bracedReference()
 }
 
 // isReference reports whether the whole of text is one reference.
 func (s *Server) isReference(text string) bool {
-	found := false
-	s.replaceReferences(text, func(spelled string, _ reference) string {
-		found = spelled == text
-		return ""
-	})
-	return found
+	return text != "" && s.Editor.references().FindString(text) == text
 }
 
 func (s *Server) reference(spelled string) reference {
 	inner := strings.Trim(spelled, "${}")
 	if s.Editor == VSCode || s.Editor == Cursor {
-		switch home, _ := os.UserHomeDir(); inner {
+		switch inner {
 		case "userHome":
+			home, _ := os.UserHomeDir()
 			return reference{"HOME", home}
 		case "workspaceFolder":
 			return reference{variable: "WORKSPACE_FOLDER", value: s.Root}
@@ -78,7 +75,8 @@ func (s *Server) reference(spelled string) reference {
 
 // expand returns text as the editor would pass it on, and a variable that it has no value for.
 func (s *Server) expand(text string) (expanded, missing string) {
-	expanded = s.replaceReferences(text, func(spelled string, r reference) string {
+	expanded = s.Editor.references().ReplaceAllStringFunc(text, func(spelled string) string {
+		r := s.reference(spelled)
 		if r.value == "" && !strings.HasSuffix(spelled, ":-}") {
 			missing = r.variable
 		}

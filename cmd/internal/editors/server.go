@@ -66,8 +66,8 @@ func (f *File) findServers() error {
 		}
 	}
 	for _, m := range f.root.members() {
-		if entry := f.root.child(nameOf(m)); f.allowsTopLevelServers() &&
-			entry.text("command")+entry.text("url") != "" {
+		entry := f.root.child(nameOf(m))
+		if f.allowsTopLevelServers() && entry.text("command")+entry.text("url") != "" {
 			if err := f.addServer(nil, f.root, m); err != nil {
 				return err
 			}
@@ -114,16 +114,14 @@ func (f *File) addServer(group []string, servers object, m hujson.ObjectMember) 
 // wantedType returns the type that a member should have, or "" if it has that type.
 func wantedType(name string, v hujson.ValueTrimmed) string {
 	a, isList := v.(*hujson.Array)
+	isNotText := func(e hujson.Value) bool { return strings.ContainsRune("{[n", rune(e.Value.Kind())) }
 	switch kind := v.Kind(); {
 	case kind == 'n':
 	case slices.Contains([]string{"command", "url", "httpUrl", "cwd", "envFile", "type"}, name) && kind != '"':
 		return "a string"
 	case (name == "env" || name == "headers") && kind != '{':
 		return "an object"
-	case name == "args" &&
-		(!isList ||
-			slices.ContainsFunc(a.Elements,
-				func(e hujson.Value) bool { return strings.ContainsRune("{[n", rune(e.Value.Kind())) })):
+	case name == "args" && (!isList || slices.ContainsFunc(a.Elements, isNotText)):
 		return "a list of strings"
 	}
 	return ""

@@ -76,12 +76,8 @@ func (t *translation) remote() error {
 	clean := &sanitizer{vars: t.vars}
 	t.launch = lock.Launch{URL: clean.url(clean.mark(s.url()), false)}
 	for _, m := range s.entry.child("headers").members() {
-		value, scheme := textOf(m.Value.Value), ""
-		if first, rest, found := strings.Cut(value, " "); found && headerScheme().MatchString(value) {
-			scheme, value = first+" ", rest
-		}
-		if value != "" {
-			header := lock.Header{Name: nameOf(m), Value: scheme + clean.hide(nameOf(m), clean.mark(value))}
+		if value := textOf(m.Value.Value); value != headerScheme().FindString(value) {
+			header := lock.Header{Name: nameOf(m), Value: clean.headerValue(nameOf(m), clean.mark(value))}
 			t.launch.Headers = append(t.launch.Headers, header)
 		}
 	}

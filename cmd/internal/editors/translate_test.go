@@ -147,8 +147,35 @@ func TestSettingsThatApprove(t *testing.T) {
 		`{"allowedTools": ["fs_read", "@builtin"], "mcpServers": {"a": {"trust": false, "autoApprove": []}}}`:         0,
 		`{"chat.tools.global.autoApprove": false, "permissions": {"allow": ["Bash(ls)"], "deny": ["mcp__a"]}, "a":1}`: 0,
 	} {
-		if got := must(parse(Place{}, []byte(text))).approvals(); len(got) != want {
+		var c Check
+		c.checkApprovals(must(parse(Place{}, []byte(text))))
+		if got := c.findings; len(got) != want {
 			t.Errorf("%s: got %v, want %d", text, got, want)
 		}
 	}
+}
+
+// A file that nothing was done to is unchanged, and can be read again as it would be written.
+func FuzzFile(f *testing.F) {
+	for _, seed := range []string{
+		"\ufeff// ours\r\n{\"mcpServers\": {\"a\": {\"command\": \"npx\", \"args\": [\"${X:-y}\"], \"env\": {\"K\": \"v\"},},},}",
+		`{"servers": {"b": {"type": "http", "url": "https://a.example/${input:k}", "headers": {"A": "b"}}}, "inputs": []}`,
+		"\xff\xfe{\x00}\x00", "/* only */",
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		file, err := parse(Place{}, raw)
+		if err != nil {
+			return
+		}
+		if file.Changed() {
+			t.Error("reading changed it")
+		}
+		if written, err := file.Bytes(); err == nil {
+			if _, err := parse(Place{}, written); err != nil {
+				t.Errorf("it is written as %q: %v", written, err)
+			}
+		}
+	})
 }

@@ -1,15 +1,25 @@
 package editors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Wrap plans to guard each server of a file, and starts none of them. A problem with one entry is recorded in its
@@ -86,13 +96,11 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 	}
 	for _, old := range pins {
 		// Two entries with the same command may have settings that make the server list different definitions.
-		if planned := p.planned(file, old.Name); planned != nil && planned.Starts() &&
-			!keyMatchesName(c.Server.Key, old.Name) {
+		planned := p.planned(file, old.Name)
+		if planned != nil && planned.Starts() && !keyMatchesName(c.Server.Key, old.Name) {
 			continue
 		}
-		covered := !slices.ContainsFunc(t.launch.Env, func(name string) bool {
-			return !slices.Contains(old.Launch.Env, name)
-		})
+		covered := all(t.launch.Env, func(name string) bool { return slices.Contains(old.Launch.Env, name) })
 		if name == "" && covered && t.adoptPinned(t.launch, old.Launch) {
 			c.pin, err = p.existingPin(ctx, file, old)
 			return err
@@ -164,7 +172,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 	ref := manifest.Ref{Name: name}
 	if p.Exact && p.Registry.URL != "" {
 		// The list has only approved releases. If there is none, Resolve reports the reason.
-		records, _ := listVersions(ctx, p.Registry, name)
+		records, _ := listRecords(ctx, p.Registry, "/servers/"+url.PathEscape(string(name))+"/versions", url.Values{})
 		for _, r := range slices.Backward(records) {
 			if found, _ := t.matchPublished(r.document); found.sameVersion {
 				ref = r.Ref
@@ -191,4 +199,200 @@ func keyMatchesName(key string, name manifest.Name) bool {
 	number, found := strings.CutPrefix(product, key+"-")
 	return key == product || key == strings.ToLower(slug(string(name))) ||
 		found && name.Namespace() == "local" && strings.Trim(number, "0123456789") == ""
+}
+
+const (
+	maxPages     = 10000
+	maxPageBytes = 32 << 20
+)
+
+// A Record is a release in a registry's /v0.1 list. It is not signed, so it only suggests a name to verify.
+type Record struct {
+	manifest.Ref
+	Withdrawn bool
+	document  jsontext.Value
+}
+
+// Catalog returns the latest release of every server, including withdrawn ones.
+func Catalog(ctx context.Context, at endpoint.Endpoint) ([]Record, error) {
+	query := url.Values{"version": {"latest"}, "include_deleted": {"true"}, "limit": {"100"}}
+	return listRecords(ctx, at, "/servers", query)
+}
+
+type page struct {
+	Servers []struct {
+		Server jsontext.Value `json:"server"`
+		Meta   struct {
+			Official struct {
+				Status string `json:"status"`
+			} `json:"io.modelcontextprotocol.registry/official"`
+		} `json:"_meta"`
+	} `json:"servers"`
+	Metadata *struct {
+		Next string `json:"nextCursor"`
+	} `json:"metadata"`
+}
+
+func listRecords(ctx context.Context, at endpoint.Endpoint, path string, query url.Values) ([]Record, error) {
+	var records []Record
+	for range maxPages {
+		p, err := getPage(ctx, at, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range p.Servers {
+			r := Record{Withdrawn: s.Meta.Official.Status == "deleted", document: s.Server}
+			if err := json.Unmarshal(s.Server, &r.Ref); err != nil || r.Name == "" {
+				return nil, fmt.Errorf("%w at %s: it lists a server without a valid name and version",
+					endpoint.ErrUnreachable, at.URL)
+			}
+			records = append(records, r)
+		}
+		if p.Metadata.Next == "" {
+			return records, nil
+		}
+		query.Set("cursor", p.Metadata.Next)
+	}
+	return nil, fmt.Errorf("%w at %s: its list goes on past the limit of %d pages",
+		endpoint.ErrUnreachable, at.URL, maxPages)
+}
+
+func getPage(ctx context.Context, at endpoint.Endpoint, path string) (p page, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(at.URL, "/")+"/v0.1"+path, nil)
+	if err != nil {
+		return p, err
+	}
+	if token := strings.TrimSpace(at.Token); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	// This client follows no redirect, which could send the token elsewhere.
+	resp, err := outbound.Client(at.Timeout).Do(req)
+	if err != nil {
+		return p, fmt.Errorf("%w at %s: %w", endpoint.ErrUnreachable, at.URL, cmp.Or(errors.Unwrap(err), err))
+	}
+	defer resp.Body.Close()
+	body, refusal := io.LimitReader(resp.Body, maxPageBytes), &endpoint.Error{Status: resp.StatusCode}
+	switch {
+	case resp.StatusCode == http.StatusOK && json.UnmarshalRead(body, &p) == nil && p.Metadata != nil:
+		return p, nil
+	case resp.StatusCode/100 == 4 && resp.StatusCode != http.StatusTooManyRequests &&
+		json.UnmarshalRead(body, refusal) == nil && refusal.Code != "":
+		return p, refusal
+	}
+	return p, fmt.Errorf("%w at %s: the answer (HTTP %d) is not a list of servers",
+		endpoint.ErrUnreachable, at.URL, resp.StatusCode)
+}
+
+// A match is an entry's launch, rewritten for the package version of one release.
+type match struct {
+	launch lock.Launch
+	// sameVersion is set if the entry already named that version of the package.
+	sameVersion bool
+}
+
+// match reports whether the entry runs one of a server.json's packages, in any version, or reaches one of its remotes.
+func (t *translation) match(document []byte) (match, bool) {
+	d, err := launch.Parse(document)
+	if err != nil {
+		return match{}, false
+	}
+	l := t.launch
+	if l.URL == "" {
+		return matchCommand(d, l)
+	}
+	for _, r := range d.Remotes {
+		// A URL that the catalog publishes is not a secret.
+		if strings.TrimSuffix(t.vars.server.url(), "/") == strings.TrimSuffix(r.URL, "/") {
+			l.URL = r.URL
+		}
+	}
+	_, ok := d.FindRemote(l.URL)
+	return match{launch: l}, ok
+}
+
+func matchCommand(d launch.Document, l lock.Launch) (match, bool) {
+	c, ok := launch.ParseCommand(l.Command)
+	if !ok {
+		return match{}, false
+	}
+	p, sameVersion, ok := d.Match(c)
+	if !ok {
+		return match{}, false
+	}
+	// Without a guard, a server finds these in the editor's environment, unless it runs in a container.
+	if p.Registry != launch.OCI {
+		l.Env = slices.Clone(l.Env)
+		for _, variable := range p.OpenVariables() {
+			l.Env = append(l.Env, variable.Name)
+		}
+	}
+	l.Env = slices.Compact(slices.Sorted(slices.Values(l.Env)))
+	start, err := p.Start(l.Env)
+	if err == nil && c.IsPlain() && all(l.Env, c.Passes) {
+		l.Command = slices.Concat(start, c.Arguments)
+		return match{l, sameVersion}, true
+	}
+	// The entry keeps its own options. Pinning reports any that the document does not declare.
+	c.Spec, err = p.Spec()
+	l.Command = c.Words()
+	return match{l, sameVersion}, err == nil
+}
+
+// launchTexts returns every text of a launch that may hold a placeholder.
+func launchTexts(l lock.Launch) []string {
+	all := append(slices.Clone(l.Command), l.URL, l.Dir)
+	byName := func(a, b lock.Header) int { return strings.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)) }
+	for _, h := range slices.SortedFunc(slices.Values(l.Headers), byName) {
+		all = append(all, strings.ToLower(h.Name), h.Value)
+	}
+	return all
+}
+
+// adopt switches to a pin's launch if it differs from l only in the names of its placeholders and in the variables
+// that it passes on. This lets entries in different editors share one pin.
+func (t *translation) adopt(l, pinned lock.Launch) bool {
+	ours, theirs, placeholder := launchTexts(l), launchTexts(pinned), bracedReference()
+	if !slices.EqualFunc(ours, theirs, func(a, b string) bool {
+		return placeholder.ReplaceAllString(a, "\x00") == placeholder.ReplaceAllString(b, "\x00")
+	}) {
+		return false
+	}
+	values := map[string]string{}
+	from := placeholder.FindAllString(strings.Join(ours, "\x00"), -1)
+	for i, to := range placeholder.FindAllString(strings.Join(theirs, "\x00"), -1) {
+		name := strings.Trim(to, "${}")
+		value, ok := t.vars.env[strings.Trim(from[i], "${}")]
+		if !ok && to == from[i] {
+			continue
+		}
+		// The lockfile chooses the name, so the name must not be a reserved one.
+		old, twice := values[name]
+		if !t.vars.canSet(name, value) || twice && old != value || to != from[i] && isReservedVariable(name) {
+			return false
+		}
+		values[name] = value
+	}
+	for name, value := range values {
+		t.vars.add(name, value)
+	}
+	t.launch = pinned
+	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Env, pinned.Env))))
+	return true
+}
+
+// matchPublished is like [translation.match], but first restores the values that the server.json publishes, such as a
+// fixed argument.
+func (t *translation) matchPublished(document []byte) (match, bool) {
+	text, revealed := string(document), *t
+	revealed.launch = t.vars.reveal(t.launch, func(value string) bool {
+		quoted, err := json.Marshal(value)
+		return err == nil && strings.Contains(text, string(quoted)) ||
+			strings.Contains(text, "/"+value+"/") || strings.Contains(text, "/"+value+`"`)
+	})
+	return revealed.match(document)
+}
+
+// adoptPinned is [translation.adopt] for a pin that may spell out values which the translation hides.
+func (t *translation) adoptPinned(l, pinned lock.Launch) bool {
+	return t.adopt(l, pinned) || t.adopt(t.vars.revealPinned(l, pinned), pinned)
 }
