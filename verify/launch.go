@@ -94,7 +94,7 @@ func checkBound(
 type runContext struct {
 	// base is the folder that the launch's folder is relative to. If it is empty, that is the current folder.
 	base string
-	// isolatedDir, if set, is an empty folder where the command runs instead.
+	// isolatedDir, if set, is a folder in ASSAY_HOME where the command runs instead.
 	isolatedDir string
 	env         lock.Environment
 }

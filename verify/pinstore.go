@@ -188,7 +188,8 @@ func (s pinStore) allow(pin lock.Pin, r *Release) error {
 		return err
 	}
 	return s.locked(pin, func(paths pinPaths) error {
-		return errors.Join(files.WriteOrRemove(paths.allowance, allowance, 0o600), files.WriteOrRemove(paths.backup, nil, 0o600))
+		err := files.WriteOrRemove(paths.allowance, allowance, 0o600)
+		return errors.Join(err, files.WriteOrRemove(paths.backup, nil, 0o600))
 	})
 }
 

@@ -180,6 +180,7 @@ func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Tim
 
 const clockAdvice = "check this machine's clock and the registry's"
 
+// addTo is [ledgerState.merge] in the form that [statusStore.update] takes.
 func (m *ledgerState) addTo(stored *ledgerState) *ledgerState { return stored.merge(m) }
 
 const (

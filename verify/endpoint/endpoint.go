@@ -31,6 +31,8 @@ const (
 type Endpoint struct {
 	// URL is the base, such as https://mcp.acme.example.
 	URL string
+	// Prefix is the start of every path; the default is /api/v1.
+	Prefix string
 	// Token is an API token, or empty.
 	Token string
 	// Timeout bounds one call; the default is 30 seconds.
@@ -75,7 +77,7 @@ func CheckURL(base string) error {
 	return nil
 }
 
-// Get reads path, which is relative to /api/v1.
+// Get reads path, which is relative to [Endpoint.Prefix].
 func Get[T any](ctx context.Context, e Endpoint, path string, query url.Values) (T, error) {
 	if len(query) > 0 {
 		path += "?" + query.Encode()
@@ -83,7 +85,7 @@ func Get[T any](ctx context.Context, e Endpoint, path string, query url.Values) 
 	return call[T](ctx, e, http.MethodGet, path, nil)
 }
 
-// Post sends body to path, which is relative to /api/v1.
+// Post sends body to path, which is relative to [Endpoint.Prefix].
 func Post[T, B any](ctx context.Context, e Endpoint, path string, body B) (T, error) {
 	data, err := json.Marshal(body)
 	if err != nil {
@@ -138,7 +140,7 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 func (e Endpoint) exchange(
 	ctx context.Context, method, path string, body []byte, progress func(),
 ) (int, []byte, error) {
-	address := strings.TrimRight(e.URL, "/") + "/api/v1" + path
+	address := strings.TrimRight(e.URL, "/") + cmp.Or(e.Prefix, "/api/v1") + path
 	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return 0, nil, err

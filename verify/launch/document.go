@@ -42,16 +42,14 @@ const (
 	streamableHTTP = "streamable-http"
 )
 
-// A Package is a server that runs on the user's machine.
+// A Package is a server that runs on the user's machine. Its registry, not its runtimeHint, decides the runner.
 type Package struct {
 	Registry   Registry `json:"registryType"`
 	BaseURL    string   `json:"registryBaseUrl"`
 	Identifier string   `json:"identifier"`
 	Version    string   `json:"version"`
 	FileSHA256 string   `json:"fileSha256"`
-	// RuntimeHint is not followed: the registry decides which runner starts a package.
-	RuntimeHint string `json:"runtimeHint"`
-	Transport   Remote `json:"transport"`
+	Transport  Remote   `json:"transport"`
 	// RuntimeArguments go to the runner, and Arguments go to the server.
 	RuntimeArguments []Input `json:"runtimeArguments"`
 	Arguments        []Input `json:"packageArguments"`
@@ -69,6 +67,7 @@ type Remote struct {
 }
 
 // An Input is an argument, an environment variable, a header, or a {variable} in the value of one of those.
+// Its default is only a suggestion, so it is not read.
 type Input struct {
 	// Type is "named" for an option. Any other argument is positional.
 	Type string `json:"type"`
@@ -76,17 +75,14 @@ type Input struct {
 	// Value is chosen by the publisher, except for the {names} in it that Variables declares.
 	Value     string           `json:"value"`
 	Variables map[string]Input `json:"variables"`
-	// Default is only a suggestion, so no launch gets it.
-	Default  string   `json:"default"`
-	Choices  []string `json:"choices"`
-	Format   string   `json:"format"`
-	Required bool     `json:"isRequired"`
-	Secret   bool     `json:"isSecret"`
-	Repeated bool     `json:"isRepeated"`
+	Choices   []string         `json:"choices"`
+	Format    string           `json:"format"`
+	Required  bool             `json:"isRequired"`
+	Secret    bool             `json:"isSecret"`
+	Repeated  bool             `json:"isRepeated"`
 
 	Description string `json:"description"`
 	ValueHint   string `json:"valueHint"`
-	Placeholder string `json:"placeholder"`
 }
 
 // These limits bound the work of comparing a command with a document, and two documents with each other.

@@ -60,10 +60,6 @@ func (l Launch) RefuseSecrets() error {
 	return nil
 }
 
-// RefuseSecrets fails if a manifest that was made on this machine holds a credential from the
-// environment, or gives a value to a variable, header or argument that it marks as secret.
-func RefuseSecrets(m *manifest.Manifest) error { return Launch{}.RefuseSecretsIn(m, Environment{}) }
-
 // RefuseSecretsIn fails if a manifest that was made on this machine holds a credential from env, or gives a value to an
 // input that it marks as secret. What the launch sends as a credential counts as one, whatever its name.
 func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {

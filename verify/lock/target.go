@@ -101,9 +101,6 @@ var indexSettings = []struct {
 
 var urlCredentials = regexp.MustCompile(`://[^/\s]*@`)
 
-// Target is [Launch.TargetIn] this process's environment.
-func (l Launch) Target(dir string) (capture.Target, error) { return l.TargetIn(Environment{}, dir) }
-
 // TargetIn fills in the placeholders from env. A command runs relative to dir. It gets only the variables that every
 // program needs, and those that the launch names.
 func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {

@@ -92,6 +92,13 @@ func IsPrivateHost(host string) bool {
 	return slices.ContainsFunc(localSuffixes, func(suffix string) bool { return strings.HasSuffix("."+host, suffix) })
 }
 
+// IsPublicHost reports whether text is a host that may be on the internet. A name without a dot is not, because it
+// is looked up on the local network. Like [IsPrivateHost], it asks no resolver.
+func IsPublicHost(text string) bool {
+	host, _ := NormalHost(text)
+	return strings.ContainsAny(host, ".:") && !IsPrivateHost(host)
+}
+
 // NormalHost gives each host one spelling: a name in lower case and Punycode without a final dot, or an IP address in
 // its usual form. The host has no port or brackets. The result is false for text that is not a host.
 func NormalHost(host string) (string, bool) {

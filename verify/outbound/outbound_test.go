@@ -25,10 +25,13 @@ func TestPrivateHosts(t *testing.T) {
 			acme.example localhost.example notlocal 10.0.0.1.example`,
 	} {
 		for text := range strings.FieldsSeq(hosts) {
-			if host, ok := NormalHost(text); !ok || IsPrivateHost(host) != want {
+			if host, ok := NormalHost(text); !ok || IsPrivateHost(host) != want || IsPublicHost(text) == want {
 				t.Errorf("%s is read as %q (%t), want private %t", text, host, ok, want)
 			}
 		}
+	}
+	if IsPublicHost("wiki") || IsPublicHost("not a.host") {
+		t.Error("a name without a dot, or text that is not a host, counts as public")
 	}
 }
 

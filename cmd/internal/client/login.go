@@ -121,7 +121,7 @@ func withEntryEnv(a *cli.App, v *verify.Verifier, pin lock.Pin) *verify.Verifier
 // loginTarget makes the decision first: a lockfile's word alone must not send anyone to a sign-in page.
 func loginTarget(ctx context.Context, v *verify.Verifier, pin lock.Pin) (capture.Target, error) {
 	if pin.Name == "" {
-		return pin.Launch.Target("")
+		return pin.Launch.TargetIn(lock.Environment{}, "")
 	}
 	w, err := v.Watch(pin)
 	if err != nil {

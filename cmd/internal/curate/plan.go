@@ -95,7 +95,7 @@ func parseDocument(data []byte) (d document, err error) {
 	if d.Document, err = launch.Parse(data); err != nil {
 		return d, err
 	}
-	return d, lock.RefuseSecrets(m)
+	return d, lock.Launch{}.RefuseSecretsIn(m, lock.Environment{})
 }
 
 // requestedInputs returns the variables that the document asks for, or the headers if the launch is a URL.

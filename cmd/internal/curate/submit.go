@@ -148,7 +148,7 @@ func (c *Curator) captureServer(ctx context.Context, confirmed confirmation) (ma
 	if err := c.refuseWithdrawn(ctx, confirmed); err != nil {
 		return contents, err
 	}
-	target, err := confirmed.Launch.Target("")
+	target, err := confirmed.Launch.TargetIn(lock.Environment{}, "")
 	if err != nil {
 		return contents, err
 	}

@@ -112,7 +112,7 @@ func captureListing(ctx context.Context, a *cli.App, c captureFlags, launch lock
 	if c.from != "" {
 		return cli.ParseDefinitions(c.from, a.Limits, capture.Read)
 	}
-	target, err := launch.Target("")
+	target, err := launch.TargetIn(lock.Environment{}, "")
 	if err != nil {
 		return manifest.Listing{}, err
 	}
