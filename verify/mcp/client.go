@@ -10,13 +10,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxServerRequests bounds the answers that a server can draw from one connection.
+// maxServerRequests bounds the requests that a server may send on one connection.
 const maxServerRequests = 1000
 
 var errClosed = errors.New("the connection is closed")
 
-// A Transport is a connection to one server. Send may be called from many goroutines, and someone
-// must be in Receive meanwhile.
+// A Transport is a connection to one server. Send may be called from many goroutines, while another
+// goroutine calls Receive.
 type Transport interface {
 	// Send delivers m. Over HTTP it lasts until the response to a request has been received.
 	Send(ctx context.Context, m Message) error
@@ -34,6 +34,7 @@ type Client struct {
 	done      chan struct{}
 	err       error // set before done is closed
 
+	// mu guards lastID and pending.
 	mu      sync.Mutex
 	lastID  int
 	pending map[string]chan Message
@@ -43,7 +44,8 @@ type Client struct {
 // method, or else with "method not found". The caller must call [Client.Close].
 func NewClient(t Transport, results map[string]jsontext.Value) *Client {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &Client{transport: t, results: results, cancel: cancel, done: make(chan struct{}), pending: map[string]chan Message{}}
+	c := &Client{transport: t, results: results, cancel: cancel, done: make(chan struct{})}
+	c.pending = map[string]chan Message{}
 	go func() {
 		defer close(c.done)
 		c.err = c.receive(ctx)
@@ -117,7 +119,8 @@ func (c *Client) receive(ctx context.Context) error {
 		case err != nil:
 			return err
 		case m.IsRequest():
-			if requests++; requests > maxServerRequests {
+			requests++
+			if requests > maxServerRequests {
 				return fmt.Errorf("the server sent more than %d requests of its own", maxServerRequests)
 			}
 			c.respond(ctx, m)
@@ -129,12 +132,12 @@ func (c *Client) receive(ctx context.Context) error {
 	}
 }
 
-// respond holds up the receiving loop, so that a flood of requests cannot pile up in memory.
+// respond blocks the receiving loop, so that a flood of requests cannot pile up in memory.
 func (c *Client) respond(ctx context.Context, request Message) {
 	response := Message{ID: request.ID, Result: c.results[request.Method]}
 	if response.Result == nil {
 		response.Error = &Error{Code: CodeMethodNotFound, Message: "Method not found"}
 	}
-	// If the loss matters, the call that the server holds back for it fails.
+	// If the server needs this response, the call that waits for it fails with an error of its own.
 	_ = c.transport.Send(ctx, response)
 }

@@ -2,14 +2,13 @@ package mcp
 
 import (
 	"bytes"
+	"encoding/base64"
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-
-	"encoding/base64"
-	"strings"
 )
 
 // The headers of Streamable HTTP. All but the first two belong to the stateless era.
@@ -39,17 +38,18 @@ func RoutingName(m Message) (string, bool) {
 	return String(At(m.Params, key)), true
 }
 
-// EncodeHeader wraps a value that a header could not carry unchanged.
+// EncodeHeader uses base64 for a value that a header cannot carry unchanged.
 func EncodeHeader(value string) string {
 	_, wrapped := unwrap(value)
-	if wrapped || strings.TrimSpace(value) != value || strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
+	printable := !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' })
+	if wrapped || !printable || strings.TrimSpace(value) != value {
 		return wrapStart + base64.StdEncoding.EncodeToString([]byte(value)) + wrapEnd
 	}
 	return value
 }
 
-// DecodeHeader undoes [EncodeHeader].
-func DecodeHeader(text string) (value string, ok bool) {
+// decodeHeader undoes [EncodeHeader].
+func decodeHeader(text string) (value string, ok bool) {
 	inner, wrapped := unwrap(text)
 	if !wrapped {
 		return text, true
@@ -86,7 +86,7 @@ func checkHeaders(header http.Header, m Message, meta map[string]jsontext.Value,
 		return headerMismatch(MethodHeader)
 	}
 	if name, routed := RoutingName(m); routed && (stateless || header.Get(NameHeader) != "") {
-		if given, ok := DecodeHeader(header.Get(NameHeader)); !ok || given != name {
+		if given, ok := decodeHeader(header.Get(NameHeader)); !ok || given != name {
 			return headerMismatch(NameHeader)
 		}
 	}
@@ -122,7 +122,7 @@ func addParamHeaders(header, given http.Header, schema, value jsontext.Value) er
 		name := ParamPrefix + suffix
 		text, wanted := headerText(value)
 		if given != nil {
-			theirs, ok := DecodeHeader(given.Get(name))
+			theirs, ok := decodeHeader(given.Get(name))
 			if value.Kind() == '0' {
 				theirs, _ = headerText(jsontext.Value(theirs))
 			}

@@ -3,12 +3,18 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
+	"mime"
+	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/assay-mcp/assay/verify/oauth"
@@ -16,8 +22,13 @@ import (
 )
 
 const (
-	// sideRequestWait bounds the requests that nothing depends on.
-	sideRequestWait = 2 * time.Second
+	eventStream = "text/event-stream"
+	// optionalTimeout bounds the requests that nothing depends on.
+	optionalTimeout = 2 * time.Second
+	// maxErrorBytes bounds what is read of a reply that only explains a failure.
+	maxErrorBytes = 64 << 10
+	// maxResumptions bounds how often one reply may break off, and resumeDelay spaces the attempts.
+	maxResumptions, resumeDelay = 1000, 250 * time.Millisecond
 )
 
 // An Endpoint says where a server is.
@@ -25,14 +36,12 @@ type Endpoint struct {
 	URL             string
 	Header          http.Header
 	MaxMessageBytes int
-	// Logins may be nil.
-	Logins *oauth.Store
-	// Transport may be nil.
+	// Logins and Transport may be nil.
+	Logins    *oauth.Store
 	Transport http.RoundTripper
 }
 
-// HTTP is a [Transport] over Streamable HTTP. It takes the protocol's headers from the messages
-// that pass through it.
+// HTTP is a [Transport] over Streamable HTTP. It derives the protocol's headers from the messages.
 type HTTP struct {
 	endpoint Endpoint
 	client   *http.Client
@@ -40,8 +49,9 @@ type HTTP struct {
 	closed   context.Context
 	cancel   context.CancelCauseFunc
 
+	// mu guards session and version, which come from the response to initialize.
 	mu               sync.Mutex
-	session, version string // from the answer to initialize
+	session, version string
 }
 
 // Dial checks the URL, and sends nothing yet. The caller must call [HTTP.Close].
@@ -116,7 +126,7 @@ func (h *HTTP) Close() {
 	}
 	h.cancel(errClosed)
 	if header := h.sessionHeaders(); header.Get(SessionHeader) != "" {
-		ctx, cancel := context.WithTimeout(context.Background(), sideRequestWait)
+		ctx, cancel := context.WithTimeout(context.Background(), optionalTimeout)
 		defer cancel()
 		if resp, err := h.do(ctx, http.MethodDelete, header, nil); err == nil {
 			_ = resp.Body.Close()
@@ -149,9 +159,7 @@ func (h *HTTP) do(ctx context.Context, method string, protocol http.Header, body
 	for name, values := range h.endpoint.Header {
 		req.Header[http.CanonicalHeaderKey(name)] = values
 	}
-	for name, values := range protocol {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, protocol)
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}
@@ -162,4 +170,227 @@ func (h *HTTP) do(ctx context.Context, method string, protocol http.Header, body
 		return nil, networkError(ctx, err)
 	}
 	return resp, nil
+}
+
+func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response, receive func(Message)) error {
+	if resp.StatusCode/100 != 2 {
+		return h.statusError(ctx, sent, resp)
+	}
+	if !sent.IsRequest() {
+		return nil
+	}
+	if sent.Method == MethodInitialize {
+		h.mu.Lock()
+		h.session = resp.Header.Get(SessionHeader)
+		h.mu.Unlock()
+	}
+	switch contentType(resp.Header) {
+	case eventStream:
+		return h.readStream(ctx, sent, resp.Body, receive)
+	case "text/html":
+		return errWebPage
+	}
+	limit := h.endpoint.MaxMessageBytes
+	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
+	switch {
+	case err != nil:
+		return networkError(ctx, err)
+	case len(body) > limit:
+		return &SizeError{Limit: limit}
+	case len(bytes.TrimSpace(body)) == 0, resp.StatusCode == http.StatusAccepted && !claimsJSONRPC(body):
+		return ErrNoAnswer
+	case !claimsJSONRPC(body):
+		const text = "the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint"
+		return fmt.Errorf(text, contentType(resp.Header))
+	}
+	answered, err := h.deliver(sent, body, receive)
+	if err == nil && !answered {
+		return errors.New("the server's reply is not a response to the request")
+	}
+	return err
+}
+
+// deliver passes on one message of a reply, and reports whether it is the response.
+func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answered bool, err error) {
+	m, err := Decode(data)
+	if err != nil {
+		return false, err
+	}
+	if m.Error != nil && !IsSet(m.ID) {
+		// The reply itself shows which request failed.
+		m.ID = sent.ID
+	}
+	answered = m.Method == "" && sent.ID != nil && bytes.Equal(m.ID, sent.ID)
+	if m.Method == "" && !answered {
+		// One reply must not answer another request.
+		return false, nil
+	}
+	if answered && sent.Method == MethodInitialize {
+		h.mu.Lock()
+		h.version = String(At(m.Result, "protocolVersion"))
+		h.mu.Unlock()
+	}
+	receive(m)
+	return answered, nil
+}
+
+func (h *HTTP) statusError(ctx context.Context, sent Message, resp *http.Response) error {
+	status := &StatusError{Code: resp.StatusCode}
+	status.NeedsLogin = h.endpoint.Header.Get("Authorization") == "" && oauth.Demanded(resp)
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+	if m, err := Decode(body); err == nil && m.Error != nil {
+		status.RPC = m.Error
+	} else if contentType(resp.Header) != "text/html" {
+		status.Body = string(body)
+	}
+	code := status.Code
+	mayBeOld := code == http.StatusBadRequest || code == http.StatusNotFound || code == http.StatusMethodNotAllowed
+	if sent.Method == MethodInitialize && status.RPC == nil && mayBeOld && h.speaksOldTransport(ctx) {
+		return errOldTransport
+	}
+	return status
+}
+
+// speaksOldTransport looks for the event with which an HTTP+SSE server opens its stream.
+func (h *HTTP) speaksOldTransport(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
+	defer cancel()
+	resp, err := h.do(ctx, http.MethodGet, http.Header{"Accept": {eventStream}}, nil)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	if contentType(resp.Header) != eventStream {
+		return false
+	}
+	e, err := newEventReader(resp.Body, maxErrorBytes).next()
+	return err == nil && e.name == "endpoint"
+}
+
+func contentType(header http.Header) string {
+	name, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
+	return name
+}
+
+// readStream reads an event stream up to the response. A server with sessions may close the stream
+// early, and continue in another one from the last event's id.
+func (h *HTTP) readStream(ctx context.Context, sent Message, body io.Reader, receive func(Message)) error {
+	lastID, err := h.readEvents(ctx, sent, body, "", receive)
+	for range maxResumptions {
+		if !errors.Is(err, errUnanswered) || lastID == "" || !h.HasSession() {
+			break
+		}
+		select {
+		case <-time.After(resumeDelay):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		lastID, err = h.get(ctx, sent, lastID, receive)
+	}
+	return err
+}
+
+// Listen passes on what a server of the legacy era says outside any reply, until the stream ends.
+// A server that has no such stream answers with a [*StatusError].
+func (h *HTTP) Listen(ctx context.Context, receive func(Message)) error {
+	_, err := h.get(ctx, Message{}, "", receive)
+	return err
+}
+
+func (h *HTTP) get(ctx context.Context, sent Message, lastID string, receive func(Message)) (string, error) {
+	header := h.sessionHeaders()
+	header.Set("Accept", eventStream)
+	if lastID != "" {
+		header.Set("Last-Event-ID", lastID)
+	}
+	resp, err := h.do(ctx, http.MethodGet, header, nil)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK || contentType(resp.Header) != eventStream {
+		return "", &StatusError{Code: resp.StatusCode}
+	}
+	return h.readEvents(ctx, sent, resp.Body, lastID, receive)
+}
+
+func (h *HTTP) readEvents(
+	ctx context.Context, sent Message, body io.Reader, lastID string, receive func(Message),
+) (string, error) {
+	events := newEventReader(body, h.endpoint.MaxMessageBytes)
+	events.lastID = lastID
+	for {
+		e, err := events.next()
+		if _, ok := errors.AsType[*SizeError](err); ok {
+			return "", err
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			return events.lastID, errUnanswered
+		case err != nil:
+			return "", networkError(ctx, err)
+		case e.name == "endpoint":
+			return "", errOldTransport
+		case e.name == "" || e.name == "message":
+			if answered, err := h.deliver(sent, e.data, receive); answered || err != nil {
+				return "", err
+			}
+		}
+	}
+}
+
+var (
+	// ErrNoAnswer reports that the server accepted a request over HTTP as if it were a notification.
+	ErrNoAnswer = errors.New("the server accepted the request but sent no response")
+
+	errUnanswered = errors.New("the server ended its event stream without a response")
+	errWebPage    = errors.New("the server answered with an HTML page, not JSON-RPC; " +
+		"check that the URL is the MCP endpoint (often /mcp) and not a login page")
+	errOldTransport = errors.New("the server speaks only the old HTTP+SSE transport; " +
+		"use its Streamable HTTP endpoint (often /mcp) or run it over stdio")
+)
+
+// A StatusError is an HTTP reply outside 2xx.
+type StatusError struct {
+	Code int
+	// RPC is the JSON-RPC error in the body. Without one, Body has the start of the body, unless that is HTML.
+	RPC  *Error
+	Body string
+	// NeedsLogin is set if a new OAuth login could change the answer.
+	NeedsLogin bool
+}
+
+func (e *StatusError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("the server answered HTTP %d %s", e.Code, http.StatusText(e.Code)))
+}
+
+func (e *StatusError) Unwrap() error {
+	if e.RPC == nil {
+		return nil
+	}
+	return e.RPC
+}
+
+// networkError names the cause without the URL, host or address that net/http adds to it.
+func networkError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return errors.New("cannot reach the server: its host name does not resolve; check the URL")
+	}
+	if _, ok := errors.AsType[*net.AddrError](err); ok {
+		return errors.New("cannot reach the server: its address is not valid; check the URL")
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return errors.New("cannot reach the server: its TLS certificate is expired, " +
+			"for another host, or from an authority that this machine does not trust")
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return fmt.Errorf("cannot reach the server: %w; check the URL and that the server is running", errno)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the server closed the connection before it had answered")
+	}
+	return fmt.Errorf("cannot reach the server: %.120q", innermost(err).Error())
 }

@@ -45,13 +45,14 @@ func Encode(m Message) ([]byte, error) { return encode(nil, m) }
 // An Encoder encodes one message after another into the same memory.
 type Encoder struct{ kept []byte }
 
-// maxKept keeps one huge message from holding its memory for good.
+// maxKept bounds the buffer that an Encoder keeps, so that the memory of one huge message is freed.
 const maxKept = 256 << 10
 
 // Line is [Encode] with a line end. The result is valid until the next call.
 func (e *Encoder) Line(m Message) ([]byte, error) {
 	line, err := encode(e.kept, m)
-	if line = append(line, '\n'); cap(line) <= maxKept {
+	line = append(line, '\n')
+	if cap(line) <= maxKept {
 		e.kept = line
 	}
 	return line, err
@@ -94,7 +95,8 @@ type MalformedError struct {
 func (e *MalformedError) Error() string { return "malformed JSON-RPC message: " + e.err.Error() }
 func (e *MalformedError) Unwrap() error { return e.err }
 
-// Decode reads one message, and keeps data. Members that JSON-RPC does not define are dropped.
+// Decode reads one message, whose values point into data.
+// Members that JSON-RPC does not define are dropped.
 func Decode(data []byte) (Message, error) {
 	m, err := decode(data)
 	if err != nil {
@@ -130,7 +132,8 @@ func decode(data []byte) (Message, error) {
 		if m.Method == "" {
 			return Message{}, errors.New(`"method" must be a name`)
 		}
-		if m.Params = f["params"]; IsSet(m.Params) && m.Params.Kind() != '{' && m.Params.Kind() != '[' {
+		m.Params = f["params"]
+		if IsSet(m.Params) && m.Params.Kind() != '{' && m.Params.Kind() != '[' {
 			return Message{}, errors.New(`"params" must be an object or an array`)
 		}
 	case IsSet(f["error"]):
@@ -154,7 +157,8 @@ func decodeError(raw []byte) (*Error, error) {
 		return nil, fmt.Errorf(`"error": %w`, err)
 	}
 	e := &Error{Data: f["data"]}
-	if !IsSet(f["code"]) || cmp.Or(json.Unmarshal(f["code"], &e.Code), json.Unmarshal(f["message"], &e.Message)) != nil {
+	err = cmp.Or(json.Unmarshal(f["code"], &e.Code), json.Unmarshal(f["message"], &e.Message))
+	if err != nil || !IsSet(f["code"]) {
 		return nil, errors.New(`"error" must have an integer "code" and a "message"`)
 	}
 	return e, nil

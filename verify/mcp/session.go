@@ -1,19 +1,18 @@
 package mcp
 
 import (
-	"errors"
-
-	"github.com/go-json-experiment/json/jsontext"
-
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 const (

@@ -6,12 +6,116 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/internal/proctree"
 )
 
-// settle bounds the wait between the signs of one death: the closed pipes and the exit status.
-const settle = time.Second
+// A Command says how to start a server.
+type Command struct {
+	Args []string
+	Dir  string
+	// Env is the whole environment; nil inherits.
+	Env             []string
+	MaxMessageBytes int
+	// OnLog gets each line of stdout that is not a message. It may be nil.
+	OnLog func(line []byte)
+	// OnMessage, if set, gets each message or [*MalformedError], and [Stdio.Receive] only reports the end.
+	// A malformed message then does not end the connection.
+	OnMessage func(Message, error)
+	// Stderr gets a copy of the server's stderr. It may be nil.
+	Stderr io.Writer
+}
+
+// An ExitError reports that the server's process ended.
+type ExitError struct {
+	// State is a text such as "exit status 1" or "signal: killed".
+	State string
+}
+
+func (e *ExitError) Error() string { return fmt.Sprintf("the server exited (%s)", e.State) }
+
+// A process is a running server, and our ends of its standard streams.
+type process struct {
+	tree                  *proctree.Tree
+	stdin, stdout, stderr *os.File
+}
+
+// startProcess makes its own pipes, because those of os/exec close when the process exits, and its
+// last output would be lost.
+func startProcess(c Command) (*process, error) {
+	if len(c.Args) == 0 {
+		return nil, errors.New("the command is empty")
+	}
+	if info, err := os.Stat(c.Dir); c.Dir != "" && (err != nil || !info.IsDir()) {
+		return nil, errors.New("its working directory does not exist")
+	}
+	inR, inW, inErr := os.Pipe()
+	outR, outW, outErr := os.Pipe()
+	errR, errW, errErr := os.Pipe()
+	defer closeAll(inR, outW, errW)
+	p := &process{stdin: inW, stdout: outR, stderr: errR}
+	err := errors.Join(inErr, outErr, errErr)
+	if err == nil {
+		cmd := exec.Command(c.Args[0], c.Args[1:]...)
+		cmd.Dir, cmd.Env = c.Dir, c.Env
+		findProgram(cmd)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
+		p.tree, err = proctree.Start(cmd)
+	}
+	if err != nil {
+		closeAll(inW, outR, errR)
+		return nil, innermost(err)
+	}
+	return p, nil
+}
+
+// findProgram looks for the program in the command's own PATH, where os/exec looks in this process's.
+// It skips relative folders, through which a project could supply the program.
+func findProgram(cmd *exec.Cmd) {
+	name, path := cmd.Args[0], os.Getenv("PATH")
+	for _, pair := range cmd.Env {
+		variable, value, _ := strings.Cut(pair, "=")
+		if variable == "PATH" || runtime.GOOS == "windows" && strings.EqualFold(variable, "PATH") {
+			path = value
+		}
+	}
+	if filepath.Base(name) != name || path == os.Getenv("PATH") {
+		return
+	}
+	cmd.Err = exec.ErrNotFound
+	for _, dir := range filepath.SplitList(path) {
+		if found, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
+			cmd.Path, cmd.Err = found, nil
+			return
+		}
+	}
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}
+
+// innermost removes the wrapping errors in which the standard library names a path, a URL or an address.
+func innermost(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
+}
+
+// exitDelay bounds the wait between the signs of one exit: the closed pipes and the exit status.
+const exitDelay = time.Second
 
 // Stdio is a [Transport] to a child process, with one message on each line.
 type Stdio struct {
@@ -20,12 +124,13 @@ type Stdio struct {
 	logDone chan struct{}
 
 	incoming chan Message
-	writing  chan struct{} // a lock that can be given up on
-	encoder  Encoder
-	closing  chan struct{}
-	shut     sync.Once
-	done     chan struct{}
-	err      error // set before done is closed
+	// writing is a lock for stdin and encoder. It is a channel so that a caller can stop waiting for it.
+	writing   chan struct{}
+	encoder   Encoder
+	closing   chan struct{}
+	closeOnce sync.Once
+	done      chan struct{}
+	err       error // set before done is closed
 }
 
 // Start starts a server. The caller must call [Stdio.Close].
@@ -43,7 +148,7 @@ func Start(c Command) (*Stdio, error) {
 		if c.Stderr != nil {
 			_, _ = io.Copy(io.MultiWriter(&s.log, c.Stderr), p.stderr)
 		}
-		// Also after the copy has failed: a server blocks on a pipe that nobody reads.
+		// Keep reading if the copy fails, because a server blocks on a pipe that nobody reads.
 		_, _ = io.Copy(&s.log, p.stderr)
 	}()
 	go func() {
@@ -53,7 +158,7 @@ func Start(c Command) (*Stdio, error) {
 	go func() {
 		// A detached descendant may hold stdout open long after the server has died.
 		<-p.tree.Exited()
-		if !within(s.done, settle) {
+		if !closedWithin(s.done, exitDelay) {
 			closeAll(p.stdout)
 		}
 	}()
@@ -83,7 +188,7 @@ func (s *Stdio) read(c Command) error {
 					return errClosed
 				}
 			} else if readErr == nil {
-				// Otherwise the server died in mid-line, which is the better report.
+				// After a read error, the exit that cut the line short is the more useful error.
 				return err
 			}
 		} else if err := idle.add(len(line)); err != nil {
@@ -98,10 +203,10 @@ func (s *Stdio) read(c Command) error {
 }
 
 func (s *Stdio) ended() error {
-	if !within(s.tree.Exited(), settle) {
+	if !closedWithin(s.tree.Exited(), exitDelay) {
 		return &ExitError{State: "it closed its stdout"}
 	}
-	within(s.logDone, settle)
+	closedWithin(s.logDone, exitDelay)
 	return &ExitError{State: s.tree.State().String()}
 }
 
@@ -134,14 +239,14 @@ func (s *Stdio) write(line []byte) error {
 	switch {
 	case err == nil:
 		return nil
-	case within(s.done, 2*settle):
+	case closedWithin(s.done, 2*exitDelay):
 		// The exit status says more than "broken pipe".
 		return s.err
 	}
 	return &ExitError{State: "it closed its stdin"}
 }
 
-// Receive returns the next message. A server's death is an [*ExitError].
+// Receive returns the next message. A server's exit is an [*ExitError].
 func (s *Stdio) Receive(ctx context.Context) (Message, error) {
 	select {
 	case m := <-s.incoming:
@@ -155,21 +260,68 @@ func (s *Stdio) Receive(ctx context.Context) (Message, error) {
 
 // Close ends the server and all that it started.
 func (s *Stdio) Close() {
-	s.shut.Do(func() {
+	s.closeOnce.Do(func() {
 		close(s.closing)
 		s.tree.Stop(func() { closeAll(s.stdin) })
 		// Descendants share stderr, so its end shows that the signals have taken effect.
-		within(s.logDone, settle)
+		closedWithin(s.logDone, exitDelay)
 		closeAll(s.stdout, s.stderr)
-		within(s.done, settle)
+		closedWithin(s.done, exitDelay)
 	})
 }
 
-func within(done <-chan struct{}, d time.Duration) bool {
+// closedWithin reports whether done is closed in time.
+func closedWithin(done <-chan struct{}, d time.Duration) bool {
 	select {
 	case <-done:
 		return true
 	case <-time.After(d):
 		return false
 	}
+}
+
+// claimsJSONRPC reports whether a line is meant as a message, however broken, and not as a log line.
+// A log line may quote a message, so only a key of the outermost object counts.
+func claimsJSONRPC(line []byte) bool {
+	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(bom)))
+	if batch, ok := bytes.CutPrefix(line, []byte("[")); ok {
+		line = bytes.TrimSpace(batch)
+	}
+	dec := jsontext.NewDecoder(bytes.NewBuffer(line), lenient)
+	if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '{' {
+		return false
+	}
+	for dec.PeekKind() != '}' {
+		key, err := dec.ReadToken()
+		if err == nil && strings.EqualFold(key.String(), "jsonrpc") {
+			return true
+		}
+		if err != nil || dec.SkipValue() != nil {
+			// The TypeScript SDK puts this key last, after whatever is broken.
+			return bytes.Contains(line, []byte(`"jsonrpc"`))
+		}
+	}
+	return false
+}
+
+const maxTailBytes = 16 << 10
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.data = append(t.data, p...)
+	t.data = t.data[max(0, len(t.data)-maxTailBytes):]
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return string(t.data)
 }

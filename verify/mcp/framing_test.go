@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 )
 
 const testLimit = 16
@@ -53,6 +55,23 @@ func FuzzEvents(f *testing.F) {
 		whole, split := readEvents(t, strings.NewReader(stream)), readEvents(t, iotest.OneByteReader(strings.NewReader(stream)))
 		if whole != split {
 			t.Errorf("got %q at once and %q byte by byte", whole, split)
+		}
+	})
+}
+
+func TestKeepAlivesAreNoFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var f flood
+		for range 3 {
+			for range floodLines {
+				if err := f.add(10); err != nil {
+					t.Fatal(err)
+				}
+			}
+			time.Sleep(floodWindow + time.Second)
+		}
+		if f.add(floodBytes) != nil || f.add(1) == nil {
+			t.Error("a flood of long lines does not end at the limit")
 		}
 	})
 }

@@ -36,7 +36,7 @@ func TestBrokenReplyIsResumed(t *testing.T) {
 func TestHeaderValuesSurvive(t *testing.T) {
 	for value, wrapped := range map[string]bool{"plain": false, "": false, "é": true, " a": true, "a\r\nb": true, "=?base64?YQ==?=": true} {
 		text := EncodeHeader(value)
-		if back, ok := DecodeHeader(text); !ok || back != value || wrapped == (text == value) {
+		if back, ok := decodeHeader(text); !ok || back != value || wrapped == (text == value) {
 			t.Errorf("%q became %q, and then %q", value, text, back)
 		}
 	}
