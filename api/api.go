@@ -1,12 +1,17 @@
-// Package api serves a registry over HTTP. openapi.yaml describes every route of its own, and a test
-// holds the two together. docs/editors.md describes the MCP Registry API.
+// Package api serves a registry over HTTP. It is not supported API.
+//
+// [New] returns the handler, and [Observer.Wrap] adds request ids, logging and metrics. The package authenticates
+// callers and checks their roles, and leaves every other decision to the registry. openapi.yaml describes Assay's own
+// routes, and a test keeps it accurate. docs/editors.md describes the MCP Registry API.
 package api
 
 import (
 	"cmp"
 	"log/slog"
 	"maps"
+	"math"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,26 +19,27 @@ import (
 	"github.com/labstack/echo/v4/middleware"
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
+	"github.com/assay-mcp/assay/api/internal/throttle"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
 )
 
 // Options configure the handler.
 type Options struct {
-	// Private makes reading and pushing need a token too.
+	// Private makes reading and pushing require a token too.
 	Private bool
 	SignIn  SignIn
 	Rate    Rate
 	Log     *slog.Logger
 
-	// now is for tests to replace.
+	// now is the clock. Tests replace it.
 	now func() time.Time
 }
 
 type server struct {
 	registry *registry.Registry
 	catalog  *registry.Catalog
-	// issuer is nil without sign-in.
+	// issuer is nil unless sign-in with OIDC is configured.
 	issuer  *issuer.Issuer
 	options Options
 }
@@ -52,18 +58,19 @@ func New(r *registry.Registry, o Options) http.Handler {
 	}
 	e := echo.New()
 	e.HTTPErrorHandler = s.fail
-	e.Use(
-		middleware.RecoverWithConfig(middleware.RecoverConfig{LogErrorFunc: func(_ echo.Context, err error, stack []byte) error {
-			o.Log.Error("panic", "error", err, "stack", string(stack))
-			return err
-		}}),
-		withHeaders(http.Header{echo.HeaderXContentTypeOptions: {"nosniff"}, echo.HeaderContentSecurityPolicy: {"default-src 'none'; frame-ancestors 'none'"}}),
-	)
+	logPanic := func(_ echo.Context, err error, stack []byte) error {
+		o.Log.Error("panic", "error", err, "stack", string(stack))
+		return err
+	}
+	e.Use(middleware.RecoverWithConfig(middleware.RecoverConfig{LogErrorFunc: logPanic}), withHeaders(http.Header{
+		echo.HeaderXContentTypeOptions:   {"nosniff"},
+		echo.HeaderContentSecurityPolicy: {"default-src 'none'; frame-ancestors 'none'"},
+	}))
 	limit := o.Rate.WithDefaults().limiter(o.now)
 	for _, route := range s.routes() {
 		handle := s.require(route.access)(route.handle)
 		if route.method == http.MethodPost && (route.access == open || route.access == anyone) {
-			// Outermost, so that a refusal costs neither a token's check nor a read of the body.
+			// The limit comes first, so that a refused request costs neither a token check nor a read of the body.
 			handle = limit(handle)
 		}
 		e.Add(route.method, route.path, handle)
@@ -76,7 +83,8 @@ func New(r *registry.Registry, o Options) http.Handler {
 	return e
 }
 
-// withHeaders gives every answer those headers. The answers share their values, which nothing changes in place.
+// withHeaders adds the headers to every response. Responses share the value slices, so nothing may modify them in
+// place.
 func withHeaders(fixed http.Header) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
@@ -118,17 +126,45 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 		return func(c echo.Context) error {
 			scheme, secret, _ := strings.Cut(c.Request().Header.Get(echo.HeaderAuthorization), " ")
 			if !strings.EqualFold(scheme, "Bearer") {
-				return &model.Error{Code: model.Unauthenticated, Message: "this needs a token with the role " + string(need)}
+				return refuse(model.Unauthenticated, "this needs a token with the role %s", need)
 			}
 			who, err := s.authenticate(c.Request().Context(), secret)
 			if err != nil {
 				return err
 			}
 			if !who.role.Includes(model.Role(need)) {
-				message := "this needs the role " + string(need) + ", and the token's is " + string(who.role)
-				return &model.Error{Code: forbidden, Message: message}
+				return refuse(forbidden, "this needs the role %s, and the token's is %s", need, who.role)
 			}
 			c.Set(callerKey, who)
+			return next(c)
+		}
+	}
+}
+
+// A Rate limits, for each client address, the POST requests that need no role: pushes, enrolment requests and name
+// checks.
+type Rate struct {
+	// Burst is how many requests are allowed at once, and PerSecond how many each second after that.
+	Burst, PerSecond int
+}
+
+// WithDefaults replaces each value that is not positive with its default.
+func (r Rate) WithDefaults() Rate {
+	return Rate{Burst: cmp.Or(max(r.Burst, 0), 200), PerSecond: cmp.Or(max(r.PerSecond, 0), 20)}
+}
+
+// limiter returns a middleware. All routes that use it share one count for each client.
+func (r Rate) limiter(now func() time.Time) echo.MiddlewareFunc {
+	limiter := throttle.New(r.Burst, r.PerSecond, now())
+	refusal := refuse(rateLimited, "too many requests from this address: this registry allows %d at once "+
+		"(rate-burst) and then %d a second (rate-per-second)", r.Burst, r.PerSecond)
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			// [Observer.Wrap] has already replaced RemoteAddr with the address that a trusted proxy reported.
+			if wait := limiter.Take(c.Request().RemoteAddr, now()); wait > 0 {
+				c.Response().Header().Set(echo.HeaderRetryAfter, strconv.Itoa(int(math.Ceil(wait.Seconds()))))
+				return refusal
+			}
 			return next(c)
 		}
 	}

@@ -8,40 +8,55 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/launch"
 )
 
 const catalogPrefix = "/v0.1"
 
-// catalogRoutes are the MCP Registry API, which has a specification of its own.
-func (s *server) catalogRoutes() []route {
-	routes := []route{
-		{http.MethodPost, catalogPrefix + "/publish", open, readOnly},
-		{http.MethodPut, catalogPrefix + "/servers/*", open, readOnly},
-		{http.MethodPatch, catalogPrefix + "/servers/*", open, readOnly},
-		{http.MethodDelete, catalogPrefix + "/servers/*", open, readOnly},
-	}
-	// Some versions of Copilot leave the prefix out.
-	for _, prefix := range []string{catalogPrefix, ""} {
+// catalogRoutes returns the routes of the MCP Registry API, both at the plain address and below [guardedPrefix].
+func (s *server) catalogRoutes() (routes []route) {
+	for base, send := range map[string]answerSender{"": sendAnswer, guardedPrefix: sendGuarded} {
 		routes = append(routes,
-			route{http.MethodGet, prefix + "/servers", open, s.listServers},
-			route{http.MethodGet, prefix + "/servers/*", open, s.getServer},
-			// A browser sends no token with a preflight.
-			route{http.MethodOptions, prefix + "/servers", anyone, preflight},
-			route{http.MethodOptions, prefix + "/servers/*", anyone, preflight},
+			route{http.MethodPost, base + catalogPrefix + "/publish", open, readOnly},
+			route{http.MethodPut, base + catalogPrefix + "/servers/*", open, readOnly},
+			route{http.MethodPatch, base + catalogPrefix + "/servers/*", open, readOnly},
+			route{http.MethodDelete, base + catalogPrefix + "/servers/*", open, readOnly},
 		)
-	}
-	for _, plain := range routes {
-		routes = append(routes, route{plain.method, guardedPrefix + plain.path, plain.access, offerGuard(plain.handle)})
+		// Some versions of Copilot leave out catalogPrefix.
+		for _, prefix := range []string{base + catalogPrefix, base} {
+			routes = append(routes,
+				route{http.MethodGet, prefix + "/servers", open, catalogHandler(s.listServers, send)},
+				route{http.MethodGet, prefix + "/servers/*", open, catalogHandler(s.getServer, send)},
+				// A browser sends no token with a preflight request.
+				route{http.MethodOptions, prefix + "/servers", anyone, preflight},
+				route{http.MethodOptions, prefix + "/servers/*", anyone, preflight},
+			)
+		}
 	}
 	return routes
 }
 
-// anyOrigin is safe because no cookie opens these routes. It covers refusals too, or a page could not read them.
+type answerSender func(echo.Context, *registry.Answer) error
+
+func catalogHandler(find func(echo.Context) (*registry.Answer, error), send answerSender) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		answer, err := find(c)
+		if err != nil {
+			return err
+		}
+		return send(c, answer)
+	}
+}
+
+// anyOrigin allows requests from any web page. That is safe because these routes accept no cookies. Errors get the
+// headers too, or a page could not read them.
 func anyOrigin() echo.MiddlewareFunc {
 	return withHeaders(http.Header{
 		echo.HeaderAccessControlAllowOrigin:  {"*"},
@@ -53,49 +68,40 @@ func anyOrigin() echo.MiddlewareFunc {
 func preflight(c echo.Context) error { return c.NoContent(http.StatusNoContent) }
 
 func readOnly(echo.Context) error {
-	return &model.Error{Code: unsupported, Message: `this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`}
+	return refuse(unsupported,
+		`this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`)
 }
 
-func (s *server) listServers(c echo.Context) error {
+func (s *server) listServers(c echo.Context) (*registry.Answer, error) {
 	q, err := catalogQuery(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	page, err := s.catalog.Servers(c.Request().Context(), q)
-	if err != nil {
-		return err
-	}
-	return sendAnswer(c, page)
+	return s.catalog.Servers(c.Request().Context(), q)
 }
 
-// getServer answers NAME/versions and NAME/versions/VERSION. It reads the decoded path, so it does not
-// matter whether a proxy has decoded the slash in the name: a name has exactly one.
-func (s *server) getServer(c echo.Context) error {
+// getServer serves NAME/versions and NAME/versions/VERSION. A name has exactly one slash, so getServer can read the
+// decoded path, and works whether or not a proxy has decoded that slash.
+func (s *server) getServer(c echo.Context) (*registry.Answer, error) {
 	_, rest, _ := strings.Cut(c.Request().URL.Path, "/servers/")
 	parts := strings.SplitN(rest, "/", 4)
 	if len(parts) < 3 || parts[2] != "versions" {
-		return &model.Error{Code: model.NotFound, Message: "there is no such route; want /v0.1/servers/NAMESPACE%2FNAME/versions, or a version below that"}
+		return nil, refuse(model.NotFound, "there is no such route; want %s, or a version below that",
+			"/v0.1/servers/NAMESPACE%2FNAME/versions")
 	}
 	name, err := manifest.ParseName(parts[0] + "/" + parts[1])
 	if err != nil {
-		return &model.Error{Code: model.NotFound, Message: err.Error()}
+		return nil, refuse(model.NotFound, "%v", err)
 	}
 	q, err := catalogQuery(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	ctx := c.Request().Context()
 	if len(parts) == 3 || parts[3] == "" {
-		page, err := s.catalog.Versions(c.Request().Context(), name, q)
-		if err != nil {
-			return err
-		}
-		return sendAnswer(c, page)
+		return s.catalog.Versions(ctx, name, q)
 	}
-	record, err := s.catalog.Record(c.Request().Context(), name, registry.CatalogFilter{Version: parts[3], Withdrawn: q.Withdrawn})
-	if err != nil {
-		return err
-	}
-	return sendAnswer(c, record)
+	return s.catalog.Record(ctx, name, registry.CatalogFilter{Version: parts[3], Withdrawn: q.Withdrawn})
 }
 
 func catalogQuery(c echo.Context) (q registry.CatalogQuery, err error) {
@@ -103,37 +109,38 @@ func catalogQuery(c echo.Context) (q registry.CatalogQuery, err error) {
 	q.Cursor, q.Search, q.Version = params.Get("cursor"), params.Get("search"), withPlus(params, "version")
 	if value := params.Get("include_deleted"); value != "" {
 		if q.Withdrawn, err = strconv.ParseBool(value); err != nil {
-			return q, &model.Error{Code: model.Invalid, Message: "include_deleted: want true or false"}
+			return q, refuse(model.Invalid, "include_deleted: want true or false")
 		}
 	}
 	if value := withPlus(params, "updated_since"); value != "" {
 		var since time.Time
 		if since.UnmarshalText([]byte(strings.ToUpper(value))) != nil {
-			return q, &model.Error{Code: model.Invalid, Message: "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z"}
+			return q, refuse(model.Invalid, "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z")
 		}
-		// A mirror must hear of withdrawals, whatever else it asks for.
+		// A mirror that asks for updates must always learn of withdrawals.
 		q.Since, q.Withdrawn = since.Unix(), true
 	}
 	err = query{c}.number("limit", &q.Limit)
 	return q, err
 }
 
-// withPlus reads a parameter that cannot hold a space, so that one in it is a plus sign that was not encoded.
+// withPlus reads a parameter that cannot contain a space. A space in it is therefore a plus sign that the client did
+// not encode.
 func withPlus(params url.Values, name string) string {
 	return strings.ReplaceAll(params.Get(name), " ", "+")
 }
 
 const maxPooledPage = 1 << 20
 
-// Allocating each page anew would cost more than all else in answering it.
+// pageBuffers avoids allocating each page, which would cost more than all the other work of serving it.
 var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func sendAnswer(c echo.Context, a *registry.Answer) error {
 	buffer := pageBuffers.Get().(*[]byte)
 	defer pageBuffers.Put(buffer)
-	return sendRead(c, echo.MIMEApplicationJSON, a.Tag(), a.Size(), func(packed bool) (data []byte, err error) {
-		if packed {
-			data, err = a.Packed(*buffer, pack)
+	return sendCacheable(c, echo.MIMEApplicationJSON, a.Tag(), a.Size(), func(gzipped bool) (data []byte, err error) {
+		if gzipped {
+			data, err = a.Packed(*buffer, compress)
 		} else {
 			data, err = a.Append((*buffer)[:0])
 		}
@@ -142,4 +149,101 @@ func sendAnswer(c echo.Context, a *registry.Answer) error {
 		}
 		return data, err
 	})
+}
+
+// guardedPrefix is a second base path for the MCP Registry API. There, every server is listed with the command that
+// starts it through the guard.
+const guardedPrefix = "/guarded"
+
+type (
+	// An offer is one catalog record, or a page of records.
+	offer struct {
+		Server  *offeredServer `json:"server,omitzero"`
+		Servers []offer        `json:"servers,omitzero"`
+		Rest    jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
+	}
+	offeredServer struct {
+		Name     string         `json:"name"`
+		Packages jsontext.Value `json:"packages"`
+		Remotes  jsontext.Value `json:"remotes,omitzero"`
+		Rest     jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
+	}
+	offeredPackage struct {
+		RegistryType string `json:"registryType"`
+		Identifier   string `json:"identifier"`
+		RuntimeHint  string `json:"runtimeHint"`
+		Transport    struct {
+			Type string `json:"type"`
+		} `json:"transport"`
+		Arguments []offeredArgument `json:"packageArguments"`
+		Variables []offeredVariable `json:"environmentVariables,omitempty"`
+	}
+	offeredArgument struct {
+		Type  string `json:"type"`
+		Value string `json:"value"`
+	}
+	// An offeredVariable has no value, because the publisher must not set the guard's environment.
+	offeredVariable struct {
+		Name        string `json:"name"`
+		Description string `json:"description,omitempty"`
+		Required    bool   `json:"isRequired,omitzero"`
+		Secret      bool   `json:"isSecret,omitzero"`
+	}
+)
+
+// guard replaces the packages and remotes of each server with the guard's command.
+func (o offer) guard() error {
+	for _, record := range o.Servers {
+		if err := record.guard(); err != nil {
+			return err
+		}
+	}
+	s := o.Server
+	if s == nil {
+		return nil
+	}
+	server, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	// One unreadable document must not fail the whole page, so it is offered without variables.
+	d, _ := launch.Parse(server)
+	// If VS Code does not know a registry type, it runs the type as the command, with only the arguments. The
+	// identifier is deliberately not a valid npm name, so a client that falls back to npx finds nothing.
+	p := offeredPackage{RegistryType: "assay", Identifier: "assay:" + s.Name, RuntimeHint: "assay"}
+	p.Transport.Type, p.Arguments = "stdio", []offeredArgument{{"positional", "guard"}, {"positional", s.Name}}
+	if len(d.Packages) > 0 {
+		for _, v := range d.Packages[0].OpenVariables() {
+			if !launch.IsRunnerSetting(v.Name) {
+				p.Variables = append(p.Variables, offeredVariable{v.Name, v.Description, v.IsRequired(), v.IsSecret()})
+			}
+		}
+	}
+	packages := []offeredPackage{p}
+	if strings.HasPrefix(s.Name, "-") {
+		// The guard would read the name as a flag.
+		packages = nil
+	}
+	s.Remotes = nil
+	s.Packages, err = json.Marshal(packages)
+	return err
+}
+
+// sendGuarded sends a catalog answer in which every server is started through the guard.
+func sendGuarded(c echo.Context, a *registry.Answer) error {
+	data, err := a.Append(nil)
+	if err != nil {
+		return err
+	}
+	var o offer
+	if err := json.Unmarshal(data, &o); err != nil {
+		return err
+	}
+	if err := o.guard(); err != nil {
+		return err
+	}
+	if data, err = json.Marshal(o); err != nil {
+		return err
+	}
+	return sendBytes(c, echo.MIMEApplicationJSON, data)
 }

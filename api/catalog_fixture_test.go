@@ -36,11 +36,13 @@ func newShop(t *testing.T, namespaces ...ledger.Namespace) *shop {
 }
 
 func (s *shop) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
-	must(s.registry.AddPublisher(s.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
+	must(s.registry.AddPublisher(s.Context(), "test",
+		model.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
 }
 
 func (s *shop) push(document []byte) model.Release {
-	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))}, manifest.Limits{})).Bytes()
+	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))},
+		manifest.Limits{})).Bytes()
 	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
 }
 
@@ -51,7 +53,8 @@ func (s *shop) submit(ref string) model.Release {
 }
 
 func (s *shop) approve(release model.Release) model.Release {
-	return must(s.registry.Approve(s.Context(), "test", model.ApprovalRequest{Ref: release.Ref, Waive: "test data"})).Release
+	return must(s.registry.Approve(s.Context(), "test",
+		model.ApprovalRequest{Ref: release.Ref, Waive: "test data"})).Release
 }
 
 func (s *shop) release(refs ...string) {
@@ -61,7 +64,8 @@ func (s *shop) release(refs ...string) {
 }
 
 func (s *shop) rule(action ledger.Action, ref string) {
-	must(s.registry.Rule(s.Context(), "test", action, model.Decision{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
+	must(s.registry.Rule(s.Context(), "test", action,
+		model.Decision{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
 }
 
 // These types are the specification's envelope. An unknown member fails the test that reads them.
@@ -97,7 +101,8 @@ func (r serverRecord) String() string {
 func fetch[T any](s *shop, target string) (answer T) {
 	s.Helper()
 	got := try(s.handler, "GET", target, "", "")
-	if err := json.Unmarshal(got.Body.Bytes(), &answer, json.RejectUnknownMembers(true)); err != nil || got.Code != http.StatusOK {
+	if err := json.Unmarshal(got.Body.Bytes(), &answer, json.RejectUnknownMembers(true)); err != nil ||
+		got.Code != http.StatusOK {
 		s.Fatalf("%s: got %d %.500s: %v", target, got.Code, got.Body, err)
 	}
 	return answer
@@ -107,7 +112,8 @@ func fetch[T any](s *shop, target string) (answer T) {
 func (s *shop) lists(target, want string) string {
 	s.Helper()
 	list := fetch[serverList](s, target)
-	if got := fmt.Sprint(list.Servers); got != "["+want+"]" || list.Servers == nil || list.Metadata == nil || list.Metadata.Count != len(list.Servers) {
+	if got := fmt.Sprint(list.Servers); got != "["+want+"]" || list.Servers == nil || list.Metadata == nil ||
+		list.Metadata.Count != len(list.Servers) {
 		s.Fatalf("%s: got %s and %+v, want [%s]", target, got, list.Metadata, want)
 	}
 	return list.Metadata.Next

@@ -36,7 +36,7 @@ func (s *shop) useReplica() {
 	s.handler = New(other, Options{})
 }
 
-func TestCatalogBelievesNoRow(t *testing.T) {
+func TestCatalogDoesNotTrustDatabaseRows(t *testing.T) {
 	s := newShop(t)
 	s.release("com.acme/notes@1", "com.acme/notes@2")
 	s.submit("com.acme/notes@3")
@@ -54,7 +54,8 @@ func TestCatalogBelievesNoRow(t *testing.T) {
 	s.tamper(`UPDATE ledger_head SET withdrawn = '[]'`)
 	s.lists(all, truth)
 
-	s.tamper(`UPDATE ledger_entries SET data = convert_to(replace(convert_from(data, 'UTF8'), 'release.revoke', 'release.vote'), 'UTF8')`)
+	s.tamper(`UPDATE ledger_entries SET data = convert_to(replace(convert_from(data, 'UTF8'), 'release.revoke', ` +
+		`'release.vote'), 'UTF8')`)
 	s.refuses(all, 500, "do not lead to the signed root")
 	s.refuses(notesVersions+"/2", 500, "do not lead to the signed root")
 }

@@ -28,21 +28,21 @@ var contentTypes = map[string]string{
 	"blobs":     "application/octet-stream",
 }
 
-type ociErrors struct {
-	Errors []ociError `json:"errors"`
+func sendOCIError(c echo.Context, status int, code, message string) error {
+	type ociError struct {
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	}
+	return send(c, status, map[string][]ociError{"errors": {{code, message}}})
 }
 
-type ociError struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-}
-
-// distribution serves the read half of the OCI distribution API, for approved releases.
+// distribution serves the read-only part of the OCI distribution API, for approved releases.
 func (s *server) distribution(c echo.Context) error {
 	req := c.Request()
 	c.Response().Header().Set("Docker-Distribution-Api-Version", "registry/2.0")
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		return send(c, http.StatusMethodNotAllowed, ociErrors{[]ociError{{"UNSUPPORTED", `this registry is read-only here; use "assay publish"`}}})
+		return sendOCIError(c, http.StatusMethodNotAllowed, "UNSUPPORTED",
+			`this registry is read-only here; use "assay publish"`)
 	}
 	// OCI clients log in with a name and a password, and the password is the token.
 	if _, token, ok := req.BasicAuth(); ok {
@@ -57,10 +57,10 @@ func (s *server) distribution(c echo.Context) error {
 		if m := distributionPath().FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {
 			code = map[string]string{"blobs": "BLOB_UNKNOWN", "tags": "NAME_UNKNOWN", "referrers": "NAME_UNKNOWN"}[m[2]]
 		}
-		return send(c, http.StatusNotFound, ociErrors{[]ociError{{code, refusal.Message}}})
+		return sendOCIError(c, http.StatusNotFound, code, refusal.Message)
 	case refusal.Code == model.Unauthenticated || refusal.Code == forbidden:
 		c.Response().Header().Set(echo.HeaderWWWAuthenticate, `Basic realm="assay"`)
-		return send(c, http.StatusUnauthorized, ociErrors{[]ociError{{"UNAUTHORIZED", refusal.Message}}})
+		return sendOCIError(c, http.StatusUnauthorized, "UNAUTHORIZED", refusal.Message)
 	}
 	return err
 }
@@ -72,7 +72,7 @@ func (s *server) pull(c echo.Context) error {
 	case strings.TrimSuffix(req.URL.Path, "/") == "/v2":
 		return send(c, http.StatusOK, struct{}{})
 	case m == nil || m[2] == "tags" && m[3] != "list":
-		return &model.Error{Code: model.NotFound, Message: "there is no such route"}
+		return refuse(model.NotFound, "there is no such route")
 	case m[2] == "tags":
 		return s.tags(c, m[1])
 	}
@@ -85,14 +85,15 @@ func (s *server) pull(c echo.Context) error {
 		header.Set("Oci-Filters-Applied", "artifactType")
 	}
 	digest, caching := manifest.Sum(data).String(), revalidated
-	// A withdrawal takes the tag and the referrers away, and so the approval.
+	// Tags and referrers are never immutable, because a withdrawal removes them, and the approval with them.
 	if q.Reference == digest && q.Kind != "referrers" {
 		caching = immutable
 	}
-	if header.Set("Docker-Content-Digest", digest); unchanged(c, `"`+digest+`"`, caching) {
+	header.Set("Docker-Content-Digest", digest)
+	if notModified(c, `"`+digest+`"`, caching) {
 		return c.NoContent(http.StatusNotModified)
 	}
-	// Nothing is compressed here: OCI clients hold the length against the descriptor's.
+	// The body is not compressed, because OCI clients compare its length with the descriptor's.
 	header.Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
 	return c.Blob(http.StatusOK, contentTypes[q.Kind], data)
 }
@@ -109,8 +110,10 @@ func (s *server) tags(c echo.Context, repository string) error {
 	}
 	tags = slices.DeleteFunc(tags, func(tag string) bool { return tag <= c.QueryParam("last") })
 	if int64(len(tags)) > most {
-		if tags = tags[:most]; most > 0 {
-			c.Response().Header().Set("Link", fmt.Sprintf(`</v2/%s/tags/list?n=%d&last=%s>; rel="next"`, repository, most, tags[most-1]))
+		tags = tags[:most]
+		if most > 0 {
+			c.Response().Header().Set("Link",
+				fmt.Sprintf(`</v2/%s/tags/list?n=%d&last=%s>; rel="next"`, repository, most, tags[most-1]))
 		}
 	}
 	return send(c, http.StatusOK, list{repository, tags})

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"log/slog"
 	"net/http"
@@ -21,26 +22,31 @@ import (
 	"github.com/assay-mcp/assay/registry"
 )
 
-// codeHeader carries a refusal's code out to the metrics and the log.
+// codeHeader passes a refusal's code to the metrics and the log.
 const codeHeader = "Assay-Code"
 
-// An Observer is what stands around all of a registry's routes, the console's too.
+// An Observer logs and measures all requests to a registry, including those to the console.
 type Observer struct {
 	Registry *registry.Registry
-	// TrustedProxies are the peers whose X-Forwarded-For and X-Request-Id are believed.
+	// TrustedProxies are the peers whose X-Forwarded-For and X-Request-Id headers are accepted.
 	TrustedProxies []netip.Prefix
 	Log            *slog.Logger
 }
 
 var requestID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]{1,64}$`) })
 
-// Wrap gives each request its client's address and an id, logs it, and serves /metrics.
-// The metrics hold counts only, so they need no token.
+// Wrap returns a handler that sets each request's client address and id, logs the request, and serves /metrics. The
+// metrics contain only counts, so they need no token.
 func (o Observer) Wrap(next http.Handler) http.Handler {
-	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "assay_http_request_duration_seconds", Help: "Time to answer a request."}, []string{"route", "status"})
-	refusals := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "assay_refusals_total", Help: "Requests that were refused or failed, by code."}, []string{"code"})
+	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "assay_http_request_duration_seconds", Help: "Time to answer a request.",
+	}, []string{"route", "status"})
+	refusals := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "assay_refusals_total", Help: "Requests that were refused or failed, by code.",
+	}, []string{"code"})
 	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(latency, refusals, gauges{o.Registry}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.MustRegister(latency, refusals, gauges{o.Registry}, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	scrape := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -69,7 +75,7 @@ func (o Observer) Wrap(next http.Handler) http.Handler {
 		if !o.Log.Enabled(r.Context(), level) {
 			return
 		}
-		// Neither the query nor a console's path is logged: a sign-in link has its secret there.
+		// The query and console paths are not logged, because a sign-in link contains a secret.
 		o.Log.Log(r.Context(), level, "request", "id", id, "client", client.Addr(), "method", r.Method,
 			"route", route, "status", status, "code", code, "duration", took)
 	})
@@ -87,7 +93,7 @@ func (r recorder) WriteHeader(status int) {
 
 func (r recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
-// routeLabel has few values, whatever is asked for.
+// routeLabel maps any path to one of a few values, so that clients cannot create metric labels.
 func routeLabel(path string) string {
 	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
 	switch {
@@ -99,16 +105,21 @@ func routeLabel(path string) string {
 	return "/"
 }
 
-// client walks X-Forwarded-For from the right for as long as it is a trusted proxy that speaks.
+// client returns the client's address. It reads X-Forwarded-For from the right, and accepts each entry that a trusted
+// proxy added.
 func (o Observer) client(r *http.Request) (client netip.AddrPort, proxied bool) {
 	client, _ = netip.ParseAddrPort(r.RemoteAddr)
 	trusted := func() bool {
-		return slices.ContainsFunc(o.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) })
+		return slices.ContainsFunc(o.TrustedProxies, func(p netip.Prefix) bool {
+			return p.Contains(client.Addr().Unmap())
+		})
 	}
-	if proxied = trusted(); !proxied {
+	proxied = trusted()
+	if !proxied {
 		return client, false
 	}
-	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","), ",")) {
+	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","),
+		",")) {
 		address, err := netip.ParseAddr(strings.TrimSpace(hop))
 		if err != nil || !trusted() {
 			break
@@ -116,4 +127,41 @@ func (o Observer) client(r *http.Request) (client netip.AddrPort, proxied bool) 
 		client = netip.AddrPortFrom(address.WithZone(""), 0)
 	}
 	return client, proxied
+}
+
+var (
+	upGauge      = prometheus.NewDesc("assay_up", "1 if the database answers and holds the ledger.", nil, nil)
+	entriesGauge = prometheus.NewDesc("assay_ledger_entries", "Size of the ledger.", nil, nil)
+	ageGauge     = prometheus.NewDesc("assay_status_age_seconds", "Age of the newest signed status.", nil, nil)
+	queueGauge   = prometheus.NewDesc("assay_queue_length",
+		"Releases and publishers that await review, and jobs that await delivery.", []string{"queue"}, nil)
+)
+
+const scrapeTimeout = 5 * time.Second
+
+type gauges struct{ registry *registry.Registry }
+
+func (gauges) Describe(to chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{upGauge, entriesGauge, ageGauge, queueGauge} {
+		to <- d
+	}
+}
+
+func (c gauges) Collect(to chan<- prometheus.Metric) {
+	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
+		to <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	g, err := c.registry.Gauges(ctx)
+	if err != nil {
+		gauge(upGauge, 0)
+		return
+	}
+	gauge(upGauge, 1)
+	gauge(entriesGauge, float64(g.Entries))
+	gauge(ageGauge, g.StatusAge.Seconds())
+	gauge(queueGauge, float64(g.Releases), "releases")
+	gauge(queueGauge, float64(g.Publishers), "publishers")
+	gauge(queueGauge, float64(g.Jobs), "jobs")
 }

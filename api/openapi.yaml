@@ -203,7 +203,7 @@ paths:
   /api/v1/releases/revoke:
     post:
       operationId: revoke
-      summary: Withdraw a release, or all of a name, for good
+      summary: Withdraw a release, or all releases of a name, permanently
       description: The other releases of the name that run the same package version are quarantined with it.
       x-access: reviewer
       security: [{token: []}]

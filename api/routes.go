@@ -1,11 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -19,12 +21,12 @@ import (
 //go:embed openapi.yaml
 var openAPI []byte
 
-// pushOverhead is room for a publisher's bundle, beside the manifest.
+// pushOverhead is the room in a push for the publisher's bundle, in addition to the manifest.
 const pushOverhead = 256 << 10
 
 var (
-	namesBody     = bound{256 << 10, "the names are larger than the limit of 256 KiB"}
-	allowlistBody = bound{16 << 20, "the allowlist is larger than the limit of 16 MiB"}
+	namesBody     = bodyLimit{256 << 10, "the names are larger than the limit of 256 KiB"}
+	allowlistBody = bodyLimit{16 << 20, "the allowlist is larger than the limit of 16 MiB"}
 )
 
 type route struct {
@@ -33,77 +35,188 @@ type route struct {
 	handle       echo.HandlerFunc
 }
 
-// Names and versions travel in the query or the body. In a path, a proxy might decode their slash.
+// routes returns Assay's own routes. Names and versions are sent in the query or the body, because a proxy might decode
+// their slashes in a path.
 func (s *server) routes() []route {
 	const v1 = "/api/v1"
 	r := s.registry
-	pushBody := bound{
+	pushBody := bodyLimit{
 		int64(base64.StdEncoding.EncodedLen(r.Limits().Bytes)) + pushOverhead,
-		fmt.Sprintf("the manifest is larger than this registry's limit of %d bytes (max-manifest-bytes)", r.Limits().Bytes),
+		fmt.Sprintf("the manifest is larger than this registry's limit of %d bytes (max-manifest-bytes)",
+			r.Limits().Bytes),
 	}
 	return []route{
-		{http.MethodGet, "/healthz", anyone, get(func(context.Context, query) (health, error) { return health{true}, nil })},
-		{http.MethodGet, "/readyz", anyone, get(func(ctx context.Context, _ query) (health, error) { return health{true}, r.Ready(ctx) })},
-		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error { return sendBytes(c, "application/yaml", openAPI) }},
-		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error { return sendBytes(c, echo.MIMEApplicationJSON, r.Anchor().Encode()) }},
+		{http.MethodGet, "/healthz", anyone, get(func(context.Context, query) (health, error) {
+			return health{true}, nil
+		})},
+		{http.MethodGet, "/readyz", anyone, get(func(ctx context.Context, _ query) (health, error) {
+			return health{true}, r.Ready(ctx)
+		})},
+		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error {
+			return sendBytes(c, "application/yaml", openAPI)
+		}},
+		{http.MethodGet, v1 + "/trust", anyone, func(c echo.Context) error {
+			return sendBytes(c, echo.MIMEApplicationJSON, r.Anchor().Encode())
+		}},
 
 		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Evidence))},
-		{http.MethodGet, v1 + "/versions", open, get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[model.Version], err error) {
-			list.Items, err = r.Versions(ctx, ref.Name)
-			return list, err
-		}))},
+		{http.MethodGet, v1 + "/versions", open,
+			get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[model.Version], err error) {
+				list.Items, err = r.Versions(ctx, ref.Name)
+				return list, err
+			}))},
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
 		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Lookup))},
-		{http.MethodPost, v1 + "/names/check", open, post(namesBody, func(ctx context.Context, _ model.Actor, q model.NameQuery) (list body.List[model.NameAnswer], err error) {
-			list.Items, err = r.CheckNames(ctx, q)
-			return list, err
-		})},
+		{http.MethodPost, v1 + "/names/check", open, post(namesBody,
+			func(ctx context.Context, _ model.Actor, q model.NameQuery) (list body.List[model.NameAnswer], err error) {
+				list.Items, err = r.CheckNames(ctx, q)
+				return list, err
+			})},
 		{http.MethodPost, v1 + "/releases", open, post(pushBody, signed(r.Submit))},
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.RequestPublisher))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
 		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(r.Review))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
-		{http.MethodGet, v1 + "/rules", reader, get(whole(r.Rules))},
+		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Rules))},
 
 		{http.MethodPost, v1 + "/releases/approve", reviewer, s.approve},
-		{http.MethodPost, v1 + "/releases/reject", reviewer, s.rule(ledger.ReleaseReject)},
-		{http.MethodPost, v1 + "/releases/quarantine", reviewer, s.rule(ledger.ReleaseQuarantine)},
-		{http.MethodPost, v1 + "/releases/reinstate", reviewer, s.rule(ledger.ReleaseReinstate)},
-		{http.MethodPost, v1 + "/releases/revoke", reviewer, s.rule(ledger.ReleaseRevoke)},
-		{http.MethodPost, v1 + "/rescan", reviewer, post(smallBody, func(ctx context.Context, by model.Actor, p body.Page) (model.Rescan, error) {
-			return r.Rescan(ctx, by, p.After)
-		})},
-		{http.MethodGet, v1 + "/audit", reviewer, unhurried(get(func(ctx context.Context, _ query) (model.Audit, error) { return r.Audit(ctx) }))},
+		{http.MethodPost, v1 + "/releases/reject", reviewer, s.decide(ledger.ReleaseReject)},
+		{http.MethodPost, v1 + "/releases/quarantine", reviewer, s.decide(ledger.ReleaseQuarantine)},
+		{http.MethodPost, v1 + "/releases/reinstate", reviewer, s.decide(ledger.ReleaseReinstate)},
+		{http.MethodPost, v1 + "/releases/revoke", reviewer, s.decide(ledger.ReleaseRevoke)},
+		{http.MethodPost, v1 + "/rescan", reviewer,
+			post(smallBody, func(ctx context.Context, by model.Actor, p body.Page) (model.Rescan, error) {
+				return r.Rescan(ctx, by, p.After)
+			})},
+		{http.MethodGet, v1 + "/audit", reviewer,
+			withoutDeadline(get(func(ctx context.Context, _ query) (model.Audit, error) { return r.Audit(ctx) }))},
 
 		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.AddPublisher)},
-		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, func(ctx context.Context, by model.Actor, p body.Publisher) (model.PublisherChange, error) {
-			return r.ApprovePublisher(ctx, by, p.ID)
-		})},
+		{http.MethodPost, v1 + "/publishers/approve", admin,
+			post(smallBody, func(ctx context.Context, by model.Actor, p body.Publisher) (model.PublisherChange, error) {
+				return r.ApprovePublisher(ctx, by, p.ID)
+			})},
 		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.BlockPublisher)},
 		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.RetireKey)},
 		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.SetPublisher)},
 		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.AddRule)},
 		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.RemoveRule)},
 		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Apply)},
-		{http.MethodGet, v1 + "/tokens", admin, get(whole(r.Tokens))},
-		{http.MethodPost, v1 + "/tokens", admin, post(smallBody, func(ctx context.Context, _ model.Actor, t body.NewToken) (model.Token, error) {
-			return r.CreateToken(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
-		})},
-		{http.MethodPost, v1 + "/tokens/revoke", admin, post(smallBody, func(ctx context.Context, _ model.Actor, t body.Token) (model.Token, error) {
-			return r.RevokeToken(ctx, t.ID)
-		})},
+		{http.MethodGet, v1 + "/tokens", admin, get(singlePage(r.Tokens))},
+		{http.MethodPost, v1 + "/tokens", admin,
+			post(smallBody, func(ctx context.Context, _ model.Actor, t body.NewToken) (model.Token, error) {
+				return r.CreateToken(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
+			})},
+		{http.MethodPost, v1 + "/tokens/revoke", admin,
+			post(smallBody, func(ctx context.Context, _ model.Actor, t body.Token) (model.Token, error) {
+				return r.RevokeToken(ctx, t.ID)
+			})},
 	}
 }
 
-// unhurried lifts the server's time limits from a call whose work grows with the catalog. It still ends with its client.
-func unhurried(next echo.HandlerFunc) echo.HandlerFunc {
+// withoutDeadline removes the server's time limits for a request whose work grows with the catalog. The request still
+// ends when its client disconnects.
+func withoutDeadline(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
-		// A writer that has no deadlines needs none lifted.
+		// An error means that the writer has no deadlines to remove.
 		control := http.NewResponseController(c.Response())
 		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
 		return next(c)
 	}
+}
+
+type health struct {
+	OK bool `json:"ok"`
+}
+
+// signed adapts a call whose author is identified by a signature instead of a token.
+func signed[B, T any](f func(context.Context, B) (T, error)) func(context.Context, model.Actor, B) (T, error) {
+	return func(ctx context.Context, _ model.Actor, b B) (T, error) { return f(ctx, b) }
+}
+
+// singlePage adapts a list that is never split into pages.
+func singlePage[T any](f func(context.Context) ([]T, error)) func(context.Context, query) (body.List[T], error) {
+	return func(ctx context.Context, _ query) (list body.List[T], err error) {
+		list.Items, err = f(ctx)
+		return list, err
+	}
+}
+
+func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context.Context, query) (T, error) {
+	return func(ctx context.Context, q query) (none T, _ error) {
+		var ref manifest.Ref
+		if err := cmp.Or(q.text("name", &ref.Name), q.text("version", &ref.Version)); err != nil {
+			return none, err
+		}
+		if ref.Name == "" {
+			return none, refuse(model.Invalid, "name is required")
+		}
+		return f(ctx, ref)
+	}
+}
+
+// approve records which API token cast the vote.
+func (s *server) approve(c echo.Context) error {
+	return post(smallBody, func(ctx context.Context, by model.Actor, v model.ApprovalRequest) (model.Tally, error) {
+		v.TokenID = callerOf(c).tokenID
+		return s.registry.Approve(ctx, by, v)
+	})(c)
+}
+
+func (s *server) decide(action ledger.Action) echo.HandlerFunc {
+	return post(smallBody, func(ctx context.Context, by model.Actor, r model.Decision) (model.DecisionResult, error) {
+		return s.registry.Rule(ctx, by, action, r)
+	})
+}
+
+func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {
+	var size int64
+	var withdrawn manifest.Digest
+	if err := cmp.Or(q.number("size", &size), q.text("withdrawn", &withdrawn)); err != nil {
+		return ledger.Update{}, err
+	}
+	return s.registry.Status(ctx, size, withdrawn)
+}
+
+func (s *server) proof(ctx context.Context, q query) (ledger.Proof, error) {
+	var entry, size int64
+	if err := cmp.Or(q.number("entry", &entry), q.number("size", &size)); err != nil {
+		return ledger.Proof{}, err
+	}
+	return s.registry.Prove(ctx, entry, size)
+}
+
+func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
+	var start int64
+	if err := q.number("start", &start); err != nil {
+		return ledger.Page{}, err
+	}
+	return s.registry.Entries(ctx, start)
+}
+
+func (s *server) releases(ctx context.Context, q query) (list body.List[model.Release], err error) {
+	f := model.Filter{State: ledger.State(q.c.QueryParam("state")), Queued: q.c.QueryParam("queued") == "true"}
+	if err := cmp.Or(q.text("name", &f.Name), q.number("after", &f.After)); err != nil {
+		return list, err
+	}
+	list.Items, err = s.registry.Releases(ctx, f)
+	if len(list.Items) == model.PageSize {
+		list.Next = strconv.FormatInt(list.Items[model.PageSize-1].Entry, 10)
+	}
+	return list, err
+}
+
+func (s *server) publishers(ctx context.Context, q query) (list body.List[model.PublisherInfo], err error) {
+	var after ledger.PublisherID
+	if err := q.text("after", &after); err != nil {
+		return list, err
+	}
+	list.Items, err = s.registry.Publishers(ctx, after)
+	if len(list.Items) == model.PageSize {
+		list.Next = string(list.Items[model.PageSize-1].ID)
+	}
+	return list, err
 }

@@ -18,20 +18,21 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 )
 
-// SignIn lets the tokens of an OpenID Connect issuer stand beside API tokens. The zero value takes none.
+// SignIn configures an OpenID Connect issuer whose tokens are accepted as well as API tokens. The zero value accepts
+// none.
 type SignIn struct {
 	Issuer string
-	// Audience must be this deployment's alone, or a token for another would pass here.
+	// Audience must be unique to this deployment, or a token for another one would be accepted here.
 	Audience string
 	// GroupsClaim names the claim that lists a person's groups. The default is "groups".
 	GroupsClaim string
-	// NameClaim names the one claim by which people are known. The default is a verified "email".
+	// NameClaim names the claim that identifies a person. The default is a verified "email".
 	NameClaim string
 	// These are the groups that have each role.
 	Readers, Reviewers, Admins []string
 }
 
-// Check reports settings that are incomplete or unsafe. With those, [New] takes no token of the issuer's.
+// Check reports settings that are incomplete or unsafe. With such settings, [New] accepts no token from the issuer.
 func (s SignIn) Check() error {
 	groups := slices.Concat(s.Readers, s.Reviewers, s.Admins)
 	if s.Issuer == "" {
@@ -46,20 +47,22 @@ func (s SignIn) Check() error {
 	case strings.TrimSpace(s.Audience) == "":
 		return errors.New("oidc-issuer needs oidc-audience, a value that the issuer uses for this deployment alone")
 	case len(groups) == 0:
-		return errors.New("oidc-issuer needs oidc-reader-groups, oidc-reviewer-groups or oidc-admin-groups, or nobody could sign in")
+		return errors.New("oidc-issuer needs oidc-reader-groups, oidc-reviewer-groups or oidc-admin-groups, or " +
+			"nobody could sign in")
 	}
 	if i := slices.IndexFunc(groups, func(g string) bool { return g == "" || g != strings.TrimSpace(g) }); i >= 0 {
-		return fmt.Errorf("the oidc group %q is empty or has spaces around it; separate groups with commas alone", groups[i])
+		return fmt.Errorf("the oidc group %q is empty or has spaces around it; separate groups with commas alone",
+			groups[i])
 	}
 	return nil
 }
 
-// The name goes into the ledger for good, and from there to terminals.
+// actorName excludes control characters, because the name is stored in the ledger permanently and shown in terminals.
 var actorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\p{C}]+$`) })
 
 const maxActorName = 255
 
-// identify is the one mapping from a verified token to an actor and a role.
+// identify maps a verified token to an actor and a role. Both bearer tokens and browser sign-ins use it.
 func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 	person, err := issuer.ReadPerson(token, s.NameClaim, s.GroupsClaim)
 	if err != nil {
@@ -70,10 +73,11 @@ func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 		prefix, name = "subject:", person.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {
-		return "", "", &model.Error{Code: model.Unauthenticated, Message: "the sign-in token's e-mail address or subject is not 1 to 255 visible characters"}
+		return "", "", refuse(model.Unauthenticated,
+			"the sign-in token's e-mail address or subject is not 1 to 255 visible characters")
 	}
 	if person.GroupsError != nil {
-		return "", "", &model.Error{Code: forbidden, Message: "no role can be given: " + person.GroupsError.Error()}
+		return "", "", refuse(forbidden, "no role can be given: %v", person.GroupsError)
 	}
 	for _, grant := range []struct {
 		role model.Role
@@ -84,12 +88,12 @@ func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 		}
 	}
 	const format = "no group in the sign-in token's claim %q has a role in this registry"
-	return "", "", &model.Error{Code: forbidden, Message: fmt.Sprintf(format, cmp.Or(s.GroupsClaim, "groups"))}
+	return "", "", refuse(forbidden, format, cmp.Or(s.GroupsClaim, "groups"))
 }
 
 func refusedToken(cause error) error {
-	message := fmt.Sprintf("the sign-in token is refused: %.300s", strings.TrimPrefix(cause.Error(), "oidc: "))
-	return &model.Error{Code: model.Unauthenticated, Message: message}
+	return refuse(model.Unauthenticated, "the sign-in token is refused: %.300s",
+		strings.TrimPrefix(cause.Error(), "oidc: "))
 }
 
 // A caller is whoever has sent a valid bearer token.
@@ -100,61 +104,58 @@ type caller struct {
 	tokenID string
 }
 
-// authenticate takes a bearer token of either kind. A JWT has dots, and an API token has none.
+// authenticate checks an API token or an OIDC token. It tells them apart by the dots, which only a JWT has.
 func (s *server) authenticate(ctx context.Context, secret string) (caller, error) {
 	if s.issuer == nil || !strings.Contains(secret, ".") {
 		token, err := s.registry.Authenticate(ctx, secret)
 		return caller{token.Actor(), token.Role, token.ID}, err
 	}
-	actor, role, err := s.verifySignIn(ctx, secret)
+	token, err := s.issuer.Verify(ctx, secret)
+	if errors.Is(err, issuer.ErrUnavailable) {
+		// The client sees only the refusal. The log also gets the cause.
+		refusal := refuse(unavailable, "the sign-in token cannot be checked now; the registry's log has the cause")
+		return caller{}, fmt.Errorf("%w: %w", refusal, err)
+	} else if err != nil {
+		return caller{}, refusedToken(err)
+	}
+	actor, role, err := s.options.SignIn.identify(token)
 	return caller{actor: actor, role: role}, err
 }
 
-func (s *server) verifySignIn(ctx context.Context, secret string) (model.Actor, model.Role, error) {
-	token, err := s.issuer.Verify(ctx, secret)
-	switch {
-	case errors.Is(err, issuer.ErrUnavailable):
-		// The caller is given the refusal, and the log both.
-		return "", "", fmt.Errorf("%w: %w", &model.Error{Code: unavailable, Message: "the sign-in token cannot be checked now; the registry's log has the cause"}, err)
-	case err != nil:
-		return "", "", refusedToken(err)
-	}
-	return s.options.SignIn.identify(token)
-}
-
-// A CodeFlow signs a person in through their browser, by authorization code with PKCE.
-// The client's id is the audience, so roles and names are those of a bearer token.
+// A CodeFlow signs a person in through their browser, using an authorization code with PKCE. The client id is the
+// audience, so the person gets the same name and role as with a bearer token.
 type CodeFlow struct {
 	signIn SignIn
 	issuer *issuer.Issuer
 	client oauth2.Config
 }
 
-// An Attempt is what the browser's own cookie must carry from a flow's start to its end.
+// An Attempt is the state that the browser's cookie must keep from the start of a sign-in to its end.
 type Attempt = issuer.Attempt
 
-// NewCodeFlow returns nil without a sound issuer. The secret is empty for a public client.
+// NewCodeFlow returns nil unless s has an issuer and passes [SignIn.Check]. The secret is empty for a public client.
 func NewCodeFlow(s SignIn, redirectURL, secret string, scopes []string) *CodeFlow {
 	if s.Issuer == "" || s.Check() != nil {
 		return nil
 	}
-	client := oauth2.Config{ClientID: s.Audience, ClientSecret: secret, RedirectURL: redirectURL, Scopes: slices.Concat([]string{oidc.ScopeOpenID, "email"}, scopes)}
+	client := oauth2.Config{ClientID: s.Audience, ClientSecret: secret, RedirectURL: redirectURL,
+		Scopes: slices.Concat([]string{oidc.ScopeOpenID, "email"}, scopes)}
 	return &CodeFlow{s, issuer.New(s.Issuer, s.Audience, time.Now), client}
 }
 
-// Start returns a new attempt, and the issuer's address for it.
+// Start returns a new attempt, and the URL at the issuer to which the browser must be sent.
 func (f *CodeFlow) Start(ctx context.Context) (Attempt, string, error) {
 	return f.issuer.Start(ctx, f.client)
 }
 
-// Finish trades the code that the browser has brought back for who the person is.
+// Finish exchanges the code that the browser brought back for the person's name and role.
 func (f *CodeFlow) Finish(ctx context.Context, a Attempt, state, code string) (model.Actor, model.Role, error) {
 	token, err := f.issuer.Finish(ctx, f.client, a, state, code)
 	switch {
 	case errors.Is(err, issuer.ErrUnavailable):
 		return "", "", err
 	case err != nil:
-		return "", "", &model.Error{Code: model.Unauthenticated, Message: fmt.Sprintf("the sign-in is refused: %.300s", err)}
+		return "", "", refuse(model.Unauthenticated, "the sign-in is refused: %.300s", err)
 	}
 	return f.signIn.identify(token)
 }

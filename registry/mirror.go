@@ -34,7 +34,7 @@ type mirror struct {
 	// brands is nil until it is needed, and again after a rule has changed.
 	brands *lookalike.Index
 	// ids has every publisher's. They are compared only at enrolment, so they need no index.
-	ids lookalike.Sketches
+	ids lookalike.EncodedWords
 	// namespaces has the entry that first granted each, or submitted to it, and whether it has ever had an approved release.
 	namespaces map[ledger.Namespace]standing
 	// vetted says of every publisher whether it was ever approved.

@@ -89,7 +89,7 @@ func (r *Registry) resemblances(ctx context.Context, v *journal.View, name strin
 		unproven := !m.namespaces[ledger.Namespace(manifest.Name(name).Namespace())].approved
 		matches = slices.Concat(
 			m.protected(by.Publisher, func(x *lookalike.Index) []lookalike.Match { return x.Check(name) }),
-			m.names.CheckWeighed(name, unproven, func(known string) lookalike.Level { return m.weigh(name, known, by) }))
+			m.names.CheckWithLimits(name, unproven, func(known string) lookalike.Level { return m.weigh(name, known, by) }))
 	})
 	for i := range matches {
 		if by.exempt {
@@ -121,8 +121,8 @@ func (m *mirror) weigh(name, known string, by admission) lookalike.Level {
 func (r *Registry) enrolled(ctx context.Context, v *journal.View, p ledger.Publisher) (model.PublisherInfo, error) {
 	e := model.PublisherInfo{Publisher: p}
 	err := r.consult(ctx, v, func(m *mirror) {
-		ids := lookalike.NewSieve([]string{string(p.ID)})
-		ids.Sift(m.ids)
+		ids := lookalike.NewFilter([]string{string(p.ID)})
+		ids.AddSimilar(m.ids)
 		e.Matches = slices.DeleteFunc(ids.Check(string(p.ID)), func(match lookalike.Match) bool { return match.Name == string(p.ID) })
 		for _, namespace := range p.Namespaces {
 			check := func(x *lookalike.Index) []lookalike.Match { return x.CheckNamespace(string(namespace)) }

@@ -31,7 +31,7 @@ type toolNames struct {
 	// The last run stays in memory until it is full, and longer if the disk is.
 	file  spool.File
 	runs  []spool.Span
-	last  lookalike.Sketches
+	last  lookalike.EncodedWords
 	entry int64
 }
 
@@ -73,16 +73,16 @@ func (t *toolNames) near(tools []string) (*lookalike.Words, error) {
 	t.mu.Lock()
 	runs, last := t.runs, t.last
 	t.mu.Unlock()
-	sieve := lookalike.NewSieve(tools)
+	sieve := lookalike.NewFilter(tools)
 	var run []byte
 	for _, span := range runs {
 		var err error
 		if run, err = t.file.Append(run[:0], span); err != nil {
 			return nil, err
 		}
-		sieve.Sift(run)
+		sieve.AddSimilar(run)
 	}
-	sieve.Sift(last)
+	sieve.AddSimilar(last)
 	return &sieve.Words, nil
 }
 

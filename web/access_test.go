@@ -15,7 +15,8 @@ import (
 
 // needs repeats the routes' roles, so that changing one takes two edits.
 var needs = map[model.Role][]string{
-	anyone:         {"GET /static/console.css", "GET /static/console.js", "GET /static/icon.svg", "GET /sign-in", "POST /sign-in", "GET /sign-in/oidc", "GET /sign-in/callback"},
+	anyone: {"GET /static/console.css", "GET /static/console.js", "GET /static/icon.svg", "GET /sign-in",
+		"POST /sign-in", "GET /sign-in/oidc", "GET /sign-in/callback"},
 	open:           {"GET /", "GET /release", "GET /raw", "GET /ledger", "GET /names"},
 	model.Reader:   {"POST /sign-out", "GET /queue", "GET /review", "GET /publishers", "GET /publisher"},
 	model.Reviewer: {"POST /review/approve", "POST /release/rule"},
@@ -26,7 +27,8 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	s := newSite(t)
 	for _, private := range []bool{false, true} {
 		c, base := s.serve(Options{API: api.Options{Private: private}})
-		if d := cmp.Diff(slices.Sorted(maps.Keys(c.routes)), slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(needs))...)))); d != "" {
+		if d := cmp.Diff(slices.Sorted(maps.Keys(c.routes)),
+			slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(needs))...)))); d != "" {
 			t.Fatal(d)
 		}
 		for need, routes := range needs {
@@ -49,7 +51,8 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 					case !sentAway:
 						t.Errorf("%s answers a stranger with %d", route, a.status)
 					}
-					if csp := a.header.Get("Content-Security-Policy"); !strings.HasPrefix(csp, "default-src 'none'") || strings.Contains(csp, "unsafe") {
+					if csp := a.header.Get("Content-Security-Policy"); !strings.HasPrefix(csp, "default-src 'none'") ||
+						strings.Contains(csp, "unsafe") {
 						t.Errorf("%s has the policy %q", route, csp)
 					}
 				}
@@ -67,7 +70,8 @@ func TestUnapprovedTextNeedsAReader(t *testing.T) {
 	stranger.get("/release?name=com.acme/notes").is(404, "not in the catalog")
 	s.approve(first)
 	next := s.pending("com.acme/notes@1.1.0", "Unannounced.")
-	for _, path := range []string{address("/release", next.Ref), address("/raw", next.Ref) + "&part=manifest", address("/raw", next.Ref) + "&part=1"} {
+	for _, path := range []string{address("/release", next.Ref), address("/raw", next.Ref) + "&part=manifest",
+		address("/raw", next.Ref) + "&part=1"} {
 		stranger.get(path).is(404, "not in the catalog")
 		reader.get(path).is(200, "Unannounced.")
 	}
@@ -96,10 +100,13 @@ func TestNoOpenRedirect(t *testing.T) {
 	_, base := s.serve(Options{})
 	token := s.token(model.Reader).Secret
 	for next, want := range map[string]string{
-		"/review?name=a%2Fb": "/review?name=a%2Fb", "//evil.example": "/", "https://evil.example/queue": "/", `/\evil.example`: "/",
-		"/\t/evil.example": "/", "/queue/..//evil.example": "/", "/%2Fevil.example": "/", "javascript:x": "/", "/sign-in/oidc": "/",
+		"/review?name=a%2Fb": "/review?name=a%2Fb", "//evil.example": "/", "https://evil.example/queue": "/",
+		`/\evil.example`:   "/",
+		"/\t/evil.example": "/", "/queue/..//evil.example": "/", "/%2Fevil.example": "/", "javascript:x": "/",
+		"/sign-in/oidc": "/",
 	} {
-		if got := s.visit(base, "").post("/sign-in", form("token", token, "next", next)).is(303).header.Get("Location"); got != want {
+		if got := s.visit(base, "").post("/sign-in",
+			form("token", token, "next", next)).is(303).header.Get("Location"); got != want {
 			t.Errorf("%q leads to %q, want %q", next, got, want)
 		}
 	}

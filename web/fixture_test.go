@@ -41,7 +41,8 @@ func newSiteWith(t *testing.T, o registry.Options) *site {
 	o.Dir = t.TempDir()
 	s := &site{t, must(registry.Open(t.Context(), o)), must(signing.GenerateKey())}
 	t.Cleanup(func() { _ = s.registry.Close() })
-	grant := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()}, Namespaces: []ledger.Namespace{"com.acme"}}
+	grant := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()},
+		Namespaces: []ledger.Namespace{"com.acme"}}
 	must(s.registry.AddPublisher(t.Context(), "test", grant))
 	return s
 }
@@ -51,11 +52,13 @@ func (s *site) push(ref, members, tools string) ledger.Release {
 	r := must(manifest.ParseRef(ref))
 	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":%q,"version":%q,%s},"greetings":[],"tools":[%s],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":[]}`,
 		manifest.MediaType, r.Name, r.Version, members, tools)
-	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
+	return must(s.registry.Submit(s.Context(),
+		model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
 }
 
 func (s *site) pending(ref, description string) ledger.Release {
-	return s.push(ref, `"description":"Notes."`, fmt.Sprintf(`{"name":"search","description":%q,"inputSchema":{"type":"object"}}`, description))
+	return s.push(ref, `"description":"Notes."`,
+		fmt.Sprintf(`{"name":"search","description":%q,"inputSchema":{"type":"object"}}`, description))
 }
 
 func (s *site) approve(r ledger.Release) ledger.Release {
@@ -85,7 +88,9 @@ type browser struct {
 // visit signs in, unless the role is empty.
 func (s *site) visit(base string, role model.Role) *browser {
 	b := &browser{T: s.T, base: base, header: http.Header{}, client: &http.Client{
-		Jar: must(cookiejar.New(nil)), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Jar: must(cookiejar.New(nil)), CheckRedirect: func(*http.Request, []*http.Request) error {
+			return http.ErrUseLastResponse
+		},
 	}}
 	if role != "" {
 		b.post("/sign-in", url.Values{"token": {s.token(role).Secret}}).is(http.StatusSeeOther)

@@ -4,17 +4,19 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A pager has the addresses of the pages beside this one, where there are any.
+// A pager holds the URLs of the previous and the next page, if they exist.
 type pager struct{ Previous, Next string }
 
-func (c *Console) catalog(v *visit) (err error) {
+func (c *Console) catalog(req *request) (err error) {
 	page := struct {
 		frame
 		pager
@@ -24,69 +26,178 @@ func (c *Console) catalog(v *visit) (err error) {
 		First, Last int
 		Narrowed    bool
 		Registry    string
-	}{frame: v.frame("catalog", "Catalog"), Registry: quote(v.base())}
+	}{frame: req.frame("catalog", "Catalog"), Registry: quote(req.base())}
 	q := model.Search{
-		Text: v.form.Get("q"), Owned: v.form.Get("signer") == "owner", Curated: v.form.Get("signer") == "curator",
-		Withdrawn: v.form.Get("state") == "withdrawn", Recent: v.form.Get("sort") == "recent", Skip: int(v.number("skip")),
+		Text: req.form.Get("q"), Owned: req.form.Get("signer") == "owner", Curated: req.form.Get("signer") == "curator",
+		Withdrawn: req.form.Get("state") == "withdrawn", Recent: req.form.Get("sort") == "recent",
+		Skip: int(req.number("skip")),
 	}
-	if err := v.text("publisher", &q.Publisher); err != nil {
+	if err := req.text("publisher", &q.Publisher); err != nil {
 		return err
 	}
-	if page.Hits, page.Total, err = c.store.Search(v.ctx, q); err != nil {
+	if page.Hits, page.Total, err = c.store.Search(req.ctx, q); err != nil {
 		return err
 	}
 	page.Query, page.Narrowed = q, q != model.Search{Recent: q.Recent}
 	page.First, page.Last = q.Skip+1, q.Skip+len(page.Hits)
 	if q.Skip > 0 {
-		page.Previous = v.with("skip", strconv.Itoa(max(q.Skip-model.ConsolePage, 0)))
+		page.Previous = req.with("skip", strconv.Itoa(max(q.Skip-model.ConsolePage, 0)))
 	}
 	if page.Last < page.Total {
-		page.Next = v.with("skip", strconv.Itoa(page.Last))
+		page.Next = req.with("skip", strconv.Itoa(page.Last))
 	}
-	return show(v, http.StatusOK, "catalog", page)
+	return show(req, http.StatusOK, "catalog", page)
 }
 
-func (c *Console) queue(v *visit) (err error) {
+func (c *Console) queue(req *request) (err error) {
 	page := struct {
 		frame
 		pager
 		Releases []model.Release
-	}{frame: v.frame("queue", "Review queue")}
-	if page.Releases, err = c.registry.Releases(v.ctx, model.Filter{Queued: true, After: v.number("after")}); err != nil {
+	}{frame: req.frame("queue", "Review queue")}
+	if page.Releases, err = c.registry.Releases(req.ctx,
+		model.Filter{Queued: true, After: req.number("after")}); err != nil {
 		return err
 	}
 	if len(page.Releases) == model.PageSize {
-		page.Next = v.with("after", strconv.FormatInt(page.Releases[model.PageSize-1].Entry, 10))
+		page.Next = req.with("after", strconv.FormatInt(page.Releases[model.PageSize-1].Entry, 10))
 	}
-	return show(v, http.StatusOK, "queue", page)
+	return show(req, http.StatusOK, "queue", page)
 }
 
-func (c *Console) history(v *visit) (err error) {
+func (c *Console) history(req *request) (err error) {
 	page := struct {
 		frame
 		pager
 		model.History
 		Filter model.Subject
 		Anchor ledger.Anchor
-	}{frame: v.frame("ledger", "Ledger"), Anchor: c.registry.Anchor()}
-	page.Filter.Actor = strings.TrimSpace(v.form.Get("actor"))
-	if err := cmp.Or(v.text("name", &page.Filter.Name), v.text("publisher", &page.Filter.Publisher)); err != nil {
+	}{frame: req.frame("ledger", "Ledger"), Anchor: c.registry.Anchor()}
+	page.Filter.Actor = strings.TrimSpace(req.form.Get("actor"))
+	if err := cmp.Or(req.text("name", &page.Filter.Name), req.text("publisher", &page.Filter.Publisher)); err != nil {
 		return err
 	}
-	if page.History, err = c.store.History(v.ctx, page.Filter, v.number("before")); err != nil {
+	if page.History, err = c.store.History(req.ctx, page.Filter, req.number("before")); err != nil {
 		return err
 	}
 	if page.Older > 0 {
-		page.Next = v.with("before", strconv.FormatInt(page.Older, 10))
+		page.Next = req.with("before", strconv.FormatInt(page.Older, 10))
 	}
-	return show(v, http.StatusOK, "ledger", page)
+	return show(req, http.StatusOK, "ledger", page)
 }
 
-// base is the registry's address, for commands to copy.
-func (v *visit) base() string {
-	own := url.URL{Scheme: "http", Host: v.r.Host}
-	if v.r.TLS != nil {
+// base returns the registry's URL, for use in commands that people copy.
+func (req *request) base() string {
+	own := url.URL{Scheme: "http", Host: req.r.Host}
+	if req.r.TLS != nil {
 		own.Scheme = "https"
 	}
-	return cmp.Or(v.console.options.URL, own.String())
+	return cmp.Or(req.console.options.URL, own.String())
+}
+
+func (c *Console) publishers(req *request) (err error) {
+	page := struct {
+		frame
+		pager
+		Requests, Publishers []model.PublisherInfo
+		Rules                []model.Rule
+	}{frame: req.frame("publishers", "Publishers")}
+	var after ledger.PublisherID
+	if err := req.text("after", &after); err != nil {
+		return err
+	}
+	if page.Publishers, err = c.registry.Publishers(req.ctx, after); err != nil {
+		return err
+	}
+	if len(page.Publishers) == model.PageSize {
+		page.Next = req.with("after", string(page.Publishers[model.PageSize-1].ID))
+	}
+	page.Publishers = slices.DeleteFunc(page.Publishers, func(p model.PublisherInfo) bool {
+		return p.State == ledger.PublisherUnreviewed
+	})
+	if page.Requests, err = c.store.Requests(req.ctx); err != nil {
+		return err
+	}
+	if page.Rules, err = c.registry.Rules(req.ctx); err != nil {
+		return err
+	}
+	return show(req, http.StatusOK, "publishers", page)
+}
+
+func (c *Console) publisherDetails(req *request) (model.PublisherDetails, error) {
+	id, err := ledger.ParsePublisherID(req.form.Get("id"))
+	if err != nil {
+		return model.PublisherDetails{}, refuse(model.Invalid, "%v", err)
+	}
+	return c.store.Profile(req.ctx, id)
+}
+
+func (c *Console) publisher(req *request) error {
+	return c.showPublisher(req, "publisher", "Publisher ")
+}
+func (c *Console) blockPage(req *request) error { return c.showPublisher(req, "block", "Block ") }
+
+func (c *Console) showPublisher(req *request, name, title string) error {
+	p, err := c.publisherDetails(req)
+	if err != nil {
+		return err
+	}
+	const maxListed = 1000
+	return show(req, http.StatusOK, name, struct {
+		frame
+		model.PublisherDetails
+		Listed []model.Release
+	}{req.frame("publishers", title+string(p.ID)), p, p.InUse[:min(len(p.InUse), maxListed)]})
+}
+
+func (c *Console) approvePublisher(req *request) error {
+	p, err := c.publisherDetails(req)
+	if err != nil {
+		return err
+	}
+	// Approving also lifts a block, which a form that was loaded before the block must not do.
+	if err := req.checkShown("the publisher "+string(p.ID), strconv.FormatInt(p.Last.Index, 10)); err != nil {
+		return err
+	}
+	if _, err := c.registry.ApprovePublisher(req.ctx, req.session.Actor, p.ID); err != nil {
+		return err
+	}
+	return req.redirect("/publisher?id=" + string(p.ID))
+}
+
+func (c *Console) block(req *request) error {
+	p, err := c.publisherDetails(req)
+	if err == nil {
+		block := model.Block{Publisher: p.ID, Reason: req.form.Get("reason")}
+		_, err = c.registry.BlockPublisher(req.ctx, req.session.Actor, block)
+	}
+	if err != nil {
+		return err
+	}
+	return req.redirect("/publisher?id=" + string(p.ID))
+}
+
+func (c *Console) names(req *request) (err error) {
+	page := struct {
+		frame
+		Name, Key string
+		Answers   []model.NameAnswer
+		Refused   bool
+	}{frame: req.frame("names", "Check a name"), Name: strings.TrimSpace(req.form.Get("name")),
+		Key: req.form.Get("key")}
+	var key manifest.Digest
+	err = req.text("key", &key)
+	if q := (model.NameQuery{Names: []string{page.Name}}); err == nil && page.Name != "" {
+		if !key.IsZero() {
+			q.Key = &key
+		}
+		page.Answers, err = c.registry.CheckNames(req.ctx, q)
+	}
+	if err != nil {
+		return err
+	}
+	page.Refused = slices.ContainsFunc(page.Answers, func(a model.NameAnswer) bool {
+		return !*cmp.Or(a.Allowed, new(true))
+	})
+	return show(req, http.StatusOK, "names", page)
 }

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"math"
 	"net/url"
 	"os/exec"
@@ -12,7 +13,9 @@ import (
 	"golang.org/x/net/html"
 
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 func TestMarkupStaysText(t *testing.T) {
@@ -30,27 +33,32 @@ func TestMarkupStaysText(t *testing.T) {
 
 	hostile := url.QueryEscape(markup)
 	for _, path := range []string{
-		"/", "/?q=" + hostile, "/queue", "/ledger", "/ledger?actor=" + hostile, "/names?name=" + hostile, "/publisher?id=acme", "/publisher/block?id=acme",
-		"/sign-in?code=" + hostile, "/release?name=" + hostile, address("/release", first.Ref), address("/release", gone.Ref), address("/review", next.Ref),
+		"/", "/?q=" + hostile, "/queue", "/ledger", "/ledger?actor=" + hostile, "/names?name=" + hostile,
+		"/publisher?id=acme", "/publisher/block?id=acme",
+		"/sign-in?code=" + hostile, "/release?name=" + hostile, address("/release", first.Ref),
+		address("/release", gone.Ref), address("/review", next.Ref),
 	} {
 		page := b.get(path)
 		if !strings.Contains(page.body, "&lt;evil") {
 			t.Errorf("%s does not show the text\n%s", path, page.body)
 		}
 		for n := range must(html.Parse(strings.NewReader(page.body))).Descendants() {
-			if n.Type == html.ElementNode && (n.Data == "evil" || n.Data == "style" || n.Data == "script" && n.FirstChild != nil) {
+			if n.Type == html.ElementNode &&
+				(n.Data == "evil" || n.Data == "style" || n.Data == "script" && n.FirstChild != nil) {
 				t.Errorf("%s has the element %s", path, n.Data)
 			}
 			for _, a := range n.Attr {
 				address := a.Key == "href" || a.Key == "src" || a.Key == "action"
-				safe := regexp.MustCompile(`^(#\w|/$|/[a-z?])`).MatchString(a.Val) || n.Data == "a" && strings.HasPrefix(a.Val, "https://acme.example/")
+				safe := regexp.MustCompile(`^(#\w|/$|/[a-z?])`).MatchString(a.Val) ||
+					n.Data == "a" && strings.HasPrefix(a.Val, "https://acme.example/")
 				if a.Key == "evil" || a.Key == "style" || address && !safe {
 					t.Errorf("%s has %s=%q", path, a.Key, a.Val)
 				}
 			}
 		}
 	}
-	if kind := b.get(address("/raw", first.Ref)+"&part=manifest").is(200, "<evil").header.Get("Content-Type"); kind != "text/plain; charset=utf-8" {
+	if kind := b.get(address("/raw", first.Ref)+"&part=manifest").is(200,
+		"<evil").header.Get("Content-Type"); kind != "text/plain; charset=utf-8" {
 		t.Errorf("raw bytes are sent as %s", kind)
 	}
 }
@@ -80,7 +88,8 @@ func TestContrast(t *testing.T) {
 		return sum + 0.05
 	}
 	grounds := map[string]string{
-		"text": "page panel well warn-bg bad-bg", "muted": "page panel well", "link": "page panel well", "on-link": "link", "edge": "page panel",
+		"text": "page panel well warn-bg bad-bg", "muted": "page panel well", "link": "page panel well",
+		"on-link": "link", "edge": "page panel",
 		"good": "good-bg panel", "warn": "warn-bg", "bad": "bad-bg panel", "odd": "odd-bg",
 	}
 	light, dark, _ := strings.Cut(string(must(files.ReadFile("static/console.css"))), "prefers-color-scheme")
@@ -99,4 +108,27 @@ func TestContrast(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestWhatThePagesSay(t *testing.T) {
+	s := newSite(t)
+	_, base := s.serve(Options{})
+	b := s.visit(base, model.Reader)
+
+	ci := signing.Identity{Issuer: "https://ci.example", Repository: "https://git.example/acme/notes",
+		Workflow: "<release>.yml"}
+	must(s.registry.AddPublisher(t.Context(), "test",
+		model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: ci}}))
+	for _, path := range []string{"/publishers", "/publisher?id=acme", "/ledger"} {
+		b.get(path).is(200, ci.Issuer, ci.Repository, "&lt;release&gt;.yml", ci.Fingerprint().String())
+	}
+
+	s.approve(s.pending("com.acme/notes@0.0.68", "Search the notes."))
+	next := s.pending("com.acme/notes@1.64.0", "Search the mail.")
+	b.get(address("/review", next.Ref)).is(200, "2 changed", "The scanner found nothing",
+		"<del>0.0.68</del><ins>1.64.0</ins>", "Search the <del>notes</del>").lacks("are dynamic")
+
+	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":"com.acme/files","version":"1"},"greetings":[],"tools":[],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":["resources"]}`, manifest.MediaType)
+	must(s.registry.Submit(t.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}))
+	b.get("/review?name=com.acme/files&version=1").is(200, "resources are dynamic").lacks("tag changed")
 }

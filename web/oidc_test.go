@@ -30,14 +30,16 @@ func newIssuer(t *testing.T) string {
 			fmt.Fprintf(w, `{"keys":[%s]}`, must(jose.JSONWebKey{Key: key.Public()}.MarshalJSON()))
 		case r.URL.Path != "/token":
 			fmt.Fprintf(w, `{"issuer":"%s","jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/login","token_endpoint":"%[1]s/token"}`, self)
-		case asked.Get("code_challenge") != oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) || asked.Get("redirect_uri") != r.FormValue("redirect_uri"):
+		case asked.Get("code_challenge") != oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) ||
+			asked.Get("redirect_uri") != r.FormValue("redirect_uri"):
 			w.WriteHeader(http.StatusBadRequest)
 			fmt.Fprint(w, `{"error":"invalid_grant"}`)
 		default:
 			claims := fmt.Appendf(nil, `{"iss":%q,"aud":%q,"sub":"U17","exp":%d,"nonce":%q,"groups":[%q]}`,
 				self, asked.Get("client_id"), time.Now().Add(time.Hour).Unix(), asked.Get("nonce"), asked.Get("group"))
 			signed := must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims))
-			fmt.Fprintf(w, `{"access_token":"unused","token_type":"Bearer","id_token":%q}`, must(signed.CompactSerialize()))
+			fmt.Fprintf(w, `{"access_token":"unused","token_type":"Bearer","id_token":%q}`,
+				must(signed.CompactSerialize()))
 		}
 	}))
 	t.Cleanup(server.Close)
@@ -46,7 +48,8 @@ func newIssuer(t *testing.T) string {
 
 func TestOIDC(t *testing.T) {
 	s := newSite(t)
-	o := Options{URL: "http://127.0.0.1", API: api.Options{SignIn: api.SignIn{Issuer: newIssuer(t), Audience: "assay-prod", Reviewers: []string{"security"}}}}
+	o := Options{URL: "http://127.0.0.1", API: api.Options{SignIn: api.SignIn{Issuer: newIssuer(t),
+		Audience: "assay-prod", Reviewers: []string{"security"}}}}
 	_, first := s.serve(o)
 	_, second := s.serve(o)
 	// Each sign-in starts on one replica and ends on the other.
@@ -62,14 +65,16 @@ func TestOIDC(t *testing.T) {
 	}
 	b, asked := start()
 	s.visit(second, "").get(callback(asked)).is(401, "not started in this browser")
-	if to := b.get(callback(asked)).is(303).header.Get("Location"); to != "/ledger" || asked.Get("code_challenge_method") != "S256" {
+	if to := b.get(callback(asked)).is(303).header.Get("Location"); to != "/ledger" ||
+		asked.Get("code_challenge_method") != "S256" {
 		t.Errorf("the sign-in %v leads to %s", asked, to)
 	}
 	b.get("/queue").is(200, "subject:U17 · reviewer")
 	b.get(callback(asked)).is(401, "has expired")
 
 	for field, want := range map[string]string{
-		"state": "not started in this browser", "code_challenge": "invalid_grant", "nonce": "another sign-in", "client_id": "audience", "group": "no group",
+		"state": "not started in this browser", "code_challenge": "invalid_grant", "nonce": "another sign-in",
+		"client_id": "audience", "group": "no group",
 	} {
 		b, asked := start()
 		asked.Set(field, "other")
@@ -87,8 +92,10 @@ func TestOIDC(t *testing.T) {
 
 func TestSettings(t *testing.T) {
 	for address, want := range map[string]string{
-		"": "<nil>", "https://mcp.acme.example/": "<nil>", "http://127.0.0.1:8080": "<nil>", "http://mcp.acme.example": "want https",
-		"https://mcp.acme.example/assay": "without a path", "https://a@mcp.acme.example": "without a path", "mcp.acme.example": "without a path",
+		"": "<nil>", "https://mcp.acme.example/": "<nil>", "http://127.0.0.1:8080": "<nil>",
+		"http://mcp.acme.example":        "want https",
+		"https://mcp.acme.example/assay": "without a path", "https://a@mcp.acme.example": "without a path",
+		"mcp.acme.example": "without a path",
 	} {
 		if got := fmt.Sprint(Options{URL: address}.Check()); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", address, got, want)

@@ -1,11 +1,16 @@
 package web
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -14,64 +19,65 @@ import (
 	"github.com/assay-mcp/assay/web/internal/paint"
 )
 
-// dossier gives text that was never approved only to a reader.
-func (c *Console) dossier(v *visit) (model.ReleaseDetails, error) {
-	ref, err := v.ref()
+// releaseDetails loads the release that the request names. Only readers can see a release that was never approved.
+func (c *Console) releaseDetails(req *request) (model.ReleaseDetails, error) {
+	ref, err := req.ref()
 	if err != nil {
 		return model.ReleaseDetails{}, err
 	}
-	return c.store.Dossier(v.ctx, ref, v.may(model.Reader))
+	return c.store.Dossier(req.ctx, ref, req.may(model.Reader))
 }
 
 func queued(r model.Release) bool {
 	return r.State == ledger.Pending || r.State == ledger.Approved && r.Flagged
 }
 
-func (c *Console) release(v *visit) error {
-	d, err := c.dossier(v)
+func (c *Console) release(req *request) error {
+	d, err := c.releaseDetails(req)
 	if err != nil {
 		return err
 	}
 	page := struct {
 		frame
 		model.ReleaseDetails
-		about
-		// Review is nil for a stranger.
+		serverSummary
+		// Review is nil for an anonymous visitor.
 		Review   *model.Review
 		Queued   bool
 		Shown    string
 		Cards    []paint.Card
 		Snippets []snippet
-		// SamePackage is nil for a stranger, since it may name releases that were never approved.
+		// SamePackage is nil for an anonymous visitor, because it may name releases that were never approved.
 		SamePackage, Followed []model.Release
-	}{frame: v.frame("catalog", d.Ref.String()), ReleaseDetails: d, about: describe(d.Manifest), Queued: queued(d.Release), Shown: withdrawal(d.Release)}
+	}{frame: req.frame("catalog", d.Ref.String()), ReleaseDetails: d, serverSummary: describe(d.Manifest),
+		Queued: queued(d.Release), Shown: withdrawalDigest(d.Release)}
 	var findings []scan.Finding
 	if page.Reader {
-		review, err := c.registry.Review(v.ctx, d.Ref)
+		review, err := c.registry.Review(req.ctx, d.Ref)
 		if err != nil {
 			return err
 		}
-		page.Review, findings = &review, gravestFirst(review.Findings)
-		if page.SamePackage, err = c.store.SamePackage(v.ctx, d.Release.Release); err != nil {
+		page.Review, findings = &review, mostSevereFirst(review.Findings)
+		if page.SamePackage, err = c.store.SamePackage(req.ctx, d.Release.Release); err != nil {
 			return err
 		}
 	}
 	page.Followed = model.Followed(d.Versions)
 	page.Cards = paint.Cards(d.Manifest.Parts(), nil, findings, address("/raw", d.Ref))
 	if d.State == ledger.Approved {
-		page.Snippets = snippets(v.base(), c.registry.Anchor(), d)
+		page.Snippets = snippets(req.base(), c.registry.Anchor(), d)
 	}
-	return show(v, http.StatusOK, "release", page)
+	return show(req, http.StatusOK, "release", page)
 }
 
-// about is what a server says of itself.
-type about struct {
+// serverSummary holds what a server's document says about the server.
+type serverSummary struct {
 	Description string
 	Links       []string
 	Dynamic     bool
 }
 
-func describe(m *manifest.Manifest) about {
+func describe(m *manifest.Manifest) serverSummary {
 	var server struct {
 		Description string `json:"description"`
 		Website     string `json:"websiteUrl"`
@@ -79,60 +85,133 @@ func describe(m *manifest.Manifest) about {
 			URL string `json:"url"`
 		} `json:"repository"`
 	}
-	// The page shows the whole document too, so a member of another type is only not repeated.
+	// A member of the wrong type is left out of the summary. The page still shows it in the whole document.
 	_ = json.Unmarshal(m.Contents().Server, &server)
 	links := slices.DeleteFunc([]string{server.Website, server.Repository.URL}, func(link string) bool {
-		// A user's name before the host could pass for the host.
+		// A user name before the host could be mistaken for the host.
 		u, err := url.Parse(link)
 		return err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.User != nil
 	})
-	return about{server.Description, slices.Compact(links), len(m.Contents().Dynamic) > 0}
+	return serverSummary{server.Description, slices.Compact(links), len(m.Contents().Dynamic) > 0}
 }
 
-// raw sends signed bytes as plain text, which no browser runs.
-func (c *Console) raw(v *visit) error {
-	d, err := c.dossier(v)
+// raw sends signed bytes as plain text, so that a browser does not run them.
+func (c *Console) raw(req *request) error {
+	d, err := c.releaseDetails(req)
 	if err != nil {
 		return err
 	}
-	want := v.form.Get("part")
-	data := map[string][]byte{"manifest": d.Evidence.Manifest, "bundle": d.Evidence.Bundle, "approval": d.Evidence.Approval}[want]
+	want := req.form.Get("part")
+	data := map[string][]byte{"manifest": d.Evidence.Manifest, "bundle": d.Evidence.Bundle,
+		"approval": d.Evidence.Approval}[want]
 	if data == nil {
-		data = paint.Raw(d.Manifest.Parts(), want)
+		parts := d.Manifest.Parts()
+		if i, err := strconv.Atoi(want); err == nil && i >= 0 && i < len(parts) {
+			data = parts[i].Raw
+		}
 	}
 	if data == nil {
 		return refuse(model.NotFound, "%s has no such part", d.Ref)
 	}
-	v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	_, _ = v.w.Write(data)
+	req.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = req.w.Write(data)
 	return nil
 }
 
-var rulings = map[string]ledger.Action{
-	"reject": ledger.ReleaseReject, "quarantine": ledger.ReleaseQuarantine, "reinstate": ledger.ReleaseReinstate, "revoke": ledger.ReleaseRevoke,
+var decisions = map[string]ledger.Action{
+	"reject": ledger.ReleaseReject, "quarantine": ledger.ReleaseQuarantine, "reinstate": ledger.ReleaseReinstate,
+	"revoke": ledger.ReleaseRevoke,
 }
 
-func (c *Console) rule(v *visit) error {
-	ref, err := v.ref()
+func (c *Console) decide(req *request) error {
+	ref, err := req.ref()
 	if err != nil {
 		return err
 	}
-	action, known := rulings[v.form.Get("ruling")]
-	// Without a version the registry would rule on every release of the name, which no form offers.
+	action, known := decisions[req.form.Get("ruling")]
+	// Without a version the decision would apply to every release of the name, which no form offers.
 	if !known || ref.Version == "" {
-		return refuse(model.Invalid, "choose a ruling, for one version")
+		return refuse(model.Invalid, "choose a decision and one version")
 	}
 	if action == ledger.ReleaseReinstate {
-		d, err := c.dossier(v)
+		d, err := c.releaseDetails(req)
 		if err == nil {
-			err = v.checkShown(ref.String(), withdrawal(d.Release))
+			err = req.checkShown(ref.String(), withdrawalDigest(d.Release))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if _, err := c.registry.Rule(v.ctx, v.session.Actor, action, model.Decision{Ref: ref, Reason: v.form.Get("reason")}); err != nil {
+	if _, err := c.registry.Rule(req.ctx, req.session.Actor, action,
+		model.Decision{Ref: ref, Reason: req.form.Get("reason")}); err != nil {
 		return err
 	}
-	return v.redirect(address("/release", ref))
+	return req.redirect(address("/release", ref))
+}
+
+// A snippet is a command or a configuration to copy.
+type snippet struct{ Title, Hint, Text string }
+
+const cosignCommands = `echo '{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}' > root.json
+cosign verify-blob-attestation --key registry.pub --trusted-root root.json --insecure-ignore-tlog \
+  --type ` + ledger.ApprovalPredicateType + ` --bundle approval.json manifest.json`
+
+var (
+	plainWord = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+/@:-]*$`)
+	// A backslash is moved outside the quotes too, because fish treats it as an escape inside them.
+	inQuotes = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`)
+	notInKey = regexp.MustCompile(`[^A-Za-z0-9]+`)
+)
+
+// quote makes one word for a POSIX shell. A version may hold any visible ASCII.
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + inQuotes.Replace(word) + "'"
+}
+
+func snippets(base string, anchor ledger.Anchor, d model.ReleaseDetails) []snippet {
+	name := string(d.Name)
+	if strings.HasPrefix(name, "-") {
+		// A program would read the name as a flag, however it is quoted.
+		return nil
+	}
+	_, product, _ := strings.Cut(name, "/")
+	key := strings.Trim(notInKey.ReplaceAllString(product, "-"), "-")
+	if key == "" {
+		key = "server"
+	}
+	config := func(member, kind string) string {
+		type launch struct {
+			Type    string   `json:"type,omitempty"`
+			Command string   `json:"command"`
+			Args    []string `json:"args"`
+		}
+		// Strings of ASCII always encode.
+		data, _ := json.Marshal(map[string]map[string]launch{member: {key: {kind, "assay", []string{"guard", name}}}},
+			jsontext.WithIndent("  "))
+		return string(data)
+	}
+	trust := fmt.Sprintf("assay trust add %s --fingerprint %s\n", quote(base), anchor.Fingerprint())
+	hint := "Compare the fingerprint with one from the registry's operator. If the release names no package or " +
+		"remote, add -- and the server's command."
+	if d.Submission.Identity.Issuer != "" {
+		trust, hint = trust+"assay trust sigstore public\n",
+			hint+" For a private Sigstore, give its trusted_root.json in place of public."
+	}
+	return []snippet{
+		{"Pin", hint, trust + "assay pin " + quote(d.Ref.String())},
+		{"cosign", "Save manifest.json and approval.json from the chain above, and get registry.pub from the " +
+			"operator. This check still passes after a withdrawal.",
+			cosignCommands},
+		{"Install", "After trust add, this pins the server and adds it to the project's editor files. With --global, " +
+			"it uses your own editor files.", "assay install " + quote(name)},
+		{"Claude Code", "Run it in the project, after pinning.",
+			fmt.Sprintf("claude mcp add --scope project %s -- assay guard %s", key, quote(name))},
+		{"VS Code", "In .vscode/mcp.json", config("servers", "stdio")},
+		{"Cursor, Claude Desktop, Windsurf", "In the client's MCP configuration. Pin with --global if it starts " +
+			"outside the project.", config("mcpServers", "")},
+		{"Codex", "Run it after pinning.", fmt.Sprintf("codex mcp add %s -- assay guard %s", key, quote(name))},
+	}
 }

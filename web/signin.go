@@ -7,13 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-json-experiment/json"
+
+	"github.com/assay-mcp/assay/api"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const sessionCookie = "session"
 
-// cookieName follows the registry's origin, because browsers share cookies between a host's ports.
+// cookieName depends on the registry's origin, because browsers share cookies between the ports of a host.
 func (c *Console) cookieName(kind string) string {
 	name := "assay-" + kind + "-" + manifest.Sum([]byte(c.registry.Anchor().Origin)).Hex()[:8]
 	if strings.HasPrefix(c.options.URL, "https:") {
@@ -23,8 +27,8 @@ func (c *Console) cookieName(kind string) string {
 	return name
 }
 
-func (v *visit) cookie(kind string) string {
-	cookie, err := v.r.Cookie(v.console.cookieName(kind))
+func (req *request) cookie(kind string) string {
+	cookie, err := req.r.Cookie(req.console.cookieName(kind))
 	if err != nil {
 		return ""
 	}
@@ -32,16 +36,17 @@ func (v *visit) cookie(kind string) string {
 }
 
 // setCookie removes the cookie if life is negative.
-func (v *visit) setCookie(kind, value string, life time.Duration) {
-	http.SetCookie(v.w, &http.Cookie{
-		Name: v.console.cookieName(kind), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
-		Secure: strings.HasPrefix(v.base(), "https:") || strings.HasPrefix(v.r.Header.Get("Origin"), "https:"),
+func (req *request) setCookie(kind, value string, life time.Duration) {
+	http.SetCookie(req.w, &http.Cookie{
+		Name: req.console.cookieName(kind), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true,
+		SameSite: http.SameSiteLaxMode,
+		Secure:   strings.HasPrefix(req.base(), "https:") || strings.HasPrefix(req.r.Header.Get("Origin"), "https:"),
 	})
 }
 
-// local builds the address of one of the console's pages anew, or gives the first page.
-// Nothing of the host or the path that was asked for is copied, so no spelling leads elsewhere.
-func (c *Console) local(next string) string {
+// localURL rebuilds the URL of one of the console's pages, and returns "/" for anything else. It accepts only known
+// paths and never copies a host, so it cannot redirect to another site.
+func (c *Console) localURL(next string) string {
 	path, query, _ := strings.Cut(next, "?")
 	values, err := url.ParseQuery(query)
 	if _, known := c.routes["GET "+path]; !known || err != nil || strings.HasPrefix(path, "/sign-in") {
@@ -50,49 +55,141 @@ func (c *Console) local(next string) string {
 	return strings.TrimSuffix(path+"?"+values.Encode(), "?")
 }
 
-func (c *Console) signInPage(v *visit) error {
-	if v.form.Has("unsent") {
-		return c.showSignIn(v, http.StatusOK, "Your sign-in had ended, so nothing was changed. Sign in, then decide again.")
+func (c *Console) signInPage(req *request) error {
+	if req.form.Has("unsent") {
+		return c.showSignIn(req, http.StatusOK,
+			"Your sign-in had ended, so nothing was changed. Sign in, then decide again.")
 	}
-	return c.showSignIn(v, http.StatusOK, "")
+	return c.showSignIn(req, http.StatusOK, "")
 }
 
-// A link's code is used only by the form, so that a preview of the link does not use it up.
-func (c *Console) showSignIn(v *visit, status int, problem string) error {
-	return show(v, status, "signin", struct {
+// showSignIn shows the sign-in form. A link's code is redeemed only when the form is submitted, so that a preview of
+// the link does not use it up.
+func (c *Console) showSignIn(req *request, status int, problem string) error {
+	return show(req, status, "signin", struct {
 		frame
 		Next, Code, Problem string
 		OIDC                bool
-	}{v.frame("sign-in", "Sign in"), c.local(cmp.Or(v.form.Get("next"), "/queue")), v.form.Get("code"), problem, c.flow != nil})
+	}{req.frame("sign-in", "Sign in"), c.localURL(cmp.Or(req.form.Get("next"), "/queue")), req.form.Get("code"),
+		problem, c.flow != nil})
 }
 
-func (c *Console) signIn(v *visit) error {
-	start, secret := c.store.SignIn, strings.TrimSpace(v.form.Get("token"))
-	if v.form.Has("code") {
-		start, secret = c.store.Redeem, v.form.Get("code")
+func (c *Console) signIn(req *request) error {
+	start, secret := c.store.SignIn, strings.TrimSpace(req.form.Get("token"))
+	if req.form.Has("code") {
+		start, secret = c.store.Redeem, req.form.Get("code")
 	}
-	session, err := start(v.ctx, secret)
+	session, err := start(req.ctx, secret)
 	if refused(err, model.Unauthenticated) {
-		v.form.Del("code")
-		return c.showSignIn(v, http.StatusUnauthorized, err.Error())
+		req.form.Del("code")
+		return c.showSignIn(req, http.StatusUnauthorized, err.Error())
 	} else if err != nil {
 		return err
 	}
-	return c.enter(v, session, v.form.Get("next"))
+	return c.startSession(req, session, req.form.Get("next"))
 }
 
-func (c *Console) enter(v *visit, session model.Session, next string) error {
-	if err := c.store.SignOut(v.ctx, v.session.Secret); err != nil {
+func (c *Console) startSession(req *request, session model.Session, next string) error {
+	if err := c.store.SignOut(req.ctx, req.session.Secret); err != nil {
 		return err
 	}
-	v.setCookie(sessionCookie, session.Secret, time.Until(session.ExpiresAt))
-	return v.redirect(c.local(next))
+	req.setCookie(sessionCookie, session.Secret, time.Until(session.ExpiresAt))
+	return req.redirect(c.localURL(next))
 }
 
-func (c *Console) signOut(v *visit) error {
-	if err := c.store.SignOut(v.ctx, v.session.Secret); err != nil {
+func (c *Console) signOut(req *request) error {
+	if err := c.store.SignOut(req.ctx, req.session.Secret); err != nil {
 		return err
 	}
-	v.setCookie(sessionCookie, "", -time.Second)
-	return v.redirect("/sign-in")
+	req.setCookie(sessionCookie, "", -time.Second)
+	return req.redirect("/sign-in")
+}
+
+const (
+	callbackPath = "/sign-in/callback"
+	loginCookie  = "login"
+	loginLife    = 10 * time.Minute
+)
+
+var errNoOIDC = refuse(model.NotFound, "sign-in with OIDC needs the settings oidc-issuer and console-url")
+
+// A login is a sign-in in progress. It is kept in a cookie as a JWE, so any replica can finish it and an anonymous
+// visitor stores nothing on the server.
+type login struct {
+	api.Attempt
+	Next    string
+	Expires int64
+}
+
+func (c *Console) seal(l login) (string, error) {
+	plain, err := json.Marshal(l)
+	if err != nil {
+		return "", err
+	}
+	encrypter, err := jose.NewEncrypter(jose.A256GCM,
+		jose.Recipient{Algorithm: jose.DIRECT, Key: c.store.Key(loginCookie)}, nil)
+	if err != nil {
+		return "", err
+	}
+	sealed, err := encrypter.Encrypt(plain)
+	if err != nil {
+		return "", err
+	}
+	return sealed.CompactSerialize()
+}
+
+func (c *Console) unseal(cookie string) (l login, ok bool) {
+	sealed, err := jose.ParseEncryptedCompact(cookie, []jose.KeyAlgorithm{jose.DIRECT},
+		[]jose.ContentEncryption{jose.A256GCM})
+	if err != nil {
+		return l, false
+	}
+	plain, err := sealed.Decrypt(c.store.Key(loginCookie))
+	ok = err == nil && json.Unmarshal(plain, &l) == nil && time.Now().Unix() < l.Expires
+	return l, ok
+}
+
+func (c *Console) startOIDC(req *request) error {
+	if c.flow == nil {
+		return errNoOIDC
+	}
+	attempt, issuer, err := c.flow.Start(req.ctx)
+	if err != nil {
+		return err
+	}
+	sealed, err := c.seal(login{attempt, c.localURL(req.form.Get("next")), time.Now().Add(loginLife).Unix()})
+	if err != nil {
+		return err
+	}
+	req.setCookie(loginCookie, sealed, loginLife)
+	return req.redirect(issuer)
+}
+
+func (c *Console) finishOIDC(req *request) error {
+	if c.flow == nil {
+		return errNoOIDC
+	}
+	l, ok := c.unseal(req.cookie(loginCookie))
+	req.setCookie(loginCookie, "", -time.Second)
+	code := req.form.Get("code")
+	// The sign-in page would mistake the issuer's code for the code of a sign-in link.
+	req.form.Del("code")
+	switch {
+	case !ok:
+		return c.showSignIn(req, http.StatusUnauthorized,
+			"this sign-in has expired, or was not started in this browser")
+	case code == "":
+		return c.showSignIn(req, http.StatusUnauthorized, "the issuer did not sign you in")
+	}
+	actor, role, err := c.flow.Finish(req.ctx, l.Attempt, req.form.Get("state"), code)
+	if refused(err, model.Unauthenticated) {
+		return c.showSignIn(req, http.StatusUnauthorized, err.Error())
+	} else if err != nil {
+		return err
+	}
+	session, err := c.store.Admit(req.ctx, actor, role)
+	if err != nil {
+		return err
+	}
+	return c.startSession(req, session, l.Next)
 }

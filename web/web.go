@@ -1,7 +1,8 @@
-// Package web is the review console: pages that are rendered on the server, with nothing from elsewhere.
+// Package web is the review console. It is not supported API.
 //
-// [New] puts it in front of the API. It shows a publisher's text only as text, with what is hidden
-// in it spelled out, and it decides only through a [registry.Registry], under the API's roles.
+// [New] puts the console in front of the API's handler. Pages are rendered on the server and load nothing from other
+// sites. A publisher's text is shown only as text, with its hidden characters spelled out. Every decision goes through
+// the registry, under the same roles as in the API.
 package web
 
 import (
@@ -15,17 +16,18 @@ import (
 
 	"github.com/assay-mcp/assay/api"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Options configure a console.
 type Options struct {
-	// API gives the console its privacy, its issuer and its log.
+	// API supplies the console's privacy setting, issuer and log.
 	API api.Options
-	// URL is where browsers reach the registry. Without it there is no sign-in with OIDC,
-	// because a request's own Host must not choose where the issuer sends a code.
+	// URL is where browsers reach the registry. Sign-in with OIDC requires it, because a request's Host header must not
+	// choose where the issuer sends a code.
 	URL string
-	// ClientSecret is empty for a public client. Scopes are asked for beside openid and email.
+	// ClientSecret is empty for a public client. Scopes are requested in addition to openid and email.
 	ClientSecret string
 	Scopes       []string
 }
@@ -39,7 +41,8 @@ func (o Options) Check() error {
 		return nil
 	}
 	u, err := url.Parse(o.URL)
-	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" || strings.TrimSuffix(o.URL, "/") != u.Scheme+"://"+u.Host {
+	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" ||
+		strings.TrimSuffix(o.URL, "/") != u.Scheme+"://"+u.Host {
 		return errors.New("console-url: want a URL without a path, such as https://mcp.acme.example")
 	}
 	if !outbound.IsConfidential(u) {
@@ -48,7 +51,7 @@ func (o Options) Check() error {
 	return nil
 }
 
-// A Console serves its own pages, and passes every other request on.
+// A Console serves its own pages, and passes every other request to the next handler.
 type Console struct {
 	registry *registry.Registry
 	store    *registry.Console
@@ -66,7 +69,7 @@ func New(r *registry.Registry, o Options, next http.Handler) *Console {
 	if o.URL != "" {
 		c.flow = api.NewCodeFlow(o.API.SignIn, o.URL+callbackPath, o.ClientSecret, o.Scopes)
 	}
-	c.routes = c.table()
+	c.routes = c.routeTable()
 	return c
 }
 
@@ -79,7 +82,8 @@ func (c *Console) SignInLink(ctx context.Context, token string) (string, error) 
 	return "/sign-in?code=" + code, nil
 }
 
-const policy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+const contentSecurityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action " +
+	"'self'; base-uri 'none'; frame-ancestors 'none'"
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	method := r.Method
@@ -92,18 +96,63 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	h := w.Header()
-	h.Set("Content-Security-Policy", policy)
+	h.Set("Content-Security-Policy", contentSecurityPolicy)
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Referrer-Policy", "same-origin")
 	h.Set("Cross-Origin-Opener-Policy", "same-origin")
 	// A cached page would hide a withdrawal, and outlive a session.
 	h.Set("Cache-Control", "no-store")
-	v := &visit{console: c, w: w, r: r, ctx: r.Context()}
-	err := v.admit(route.need)
+	req := &request{console: c, w: w, r: r, ctx: r.Context()}
+	err := req.authorize(route.need)
 	if err == nil {
-		err = route.handle(v)
+		err = route.handle(req)
 	}
 	if err != nil {
-		v.fail(err)
+		req.fail(err)
+	}
+}
+
+// These are the values of route.need for routes that need no role.
+const (
+	anyone model.Role = "anyone"
+	// open needs a reader on a private registry.
+	open model.Role = "open"
+)
+
+type route struct {
+	need   model.Role
+	handle func(*request) error
+}
+
+// routeTable returns the console's routes. Names and versions are sent in the query or the form, because a proxy might
+// decode their slashes in a path.
+func (c *Console) routeTable() map[string]route {
+	return map[string]route{
+		"GET /static/console.css": {anyone, asset},
+		"GET /static/console.js":  {anyone, asset},
+		"GET /static/icon.svg":    {anyone, asset},
+		"GET /sign-in":            {anyone, c.signInPage},
+		"POST /sign-in":           {anyone, c.signIn},
+		"GET /sign-in/oidc":       {anyone, c.startOIDC},
+		"GET " + callbackPath:     {anyone, c.finishOIDC},
+
+		"GET /":        {open, c.catalog},
+		"GET /release": {open, c.release},
+		"GET /raw":     {open, c.raw},
+		"GET /ledger":  {open, c.history},
+		"GET /names":   {open, c.names},
+
+		"POST /sign-out":  {model.Reader, c.signOut},
+		"GET /queue":      {model.Reader, c.queue},
+		"GET /review":     {model.Reader, c.review},
+		"GET /publishers": {model.Reader, c.publishers},
+		"GET /publisher":  {model.Reader, c.publisher},
+
+		"POST /review/approve": {model.Reviewer, c.approve},
+		"POST /release/rule":   {model.Reviewer, c.decide},
+
+		"POST /publisher/approve": {model.Admin, c.approvePublisher},
+		"GET /publisher/block":    {model.Admin, c.blockPage},
+		"POST /publisher/block":   {model.Admin, c.block},
 	}
 }

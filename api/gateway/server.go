@@ -113,7 +113,7 @@ func (all servers) reportUnmatchedRules(p *policy.Policy, notice func(string)) {
 			known = append(known, s.policyCall(&principal{}, d.Kind, d.Name))
 		}
 	}
-	for _, text := range p.Strays(known) {
+	for _, text := range p.UnmatchedNames(known) {
 		notice("the policy, " + text)
 	}
 }

@@ -100,7 +100,7 @@ func (x *Index) spaceID(ns namespace) (id uint32, ok bool) {
 // CheckWithLimits is like [Index.Check], for a caller that gives some known names less weight. If namespace is set, it
 // includes the matches of [Index.CheckNamespace]. maxLevel returns the highest level that a match with a known name may
 // have, or "" to drop the match. It is applied before the result is truncated, so those names cannot displace others.
-func (x *Index) CheckWeighed(name string, namespace bool, maxLevel func(known string) Level) []Match {
+func (x *Index) CheckWithLimits(name string, namespace bool, maxLevel func(known string) Level) []Match {
 	hits := x.nameHits(name, (*lexicon).candidates)
 	if ns, _, found := strings.Cut(name, "/"); found && namespace {
 		hits = append(hits, x.namespaceHits(ns, (*lexicon).candidates)...)

@@ -77,7 +77,7 @@ func TestIndexAgreesWithPlainComparison(t *testing.T) {
 		}
 		var x Index
 		var w Words
-		var sketches Sketches
+		var sketches EncodedWords
 		for range 8 {
 			x.Add(ns() + "/" + word())
 			known := word()
@@ -97,8 +97,8 @@ func TestIndexAgreesWithPlainComparison(t *testing.T) {
 				[][]Match{x.Check(name), x.CheckNamespace(space), w.Check(product)}); diff != "" {
 				t.Fatalf("%+q (-plain +index):\n%s", name, diff)
 			}
-			sieve := NewSieve([]string{word(), product})
-			if sieve.Sift(sketches); !slices.Equal(sieve.Check(product), plain[2]) {
+			sieve := NewFilter([]string{word(), product})
+			if sieve.AddSimilar(sketches); !slices.Equal(sieve.Check(product), plain[2]) {
 				t.Fatalf("%+q: the sieve gives %v, want %v", product, sieve.Check(product), plain[2])
 			}
 		}

@@ -155,10 +155,10 @@ func (w *Words) check(word string, find search) []Match {
 
 // EncodedWords is a compact list of words with their search keys, for a set that is too large for a [Words] in memory.
 // The bytes may be kept in a file, but are valid only in the process that made them.
-type Sketches []byte
+type EncodedWords []byte
 
 // Append adds a word: its alphabet, the number of its keys, the keys, its length and its bytes.
-func (s Sketches) Append(word string) Sketches {
+func (s EncodedWords) Append(word string) EncodedWords {
 	p := newProbe(lowerASCII(word))
 	keys := p.indexKeys()
 	s = append(binary.LittleEndian.AppendUint32(s, alphabet(p.coreRunes)), byte(len(keys)))
@@ -170,7 +170,7 @@ func (s Sketches) Append(word string) Sketches {
 
 // A Filter keeps only those encoded words that resemble one of a few given words. For the given words, its
 // [Words.Check] then returns the same result as if it held every word.
-type Sieve struct {
+type Filter struct {
 	Words
 	wanted map[uint32][]wantedQuery
 	// hints has a bit set for each wanted key, which avoids the map lookup for most other keys.
@@ -183,8 +183,8 @@ type wantedQuery struct {
 }
 
 // NewFilter returns a filter for the words that are about to be checked.
-func NewSieve(words []string) *Sieve {
-	s := &Sieve{wanted: map[uint32][]wantedQuery{}}
+func NewFilter(words []string) *Filter {
+	s := &Filter{wanted: map[uint32][]wantedQuery{}}
 	for _, word := range words {
 		p := newProbe(lowerASCII(word))
 		for _, q := range p.queries() {
@@ -196,13 +196,13 @@ func NewSieve(words []string) *Sieve {
 	return s
 }
 
-func (s *Sieve) hint(key uint32) (at *uint64, bit uint64) {
+func (s *Filter) hint(key uint32) (at *uint64, bit uint64) {
 	key = scramble(key) >> 14
 	return &s.hints[key/64], 1 << (key % 64)
 }
 
 // AddSimilar adds each encoded word that resembles one of the filter's words. The input must not end inside an entry.
-func (s *Sieve) Sift(encoded Sketches) {
+func (s *Filter) AddSimilar(encoded EncodedWords) {
 	for len(encoded) > 0 {
 		letters, keys := binary.LittleEndian.Uint32(encoded), encoded[5:5+4*int(encoded[4])]
 		size, n := binary.Uvarint(encoded[5+len(keys):])
@@ -214,7 +214,7 @@ func (s *Sieve) Sift(encoded Sketches) {
 	}
 }
 
-func (s *Sieve) wants(word []byte, letters uint32, keys []byte) bool {
+func (s *Filter) wants(word []byte, letters uint32, keys []byte) bool {
 	var known *probe
 	for ; len(keys) > 0; keys = keys[4:] {
 		key := binary.LittleEndian.Uint32(keys)

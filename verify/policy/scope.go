@@ -107,7 +107,7 @@ func (s scope) covers(r reading) bool {
 }
 
 // UnmatchedNames describes each server, tool or prompt pattern in the file that matches none of the known calls.
-func (p *Policy) Strays(known []Call) (unmatched []string) {
+func (p *Policy) UnmatchedNames(known []Call) (unmatched []string) {
 	if p == nil {
 		return nil
 	}

@@ -1,4 +1,4 @@
-// Package body has the request and answer bodies that only the HTTP layer knows.
+// Package body defines the request and response bodies that only the HTTP layer uses.
 package body
 
 import (
@@ -30,7 +30,7 @@ type Token struct {
 	ID string `json:"id"`
 }
 
-// Page says where a rescan goes on.
+// Page says where a rescan continues.
 type Page struct {
 	After int64 `json:"after"`
 }

@@ -19,11 +19,11 @@ const defaultGroupsClaim = "groups"
 // A Person is what a verified token says about its holder.
 type Person struct {
 	Subject string
-	// Name has A to Z in lower case. It is empty if the token has no name that can be trusted.
+	// Name has A to Z converted to lower case. It is empty if the token has no name that can be trusted.
 	Name   string
 	Groups []string
-	// GroupsError is set if the token leaves its groups out, or has them in a form that cannot be read.
-	// The person may then be in any group, so this must not be taken for being in none.
+	// GroupsError is set if the token omits its groups or has them in an unreadable form. The person may then be in any
+	// group, so this must not be treated as being in none.
 	GroupsError error
 }
 
@@ -56,7 +56,7 @@ func (c claims) isTrue(name string) bool {
 }
 
 func (c claims) groups(claim string) ([]string, error) {
-	if c.leavesOut(claim) {
+	if c.omits(claim) {
 		return nil, fmt.Errorf("the token says that its claim %q was left out, which happens to a member of many "+
 			"groups; have the issuer send only this application's groups, or name a claim such as roles with "+
 			"oidc-groups-claim", claim)
@@ -85,9 +85,9 @@ func looksLikeList(text string) bool {
 	return strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]")
 }
 
-// leavesOut reports whether the token says that a claim's value is kept elsewhere. OpenID Connect has _claim_names
+// omits reports whether the token says that a claim's value is kept elsewhere. OpenID Connect has _claim_names
 // for that. Entra ID also uses hasgroups and groups:src1.
-func (c claims) leavesOut(claim string) bool {
+func (c claims) omits(claim string) bool {
 	var elsewhere claims
 	if names, ok := c["_claim_names"]; ok && json.Unmarshal(names, &elsewhere) != nil {
 		return true

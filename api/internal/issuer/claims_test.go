@@ -8,8 +8,9 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-func TestNoLetterBecomesAnotherPersons(t *testing.T) {
-	for name, want := range map[string]string{"Kim@Acme.example": "kim@acme.example", "\u212aim": "\u212aim", "K\u0130M": "k\u0130m"} {
+func TestLowerCaseDoesNotMergeDifferentNames(t *testing.T) {
+	for name, want := range map[string]string{"Kim@Acme.example": "kim@acme.example", "\u212aim": "\u212aim",
+		"K\u0130M": "k\u0130m"} {
 		if got := lowerName(name); got != want {
 			t.Errorf("%q becomes %q, want %q", name, got, want)
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
-// An Attempt is one browser's sign-in. State ties the answer to that browser, Verifier the code
-// and Nonce the token.
+// An Attempt is one browser's sign-in. State ties the issuer's response to that browser, Verifier ties the code to it,
+// and Nonce ties the token to it.
 type Attempt struct {
 	State, Verifier, Nonce string
 }
@@ -31,11 +31,12 @@ func (i *Issuer) endpoint(ctx context.Context) (oauth2.Endpoint, error) {
 		return known.Endpoint, nil
 	}
 	var d document
-	err := i.pace.Wait(ctx)
+	err := i.limiter.Wait(ctx)
 	if err == nil {
 		d, err = discover(ctx, i.url)
 	}
-	if err = cmp.Or(err, d.checkEndpoint("authorization_endpoint", d.Authorize), d.checkEndpoint("token_endpoint", d.Token)); err != nil {
+	if err = cmp.Or(err, d.checkEndpoint("authorization_endpoint", d.Authorize),
+		d.checkEndpoint("token_endpoint", d.Token)); err != nil {
 		return oauth2.Endpoint{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	found := &endpoints{oauth2.Endpoint{AuthURL: d.Authorize, TokenURL: d.Token}, i.now()}
@@ -54,8 +55,9 @@ func (i *Issuer) Start(ctx context.Context, config oauth2.Config) (a Attempt, ad
 	return a, config.AuthCodeURL(a.State, oauth2.S256ChallengeOption(a.Verifier), oidc.Nonce(a.Nonce)), nil
 }
 
-// Finish trades a code for the ID token of that attempt.
-func (i *Issuer) Finish(ctx context.Context, config oauth2.Config, a Attempt, state, code string) (token *oidc.IDToken, err error) {
+// Finish exchanges a code for the ID token of that attempt.
+func (i *Issuer) Finish(ctx context.Context, config oauth2.Config, a Attempt, state, code string) (token *oidc.IDToken,
+	err error) {
 	if a.State == "" || subtle.ConstantTimeCompare([]byte(state), []byte(a.State)) != 1 {
 		return nil, errors.New("it was not started in this browser")
 	}

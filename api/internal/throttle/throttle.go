@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// Addresses share a bucket at random, one pair in this many. In exchange nothing is ever
-	// evicted, so no number of addresses can reset another's count.
+	// Callers are hashed into this many buckets, so two callers rarely share one. No bucket is ever evicted, so an
+	// attacker with many addresses cannot reset a count.
 	buckets = 1 << 16
 	// One subscriber commonly holds a whole IPv6 network of this size.
 	subscriberBits = 64
@@ -20,11 +20,12 @@ const (
 type Limiter struct {
 	seed  maphash.Seed
 	start time.Time
-	// cost is the time in which a bucket regains one call, and credit what a full one holds.
+	// cost is the time that a bucket needs to regain one call. credit is that time for a whole burst.
 	cost, credit time.Duration
 
+	// mu guards full.
 	mu sync.Mutex
-	// full says when each bucket is full again, counted from start.
+	// full holds the time, measured from start, at which each bucket will be full again.
 	full [buckets]time.Duration
 }
 
@@ -34,8 +35,8 @@ func New(burst, perSecond int, now time.Time) *Limiter {
 	return &Limiter{seed: maphash.MakeSeed(), start: now, cost: cost, credit: cost * time.Duration(burst)}
 }
 
-// Take counts a call from HOST:PORT and returns 0, or else counts nothing and returns how long to wait.
-// All that is not an IP address counts as one caller.
+// Take counts a call from HOST:PORT and returns 0. If the caller is over the limit, it counts nothing and returns how
+// long to wait. All callers without an IP address count as one.
 func (l *Limiter) Take(remote string, now time.Time) time.Duration {
 	peer, _ := netip.ParseAddrPort(remote)
 	caller := peer.Addr().Unmap()
@@ -55,4 +56,22 @@ func (l *Limiter) take(hash uint64, now time.Time) time.Duration {
 	}
 	*full = next
 	return 0
+}
+
+// Every returns a limiter that allows a burst of calls, and refills at that many calls in each period.
+func Every(calls int, period time.Duration, now time.Time) *Limiter {
+	cost := max(1, period/time.Duration(calls))
+	return &Limiter{seed: maphash.MakeSeed(), start: now, cost: cost, credit: cost * time.Duration(calls)}
+}
+
+// TakeKey is [Limiter.Take] for a caller that is identified by a name.
+func (l *Limiter) TakeKey(key string, now time.Time) time.Duration {
+	return l.take(maphash.String(l.seed, key), now)
+}
+
+// Refund undoes a [Limiter.TakeKey] that returned 0.
+func (l *Limiter) Refund(key string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.full[maphash.String(l.seed, key)%buckets] -= l.cost
 }

@@ -1,0 +1,270 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/klauspost/compress/gzip"
+	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+// These error codes are used only by the HTTP layer.
+const (
+	forbidden   model.Code = "forbidden"
+	tooLarge    model.Code = "too-large"
+	rateLimited model.Code = "rate-limited"
+	unavailable model.Code = "unavailable"
+	// unsupported is only for the MCP Registry API.
+	unsupported model.Code = "unsupported"
+)
+
+// statuses lists the codes whose status is not 403.
+var statuses = map[model.Code]int{
+	model.Invalid:         http.StatusBadRequest,
+	model.BadManifest:     http.StatusBadRequest,
+	model.Unauthenticated: http.StatusUnauthorized,
+	model.QueueFull:       http.StatusConflict,
+	model.NotFound:        http.StatusNotFound,
+	model.Conflict:        http.StatusConflict,
+	model.NeedsWaiver:     http.StatusConflict,
+	tooLarge:              http.StatusRequestEntityTooLarge,
+	rateLimited:           http.StatusTooManyRequests,
+	unsupported:           http.StatusNotImplemented,
+	model.Corrupt:         http.StatusInternalServerError,
+	model.DiskFull:        http.StatusInsufficientStorage,
+	unavailable:           http.StatusServiceUnavailable,
+}
+
+// HTTPStatus returns the HTTP status for a refusal's code.
+func HTTPStatus(code model.Code) int { return cmp.Or(statuses[code], http.StatusForbidden) }
+
+func refuse(code model.Code, format string, args ...any) error {
+	return &model.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// fail sends a refusal to the client. Any other error may contain paths or host names, so it is only logged.
+func (s *server) fail(err error, c echo.Context) {
+	refusal := &model.Error{
+		Code: unavailable, Message: "the registry's database or storage has failed; its log has the cause",
+	}
+	isRefusal := errors.As(err, &refusal)
+	answer := endpoint.Error{Status: HTTPStatus(refusal.Code), Code: string(refusal.Code), Message: refusal.Message}
+	if routing, ok := errors.AsType[*echo.HTTPError](err); ok && !isRefusal {
+		answer.Status, answer.Code = routing.Code, string(model.NotFound)
+		answer.Message = "there is no such route; /api/v1/openapi.yaml lists them"
+	}
+	if answer.Status >= http.StatusInternalServerError && answer.Status != http.StatusNotImplemented &&
+		c.Request().Context().Err() == nil {
+		s.options.Log.Error("request failed", "id", c.Response().Header().Get(echo.HeaderXRequestID), "route", c.Path(),
+			"error", err)
+	}
+	c.Response().Header().Set(codeHeader, answer.Code)
+	if answer.Status == http.StatusUnauthorized {
+		c.Response().Header().Set(echo.HeaderWWWAuthenticate, "Bearer")
+	}
+	if !c.Response().Committed {
+		_ = send(c, answer.Status, answer)
+	}
+}
+
+func send[T any](c echo.Context, status int, value T) error {
+	data, err := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	if status == http.StatusOK && c.Request().Method == http.MethodGet {
+		return sendBytes(c, echo.MIMEApplicationJSON, data)
+	}
+	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
+	c.Response().Header().Set(echo.HeaderContentLength, strconv.Itoa(len(data)))
+	return c.JSONBlob(status, data)
+}
+
+// get turns a function that reads query parameters into a handler.
+func get[T any](f func(context.Context, query) (T, error)) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		answer, err := f(c.Request().Context(), query{c})
+		if err != nil {
+			return err
+		}
+		return send(c, http.StatusOK, answer)
+	}
+}
+
+// A bodyLimit is the largest size of a request body, with the message for a larger one.
+type bodyLimit struct {
+	bytes   int64
+	message string
+}
+
+var smallBody = bodyLimit{64 << 10, "the request is larger than the limit of 64 KiB"}
+
+// post turns a function that takes a JSON body into a handler. The actor is empty on a route that needs no token.
+func post[B, T any](limit bodyLimit, f func(context.Context, model.Actor, B) (T, error)) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		req := c.Request()
+		if req.ContentLength > limit.bytes {
+			return &model.Error{Code: tooLarge, Message: limit.message}
+		}
+		data, err := io.ReadAll(io.LimitReader(req.Body, limit.bytes+1))
+		if int64(len(data)) > limit.bytes {
+			return &model.Error{Code: tooLarge, Message: limit.message}
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = errors.New("it did not arrive in time (read-timeout)")
+		}
+		var body B
+		if err == nil {
+			err = strictjson.Decode(data, &body)
+		}
+		if err != nil {
+			return refuse(model.Invalid, "the request's body: %v", err)
+		}
+		answer, err := f(req.Context(), callerOf(c).actor, body)
+		if err != nil {
+			return err
+		}
+		return send(c, http.StatusOK, answer)
+	}
+}
+
+// A query reads a request's parameters. An absent parameter leaves its target unchanged.
+type query struct{ c echo.Context }
+
+func (q query) text(name string, into encoding.TextUnmarshaler) error {
+	if value := q.c.QueryParam(name); value != "" {
+		if err := into.UnmarshalText([]byte(value)); err != nil {
+			return refuse(model.Invalid, "%s: %v", name, err)
+		}
+	}
+	return nil
+}
+
+func (q query) number(name string, into *int64) error {
+	if value := q.c.QueryParam(name); value != "" {
+		n, err := strconv.ParseUint(value, 10, 53)
+		if err != nil {
+			return refuse(model.Invalid, "%s: %.40q is not a whole number", name, value)
+		}
+		*into = int64(n)
+	}
+	return nil
+}
+
+const (
+	// revalidated lets a cache store a response, but makes it ask before each use, so that it cannot hide a withdrawal.
+	revalidated = "no-cache"
+	// immutable allows only the client's own cache. A shared cache would give the bytes to others after a withdrawal.
+	immutable = "private, max-age=31536000, immutable"
+
+	// minCompressed is about where compression starts to save a packet.
+	minCompressed = 2 << 10
+)
+
+// notModified sets the caching headers of a successful read, and reports whether the client already has that entity
+// tag.
+func notModified(c echo.Context, etag, caching string) bool {
+	asked, header := c.Request().Header, c.Response().Header()
+	if caching == revalidated && len(asked[echo.HeaderAuthorization]) > 0 {
+		caching = "private, " + revalidated
+	}
+	header[echo.HeaderCacheControl], header["Etag"] = []string{caching}, []string{etag}
+	for _, line := range asked["If-None-Match"] {
+		for cached := range strings.SplitSeq(line, ",") {
+			cached = strings.TrimSpace(cached)
+			if cached == "*" || strings.TrimPrefix(cached, "W/") == strings.TrimPrefix(etag, "W/") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// sendCacheable sends the response to a read. It calls body only if the client does not have it already. The entity tag
+// is weak, because it covers both the plain and the gzipped form.
+func sendCacheable(c echo.Context, contentType, tag string, size int, body func(gzipped bool) ([]byte, error)) error {
+	header := c.Response().Header()
+	if size >= minCompressed {
+		header[echo.HeaderVary] = append(header[echo.HeaderVary], echo.HeaderAcceptEncoding)
+	}
+	if notModified(c, `W/"`+tag+`"`, revalidated) {
+		return c.NoContent(http.StatusNotModified)
+	}
+	gzipped := size >= minCompressed && acceptsGzip(c.Request())
+	data, err := body(gzipped)
+	if err != nil {
+		header.Del("Etag")
+		return err
+	}
+	if gzipped {
+		header.Set(echo.HeaderContentEncoding, "gzip")
+	}
+	header[echo.HeaderContentLength] = []string{strconv.Itoa(len(data))}
+	return c.Blob(http.StatusOK, contentType, data)
+}
+
+// sendBytes is [sendCacheable] for a body that is already in memory.
+func sendBytes(c echo.Context, contentType string, data []byte) error {
+	sum := sha256.Sum256(data)
+	tag := base64.RawURLEncoding.EncodeToString(sum[:24])
+	return sendCacheable(c, contentType, tag, len(data), func(gzipped bool) ([]byte, error) {
+		if gzipped {
+			return compress(data), nil
+		}
+		return data, nil
+	})
+}
+
+func acceptsGzip(r *http.Request) (accepts bool) {
+	for _, line := range r.Header[echo.HeaderAcceptEncoding] {
+		for item := range strings.SplitSeq(strings.ToLower(line), ",") {
+			coding, weight, hasWeight := strings.Cut(item, ";")
+			wanted := true
+			if hasWeight {
+				q, _ := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(weight), "q="), 64)
+				wanted = q > 0
+			}
+			switch strings.TrimSpace(coding) {
+			case "gzip", "x-gzip":
+				return wanted
+			case "*":
+				accepts = wanted
+			}
+		}
+	}
+	return accepts
+}
+
+var gzipWriters = sync.Pool{New: func() any {
+	w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
+	return w
+}}
+
+func compress(plain []byte) []byte {
+	w, out := gzipWriters.Get().(*gzip.Writer), bytes.NewBuffer(make([]byte, 0, len(plain)/3))
+	defer gzipWriters.Put(w)
+	// Writing to memory cannot fail.
+	w.Reset(out)
+	_, _ = w.Write(plain)
+	_ = w.Close()
+	return out.Bytes()
+}

@@ -1,0 +1,242 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"embed"
+	"encoding"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/assay-mcp/assay/api"
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/web/internal/paint"
+)
+
+const (
+	maxFormBytes            = 64 << 10
+	forbidden    model.Code = "forbidden"
+)
+
+func refuse(code model.Code, format string, args ...any) error {
+	return &model.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func refused(err error, code model.Code) bool {
+	var refusal *model.Error
+	return errors.As(err, &refusal) && refusal.Code == code
+}
+
+// A request is one HTTP request with its session.
+type request struct {
+	console *Console
+	w       http.ResponseWriter
+	r       *http.Request
+	ctx     context.Context
+	// session is zero for an anonymous visitor.
+	session model.Session
+	// form is the query of a GET, and only the body of a POST.
+	form url.Values
+}
+
+func (req *request) may(role model.Role) bool { return req.session.Role.Includes(role) }
+
+// authorize reads the form and the session, and checks that the visitor has the needed role.
+func (req *request) authorize(need model.Role) (err error) {
+	posted := req.r.Method == http.MethodPost
+	req.form = req.r.URL.Query()
+	if posted {
+		// This check also protects the sign-in form, which has no session to tie a CSRF token to.
+		if new(http.CrossOriginProtection).Check(req.r) != nil {
+			return refuse(forbidden, "this form was sent from another site")
+		}
+		req.r.Body = http.MaxBytesReader(req.w, req.r.Body, maxFormBytes)
+		if req.r.ParseForm() != nil {
+			return refuse(model.Invalid, "the form is malformed, or larger than the limit of 64 KiB")
+		}
+		req.form = req.r.PostForm
+	}
+	if secret := req.cookie(sessionCookie); secret != "" && !strings.HasPrefix(req.r.URL.Path, "/static/") {
+		if req.session, err = req.console.store.Session(req.ctx, secret); err != nil &&
+			!refused(err, model.Unauthenticated) {
+			return err
+		}
+	}
+	if need == open && req.console.options.API.Private {
+		need = model.Reader
+	}
+	switch {
+	case need == anyone || need == open:
+		return nil
+	case req.session.Actor == "":
+		return errSignIn
+	case !req.may(need):
+		return refuse(forbidden, "this needs the role %s, and yours is %s", need, req.session.Role)
+	case posted && !hmac.Equal([]byte(req.form.Get("csrf")), []byte(req.csrf())):
+		return refuse(forbidden, "this form is from another sign-in; load its page again")
+	}
+	return nil
+}
+
+func (req *request) csrf() string {
+	mac := hmac.New(sha256.New, req.console.store.Key("forms"))
+	mac.Write([]byte(req.session.Secret))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// text parses a field of the form. It leaves its target unchanged if the field is empty.
+func (req *request) text(field string, into encoding.TextUnmarshaler) error {
+	if value := strings.TrimSpace(req.form.Get(field)); value != "" {
+		if err := into.UnmarshalText([]byte(value)); err != nil {
+			return refuse(model.Invalid, "%v", err)
+		}
+	}
+	return nil
+}
+
+// number reads a position in a list. A malformed value means the start of the list.
+func (req *request) number(field string) int64 {
+	n, err := strconv.ParseUint(req.form.Get(field), 10, 31)
+	if err != nil {
+		return 0
+	}
+	return int64(n)
+}
+
+func (req *request) ref() (ref manifest.Ref, err error) {
+	if err = errors.Join(req.text("name", &ref.Name), req.text("version", &ref.Version)); err == nil && ref.Name == "" {
+		err = refuse(model.Invalid, "a server's name is required")
+	}
+	return ref, err
+}
+
+// with returns this page's address, with one field replaced.
+func (req *request) with(field, value string) string {
+	query := req.r.URL.Query()
+	query.Set(field, value)
+	return req.r.URL.Path + "?" + query.Encode()
+}
+
+func (req *request) redirect(to string) error {
+	http.Redirect(req.w, req.r, to, http.StatusSeeOther)
+	return nil
+}
+
+func address(path string, ref manifest.Ref) string {
+	return path + "?" + url.Values{"name": {string(ref.Name)}, "version": {string(ref.Version)}}.Encode()
+}
+
+//go:embed pages static
+var files embed.FS
+
+// pages is parsed on first use, so that client commands do not pay for it at startup.
+var pages = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"text":    paint.Text,
+		"address": address,
+		"sum":     manifest.Sum,
+		"when":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") },
+		"ops":     func() []diff.Op { return []diff.Op{diff.Added, diff.Changed, diff.Removed} },
+		"product": func(n manifest.Name) string { return string(n[len(n.Namespace())+1:]) },
+		"space":   func(n manifest.Name) string { return string(n[:len(n.Namespace())+1]) },
+		"reasons": func(s string) []string { return strings.Split(s, "; ") },
+		"count": func(n int, noun string) string {
+			if n != 1 {
+				noun += "s"
+			}
+			return strconv.Itoa(n) + " " + noun
+		},
+	}).ParseFS(files, "pages/*.html"))
+})
+
+func asset(req *request) error {
+	http.ServeFileFS(req.w, req.r, files, req.r.URL.Path)
+	return nil
+}
+
+// A frame holds the data that every page needs.
+type frame struct {
+	Title, Section          string
+	Origin                  ledger.Origin
+	Actor, CSRF, Here       string
+	Role                    model.Role
+	Reader, Reviewer, Admin bool
+	// Closed means that the visitor must sign in before seeing anything.
+	Closed bool
+}
+
+func (req *request) frame(section, title string) frame {
+	f := frame{
+		Title: title, Section: section, Origin: req.console.registry.Anchor().Origin, Actor: string(req.session.Actor),
+		Role: req.session.Role, Here: "/",
+		Reader: req.may(model.Reader), Reviewer: req.may(model.Reviewer), Admin: req.may(model.Admin),
+	}
+	f.Closed = req.console.options.API.Private && !f.Reader
+	if f.Reader {
+		f.CSRF = req.csrf()
+	}
+	if req.r.Method != http.MethodPost {
+		f.Here = req.console.localURL(req.r.URL.RequestURI())
+	}
+	return f
+}
+
+// show renders the whole page before sending any of it, because a partial review page could hide a change.
+func show[T any](req *request, status int, name string, page T) error {
+	var out bytes.Buffer
+	if err := pages().ExecuteTemplate(&out, name+".html", page); err != nil {
+		return err
+	}
+	req.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	req.w.Header().Set("Content-Length", strconv.Itoa(out.Len()))
+	req.w.WriteHeader(status)
+	_, _ = out.WriteTo(req.w)
+	return nil
+}
+
+var errSignIn = errors.New("this needs a sign-in")
+
+// fail shows a refusal to the visitor. Any other error may contain paths or host names, so it is only logged.
+func (req *request) fail(err error) {
+	if errors.Is(err, errSignIn) {
+		query := url.Values{"next": {req.frame("", "").Here}}
+		if from, err := url.Parse(req.r.Referer()); err == nil && req.r.Method == http.MethodPost &&
+			req.r.URL.Path != "/sign-out" {
+			// Someone who has just submitted a revocation must be told that it was not recorded.
+			query = url.Values{"next": {req.console.localURL(from.RequestURI())}, "unsent": {"1"}}
+		}
+		_ = req.redirect("/sign-in?" + query.Encode())
+		return
+	}
+	status := http.StatusServiceUnavailable
+	message := "the registry's database, storage or sign-in service has failed; its log has the cause"
+	var refusal *model.Error
+	if errors.As(err, &refusal) {
+		status, message = api.HTTPStatus(refusal.Code), refusal.Message
+	}
+	if status >= http.StatusInternalServerError && req.ctx.Err() == nil {
+		req.console.options.API.Log.Error("request failed", "route", req.r.URL.Path, "error", err)
+	}
+	page := struct {
+		frame
+		Message string
+		Refused bool
+	}{req.frame("", http.StatusText(status)), message, req.r.Method == http.MethodPost &&
+		status < http.StatusInternalServerError}
+	if show(req, status, "error", page) != nil {
+		http.Error(req.w, message, status)
+	}
+}
