@@ -56,6 +56,9 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
+	if testing.Short() {
+		t.Skip("starts a database")
+	}
 	f := &fixture{T: t, doc: specification(t), tokens: map[access]string{}, succeeded: map[string]bool{}}
 	f.registry = must(registry.Open(t.Context(),
 		registry.Options{Dir: t.TempDir(), Limits: manifest.Limits{Bytes: 10000}}))

@@ -17,8 +17,8 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A shop is a registry with one publisher, seen through the MCP Registry API.
-type shop struct {
+// A catalogFixture is a registry with one publisher, seen through the MCP Registry API.
+type catalogFixture struct {
 	*testing.T
 	dir      string
 	registry *registry.Registry
@@ -26,8 +26,11 @@ type shop struct {
 	key      *signing.Key
 }
 
-func newShop(t *testing.T, namespaces ...ledger.Namespace) *shop {
-	s := &shop{T: t, dir: t.TempDir(), key: must(signing.GenerateKey())}
+func newCatalogFixture(t *testing.T, namespaces ...ledger.Namespace) *catalogFixture {
+	if testing.Short() {
+		t.Skip("starts a database")
+	}
+	s := &catalogFixture{T: t, dir: t.TempDir(), key: must(signing.GenerateKey())}
 	s.registry = must(registry.Open(t.Context(), registry.Options{Dir: s.dir}))
 	t.Cleanup(func() { _ = s.registry.Close() })
 	s.handler = New(s.registry, Options{})
@@ -35,35 +38,35 @@ func newShop(t *testing.T, namespaces ...ledger.Namespace) *shop {
 	return s
 }
 
-func (s *shop) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
+func (s *catalogFixture) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
 	must(s.registry.AddPublisher(s.Context(), "test",
 		model.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
 }
 
-func (s *shop) push(document []byte) model.Release {
+func (s *catalogFixture) push(document []byte) model.Release {
 	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))},
 		manifest.Limits{})).Bytes()
 	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
 }
 
 // submit leaves a release pending: its title differs from that of every other version.
-func (s *shop) submit(ref string) model.Release {
+func (s *catalogFixture) submit(ref string) model.Release {
 	name, version, _ := strings.Cut(ref, "@")
 	return s.push(fmt.Appendf(nil, `{"name":%q,"version":%q,"title":%[2]q}`, name, version))
 }
 
-func (s *shop) approve(release model.Release) model.Release {
+func (s *catalogFixture) approve(release model.Release) model.Release {
 	return must(s.registry.Approve(s.Context(), "test",
 		model.ApprovalRequest{Ref: release.Ref, Waive: "test data"})).Release
 }
 
-func (s *shop) release(refs ...string) {
+func (s *catalogFixture) release(refs ...string) {
 	for _, ref := range refs {
 		s.approve(s.submit(ref))
 	}
 }
 
-func (s *shop) rule(action ledger.Action, ref string) {
+func (s *catalogFixture) rule(action ledger.Action, ref string) {
 	must(s.registry.Rule(s.Context(), "test", action,
 		model.Decision{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
 }
@@ -98,7 +101,7 @@ func (r serverRecord) String() string {
 	return strings.TrimSuffix(strings.TrimPrefix(ref.String(), "com.acme/")+mark+":"+r.Meta.Official.Status, ":active")
 }
 
-func fetch[T any](s *shop, target string) (answer T) {
+func fetch[T any](s *catalogFixture, target string) (answer T) {
 	s.Helper()
 	got := try(s.handler, "GET", target, "", "")
 	if err := json.Unmarshal(got.Body.Bytes(), &answer, json.RejectUnknownMembers(true)); err != nil ||
@@ -109,7 +112,7 @@ func fetch[T any](s *shop, target string) (answer T) {
 }
 
 // lists requires that a page has those records, and returns its cursor.
-func (s *shop) lists(target, want string) string {
+func (s *catalogFixture) lists(target, want string) string {
 	s.Helper()
 	list := fetch[serverList](s, target)
 	if got := fmt.Sprint(list.Servers); got != "["+want+"]" || list.Servers == nil || list.Metadata == nil ||
@@ -119,7 +122,7 @@ func (s *shop) lists(target, want string) string {
 	return list.Metadata.Next
 }
 
-func (s *shop) gives(target, want string) serverRecord {
+func (s *catalogFixture) gives(target, want string) serverRecord {
 	s.Helper()
 	record := fetch[serverRecord](s, target)
 	if record.String() != want {
@@ -128,7 +131,7 @@ func (s *shop) gives(target, want string) serverRecord {
 	return record
 }
 
-func (s *shop) refuses(target string, status int, want string) {
+func (s *catalogFixture) refuses(target string, status int, want string) {
 	s.Helper()
 	var answer struct {
 		Error string `json:"error"`

@@ -15,12 +15,12 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-func (s *shop) database() string {
+func (s *catalogFixture) database() string {
 	return "service=assay servicefile='" + filepath.ToSlash(filepath.Join(s.dir, "postgres", "pg_service.conf")) + "'"
 }
 
 // tamper changes the database, and has a replica that starts afterwards answer.
-func (s *shop) tamper(statement string) {
+func (s *catalogFixture) tamper(statement string) {
 	conn := must(pgx.Connect(s.Context(), s.database()))
 	defer conn.Close(s.Context())
 	if must(conn.Exec(s.Context(), statement)).RowsAffected() == 0 {
@@ -30,14 +30,14 @@ func (s *shop) tamper(statement string) {
 }
 
 // useReplica has a replica answer that starts now.
-func (s *shop) useReplica() {
+func (s *catalogFixture) useReplica() {
 	other := must(registry.Open(s.Context(), registry.Options{Dir: s.dir, DatabaseURL: s.database()}))
 	s.Cleanup(func() { _ = other.Close() })
 	s.handler = New(other, Options{})
 }
 
 func TestCatalogDoesNotTrustDatabaseRows(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/notes@1", "com.acme/notes@2")
 	s.submit("com.acme/notes@3")
 	s.rule(ledger.ReleaseRevoke, "com.acme/notes@2")
@@ -61,7 +61,7 @@ func TestCatalogDoesNotTrustDatabaseRows(t *testing.T) {
 }
 
 func TestCatalogWithDamagedBlobs(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/mail@1")
 	var blobs []string
 	for _, ref := range []string{"com.acme/notes@1", "com.acme/notes@2"} {
@@ -77,14 +77,14 @@ func TestCatalogWithDamagedBlobs(t *testing.T) {
 }
 
 func TestCatalogWithoutItsDatabase(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	must(s, s.registry.Close())
 	// A 4xx would tell VS Code that the server is absent.
 	s.refuses(notesVersions, 503, "has failed")
 }
 
 func TestCatalogShowsItsOwnDecisionsAtOnce(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/notes@1")
 	// These readers look at the ledger while each decision is still on its way.
 	var readers sync.WaitGroup
@@ -107,7 +107,7 @@ func TestCatalogShowsItsOwnDecisionsAtOnce(t *testing.T) {
 }
 
 func TestCatalogFollowsAnotherReplica(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/notes@1")
 	s.useReplica()
 	s.gives(notesVersions+"/1", "notes@1*")

@@ -28,7 +28,7 @@ import (
 const notesVersions = "/v0.1/servers/com.acme%2Fnotes/versions"
 
 func TestCatalogListsOnlyWhatIsApproved(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.lists("/v0.1/servers?limit=1", "")
 	s.release("com.acme/notes@1.10.0", "com.acme/notes@1.9.0")
 	for _, version := range []string{"2.0.0", "3.0.0", "4.0.0", "5.0.0"} {
@@ -78,7 +78,7 @@ func TestCatalogListsOnlyWhatIsApproved(t *testing.T) {
 }
 
 func TestCatalogPaths(t *testing.T) {
-	s := newShop(t, "io.github.mixed")
+	s := newCatalogFixture(t, "io.github.mixed")
 	s.release("com.acme/notes@1.0.0+build", "com.acme/notes@a/b%2F", "io.github.MiXed/versions@1", "com.acme/servers@1")
 	for _, prefix := range []string{"/v0.1", ""} {
 		s.gives(prefix+"/servers/com.acme%2Fnotes/versions/1.0.0%2Bbuild", "notes@1.0.0+build*")
@@ -102,7 +102,7 @@ func TestCatalogPaths(t *testing.T) {
 }
 
 func TestCatalogPagingIsStable(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/note-b@1", "com.acme/mail@1", "com.acme/note-c@2", "com.acme/note-c@3", "com.acme/note-d@1")
 	cursor := s.lists("/v0.1/servers?limit=1&version=latest&search=note", "note-b@1*")
 	if !regexp.MustCompile(`^[\w-]+$`).MatchString(cursor) {
@@ -160,7 +160,7 @@ func TestEveryCatalogRouteAgainstEveryRole(t *testing.T) {
 }
 
 func TestTheGuardedCatalogOffersOnlyTheGuard(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.approve(s.push([]byte(`{"name": "com.acme/notes", "version": "1.0.0", "description": "Notes.",
 		"remotes": [{"type": "streamable-http", "url": "https://notes.acme.example/mcp"}],
 		"packages": [{"registryType": "npm", "identifier": "@acme/notes", "version": "1.0.0", "transport": {"type": "stdio"},
@@ -231,7 +231,7 @@ func launchesOf(document []byte) (l launches) {
 
 func TestRealDocumentsAreAcceptedAndServedValid(t *testing.T) {
 	fits, lines := serverSchema(t), corpusFile(t, "server-documents.jsonl")
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	signed, keys := map[manifest.Ref][]byte{}, map[string]*signing.Key{}
 	for document := range bytes.Lines(lines) {
 		ref := launchesOf(document).Ref
@@ -283,7 +283,7 @@ func canonical(value jsontext.Value) jsontext.Value {
 	return value
 }
 
-func (s *shop) ask(target string, header ...string) *httptest.ResponseRecorder {
+func (s *catalogFixture) ask(target string, header ...string) *httptest.ResponseRecorder {
 	r, got := httptest.NewRequest("GET", target, nil), httptest.NewRecorder()
 	for i := 0; i < len(header); i += 2 {
 		r.Header.Set(header[i], header[i+1])
@@ -293,7 +293,7 @@ func (s *shop) ask(target string, header ...string) *httptest.ResponseRecorder {
 }
 
 func TestCachesMustAskAndLearnOfAWithdrawal(t *testing.T) {
-	s := newShop(t)
+	s := newCatalogFixture(t)
 	s.release("com.acme/mail@1", "com.acme/chat@1", "com.acme/files@1")
 	notes := s.approve(s.submit("com.acme/notes@1"))
 	const list, oci = "/v0.1/servers", "/v2/com.acme/notes/"

@@ -37,6 +37,9 @@ type site struct {
 func newSite(t *testing.T) *site { return newSiteWith(t, registry.Options{}) }
 
 func newSiteWith(t *testing.T, o registry.Options) *site {
+	if testing.Short() {
+		t.Skip("starts a database")
+	}
 	t.Parallel()
 	o.Dir = t.TempDir()
 	s := &site{t, must(registry.Open(t.Context(), o)), must(signing.GenerateKey())}
