@@ -14,15 +14,16 @@ import (
 
 func TestDestinations(t *testing.T) {
 	for arguments, want := range map[string]string{
-		`{"a":"say \"x\" \\","b":"https:\/\/one.example","c":"a\u0040two.example","d":"fe80::1","host":["no"],"myHost" : "three"}`: "one.example two.example fe80::1 three",
-		`{"url":"https://User:pw@Files.Example.:8443/a?b=@c"}`:                                                                     "files.example",
-		`{"body":"see (http://a.example), then ftp://b.example\\@c.example/"}`:                                                     "a.example b.example",
-		`{"to":["Ann <ann@one.example>,bob@TWO.example","ann@one.example"]}`:                                                       "one.example two.example",
-		`{"u":"https://a.example/?next=https://b.example"}`:                                                                        "a.example b.example",
-		`{"u":"http://[::ffff:10.0.0.1]:80/","ip":"2001:DB8::1"}`:                                                                  "10.0.0.1 2001:db8::1",
-		`{"smtpHost":"relay.example:25","name":"host","x":"plain"}`:                                                                "relay.example",
-		`{"nested":{"https://key.example":1}}`:                                                                                     "key.example",
-		`{"text":"left-pad@1.3.0 @ann @a.b file:///etc/x main.go a@b", "n":1.5}`:                                                   "",
+		`{"a":"say \"x\" \\","b":"https:\/\/one.example","c":"a\u0040two.example"}`: "one.example two.example",
+		`{"d":"fe80::1","host":["no"],"myHost" : "three"}`:                          "fe80::1 three",
+		`{"url":"https://User:pw@Files.Example.:8443/a?b=@c"}`:                      "files.example",
+		`{"body":"see (http://a.example), then ftp://b.example\\@c.example/"}`:      "a.example b.example",
+		`{"to":["Ann <ann@one.example>,bob@TWO.example","ann@one.example"]}`:        "one.example two.example",
+		`{"u":"https://a.example/?next=https://b.example"}`:                         "a.example b.example",
+		`{"u":"http://[::ffff:10.0.0.1]:80/","ip":"2001:DB8::1"}`:                   "10.0.0.1 2001:db8::1",
+		`{"smtpHost":"relay.example:25","name":"host","x":"plain"}`:                 "relay.example",
+		`{"nested":{"https://key.example":1}}`:                                      "key.example",
+		`{"text":"left-pad@1.3.0 @ann @a.b file:///etc/x main.go a@b", "n":1.5}`:    "",
 		``: "",
 	} {
 		if got := strings.Join(slices.Collect(destinations(jsontext.Value(arguments))), " "); got != want {
@@ -42,7 +43,7 @@ func replay(b *baseline, minute, calls int, call ToolCall) (codes []verify.Code)
 	return codes
 }
 
-func TestVolumeIsHeldAgainstTheToolsOwnBaseline(t *testing.T) {
+func TestVolumeIsComparedWithTheToolsOwnBaseline(t *testing.T) {
 	b := newBaseline()
 	for i, c := range []struct {
 		tool        string
@@ -74,7 +75,8 @@ func TestASequenceIsNewOnceAndNotAtFirst(t *testing.T) {
 func TestABaselineIsBoundedAndKeepsTheRecent(t *testing.T) {
 	b := newBaseline()
 	visit := func(minute, host int) []verify.Code {
-		return replay(b, minute, 1, ToolCall{Tool: "fetch", Previous: fmt.Sprint(host), Arguments: fmt.Appendf(nil, `{"url":"https://h%d.example"}`, host)})
+		arguments := fmt.Appendf(nil, `{"url":"https://h%d.example"}`, host)
+		return replay(b, minute, 1, ToolCall{Tool: "fetch", Previous: fmt.Sprint(host), Arguments: arguments})
 	}
 	for i := range 2 * maxRemembered {
 		visit(i, i)

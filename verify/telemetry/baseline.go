@@ -19,17 +19,22 @@ import (
 const (
 	// maxRemembered bounds each table of a baseline. A full one forgets its older half.
 	maxRemembered = 8192
-	// learningCalls pass before a sequence can be new: at first all of them are.
+	// No sequence is reported during the first learningCalls, because at first every sequence is new.
 	learningCalls = 20
 	// A minute is unusual if it has volumeFactor times a tool's mean, and is above the floor.
-	volumeFactor           = 10
-	callFloor, byteFloor   = 30, 1 << 20
+	volumeFactor         = 10
+	callFloor, byteFloor = 30, 1 << 20
+	// assumedCalls is the mean of a tool that has none yet. meanSpan is the minutes that a mean covers.
 	assumedCalls, meanSpan = 10, 60
 	// maxNamed bounds the destinations in one event.
 	maxNamed = 16
+
+	baselineType     = "application/vnd.assay.baseline.v1+json"
+	maxBaselineBytes = 8 << 20
+	maxKeyBytes      = 1024
 )
 
-// A baseline is what is usual for one server. It holds no argument: a destination is a keyed hash.
+// A baseline describes the usual calls to one server. It holds destinations only as keyed hashes.
 type baseline struct {
 	MediaType string `json:"mediaType"`
 	Calls     int    `json:"calls"`
@@ -59,25 +64,29 @@ func newBaseline() *baseline {
 	}
 }
 
-// learn returns what is unusual about a call, which from then on is known.
+// learn adds a call to the baseline, and returns an event for each way in which it is unusual.
 func (b *baseline) learn(call ToolCall) (found []Event) {
 	now := call.time.Unix()
 	var fresh []string
 	for destination := range destinations(call.Arguments) {
-		if mark := markOf(b.key, destination); remember(b.Destinations, mark, now) {
-			fresh = append(fresh, mark)
+		if hash := keyedHash(b.key, destination); remember(b.Destinations, hash, now) {
+			fresh = append(fresh, hash)
 		}
 	}
 	if len(fresh) > 0 {
-		reason := "the arguments name a destination that no call to this server has named"
+		what := "a destination"
 		if len(fresh) > 1 {
-			reason = fmt.Sprintf("the arguments name %d destinations that no call to this server has named", len(fresh))
+			what = fmt.Sprintf("%d destinations", len(fresh))
 		}
-		found = append(found, Event{Code: anomalyDestination, Reason: reason, Destinations: fresh[:min(len(fresh), maxNamed)]})
+		reason := "the arguments name " + what + " that no call to this server has named"
+		fresh = fresh[:min(len(fresh), maxNamed)]
+		found = append(found, Event{Code: anomalyDestination, Reason: reason, Destinations: fresh})
 	}
 	if call.Previous != "" && call.Previous != call.Tool {
-		if pair := markOf(b.key, call.Previous+"\x00"+call.Tool); remember(b.Sequences, pair, now) && b.Calls >= learningCalls {
-			found = append(found, Event{Code: anomalySequence, Reason: fmt.Sprintf("it has never followed %.200q before", call.Previous)})
+		isNew := remember(b.Sequences, keyedHash(b.key, call.Previous+"\x00"+call.Tool), now)
+		if isNew && b.Calls >= learningCalls {
+			reason := fmt.Sprintf("it has never followed %.200q before", call.Previous)
+			found = append(found, Event{Code: anomalySequence, Reason: reason})
 		}
 	}
 	b.Calls = min(b.Calls+1, learningCalls)
@@ -97,29 +106,30 @@ func (v *volume) limits() (calls, bytes float64) {
 	return max(callFloor, volumeFactor*mean), max(byteFloor, volumeFactor*v.MeanBytes)
 }
 
-// count returns a reason for the one call with which a minute becomes unusual.
+// count adds a call. It returns a reason only for the call that makes its minute unusual.
 func (v *volume) count(minute int64, size int) string {
 	calls, bytes := v.limits()
 	if minute != v.Minute && v.Calls > 0 {
-		// A burst counts only up to the limit, or one would hide the next.
+		// A burst counts only up to the limit, or it would raise the mean and hide the next burst.
 		v.Minutes = min(v.Minutes+1, meanSpan)
 		v.MeanCalls += (min(float64(v.Calls), calls) - v.MeanCalls) / float64(v.Minutes)
 		v.MeanBytes += (min(float64(v.Bytes), bytes) - v.MeanBytes) / float64(v.Minutes)
 		v.Calls, v.Bytes = 0, 0
 		calls, bytes = v.limits()
 	}
-	known := float64(v.Calls) > calls || float64(v.Bytes) > bytes
+	reported := float64(v.Calls) > calls || float64(v.Bytes) > bytes
 	v.Minute, v.Calls, v.Bytes = minute, v.Calls+1, v.Bytes+size
 	switch {
-	case known || float64(v.Calls) <= calls && float64(v.Bytes) <= bytes:
+	case reported || float64(v.Calls) <= calls && float64(v.Bytes) <= bytes:
 		return ""
 	case v.Minutes == 0:
 		return fmt.Sprintf("%d calls with %d bytes of arguments in the tool's first minute of use", v.Calls, v.Bytes)
 	}
-	return fmt.Sprintf("%d calls with %d bytes of arguments in one minute, where %.1f calls with %.0f bytes are usual", v.Calls, v.Bytes, v.MeanCalls, v.MeanBytes)
+	return fmt.Sprintf("%d calls with %d bytes of arguments in one minute, where %.1f calls with %.0f bytes are usual",
+		v.Calls, v.Bytes, v.MeanCalls, v.MeanBytes)
 }
 
-// remember reports whether key is new.
+// remember notes that key was seen, and reports whether it is new.
 func remember(table map[string]int64, key string, now int64) bool {
 	before, known := table[key]
 	if !known {
@@ -133,17 +143,19 @@ func forgetOldest[V any](table map[string]V, seen func(V) int64) {
 	if len(table) < maxRemembered {
 		return
 	}
-	keys := slices.SortedFunc(maps.Keys(table), func(a, b string) int { return cmp.Compare(seen(table[a]), seen(table[b])) })
+	keys := slices.SortedFunc(maps.Keys(table), func(a, b string) int {
+		return cmp.Compare(seen(table[a]), seen(table[b]))
+	})
 	for _, key := range keys[:len(keys)-maxRemembered/2] {
 		delete(table, key)
 	}
 }
 
-// merge takes up what a guard beside this one has learnt.
+// merge adds what another guard of the same server has stored.
 func (b *baseline) merge(other *baseline) {
 	b.Calls = max(b.Calls, other.Calls)
-	for mark, seen := range other.Destinations {
-		remember(b.Destinations, mark, seen)
+	for hash, seen := range other.Destinations {
+		remember(b.Destinations, hash, seen)
 	}
 	for pair, seen := range other.Sequences {
 		remember(b.Sequences, pair, seen)
@@ -156,19 +168,13 @@ func (b *baseline) merge(other *baseline) {
 	forgetOldest(b.Volumes, func(v volume) int64 { return v.Minute })
 }
 
-const (
-	baselineType     = "application/vnd.assay.baseline.v1+json"
-	maxBaselineBytes = 8 << 20
-	maxKeyBytes      = 1024
-)
-
 func baselineFolder(home string) string { return filepath.Join(home, "baselines") }
 
-func readMarkKey(home string) ([]byte, error) {
+func readHashKey(home string) ([]byte, error) {
 	return files.Read(filepath.Join(baselineFolder(home), "key"), maxKeyBytes)
 }
 
-// loadBaseline returns one that can be used, also with an error.
+// loadBaseline always returns a usable baseline. After an error, that is empty.
 func loadBaseline(home string, server manifest.Name) (*baseline, error) {
 	b, folder := newBaseline(), baselineFolder(home)
 	unlock, err := lockBaselines(folder)
@@ -176,7 +182,7 @@ func loadBaseline(home string, server manifest.Name) (*baseline, error) {
 		return b, err
 	}
 	defer unlock()
-	key, err := readMarkKey(home)
+	key, err := readHashKey(home)
 	if errors.Is(err, fs.ErrNotExist) {
 		key = []byte(rand.Text())
 		err = files.WritePrivate(filepath.Join(folder, "key"), key)
@@ -208,7 +214,7 @@ func (b *baseline) mergeStored() error {
 	return nil
 }
 
-// save does nothing for a baseline without the home's key, whose marks no other guard could match.
+// save does nothing for a baseline without the home's key, since no other guard could match its hashes.
 func (b *baseline) save() error {
 	if b.path == "" {
 		return nil

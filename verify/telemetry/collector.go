@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -25,7 +24,7 @@ import (
 )
 
 const (
-	// maxQueued events wait for a collector that is away. The log on disk has them all regardless.
+	// maxQueued bounds the events that wait for an unreachable collector. The event log still has them all.
 	maxQueued, maxBatch = 8192, 512
 	batchWait           = time.Second
 	postWait, closeWait = 10 * time.Second, 2 * time.Second
@@ -34,17 +33,17 @@ const (
 
 // CollectorOptions say where events go.
 type CollectorOptions struct {
-	// URL takes a POST for each batch. For OTLP, one without a path stands for its /v1/logs.
+	// URL receives a POST for each batch. For OTLP, a URL without a path gets /v1/logs.
 	URL string
 	// Format is "otlp", which is the default, or "jsonl".
 	Format string
 	// Header has the credentials.
 	Header http.Header
-	// Notice is told when the collector begins to fail. It may be nil.
+	// Notice is called when the collector begins to fail. It may be nil.
 	Notice func(string)
 }
 
-// A Collector sends events to a service over HTTP, at least once each while there is room.
+// A Collector sends events to a service over HTTP, each at least once unless the queue is full.
 type Collector struct {
 	options CollectorOptions
 	host    string
@@ -56,7 +55,7 @@ type Collector struct {
 	queue   chan Event
 	lost    atomic.Int64
 	failing bool
-	// closing asks for what is queued to go out now, and ctx ends a little later.
+	// closing ends when Close is called, and the queue is then sent at once. ctx ends closeWait later.
 	closing, ctx context.Context
 	close, abort context.CancelFunc
 	done         chan struct{}
@@ -69,7 +68,8 @@ func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
 	u, err := url.Parse(o.URL)
 	switch {
 	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil:
-		return nil, errors.New("a collector's address is an http:// or https:// URL without credentials, such as https://otel.acme.example:4318")
+		return nil, errors.New("a collector's address is an http:// or https:// URL without credentials, " +
+			"such as https://otel.acme.example:4318")
 	case len(o.Header) > 0 && !outbound.IsConfidential(u):
 		return nil, errors.New("a collector's credentials go only over https, or to the loopback interface")
 	}
@@ -77,7 +77,8 @@ func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
 	header := http.Header{}
 	switch cmp.Or(o.Format, "otlp") {
 	case "otlp":
-		if c.encode = encodeOTLP; u.Path == "" || u.Path == "/" {
+		c.encode = encodeOTLP
+		if u.Path == "" || u.Path == "/" {
 			u.Path = "/v1/logs"
 		}
 		header.Set("Content-Type", "application/json")
@@ -100,7 +101,7 @@ func newCollector(o CollectorOptions, wait time.Duration) (*Collector, error) {
 	return c, nil
 }
 
-// Send never waits. An event for which there is no room is counted, and the collector is told the count.
+// Send queues an event and never blocks. If the queue is full, the collector is only told how many were lost.
 func (c *Collector) Send(e Event) {
 	select {
 	case c.queue <- e:
@@ -151,19 +152,23 @@ func (c *Collector) pause(d time.Duration) {
 // deliver reports false if it has given up because the collector is being closed.
 func (c *Collector) deliver(batch []Event) bool {
 	lost := c.lost.Swap(0)
-	notice := batch[0]
-	notice = Event{
-		Time: time.Now().UTC(), Event: EventDropped, Server: notice.Server, Version: notice.Version, Release: notice.Release, Lockfile: notice.Lockfile, PID: pid,
-		Reason: fmt.Sprintf("%d events of this process did not reach the collector, and are only in its event log", lost),
+	events := batch
+	if e := batch[0]; lost > 0 {
+		const reason = "%d events of this process did not reach the collector, and are only in its event log"
+		events = append(events, Event{
+			Time: time.Now().UTC(), Event: EventDropped, Reason: fmt.Sprintf(reason, lost),
+			Server: e.Server, Version: e.Version, Release: e.Release, Lockfile: e.Lockfile, PID: pid,
+		})
 	}
-	body := c.encode(c.host, slices.Concat(batch, []Event{notice}[:min(lost, 1)]))
+	body := c.encode(c.host, events)
 	for backoff := c.wait; ; backoff = min(2*backoff, maxBackoff) {
 		last := c.closing.Err() != nil
 		again, wait, err := c.post(body)
 		if err != nil && !c.failing && c.options.Notice != nil {
 			c.options.Notice(fmt.Sprintf("the collector %v; the event log still has every event", err))
 		}
-		switch c.failing = err != nil; {
+		c.failing = err != nil
+		switch {
 		case err == nil:
 			return true
 		case !again:
@@ -172,7 +177,7 @@ func (c *Collector) deliver(batch []Event) bool {
 		case last:
 			return false
 		}
-		// A fleet that lost its collector at one time must not come back at one time.
+		// The random part keeps many machines from retrying at the same moment.
 		c.pause(max(wait, backoff+rand.N(backoff/2)))
 	}
 }
@@ -194,7 +199,8 @@ func (c *Collector) post(body []byte) (again bool, wait time.Duration, err error
 		return false, 0, nil
 	}
 	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-	again = resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusRequestTimeout
+	again = resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests ||
+		resp.StatusCode == http.StatusRequestTimeout
 	return again, time.Duration(min(seconds, 300)) * time.Second, fmt.Errorf("answered HTTP %d", resp.StatusCode)
 }
 
@@ -226,7 +232,8 @@ const otlpInfo, otlpWarn = 9, 13
 func encodeOTLP(host string, events []Event) []byte {
 	records := make([]otlpRecord, len(events))
 	for i, e := range events {
-		r := otlpRecord{Time: e.Time.UnixNano(), Severity: otlpInfo, Level: "INFO", Name: "assay." + e.Event, Body: otlpValue(mcp.Quote(e.Event))}
+		r := otlpRecord{Time: e.Time.UnixNano(), Severity: otlpInfo, Level: "INFO", Name: "assay." + e.Event}
+		r.Body = otlpValue(mcp.Quote(e.Event))
 		if e.Code != "" || e.Event == EventRefused || e.Sent != nil && !*e.Sent {
 			r.Severity, r.Level = otlpWarn, "WARN"
 		}
@@ -238,9 +245,12 @@ func encodeOTLP(host string, events []Event) []byte {
 		}
 		records[i] = r
 	}
-	resource, _ := json.Marshal([]otlpAttribute{{"service.name", otlpValue(mcp.Quote("assay"))}, {"host.name", otlpValue(mcp.Quote(host))}})
+	resource, _ := json.Marshal([]otlpAttribute{
+		{"service.name", otlpValue(mcp.Quote("assay"))}, {"host.name", otlpValue(mcp.Quote(host))},
+	})
 	logs, _ := json.Marshal(records)
-	return []byte(`{"resourceLogs":[{"resource":{"attributes":` + string(resource) + `},"scopeLogs":[{"scope":{"name":"assay"},"logRecords":` + string(logs) + `}]}]}`)
+	return fmt.Appendf(nil, `{"resourceLogs":[{"resource":{"attributes":%s},`+
+		`"scopeLogs":[{"scope":{"name":"assay"},"logRecords":%s}]}]}`, resource, logs)
 }
 
 // otlpValue returns a member of an event as an AnyValue.

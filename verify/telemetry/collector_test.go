@@ -27,7 +27,8 @@ func collect(t *testing.T, o CollectorOptions, hold <-chan struct{}, statuses ..
 			w.WriteHeader(statuses[n-1])
 			return
 		}
-		taken <- r.URL.Path + " " + r.Header.Get("Content-Type") + " " + r.Header.Get("Authorization") + " " + string(body)
+		taken <- r.URL.Path + " " + r.Header.Get("Content-Type") + " " +
+			r.Header.Get("Authorization") + " " + string(body)
 	}))
 	t.Cleanup(server.Close)
 	o.URL = server.URL + o.URL
@@ -59,10 +60,14 @@ func TestEventsReachAnOTLPCollectorThatFailsAtFirst(t *testing.T) {
 	var notices atomic.Int32
 	o := CollectorOptions{Header: http.Header{"authorization": {"Bearer s3"}}, Notice: func(string) { notices.Add(1) }}
 	c, taken := collect(t, o, nil, http.StatusServiceUnavailable, http.StatusTooManyRequests)
-	c.Send(Event{Time: time.Unix(1, 5), Event: EventCall, Server: "com.acme/notes", PID: 7, Sent: new(false), Destinations: []string{"ab"}})
-	awaitPost(t, taken, `/v1/logs application/json Bearer s3 {"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"assay"}}`,
-		`"logRecords":[{"timeUnixNano":"1000000005","severityNumber":13,`, `{"key":"assay.server","value":{"stringValue":"com.acme/notes"}}`,
-		`{"key":"assay.pid","value":{"intValue":"7"}}`, `{"key":"assay.sent","value":{"boolValue":false}}`, `{"arrayValue":{"values":[{"stringValue":"ab"}]}}`)
+	c.Send(Event{Time: time.Unix(1, 5), Event: EventCall, Server: "com.acme/notes", PID: 7,
+		Sent: new(false), Destinations: []string{"ab"}})
+	awaitPost(t, taken, `/v1/logs application/json Bearer s3 `+
+		`{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"assay"}}`,
+		`"logRecords":[{"timeUnixNano":"1000000005","severityNumber":13,`,
+		`{"key":"assay.server","value":{"stringValue":"com.acme/notes"}}`,
+		`{"key":"assay.pid","value":{"intValue":"7"}}`, `{"key":"assay.sent","value":{"boolValue":false}}`,
+		`{"arrayValue":{"values":[{"stringValue":"ab"}]}}`)
 	if notices.Load() != 1 {
 		t.Errorf("%d notices", notices.Load())
 	}
@@ -71,11 +76,13 @@ func TestEventsReachAnOTLPCollectorThatFailsAtFirst(t *testing.T) {
 func TestARefusedBatchIsCountedAndNoRedirectFollowed(t *testing.T) {
 	t.Parallel()
 	refused := make(chan string, 1)
-	c, taken := collect(t, CollectorOptions{URL: "/in", Format: "jsonl", Notice: func(text string) { refused <- text }}, nil, http.StatusTemporaryRedirect)
+	o := CollectorOptions{URL: "/in", Format: "jsonl", Notice: func(text string) { refused <- text }}
+	c, taken := collect(t, o, nil, http.StatusTemporaryRedirect)
 	c.Send(Event{Event: "first"})
 	awaitPost(t, refused, "HTTP 307")
 	c.Send(Event{Event: "second"})
-	awaitPost(t, taken, "/in application/x-ndjson", `"event":"second"`, `"host":`, "1 events of this process did not reach")
+	awaitPost(t, taken, "/in application/x-ndjson", `"event":"second"`, `"host":`,
+		"1 events of this process did not reach")
 }
 
 func TestAStalledCollectorHoldsUpNothing(t *testing.T) {
@@ -107,7 +114,8 @@ func TestUnsafeCollectorsAreRefused(t *testing.T) {
 		"only over https":     {URL: "http://otel.example", Header: http.Header{"Authorization": {"hunter2"}}},
 		"otlp or jsonl":       {URL: "https://otel.example", Format: "grpc"},
 	} {
-		if _, err := NewCollector(o); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := NewCollector(o)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%+v: %v", o, err)
 		}
 	}

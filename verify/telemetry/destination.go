@@ -25,9 +25,9 @@ import (
 
 const (
 	maxHostBytes = 255
-	// maxDestinations bounds the work on one call. One that has so many is reported for the first.
+	// maxDestinations bounds the work on one call. Only its first destinations are reported.
 	maxDestinations = 1024
-	markBytes       = 8
+	hashBytes       = 8
 )
 
 // destinations finds where a call's arguments point: the hosts of URLs and the domains of mail
@@ -35,12 +35,12 @@ const (
 func destinations(arguments jsontext.Value) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		seen := map[string]bool{"": true}
-		for key, spelled := range spelledStrings(arguments) {
+		for key, raw := range rawStrings(arguments) {
 			isHost := key != nil && namesHost(mcp.String(key))
-			if !isHost && !mayPoint(spelled) {
+			if !isHost && !mayHaveHost(raw) {
 				continue
 			}
-			for host := range hostsIn(mcp.String(spelled), isHost) {
+			for host := range hostsIn(mcp.String(raw), isHost) {
 				if !seen[host] && (len(seen) > maxDestinations || !yield(host)) {
 					return
 				}
@@ -50,9 +50,10 @@ func destinations(arguments jsontext.Value) iter.Seq[string] {
 	}
 }
 
-// spelledStrings yields each string of valid JSON, keys too, and the key whose value it is, or nil.
-func spelledStrings(data []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, spelled []byte) bool) {
+// rawStrings yields each string of valid JSON, including keys, still quoted. With a member's value it
+// also yields the key. It decodes nothing, because it runs on every call.
+func rawStrings(data []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, raw []byte) bool) {
 		var before []byte
 		for start := bytes.IndexByte(data, '"'); start >= 0; start = bytes.IndexByte(data, '"') {
 			if string(bytes.TrimSpace(data[:start])) != ":" {
@@ -78,11 +79,13 @@ func spelledStrings(data []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// mayPoint spares the reading of prose: it reports false only for a string in which [hostsIn] finds nothing.
-func mayPoint(spelled []byte) bool {
-	// An IP address shows itself by its fifth byte, after the quote.
-	return bytes.ContainsAny(spelled[:min(len(spelled), 6)], ".:") || bytes.IndexByte(spelled, '@') >= 0 || bytes.Contains(spelled, []byte("://")) ||
-		bytes.IndexByte(spelled, '/') >= 0 && bytes.Contains(spelled, []byte(`\/`)) || bytes.Contains(spelled, []byte(`\u00`))
+// mayHaveHost is a quick test. It reports false only for a string in which [hostsIn] finds nothing.
+func mayHaveHost(raw []byte) bool {
+	// An IP address has a dot or a colon within its first five bytes.
+	return bytes.ContainsAny(raw[:min(len(raw), 6)], ".:") ||
+		bytes.IndexByte(raw, '@') >= 0 || bytes.Contains(raw, []byte("://")) ||
+		bytes.IndexByte(raw, '/') >= 0 && bytes.Contains(raw, []byte(`\/`)) ||
+		bytes.Contains(raw, []byte(`\u00`))
 }
 
 func namesHost(key string) bool {
@@ -90,7 +93,7 @@ func namesHost(key string) bool {
 	return strings.HasSuffix(key, "host") || strings.HasSuffix(key, "hostname") || strings.HasSuffix(key, "domain")
 }
 
-// hostsIn also yields empty strings.
+// hostsIn yields the hosts in a text, and may yield empty strings. With isHost, the text may be a bare host.
 func hostsIn(text string, isHost bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		if _, err := netip.ParseAddr(text); err == nil || isHost && !strings.ContainsAny(text, "/@") {
@@ -105,8 +108,10 @@ func hostsIn(text string, isHost bool) iter.Seq[string] {
 			for before != "" {
 				var user string
 				user, before, _ = strings.Cut(before, "@")
-				// The last label of a domain is no number, as that of "package@1.2.3" is.
-				if domain := hostOf(before); user != "" && strings.Contains(domain, ".") && !unicode.IsDigit(rune(domain[strings.LastIndex(domain, ".")+1])) && !yield(domain) {
+				domain := hostOf(before)
+				// A domain does not end in a number, so "package@1.2.3" is not a mail address.
+				dot := strings.LastIndex(domain, ".")
+				if user != "" && dot >= 0 && !unicode.IsDigit(rune(domain[dot+1])) && !yield(domain) {
 					return
 				}
 			}
@@ -123,7 +128,7 @@ func hostsIn(text string, isHost bool) iter.Seq[string] {
 	}
 }
 
-// hostOf returns the host with which text begins, in one spelling.
+// hostOf returns the host with which text begins, in its canonical form.
 func hostOf(text string) string {
 	text = text[:min(len(text), maxHostBytes)]
 	inner, _, _ := strings.Cut(strings.TrimPrefix(text, "["), "]")
@@ -138,17 +143,17 @@ func hostOf(text string) string {
 	return strings.ToLower(strings.TrimRight(text, "."))
 }
 
-// markOf stands for a destination in the log. Without the key, it cannot be tested against a guess.
-func markOf(key []byte, text string) string {
+// keyedHash replaces a destination in the log. Without the key, nobody can test a guess against it.
+func keyedHash(key []byte, text string) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(text))
-	return hex.EncodeToString(mac.Sum(nil)[:markBytes])
+	return hex.EncodeToString(mac.Sum(nil)[:hashBytes])
 }
 
-// A Suspect is a destination that a responder asks about, and what the guards know of it.
+// A Suspect is a destination that someone asks about during an incident.
 type Suspect struct {
 	Host string `json:"host"`
-	// Mark is what stands for it in an [Event].
+	// Mark is its keyed hash, as in [Event.Destinations].
 	Mark string `json:"mark,omitempty"`
 	// LastSeen is zero if no call that is remembered has named it.
 	LastSeen time.Time `json:"lastSeen,omitzero"`
@@ -161,14 +166,14 @@ func Recall(v *verify.Verifier, pin lock.Pin, destination string) (Suspect, erro
 	if s.Host == "" {
 		return s, fmt.Errorf("%.80q is not a host, a URL or a mail address", destination)
 	}
-	if _, err := readMarkKey(v.Home()); errors.Is(err, fs.ErrNotExist) {
+	if _, err := readHashKey(v.Home()); errors.Is(err, fs.ErrNotExist) {
 		return s, nil
 	}
 	b, err := loadBaseline(v.Home(), pin.Name)
 	if err != nil {
 		return s, err
 	}
-	s.Mark = markOf(b.key, s.Host)
+	s.Mark = keyedHash(b.key, s.Host)
 	if seen, known := b.Destinations[s.Mark]; known {
 		s.LastSeen = time.Unix(seen, 0).UTC()
 	}

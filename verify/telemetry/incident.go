@@ -22,8 +22,13 @@ import (
 	"github.com/assay-mcp/assay/verify/telemetry/internal/eventlog"
 )
 
-// An Incident is what this machine knows of one pinned server's trouble. Its changes and findings
-// hold the server's unsigned text, which no model should be shown.
+const (
+	maxIncidentCalls = 1000
+	registryTimeout  = 10 * time.Second
+)
+
+// An Incident is what this machine has recorded about a problem with one pinned server. Its changes
+// and findings hold the server's unsigned text, which no model should be shown.
 type Incident struct {
 	// Release is the one that the changes and the calls belong to.
 	ledger.Release
@@ -35,14 +40,14 @@ type Incident struct {
 	Gaps []string `json:"gaps"`
 	// Seen is when a guard saw the changes.
 	Seen time.Time `json:"seen,omitzero"`
-	// Lifted is when a new pin or release put them aside, if one has.
+	// Lifted is when a new pin or release resolved the changes, if one has.
 	Lifted  time.Time     `json:"lifted,omitzero"`
 	Changes []diff.Change `json:"changes"`
 	// Findings are those in the live text that the signed text does not have.
 	Findings []scan.Finding `json:"findings"`
 	// LastGood is the last check that found nothing wrong. Without one, every logged call counts.
 	LastGood time.Time `json:"lastGood,omitzero"`
-	// Calls are the newest since then, and EarlierCalls counts the rest.
+	// Calls are the newest calls since then, and EarlierCalls counts the rest.
 	Calls         []Event        `json:"calls"`
 	EarlierCalls  int            `json:"earlierCalls"`
 	OtherReleases []OtherRelease `json:"otherReleases"`
@@ -75,8 +80,8 @@ type Sighting struct {
 type IncidentOptions struct {
 	// EventLog is as [Options.Path].
 	EventLog string
-	// Version chooses the release. Without it, that is the one at which a guard last saw a change
-	// or, if there was none or a release is withdrawn, the one that the pin is at.
+	// Version chooses the release. The default is the release in which a guard last saw a change.
+	// If there was no change, or a release is withdrawn, it is the pin's current release.
 	Version manifest.Version
 }
 
@@ -93,7 +98,7 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 		return nil, err
 	}
 	current := in.Release
-	// What is damaged must not keep a responder from the rest.
+	// A damaged record is reported as a gap, and the report goes on without it.
 	record := in.chooseRecord(in.readRecords(v.Home(), pin), o.Version)
 	switch {
 	case record != nil && record.Signed != nil:
@@ -108,17 +113,17 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	suspect := in.Withdrawn || !statusKnown || in.Blocked && in.Seen.IsZero()
 	log := logPath(v.Home(), o.EventLog)
 	if err := in.readCalls(log, pin, kind, suspect); err != nil {
-		in.Gaps = append(in.Gaps, "the calls are not known in full: "+err.Error())
+		in.addGap("the calls are not known in full: %v", err)
 	}
 	if in.Digest.IsZero() && !in.Withdrawn {
 		return nil, fmt.Errorf("nothing is known of %s; the pin is at %s", in.Ref, current.Version)
 	}
-	in.relate(pin, pins)
-	in.advise(pin)
+	in.findRelated(pin, pins)
+	in.suggestCommands(pin)
 	return in, nil
 }
 
-// readStatus finds the release that the pin is at and whether it stands. It returns its definitions.
+// readStatus finds the pin's current release and whether it is withdrawn. It returns the signed definitions.
 func (in *Incident) readStatus(ctx context.Context, v *verify.Verifier, pin lock.Pin) ([]manifest.Definition, error) {
 	watch, err := v.Watch(pin)
 	if p, ok := errors.AsType[*verify.Problem](err); ok {
@@ -135,7 +140,7 @@ func (in *Incident) readStatus(ctx context.Context, v *verify.Verifier, pin lock
 	}
 	for _, note := range notes {
 		if IsAboutStatus(note) {
-			in.Gaps = append(in.Gaps, "there is no fresh status, so a recent withdrawal would not show: "+note.Message)
+			in.addGap("there is no fresh status, so a recent withdrawal would not show: %s", note.Message)
 		} else if isWithdrawal(note) {
 			in.Problems = append(in.Problems, note)
 		}
@@ -143,7 +148,7 @@ func (in *Incident) readStatus(ctx context.Context, v *verify.Verifier, pin lock
 	return slices.Concat(m.Contents().Instructions(), m.Contents().Definitions), nil
 }
 
-// readOtherStatus asks about a release that the pin is not at, and reports whether it has found out.
+// readOtherStatus asks whether another release is withdrawn, and reports whether it got an answer.
 func (in *Incident) readOtherStatus(ctx context.Context, v *verify.Verifier, pin lock.Pin) bool {
 	in.Problems, in.Withdrawn = slices.DeleteFunc(in.Problems, isWithdrawal), false
 	if pin.Signer == nil {
@@ -155,12 +160,16 @@ func (in *Incident) readOtherStatus(ctx context.Context, v *verify.Verifier, pin
 	if p, ok := errors.AsType[*verify.Problem](err); ok && isWithdrawal(*p) {
 		in.Problems, in.Withdrawn = append(in.Problems, *p), true
 	} else if err != nil {
-		in.Gaps = append(in.Gaps, fmt.Sprintf("it is not known whether %s is withdrawn: %v", in.Ref, err))
+		in.addGap("it is not known whether %s is withdrawn: %v", in.Ref, err)
 		return false
 	} else {
 		in.Digest = cmp.Or(in.Digest, release.Manifest().Digest())
 	}
 	return true
+}
+
+func (in *Incident) addGap(format string, args ...any) {
+	in.Gaps = append(in.Gaps, fmt.Sprintf(format, args...))
 }
 
 func isWithdrawal(p verify.Problem) bool {
@@ -170,7 +179,8 @@ func isWithdrawal(p verify.Problem) bool {
 // readRecords returns the block, the latest other drift and then the archive, as far as they exist.
 func (in *Incident) readRecords(home string, pin lock.Pin) []*drift.Record {
 	block, err := drift.Block.Read(home, pin)
-	if in.Blocked = block != nil || err != nil; in.Blocked {
+	in.Blocked = block != nil || err != nil
+	if in.Blocked {
 		reason := fmt.Sprint(err)
 		if block != nil {
 			reason = block.Reason
@@ -180,11 +190,11 @@ func (in *Incident) readRecords(home string, pin lock.Pin) []*drift.Record {
 	}
 	seen, err := drift.Seen.Read(home, pin)
 	if err != nil {
-		in.Gaps = append(in.Gaps, "what was withheld or replaced is not known: "+err.Error())
+		in.addGap("what was withheld or replaced is not known: %v", err)
 	}
 	archived, err := drift.Archived(home, pin)
 	if err != nil {
-		in.Gaps = append(in.Gaps, "some earlier changes are not known: "+err.Error())
+		in.addGap("some earlier changes are not known: %v", err)
 	}
 	all := append([]*drift.Record{block, seen}, archived...)
 	return slices.DeleteFunc(all, func(r *drift.Record) bool { return r == nil })
@@ -202,7 +212,7 @@ func (in *Incident) chooseRecord(records []*drift.Record, version manifest.Versi
 		} else if r.Archived.IsZero() || r.Release == in.Digest {
 			s.Version = in.Version
 		}
-		// A damaged block has no record, and an older one must not pass for its cause.
+		// A damaged block has no record, and an older record must not be shown as its cause.
 		outdated := version == "" && in.Blocked && !r.Archived.IsZero()
 		if chosen == nil && !outdated && s.Version != "" && (version == "" || version == s.Version) {
 			chosen = r
@@ -222,13 +232,13 @@ func (in *Incident) readChanges(record *drift.Record, signed []manifest.Definiti
 	if record.Signed != nil {
 		var err error
 		if signed, err = record.Signed.Parse(); err != nil {
-			in.Gaps = append(in.Gaps, "the signed text is not known: "+err.Error())
+			in.addGap("the signed text is not known: %v", err)
 		}
 	}
 	for _, stored := range record.Live {
 		live, err := stored.Parse()
 		if err != nil {
-			in.Gaps = append(in.Gaps, "a recorded definition is damaged, and left out")
+			in.addGap("a recorded definition is damaged, and left out")
 			continue
 		}
 		kind = live.Kind
@@ -255,12 +265,13 @@ func (in *Incident) compare(live manifest.Definition, variants []manifest.Defini
 	}
 }
 
-func (in *Incident) relate(pin lock.Pin, pins []lock.Pin) {
+func (in *Incident) findRelated(pin lock.Pin, pins []lock.Pin) {
 	for _, other := range pins {
-		r := Related{Name: other.Name}
-		r.Credentials = slices.DeleteFunc(other.Launch.Variables(), func(name string) bool { return !slices.Contains(in.Credentials, name) })
+		notShared := func(name string) bool { return !slices.Contains(in.Credentials, name) }
+		r := Related{Name: other.Name, Credentials: slices.DeleteFunc(other.Launch.Variables(), notShared)}
 		if pin.Signer != nil && other.Signer != nil {
-			r.SamePublisher = other.Signer.Identity == pin.Signer.Identity || other.Registry == pin.Registry && other.Signer.Publisher == pin.Signer.Publisher
+			r.SamePublisher = other.Signer.Identity == pin.Signer.Identity ||
+				other.Registry == pin.Registry && other.Signer.Publisher == pin.Signer.Publisher
 		}
 		if other.Name != pin.Name && (r.SamePublisher || len(r.Credentials) > 0) {
 			in.Related = append(in.Related, r)
@@ -268,13 +279,14 @@ func (in *Incident) relate(pin lock.Pin, pins []lock.Pin) {
 	}
 }
 
-func (in *Incident) advise(pin lock.Pin) {
+func (in *Incident) suggestCommands(pin lock.Pin) {
 	add := func(command, why string) { in.Next = append(in.Next, command+"  # "+why) }
 	// A withdrawal among the problems may be of a release that a following pin has left.
-	troubled := in.Withdrawn || len(in.Changes) > 0 && in.Lifted.IsZero() ||
+	unresolved := in.Withdrawn || len(in.Changes) > 0 && in.Lifted.IsZero() ||
 		slices.ContainsFunc(in.Problems, func(p verify.Problem) bool { return !p.Code.Undecided() && !isWithdrawal(p) })
-	if troubled && pin.Signer != nil && !in.Withdrawn {
-		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", diff.ShellWord(in.Ref.String())), "as a reviewer: stops the release for everyone")
+	if unresolved && pin.Signer != nil && !in.Withdrawn {
+		add(fmt.Sprintf("assay quarantine %s --reason 'under investigation'", diff.ShellWord(in.Ref.String())),
+			"as a reviewer: stops the release for everyone")
 	}
 	for _, r := range in.OtherReleases {
 		if r.Version != in.Version {
@@ -286,19 +298,16 @@ func (in *Incident) advise(pin lock.Pin) {
 		add(commandFor("incident", string(r.Name), pin.File), "a related server")
 	}
 	switch {
-	case !troubled:
+	case !unresolved:
 		add(Command("verify", pin), "starts the server, and compares it now")
 	case pin.Signer == nil:
-		add(commandFor("pin", string(pin.Name)+" --unsigned", pin.File), "only if the change is intended: starts the server, and lifts a block")
+		add(commandFor("pin", string(pin.Name)+" --unsigned", pin.File),
+			"only if the change is intended: starts the server, and lifts a block")
 	default:
 		add("assay resolve "+string(pin.Name), "shows the newest approved release")
 		add(Command("pin", pin), "pins that release, and lifts a block")
 	}
 }
-
-const maxIncidentCalls = 1000
-
-const registryTimeout = 10 * time.Second
 
 // OtherRelease counts the logged calls to a release that the incident is not about.
 type OtherRelease struct {
@@ -330,7 +339,7 @@ func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind, sus
 	h := &history{Incident: in, lockfile: lockfile, kind: cmp.Or(kind, manifest.KindTool), suspect: suspect}
 	name := []byte(pin.Name)
 	complete, err := eventlog.Read(path, func(line []byte) {
-		// A line that was cut short may have the next one behind it. No string in a line holds this unescaped.
+		// A line that was cut short may be followed by the next event. No JSON string holds this text unescaped.
 		line = line[max(0, bytes.LastIndex(line, []byte(`{"time":"`))):]
 		var e Event
 		if !h.oldest.IsZero() && !bytes.Contains(line, name) || json.Unmarshal(line, &e) != nil {
@@ -338,20 +347,20 @@ func (in *Incident) readCalls(path string, pin lock.Pin, kind manifest.Kind, sus
 		}
 		h.oldest = cmp.Or(h.oldest, e.Time)
 		if e.Server == pin.Name && e.Lockfile == lockfile {
-			h.take(e)
+			h.add(e)
 		}
 	})
 	switch {
 	case !complete && in.LastGood.IsZero():
-		const gap = "there may have been more calls: the event log before %s has been deleted (event-log-bytes)"
-		in.Gaps = append(in.Gaps, fmt.Sprintf(gap, h.oldest.UTC().Format("2006-01-02 15:04:05 UTC")))
+		in.addGap("there may have been more calls: the event log before %s has been deleted (event-log-bytes)",
+			h.oldest.UTC().Format("2006-01-02 15:04:05 UTC"))
 	case !h.logged && err == nil:
-		in.Gaps = append(in.Gaps, "the calls are not known: no guard of this release has written to "+path)
+		in.addGap("the calls are not known: no guard of this release has written to %s", path)
 	}
 	return err
 }
 
-func (h *history) take(e Event) {
+func (h *history) add(e Event) {
 	if e.Event == EventAnomaly {
 		h.Anomalies = append(h.Anomalies[max(0, len(h.Anomalies)+1-maxIncidentCalls):], e)
 	}

@@ -1,11 +1,11 @@
 // Package eventlog appends lines to a file that several processes share, and bounds its size.
 //
 // Each line is one write in append mode, so lines never mix and no lock is needed. A full file is
-// moved to PATH.1. Every writer that still holds it finds it full, and so opens the new one. The
-// file before that is compressed into the folder PATH.archive, whose oldest files are deleted when
-// together they are larger than one full file.
+// moved to PATH.1. Each writer that still has it open sees that it is full, and opens the new one.
+// The file before that is compressed into the folder PATH.archive, whose oldest files are deleted
+// when together they are larger than one full file.
 //
-// A log can be stuck, as a pipe that nobody reads or a disk that is away. So one goroutine does
+// A write can block, for example on a pipe that nobody reads or a network disk. So one goroutine does
 // the writing, and no method waits for it without a limit.
 package eventlog
 
