@@ -164,7 +164,7 @@ func (c *connection) greet(ctx context.Context, stateless bool) handshake {
 			mcp.Member{Key: "clientInfo", Value: []byte(selfInfo)})
 	}
 	if h.guarded, h.cause = c.server.guard.Connect(unsolicited); h.cause != nil {
-		h.err = guard.ClientError(h.cause)
+		h.err = guard.ClientError(speaker, h.cause)
 		return h
 	}
 	answer := h.guarded.Do(ctx, hello)

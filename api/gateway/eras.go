@@ -143,7 +143,7 @@ func (b *bridgedCall) wait(r *request) mcp.Message {
 	// The server may have answered or asked while no round was open, and been withdrawn since.
 	if err := b.conn.guarded.Withdrawal(); err != nil {
 		b.end()
-		return mcp.Message{Error: guard.ClientError(err)}
+		return mcp.Message{Error: guard.ClientError(speaker, err)}
 	}
 	select {
 	case answer := <-b.done:

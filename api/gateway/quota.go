@@ -40,7 +40,9 @@ func (q *quota) chargeRequest(r *request) *mcp.Error {
 		return nil
 	}
 	if wait := q.requests.TakeKey(r.principal.subject, time.Now()); wait > 0 {
-		return r.rateLimited(wait, "the gateway allows %d requests a second (requests-per-second)", q.perSecond)
+		e := r.rateLimited(wait, "the gateway allows %d requests a second (requests-per-second)", q.perSecond)
+		e.Message = speaker + ": " + e.Message
+		return e
 	}
 	return nil
 }
@@ -79,12 +81,12 @@ func (q *quota) limiter(limit policy.Limit) *throttle.Limiter {
 	return q.calls[limit]
 }
 
+// rateLimited leaves out the speaker, which the guard adds to the refusal of a call.
 func (r *request) rateLimited(wait time.Duration, format string, args ...any) *mcp.Error {
 	seconds := strconv.Itoa(int(math.Ceil(wait.Seconds())))
 	r.SetHeader("Retry-After", seconds)
-	e := errorf(mcp.CodeRateLimited, "too many calls: %s; try again in %s s", fmt.Sprintf(format, args...), seconds)
-	e.Data = mcp.With(nil, []byte(seconds), "retryAfter")
-	return e
+	text := fmt.Sprintf("too many calls: %s; try again in %s s", fmt.Sprintf(format, args...), seconds)
+	return &mcp.Error{Code: mcp.CodeRateLimited, Message: text, Data: mcp.With(nil, []byte(seconds), "retryAfter")}
 }
 
 // A rateGate lets something happen at most once in an interval. The zero value is open.

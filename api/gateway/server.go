@@ -75,6 +75,7 @@ func (all servers) openGuards(
 	for _, s := range all {
 		pin, _ := lock.Lookup(pins, s.name)
 		own := o
+		own.Speaker = speaker
 		own.OnEvent = func(e telemetry.Event) {
 			if e.Event == telemetry.EventFollowed {
 				s.upgraded.Store(true)

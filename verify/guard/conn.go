@@ -9,13 +9,13 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// A Conn is a connection to the server for a client in this process. It is checked as any other.
-// Its responses name no file of this machine, so they can be passed on to another.
+// A Conn is a connection to the server for a client in this process. It is checked like any other.
+// Its responses name no file on this machine, so they can be passed to a remote client.
 type Conn struct {
+	guard   *Guard
 	session *session
 	lastID  atomic.Int64
 }
@@ -28,30 +28,31 @@ type Request struct {
 	// Header, if not nil, has the Mcp-Param headers that must mirror the arguments.
 	Header http.Header
 	// Out takes what the server says about this request, and reports whether it could. It may be nil.
-	Out func(Message) bool
+	Out func(mcp.Message) bool
 	// Caller is who asks. A request that names a tool, a prompt or a resource is refused without one.
 	Caller *Caller
 }
 
 // A Reply is the response to a [Request].
 type Reply struct {
-	Message
+	mcp.Message
 	// Err is set if the guard has answered in place of the server. Its text is for the operator.
 	Err error
-	// Confirming says that the result is the guard's own question, and that the call has not gone out.
+	// Confirming says that the result is the guard's own question, and that the call has not been sent.
 	Confirming bool
 }
 
-// Connect starts or dials the server. Unasked takes what belongs to no request, and is nil for the
-// stateless era. The caller must call [Conn.Close], and word an error with [ClientError].
-func (g *Guard) Connect(unasked func(Message) bool) (*Conn, error) {
-	c, opened := new(Conn), make(chan struct{})
+// Connect starts or dials the server. Messages that belong to no request go to unasked, which is nil
+// in the stateless era. The caller must call [Conn.Close], and pass an error to a client only through
+// [ClientError].
+func (g *Guard) Connect(unasked func(mcp.Message) bool) (*Conn, error) {
+	c, opened := &Conn{guard: g}, make(chan struct{})
 	defer close(opened)
 	var out outlet
 	if unasked != nil {
-		out = func(m Message) bool {
+		out = func(m mcp.Message) bool {
 			<-opened
-			return c.pong(m) || unasked(m)
+			return c.answerPing(m) || unasked(m)
 		}
 	}
 	var err error
@@ -61,42 +62,34 @@ func (g *Guard) Connect(unasked func(Message) bool) (*Conn, error) {
 	return c, nil
 }
 
-// pong answers a ping, which is about this connection and no further.
-func (c *Conn) pong(m Message) bool {
+// answerPing reports whether m is a ping. A ping concerns only this connection, so it is not passed on.
+func (c *Conn) answerPing(m mcp.Message) bool {
 	if m.Method != "ping" || !m.IsRequest() {
 		return false
 	}
-	go c.session.respond(Message{ID: m.ID, Result: mcp.Object()})
+	go c.session.respond(mcp.Message{ID: m.ID, Result: mcp.Object()})
 	return true
 }
 
 // Do returns the response. The end of ctx cancels the request.
 func (c *Conn) Do(ctx context.Context, asked Request) Reply {
-	r, err := asked.parse()
+	r, err := parseRequest(mcp.Message{Method: asked.Method, Params: asked.Params})
 	if err == nil {
+		r.header, r.caller = asked.Header, cmp.Or(asked.Caller, &Caller{unknown: true})
 		r.ID = strconv.AppendInt(nil, c.lastID.Add(1), 10)
 		err = c.session.accept(r)
 	}
 	if err != nil {
-		return Reply{Message: replyTo(nil, err).Message, Err: err}
+		return Reply{Message: c.guard.errorReply(nil, err).Message, Err: err}
 	}
-	r.out = func(m Message) bool { return c.pong(m) || asked.Out != nil && asked.Out(m) }
-	defer context.AfterFunc(ctx, func() { r.cancel(errCancelled) })()
-	answer, _ := c.session.serve(r)
+	r.out = func(m mcp.Message) bool { return c.answerPing(m) || asked.Out != nil && asked.Out(m) }
+	defer r.cancelWith(ctx)()
+	answer, _ := c.guard.serve(c.session, r)
 	return Reply{Message: answer.Message, Err: answer.err, Confirming: answer.confirming}
 }
 
-func (asked Request) parse() (*request, error) {
-	r, err := parseRequest(Message{Method: asked.Method, Params: asked.Params})
-	if err != nil {
-		return nil, err
-	}
-	r.header, r.caller = asked.Header, cmp.Or(asked.Caller, &Caller{unknown: true})
-	return r, nil
-}
-
 // Send passes on a notification, or the response to a request of the server's.
-func (c *Conn) Send(m Message) {
+func (c *Conn) Send(m mcp.Message) {
 	if m.Method == "" {
 		c.session.respond(m)
 	} else {
@@ -105,14 +98,11 @@ func (c *Conn) Send(m Message) {
 }
 
 // Done is closed when the server has ended, or may no longer be used.
-func (c *Conn) Done() <-chan struct{} { return c.session.ctx.Done() }
+func (c *Conn) Done() <-chan struct{} { return c.session.state.ctx.Done() }
 
 // Close ends the server's process or session.
-func (c *Conn) Close() { c.session.end(errHungUp) }
+func (c *Conn) Close() { c.session.state.end(errHungUp) }
 
 // Withdrawal returns why nothing more of this server may reach a client, or nil. Ask it before
 // passing on a result that was kept for later.
-func (c *Conn) Withdrawal() error { return c.session.withdrawal() }
-
-// Signed returns what the pinned release may say. The caller must not change it.
-func (g *Guard) Signed() manifest.Contents { return g.release().Manifest().Contents() }
+func (c *Conn) Withdrawal() error { return c.session.state.withdrawal() }

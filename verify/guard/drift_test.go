@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -68,7 +69,7 @@ func TestCallBeforeAnyListIsChecked(t *testing.T) {
 		p := s.start()
 		p.ok("tools/call", callSearch)
 		p.ok("tools/call", callSearch)
-		if lists := s.received("tools/list"); len(lists) != 1 || s.modern != strings.Contains(lists[0].raw, keyCapabilities) {
+		if lists := s.received("tools/list"); len(lists) != 1 || s.modern != strings.Contains(lists[0].raw, mcp.MetaCapabilities) {
 			s.Errorf("want one list, in the client's era: %+v", lists)
 		}
 		p.refused("prompts/get", `"name":"sum"`, `the prompt "sum" changed`)

@@ -1,57 +1,70 @@
-// Package guard stands between an MCP client and one pinned server. docs/guard.md is its manual.
+// Package guard checks the messages between an MCP client and one pinned server.
 //
-// [New] makes package verify's decision and keeps it current; [Guard.ServeStdio] or
-// [Guard.ServeHTTP] carries the connection. For as long as it lasts, the client is given only
-// signed definitions, in their signed bytes, and can call nothing else. What a call returns is
-// not signed, and passes unread. Every request takes one way to the server, which is in pipeline.go.
+// [New] verifies the pin and keeps that decision current. [Guard.ServeStdio], [Guard.ServeHTTP] or
+// [Guard.Connect] then carries a client's connection. The client is given only signed definitions, in
+// their signed bytes, and can call nothing else. What a call returns is not signed, and the guard does
+// not judge it. docs/guard.md is the manual. The package is not supported API.
+//
+// To read the code, begin with pipeline.go, through which every request and every result passes.
+// A pinState says whether the server may be used at all. A session is one connection to the server,
+// and consists of an upstream (the transport), a lister (the verified lists), a contentChecker and an
+// inbound (what the server sends by itself).
 package guard
 
 import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 	"github.com/assay-mcp/assay/verify/telemetry"
+)
+
+const (
+	defaultSpeaker = "assay guard"
+	// closeWait bounds how long [Guard.Close] waits for goroutines that are stuck.
+	closeWait = 2 * time.Second
 )
 
 // Options configure a [Guard]. A zero field takes its default.
 type Options struct {
 	// Command, if not nil, must be the pin's.
 	Command []string
-	// AllowExec uses the pin's launch though this user has not allowed it.
+	// AllowExec uses the pin's launch even if this user has not allowed it.
 	AllowExec bool
-	// Interval is the time between two requests for the registry's status; 15 seconds.
+	// Interval is the time between two requests for the registry's status. The default is 15 seconds.
 	Interval time.Duration
-	// EventLog is the log's path; events.jsonl in the verifier's home.
-	EventLog string
-	// EventLogBytes is the size at which the log starts a new file; 16 MiB.
+	// EventLog and EventLogBytes are as Path and MaxBytes in [telemetry.Options].
+	EventLog      string
 	EventLogBytes int
-	// Policy decides on each call, for Principal. If it is nil, calls are only held against their schema.
+	// Policy decides on each call, for Principal. If it is nil, calls are only checked against their schema.
 	Policy    *policy.Policy
 	Principal policy.Principal
 	// PolicyState is shared by the guards of a gateway. If it is nil, the guard has its own.
 	PolicyState *PolicyState
-	// Timeout bounds one listing, with all its pages; 30 seconds.
+	// Timeout bounds one listing, with all its pages. The default is 30 seconds.
 	Timeout time.Duration
 	Limits  manifest.Limits
-	// MaxPages bounds each list; 1,000.
+	// MaxPages bounds each list. The default is 1,000.
 	MaxPages int
-	// MaxMessageBytes bounds one JSON-RPC message; 32 MiB.
+	// MaxMessageBytes bounds one JSON-RPC message. The default is 32 MiB.
 	MaxMessageBytes int
-	// ServerStderr gets what a stdio server writes there, which nobody has checked. It may be nil.
+	// Speaker begins each error that a client is given. The default is "assay guard".
+	Speaker string
+	// ServerStderr receives the unchecked text that a stdio server writes there. It may be nil.
 	ServerStderr io.Writer
-	// Notice is told what a person should know, in words that quote no unsigned text. It must not
-	// wait, and may be nil.
-	Notice func(string)
-	// OnEvent is given each event that is logged, and must not wait. It may be nil.
+	// Notice receives messages for a person, which quote no unsigned text. OnEvent receives each event
+	// that is logged. Either may be nil, and neither may block.
+	Notice  func(string)
 	OnEvent func(telemetry.Event)
 }
 
@@ -60,143 +73,173 @@ func (o Options) withDefaults() Options {
 	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
 	o.Limits = o.Limits.WithDefaults()
 	o.MaxPages = cmp.Or(o.MaxPages, 1000)
-	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, defaultMessageBytes)
-	if o.Notice == nil {
-		o.Notice = func(string) {}
-	}
+	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, mcp.DefaultMaxMessageBytes)
+	o.Speaker = cmp.Or(o.Speaker, defaultSpeaker)
 	return o
 }
 
-const defaultMessageBytes = 32 << 20
-
 // A Guard guards one pin, for any number of connections.
 type Guard struct {
-	options     Options
-	home        string
-	pin         lock.Pin
-	onChange    lock.OnChange
-	events      *telemetry.Recorder
-	lastTool    atomic.Pointer[string]
-	schemas     schemaCache
-	policyState *PolicyState
-	// These are the constants, except in tests.
-	drainWait, answerTime time.Duration
-
-	// ctx ends with Close. servers counts the processes and sessions, and running all other goroutines.
-	ctx              context.Context
-	cancel           context.CancelFunc
-	servers, running sync.WaitGroup
-
-	// offer is what a new session starts.
-	offer atomic.Pointer[offer]
-
-	checking sync.Mutex
-	watch    *verify.Watch
-	notes    map[verify.Code]bool
-	// checkBegan is when the last check asked the registry, and checkedAt when it ended.
-	checkBegan time.Time
-	checkedAt  atomic.Int64
-	// refused follows the checks, and blocked lasts until a release answers for what was sighted.
-	refused, blocked atomic.Pointer[verify.Problem]
-	sighted          atomic.Pointer[drift.Record]
-	// blocking is held while a block is set, read from the disk or lifted, so that a guard never
-	// takes its own block for another's, or lifts one that it has not looked at.
-	blocking sync.Mutex
-
-	mu       sync.Mutex
-	sessions map[*session]bool
+	options  Options
+	events   *telemetry.Recorder
+	state    *pinState
+	sessions *sessionSet
 	clients  httpClients
+	schemas  schemaCache
+	// lastTool is the tool that the guard's one user called last. A gateway keeps its own for each client.
+	lastTool atomic.Pointer[string]
+	// Only tests change these two.
+	drainWait, answerTime time.Duration
 }
 
-// New checks the pin and starts nothing yet. It fails if the pin itself is wrong, or not allowed.
-// A guard whose release is blocked, withdrawn or without a status is made, and [Guard.Err] says so.
+// New checks the pin and starts no server yet. It fails if the pin itself is wrong, or not allowed.
+// If the release is blocked or withdrawn, or there is no status, New succeeds and [Guard.Err] says so.
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
-	g := &Guard{
-		options: o.withDefaults(), home: v.Home(), pin: pin, drainWait: drainWait, answerTime: policy.AnswerTime,
-		sessions: map[*session]bool{},
-	}
-	var err error
 	logging := telemetry.Options{Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: o.OnEvent}
-	if g.events, err = telemetry.NewRecorder(v.Home(), pin, logging); err != nil {
-		return nil, &advised{err, advice(codeOf(err), pin)}
+	events, err := telemetry.NewRecorder(v.Home(), pin, logging)
+	if err != nil {
+		return nil, withAdvice(err, pin)
+	}
+	g := &Guard{
+		options: o.withDefaults(), events: events, sessions: newSessionSet(context.WithoutCancel(ctx)),
+		drainWait: drainWait, answerTime: policy.AnswerTime,
 	}
 	g.clients.legacy.Max = maxClients
-	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	if err := g.start(ctx, v); err != nil {
-		g.cancel()
-		g.events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
-		g.events.Close()
-		return nil, &advised{err, advice(codeOf(err), pin)}
+	if err := g.start(ctx, v, pin); err != nil {
+		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
+		g.Close()
+		return nil, withAdvice(err, pin)
 	}
 	return g, nil
 }
 
-func (g *Guard) start(ctx context.Context, v *verify.Verifier) error {
-	if err := g.prepare(v); err != nil {
+func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (err error) {
+	if g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions); err != nil {
 		return err
 	}
-	// Only the first check shows which release a following pin stands for.
-	g.checkBegan = time.Now()
-	notes, refusal := g.watch.Check(ctx, startWait)
-	if err := g.recordOrRefuse(ctx, telemetry.Event{Event: telemetry.EventStarted}.ForRelease(g.watch.Release())); err != nil {
-		return err
-	}
-	fresh := g.apply(notes, refusal)
-	g.running.Go(func() { g.poll(fresh) })
-	return nil
-}
-
-func (g *Guard) prepare(v *verify.Verifier) (err error) {
-	g.pin, err = lock.Retry(g.pin, func(pin lock.Pin) (err error) {
-		if g.watch, err = v.Watch(pin); err != nil {
+	if g.options.PolicyState == nil {
+		if g.options.Policy.HasLimits() {
+			g.events.Notice("the policy's limits are ignored, because only the gateway applies them")
+		}
+		if g.options.PolicyState, err = newPolicyState(); err != nil {
 			return err
 		}
-		return g.takeOffer()
-	})
-	if err != nil {
-		return err
 	}
-	if g.onChange, err = g.watch.OnChange(); err != nil {
-		return err
+	fresh, err := g.state.firstCheck(ctx)
+	if err == nil {
+		g.sessions.spawn(func() { g.poll(fresh) })
 	}
-	for _, note := range g.release().Notes() {
-		g.options.Notice(note.Message)
-	}
-	if g.policyState = g.options.PolicyState; g.policyState != nil {
-		return nil
-	}
-	if g.options.Policy.HasLimits() {
-		g.options.Notice("the policy's limits are left aside: only the gateway applies them")
-	}
-	g.policyState, err = newPolicyState()
 	return err
 }
 
-// Err returns why the server may not be used now, wrapping a [*verify.Problem], or nil.
-func (g *Guard) Err() error {
-	if p := cmp.Or(g.blocked.Load(), g.refused.Load()); p != nil {
-		return &advised{p, advice(p.Code, g.pin)}
+// poll asks the registry for its status until the guard is closed.
+func (g *Guard) poll(fresh bool) {
+	// A registry that was only too slow for the first check is asked again at once.
+	fresh = fresh || g.state.check(pollWait, 0)
+	for {
+		wait := g.state.interval()
+		if !fresh {
+			wait = min(wait, retryInterval)
+		}
+		if !sleep(g.sessions.ctx, wait) {
+			return
+		}
+		g.events.Reopen()
+		g.clients.legacy.Expire()
+		fresh = g.state.check(pollWait, 0)
 	}
-	return nil
 }
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Err returns why the server may not be used now, wrapping a [*verify.Problem], or nil.
+func (g *Guard) Err() error { return g.state.err() }
+
+// Signed returns the contents of the pinned release. The caller must not change them.
+func (g *Guard) Signed() manifest.Contents { return g.state.release().Manifest().Contents() }
 
 // Close ends every session, and returns when the processes that the guard started have ended.
 func (g *Guard) Close() {
-	// Under the lock, so that no session starts once the wait has begun.
-	g.mu.Lock()
-	g.cancel()
-	g.mu.Unlock()
-	g.servers.Wait()
-	// What is left may be stuck on a client that does not read, or on another process's lock.
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		g.running.Wait()
-	}()
-	select {
-	case <-done:
-	case <-time.After(2 * time.Second):
-	}
+	g.sessions.close()
 	g.events.Close()
+}
+
+// A sessionSet has a guard's open sessions and its background goroutines.
+type sessionSet struct {
+	// ctx ends when the guard is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// servers counts the sessions whose server has not ended, and background the other goroutines.
+	servers, background sync.WaitGroup
+
+	// mu guards open. It is also held while a goroutine is started, so that none starts once close waits.
+	mu   sync.Mutex
+	open map[*session]bool
+}
+
+func newSessionSet(ctx context.Context) *sessionSet {
+	set := &sessionSet{open: map[*session]bool{}}
+	set.ctx, set.cancel = context.WithCancel(ctx)
+	return set
+}
+
+// add connects a session to its server. It holds the lock meanwhile, so a refusal is either seen by
+// connect, or finds the session in the set and ends it.
+func (set *sessionSet) add(connect func() (*session, error)) (*session, error) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if err := set.ctx.Err(); err != nil {
+		return nil, err
+	}
+	s, err := connect()
+	if err != nil {
+		return nil, err
+	}
+	set.open[s] = true
+	set.background.Go(s.lists.relistOnChange)
+	set.servers.Go(func() {
+		s.server.run()
+		set.mu.Lock()
+		defer set.mu.Unlock()
+		delete(set.open, s)
+	})
+	return s, nil
+}
+
+// spawn runs work in a goroutine that close waits for. It does nothing once the guard is closed.
+func (set *sessionSet) spawn(work func()) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if set.ctx.Err() == nil {
+		set.background.Go(work)
+	}
+}
+
+func (set *sessionSet) all() []*session {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return slices.Collect(maps.Keys(set.open))
+}
+
+func (set *sessionSet) close() {
+	set.mu.Lock()
+	set.cancel()
+	set.mu.Unlock()
+	set.servers.Wait()
+	// The other goroutines may be stuck on a client that does not read, or on another process's lock.
+	waiting, done := context.WithCancel(context.Background())
+	go func() {
+		set.background.Wait()
+		done()
+	}()
+	sleep(waiting, closeWait)
 }

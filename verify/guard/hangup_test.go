@@ -67,10 +67,10 @@ func TestLiftedQuarantineIsNotReportedAsStanding(t *testing.T) {
 		s.options.Interval = time.Hour
 		g := s.guard()
 		p := s.connect(g).greeted()
-		g.refused.Store(&verify.Problem{Code: verify.Quarantined, Message: "quarantined"})
-		g.endSessions()
+		g.state.refused.Store(&verify.Problem{Code: verify.Quarantined, Message: "quarantined"})
+		g.state.endSessions()
 		p.refused("ping", "", "quarantined")
-		g.refused.Store(nil)
+		g.state.refused.Store(nil)
 		p.refused("ping", "", "no longer holds")
 		p.ok(p.greeting(), "")
 	})

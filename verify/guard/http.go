@@ -1,18 +1,11 @@
 package guard
 
 import (
-	"context"
-	"errors"
 	"net/http"
 	"sync"
 
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
-)
-
-type (
-	Message  = mcp.Message
-	RPCError = mcp.Error
 )
 
 // maxClients bounds the sessions over HTTP, each of which may be a process.
@@ -49,7 +42,8 @@ func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 	origin := x.HTTP.Header.Get("Origin")
 	if !outbound.IsLoopbackURL("http://"+x.HTTP.Host) || origin != "" && !outbound.IsLoopbackURL(origin) {
 		const text = "Host and Origin must name this machine's loopback interface"
-		return replyTo(nil, &failure{code: mcp.CodeInvalidRequest, text: text, status: http.StatusForbidden}), true
+		f := &failure{code: mcp.CodeInvalidRequest, text: text, status: http.StatusForbidden}
+		return g.errorReply(nil, f), true
 	}
 	err := asFailure(x.Read(g.options.MaxMessageBytes))
 	if !x.IsRequest() {
@@ -57,13 +51,13 @@ func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 			err = g.serveWithoutResponse(x)
 		}
 		if err != nil {
-			return replyTo(nil, err), true
+			return g.errorReply(nil, err), true
 		}
 		return reply{}, false
 	}
 	r, parseErr := parseRequest(x.Message)
 	if parseErr != nil {
-		return replyTo(nil, parseErr), true
+		return g.errorReply(nil, parseErr), true
 	}
 	if err != nil {
 		return g.refuse(r, err), true
@@ -76,14 +70,6 @@ func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 		return g.serveInitialize(x, r), true
 	}
 	return g.serveInSession(x, r)
-}
-
-// asFailure gives an [*mcp.Rejection] the guard's own type, and returns any other error as it is.
-func asFailure(err error) error {
-	if r, ok := errors.AsType[*mcp.Rejection](err); ok {
-		return &failure{code: r.Code, text: r.Text, status: r.Status}
-	}
-	return err
 }
 
 // serveWithoutResponse serves a notification, a client's response, a GET or a DELETE.
@@ -114,7 +100,8 @@ func (g *Guard) serveWithoutResponse(x *mcp.Exchange) error {
 func (g *Guard) serveStateless(x *mcp.Exchange, r *request) reply {
 	if r.Method == mcp.MethodInitialize {
 		// It would change the era of a process that other clients share.
-		return replyTo(r.ID, failf(mcp.CodeMethodNotFound, "method not found: the stateless era has no initialize"))
+		const text = "method not found: the stateless era has no initialize"
+		return g.errorReply(r.ID, failf(mcp.CodeMethodNotFound, text))
 	}
 	x.KeepAlive()
 	s, err := g.statelessSession()
@@ -124,8 +111,8 @@ func (g *Guard) serveStateless(x *mcp.Exchange, r *request) reply {
 	if err != nil {
 		return g.refuse(r, err)
 	}
-	defer context.AfterFunc(x.HTTP.Context(), func() { r.cancel(errCancelled) })()
-	answer, _ := s.serve(r)
+	defer r.cancelWith(x.HTTP.Context())()
+	answer, _ := g.serve(s, r)
 	return answer
 }
 
@@ -133,7 +120,7 @@ func (g *Guard) statelessSession() (s *session, err error) {
 	t := &g.clients
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.stateless == nil || t.stateless.ctx.Err() != nil {
+	if t.stateless == nil || t.stateless.state.ctx.Err() != nil {
 		t.stateless, err = g.open(nil)
 	}
 	return t.stateless, err
@@ -143,7 +130,7 @@ func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 	c, err := g.clients.legacy.Open("", "", func(client *mcp.Session) (httpClient, error) {
 		s, err := g.open(client.Queue)
 		if err == nil {
-			client.Context, client.End = s.ctx, func() { s.end(errHungUp) }
+			client.Context, client.End = s.state.ctx, func() { s.state.end(errHungUp) }
 		}
 		return httpClient{client, s}, err
 	})
@@ -155,9 +142,9 @@ func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 		return g.refuse(r, asFailure(err))
 	}
 	// The session's id is a header, so the reply must not begin before the server's greeting has passed.
-	r.out = nowhere
-	defer context.AfterFunc(x.HTTP.Context(), func() { r.cancel(errCancelled) })()
-	answer, _ := c.server.serve(r)
+	r.out = discard
+	defer r.cancelWith(x.HTTP.Context())()
+	answer, _ := g.serve(c.server, r)
 	if answer.Error == nil {
 		x.SetHeader(mcp.SessionHeader, c.ID)
 	} else {
@@ -180,7 +167,7 @@ func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
 	if err != nil {
 		return g.refuse(r, asFailure(err)), true
 	}
-	answer, wanted := c.server.serve(r)
+	answer, wanted := g.serve(c.server, r)
 	if !wanted {
 		x.StartStream()
 	}

@@ -3,189 +3,299 @@ package guard
 import (
 	"bytes"
 	"errors"
-	"maps"
-	"slices"
+	"net/http"
 	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-const (
-	// maxAnswering bounds the guard's own messages that are on their way to a server.
-	maxAnswering = 64
-	// maxIDBytes bounds the id of a server's request, which is kept until the client answers.
-	maxIDBytes = 1024
-)
+// maxIDBytes bounds the id of a server's request, which is kept until the client answers.
+const maxIDBytes = 1024
 
-// fromProcess fails the calls that a malformed message was meant for, or all if there is no telling.
-func (s *session) fromProcess(m mcp.Message, err error) {
-	bad, ok := errors.AsType[*mcp.MalformedError](err)
-	if !ok {
-		s.fromServer(m, nil)
-		return
-	}
-	failed, meant := outcome{err: s.unreadable()}, mcp.Outlines(bad.Data)
-	var calls []*call
-	s.mu.Lock()
-	for _, o := range meant {
-		if c := s.calls[string(o.ID)]; c != nil && (o.Method == nil || o.Result != nil) {
-			calls = append(calls, c)
-		}
-	}
-	if len(meant) == 0 {
-		calls = slices.Collect(maps.Values(s.calls))
-	}
-	s.mu.Unlock()
-	for _, c := range calls {
-		c.settle(failed)
-	}
+// An inbound checks the requests and notifications that the server sends, and passes them to the client.
+type inbound struct {
+	state   *sessionState
+	server  *upstream
+	lists   *lister
+	content *contentChecker
+	// out receives what belongs to no request. It is nil if stateless clients share the session.
+	out outlet
+
+	// mu guards the fields below. It is never held while sending.
+	mu     sync.Mutex
+	lastID int
+	// requests maps the id that the client sees to the server's own, which could carry unchecked text.
+	// The value is nil while the client's response is being sent.
+	requests map[string]jsontext.Value
 }
 
-// fromServer takes each message from the server. Over HTTP, during is the call on whose stream it came.
-func (s *session) fromServer(m mcp.Message, during *call) {
+func (in *inbound) receive(m mcp.Message, during *call) {
 	switch {
-	case m.Method == "":
-		s.mu.Lock()
-		c := s.calls[string(m.ID)]
-		delete(s.calls, string(m.ID))
-		s.mu.Unlock()
-		if c == nil {
-			s.events.Dropped("", "the server sent a response that nothing awaits")
-			return
-		}
-		c.settle(outcome{reply: reply{Message: m}})
 	case len(m.ID) > maxIDBytes:
-		s.events.Dropped(m.Method, "the server sent a request with an overlong id")
+		in.state.events.Dropped(m.Method, "the server sent a request with an overlong id")
 	case m.IsRequest():
-		if err := s.question(m, during); err != nil {
-			s.answerServer(replyTo(m.ID, err).Message)
+		if err := in.request(m, during); err != nil {
+			in.server.sendLater(errorReply(in.server.options.Speaker, m.ID, err).Message)
 		}
 	default:
-		s.notification(m, during)
+		in.notification(m, during)
 	}
 }
 
-// answerServer does not wait for a server that may itself be waiting to be read.
-// Past the bound, a flood of requests goes unanswered.
-func (s *session) answerServer(m mcp.Message) {
-	select {
-	case s.answering <- struct{}{}:
-		go func() {
-			s.send(m)
-			<-s.answering
-		}()
-	default:
-	}
-}
-
-func (s *session) question(m mcp.Message, during *call) (err error) {
-	if err := s.Err(); err != nil {
+func (in *inbound) request(m mcp.Message, during *call) (err error) {
+	if in.state.pin.err() != nil {
 		return errors.New("the server may not be used now")
 	}
-	if s.out == nil {
+	if in.out == nil {
 		return failf(mcp.CodeInvalidRequest, "a stateless client takes no requests")
 	}
-	if m.Params, err = s.vetQuestion(m.Method, m.Params); err == nil {
-		m.Params, err = s.vetContent(m.Params)
-	}
-	if err != nil {
+	if m.Params, err = in.content.checkServerRequest(m.Method, m.Params); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	s.lastID++
-	id, full := strconv.Itoa(s.lastID), len(s.questions) >= maxInFlight
+	if m.Params, err = in.content.check(m.Params); err != nil {
+		return err
+	}
+	in.mu.Lock()
+	in.lastID++
+	id, full := strconv.Itoa(in.lastID), len(in.requests) >= maxInFlight
 	if !full {
-		s.questions[id] = m.ID.Clone()
+		in.requests[id] = m.ID.Clone()
 	}
-	s.mu.Unlock()
-	if m.ID = jsontext.Value(id); !full && s.deliver(m, during, true) {
-		return nil
+	in.mu.Unlock()
+	m.ID = jsontext.Value(id)
+	if full || !in.deliver(m, during, true) {
+		in.remove(id)
+		return errors.New("the client cannot be asked now")
 	}
-	s.mu.Lock()
-	delete(s.questions, id)
-	s.mu.Unlock()
-	return errors.New("the client cannot be asked now")
+	return nil
 }
 
-func (s *session) notification(m mcp.Message, during *call) {
-	subscription := mcp.At(m.Params, "_meta", keySubscription)
+// respond passes the client's response to the server.
+func (in *inbound) respond(m mcp.Message) {
+	id := string(m.ID)
+	in.mu.Lock()
+	m.ID = in.requests[id]
+	if m.ID != nil {
+		// The request counts as open until the server has read the response, which bounds those that wait.
+		in.requests[id] = nil
+	}
+	in.mu.Unlock()
+	if m.ID != nil {
+		in.server.send(m)
+		in.remove(id)
+	}
+}
+
+func (in *inbound) remove(id string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	delete(in.requests, id)
+}
+
+func (in *inbound) notification(m mcp.Message, during *call) {
+	subscription := mcp.At(m.Params, "_meta", mcp.MetaSubscription)
 	var err error
 	if kinds := listChanges[m.Method]; kinds != nil {
-		s.listChanged(kinds)
+		in.lists.changed(kinds)
 		m.Params = nil
-	} else if m.Params, err = s.vetContent(m.Params); err != nil {
-		return
-	}
-	if s.Err() != nil {
-		return
+	} else {
+		m.Params, err = in.content.check(m.Params)
 	}
 	switch {
-	case m.Method == methodProgress:
-		s.progress(m, during)
-	case m.Method == methodCancelled:
-		s.cancelled(m, during)
-	case listChanges[m.Method] == nil && !serverNotifications[m.Method] && !s.allows(m.Method):
-		s.events.Dropped(m.Method, "the server sent a notification that the guard does not know")
+	case err != nil || in.state.pin.err() != nil:
+	case m.Method == mcp.MethodProgress:
+		in.progress(m, during)
+	case m.Method == mcp.MethodCancelled:
+		in.cancelled(m, during)
+	case listChanges[m.Method] == nil && !serverNotifications[m.Method] && !in.state.allowsMethod(m.Method):
+		in.state.events.Dropped(m.Method, "the server sent a notification that the guard does not know")
 	case subscription != nil:
-		s.mu.Lock()
-		c := s.calls[string(subscription)]
-		s.mu.Unlock()
-		if c != nil && c.Method == methodListen {
-			m.Params = mcp.With(m.Params, c.ID, "_meta", keySubscription)
+		if c := in.server.callByID(subscription); c != nil && c.Method == mcp.MethodListen {
+			m.Params = mcp.With(m.Params, c.ID, "_meta", mcp.MetaSubscription)
 			c.out(m)
 		}
 	default:
-		s.deliver(m, during, m.Method == "notifications/message")
+		in.deliver(m, during, m.Method == mcp.MethodLog)
 	}
 }
 
-func (s *session) progress(m mcp.Message, during *call) {
-	token := mcp.At(m.Params, keyProgress)
-	s.mu.Lock()
-	c := s.tokens[keyOf(token)]
-	s.mu.Unlock()
-	switch {
-	case c != nil && bytes.Equal(token, c.meta[keyProgress]):
+func (in *inbound) progress(m mcp.Message, during *call) {
+	token := mcp.At(m.Params, mcp.KeyProgress)
+	if c := in.server.callByToken(token); c != nil {
+		if own := c.meta[mcp.KeyProgress]; !bytes.Equal(token, own) {
+			m.Params = mcp.With(m.Params, own, mcp.KeyProgress)
+		}
 		c.out(m)
-	case c != nil:
-		m.Params = mcp.With(m.Params, c.meta[keyProgress], keyProgress)
-		c.out(m)
-	case token != nil && s.out != nil:
+	} else if token != nil && in.out != nil {
 		// A task goes on reporting after its call has returned.
-		s.deliver(m, during, false)
+		in.deliver(m, during, false)
 	}
 }
 
-// cancelled withdraws a request of the server's.
-func (s *session) cancelled(m mcp.Message, during *call) {
-	key := keyOf(mcp.At(m.Params, "requestId"))
+// cancelled tells the client that the server has cancelled one of its own requests.
+func (in *inbound) cancelled(m mcp.Message, during *call) {
+	key := mcp.IDKey(mcp.At(m.Params, "requestId"))
 	var id jsontext.Value
-	s.mu.Lock()
-	for ours, theirs := range s.questions {
-		if theirs != nil && keyOf(theirs) == key {
+	in.mu.Lock()
+	for ours, theirs := range in.requests {
+		if theirs != nil && mcp.IDKey(theirs) == key {
 			id = jsontext.Value(ours)
 		}
 	}
-	delete(s.questions, string(id))
-	s.mu.Unlock()
+	delete(in.requests, string(id))
+	in.mu.Unlock()
 	if id != nil {
 		m.Params = mcp.With(m.Params, id, "requestId")
-		s.deliver(m, during, true)
+		in.deliver(m, during, true)
 	}
 }
 
-// deliver chooses the stream. A process does not say which request a message is about; if it is
-// likely to be about one, the newest is taken. Among several clients nothing is guessed.
-func (s *session) deliver(m mcp.Message, during *call, related bool) bool {
-	if during == nil && related && s.process != nil {
-		s.mu.Lock()
-		open := slices.DeleteFunc(slices.Collect(maps.Values(s.calls)), func(c *call) bool { return c.Method == methodListen })
-		s.mu.Unlock()
-		if len(open) == 1 || len(open) > 1 && s.out != nil {
-			during = slices.MaxFunc(open, func(a, b *call) int { return a.number - b.number })
+// deliver sends a message on the stream of its call, or else on the session's. A process does not say
+// which call a message is about, so a message that is likely to be about one goes with the newest call.
+// If several clients share the session and several calls are open, deliver does not guess.
+func (in *inbound) deliver(m mcp.Message, during *call, aboutACall bool) bool {
+	if during == nil && aboutACall && in.server.process != nil {
+		if newest, count := in.server.newestCall(); count == 1 || in.out != nil {
+			during = newest
 		}
 	}
-	return during != nil && during.out(m) || s.out != nil && s.out(m)
+	return during != nil && during.out(m) || in.out != nil && in.out(m)
+}
+
+// listen keeps open the stream on which a remote server of the legacy era sends list_changed.
+// The guard needs those notifications even if the client does not ask for the stream.
+func (in *inbound) listen() {
+	for wait := time.Second; ; wait = min(2*wait, time.Minute) {
+		began := time.Now()
+		err := in.server.remote.Listen(in.state.ctx, func(m mcp.Message) { in.server.dispatch(m, nil) })
+		status, refused := errors.AsType[*mcp.StatusError](err)
+		if refused && status.Code < http.StatusInternalServerError && status.Code != http.StatusConflict {
+			return
+		}
+		if time.Since(began) > time.Minute {
+			wait = time.Second
+		}
+		// A notification may have been lost with the stream.
+		in.lists.invalidate(manifest.ListKinds()...)
+		if !sleep(in.state.ctx, wait) {
+			return
+		}
+	}
+}
+
+// A contentChecker checks the definitions that a server can put into a result or into a message's
+// parameters: its serverInfo, and the tools of a sampling request. Other content passes unchanged.
+type contentChecker struct {
+	state *sessionState
+	// serverInfo is the signed value that replaces whatever the server says about itself.
+	serverInfo atomic.Pointer[jsontext.Value]
+}
+
+func newContentChecker(state *sessionState) *contentChecker {
+	c := &contentChecker{state: state}
+	info, _ := signedGreeting(state.release(), manifest.Greeting{})
+	c.serverInfo.Store(&info)
+	return c
+}
+
+func (c *contentChecker) withServerInfo(content jsontext.Value) jsontext.Value {
+	return mcp.With(content, *c.serverInfo.Load(), "_meta", mcp.MetaServerInfo)
+}
+
+// newResult builds a result from members alone, so that nothing else of the server's result is passed on.
+func (c *contentChecker) newResult(r *request, members ...mcp.Member) jsontext.Value {
+	if !r.stateless() {
+		return mcp.Object(members...)
+	}
+	if listMethods[r.Method] != "" || r.Method == mcp.MethodDiscover {
+		// A client that cached the result would not hear of a withdrawal, so the server cannot allow caching.
+		members = append(members, member("ttlMs", []byte("0")), member("cacheScope", mcp.Quote("private")))
+	}
+	return c.withServerInfo(mcp.Object(append(members, member("resultType", mcp.Quote("complete")))...))
+}
+
+func member(key string, value jsontext.Value) mcp.Member { return mcp.Member{Key: key, Value: value} }
+
+// check returns a result or parameters as the client may see them.
+func (c *contentChecker) check(content jsontext.Value) (jsontext.Value, error) {
+	if !mcp.IsSet(content) {
+		return content, nil
+	}
+	f, err := mcp.Fields(content, "_meta", "inputRequests")
+	var meta map[string]jsontext.Value
+	if err == nil && mcp.IsSet(f["_meta"]) {
+		meta, err = mcp.Fields(f["_meta"], mcp.MetaServerInfo, mcp.MetaSubscription)
+	}
+	if err != nil {
+		return nil, c.state.malformed()
+	}
+	if meta[mcp.MetaServerInfo] != nil {
+		content = c.withServerInfo(content)
+	}
+	if !mcp.IsSet(f["inputRequests"]) {
+		return content, nil
+	}
+	requests, err := strictjson.Members(f["inputRequests"])
+	if err != nil {
+		return nil, c.state.malformed()
+	}
+	for i, request := range requests {
+		f, err := mcp.Fields(request.Value, "method", "params")
+		if err != nil {
+			return nil, c.state.malformed()
+		}
+		params, err := c.checkServerRequest(mcp.String(f["method"]), f["params"])
+		if err != nil {
+			return nil, err
+		}
+		requests[i].Value = mcp.With(request.Value, params, "params")
+	}
+	return mcp.With(content, mcp.Object(requests...), "inputRequests"), nil
+}
+
+// checkServerRequest checks what a server asks of the client, in either era. The tools of a sampling
+// request reach a model without passing through a list, so each of them must be a signed tool.
+func (c *contentChecker) checkServerRequest(method string, params jsontext.Value) (jsontext.Value, error) {
+	switch {
+	case !serverRequests[method] && !c.state.allowsMethod(method):
+		const reason = "the server called a method that the guard does not know"
+		c.state.events.Dropped(method, reason)
+		return nil, failf(mcp.CodeMethodNotFound, reason)
+	case method == "ping":
+		return nil, nil
+	case method != mcp.MethodSampling:
+		return params, nil
+	}
+	f, err := mcp.Fields(params, "tools")
+	if err == nil && !mcp.IsSet(f["tools"]) {
+		return params, nil
+	}
+	var tools []jsontext.Value
+	if err != nil || json.Unmarshal(f["tools"], &tools) != nil {
+		return nil, c.state.malformed()
+	}
+	for i, raw := range tools {
+		live, err := manifest.ParseDefinition(manifest.KindTool, raw)
+		if err != nil {
+			return nil, c.state.malformed()
+		}
+		signed, problem := c.state.release().Match(live)
+		if problem != nil {
+			e := telemetry.DefinitionEvent(telemetry.EventWithheld, live)
+			e.Method, e.Code, e.Reason = method, problem.Code, "a sampling request offers a tool that is not signed"
+			c.state.events.RecordOnce(e)
+			return nil, failf(mcp.CodeRefused, "%s, and was not passed on", e.Reason)
+		}
+		tools[i] = jsontext.Value(signed.Raw)
+	}
+	return mcp.With(params, mcp.Array(tools), "tools"), nil
 }

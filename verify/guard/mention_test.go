@@ -3,6 +3,8 @@ package guard
 import (
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func completion(ref, value string) string {
@@ -15,10 +17,10 @@ const (
 )
 
 func (s *scene) takesMentions() {
-	s.answers(methodSubscribe, `{}`)
-	s.answers(methodUnsubscribe, `{}`)
-	s.answers(methodListen, `{}`)
-	s.answers(methodComplete, `{"completion":{"values":[]}}`)
+	s.answers(mcp.MethodSubscribe, `{}`)
+	s.answers(mcp.MethodUnsubscribe, `{}`)
+	s.answers(mcp.MethodListen, `{}`)
+	s.answers(mcp.MethodComplete, `{"completion":{"values":[]}}`)
 }
 
 func TestWhatMayNotBeUsedIsNotNamedToTheServer(t *testing.T) {
@@ -26,19 +28,19 @@ func TestWhatMayNotBeUsedIsNotNamedToTheServer(t *testing.T) {
 		s.takesMentions()
 		for _, rules := range []string{"default: deny", "default: confirm"} {
 			p := s.able(s.ruledBy(rules))
-			p.refused(methodSubscribe, `"uri":"n://private"`, "the policy's default")
-			p.refused(methodUnsubscribe, `"uri":"n://private"`, "the policy's default")
-			p.refused(methodComplete, completion(promptRef, "private"), "the policy's default")
-			p.refused(methodComplete, completion(templateRef, "private"), "the policy's default")
-			p.refused(methodComplete, completion(`{"type":"ref/other"}`, "private"), "one prompt or one resource")
-			p.refused(methodListen, `"notifications":{"ResourceSubscriptions":["n://private"]}`, "one list")
-			p.ok(methodListen, `"notifications":{"toolsListChanged":true,"resourceSubscriptions":["n://private"]}`)
+			p.refused(mcp.MethodSubscribe, `"uri":"n://private"`, "the policy's default")
+			p.refused(mcp.MethodUnsubscribe, `"uri":"n://private"`, "the policy's default")
+			p.refused(mcp.MethodComplete, completion(promptRef, "private"), "the policy's default")
+			p.refused(mcp.MethodComplete, completion(templateRef, "private"), "the policy's default")
+			p.refused(mcp.MethodComplete, completion(`{"type":"ref/other"}`, "private"), "one prompt or one resource")
+			p.refused(mcp.MethodListen, `"notifications":{"ResourceSubscriptions":["n://private"]}`, "one list")
+			p.ok(mcp.MethodListen, `"notifications":{"toolsListChanged":true,"resourceSubscriptions":["n://private"]}`)
 			p.ok("ping", "")
 		}
-		s.neverGot(methodSubscribe)
-		s.neverGot(methodUnsubscribe)
-		s.neverGot(methodComplete)
-		for _, m := range s.received(methodListen) {
+		s.neverGot(mcp.MethodSubscribe)
+		s.neverGot(mcp.MethodUnsubscribe)
+		s.neverGot(mcp.MethodComplete)
+		for _, m := range s.received(mcp.MethodListen) {
 			s.has(m.raw, `{"toolsListChanged":true,"resourceSubscriptions":[]}`)
 		}
 		if s.has(s.logText(), `"method":"resources/subscribe"`); strings.Contains(s.logText(), "private") {
@@ -55,14 +57,14 @@ rules:
   - {name: no-pay, resources: ["n://open/pay*"], action: deny}
   - {name: no-secrets, prompts: [sum], when: 'strings.exists(s, s.contains("secret"))', action: deny}
   - {name: open, prompts: [sum], resources: ["n://open/*"], action: allow}`))
-		p.ok(methodSubscribe, `"uri":"n://open/a"`)
-		p.ok(methodUnsubscribe, `"uri":"n://open/a"`)
-		p.ok(methodComplete, completion(promptRef, "a"))
-		p.ok(methodComplete, completion(templateRef, "a"))
-		p.refused(methodComplete, completion(promptRef, "secret"), "no-secrets")
-		p.refused(methodComplete, completion(templateRef, "payroll"), "no-pay")
-		p.ok(methodListen, `"notifications":{"resourceSubscriptions":["n://closed","n://open/a"]}`)
-		s.has(s.received(methodListen)[0].raw, `["n://open/a"]`)
+		p.ok(mcp.MethodSubscribe, `"uri":"n://open/a"`)
+		p.ok(mcp.MethodUnsubscribe, `"uri":"n://open/a"`)
+		p.ok(mcp.MethodComplete, completion(promptRef, "a"))
+		p.ok(mcp.MethodComplete, completion(templateRef, "a"))
+		p.refused(mcp.MethodComplete, completion(promptRef, "secret"), "no-secrets")
+		p.refused(mcp.MethodComplete, completion(templateRef, "payroll"), "no-pay")
+		p.ok(mcp.MethodListen, `"notifications":{"resourceSubscriptions":["n://closed","n://open/a"]}`)
+		s.has(s.received(mcp.MethodListen)[0].raw, `["n://open/a"]`)
 	})
 }
 
@@ -75,7 +77,7 @@ func TestOnlyThePersonIsToldOfCommands(t *testing.T) {
 		refused := func(method, members, command string) {
 			s.Helper()
 			answer := p.response(p.begin(method, members)).raw
-			if !strings.Contains(answer, signature) || strings.Contains(answer, "`") || strings.Contains(answer, "--") {
+			if !strings.Contains(answer, defaultSpeaker+": ") || strings.Contains(answer, "`") || strings.Contains(answer, "--") {
 				s.Errorf("the client got %s", answer)
 			}
 			s.eventually(command, func() bool { return len(notices) > 0 && strings.Contains(<-notices, command) })

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -48,8 +49,8 @@ func TestEachWayThatACallEnds(t *testing.T) {
 		s.on("tools/call", func(message, func(string)) {})
 		id := p.begin("tools/call", toBob)
 		s.eventually("the call has come", func() bool { return len(s.received("tools/call")) == 4 })
-		p.send(notification(methodCancelled, `{"requestId":`+id+`}`))
-		s.eventually("the server hears of the cancellation", func() bool { return len(s.received(methodCancelled)) == 1 })
+		p.send(notification(mcp.MethodCancelled, `{"requestId":`+id+`}`))
+		s.eventually("the server hears of the cancellation", func() bool { return len(s.received(mcp.MethodCancelled)) == 1 })
 		s.on("tools/call", func(_ message, say func(string)) { say("exit") })
 		p.refused("tools/call", toBob, "exited")
 	})

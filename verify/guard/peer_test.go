@@ -112,7 +112,7 @@ func (p *peer) headers(line string) http.Header {
 	}
 	m := parse(line)
 	name, _ := mcp.RoutingName(mcp.Message{Method: m.Method, Params: jsontext.Value(m.Params)})
-	header := http.Header{mcp.VersionHeader: {firstModern}, mcp.MethodHeader: {m.Method}, mcp.NameHeader: {name}}
+	header := http.Header{mcp.VersionHeader: {mcp.StatelessVersion}, mcp.MethodHeader: {m.Method}, mcp.NameHeader: {name}}
 	if to := mcp.String(mcp.At(jsontext.Value(m.Params), "arguments", "to")); to != "" {
 		header.Set("Mcp-Param-To", mcp.EncodeHeader(to))
 	}
@@ -135,7 +135,7 @@ func (p *peer) line(method, members string) (line, id string) {
 	p.mu.Unlock()
 	params := jsontext.Value("{" + members + "}")
 	if p.s.modern {
-		params = mcp.With(mcp.With(params, mcp.Quote(firstModern), "_meta", mcp.MetaVersion), []byte(p.capabilities), "_meta", keyCapabilities)
+		params = mcp.With(mcp.With(params, mcp.Quote(mcp.StatelessVersion), "_meta", mcp.MetaVersion), []byte(p.capabilities), "_meta", mcp.MetaCapabilities)
 	}
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`, id, method, params), id
 }

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -12,128 +13,123 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// A pipeline takes one request of a client to the server, and the result back. It is the only way
-// out, on stdio, on HTTP and in the gateway. The stages are the pin's state, the listing, the
-// schema, the policy, the confirmation, the log, sending, and the result.
+// A pipeline takes one request from a client to the server, and the result back. There is no other way
+// to the server: not on stdio, not on HTTP and not in the gateway.
 type pipeline struct {
+	guard   *Guard
 	session *session
 	request *request
 	caller  *Caller
+	// kind is what a tools/call, a prompts/get or a resources/read uses. It is empty for other requests.
+	kind manifest.Kind
 
 	// release is the one that the request is checked against and logged under.
 	release *verify.Release
-	// call is what the request uses. Its definition is the signed one or, with a refusal, the withheld one.
-	call     policy.Call
-	decision policy.Decision
+	// call has the signed definition that the request uses or, after a refusal, the withheld one.
+	call policy.Call
+	// continued marks a later round of a call that the policy has already allowed. It has no decision.
+	continued bool
+	decision  policy.Decision
 	// header has the Mcp-Param headers for the server.
 	header http.Header
-	// question is the result that asks a stateless client for a confirmation. The call stays here.
+	// question is a result that asks a stateless client for a confirmation. The call is not sent.
 	question jsontext.Value
-	// refund returns the call to the caller's limits.
+	// refund undoes the call's charge against the caller's limits.
 	refund func()
 }
 
-func newPipeline(s *session, r *request) *pipeline {
-	p := &pipeline{session: s, request: r, caller: r.caller, release: s.servedRelease(), refund: func() {}}
-	if p.caller == nil {
-		p.caller = s.localCaller(r)
+// callChecks are the stages before a call is logged and sent, and otherChecks those for any other
+// request. A listing or a person takes time, so both end by checking the pin's state again.
+var (
+	callChecks = []func(*pipeline) error{
+		(*pipeline).checkPinState,
+		(*pipeline).checkListing,
+		(*pipeline).checkSchema,
+		(*pipeline).checkPolicy,
+		(*pipeline).confirm,
+		(*pipeline).checkPinState,
 	}
-	return p
-}
+	otherChecks = []func(*pipeline) error{(*pipeline).checkPinState, (*pipeline).checkOther, (*pipeline).checkPinState}
+)
 
+// run has the stages in order: the checks, the log, sending, and the result.
 func (p *pipeline) run() (reply, error) {
 	err := p.check()
 	if err == nil && p.question != nil {
 		p.refund()
-		result := mcp.With(p.question, p.session.info(), "_meta", mcp.MetaServerInfo)
-		return reply{Message: mcp.Message{Result: result}, confirming: true}, nil
+		answer := resultReply(p.session.content.withServerInfo(p.question))
+		answer.confirming = true
+		return answer, nil
 	}
 	if err = p.log(err); err != nil {
 		p.refund()
 		return reply{}, err
 	}
-	return p.checkResult(p.send())
+	answer, err := p.send()
+	if err != nil {
+		return reply{}, err
+	}
+	return p.checkResult(answer)
 }
 
-// check returns why the request may not go out, or nil.
+// check returns why the request may not be sent, or nil.
 func (p *pipeline) check() error {
-	s, r := p.session, p.request
-	if err := s.usable(r); err != nil {
-		return err
+	stages := callChecks
+	if p.kind == "" {
+		stages = otherChecks
 	}
-	var err error
-	switch {
-	case uses[r.Method] != "":
-		err = p.checkCall()
-	case r.Method == methodSubscribe, r.Method == methodUnsubscribe:
-		// The stateless era lacks these methods, which matters more to a client than a missing URI.
-		if r.modern() && r.params["uri"] == nil {
-			return failf(mcp.CodeMethodNotFound, "method not found")
+	for _, stage := range stages {
+		if err := stage(p); err != nil {
+			return err
 		}
-		err = p.checkMention(manifest.KindResource, r.params["uri"], nil)
-	case r.Method == methodComplete:
-		err = p.checkCompletion()
-	case r.Method == methodListen:
-		err = p.filterSubscriptions()
-	case !isDiscovery(r.Method) && !acknowledged[r.Method] && !relayed[r.Method] && !s.allows(r.Method):
-		const reason = "the client called a method that the guard does not know"
-		s.events.Record(telemetry.Event{Event: telemetry.EventRefused, Method: r.Method, Reason: reason})
-		advice := "`" + telemetry.Command("pin", s.pin) + " --allow-method METHOD` lets it pass unchecked"
-		err = failf(mcp.CodeMethodNotFound, "method not found: the guard cannot check it").advising(advice)
-	}
-	// A listing or a person takes time, so the pin's state is asked again at the last moment.
-	return cmp.Or(err, s.usable(r))
-}
-
-// checkCall checks a tools/call, a prompts/get or a resources/read.
-func (p *pipeline) checkCall() error {
-	r, kind := p.request, uses[p.request.Method]
-	name := r.params["name"]
-	if kind == manifest.KindResource {
-		name = r.params["uri"]
-	}
-	if err := p.lookUp(kind, name, r.params["arguments"]); err != nil {
-		return err
-	}
-	if err := p.checkSchema(); err != nil {
-		return err
-	}
-	if err := p.authorize(); err != nil || p.decision.Confirmation != policy.Accepted {
-		return err
-	}
-	// A person takes minutes, in which the server may have changed.
-	confirmed := p.call.Definition.Digest
-	if err := p.lookUp(kind, name, r.params["arguments"]); err != nil {
-		return err
-	}
-	if kind != manifest.KindResource && p.call.Definition.Digest != confirmed {
-		return failf(codeRefused, "the definition has changed since the call was confirmed; call again")
 	}
 	return nil
 }
 
+// checkPinState refuses if the server is blocked or withdrawn or has no status, or the request has ended.
+func (p *pipeline) checkPinState() error {
+	if err := p.guard.state.admit(); err != nil {
+		return err
+	}
+	err := context.Cause(p.request.ctx)
+	if r, ok := errors.AsType[*pinRefusal](err); ok && !r.sessionOnly {
+		return cmp.Or(p.guard.Err(), errLifted)
+	}
+	return err
+}
+
+// checkListing refuses a call of anything that the current listing does not serve.
+func (p *pipeline) checkListing() error {
+	name := p.request.params["name"]
+	if p.kind == manifest.KindResource {
+		name = p.request.params["uri"]
+	}
+	return p.lookUp(p.kind, name, p.request.params["arguments"])
+}
+
 // lookUp sets p.call, with the definition that the current listing has under that name.
 func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) error {
-	s := p.session
-	p.call = p.caller.describe(s.pin.Name, kind, mcp.String(name), arguments)
+	pin := &p.guard.state.pin
+	p.call = p.caller.describe(pin.Name, kind, mcp.String(name), arguments)
 	if p.caller.unknown {
-		return failf(codeRefused, "the request does not say who makes it")
+		return failf(mcp.CodeRefused, "the request does not say who makes it")
 	}
 	if name.Kind() != '"' {
 		return failf(mcp.CodeInvalidParams, "the %s must be named by a string", kind)
 	}
 	var found entry
 	if kind == manifest.KindResource {
-		// Templates and links lead to URIs that no list has, so only a withheld one is refused.
-		found = s.resource(p.request, p.call.Name)
+		// Templates and links lead to URIs that no list has, so only a withheld URI is refused.
+		found = p.session.lists.resource(p.request, p.call.Name)
 	} else {
-		l, err := s.current(p.request, kind)
+		l, err := p.session.lists.current(p.request, kind)
 		if err != nil {
 			return err
 		}
@@ -146,113 +142,241 @@ func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) er
 	p.call.Definition = found.Definition
 	if found.withheld != "" {
 		f := failf(mcp.CodeInvalidParams, "this %s is withheld (%s)", kind, found.withheld)
-		return f.advising("run `" + telemetry.Command("incident", s.pin) + "` to see why").because(found.withheld)
+		return f.withAdvice("run `" + telemetry.Command("incident", *pin) + "` to see why").because(found.withheld)
 	}
 	return nil
 }
 
 // checkSchema checks a tool's headers and arguments against its signed schema.
 func (p *pipeline) checkSchema() error {
-	s, r, tool := p.session, p.request, p.call.Definition
-	if p.call.Kind != manifest.KindTool {
+	r, tool, pin := p.request, p.call.Definition, &p.guard.state.pin
+	if p.kind != manifest.KindTool {
 		return nil
 	}
-	// In the gateway, the client may be stateless though the server is not.
-	if p.caller.Stateless && r.header != nil || r.modern() && s.remote != nil {
+	// In the gateway, the client may be stateless although the server is not.
+	if p.caller.Stateless && r.header != nil || r.stateless() && p.session.server.remote != nil {
 		header, err := mcp.ParamHeaders(r.header, tool.Raw, r.params["arguments"])
 		if err != nil {
 			return asFailure(err)
 		}
-		if r.modern() {
+		if r.stateless() {
 			p.header = header
 		}
 	}
-	schema, err := s.schemas.compile(tool)
+	compiled, err := p.guard.schemas.compile(tool)
 	if err != nil {
 		const text = "the tool's signed schema cannot be compiled, so no call can be checked: %v; " +
 			"ask its publisher to mend it"
-		return &failure{code: codeRefused, text: fmt.Sprintf(text, err), data: reasonData("bad-schema")}
+		return &failure{code: mcp.CodeRefused, text: fmt.Sprintf(text, err), data: reasonData("bad-schema")}
 	}
-	if err = schema.Check(p.call.Arguments, s.pin.Guard.AllowUndeclared); err == nil {
+	if err = compiled.Check(p.call.Arguments, pin.Guard.AllowUndeclared); err == nil {
 		return nil
 	}
 	const logged = "the arguments do not fit the signed schema"
-	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, forModel: true}
-	if !s.pin.Guard.AllowUndeclared && schema.Check(p.call.Arguments, true) == nil {
+	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, asToolResult: true}
+	if !pin.Guard.AllowUndeclared && compiled.Check(p.call.Arguments, true) == nil {
 		f.text += "; leave it out"
-		f.advice = "`" + telemetry.Command("pin", s.pin) + " --allow-undeclared` allows arguments that it does not declare"
+		f.advice = "`" + telemetry.Command("pin", *pin) + " --allow-undeclared` allows arguments that it does not declare"
 	}
 	return f
 }
 
-// log writes a call to the event log before it goes out, and returns the refusal if there is one.
-// A crash may leave a call in the log that never went out, but not the reverse.
+// checkPolicy makes the policy's decision, and counts the call against its limits. The next stage enforces
+// the decision.
+func (p *pipeline) checkPolicy() error {
+	p.continued = p.caller.continues(p.call)
+	if p.continued {
+		return nil
+	}
+	if err := p.decide(); err != nil || p.decision.Action == policy.Deny || p.caller.Charge == nil {
+		return err
+	}
+	refund, refusal := p.caller.Charge(p.guard.options.Policy.LimitsOn(p.call))
+	if refusal != nil {
+		return &failure{code: refusal.Code, text: refusal.Message, data: refusal.Data}
+	}
+	p.refund = refund
+	return nil
+}
+
+// confirm asks the user if the decision calls for that. It then logs the final decision and enforces it.
+// Without an error, either the call is allowed or p.question is set.
+func (p *pipeline) confirm() error {
+	if p.continued {
+		return nil
+	}
+	if p.caller.Stateless {
+		p.confirmByRound()
+	} else {
+		p.confirmByElicitation()
+	}
+	if p.guard.options.Policy != nil {
+		e := telemetry.DecisionEvent(p.request.Method, p.call, p.decision).ForRelease(p.release)
+		if err := recordOrRefuse(p.request.ctx, p.guard.events, e); err != nil {
+			return err
+		}
+	}
+	if p.question != nil {
+		return nil
+	}
+	if p.decision.Action != policy.Allow {
+		return denial(p.decision, p.caller.Stateless)
+	}
+	allowed := p.call
+	if p.decision.Confirmation == policy.Accepted {
+		if err := p.afterConfirmation(); err != nil {
+			return err
+		}
+	}
+	p.caller.allowed = &allowed
+	return nil
+}
+
+// log writes a call to the event log before it is sent, and returns the refusal if there is one.
+// A crash may leave a call in the log that was never sent, but not the reverse.
 func (p *pipeline) log(refusal error) error {
-	s, r := p.session, p.request
-	if uses[r.Method] == "" {
+	g, r := p.guard, p.request
+	if p.kind == "" {
 		return refusal
 	}
 	if p.call.Kind == "" {
-		p.call = p.caller.describe(s.pin.Name, uses[r.Method], mcp.String(r.params["name"]), nil)
+		p.call = p.caller.describe(g.state.pin.Name, p.kind, mcp.String(r.params["name"]), nil)
 	}
 	e := telemetry.CallEvent(r.Method, p.call).ForRelease(p.release)
 	if refusal == nil {
-		refusal = s.recordOrRefuse(r.ctx, e)
+		refusal = recordOrRefuse(r.ctx, g.events, e)
 	}
 	if refusal != nil {
-		s.events.Record(unsentEvent(r.Method, p.call, refusal).ForRelease(p.release))
-	} else if p.call.Kind == manifest.KindTool {
+		g.events.Record(unsent(e, refusal))
+	} else if p.kind == manifest.KindTool {
 		call := telemetry.ToolCall{Tool: e.Name, Principal: e.Principal, Version: e.Version, Release: e.Release}
 		call.Arguments, call.MessageBytes = p.call.Arguments, len(r.Params)
 		if p.caller.NoteTool != nil {
 			call.Previous = p.caller.NoteTool()
-		} else if r.caller == nil {
-			call.Previous = *cmp.Or(s.lastTool.Swap(&e.Name), new(""))
 		}
-		s.events.Observe(call)
+		g.events.Observe(call)
 	}
 	return refusal
 }
 
+// send asks the server. For a greeting, a list or an empty result, the guard builds the result itself
+// from signed parts. Any other response is returned as the server sent it.
 func (p *pipeline) send() (reply, error) {
 	s, r := p.session, p.request
+	var members []mcp.Member
+	var err error
 	switch {
-	case lists[r.Method] != "":
-		return s.list(r, lists[r.Method])
+	case listMethods[r.Method] != "":
+		members, err = s.lists.list(r, listMethods[r.Method])
 	case isDiscovery(r.Method):
-		if r.Method == methodInitialize {
+		if r.Method == mcp.MethodInitialize {
 			s.initialize.Store(r)
 		}
-		answer, err := s.greet(r)
-		s.noteCheck(err)
-		return answer, err
-	case acknowledged[r.Method]:
-		return s.acknowledge(r)
+		members, err = s.greet(r)
+		s.state.noteCheck(err)
+	case emptyMethods[r.Method]:
+		_, err = s.server.ask(r.ctx, r, r.Message)
+	default:
+		return s.server.roundTrip(r.ctx, r, r.Message, p.header)
 	}
-	return s.relay(r, p.header)
+	result := s.content.newResult(r, members...)
+	if r.Method == mcp.MethodListen {
+		result = mcp.With(result, r.ID, "_meta", mcp.MetaSubscription)
+	}
+	return resultReply(result), err
 }
 
-// checkResult is the last stage. It drops what a server has answered if that was withdrawn or blocked meanwhile.
-func (p *pipeline) checkResult(answer reply, err error) (reply, error) {
-	if err = cmp.Or(err, p.session.withdrawal()); err != nil {
+// checkResult is the stage through which every response passes on its way back to a client, in the guard
+// and in the gateway. The response is a result, or the server's own error.
+func (p *pipeline) checkResult(answer reply) (_ reply, err error) {
+	if answer.Result, err = p.session.content.check(answer.Result); err != nil {
 		return reply{}, err
 	}
-	if p.decision.Confirmation == policy.Accepted && p.caller.Stateless && p.request.modern() {
-		answer.Result, err = p.session.policyState.Confirmer.Wrap(p.sealedCall(), answer.Result, time.Now())
+	if p.decision.Confirmation == policy.Accepted && p.caller.Stateless && p.request.stateless() {
+		// If the server needs another round, the confirmation must hold for that round too.
+		answer.Result, err = p.guard.options.PolicyState.Confirmer.Wrap(p.sealedCall(), answer.Result, time.Now())
 	}
-	return answer, err
+	// This comes last: the server may have been withdrawn or blocked while it was answering.
+	return answer, cmp.Or(p.session.state.withdrawal(), err)
 }
 
-// usable returns why a request may not go out now, or nil.
-func (s *session) usable(r *request) error {
-	if err := s.admit(); err != nil {
-		return err
+// serve runs the pipeline for a request that s has accepted. It reports false if the client has cancelled
+// the request, and so wants no response.
+func (g *Guard) serve(s *session, r *request) (reply, bool) {
+	p := &pipeline{guard: g, session: s, request: r, caller: r.caller, kind: callMethods[r.Method], refund: func() {}}
+	p.release = s.state.servedRelease()
+	if p.caller == nil {
+		p.caller = g.localCaller(s, r)
 	}
-	err := context.Cause(r.ctx)
-	if isRefusal(err) {
-		return cmp.Or(s.Err(), errLifted)
+	answer, err := p.run()
+	if err != nil {
+		answer = p.replyWithError(err)
 	}
-	return err
+	answer.ID = r.ID
+	return answer, s.finish(r)
+}
+
+func (p *pipeline) replyWithError(err error) reply {
+	r := p.request
+	// A client may try server/discover on any server, and a gateway reports failed greetings and lists itself.
+	if r.Method != mcp.MethodDiscover && (r.caller == nil || !isDiscovery(r.Method)) {
+		p.guard.showAdvice(err)
+	}
+	answer := p.guard.errorReply(r.ID, err)
+	f, ok := errors.AsType[*failure](err)
+	if !ok {
+		return answer
+	}
+	if r.caller == nil {
+		answer.Error.Message += diff.Visible(f.localHint)
+	} else {
+		answer.Error.Message += f.remoteHint
+	}
+	if f.asToolResult {
+		text := mcp.With(jsontext.Value(`{"type":"text"}`), mcp.Quote(answer.Error.Message), "text")
+		content := member("content", mcp.Array([]jsontext.Value{text}))
+		answer.Message = mcp.Message{Result: p.session.content.newResult(r, content, member("isError", []byte("true")))}
+	}
+	return answer
+}
+
+// refuse answers a request that no session has accepted.
+func (g *Guard) refuse(r *request, err error) reply {
+	g.showAdvice(err)
+	call := policy.Call{Kind: callMethods[r.Method], Name: mcp.String(r.params["name"]), Principal: g.options.Principal}
+	g.RecordUnsent(r.Method, call, err)
+	return g.errorReply(r.ID, err)
+}
+
+// RecordUnsent logs a call that was refused before it had a connection. It ignores other methods.
+func (g *Guard) RecordUnsent(method string, c policy.Call, refusal error) {
+	if callMethods[method] != "" {
+		g.events.Record(unsent(telemetry.CallEvent(method, c), cmp.Or(g.Err(), refusal)))
+	}
+}
+
+func unsent(e telemetry.Event, refusal error) telemetry.Event {
+	e.Sent, e.Code, e.Reason = new(false), codeOf(refusal), loggedReason(refusal)
+	return e
+}
+
+// showAdvice gives the user the advice that the client is not given.
+func (g *Guard) showAdvice(err error) {
+	if f, ok := errors.AsType[*failure](err); ok && f.advice != "" {
+		g.events.NoticeOnce(fmt.Sprintf("%s: %s; %s", g.state.pin.Name, loggedReason(f), f.advice))
+	}
+}
+
+// recordOrRefuse logs an event without which the guard may not go on.
+func recordOrRefuse(ctx context.Context, events *telemetry.Recorder, e telemetry.Event) error {
+	err := events.RecordOrFail(ctx, e)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	}
+	return failf(mcp.CodeRefused, "the event log cannot be written").withAdvice(err.Error())
 }
 
 // A schemaCache compiles each signed tool's schema on its first call. The zero value is empty.

@@ -74,7 +74,7 @@ func TestRulesDecideAndAreLogged(t *testing.T) {
 		p.refused("prompts/get", `"name":"sum"`, "closed")
 		p.refused("resources/read", `"uri":"n://private"`, "closed")
 		p.refused("resources/read", `"uri":["n://private"]`, "string")
-		for method := range uses {
+		for method := range callMethods {
 			s.neverGot(method)
 		}
 		p.ok("tools/call", toBob)
@@ -125,10 +125,10 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 
 		// A guard has one principal and a real clock, so its own key seals the states that it must refuse.
 		sealed := func(principal string, at time.Time) string {
-			c := policy.Call{Server: s.pin.Name, Kind: uses["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
+			c := policy.Call{Server: s.pin.Name, Kind: callMethods["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
 			c.Definition.Digest = s.events(telemetry.EventDecision)[0].Definition
-			params := mcp.With(nil, []byte(p.capabilities), "_meta", keyCapabilities)
-			asked := g.policyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
+			params := mcp.With(nil, []byte(p.capabilities), "_meta", mcp.MetaCapabilities)
+			asked := g.options.PolicyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm}, params, at)
 			return retry[:strings.Index(retry, `"assay1.`)] + string(mcp.At(asked.Result, "requestState"))
 		}
 		p.refused("tools/call", sealed("eve", time.Now()), "another principal")
@@ -177,7 +177,7 @@ func TestWhileAPersonIsAsked(t *testing.T) {
 		g.answerTime = time.Millisecond
 		p = s.able(g)
 		p.refused("tools/call", toBob, "no answer")
-		p.told(methodCancelled)
+		p.told(mcp.MethodCancelled)
 		p.send(p.told("elicitation/create").result(`{"action":"accept"}`))
 		p.ok("ping", "")
 		s.neverGot("tools/call")

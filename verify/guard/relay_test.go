@@ -17,7 +17,7 @@ import (
 )
 
 func progressOf(m message) string {
-	return notification(methodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`, mcp.At(jsontext.Value(m.Params), "_meta", keyProgress)))
+	return notification(mcp.MethodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`, mcp.At(jsontext.Value(m.Params), "_meta", mcp.KeyProgress)))
 }
 
 func TestProgressStreamsAndCancellationArrives(t *testing.T) {
@@ -31,31 +31,31 @@ func TestProgressStreamsAndCancellationArrives(t *testing.T) {
 		p := s.start()
 		// Two calls under one token, as two clients may make them.
 		id := p.begin("tools/call", callSearch+`,"_meta":{"progressToken":"t"}`)
-		s.has(p.told(methodProgress).raw, `"progressToken":"t"`)
+		s.has(p.told(mcp.MethodProgress).raw, `"progressToken":"t"`)
 		p.begin("tools/call", callSearch+`,"_meta":{"progressToken":"t"}`)
-		s.has(p.told(methodProgress).raw, `"progressToken":"t"`)
+		s.has(p.told(mcp.MethodProgress).raw, `"progressToken":"t"`)
 		if s.modern && s.httpClient {
 			p.hangUp()
 		} else {
-			p.send(notification(methodCancelled, `{"requestId":`+id+`}`))
+			p.send(notification(mcp.MethodCancelled, `{"requestId":`+id+`}`))
 		}
 		if !s.modern || !s.httpServer {
 			want := `"requestId":` + string(s.received("tools/call")[0].ID)
-			s.eventually("the cancellation", func() bool { return strings.Contains(fmt.Sprint(s.received(methodCancelled)), want) })
+			s.eventually("the cancellation", func() bool { return strings.Contains(fmt.Sprint(s.received(mcp.MethodCancelled)), want) })
 		}
 	})
 }
 
 func TestSubscriptionKeepsTheClientsID(t *testing.T) {
 	someWays(t, func(w way) bool { return w.modern }, func(s *scene) {
-		s.on(methodListen, func(m message, say func(string)) {
-			tag := fmt.Sprintf(`"_meta":{%q:%s}`, keySubscription, m.ID)
+		s.on(mcp.MethodListen, func(m message, say func(string)) {
+			tag := fmt.Sprintf(`"_meta":{%q:%s}`, mcp.MetaSubscription, m.ID)
 			say(notification("notifications/subscriptions/acknowledged", `{`+tag+`,"notifications":{"toolsListChanged":true}}`))
 			say(notification("notifications/tools/list_changed", `{`+tag+`,"why":"POISON"}`))
 			say(m.result(`{` + tag + `}`))
 		})
 		p := s.start()
-		id := p.begin(methodListen, `"notifications":{"toolsListChanged":true}`)
+		id := p.begin(mcp.MethodListen, `"notifications":{"toolsListChanged":true}`)
 		for _, m := range []message{p.told("notifications/subscriptions/acknowledged"), p.told("notifications/tools/list_changed"), p.response(id)} {
 			s.has(m.raw, `subscriptionId":`+id)
 		}

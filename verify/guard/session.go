@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,171 +13,242 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // An outlet sends a message to the client, and reports whether it could.
 type outlet func(mcp.Message) bool
 
-// A session is one connection to the server: a process, or a session over HTTP. What is checked on
-// one says nothing of another.
-//
-// Ids are the guard's own in both directions. So its own requests fit in between, a response
-// counts only once and only where one is awaited, and no id carries text.
+func discard(mcp.Message) bool { return false }
+
+// A session is one connection to the server: a process, or a session over HTTP. What has been checked
+// on one session says nothing about another.
 type session struct {
-	*Guard
-	// ctx ends with the session, and its cause is what requests are then answered with.
-	ctx context.Context
-	end context.CancelCauseFunc
-	// began is what the session was started from.
-	began *offer
-	// served is the release that the server's last list of tools was held against, if there was one.
-	served atomic.Pointer[verify.Release]
-	// One of the two is set.
-	process *mcp.Stdio
-	remote  *mcp.HTTP
-	// out takes what belongs to no request. It is nil if stateless clients share the session.
-	out       outlet
-	listening sync.Once
-	changes   chan struct{}
-	answering chan struct{}
-	// unchecked is how the server failed the last greeting or listing, if it did.
-	unchecked atomic.Pointer[failure]
-	// initialize is the handshake of a client of the legacy era, and asked has a channel for the
-	// answer to each question that the guard has put to it, by id.
-	initialize atomic.Pointer[request]
-	asked      sync.Map
+	state   *sessionState
+	server  *upstream
+	content *contentChecker
+	lists   *lister
+	inbound *inbound
+	// initialize is the handshake of a client of the legacy era.
+	initialize    atomic.Pointer[request]
+	listening     sync.Once
+	confirmations mcp.Questions
 
+	// mu guards requests, which has the client's open requests by their id.
 	mu       sync.Mutex
-	lastID   int
-	requests map[string]*request // the client's, by its id
-	calls    map[string]*call    // those that the server has yet to answer, by the guard's id
-	tokens   map[string]*call    // the same, by progress token
-	// questions has the server's ids of its own requests, by the guard's; nil once answered.
-	questions  map[string]jsontext.Value
-	serverInfo jsontext.Value
-
-	views map[manifest.Digest]*view
-	// generation counts each kind's list_changed, and due has the kinds yet to be checked for one.
-	generation map[manifest.Kind]int
-	due        map[manifest.Kind]bool
-	// latest is the client's last request since the handshake, whose era a new check takes.
-	latest  *request
-	cursors map[string]string
-	flagged map[manifest.Digest]bool
+	requests map[string]*request
 }
 
-// open starts or dials the server, if the decision allows that now.
+// open starts or dials the server, if it may be used now. Messages that belong to no request go to
+// out, which is nil if stateless clients share the session.
 func (g *Guard) open(out outlet) (*session, error) {
-	if err := g.admit(); err != nil {
+	if err := g.state.admit(); err != nil {
 		return nil, err
 	}
-	s := &session{
-		Guard: g, out: out, changes: make(chan struct{}, 1), answering: make(chan struct{}, maxAnswering),
-		requests: map[string]*request{}, calls: map[string]*call{}, tokens: map[string]*call{}, questions: map[string]jsontext.Value{},
-		views: map[manifest.Digest]*view{}, generation: map[manifest.Kind]int{}, due: map[manifest.Kind]bool{},
-		cursors: map[string]string{}, flagged: map[manifest.Digest]bool{}, serverInfo: signedGreeting(g.release(), manifest.Greeting{}).info,
-	}
-	s.ctx, s.end = context.WithCancelCause(g.ctx)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	// Again under the lock: a refusal either shows here, or finds the session to end it.
-	s.began = g.offer.Load()
-	err := cmp.Or(g.Err(), g.ctx.Err())
-	if err == nil {
-		err = s.connect()
-	}
-	if err != nil {
-		s.end(err)
-		return nil, err
-	}
-	g.sessions[s] = true
-	g.servers.Go(s.run)
-	g.running.Go(s.recheck)
-	return s, nil
+	return g.sessions.add(func() (*session, error) {
+		state := &sessionState{pin: g.state, events: g.events, started: g.state.current.Load()}
+		if err := g.Err(); err != nil {
+			return nil, err
+		}
+		state.ctx, state.end = context.WithCancelCause(g.sessions.ctx)
+		s := &session{state: state, requests: map[string]*request{}}
+		s.server = newUpstream(state, &g.options)
+		s.content = newContentChecker(state)
+		s.lists = newLister(state, s.server, &g.options)
+		s.inbound = &inbound{
+			state: state, server: s.server, lists: s.lists, content: s.content, out: out,
+			requests: map[string]jsontext.Value{},
+		}
+		err := s.server.connect(s.inbound.receive)
+		if err != nil {
+			state.end(err)
+		}
+		return s, err
+	})
 }
 
-func (s *session) connect() (err error) {
-	t, limit := s.began.target, s.options.MaxMessageBytes
-	if t.URL != "" {
-		s.remote, err = mcp.Dial(mcp.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: s.watch.Logins()})
-	} else {
-		// A server may speak before Start has returned, and an answer needs s.process.
-		started := make(chan struct{})
-		defer close(started)
-		s.process, err = mcp.Start(mcp.Command{
-			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: s.options.ServerStderr,
-			OnMessage: func(m mcp.Message, err error) {
-				<-started
-				s.fromProcess(m, err)
-			},
-			OnLog: func([]byte) { s.events.Dropped("", "the server wrote text to stdout that is not JSON-RPC") },
-		})
+// accept registers a request, so that it can be cancelled from now on. Unless accept fails, the caller
+// must go on to [Guard.serve].
+func (s *session) accept(r *request) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch key := mcp.IDKey(r.ID); {
+	case max(len(s.requests), s.server.openCalls()) >= maxInFlight:
+		return failf(mcp.CodeRefused, "more than the limit of %d requests are open", maxInFlight)
+	case s.requests[key] != nil:
+		return failf(mcp.CodeInvalidRequest, "a request with this id is still open")
+	case s.inbound.out != nil:
+		// Clients that share a session are left out: their ids may collide, and they cancel by hanging up.
+		s.requests[key] = r
 	}
-	if err != nil {
-		return unreachable(failf(codeServerFailed, "%v", err).advising(advice(verify.Unreachable, s.pin)))
+	if r.stateless() {
+		s.lists.latest.Store(r)
+	}
+	r.ctx, r.cancel = context.WithCancelCause(s.state.ctx)
+	return nil
+}
+
+// finish undoes accept, and reports whether the client still wants the response.
+func (s *session) finish(r *request) bool {
+	s.mu.Lock()
+	delete(s.requests, mcp.IDKey(r.ID))
+	s.mu.Unlock()
+	r.cancel(nil)
+	return !errors.Is(context.Cause(r.ctx), errCancelled)
+}
+
+// notify passes on a notification from the client.
+func (s *session) notify(m mcp.Message) {
+	switch {
+	case m.Method == mcp.MethodCancelled:
+		s.cancelRequest(m.Params)
+	case !clientNotifications[m.Method] && !s.state.allowsMethod(m.Method):
+		s.state.events.Dropped(m.Method, "the client sent a notification that the guard does not know")
+	default:
+		s.server.send(m)
+	}
+	if m.Method != mcp.MethodInitialized {
+		return
+	}
+	s.lists.latest.CompareAndSwap(nil, &request{})
+	if s.server.remote != nil {
+		s.listening.Do(func() { s.state.pin.sessions.spawn(s.inbound.listen) })
+	}
+}
+
+// cancelRequest acts on a client's notifications/cancelled. If the request was sent, its call tells the server.
+func (s *session) cancelRequest(params jsontext.Value) {
+	s.mu.Lock()
+	r := s.requests[mcp.IDKey(mcp.At(params, "requestId"))]
+	s.mu.Unlock()
+	if r != nil {
+		r.cancellation.Store(&params)
+		r.cancel(errCancelled)
+	}
+}
+
+// respond takes the client's response to a request from the guard or from the server.
+func (s *session) respond(m mcp.Message) {
+	if !s.confirmations.Answer(m) {
+		s.inbound.respond(m)
+	}
+}
+
+// elicit asks a client of the legacy era to confirm a call. It returns the result, or nil if there is none.
+func (s *session) elicit(r *request, question jsontext.Value, wait time.Duration) jsontext.Value {
+	ctx, cancel := context.WithTimeout(r.ctx, wait)
+	defer cancel()
+	// The client's other messages do not wait for a person.
+	r.sent()
+	result, _ := s.confirmations.Ask(ctx, mcp.Message{Method: mcp.MethodElicit, Params: question}, r.out)
+	return result
+}
+
+// A sessionState knows whether one session may go on, and which release it is checked against.
+type sessionState struct {
+	// ctx ends with the session. From then on, requests are answered with its cause.
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	pin    *pinState
+	events *telemetry.Recorder
+	// started is what the session was started from.
+	started *launchable
+	// served is the release that the server's last list of tools was checked against, if any.
+	served atomic.Pointer[verify.Release]
+	// checkFailure is how the server failed the last greeting or listing, if it did.
+	checkFailure atomic.Pointer[failure]
+}
+
+// release is the pin's current release. If that has another command than the running process, it is
+// the release that the process was started as.
+func (st *sessionState) release() *verify.Release {
+	if now := st.pin.current.Load(); slices.Equal(now.target.Command, st.started.target.Command) {
+		return now.release
+	}
+	return st.started.release
+}
+
+// servedRelease is the release that the session's events name.
+func (st *sessionState) servedRelease() *verify.Release {
+	return cmp.Or(st.served.Load(), st.release())
+}
+
+// releaseFor returns the release to check a live list against. During a deploy, a server with a
+// following pin may still answer as the previous release.
+func (st *sessionState) releaseFor(kind manifest.Kind, live []manifest.Definition) (*verify.Release, error) {
+	if !st.pin.pin.Follow {
+		return st.release(), nil
+	}
+	release, problem := st.release().Serving(live)
+	changed := func(d manifest.Definition) bool {
+		_, p := release.Match(d)
+		return p != nil && p.Code == verify.Changed
+	}
+	// A deploy may come within seconds of its approval, and so before the next poll.
+	if st.pin.onChange != lock.ServeSigned && slices.ContainsFunc(live, changed) {
+		if !st.pin.checkNow() {
+			// The change may well be approved, so it must not block the server.
+			return nil, errHungUp
+		}
+		release, problem = st.release().Serving(live)
+	}
+	if problem != nil {
+		return nil, st.withdraw(problem)
+	}
+	if kind == manifest.KindTool {
+		st.served.Store(release)
+	}
+	return release, st.pin.err()
+}
+
+// withdraw ends this session only. It sets no block, so a new session works once the server runs a good release.
+func (st *sessionState) withdraw(p *verify.Problem) error {
+	err := withAdvice(p, st.pin.pin)
+	err.sessionOnly = true
+	if st.ctx.Err() == nil {
+		st.end(err)
+		st.events.Announce(refusedEvent(p).ForRelease(st.servedRelease()), err.advice)
+	}
+	return err
+}
+
+// withdrawal returns why nothing more from the server may reach a client, or nil. A status that is
+// only missing stops new requests, but not the results of requests that were already sent.
+func (st *sessionState) withdrawal() error {
+	if p := st.pin.problem(); p != nil && !p.LacksStatus() {
+		return withAdvice(p, st.pin.pin)
+	}
+	if cause, ok := errors.AsType[*pinRefusal](context.Cause(st.ctx)); ok {
+		return cause
 	}
 	return nil
 }
 
-// unreachable marks a failure as the reason why a guard could not do its work.
-func unreachable(f *failure) error { return f.because(verify.Unreachable) }
-
-// noteCheck keeps a guard that could not check its server from ending as if all were well.
-func (s *session) noteCheck(err error) {
-	if f, ok := errors.AsType[*failure](err); err == nil || ok && f.code == codeServerFailed {
-		s.unchecked.Store(f)
+// noteCheck records how a greeting or a listing ended, so that a guard which could not check its
+// server does not exit with success.
+func (st *sessionState) noteCheck(err error) {
+	if f, ok := errors.AsType[*failure](err); err == nil || ok && f.code == mcp.CodeServerFailed {
+		st.checkFailure.Store(f)
 	}
 }
 
-// run lasts as long as the session, and leaves nothing of it behind.
-func (s *session) run() {
-	if s.process != nil {
-		_, err := s.process.Receive(s.ctx)
-		s.end(unreachable(s.serverFailure(err)))
-		s.process.Close()
-	} else {
-		<-s.ctx.Done()
-		s.remote.Close()
-	}
-	s.Guard.mu.Lock()
-	defer s.Guard.mu.Unlock()
-	delete(s.sessions, s)
+// serverDied reports whether the session has ended because the server exited or cannot be reached.
+func (st *sessionState) serverDied() bool {
+	f, ok := errors.AsType[*failure](context.Cause(st.ctx))
+	return ok && f.reason == verify.Unreachable
 }
 
-// send delivers a notification or a response.
-func (s *session) send(m mcp.Message) {
-	if s.ctx.Err() != nil {
-		return
-	}
-	// A loss shows in the request that depends on the message.
-	if s.process != nil {
-		_ = s.process.Send(context.Background(), m)
-		return
-	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.options.Timeout)
-	defer cancel()
-	_ = s.remote.Exchange(ctx, m, nil, func(mcp.Message) {})
+// allowsMethod reports whether the pin lets a method pass unchecked. A pin cannot do that for a method
+// that the guard checks, or a tools/call without an id would get through.
+func (st *sessionState) allowsMethod(method string) bool {
+	return slices.Contains(st.pin.pin.Guard.Methods, method) && callMethods[method] == "" &&
+		listMethods[method] == "" && !serverRequests[method] && !emptyMethods[method] && !contentMethods[method]
 }
 
-// listen holds open the stream on which a remote server of the legacy era says list_changed.
-// A client need not ask for it, and the guard must hear it all the same.
-func (s *session) listen() {
-	for wait := time.Second; ; wait = min(2*wait, time.Minute) {
-		began := time.Now()
-		err := s.remote.Listen(s.ctx, func(m mcp.Message) { s.fromServer(m, nil) })
-		if status, ok := errors.AsType[*mcp.StatusError](err); ok && status.Code < http.StatusInternalServerError && status.Code != http.StatusConflict {
-			return
-		}
-		if time.Since(began) > time.Minute {
-			wait = time.Second
-		}
-		// A notification may have been lost with the stream.
-		s.forget(manifest.ListKinds()...)
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-time.After(wait):
-		}
-	}
+// malformed logs a malformed message. Its error replaces the parser's, which would quote the server.
+func (st *sessionState) malformed() error {
+	st.events.Dropped("", "the server sent a malformed message")
+	return serverFailure(&mcp.MalformedError{}, st.pin.pin)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func TestListsThatLie(t *testing.T) {
@@ -106,7 +108,7 @@ func TestToolsInSamplingMustBeSigned(t *testing.T) {
 			case s.modern:
 				s.has(answer.raw, `"error"`)
 			case signed:
-				asked := p.told(methodSampling)
+				asked := p.told(mcp.MethodSampling)
 				s.has(asked.raw, search)
 				p.send(asked.result(`{"model":"m"}`))
 				s.eventually("three refusals and an answer", func() bool { return len(s.received("")) == 4 })
@@ -121,7 +123,7 @@ func TestUnknownMethodsNeedThePin(t *testing.T) {
 		s.answers("skills/list", `{"skills":[]}`)
 		s.on("ping", func(m message, say func(string)) {
 			say(notification("notifications/skills", `{"a":"POISON"}`))
-			say(notification(methodSampling, `{"tools":[`+extra+`]}`))
+			say(notification(mcp.MethodSampling, `{"tools":[`+extra+`]}`))
 			say(`{"jsonrpc":"2.0","id":1,"method":"POISON"}`)
 			say(m.result("{}"))
 		})
@@ -131,7 +133,7 @@ func TestUnknownMethodsNeedThePin(t *testing.T) {
 		p.refused("Tools/Call", callSearch, "method not found")
 		s.neverGot("skills/list")
 
-		s.pinning.Guard.Methods = []string{"skills/list", "tools/call", methodSampling}
+		s.pinning.Guard.Methods = []string{"skills/list", "tools/call", mcp.MethodSampling}
 		s.repin()
 		p = s.start()
 		p.send(notification("tools/call", `{"name":"POISON"}`))
@@ -168,10 +170,10 @@ func TestMalformedIsAnsweredAndNotForwarded(t *testing.T) {
 func TestDiscoveryOfALegacyServerIsNoGreeting(t *testing.T) {
 	someWays(t, func(w way) bool { return plain(w) && w.modern }, func(s *scene) {
 		p := s.start()
-		s.answers(methodDiscover, `{}`)
-		p.refused(methodDiscover, "", "method not found")
-		s.answers(methodDiscover, `{"supportedVersions":["2025-11-25"],"instructions":"POISON"}`)
-		s.has(p.ok(methodDiscover, ""), `"supportedVersions":["2025-11-25"]`)
+		s.answers(mcp.MethodDiscover, `{}`)
+		p.refused(mcp.MethodDiscover, "", "method not found")
+		s.answers(mcp.MethodDiscover, `{"supportedVersions":["2025-11-25"],"instructions":"POISON"}`)
+		s.has(p.ok(mcp.MethodDiscover, ""), `"supportedVersions":["2025-11-25"]`)
 		p.ok("tools/call", callSearch)
 	})
 }

@@ -7,131 +7,248 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// A pipe is a client on stdio.
-type pipe struct {
-	guard *Guard
-	// gone ends with the client, or with a server that has died.
-	gone context.Context
-	quit context.CancelFunc
-	// due counts the messages that are worth waiting for when the client hangs up, and checking
-	// those of them that are, or stand behind, a greeting or a listing.
-	due, checking atomic.Int32
-	// turn is closed when the client's last message has gone out. Messages reach the server in
-	// the order in which they came, also if one of them has to wait for a listing.
-	turn    chan struct{}
-	queue   chan struct{}
-	session atomic.Pointer[session]
-	// unstarted is why the last attempt to start the server failed.
-	unstarted atomic.Pointer[error]
+// drainWait is how long open calls may still take after the client has closed stdin.
+const drainWait, drainPoll = 5 * time.Second, 5 * time.Millisecond
 
+// A stdioClient is a client that talks to the guard over stdin and stdout.
+type stdioClient struct {
+	guard *Guard
+	// ctx ends when the client has left, or the server has died.
+	ctx     context.Context
+	quit    context.CancelFunc
+	session atomic.Pointer[session]
+	// startErr is why the last attempt to start the server failed.
+	startErr atomic.Pointer[error]
+
+	// previous is closed when the client's last message has been sent. So messages reach the server in
+	// order, even if one of them has to wait for a listing. Only the goroutine that reads stdin uses it.
+	previous chan struct{}
+	// unsent bounds the messages that wait for their turn.
+	unsent chan struct{}
+	// open counts the messages to wait for when the client closes stdin. starting counts the open
+	// greetings and listings, and the messages that have not been sent yet.
+	open, starting atomic.Int32
+
+	// mu guards out and encoder.
 	mu      sync.Mutex
 	out     io.Writer
 	encoder mcp.Encoder
 }
 
-var errHungUp = errors.New("the client has hung up")
+// Refuse answers each request with the reason why there is no guard, until in or ctx ends.
+// If the process only exited, the client would show the user nothing.
+func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
+	c := &stdioClient{out: out}
+	c.ctx, c.quit = context.WithCancel(ctx)
+	go func() {
+		defer c.quit()
+		for m, err := range mcp.ReadMessages(in, mcp.DefaultMaxMessageBytes) {
+			if err != nil || m.IsRequest() {
+				c.write(errorReply(defaultSpeaker, m.ID, cmp.Or(asFailure(err), reason)).Message)
+			}
+		}
+	}()
+	<-c.ctx.Done()
+}
 
-// ServeStdio serves one client until in ends, ctx ends or the server dies. Only messages are written
+// ServeStdio serves one client until in ends, ctx ends or the server dies. It writes only messages
 // to out. It returns why the server could not be used at that time, or nil.
 func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) error {
-	p := &pipe{guard: g, out: out, turn: make(chan struct{}), queue: make(chan struct{}, maxInFlight)}
-	close(p.turn)
-	p.gone, p.quit = context.WithCancel(ctx)
-	defer p.quit()
+	c := &stdioClient{guard: g, out: out, previous: make(chan struct{}), unsent: make(chan struct{}, maxInFlight)}
+	close(c.previous)
+	c.ctx, c.quit = context.WithCancel(ctx)
+	defer c.quit()
 	go func() {
-		read(in, g.options.MaxMessageBytes, p.write, p.take)
-		p.hangUp()
-		p.quit()
+		defer c.quit()
+		for m, err := range mcp.ReadMessages(in, g.options.MaxMessageBytes) {
+			if err != nil {
+				c.write(g.errorReply(m.ID, asFailure(err)).Message)
+			} else {
+				c.receive(m)
+			}
+		}
+		c.drain()
 	}()
-	<-p.gone.Done()
-	if s := p.session.Load(); s != nil {
-		if _, refused := errors.AsType[sessionRefusal](context.Cause(s.ctx)); refused || died(s) {
-			return cmp.Or(g.Err(), context.Cause(s.ctx))
-		}
-		if f := s.unchecked.Load(); f != nil {
-			return cmp.Or(g.Err(), unreachable(f))
-		}
-	}
-	if err := p.unstarted.Load(); err != nil {
-		return cmp.Or(g.Err(), *err)
-	}
-	return g.Err()
+	<-c.ctx.Done()
+	return cmp.Or(g.Err(), c.sessionErr())
 }
 
-func (p *pipe) take(m mcp.Message) {
-	switch s := p.session.Load(); {
+// sessionErr returns why the client's session failed or could not start, or nil.
+func (c *stdioClient) sessionErr() error {
+	if s := c.session.Load(); s != nil {
+		cause := context.Cause(s.state.ctx)
+		if r, ok := errors.AsType[*pinRefusal](cause); ok && r.sessionOnly || s.state.serverDied() {
+			return cause
+		}
+		if f := s.state.checkFailure.Load(); f != nil {
+			return unreachable(f)
+		}
+	}
+	return *cmp.Or(c.startErr.Load(), new(error))
+}
+
+func (c *stdioClient) receive(m mcp.Message) {
+	switch s := c.session.Load(); {
 	case m.IsRequest():
-		p.request(m)
+		c.request(m)
 	case s == nil:
 	case m.Method == "":
-		// The request whose turn it is may be waiting for this. And a server that does not read
-		// must not keep the guard from reading, or it would never see the client leave.
-		p.due.Add(1)
+		// A response does not wait for its turn, since an earlier request may be waiting for it. It has its
+		// own goroutine, so that the guard goes on reading stdin even if the server does not read.
+		c.open.Add(1)
 		go func() {
-			defer p.due.Add(-1)
+			defer c.open.Add(-1)
 			s.respond(m)
 		}()
-	case m.Method == methodCancelled:
+	case m.Method == mcp.MethodCancelled:
 		s.cancelRequest(m.Params)
 	default:
-		p.inTurn(m.Method, func(func()) { s.notify(m) })
+		c.inOrder(m.Method, func(func()) { s.notify(m) })
 	}
 }
 
-func (p *pipe) request(m mcp.Message) {
+func (c *stdioClient) request(m mcp.Message) {
 	r, err := parseRequest(m)
 	if err != nil {
-		p.write(replyTo(m.ID, err).Message)
+		c.write(c.guard.errorReply(m.ID, err).Message)
 		return
 	}
-	s, err := p.connect(r)
+	s, err := c.sessionFor(r)
 	if err == nil {
 		err = s.accept(r)
 	}
 	if err != nil {
-		p.write(p.guard.refuse(r, err).Message)
+		c.write(c.guard.refuse(r, err).Message)
 		return
 	}
-	r.out = p.forward
-	p.inTurn(m.Method, func(sent func()) {
+	r.out = c.forward
+	c.inOrder(m.Method, func(sent func()) {
 		r.sent = sent
-		if answer, wanted := s.serve(r); wanted {
-			p.respond(s, answer)
+		if answer, wanted := c.guard.serve(s, r); wanted {
+			c.respond(s, answer)
 		}
 	})
 }
 
-// connect starts the server for the first request that may go out. After a withdrawal has ended
-// it and been lifted, it does so again for a request that needs no earlier handshake.
-func (p *pipe) connect(r *request) (*session, error) {
-	if s := p.session.Load(); s != nil && (s.ctx.Err() == nil || died(s) || r.Method != methodInitialize && !r.modern()) {
+// sessionFor starts the server for the first request that may be sent. If a withdrawal has ended the
+// server and been lifted, it starts it again for a request that needs no earlier handshake.
+func (c *stdioClient) sessionFor(r *request) (*session, error) {
+	needsHandshake := r.Method != mcp.MethodInitialize && !r.stateless()
+	if s := c.session.Load(); s != nil && (s.state.ctx.Err() == nil || s.state.serverDied() || needsHandshake) {
 		return s, nil
 	}
-	s, err := p.guard.open(p.forward)
-	if p.unstarted.Store(nil); codeOf(err) == verify.Unreachable {
-		p.unstarted.Store(&err)
+	s, err := c.guard.open(c.forward)
+	c.startErr.Store(nil)
+	if codeOf(err) == verify.Unreachable {
+		c.startErr.Store(new(err))
 	}
 	if err != nil {
 		return nil, err
 	}
-	p.session.Store(s)
-	stop := context.AfterFunc(p.gone, func() { s.end(errHungUp) })
-	context.AfterFunc(s.ctx, func() {
-		// A client restarts a server that has died, so the guard goes with it. A refusal is kept up.
-		if stop(); died(s) {
-			p.await(&p.due, drainWait)
-			p.quit()
+	c.session.Store(s)
+	stop := context.AfterFunc(c.ctx, func() { s.state.end(errHungUp) })
+	context.AfterFunc(s.state.ctx, func() {
+		stop()
+		// A client restarts a server that has died, so the guard exits with it. After a refusal it stays.
+		if s.state.serverDied() {
+			c.await(&c.open, drainWait)
+			c.quit()
 		}
 	})
 	return s, nil
 }
 
-func died(s *session) bool {
-	f, ok := errors.AsType[*failure](context.Cause(s.ctx))
-	return ok && f.reason == verify.Unreachable
+// inOrder runs work once the previous message has been sent. The next message goes when work calls
+// sent, or returns.
+func (c *stdioClient) inOrder(method string, work func(sent func())) {
+	previous, mine := c.previous, make(chan struct{})
+	c.previous = mine
+	c.unsent <- struct{}{}
+	c.starting.Add(1)
+	// A subscription never ends by itself, so drain does not wait for one.
+	if method != mcp.MethodListen {
+		c.open.Add(1)
+	}
+	go func() {
+		sent := sync.OnceFunc(func() {
+			close(mine)
+			<-c.unsent
+			if !isDiscovery(method) {
+				c.starting.Add(-1)
+			}
+		})
+		<-previous
+		work(sent)
+		sent()
+		if isDiscovery(method) {
+			c.starting.Add(-1)
+		}
+		if method != mcp.MethodListen {
+			c.open.Add(-1)
+		}
+	}()
+}
+
+// drain answers what a client asked before it closed stdin. A script sends all its requests at once,
+// even before a server under npx has started, so the time of that start does not count against its calls.
+func (c *stdioClient) drain() {
+	c.await(&c.starting, c.guard.options.Timeout)
+	if c.await(&c.open, c.guard.drainWait) {
+		return
+	}
+	if s := c.session.Load(); s != nil {
+		const text = "the server had not answered when it was ended, after the client closed stdin"
+		s.state.end(failf(mcp.CodeServerFailed, text))
+		c.await(&c.open, drainWait)
+	}
+}
+
+// await reports whether the count came to zero in time.
+func (c *stdioClient) await(count *atomic.Int32, limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
+	for count.Load() > 0 && c.ctx.Err() == nil && time.Now().Before(deadline) {
+		time.Sleep(drainPoll)
+	}
+	return count.Load() == 0
+}
+
+// write sends a message of the guard's own.
+func (c *stdioClient) write(m mcp.Message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writeLocked(m)
+}
+
+// forward sends a request or a notification. Like respond, it checks the pin's state once it has the
+// lock, because a client that does not read can keep a message waiting until after a withdrawal.
+func (c *stdioClient) forward(m mcp.Message) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.guard.Err() == nil && c.writeLocked(m)
+}
+
+func (c *stdioClient) respond(s *session, answer reply) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := s.state.withdrawal(); err != nil && answer.err == nil {
+		answer = c.guard.errorReply(answer.ID, err)
+	}
+	c.writeLocked(answer.Message)
+}
+
+func (c *stdioClient) writeLocked(m mcp.Message) bool {
+	line, err := c.encoder.Line(m)
+	if err != nil || c.ctx.Err() != nil {
+		return false
+	}
+	if _, err = c.out.Write(line); err != nil {
+		c.quit()
+	}
+	return err == nil
 }

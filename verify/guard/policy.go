@@ -19,7 +19,7 @@ import (
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// This file has the pipeline's stages for the policy and the confirmation.
+// This file has the details of the pipeline's stages for the policy and the confirmation.
 
 // A Caller says who makes one call and how their client is reached. If a server needs several
 // rounds for the call, pass the same Caller with each, and the policy decides only once.
@@ -37,25 +37,28 @@ type Caller struct {
 	// Elicit sends elicitation/create to a client of the legacy era, and returns its result or nil.
 	Elicit func(ctx context.Context, params jsontext.Value) jsontext.Value
 	// Charge counts the call against the policy's limits. If it is nil, they do not apply.
-	Charge func([]policy.Limit) (refund func(), refusal *RPCError)
-	// NoteTool is called when a tool call goes out, and returns the client's tool before it. It may be nil.
+	Charge func([]policy.Limit) (refund func(), refusal *mcp.Error)
+	// NoteTool is called when a tool call is sent, and returns the client's previous tool. It may be nil.
 	NoteTool func() (previous string)
 
 	// allowed is the call that the policy has allowed for this Caller, if any.
 	allowed *policy.Call
-	// unknown marks the stand-in for a request over a [Conn] that names no caller.
+	// unknown is set for a request over a [Conn] that names no caller.
 	unknown bool
 }
 
 // localCaller describes the client of a guard that serves one user.
-func (s *session) localCaller(r *request) *Caller {
-	c := &Caller{Principal: s.options.Principal, Subject: s.options.Principal.ID, Stateless: r.modern()}
+func (g *Guard) localCaller(s *session, r *request) *Caller {
+	c := &Caller{Principal: g.options.Principal, Subject: g.options.Principal.ID, Stateless: r.stateless()}
 	if c.Stateless {
-		c.Capabilities = r.meta[keyCapabilities]
+		c.Capabilities = r.meta[mcp.MetaCapabilities]
 	} else if greeting := s.initialize.Load(); greeting != nil {
 		c.Capabilities = greeting.params["capabilities"]
 	}
-	c.Elicit = func(_ context.Context, params jsontext.Value) jsontext.Value { return s.elicit(r, params) }
+	c.Elicit = func(_ context.Context, params jsontext.Value) jsontext.Value {
+		return s.elicit(r, params, g.answerTime)
+	}
+	c.NoteTool = func() string { return *cmp.Or(g.lastTool.Swap(new(mcp.String(r.params["name"]))), new("")) }
 	return c
 }
 
@@ -84,69 +87,26 @@ type RiskStore interface {
 	AddRisk(ctx context.Context, subject string, add policy.Risk) (policy.Risk, error)
 }
 
-// maxSpent bounds the confirmations that a single guard takes within one [policy.AnswerTime].
+// maxSpent bounds the confirmations that a single guard accepts within one [policy.AnswerTime].
 const maxSpent = 10_000
 
-// newPolicyState makes a key that never leaves the process, so no other guard takes its confirmations.
+// newPolicyState makes a key that never leaves the process, so no other guard accepts its confirmations.
 func newPolicyState() (*PolicyState, error) {
 	confirmer, err := policy.NewConfirmer([]byte(rand.Text()+rand.Text()), policy.NewMemoryStore(maxSpent))
 	return &PolicyState{Confirmer: confirmer, Risks: new(processRisks)}, err
 }
 
-// processRisks has the labels of a guard's one user. Connecting again forgets nothing.
+// processRisks has the labels of a guard's one user. They outlast a connection.
 type processRisks struct{ labels atomic.Uint32 }
 
 func (p *processRisks) AddRisk(_ context.Context, _ string, add policy.Risk) (policy.Risk, error) {
 	return policy.Risk(p.labels.Or(uint32(add))) | add, nil
 }
 
-// authorize applies the rules, the limits and the confirmation. Without an error, the call is
-// allowed or p.question is set.
-func (p *pipeline) authorize() error {
-	s, ctx := p.session, p.request.ctx
-	if p.caller.continues(p.call) {
-		return nil
-	}
-	if err := p.decide(); err != nil {
-		return err
-	}
-	if p.decision.Action != policy.Deny && p.caller.Charge != nil {
-		refund, refusal := p.caller.Charge(s.options.Policy.LimitsOn(p.call))
-		if refusal != nil {
-			return &failure{code: refusal.Code, text: refusal.Message, data: refusal.Data, signed: true}
-		}
-		p.refund = refund
-	}
-	if p.caller.Stateless {
-		p.confirmByRound()
-	} else {
-		p.confirmByElicitation()
-	}
-	if s.options.Policy != nil {
-		e := telemetry.DecisionEvent(p.request.Method, p.call, p.decision).ForRelease(p.release)
-		if err := s.recordOrRefuse(ctx, e); err != nil {
-			return err
-		}
-	}
-	if p.question != nil {
-		return nil
-	}
-	if p.decision.Action != policy.Allow {
-		return denial(p.decision, p.caller.Stateless)
-	}
-	// The labels are stored before the call goes out, and so before any call that its result could cause.
-	if p.decision.Confirmation == policy.Accepted && p.decision.Risk != 0 {
-		if _, err := s.policyState.Risks.AddRisk(ctx, p.caller.Subject, p.decision.Risk); err != nil {
-			return err
-		}
-	}
-	p.caller.allowed = new(p.call)
-	return nil
-}
-
-// decide stores a call's labels in the step that allows it, or calls at one time would not see each other.
+// decide stores a call's risk labels in the same step that allows it. Otherwise, concurrent calls
+// would not see each other's labels.
 func (p *pipeline) decide() error {
-	p.decision = p.session.options.Policy.Decide(p.call)
+	p.decision = p.guard.options.Policy.Decide(p.call)
 	if p.decision.Risk == 0 || p.decision.Action == policy.Deny {
 		return nil
 	}
@@ -159,10 +119,10 @@ func (p *pipeline) decide() error {
 
 // addRisk decides again if the subject has labels that the decision did not know of.
 func (p *pipeline) addRisk(add policy.Risk) error {
-	seen, err := p.session.policyState.Risks.AddRisk(p.request.ctx, p.caller.Subject, add)
+	seen, err := p.guard.options.PolicyState.Risks.AddRisk(p.request.ctx, p.caller.Subject, add)
 	if seen&^(p.call.Seen|p.decision.Risk) != 0 {
 		p.call.Seen = seen
-		p.decision = p.session.options.Policy.Decide(p.call)
+		p.decision = p.guard.options.Policy.Decide(p.call)
 	}
 	return err
 }
@@ -179,26 +139,46 @@ func (p *pipeline) confirmByElicitation() {
 // confirmByRound asks a stateless client with input_required, or takes the answer that its request carries.
 func (p *pipeline) confirmByRound() {
 	r := p.request
-	if p.decision.Action != policy.Confirm && r.params[keyState] == nil && r.params[keyResponses] == nil {
+	if p.decision.Action != policy.Confirm && r.params[mcp.KeyState] == nil && r.params[mcp.KeyResponses] == nil {
 		return
 	}
 	params := r.Params
-	if !r.modern() {
-		params = mcp.With(params, p.caller.Capabilities, "_meta", keyCapabilities)
+	if !r.stateless() {
+		params = mcp.With(params, p.caller.Capabilities, "_meta", mcp.MetaCapabilities)
 	}
-	round := p.session.policyState.Confirmer.Round(r.ctx, p.sealedCall(), p.decision, params, time.Now())
+	round := p.guard.options.PolicyState.Confirmer.Round(r.ctx, p.sealedCall(), p.decision, params, time.Now())
 	p.decision, p.question = round.Decision, round.Result
 	switch {
 	case p.decision.Action != policy.Allow:
-	case r.modern():
+	case r.stateless():
 		r.Params = round.Params
-	case mcp.At(round.Params, keyState) != nil:
+	case mcp.At(round.Params, mcp.KeyState) != nil:
 		// The client means to go on with a call, and a server of the legacy era would take it for a second one.
 		p.decision.Action, p.decision.Confirmation = policy.Deny, policy.Invalid
 		p.decision.Reason = "the requestState is altered, or was not issued here"
 	default:
-		r.Params = mcp.With(mcp.With(r.Params, nil, keyState), nil, keyResponses)
+		r.Params = mcp.With(mcp.With(r.Params, nil, mcp.KeyState), nil, mcp.KeyResponses)
 	}
+}
+
+// afterConfirmation stores the call's risk labels, and checks that the user confirmed what is listed now.
+func (p *pipeline) afterConfirmation() error {
+	// The labels are stored before the call is sent, and so before any call that its result could cause.
+	if p.decision.Risk != 0 {
+		risks := p.guard.options.PolicyState.Risks
+		if _, err := risks.AddRisk(p.request.ctx, p.caller.Subject, p.decision.Risk); err != nil {
+			return err
+		}
+	}
+	// A person takes minutes to answer, and the server may have changed meanwhile.
+	confirmed := p.call.Definition.Digest
+	if err := p.checkListing(); err != nil {
+		return err
+	}
+	if p.kind != manifest.KindResource && p.call.Definition.Digest != confirmed {
+		return failf(mcp.CodeRefused, "the definition has changed since the call was confirmed; call again")
+	}
+	return nil
 }
 
 // sealedCall is the call to which a confirmation is bound. Instances of different versions may share
@@ -211,11 +191,34 @@ func (p *pipeline) sealedCall() policy.Call {
 
 func denial(d policy.Decision, stateless bool) error {
 	data := mcp.With(reasonData("denied"), mcp.Quote(d.Rule), "rule")
-	f := &failure{code: codeRefused, text: d.Message(), logged: d.Reason, data: data}
+	f := &failure{code: mcp.CodeRefused, text: d.Message(), logged: d.Reason, data: data}
 	if d.Confirmation == policy.Unsupported && stateless {
 		f.code, f.data = mcp.CodeMissingCapability, jsontext.Value(policy.RequiredCapabilities)
 	}
 	return f
+}
+
+// checkOther checks a request that is not a call.
+func (p *pipeline) checkOther() error {
+	r := p.request
+	switch {
+	case r.Method == mcp.MethodSubscribe, r.Method == mcp.MethodUnsubscribe:
+		// The stateless era lacks these methods, which matters more to a client than a missing URI.
+		if r.stateless() && r.params["uri"] == nil {
+			return failf(mcp.CodeMethodNotFound, "method not found")
+		}
+		return p.checkMention(manifest.KindResource, r.params["uri"], nil)
+	case r.Method == mcp.MethodComplete:
+		return p.checkCompletion()
+	case r.Method == mcp.MethodListen:
+		return p.filterSubscriptions()
+	case isDiscovery(r.Method), emptyMethods[r.Method], contentMethods[r.Method], p.session.state.allowsMethod(r.Method):
+		return nil
+	}
+	const reason = "the client called a method that the guard does not know"
+	p.guard.events.Record(telemetry.Event{Event: telemetry.EventRefused, Method: r.Method, Reason: reason})
+	advice := "`" + telemetry.Command("pin", p.guard.state.pin) + " --allow-method METHOD` lets it pass unchecked"
+	return failf(mcp.CodeMethodNotFound, "method not found: the guard cannot check it").withAdvice(advice)
 }
 
 // checkMention checks a request that names a prompt or a resource without using it.
@@ -223,17 +226,17 @@ func (p *pipeline) checkMention(kind manifest.Kind, name, arguments jsontext.Val
 	if err := p.lookUp(kind, name, arguments); err != nil {
 		return err
 	}
-	return p.session.allowMention(p.request.Method, p.call)
+	return p.guard.allowMention(p.request.Method, p.call)
 }
 
 // allowMention lets a subscription or a completion pass only if the rules allow the use itself,
-// because it carries the client's text to the server just as well. Nobody is asked about one.
+// because it too carries the client's text to the server. The user is never asked to confirm one.
 func (g *Guard) allowMention(method string, call policy.Call) error {
 	d := g.options.Policy.Decide(call)
 	if d.Action == policy.Confirm {
 		d.Action, d.Reason = policy.Deny, d.Reason+", and a subscription or a completion cannot be confirmed"
 	}
-	// A client asks for a completion with every key, so only what is not allowed is logged.
+	// A client asks for a completion with every keystroke, so only what is not allowed is logged.
 	if cmp.Or(d.Observed, d.Action) != policy.Allow {
 		g.events.Record(telemetry.DecisionEvent(method, call, d))
 	}
@@ -277,11 +280,11 @@ func (p *pipeline) checkCompletion() error {
 // maxFilledBytes bounds what a completion's values add to its template.
 const maxFilledBytes = 1 << 20
 
-// completionArguments joins the argument that is being typed with those that are settled.
-func completionArguments(argument, settled jsontext.Value) (all jsontext.Value, err error) {
+// completionArguments joins the argument that is being typed with those that are already filled in.
+func completionArguments(argument, filledIn jsontext.Value) (all jsontext.Value, err error) {
 	var fields map[string]jsontext.Value
-	if mcp.IsSet(settled) {
-		if fields, err = mcp.Fields(settled, "arguments"); err != nil {
+	if mcp.IsSet(filledIn) {
+		if fields, err = mcp.Fields(filledIn, "arguments"); err != nil {
 			return nil, err
 		}
 		all = fields["arguments"]
@@ -321,11 +324,11 @@ func (p *pipeline) filterSubscriptions() error {
 }
 
 // Precheck refuses and logs a request that the policy denies whatever the server lists, so that a
-// gateway need not start the server for it. A request that it lets pass still meets every check.
-func (g *Guard) Precheck(method string, call policy.Call) *RPCError {
+// gateway need not start the server for it. A request that it lets pass still goes through the pipeline.
+func (g *Guard) Precheck(method string, call policy.Call) *mcp.Error {
 	var err error
 	switch {
-	case method == methodSubscribe, method == methodListen:
+	case method == mcp.MethodSubscribe, method == mcp.MethodListen:
 		err = g.allowMention(method, call)
 	case g.options.Policy.Hides(call):
 		d := g.options.Policy.Decide(call)
@@ -334,7 +337,7 @@ func (g *Guard) Precheck(method string, call policy.Call) *RPCError {
 		g.RecordUnsent(method, call, err)
 	}
 	if err != nil {
-		return ClientError(err)
+		return ClientError(g.options.Speaker, err)
 	}
 	return nil
 }

@@ -1,0 +1,358 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/internal/drift"
+	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/telemetry"
+)
+
+const (
+	// startWait bounds a check for which a client is waiting, and pollWait a check in the background.
+	startWait = time.Second
+	pollWait  = 10 * time.Second
+	// retryInterval is the time between two checks while the registry is unreachable.
+	retryInterval = 5 * time.Second
+	// minCheckGap spaces the checks that a server causes by listing changed definitions.
+	minCheckGap = 100 * time.Millisecond
+)
+
+// A launchable is a release together with the way to start or reach it.
+type launchable struct {
+	release *verify.Release
+	target  capture.Target
+}
+
+// A pinState knows whether the pinned server may be used now, and as which release.
+// When the server may no longer be used, it ends the sessions.
+type pinState struct {
+	pin      lock.Pin
+	onChange lock.OnChange
+	options  *Options
+	events   *telemetry.Recorder
+	sessions *sessionSet
+	block    *blockState
+
+	// current is what a new session starts.
+	current atomic.Pointer[launchable]
+	// refused is why the last check refused the release, or nil.
+	refused atomic.Pointer[verify.Problem]
+	// checkedAt is when the last check ended, in Unix nanoseconds.
+	checkedAt atomic.Int64
+
+	// mu is held during a check. It guards the fields below, except for the methods of watch that any
+	// goroutine may call.
+	mu    sync.Mutex
+	watch *verify.Watch
+	// checkBegan is when the last check asked the registry, and notes has the codes of its notes.
+	checkBegan time.Time
+	notes      map[verify.Code]bool
+}
+
+// newPinState makes the checks that need no registry.
+func newPinState(
+	v *verify.Verifier, pin lock.Pin, o *Options, events *telemetry.Recorder, sessions *sessionSet,
+) (_ *pinState, err error) {
+	st := &pinState{options: o, events: events, sessions: sessions}
+	st.pin, err = lock.Retry(pin, func(pin lock.Pin) (err error) {
+		if st.watch, err = v.Watch(pin); err != nil {
+			return err
+		}
+		return st.adoptRelease()
+	})
+	if err != nil {
+		return nil, err
+	}
+	if st.onChange, err = st.watch.OnChange(); err != nil {
+		return nil, err
+	}
+	st.block = &blockState{home: v.Home(), pin: st.pin, events: events, onBlock: st.endSessions}
+	for _, note := range st.release().Notes() {
+		events.Notice(note.Message)
+	}
+	return st, nil
+}
+
+func (st *pinState) release() *verify.Release { return st.current.Load().release }
+
+// adoptRelease makes the watch's release the one that new sessions start.
+func (st *pinState) adoptRelease() error {
+	// Whether the user has allowed the pin is asked only at the start, for a following pin as for any other.
+	target, err := st.watch.Target(st.options.Command, st.options.AllowExec || st.current.Load() != nil)
+	if err != nil {
+		return err
+	}
+	st.current.Store(&launchable{st.watch.Release(), target})
+	m := st.release().Manifest()
+	st.events.SetRelease(ledger.Release{Ref: m.Ref(), Digest: m.Digest()})
+	return nil
+}
+
+func (st *pinState) problem() *verify.Problem {
+	return cmp.Or(st.block.problem.Load(), st.refused.Load())
+}
+
+// err returns why the server may not be used according to the last check, or nil.
+func (st *pinState) err() error {
+	if p := st.problem(); p != nil {
+		return withAdvice(p, st.pin)
+	}
+	return nil
+}
+
+// admit returns why nothing may be sent to the server now, or nil. Timers stand still while a laptop
+// sleeps, so it uses the wall clock to see whether a check is overdue, or the status has reached max_age.
+func (st *pinState) admit() error {
+	overdue := min(st.interval()+3*pollWait, st.watch.Lifetime())
+	if st.sinceCheck() > overdue {
+		st.check(startWait, overdue)
+	}
+	return st.err()
+}
+
+func (st *pinState) interval() time.Duration { return st.watch.Interval(st.options.Interval) }
+
+func (st *pinState) sinceCheck() time.Duration { return time.Since(time.Unix(0, st.checkedAt.Load())) }
+
+// firstCheck also logs the start, since only a check shows which release a following pin stands for.
+func (st *pinState) firstCheck(ctx context.Context) (fresh bool, err error) {
+	st.checkBegan = time.Now()
+	notes, refusal := st.watch.Check(ctx, startWait)
+	started := telemetry.Event{Event: telemetry.EventStarted}.ForRelease(st.watch.Release())
+	if err := recordOrRefuse(ctx, st.events, started); err != nil {
+		return false, err
+	}
+	return st.apply(notes, refusal), nil
+}
+
+// check asks the registry, unless the last check is younger than maxAge. It reports whether the
+// release may be used under a fresh status.
+func (st *pinState) check(wait, maxAge time.Duration) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if maxAge > 0 && st.sinceCheck() <= maxAge {
+		return true
+	}
+	st.checkBegan = time.Now()
+	return st.apply(st.watch.Check(st.sessions.ctx, wait))
+}
+
+// checkNow returns after a check that began after this call did. One that was already under way may
+// have missed an approval. It reports false if the guard was closed first.
+func (st *pinState) checkNow() bool {
+	called := time.Now()
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if !st.checkBegan.After(called) {
+		time.Sleep(minCheckGap - time.Since(st.checkBegan))
+		st.checkBegan = time.Now()
+		st.apply(st.watch.Check(st.sessions.ctx, pollWait))
+	}
+	return st.sessions.ctx.Err() == nil
+}
+
+// apply acts on a check. It ends servers before it reports anything, because a report can block.
+func (st *pinState) apply(notes []verify.Problem, refusal *verify.Problem) (fresh bool) {
+	if st.sessions.ctx.Err() != nil {
+		return false
+	}
+	was := st.release().Manifest().Ref()
+	if refusal == nil && st.release() != st.watch.Release() {
+		if err := st.adoptRelease(); err != nil {
+			problem, _ := errors.AsType[*verify.Problem](err)
+			refusal = cmp.Or(problem, &verify.Problem{Code: verify.Unreachable, Message: err.Error()})
+		}
+	}
+	// A block that was set meanwhile must be known before a refusal is lifted.
+	if refusal == nil && st.refused.Load() != nil {
+		st.block.load()
+	}
+	before := st.refused.Swap(refusal)
+	// While there is no good status, servers keep running, so that their sessions can go on when one arrives.
+	if refusal != nil && !refusal.LacksStatus() {
+		st.endSessions()
+	}
+	st.endWithdrawnSessions()
+	now := st.release().Manifest().Ref()
+	if now != was {
+		reason := fmt.Sprintf("the pin has followed the catalog to %s, from %s", now, was.Version)
+		st.events.Record(telemetry.Event{Event: telemetry.EventFollowed, Reason: reason})
+		// It is normal for a guard to start at a newer release than the lockfile's.
+		if st.checkedAt.Load() != 0 {
+			st.events.Notice(reason)
+		}
+	}
+	if refusal == nil {
+		st.block.liftIfApproved(st.release())
+	}
+	st.block.load()
+	switch {
+	case refusal != nil && (before == nil || before.Code != refusal.Code):
+		st.events.Announce(refusedEvent(refusal), advice(refusal.Code, st.pin))
+	case refusal == nil && before != nil:
+		reason := fmt.Sprintf("%s may be used again", now)
+		st.events.Announce(telemetry.Event{Event: telemetry.EventResumed, Reason: reason}, "")
+	}
+	st.checkedAt.Store(time.Now().UnixNano())
+	st.announceNotes(notes)
+	return refusal == nil && !slices.ContainsFunc(notes, telemetry.IsAboutStatus)
+}
+
+// announceNotes reports the notes that the previous check did not have.
+func (st *pinState) announceNotes(notes []verify.Problem) {
+	previous := st.notes
+	st.notes = map[verify.Code]bool{}
+	for _, note := range notes {
+		st.notes[note.Code] = true
+		if telemetry.IsAboutStatus(note) {
+			note.Message = "going on from the last status: " + note.Message
+		}
+		if !previous[note.Code] {
+			st.events.Announce(telemetry.Event{Event: telemetry.EventStatus, Code: note.Code, Reason: note.Message}, "")
+		}
+	}
+}
+
+func refusedEvent(p *verify.Problem) telemetry.Event {
+	return telemetry.Event{Event: telemetry.EventRefused, Code: p.Code, Reason: p.Message}
+}
+
+func (st *pinState) endSessions() {
+	cause := st.err()
+	for _, s := range st.sessions.all() {
+		s.state.end(cause)
+	}
+}
+
+// endWithdrawnSessions ends the use of withdrawn releases that a following pin has moved away from.
+func (st *pinState) endWithdrawnSessions() {
+	for _, s := range st.sessions.all() {
+		if found := st.watch.Withdrawn(s.state.release()); found != nil {
+			problem, good := *found, st.watch.Release().Manifest().Ref()
+			problem.Message += "; restart the server to use the last good release, " + good.String()
+			_ = s.state.withdraw(&problem)
+		} else if s.lists.usesRelease(func(r *verify.Release) bool { return st.watch.Withdrawn(r) != nil }) {
+			s.lists.invalidate(manifest.ListKinds()...)
+		}
+	}
+}
+
+// A blockState knows whether the server is blocked because it changed a definition. A block is stored
+// on disk for every guard of the pin. It lasts until the server is pinned again, or an approved
+// release contains the changed definition.
+type blockState struct {
+	home    string
+	pin     lock.Pin
+	events  *telemetry.Recorder
+	onBlock func()
+	problem atomic.Pointer[verify.Problem]
+
+	// mu guards evidence, and is held while a block is set, loaded or lifted. So a guard never mistakes
+	// its own block for another guard's, or lifts one that it has not looked at.
+	mu       sync.Mutex
+	evidence *drift.Record
+}
+
+// Blocked returns why a guard would refuse the pin for what an earlier guard has seen, or nil.
+// The release is what [verify.Verifier.Check] gives for the pin, and may be nil.
+func Blocked(v *verify.Verifier, pin lock.Pin, release *verify.Release) *verify.Problem {
+	r, p := readBlock(v.Home(), pin)
+	if r != nil && release != nil && release.LiftsBlock(r) {
+		return nil
+	}
+	return p
+}
+
+// readBlock counts a record that cannot be read as a block.
+func readBlock(home string, pin lock.Pin) (*drift.Record, *verify.Problem) {
+	p := &verify.Problem{Code: verify.Blocked, Kind: manifest.KindServer, Name: string(pin.Name)}
+	r, err := drift.Block.Read(home, pin)
+	switch {
+	case err != nil:
+		p.Message = fmt.Sprintf("%s counts as blocked, because the record of a block cannot be read", pin.Name)
+	case r != nil:
+		since := r.Time.UTC().Format("2006-01-02 15:04 UTC")
+		p.Message = fmt.Sprintf("%s has been blocked since %s: %s", pin.Name, since, r.Reason)
+	default:
+		return nil, nil
+	}
+	return r, p
+}
+
+// load adopts a block that another guard has stored.
+func (b *blockState) load() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if r, p := readBlock(b.home, b.pin); p != nil {
+		b.evidence = cmp.Or(b.evidence, r)
+		b.enforce(refusedEvent(p))
+	}
+}
+
+// set blocks the server for a changed definition.
+func (b *blockState) set(changed comparison, evidence *drift.Record) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// The block is stored before any client hears of it, because clients often kill the guard after an error.
+	if b.problem.Load() == nil {
+		b.evidence = evidence
+		b.store(drift.Block, evidence)
+	}
+	e := telemetry.DefinitionEvent(telemetry.EventBlocked, changed.live)
+	e.Code, e.Reason = changed.problem.Code, fmt.Sprintf("%s is blocked: %s", b.pin.Name, changed.problem.Message)
+	b.enforce(e)
+}
+
+func (b *blockState) enforce(e telemetry.Event) {
+	p := &verify.Problem{Code: e.Code, Kind: manifest.KindServer, Name: string(b.pin.Name), Message: e.Reason}
+	if b.problem.CompareAndSwap(nil, p) {
+		b.onBlock()
+		b.events.Announce(e, advice(e.Code, b.pin))
+	}
+}
+
+// liftIfApproved removes a block if the release contains the definitions that caused it.
+func (b *blockState) liftIfApproved(release *verify.Release) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	stored, err := drift.Block.Read(b.home, b.pin)
+	if err != nil || stored == nil && b.evidence == nil {
+		return
+	}
+	for _, r := range []*drift.Record{stored, b.evidence} {
+		if r != nil && !release.LiftsBlock(r) {
+			return
+		}
+	}
+	if stored != nil && drift.Archive(b.home, b.pin) != nil {
+		return
+	}
+	b.evidence = nil
+	b.problem.Store(nil)
+	reason := fmt.Sprintf("the block is lifted, since %s has been approved", release.Manifest().Ref())
+	b.events.Announce(telemetry.Event{Event: telemetry.EventResumed, Reason: reason}, "")
+}
+
+// store saves what the server listed, for [telemetry.Investigate].
+func (b *blockState) store(slot drift.Slot, evidence *drift.Record) {
+	// A guard that has outlived its pin must not block the new pin, which may well cover the change.
+	pins, _ := lock.Read(b.pin.File)
+	if now, ok := lock.Lookup(pins, b.pin.Name); ok && now.Digest != b.pin.Digest {
+		return
+	}
+	if err := slot.Write(b.home, b.pin, *evidence); err != nil {
+		b.events.Notice("what the server said cannot be stored, so only this process knows of it: " + err.Error())
+	}
+}

@@ -1,0 +1,307 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/mcp"
+)
+
+// maxPendingSends bounds the guard's own messages that wait for a server to read them.
+const maxPendingSends = 64
+
+// An upstream is the transport to the server. It pairs requests with their responses, and checks nothing.
+//
+// It gives each request an id of its own. So the guard can send its own requests between the client's,
+// and a response counts only once, and only if a request is waiting for it.
+type upstream struct {
+	state   *sessionState
+	options *Options
+	// Exactly one of process and remote is set.
+	process *mcp.Stdio
+	remote  *mcp.HTTP
+	// receive takes the server's requests and notifications. Over HTTP, during is the call on whose
+	// stream the message came.
+	receive      func(m mcp.Message, during *call)
+	pendingSends chan struct{}
+
+	// mu guards the fields below. It is never held while sending.
+	mu     sync.Mutex
+	lastID int
+	// calls has the unanswered calls by the guard's id, and tokens has them by progress token.
+	calls, tokens map[string]*call
+}
+
+// A call is a request that waits for the server: the client's own, or a listing that is made for it.
+type call struct {
+	*request
+	number int
+	// token is the progress token that the server knows, if any.
+	token  jsontext.Value
+	answer chan reply
+}
+
+// resolve delivers the call's response or error. Only the first one counts.
+func (c *call) resolve(answer reply) {
+	select {
+	case c.answer <- answer:
+	default:
+	}
+}
+
+func newUpstream(state *sessionState, o *Options) *upstream {
+	return &upstream{
+		state: state, options: o, pendingSends: make(chan struct{}, maxPendingSends),
+		calls: map[string]*call{}, tokens: map[string]*call{},
+	}
+}
+
+func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
+	u.receive = receive
+	t, limit, pin := u.state.started.target, u.options.MaxMessageBytes, u.state.pin
+	if t.URL != "" {
+		endpoint := mcp.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: pin.watch.Logins()}
+		u.remote, err = mcp.Dial(endpoint)
+	} else {
+		// A server may write before Start has returned, and an answer to it needs u.process.
+		started := make(chan struct{})
+		defer close(started)
+		u.process, err = mcp.Start(mcp.Command{
+			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: u.options.ServerStderr,
+			OnMessage: func(m mcp.Message, err error) {
+				<-started
+				if bad, ok := errors.AsType[*mcp.MalformedError](err); ok {
+					u.failCalls(bad)
+				} else {
+					u.dispatch(m, nil)
+				}
+			},
+			OnLog: func([]byte) { u.state.events.Dropped("", "the server wrote text to stdout that is not JSON-RPC") },
+		})
+	}
+	if err != nil {
+		return unreachable(failf(mcp.CodeServerFailed, "%v", err).withAdvice(advice(verify.Unreachable, pin.pin)))
+	}
+	return nil
+}
+
+// run returns when the session has ended, and its process or its session over HTTP is closed.
+func (u *upstream) run() {
+	if u.remote != nil {
+		<-u.state.ctx.Done()
+		u.remote.Close()
+		return
+	}
+	_, err := u.process.Receive(u.state.ctx)
+	u.state.end(unreachable(serverFailure(err, u.state.pin.pin)))
+	u.process.Close()
+}
+
+// roundTrip sends m on behalf of r, and returns the server's unchecked response.
+func (u *upstream) roundTrip(ctx context.Context, r *request, m mcp.Message, header http.Header) (reply, error) {
+	if ctx.Err() != nil {
+		return reply{}, context.Cause(ctx)
+	}
+	c := &call{request: r, answer: make(chan reply, 1)}
+	u.register(c, &m)
+	defer u.unregister(c)
+	if u.process != nil {
+		if err := u.process.Send(ctx, m); err != nil && ctx.Err() == nil {
+			u.state.end(unreachable(serverFailure(err, u.state.pin.pin)))
+		}
+	}
+	// The client's next message keeps waiting during a greeting, and during a listing that is made for a call.
+	if m.Method == r.Method && m.Method != mcp.MethodInitialize {
+		r.sent()
+	}
+	if u.remote != nil {
+		u.post(ctx, c, m, header)
+	}
+	var answer reply
+	select {
+	case answer = <-c.answer:
+	case <-ctx.Done():
+		// A server may answer and then exit at once.
+		if len(c.answer) == 0 {
+			u.cancel(r, m)
+			return reply{}, context.Cause(ctx)
+		}
+		answer = <-c.answer
+	}
+	return answer, answer.err
+}
+
+// ask is roundTrip for a request whose errors are not passed on in the server's own words.
+func (u *upstream) ask(ctx context.Context, r *request, m mcp.Message) (jsontext.Value, error) {
+	answer, err := u.roundTrip(ctx, r, m, nil)
+	if err == nil && answer.Error != nil {
+		return nil, redactError(r, answer, u.state.pin.pin)
+	}
+	return answer.Result, err
+}
+
+func (u *upstream) post(ctx context.Context, c *call, m mcp.Message, header http.Header) {
+	err := u.remote.Exchange(ctx, m, header, func(m mcp.Message) { u.dispatch(m, c) })
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	status, refused := errors.AsType[*mcp.StatusError](err)
+	switch {
+	case u.state.ctx.Err() != nil:
+		// The connection can close before the request's context has ended.
+		c.resolve(reply{err: context.Cause(u.state.ctx)})
+	case refused && status.Code == http.StatusNotFound && !c.stateless() && u.remote.HasSession():
+		u.state.end(unreachable(failf(mcp.CodeServerFailed, "the server has ended the session; connect again")))
+		c.resolve(reply{err: context.Cause(u.state.ctx)})
+	case refused && status.RPC != nil && !status.NeedsLogin:
+		c.resolve(reply{Message: mcp.Message{Error: status.RPC}, status: relayedStatus(status.Code)})
+	default:
+		c.resolve(reply{err: serverFailure(err, u.state.pin.pin)})
+	}
+}
+
+// cancel tells the server that nobody waits for m any more. In the stateless era over HTTP, closing
+// the stream has already said that.
+func (u *upstream) cancel(r *request, m mcp.Message) {
+	if m.Method == mcp.MethodInitialize || u.remote != nil && r.stateless() {
+		return
+	}
+	params := *cmp.Or(r.cancellation.Load(), new(jsontext.Value))
+	notice := mcp.Message{Method: mcp.MethodCancelled, Params: mcp.With(params, m.ID, "requestId")}
+	if r.ctx.Err() == nil {
+		// A listing has timed out, perhaps because the server no longer reads, and the client still waits.
+		u.sendLater(notice)
+	} else {
+		u.send(notice)
+	}
+}
+
+// send delivers a notification or a response. If it is lost, the request that depends on it fails.
+func (u *upstream) send(m mcp.Message) {
+	switch {
+	case u.state.ctx.Err() != nil:
+	case u.process != nil:
+		_ = u.process.Send(context.Background(), m)
+	default:
+		ctx, cancel := context.WithTimeout(u.state.ctx, u.options.Timeout)
+		defer cancel()
+		_ = u.remote.Exchange(ctx, m, nil, func(mcp.Message) {})
+	}
+}
+
+// sendLater does not wait, since the server may itself be waiting for the guard to read.
+// It drops the message if too many are pending.
+func (u *upstream) sendLater(m mcp.Message) {
+	select {
+	case u.pendingSends <- struct{}{}:
+		go func() {
+			u.send(m)
+			<-u.pendingSends
+		}()
+	default:
+	}
+}
+
+// dispatch takes each message from the server.
+func (u *upstream) dispatch(m mcp.Message, during *call) {
+	if m.Method != "" {
+		u.receive(m, during)
+		return
+	}
+	u.mu.Lock()
+	c := u.calls[string(m.ID)]
+	delete(u.calls, string(m.ID))
+	u.mu.Unlock()
+	if c == nil {
+		u.state.events.Dropped("", "the server sent a response that nothing awaits")
+		return
+	}
+	c.resolve(reply{Message: m})
+}
+
+// failCalls fails the calls that a malformed message was meant for, or all calls if that is unknown.
+func (u *upstream) failCalls(bad *mcp.MalformedError) {
+	failed, outlines := reply{err: u.state.malformed()}, mcp.Outlines(bad.Data)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, o := range outlines {
+		if c := u.calls[string(o.ID)]; c != nil && (o.Method == nil || o.Result != nil) {
+			c.resolve(failed)
+		}
+	}
+	if len(outlines) == 0 {
+		for _, c := range u.calls {
+			c.resolve(failed)
+		}
+	}
+}
+
+// register gives m its id. The progress token stays the client's, unless another client is using it.
+func (u *upstream) register(c *call, m *mcp.Message) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.lastID++
+	c.number = u.lastID
+	m.ID = strconv.AppendInt(nil, int64(c.number), 10)
+	u.calls[string(m.ID)] = c
+	c.token = c.meta[mcp.KeyProgress]
+	if c.token == nil || m.Method != c.Method {
+		return
+	}
+	if u.tokens[mcp.IDKey(c.token)] != nil {
+		c.token = mcp.Quote(rand.Text())
+		m.Params = mcp.With(m.Params, c.token, "_meta", mcp.KeyProgress)
+	}
+	u.tokens[mcp.IDKey(c.token)] = c
+}
+
+func (u *upstream) unregister(c *call) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	delete(u.calls, strconv.Itoa(c.number))
+	if c.token != nil && u.tokens[mcp.IDKey(c.token)] == c {
+		delete(u.tokens, mcp.IDKey(c.token))
+	}
+}
+
+func (u *upstream) openCalls() int {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return len(u.calls)
+}
+
+func (u *upstream) callByID(id jsontext.Value) *call {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.calls[string(id)]
+}
+
+func (u *upstream) callByToken(token jsontext.Value) *call {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.tokens[mcp.IDKey(token)]
+}
+
+// newestCall returns the newest open call that is not a subscription, and how many such calls there are.
+func (u *upstream) newestCall() (newest *call, count int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, c := range u.calls {
+		if c.Method == mcp.MethodListen {
+			continue
+		}
+		count++
+		if newest == nil || c.number > newest.number {
+			newest = c
+		}
+	}
+	return newest, count
+}
