@@ -1,20 +1,26 @@
-// Package capture asks an MCP server for everything that it says at discovery.
+// Package capture records what an MCP server offers: its instructions, tools, prompts and resources.
 //
-// [List] connects to a server and [Read] takes a saved answer. Definitions are returned as the
-// server spelled them. A listing shows what the server told this client at this moment: it may
+// [List] connects to a server, and [Read] takes a saved answer. Definitions are returned exactly as the
+// server wrote them. A listing shows only what the server told this client at this moment. The server may
 // tell another client something else. docs/capture.md describes the exchange.
 package capture
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/oauth"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // A Target is a server: a command to start, or the URL of a Streamable HTTP endpoint.
@@ -27,15 +33,15 @@ type Target struct {
 	URL    string
 	Header http.Header
 
-	// Label is how errors name the target. The other fields may hold secrets, and appear in none.
+	// Label is how errors name the target. The other fields may hold secrets, so no error shows them.
 	Label string
 
 	// Defaults are set in the target of a verified release.
 	Defaults Defaults
 }
 
-// Defaults hold what is known of a server in advance. Each field is used where the one of the same
-// name in [Options] is zero, except that the lists in both Expected fields are expected.
+// Defaults hold what is known of a server in advance. Each field is used if the field of the same
+// name in [Options] is zero. The two Expected fields are joined instead.
 type Defaults struct {
 	Dynamic, Expected []manifest.Kind
 	Timeout           time.Duration
@@ -52,9 +58,9 @@ type Options struct {
 	Capabilities []string
 	// Dynamic has the lists that are user data. They are not asked for.
 	Dynamic []manifest.Kind
-	// Expected has the lists that must be answered though the greeting does not declare them,
-	// so that a server cannot pass a check by being slow. "Method not found" is an error for
-	// one that the server declares, and if it says so of them all.
+	// Expected has the lists that the server must answer even if it does not declare them, so that it
+	// cannot pass a check by being slow. "Method not found" is an error for an expected list that the
+	// server declares, and also if it is the answer for all expected lists.
 	Expected []manifest.Kind
 	// Timeout bounds one connection, from its start to the last page; 30 seconds.
 	Timeout time.Duration
@@ -71,20 +77,20 @@ type Options struct {
 	Warn func(string)
 }
 
-// A DuplicateError reports one name that stands twice in a list. Which of the two a client would
-// use is anyone's guess.
+// A DuplicateError reports a name that appears twice in one list. Clients differ in which of the two
+// they use.
 type DuplicateError struct {
 	Kind manifest.Kind
 	Name string
 }
 
 func (e *DuplicateError) Error() string {
-	return fmt.Sprintf("duplicate %s %.80q: the name stands twice in one list", e.Kind, e.Name)
+	return fmt.Sprintf("duplicate %s %.80q: the name appears twice in one list", e.Kind, e.Name)
 }
 
-// List returns one listing, with one greeting, for each era that the server speaks; the era of
-// initialize comes first. A server that it starts has ended when it returns. That server does not
-// get the terminal's interrupt, so the caller should cancel ctx on one.
+// List returns one listing for each era of MCP that the server speaks. The legacy era comes first.
+// A server that List starts has ended when it returns. That server does not get the terminal's
+// interrupt signal, so the caller should cancel ctx on that signal.
 func List(ctx context.Context, target Target, options Options) ([]manifest.Listing, error) {
 	l, err := newLister(target, options)
 	if err != nil {
@@ -101,8 +107,8 @@ func List(ctx context.Context, target Target, options Options) ([]manifest.Listi
 	return listings, nil
 }
 
-// ListTwice is [List] and a repeat: again[i] differs from first[i] if the server's answer changes
-// from call to call, or from one process or session to the next.
+// ListTwice calls the server as [List] does, and then lists each era again. again[i] differs from first[i]
+// if the server's answer changes from call to call, or from one process or session to the next.
 func ListTwice(ctx context.Context, target Target, options Options) (first, again []manifest.Listing, err error) {
 	l, err := newLister(target, options)
 	if err != nil {
@@ -122,8 +128,8 @@ func ListTwice(ctx context.Context, target Target, options Options) (first, agai
 	return first, again, nil
 }
 
-// repeat lists on a new connection, which shows a process id or a start time, and then once more
-// there, which shows a counter that begins anew with each process.
+// repeat lists twice on a new connection. The first listing reveals text such as a process id or a start
+// time. The second reveals a counter that starts again with each process.
 func (l *lister) repeat(ctx context.Context, e era) (manifest.Listing, error) {
 	c, err := l.connect(ctx)
 	if err != nil {
@@ -134,7 +140,7 @@ func (l *lister) repeat(ctx context.Context, e era) (manifest.Listing, error) {
 	if err != nil || !same(e.listing, listing) || c.exited {
 		return listing, err
 	}
-	if c.modern {
+	if c.stateless {
 		return c.greetAndList(e.version)
 	}
 	// A session has only one initialize.
@@ -151,4 +157,86 @@ func digests(l manifest.Listing) map[listedName]manifest.Digest {
 		all[listedName{d.Kind, d.Name}] = d.Digest
 	}
 	return all
+}
+
+// A lister holds what the connections of one call share.
+type lister struct {
+	target  Target
+	options Options
+	secrets secret.Set
+	// exitsOnUnknown is set once the server has exited on a method that it does not know.
+	exitsOnUnknown bool
+	// outcomes needs no lock, since one connection lists at a time.
+	outcomes listOutcomes
+
+	logWarning sync.Once
+	// warning is held while Options.Warn is called.
+	warning sync.Mutex
+}
+
+// Check reports whether the options make sense, before any server is started.
+func (o Options) Check() error {
+	if versions := mcp.Versions(); o.Protocol != "" && !slices.Contains(versions, o.Protocol) {
+		slices.Reverse(versions)
+		return fmt.Errorf("unknown protocol revision %.40q: want one of %s", o.Protocol, strings.Join(versions, ", "))
+	}
+	for _, name := range o.Capabilities {
+		if clientCapabilities[name] == nil {
+			return fmt.Errorf("unknown client capability %.40q: want roots, sampling or elicitation", name)
+		}
+	}
+	if o.Timeout < 0 || o.MaxPages < 0 || o.MaxMessageBytes < 0 {
+		return errors.New("timeout, max-pages and max-message-bytes cannot be negative")
+	}
+	return nil
+}
+
+func newLister(t Target, o Options) (*lister, error) {
+	if (len(t.Command) == 0) == (t.URL == "") {
+		return nil, errors.New("give either a command or a URL")
+	}
+	if err := o.Check(); err != nil {
+		return nil, err
+	}
+	if o.Dynamic == nil {
+		o.Dynamic = t.Defaults.Dynamic
+	}
+	o.Expected = slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.Expected, t.Defaults.Expected))))
+	o.Logins = cmp.Or(o.Logins, t.Defaults.Logins)
+	o.Timeout = cmp.Or(o.Timeout, t.Defaults.Timeout, 30*time.Second)
+	o.MaxPages = cmp.Or(o.MaxPages, 1000)
+	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, mcp.DefaultMaxMessageBytes)
+	o.Limits = cmp.Or(o.Limits, t.Defaults.Limits).WithDefaults()
+	return &lister{target: t, options: o, secrets: givenSecrets(t)}, nil
+}
+
+// grace is how long a running server may take before it is assumed to ignore a request.
+func (l *lister) grace() time.Duration {
+	wait := time.Second
+	if l.target.URL != "" {
+		wait = 3 * time.Second
+	}
+	return min(wait, l.options.Timeout/8)
+}
+
+func (l *lister) prefix() string {
+	if l.target.Label == "" {
+		return ""
+	}
+	return l.target.Label + ": "
+}
+
+func (l *lister) warn(text string) {
+	if l.options.Warn != nil {
+		l.warning.Lock()
+		defer l.warning.Unlock()
+		l.options.Warn(l.prefix() + text)
+	}
+}
+
+func (l *lister) warnOfLog(line []byte) {
+	l.logWarning.Do(func() {
+		l.warn("skipped text on stdout that is not JSON-RPC (" + l.quote(string(line)) + "); " +
+			"it breaks some clients, so the server should log to stderr")
+	})
 }

@@ -55,9 +55,9 @@ func TestHTTPFails(t *testing.T) {
 		`"text/plain", not JSON-RPC`:              replies(200, "text/plain", "ok"),
 		"sent no response":                        replies(202, "", ""),
 		"old HTTP+SSE":                            replies(200, stream, "event: endpoint\ndata: /messages\n\n"),
-		"server/discover: the server answered":    only(methodDiscover, replies(503, "text/plain", "")),
-		"429 Too Many Requests":                   only(methodDiscover, replies(429, "text/plain", "")),
-		"initialize: the server answered HTTP 50": only(methodInitialize, replies(502, "text/plain", "")),
+		"server/discover: the server answered":    only(mcp.MethodDiscover, replies(503, "text/plain", "")),
+		"429 Too Many Requests":                   only(mcp.MethodDiscover, replies(429, "text/plain", "")),
+		"initialize: the server answered HTTP 50": only(mcp.MethodInitialize, replies(502, "text/plain", "")),
 		"without a response":                      only("tools/list", replies(200, stream, ": hello\n\n")),
 		"not a response to the request":           only("tools/list", replies(200, "application/json", `{"jsonrpc":"2.0","id":9,"result":{}}`)),
 		"duplicate key":                           only("tools/list", replies(200, stream, `data: {"id":1,"id":2}`+"\n\n")),
@@ -78,10 +78,10 @@ func TestHTTPEras(t *testing.T) {
 		handler http.HandlerFunc
 		want    string
 	}{
-		"discover gets 400":   {only(methodDiscover, replies(400, "text/plain", "no session")), "old"},
-		"discover gets 202":   {only(methodDiscover, replies(202, "", "")), "old"},
-		"discover is ignored": {only(methodDiscover, stalls), "old"},
-		"initialize gets 400": {only(methodInitialize, replies(400, "text/plain", "")), "new"},
+		"discover gets 400":   {only(mcp.MethodDiscover, replies(400, "text/plain", "no session")), "old"},
+		"discover gets 202":   {only(mcp.MethodDiscover, replies(202, "", "")), "old"},
+		"discover is ignored": {only(mcp.MethodDiscover, stalls), "old"},
+		"initialize gets 400": {only(mcp.MethodInitialize, replies(400, "text/plain", "")), "new"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -107,7 +107,7 @@ func TestHTTPHeaders(t *testing.T) {
 			t.Errorf("%s lacks the credentials", r.Method)
 		}
 		w.Header().Set("Mcp-Session-Id", "s1")
-		overHTTP(fake{methodInitialize: gives(`{"protocolVersion":"2025-06-18"}`)}, nil)(w, r)
+		overHTTP(fake{mcp.MethodInitialize: gives(`{"protocolVersion":"2025-06-18"}`)}, nil)(w, r)
 	}))
 	if _, err := List(t.Context(), target, Options{}); err != nil {
 		t.Fatal(err)

@@ -16,7 +16,8 @@ import (
 
 var (
 	listKeys  = []string{"tools", "prompts", "resources", "resourceTemplates"}
-	errNoList = errors.New(`it holds no list: want a saved result or response with "tools", "prompts", "resources" or "resourceTemplates", or an array of tools`)
+	errNoList = errors.New(`it holds no list: want a saved result or response ` +
+		`with "tools", "prompts", "resources" or "resourceTemplates", or an array of tools`)
 )
 
 // Read takes a listing from a saved file: a list result, a JSON-RPC response that holds one, an
@@ -36,9 +37,10 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 	if len(kinds) == 0 {
 		return manifest.Listing{}, errNoList
 	}
-	// Only modern results have a resultType.
+	// Only stateless results have a resultType.
 	if cursor, err := mcp.ParseCursor(f["nextCursor"], f["resultType"] != nil); cursor != nil || err != nil {
-		return manifest.Listing{}, errors.New("it is incomplete: its nextCursor says that more pages follow; join the pages, or capture the running server")
+		return manifest.Listing{}, errors.New("it is incomplete: its nextCursor says that more pages follow; " +
+			"join the pages, or capture the running server")
 	}
 	if mcp.IsSet(f["initialize"]) {
 		result = f["initialize"]
@@ -59,9 +61,9 @@ func Read(data []byte, limits manifest.Limits) (manifest.Listing, error) {
 	return all.listing, nil
 }
 
-// savedResult brings each accepted form to that of a list result.
+// savedResult converts each accepted form to a list result.
 func savedResult(data jsontext.Value, depth int) (jsontext.Value, error) {
-	// A response lies one level deeper than the limit allows for, so this check only finds the envelope.
+	// A JSON-RPC response adds one level of nesting, which does not count against the limit.
 	if err := strictjson.Check(data, depth+1); err != nil {
 		return nil, strictjson.Check(data, depth)
 	}
@@ -87,8 +89,8 @@ func withoutEnvelope(object jsontext.Value) (jsontext.Value, error) {
 	case strings.HasPrefix(mcp.String(f["mediaType"]), "application/vnd.assay.manifest."):
 		return nil, errors.New("it is already a manifest, not a server's saved answer")
 	case mcp.IsSet(f["error"]):
-		failure, _ := mcp.Fields(f["error"], "message")
-		return nil, fmt.Errorf("it holds a JSON-RPC error (%.200q), not a list; save a successful response", mcp.String(failure["message"]))
+		message := mcp.String(mcp.At(f["error"], "message"))
+		return nil, fmt.Errorf("it holds a JSON-RPC error (%.200q), not a list; save a successful response", message)
 	case f["result"] == nil:
 		return object, nil
 	case slices.ContainsFunc(listKeys, func(key string) bool { return f[key] != nil }):

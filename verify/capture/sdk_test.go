@@ -45,15 +45,15 @@ func TestSDKServers(t *testing.T) {
 	}{
 		"stdio":              {eras: 2},
 		"stdio legacy":       {versions: "2024-11-05", eras: 1},
-		"stdio modern":       {versions: modernVersion, eras: 2}, // it serves legacy clients all the same
+		"stdio modern":       {versions: "2026-07-28", eras: 2}, // it serves legacy clients all the same
 		"stdio asked legacy": {protocol: "2025-03-26", eras: 1},
-		"stdio asked modern": {protocol: modernVersion, eras: 1},
+		"stdio asked modern": {protocol: "2026-07-28", eras: 1},
 		"sessions":           {http: &mcp.StreamableHTTPOptions{}, eras: 1},
 		"sessions JSON":      {http: &mcp.StreamableHTTPOptions{JSONResponse: true}, eras: 1},
 		"stateless":          {http: &mcp.StreamableHTTPOptions{Stateless: true}, eras: 2},
 		"stateless JSON":     {http: &mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}, eras: 2},
 		"stateless legacy":   {http: &mcp.StreamableHTTPOptions{Stateless: true}, versions: "2025-06-18", eras: 1},
-		"stateless modern":   {http: &mcp.StreamableHTTPOptions{Stateless: true}, versions: modernVersion, eras: 1},
+		"stateless modern":   {http: &mcp.StreamableHTTPOptions{Stateless: true}, versions: "2026-07-28", eras: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -81,7 +81,7 @@ func TestSDKServers(t *testing.T) {
 
 func TestDynamicListIsNotAskedFor(t *testing.T) {
 	target, _ := child(t, "sdk")
-	got, err := List(t.Context(), target, Options{Protocol: legacyVersion, Dynamic: []manifest.Kind{manifest.KindResource}})
+	got, err := List(t.Context(), target, Options{Protocol: "2025-11-25", Dynamic: []manifest.Kind{manifest.KindResource}})
 	if err != nil || names(got...) != "a b c p file:///{t}" {
 		t.Errorf("got %q, %v", names(got...), err)
 	}

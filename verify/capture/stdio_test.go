@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func TestList(t *testing.T) {
@@ -59,7 +60,7 @@ func TestListFails(t *testing.T) {
 		{"pages for ever", Options{Limits: manifest.Limits{Definitions: 5}}, []string{"5 definitions (max-definitions)"}},
 		{"asks for ever", Options{}, []string{"more than 1000 requests"}},
 		{"honest", Options{Protocol: "2025-06-18"}, []string{`offers revision "2025-11-25", not 2025-06-18`}},
-		{"honest", Options{Protocol: modernVersion}, []string{"server/discover:", "-32601"}},
+		{"honest", Options{Protocol: mcp.StatelessVersion}, []string{"server/discover:", "-32601"}},
 		{"honest", Options{Protocol: "2020"}, []string{"unknown protocol revision"}},
 		{"honest", Options{Capabilities: []string{"root"}}, []string{"unknown client capability"}},
 	} {
