@@ -21,6 +21,7 @@ import (
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/api/internal/throttle"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/catalog"
 	"github.com/assay-mcp/assay/registry/model"
 )
 
@@ -38,7 +39,7 @@ type Options struct {
 
 type server struct {
 	registry *registry.Registry
-	catalog  *registry.Catalog
+	catalog  *catalog.Catalog
 	// issuer is nil unless sign-in with OIDC is configured.
 	issuer  *issuer.Issuer
 	options Options
@@ -50,7 +51,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 	if o.now == nil {
 		o.now = time.Now
 	}
-	s := &server{registry: r, catalog: r.Catalog(), options: o}
+	s := &server{registry: r, catalog: r.Catalog, options: o}
 	if err := o.SignIn.Check(); err != nil {
 		o.Log.Error("sign-in is off", "error", err)
 	} else if o.SignIn.Issuer != "" {

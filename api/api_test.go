@@ -64,7 +64,7 @@ func newFixture(t *testing.T) *fixture {
 		registry.Options{Dir: t.TempDir(), Limits: manifest.Limits{Bytes: 10000}}))
 	t.Cleanup(func() { _ = f.registry.Close() })
 	for _, role := range []access{reader, reviewer, admin} {
-		f.tokens[role] = must(f.registry.CreateToken(t.Context(), string(role), model.Role(role), time.Hour)).Secret
+		f.tokens[role] = must(f.registry.Tokens.Create(t.Context(), string(role), model.Role(role), time.Hour)).Secret
 	}
 	return f
 }

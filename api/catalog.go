@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/labstack/echo/v4"
 
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/catalog"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/launch"
@@ -43,9 +43,9 @@ func (s *server) catalogRoutes() (routes []route) {
 	return routes
 }
 
-type answerSender func(echo.Context, *registry.Answer) error
+type answerSender func(echo.Context, *catalog.Answer) error
 
-func catalogHandler(find func(echo.Context) (*registry.Answer, error), send answerSender) echo.HandlerFunc {
+func catalogHandler(find func(echo.Context) (*catalog.Answer, error), send answerSender) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		answer, err := find(c)
 		if err != nil {
@@ -72,7 +72,7 @@ func readOnly(echo.Context) error {
 		`this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`)
 }
 
-func (s *server) listServers(c echo.Context) (*registry.Answer, error) {
+func (s *server) listServers(c echo.Context) (*catalog.Answer, error) {
 	q, err := catalogQuery(c)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (s *server) listServers(c echo.Context) (*registry.Answer, error) {
 
 // getServer serves NAME/versions and NAME/versions/VERSION. A name has exactly one slash, so getServer can read the
 // decoded path, and works whether or not a proxy has decoded that slash.
-func (s *server) getServer(c echo.Context) (*registry.Answer, error) {
+func (s *server) getServer(c echo.Context) (*catalog.Answer, error) {
 	_, rest, _ := strings.Cut(c.Request().URL.Path, "/servers/")
 	parts := strings.SplitN(rest, "/", 4)
 	if len(parts) < 3 || parts[2] != "versions" {
@@ -101,10 +101,10 @@ func (s *server) getServer(c echo.Context) (*registry.Answer, error) {
 	if len(parts) == 3 || parts[3] == "" {
 		return s.catalog.Versions(ctx, name, q)
 	}
-	return s.catalog.Record(ctx, name, registry.CatalogFilter{Version: parts[3], Withdrawn: q.Withdrawn})
+	return s.catalog.Record(ctx, name, catalog.Filter{Version: parts[3], Withdrawn: q.Withdrawn})
 }
 
-func catalogQuery(c echo.Context) (q registry.CatalogQuery, err error) {
+func catalogQuery(c echo.Context) (q catalog.Query, err error) {
 	params := c.QueryParams()
 	q.Cursor, q.Search, q.Version = params.Get("cursor"), params.Get("search"), withPlus(params, "version")
 	if value := params.Get("include_deleted"); value != "" {
@@ -135,12 +135,12 @@ const maxPooledPage = 1 << 20
 // pageBuffers avoids allocating each page, which would cost more than all the other work of serving it.
 var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func sendAnswer(c echo.Context, a *registry.Answer) error {
+func sendAnswer(c echo.Context, a *catalog.Answer) error {
 	buffer := pageBuffers.Get().(*[]byte)
 	defer pageBuffers.Put(buffer)
 	return sendCacheable(c, echo.MIMEApplicationJSON, a.Tag(), a.Size(), func(gzipped bool) (data []byte, err error) {
 		if gzipped {
-			data, err = a.Packed(*buffer, compress)
+			data, err = a.Compressed(*buffer, compress)
 		} else {
 			data, err = a.Append((*buffer)[:0])
 		}
@@ -230,7 +230,7 @@ func (o offer) guard() error {
 }
 
 // sendGuarded sends a catalog answer in which every server is started through the guard.
-func sendGuarded(c echo.Context, a *registry.Answer) error {
+func sendGuarded(c echo.Context, a *catalog.Answer) error {
 	data, err := a.Append(nil)
 	if err != nil {
 		return err

@@ -39,14 +39,14 @@ func newCatalogFixture(t *testing.T, namespaces ...ledger.Namespace) *catalogFix
 }
 
 func (s *catalogFixture) enrol(id ledger.PublisherID, namespaces ...ledger.Namespace) {
-	must(s.registry.AddPublisher(s.Context(), "test",
+	must(s.registry.Publishers.Add(s.Context(), "test",
 		model.Grant{Signer: ledger.Signer{Publisher: id, Identity: s.key.Identity()}, Namespaces: namespaces}))
 }
 
 func (s *catalogFixture) push(document []byte) model.Release {
 	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))},
 		manifest.Limits{})).Bytes()
-	return must(s.registry.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
+	return must(s.registry.Reviews.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
 }
 
 // submit leaves a release pending: its title differs from that of every other version.
@@ -56,7 +56,7 @@ func (s *catalogFixture) submit(ref string) model.Release {
 }
 
 func (s *catalogFixture) approve(release model.Release) model.Release {
-	return must(s.registry.Approve(s.Context(), "test",
+	return must(s.registry.Reviews.Approve(s.Context(), "test",
 		model.ApprovalRequest{Ref: release.Ref, Waive: "test data"})).Release
 }
 
@@ -67,7 +67,7 @@ func (s *catalogFixture) release(refs ...string) {
 }
 
 func (s *catalogFixture) rule(action ledger.Action, ref string) {
-	must(s.registry.Rule(s.Context(), "test", action,
+	must(s.registry.Reviews.Decide(s.Context(), "test", action,
 		model.Decision{Ref: must(manifest.ParseRef(ref)), Reason: "drill"}))
 }
 

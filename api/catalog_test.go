@@ -70,7 +70,7 @@ func TestCatalogListsOnlyWhatIsApproved(t *testing.T) {
 	s.rule(ledger.ReleaseReinstate, "com.acme/notes@1.10.0")
 	s.gives(notesVersions+"/latest", "notes@1.10.0*")
 
-	must(s.registry.BlockPublisher(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}))
+	must(s.registry.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}))
 	s.lists("/v0.1/servers", "")
 	s.refuses(notesVersions, 404, "not approved")
 	s.refuses(notesVersions+"/latest", 404, "not approved")

@@ -77,7 +77,7 @@ func (s *server) pull(c echo.Context) error {
 		return s.tags(c, m[1])
 	}
 	q := registry.OCIRequest{Repository: m[1], Kind: m[2], Reference: m[3], ArtifactType: c.QueryParam("artifactType")}
-	data, err := s.registry.OCIContent(req.Context(), q)
+	data, err := s.registry.Releases.OCIContent(req.Context(), q)
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *server) tags(c echo.Context, repository string) error {
 		Name string   `json:"name"`
 		Tags []string `json:"tags"`
 	}
-	tags, err := s.registry.OCITags(c.Request().Context(), repository)
+	tags, err := s.registry.Releases.OCITags(c.Request().Context(), repository)
 	most := int64(len(tags))
 	if err := cmp.Or(err, query{c}.number("n", &most)); err != nil {
 		return err

@@ -153,7 +153,7 @@ func (c gauges) Collect(to chan<- prometheus.Metric) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	g, err := c.registry.Gauges(ctx)
+	g, err := c.registry.Ledger.Gauges(ctx)
 	if err != nil {
 		gauge(upGauge, 0)
 		return

@@ -50,7 +50,7 @@ func (s *server) routes() []route {
 			return health{true}, nil
 		})},
 		{http.MethodGet, "/readyz", anyone, get(func(ctx context.Context, _ query) (health, error) {
-			return health{true}, r.Ready(ctx)
+			return health{true}, r.Ledger.Ready(ctx)
 		})},
 		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error {
 			return sendBytes(c, "application/yaml", openAPI)
@@ -59,28 +59,28 @@ func (s *server) routes() []route {
 			return sendBytes(c, echo.MIMEApplicationJSON, r.Anchor().Encode())
 		}},
 
-		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Evidence))},
+		{http.MethodGet, v1 + "/evidence", open, get(byRef(r.Releases.Evidence))},
 		{http.MethodGet, v1 + "/versions", open,
 			get(byRef(func(ctx context.Context, ref manifest.Ref) (list body.List[model.Version], err error) {
-				list.Items, err = r.Versions(ctx, ref.Name)
+				list.Items, err = r.Releases.Versions(ctx, ref.Name)
 				return list, err
 			}))},
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
-		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Lookup))},
+		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Releases.Lookup))},
 		{http.MethodPost, v1 + "/names/check", open, post(namesBody,
 			func(ctx context.Context, _ model.Actor, q model.NameQuery) (list body.List[model.NameAnswer], err error) {
-				list.Items, err = r.CheckNames(ctx, q)
+				list.Items, err = r.Allowlist.CheckNames(ctx, q)
 				return list, err
 			})},
-		{http.MethodPost, v1 + "/releases", open, post(pushBody, signed(r.Submit))},
-		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.RequestPublisher))},
+		{http.MethodPost, v1 + "/releases", open, post(pushBody, signed(r.Reviews.Submit))},
+		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.Publishers.Request))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
-		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(r.Review))},
+		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(r.Reviews.Review))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
-		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Rules))},
+		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Allowlist.Rules))},
 
 		{http.MethodPost, v1 + "/releases/approve", reviewer, s.approve},
 		{http.MethodPost, v1 + "/releases/reject", reviewer, s.decide(ledger.ReleaseReject)},
@@ -89,30 +89,30 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/releases/revoke", reviewer, s.decide(ledger.ReleaseRevoke)},
 		{http.MethodPost, v1 + "/rescan", reviewer,
 			post(smallBody, func(ctx context.Context, by model.Actor, p body.Page) (model.Rescan, error) {
-				return r.Rescan(ctx, by, p.After)
+				return r.Reviews.Rescan(ctx, by, p.After)
 			})},
 		{http.MethodGet, v1 + "/audit", reviewer,
 			withoutDeadline(get(func(ctx context.Context, _ query) (model.Audit, error) { return r.Audit(ctx) }))},
 
-		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.AddPublisher)},
+		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.Publishers.Add)},
 		{http.MethodPost, v1 + "/publishers/approve", admin,
 			post(smallBody, func(ctx context.Context, by model.Actor, p body.Publisher) (model.PublisherChange, error) {
-				return r.ApprovePublisher(ctx, by, p.ID)
+				return r.Publishers.Approve(ctx, by, p.ID)
 			})},
-		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.BlockPublisher)},
-		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.RetireKey)},
-		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.SetPublisher)},
-		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.AddRule)},
-		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.RemoveRule)},
-		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Apply)},
-		{http.MethodGet, v1 + "/tokens", admin, get(singlePage(r.Tokens))},
+		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.Publishers.Block)},
+		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.Publishers.RetireKey)},
+		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.Publishers.Set)},
+		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.Allowlist.AddRule)},
+		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.Allowlist.RemoveRule)},
+		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Allowlist.Apply)},
+		{http.MethodGet, v1 + "/tokens", admin, get(singlePage(r.Tokens.List))},
 		{http.MethodPost, v1 + "/tokens", admin,
 			post(smallBody, func(ctx context.Context, _ model.Actor, t body.NewToken) (model.Token, error) {
-				return r.CreateToken(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
+				return r.Tokens.Create(ctx, t.Name, t.Role, time.Duration(t.Seconds)*time.Second)
 			})},
 		{http.MethodPost, v1 + "/tokens/revoke", admin,
 			post(smallBody, func(ctx context.Context, _ model.Actor, t body.Token) (model.Token, error) {
-				return r.RevokeToken(ctx, t.ID)
+				return r.Tokens.Revoke(ctx, t.ID)
 			})},
 	}
 }
@@ -162,13 +162,13 @@ func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context
 func (s *server) approve(c echo.Context) error {
 	return post(smallBody, func(ctx context.Context, by model.Actor, v model.ApprovalRequest) (model.Tally, error) {
 		v.TokenID = callerOf(c).tokenID
-		return s.registry.Approve(ctx, by, v)
+		return s.registry.Reviews.Approve(ctx, by, v)
 	})(c)
 }
 
 func (s *server) decide(action ledger.Action) echo.HandlerFunc {
 	return post(smallBody, func(ctx context.Context, by model.Actor, r model.Decision) (model.DecisionResult, error) {
-		return s.registry.Rule(ctx, by, action, r)
+		return s.registry.Reviews.Decide(ctx, by, action, r)
 	})
 }
 
@@ -178,7 +178,7 @@ func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {
 	if err := cmp.Or(q.number("size", &size), q.text("withdrawn", &withdrawn)); err != nil {
 		return ledger.Update{}, err
 	}
-	return s.registry.Status(ctx, size, withdrawn)
+	return s.registry.Ledger.Status(ctx, size, withdrawn)
 }
 
 func (s *server) proof(ctx context.Context, q query) (ledger.Proof, error) {
@@ -186,7 +186,7 @@ func (s *server) proof(ctx context.Context, q query) (ledger.Proof, error) {
 	if err := cmp.Or(q.number("entry", &entry), q.number("size", &size)); err != nil {
 		return ledger.Proof{}, err
 	}
-	return s.registry.Prove(ctx, entry, size)
+	return s.registry.Ledger.Prove(ctx, entry, size)
 }
 
 func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
@@ -194,7 +194,7 @@ func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
 	if err := q.number("start", &start); err != nil {
 		return ledger.Page{}, err
 	}
-	return s.registry.Entries(ctx, start)
+	return s.registry.Ledger.Entries(ctx, start)
 }
 
 func (s *server) releases(ctx context.Context, q query) (list body.List[model.Release], err error) {
@@ -202,7 +202,7 @@ func (s *server) releases(ctx context.Context, q query) (list body.List[model.Re
 	if err := cmp.Or(q.text("name", &f.Name), q.number("after", &f.After)); err != nil {
 		return list, err
 	}
-	list.Items, err = s.registry.Releases(ctx, f)
+	list.Items, err = s.registry.Releases.List(ctx, f)
 	if len(list.Items) == model.PageSize {
 		list.Next = strconv.FormatInt(list.Items[model.PageSize-1].Entry, 10)
 	}
@@ -214,7 +214,7 @@ func (s *server) publishers(ctx context.Context, q query) (list body.List[model.
 	if err := q.text("after", &after); err != nil {
 		return list, err
 	}
-	list.Items, err = s.registry.Publishers(ctx, after)
+	list.Items, err = s.registry.Publishers.List(ctx, after)
 	if len(list.Items) == model.PageSize {
 		list.Next = string(list.Items[model.PageSize-1].ID)
 	}

@@ -107,7 +107,7 @@ type caller struct {
 // authenticate checks an API token or an OIDC token. It tells them apart by the dots, which only a JWT has.
 func (s *server) authenticate(ctx context.Context, secret string) (caller, error) {
 	if s.issuer == nil || !strings.Contains(secret, ".") {
-		token, err := s.registry.Authenticate(ctx, secret)
+		token, err := s.registry.Tokens.Authenticate(ctx, secret)
 		return caller{token.Actor(), token.Role, token.ID}, err
 	}
 	token, err := s.issuer.Verify(ctx, secret)

@@ -64,7 +64,7 @@ func TestSignInRefusals(t *testing.T) {
 
 func TestSignInNamesTheActor(t *testing.T) {
 	p := newProvider(t)
-	must(p.registry.AddPublisher(t.Context(), "test", model.Grant{
+	must(p.registry.Publishers.Add(t.Context(), "test", model.Grant{
 		Signer:     ledger.Signer{Publisher: "acme", Identity: must(signing.GenerateKey()).Identity()},
 		Namespaces: []ledger.Namespace{"com.acme"},
 	}))
@@ -77,7 +77,7 @@ func TestSignInNamesTheActor(t *testing.T) {
 	} {
 		token := p.token(func(claims *personClaims) { claims.Email, claims.Verified = "Ada@Acme.example", c.verified })
 		got := try(p.api, "POST", "/api/v1/publishers/"+c.route, token, c.body)
-		entries := must(p.registry.Entries(t.Context(), 0)).Entries
+		entries := must(p.registry.Ledger.Entries(t.Context(), 0)).Entries
 		if last := len(entries) - 1; must(ledger.ParseEntry(entries[last], int64(last))).Actor != c.who {
 			t.Errorf("got %s and the entry %s, want the actor %s", got.Body, entries[last], c.who)
 		}

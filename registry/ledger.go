@@ -1,25 +1,120 @@
 package registry
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 const (
-	// renewAfter is how old a status may be when a client asks for it. Renewing on demand leaves
-	// no timer to miss, for example while the machine sleeps.
+	// renewAfter is how old a status may be when a client asks for it. The status is renewed on demand,
+	// because a timer could be missed, for example while the machine sleeps.
 	renewAfter     = 10 * time.Second
 	entriesPerPage = 1000
 )
 
-// Status returns a fresh status, for a client that holds a log of that size and that list of
-// withdrawals. Both are zero for a new client.
-func (r *Registry) Status(ctx context.Context, size int64, withdrawn manifest.Digest) (ledger.Update, error) {
+// A Ledger serves the signed status, the entries and their proofs. It also runs every transaction of the
+// registry's other parts, and keeps the state in memory that they decide by.
+type Ledger struct {
+	journal *journal.Journal
+	// The follower's lock guards state, which is used only through [fromState].
+	follower journal.Follower
+	state    *state.State
+}
+
+func newLedger(j *journal.Journal) *Ledger { return &Ledger{journal: j, state: state.New()} }
+
+// read returns what f finds in one snapshot of the database.
+func read[T any](ctx context.Context, l *Ledger, f func(*journal.View) (T, error)) (result T, err error) {
+	err = l.journal.Read(ctx, func(v *journal.View) (err error) {
+		result, err = f(v)
+		return err
+	})
+	return result, asRefusal(err)
+}
+
+// write commits all that f does, or nothing. Its result has no meaning if there is an error.
+func write[T any](ctx context.Context, l *Ledger, f func(*journal.Write) (T, error)) (T, error) {
+	return writeUnless(ctx, l, false, f)
+}
+
+var errDryRun = errors.New("dry run")
+
+// writeUnless is [write], except that a dry run rolls the transaction back and still returns the result.
+func writeUnless[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
+	var result T
+	err := l.journal.Write(ctx, func(w *journal.Write) (err error) {
+		if result, err = f(w); err == nil && dryRun {
+			return errDryRun
+		}
+		return err
+	})
+	if errors.Is(err, errDryRun) {
+		return result, nil
+	}
+	return result, asRefusal(err)
+}
+
+// fromState brings the state up to the view's head, and returns what get finds there. get runs under the state's
+// lock, so it must copy what it returns. The state does not have the entries of the current transaction.
+func fromState[T any](ctx context.Context, l *Ledger, v *journal.View, get func(*state.State) T) (result T, err error) {
+	err = l.follower.Follow(ctx, v, l.state.Apply, func() { result = get(l.state) })
+	return result, err
+}
+
+// readState is [fromState] in a snapshot of its own.
+func readState[T any](ctx context.Context, l *Ledger, get func(*state.State) T) (T, error) {
+	return read(ctx, l, func(v *journal.View) (T, error) { return fromState(ctx, l, v, get) })
+}
+
+// catchUp brings the state up to the ledger's head, and returns the ledger's size.
+func (l *Ledger) catchUp(ctx context.Context) (int64, error) {
+	return read(ctx, l, func(v *journal.View) (int64, error) {
+		return fromState(ctx, l, v, func(*state.State) int64 { return v.Status.Size })
+	})
+}
+
+// asRefusal turns damaged data and a full disk into errors that the caller may be shown.
+func asRefusal(err error) error {
+	const uniqueViolation, diskFull = "23505", "53100"
+	pg, _ := errors.AsType[*pgconn.PgError](err)
+	if pg != nil && pg.Code == uniqueViolation {
+		// Every write checks for the row first, under the lock, so someone else must have written it.
+		err = fmt.Errorf("%w: the table %s has a row that the registry did not write", journal.ErrCorrupt, pg.TableName)
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || pg != nil && pg.Code == diskFull {
+		return model.Errorf(model.DiskFull, "the registry's disk is full, so nothing was changed")
+	}
+	if isCorrupt(err) {
+		return model.Errorf(model.Corrupt, "%v", err)
+	}
+	return err
+}
+
+func isCorrupt(err error) bool {
+	return errors.Is(err, journal.ErrCorrupt) || errors.Is(err, oci.ErrCorrupt)
+}
+
+// Ready returns nil if the database answers, and holds the ledger that this replica knows.
+func (l *Ledger) Ready(ctx context.Context) error {
+	return asRefusal(l.journal.Read(ctx, func(*journal.View) error { return nil }))
+}
+
+// Status returns a fresh status for a client that holds a ledger of that size, and the list of withdrawals with
+// that digest. Both are zero for a new client.
+func (l *Ledger) Status(ctx context.Context, size int64, withdrawn manifest.Digest) (ledger.Update, error) {
 	var age time.Duration
 	answer := func(v *journal.View) (u ledger.Update, err error) {
 		age, u.Status = time.Since(v.Status.Time).Abs(), v.Signed
@@ -28,32 +123,77 @@ func (r *Registry) Status(ctx context.Context, size int64, withdrawn manifest.Di
 		}
 		return u, err
 	}
-	update, err := read(ctx, r, answer)
+	update, err := read(ctx, l, answer)
 	if err != nil || age <= renewAfter {
 		return update, err
 	}
-	if err := r.journal.Write(ctx, func(*journal.Write) error { return nil }); err != nil {
-		// The older status still carries every withdrawal, and the client judges its age.
-		r.log.Error("cannot renew the status", "error", err)
+	if err := l.journal.Write(ctx, func(*journal.Write) error { return nil }); err != nil {
+		// The older status still has every withdrawal, and the client checks its age.
+		l.journal.Log.Error("cannot renew the status", "error", err)
 		return update, nil
 	}
-	return read(ctx, r, answer)
+	return read(ctx, l, answer)
 }
 
-// Prove returns an entry, and its proof in the log of size entries.
-func (r *Registry) Prove(ctx context.Context, entry, size int64) (ledger.Proof, error) {
-	return read(ctx, r, func(v *journal.View) (ledger.Proof, error) {
+// Prove returns an entry, and its proof in the ledger of size entries.
+func (l *Ledger) Prove(ctx context.Context, entry, size int64) (ledger.Proof, error) {
+	return read(ctx, l, func(v *journal.View) (ledger.Proof, error) {
 		if entry < 0 || entry >= size || size > v.Status.Size {
-			return ledger.Proof{}, model.Errorf(model.NotFound, "there is no entry %d in a ledger of %d entries; it has %d now", entry, size, v.Status.Size)
+			return ledger.Proof{}, model.Errorf(model.NotFound,
+				"there is no entry %d in a ledger of %d entries; it has %d now", entry, size, v.Status.Size)
 		}
 		return v.Prove(ctx, entry, size)
 	})
 }
 
-// Entries returns a page of the log from start on. It is empty past the end.
-func (r *Registry) Entries(ctx context.Context, start int64) (ledger.Page, error) {
-	return read(ctx, r, func(v *journal.View) (page ledger.Page, err error) {
+// Entries returns a page of the ledger from start on. The page is empty past the end.
+func (l *Ledger) Entries(ctx context.Context, start int64) (ledger.Page, error) {
+	return read(ctx, l, func(v *journal.View) (page ledger.Page, err error) {
 		page.Entries, err = v.Entries(ctx, start, entriesPerPage)
 		return page, err
+	})
+}
+
+// History returns a page of the entries that match and have an index below before. 0 starts at the head.
+func (l *Ledger) History(ctx context.Context, filter model.Subject, before int64) (model.History, error) {
+	// This renews the status if it is old.
+	if _, err := l.Status(ctx, 0, manifest.Digest{}); err != nil {
+		return model.History{}, err
+	}
+	return read(ctx, l, func(v *journal.View) (page model.History, err error) {
+		found, err := fromState(ctx, l, v, func(s *state.State) []int64 {
+			return s.FindEntries(filter, min(cmp.Or(before, v.Status.Size), v.Status.Size), model.ConsolePage+1)
+		})
+		if err != nil {
+			return page, err
+		}
+		if len(found) > model.ConsolePage {
+			found, page.Older = found[:model.ConsolePage], found[model.ConsolePage-1]
+		}
+		for _, index := range found {
+			e, err := v.Entry(ctx, index)
+			if err != nil {
+				return page, err
+			}
+			page.Entries = append(page.Entries, e)
+		}
+		withdrawn, err := v.Withdrawn(ctx)
+		page.Status, page.Withdrawn = v.Status, len(withdrawn)
+		return page, err
+	})
+}
+
+// Gauges returns the figures to monitor. It first renews an old status, so that its age shows whether signing works.
+func (l *Ledger) Gauges(ctx context.Context) (model.Gauges, error) {
+	if _, err := l.Status(ctx, 0, manifest.Digest{}); err != nil {
+		return model.Gauges{}, err
+	}
+	return read(ctx, l, func(v *journal.View) (g model.Gauges, err error) {
+		g.Entries, g.StatusAge = v.Status.Size, time.Since(v.Status.Time)
+		err = v.QueryRow(ctx, `SELECT
+			(SELECT count(*) FROM releases WHERE state = 'pending' OR flagged AND state = 'approved'),
+			(SELECT count(*) FROM publishers WHERE state = 'unreviewed'),
+			(SELECT count(*) FROM outbox)`).Scan(&g.Releases, &g.Publishers, &g.Jobs)
+		return g, err
 	})
 }

@@ -1,31 +1,46 @@
 package registry
 
 import (
+	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 const (
 	outboxPoll = 250 * time.Millisecond
-	// outboxLease keeps other replicas off a job that is running, and ends if this one dies.
-	outboxLease = 45 * time.Second
+	// outboxLease is how long other replicas leave a running job alone. They take it over if this replica dies.
+	outboxLease      = 45 * time.Second
+	webhookTimeout   = 10 * time.Second
+	minWebhookSecret = 16
 )
 
-// A queue is one kind of work that follows a commit. A job is the index of a ledger entry, so a row
-// from outside can at most repeat something true. Each runs at least once, in no promised order.
+// A queue is one kind of work that follows a commit. Each job runs at least once, in no fixed order. A job is only
+// the index of a ledger entry, so a forged row can do no more than repeat something true.
 type queue struct {
 	name       string
 	maxBackoff time.Duration
-	// maxAttempts is 0 for a job that is never given up.
+	// maxAttempts is 0 if jobs are never given up.
 	maxAttempts int
 }
+
+type jobFunc func(context.Context, ledger.Entry) error
 
 // add queues a job for the transaction's last entry.
 func (q queue) add(ctx context.Context, w *journal.Write) error {
@@ -34,46 +49,139 @@ func (q queue) add(ctx context.Context, w *journal.Write) error {
 }
 
 // work runs the queue's jobs until ctx ends.
-func (r *Registry) work(ctx context.Context, q queue, do func(context.Context, ledger.Entry) error) {
+func (q queue) work(ctx context.Context, l *Ledger, do jobFunc) {
 	for ctx.Err() == nil {
-		err := r.workOnce(ctx, q, do)
+		err := q.runOne(ctx, l, do)
+		if err == nil {
+			continue
+		}
 		pause := outboxPoll
-		if err != nil && !errors.Is(err, pgx.ErrNoRows) && ctx.Err() == nil {
-			r.log.Warn("a job will be tried again", "queue", q.name, "error", err)
+		if !errors.Is(err, pgx.ErrNoRows) && ctx.Err() == nil {
+			l.journal.Log.Warn("a job will be tried again", "queue", q.name, "error", err)
 			pause = time.Second
 		}
-		if err != nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
 		}
 	}
 }
 
-func (r *Registry) workOnce(ctx context.Context, q queue, do func(context.Context, ledger.Entry) error) error {
+func (q queue) runOne(ctx context.Context, l *Ledger, do jobFunc) error {
 	var index int64
 	var attempts int
-	if err := r.db.QueryRow(ctx, `
+	db := l.journal.DB
+	if err := db.QueryRow(ctx, `
 		UPDATE outbox SET attempts = attempts + 1, due = now() + $2 WHERE queue = $1 AND entry = (
-			SELECT entry FROM outbox WHERE queue = $1 AND due <= now() ORDER BY due, entry LIMIT 1 FOR UPDATE SKIP LOCKED
+			SELECT entry FROM outbox WHERE queue = $1 AND due <= now()
+			ORDER BY due, entry LIMIT 1 FOR UPDATE SKIP LOCKED
 		) RETURNING entry, attempts`, q.name, outboxLease).Scan(&index, &attempts); err != nil {
 		return err
 	}
-	e, failure := read(ctx, r, func(v *journal.View) (ledger.Entry, error) { return v.Entry(ctx, index) })
+	e, failure := read(ctx, l, func(v *journal.View) (ledger.Entry, error) { return v.Entry(ctx, index) })
 	if failure == nil {
 		failure = do(ctx, e)
 	}
-	// A replica that is stopping hands the job back, so that it does not wait out the lease.
+	// A replica that is stopping still updates the job, so that others need not wait for the lease to end.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectTimeout)
 	defer cancel()
 	if failure == nil || attempts == q.maxAttempts {
 		if failure != nil {
-			r.log.Error("a job is given up", "queue", q.name, "entry", index, "error", failure)
+			l.journal.Log.Error("a job is given up", "queue", q.name, "entry", index, "error", failure)
 		}
-		_, err := r.db.Exec(ctx, `DELETE FROM outbox WHERE queue = $1 AND entry = $2`, q.name, index)
+		_, err := db.Exec(ctx, `DELETE FROM outbox WHERE queue = $1 AND entry = $2`, q.name, index)
 		return err
 	}
-	_, err := r.db.Exec(ctx, `UPDATE outbox SET due = now() + $3 WHERE queue = $1 AND entry = $2`, q.name, index, min(time.Second<<min(max(attempts-1, 0), 12), q.maxBackoff))
+	backoff := min(time.Second<<min(max(attempts-1, 0), 12), q.maxBackoff)
+	_, err := db.Exec(ctx, `UPDATE outbox SET due = now() + $3 WHERE queue = $1 AND entry = $2`, q.name, index, backoff)
 	return errors.Join(fmt.Errorf("entry %d, attempt %d: %w", index, attempts, failure), err)
+}
+
+// webhooks has the events that are not delivered yet. Each is tried for about three days.
+var webhooks = queue{name: "webhook", maxBackoff: time.Hour, maxAttempts: 84}
+
+var eventTypes = map[ledger.Action]string{
+	ledger.PublisherRequest:  "review.needed",
+	ledger.ReleaseSubmit:     "review.needed",
+	ledger.ReleaseFlag:       "review.needed",
+	ledger.ReleaseQuarantine: "release.quarantined",
+	ledger.ReleaseRevoke:     "release.revoked",
+	ledger.ReleaseReinstate:  "release.reinstated",
+}
+
+// A Webhook receives an event when something needs a review, and when a release is withdrawn or reinstated.
+type Webhook struct {
+	URL string
+	// Secret is the key of the signature, as in Standard Webhooks: "whsec_" and base64, or else plain text.
+	Secret string
+}
+
+// key checks the settings, and returns the signing key. It returns nil if there is no webhook.
+func (h Webhook) key() (key []byte, err error) {
+	if h.URL == "" {
+		return nil, nil
+	}
+	if u, err := url.Parse(h.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, model.Errorf(model.Invalid, "webhook-url must start with http:// or https://")
+	}
+	key = []byte(h.Secret)
+	if encoded, ok := strings.CutPrefix(h.Secret, "whsec_"); ok {
+		key, err = base64.StdEncoding.DecodeString(encoded)
+	}
+	if err != nil || len(key) < minWebhookSecret {
+		return nil, model.Errorf(model.Invalid, "a webhook needs a webhook-secret of at least %d bytes", minWebhookSecret)
+	}
+	return key, nil
+}
+
+// queueWebhook queues an event for the transaction's last entry.
+func (r *Releases) queueWebhook(ctx context.Context, w *journal.Write) error {
+	if !r.webhook {
+		return nil
+	}
+	return webhooks.add(ctx, w)
+}
+
+type event struct {
+	Type      string        `json:"type"`
+	Timestamp time.Time     `json:"timestamp"`
+	Origin    ledger.Origin `json:"origin"`
+	Data      ledger.Entry  `json:"data"`
+}
+
+type webhookSender struct {
+	url    string
+	key    []byte
+	anchor ledger.Anchor
+}
+
+func (s webhookSender) send(ctx context.Context, e ledger.Entry) error {
+	if eventTypes[e.Action] == "" {
+		return nil
+	}
+	body, err := json.Marshal(event{eventTypes[e.Action], e.Time, s.anchor.Origin, e})
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	id, now := fmt.Sprintf("entry-%d-%d", s.anchor.Epoch, e.Index), strconv.FormatInt(time.Now().Unix(), 10)
+	mac := hmac.New(sha256.New, s.key)
+	fmt.Fprintf(mac, "%s.%s.%s", id, now, body)
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Webhook-Id", id)
+	req.Header.Set("Webhook-Timestamp", now)
+	req.Header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	resp, err := outbound.Client(webhookTimeout).Do(req)
+	if err != nil {
+		// The outer error repeats the URL, which is often a secret.
+		return errors.Unwrap(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 != 2 {
+		return fmt.Errorf("the receiver answers HTTP %d", resp.StatusCode)
+	}
+	return nil
 }

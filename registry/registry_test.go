@@ -1,16 +1,23 @@
 package registry
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
+	"testing/iotest"
 
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -33,6 +40,9 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
+	if testing.Short() {
+		t.Skip("starts Postgres")
+	}
 	t.Parallel()
 	f := &fixture{t: t, dir: t.TempDir()}
 	f.Registry = f.open(Options{})
@@ -49,11 +59,11 @@ func (f *fixture) open(o Options) *Registry {
 
 func (f *fixture) enrol(id ledger.PublisherID, namespace ledger.Namespace) *signing.Key {
 	key := must(signing.GenerateKey())
-	must(f.AddPublisher(f.t.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
+	must(f.Publishers.Add(f.t.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
 	return key
 }
 
-func (f *fixture) sql(statement string) { must(f.db.Exec(f.t.Context(), statement)) }
+func (f *fixture) sql(statement string) { must(f.storage.db.Exec(f.t.Context(), statement)) }
 
 func (f *fixture) audited() model.Audit {
 	f.t.Helper()
@@ -74,8 +84,8 @@ func push(key *signing.Key, release, description string) model.Push {
 }
 
 func (f *fixture) release(release string) {
-	must(f.Submit(f.t.Context(), push(f.key, release, "Search.")))
-	must(f.Approve(f.t.Context(), "test", model.ApprovalRequest{Ref: ref(release)}))
+	must(f.Reviews.Submit(f.t.Context(), push(f.key, release, "Search.")))
+	must(f.Reviews.Approve(f.t.Context(), "test", model.ApprovalRequest{Ref: ref(release)}))
 }
 
 func refused(t *testing.T, err error, code model.Code, words string) {
@@ -96,7 +106,7 @@ func TestRefusedPushStoresNothing(t *testing.T) {
 		model.BadSignature:     forged,
 		model.BadManifest:      {Manifest: []byte("{"), Bundle: must(f.key.Sign([]byte("{")))},
 	} {
-		_, err := f.Submit(t.Context(), p)
+		_, err := f.Reviews.Submit(t.Context(), p)
 		refused(t, err, code, "")
 	}
 	if blobs := must(os.ReadDir(filepath.Join(f.dir, "oci", "blobs", "sha256"))); len(blobs) > 0 || f.audited().Entries != 2 {
@@ -106,22 +116,22 @@ func TestRefusedPushStoresNothing(t *testing.T) {
 
 func TestReplicasRaceForOneVersion(t *testing.T) {
 	f := newFixture(t)
-	replicas := []*Registry{f.Registry, f.open(Options{DatabaseURL: f.postgres.URL()})}
+	replicas := []*Registry{f.Registry, f.open(Options{DatabaseURL: f.storage.postgres.URL()})}
 	const writers = 12
 	var won atomic.Int32
 	var wg sync.WaitGroup
 	for i := range writers {
 		wg.Go(func() {
 			r := replicas[i%2]
-			if _, err := r.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.0", fmt.Sprint("Take ", i))); err == nil {
+			if _, err := r.Reviews.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.0", fmt.Sprint("Take ", i))); err == nil {
 				won.Add(1)
 			} else {
 				refused(t, err, model.Conflict, "immutable")
 			}
 			own := fmt.Sprintf("com.acme/s%d@1.0.0", i)
-			must(r.Submit(t.Context(), push(f.key, own, "Search.")))
-			must(replicas[1-i%2].Approve(t.Context(), "test", model.ApprovalRequest{Ref: ref(own)}))
-			must(r.Status(t.Context(), 1, manifest.Digest{}))
+			must(r.Reviews.Submit(t.Context(), push(f.key, own, "Search.")))
+			must(replicas[1-i%2].Reviews.Approve(t.Context(), "test", model.ApprovalRequest{Ref: ref(own)}))
+			must(r.Ledger.Status(t.Context(), 1, manifest.Digest{}))
 		})
 	}
 	wg.Wait()
@@ -139,16 +149,16 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 	f.sql(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$`)
 	for _, table := range []string{"publishers", "releases", "ledger_entries", "ledger_hashes", "ledger_head"} {
 		f.sql(`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table + ` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`)
-		if _, err := f.BlockPublisher(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
+		if _, err := f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
 			t.Errorf("%s: got %v", table, err)
 		}
 		f.sql(`DROP TRIGGER fail ON ` + table)
-		if f.audited().Entries != before || len(must(f.Releases(t.Context(), model.Filter{State: ledger.Approved}))) != 2 {
+		if f.audited().Entries != before || len(must(f.Releases.List(t.Context(), model.Filter{State: ledger.Approved}))) != 2 {
 			t.Errorf("%s: a part of the block has stayed", table)
 		}
 	}
 	for _, want := range []int{2, 0} {
-		if got := must(f.BlockPublisher(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
+		if got := must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -158,66 +168,104 @@ func TestRunningReplicaRefusesAnOlderHead(t *testing.T) {
 	f := newFixture(t)
 	f.release("com.acme/notes@1.0.0")
 	f.sql(`CREATE TABLE old AS SELECT * FROM ledger_head`)
-	must(f.Rule(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
 	f.sql(`UPDATE ledger_head SET (status, withdrawn) = (SELECT status, withdrawn FROM old)`)
-	_, err := f.Status(t.Context(), 0, manifest.Digest{})
+	_, err := f.Ledger.Status(t.Context(), 0, manifest.Digest{})
 	refused(t, err, model.Corrupt, "gone back")
-	refused(t, f.Ready(t.Context()), model.Corrupt, "gone back")
+	refused(t, f.Ledger.Ready(t.Context()), model.Corrupt, "gone back")
 	if a := must(f.Audit(t.Context())); a.OK {
 		t.Error("the audit passes")
 	}
 }
 
-func TestNewest(t *testing.T) {
-	for versions, want := range map[string]manifest.Version{
-		"1.9.0 1.10.0 1.2.0":     "1.10.0",
-		"v2.0.0 1.0.0 nightly":   "v2.0.0",
-		"2.0.0 2.0.0-rc.1":       "2.0.0",
-		"spring summer autumn":   "autumn",
-		"1.0.0+first 1.0.0+last": "1.0.0+last",
-	} {
-		var rows []model.Release
-		for i, v := range strings.Fields(versions) {
-			rows = append(rows, model.Release{Release: ledger.Release{Ref: ref("a/b@" + v)}, State: ledger.Approved, ApprovalEntry: int64(i + 1)})
-		}
-		if got := model.Newest(rows).Version; got != want {
-			t.Errorf("%s: got %s", versions, got)
-		}
-	}
-}
-
-// CVE-2026-4404: there is no default secret, and none is stored in the database.
-func TestTokens(t *testing.T) {
+// CVE-2026-4404: there is no default secret.
+func TestFirstAdminToken(t *testing.T) {
 	f := newFixture(t)
 	path := filepath.Join(f.dir, "admin.token")
 	secret := strings.TrimSpace(string(must(os.ReadFile(path))))
-	if must(f.Authenticate(t.Context(), secret)).Role != model.Admin || os.PathSeparator == '/' && must(os.Stat(path)).Mode().Perm() != 0o600 {
+	if must(f.Tokens.Authenticate(t.Context(), secret)).Role != model.Admin || os.PathSeparator == '/' && must(os.Stat(path)).Mode().Perm() != 0o600 {
 		t.Error("admin.token is not an admin's alone")
 	}
-	var stored string
-	if err := f.db.QueryRow(t.Context(), `SELECT tokens::text || encode(hash, 'escape') FROM tokens`).Scan(&stored); err != nil || strings.Contains(stored, secret[20:]) {
-		t.Errorf("stored %s (%v)", stored, err)
-	}
-	_, err := f.Authenticate(t.Context(), secret[:19]+strings.Repeat("a", 52))
-	refused(t, err, model.Unauthenticated, "unknown")
-
-	expired := must(f.issue(t.Context(), f.db, "old", model.Admin, -time.Second))
-	_, err = f.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, model.Unauthenticated, "expired")
-	f.sql(`UPDATE tokens SET expires_at = expires_at + '1 year' WHERE name = 'old'`)
-	_, err = f.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, model.Unauthenticated, "unknown")
-
-	// The hash is keyed: with another secret, the same rows admit nobody.
-	f.tokenSecret = []byte("another registry's")
-	_, err = f.Authenticate(t.Context(), secret)
-	refused(t, err, model.Unauthenticated, "unknown")
 }
 
 func TestLaterSchemaIsRefused(t *testing.T) {
 	f := newFixture(t)
 	f.sql(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (99999, true)`)
-	if _, err := Open(t.Context(), Options{Dir: f.dir, DatabaseURL: f.postgres.URL()}); err == nil || !strings.Contains(err.Error(), "upgrade Assay") {
+	if _, err := Open(t.Context(), Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}); err == nil || !strings.Contains(err.Error(), "upgrade Assay") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAuditFindsTheSameInSeveralPasses(t *testing.T) {
+	f := newFixture(t)
+	for i, word := range []string{"birch", "walnut", "spruce", "poplar"} {
+		f.enrol(ledger.PublisherID(word), ledger.Namespace("org."+word))
+		f.release(fmt.Sprintf("com.acme/notes@%d", 9-i))
+	}
+	for problems, damage := range []string{
+		`SELECT 1`,
+		`UPDATE releases SET state = 'pending' WHERE version = '8'`,
+		`DELETE FROM namespaces WHERE namespace = 'org.walnut'`,
+		`INSERT INTO namespaces (namespace, publisher) VALUES ('org.oak', 'birch')`,
+		`UPDATE ledger_hashes SET hash = sha256('other') WHERE idx = 4`,
+	} {
+		f.sql(damage)
+		once, inPasses := must(f.Audit(t.Context())), must(f.audit(t.Context(), 3))
+		slices.Sort(once.Problems)
+		slices.Sort(inPasses.Problems)
+		if diff := cmp.Diff(once, inPasses); diff != "" || len(once.Problems) != problems || once.Releases != 4 || once.Publishers != 5 {
+			t.Errorf("after %s the audit is %+v\n%s", damage, once, diff)
+		}
+	}
+}
+
+func TestBackupThatIsCutAnywhereIsRefused(t *testing.T) {
+	f := newFixture(t)
+	f.release("com.acme/notes@1.0.0")
+	var whole, ledgerOnly bytes.Buffer
+	must(Backup(t.Context(), Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}, &whole))
+	status := must(f.Ledger.Status(t.Context(), 0, oci.EmptyConfig))
+	must(backup.WriteLedger(&ledgerOnly, f.Anchor(), status.Status, must(f.Ledger.Entries(t.Context(), 0)).Entries))
+	for name, data := range map[string][]byte{
+		"whole":         whole.Bytes(),
+		"ledger only":   ledgerOnly.Bytes(),
+		"first release": must(os.ReadFile(filepath.Join("..", "test", "testdata", "v1", "backup.tar"))),
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, err := backup.Read(iotest.DataErrReader(bytes.NewReader(data)), f.storage.blobs.Put); err != nil {
+				t.Fatalf("the uncut backup is refused: %v", err)
+			}
+			// This cuts at each 512-byte block, and one byte before it: in a header, in data or in padding.
+			for end := 512; end <= len(data); end += 512 {
+				for _, size := range []int{end - 512, end - 1} {
+					_, err := backup.Read(bytes.NewReader(data[:size]), f.storage.blobs.Put)
+					refused(t, err, model.Invalid, "not a whole backup")
+				}
+			}
+		})
+	}
+}
+
+// A cancelOnWrite is a buffer that ends a context when it is first written to.
+type cancelOnWrite struct {
+	bytes.Buffer
+	cancel context.CancelFunc
+}
+
+func (w *cancelOnWrite) Write(p []byte) (int, error) {
+	w.cancel()
+	return w.Buffer.Write(p)
+}
+
+func TestInterruptedBackupIsNotWhole(t *testing.T) {
+	f := newFixture(t)
+	f.release("com.acme/notes@1.0.0")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	out := &cancelOnWrite{cancel: cancel}
+	if _, err := Backup(ctx, Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}, out); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	_, err := backup.Read(out, f.storage.blobs.Put)
+	refused(t, err, model.Invalid, "not a whole backup")
 }

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/review"
 	"github.com/assay-mcp/assay/registry/internal/spool"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -21,17 +23,19 @@ const (
 	maxToolNameBytes = 256
 	maxToolMatches   = 200
 	serversPerTool   = 5
-	sketchRunBytes   = 256 << 10
+	chunkBytes       = 256 << 10
 )
 
-// toolNames follows the table of that name. Approvals commit in the order of their entries.
+// toolNames has each name in the table tool_names, to find the names that resemble a new tool's.
+// There are several times more tools than servers, so the names are kept in a spool file, in chunks.
 type toolNames struct {
-	mu sync.Mutex
-	// file has the sketches of the names, which outnumber the servers several times, in runs.
-	// The last run stays in memory until it is full, and longer if the disk is.
-	file  spool.File
-	runs  []spool.Span
-	last  lookalike.EncodedWords
+	file spool.File
+	// mu guards the fields below.
+	mu     sync.Mutex
+	chunks []spool.Span
+	// last is the chunk that is still in memory, until it is full and can be written.
+	last lookalike.EncodedWords
+	// entry is the last ledger entry whose tools are loaded. Approvals commit in the order of their entries.
 	entry int64
 }
 
@@ -44,20 +48,24 @@ func namesOfTools(m *manifest.Manifest) (names []string) {
 	return slices.Compact(names)
 }
 
-func indexTools(ctx context.Context, tx pgx.Tx, row *model.Release, m *manifest.Manifest) error {
-	_, err := tx.Exec(ctx, `INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, row.ApprovalEntry, namesOfTools(m))
+func indexTools(ctx context.Context, tx pgx.Tx, approvalEntry int64, m *manifest.Manifest) error {
+	_, err := tx.Exec(ctx,
+		`INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, approvalEntry, namesOfTools(m))
 	return err
 }
 
-func (t *toolNames) catchUp(ctx context.Context, v *journal.View) error {
+// load adds the names that were approved since the last call.
+func (t *toolNames) load(ctx context.Context, v *journal.View) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var tool string
-	rows, _ := v.Query(ctx, `SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, pgx.QueryExecModeExec, t.entry)
+	rows, _ := v.Query(ctx,
+		`SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, pgx.QueryExecModeExec, t.entry)
 	_, err := pgx.ForEachRow(rows, []any{&tool}, func() error {
-		if t.last = t.last.Append(tool); len(t.last) >= sketchRunBytes {
-			if run, err := t.file.Put(t.last); err == nil {
-				t.runs, t.last = append(t.runs, run), nil
+		t.last = t.last.Append(tool)
+		if len(t.last) >= chunkBytes {
+			if span, err := t.file.Put(t.last); err == nil {
+				t.chunks, t.last = append(t.chunks, span), nil
 			}
 		}
 		return nil
@@ -68,49 +76,52 @@ func (t *toolNames) catchUp(ctx context.Context, v *journal.View) error {
 	return err
 }
 
-// near returns all the known names that any of the tools resembles.
-func (t *toolNames) near(tools []string) (*lookalike.Words, error) {
+// similarTo returns all the known names that any of the tools resembles.
+func (t *toolNames) similarTo(tools []string) (_ *lookalike.Words, err error) {
 	t.mu.Lock()
-	runs, last := t.runs, t.last
+	chunks, last := t.chunks, t.last
 	t.mu.Unlock()
-	sieve := lookalike.NewFilter(tools)
-	var run []byte
-	for _, span := range runs {
-		var err error
-		if run, err = t.file.Append(run[:0], span); err != nil {
+	filter := lookalike.NewFilter(tools)
+	var chunk []byte
+	for _, span := range chunks {
+		if chunk, err = t.file.Append(chunk[:0], span); err != nil {
 			return nil, err
 		}
-		sieve.AddSimilar(run)
+		filter.AddSimilar(chunk)
 	}
-	sieve.AddSimilar(last)
-	return &sieve.Words, nil
+	filter.AddSimilar(last)
+	return &filter.Words, nil
 }
 
-func (r *Registry) toolMatches(ctx context.Context, v *journal.View, c candidate) (matches []model.ToolMatch, err error) {
-	if err := r.tools.catchUp(ctx, v); err != nil {
+// matches returns the candidate's tools whose names resemble those in other publishers' approved releases.
+func (t *toolNames) matches(ctx context.Context, v *journal.View, c review.Candidate) ([]model.ToolMatch, error) {
+	if err := t.load(ctx, v); err != nil {
 		return nil, err
 	}
-	name, tools := c.manifest.Ref().Name, namesOfTools(c.manifest)
-	known, err := r.tools.near(tools)
+	name, tools := c.Manifest.Ref().Name, namesOfTools(c.Manifest)
+	known, err := t.similarTo(tools)
 	if err != nil {
 		return nil, err
 	}
+	var matches []model.ToolMatch
 	for _, tool := range tools {
 		for _, match := range known.Check(tool) {
-			// A curator's servers come from many makers, so there another namespace counts as another publisher.
+			// A curator's servers come from many authors, so there another namespace counts as another publisher.
 			rows, _ := v.Query(ctx, `
 				SELECT DISTINCT name FROM tool_names JOIN releases USING (approval_entry)
-				WHERE tool = $1 AND state = $2 AND name <> $3 AND (publisher <> $4 OR $5 AND split_part(lower(name), '/', 1) <> $6)
-				ORDER BY name LIMIT $7`, match.Name, ledger.Approved, name, c.submission.Publisher, c.submission.Curated, name.Namespace(), serversPerTool)
+				WHERE tool = $1 AND state = $2 AND name <> $3
+					AND (publisher <> $4 OR $5 AND split_part(lower(name), '/', 1) <> $6)
+				ORDER BY name LIMIT $7`, match.Name, ledger.Approved, name,
+				c.Submission.Publisher, c.Submission.Curated, name.Namespace(), serversPerTool)
 			servers, err := pgx.CollectRows(rows, pgx.RowTo[manifest.Name])
 			if err != nil {
 				return nil, err
 			}
 			if len(servers) > 0 {
-				matches = append(matches, model.ToolMatch{tool, match, servers})
+				matches = append(matches, model.ToolMatch{Tool: tool, Match: match, Servers: servers})
 			}
 		}
 	}
-	slices.SortStableFunc(matches, func(a, b model.ToolMatch) int { return strings.Compare(string(a.Level), string(b.Level)) })
+	slices.SortStableFunc(matches, func(a, b model.ToolMatch) int { return cmp.Compare(a.Level, b.Level) })
 	return matches[:min(len(matches), maxToolMatches)], nil
 }

@@ -127,7 +127,7 @@ func TestSessionsEnd(t *testing.T) {
 	s.visit(base, "").post("/sign-in", code).is(401, "was used before")
 	b.base = replica
 	b.get("/queue").is(200, "token:admin")
-	must(s.registry.RevokeToken(t.Context(), token.ID))
+	must(s.registry.Tokens.Revoke(t.Context(), token.ID))
 	b.get("/queue").is(303)
 
 	b, thief := s.visit(base, ""), s.visit(base, "")

@@ -51,7 +51,7 @@ func TestPublishers(t *testing.T) {
 	key := must(signing.GenerateKey())
 	request := ledger.Enrolment{Origin: s.registry.Anchor().Origin, Namespaces: []ledger.Namespace{"com.acrne"}}
 	request.Publisher, request.Identity = "acrne", key.Identity()
-	must(s.registry.RequestPublisher(t.Context(), must(request.Sign(key))))
+	must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key))))
 	b.get("/publishers").is(200, key.Identity().Fingerprint().String(), "lookalike")
 	stale := form("id", "acrne", "shown", b.get("/publisher?id=acrne").field("shown"))
 	b.post("/publisher/block", form("id", "acrne", "reason", "an imitator")).is(303)
@@ -103,7 +103,7 @@ func TestAStaleFormApprovesNothing(t *testing.T) {
 	// The release is quarantined again, for another reason.
 	notes := s.approve(s.pending("com.acme/notes@1", "Search."))
 	rule := func(action ledger.Action, reason string) {
-		must(s.registry.Rule(ctx, "test", action, model.Decision{Ref: notes.Ref, Reason: reason}))
+		must(s.registry.Reviews.Decide(ctx, "test", action, model.Decision{Ref: notes.Ref, Reason: reason}))
 	}
 	rule(ledger.ReleaseQuarantine, "a doubt")
 	stale := form("name", "com.acme/notes", "version", "1", "ruling", "reinstate", "reason", "fine", "shown",
@@ -119,17 +119,17 @@ func TestAStaleFormApprovesNothing(t *testing.T) {
 	page := b.get(address("/review", pay.Ref))
 	stale = form("name", "com.acme/stripe", "version", "1", "waive", "read", "digest", page.field("digest"), "shown",
 		page.field("shown"))
-	must(s.registry.Apply(ctx, "test", model.Allowlist{Rules: []model.Rule{{Rule: ledger.Rule{Kind: ledger.Protect,
+	must(s.registry.Allowlist.Apply(ctx, "test", model.Allowlist{Rules: []model.Rule{{Rule: ledger.Rule{Kind: ledger.Protect,
 		Name: "stripe"}, Reason: "a brand"}}}))
 	b.post("/review/approve", stale).is(409, "has changed")
 	stale.Set("shown", b.get(address("/review", pay.Ref)).is(200, "What the name resembles").field("shown"))
 	b.post("/review/approve", stale).is(303)
 
 	// The publisher is blocked again, with the same record.
-	must(s.registry.BlockPublisher(ctx, "test", model.Block{Publisher: "acme", Reason: "a doubt"}))
+	must(s.registry.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "a doubt"}))
 	stale = form("id", "acme", "shown", b.get("/publisher?id=acme").is(200, "a doubt").field("shown"))
-	must(s.registry.ApprovePublisher(ctx, "test", "acme"))
-	must(s.registry.BlockPublisher(ctx, "test", model.Block{Publisher: "acme", Reason: "malware"}))
+	must(s.registry.Publishers.Approve(ctx, "test", "acme"))
+	must(s.registry.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "malware"}))
 	b.post("/publisher/approve", stale).is(409, "has changed")
 }
 
@@ -155,13 +155,13 @@ func TestConsoleVoteEndsWithItsTokenAndNotItsSession(t *testing.T) {
 		"shown", page.field("shown"), "digest", page.field("digest"),
 	)).is(303)
 	b.post("/sign-out", form()).is(303)
-	must(s.registry.RevokeToken(t.Context(), unused.ID))
+	must(s.registry.Tokens.Revoke(t.Context(), unused.ID))
 	reader := s.visit(base, model.Reader)
 	reader.get(address("/release", notes.Ref)).is(200, "Approvals so far: 1 of 2")
 
-	for _, token := range must(s.registry.Tokens(t.Context())) {
+	for _, token := range must(s.registry.Tokens.List(t.Context())) {
 		if token.Role == model.Reviewer {
-			must(s.registry.RevokeToken(t.Context(), token.ID))
+			must(s.registry.Tokens.Revoke(t.Context(), token.ID))
 		}
 	}
 	s.token(model.Reviewer)

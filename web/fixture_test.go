@@ -46,7 +46,7 @@ func newSiteWith(t *testing.T, o registry.Options) *site {
 	t.Cleanup(func() { _ = s.registry.Close() })
 	grant := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()},
 		Namespaces: []ledger.Namespace{"com.acme"}}
-	must(s.registry.AddPublisher(t.Context(), "test", grant))
+	must(s.registry.Publishers.Add(t.Context(), "test", grant))
 	return s
 }
 
@@ -55,7 +55,7 @@ func (s *site) push(ref, members, tools string) ledger.Release {
 	r := must(manifest.ParseRef(ref))
 	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":%q,"version":%q,%s},"greetings":[],"tools":[%s],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":[]}`,
 		manifest.MediaType, r.Name, r.Version, members, tools)
-	return must(s.registry.Submit(s.Context(),
+	return must(s.registry.Reviews.Submit(s.Context(),
 		model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
 }
 
@@ -65,12 +65,12 @@ func (s *site) pending(ref, description string) ledger.Release {
 }
 
 func (s *site) approve(r ledger.Release) ledger.Release {
-	must(s.registry.Approve(s.Context(), "test", model.ApprovalRequest{Ref: r.Ref, Waive: "test data"}))
+	must(s.registry.Reviews.Approve(s.Context(), "test", model.ApprovalRequest{Ref: r.Ref, Waive: "test data"}))
 	return r
 }
 
 func (s *site) token(role model.Role) model.Token {
-	return must(s.registry.CreateToken(s.Context(), string(role), role, time.Hour))
+	return must(s.registry.Tokens.Create(s.Context(), string(role), role, time.Hour))
 }
 
 func (s *site) serve(o Options) (*Console, string) {

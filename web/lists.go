@@ -35,7 +35,7 @@ func (c *Console) catalog(req *request) (err error) {
 	if err := req.text("publisher", &q.Publisher); err != nil {
 		return err
 	}
-	if page.Hits, page.Total, err = c.store.Search(req.ctx, q); err != nil {
+	if page.Hits, page.Total, err = c.registry.Catalog.Search(req.ctx, q); err != nil {
 		return err
 	}
 	page.Query, page.Narrowed = q, q != model.Search{Recent: q.Recent}
@@ -55,7 +55,7 @@ func (c *Console) queue(req *request) (err error) {
 		pager
 		Releases []model.Release
 	}{frame: req.frame("queue", "Review queue")}
-	if page.Releases, err = c.registry.Releases(req.ctx,
+	if page.Releases, err = c.registry.Releases.List(req.ctx,
 		model.Filter{Queued: true, After: req.number("after")}); err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (c *Console) history(req *request) (err error) {
 	if err := cmp.Or(req.text("name", &page.Filter.Name), req.text("publisher", &page.Filter.Publisher)); err != nil {
 		return err
 	}
-	if page.History, err = c.store.History(req.ctx, page.Filter, req.number("before")); err != nil {
+	if page.History, err = c.registry.Ledger.History(req.ctx, page.Filter, req.number("before")); err != nil {
 		return err
 	}
 	if page.Older > 0 {
@@ -106,7 +106,7 @@ func (c *Console) publishers(req *request) (err error) {
 	if err := req.text("after", &after); err != nil {
 		return err
 	}
-	if page.Publishers, err = c.registry.Publishers(req.ctx, after); err != nil {
+	if page.Publishers, err = c.registry.Publishers.List(req.ctx, after); err != nil {
 		return err
 	}
 	if len(page.Publishers) == model.PageSize {
@@ -115,10 +115,10 @@ func (c *Console) publishers(req *request) (err error) {
 	page.Publishers = slices.DeleteFunc(page.Publishers, func(p model.PublisherInfo) bool {
 		return p.State == ledger.PublisherUnreviewed
 	})
-	if page.Requests, err = c.store.Requests(req.ctx); err != nil {
+	if page.Requests, err = c.registry.Publishers.Requests(req.ctx); err != nil {
 		return err
 	}
-	if page.Rules, err = c.registry.Rules(req.ctx); err != nil {
+	if page.Rules, err = c.registry.Allowlist.Rules(req.ctx); err != nil {
 		return err
 	}
 	return show(req, http.StatusOK, "publishers", page)
@@ -129,7 +129,7 @@ func (c *Console) publisherDetails(req *request) (model.PublisherDetails, error)
 	if err != nil {
 		return model.PublisherDetails{}, refuse(model.Invalid, "%v", err)
 	}
-	return c.store.Profile(req.ctx, id)
+	return c.registry.Publishers.Details(req.ctx, id)
 }
 
 func (c *Console) publisher(req *request) error {
@@ -159,7 +159,7 @@ func (c *Console) approvePublisher(req *request) error {
 	if err := req.checkShown("the publisher "+string(p.ID), strconv.FormatInt(p.Last.Index, 10)); err != nil {
 		return err
 	}
-	if _, err := c.registry.ApprovePublisher(req.ctx, req.session.Actor, p.ID); err != nil {
+	if _, err := c.registry.Publishers.Approve(req.ctx, req.session.Actor, p.ID); err != nil {
 		return err
 	}
 	return req.redirect("/publisher?id=" + string(p.ID))
@@ -169,7 +169,7 @@ func (c *Console) block(req *request) error {
 	p, err := c.publisherDetails(req)
 	if err == nil {
 		block := model.Block{Publisher: p.ID, Reason: req.form.Get("reason")}
-		_, err = c.registry.BlockPublisher(req.ctx, req.session.Actor, block)
+		_, err = c.registry.Publishers.Block(req.ctx, req.session.Actor, block)
 	}
 	if err != nil {
 		return err
@@ -191,7 +191,7 @@ func (c *Console) names(req *request) (err error) {
 		if !key.IsZero() {
 			q.Key = &key
 		}
-		page.Answers, err = c.registry.CheckNames(req.ctx, q)
+		page.Answers, err = c.registry.Allowlist.CheckNames(req.ctx, q)
 	}
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func TestMarkupStaysText(t *testing.T) {
 	first := s.approve(s.push("com.acme/notes@"+markup, server, fill(tool+"}")))
 	next := s.push("com.acme/notes@2"+markup, server, fill(tool+`,M:[{M:M}]}`))
 	gone := s.approve(s.push("com.acme/wiki@1", server, fill(tool+"}")))
-	must(s.registry.Rule(t.Context(), markup, ledger.ReleaseRevoke, model.Decision{Ref: gone.Ref, Reason: markup}))
+	must(s.registry.Reviews.Decide(t.Context(), markup, ledger.ReleaseRevoke, model.Decision{Ref: gone.Ref, Reason: markup}))
 
 	hostile := url.QueryEscape(markup)
 	for _, path := range []string{
@@ -117,7 +117,7 @@ func TestWhatThePagesSay(t *testing.T) {
 
 	ci := signing.Identity{Issuer: "https://ci.example", Repository: "https://git.example/acme/notes",
 		Workflow: "<release>.yml"}
-	must(s.registry.AddPublisher(t.Context(), "test",
+	must(s.registry.Publishers.Add(t.Context(), "test",
 		model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: ci}}))
 	for _, path := range []string{"/publishers", "/publisher?id=acme", "/ledger"} {
 		b.get(path).is(200, ci.Issuer, ci.Repository, "&lt;release&gt;.yml", ci.Fingerprint().String())
@@ -129,6 +129,6 @@ func TestWhatThePagesSay(t *testing.T) {
 		"<del>0.0.68</del><ins>1.64.0</ins>", "Search the <del>notes</del>").lacks("are dynamic")
 
 	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":"com.acme/files","version":"1"},"greetings":[],"tools":[],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":["resources"]}`, manifest.MediaType)
-	must(s.registry.Submit(t.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}))
+	must(s.registry.Reviews.Submit(t.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}))
 	b.get("/review?name=com.acme/files&version=1").is(200, "resources are dynamic").lacks("tag changed")
 }

@@ -25,7 +25,7 @@ func (c *Console) releaseDetails(req *request) (model.ReleaseDetails, error) {
 	if err != nil {
 		return model.ReleaseDetails{}, err
 	}
-	return c.store.Dossier(req.ctx, ref, req.may(model.Reader))
+	return c.registry.Releases.Details(req.ctx, ref, req.may(model.Reader))
 }
 
 func queued(r model.Release) bool {
@@ -53,12 +53,12 @@ func (c *Console) release(req *request) error {
 		Queued: queued(d.Release), Shown: withdrawalDigest(d.Release)}
 	var findings []scan.Finding
 	if page.Reader {
-		review, err := c.registry.Review(req.ctx, d.Ref)
+		review, err := c.registry.Reviews.Review(req.ctx, d.Ref)
 		if err != nil {
 			return err
 		}
 		page.Review, findings = &review, mostSevereFirst(review.Findings)
-		if page.SamePackage, err = c.store.SamePackage(req.ctx, d.Release.Release); err != nil {
+		if page.SamePackage, err = c.registry.Reviews.SamePackage(req.ctx, d.Release.Release); err != nil {
 			return err
 		}
 	}
@@ -142,7 +142,7 @@ func (c *Console) decide(req *request) error {
 			return err
 		}
 	}
-	if _, err := c.registry.Rule(req.ctx, req.session.Actor, action,
+	if _, err := c.registry.Reviews.Decide(req.ctx, req.session.Actor, action,
 		model.Decision{Ref: ref, Reason: req.form.Get("reason")}); err != nil {
 		return err
 	}

@@ -70,7 +70,7 @@ func (req *request) authorize(need model.Role) (err error) {
 		req.form = req.r.PostForm
 	}
 	if secret := req.cookie(sessionCookie); secret != "" && !strings.HasPrefix(req.r.URL.Path, "/static/") {
-		if req.session, err = req.console.store.Session(req.ctx, secret); err != nil &&
+		if req.session, err = req.console.registry.Sessions.Find(req.ctx, secret); err != nil &&
 			!refused(err, model.Unauthenticated) {
 			return err
 		}
@@ -92,7 +92,7 @@ func (req *request) authorize(need model.Role) (err error) {
 }
 
 func (req *request) csrf() string {
-	mac := hmac.New(sha256.New, req.console.store.Key("forms"))
+	mac := hmac.New(sha256.New, req.console.registry.Sessions.Key("forms"))
 	mac.Write([]byte(req.session.Secret))
 	return hex.EncodeToString(mac.Sum(nil))
 }

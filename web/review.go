@@ -47,7 +47,7 @@ func (c *Console) review(req *request) error {
 		return req.redirect(address("/release", d.Ref))
 	}
 	page := reviewPage{frame: req.frame("queue", "Review "+d.Ref.String())}
-	if page.Review, err = c.registry.Review(req.ctx, d.Ref); err != nil {
+	if page.Review, err = c.registry.Reviews.Review(req.ctx, d.Ref); err != nil {
 		return err
 	}
 	if page.Digest != d.Manifest.Digest() {
@@ -123,7 +123,7 @@ func (c *Console) approve(req *request) error {
 	if err != nil {
 		return refuse(model.Invalid, "an approval must carry the digest that its page showed")
 	}
-	review, err := c.registry.Review(req.ctx, ref)
+	review, err := c.registry.Reviews.Review(req.ctx, ref)
 	if err == nil && queued(review.Release) {
 		err = req.checkShown(ref.String(), reviewDigest(review))
 	}
@@ -132,7 +132,7 @@ func (c *Console) approve(req *request) error {
 	}
 	waive := strings.TrimSpace(req.form.Get("waive"))
 	verdict := model.ApprovalRequest{Ref: ref, Digest: &digest, Waive: waive, TokenID: req.session.TokenID}
-	if _, err := c.registry.Approve(req.ctx, req.session.Actor, verdict); err != nil {
+	if _, err := c.registry.Reviews.Approve(req.ctx, req.session.Actor, verdict); err != nil {
 		return err
 	}
 	return req.redirect(address("/release", ref))

@@ -75,9 +75,9 @@ func (c *Console) showSignIn(req *request, status int, problem string) error {
 }
 
 func (c *Console) signIn(req *request) error {
-	start, secret := c.store.SignIn, strings.TrimSpace(req.form.Get("token"))
+	start, secret := c.registry.Sessions.SignIn, strings.TrimSpace(req.form.Get("token"))
 	if req.form.Has("code") {
-		start, secret = c.store.Redeem, req.form.Get("code")
+		start, secret = c.registry.Sessions.Redeem, req.form.Get("code")
 	}
 	session, err := start(req.ctx, secret)
 	if refused(err, model.Unauthenticated) {
@@ -90,7 +90,7 @@ func (c *Console) signIn(req *request) error {
 }
 
 func (c *Console) startSession(req *request, session model.Session, next string) error {
-	if err := c.store.SignOut(req.ctx, req.session.Secret); err != nil {
+	if err := c.registry.Sessions.SignOut(req.ctx, req.session.Secret); err != nil {
 		return err
 	}
 	req.setCookie(sessionCookie, session.Secret, time.Until(session.ExpiresAt))
@@ -98,7 +98,7 @@ func (c *Console) startSession(req *request, session model.Session, next string)
 }
 
 func (c *Console) signOut(req *request) error {
-	if err := c.store.SignOut(req.ctx, req.session.Secret); err != nil {
+	if err := c.registry.Sessions.SignOut(req.ctx, req.session.Secret); err != nil {
 		return err
 	}
 	req.setCookie(sessionCookie, "", -time.Second)
@@ -127,7 +127,7 @@ func (c *Console) seal(l login) (string, error) {
 		return "", err
 	}
 	encrypter, err := jose.NewEncrypter(jose.A256GCM,
-		jose.Recipient{Algorithm: jose.DIRECT, Key: c.store.Key(loginCookie)}, nil)
+		jose.Recipient{Algorithm: jose.DIRECT, Key: c.registry.Sessions.Key(loginCookie)}, nil)
 	if err != nil {
 		return "", err
 	}
@@ -144,7 +144,7 @@ func (c *Console) unseal(cookie string) (l login, ok bool) {
 	if err != nil {
 		return l, false
 	}
-	plain, err := sealed.Decrypt(c.store.Key(loginCookie))
+	plain, err := sealed.Decrypt(c.registry.Sessions.Key(loginCookie))
 	ok = err == nil && json.Unmarshal(plain, &l) == nil && time.Now().Unix() < l.Expires
 	return l, ok
 }
@@ -187,7 +187,7 @@ func (c *Console) finishOIDC(req *request) error {
 	} else if err != nil {
 		return err
 	}
-	session, err := c.store.Admit(req.ctx, actor, role)
+	session, err := c.registry.Sessions.Start(req.ctx, actor, role)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,6 @@ func (o Options) Check() error {
 // A Console serves its own pages, and passes every other request to the next handler.
 type Console struct {
 	registry *registry.Registry
-	store    *registry.Console
 	options  Options
 	// flow is nil without OIDC.
 	flow   *api.CodeFlow
@@ -65,7 +64,7 @@ type Console struct {
 // New returns a registry's console. The options must have passed [Options.Check].
 func New(r *registry.Registry, o Options, next http.Handler) *Console {
 	o.URL, o.API.Log = strings.TrimSuffix(o.URL, "/"), cmp.Or(o.API.Log, slog.New(slog.DiscardHandler))
-	c := &Console{registry: r, store: registry.NewConsole(r), options: o, next: next}
+	c := &Console{registry: r, options: o, next: next}
 	if o.URL != "" {
 		c.flow = api.NewCodeFlow(o.API.SignIn, o.URL+callbackPath, o.ClientSecret, o.Scopes)
 	}
@@ -75,7 +74,7 @@ func New(r *registry.Registry, o Options, next http.Handler) *Console {
 
 // SignInLink returns a path that signs one browser in as the token's holder, within 15 minutes.
 func (c *Console) SignInLink(ctx context.Context, token string) (string, error) {
-	code, err := c.store.NewLink(ctx, token)
+	code, err := c.registry.Sessions.NewLink(ctx, token)
 	if err != nil {
 		return "", err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
-	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/backup"
 )
 
 const backupLockRetry = 20 * time.Millisecond
@@ -97,8 +97,8 @@ func compareBackups(freshPath, storedPath string) (c backupComparison, err error
 	}
 	defer fresh.Close()
 	whole := func(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
-	c.lost = registry.Supersedes(whole(fresh), whole(stored))
-	c.redundant = c.lost != nil && registry.Supersedes(whole(stored), whole(fresh)) == nil
+	c.lost = backup.Supersedes(whole(fresh), whole(stored))
+	c.redundant = c.lost != nil && backup.Supersedes(whole(stored), whole(fresh)) == nil
 	c.stored, err = stored.Stat()
 	return c, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/registry/backup"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -81,7 +82,7 @@ func backUpLedger(ctx context.Context, a *cli.App, to io.Writer) (int64, error) 
 	if err != nil {
 		return 0, err
 	}
-	size, err := registry.WriteLedger(to, anchor, signed, entries)
+	size, err := backup.WriteLedger(to, anchor, signed, entries)
 	if err != nil {
 		err = cli.Exit(cli.Failed, err)
 	}

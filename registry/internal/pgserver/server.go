@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/gofrs/flock"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Options configures [Start]. Only Dir is required.
@@ -138,4 +139,14 @@ func (s *Server) release() (err error) {
 		err = errors.Join(err, s.undo[i]())
 	}
 	return err
+}
+
+// RunningURL returns the connection string of the server that runs in dir, or "" if none answers there.
+func RunningURL(ctx context.Context, dir string) string {
+	service := filepath.ToSlash(folder(dir).serviceFile())
+	url := "service=assay servicefile='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(service) + "'"
+	if conn, err := pgconn.Connect(ctx, url); err != nil || conn.Close(ctx) != nil {
+		return ""
+	}
+	return url
 }
