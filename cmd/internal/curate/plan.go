@@ -343,9 +343,7 @@ func checkUpstreamRemote(text string) error {
 	if err != nil || u.User != nil {
 		return errors.New("its remote is not a URL without credentials")
 	}
-	// A name without a dot is looked up on the local network.
-	host, _ := outbound.NormalHost(u.Hostname())
-	if !strings.ContainsAny(host, ".:") || outbound.IsPrivateHost(host) {
+	if !outbound.IsPublicHost(u.Hostname()) {
 		return fmt.Errorf("its remote %.200q is not on a public address; %s", text, hint)
 	}
 	if _, err := upstreamRules.CheckURL(text); err != nil {

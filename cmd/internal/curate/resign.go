@@ -65,7 +65,8 @@ func (l leakDamage) choose(own func(*timeline) bool) (source *timeline, left []R
 		default:
 			r.Reason = fmt.Sprintf("your record does not have it, so it may be the thief's (submitted %s)",
 				release.submitted.UTC().Format(time.RFC3339))
-			if source == nil && release.approval != 0 && !slices.ContainsFunc(l.since(release), (*timeline).isPendingOrApproved) {
+			if source == nil && release.approval != 0 &&
+				!slices.ContainsFunc(l.since(release), (*timeline).isPendingOrApproved) {
 				r.Outcome = Failed
 				r.Reason += "; if so, have it revoked, and if the key was still safe then, give --before"
 			}

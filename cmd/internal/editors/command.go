@@ -155,8 +155,8 @@ func (s *sanitizer) programAndCode(words []string) []string {
 				s.err = errUnclearCode
 			}
 			result = append(result, s.argument("", word))
-		case !isFlag(word) && !hasWord(r.shellFlags, word):
-			// The value is attached, as in -v/a:/b.
+		case !isFlag(word) && !hasWord(r.shellFlags, word) && (r.registry != launch.OCI || word[1] == '-'):
+			// The word may hold a value itself. Docker's short options, such as -ie, are known not to.
 			result = append(result, s.argument("", word))
 		default:
 			next := words[len(result)+1]

@@ -22,30 +22,30 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A bench is one editor's file, and its backups.
-type bench struct {
+// A fixture is one editor's file, and its backups.
+type fixture struct {
 	*testing.T
 	Place
 	Backups
 }
 
-func newBench(t *testing.T, e Editor, text string) bench {
+func newFixture(t *testing.T, e Editor, text string) fixture {
 	root := t.TempDir()
-	b := bench{t, must(Primary(e, root)), Backups(t.TempDir())}
+	b := fixture{t, must(Primary(e, root)), Backups(t.TempDir())}
 	b.write(text)
 	return b
 }
 
-func (b bench) write(text string) {
+func (b fixture) write(text string) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(b.Path), 0o755), os.WriteFile(b.Path, []byte(text), 0o640)); err != nil {
 		b.Fatal(err)
 	}
 }
 
-func (b bench) text() string { return string(must(os.ReadFile(b.Path))) }
+func (b fixture) text() string { return string(must(os.ReadFile(b.Path))) }
 
 // wrap guards every server, and installs one more.
-func (b bench) wrap() {
+func (b fixture) wrap() {
 	f, setup := must(Read(b.Place)), Setup{Lockfile: filepath.Join(b.Root, "mcp-tools.lock")}
 	for _, s := range f.Servers {
 		must(s.addGuard(manifest.Name("local/"+s.Key), must(s.translate(b.Root)), setup))
@@ -60,7 +60,7 @@ func (b bench) wrap() {
 	}
 }
 
-func (b bench) unwrap() {
+func (b fixture) unwrap() {
 	if err := must(b.Revert(must(Read(b.Place)))).Apply(); err != nil {
 		b.Fatal(err)
 	}
@@ -98,7 +98,7 @@ func TestEveryEditorsFileComesBackByteForByte(t *testing.T) {
 	} {
 		for name := range strings.SplitSeq(Names, ", ") {
 			t.Run(name+" "+encoding, func(t *testing.T) {
-				b := newBench(t, ClaudeCode, "")
+				b := newFixture(t, ClaudeCode, "")
 				if b.Place = must(Primary(Editor(name), "")); name != string(ClaudeDesktop) {
 					b.Place = must(Primary(Editor(name), t.TempDir()))
 				}
@@ -131,7 +131,7 @@ func TestUnwrappingKeepsLaterEdits(t *testing.T) {
 		"a rotated secret": {`hunter2hunter2`, `fresh-one`, `hunter3hunter3`, `fresh-two`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b, change := newBench(t, ClaudeCode, sample), strings.NewReplacer(edit...)
+			b, change := newFixture(t, ClaudeCode, sample), strings.NewReplacer(edit...)
 			b.wrap()
 			b.write(change.Replace(b.text()))
 			b.unwrap()
@@ -148,7 +148,7 @@ func TestUnwrappingAfterAnEditorRewroteTheFile(t *testing.T) {
 		f.tree.Minimize()
 		return f.tree.String()
 	}
-	b := newBench(t, ClaudeCode, sample)
+	b := newFixture(t, ClaudeCode, sample)
 	b.wrap()
 	b.write(strings.Replace(minimal(b.text()), `"NOTES_TOKEN"`, `"DEBUG":"1","NOTES_TOKEN"`, 1))
 	b.unwrap()
@@ -172,7 +172,7 @@ func TestOddLayouts(t *testing.T) {
 			}
 			text.WriteString(token + []string{"", "", " ", "\n  ", "\r\n\t", " // c\n", "/* c\n */"}[random.IntN(7)])
 		}
-		b := newBench(t, ClaudeCode, text.String())
+		b := newFixture(t, ClaudeCode, text.String())
 		b.wrap()
 		// Only a comment inside a member that is taken out may go.
 		if inside := regexp.MustCompile(`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`).ReplaceAllString(text.String(), ""); strings.Count(b.text(), " c") < strings.Count(inside, " c") {
@@ -187,7 +187,7 @@ func TestOddLayouts(t *testing.T) {
 
 func TestFilesWithoutServers(t *testing.T) {
 	for _, text := range []string{"", "\ufeff", "// nothing yet", "{}", `{"mcpServers": null}`, `{"old": {"command": "x"}}`} {
-		b := newBench(t, ClaudeCode, text)
+		b := newFixture(t, ClaudeCode, text)
 		if b.wrap(); strings.Contains(text, "old") == strings.Contains(b.text(), "mcpServers") {
 			t.Errorf("%q became %s", text, b.text())
 		}
@@ -218,19 +218,19 @@ func TestBadFilesNameTheLineAndNoText(t *testing.T) {
 }
 
 func TestWhatIsNotWritten(t *testing.T) {
-	edited := func(b bench) *File {
+	edited := func(b fixture) *File {
 		f := must(Read(b.Place))
 		f.root.remove("theme")
 		return f
 	}
-	refuses := func(b bench, f *File, want string) {
+	refuses := func(b fixture, f *File, want string) {
 		t.Helper()
 		before := b.text()
 		if _, err := b.Save(f); err == nil || !strings.Contains(err.Error(), want) || b.text() != before {
 			t.Errorf("got %v, want %s and the file as it was", err, want)
 		}
 	}
-	b := newBench(t, ClaudeCode, sample)
+	b := newFixture(t, ClaudeCode, sample)
 	f := edited(b)
 	b.write(sample + "\n")
 	refuses(b, f, "has changed since it was read")
@@ -239,7 +239,7 @@ func TestWhatIsNotWritten(t *testing.T) {
 	blocked.Backups = Backups(filepath.Join(b.Path, "backups"))
 	refuses(blocked, edited(b), "not a directory")
 
-	linked := newBench(t, Cursor, "")
+	linked := newFixture(t, Cursor, "")
 	if err := errors.Join(os.Remove(linked.Path), os.Symlink(b.Path, linked.Path)); err != nil {
 		t.Skip(err)
 	}
@@ -255,7 +255,7 @@ func TestWhatIsNotWritten(t *testing.T) {
 
 func TestAGuardsNameMayFollowAFlagWithoutAValue(t *testing.T) {
 	for _, flag := range []string{"--allow-exec", "--global", "--json", "--observe", "--offline", "--server-stderr"} {
-		b := newBench(t, Cursor, `{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`)
+		b := newFixture(t, Cursor, `{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`)
 		if got := must(Read(b.Place)).Servers[0].Guards.Name; got != "com.acme/notes" {
 			t.Errorf("after %s the entry guards %q", flag, got)
 		}

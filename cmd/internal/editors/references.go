@@ -22,6 +22,7 @@ var (
 	envReference    = lazy(`\$\{env:[^{}]+\}`)
 	shellReference  = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
 	noReference     = lazy(`[^\s\S]`)
+	reservedPrefix  = lazy(`^(ASSAY|LD|DYLD|XDG|NPM_CONFIG)_`)
 	validVariable   = lazy(`^[A-Za-z_]\w*$`)
 	notAlphanumeric = lazy(`[^A-Za-z0-9]+`)
 )
@@ -127,12 +128,7 @@ const systemVariables = "PATH PATHEXT COMSPEC HOME USERPROFILE APPDATA PROGRAMDA
 // guard trusts. A repository's entry must not set such a variable.
 func isReservedVariable(name string) bool {
 	name = strings.ToUpper(name)
-	for prefix := range strings.FieldsSeq("ASSAY_ LD_ DYLD_ XDG_ NPM_CONFIG_") {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return hasWord(systemVariables, name)
+	return reservedPrefix().MatchString(name) || hasWord(systemVariables, name)
 }
 
 // isNetworkVariable reports whether a variable decides where a server's package comes from, or which certificates the

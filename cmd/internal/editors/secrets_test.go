@@ -94,6 +94,7 @@ func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 		"docker|run|-i|--rm|--network|none|-v|/srv/data:/data:ro|--mount|type=bind,src=/a,dst=/b|ghcr.io/a/x9f3k2:1.2",
 		"podman|run|-i|-e|NOTES_TOKEN|-p|127.0.0.1:8080:80|localhost:5000/token-server|stdio|--toolsets|repos,issues",
 		`C:\Program Files\nodejs\node.exe|--no-warnings|C:\x9f3k2\index.js|--region|eu-west-1|--no-auth|notes.db`,
+		"docker|run|--rm|-ie|NOTES_TOKEN|ghcr.io/a/x9f3k2:1.2",
 		"java|-jar|x9f3k2-1.0.jar|--read-only", "cmd|/c|uvx|x9f3k2", "op|run|--|npx|-y|x9f3k2", "/opt/x9f3k2/bin/server",
 		"bash|-lc|cd /srv/notes && exec ./x9f3k2 --stdio 2>/dev/null", "x|postgresql://localhost:5432/app",
 	} {

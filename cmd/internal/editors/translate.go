@@ -91,7 +91,7 @@ func (t *translation) local(words []string, lockDir string) error {
 		words = words[2:]
 	}
 	if launch.ProgramName(words[0]) == program && slices.Contains(words, "guard") {
-		return errors.New(`it is not quite the guard's command, which is "assay guard NAME" with no path`)
+		return errors.New(`it seems to run a guard, but the command must be exactly "assay guard NAME", with no path`)
 	}
 	docker := launch.ProgramName(words[0]) == "docker"
 	clean := &sanitizer{vars: t.vars}
@@ -147,7 +147,6 @@ func (t *translation) containerVariable(word string) string {
 // dir returns the folder in which the editor starts the command, or "" if that varies.
 func (s *Server) dir() (string, error) {
 	base := s.project()
-
 	cwd, missing := s.expand(s.entry.text("cwd"))
 	switch {
 	case missing != "" || cwd != "" && base == "" && !filepath.IsAbs(cwd):

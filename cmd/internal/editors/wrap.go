@@ -1,12 +1,9 @@
 package editors
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -19,7 +16,6 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
-	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // Wrap plans to guard each server of a file, and starts none of them. A problem with one entry is recorded in its
@@ -234,11 +230,15 @@ type page struct {
 }
 
 func listRecords(ctx context.Context, at endpoint.Endpoint, path string, query url.Values) ([]Record, error) {
+	at.Prefix, at.MaxBytes = "/v0.1", maxPageBytes
 	var records []Record
 	for range maxPages {
-		p, err := getPage(ctx, at, path+"?"+query.Encode())
+		p, err := endpoint.Get[page](ctx, at, path, query)
 		if err != nil {
 			return nil, err
+		}
+		if p.Metadata == nil {
+			return nil, fmt.Errorf("%w at %s: the answer is not a list of servers", endpoint.ErrUnreachable, at.URL)
 		}
 		for _, s := range p.Servers {
 			r := Record{Withdrawn: s.Meta.Official.Status == "deleted", document: s.Server}
@@ -255,32 +255,6 @@ func listRecords(ctx context.Context, at endpoint.Endpoint, path string, query u
 	}
 	return nil, fmt.Errorf("%w at %s: its list goes on past the limit of %d pages",
 		endpoint.ErrUnreachable, at.URL, maxPages)
-}
-
-func getPage(ctx context.Context, at endpoint.Endpoint, path string) (p page, err error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(at.URL, "/")+"/v0.1"+path, nil)
-	if err != nil {
-		return p, err
-	}
-	if token := strings.TrimSpace(at.Token); token != "" {
-		req.Header.Set("Authorization", "Bearer "+token)
-	}
-	// This client follows no redirect, which could send the token elsewhere.
-	resp, err := outbound.Client(at.Timeout).Do(req)
-	if err != nil {
-		return p, fmt.Errorf("%w at %s: %w", endpoint.ErrUnreachable, at.URL, cmp.Or(errors.Unwrap(err), err))
-	}
-	defer resp.Body.Close()
-	body, refusal := io.LimitReader(resp.Body, maxPageBytes), &endpoint.Error{Status: resp.StatusCode}
-	switch {
-	case resp.StatusCode == http.StatusOK && json.UnmarshalRead(body, &p) == nil && p.Metadata != nil:
-		return p, nil
-	case resp.StatusCode/100 == 4 && resp.StatusCode != http.StatusTooManyRequests &&
-		json.UnmarshalRead(body, refusal) == nil && refusal.Code != "":
-		return p, refusal
-	}
-	return p, fmt.Errorf("%w at %s: the answer (HTTP %d) is not a list of servers",
-		endpoint.ErrUnreachable, at.URL, resp.StatusCode)
 }
 
 // A match is an entry's launch, rewritten for the package version of one release.
