@@ -147,7 +147,7 @@ func (s *sanitizer) value(flag, text string) string {
 	header := headerLine().FindStringSubmatch(text)
 	isHeaderFlag := flag == "-H" || strings.Contains(flag, "header")
 	switch {
-	case takesSecret(flag) && !(isSetting(flag) && s.isLocalFile(text)):
+	case takesSecret(flag) && (!isSetting(flag) || !s.isLocalFile(text)):
 		return s.hideSecret(flag, text)
 	case urlStart().MatchString(text):
 		return s.url(text, false)
