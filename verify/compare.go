@@ -40,16 +40,16 @@ func (r *Release) compareByRelease(listings []manifest.Listing) (served *Release
 		if len(listing.Greetings) > 0 {
 			live = slices.Concat(listing.Instructions(), live)
 		}
-		side, problem := r.Serving(live)
+		match, problem := r.Serving(live)
 		if problem != nil {
 			return r, []Problem{*problem}, nil
 		}
-		byRelease[side] = append(byRelease[side], listing)
+		byRelease[match] = append(byRelease[match], listing)
 	}
-	for _, side := range slices.Backward(r.candidates.accepted) {
-		if byRelease[side] != nil {
-			differing, missing := side.compare(byRelease[side])
-			served, problems, removed = side, append(problems, differing...), append(removed, missing...)
+	for _, match := range slices.Backward(r.candidates.accepted) {
+		if byRelease[match] != nil {
+			differing, missing := match.compare(byRelease[match])
+			served, problems, removed = match, append(problems, differing...), append(removed, missing...)
 		}
 	}
 	return served, problems, removed

@@ -20,8 +20,10 @@ type node struct {
 }
 
 var (
-	someKeys    = []string{"description", "title", "_meta", "annotations", "inputSchema", "x-vendor", "default", "é", ""}
-	someScalars = []string{`""`, `"a"`, `"A"`, `"a "`, `"a\u200b"`, `"1"`, `0`, `1`, `1.5`, `-1`, `true`, `false`, `null`, `{}`, `[]`}
+	someKeys = []string{"description", "title", "_meta", "annotations", "inputSchema", "x-vendor", "default", "é",
+		""}
+	someScalars = []string{`""`, `"a"`, `"A"`, `"a "`, `"a\u200b"`, `"1"`, `0`, `1`, `1.5`, `-1`, `true`, `false`,
+		`null`, `{}`, `[]`}
 )
 
 func randomNode(r *rand.Rand, depth int) *node {
@@ -89,12 +91,14 @@ func TestCompareIgnoresOrderAndFindsEveryChange(t *testing.T) {
 			name := &node{scalar: fmt.Sprintf(`"n%d"`, i)}
 			nodes[i] = &node{keys: []string{"name", "uri", "uriTemplate"}, children: []*node{name, name, name}}
 			for _, k := range r.Perm(len(someKeys))[:3] {
-				nodes[i].keys, nodes[i].children = append(nodes[i].keys, someKeys[k]), append(nodes[i].children, randomNode(r, 3))
+				nodes[i].keys, nodes[i].children = append(nodes[i].keys, someKeys[k]),
+					append(nodes[i].children, randomNode(r, 3))
 			}
 		}
 		list := func() (l manifest.Listing) {
 			for _, i := range r.Perm(len(nodes)) {
-				l.Definitions = append(l.Definitions, must(manifest.ParseDefinition(kinds[i/2], []byte(nodes[i].spell(r)))))
+				l.Definitions = append(l.Definitions,
+					must(manifest.ParseDefinition(kinds[i/2], []byte(nodes[i].spell(r)))))
 			}
 			return l
 		}
@@ -106,7 +110,8 @@ func TestCompareIgnoresOrderAndFindsEveryChange(t *testing.T) {
 		i := r.IntN(len(nodes))
 		nodes[i].mutate(r, 3)
 		problems, _ := release.Compare(list())
-		if len(problems) != 1 || problems[0].Code != Changed || problems[0].Kind != kinds[i/2] || problems[0].Name != fmt.Sprint("n", i) || len(problems[0].Diff.Fields) == 0 {
+		if len(problems) != 1 || problems[0].Code != Changed || problems[0].Kind != kinds[i/2] ||
+			problems[0].Name != fmt.Sprint("n", i) || len(problems[0].Diff.Fields) == 0 {
 			t.Fatalf("seed %d: a change to %s gives %+v", seed, nodes[i].spell(r), problems)
 		}
 	}

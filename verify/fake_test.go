@@ -39,7 +39,8 @@ type fakeRegistry struct {
 }
 
 func newFake(t *testing.T) *fakeRegistry {
-	f := &fakeRegistry{t: t, key: must(signing.GenerateKey()), publisher: must(signing.GenerateKey()), home: t.TempDir()}
+	f := &fakeRegistry{t: t, key: must(signing.GenerateKey()), publisher: must(signing.GenerateKey()),
+		home: t.TempDir()}
 	f.anchor = ledger.Anchor{Origin: "fake", Epoch: 1, Keys: []ledger.AnchorKey{{Identity: f.key.Identity()}}}
 	f.log(ledger.Entry{Action: ledger.KeyAdd})
 	server := httptest.NewServer(f)
@@ -81,7 +82,8 @@ func (f *fakeRegistry) countersign(version string) (lock.Pin, ledger.Entry) {
 	if err := lock.Write(pin, f.evidence); err != nil {
 		f.t.Fatal(err)
 	}
-	return pin, ledger.Entry{Action: ledger.ReleaseApprove, Release: &pin.Release, Approval: manifest.Sum(f.evidence.Approval)}
+	return pin, ledger.Entry{Action: ledger.ReleaseApprove, Release: &pin.Release,
+		Approval: manifest.Sum(f.evidence.Approval)}
 }
 
 func (f *fakeRegistry) approve(version string) lock.Pin {
@@ -111,7 +113,8 @@ func (f *fakeRegistry) update(held int64) ledger.Update {
 	}
 	u := ledger.Update{Withdrawn: must(withdrawn.Encode())}
 	u.Status = must(ledger.Status{
-		Origin: f.anchor.Origin, Epoch: f.anchor.Epoch, Size: size, Root: manifest.Digest(must(tlog.TreeHash(size, f.tree()))),
+		Origin: f.anchor.Origin, Epoch: f.anchor.Epoch, Size: size,
+		Root: manifest.Digest(must(tlog.TreeHash(size, f.tree()))),
 		Time: time.Now().Add(f.skew), Withdrawn: manifest.Sum(u.Withdrawn),
 	}.Sign(f.key))
 	if held > 0 && held < size {
@@ -138,7 +141,8 @@ func (f *fakeRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rest := f.entries[min(start, len(f.entries)):]
 		_ = json.MarshalWrite(w, ledger.Page{Entries: rest[:min(len(rest), 1000)]})
 	case "proof":
-		_ = json.MarshalWrite(w, ledger.Proof{Entry: f.entries[entry], Hashes: digests(must(tlog.ProveRecord(size, entry, f.tree())))})
+		_ = json.MarshalWrite(w, ledger.Proof{Entry: f.entries[entry],
+			Hashes: digests(must(tlog.ProveRecord(size, entry, f.tree())))})
 	case "evidence":
 		_ = json.MarshalWrite(w, f.evidence)
 	}

@@ -123,8 +123,8 @@ func (f *follower) usable(t Trust, m *ledgerState) (ranks []rank) {
 // acceptedCount returns how many of the usable releases, newest first, the server may match. A package's version is in
 // its command, so only a server that is updated by other means can match more than one.
 func (f *follower) acceptedCount(usable []rank, m *ledgerState, p progress, now time.Time) int {
-	rolling := f.pinned.launch.URL != "" && now.Sub(p.Since) < deployGracePeriod
-	n := p.acceptedCount(usable, m.withdrawal(p.Floor.Digest) != nil, rolling)
+	deploying := f.pinned.launch.URL != "" && now.Sub(p.Since) < deployGracePeriod
+	n := p.acceptedCount(usable, m.withdrawal(p.Floor.Digest) != nil, deploying)
 	if f.pinned.runsPackage() {
 		return min(1, n)
 	}
@@ -150,7 +150,7 @@ func (f *follower) fetchNew(ctx context.Context, c *registryClient, s *statusRes
 		}
 		r, err := c.fetch(ctx, s.registry, s.endpoint, manifest.Ref{Name: name, Version: item.Version})
 		if err == nil {
-			err = f.store.store(r)
+			err = files.WriteJSON(f.store.releasePath(r.manifest.Digest()), r.evidence)
 		}
 		if err != nil {
 			return fetched, err
@@ -274,10 +274,10 @@ func (r *Release) Serving(live []manifest.Definition) (*Release, *Problem) {
 		return r, nil
 	}
 	best, least := r, len(live)
-	for _, side := range s.accepted {
+	for _, candidate := range s.accepted {
 		// If no release matches, a person is shown the difference from the newest.
-		if n := side.countUnsigned(live); n < least || n == 0 {
-			best, least = side, n
+		if n := candidate.countUnsigned(live); n < least || n == 0 {
+			best, least = candidate, n
 		}
 	}
 	// Releases with the same definitions cannot be told apart, so the newest of them is used.
@@ -353,18 +353,18 @@ type progress struct {
 }
 
 // acceptedCount returns how many of the approved releases, newest first, the server may match.
-func (p progress) acceptedCount(standing []rank, floorWithdrawn, rolling bool) int {
+func (p progress) acceptedCount(approved []rank, floorWithdrawn, deploying bool) int {
 	notBelow := func(floor rank) int {
-		return len(slices.DeleteFunc(slices.Clone(standing), func(r rank) bool { return r.compare(floor) < 0 }))
+		return len(slices.DeleteFunc(slices.Clone(approved), func(r rank) bool { return r.compare(floor) < 0 }))
 	}
 	n := notBelow(p.Floor)
-	if floorWithdrawn || rolling && p.Earlier == nil {
+	if floorWithdrawn || deploying && p.Earlier == nil {
 		n++
 	}
-	if rolling && p.Earlier != nil {
+	if deploying && p.Earlier != nil {
 		n = max(n, notBelow(*p.Earlier))
 	}
-	return min(n, len(standing))
+	return min(n, len(approved))
 }
 
 // A followStore is the folder in ASSAY_HOME that holds a following pin's progress, and the evidence of the releases
@@ -403,10 +403,6 @@ func (c followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err er
 		err = strictjson.Decode(data, &e)
 	}
 	return e, err
-}
-
-func (c followStore) store(r *Release) error {
-	return files.WriteJSON(c.releasePath(r.manifest.Digest()), r.evidence)
 }
 
 // progress returns the stored progress. It is older than the pinned release only after a withdrawal. Editing the pin

@@ -36,27 +36,35 @@ func TestDerivedLaunch(t *testing.T) {
 
 func TestFollowingNeverChangesCredentialsOrRestrictions(t *testing.T) {
 	release := func(sources string) *Release {
-		server := must(manifest.ServerJSON([]byte(`{`+sources+`}`), manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}))
-		return &Release{manifest: must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})), approval: new(ledger.Approval)}
+		server := must(manifest.ServerJSON([]byte(`{`+sources+`}`),
+			manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}))
+		return &Release{manifest: must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})),
+			approval: new(ledger.Approval)}
 	}
 	npm := func(name, version, more string) string {
-		return `"packages": [{"registryType": "npm", "identifier": "` + name + `", "version": "` + version + `", "transport": {"type": "stdio"}` + more + `}]`
+		return `"packages": [{"registryType": "npm", "identifier": "` + name + `", "version": "` + version +
+			`", "transport": {"type": "stdio"}` + more + `}]`
 	}
 	remote := func(url string) string { return `"remotes": [{"type": "streamable-http", "url": "` + url + `"}]` }
 	const readOnly = `, "environmentVariables": [{"name": "READ_ONLY", "value": "true"}]`
-	command, url := lock.Launch{Command: []string{"npx", "-y", "notes@1.0.0", "mine"}}, lock.Launch{URL: "https://a.example/mcp"}
+	command, url := lock.Launch{Command: []string{"npx", "-y", "notes@1.0.0", "mine"}},
+		lock.Launch{URL: "https://a.example/mcp"}
 	for _, c := range []struct {
 		launch              lock.Launch
 		before, after, want string
 	}{
 		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", ""), "npx -y notes@2.0.0 mine"},
-		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY"}]`), "npx -y notes@2.0.0 mine"},
-		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "environmentVariables": [{"name": "AWS_KEY", "isRequired": true}]`), `needs the variable "AWS_KEY"`},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0",
+			`, "environmentVariables": [{"name": "AWS_KEY"}]`), "npx -y notes@2.0.0 mine"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0",
+			`, "environmentVariables": [{"name": "AWS_KEY", "isRequired": true}]`), `needs the variable "AWS_KEY"`},
 		{command, npm("notes", "1.0.0", ""), npm("other", "2.0.0", ""), "no longer has the pinned package"},
-		{lock.Launch{Command: []string{"npx", "--offline", "notes@1.0.0"}}, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", ""), "npx --offline notes@2.0.0"},
+		{lock.Launch{Command: []string{"npx", "--offline", "notes@1.0.0"}}, npm("notes", "1.0.0", ""),
+			npm("notes", "2.0.0", ""), "npx --offline notes@2.0.0"},
 		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0-a.tgz", ""), "no longer has the pinned package"},
 		{command, npm("notes", "1.0.0", readOnly), npm("notes", "2.0.0", ""), "drops or changes"},
-		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "packageArguments": [{"value": "--safe"}]`), "npx -y notes@2.0.0 --safe mine"},
+		{command, npm("notes", "1.0.0", ""), npm("notes", "2.0.0", `, "packageArguments": [{"value": "--safe"}]`),
+			"npx -y notes@2.0.0 --safe mine"},
 		{url, remote(url.URL), `"title": "Notes"`, "not among the manifest's remotes"},
 		{url, remote(url.URL), npm("notes", "2.0.0", ""), "not among the manifest's remotes"},
 		{url, remote(url.URL), remote("https://b.example/mcp"), "not among the manifest's remotes"},

@@ -195,14 +195,14 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 func (s snapshot) newest(releases []snapshotRelease) snapshotRelease {
 	// The list is not verified here. The chosen release is later checked against the signed status.
 	withdrawn, _ := ledger.ParseList(s.Withdrawn)
-	standing := func(r snapshotRelease) int {
+	usable := func(r snapshotRelease) int {
 		if _, gone := withdrawn.Lookup(manifest.Sum(r.Manifest)); gone {
 			return 0
 		}
 		return 1
 	}
 	return slices.MaxFunc(releases, func(a, b snapshotRelease) int {
-		return cmp.Or(standing(a)-standing(b), a.Version.Rank(b.Version), cmp.Compare(a.Index, b.Index))
+		return cmp.Or(usable(a)-usable(b), a.Version.Rank(b.Version), cmp.Compare(a.Index, b.Index))
 	})
 }
 

@@ -39,7 +39,7 @@ type Trust struct {
 	OnChange lock.OnChange `json:"on_change,omitempty"`
 	// BoundLaunches refuses a pin whose command, arguments, variables or URL are not as its signed manifest declares.
 	BoundLaunches bool `json:"bound_launches,omitzero"`
-	// Sigstore vouches for keyless publishers. Without it their releases are refused.
+	// Sigstore is the instance that keyless publishers must use. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
 	// LoginAllow lists the private addresses to which a server may send an OAuth login. A list in the machine-wide

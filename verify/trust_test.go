@@ -17,7 +17,8 @@ func TestTheMachineBoundsWhereALoginMayGo(t *testing.T) {
 		"an empty list": {list{}, nil},
 		"a wider range": {list{"10.0.0.0/8", "172.16.0.0/12"}, list{"10.20.0.0/16"}},
 	} {
-		if got := (Trust{LoginAllow: user}).restrictedBy(Trust{LoginAllow: c.machine}).LoginAllow; !slices.Equal(got, c.want) {
+		if got := (Trust{LoginAllow: user}).restrictedBy(Trust{LoginAllow: c.machine}).LoginAllow; !slices.Equal(got,
+			c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -25,7 +26,8 @@ func TestTheMachineBoundsWhereALoginMayGo(t *testing.T) {
 
 func TestMachineLimitsTheSigstoreInstance(t *testing.T) {
 	ours, theirs := &trustroot.Source{Root: []byte("ours")}, &trustroot.Source{Root: []byte("theirs")}
-	for _, c := range []struct{ user, machine, want *trustroot.Source }{{ours, nil, ours}, {ours, ours, ours}, {theirs, ours, nil}, {nil, ours, nil}} {
+	for _, c := range []struct{ user, machine, want *trustroot.Source }{{ours, nil, ours}, {ours, ours, ours},
+		{theirs, ours, nil}, {nil, ours, nil}} {
 		if got := (Trust{Sigstore: c.user}).restrictedBy(Trust{Sigstore: c.machine}).Sigstore; got != c.want {
 			t.Errorf("%v under %v: got %v", c.user, c.machine, got)
 		}

@@ -24,7 +24,8 @@ func expect(t *testing.T, v *Verifier, pin lock.Pin, code Code, words string) *R
 	t.Helper()
 	r, err := v.Check(t.Context(), pin)
 	var p *Problem
-	if code == pass && err != nil || code != pass && (r != nil || !errors.As(err, &p) || p.Code != code || !strings.Contains(p.Message, words)) {
+	if code == pass && err != nil || code != pass &&
+		(r != nil || !errors.As(err, &p) || p.Code != code || !strings.Contains(p.Message, words)) {
 		t.Fatalf("got %v (%+v), want %q with %q", err, p, code, words)
 	}
 	return r
@@ -68,7 +69,8 @@ func TestMaxAge(t *testing.T) {
 	if notes := expect(t, offline(f.verifier(), 3*day), pin, pass, "").Notes(); len(notes) != 0 {
 		t.Errorf("got %v", notes)
 	}
-	if notes := expect(t, offline(f.verifier(), 6*day), pin, pass, "").Notes(); len(notes) != 1 || !strings.Contains(notes[0].Message, "runs out") {
+	if notes := expect(t, offline(f.verifier(), 6*day), pin, pass, "").Notes(); len(notes) != 1 ||
+		!strings.Contains(notes[0].Message, "runs out") {
 		t.Errorf("got %v", notes)
 	}
 	expect(t, offline(f.verifier(), 8*day), pin, Stale, "max_age is 7d")
@@ -108,7 +110,8 @@ func TestRegistryThatWillNotAnswer(t *testing.T) {
 		} {
 			f := newFake(t)
 			f.answer(route, status, []byte(body))
-			expect(t, f.verifier(), f.approve("1.0.0"), Unreachable, map[bool]string{true: "slow down", false: "cannot reach"}[status == http.StatusTooManyRequests])
+			expect(t, f.verifier(), f.approve("1.0.0"), Unreachable,
+				map[bool]string{true: "slow down", false: "cannot reach"}[status == http.StatusTooManyRequests])
 		}
 	}
 }
@@ -137,7 +140,8 @@ func TestResolveGetsWhatItAskedFor(t *testing.T) {
 	f := newFake(t)
 	f.approve("1.0.0")
 	for _, ref := range []manifest.Ref{{Name: "com.acme/mail"}, {Name: "com.acme/notes", Version: "2.0.0"}} {
-		if _, err := f.verifier().Resolve(t.Context(), ref); err == nil || !strings.Contains(err.Error(), "answered with com.acme/notes@1.0.0") {
+		if _, err := f.verifier().Resolve(t.Context(), ref); err == nil ||
+			!strings.Contains(err.Error(), "answered with com.acme/notes@1.0.0") {
 			t.Errorf("%v: got %v", ref, err)
 		}
 	}
@@ -185,11 +189,13 @@ func TestConcurrentCheckIsNotARollback(t *testing.T) {
 func TestMachineFileOnlyTightens(t *testing.T) {
 	yes, no := true, false
 	ours, theirs := Registry{Anchor: ledger.Anchor{Origin: "ours"}}, Registry{Anchor: ledger.Anchor{Origin: "theirs"}}
-	got := Trust{Registries: []Registry{ours, theirs}, MaxAge: 100, AllowUnsigned: &yes}.restrictedBy(Trust{Registries: []Registry{ours}, MaxAge: 10, AllowUnsigned: &no})
+	got := Trust{Registries: []Registry{ours, theirs}, MaxAge: 100,
+		AllowUnsigned: &yes}.restrictedBy(Trust{Registries: []Registry{ours}, MaxAge: 10, AllowUnsigned: &no})
 	if len(got.Registries) != 1 || got.Registries[0].Origin != "ours" || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
-	if got = (Trust{AllowUnsigned: &yes}).restrictedBy(Trust{BoundLaunches: true}); !got.BoundLaunches || *got.AllowUnsigned {
+	if got = (Trust{AllowUnsigned: &yes}).restrictedBy(Trust{BoundLaunches: true}); !got.BoundLaunches ||
+		*got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
 	got = Trust{MaxAge: 10}.restrictedBy(Trust{Registries: []Registry{theirs}, MaxAge: 100, AllowUnsigned: &yes})
@@ -209,7 +215,8 @@ func TestRetiredKeyCannotSignAStatus(t *testing.T) {
 	f := newFake(t)
 	pin := f.approve("1.0.0")
 	next := must(signing.GenerateKey())
-	f.anchor.Keys = []ledger.AnchorKey{{Identity: f.key.Identity(), Last: new(int64(1))}, {Identity: next.Identity(), First: 2}}
+	f.anchor.Keys = []ledger.AnchorKey{{Identity: f.key.Identity(), Last: new(int64(1))},
+		{Identity: next.Identity(), First: 2}}
 	f.trust()
 	expect(t, f.verifier(), pin, BadSignature, "not signed by a trusted key")
 	f.key = next

@@ -48,7 +48,8 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 		if err == nil {
 			err = r.attachPin(pin, c.trust, v.options)
 		}
-		w := &Watch{verifier: v, pinned: r, release: r, seen: []manifest.Digest{pin.Digest}}
+		w := &Watch{verifier: v, pinned: r, release: r, seen: []manifest.Digest{pin.Digest},
+			withdrawals: &ledgerState{}}
 		if err == nil && pin.Follow {
 			w.follower, err = newFollower(c, r)
 		}
@@ -66,9 +67,6 @@ func (w *Watch) Logins() *oauth.Store { return w.verifier.Logins() }
 // Withdrawn says whether the last check found r withdrawn, where r came from [Watch.Release]. It works only for a
 // following pin. For any other pin, [Watch.Check] refuses instead.
 func (w *Watch) Withdrawn(r *Release) *Problem {
-	if w.withdrawals == nil {
-		return nil
-	}
 	if err := w.withdrawals.withdrawal(r.manifest.Digest()); err != nil {
 		return asProblem(r.pin.Name, err)
 	}

@@ -16,7 +16,8 @@ import (
 func expectWatch(t *testing.T, w *Watch, wait time.Duration, note, refusal Code, words string) {
 	t.Helper()
 	notes, p := w.Check(t.Context(), wait)
-	if refusal == pass && p != nil || refusal != pass && (p == nil || p.Code != refusal || !strings.Contains(p.Message, words)) {
+	if refusal == pass && p != nil || refusal != pass &&
+		(p == nil || p.Code != refusal || !strings.Contains(p.Message, words)) {
 		t.Fatalf("got %+v, want %q with %q", p, refusal, words)
 	}
 	if note == pass && len(notes) > 0 || note != pass && (len(notes) != 1 || notes[0].Code != note) {
@@ -67,7 +68,8 @@ func TestMachineBoundsTheChoiceOnChange(t *testing.T) {
 	} {
 		pin.Guard.OnChange = c.pin
 		_ = v.EditTrust(func(t *Trust) error { t.OnChange = c.user; return nil })
-		_ = os.WriteFile(v.machineTrust, must(json.Marshal(trustFile{trustMediaType, Trust{OnChange: c.machine}})), 0o600)
+		_ = os.WriteFile(v.machineTrust, must(json.Marshal(trustFile{trustMediaType, Trust{OnChange: c.machine}})),
+			0o600)
 		if got := must(must(v.Watch(pin)).OnChange()); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}

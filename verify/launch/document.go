@@ -302,7 +302,8 @@ func (p Package) fixedVariables() []variable { return fixedValues(p.Environment(
 
 func fixedValues(inputs []Input) (fixed []variable) {
 	for _, in := range inputs {
-		if value, _ := in.fixedValue(); !in.isUserSupplied() && in.Name != "" && !strings.ContainsAny(in.Name, "=\x00") {
+		value, _ := in.fixedValue()
+		if !in.isUserSupplied() && in.Name != "" && !strings.ContainsAny(in.Name, "=\x00") {
 			fixed = append(fixed, variable{in.Name, value})
 		}
 	}

@@ -127,14 +127,17 @@ func TestCommandKeepsWhatIsFixedOrRefuses(t *testing.T) {
 		{runtime(`{"value": "--network=none"}, {"value": "--cap-drop"}, {"value": "ALL"}`),
 			docker + "--network none --cap-drop ALL db:1"},
 		{runtime(`{"type": "named", "name": "--read-only"}`), docker + "--read-only db:1"},
-		{runtime(`{"value": "run"}, {"type": "named", "name": "-i"}, {"value": "--rm"}, {"value": "db"}`), docker + "db:1"},
+		{runtime(`{"value": "run"}, {"type": "named", "name": "-i"}, {"value": "--rm"}, {"value": "db"}`), docker +
+			"db:1"},
 		{runtime(`{"type": "named", "name": "-e", "value": "MODE=ro"}`), docker + "-e MODE=ro db:1"},
-		{runtime(`{"type": "named", "name": "-e", "value": "KEY={k}", "variables": {"k": {"isRequired": true}}}`), docker + "db:1"},
+		{runtime(`{"type": "named", "name": "-e", "value": "KEY={k}", "variables": {"k": {"isRequired": true}}}`),
+			docker + "db:1"},
 		{runtime(`{"type": "named", "name": "--network", "value": "host"}`), "!type yourself"},
 		{runtime(`{"type": "named", "name": "-v", "value": "/:/host"}`), "!type yourself"},
 		{runtime(`{"value": "--privileged"}`), "!type yourself"},
 		{runtime(`{"value": "other:1"}`), "!not an option"},
-		{runtime(`{"type": "named", "name": "-v", "value": "{d}:/d", "variables": {"d": {"isRequired": true}}}`), "!only you"},
+		{runtime(`{"type": "named", "name": "-v", "value": "{d}:/d", "variables": {"d": {"isRequired": true}}}`),
+			"!only you"},
 		{`oci db:1|"environmentVariables": [{"name": "MODE", "value": "ro"}]`, docker + "-e MODE=ro db:1"},
 		{`oci db:1|"environmentVariables": [{"name": "A", "value": "x${KEY}y"}]`, "!from your environment"},
 		{`oci acme/db:1|"registryBaseUrl": "https://r.example"`, docker + "r.example/acme/db:1"},
@@ -142,15 +145,18 @@ func TestCommandKeepsWhatIsFixedOrRefuses(t *testing.T) {
 		{`oci r.example/db:1|"registryBaseUrl": "https://r.example"`, docker + "r.example/db:1"},
 		{`oci q.example/db:1|"registryBaseUrl": "https://r.example"`, "!not at its registryBaseUrl"},
 		{`oci db:1|"registryBaseUrl": "https://inhouse"`, "!not the plain name"},
-		{args(`{"type": "named", "name": "--config", "value": "{\"readOnly\":true}"}`), `npx -y notes@1.0.0 --config {"readOnly":true}`},
+		{args(`{"type": "named", "name": "--config", "value": "{\"readOnly\":true}"}`),
+			`npx -y notes@1.0.0 --config {"readOnly":true}`},
 		{args(`{"value": "{a}-{b}", "variables": {"a": {"value": "x"}}}`), "npx -y notes@1.0.0 x-{b}"},
 		{args(`{"value": "{a}", "variables": {"a": {"default": 1}}}, {"value": 8}`), "npx -y notes@1.0.0 8"},
 		{args(`{"value": "${a}", "variables": {"a": {"value": "{KEY}"}}}`), "!from your environment"},
-		{`npm notes 1.0.0|"runtimeArguments": [{"value": "-y"}, {"value": "--ignore-scripts"}]`, "npx -y --ignore-scripts notes@1.0.0"},
+		{`npm notes 1.0.0|"runtimeArguments": [{"value": "-y"}, {"value": "--ignore-scripts"}]`,
+			"npx -y --ignore-scripts notes@1.0.0"},
 		{`npm notes 1.0.0|"runtimeArguments": [{"value": "--registry=https://r.example"}]`, "!type yourself"},
 		{`npm notes 1.0.0|"environmentVariables": [{"name": "NODE_OPTIONS", "value": "-r x"}]`, "!other code"},
 		{`npm notes 1.0.0|"fileSha256": "aa"`, "!cannot check"},
-		{`pypi notes 1.0|"runtimeArguments": [{"type": "named", "name": "--python", "value": "3.12"}]`, "uvx --python 3.12 notes==1.0"},
+		{`pypi notes 1.0|"runtimeArguments": [{"type": "named", "name": "--python", "value": "3.12"}]`,
+			"uvx --python 3.12 notes==1.0"},
 	} {
 		d := packages(t, c[0])
 		command, err := d.Packages[0].Command(nil)
@@ -164,10 +170,12 @@ func TestCommandKeepsWhatIsFixedOrRefuses(t *testing.T) {
 func TestFixedVariablesAndHeadersAreSet(t *testing.T) {
 	p := packages(t, `npm notes 1.0.0|"environmentVariables": [{"name": "MODE", "value": "ro"}, {"name": "TZ", "value": "UTC"},
 		{"name": "KEY", "value": "{key}"}, {"name": "LEVEL", "default": "1"}, {"name": "PATH", "value": "/x"}]`).Packages[0]
-	if got := p.Environ([]string{"TZ=CET", "PATH=/bin"}, nil); !slices.Equal(got, []string{"PATH=/bin", "MODE=ro", "TZ=UTC"}) {
+	if got := p.Environ([]string{"TZ=CET", "PATH=/bin"}, nil); !slices.Equal(got,
+		[]string{"PATH=/bin", "MODE=ro", "TZ=UTC"}) {
 		t.Errorf("got %q", got)
 	}
-	if got := p.Environ([]string{"MODE=rw"}, []string{"MODE", "TZ"}); !slices.Equal(got, []string{"MODE=rw", "TZ=UTC"}) {
+	if got := p.Environ([]string{"MODE=rw"}, []string{"MODE", "TZ"}); !slices.Equal(got,
+		[]string{"MODE=rw", "TZ=UTC"}) {
 		t.Errorf("with the user's own value, got %q", got)
 	}
 	header := http.Header{}
@@ -199,20 +207,23 @@ func TestBindTakesOnlyDeclaredArguments(t *testing.T) {
 		{path + `, {"isRequired": true}`, `a|a b`, `|a b c`},
 		{verbose, `--verbose|--verbose true|--verbose=false`, `--verbose shell|--verbose=shell`},
 		{verbose + "," + path, `--verbose a|a --verbose`, `a --verbose b`},
-		{`{"type": "named", "name": "--m", "choices": ["ro", "rw"]}`, `--m ro|--m=rw|--m ${M}`, `--m admin|--m=admin|--m`},
+		{`{"type": "named", "name": "--m", "choices": ["ro", "rw"]}`, `--m ro|--m=rw|--m ${M}`,
+			`--m admin|--m=admin|--m`},
 		{`{"choices": ["ro"]}`, `ro`, `admin`},
 		{`{"type": "named", "name": "--port", "format": "number"}`, `--port 80`, `--port x|--port`},
 		{`{"type": "named", "name": "--dir", "isRequired": true}`, `--dir a`, ``},
 		{`{"value": "{d}:/data:ro", "variables": {"d": {}}}`, `/a:/data:ro|C:\a:/data:ro`, `/a:/data|/a:/b:/data:ro`},
 		{`{"value": "--m={m}", "variables": {"m": {"choices": ["ro"]}}}`, `--m=ro`, `--m=rw|--eval`},
 		{`{"value": "{\"a\":\"{a}\"}", "variables": {"a": {}}}`, `{"a":"x"}`, `{"a":"x","admin":"1"}`},
-		{`{"value": "https://{h}.a.example/", "variables": {"h": {}}}`, `https://x.a.example/`, `https://b.example/.a.example/`},
+		{`{"value": "https://{h}.a.example/", "variables": {"h": {}}}`, `https://x.a.example/`,
+			`https://b.example/.a.example/`},
 		{`{"value": "/data/{n}", "variables": {"n": {}}}`, `/data/a/b`, `/data/../etc`},
 	} {
 		d := packages(t, `npm notes 1.0.0|"packageArguments": [`+c.declared+`]`)
 		for want, lines := range map[bool]string{true: c.taken, false: c.refused} {
 			for args := range strings.SplitSeq(lines, "|") {
-				if _, err := d.Bind(Invocation{Command: strings.Fields("npx -y notes@1.0.0 " + args)}); (err == nil) != want {
+				if _, err := d.Bind(Invocation{Command: strings.Fields("npx -y notes@1.0.0 " +
+					args)}); (err == nil) != want {
 					t.Errorf("[%s] with %q: want %v, got %v", c.declared, args, want, err)
 				}
 			}
@@ -255,27 +266,34 @@ func TestMoveCommand(t *testing.T) {
 	const offline = `|"runtimeArguments": [{"value": "--network=none"}]`
 	mode := func(value string) string { return `|"packageArguments": [{"value": "` + value + `"}]` }
 	for _, c := range []struct{ before, after, command, want string }{
-		{"oci acme/db:1.0", "oci acme/db:2.0", "docker run m.example/hub/acme/db:1.0 a", "docker run m.example/hub/acme/db:2.0 a"},
-		{"oci r.example/acme/db:1.0", "oci r.example/acme/db:2.0", "podman run m.example:5000/db:1.0", "podman run m.example:5000/db:2.0"},
+		{"oci acme/db:1.0", "oci acme/db:2.0", "docker run m.example/hub/acme/db:1.0 a",
+			"docker run m.example/hub/acme/db:2.0 a"},
+		{"oci r.example/acme/db:1.0", "oci r.example/acme/db:2.0", "podman run m.example:5000/db:1.0",
+			"podman run m.example:5000/db:2.0"},
 		{"oci acme/db:1.0", "oci acme/db:2.0", "docker run ${M}/acme-db:1.0", "docker run ${M}/acme-db:2.0"},
 		{"oci docker.io/acme/db:1.0", "oci docker.io/acme/db:2.0", "docker run acme/db:1.0", "docker run acme/db:2.0"},
-		{"oci db@" + digestA, "oci db@" + digestB, "docker run m.example/db@" + digestA, "docker run m.example/db@" + digestB},
+		{"oci db@" + digestA, "oci db@" + digestB, "docker run m.example/db@" + digestA, "docker run m.example/db@" +
+			digestB},
 		{"oci db:1@" + digestA, "oci db:2@" + digestB, "docker run m.example/db:1", "docker run m.example/db:2"},
 		{"oci db:1", "oci db:2", "docker run db:1@" + digestA, "!names a digest"},
 		{"oci db:2", "oci db:3", "docker run m.example/db:1", "!not the pinned release's version"},
 		{"oci db:1", "oci db:2", "./serve --host db:5432", "./serve --host db:5432"},
 		{"oci db:1", "oci db:2", "docker run mine:1", "docker run mine:1"},
-		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/b/db:1", "docker run m.example/b/db:3"},
+		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/b/db:1",
+			"docker run m.example/b/db:3"},
 		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/db:1", "!not clear"},
 
-		{"oci db:1.0-admin;oci db:1.0-ro", "oci db:2.0-admin;oci db:2.0-ro", "docker run db:1.0-ro", "docker run db:2.0-ro"},
-		{"oci db:1.0-admin;oci db:1.0", "oci db:2.0-admin;oci db:2.0-rc1", "docker run db:1.0", "docker run db:2.0-rc1"},
+		{"oci db:1.0-admin;oci db:1.0-ro", "oci db:2.0-admin;oci db:2.0-ro", "docker run db:1.0-ro",
+			"docker run db:2.0-ro"},
+		{"oci db:1.0-admin;oci db:1.0", "oci db:2.0-admin;oci db:2.0-rc1", "docker run db:1.0",
+			"docker run db:2.0-rc1"},
 		{"oci db:1.0-pg15;oci db:1.0-pg16", "oci db:2.0-pg16", "docker run db:1.0-pg15", "!same variant"},
 		{"oci db:1.0-ro", "oci db:2.0-admin", "docker run db:1.0-ro", "!same variant"},
 		{"oci db:sha-1a2b3c4", "oci db:sha-5d6e7f8", "docker run db:sha-1a2b3c4", "docker run db:sha-5d6e7f8"},
 		{"oci db@" + digestA + ";oci db:1", "oci db@" + digestB + ";oci db:2", "docker run db:1", "docker run db:2"},
 		{"npm admin 1.0.0;npm ro 1.0.0", "npm admin 2.0.0;npm ro 2.0.0", "npx ro@1.0.0 .", "npx ro@2.0.0 ."},
-		{"npm n 1.0.0" + mode("rw") + ";npm n 1.0.0" + mode("ro"), "npm n 2.0.0" + mode("rw"), "npx n@1.0.0 ro", "!same variant"},
+		{"npm n 1.0.0" + mode("rw") + ";npm n 1.0.0" + mode("ro"), "npm n 2.0.0" + mode("rw"), "npx n@1.0.0 ro",
+			"!same variant"},
 
 		{"npm n 1.0.0", "npm n 2.0.0", "npx --package=n@v1.0.0 serve", "npx --package=n@2.0.0 serve"},
 		{"pypi a-b 1.0", "pypi a-b 2.0", "uvx --from A_B[cli]==1.0.0 serve", "uvx --from A_B[cli]==2.0 serve"},
@@ -294,7 +312,8 @@ func TestMoveCommand(t *testing.T) {
 		move, err := MoveCommand(earlier, later, strings.Fields(c.command))
 		check(t, c, strings.Join(move.Command, " "), err, c.want)
 	}
-	move, err := MoveCommand(packages(t, "npm n 1.0.0"), packages(t, "npm n 2.0.0"), []string{"sh", "-c", "npx 'n@1.0.0' a"})
+	move, err := MoveCommand(packages(t, "npm n 1.0.0"), packages(t, "npm n 2.0.0"),
+		[]string{"sh", "-c", "npx 'n@1.0.0' a"})
 	check(t, "a shell", strings.Join(move.Command, " "), err, "sh -c npx 'n@2.0.0' a")
 }
 

@@ -122,12 +122,12 @@ func (d Document) exactMentions(command []string) []mention {
 		surest = max(surest, m.confidence)
 	}
 	found = slices.DeleteFunc(found, func(m mention) bool { return m.confidence < surest })
-	slices.SortStableFunc(found, func(a, b mention) int { return cmp.Compare(b.matchScore(command), a.matchScore(command)) })
+	slices.SortStableFunc(found, func(a, b mention) int { return cmp.Compare(b.score(command), a.score(command)) })
 	return found
 }
 
-// matchScore counts the fixed parts of the package that the command has, minus those that it lacks.
-func (p Package) matchScore(command []string) (n int) {
+// score counts the fixed parts of the package that the command has, minus those that it lacks.
+func (p Package) score(command []string) (n int) {
 	if !p.isStdio() {
 		return math.MinInt
 	}
@@ -211,7 +211,7 @@ func (d Document) Match(c Command) (p Package, sameVersion, ok bool) {
 
 // sortByMatch sorts the entries of one version, with the one that matches the command best first.
 func sortByMatch(entries []Package, command []string) []Package {
-	slices.SortStableFunc(entries, func(a, b Package) int { return cmp.Compare(b.matchScore(command), a.matchScore(command)) })
+	slices.SortStableFunc(entries, func(a, b Package) int { return cmp.Compare(b.score(command), a.score(command)) })
 	return entries
 }
 
@@ -280,7 +280,8 @@ func (d Document) bind(call Invocation, check func(Package, Command) error) (Pac
 func (call Invocation) checkOptions(p Package, c Command) error {
 	r := p.runtime()
 	if r.unusable != "" {
-		return fmt.Errorf("the manifest's package has the runtime argument %.80q, which no command can keep", r.unusable)
+		return fmt.Errorf("the manifest's package has the runtime argument %.80q, which no command can keep",
+			r.unusable)
 	}
 	fixed := p.fixedOptions()
 	for _, o := range fixed {

@@ -17,8 +17,6 @@ type Move struct {
 	Adds, Drops bool
 }
 
-var errDropped = errors.New("it no longer has the pinned package")
-
 // MoveCommand returns the command with the later document's version of its package, and with what that document
 // fixes. The user's own options and arguments stay, and so does a mirror. A command that names no version stays as
 // it is. It is an error if the command names a version and cannot be moved, since it would go on running that one.
@@ -192,7 +190,7 @@ func successorOf(earlier, later Document, was Package) (Package, error) {
 	old := was.PackageVersion()
 	candidates := later.exactVersionsOf(old)
 	if len(candidates) == 0 {
-		return Package{}, errDropped
+		return Package{}, errors.New("it no longer has the pinned package")
 	}
 	// Images that are named by digest alone are told apart only by what the document fixes for them.
 	fixesAsBefore := func(p Package) bool {

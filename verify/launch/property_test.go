@@ -74,14 +74,16 @@ func TestAMovedImageKeepsItsVariantAndItsMirror(t *testing.T) {
 			r.Shuffle(len(tags), func(i, j int) { tags[i], tags[j] = tags[j], tags[i] })
 			has = slices.Clone(tags[:1+r.IntN(len(tags))])
 			for _, tag := range has {
-				d.Packages = append(d.Packages, Package{Registry: OCI, Identifier: "acme/db:" + fmt.Sprintf(tag, version)})
+				d.Packages = append(d.Packages,
+					Package{Registry: OCI, Identifier: "acme/db:" + fmt.Sprintf(tag, version)})
 			}
 			return d, has
 		}
 		from, to := pick(r, "1.0.0", "v1.9", "7"), pick(r, "2.0.0", "v10.1", "8")
 		earlier, had := release(from)
 		later, has := release(to)
-		tag, name := pick(r, had...), pick(r, "acme/db:", "docker.io/acme/db:", "m.example:5000/hub/acme/db:", "${M}/db:")
+		tag, name := pick(r, had...), pick(r, "acme/db:", "docker.io/acme/db:", "m.example:5000/hub/acme/db:",
+			"${M}/db:")
 		move, err := MoveCommand(earlier, later, []string{"docker", "run", name + fmt.Sprintf(tag, from)})
 		if (err == nil) != slices.Contains(has, tag) || err == nil && move.Command[2] != name+fmt.Sprintf(tag, to) {
 			t.Fatalf("%s%s from %q to %q: got %q, %v", name, tag, had, has, move.Command, err)
@@ -115,7 +117,8 @@ func FuzzLaunch(f *testing.F) {
 				continue
 			}
 			spec, _ := p.Spec()
-			if c, ok := ParseCommand(command); !ok || c.Spec != spec || slices.ContainsFunc(command, placeholder().MatchString) {
+			if c, ok := ParseCommand(command); !ok || c.Spec != spec ||
+				slices.ContainsFunc(command, placeholder().MatchString) {
 				t.Errorf("%q does not run %q, or has a placeholder", command, spec)
 			}
 		}

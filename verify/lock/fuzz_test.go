@@ -10,7 +10,8 @@ import (
 // What is read must be written and read again as the same pins, or pinning one server would change another.
 func FuzzLockfile(f *testing.F) {
 	digest := `"sha256:` + strings.Repeat("ab", 32) + `"`
-	for _, launch := range []string{`{"command":["npx","${PACKAGE}"],"env":["TOKEN"]}`, `{"url":"https://${HOST}/mcp","headers":["Authorization"]}`} {
+	for _, launch := range []string{`{"command":["npx","${PACKAGE}"],"env":["TOKEN"]}`,
+		`{"url":"https://${HOST}/mcp","headers":["Authorization"]}`} {
 		f.Add([]byte(`{"mediaType":"` + mediaType + `","servers":[{"name":"a.b/c","version":"1","digest":` + digest +
 			`,"launch":` + launch + `,"definitions":[{"kind":"tool","name":"t","digest":` + digest + `}]}]}`))
 	}

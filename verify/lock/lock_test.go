@@ -14,7 +14,8 @@ import (
 )
 
 func write(file, name, text string) error {
-	release := ledger.Release{Ref: manifest.Ref{Name: manifest.Name(name), Version: "1"}, Digest: manifest.Sum([]byte(text))}
+	release := ledger.Release{Ref: manifest.Ref{Name: manifest.Name(name), Version: "1"},
+		Digest: manifest.Sum([]byte(text))}
 	return Write(Pin{File: file, Release: release}, ledger.Evidence{Manifest: []byte(text)})
 }
 
@@ -51,7 +52,8 @@ func TestFailedWriteChangesNothing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if e, err := pins[0].Evidence(manifest.Limits{}); err != nil || string(e.Manifest) != "old" || pins[0].Digest != manifest.Sum(e.Manifest) {
+	if e, err := pins[0].Evidence(manifest.Limits{}); err != nil || string(e.Manifest) != "old" ||
+		pins[0].Digest != manifest.Sum(e.Manifest) {
 		t.Errorf("got %q, %v", e.Manifest, err)
 	}
 }
@@ -62,7 +64,8 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 		t.Skip(err)
 	}
 	err := write(file, "a/b", "text")
-	if left, _ := os.ReadDir(elsewhere); err == nil || !strings.Contains(err.Error(), "symbolic link") || len(left) > 0 {
+	if left, _ := os.ReadDir(elsewhere); err == nil || !strings.Contains(err.Error(), "symbolic link") ||
+		len(left) > 0 {
 		t.Errorf("got %v, and %v elsewhere", err, left)
 	}
 }
@@ -82,7 +85,8 @@ func TestSecretsInALaunch(t *testing.T) {
 		"server --max-tokens 100 --no-token -v":  false,
 		"npx -y @acme/notes@1.0.0 http://a:80/b": false,
 	} {
-		if err := (Launch{Command: strings.Fields(command)}).RefuseSecrets(); (err != nil) != secret || err != nil && strings.Contains(err.Error(), "hunter2") {
+		if err := (Launch{Command: strings.Fields(command)}).RefuseSecrets(); (err != nil) != secret || err != nil &&
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", command, err)
 		}
 	}
@@ -92,14 +96,17 @@ func TestTargetGetsOnlyWhatIsNamed(t *testing.T) {
 	for _, name := range []string{"NAMED", "UNNAMED", "ASSAY_TOKEN"} {
 		t.Setenv(name, "value")
 	}
-	target, err := Launch{Command: []string{"server", "--as=${UNNAMED}"}, Env: []string{"NAMED"}}.TargetIn(Environment{}, "")
+	target, err := Launch{Command: []string{"server", "--as=${UNNAMED}"},
+		Env: []string{"NAMED"}}.TargetIn(Environment{}, "")
 	if err != nil || target.Command[1] != "--as=value" || strings.Contains(target.Label, "value") {
 		t.Fatalf("got %+v, %v", target, err)
 	}
-	if !slices.Contains(target.Env, "NAMED=value") || slices.Contains(target.Env, "UNNAMED=value") || slices.Contains(Inherited(), "ASSAY_TOKEN=value") {
+	if !slices.Contains(target.Env, "NAMED=value") || slices.Contains(target.Env, "UNNAMED=value") ||
+		slices.Contains(Inherited(), "ASSAY_TOKEN=value") {
 		t.Errorf("got %v", target.Env)
 	}
-	if err := (Launch{URL: "https://a.example/${ASSAY_TOKEN}"}).Check(); err == nil || !strings.Contains(err.Error(), "own secret") {
+	if err := (Launch{URL: "https://a.example/${ASSAY_TOKEN}"}).Check(); err == nil ||
+		!strings.Contains(err.Error(), "own secret") {
 		t.Errorf("got %v", err)
 	}
 }

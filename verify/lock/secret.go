@@ -95,7 +95,7 @@ func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 func (l Launch) leakedVariable(text string, env Environment) string {
 	isOrdinary := func(h Header) bool { return ordinaryHeader().MatchString(h.Name) }
 	inHeaders := Launch{Headers: slices.DeleteFunc(slices.Clone(l.Headers), isOrdinary)}.Variables()
-	for _, pair := range env.List() {
+	for _, pair := range env.filter(func(string) bool { return true }) {
 		name, value, _ := strings.Cut(pair, "=")
 		values := secret.InVariable(name, value)
 		if slices.Contains(inHeaders, name) {

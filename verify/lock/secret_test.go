@@ -54,7 +54,8 @@ func TestAManifestWithASecretIsRefused(t *testing.T) {
 				t.Errorf("%q: got %v", value, err)
 			}
 		}
-		if err := (Launch{}).RefuseSecretsIn(manifestSaying(t, "Needs a Bearer token.", false), Environment{}); err != nil {
+		if err := (Launch{}).RefuseSecretsIn(manifestSaying(t, "Needs a Bearer token.", false),
+			Environment{}); err != nil {
 			t.Errorf("%q: an honest manifest got %v", value, err)
 		}
 	}

@@ -40,8 +40,9 @@ func (e Environment) Get(name string) string {
 	return os.Getenv(name)
 }
 
-// List returns each variable once, as NAME=value.
-func (e Environment) List() []string {
+// filter returns each variable whose name keep accepts, once, as NAME=value. It never returns nil, which os/exec
+// would read as "inherit everything".
+func (e Environment) filter(keep func(name string) bool) []string {
 	pairs := os.Environ()
 	for _, override := range e.overrides {
 		name, _, _ := strings.Cut(override, "=")
@@ -51,13 +52,8 @@ func (e Environment) List() []string {
 		})
 		pairs = append(pairs, override)
 	}
-	return pairs
-}
-
-// filter returns the variables whose name keep accepts. It never returns nil, which would mean "inherit everything".
-func (e Environment) filter(keep func(name string) bool) []string {
 	kept := []string{}
-	for _, pair := range e.List() {
+	for _, pair := range pairs {
 		if name, _, _ := strings.Cut(pair, "="); keep(name) {
 			kept = append(kept, pair)
 		}

@@ -8,7 +8,8 @@ import (
 
 func TestOnlyWindowsIgnoresTheCaseOfAVariable(t *testing.T) {
 	l := Launch{Env: []string{"NOTES_TOKEN"}}
-	if !l.passes("windows", "Notes_Token") || l.passes("linux", "Notes_Token") || !l.passes("linux", "NOTES_TOKEN") || l.passes("windows", "NOTES") {
+	if !l.passes("windows", "Notes_Token") || l.passes("linux", "Notes_Token") || !l.passes("linux", "NOTES_TOKEN") ||
+		l.passes("windows", "NOTES") {
 		t.Error("the wrong spellings pass")
 	}
 }
@@ -40,12 +41,14 @@ func TestIndexSettingsReachTheRunnerAndTheirPasswordsNoOtherProgram(t *testing.T
 			if err != nil {
 				t.Fatal(err)
 			}
-			for _, pair := range []string{"UV_INDEX=" + want, "UV_CONFIG_FILE=uv.toml", "npm_config_@acme:registry=https://npm.example"} {
+			for _, pair := range []string{"UV_INDEX=" + want, "UV_CONFIG_FILE=uv.toml",
+				"npm_config_@acme:registry=https://npm.example"} {
 				if !slices.Contains(target.Env, pair) {
 					t.Errorf("%s does not get %s", l, pair)
 				}
 			}
-			if slices.Contains(target.Env, "UV_PUBLISH_TOKEN=secret") || want == bare && slices.Contains(target.Env, "UV_INDEX="+index) {
+			if slices.Contains(target.Env, "UV_PUBLISH_TOKEN=secret") || want == bare &&
+				slices.Contains(target.Env, "UV_INDEX="+index) {
 				t.Errorf("%s gets a secret", l)
 			}
 		}

@@ -25,13 +25,18 @@ func TestPrivateHosts(t *testing.T) {
 			acme.example localhost.example notlocal 10.0.0.1.example`,
 	} {
 		for text := range strings.FieldsSeq(hosts) {
-			if host, ok := NormalHost(text); !ok || IsPrivateHost(host) != want || IsPublicHost(text) == want {
+			if host, ok := NormalHost(text); !ok || IsPrivateHost(host) != want {
 				t.Errorf("%s is read as %q (%t), want private %t", text, host, ok, want)
 			}
 		}
 	}
-	if IsPublicHost("wiki") || IsPublicHost("not a.host") {
-		t.Error("a name without a dot, or text that is not a host, counts as public")
+	for text, want := range map[string]bool{
+		"acme.example": true, "2606:2800:220:1::1": true,
+		"wiki": false, "wiki.": false, "not a.host": false, "0x7f.1": false, "wiki.internal": false,
+	} {
+		if IsPublicHost(text) != want {
+			t.Errorf("%q: want public %t", text, want)
+		}
 	}
 }
 

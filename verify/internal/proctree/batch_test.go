@@ -41,7 +41,8 @@ func TestBatchRefusesWhatItCannotPass(t *testing.T) {
 		"secret\nx": "argument 2", "secret\r": "argument 2", "secret\x00": "argument 2", `secret"&x`: "argument 2",
 		strings.Repeat("secret%", 700): "longer than",
 	} {
-		if _, err := batchLine("npx.cmd", []string{"-y", arg}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		if _, err := batchLine("npx.cmd", []string{"-y", arg}); err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "secret") {
 			t.Errorf("%.20q: %v, want %q and not the argument", arg, err, want)
 		}
 	}
