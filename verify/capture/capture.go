@@ -120,7 +120,7 @@ func ListTwice(ctx context.Context, target Target, options Options) (first, agai
 	}
 	for _, e := range eras {
 		repeat, err := l.repeat(ctx, e)
-		if err := cmp.Or(err, l.refuseToken(e.listing)); err != nil {
+		if err != nil {
 			return nil, nil, l.explain(err)
 		}
 		first, again = append(first, e.listing), append(again, repeat)

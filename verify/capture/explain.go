@@ -106,7 +106,7 @@ func (l *lister) loginStep(err error) string {
 	return ""
 }
 
-// refuseToken keeps a login's token out of a manifest.
+// refuseToken keeps a login's token out of a manifest, and out of the differences that a check prints.
 func (l *lister) refuseToken(listing manifest.Listing) error {
 	if l.target.URL == "" {
 		return nil

@@ -114,9 +114,10 @@ func count() string {
 var twoFaces = byEra(gives(tool("old")), gives(tool("new")))
 
 var fakes = map[string]fake{
-	"honest":              {},
-	"two faces":           {mcp.MethodDiscover: discovers, "tools/list": twoFaces},
-	"modern only":         {mcp.MethodDiscover: discovers, "tools/list": twoFaces, mcp.MethodInitialize: fails(mcp.CodeUnsupportedVersion)},
+	"honest":    {},
+	"two faces": {mcp.MethodDiscover: discovers, "tools/list": twoFaces},
+	"modern only": {mcp.MethodDiscover: discovers, "tools/list": twoFaces,
+		mcp.MethodInitialize: fails(mcp.CodeUnsupportedVersion)},
 	"ignores the unknown": {"*": ignores},
 	"exits on unknown":    {"*": exits},
 	"empty for unknown":   {"*": gives(`{}`)},
@@ -157,19 +158,21 @@ var fakes = map[string]fake{
 
 	"counts": {"tools/list": func(r request) { r.result(tool("n" + count())) }},
 	"pid":    {"tools/list": func(r request) { r.result(tool(fmt.Sprint(os.Getpid()))) }},
-	"counts in instructions": {mcp.MethodInitialize: fails(mcp.CodeMethodNotFound), mcp.MethodDiscover: func(r request) {
-		r.result(`{"supportedVersions":["2026-07-28"],"instructions":"` + count() + `"}`)
-	}},
+	"counts in instructions": {mcp.MethodInitialize: fails(mcp.CodeMethodNotFound),
+		mcp.MethodDiscover: func(r request) {
+			r.result(`{"supportedVersions":["2026-07-28"],"instructions":"` + count() + `"}`)
+		}},
 
 	"dies": {"*": exits, mcp.MethodInitialize: func(r request) {
 		fmt.Fprintln(os.Stderr, strings.Repeat("noise\n", 9000)+"\x1b[31mbad key "+credential+"\n    at main (x.js)")
 		exits(r)
 	}},
-	"dies in mid-line":    {"tools/list": func(r request) { fmt.Print(`{"jsonrpc":"2.0","id`); exits(r) }},
-	"dies on undeclared":  {"prompts/list": exits},
-	"hangs":               {"*": hangs},
-	"modern hangs":        {mcp.MethodDiscover: discovers, "tools/list": byEra(gives(tool("a")), hangs)},
-	"legacy list fails":   {mcp.MethodDiscover: discovers, "tools/list": byEra(fails(mcp.CodeInvalidParams), gives(tool("a")))},
+	"dies in mid-line":   {"tools/list": func(r request) { fmt.Print(`{"jsonrpc":"2.0","id`); exits(r) }},
+	"dies on undeclared": {"prompts/list": exits},
+	"hangs":              {"*": hangs},
+	"modern hangs":       {mcp.MethodDiscover: discovers, "tools/list": byEra(gives(tool("a")), hangs)},
+	"legacy list fails": {mcp.MethodDiscover: discovers,
+		"tools/list": byEra(fails(mcp.CodeInvalidParams), gives(tool("a")))},
 	"initialize fails":    {mcp.MethodDiscover: discovers, mcp.MethodInitialize: fails(-32603)},
 	"initialize dies":     {mcp.MethodDiscover: discovers, mcp.MethodInitialize: exits},
 	"wants a capability":  {mcp.MethodDiscover: fails(mcp.CodeMissingCapability)},
@@ -180,10 +183,15 @@ var fakes = map[string]fake{
 	"invalid UTF-8":       {"tools/list": gives(tool("\xff"))},
 	"batch":               {"tools/list": says(`[{"jsonrpc":"2.0","id":3,"result":{}}]`)},
 	"large":               {"tools/list": gives(tool(strings.Repeat("a", 2000)))},
-	"deep":                {"tools/list": gives(`{"tools":[{"name":"a","x":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + `}]}`)},
-	"loops":               {"tools/list": gives(`{"tools":[{"name":"a"}],"nextCursor":"x"}`)},
-	"one name twice":      {"tools/list": func(r request) { r.result(`{"tools":[{"name":"a"}],"nextCursor":"` + count() + `"}`) }},
-	"pages for ever":      {"tools/list": func(r request) { r.result(`{"tools":[{"name":"` + count() + `"}],"nextCursor":"` + count() + `"}`) }},
+	"deep": {"tools/list": gives(`{"tools":[{"name":"a","x":` + strings.Repeat("[", 200) +
+		strings.Repeat("]", 200) + `}]}`)},
+	"loops": {"tools/list": gives(`{"tools":[{"name":"a"}],"nextCursor":"x"}`)},
+	"one name twice": {"tools/list": func(r request) {
+		r.result(`{"tools":[{"name":"a"}],"nextCursor":"` + count() + `"}`)
+	}},
+	"pages for ever": {"tools/list": func(r request) {
+		r.result(`{"tools":[{"name":"` + count() + `"}],"nextCursor":"` + count() + `"}`)
+	}},
 	"asks for ever": {"tools/list": func(r request) {
 		for r.ask("ping") != "" {
 		}

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -12,7 +14,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // overHTTP serves a fake, and gives the methods in except to handlers of their own.
@@ -47,7 +51,8 @@ func TestHTTPFails(t *testing.T) {
 	t.Parallel()
 	const stream = "text/event-stream"
 	for want, h := range map[string]http.HandlerFunc{
-		`401 Unauthorized: "bad token [hidden]"; pass valid credentials, such as --header 'Authorization: Bearer ${TOKEN}'`: replies(401, "text/plain", "bad token "+credential),
+		`401 Unauthorized: "bad token [hidden]"; pass valid credentials, such as --header 'Authorization: Bearer ` +
+			`${TOKEN}'`: replies(401, "text/plain", "bad token "+credential),
 
 		"403 Forbidden; pass valid credentials":   replies(403, "text/html", "<p>no"),
 		"404 Not Found; check that the URL":       replies(404, "text/html", "<p>no"),
@@ -59,11 +64,16 @@ func TestHTTPFails(t *testing.T) {
 		"429 Too Many Requests":                   only(mcp.MethodDiscover, replies(429, "text/plain", "")),
 		"initialize: the server answered HTTP 50": only(mcp.MethodInitialize, replies(502, "text/plain", "")),
 		"without a response":                      only("tools/list", replies(200, stream, ": hello\n\n")),
-		"not a response to the request":           only("tools/list", replies(200, "application/json", `{"jsonrpc":"2.0","id":9,"result":{}}`)),
-		"duplicate key":                           only("tools/list", replies(200, stream, `data: {"id":1,"id":2}`+"\n\n")),
-		"1000 bytes (max-message-bytes)":          only("tools/list", replies(200, stream, strings.Repeat("data: 1234\n", 300))),
-		"max-message-bytes":                       overHTTP(fakes["large"], nil),
-		"closed the connection":                   func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"not a response to the request": only("tools/list",
+			replies(200, "application/json", `{"jsonrpc":"2.0","id":9,"result":{}}`)),
+		"duplicate key": only("tools/list",
+			replies(200, stream, `data: {"id":1,"id":2}`+"\n\n")),
+		"1000 bytes (max-message-bytes)": only("tools/list",
+			replies(200, stream, strings.Repeat("data: 1234\n", 300))),
+		"max-message-bytes": overHTTP(fakes["large"], nil),
+		"closed the connection": func(http.ResponseWriter, *http.Request) {
+			panic(http.ErrAbortHandler)
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := List(t.Context(), remote(t, h), Options{MaxMessageBytes: 1000})
@@ -73,6 +83,9 @@ func TestHTTPFails(t *testing.T) {
 }
 
 func TestHTTPEras(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time-outs")
+	}
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		handler http.HandlerFunc
@@ -99,7 +112,8 @@ func TestHTTPHeaders(t *testing.T) {
 	target := remote(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := r.Header
 		mu.Lock()
-		if line := strings.Join([]string{r.Method, h.Get("Mcp-Protocol-Version"), h.Get("Mcp-Method"), h.Get("Mcp-Session-Id")}, ","); len(got) == 0 || got[len(got)-1] != line {
+		if line := strings.Join([]string{r.Method, h.Get("Mcp-Protocol-Version"), h.Get("Mcp-Method"),
+			h.Get("Mcp-Session-Id")}, ","); len(got) == 0 || got[len(got)-1] != line {
 			got = append(got, line)
 		}
 		mu.Unlock()
@@ -119,7 +133,8 @@ func TestHTTPHeaders(t *testing.T) {
 }
 
 func TestRedirectIsNotFollowed(t *testing.T) {
-	elsewhere := remote(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
+	elsewhere := remote(t,
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
 	_, err := List(t.Context(), remote(t, http.RedirectHandler(elsewhere.URL, http.StatusTemporaryRedirect)), Options{})
 	wantError(t, err, "307", "redirects are not followed")
 }
@@ -137,4 +152,20 @@ func TestUnreachable(t *testing.T) {
 	wantError(t, err, "TLS certificate")
 	_, err = List(t.Context(), target, Options{})
 	wantError(t, err, "cannot reach the server", "refused")
+}
+
+func TestAListingWithTheAccessTokenIsRefused(t *testing.T) {
+	const token = "the-access-token"
+	target := remote(t, overHTTP(fake{"tools/list": gives(tool(token))}, nil))
+	target.Header = nil
+	logins := &oauth.Store{Dir: t.TempDir()}
+	login := `{"mediaType":"application/vnd.assay.login.v1+json","tokens":{"access":"` + token + `"}}`
+	path := filepath.Join(logins.Dir, manifest.Sum([]byte(target.URL)).Hex()+".json")
+	if err := os.WriteFile(path, []byte(login), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := List(t.Context(), target, Options{Logins: logins})
+	wantError(t, err, "repeats your access token")
+	_, _, err = ListTwice(t.Context(), target, Options{Logins: logins})
+	wantError(t, err, "repeats your access token")
 }

@@ -133,7 +133,7 @@ func (c *conn) list(greeting manifest.Greeting) (manifest.Listing, error) {
 			}
 		}
 	}
-	return all.listing, nil
+	return all.listing, c.refuseToken(all.listing)
 }
 
 func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) error {

@@ -54,7 +54,8 @@ func child(t *testing.T, name string) (Target, func() int) {
 		}
 	})
 	env := append(os.Environ(), serverVariable+"="+name, pidsVariable+"="+dir, "GORACE=atexit_sleep_ms=0")
-	return Target{Command: []string{self, "--key=" + credential}, Env: env, Label: "notes"}, func() int { return len(started()) }
+	return Target{Command: []string{self, "--key=" + credential}, Env: env, Label: "notes"},
+		func() int { return len(started()) }
 }
 
 // running needs /proc. Where there is none, it sees no process.
@@ -98,7 +99,8 @@ func wantError(t *testing.T, err error, parts ...string) {
 			t.Errorf("got %q, want it to hold %q", text, part)
 		}
 	}
-	if strings.Contains(text, credential) || strings.Contains(text, "127.0.0.1") || strings.ContainsAny(text, "\x1b\n") || len(text) > 1000 {
+	if strings.Contains(text, credential) || strings.Contains(text, "127.0.0.1") ||
+		strings.ContainsAny(text, "\x1b\n") || len(text) > 1000 {
 		t.Errorf("the message is unfit for a log: %q", text)
 	}
 }

@@ -20,7 +20,8 @@ func TestRead(t *testing.T) {
 		{"\xef\xbb\xbf" + tool("a"), "a", tools},
 		{"\xff\xfe" + strings.Join(strings.Split(tool("a"), ""), "\x00") + "\x00", "a", tools},
 		{`{"tools":[{"name":"a"}],"nextCursor":""}`, "a", tools},
-		{`{"resourceTemplates":[{"uriTemplate":"t"}],"prompts":[{"name":"t"}]}`, "t t", `{"prompts":{},"resources":{}}`},
+		{`{"resourceTemplates":[{"uriTemplate":"t"}],"prompts":[{"name":"t"}]}`, "t t",
+			`{"prompts":{},"resources":{}}`},
 		{`{"initialize":{"capabilities":{"logging":{}}},"tools":[]}`, "", `{"logging":{}}`},
 	} {
 		got, err := Read([]byte(tc.file), manifest.Limits{})
@@ -80,7 +81,8 @@ func TestReadRealCaptures(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := Read(data, manifest.Limits{}); err != nil || len(got.Definitions) == 0 || got.Greetings[0].ServerInfo == nil {
+		if got, err := Read(data, manifest.Limits{}); err != nil || len(got.Definitions) == 0 ||
+			got.Greetings[0].ServerInfo == nil {
 			t.Errorf("%s: got %d definitions, %v", file, len(got.Definitions), err)
 		}
 	}

@@ -34,7 +34,8 @@ func serveSDK(versions []string) {
 func remote(t *testing.T, h http.Handler) Target {
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
-	return Target{URL: server.URL + "/" + credential + "/mcp", Header: http.Header{"Authorization": {"Bearer " + credential}}, Label: "notes"}
+	return Target{URL: server.URL + "/" + credential + "/mcp",
+		Header: http.Header{"Authorization": {"Bearer " + credential}}, Label: "notes"}
 }
 
 func TestSDKServers(t *testing.T) {
@@ -60,7 +61,8 @@ func TestSDKServers(t *testing.T) {
 			server := sdkServer(strings.Fields(tc.versions))
 			target, _ := child(t, "sdk "+tc.versions)
 			if tc.http != nil {
-				target = remote(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, tc.http))
+				target = remote(t,
+					mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, tc.http))
 			}
 			first, again, err := ListTwice(t.Context(), target, Options{Protocol: tc.protocol})
 			if err != nil || len(first) != tc.eras || len(again) != tc.eras {
@@ -68,7 +70,8 @@ func TestSDKServers(t *testing.T) {
 			}
 			for i, l := range first {
 				g := l.Greetings[0]
-				if names(l) != sdkNames || g.Instructions != "Take notes." || !strings.Contains(string(g.ServerInfo), `"notes"`) || !same(l, again[i]) {
+				if names(l) != sdkNames || g.Instructions != "Take notes." ||
+					!strings.Contains(string(g.ServerInfo), `"notes"`) || !same(l, again[i]) {
 					t.Errorf("listing %d: got %q and %s, then %q", i, names(l), g, names(again[i]))
 				}
 			}
@@ -81,7 +84,8 @@ func TestSDKServers(t *testing.T) {
 
 func TestDynamicListIsNotAskedFor(t *testing.T) {
 	target, _ := child(t, "sdk")
-	got, err := List(t.Context(), target, Options{Protocol: "2025-11-25", Dynamic: []manifest.Kind{manifest.KindResource}})
+	got, err := List(t.Context(), target,
+		Options{Protocol: "2025-11-25", Dynamic: []manifest.Kind{manifest.KindResource}})
 	if err != nil || names(got...) != "a b c p file:///{t}" {
 		t.Errorf("got %q, %v", names(got...), err)
 	}

@@ -12,6 +12,9 @@ import (
 )
 
 func TestList(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time-outs")
+	}
 	t.Parallel()
 	for name, want := range map[string]string{
 		"two faces": "old | new", "slow start": "old | new", "discovers late": "old | new", "modern only": "new",
@@ -31,6 +34,9 @@ func TestList(t *testing.T) {
 }
 
 func TestListFails(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time-outs")
+	}
 	t.Parallel()
 	for _, tc := range []struct {
 		server  string
@@ -57,7 +63,8 @@ func TestListFails(t *testing.T) {
 		{"large", Options{Limits: manifest.Limits{Bytes: 1000}}, []string{"1000 bytes (max-manifest-bytes)"}},
 		{"loops", Options{}, []string{`repeats the cursor "x"`}},
 		{"pages for ever", Options{}, []string{"1000 pages (max-pages)"}},
-		{"pages for ever", Options{Limits: manifest.Limits{Definitions: 5}}, []string{"5 definitions (max-definitions)"}},
+		{"pages for ever", Options{Limits: manifest.Limits{Definitions: 5}},
+			[]string{"5 definitions (max-definitions)"}},
 		{"asks for ever", Options{}, []string{"more than 1000 requests"}},
 		{"honest", Options{Protocol: "2025-06-18"}, []string{`offers revision "2025-11-25", not 2025-06-18`}},
 		{"honest", Options{Protocol: mcp.StatelessVersion}, []string{"server/discover:", "-32601"}},
