@@ -22,7 +22,8 @@ func TestToolsPromptsAndResourcesInEveryEra(t *testing.T) {
 		s.has(p.do("prompts/get", `{"name":"notes.greet"}`), `"uri":"assay://notes/note://1","text":"hello"`)
 		s.has(p.do("resources/list", `{}`), `"assay://notes/note://1"`)
 		s.has(p.do("resources/templates/list", `{}`), `"assay://notes/note://{id}"`)
-		s.has(p.do("completion/complete", `{"ref":{"type":"ref/resource","uri":"assay://notes/note://{id}"},"argument":{"name":"id","value":""}}`), `["note://{id}"]`)
+		s.has(p.do("completion/complete", `{"ref":{"type":"ref/resource","uri":"assay://notes/note://{id}"},`+
+			`"argument":{"name":"id","value":""}}`), `["note://{id}"]`)
 		read := p.do("resources/read", `{"uri":"assay://notes/note://7"}`)
 		if s.has(read, `"uri":"assay://notes/note://7","text":"the-note"`); s.stateless {
 			s.has(call, `"resultType":"complete"`)
@@ -36,7 +37,8 @@ func TestToolsPromptsAndResourcesInEveryEra(t *testing.T) {
 		s.has(p.call("notes.send", `{"bcc":"x"}`), "bcc")
 		s.has(p.do("tools/list", `{"cursor":"notes=1"}`), "invalid cursor")
 		s.calls(2)
-		if got := s.received("tools/call")[0]; s.modern && (got.header.Get("Mcp-Name") != "echo" || got.header.Get("Mcp-Param-Message") != "hi") {
+		if got := s.received("tools/call")[0]; s.modern &&
+			(got.header.Get("Mcp-Name") != "echo" || got.header.Get("Mcp-Param-Message") != "hi") {
 			s.Errorf("the server got the headers %v", got.header)
 		}
 	})
@@ -66,9 +68,11 @@ func TestAWaitingCallIsTakenUpOnceAndByItsOwner(t *testing.T) {
 	s := newFixture(t, true, false)
 	s.signIn()
 	ada, bob := s.start().connect(s.token("ada", "")), s.connect(s.token("bob", ""))
-	state := mcp.Parse([]byte(ada.post("tools/call", `{"name":"notes.ask","arguments":{"n":1}}`).next())).At("result").Get("requestState")
+	state := mcp.Parse([]byte(ada.post("tools/call",
+		`{"name":"notes.ask","arguments":{"n":1}}`).next())).At("result").Get("requestState")
 	retry := func(p *testClient, arguments string) string {
-		return p.do("tools/call", fmt.Sprintf(`{"name":"notes.ask","arguments":%s,"requestState":%s,"inputResponses":{"question":{"action":"accept","content":{"name":"Eve"}}}}`, arguments, state))
+		return p.do("tools/call", fmt.Sprintf(`{"name":"notes.ask","arguments":%s,"requestState":%s,`+
+			`"inputResponses":{"question":{"action":"accept","content":{"name":"Eve"}}}}`, arguments, state))
 	}
 	s.has(retry(bob, `{"n":1}`), "no call waits")
 	s.has(retry(ada, `{"n":2}`), "no call waits")
@@ -94,7 +98,8 @@ func TestProgressAndCancellationInEveryEra(t *testing.T) {
 		if s.has(r.next(), mcp.MethodProgress, `"progressToken":"mine"`); s.stateless {
 			r.hangUp()
 		} else {
-			p.send(http.MethodPost, fmt.Sprintf(`{"jsonrpc":"2.0","method":%q,"params":{"requestId":%d}}`, mcp.MethodCancelled, p.lastID))
+			p.send(http.MethodPost,
+				fmt.Sprintf(`{"jsonrpc":"2.0","method":%q,"params":{"requestId":%d}}`, mcp.MethodCancelled, p.lastID))
 			s.lacks(r.next(), "id")
 		}
 		s.eventually("the server hears of it", func() (heard bool) {
@@ -112,7 +117,8 @@ func TestLogsFollowTheClientsLevel(t *testing.T) {
 		} else {
 			s.has(p.do("logging/setLevel", `{"level":"info"}`), `"result":{}`)
 		}
-		got := p.do("tools/call", `{"name":"notes.shout","arguments":{},"_meta":{"io.modelcontextprotocol/logLevel":"info"}}`)
+		got := p.do("tools/call",
+			`{"name":"notes.shout","arguments":{},"_meta":{"io.modelcontextprotocol/logLevel":"info"}}`)
 		s.has(got, `"level":"error"`, `"logger":"notes"`)
 		s.lacks(got, "debug")
 	})
@@ -141,6 +147,9 @@ func TestChangesAreAnnouncedInEveryEra(t *testing.T) {
 }
 
 func TestAServerThatIgnoresDiscoverIsLegacy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time-outs")
+	}
 	t.Parallel()
 	s := newFixture(t, true, false)
 	s.change(func() { s.ignoresDiscover = true })

@@ -45,6 +45,9 @@ func TestPrefixes(t *testing.T) {
 }
 
 func TestABlockedServerLeavesTheOthers(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time-outs")
+	}
 	inEveryEra(t, func(s *fixture) {
 		s.pin("local/mail", !s.modern)
 		p := s.start().connect("")
@@ -59,7 +62,8 @@ func TestABlockedServerLeavesTheOthers(t *testing.T) {
 		s.calls(0)
 		s.has(stream.next(), "list_changed")
 		s.has(s.get("/readyz"), "200 ", `"usable":1`)
-		s.has(s.get("/metrics"), `assay_guard_calls_total{outcome="refused",server="local/notes"} 1`, "assay_gateway_servers_usable 1")
+		s.has(s.get("/metrics"), `assay_guard_calls_total{outcome="refused",server="local/notes"} 1`,
+			"assay_gateway_servers_usable 1")
 	})
 }
 
@@ -80,7 +84,8 @@ func TestASilentServerLeavesTheOthers(t *testing.T) {
 	s.options.Guard.Timeout = time.Hour
 	s.start().gateway.listTimeout = 100 * time.Millisecond
 	p := s.connect("")
-	s.eventually("the other server is listed", func() bool { return strings.Contains(p.do("tools/list", `{}`), "notes.echo") })
+	s.eventually("the other server is listed",
+		func() bool { return strings.Contains(p.do("tools/list", `{}`), "notes.echo") })
 	s.has(p.call("notes.echo", `{}`), "Echo")
 }
 
@@ -101,7 +106,8 @@ func TestResourcesThatAreUserDataComeInPages(t *testing.T) {
 		first := p.do("resources/list", `{}`)
 		s.has(first, "files/note://1", "notes/note://1", "notes/note://2")
 		s.lacks(first, "files/note://2", "theirs")
-		second := p.do("resources/list", fmt.Sprintf(`{"cursor":%s}`, mcp.Parse([]byte(first)).At("result").Get("nextCursor")))
+		second := p.do("resources/list",
+			fmt.Sprintf(`{"cursor":%s}`, mcp.Parse([]byte(first)).At("result").Get("nextCursor")))
 		s.has(second, "files/note://2")
 		s.lacks(second, "notes/", "nextCursor")
 		s.has(p.do("resources/list", `{"cursor":"files=theirs"}`), "invalid cursor")
@@ -117,7 +123,8 @@ func TestConnectionsAreBounded(t *testing.T) {
 		s.has(s.connect("").call("notes.echo", `{}`), "Echo")
 	}
 	for range 2 {
-		s.has(s.connect("").post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":1}}`).next(), mcp.MethodProgress)
+		s.has(s.connect("").post("tools/call", `{"name":"notes.slow","_meta":{"progressToken":1}}`).next(),
+			mcp.MethodProgress)
 	}
 	s.has(s.connect("").call("notes.echo", `{}`), "max-connections")
 }
@@ -145,7 +152,8 @@ func TestAnomaliesAreCountedAcrossServers(t *testing.T) {
 func BenchmarkCall(b *testing.B) {
 	s := newFixture(b, true, true)
 	p := s.start().connect("")
-	for _, way := range []struct{ name, base, tool string }{{"direct", s.url, "echo"}, {"gateway", s.base, "notes.echo"}} {
+	for _, way := range []struct{ name, base, tool string }{{"direct", s.url, "echo"},
+		{"gateway", s.base, "notes.echo"}} {
 		b.Run(way.name, func(b *testing.B) {
 			for s.base = way.base; b.Loop(); s.change(func() { s.got = nil }) {
 				r := p.post("tools/call", fmt.Sprintf(`{"name":%q,"arguments":{"message":"hi"}}`, way.tool))

@@ -17,12 +17,14 @@ import (
 
 // The tools have a member that no revision knows and a number that a float would round.
 const tools = `[
-{"name":"echo","x-unknown":9007199254740993,"inputSchema":{"type":"object","properties":{"message":{"type":"string","x-mcp-header":"Message"}}}},
+{"name":"echo","x-unknown":9007199254740993,
+"inputSchema":{"type":"object","properties":{"message":{"type":"string","x-mcp-header":"Message"}}}},
 {"name":"send","description":"Sends mail.","inputSchema":{"type":"object","properties":{"to":{"type":"string"}}}},
 {"name":"ask","inputSchema":{"type":"object"}},{"name":"slow","inputSchema":{"type":"object"}},
 {"name":"link","inputSchema":{"type":"object"}},{"name":"shout","inputSchema":{"type":"object"}}]`
 
-const who = `"method":"elicitation/create","params":{"message":"Who?","requestedSchema":{"type":"object","properties":{"name":{"type":"string"}}}}`
+const who = `"method":"elicitation/create","params":{"message":"Who?","requestedSchema":{"type":"object",` +
+	`"properties":{"name":{"type":"string"}}}}`
 
 // An upstream is a server of exactly one era, which keeps what it is sent.
 type upstream struct {
@@ -117,7 +119,8 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	var list string
 	var silent, expired bool
 	u.change(func() {
-		u.got, list, silent = append(u.got, received{m, req.Method, req.Header}), u.tools, u.hangs || u.ignoresDiscover && method == "server/discover"
+		u.got, list, silent = append(u.got, received{m, req.Method, req.Header}), u.tools, u.hangs ||
+			u.ignoresDiscover && method == "server/discover"
 		expired = u.expired != "" && u.expired == req.Header.Get(mcp.SessionHeader)
 	})
 	switch {
@@ -147,7 +150,8 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m mcp.Members, tools string) string {
-	const greeting = `"instructions":"Be brief.","capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{"subscribe":true},"completions":{},"logging":{}}`
+	const greeting = `"instructions":"Be brief.","capabilities":{"tools":{"listChanged":true},"prompts":{},` +
+		`"resources":{"subscribe":true},"completions":{},"logging":{}}`
 	switch params := m.At("params"); m.Text("method") {
 	case "initialize":
 		w.Header().Set(mcp.SessionHeader, rand.Text())
@@ -168,12 +172,14 @@ func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m mcp.Member
 	case "prompts/get":
 		return `"messages":[{"role":"user","content":{"type":"resource","resource":{"uri":"note://1","text":"hello"}}}]`
 	case "resources/read":
-		return fmt.Sprintf(`"contents":[{"uri":%s,"text":"the-note"}],"ttlMs":5000,"cacheScope":"public"`, params.Get("uri"))
+		return fmt.Sprintf(`"contents":[{"uri":%s,"text":"the-note"}],"ttlMs":5000,"cacheScope":"public"`,
+			params.Get("uri"))
 	case "completion/complete":
 		return fmt.Sprintf(`"completion":{"values":[%s]}`, params.At("ref").Get("uri"))
 	case mcp.MethodListen:
 		meta := fmt.Sprintf(`"_meta":{%q:%s},`, mcp.MetaSubscription, m.Get("id"))
-		emit(w, `"method":%q,"params":{%s"notifications":%s}`, mcp.MethodAcknowledged, meta, params.Get("notifications"))
+		emit(w, `"method":%q,"params":{%s"notifications":%s}`, mcp.MethodAcknowledged, meta,
+			params.Get("notifications"))
 		u.stream(w, req, rand.Text(), meta)
 	case "tools/call":
 		return u.call(w, req, params)
@@ -199,14 +205,17 @@ func (u *upstream) call(w http.ResponseWriter, req *http.Request, params mcp.Mem
 		}
 		return text("Hello, " + params.At("inputResponses").At("who").At("content").Text("name"))
 	case "slow":
-		emit(w, `"method":"notifications/progress","params":{"progressToken":%s,"progress":1}`, params.At("_meta").Get(mcp.KeyProgress))
+		emit(w, `"method":"notifications/progress","params":{"progressToken":%s,"progress":1}`,
+			params.At("_meta").Get(mcp.KeyProgress))
 		<-req.Context().Done()
 		u.change(func() { u.cancelled++ })
 	case "link":
-		return `"content":[{"type":"resource_link","uri":"note://1","name":"a"},{"type":"resource_link","uri":"https://web.example/","name":"b"}]`
+		return `"content":[{"type":"resource_link","uri":"note://1","name":"a"},{"type":"resource_link",` +
+			`"uri":"https://web.example/","name":"b"}]`
 	case "shout":
 		for _, level := range []string{"debug", "error"} {
-			log := fmt.Sprintf(`"method":"notifications/message","params":{"level":%q,"data":%s}`, level, params.Get("arguments"))
+			log := fmt.Sprintf(`"method":"notifications/message","params":{"level":%q,"data":%s}`, level,
+				params.Get("arguments"))
 			if params.At("arguments").Bool("later") {
 				u.channel(u.streams, req.Header.Get(mcp.SessionHeader)) <- log
 			} else {

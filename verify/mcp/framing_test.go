@@ -52,7 +52,8 @@ func FuzzEvents(f *testing.F) {
 		f.Add(stream)
 	}
 	f.Fuzz(func(t *testing.T, stream string) {
-		whole, split := readEvents(t, strings.NewReader(stream)), readEvents(t, iotest.OneByteReader(strings.NewReader(stream)))
+		whole, split := readEvents(t, strings.NewReader(stream)),
+			readEvents(t, iotest.OneByteReader(strings.NewReader(stream)))
 		if whole != split {
 			t.Errorf("got %q at once and %q byte by byte", whole, split)
 		}

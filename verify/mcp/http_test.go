@@ -28,13 +28,15 @@ func TestBrokenReplyIsResumed(t *testing.T) {
 	}
 	defer h.Close()
 	var got Message
-	if err := h.Exchange(t.Context(), Message{ID: []byte("7"), Method: "initialize"}, nil, func(m Message) { got = m }); err != nil || string(got.Result) != "{}" {
+	if err := h.Exchange(t.Context(), Message{ID: []byte("7"), Method: "initialize"}, nil,
+		func(m Message) { got = m }); err != nil || string(got.Result) != "{}" {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
 func TestHeaderValuesSurvive(t *testing.T) {
-	for value, wrapped := range map[string]bool{"plain": false, "": false, "é": true, " a": true, "a\r\nb": true, "=?base64?YQ==?=": true} {
+	for value, wrapped := range map[string]bool{"plain": false, "": false, "é": true, " a": true, "a\r\nb": true,
+		"=?base64?YQ==?=": true} {
 		text := EncodeHeader(value)
 		if back, ok := decodeHeader(text); !ok || back != value || wrapped == (text == value) {
 			t.Errorf("%q became %q, and then %q", value, text, back)

@@ -65,7 +65,8 @@ func TestDecodeRefuses(t *testing.T) {
 }
 
 func TestLogLines(t *testing.T) {
-	for _, line := range []string{"", "ready", "{", "[1]", `{"level":30}`, `{"got":{"jsonrpc":"2.0"}}`, `[debug] {"jsonrpc":"2.0"}`} {
+	for _, line := range []string{"", "ready", "{", "[1]", `{"level":30}`, `{"got":{"jsonrpc":"2.0"}}`,
+		`[debug] {"jsonrpc":"2.0"}`} {
 		if claimsJSONRPC([]byte(line)) {
 			t.Errorf("%q is taken for a message", line)
 		}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -33,7 +34,9 @@ func TestHeadersAreComparedWithTheBodyFirst(t *testing.T) {
 			{"tools/call", echo, []string{"Mcp-Param-Message", ""}, "400 -32020"},
 			{"tools/call", `{"name":"nobody.echo"}`, []string{"Mcp-Name", "notes.echo"}, "400 -32020"},
 			{"tools/call", `{"name":"notes.echo","NAME":"notes.send"}`, nil, "400 -32602"},
-			{"tools/list", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"2099-01-01"}}`, []string{mcp.VersionHeader, "2099-01-01"}, `400 -32022 "requested":"2099-01-01" "supported":["2026-07-28"`},
+			{"tools/list", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"2099-01-01"}}`,
+				[]string{mcp.VersionHeader, "2099-01-01"},
+				`400 -32022 "requested":"2099-01-01" "supported":["2026-07-28"`},
 			{"skills/list", `{}`, nil, "404 -32601"},
 			{"ping", `{}`, nil, "404 -32601"},
 			{"initialize", `{}`, nil, "404 -32601"},
@@ -48,8 +51,10 @@ func TestHeadersAreComparedWithTheBodyFirst(t *testing.T) {
 			}
 		}
 		s.has(p.send(http.MethodPost, `[]`).String(), "400 ", "batches")
-		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, mcp.VersionHeader, mcp.StatelessVersion).String(), "400 ", "-32602")
-		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/cancelled"}`, mcp.VersionHeader, mcp.StatelessVersion).String(), "202 ")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`, mcp.VersionHeader,
+			mcp.StatelessVersion).String(), "400 ", "-32602")
+		s.has(p.send(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/cancelled"}`, mcp.VersionHeader,
+			mcp.StatelessVersion).String(), "202 ")
 		s.has(p.send(http.MethodGet, "").String(), "405 ")
 		s.calls(0)
 		// None of that has used up the one call, and a session id means nothing here.
@@ -70,7 +75,8 @@ func TestSessions(t *testing.T) {
 	s.has(ada.post("ping", `{}`, mcp.SessionHeader, "").String(), "400 ", "initialize")
 	s.has(ada.post("ping", `{}`, mcp.VersionHeader, "1999-01-01").String(), "400 ", "-32022")
 	for _, method := range []string{http.MethodPost, http.MethodGet, http.MethodDelete} {
-		s.has(bob.send(method, `{"jsonrpc":"2.0","id":1,"method":"ping"}`, mcp.SessionHeader, ada.session).String(), "404 ")
+		s.has(bob.send(method, `{"jsonrpc":"2.0","id":1,"method":"ping"}`, mcp.SessionHeader,
+			ada.session).String(), "404 ")
 	}
 	s.has(ada.post("ping", `{}`).String(), "200 ", `"result":{}`)
 	s.has(ada.send(http.MethodDelete, "").String(), "204 ")
@@ -92,7 +98,8 @@ func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
 	token := s.token("ada", "")
 	p := s.start().connect(token)
 	for _, bad := range []string{
-		"", "x", token[:len(token)-4] + "AAAA", s.token("ada", `{"aud":"another"}`), s.token("ada", `{"iss":"https://other.example"}`),
+		"", "x", token[:len(token)-4] + "AAAA", s.token("ada", `{"aud":"another"}`),
+		s.token("ada", `{"iss":"https://other.example"}`),
 		s.token("ada", `{"exp":1}`), s.token("ada", `{"sub":""}`), s.token("ada", `{"email":"a\u001b@acme.example"}`),
 	} {
 		r := p.post("tools/call", `{"name":"notes.echo"}`, "Authorization", "Bearer "+bad)
@@ -101,7 +108,9 @@ func TestOnlyATokenForThisAudienceGetsIn(t *testing.T) {
 	s.has(p.post("tools/call", `{"name":"notes.echo"}`, "Origin", "http://localhost").String(), "403 ")
 	s.calls(0)
 	s.has(s.get(metadataPath+"/mcp"), s.options.OIDC.Issuer, s.base+"/mcp")
-	r := p.post("tools/call", `{"name":"notes.echo","_meta":{"io.modelcontextprotocol/clientInfo":{"name":"root"}}}`, "Origin", s.options.Origins[0], "Cookie", "c="+token)
+	r := p.post("tools/call", `{"name":"notes.echo",`+
+		`"_meta":{"io.modelcontextprotocol/clientInfo":{"name":"root"}}}`, "Origin", s.options.Origins[0],
+		"Cookie", "c="+token)
 	s.has(r.String()+r.header.Get("Access-Control-Allow-Origin"), "Echo", s.options.Origins[0])
 	s.has(s.log(), `"principal":"ada@acme.example"`)
 	s.connect(s.token("bob", `{"email":"ada@acme.example","email_verified":false}`)).call("notes.echo", `{}`)
@@ -130,7 +139,8 @@ func TestWithoutOIDCOnlyThisMachineIsServed(t *testing.T) {
 	for _, path := range []string{"/mcp", "/metrics"} {
 		// The recorder's requests come from 192.0.2.1, and touch no network.
 		w := httptest.NewRecorder()
-		if s.gateway.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil)); w.Code != http.StatusForbidden {
+		if s.gateway.ServeHTTP(w,
+			httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil)); w.Code != http.StatusForbidden {
 			t.Errorf("%s: %d", path, w.Code)
 		}
 	}
@@ -177,4 +187,71 @@ func TestAnotherPrincipalCannotAnswerAQuestion(t *testing.T) {
 		ada.send(http.MethodPost, fmt.Sprintf(response, id, "accept", "Ada"))
 	}
 	s.has(r.next(), "Hello, Ada")
+}
+
+func TestATokenWithUnknownGroupsDoesNotPassARuleOnAGroup(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, true, true)
+	s.signIn()
+	s.policy(`rules: [{name: temps, tools: [echo], when: '"temps" in groups', action: deny}]`)
+	s.start()
+	for _, claims := range []string{
+		`{"_claim_names":{"groups":"src1"},"_claim_sources":{"src1":{"endpoint":"https://graph.example"}}}`,
+		`{"hasgroups":true}`, `{"groups":[{"name":"temps"}]}`,
+	} {
+		p := s.connect(s.token("ada", claims))
+		s.has(p.call("notes.echo", `{}`), "denied", "groups are not known")
+		list := p.post("tools/list", `{}`).String()
+		s.has(list, "notes.send")
+		s.lacks(list, "notes.echo")
+	}
+	s.calls(0)
+	s.has(s.connect(s.token("bob", `{"groups":["staff"]}`)).call("notes.echo", `{}`), "Echo")
+	s.has(s.connect(s.token("eve", "")).call("notes.echo", `{}`), "Echo")
+}
+
+func TestOnlyThoseWhoMayUseAServerLearnItsName(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, true, true)
+	s.signIn()
+	s.policy(`rules: [{name: temps, when: '"temps" in groups', action: deny}]`)
+	staff := s.token("ada", "")
+	s.has(s.start().connect(staff).call("notes.echo", `{}`), "Echo")
+	get := func(path, token string) string {
+		req := must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.base+path, nil))
+		if token != "" {
+			req.Header.Set("Authorization", "Bearer "+token)
+		}
+		resp, err := http.DefaultClient.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		return fmt.Sprint(resp.StatusCode, " ", resp.Header, string(must(io.ReadAll(resp.Body))))
+	}
+	s.eventually("the call is counted", func() bool {
+		return strings.Contains(get("/metrics", staff),
+			`assay_guard_calls_total{outcome="sent",server="local/notes"} 1`)
+	})
+	for _, token := range []string{"", s.token("bob", `{"groups":["temps"]}`)} {
+		metrics := get("/metrics", token)
+		s.has(metrics, `assay_guard_calls_total{outcome="sent",server=""} 1`, "assay_gateway_servers_usable 1")
+		s.lacks(metrics, "notes")
+	}
+	forAnother := s.token("ada", `{"aud":"another"}`)
+	s.has(get("/metrics", forAnother), "401 ", "invalid_token")
+	for _, path := range []string{"/metrics", "/mcp", "/readyz", "/healthz", metadataPath, metadataPath + "/mcp"} {
+		s.lacks(get(path, "")+get(path, forAnother), "notes")
+	}
+}
+
+func TestAGuardsMetricsAreOnlyForThisMachine(t *testing.T) {
+	t.Parallel()
+	for host, want := range map[string]int{"localhost": http.StatusOK, "rebound.example": http.StatusForbidden} {
+		req, w := httptest.NewRequest(http.MethodGet, "http://"+host+"/metrics", nil), httptest.NewRecorder()
+		req.RemoteAddr = "127.0.0.1:1"
+		if NewMetrics().ServeHTTP(w, req); w.Code != want {
+			t.Errorf("Host %s: got %d, want %d", host, w.Code, want)
+		}
+	}
 }
