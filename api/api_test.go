@@ -299,9 +299,9 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 	if review := must(c.Review(ctx, second)); len(review.Findings) == 0 || review.Previous.Ref != first {
 		t.Errorf("got %+v", review)
 	}
-	must(c.Rule(ctx, ledger.ReleaseReject, model.Decision{Ref: second, Reason: "poisoned"}))
+	must(c.Decide(ctx, ledger.ReleaseReject, model.Decision{Ref: second, Reason: "poisoned"}))
 	for _, action := range []ledger.Action{ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke} {
-		must(c.Rule(ctx, action, model.Decision{Ref: first, Reason: "drill"}))
+		must(c.Decide(ctx, action, model.Decision{Ref: first, Reason: "drill"}))
 	}
 	must(c.Releases(ctx, "", ""))
 	must(c.Queue(ctx, first.Name))

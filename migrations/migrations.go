@@ -1,4 +1,6 @@
-// Package migrations holds the schemas of the registry and the gateway. A file that has been released is never changed.
+// Package migrations holds the schemas of the registry and the gateway.
+//
+// [Up] and [UpGateway] apply them. A released file is never changed. The Go names here are not supported API.
 package migrations
 
 import (
@@ -25,7 +27,8 @@ func up(ctx context.Context, db *sql.DB, files fs.FS, table string) error {
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithSessionLocker(locker), goose.WithTableName(table))
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
+		goose.WithSessionLocker(locker), goose.WithTableName(table))
 	if err != nil {
 		return err
 	}
@@ -34,7 +37,21 @@ func up(ctx context.Context, db *sql.DB, files fs.FS, table string) error {
 	}
 	current, known, err := provider.GetVersions(ctx)
 	if err == nil && current > known {
-		err = fmt.Errorf("the database has schema version %d, and this version of Assay knows only %d; upgrade Assay", current, known)
+		err = fmt.Errorf("the database has schema version %d, and this version of Assay knows only %d; upgrade Assay",
+			current, known)
 	}
 	return err
+}
+
+//go:embed gateway/*.sql
+var gatewayFiles embed.FS
+
+// UpGateway is [Up] for the gateway's tables. They have versions of their own, so a gateway and a
+// registry may share a database and be upgraded separately.
+func UpGateway(ctx context.Context, db *sql.DB) error {
+	folder, err := fs.Sub(gatewayFiles, "gateway")
+	if err != nil {
+		return err
+	}
+	return up(ctx, db, folder, goose.DefaultTablename+"_gateway")
 }

@@ -130,7 +130,8 @@ func (d dataDir) readKey(ctx context.Context, name string) (*signing.Key, error)
 func (d dataDir) readSecret() ([]byte, error) {
 	secret, err := d.read(secretFile)
 	if err == nil && len(secret) < minSecretLength {
-		err = model.Errorf(model.Invalid, "%s is too short to be a secret; restore it from a backup", d.path(secretFile))
+		err = model.Errorf(model.Invalid,
+			"%s is too short to be a secret; restore it from a backup", d.path(secretFile))
 	}
 	return secret, err
 }

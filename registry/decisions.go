@@ -49,11 +49,11 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 			return t, err
 		}
 		// A person's vote with a second token is recorded too, so that it outlasts the first token.
-		repeated := slices.ContainsFunc(votes, func(v review.Vote) bool { return v.Actor == by && v.TokenID == req.TokenID })
+		same := func(v review.Vote) bool { return v.Actor == by && v.TokenID == req.TokenID }
 		t.Approvers = review.Approvers(append(votes, review.Vote{Actor: by}))
 		if len(t.Approvers) >= t.Required {
 			err = r.completeApproval(ctx, w, &c, by, req.Waive, t.Approvers)
-		} else if !repeated {
+		} else if !slices.ContainsFunc(votes, same) {
 			e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: req.Waive, TokenID: req.TokenID}
 			err = recordRelease(ctx, w, &c.row, e)
 		}
@@ -116,8 +116,8 @@ func (r *Reviews) completeApproval(
 	if c.row.State == ledger.Approved {
 		return recordRelease(ctx, w, &c.row, ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by)})
 	}
-	waivers := slices.Concat(c.Carried, c.Needed)
-	return r.countersign(ctx, w, c, by, ledger.Approval{Policy: ledger.PolicyReview, Reviewers: approvers, Waivers: waivers})
+	a := ledger.Approval{Policy: ledger.PolicyReview, Reviewers: approvers, Waivers: slices.Concat(c.Carried, c.Needed)}
+	return r.countersign(ctx, w, c, by, a)
 }
 
 const scanReportType = "application/vnd.assay.scan-report.v1+json"

@@ -27,17 +27,17 @@ type OCIRequest struct {
 }
 
 // approvedIn returns a repository's approved releases.
-func (r *Releases) approvedIn(ctx context.Context, v *journal.View, repository string) ([]model.Release, error) {
-	name, err := manifest.ParseName(repository)
+func (r *Releases) approvedIn(ctx context.Context, v *journal.View, repo string) ([]model.Release, error) {
+	name, err := manifest.ParseName(repo)
 	if err != nil {
-		name, err = fromState(ctx, r.ledger, v, func(s *state.State) manifest.Name { return s.Repositories[repository] })
+		name, err = fromState(ctx, r.ledger, v, func(s *state.State) manifest.Name { return s.Repositories[repo] })
 	}
 	if err != nil {
 		return nil, err
 	}
 	rows, err := r.named(ctx, v, name)
 	rows = slices.DeleteFunc(rows, func(row model.Release) bool {
-		return row.State != ledger.Approved || oci.Repository(row.Name) != repository
+		return row.State != ledger.Approved || oci.Repository(row.Name) != repo
 	})
 	if err == nil && len(rows) == 0 {
 		err = model.Errorf(model.NotFound, "no approved release has this repository")

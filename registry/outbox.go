@@ -44,7 +44,8 @@ type jobFunc func(context.Context, ledger.Entry) error
 
 // add queues a job for the transaction's last entry.
 func (q queue) add(ctx context.Context, w *journal.Write) error {
-	_, err := w.Exec(ctx, `INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, w.Next()-1)
+	_, err := w.Exec(ctx,
+		`INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, w.Next()-1)
 	return err
 }
 
@@ -129,7 +130,8 @@ func (h Webhook) key() (key []byte, err error) {
 		key, err = base64.StdEncoding.DecodeString(encoded)
 	}
 	if err != nil || len(key) < minWebhookSecret {
-		return nil, model.Errorf(model.Invalid, "a webhook needs a webhook-secret of at least %d bytes", minWebhookSecret)
+		return nil, model.Errorf(model.Invalid,
+			"a webhook needs a webhook-secret of at least %d bytes", minWebhookSecret)
 	}
 	return key, nil
 }

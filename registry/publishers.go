@@ -101,7 +101,9 @@ func (r *Publishers) Add(ctx context.Context, by model.Actor, g model.Grant) (mo
 }
 
 // Approve approves a request, or lifts a block. Quarantined releases stay quarantined.
-func (r *Publishers) Approve(ctx context.Context, by model.Actor, id ledger.PublisherID) (model.PublisherChange, error) {
+func (r *Publishers) Approve(
+	ctx context.Context, by model.Actor, id ledger.PublisherID,
+) (model.PublisherChange, error) {
 	return r.edit(ctx, by, edit{id: id}, func(v *journal.View, p *ledger.Publisher) error {
 		p.State = ledger.PublisherApproved
 		approvedBefore, err := fromState(ctx, r.ledger, v, func(s *state.State) bool { return s.EverApproved[id] })

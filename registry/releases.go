@@ -170,7 +170,8 @@ func (r *Releases) named(ctx context.Context, v *journal.View, name manifest.Nam
 		return nil, err
 	}
 	rows, _ := v.Query(ctx,
-		`SELECT `+releaseColumns+` FROM releases WHERE lower(name COLLATE "C") = $1 ORDER BY submit_entry`, name.Lower())
+		`SELECT `+releaseColumns+` FROM releases WHERE lower(name COLLATE "C") = $1 ORDER BY submit_entry`,
+		name.Lower())
 	return pgx.CollectRows(rows, func(from pgx.CollectableRow) (model.Release, error) {
 		row, err := scanRelease(from)
 		// The signed list of withdrawals overrules the state in the row.
@@ -210,8 +211,8 @@ func (r *Releases) findOne(ctx context.Context, v *journal.View, ref manifest.Re
 	return &rows[0], nil
 }
 
-// inUse returns the pending and approved releases that match, oldest first, from the ledger.
-func (r *Releases) inUse(ctx context.Context, v *journal.View, match func(model.Release) bool) ([]model.Release, error) {
+// inUse returns the pending and approved releases that keep accepts, oldest first, from the ledger.
+func (r *Releases) inUse(ctx context.Context, v *journal.View, keep func(model.Release) bool) ([]model.Release, error) {
 	// Unlike the state in memory, this list has what the current transaction has withdrawn.
 	withdrawn, err := v.Withdrawn(ctx)
 	if err != nil {
@@ -220,7 +221,7 @@ func (r *Releases) inUse(ctx context.Context, v *journal.View, match func(model.
 	return fromState(ctx, r.ledger, v, func(s *state.State) []model.Release {
 		return s.Releases.Select(func(row model.Release) bool {
 			_, gone := withdrawn[row.Digest]
-			return !gone && row.State != ledger.Rejected && match(row)
+			return !gone && row.State != ledger.Rejected && keep(row)
 		})
 	})
 }

@@ -187,7 +187,8 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 func (r *Reviews) baseline(
 	ctx context.Context, v *journal.View, own manifest.Digest, siblings []model.Release,
 ) (*review.Baseline, error) {
-	row := model.Newest(slices.DeleteFunc(slices.Clone(siblings), func(s model.Release) bool { return s.Digest == own }))
+	isOwn := func(s model.Release) bool { return s.Digest == own }
+	row := model.Newest(slices.DeleteFunc(slices.Clone(siblings), isOwn))
 	if row == nil {
 		return nil, nil
 	}
@@ -288,13 +289,13 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 }
 
 // flag queues a release for review, unless it has changed since it was scanned.
-func (r *Reviews) flag(ctx context.Context, by model.Actor, scanned model.Release, findings int) (model.Release, error) {
+func (r *Reviews) flag(ctx context.Context, by model.Actor, scanned model.Release, count int) (model.Release, error) {
 	return write(ctx, r.ledger, func(w *journal.Write) (model.Release, error) {
 		row, err := r.releases.findOne(ctx, w.View, scanned.Ref)
 		if err != nil || *row != scanned {
 			return *cmp.Or(row, &scanned), err
 		}
-		reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, findings)
+		reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, count)
 		e := ledger.Entry{Action: ledger.ReleaseFlag, Actor: string(by), Reason: reason}
 		if err := recordRelease(ctx, w, row, e); err != nil {
 			return scanned, err

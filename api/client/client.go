@@ -1,5 +1,5 @@
 // Package client makes publishers' and reviewers' calls to a registry. It checks no signature:
-// to decide whether a server may be used, see package verify.
+// to decide whether a server may be used, see package verify. The Go names here are not supported API.
 //
 // A refusal is an [*endpoint.Error]; any other failure of a call wraps [endpoint.ErrUnreachable].
 package client
@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
-// These end a list that a registry never would.
+// These bound a list, in case a registry never ends it.
 const maxPages, maxItems = 10000, 250_000
 
 var errEndless = fmt.Errorf("%w: its list goes on past the limit of %d pages", endpoint.ErrUnreachable, maxPages)
@@ -29,7 +30,7 @@ var errEndless = fmt.Errorf("%w: its list goes on past the limit of %d pages", e
 // A Client calls one registry.
 type Client struct{ endpoint.Endpoint }
 
-// Anchor returns the trust that the registry claims. Only a fingerprint from elsewhere makes it true.
+// Anchor returns the trust that the registry claims. The caller must compare it with a known fingerprint.
 func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
 	c.Token = ""
 	return endpoint.Get[ledger.Anchor](ctx, c.Endpoint, "/trust", nil)
@@ -60,7 +61,7 @@ func (c Client) Review(ctx context.Context, ref manifest.Ref) (model.Review, err
 	return endpoint.Get[model.Review](ctx, c.Endpoint, "/releases/review", byRef(ref))
 }
 
-// Lookup returns where a release stands. It needs a token only on a private registry.
+// Lookup returns a release with its state. It needs a token only on a private registry.
 func (c Client) Lookup(ctx context.Context, ref manifest.Ref) (model.Release, error) {
 	return endpoint.Get[model.Release](ctx, c.Endpoint, "/releases/state", byRef(ref))
 }
@@ -73,7 +74,8 @@ func byRef(ref manifest.Ref) url.Values {
 func (c Client) Rescan(ctx context.Context) (all model.Rescan, err error) {
 	for range maxPages {
 		page, err := endpoint.Post[model.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
-		all = model.Rescan{Scanned: all.Scanned + page.Scanned, Flagged: append(all.Flagged, page.Flagged...), Failed: append(all.Failed, page.Failed...), Next: page.Next}
+		all.Scanned, all.Next = all.Scanned+page.Scanned, page.Next
+		all.Flagged, all.Failed = append(all.Flagged, page.Flagged...), append(all.Failed, page.Failed...)
 		if err != nil || all.Next == 0 {
 			return all, err
 		}
@@ -86,16 +88,16 @@ func (c Client) Approve(ctx context.Context, v model.ApprovalRequest) (model.Tal
 	return endpoint.Post[model.Tally](ctx, c.Endpoint, "/releases/approve", v)
 }
 
-// Rule rejects, quarantines, reinstates or revokes.
-func (c Client) Rule(ctx context.Context, action ledger.Action, r model.Decision) (model.DecisionResult, error) {
+// Decide rejects, quarantines, reinstates or revokes.
+func (c Client) Decide(ctx context.Context, action ledger.Action, r model.Decision) (model.DecisionResult, error) {
 	path := "/releases/" + strings.TrimPrefix(string(action), "release.")
 	return endpoint.Post[model.DecisionResult](ctx, c.Endpoint, path, r)
 }
 
 // CreateToken makes a token that expires after life.
-func (c Client) CreateToken(ctx context.Context, name string, role model.Role, life time.Duration) (model.Token, error) {
+func (c Client) CreateToken(ctx context.Context, name string, r model.Role, life time.Duration) (model.Token, error) {
 	seconds := uint32(min(max(life/time.Second, 0), math.MaxUint32))
-	return endpoint.Post[model.Token](ctx, c.Endpoint, "/tokens", body.NewToken{Name: name, Role: role, Seconds: seconds})
+	return endpoint.Post[model.Token](ctx, c.Endpoint, "/tokens", body.NewToken{Name: name, Role: r, Seconds: seconds})
 }
 
 // Tokens lists the tokens, without their secrets.
@@ -119,7 +121,8 @@ func list[T any](ctx context.Context, c Client, path string, query url.Values) (
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, page.Items...); page.Next == "" {
+		all = append(all, page.Items...)
+		if page.Next == "" {
 			return all, nil
 		}
 		if len(all) > maxItems {
@@ -133,14 +136,88 @@ func list[T any](ctx context.Context, c Client, path string, query url.Values) (
 // Ledger returns the signed status and, after it, at least the entries that it covers. Nothing is checked.
 func (c Client) Ledger(ctx context.Context) (signed []byte, entries [][]byte, err error) {
 	update, err := endpoint.Get[ledger.Update](ctx, c.Endpoint, "/ledger/status", nil)
-	for pages := 0; err == nil; pages++ {
-		var page ledger.Page
-		if page, err = endpoint.Get[ledger.Page](ctx, c.Endpoint, "/ledger/entries", url.Values{"start": {strconv.Itoa(len(entries))}}); len(page.Entries) == 0 {
-			break
-		}
-		if entries = append(entries, page.Entries...); pages == maxPages {
-			err = errEndless
-		}
+	if err != nil {
+		return nil, nil, err
 	}
-	return update.Status, entries, err
+	for range maxPages {
+		query := url.Values{"start": {strconv.Itoa(len(entries))}}
+		page, err := endpoint.Get[ledger.Page](ctx, c.Endpoint, "/ledger/entries", query)
+		if err != nil || len(page.Entries) == 0 {
+			return update.Status, entries, err
+		}
+		entries = append(entries, page.Entries...)
+	}
+	return nil, nil, errEndless
+}
+
+// RequestPublisher asks to be put on the allowlist.
+func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (model.PublisherInfo, error) {
+	return endpoint.Post[model.PublisherInfo](ctx, c.Endpoint, "/publishers/request", e)
+}
+
+// AddPublisher approves a new publisher, or adds to one.
+func (c Client) AddPublisher(ctx context.Context, g model.Grant) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers", g)
+}
+
+// ApprovePublisher approves a request, or lifts a block.
+func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
+}
+
+// BlockPublisher blocks a publisher, and quarantines its releases.
+func (c Client) BlockPublisher(ctx context.Context, b model.Block) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/block", b)
+}
+
+// RetireKey stops one of a publisher's keys from signing new releases.
+func (c Client) RetireKey(ctx context.Context, r model.Retirement) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/retire", r)
+}
+
+// SetPublisher changes what a publisher may do.
+func (c Client) SetPublisher(ctx context.Context, s model.Settings) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/set", s)
+}
+
+// Publishers lists the publishers.
+func (c Client) Publishers(ctx context.Context) ([]model.PublisherInfo, error) {
+	return list[model.PublisherInfo](ctx, c, "/publishers", url.Values{})
+}
+
+// Rules lists the allow, deny and protect entries.
+func (c Client) Rules(ctx context.Context) ([]model.Rule, error) {
+	return list[model.Rule](ctx, c, "/rules", url.Values{})
+}
+
+// AddRule adds an entry.
+func (c Client) AddRule(ctx context.Context, r model.Rule) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules", r)
+}
+
+// RemoveRule removes an entry.
+func (c Client) RemoveRule(ctx context.Context, r ledger.Rule) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules/remove", r)
+}
+
+// Apply declares the whole allowlist.
+func (c Client) Apply(ctx context.Context, a model.Allowlist) (model.AllowlistChange, error) {
+	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/allowlist", a)
+}
+
+// CheckNames returns one answer for each name, in order. It takes any number of names.
+func (c Client) CheckNames(ctx context.Context, q model.NameQuery) (answers []model.NameAnswer, err error) {
+	for names := range slices.Chunk(q.Names, model.PageSize) {
+		query := model.NameQuery{Names: names, Key: q.Key}
+		page, err := endpoint.Post[body.List[model.NameAnswer]](ctx, c.Endpoint, "/names/check", query)
+		if err != nil {
+			return nil, err
+		}
+		if len(page.Items) != len(names) {
+			return nil, fmt.Errorf("%w: it has answered for %d names of %d",
+				endpoint.ErrUnreachable, len(page.Items), len(names))
+		}
+		answers = append(answers, page.Items...)
+	}
+	return answers, nil
 }

@@ -59,7 +59,7 @@ func rulingCommand(a *cli.App, action ledger.Action, use, short string) *cobra.C
 				}
 				ruling.AtMost = &agreed
 			}
-			result, err := c.Rule(ctx, action, ruling)
+			result, err := c.Decide(ctx, action, ruling)
 			return rulingReport(result), err
 		}, func(report rulingReport) {
 			showRuling(a.Out, report, ruling, action)
@@ -79,7 +79,7 @@ func rulingCommand(a *cli.App, action ledger.Action, use, short string) *cobra.C
 // confirmRevocation asks before more than one release is revoked, and returns how many may be.
 func confirmRevocation(ctx context.Context, out *cli.Output, c client.Client, ruling model.Decision) (int, error) {
 	ruling.DryRun = true
-	preview, err := c.Rule(ctx, ledger.ReleaseRevoke, ruling)
+	preview, err := c.Decide(ctx, ledger.ReleaseRevoke, ruling)
 	n := len(preview.Changed)
 	if err != nil || n <= 1 {
 		return n, err

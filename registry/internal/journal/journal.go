@@ -1,5 +1,6 @@
-// Package journal keeps the ledger in Postgres, and believes nothing that it finds there.
+// Package journal keeps the ledger in Postgres, and trusts nothing that it reads from there.
 //
+// [Journal.Read] gives a [View] of one snapshot, and [Journal.Write] appends entries and signs a new head.
 // The head is trusted because it is signed and continues the newest one that this replica has
 // seen. Entries and hashes are trusted only through proofs against that head. A new head is made
 // from the old one and the transaction's own entries, so no edited row can get itself signed.
@@ -33,7 +34,7 @@ type Querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// A Journal is one replica's way to the ledger. Set the exported fields, then call [Journal.Start].
+// A Journal is one replica's access to the ledger. Set the exported fields, then call [Journal.Start].
 type Journal struct {
 	DB     *pgxpool.Pool
 	Key    *signing.Key
@@ -42,15 +43,16 @@ type Journal struct {
 	SeenFile string
 	Log      *slog.Logger
 
+	// mu guards seen, the newest status that this replica has seen, and SeenFile.
 	mu   sync.Mutex
 	seen ledger.Status
-	// size is that of seen, for those who must not wait while its file is written.
+	// size is the size of seen, for callers that must not wait while SeenFile is written.
 	size atomic.Int64
 	// parsed is the last list of withdrawals that a view has opened.
 	parsed atomic.Pointer[parsedList]
 }
 
-// Exists reports whether a ledger was ever begun, by the database or by this replica's own file.
+// Exists reports whether a ledger was ever begun, according to the database or this replica's own file.
 func Exists(ctx context.Context, db Querier, seenFile string) (found bool, err error) {
 	if _, err := os.Stat(seenFile); !errors.Is(err, fs.ErrNotExist) {
 		return true, err
@@ -78,11 +80,12 @@ func (j *Journal) Start(ctx context.Context) error {
 	return j.Read(ctx, func(*View) error { return nil })
 }
 
-// opener leaves out the keys that come after this replica's. A replica that has missed a rotation
+// ownAnchor leaves out the keys that come after this replica's. A replica that has missed a rotation
 // therefore stops, and never signs with the old key after the new one.
-func (j *Journal) opener() ledger.Anchor {
+func (j *Journal) ownAnchor() ledger.Anchor {
 	a := j.Anchor
-	a.Keys = a.Keys[:1+slices.IndexFunc(a.Keys, func(k ledger.AnchorKey) bool { return k.Identity == j.Key.Identity() })]
+	own := slices.IndexFunc(a.Keys, func(k ledger.AnchorKey) bool { return k.Identity == j.Key.Identity() })
+	a.Keys = a.Keys[:own+1]
 	return a
 }
 
@@ -95,8 +98,8 @@ func (j *Journal) newest() ledger.Status {
 // Size returns the size of the newest log that this replica has seen or written.
 func (j *Journal) Size() int64 { return j.size.Load() }
 
-// saw records a status that is committed.
-func (j *Journal) saw(status ledger.Status, signed []byte) {
+// remember records a status that is committed.
+func (j *Journal) remember(status ledger.Status, signed []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.size.Store(max(status.Size, j.seen.Size))
@@ -106,15 +109,17 @@ func (j *Journal) saw(status ledger.Status, signed []byte) {
 	j.seen = status
 	// The write has been committed, so a failure here must not report it as lost.
 	if err := atomicwriter.WriteFile(j.SeenFile, signed, 0o600); err != nil {
-		j.Log.Error("cannot record the newest status; a restore of the database could pass unnoticed after a restart", "error", err)
+		j.Log.Error("cannot record the newest status; "+
+			"a restore of the database could pass unnoticed after a restart", "error", err)
 	}
 }
 
 // Read runs f on one snapshot of the database.
 func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
-	// This comes before the snapshot, which therefore cannot honestly be older.
+	// This is read before the snapshot is taken, so a snapshot that is older means that the database has gone back.
 	seen := j.newest()
-	return pgx.BeginTxFunc(ctx, j.DB, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	return pgx.BeginTxFunc(ctx, j.DB, snapshot, func(tx pgx.Tx) error {
 		v, err := j.open(ctx, tx, seen, `SELECT status, restored FROM ledger_head`)
 		if err != nil {
 			return err
@@ -136,7 +141,7 @@ func (j *Journal) open(ctx context.Context, tx pgx.Tx, seen ledger.Status, query
 	if err != nil {
 		return nil, err
 	}
-	if v.Status, err = j.opener().OpenStatus(v.Signed); err != nil {
+	if v.Status, err = j.ownAnchor().OpenStatus(v.Signed); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
 	if seen.Size > 0 {
@@ -148,6 +153,6 @@ func (j *Journal) open(ctx context.Context, tx pgx.Tx, seen ledger.Status, query
 			return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 		}
 	}
-	j.saw(v.Status, v.Signed)
+	j.remember(v.Status, v.Signed)
 	return v, nil
 }

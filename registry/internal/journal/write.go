@@ -21,11 +21,11 @@ type Write struct {
 	// Now is the time of every entry in the transaction.
 	Now time.Time
 
-	// known has the hashes that the signed root vouches for, and those made since.
+	// known has the hashes that are proven by the signed root, and those made since.
 	known  knownHashes
 	hashes [][]byte
-	// relisted says that the withdrawals are the write's own copy, to be encoded anew.
-	relisted bool
+	// withdrawnChanged is true once the write has its own copy of the withdrawals, which must be encoded again.
+	withdrawnChanged bool
 }
 
 // Write runs f, then signs a new head and commits. With no entries, that renews the status.
@@ -44,14 +44,14 @@ func (j *Journal) Write(ctx context.Context, f func(*Write) error) error {
 	})
 }
 
-// begin writes entry 0, which records the registry's key. Of two that begin at once, one fails on its insert.
+// begin writes entry 0, which records the registry's key. If two begin at once, one fails on its insert.
 func (j *Journal) begin(ctx context.Context) error {
 	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
 		w := newWrite(&View{Tx: tx, withdrawn: ledger.Withdrawn{}})
 		if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn) VALUES ('', '')`); err != nil {
 			return nil, err
 		}
-		w.relisted = true
+		w.withdrawnChanged = true
 		identity := j.Key.Identity()
 		_, err := w.Append(ctx, ledger.Entry{Action: ledger.KeyAdd, Actor: "registry", Key: &identity})
 		return w, err
@@ -73,25 +73,26 @@ func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) 
 	if err != nil {
 		return err
 	}
-	status, signed, err := w.seal(ctx, j)
+	status, signed, err := w.signHead(ctx, j)
 	if err != nil {
 		return err
 	}
-	// A caller who hangs up must not leave the outcome unknown. A crash before the commit loses
+	// A caller that disconnects must not leave the outcome unknown. A crash before the commit loses
 	// the signed status with everything else: it has not left the process.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
 	if err := tx.Commit(ctx); err != nil {
 		return err
 	}
-	j.saw(status, signed)
+	j.remember(status, signed)
 	return nil
 }
 
-// loadEdge reads the tree's right edge, and holds it against the signed root.
+// loadEdge reads the tree's right edge, and checks it against the signed root.
 func (w *Write) loadEdge(ctx context.Context) (err error) {
 	var root tlog.Hash
-	if root, w.known, err = edgeOf(w.Status.Size, w.View.hashes(ctx)); err == nil && root != tlog.Hash(w.Status.Root) {
+	root, w.known, err = edgeOf(w.Status.Size, w.View.hashes(ctx))
+	if err == nil && root != tlog.Hash(w.Status.Root) {
 		err = fmt.Errorf("%w: the stored tree does not hash to the signed root", ErrCorrupt)
 	}
 	return err
@@ -119,10 +120,10 @@ func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error
 		w.hashes = append(w.hashes, h[:])
 	}
 	w.entries = append(w.entries, data)
-	if !w.relisted && changes(withdrawn, e) {
-		w.withdrawn, w.relisted = maps.Clone(withdrawn), true
+	if !w.withdrawnChanged && changes(withdrawn, e) {
+		w.withdrawn, w.withdrawnChanged = maps.Clone(withdrawn), true
 	}
-	if w.relisted {
+	if w.withdrawnChanged {
 		w.withdrawn.Apply(e)
 	}
 	return e, nil
@@ -139,31 +140,74 @@ func changes(withdrawn ledger.Withdrawn, e ledger.Entry) bool {
 	return listed || len(trial) > 0
 }
 
-// seal stores the entries and the new head.
-func (w *Write) seal(ctx context.Context, j *Journal) (status ledger.Status, signed []byte, err error) {
+// signHead stores the entries and the new head.
+func (w *Write) signHead(ctx context.Context, j *Journal) (status ledger.Status, signed []byte, err error) {
 	root, err := tlog.TreeHash(w.Next(), w.known)
 	if err != nil {
 		return status, nil, err
 	}
-	status = ledger.Status{Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch, Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn}
+	status = ledger.Status{
+		Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch,
+		Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn,
+	}
 	batch := &pgx.Batch{}
-	if w.relisted {
+	if w.withdrawnChanged {
 		list, err := w.withdrawn.Encode()
 		if err != nil {
 			return status, nil, err
 		}
-		if status.Withdrawn = manifest.Sum(list); status.Withdrawn != w.Status.Withdrawn {
+		status.Withdrawn = manifest.Sum(list)
+		if status.Withdrawn != w.Status.Withdrawn {
 			batch.Queue(`UPDATE ledger_head SET withdrawn = $1`, list)
 		}
 	}
 	if len(w.entries) > 0 {
-		// A row that someone has put in the way makes these fail, and so is never adopted.
-		batch.Queue(`INSERT INTO ledger_entries SELECT $1 + n - 1, data FROM unnest($2::bytea[]) WITH ORDINALITY AS added (data, n)`, w.Status.Size, w.entries)
-		batch.Queue(`INSERT INTO ledger_hashes SELECT $1 + n - 1, hash FROM unnest($2::bytea[]) WITH ORDINALITY AS added (hash, n)`, tlog.StoredHashCount(w.Status.Size), w.hashes)
+		// If someone else has inserted a row at one of these indexes, the insert fails, so that row is never signed.
+		batch.Queue(`INSERT INTO ledger_entries SELECT $1 + n - 1, data
+			FROM unnest($2::bytea[]) WITH ORDINALITY AS added (data, n)`, w.Status.Size, w.entries)
+		batch.Queue(`INSERT INTO ledger_hashes SELECT $1 + n - 1, hash
+			FROM unnest($2::bytea[]) WITH ORDINALITY AS added (hash, n)`, tlog.StoredHashCount(w.Status.Size), w.hashes)
 	}
 	if signed, err = status.Sign(j.Key); err != nil {
 		return status, nil, err
 	}
 	batch.Queue(`UPDATE ledger_head SET status = $1`, signed)
 	return status, signed, w.SendBatch(ctx, batch).Close()
+}
+
+// knownHashes is a part of the tree, by stored hash index.
+type knownHashes map[int64]tlog.Hash
+
+func (k knownHashes) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
+	out := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		h, ok := k[index]
+		if !ok {
+			return nil, fmt.Errorf("the tree's hash %d is not on its edge", index)
+		}
+		out[i] = h
+	}
+	return out, nil
+}
+
+// add appends the entry at index, and returns the hashes that it completes.
+func (k knownHashes) add(index int64, entry []byte) ([]tlog.Hash, error) {
+	hashes, err := tlog.StoredHashes(index, entry, k)
+	for i, h := range hashes {
+		k[tlog.StoredHashCount(index)+int64(i)] = h
+	}
+	return hashes, err
+}
+
+// edgeOf returns a tree's root, and the hashes along its right edge, which are all that an append needs.
+func edgeOf(size int64, from tlog.HashReader) (root tlog.Hash, edge knownHashes, err error) {
+	edge = knownHashes{}
+	root, err = tlog.TreeHash(size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
+		hashes, err := from.ReadHashes(indexes)
+		for i, h := range hashes {
+			edge[indexes[i]] = h
+		}
+		return hashes, err
+	}))
+	return root, edge, err
 }

@@ -3,6 +3,9 @@ package oci
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strings"
+	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -28,7 +31,7 @@ type Image struct {
 	descriptor v1.Descriptor
 }
 
-func newImage(artifactType string, layer []byte, title string, subject *v1.Descriptor, annotations map[string]string) Image {
+func newImage(artifactType string, layer []byte, title string, subject *v1.Descriptor, notes map[string]string) Image {
 	described := describe(types.MediaType(artifactType), layer)
 	if title != "" {
 		described.Annotations = map[string]string{titleAnnotation: title}
@@ -36,10 +39,11 @@ func newImage(artifactType string, layer []byte, title string, subject *v1.Descr
 	// A manifest has only strings, numbers and digests, so it always encodes.
 	data, _ := json.Marshal(v1.Manifest{
 		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType,
-		Config: describe(emptyMediaType, []byte(emptyConfig)), Layers: []v1.Descriptor{described}, Subject: subject, Annotations: annotations,
+		Config: describe(emptyMediaType, []byte(emptyConfig)), Layers: []v1.Descriptor{described},
+		Subject: subject, Annotations: notes,
 	})
 	image := Image{Manifest: data, layer: layer, descriptor: describe(types.OCIManifestSchema1, data)}
-	image.descriptor.ArtifactType, image.descriptor.Annotations = artifactType, annotations
+	image.descriptor.ArtifactType, image.descriptor.Annotations = artifactType, notes
 	return image
 }
 
@@ -67,7 +71,7 @@ func (i Image) Blob(digest manifest.Digest) ([]byte, bool) {
 	return nil, false
 }
 
-// Index returns the answer of the referrers API for those of the images that are of the type, or for all.
+// Index returns the answer of the referrers API for the images of a type. An empty type keeps all images.
 func Index(artifactType string, images ...Image) []byte {
 	index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{}}
 	for _, image := range images {
@@ -107,5 +111,33 @@ func (s *Store) GetArtifact(artifact, release manifest.Digest) ([]byte, error) {
 var EmptyConfig = manifest.Sum([]byte(emptyConfig))
 
 func describe(mediaType types.MediaType, data []byte) v1.Descriptor {
-	return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: v1.Hash{Algorithm: "sha256", Hex: manifest.Sum(data).Hex()}}
+	digest := v1.Hash{Algorithm: "sha256", Hex: manifest.Sum(data).Hex()}
+	return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: digest}
+}
+
+const component = `[a-z0-9]+(?:(?:\.|_|__|-+)[a-z0-9]+)*`
+
+var (
+	repositoryGrammar = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^` + component + `/` + component + `$`)
+	})
+	// A tag that starts with "_" is an escape, and one that starts with "sha256-" lists referrers.
+	tagGrammar = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9][\w.-]{0,127}$`) })
+)
+
+// Repository returns a server's repository: its name in lower case, if OCI's grammar allows that.
+// Otherwise the repository has three path components, so it cannot equal any server's name.
+func Repository(name manifest.Name) string {
+	if repositoryGrammar().MatchString(name.Lower()) {
+		return name.Lower()
+	}
+	return "assay/escaped/" + manifest.Sum([]byte(name.Lower())).Hex()
+}
+
+// Tag returns a release's tag: its version, if OCI's grammar allows that.
+func Tag(version manifest.Version) string {
+	if tagGrammar().MatchString(string(version)) && !strings.HasPrefix(string(version), "sha256-") {
+		return string(version)
+	}
+	return "_" + manifest.Sum([]byte(version)).Hex()
 }

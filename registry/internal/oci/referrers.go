@@ -3,6 +3,7 @@ package oci
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -18,8 +19,102 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
+
+// Attach pushes a release's artifact, and attaches its approval. Without a referrers API, this and
+// [Remote.Detach] rewrite a tag, so only one call for a release may run at a time.
+func (r *Remote) Attach(ctx context.Context, ref manifest.Ref, e ledger.Evidence) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	repository, artifact := r.host.Repo(r.prefix, Repository(ref.Name)), Artifact(e.Manifest)
+	referrer, subject := artifact.Referrer(e.Approval), repository.Digest(artifact.descriptor.Digest.String())
+	if err := r.push(ctx, repository.Tag(Tag(ref.Version)), artifact); err != nil {
+		return err
+	}
+	if err := r.push(ctx, repository.Digest(referrer.descriptor.Digest.String()), referrer); err != nil {
+		return err
+	}
+	return r.updateReferrers(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
+		if slices.ContainsFunc(listed, func(d v1.Descriptor) bool { return d.Digest == referrer.descriptor.Digest }) {
+			return listed
+		}
+		return append(listed, referrer.descriptor)
+	})
+}
+
+// Detach removes every approval from an artifact, including one that a restored ledger no longer has.
+func (r *Remote) Detach(ctx context.Context, server manifest.Name, artifact manifest.Digest) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	repository := r.host.Repo(r.prefix, Repository(server))
+	subject := repository.Digest(artifact.String())
+	listed, err := r.referrers(ctx, subject)
+	if err != nil {
+		return err
+	}
+	var undeleted error
+	unwanted := map[v1.Hash]bool{}
+	for _, d := range listed {
+		at := repository.Digest(d.Digest.String())
+		if unwanted[d.Digest], err = r.isApproval(ctx, at); err != nil {
+			return err
+		}
+		if unwanted[d.Digest] {
+			undeleted = errors.Join(undeleted, remote.Delete(at, r.options(ctx)...))
+		}
+	}
+	if err := r.updateReferrers(ctx, subject, func(listed []v1.Descriptor) []v1.Descriptor {
+		return slices.DeleteFunc(listed, func(d v1.Descriptor) bool { return unwanted[d.Digest] })
+	}); err != nil {
+		// Many registries have deleting turned off. That matters only if an approval stays listed.
+		return errors.Join(err, undeleted)
+	}
+	return nil
+}
+
+// isApproval reads the referrer itself, because not every list of referrers has the annotations.
+// A missing referrer counts as an approval that an earlier attempt deleted but left in the list.
+func (r *Remote) isApproval(ctx context.Context, at name.Digest) (bool, error) {
+	found, err := remote.Get(at, r.options(ctx)...)
+	if hasStatus(err, http.StatusNotFound) {
+		return true, nil
+	}
+	var m v1.Manifest
+	if err == nil {
+		err = json.Unmarshal(found.Manifest, &m)
+	}
+	return m.Annotations[predicateAnnotation] == ledger.ApprovalPredicateType, err
+}
+
+// updateReferrers succeeds once update neither adds to nor removes from the referrers that a client would find.
+// If it does, the list under the fallback tag is rewritten once.
+func (r *Remote) updateReferrers(
+	ctx context.Context, subject name.Digest, update func([]v1.Descriptor) []v1.Descriptor,
+) error {
+	for rewritten := false; ; rewritten = true {
+		listed, err := r.referrers(ctx, subject)
+		if err != nil {
+			return err
+		}
+		wanted := update(append([]v1.Descriptor{}, listed...))
+		if len(wanted) == len(listed) {
+			return nil
+		}
+		if rewritten {
+			return fmt.Errorf("the OCI registry's referrers of %s are not as they should be", subject)
+		}
+		data, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: wanted})
+		if err != nil {
+			return err
+		}
+		if err := remote.Put(fallbackTag(subject), rawManifest{data, types.OCIImageIndex}, r.options(ctx)...); err != nil {
+			return err
+		}
+	}
+}
 
 const (
 	maxReferrerPages = 1000
@@ -45,9 +140,9 @@ func (r *Remote) referrers(ctx context.Context, subject name.Digest) ([]v1.Descr
 	next := &url.URL{Scheme: r.host.Scheme(), Host: r.host.RegistryStr(), Path: path}
 
 	var all []v1.Descriptor
-	room := int64(maxReferrerBytes)
+	limit := int64(maxReferrerBytes)
 	for number := range maxReferrerPages {
-		page, err := readReferrerPage(ctx, client, next, room)
+		page, err := readReferrerPage(ctx, client, next, limit)
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("cannot list the referrers of %s: %w", subject, err)
@@ -56,7 +151,7 @@ func (r *Remote) referrers(ctx context.Context, subject name.Digest) ([]v1.Descr
 		case page.unsupported:
 			return nil, fmt.Errorf("page %d of the referrers of %s is missing", number+1, subject)
 		}
-		all, next, room = append(all, page.referrers...), page.next, room-page.size
+		all, next, limit = append(all, page.referrers...), page.next, limit-page.size
 		if next == nil {
 			return all, nil
 		}
@@ -65,7 +160,7 @@ func (r *Remote) referrers(ctx context.Context, subject name.Digest) ([]v1.Descr
 }
 
 type referrerPage struct {
-	// unsupported says that the answer is that of a registry without the referrers API.
+	// unsupported is true if the registry has no referrers API.
 	unsupported bool
 	referrers   []v1.Descriptor
 	size        int64
@@ -73,7 +168,7 @@ type referrerPage struct {
 	next *url.URL
 }
 
-func readReferrerPage(ctx context.Context, client *http.Client, at *url.URL, room int64) (referrerPage, error) {
+func readReferrerPage(ctx context.Context, client *http.Client, at *url.URL, limit int64) (referrerPage, error) {
 	var page referrerPage
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, at.String(), nil)
 	if err != nil {
@@ -93,11 +188,12 @@ func readReferrerPage(ctx context.Context, client *http.Client, at *url.URL, roo
 	if resp.StatusCode != http.StatusOK || mediaType != string(types.OCIImageIndex) {
 		return referrerPage{unsupported: true}, nil
 	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, room+1))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
 	if err != nil {
 		return page, err
 	}
-	if page.size = int64(len(data)); page.size > room {
+	page.size = int64(len(data))
+	if page.size > limit {
 		return page, fmt.Errorf("the list is larger than the limit of %d bytes", maxReferrerBytes)
 	}
 	var index v1.IndexManifest

@@ -22,8 +22,8 @@ import (
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
-// A Remote is a place in an OCI registry. Approved releases lie below it under their own names.
-// All blobs, those of pending releases too, lie in one repository with three parts, which no name has.
+// A Remote is a path in an OCI registry. Approved releases are stored below it under their own names.
+// All blobs, including those of pending releases, are in one repository that no server's name can equal.
 type Remote struct {
 	host   name.Registry
 	prefix string
@@ -49,13 +49,14 @@ func OpenRemote(reference string) (*Store, *Remote, error) {
 	// Without a dot or a port, the client would take the host for a path on a public registry.
 	repository, err := name.NewRepository(path.Join(host, prefix, "assay"), options...)
 	if err != nil || !strings.ContainsAny(host, ".:") && host != "localhost" {
-		return nil, nil, errors.New("oci-repository must be HOST[:PORT]/PATH in lower case, such as registry.acme.example/mcp")
+		return nil, nil, errors.New("oci-repository must be HOST[:PORT]/PATH in lower case, " +
+			"such as registry.acme.example/mcp")
 	}
 	r := &Remote{repository.Registry, prefix, schemeCheck{allowed, remote.DefaultTransport}}
 	return &Store{backend: r}, r, nil
 }
 
-// A schemeCheck refuses plain HTTP where it is not allowed. Left to itself, the OCI client falls back
+// A schemeCheck refuses plain HTTP where it is not allowed. Without it, the OCI client falls back
 // to plain HTTP for every private IP address, and sends the credentials there.
 type schemeCheck struct {
 	allowed func(*url.URL) bool
@@ -74,7 +75,7 @@ func (c schemeCheck) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (r *Remote) blobs() name.Repository { return r.host.Repo(r.prefix, "assay/blobs/sha256") }
 
-// A failed call is tried again by whoever asked, not here under the ledger's lock.
+// options turns retries off, because a call may be made under the ledger's lock. The caller tries again.
 func (r *Remote) options(ctx context.Context) []remote.Option {
 	return []remote.Option{
 		remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithAuthFromKeychain(authn.DefaultKeychain),
@@ -99,7 +100,7 @@ func (r *Remote) open(ctx context.Context, digest manifest.Digest) (io.ReadClose
 	return blob, err
 }
 
-// put gives each blob a tagged image of its own, or the registry's garbage collection would take it.
+// put gives each blob a tagged image of its own, so that the OCI registry's garbage collection keeps it.
 func (r *Remote) put(ctx context.Context, digest manifest.Digest, data []byte, intact bool) error {
 	tag := r.blobs().Tag(digest.Hex())
 	if intact {

@@ -1,5 +1,6 @@
 // Package oci stores releases as OCI artifacts: in a folder of blobs, or in any OCI registry.
-// The storage is not trusted: everything read is checked against its digest.
+//
+// [Open] and [OpenRemote] return a [Store]. The storage is not trusted: all that is read is checked against its digest.
 package oci
 
 import (
@@ -10,10 +11,15 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"os"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -21,24 +27,24 @@ import (
 // maxBlobBytes is far above any manifest, so that lowering that limit loses no stored release.
 const maxBlobBytes = 256 << 20
 
-// usualBlobBytes is the default limit on a manifest.
+// usualBlobBytes is the default limit on a manifest. Larger blobs are read twice.
 const usualBlobBytes = 8 << 20
 
-// ErrCorrupt means that a blob is missing, or is not what its name says.
+// ErrCorrupt means that a blob is missing, or does not match its digest.
 var ErrCorrupt = errors.New("the registry's storage is damaged")
 
 // A backend keeps blobs durably. For one that it lacks, open fails with [fs.ErrNotExist].
 type backend interface {
 	open(ctx context.Context, digest manifest.Digest) (io.ReadCloser, error)
-	// put may skip what it has, if intact says that its copy has just been read and is sound.
+	// put may skip the write if intact is true, which means that the stored copy has just been verified.
 	put(ctx context.Context, digest manifest.Digest, data []byte, intact bool) error
 }
 
 // A Store keeps blobs by digest.
 type Store struct {
 	backend backend
-	// While a backend is stalled, only the holder of probe waits for it. Callers hold a connection to
-	// the database, so a few that wait would otherwise keep out every status and withdrawal.
+	// stalled is true after a timeout. Then only the holder of probe waits for the backend. Each caller holds a
+	// database connection, so a few that wait would otherwise block every status and withdrawal.
 	stalled atomic.Bool
 	probe   sync.Mutex
 }
@@ -63,7 +69,7 @@ func (s *Store) call(f func(context.Context) error) error {
 // callTimeout bounds one operation on a backend, since some happen under the ledger's lock.
 const callTimeout = 20 * time.Second
 
-// Put stores data durably, and mends a damaged copy where the backend lets it.
+// Put stores data durably, and replaces a damaged copy where the backend allows that.
 func (s *Store) Put(data []byte) (manifest.Digest, error) {
 	digest := manifest.Sum(data)
 	_, err := s.Get(digest)
@@ -82,7 +88,7 @@ func (s *Store) Get(digest manifest.Digest) (data []byte, err error) {
 	return data, err
 }
 
-// read keeps a large blob only at a second reading, once the first has shown that it is no bomb.
+// read keeps a large blob in memory only after a first reading has shown that it matches its digest.
 func (s *Store) read(ctx context.Context, digest manifest.Digest) ([]byte, error) {
 	data, size, err := s.readUpTo(ctx, digest, usualBlobBytes)
 	if err == nil && size > usualBlobBytes {
@@ -115,4 +121,34 @@ func (s *Store) readUpTo(ctx context.Context, digest manifest.Digest, keep int64
 		return nil, 0, fmt.Errorf("%w: the blob %s does not match its digest", ErrCorrupt, digest)
 	}
 	return data, int64(len(data)) + rest, nil
+}
+
+type folder string
+
+// Open returns a store in a folder, and creates the folder if needed.
+func Open(dir string) (*Store, error) {
+	dir = filepath.Join(dir, "blobs", "sha256")
+	return &Store{backend: folder(dir)}, os.MkdirAll(dir, 0o700)
+}
+
+func (f folder) open(_ context.Context, digest manifest.Digest) (io.ReadCloser, error) {
+	return os.Open(filepath.Join(string(f), digest.Hex()))
+}
+
+func (f folder) put(_ context.Context, digest manifest.Digest, data []byte, intact bool) error {
+	if !intact {
+		if err := atomicwriter.WriteFile(filepath.Join(string(f), digest.Hex()), data, 0o600); err != nil {
+			return err
+		}
+	}
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	// The blob's name must be as durable as the transaction that is about to refer to it.
+	dir, err := os.Open(string(f))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
 }

@@ -3,6 +3,7 @@ package pgserver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,11 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"time"
+
+	embedded "github.com/fergusstrange/embedded-postgres/v2"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // oldestMajor is the oldest Postgres with which a new cluster is created.
@@ -20,8 +26,8 @@ const oldestMajor = 14
 type installation struct {
 	bin        string
 	major      int
-	downloaded bool         // bin's parent is self-contained, and public
-	release    func() error // ends the lease on a download; otherwise nil
+	downloaded bool         // if so, bin's parent is self-contained and holds nothing private
+	release    func() error // lets the cache remove a download again; nil for other installations
 }
 
 func (i installation) program(name string) string {
@@ -31,7 +37,7 @@ func (i installation) program(name string) string {
 	return filepath.Join(i.bin, name)
 }
 
-func (i installation) suits(major int) bool {
+func (i installation) canRun(major int) bool {
 	return i.major == major || major == noCluster && i.major >= oldestMajor
 }
 
@@ -46,8 +52,9 @@ func locate(ctx context.Context, o Options, major int) (installation, error) {
 		if err != nil {
 			return installation{}, fmt.Errorf("--postgres-bin must be a folder with initdb and postgres: %w", err)
 		}
-		if !inst.suits(major) {
-			return installation{}, fmt.Errorf("%s, but %s holds Postgres %d; change --postgres-bin", need, o.Bin, inst.major)
+		if !inst.canRun(major) {
+			return installation{}, fmt.Errorf("%s, but %s holds Postgres %d; change --postgres-bin",
+				need, o.Bin, inst.major)
 		}
 		return inst, nil
 	}
@@ -59,7 +66,8 @@ func locate(ctx context.Context, o Options, major int) (installation, error) {
 	}
 	inst, err := download(ctx, o, major)
 	if err != nil {
-		return installation{}, fmt.Errorf("%s, which is not installed, and %w; install it, or set --postgres-bin or --postgres-mirror", need, err)
+		return installation{}, fmt.Errorf("%s, which is not installed, and %w; "+
+			"install it, or set --postgres-bin or --postgres-mirror", need, err)
 	}
 	return inst, nil
 }
@@ -69,7 +77,7 @@ func findInstalled(ctx context.Context, major int) (installation, bool) {
 	for _, dirs := range searchPath() {
 		var found []installation
 		for _, dir := range dirs {
-			if inst, err := inspect(ctx, dir); err == nil && inst.suits(major) {
+			if inst, err := inspect(ctx, dir); err == nil && inst.canRun(major) {
 				found = append(found, inst)
 			}
 		}
@@ -83,7 +91,7 @@ func findInstalled(ctx context.Context, major int) (installation, bool) {
 // searchPath returns groups of folders, best group first. Tests replace it.
 var searchPath = func() (groups [][]string) {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if filepath.IsAbs(dir) { // as in os/exec: the working folder supplies no programs
+		if filepath.IsAbs(dir) { // as in os/exec, no program is run from the working folder
 			groups = append(groups, []string{dir})
 		}
 	}
@@ -98,7 +106,8 @@ var searchPath = func() (groups [][]string) {
 		"/Applications/Postgres.app/Contents/Versions/*/bin",
 	}
 	if runtime.GOOS == "windows" {
-		patterns = []string{filepath.Join(cmp.Or(os.Getenv("ProgramFiles"), `C:\Program Files`), "PostgreSQL", "*", "bin")}
+		programs := cmp.Or(os.Getenv("ProgramFiles"), `C:\Program Files`)
+		patterns = []string{filepath.Join(programs, "PostgreSQL", "*", "bin")}
 	}
 	var usual []string
 	for _, pattern := range patterns {
@@ -140,4 +149,49 @@ func inspect(ctx context.Context, dir string) (installation, error) {
 	}
 	inst.major, err = strconv.Atoi(string(match[1]))
 	return inst, err
+}
+
+const (
+	downloadMajor   = 18               // the version for a new cluster when nothing is installed
+	downloadTimeout = 15 * time.Minute // the library's two minutes are too short for a slow connection
+)
+
+// releases lists what can be downloaded. The library compiles in a SHA-256 for each
+// release and platform, so a mirror cannot change what is installed.
+var releases = map[int]embedded.PostgresVersion{15: embedded.V15, 16: embedded.V16, 17: embedded.V17, 18: embedded.V18}
+
+func download(ctx context.Context, o Options, major int) (installation, error) {
+	if major == noCluster {
+		major = downloadMajor
+	}
+	version, ok := releases[major]
+	if !ok {
+		return installation{}, errors.New("there is no download of that version")
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		cache = filepath.Join(o.Dir, "cache") // a service often has no home
+	}
+	provider := embedded.DownloadProvider{
+		CacheDir: filepath.Join(cache, "assay", "postgres"),
+		BaseURL:  o.Mirror,
+		Client:   outbound.RedirectingClient(downloadTimeout),
+		Offline:  true, // the cache is tried first, so that only a real download is announced
+	}
+	request := embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH}
+	got, err := provider.Acquire(ctx, request)
+	if err != nil {
+		o.Log.Info("downloading postgres", "version", version, "cache", provider.CacheDir)
+		provider.Offline = false
+		got, err = provider.Acquire(ctx, request)
+	}
+	if err != nil {
+		return installation{}, fmt.Errorf("could not be fetched: %w", err)
+	}
+	inst, err := inspect(ctx, filepath.Join(got.Dir, "bin"))
+	if err != nil {
+		return installation{}, errors.Join(fmt.Errorf("the download is unusable: %w", err), got.Release())
+	}
+	inst.downloaded, inst.release = true, got.Release
+	return inst, nil
 }

@@ -29,6 +29,7 @@ func exited(pid int) bool {
 }
 
 func TestKilledOwnerLeavesNoOrphan(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	owner := startOwner(t, ownerCommand(t, o))
@@ -44,6 +45,7 @@ func TestKilledOwnerLeavesNoOrphan(t *testing.T) {
 }
 
 func TestRestartWaitsForOldBackends(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	owner := startOwner(t, ownerCommand(t, o))
@@ -68,6 +70,7 @@ func TestRestartWaitsForOldBackends(t *testing.T) {
 }
 
 func TestOwnerKilledDuringInitdb(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := Options{Dir: t.TempDir(), Bin: installed(t).bin}
 	owner := spawnOwner(t, ownerCommand(t, o))
@@ -99,6 +102,7 @@ func (a *alarms) count(s string) int {
 }
 
 func TestKilledPostmasterComesBack(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	var log alarms
 	o := existing(t)
@@ -124,6 +128,7 @@ func TestKilledPostmasterComesBack(t *testing.T) {
 }
 
 func TestCtrlCReachesOnlyTheOwner(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	cmd := ownerCommand(t, o)
@@ -140,6 +145,7 @@ func TestCtrlCReachesOnlyTheOwner(t *testing.T) {
 }
 
 func TestCopiedAndMovedFolders(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	original := start(t, o)

@@ -17,6 +17,7 @@ import (
 )
 
 func TestGoodMirror(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	inst := relocatable(t)
 	arch, ok := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]

@@ -23,6 +23,7 @@ func failing(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.Status
 var cacheVariables = []string{"XDG_CACHE_HOME", "HOME", "LocalAppData"}
 
 func TestBadMirror(t *testing.T) {
+	skipIfShort(t)
 	usual := searchPath
 	searchPath = func() [][]string { return nil }
 	t.Cleanup(func() { searchPath = usual })

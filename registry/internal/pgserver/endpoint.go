@@ -16,8 +16,8 @@ type endpoint struct {
 
 func socketName(port string) string { return ".s.PGSQL." + port }
 
-// overrides neutralises the variables with which pgx fills in what a URL leaves out.
-// Each is used only if its variable is set, so that the usual URL suits psql too.
+// overrides cancel the environment variables from which pgx fills in what a URL leaves out.
+// Each is added only if its variable is set, so that psql also accepts the usual URL.
 var overrides = []struct{ variable, key, value string }{
 	{"PGAPPNAME", "application_name", ""},
 	{"PGCHANNELBINDING", "channel_binding", "prefer"},

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+
+	"github.com/assay-mcp/assay/registry/internal/state"
 )
 
 // createNoWindow gives a child a console of its own, which the owner's Ctrl-C does not reach.
@@ -72,12 +74,13 @@ func (h *host) startInitdb(data string, log *os.File, args ...string) (*process,
 	return spawn(cmd)
 }
 
-// startPostmaster goes through pg_ctl, which sheds the administrator's rights that postgres refuses.
+// startPostmaster goes through pg_ctl, which drops the administrator's rights that postgres refuses.
 func (h *host) startPostmaster(ctx context.Context, log *logFile, args ...string) (*process, error) {
-	// We hold the lock file, so a postmaster on this folder has outlived its owner.
+	// This process holds the lock file, so a postmaster on this folder has outlived its owner.
 	if readPostmaster(h.dir).serves(h.dir) {
 		if out, err := h.pgCtl(ctx, "stop", "-m", string(fast)).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("an earlier Postgres still uses %s (%.200q); end it and try again", h.dir.data(), out)
+			return nil, fmt.Errorf("an earlier Postgres still uses %s (%.200q); end it and try again",
+				h.dir.data(), out)
 		}
 	}
 	if err := removeFile(h.dir.pidFile()); err != nil {

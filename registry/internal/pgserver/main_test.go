@@ -210,3 +210,9 @@ func check(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts or downloads Postgres")
+	}
+}

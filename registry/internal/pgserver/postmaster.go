@@ -3,12 +3,19 @@ package pgserver
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/diff"
 )
 
 const (
@@ -26,18 +33,18 @@ const (
 	immediate stopMode = "immediate" // exit; the next start replays the write-ahead log
 )
 
-// durable goes on the command line, where neither postgresql.conf nor ALTER SYSTEM overrides it.
-var durable = []string{"-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "full_page_writes=on"}
+// durabilitySettings go on the command line, where neither postgresql.conf nor ALTER SYSTEM can override them.
+var durabilitySettings = []string{"-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "full_page_writes=on"}
 
-// launch starts the postmaster and waits for it. Only ctx bounds the wait, since
-// recovery takes as long as the write-ahead log is long.
+// launch starts the postmaster and waits until it is ready. Only ctx limits the wait, because
+// the time for recovery depends on the length of the write-ahead log.
 func (s *Server) launch(ctx context.Context) (*process, error) {
 	log, err := openLog(s.dir.logFile())
 	if err != nil {
 		return nil, err
 	}
 	defer log.close()
-	p, err := s.host.startPostmaster(ctx, log, durable...)
+	p, err := s.host.startPostmaster(ctx, log, durabilitySettings...)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +82,8 @@ func (s *Server) abort(p *process) {
 	}
 }
 
-// A postmaster is what postmaster.pid says. The process may be long dead, or,
-// if the folder is a copy, alive and serving the original.
+// A postmaster is the content of postmaster.pid. The process may have exited long ago.
+// If the folder is a copy, the process may be alive and serving the original.
 type postmaster struct {
 	pid       int
 	data      string
@@ -96,7 +103,8 @@ func readPostmaster(dir folder) postmaster {
 	if err != nil || pid <= 0 {
 		return postmaster{}
 	}
-	return postmaster{pid: pid, data: lines[1], port: lines[3], socketDir: lines[4], ready: strings.TrimSpace(lines[7]) == "ready"}
+	ready := strings.TrimSpace(lines[7]) == "ready"
+	return postmaster{pid: pid, data: lines[1], port: lines[3], socketDir: lines[4], ready: ready}
 }
 
 // serves reports whether pm is alive on this very folder and not on the original of a copy.
@@ -123,4 +131,125 @@ func socketAnswers(network, address string) bool {
 	}
 	_ = conn.Close()
 	return true
+}
+
+// A process is an initdb or a postmaster that something is waiting for.
+type process struct {
+	*os.Process
+	done chan struct{}
+	err  error // how it ended; valid once done is closed
+}
+
+func spawn(cmd *exec.Cmd) (*process, error) {
+	p := &process{done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// Linux sends the parent-death signal when the thread that forked ends, and Go ends
+		// a thread whose goroutine exits while locked to it. The lock keeps others off this thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		p.Process = cmd.Process
+		started <- err
+		if err == nil {
+			p.err = cmd.Wait()
+			close(p.done)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) kill() {
+	_ = p.Kill() // fails only if it has exited
+	<-p.done
+}
+
+func (p *process) exitsWithin(d time.Duration) bool {
+	select {
+	case <-p.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// environment has only the variables that Postgres needs, so that it gets no PG* settings and no secrets.
+func environment() []string {
+	env := []string{"LC_ALL=C", "TZ=UTC"}
+	for _, name := range []string{"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMROOT", "COMSPEC", "TEMP"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
+const (
+	maxLogSize   = 16 << 20 // a larger log is renamed when Postgres next starts
+	maxTailBytes = 4096
+	maxTailLines = 4
+)
+
+var fatalLine = regexp.MustCompile(`(FATAL|PANIC|initdb: error):`)
+
+// A logFile takes the output of one run. It is a file and not a pipe, so that
+// Postgres never waits for its owner, and its last messages are kept if the owner dies.
+type logFile struct {
+	file  *os.File
+	start int64 // where this run's output begins
+}
+
+func openLog(name string) (*logFile, error) {
+	if info, err := os.Stat(name); err == nil && info.Size() > maxLogSize {
+		_ = os.Rename(name, name+".1") // a long log is no reason not to start
+	}
+	file, err := os.OpenFile(name, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	l := &logFile{file: file}
+	l.start = l.size()
+	return l, nil
+}
+
+func (l *logFile) close() { _ = l.file.Close() }
+
+func (l *logFile) size() int64 {
+	info, err := l.file.Stat()
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// explain adds this run's last lines to cause, which alone is only an exit status.
+// Invisible characters are spelled out, because the log quotes clients' data.
+func (l *logFile) explain(what string, cause error) error {
+	text, _ := io.ReadAll(io.NewSectionReader(l.file, max(l.start, l.size()-maxTailBytes), maxTailBytes))
+	lines := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
+	// The cause is often followed by a statement or by messages about the shutdown.
+	first := slices.IndexFunc(lines, fatalLine.MatchString)
+	if first < 0 || first > len(lines)-maxTailLines {
+		first = max(0, len(lines)-maxTailLines)
+	}
+	var tail strings.Builder
+	for _, line := range lines[first:min(first+maxTailLines, len(lines))] {
+		tail.WriteString("\n  " + diff.Visible(line))
+	}
+	if cause == nil {
+		return fmt.Errorf("%s; see %s%s", what, l.file.Name(), &tail)
+	}
+	return fmt.Errorf("%s (%w); see %s%s", what, cause, l.file.Name(), &tail)
 }

@@ -47,6 +47,7 @@ func without(t *testing.T, capabilities string) []string {
 }
 
 func TestOnlyAPrivateSocket(t *testing.T) {
+	skipIfShort(t)
 	o := existing(t)
 	t.Setenv("TMPDIR", closedFolder(t))
 	s := start(t, o)
@@ -65,6 +66,7 @@ func TestOnlyAPrivateSocket(t *testing.T) {
 }
 
 func TestRootInAContainer(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	argv := without(t, "-dac_read_search,-sys_admin,-sys_ptrace,-setfcap")
 	parent := closedFolder(t)
@@ -83,6 +85,7 @@ func TestRootInAContainer(t *testing.T) {
 }
 
 func TestRootWithHiddenBinaries(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	needRoot(t)
 	inst := relocatable(t)
@@ -107,6 +110,7 @@ func TestRootWithHiddenBinaries(t *testing.T) {
 }
 
 func TestOrdinaryUser(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	needRoot(t) // for anyone else, every test is this one
 	_, uid, gid, err := findAccount()
@@ -138,6 +142,7 @@ func TestOrdinaryUser(t *testing.T) {
 }
 
 func TestPostgresStartedByHandIsLeftAlone(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	s := start(t, o)
@@ -154,7 +159,7 @@ func TestPostgresStartedByHandIsLeftAlone(t *testing.T) {
 		id.attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: 1, HostID: 0, Size: 1}}
 		id.attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: 1, HostID: id.gid, Size: 1}}
 	}
-	check(t, id.adopt(s.dir.data()))
+	check(t, id.fixOwnership(s.dir.data()))
 	id.apply(cmd)
 	p, err := spawn(cmd)
 	if err != nil {

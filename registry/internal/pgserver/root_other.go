@@ -14,6 +14,6 @@ const hasDeathSignal = false
 
 func dieWithOwner(*syscall.SysProcAttr, syscall.Signal) {}
 
-func (h *host) leaveRoot(context.Context, *slog.Logger) error {
+func (h *host) dropRoot(context.Context, *slog.Logger) error {
 	return errors.New("cannot run Postgres as root on this system; run assay as an ordinary user")
 }

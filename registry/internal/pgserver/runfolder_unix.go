@@ -14,13 +14,13 @@ import (
 const runPrefix = "assay-pg-"
 
 // plainPath matches a folder that needs no quoting in a setting, URL or service file, and is
-// short enough: a socket's path has at most 103 bytes on macOS, of which we add up to 39.
+// short enough: a socket's path has at most 103 bytes on macOS, of which Assay adds up to 39.
 var plainPath = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,63}$`) })
 
-// A runFolder holds what must have a short, reachable path, which the data folder may lack.
+// A runFolder is a temporary folder for what needs a short path that Postgres can reach, such as its socket.
 type runFolder struct {
-	path string
-	held *os.File // the lock says "in use", to sweep and to systemd-tmpfiles alike
+	path   string
+	locked *os.File // the lock tells removeAbandoned and systemd-tmpfiles that the folder is in use
 }
 
 func newRunFolder() (*runFolder, error) {
@@ -29,7 +29,7 @@ func newRunFolder() (*runFolder, error) {
 		if !plainPath().MatchString(base) || os.Geteuid() == 0 && !reachable(base) {
 			continue
 		}
-		sweep(base)
+		removeAbandoned(base)
 		var run *runFolder
 		if run, err = makeRunFolder(base); err == nil {
 			return run, nil
@@ -45,10 +45,10 @@ func makeRunFolder(base string) (*runFolder, error) {
 		return nil, err
 	}
 	run := &runFolder{path: path}
-	if run.held, err = holdFolder(path); err != nil {
+	if run.locked, err = lockFolder(path); err != nil {
 		return nil, errors.Join(err, os.Remove(path))
 	}
-	// Lock first: sweep takes an unlocked folder with this in it for abandoned.
+	// The lock comes first, because removeAbandoned removes an unlocked folder that has a socket folder.
 	if err := os.Mkdir(run.socketDir(), 0o700); err != nil {
 		return nil, errors.Join(err, run.remove())
 	}
@@ -57,11 +57,11 @@ func makeRunFolder(base string) (*runFolder, error) {
 
 func (r *runFolder) socketDir() string { return filepath.Join(r.path, "sock") }
 
-func (r *runFolder) remove() error { return errors.Join(os.RemoveAll(r.path), r.held.Close()) }
+func (r *runFolder) remove() error { return errors.Join(os.RemoveAll(r.path), r.locked.Close()) }
 
-// sweep removes the run folders of killed owners. It spares one whose Postgres
-// still listens, since that socket is how stopOrphan recognises it.
-func sweep(base string) {
+// removeAbandoned removes the run folders of owners that were killed. It keeps one whose Postgres
+// still listens, because stopOrphan recognises that Postgres by its socket.
+func removeAbandoned(base string) {
 	for _, path := range withPrefix(base, runPrefix) {
 		if info, err := os.Lstat(path); err != nil || !info.IsDir() || ownerOf(info) != os.Geteuid() {
 			continue
@@ -74,8 +74,8 @@ func sweep(base string) {
 			continue
 		}
 		var err error
-		if stale.held, err = holdFolder(path); err == nil {
-			_ = stale.remove() // litter is no reason not to start
+		if stale.locked, err = lockFolder(path); err == nil {
+			_ = stale.remove() // a leftover folder must not prevent the start
 		}
 	}
 }

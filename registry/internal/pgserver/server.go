@@ -13,8 +13,10 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -37,7 +39,7 @@ type Server struct {
 	stop func() error
 }
 
-// Start runs Postgres on the cluster in o.Dir. The context bounds the start only.
+// Start runs Postgres on the cluster in o.Dir. The context limits only the start, not the life of the server.
 func Start(ctx context.Context, o Options) (*Server, error) {
 	if o.Dir == "" {
 		return nil, errors.New("a private Postgres needs a data folder")
@@ -123,7 +125,7 @@ func (s *Server) lock() error {
 	lock := flock.New(s.dir.lockFile())
 	locked, err := lock.TryLock()
 	if errors.Is(err, fs.ErrPermission) {
-		return s.dir.notOurs(err)
+		return s.dir.explainOwner(err)
 	} else if err != nil {
 		return fmt.Errorf("locking the data folder: %w", err)
 	}
@@ -149,4 +151,168 @@ func RunningURL(ctx context.Context, dir string) string {
 		return ""
 	}
 	return url
+}
+
+// The pause before a restart doubles from minBackoff to maxBackoff, and
+// starts over once Postgres has stayed up for longer than maxBackoff.
+const (
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 10 * time.Second
+)
+
+// supervise keeps Postgres running until ctx ends, then shuts it down. It never
+// gives up, because a full disk or a lack of memory may be temporary.
+func (s *Server) supervise(ctx context.Context, p *process) error {
+	for backoff := minBackoff; p != nil; {
+		since := time.Now()
+		select {
+		case <-ctx.Done():
+			return s.shutdown(p)
+		case <-p.done:
+		}
+		if time.Since(since) > maxBackoff {
+			backoff = minBackoff
+		}
+		p, backoff = s.restart(ctx, p.err, backoff)
+	}
+	return nil
+}
+
+// restart returns a ready postmaster, or nil once ctx has ended. It also returns the next pause to use.
+func (s *Server) restart(ctx context.Context, cause error, backoff time.Duration) (*process, time.Duration) {
+	for ctx.Err() == nil {
+		s.log.Error("postgres is down; restarting it", "in", backoff, "cause", cause, "log", s.dir.logFile())
+		if sleep(ctx, backoff) != nil {
+			break
+		}
+		backoff = min(2*backoff, maxBackoff)
+		p, err := s.launch(ctx)
+		if err == nil {
+			s.log.Info("postgres is back")
+			return p, backoff
+		}
+		cause = err
+	}
+	return nil, backoff
+}
+
+const (
+	superuser = "assay"
+	database  = "assay"
+
+	noCluster  = 0       // the version of a cluster that does not exist yet
+	initPrefix = "init-" // names a cluster that initdb has not finished
+)
+
+// A folder is the absolute form of [Options.Dir].
+type folder string
+
+func (f folder) join(name string) string { return filepath.Join(string(f), name) }
+func (f folder) data() string            { return f.join("data") }
+func (f folder) lockFile() string        { return f.join("lock") }
+func (f folder) logFile() string         { return f.join("postgres.log") }
+func (f folder) serviceFile() string     { return f.join("pg_service.conf") }
+func (f folder) pidFile() string         { return filepath.Join(f.data(), "postmaster.pid") }
+
+// clusterVersion returns the major version of the data. It returns noCluster only if the data folder is empty.
+func (f folder) clusterVersion() (int, error) {
+	name := filepath.Join(f.data(), "PG_VERSION")
+	text, err := os.ReadFile(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if entries, _ := os.ReadDir(f.data()); len(entries) > 0 {
+			return 0, fmt.Errorf("%s has files but no PG_VERSION; restore it from a backup, or move it away", f.data())
+		}
+		return noCluster, nil
+	case errors.Is(err, fs.ErrPermission):
+		return 0, f.explainOwner(err)
+	case err != nil:
+		return 0, err
+	}
+	major, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil || major <= 0 {
+		return 0, fmt.Errorf("%s holds %.20q, not a supported version; restore it from a backup", name, text)
+	}
+	return major, nil
+}
+
+func (f folder) explainOwner(err error) error {
+	return fmt.Errorf("%w; run as the owner of %s, or take it over with chown -R", err, f)
+}
+
+// createCluster runs initdb beside the data folder and renames the result. A crash
+// before the rename leaves a folder that nothing reads and the next attempt removes.
+func (s *Server) createCluster(ctx context.Context) error {
+	for _, stale := range withPrefix(string(s.dir), initPrefix) {
+		_ = os.RemoveAll(stale) // a killed initdb's child may still be writing there
+	}
+	tmp, err := os.MkdirTemp(string(s.dir), initPrefix)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(tmp) }()
+
+	log, err := openLog(s.dir.logFile())
+	if err != nil {
+		return err
+	}
+	defer log.close()
+	s.log.Debug("creating a postgres cluster", "data", s.dir.data())
+	p, err := s.host.startInitdb(tmp, log.file,
+		"--username="+superuser, "--encoding=UTF8", "--locale=C", "--data-checksums")
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		p.kill()
+		return fmt.Errorf("creating the Postgres cluster: %w", context.Cause(ctx))
+	case <-p.done:
+	}
+	if p.err != nil {
+		return log.explain("initdb failed", p.err)
+	}
+	// Remove succeeds only on an empty folder, which Rename would not replace.
+	if err := removeFile(s.dir.data()); err != nil {
+		return err
+	}
+	if err := os.Rename(tmp, s.dir.data()); err != nil {
+		return err
+	}
+	return errors.Join(syncFolder(string(s.dir)), syncFolder(filepath.Dir(string(s.dir))))
+}
+
+// createDatabase runs on every start, because the owner can die between initdb and this step.
+func (s *Server) createDatabase(ctx context.Context) error {
+	conn, err := pgconn.Connect(ctx, s.host.endpoint.url("postgres", s.dir.serviceFile()))
+	if err != nil {
+		return fmt.Errorf("connecting to the cluster in %s: %w", s.dir.data(), err)
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	found := conn.ExecParams(ctx, "SELECT FROM pg_database WHERE datname = '"+database+"'", nil, nil, nil, nil).Read()
+	if err = found.Err; err == nil && len(found.Rows) == 0 {
+		err = conn.Exec(ctx, "CREATE DATABASE "+database).Close()
+	}
+	if err != nil {
+		return fmt.Errorf("creating the database: %w", err)
+	}
+	return nil
+}
+
+// withPrefix lists the paths in dir whose names have the prefix. A glob would misread a "[" or "*" in dir.
+func withPrefix(dir, prefix string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), prefix) {
+			paths = append(paths, filepath.Join(dir, e.Name()))
+		}
+	}
+	return paths
+}
+
+func removeFile(name string) error {
+	if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

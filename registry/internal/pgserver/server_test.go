@@ -12,6 +12,7 @@ import (
 )
 
 func TestNewCluster(t *testing.T) {
+	skipIfShort(t)
 	o := Options{Dir: filepath.Join("it's a, b $HOME [x]", strings.Repeat("long", 30)), Bin: installed(t).bin}
 	t.Chdir(t.TempDir())
 	for name, value := range map[string]string{
@@ -62,6 +63,7 @@ func TestNewCluster(t *testing.T) {
 }
 
 func TestFailedStartQuotesTheLog(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := existing(t)
 	conf := filepath.Join(o.Dir, "data", "postgresql.auto.conf")
@@ -73,6 +75,7 @@ func TestFailedStartQuotesTheLog(t *testing.T) {
 }
 
 func TestCancelledInitdbLeavesNoCluster(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := Options{Dir: t.TempDir(), Bin: installed(t).bin}
 	ctx, cancel := context.WithCancel(t.Context())

@@ -1,5 +1,6 @@
-// Package spool keeps what a process has derived in a file without a name, so that it lies in the
-// kernel's page cache and not in the heap. Nothing else can open the file, and it ends with the process.
+// Package spool keeps derived data in a temporary file, so that it is in the kernel's page cache and not in the heap.
+//
+// A [File] has no name, so nothing else can open it, and it is removed when the process ends.
 package spool
 
 import (
@@ -23,6 +24,7 @@ func (s Span) Join(next Span) (both Span, ok bool) {
 type File struct {
 	Dir string
 
+	// mu guards the fields below. It is not held during a read.
 	mu     sync.RWMutex
 	file   *os.File
 	size   int64
@@ -66,7 +68,7 @@ func (f *File) Append(dst []byte, s Span) ([]byte, error) {
 	return longer, nil
 }
 
-// Close gives the space back. Every later call fails.
+// Close frees the disk space. Every later call fails.
 func (f *File) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -75,4 +77,60 @@ func (f *File) Close() {
 		_ = os.Remove(f.file.Name())
 	}
 	f.file, f.closed = nil, true
+}
+
+// entryBytes is the smallest size that a value is counted with, which also bounds the number of keys.
+const entryBytes = 4 << 10
+
+// A Cache keeps values by key, in a [File] in Dir. It is emptied when they exceed Limit bytes.
+// A value that cannot be written or read is a miss.
+type Cache struct {
+	Dir   string
+	Limit int
+
+	// mu guards the fields below.
+	mu    sync.Mutex
+	file  *File
+	spans map[string]Span
+	size  int
+}
+
+// Append puts the key's value on the end of dst.
+func (c *Cache) Append(dst []byte, key string) (_ []byte, found bool) {
+	c.mu.Lock()
+	file, span := c.file, c.spans[key]
+	c.mu.Unlock()
+	if file == nil {
+		return dst, false
+	}
+	dst, err := file.Append(dst, span)
+	return dst, err == nil
+}
+
+// Put records a key's value.
+func (c *Cache) Put(key string, value []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cost := max(len(value), entryBytes)
+	if cost > c.Limit {
+		return
+	}
+	if c.file == nil || c.size+cost > c.Limit {
+		if c.file != nil {
+			c.file.Close()
+		}
+		c.file, c.spans, c.size = &File{Dir: c.Dir}, map[string]Span{}, 0
+	}
+	if span, err := c.file.Put(value); err == nil {
+		c.spans[key], c.size = span, c.size+cost
+	}
+}
+
+// Close frees the disk space.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.file != nil {
+		c.file.Close()
+	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-// Head returns the stored status, if the anchor vouches for it. It is held against nothing else.
+// Head returns the stored status, if it verifies with the anchor. It is not compared with any earlier status.
 func Head(ctx context.Context, db Querier, anchor ledger.Anchor) (ledger.Status, error) {
 	var signed []byte
 	if err := db.QueryRow(ctx, `SELECT status FROM ledger_head`).Scan(&signed); errors.Is(err, pgx.ErrNoRows) {
@@ -59,7 +59,7 @@ func OpenCopy(anchor ledger.Anchor, signed []byte, entries [][]byte) (c *Copy, e
 	return c, replay.Matches(c.Status)
 }
 
-// ReadHashes makes the copy a tree to prove from.
+// ReadHashes implements [tlog.HashReader], so that proofs can be made from the copy.
 func (c *Copy) ReadHashes(indexes []int64) (hashes []tlog.Hash, _ error) {
 	for _, i := range indexes {
 		hashes = append(hashes, c.hashes[i])
@@ -84,31 +84,31 @@ func (c *Copy) Lacks(ctx context.Context, db Querier) (lacks bool, err error) {
 	return lacks, err
 }
 
-// Store puts the copy in place of the stored log, under its own signature: it signs nothing.
+// Store replaces the stored log with the copy. It keeps the copy's signature, and signs nothing.
 func (c *Copy) Store(ctx context.Context, tx pgx.Tx, restored bool) error {
 	list, err := c.withdrawn.Encode()
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `DELETE FROM ledger_head; DELETE FROM ledger_entries; DELETE FROM ledger_hashes`); err != nil {
+	_, err = tx.Exec(ctx, `DELETE FROM ledger_head; DELETE FROM ledger_entries; DELETE FROM ledger_hashes`)
+	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn, restored) VALUES ($1, $2, $3)`, c.signed, list, restored); err != nil {
+	if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn, restored) VALUES ($1, $2, $3)`,
+		c.signed, list, restored); err != nil {
 		return err
 	}
-	if _, err := tx.CopyFrom(ctx, pgx.Identifier{"ledger_entries"}, []string{"idx", "data"}, pgx.CopyFromSlice(len(c.raw), func(i int) ([]any, error) {
-		return []any{i, c.raw[i]}, nil
-	})); err != nil {
+	entries := pgx.CopyFromSlice(len(c.raw), func(i int) ([]any, error) { return []any{i, c.raw[i]}, nil })
+	if _, err := tx.CopyFrom(ctx, pgx.Identifier{"ledger_entries"}, []string{"idx", "data"}, entries); err != nil {
 		return err
 	}
-	_, err = tx.CopyFrom(ctx, pgx.Identifier{"ledger_hashes"}, []string{"idx", "hash"}, pgx.CopyFromSlice(len(c.hashes), func(i int) ([]any, error) {
-		return []any{i, c.hashes[i][:]}, nil
-	}))
+	hashes := pgx.CopyFromSlice(len(c.hashes), func(i int) ([]any, error) { return []any{i, c.hashes[i][:]}, nil })
+	_, err = tx.CopyFrom(ctx, pgx.Identifier{"ledger_hashes"}, []string{"idx", "hash"}, hashes)
 	return err
 }
 
-// StartEpoch goes on from the stored log, whatever has been lost, under the anchor's epoch, which
-// must be above that of the head. With a head of that epoch already, it only finishes the job.
+// StartEpoch continues the stored log under the anchor's epoch, which must be above the head's, even if entries
+// were lost. If the head already has that epoch, it only finishes an interrupted run.
 func (j *Journal) StartEpoch(ctx context.Context, from ledger.Anchor) error {
 	if _, err := Head(ctx, j.DB, j.Anchor); err == nil {
 		from = j.Anchor
@@ -125,7 +125,8 @@ func (j *Journal) StartEpoch(ctx context.Context, from ledger.Anchor) error {
 		if err := w.loadEdge(ctx); err != nil || status.Epoch == j.Anchor.Epoch {
 			return w, err
 		}
-		_, err = w.Append(ctx, ledger.Entry{Action: ledger.EpochStart, Actor: "registry", Reason: fmt.Sprintf("epoch %d follows a restore", j.Anchor.Epoch)})
+		reason := fmt.Sprintf("epoch %d follows a restore", j.Anchor.Epoch)
+		_, err = w.Append(ctx, ledger.Entry{Action: ledger.EpochStart, Actor: "registry", Reason: reason})
 		return w, err
 	})
 }
