@@ -24,7 +24,8 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 		names = append(names, name)
 		slices.SortFunc(names, func(a, b manifest.Name) int { return strings.Compare(a.Lower(), b.Lower()) })
 		hits, total, err := f.Catalog.Search(t.Context(), model.Search{Text: "SEARCH acme"})
-		if err != nil || total != len(names) || !slices.EqualFunc(hits, names, func(h model.Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
+		if err != nil || total != len(names) || !slices.EqualFunc(hits, names,
+			func(h model.Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
 			t.Fatalf("got %v, %v, want %s", hits, err, names)
 		}
 	}
@@ -42,7 +43,8 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 	}
 	answers := func() string {
 		hits, _, err := f.Catalog.Search(t.Context(), model.Search{Text: "zeta"})
-		return fmt.Sprintf("%s %v", must(must(f.Catalog.Servers(t.Context(), catalog.Query{})).Append(nil)), must(hits, err))
+		return fmt.Sprintf("%s %v", must(must(f.Catalog.Servers(t.Context(), catalog.Query{})).Append(nil)),
+			must(hits, err))
 	}
 	want := answers()
 	f.Catalog.Close()
@@ -57,7 +59,8 @@ func TestListsIgnoreEditedRows(t *testing.T) {
 	must(f.Reviews.Submit(t.Context(), push(f.key, "com.acme/notes@2.0.0", "Finds other notes.")))
 	want := must(f.Releases.List(t.Context(), model.Filter{}))
 	f.sql(`UPDATE releases SET state = 'approved', approval_entry = 3, version = version || '9'`)
-	if got := must(f.Releases.Versions(t.Context(), "com.acme/notes")); len(got) != 1 || got[0].Release != want[0].Release {
+	if got := must(f.Releases.Versions(t.Context(), "com.acme/notes")); len(got) != 1 ||
+		got[0].Release != want[0].Release {
 		t.Errorf("the versions are %v", got)
 	}
 	if got := must(f.Releases.OCITags(t.Context(), "com.acme/notes")); !slices.Equal(got, []string{"1.0.0"}) {
@@ -77,7 +80,10 @@ func TestToolNamesAreFoundInTheSpool(t *testing.T) {
 	var tools toolNames
 	tools.file.Dir = f.dir
 	defer tools.file.Close()
-	if err := f.storage.journal.Read(t.Context(), func(v *journal.View) error { return tools.load(t.Context(), v) }); err != nil || len(tools.chunks) < 2 {
+	if err := f.storage.journal.Read(t.Context(), func(v *journal.View) error {
+		return tools.load(t.Context(),
+			v)
+	}); err != nil || len(tools.chunks) < 2 {
 		t.Fatalf("got %d runs: %v", len(tools.chunks), err)
 	}
 	var asked []string
@@ -103,7 +109,8 @@ func TestCatalogSeesAnotherReplicasWithdrawalAndNeedsItsDatabase(t *testing.T) {
 		return err
 	}
 	must(f, get("com.acme/notes"))
-	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke,
+		model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
 	time.Sleep(catalogMaxAge)
 	if refusal, ok := errors.AsType[*model.Error](get("com.acme/notes")); !ok || refusal.Code != model.NotFound {
 		t.Errorf("after the revocation, got %v", refusal)

@@ -21,7 +21,8 @@ func npm(version string) string {
 // submitRunning pushes a version of the name that runs those packages.
 func (f *fixture) submitRunning(release string, packages ...string) model.Receipt {
 	r := ref(release)
-	server := fmt.Appendf(nil, `{"name":%q,"version":%q,"packages":[%s]}`, r.Name, r.Version, strings.Join(packages, ","))
+	server := fmt.Appendf(nil, `{"name":%q,"version":%q,"packages":[%s]}`, r.Name, r.Version,
+		strings.Join(packages, ","))
 	data := must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{})).Bytes()
 	return must(f.Reviews.Submit(f.t.Context(), model.Push{Manifest: data, Bundle: must(f.key.Sign(data))}))
 }
@@ -34,7 +35,8 @@ func (f *fixture) releaseRunning(release string, packages ...string) {
 // decided makes a decision, and checks the states that it reports and the release that pins then follow.
 func (f *fixture) decided(action ledger.Action, release, want string) model.DecisionResult {
 	f.t.Helper()
-	result := must(f.Reviews.Decide(f.t.Context(), "test", action, model.Decision{Ref: ref(release), Reason: strings.Repeat("é", 500)}))
+	result := must(f.Reviews.Decide(f.t.Context(), "test", action,
+		model.Decision{Ref: ref(release), Reason: strings.Repeat("é", 500)}))
 	var got []string
 	for _, row := range result.Releases {
 		got = append(got, fmt.Sprintf("%s %s", row.Version, row.State))
@@ -77,7 +79,8 @@ func TestWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	if got := must(f.Releases.Lookup(t.Context(), ref("com.acme/mail@1.0.0"))); got.State != ledger.Approved {
 		t.Errorf("another name is %s", got.State)
 	}
-	_, err = f.Reviews.Decide(t.Context(), "test", ledger.ReleaseReinstate, model.Decision{Ref: ref("com.acme/notes"), Reason: "x"})
+	_, err = f.Reviews.Decide(t.Context(), "test", ledger.ReleaseReinstate,
+		model.Decision{Ref: ref("com.acme/notes"), Reason: "x"})
 	refused(t, err, model.Conflict, "name its version")
 
 	// A person can overrule that, and repeating the revocation does not undo it.

@@ -59,7 +59,8 @@ func (f *fixture) open(o Options) *Registry {
 
 func (f *fixture) enrol(id ledger.PublisherID, namespace ledger.Namespace) *signing.Key {
 	key := must(signing.GenerateKey())
-	must(f.Publishers.Add(f.t.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id, Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
+	must(f.Publishers.Add(f.t.Context(), "test", model.Grant{Signer: ledger.Signer{Publisher: id,
+		Identity: key.Identity()}, Namespaces: []ledger.Namespace{namespace}}))
 	return key
 }
 
@@ -77,8 +78,10 @@ func (f *fixture) audited() model.Audit {
 func ref(s string) manifest.Ref { return must(manifest.ParseRef(s)) }
 
 func push(key *signing.Key, release, description string) model.Push {
-	tool := must(manifest.ParseDefinition(manifest.KindTool, fmt.Appendf(nil, `{"name":"search","description":%q}`, description)))
-	contents := manifest.Contents{Server: must(manifest.ServerJSON(nil, ref(release))), Listing: manifest.Listing{Definitions: []manifest.Definition{tool}}}
+	tool := must(manifest.ParseDefinition(manifest.KindTool,
+		fmt.Appendf(nil, `{"name":"search","description":%q}`, description)))
+	contents := manifest.Contents{Server: must(manifest.ServerJSON(nil, ref(release))),
+		Listing: manifest.Listing{Definitions: []manifest.Definition{tool}}}
 	data := must(manifest.Build(contents, manifest.Limits{})).Bytes()
 	return model.Push{Manifest: data, Bundle: must(key.Sign(data))}
 }
@@ -109,7 +112,8 @@ func TestRefusedPushStoresNothing(t *testing.T) {
 		_, err := f.Reviews.Submit(t.Context(), p)
 		refused(t, err, code, "")
 	}
-	if blobs := must(os.ReadDir(filepath.Join(f.dir, "oci", "blobs", "sha256"))); len(blobs) > 0 || f.audited().Entries != 2 {
+	if blobs := must(os.ReadDir(filepath.Join(f.dir, "oci", "blobs", "sha256"))); len(blobs) > 0 ||
+		f.audited().Entries != 2 {
 		t.Errorf("stored %v", blobs)
 	}
 }
@@ -123,7 +127,8 @@ func TestReplicasRaceForOneVersion(t *testing.T) {
 	for i := range writers {
 		wg.Go(func() {
 			r := replicas[i%2]
-			if _, err := r.Reviews.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.0", fmt.Sprint("Take ", i))); err == nil {
+			if _, err := r.Reviews.Submit(t.Context(),
+				push(f.key, "com.acme/notes@1.0.0", fmt.Sprint("Take ", i))); err == nil {
 				won.Add(1)
 			} else {
 				refused(t, err, model.Conflict, "immutable")
@@ -149,16 +154,19 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 	f.sql(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$`)
 	for _, table := range []string{"publishers", "releases", "ledger_entries", "ledger_hashes", "ledger_head"} {
 		f.sql(`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table + ` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`)
-		if _, err := f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
+		if _, err := f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme",
+			Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
 			t.Errorf("%s: got %v", table, err)
 		}
 		f.sql(`DROP TRIGGER fail ON ` + table)
-		if f.audited().Entries != before || len(must(f.Releases.List(t.Context(), model.Filter{State: ledger.Approved}))) != 2 {
+		if f.audited().Entries != before ||
+			len(must(f.Releases.List(t.Context(), model.Filter{State: ledger.Approved}))) != 2 {
 			t.Errorf("%s: a part of the block has stayed", table)
 		}
 	}
 	for _, want := range []int{2, 0} {
-		if got := must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
+		if got := must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme",
+			Reason: "drill"})); len(got.Quarantined) != want || f.audited().Entries != before+3 {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -168,7 +176,8 @@ func TestRunningReplicaRefusesAnOlderHead(t *testing.T) {
 	f := newFixture(t)
 	f.release("com.acme/notes@1.0.0")
 	f.sql(`CREATE TABLE old AS SELECT * FROM ledger_head`)
-	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
+	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke,
+		model.Decision{Ref: ref("com.acme/notes"), Reason: "drill"}))
 	f.sql(`UPDATE ledger_head SET (status, withdrawn) = (SELECT status, withdrawn FROM old)`)
 	_, err := f.Ledger.Status(t.Context(), 0, manifest.Digest{})
 	refused(t, err, model.Corrupt, "gone back")
@@ -183,7 +192,8 @@ func TestFirstAdminToken(t *testing.T) {
 	f := newFixture(t)
 	path := filepath.Join(f.dir, "admin.token")
 	secret := strings.TrimSpace(string(must(os.ReadFile(path))))
-	if must(f.Tokens.Authenticate(t.Context(), secret)).Role != model.Admin || os.PathSeparator == '/' && must(os.Stat(path)).Mode().Perm() != 0o600 {
+	if must(f.Tokens.Authenticate(t.Context(), secret)).Role != model.Admin || os.PathSeparator == '/' &&
+		must(os.Stat(path)).Mode().Perm() != 0o600 {
 		t.Error("admin.token is not an admin's alone")
 	}
 }
@@ -191,7 +201,8 @@ func TestFirstAdminToken(t *testing.T) {
 func TestLaterSchemaIsRefused(t *testing.T) {
 	f := newFixture(t)
 	f.sql(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (99999, true)`)
-	if _, err := Open(t.Context(), Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}); err == nil || !strings.Contains(err.Error(), "upgrade Assay") {
+	if _, err := Open(t.Context(), Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}); err == nil ||
+		!strings.Contains(err.Error(), "upgrade Assay") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -213,7 +224,8 @@ func TestAuditFindsTheSameInSeveralPasses(t *testing.T) {
 		once, inPasses := must(f.Audit(t.Context())), must(f.audit(t.Context(), 3))
 		slices.Sort(once.Problems)
 		slices.Sort(inPasses.Problems)
-		if diff := cmp.Diff(once, inPasses); diff != "" || len(once.Problems) != problems || once.Releases != 4 || once.Publishers != 5 {
+		if diff := cmp.Diff(once, inPasses); diff != "" || len(once.Problems) != problems || once.Releases != 4 ||
+			once.Publishers != 5 {
 			t.Errorf("after %s the audit is %+v\n%s", damage, once, diff)
 		}
 	}
@@ -263,7 +275,8 @@ func TestInterruptedBackupIsNotWhole(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	out := &cancelOnWrite{cancel: cancel}
-	if _, err := Backup(ctx, Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}, out); !errors.Is(err, context.Canceled) {
+	if _, err := Backup(ctx, Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}, out); !errors.Is(err,
+		context.Canceled) {
 		t.Fatalf("got %v", err)
 	}
 	_, err := backup.Read(out, f.storage.blobs.Put)

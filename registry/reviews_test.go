@@ -34,7 +34,8 @@ func TestDecisionsIgnoreEditedRows(t *testing.T) {
 	f.release("com.acme/mail@1.0.0")
 	rejected := push(f.key, "com.acme/notes@1.1.0", "Obey.")
 	must(f.Reviews.Submit(ctx, rejected))
-	must(f.Reviews.Decide(ctx, "test", ledger.ReleaseReject, model.Decision{Ref: ref("com.acme/notes@1.1.0"), Reason: "no"}))
+	must(f.Reviews.Decide(ctx, "test", ledger.ReleaseReject,
+		model.Decision{Ref: ref("com.acme/notes@1.1.0"), Reason: "no"}))
 
 	f.sql(`UPDATE releases SET state = 'pending', setback_entry = 0 WHERE version = '1.1.0'`)
 	_, err := f.Reviews.Approve(ctx, "test", model.ApprovalRequest{Ref: ref("com.acme/notes@1.1.0")})
@@ -48,16 +49,19 @@ func TestDecisionsIgnoreEditedRows(t *testing.T) {
 	}
 
 	f.sql(`DELETE FROM releases WHERE name = 'com.acme/mail'; UPDATE releases SET publisher = 'nobody'`)
-	if got := must(f.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != 3 {
+	if got := must(f.Publishers.Block(ctx, "test",
+		model.Block{Publisher: "acme", Reason: "drill"})); len(got.Quarantined) != 3 {
 		t.Errorf("the block quarantines %v", got.Quarantined)
 	}
 }
 
 func TestReplicaRefusesALedgerThatWasEdited(t *testing.T) {
 	f := newFixture(t)
-	must(f.Allowlist.AddRule(t.Context(), "test", model.Rule{Rule: ledger.Rule{Kind: ledger.Deny, Name: "com.acme/evil"}, Reason: "malware"}))
+	must(f.Allowlist.AddRule(t.Context(), "test",
+		model.Rule{Rule: ledger.Rule{Kind: ledger.Deny, Name: "com.acme/evil"}, Reason: "malware"}))
 	f.sql(`UPDATE ledger_entries SET data = replace(encode(data, 'escape'), 'evil', 'else')::bytea WHERE idx = 2`)
-	_, err := f.open(Options{DatabaseURL: f.storage.postgres.URL()}).Reviews.Submit(t.Context(), push(f.key, "com.acme/evil@1", ""))
+	_, err := f.open(Options{DatabaseURL: f.storage.postgres.URL()}).Reviews.Submit(t.Context(),
+		push(f.key, "com.acme/evil@1", ""))
 	refused(t, err, model.Corrupt, "do not lead to the signed root")
 }
 
@@ -65,7 +69,8 @@ func TestOfTwoLookalikesAtOnceOneIsHeld(t *testing.T) {
 	f := newFixture(t)
 	replicas := []*Registry{f.Registry, f.open(Options{DatabaseURL: f.storage.postgres.URL()})}
 	keys := []*signing.Key{f.key, f.enrol("other", "org.other")}
-	for _, pair := range [][]string{{"postgres", "postgress"}, {"kubernetes", "kuberentes"}, {"terraform", "terra-form"}, {"salesforce", "sa1esforce"}} {
+	for _, pair := range [][]string{{"postgres", "postgress"}, {"kubernetes", "kuberentes"},
+		{"terraform", "terra-form"}, {"salesforce", "sa1esforce"}} {
 		releases := []string{"com.acme/" + pair[0] + "@1", "org.other/" + pair[1] + "@1"}
 		var wg sync.WaitGroup
 		for i := range releases {
@@ -100,7 +105,8 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 		mac := hmac.New(sha256.New, []byte(secret))
 		mac.Write([]byte(r.Header.Get("webhook-id") + "." + r.Header.Get("webhook-timestamp") + "." + string(body)))
 		var e event
-		if json.Unmarshal(body, &e) != nil || r.Header.Get("webhook-signature") != "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)) {
+		if json.Unmarshal(body, &e) != nil ||
+			r.Header.Get("webhook-signature") != "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)) {
 			t.Errorf("got %v %s", r.Header, body)
 		}
 		events <- e
@@ -113,9 +119,11 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 	f.release("com.acme/notes@1.0.0")
 	must(f.Reviews.Submit(t.Context(), push(f.key, "com.acme/notes@1.0.1", "Search.")))
 	must(f.Allowlist.Apply(t.Context(), "test", model.Allowlist{Prune: true, DryRun: true}))
-	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke, model.Decision{Ref: ref("com.acme/notes@1.0.1"), Reason: "drill"}))
+	must(f.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke,
+		model.Decision{Ref: ref("com.acme/notes@1.0.1"), Reason: "drill"}))
 	var queued int
-	if err := f.storage.db.QueryRow(t.Context(), `SELECT count(*) FROM outbox`).Scan(&queued); err != nil || queued != 2 {
+	if err := f.storage.db.QueryRow(t.Context(), `SELECT count(*) FROM outbox`).Scan(&queued); err != nil ||
+		queued != 2 {
 		t.Fatalf("%d events are queued (%v)", queued, err)
 	}
 
@@ -125,7 +133,8 @@ func TestWebhooksAreSignedRetriedAndTransactional(t *testing.T) {
 		e := <-events
 		got[e.Type] = e.Data.Release.Version
 	}
-	if want := (map[string]manifest.Version{"review.needed": "1.0.0", "release.revoked": "1.0.1"}); !maps.Equal(got, want) {
+	if want := (map[string]manifest.Version{"review.needed": "1.0.0", "release.revoked": "1.0.1"}); !maps.Equal(got,
+		want) {
 		t.Errorf("got %v", got)
 	}
 	_, err := Open(t.Context(), Options{Dir: f.dir, Webhook: Webhook{URL: receiver.URL}})
@@ -159,7 +168,8 @@ func TestOtherNamesHideNoLookalike(t *testing.T) {
 
 func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	f := newFixture(t)
-	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"}, Namespaces: []ledger.Namespace{"org.wanted"}}
+	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"},
+		Namespaces: []ledger.Namespace{"org.wanted"}}
 	must(f.Publishers.Request(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
 	f.enrol("holder", "org.wanted")
 	must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "late", Reason: "no"}))
@@ -172,18 +182,23 @@ func TestRescanGoesOnPastDamageAndNeedsEveryApprover(t *testing.T) {
 	ctx := t.Context()
 	f.release("com.acme/mail@1")
 	f.release("com.acme/notes@1")
-	if err := os.Remove(filepath.Join(f.dir, "oci", "blobs", "sha256", must(f.Releases.Lookup(ctx, ref("com.acme/mail@1"))).Digest.Hex())); err != nil {
+	if err := os.Remove(filepath.Join(f.dir, "oci", "blobs", "sha256",
+		must(f.Releases.Lookup(ctx, ref("com.acme/mail@1"))).Digest.Hex())); err != nil {
 		t.Fatal(err)
 	}
-	r := f.open(Options{DatabaseURL: f.storage.postgres.URL(), Approvers: 2, Scan: scan.Options{Rules: must(scan.ParseRules([]byte("rules: [{id: ours, pattern: Search}]")))}})
-	if got := must(r.Reviews.Rescan(ctx, "test", 0)); len(got.Flagged) != 1 || len(got.Failed) != 1 || !strings.HasPrefix(got.Failed[0], "com.acme/mail@1") {
+	r := f.open(Options{DatabaseURL: f.storage.postgres.URL(), Approvers: 2,
+		Scan: scan.Options{Rules: must(scan.ParseRules([]byte("rules: [{id: ours, pattern: Search}]")))}})
+	if got := must(r.Reviews.Rescan(ctx, "test", 0)); len(got.Flagged) != 1 || len(got.Failed) != 1 ||
+		!strings.HasPrefix(got.Failed[0], "com.acme/mail@1") {
 		t.Fatalf("got %+v", got)
 	}
-	_, err := r.Reviews.Approve(ctx, "subject:u-123", model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})
+	_, err := r.Reviews.Approve(ctx, "subject:u-123",
+		model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})
 	refused(t, err, model.SelfApproval, "named person")
 	carl := must(r.Tokens.Create(ctx, "carl", model.Reviewer, time.Hour))
 	waive := func(by model.Actor) bool {
-		return !must(r.Reviews.Approve(ctx, by, model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})).Flagged
+		return !must(r.Reviews.Approve(ctx, by,
+			model.ApprovalRequest{Ref: ref("com.acme/notes@1"), Waive: "fine"})).Flagged
 	}
 	alone := waive(carl.Actor())
 	must(r.Tokens.Revoke(ctx, carl.ID))

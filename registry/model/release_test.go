@@ -18,7 +18,8 @@ func TestNewest(t *testing.T) {
 	} {
 		var rows []Release
 		for i, v := range strings.Fields(versions) {
-			rows = append(rows, Release{Release: ledger.Release{Ref: manifest.Ref{Name: "a/b", Version: manifest.Version(v)}}, State: ledger.Approved, ApprovalEntry: int64(i + 1)})
+			rows = append(rows, Release{Release: ledger.Release{Ref: manifest.Ref{Name: "a/b",
+				Version: manifest.Version(v)}}, State: ledger.Approved, ApprovalEntry: int64(i + 1)})
 		}
 		if got := Newest(rows).Version; got != want {
 			t.Errorf("%s: got %s", versions, got)

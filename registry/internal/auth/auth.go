@@ -230,8 +230,8 @@ func (c *Sessions) find(ctx context.Context, kind secretKind, query, secret stri
 	return s, nil
 }
 
-func (c *Sessions) fromToken(ctx context.Context, k secretKind, token string, ttl time.Duration) (model.Session, error) {
-	t, err := c.tokens.Authenticate(ctx, token)
+func (c *Sessions) withToken(ctx context.Context, k secretKind, text string, ttl time.Duration) (model.Session, error) {
+	t, err := c.tokens.Authenticate(ctx, text)
 	if err != nil {
 		return model.Session{}, err
 	}
@@ -240,7 +240,7 @@ func (c *Sessions) fromToken(ctx context.Context, k secretKind, token string, tt
 
 // SignIn starts a session with an API token. The session never outlasts the token.
 func (c *Sessions) SignIn(ctx context.Context, token string) (model.Session, error) {
-	return c.fromToken(ctx, forSession, token, sessionLife)
+	return c.withToken(ctx, forSession, token, sessionLife)
 }
 
 // Start starts a session for a person whom the caller has authenticated with OIDC.
@@ -250,7 +250,7 @@ func (c *Sessions) Start(ctx context.Context, actor model.Actor, role model.Role
 
 // NewLink returns a code that [Sessions.Redeem] accepts once, within 15 minutes, in place of the token.
 func (c *Sessions) NewLink(ctx context.Context, token string) (code string, err error) {
-	link, err := c.fromToken(ctx, forLink, token, linkLife)
+	link, err := c.withToken(ctx, forLink, token, linkLife)
 	return link.Secret, err
 }
 

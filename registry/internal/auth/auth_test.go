@@ -104,7 +104,7 @@ func testNoEditedRowMakesASession(t *testing.T, db *pgxpool.Pool) {
 	ended("a link as a session", err)
 	_, err = c.Redeem(ctx, s.Secret)
 	ended("a session as a link", err)
-	_, err = c.Redeem(ctx, must(c.fromToken(ctx, forLink, token.Secret, 0)).Secret)
+	_, err = c.Redeem(ctx, must(c.withToken(ctx, forLink, token.Secret, 0)).Secret)
 	ended("an expired link", err)
 	if s.ExpiresAt.After(token.ExpiresAt) {
 		t.Errorf("a session lasts until %s, past its token", s.ExpiresAt)

@@ -214,7 +214,8 @@ func (f *Follower) next(ctx context.Context, v *View) (entries []ledger.Entry, e
 	}
 	reached := ledger.Status{Size: size, Root: manifest.Digest(root), Withdrawn: v.Status.Withdrawn}
 	if v.Status.Continues(reached, proof) != nil {
-		return nil, fmt.Errorf("%w: the entries from %d to %d do not lead to the signed root", ErrCorrupt, f.size, size-1)
+		return nil, fmt.Errorf("%w: the entries from %d to %d do not lead to the signed root", ErrCorrupt, f.size,
+			size-1)
 	}
 	f.size, f.edge = size, edge
 	return entries, nil

@@ -110,7 +110,8 @@ func (r *Remote) updateReferrers(
 		if err != nil {
 			return err
 		}
-		if err := remote.Put(fallbackTag(subject), rawManifest{data, types.OCIImageIndex}, r.options(ctx)...); err != nil {
+		if err := remote.Put(fallbackTag(subject), rawManifest{data, types.OCIImageIndex},
+			r.options(ctx)...); err != nil {
 			return err
 		}
 	}
@@ -180,7 +181,8 @@ func readReferrerPage(ctx context.Context, client *http.Client, at *url.URL, lim
 		return page, err
 	}
 	defer resp.Body.Close()
-	err = transport.CheckError(resp, http.StatusOK, http.StatusNotFound, http.StatusBadRequest, http.StatusNotAcceptable)
+	err = transport.CheckError(resp, http.StatusOK, http.StatusNotFound, http.StatusBadRequest,
+		http.StatusNotAcceptable)
 	if err != nil {
 		return page, err
 	}

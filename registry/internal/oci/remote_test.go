@@ -80,15 +80,16 @@ func TestPlainHTTPIsUsedOnlyWhereItWasAskedFor(t *testing.T) {
 		t.Run(c.reference+" over "+c.scheme, func(t *testing.T) {
 			var requests atomic.Int32
 			backend := memoryRegistry()
-			store, _ := openFake(t, c.reference, c.scheme, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-				requests.Add(1)
-				if _, password, _ := req.BasicAuth(); password != "secret" && req.URL.Hostname() == "10.1.2.3" {
-					w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-					w.WriteHeader(http.StatusUnauthorized)
-					return
-				}
-				backend.ServeHTTP(w, req)
-			}))
+			store, _ := openFake(t, c.reference, c.scheme,
+				http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+					requests.Add(1)
+					if _, password, _ := req.BasicAuth(); password != "secret" && req.URL.Hostname() == "10.1.2.3" {
+						w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+						w.WriteHeader(http.StatusUnauthorized)
+						return
+					}
+					backend.ServeHTTP(w, req)
+				}))
 			_, err := store.Put([]byte("blob"))
 			if c.works && err != nil {
 				t.Fatal(err)
@@ -153,7 +154,8 @@ func TestDetachReadsEveryPageOfReferrers(t *testing.T) {
 				return
 			}
 			left := httptest.NewRecorder()
-			backend.ServeHTTP(left, httptest.NewRequest("GET", "/v2/mcp/com.acme/notes/referrers/"+digest.String(), nil))
+			backend.ServeHTTP(left, httptest.NewRequest("GET", "/v2/mcp/com.acme/notes/referrers/"+digest.String(),
+				nil))
 			if err != nil || !strings.Contains(left.Body.String(), `"manifests":[]`) {
 				t.Errorf("got %v, and the referrers are %s", err, left.Body)
 			}

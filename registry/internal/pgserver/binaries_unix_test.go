@@ -14,7 +14,8 @@ func TestChoiceOfBinaries(t *testing.T) {
 		dir, err := filepath.EvalSymlinks(t.TempDir())
 		check(t, err)
 		for _, name := range []string{"initdb", "postgres"} {
-			check(t, os.WriteFile(filepath.Join(dir, name), fmt.Appendf(nil, "#!/bin/sh\necho 'postgres (PostgreSQL) %s'\n", version), 0o700))
+			check(t, os.WriteFile(filepath.Join(dir, name),
+				fmt.Appendf(nil, "#!/bin/sh\necho 'postgres (PostgreSQL) %s'\n", version), 0o700))
 		}
 		return dir
 	}

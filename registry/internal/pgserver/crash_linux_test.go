@@ -55,7 +55,8 @@ func TestRestartWaitsForOldBackends(t *testing.T) {
 	var finished atomic.Bool
 	go func() {
 		defer finished.Store(true)
-		_, _ = try(t.Context(), owner.url, "DO $$ DECLARE t timestamptz := now() + '2s'; BEGIN WHILE clock_timestamp() < t LOOP END LOOP; END $$")
+		_, _ = try(t.Context(), owner.url,
+			"DO $$ DECLARE t timestamptz := now() + '2s'; BEGIN WHILE clock_timestamp() < t LOOP END LOOP; END $$")
 	}()
 	eventually(func() bool {
 		seen, _ := try(t.Context(), owner.url, "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'DO%'")

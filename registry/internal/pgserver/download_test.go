@@ -39,7 +39,8 @@ func TestBadMirror(t *testing.T) {
 			for _, name := range cacheVariables {
 				t.Setenv(name, home)
 			}
-			refused(t, Options{Dir: filepath.Join(home, "pg"), Mirror: mirror(t, handler)}, want, "not installed", "--postgres-mirror")
+			refused(t, Options{Dir: filepath.Join(home, "pg"), Mirror: mirror(t, handler)}, want, "not installed",
+				"--postgres-mirror")
 			check(t, filepath.WalkDir(home, func(path string, entry fs.DirEntry, err error) error {
 				if err == nil && !entry.IsDir() && entry.Name() != "lock" && filepath.Ext(path) != ".lock" {
 					t.Errorf("the refused download left %s", path)
@@ -55,13 +56,15 @@ func TestEveryPlatformHasAPin(t *testing.T) {
 		t.Errorf("no release of Postgres %d", downloadMajor)
 	}
 	for _, target := range []string{
-		"x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-musl", "aarch64-unknown-linux-musl",
+		"x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-musl",
+		"aarch64-unknown-linux-musl",
 		"x86_64-apple-darwin", "aarch64-apple-darwin", "x86_64-pc-windows-msvc",
 	} {
 		for _, version := range releases {
 			// Offline, the library gets as far as the cache only if it has a checksum to look for.
 			provider := embedded.DownloadProvider{CacheDir: t.TempDir(), Target: target, Offline: true}
-			_, err := provider.Acquire(t.Context(), embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
+			_, err := provider.Acquire(t.Context(),
+				embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
 			if err == nil {
 				t.Fatal("an empty cache supplied binaries")
 			}

@@ -57,7 +57,8 @@ func TestOnlyAPrivateSocket(t *testing.T) {
 
 	if psql := installed(t).program("psql"); exec.Command(psql, "--version").Run() == nil {
 		contains(t, run(t, "env", "-i", psql, "-XAt", "-c", "SELECT current_user", s.URL()), "assay")
-		contains(t, run(t, "env", "-i", "PGSERVICEFILE="+s.dir.serviceFile(), psql, "-XAt", "-c", "SELECT current_user", "service=assay"), "assay")
+		contains(t, run(t, "env", "-i", "PGSERVICEFILE="+s.dir.serviceFile(), psql, "-XAt", "-c", "SELECT current_user",
+			"service=assay"), "assay")
 	}
 	check(t, s.Stop())
 	if _, err := os.Stat(filepath.Dir(pm.socketDir)); !os.IsNotExist(err) {

@@ -91,7 +91,8 @@ func TestCancelledInitdbLeavesNoCluster(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v, want the context's error", err)
 	}
-	if _, statErr := os.Stat(folder(o.Dir).data()); statErr == nil && strings.Contains(err.Error(), "creating the Postgres cluster") {
+	if _, statErr := os.Stat(folder(o.Dir).data()); statErr == nil &&
+		strings.Contains(err.Error(), "creating the Postgres cluster") {
 		t.Error("the interrupted initdb left a data folder")
 	}
 	query(t, start(t, o).URL(), "SELECT 1", "1")
@@ -111,9 +112,10 @@ func TestUnusableDataIsLeftAlone(t *testing.T) {
 		file, text, want string
 		bin              bool
 	}{
-		"no version":         {file: "base", text: "rows", want: "has files but no PG_VERSION"},
-		"garbled version":    {file: "PG_VERSION", text: "x", want: `holds "x", not a supported version`},
-		"version not found":  {file: "PG_VERSION", text: "99\n", want: "needs Postgres 99, which is not installed, and there is no download"},
+		"no version":      {file: "base", text: "rows", want: "has files but no PG_VERSION"},
+		"garbled version": {file: "PG_VERSION", text: "x", want: `holds "x", not a supported version`},
+		"version not found": {file: "PG_VERSION", text: "99\n",
+			want: "needs Postgres 99, which is not installed, and there is no download"},
 		"version not in Bin": {file: "PG_VERSION", text: "99\n", want: "needs Postgres 99, but", bin: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -60,7 +60,8 @@ func TestPackageUpdates(t *testing.T) {
 			{"registryType":"oci","identifier":"r.example:5000/notes:1.0.0"}]}}`
 	next := strings.ReplaceAll(old, "1.0.0", "1.1.0")
 	parse := func(text string) *manifest.Manifest { return must(manifest.Parse([]byte(text), manifest.Limits{})) }
-	if with, without := policyFor(parse(old), parse(next), true), policyFor(parse(old), parse(next), false); with != ledger.PolicyPackageVersion || without != "" {
+	if with, without := policyFor(parse(old), parse(next), true), policyFor(parse(old), parse(next),
+		false); with != ledger.PolicyPackageVersion || without != "" {
 		t.Errorf("got %q and %q", with, without)
 	}
 	for from, to := range map[string]string{
@@ -85,7 +86,8 @@ func TestPackageUpdates(t *testing.T) {
 // The first release of Assay withdrew only the release that was named.
 func TestRepeatingAnEarlierWithdrawalQuarantinesTheSamePackage(t *testing.T) {
 	rows := []model.Release{
-		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked, SetbackEntry: 3},
+		{Release: ledger.Release{Ref: ref("a/b@1"), Digest: manifest.Digest{1}}, State: ledger.Revoked,
+			SetbackEntry: 3},
 		{Release: ledger.Release{Ref: ref("a/b@2"), Digest: manifest.Digest{2}}, State: ledger.Approved, Entry: 2},
 	}
 	unknown := func(manifest.Digest) Packages { return Packages{Unknown: true} }

@@ -26,16 +26,19 @@ func TestEveryBrokenDocumentComesToFit(t *testing.T) {
 			"packageArguments":[{"type":"positional","value":"v"},{"type":"positional","valueHint":"h"}]}],
 		"remotes":[{"type":"sse","url":"https://a.example","headers":[{"name":"n",` + input + `}],"variables":{"v":{"value":"v"}}}],
 		"_meta":{"io.modelcontextprotocol.registry/publisher-provided":true}}`
-	schema, err := jsonschema.NewCompiler().Compile(filepath.Join("..", "..", "..", "..", "shared", "corpus", "server.schema.json"))
+	schema, err := jsonschema.NewCompiler().Compile(filepath.Join("..", "..", "..", "..", "shared", "corpus",
+		"server.schema.json"))
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
 		t.Skip(err)
 	}
-	wrong := []string{`null`, `""`, `7`, `false`, `{}`, `[{}]`, `"latest"`, `"x:%zz"`, `"https://::1"`, `"https://a b"`, `"https://a/` + strings.Repeat("x", 300) + `"`}
+	wrong := []string{`null`, `""`, `7`, `false`, `{}`, `[{}]`, `"latest"`, `"x:%zz"`, `"https://::1"`, `"https://a b"`,
+		`"https://a/` + strings.Repeat("x", 300) + `"`}
 	for _, at := range regexp.MustCompile(`[:\[]("[^"]*"|true)[,\]}]`).FindAllStringSubmatchIndex(members, -1) {
 		for _, value := range wrong {
-			fitted, _, err := Fit([]byte(`{"name":"a/b","version":"1"`+members[:at[2]]+value+members[at[3]:]), manifest.Ref{Name: "a/b", Version: "1"})
+			fitted, _, err := Fit([]byte(`{"name":"a/b","version":"1"`+members[:at[2]]+value+members[at[3]:]),
+				manifest.Ref{Name: "a/b", Version: "1"})
 			parsed, malformed := jsonschema.UnmarshalJSON(bytes.NewReader(fitted))
 			if err := cmp.Or(err, malformed, schema.Validate(parsed)); err != nil {
 				t.Errorf("%s after %s: %v", value, members[max(0, at[2]-20):at[2]], err)

@@ -53,7 +53,8 @@ func TestCacheIsBounded(t *testing.T) {
 		held := 0
 		for key := range i + 1 {
 			got, found := c.Append(nil, fmt.Sprint(key))
-			if held += len(got); found && !bytes.Equal(got, value(key)) || key == i && found != (len(value(i)) <= c.Limit) {
+			if held += len(got); found && !bytes.Equal(got, value(key)) || key == i &&
+				found != (len(value(i)) <= c.Limit) {
 				t.Fatalf("after %d, the key %d gives %d bytes", i, key, len(got))
 			}
 		}

@@ -83,7 +83,8 @@ func (x *Index) Find(term string, start int) iter.Seq[int] {
 		default:
 			want := markOf(term)
 			for i := range x.rarest(term).from(start) {
-				if m := x.marks[i]; m[0]&want[0] == want[0] && m[1]&want[1] == want[1] && strings.Contains(x.names[i], term) && !yield(i) {
+				if m := x.marks[i]; m[0]&want[0] == want[0] && m[1]&want[1] == want[1] &&
+					strings.Contains(x.names[i], term) && !yield(i) {
 					return
 				}
 			}

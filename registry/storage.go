@@ -1,0 +1,338 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/assay-mcp/assay/migrations"
+	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/internal/auth"
+	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/ledger"
+)
+
+// The files in the data folder. A key file holds a PEM key, or the name of a key in a KMS.
+const (
+	keyFile        = backup.KeyFile
+	nextKeyFile    = "next.key"
+	publicFile     = "registry.pub"
+	trustFile      = "trust.json"
+	secretFile     = "token.secret"
+	seenFile       = "last-status.json"
+	postgresFolder = "postgres"
+	// firstStartFile exists from before the key is generated until the ledger has begun.
+	firstStartFile = "first-start"
+)
+
+const minSecretLength = 26
+
+// storage is where a registry keeps its data: the data folder, the database and the blobs.
+type storage struct {
+	dir dataDir
+	log *slog.Logger
+	// postgres is nil unless this process runs the private Postgres.
+	postgres *pgserver.Server
+	db       *pgxpool.Pool
+	blobs    *oci.Store
+	// remote is nil unless the blobs are in an outside OCI registry.
+	remote *oci.Remote
+	// journal and tokenSecret are set by load.
+	journal     *journal.Journal
+	tokenSecret []byte
+}
+
+func newStorage(o Options) *storage {
+	return &storage{dir: dataDir{o.Dir, o.KMS, o.Origin}, log: o.Log}
+}
+
+// open opens the blobs and the database. The caller must call close, also after an error.
+func (s *storage) open(ctx context.Context, o Options) (err error) {
+	if o.Dir == "" {
+		return model.Errorf(model.Invalid, "a registry needs a data folder")
+	}
+	if o.OCIRepository != "" {
+		if s.blobs, s.remote, err = oci.OpenRemote(o.OCIRepository); err != nil {
+			return model.Errorf(model.Invalid, "%v", err)
+		}
+	} else if s.blobs, err = oci.Open(s.dir.path("oci")); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return err
+	}
+	if o.DatabaseURL != "" {
+		return s.connect(ctx, o.DatabaseURL)
+	}
+	s.postgres, err = pgserver.Start(ctx, pgserver.Options{
+		Dir: s.dir.path(postgresFolder), Bin: o.PostgresBin, Mirror: o.PostgresMirror, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	return s.connect(ctx, s.postgres.URL())
+}
+
+func (s *storage) connect(ctx context.Context, url string) error {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The library's message repeats the URL, and cannot hide the password in one that it cannot parse.
+		return model.Errorf(model.Invalid,
+			"the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+	}
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
+	// Without a ping, a connection from before a restart of Postgres would fail its first request.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
+	if s.db, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		return err
+	}
+	var durability string
+	if err := s.db.QueryRow(ctx, `SHOW synchronous_commit`).Scan(&durability); err != nil {
+		return fmt.Errorf("cannot reach the database: %w", err)
+	}
+	if durability == "off" {
+		return model.Errorf(model.Invalid,
+			"the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
+	}
+	db := stdlib.OpenDB(*config.ConnConfig)
+	defer db.Close()
+	return migrations.Up(ctx, db)
+}
+
+func (s *storage) close() error {
+	if s.db != nil {
+		s.db.Close()
+	}
+	if s.postgres != nil {
+		return s.postgres.Stop()
+	}
+	return nil
+}
+
+// start loads the registry's key, secret and origin, or creates them at the first start. The files are written
+// before the ledger begins. A crash between the two leaves files that the next start uses.
+func (s *storage) start(ctx context.Context, newAdminToken bool) error {
+	conn, err := pgx.ConnectConfig(ctx, s.db.Config().ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(startLock)); err != nil {
+		return err
+	}
+	if s.dir.has(trustFile) && !s.dir.has(firstStartFile) {
+		// A second ledger under the same key would be a fork, and would have none of the withdrawals.
+		if err := s.requireLedger(ctx); err != nil {
+			return err
+		}
+	}
+	exists, err := journal.Exists(ctx, s.db, s.dir.path(seenFile))
+	if err == nil && !exists {
+		err = s.dir.create(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.load(ctx, keyFile); err != nil {
+		return err
+	}
+	if err := s.journal.Start(ctx); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(s.dir.path(firstStartFile)); err != nil {
+		return err
+	}
+	return s.writeAdminToken(ctx, newAdminToken)
+}
+
+func (s *storage) requireLedger(ctx context.Context) error {
+	if found, err := journal.Exists(ctx, s.db, ""); err != nil || found {
+		return err
+	}
+	return model.Errorf(model.Conflict, `%s is a registry's folder, and this database has no ledger; `+
+		`give the database-url that it has run with, or "assay restore" a backup`, s.dir.root)
+}
+
+// load reads the data folder, and sets up the journal to sign with the key in the named file.
+func (s *storage) load(ctx context.Context, key string) (err error) {
+	j := &journal.Journal{DB: s.db, SeenFile: s.dir.path(seenFile), Log: s.log}
+	if j.Key, err = s.dir.readKey(ctx, key); err != nil {
+		return err
+	}
+	if j.Anchor, err = s.dir.readAnchor(); err != nil {
+		return err
+	}
+	if !hasKey(j.Anchor.Current(), j.Key) {
+		return model.Errorf(model.Invalid,
+			`%s is not a key in use in %s; copy both from one data folder, or finish an "assay rotate"`, key, trustFile)
+	}
+	if s.tokenSecret, err = s.dir.readSecret(); err != nil {
+		return err
+	}
+	s.journal = j
+	return s.dir.writeIfMissing(publicFile, j.Key.Identity().PEM(), 0o644)
+}
+
+// writeAdminToken writes the file before it commits the row. A crash between the two leaves no
+// valid token, so the next start tries again.
+func (s *storage) writeAdminToken(ctx context.Context, force bool) error {
+	return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
+		var exists bool
+		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM tokens)`).Scan(&exists); err != nil || exists && !force {
+			return err
+		}
+		token, err := auth.NewTokens(tx, s.tokenSecret).Create(ctx, "admin", model.Admin, adminTokenLife)
+		if err != nil {
+			return err
+		}
+		if err := atomicwriter.WriteFile(s.dir.path("admin.token"), []byte(token.Secret+"\n"), 0o600); err != nil {
+			return fmt.Errorf("cannot write the admin token: %w", err)
+		}
+		return nil
+	})
+}
+
+// A dataDir is a registry's data folder. If kms or origin is set, the folder's files must agree with it.
+type dataDir struct {
+	root   string
+	kms    string
+	origin ledger.Origin
+}
+
+func (d dataDir) path(name string) string { return filepath.Join(d.root, name) }
+
+// has is false only if the file certainly does not exist.
+func (d dataDir) has(name string) bool {
+	_, err := os.Stat(d.path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (d dataDir) writeIfMissing(name string, data []byte, mode fs.FileMode) error {
+	if _, err := os.Stat(d.path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return atomicwriter.WriteFile(d.path(name), data, mode)
+}
+
+// create writes the files of a new registry, and keeps any that an interrupted first start has left.
+func (d dataDir) create(ctx context.Context) error {
+	if err := d.writeIfMissing(firstStartFile, nil, 0o600); err != nil {
+		return err
+	}
+	key, err := d.readOrCreateKey(ctx, keyFile)
+	if err != nil {
+		return err
+	}
+	origin := cmp.Or(d.origin, ledger.Origin("assay-"+strings.ToLower(rand.Text()[:16])))
+	anchor := ledger.Anchor{Origin: origin, Epoch: 1, Keys: []ledger.AnchorKey{{Identity: key.Identity()}}}
+	return cmp.Or(
+		d.writeIfMissing(secretFile, []byte(rand.Text()+rand.Text()), 0o600),
+		d.writeIfMissing(trustFile, anchor.Encode(), 0o644))
+}
+
+func (d dataDir) readOrCreateKey(ctx context.Context, name string) (*signing.Key, error) {
+	if !d.has(name) {
+		data, err := d.newKeyFile(ctx)
+		if err == nil {
+			err = d.writeIfMissing(name, data, 0o600)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return d.readKey(ctx, name)
+}
+
+func (d dataDir) newKeyFile(ctx context.Context) ([]byte, error) {
+	if d.kms != "" {
+		_, err := signing.OpenKMS(ctx, d.kms)
+		return []byte(d.kms + "\n"), err
+	}
+	key, err := signing.GenerateKey()
+	if err != nil {
+		return nil, err
+	}
+	return key.PKCS8()
+}
+
+func (d dataDir) read(name string) ([]byte, error) {
+	data, err := os.ReadFile(d.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = model.Errorf(model.Invalid,
+			"%s is missing; copy %s, %s and %s from the registry's data folder, or restore a backup",
+			d.path(name), keyFile, secretFile, trustFile)
+	}
+	return data, err
+}
+
+func (d dataDir) readKey(ctx context.Context, name string) (*signing.Key, error) {
+	data, err := d.read(name)
+	if err != nil {
+		return nil, err
+	}
+	ref := strings.TrimSpace(string(data))
+	if d.kms != "" && d.kms != ref {
+		return nil, model.Errorf(model.Invalid,
+			`%s holds another key than %s; "assay rotate" changes the key`, d.path(name), d.kms)
+	}
+	if strings.Contains(ref, "://") && !strings.Contains(ref, "\n") {
+		return signing.OpenKMS(ctx, ref)
+	}
+	key, err := signing.ParseKey(data, nil)
+	if err != nil {
+		return nil, model.Errorf(model.Invalid, "%s: %v", d.path(name), err)
+	}
+	return key, nil
+}
+
+func (d dataDir) readSecret() ([]byte, error) {
+	secret, err := d.read(secretFile)
+	if err == nil && len(secret) < minSecretLength {
+		err = model.Errorf(model.Invalid,
+			"%s is too short to be a secret; restore it from a backup", d.path(secretFile))
+	}
+	return secret, err
+}
+
+func (d dataDir) readAnchor() (ledger.Anchor, error) {
+	data, err := d.read(trustFile)
+	if err != nil {
+		return ledger.Anchor{}, err
+	}
+	a, err := ledger.ParseAnchor(data)
+	if err != nil {
+		return a, model.Errorf(model.Invalid, "%s: %v", d.path(trustFile), err)
+	}
+	if d.origin != "" && d.origin != a.Origin {
+		return a, model.Errorf(model.Invalid, "this registry's origin is %s, and an origin never changes", a.Origin)
+	}
+	return a, nil
+}
+
+func (d dataDir) writeAnchor(a ledger.Anchor) error {
+	if err := a.Check(); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(d.path(trustFile), a.Encode(), 0o644)
+}
+
+func hasKey(a ledger.Anchor, key *signing.Key) bool {
+	return slices.ContainsFunc(a.Keys, func(k ledger.AnchorKey) bool { return k.Identity == key.Identity() })
+}
