@@ -11,8 +11,6 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
-
-	"github.com/assay-mcp/assay/registry/internal/state"
 )
 
 // createNoWindow gives a child a console of its own, which the owner's Ctrl-C does not reach.

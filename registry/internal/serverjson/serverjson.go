@@ -29,7 +29,8 @@ const maxNotes = 20
 // The document must be strict JSON, and ref its name and version.
 func Fit(document []byte, ref manifest.Ref) (fitted jsontext.Value, mended []string, err error) {
 	var n notes
-	if fitted = server(document, "", &n); fitted == nil {
+	fitted = server(document, "", &n)
+	if fitted == nil {
 		return nil, nil, fmt.Errorf("the server.json of %s lacks its name or version", ref)
 	}
 	// The schema requires a description, so this adds one if the copy has none.
@@ -122,7 +123,8 @@ func (n *notes) add(at jsontext.Pointer) {
 // try applies the shape. If the whole value is left out, it drops the notes about places inside it.
 func (s shape) try(value jsontext.Value, at jsontext.Pointer, n *notes) jsontext.Value {
 	before := len(*n)
-	if value = s(value, at, n); value == nil {
+	value = s(value, at, n)
+	if value == nil {
 		*n = (*n)[:before]
 	}
 	return value
