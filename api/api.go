@@ -2,7 +2,7 @@
 //
 // [New] returns the handler, and [Observer.Wrap] adds request ids, logging and metrics. The package authenticates
 // callers and checks their roles, and leaves every other decision to the registry. openapi.yaml describes Assay's own
-// routes, and a test keeps it accurate. docs/editors.md describes the MCP Registry API.
+// routes, and a test keeps it accurate. docs/registry-api.md describes the MCP Registry API.
 package api
 
 import (
