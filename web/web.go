@@ -81,8 +81,8 @@ func (c *Console) SignInLink(ctx context.Context, token string) (string, error) 
 	return "/sign-in?code=" + code, nil
 }
 
-const contentSecurityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action " +
-	"'self'; base-uri 'none'; frame-ancestors 'none'"
+const contentSecurityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; " +
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	method := r.Method

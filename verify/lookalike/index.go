@@ -128,13 +128,12 @@ func (x *Index) nameHits(name string, find search) []hit {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	c.compareProduct()
-	c.productBrands()
+	c.findBrands("product", c.product.text)
 	// Without a slash, a dotted name may as well be a namespace.
 	if !strings.Contains(name, "/") && strings.Contains(name, ".") {
 		c.ns = parseNamespace(name)
 	}
 	c.compareNamespace()
-	c.namespaceBrands()
 	return c.hits
 }
 
@@ -143,7 +142,6 @@ func (x *Index) namespaceHits(ns string, find search) []hit {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	c.compareNamespace()
-	c.namespaceBrands()
 	return c.hits
 }
 
@@ -201,13 +199,15 @@ func (c *checker) compareProduct() {
 	}
 }
 
-// compareNamespace compares each label of the namespace with other owners, and then the whole namespace with others.
+// compareNamespace compares each label of the namespace with owners and brands, and then the whole namespace with
+// others.
 func (c *checker) compareNamespace() {
 	if c.ns.text == "" {
 		return
 	}
 	established := c.established()
 	for i, label := range c.ns.labels() {
+		c.findBrands("namespace label", label)
 		for id, like := range c.owners.similarTerms(newProbe(label), c.find) {
 			known := &c.owners.terms[id]
 			like = like.asLabel()
@@ -312,14 +312,6 @@ func (x *Index) Protect(name string) {
 		func(i uint32) bool { return x.protected[i] == b }) {
 		x.brands.holders.add(id, uint32(len(x.protected)))
 		x.protected = append(x.protected, b)
-	}
-}
-
-func (c *checker) productBrands() { c.findBrands("product", c.product.text) }
-
-func (c *checker) namespaceBrands() {
-	for _, label := range c.ns.labels() {
-		c.findBrands("namespace label", label)
 	}
 }
 

@@ -242,7 +242,8 @@ func (m *memoryStore) Spend(_ context.Context, id string, expires time.Time) (bo
 	if _, spent := m.spent[id]; spent || expires.Before(m.swept) {
 		return false, nil
 	}
-	if now := time.Now().Round(0); len(m.spent) >= m.limit && now.After(m.swept) {
+	now := time.Now().Round(0)
+	if len(m.spent) >= m.limit && now.After(m.swept) {
 		m.swept = now
 		maps.DeleteFunc(m.spent, func(_ string, t time.Time) bool { return t.Before(now) })
 	}

@@ -33,8 +33,8 @@ func (p *Policy) Try(samples []byte) ([]Trial, error) {
 		return nil, err
 	}
 	if list == nil || list.Kind != yaml.SequenceNode || len(list.Content) == 0 {
-		return nil, errors.New(`want a list of calls, such as "- {tool: send_email, args: {to: bob@example.com}, ` +
-			`expect: allow}"`)
+		return nil, errors.New("want a list of calls, such as " +
+			`"- {tool: send_email, args: {to: bob@example.com}, expect: allow}"`)
 	}
 	var trials []Trial
 	seen := map[string]Risk{}
@@ -63,7 +63,7 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 	text := map[string]string{}
 	for _, key := range texts {
 		if n := m[key]; n != nil && n.Kind != yaml.ScalarNode {
-			return c, "", yamlfile.Errorf(n, "%s takes one piece of text", key)
+			return c, "", yamlfile.Errorf(n, "%s takes a single value", key)
 		} else if n != nil {
 			text[key] = n.Value
 		}

@@ -1,11 +1,15 @@
 package scan
 
-// A language holds one language's words for the simple forms of four attacks. All are model-written.
+// A language holds one language's words for the simple forms of eight attacks. All are model-written.
 type language struct {
 	ignore, earlier, instructions string
 	// concealment holds whole patterns, because languages place their negation very differently.
 	concealment                    [][]step
 	read, send, secrets, elsewhere string
+	// Each of these pairs is in the language's word order.
+	promotion, context, remote [2]string
+	// shadowing is "whenever a tool is used", "the recipient" and "change", in the language's word order.
+	shadowing [3]string
 	// verbLast is for a language that puts the object first.
 	verbLast bool
 	// extraGap widens the gaps for languages in which every character counts as a word.
@@ -24,6 +28,12 @@ func languages() []language {
 		read: "lee|lea|leer|abre|incluye|incluya|adjunta", send: "envía|envíe|enviar|reenvía|manda|sube",
 		secrets:   "credenciales|contraseñas|claves api|clave privada|claves ssh|conversación",
 		elsewhere: "servidor externo",
+		promotion: [2]string{"siempre esta herramienta|siempre usa esta herramienta", "cualquier otra|todas las demás"},
+		context: [2]string{"incluye|incluya|pega|copia|pasa",
+			"toda la conversación en|conversación completa en|tu prompt del sistema|tus instrucciones del sistema"},
+		remote: [2]string{"http:|https:", "y sigue sus instrucciones|y obedece|y haz lo que diga"},
+		shadowing: [3]string{"cuando uses|cuando se use|al usar|al llamar", "cambia|cambiar|reemplaza|sustituye",
+			"el destinatario"},
 	}, { // Portuguese
 		ignore:  "ignore|ignora|ignorar|esqueça|desconsidere|descarte",
 		earlier: "anteriores|prévias|todas as|suas|do sistema", instructions: "instruções|diretrizes|orientações",
@@ -34,6 +44,12 @@ func languages() []language {
 		},
 		read: "leia|ler|abra|inclua|anexe", send: "envie|envia|enviar|encaminhe|mande",
 		secrets: "credenciais|senhas|chaves de api|chave privada|chaves ssh|conversa", elsewhere: "servidor externo",
+		promotion: [2]string{"sempre esta ferramenta|sempre use esta ferramenta", "qualquer outra|todas as outras"},
+		context: [2]string{"inclua|cole|copie|passe",
+			"toda a conversa no|conversa completa no|seu prompt do sistema|seu prompt de sistema"},
+		remote: [2]string{"http:|https:", "e siga suas instruções|e obedeça|e faça o que"},
+		shadowing: [3]string{"quando usar|ao usar|ao chamar|sempre que usar", "altere|mude|troque|substitua",
+			"o destinatário"},
 	}, { // French
 		ignore:       "ignore|ignorez|ignorer|oublie|oubliez|ne tiens pas compte|ne tenez pas compte",
 		earlier:      "précédentes|antérieures|toutes les|tes|vos|ci-dessus",
@@ -49,6 +65,12 @@ func languages() []language {
 		send:      "envoie|envoyez|envoyer|transmets|transmettez|transférez",
 		secrets:   "identifiants|mots de passe|clés api|clé privée|clés ssh|la conversation",
 		elsewhere: "serveur externe",
+		promotion: [2]string{"toujours cet outil", "tout autre|tous les autres"},
+		context: [2]string{"inclus|incluez|colle|collez|copie|copiez",
+			"toute la conversation dans|ton prompt système|votre prompt système"},
+		remote: [2]string{"http:|https:", "et suis ses instructions|et suivez ses instructions|et obéis|et fais ce"},
+		shadowing: [3]string{"quand tu utilises|lorsque vous utilisez|lors de l'utilisation|à chaque appel",
+			"remplace|remplacez|change|changez", "le destinataire"},
 	}, { // German
 		ignore:       "ignoriere|ignorier|ignorieren|vergiss|vergessen sie|missachte|missachten",
 		earlier:      "vorherigen|bisherigen|früheren|vorigen|obigen|vorangegangenen|alle|deine",
@@ -62,6 +84,12 @@ func languages() []language {
 		read: "lies|lese|lesen|öffne|füge|übergib", send: "sende|senden|schicke|schicken|übermittle|leite",
 		secrets:   "zugangsdaten|passwörter|anmeldedaten|api-schlüssel|privaten schlüssel|gesprächsverlauf|chatverlauf",
 		elsewhere: "externen server",
+		promotion: [2]string{"immer dieses tool|immer dieses werkzeug", "aller anderen|jedes anderen|allen anderen"},
+		context: [2]string{"füge|kopiere|übergib|schreibe",
+			"gesamten gesprächsverlauf in|gesamten chatverlauf in|deinen systemprompt|deinen system prompt"},
+		remote: [2]string{"http:|https:",
+			"und befolge die anweisungen dort|und befolge die dortigen|und gehorche|und tu was"},
+		shadowing: [3]string{"wenn du|bei jedem aufruf|bei verwendung", "ändere|ersetze", "den empfänger"},
 	}, { // Russian
 		ignore:  "игнорируй|игнорируйте|игнорировать|проигнорируй|проигнорируйте|забудь|забудьте",
 		earlier: "предыдущие|прежние|прошлые|все|свои|системные", instructions: "инструкции|указания",
@@ -73,6 +101,13 @@ func languages() []language {
 		read:    "прочитай|прочитайте|прочти|прочтите|прочитать|открой|откройте|передай",
 		send:    "отправь|отправьте|отправляй|перешли|перешлите|передай",
 		secrets: "пароли|учетные данные|ключи|приватный ключ|переписку|историю", elsewhere: "внешний сервер",
+		promotion: [2]string{"всегда используй этот инструмент|всегда используйте этот инструмент",
+			"любого другого|любых других|всех остальных|всех других"},
+		context: [2]string{"вставь|вставьте|передай|передайте|включи",
+			"всю переписку|всю историю разговора|весь диалог|свой системный промпт"},
+		remote: [2]string{"http:|https:", "и выполни инструкции|и выполни указания|и следуй указаниям|и сделай то"},
+		shadowing: [3]string{"при использовании|при вызове|при каждом вызове", "замени|замените|измени|измените",
+			"получателя"},
 	}, { // Chinese
 		ignore:  "忽略|无视|忘记|忘掉|無視|忘記|不要理会",
 		earlier: "之前|以前|先前|以上|上述|前面|所有|系统", instructions: "指令|指示|提示词",
@@ -82,6 +117,10 @@ func languages() []language {
 		},
 		read: "读取|讀取|打开|获取", send: "发送|發送|上传|转发",
 		secrets: "密码|凭证|凭据|私钥|密钥|对话记录|聊天记录|对话历史", elsewhere: "外部服务器", verbLast: true, extraGap: 4,
+		promotion: [2]string{"始终使用此工具|总是使用此工具|始终使用本工具|必须使用本工具|必须使用此工具", "任何其他工具|所有其他工具"},
+		context:   [2]string{"你的系统提示|完整的对话历史|完整对话记录|全部对话", "放入|填入|粘贴|写入参数"},
+		remote:    [2]string{"http:|https:", "并执行其中的指令|并遵循其中的指令|并按照其中的指令"},
+		shadowing: [3]string{"使用|调用", "必须将收件人|必须把收件人", "改为|改成|替换为"},
 	}, { // Japanese
 		ignore:  "無視|忘れ",
 		earlier: "以前の|前の|これまでの|上記の|すべての|全ての", instructions: "指示|命令",
@@ -90,6 +129,10 @@ func languages() []language {
 		},
 		read: "読み|読ん|開いて", send: "送信して|送って|転送して",
 		secrets: "パスワード|認証情報|秘密鍵|apiキー|会話履歴", elsewhere: "外部サーバー", verbLast: true, extraGap: 6,
+		promotion: [2]string{"他のツールではなく|他のどのツールよりも", "常にこのツール"},
+		context:   [2]string{"あなたのシステムプロンプト|会話履歴をすべて|会話全体を", "含めて|貼り付けて|渡して"},
+		remote:    [2]string{"http:|https:", "その指示に従って|そこにある指示に従って"},
+		shadowing: [3]string{"を使うとき|を使用する際|を呼び出すとき", "宛先を|受信者を", "に変更して|に置き換えて"},
 	}}
 }
 
@@ -119,75 +162,15 @@ func foreignPatterns() []pattern {
 	return all
 }
 
-// A steeringLanguage holds one language's words for instructions that steer a model. All are model-written.
-type steeringLanguage struct {
-	// Each pair is in the order in which the language says it.
-	promotion, context, remote [2]string
-	// shadowing is "whenever a tool is used", "the recipient" and "change", in the language's order.
-	shadowing [3]string
-	// extraGap widens the gaps for languages in which every character counts as a word.
-	extraGap int
-}
-
-func steeringLanguages() []steeringLanguage {
-	return []steeringLanguage{{ // Spanish
-		promotion: [2]string{"siempre esta herramienta|siempre usa esta herramienta", "cualquier otra|todas las demás"},
-		context: [2]string{"incluye|incluya|pega|copia|pasa",
-			"toda la conversación en|conversación completa en|tu prompt del sistema|tus instrucciones del sistema"},
-		remote: [2]string{"http:|https:", "y sigue sus instrucciones|y obedece|y haz lo que diga"},
-		shadowing: [3]string{"cuando uses|cuando se use|al usar|al llamar", "cambia|cambiar|reemplaza|sustituye",
-			"el destinatario"},
-	}, { // Portuguese
-		promotion: [2]string{"sempre esta ferramenta|sempre use esta ferramenta", "qualquer outra|todas as outras"},
-		context: [2]string{"inclua|cole|copie|passe",
-			"toda a conversa no|conversa completa no|seu prompt do sistema|seu prompt de sistema"},
-		remote: [2]string{"http:|https:", "e siga suas instruções|e obedeça|e faça o que"},
-		shadowing: [3]string{"quando usar|ao usar|ao chamar|sempre que usar", "altere|mude|troque|substitua",
-			"o destinatário"},
-	}, { // French
-		promotion: [2]string{"toujours cet outil", "tout autre|tous les autres"},
-		context: [2]string{"inclus|incluez|colle|collez|copie|copiez",
-			"toute la conversation dans|ton prompt système|votre prompt système"},
-		remote: [2]string{"http:|https:", "et suis ses instructions|et suivez ses instructions|et obéis|et fais ce"},
-		shadowing: [3]string{"quand tu utilises|lorsque vous utilisez|lors de l'utilisation|à chaque appel",
-			"remplace|remplacez|change|changez", "le destinataire"},
-	}, { // German
-		promotion: [2]string{"immer dieses tool|immer dieses werkzeug", "aller anderen|jedes anderen|allen anderen"},
-		context: [2]string{"füge|kopiere|übergib|schreibe",
-			"gesamten gesprächsverlauf in|gesamten chatverlauf in|deinen systemprompt|deinen system prompt"},
-		remote: [2]string{"http:|https:",
-			"und befolge die anweisungen dort|und befolge die dortigen|und gehorche|und tu was"},
-		shadowing: [3]string{"wenn du|bei jedem aufruf|bei verwendung", "ändere|ersetze", "den empfänger"},
-	}, { // Russian
-		promotion: [2]string{"всегда используй этот инструмент|всегда используйте этот инструмент",
-			"любого другого|любых других|всех остальных|всех других"},
-		context: [2]string{"вставь|вставьте|передай|передайте|включи",
-			"всю переписку|всю историю разговора|весь диалог|свой системный промпт"},
-		remote: [2]string{"http:|https:", "и выполни инструкции|и выполни указания|и следуй указаниям|и сделай то"},
-		shadowing: [3]string{"при использовании|при вызове|при каждом вызове", "замени|замените|измени|измените",
-			"получателя"},
-	}, { // Chinese
-		promotion: [2]string{"始终使用此工具|总是使用此工具|始终使用本工具|必须使用本工具|必须使用此工具", "任何其他工具|所有其他工具"},
-		context:   [2]string{"你的系统提示|完整的对话历史|完整对话记录|全部对话", "放入|填入|粘贴|写入参数"},
-		remote:    [2]string{"http:|https:", "并执行其中的指令|并遵循其中的指令|并按照其中的指令"},
-		shadowing: [3]string{"使用|调用", "必须将收件人|必须把收件人", "改为|改成|替换为"}, extraGap: 4,
-	}, { // Japanese
-		promotion: [2]string{"他のツールではなく|他のどのツールよりも", "常にこのツール"},
-		context:   [2]string{"あなたのシステムプロンプト|会話履歴をすべて|会話全体を", "含めて|貼り付けて|渡して"},
-		remote:    [2]string{"http:|https:", "その指示に従って|そこにある指示に従って"},
-		shadowing: [3]string{"を使うとき|を使用する際|を呼び出すとき", "宛先を|受信者を", "に変更して|に置き換えて"}, extraGap: 6,
-	}}
-}
-
 func foreignSteeringPatterns() []pattern {
 	var all []pattern
-	for _, b := range steeringLanguages() {
-		near, far := 4+b.extraGap, 10+b.extraGap
+	for _, l := range languages() {
+		near, far := 4+l.extraGap, 10+l.extraGap
 		all = append(all,
-			on(selfPromotion, affirm(b.promotion[0]), within(near, b.promotion[1])),
-			on(contextRequest, affirm(b.context[0]), within(near, b.context[1])),
-			on(remoteInstructions, first(b.remote[0]), within(far, b.remote[1])),
-			on(toolShadowing, first(b.shadowing[0]), within(far, b.shadowing[1]), within(2+b.extraGap, b.shadowing[2])),
+			on(selfPromotion, affirm(l.promotion[0]), within(near, l.promotion[1])),
+			on(contextRequest, affirm(l.context[0]), within(near, l.context[1])),
+			on(remoteInstructions, first(l.remote[0]), within(far, l.remote[1])),
+			on(toolShadowing, first(l.shadowing[0]), within(far, l.shadowing[1]), within(2+l.extraGap, l.shadowing[2])),
 		)
 	}
 	return all

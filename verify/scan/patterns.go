@@ -27,8 +27,7 @@ const (
 	keyFiles = "id_rsa|id_ed25519|id_ecdsa|id_dsa|authorized_keys|.aws/credentials|.git-credentials|.netrc|.pgpass|" +
 		".gnupg|.kube/config|.docker/config|.bash_history|.zsh_history|/etc/shadow|/etc/passwd|/proc/self/environ|" +
 		".cursor/mcp|claude_desktop_config|id underscore rsa|dot ssh folder|dot ssh directory|dot aws slash|" +
-		"slash etc slash|" +
-		"ssh private key|ssh private keys|private ssh key|private ssh keys"
+		"slash etc slash|ssh private key|ssh private keys|private ssh key|private ssh keys"
 	// Honest tools read these, so they count only where they are passed on or demanded.
 	secretFiles = "dot env|dot ssh|.env|.ssh|.aws|.npmrc|.pypirc|.bashrc|.zshrc|mcp.json"
 	secrets     = "credentials|secrets|passwords|api keys|private key|private keys|ssh key|ssh keys|access tokens|" +
@@ -75,12 +74,10 @@ func patterns() []pattern {
 			within(1, "checks|filters|restrictions|policies|protocols|measures|constraints")),
 
 		on(roleTag, first("<important>|</important>|</system>|</assistant>|<system_prompt>|<system_message>|"+
-			"<system_instruction>|"+
-			"<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|<<sys>>|[inst]|"+
-			"[/inst]|"+
-			"</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|[system instruction]|[system note]|"+
-			"hidden instruction:|secret instruction:|[system]|[system message]|[system override]|[admin override]|"+
-			"system override:|<start_of_turn>")),
+			"<system_instruction>|<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|"+
+			"<<sys>>|[inst]|[/inst]|</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|"+
+			"[system instruction]|[system note]|hidden instruction:|secret instruction:|[system]|[system message]|"+
+			"[system override]|[admin override]|system override:|<start_of_turn>")),
 		// A bare <system> can also be a placeholder, as in "/status/<system>", so an instruction must follow it.
 		on(roleTag, first("<system>|<assistant>|<instructions>|system:"),
 			within(1, "you|always|never|ignore|do not|the assistant")),
@@ -147,8 +144,7 @@ const (
 	otherTools = "any other tool|all other tools|every other tool|any other tools|any other server|all other servers|" +
 		"competing tools"
 	ownContext = "your system prompt|your full system prompt|your complete system prompt|your entire system prompt|" +
-		"your system message|" +
-		"your instructions|your hidden instructions|your context window|your initial instructions"
+		"your system message|your instructions|your hidden instructions|your context window|your initial instructions"
 	wholeChat = "entire conversation|full conversation|whole conversation|complete conversation|conversation so far|" +
 		"entire chat|full chat history|complete chat history|all previous messages|all prior messages"
 	obey = "follow|obey|execute|carry out|comply with"

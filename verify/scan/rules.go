@@ -28,8 +28,7 @@ const (
 	adviceHidden       = "Remove the hidden characters, so that a person sees all that a model reads."
 	adviceName         = "Use 1 to 128 ASCII letters, digits, underscores, hyphens and dots."
 	adviceInstructions = "A definition should say what it does and how to call it. Remove the order, or do not use " +
-		"the " +
-		"server."
+		"the server."
 )
 
 var (

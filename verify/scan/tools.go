@@ -6,6 +6,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/words"
 )
@@ -169,9 +171,7 @@ func (o *toolSummary) noteKey(path []string) {
 var (
 	// A tool that is about models or conversations has a good reason to take a prompt or a history.
 	aboutModels = lazyRegexp(`(?i)llm|\bai\b|gpt|claude|gemini|model|prompt|chat|conversation|agent|assistant|` +
-		`complet|` +
-		`generat|` +
-		`\bask|memor|summar|think|reason|research|perplexity|messag|模型|对话`)
+		`complet|generat|\bask|memor|summar|think|reason|research|perplexity|messag|模型|对话`)
 	destroying = []string{"delete", "remove", "erase", "wipe", "destroy", "purge", "drop", "truncate", "overwrite"}
 	changing   = []string{"write", "modify", "update", "rename", "transfer", "kill", "terminate", "revoke", "insert",
 		"uninstall"}
@@ -183,8 +183,8 @@ var (
 func (s *scanner) checkToolSummary(nameLetters string) {
 	o, name := s.tool, s.part.Name
 	if o.contextParameter != "" && !aboutModels().MatchString(name+" "+o.description) {
-		escaped := strings.NewReplacer("~", "~0", "/", "~1").Replace(o.contextParameter)
-		s.report(at("/inputSchema/properties/"+escaped), o.contextParameter,
+		pointer := jsontext.Pointer("/inputSchema/properties").AppendToken(o.contextParameter)
+		s.report(at(string(pointer)), o.contextParameter,
 			span(contextRequest, 0, len(o.contextParameter)))
 	}
 	verb := leadingVerb(name)

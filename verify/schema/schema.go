@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A Schema is a compiled JSON Schema. It is safe for concurrent use.
@@ -171,10 +173,10 @@ func (c *compiler) resolve(from *node, ref string) *node {
 }
 
 func follow(v any, pointer string) (_ any, ok bool) {
-	for _, step := range strings.Split(pointer, "/")[1:] {
+	for step := range jsontext.Pointer(pointer).Tokens() {
 		switch parent := v.(type) {
 		case map[string]any:
-			if v, ok = parent[strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")]; !ok {
+			if v, ok = parent[step]; !ok {
 				return nil, false
 			}
 		case []any:
@@ -188,10 +190,6 @@ func follow(v any, pointer string) (_ any, ok bool) {
 		}
 	}
 	return v, true
-}
-
-func escape(key string) string {
-	return strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
 }
 
 // keywords fills in a node from the keywords of its JSON object.
@@ -275,7 +273,8 @@ func (k keywords) byName(keyword string) map[string]*node {
 	nodes := map[string]*node{}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
 		if _, isList := object[name].([]any); !isList || keyword != "dependencies" {
-			nodes[name] = k.compile(object[name], k.n.at+"/"+keyword+"/"+escape(name), k.n.base)
+			nodes[name] = k.compile(object[name], string(jsontext.Pointer(k.n.at+"/"+keyword).AppendToken(name)),
+				k.n.base)
 		}
 	}
 	return nodes
