@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -28,12 +29,22 @@ const maxKeys = 100_000
 var ErrTooDeep = errors.New("nested deeper than the limit")
 
 // Check reports whether data is exactly one JSON value, nested at most maxDepth deep.
-func Check(data []byte, maxDepth int) error {
+func Check(data []byte, maxDepth int) error { return Walk(data, maxDepth, nil) }
+
+// Walk is [Check], and splits an object in the same pass. It calls visit, if that is not nil, with each
+// member of the object (depth 1), and before that with the members of the member's own value (depth 2).
+func Walk(data []byte, maxDepth int, visit func(depth int, m Member)) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("not JSON: it is empty")
 	}
-	dec := jsontext.NewDecoder(bytes.NewBuffer(data))
+	dec := newDecoder(data)
+	defer dec.release()
 	keys, outerKeys := 0, make([]int, 0, 32)
+	// open has the key that was read last at depths 1 and 2, and the offset behind it.
+	var open [3]struct {
+		key string
+		end int64
+	}
 	for {
 		start := dec.InputOffset()
 		tok, err := dec.ReadToken()
@@ -64,8 +75,21 @@ func Check(data []byte, maxDepth int) error {
 				}
 			}
 		}
-		if dec.StackDepth() == 0 {
+		depth := dec.StackDepth()
+		if depth == 0 {
 			break
+		}
+		if visit == nil || depth >= len(open) {
+			continue
+		}
+		outer, _ := dec.StackIndex(1)
+		switch kind, length := dec.StackIndex(depth); {
+		case outer != '{' || kind != '{' || length == 0:
+		case length%2 == 1:
+			open[depth].key, open[depth].end = tok.String(), dec.InputOffset()
+		default:
+			value := data[open[depth].end:dec.InputOffset():dec.InputOffset()]
+			visit(depth, Member{Key: open[depth].key, Value: bytes.TrimLeft(value, ": \t\r\n")})
 		}
 	}
 	if rest := bytes.TrimLeft(data[dec.InputOffset():], " \t\r\n"); len(rest) > 0 {
@@ -76,6 +100,30 @@ func Check(data []byte, maxDepth int) error {
 			lineAt(data, int64(len(data)-len(rest))))
 	}
 	return nil
+}
+
+// A decoder is kept in a pool, because making a new one costs more than reading a small message.
+type decoder struct {
+	jsontext.Decoder
+	input bytes.Buffer
+}
+
+var decoders = sync.Pool{New: func() any { return new(decoder) }}
+
+func newDecoder(data []byte) *decoder {
+	dec := decoders.Get().(*decoder)
+	dec.reset(data)
+	return dec
+}
+
+func (dec *decoder) reset(data []byte) {
+	dec.input = *bytes.NewBuffer(data)
+	dec.Reset(&dec.input)
+}
+
+func (dec *decoder) release() {
+	dec.reset(nil)
+	decoders.Put(dec)
 }
 
 // mayOverflow is false for a short number without an exponent, which need not be parsed. A double has up to 309

@@ -1,12 +1,12 @@
 package strictjson
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,7 +60,8 @@ type Member struct {
 // Members splits an object, in order. It refuses a key that differs only in case from one of
 // those that the caller reads, since a reader that ignores case would act on another value.
 func Members(object []byte, read ...string) ([]Member, error) {
-	dec := jsontext.NewDecoder(bytes.NewBuffer(object))
+	dec := newDecoder(object)
+	defer dec.release()
 	if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '{' {
 		return nil, errors.New("not a JSON object")
 	}
@@ -71,10 +72,8 @@ func Members(object []byte, read ...string) ([]Member, error) {
 			return nil, syntaxError(object, err)
 		}
 		key := tok.String()
-		for _, want := range read {
-			if key != want && foldCase(key) == foldCase(want) {
-				return nil, fmt.Errorf("the key %q differs from %q only in case", key, want)
-			}
+		if err := CheckCase(key, read); err != nil {
+			return nil, err
 		}
 		value, err := dec.ReadValue()
 		if err != nil {
@@ -86,9 +85,26 @@ func Members(object []byte, read ...string) ([]Member, error) {
 	return members, nil
 }
 
-// foldCase goes through upper case, so that U+017F and U+0131 fold as they do in other runtimes.
-func foldCase(s string) string {
-	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, s)
+// CheckCase refuses a key that differs only in case from one of those that the caller reads.
+func CheckCase(key string, read []string) error {
+	for _, want := range read {
+		if key != want && equalFold(key, want) {
+			return fmt.Errorf("the key %q differs from %q only in case", key, want)
+		}
+	}
+	return nil
+}
+
+// equalFold goes through upper case, so that U+017F and U+0131 fold as they do in other runtimes.
+func equalFold(a, b string) bool {
+	for _, r := range a {
+		other, size := utf8.DecodeRuneInString(b)
+		if size == 0 || unicode.ToLower(unicode.ToUpper(r)) != unicode.ToLower(unicode.ToUpper(other)) {
+			return false
+		}
+		b = b[size:]
+	}
+	return b == ""
 }
 
 const (

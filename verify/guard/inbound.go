@@ -61,7 +61,7 @@ func (in *inbound) request(m mcp.Message, during *call) (err error) {
 	if m.Params, err = in.content.checkServerRequest(m.Method, m.Params); err != nil {
 		return err
 	}
-	if m.Params, err = in.content.check(m.Params); err != nil {
+	if m.Params, err = in.content.check(m); err != nil {
 		return err
 	}
 	in.mu.Lock()
@@ -108,7 +108,7 @@ func (in *inbound) notification(m mcp.Message, during *call) {
 		in.lists.changed(kinds)
 		m.Params = nil
 	} else {
-		m.Params, err = in.content.check(m.Params)
+		m.Params, err = in.content.check(m)
 	}
 	switch {
 	case err != nil || in.state.pin.err() != nil:
@@ -225,12 +225,13 @@ func (c *contentChecker) newResult(r *request, members ...mcp.Member) jsontext.V
 
 func member(key string, value jsontext.Value) mcp.Member { return mcp.Member{Key: key, Value: value} }
 
-// check returns a result or parameters as the client may see them.
-func (c *contentChecker) check(content jsontext.Value) (jsontext.Value, error) {
+// check returns a message's result or parameters as the client may see them.
+func (c *contentChecker) check(m mcp.Message) (jsontext.Value, error) {
+	content := m.Body()
 	if !mcp.IsSet(content) {
 		return content, nil
 	}
-	f, err := mcp.Fields(content, "_meta", "inputRequests")
+	f, err := m.Fields("_meta", "inputRequests")
 	var meta map[string]jsontext.Value
 	if err == nil && mcp.IsSet(f["_meta"]) {
 		meta, err = mcp.Fields(f["_meta"], mcp.MetaServerInfo, mcp.MetaSubscription)

@@ -289,7 +289,7 @@ func (p *pipeline) send() (reply, error) {
 // checkResult is the stage through which every response passes on its way back to a client, in the guard
 // and in the gateway. The response is a result, or the server's own error.
 func (p *pipeline) checkResult(answer reply) (_ reply, err error) {
-	if answer.Result, err = p.session.content.check(answer.Result); err != nil {
+	if answer.Result, err = p.session.content.check(answer.Message); err != nil {
 		return reply{}, err
 	}
 	if p.decision.Confirmation == policy.Accepted && p.caller.Stateless && p.request.stateless() {

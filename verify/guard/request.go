@@ -75,7 +75,7 @@ type request struct {
 }
 
 func parseRequest(m mcp.Message) (*request, error) {
-	params, meta, err := mcp.RequestFields(m.Params)
+	params, meta, err := mcp.RequestFields(m)
 	if err != nil {
 		return nil, asFailure(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -193,6 +194,9 @@ func (c *stdioClient) inOrder(method string, work func(sent func())) {
 			c.open.Add(-1)
 		}
 	}()
+	// The work starts on this thread. If the next read of stdin came first, the work would have to wait
+	// for another thread to wake up.
+	runtime.Gosched()
 }
 
 // drain answers what a client asked before it closed stdin. A script sends all its requests at once,

@@ -96,7 +96,7 @@ func (x *Exchange) Read(limit int) error {
 	if x.Message, err = decodeFromClient(body); err != nil || !x.IsRequest() {
 		return err
 	}
-	_, meta, err := RequestFields(x.Params)
+	_, meta, err := RequestFields(x.Message)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -12,12 +13,19 @@ import (
 // Fields returns the named members of an object, as they were written. It refuses a key that differs
 // from one of them only in case.
 func Fields(object []byte, keys ...string) (map[string]jsontext.Value, error) {
-	fields := make(map[string]jsontext.Value, len(keys))
-	members, err := strictjson.Members(object, keys...)
+	members, err := strictjson.Members(object)
 	if err != nil {
 		return nil, err
 	}
+	return pick(members, keys...)
+}
+
+func pick(members []Member, keys ...string) (map[string]jsontext.Value, error) {
+	fields := map[string]jsontext.Value{}
 	for _, m := range members {
+		if err := strictjson.CheckCase(m.Key, keys); err != nil {
+			return nil, err
+		}
 		if slices.Contains(keys, m.Key) {
 			fields[m.Key] = m.Value
 		}
@@ -33,11 +41,11 @@ func String(v jsontext.Value) string {
 	if v.Kind() != '"' {
 		return ""
 	}
-	var s string
-	if json.Unmarshal(v, &s) != nil {
+	text, err := jsontext.AppendUnquote(nil, bytes.TrimSpace(v))
+	if err != nil {
 		return ""
 	}
-	return s
+	return string(text)
 }
 
 // Quote returns s as a JSON string, with invalid UTF-8 replaced.

@@ -24,6 +24,26 @@ type Message struct {
 	Params jsontext.Value
 	Result jsontext.Value
 	Error  *Error
+
+	// members are those of split, which is the Params or the Result that [Decode] found.
+	split   jsontext.Value
+	members []Member
+}
+
+// Body returns a message's parameters, or else its result.
+func (m Message) Body() jsontext.Value {
+	if m.Params != nil {
+		return m.Params
+	}
+	return m.Result
+}
+
+// Fields is [Fields] for [Message.Body]. It does not parse again what [Decode] has parsed.
+func (m Message) Fields(keys ...string) (map[string]jsontext.Value, error) {
+	if body := m.Body(); body.Kind() != '{' || !bytes.Equal(body, m.split) {
+		return Fields(body, keys...)
+	}
+	return pick(m.members, keys...)
 }
 
 // IsRequest reports whether m asks for a response.
@@ -106,20 +126,34 @@ func Decode(data []byte) (Message, error) {
 }
 
 func decode(data []byte) (Message, error) {
-	if err := strictjson.Check(data, maxDepth); err != nil {
+	var m Message
+	outer, inner := make([]Member, 0, 4), []Member(nil)
+	err := strictjson.Walk(data, maxDepth, func(depth int, member Member) {
+		if depth == 2 {
+			inner = append(inner, member)
+			return
+		}
+		if member.Key == "params" || member.Key == "result" {
+			m.split, m.members = member.Value, inner
+		}
+		outer, inner = append(outer, member), nil
+	})
+	if err != nil {
 		return Message{}, err
 	}
-	if jsontext.Value(data).Kind() == '[' {
+	if kind := jsontext.Value(data).Kind(); kind == '[' {
 		return Message{}, errors.New("batches are refused")
+	} else if kind != '{' {
+		return Message{}, errors.New("not a JSON object")
 	}
-	f, err := Fields(data, "jsonrpc", "id", "method", "params", "result", "error")
+	f, err := pick(outer, "jsonrpc", "id", "method", "params", "result", "error")
 	if err != nil {
 		return Message{}, err
 	}
 	if String(f["jsonrpc"]) != "2.0" {
 		return Message{}, errors.New(`"jsonrpc" must be "2.0"`)
 	}
-	m := Message{ID: f["id"], Method: String(f["method"])}
+	m.ID, m.Method = f["id"], String(f["method"])
 	// A response has a null id when the request could not be read.
 	if kind := m.ID.Kind(); m.ID != nil && kind != '"' && kind != '0' && (kind != 'n' || f["method"] != nil) {
 		return Message{}, errors.New(`"id" must be a string or a number`)

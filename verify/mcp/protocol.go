@@ -104,9 +104,9 @@ const (
 
 // RequestFields returns the members of a request's parameters, and of their _meta, on which Assay bases
 // decisions. It refuses parameters in which another parser could find other values for those members.
-func RequestFields(params jsontext.Value) (fields, meta map[string]jsontext.Value, err error) {
-	if IsSet(params) {
-		fields, err = Fields(params, "name", "uri", "arguments", "cursor", "protocolVersion",
+func RequestFields(m Message) (fields, meta map[string]jsontext.Value, err error) {
+	if IsSet(m.Params) {
+		fields, err = m.Fields("name", "uri", "arguments", "cursor", "protocolVersion",
 			"capabilities", "notifications", KeyState, KeyResponses, "_meta")
 	}
 	if err == nil && IsSet(fields["_meta"]) {
