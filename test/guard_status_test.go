@@ -6,6 +6,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -83,5 +84,31 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	}
 	if err := patient.Close(); err == nil || !strings.Contains(err.Error(), "exit status 1") {
 		t.Errorf("the guard ends with %v", err)
+	}
+}
+
+func TestRunningGuardServesAgainOnceAStatusVerifies(t *testing.T) {
+	t.Parallel()
+	r, u := pinnedNotes(t)
+	guard := u.Command("assay", "guard", "com.acme/notes", "--status-interval", "50ms")
+	session := connectGoSDK(t, &mcp.CommandTransport{Command: guard})
+	defer session.Close()
+	starts := u.Read("live.json.started")
+	for code, command := range map[string][]string{"bad-signature": {"rotate"}, "fork": {"recover", "--new-epoch"}} {
+		r.Stop()
+		u.Assay(append(command, "--data", r.Data)...)
+		r = rig.Restart(t, r.Data, "--listen", strings.TrimPrefix(r.URL, "http://"))
+		until(t, "the guard refuses with "+code, func() bool {
+			_, err := session.ListTools(t.Context(), nil)
+			return err != nil && strings.Contains(err.Error(), code)
+		})
+		u.Assay("trust", "add", filepath.Join(r.Data, "trust.json"))
+		until(t, "the same session is served again", func() bool {
+			_, err := session.ListTools(t.Context(), nil)
+			return err == nil
+		})
+	}
+	if now := u.Read("live.json.started"); now != starts {
+		t.Errorf("the server was started again: %q, then %q", starts, now)
 	}
 }

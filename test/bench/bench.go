@@ -42,7 +42,8 @@ func (b *bench) open() (err error) {
 	}
 	b.cleanup(func() { os.RemoveAll(b.work) })
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "ASSAY_") && !strings.HasPrefix(name, "ASSAY_POSTGRES_") {
+		name, _, _ := strings.Cut(pair, "=")
+		if strings.HasPrefix(name, "ASSAY_") && !strings.HasPrefix(name, "ASSAY_POSTGRES_") {
 			os.Unsetenv(name)
 		}
 	}
@@ -103,10 +104,11 @@ func (u *user) assay(args ...string) error {
 	return nil
 }
 
-// peakResident returns the most memory that a running process has had resident, in MB.
-func peakResident(pid int) (float64, error) {
+// memory returns a figure from the status of a running process, in MB. VmHWM is the peak of its
+// resident memory, and RssAnon is what is resident now and not shared with other processes.
+func memory(pid int, field string) (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, found := bytes.Cut(status, []byte("VmHWM:"))
+	_, rest, found := bytes.Cut(status, []byte(field+":"))
 	if err != nil || !found {
 		return 0, fmt.Errorf("cannot read a process's resident memory on %s", runtime.GOOS)
 	}

@@ -8,7 +8,10 @@ import (
 )
 
 // No time is judged here. The rows must run, and on a registry that the product itself finds sound.
-func TestRowsRunOnATrueRegistry(t *testing.T) {
+func TestRowsRunOnARealRegistry(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it builds the binary and fills two registries")
+	}
 	t.Setenv("PATH", os.Getenv("PATH"))
 	b := &bench{ctx: t.Context(), time: time.Millisecond, data: t.TempDir(), servers: 6, sites: map[int]*site{}}
 	defer b.close()

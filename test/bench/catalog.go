@@ -44,7 +44,8 @@ func catalogRows(b *bench) error {
 		if err != nil {
 			return err
 		}
-		got, bare, err := b.alternate(ours.burst(work.paths, burstOfReads, connections), b.caller(address, work.header).burst(work.paths, burstOfReads, connections))
+		got, bare, err := b.alternate(ours.burst(work.paths, burstOfReads, connections),
+			b.caller(address, work.header).burst(work.paths, burstOfReads, connections))
 		if stop(); err != nil {
 			return err
 		}
@@ -56,13 +57,15 @@ func catalogRows(b *bench) error {
 	return nil
 }
 
-// searches has, in equal parts: a word of a product, any 1 to 12 characters of a name, a whole name, and what no name has.
+// searches has, in equal parts: a word of a product, any 1 to 12 characters of a name, a whole name,
+// and a text that no name has.
 func searches(names []string) (paths []string) {
 	r := rand.New(rand.NewPCG(1, 3))
 	for i, name := range names[:min(len(names), variedPaths)] {
 		_, product, _ := strings.Cut(name, "/")
 		words, from := strings.Split(product, "-"), r.IntN(len(name))
-		term := []string{words[r.IntN(len(words))], name[from:min(len(name), from+1+r.IntN(12))], name, product + words[0]}[i%4]
+		term := []string{words[r.IntN(len(words))], name[from:min(len(name), from+1+r.IntN(12))], name,
+			product + words[0]}[i%4]
 		paths = append(paths, listPath+"&search="+url.QueryEscape(term))
 	}
 	return paths

@@ -44,14 +44,16 @@ func tables() [][]string {
 		{"publishers", "id", "state", "entry"},
 		{"identities", "fingerprint", "publisher"},
 		{"namespaces", "namespace", "publisher"},
-		{"releases", "digest", "name", "version", "publisher", "state", "reason", "submitted_at", "updated_at", "submit_entry", "approval_entry", "setback_entry", "curated", "flagged"},
+		{"releases", "digest", "name", "version", "publisher", "state", "reason", "submitted_at", "updated_at",
+			"submit_entry", "approval_entry", "setback_entry", "curated", "flagged"},
 		{"tool_names", "approval_entry", "tool"},
 	}
 }
 
 // fill puts servers in the registry that runs on dir, which must be new.
 func fill(ctx context.Context, dir string, servers int) error {
-	db, err := pgx.Connect(ctx, "service=assay servicefile='"+filepath.ToSlash(filepath.Join(dir, "postgres", "pg_service.conf"))+"'")
+	db, err := pgx.Connect(ctx, "service=assay servicefile='"+filepath.ToSlash(filepath.Join(dir, "postgres",
+		"pg_service.conf"))+"'")
 	if err != nil {
 		return err
 	}
@@ -133,7 +135,8 @@ func (f *filler) seal() {
 	root, err := tlog.TreeHash(f.size, f)
 	f.fail(err)
 	list := f.bytes(f.withdrawn.Encode())
-	status := ledger.Status{Origin: f.anchor.Origin, Epoch: f.anchor.Epoch, Size: f.size, Root: manifest.Digest(root), Time: f.now, Withdrawn: manifest.Sum(list)}
+	status := ledger.Status{Origin: f.anchor.Origin, Epoch: f.anchor.Epoch, Size: f.size, Root: manifest.Digest(root),
+		Time: f.now, Withdrawn: manifest.Sum(list)}
 	_, err = f.tx.Exec(f.ctx, `UPDATE ledger_head SET status = $1, withdrawn = $2`, f.bytes(status.Sign(f.key)), list)
 	f.fail(err)
 }

@@ -24,7 +24,8 @@ func reviewerRows(b *bench) error {
 		{"console's catalog", fixed("/", "/?skip=9000", "/?signer=owner")},
 		{"console's most recent", fixed("/?sort=recent")},
 		{"console's search", fixed("/?q=workspace+report", "/?q=export_", "/?q=absent")},
-		{"/api/v1/releases", fixed("/api/v1/releases", "/api/v1/releases?state=revoked", "/api/v1/releases?after=30000")},
+		{"/api/v1/releases", fixed("/api/v1/releases", "/api/v1/releases?state=revoked",
+			"/api/v1/releases?after=30000")},
 		{"the review queue", fixed("/api/v1/releases?queued=true")},
 		{"/api/v1/publishers", fixed("/api/v1/publishers", "/api/v1/publishers?after=m")},
 		{"/metrics", fixed("/metrics")},
@@ -50,13 +51,14 @@ func footprintRows(b *bench) error {
 	if err != nil {
 		return err
 	}
-	resident, err := peakResident(s.PID())
+	resident, err := memory(s.PID(), "VmHWM")
 	if err != nil {
 		return err
 	}
 	at := fmt.Sprintf(", %d servers", growth*b.servers)
 	b.report(figure{Work: "start to the first answer" + at, Unit: "s", Value: s.started.Seconds()})
-	b.report(figure{Work: "then to every page, search and review prepared" + at, Unit: "s", Value: s.prepared.Seconds()})
+	b.report(figure{Work: "then to every page, search and review prepared" + at, Unit: "s",
+		Value: s.prepared.Seconds()})
 	b.report(figure{Work: "the server's peak resident memory" + at, Unit: "MB", Value: resident, AtMost: maxResident})
 	return nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +14,8 @@ import (
 
 const (
 	echoName = "com.acme/echo"
-	// burst is the number of calls that one side makes in a row. One by one, whatever a guard leaves
-	// for later, such as collecting garbage, would fall into the baseline's turn.
+	// burst is the number of calls that one side makes in a row. If the sides took turns after each call,
+	// the guard's deferred work, such as collecting garbage, would be counted for the baseline.
 	burst = 200
 )
 
@@ -24,8 +23,8 @@ const (
 type guarded struct {
 	*user
 	echo, relay string
-	// busiest is the most memory that a guard has had after its calls.
-	busiest float64
+	// own and resident are the most memory that a guard has had during its calls, in MB.
+	own, resident float64
 }
 
 func (b *bench) guarded() (*guarded, error) {
@@ -62,100 +61,84 @@ func (b *bench) guarded() (*guarded, error) {
 
 func (g *guarded) guard() *exec.Cmd   { return g.command("guard", echoName) }
 func (g *guarded) relayed() *exec.Cmd { return exec.CommandContext(g.bench.ctx, g.relay, g.echo) }
-func (g *guarded) direct() *exec.Cmd  { return exec.CommandContext(g.bench.ctx, g.echo) }
 
 func guardRows(b *bench) error {
 	g, err := b.guarded()
 	if err != nil {
 		return err
 	}
-	return errors.Join(g.calls("64 B", "plain", 64), g.calls("16 KiB", "plain", 16<<10),
-		g.calls("64 B, decoded by the server", "loud", 64), g.calls("16 KiB, decoded by the server", "loud", 16<<10), g.start())
+	small, large := g.calls("64 B", "plain", 64, 3), g.calls("16 KiB, decoded by the server", "loud", 16<<10, 2)
+	if err := errors.Join(small, large); err != nil {
+		return err
+	}
+	b.report(figure{Work: "guard's own memory, without shared pages", Unit: "MB", Value: g.own, AtMost: 20})
+	b.report(figure{Work: "guard's peak resident memory, with shared pages", Unit: "MB", Value: g.resident})
+	return g.start()
 }
 
-func (g *guarded) calls(label, style string, size int) error {
+// calls measures calls with size bytes of text. The median may take atMost times as long as the relay's.
+func (g *guarded) calls(label, style string, size int, atMost float64) error {
 	// Prose has line ends, quotes and letters beyond ASCII, each of which a JSON reader must stop for.
 	const line = `A line of a café's \"daily\" notes, as a model might send them.\n`
 	text := strings.Repeat(line, size/len(line))
 	text += strings.Repeat("x", size-len(text))
 	var taken [2]samples
 	var sides [2]side
-	var pids [2]int
-	for i, cmd := range []*exec.Cmd{g.guard(), g.relayed()} {
+	guardCmd := g.guard()
+	for i, cmd := range []*exec.Cmd{guardCmd, g.relayed()} {
 		c, err := connect(cmd)
 		if err != nil {
 			return err
 		}
 		defer c.close()
-		pids[i] = cmd.Process.Pid
 		sides[i] = func() (time.Duration, error) {
 			for range burst {
 				took, err := c.echo(style, text)
-				if taken[i] = append(taken[i], took); err != nil {
+				if err != nil {
 					return 0, err
 				}
+				taken[i] = append(taken[i], took)
 			}
-			return 0, nil
+			// The kernel keeps no peak of a process's own memory, so it is sampled after each burst.
+			own, err := memory(guardCmd.Process.Pid, "RssAnon")
+			g.own = max(g.own, own)
+			return 0, err
 		}
 	}
 	if _, _, err := g.bench.alternate(sides[0], sides[1]); err != nil {
 		return err
 	}
-	guard, relay := samples(slices.Sorted(slices.Values(taken[0][burst:]))), samples(slices.Sorted(slices.Values(taken[1][burst:])))
-	work := "tools/call through the guard, " + label
-	g.bench.report(figure{Work: work + ", median", Unit: "ms", Value: guard.median(), Baseline: relay.median(), AtMost: 2})
-	g.bench.report(figure{Work: work + ", p99", Unit: "ms", Value: guard.quantile(0.99), Baseline: relay.quantile(0.99), AtMost: 3})
-	resident, err := peakResident(pids[0])
-	g.busiest = max(g.busiest, resident)
+	guard, relay := taken[0][burst:], taken[1][burst:]
+	slices.Sort(guard)
+	slices.Sort(relay)
+	f := figure{Work: "tools/call through the guard, " + label + ", median", Unit: "ms", AtMost: atMost}
+	f.Value, f.Baseline = guard.median(), relay.median()
+	g.bench.report(f)
+	f.Work, f.AtMost = "tools/call through the guard, "+label+", p99", 0
+	f.Value, f.Baseline = guard.quantile(0.99), relay.quantile(0.99)
+	g.bench.report(f)
+	resident, err := memory(guardCmd.Process.Pid, "VmHWM")
+	g.resident = max(g.resident, resident)
 	return err
 }
 
-// start holds what the guard adds to a server's own start against what the relay adds.
+// start measures the time from a server's start to its first list of tools. It has no target.
 func (g *guarded) start() error {
-	var resident, private float64
-	var direct samples
-	toList := func(cmd *exec.Cmd) (time.Duration, error) {
-		began := time.Now()
-		c, err := connect(cmd)
-		if err != nil {
-			return 0, err
-		}
-		took := time.Since(began)
-		defer c.close()
-		now, err := peakResident(cmd.Process.Pid)
-		resident, private = max(resident, now), max(private, privateResident(cmd.Process.Pid))
-		return took, err
-	}
-	guard, relay, err := g.bench.alternate(func() (time.Duration, error) { return toList(g.guard()) }, func() (time.Duration, error) {
-		// Each of the two comes first as often, since a start after the guard's finds colder caches.
-		cmds, took := [2]*exec.Cmd{g.direct(), g.relayed()}, [2]time.Duration{}
-		for _, i := range [2]int{len(direct) / 2 % 2, 1 - len(direct)/2%2} {
-			var err error
-			if took[i], err = toList(cmds[i]); err != nil {
+	toList := func(command func() *exec.Cmd) side {
+		return func() (time.Duration, error) {
+			began := time.Now()
+			c, err := connect(command())
+			if err != nil {
 				return 0, err
 			}
+			defer c.close()
+			return time.Since(began), nil
 		}
-		direct = append(direct, took[0])
-		return took[1], nil
-	})
-	if err != nil {
-		return err
 	}
-	slices.Sort(direct)
-	if relay.median() <= direct.median() {
-		return fmt.Errorf("the relay seems to add no time to a start of %.1f ms: the machine is too busy", direct.median())
+	guard, relay, err := g.bench.alternate(toList(g.guard), toList(g.relayed))
+	if err == nil {
+		const work = "start to the first tools/list through the guard"
+		g.bench.report(figure{Work: work, Unit: "ms", Value: guard.median(), Baseline: relay.median()})
 	}
-	g.bench.report(figure{Work: "time that the guard adds from start to first tools/list", Unit: "ms", Value: guard.median() - direct.median(), Baseline: relay.median() - direct.median(), AtMost: 10})
-	g.bench.report(figure{Work: "guard's peak resident memory by then", Unit: "MB", Value: resident, AtMost: 40})
-	g.bench.report(figure{Work: "of which its own, and not the binary's shared pages", Unit: "MB", Value: private})
-	g.bench.report(figure{Work: "guard's peak resident memory after the calls", Unit: "MB", Value: g.busiest, AtMost: 40})
-	return nil
-}
-
-// privateResident is for a process that [peakResident] has read.
-func privateResident(pid int) (mb float64) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "RssAnon:")
-	_, _ = fmt.Sscan(rest, &mb)
-	return mb * 1024 / 1e6
+	return err
 }

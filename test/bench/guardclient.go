@@ -29,7 +29,8 @@ func connect(cmd *exec.Cmd) (*stdioClient, error) {
 		return nil, err
 	}
 	c := &stdioClient{cmd: cmd, in: in, out: bufio.NewReaderSize(out, 64<<10)}
-	_, err := c.ask(`"serverInfo"`, "initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":%q,"version":"1"}}`, "bench")
+	_, err := c.ask(`"serverInfo"`, "initialize",
+		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":%q,"version":"1"}}`, "bench")
 	if err == nil {
 		_, err = io.WriteString(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
 	}
@@ -51,7 +52,8 @@ func (c *stdioClient) echo(style, text string) (time.Duration, error) {
 // ask times a request from its write to the read of its answer, which must hold what is wanted.
 func (c *stdioClient) ask(want, method, params, argument string) (time.Duration, error) {
 	c.lastID++
-	c.request = fmt.Appendf(c.request[:0], `{"jsonrpc":"2.0","id":%d,"method":%q,"params":`+params+"}\n", c.lastID, method, argument)
+	c.request = fmt.Appendf(c.request[:0], `{"jsonrpc":"2.0","id":%d,"method":%q,"params":`+params+"}\n", c.lastID,
+		method, argument)
 	began := time.Now()
 	if _, err := c.in.Write(c.request); err != nil {
 		return 0, err

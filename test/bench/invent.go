@@ -25,9 +25,12 @@ func newInventor(seed uint64) *inventor {
 	// Every seed has the same vocabulary, so that a newcomer's name meets the catalog's.
 	in.Rand = rand.New(rand.NewPCG(seed, 2))
 	in.popular = rand.NewZipf(in.Rand, 1.05, 20, uint64(len(in.vocabulary)-1))
-	in.verbs = strings.Fields("get list search create update delete read write find add remove fetch run check export query set start stop send")
-	in.prose = strings.Fields("the a of for with from by in each all its and or records items project workspace account page report table " +
-		"status name date range filter results details summary entries messages documents latest given current matching optional")
+	in.verbs = strings.Fields("get list search create update delete read write find add remove fetch run check " +
+		"export query set start stop send")
+	in.prose = strings.Fields("the a of for with from by in each all its and or records items project " +
+		"workspace account " +
+		"page report table status name date range filter results details summary " +
+		"entries messages documents latest given current matching optional")
 	return in
 }
 
@@ -35,8 +38,10 @@ func (in *inventor) pick(from ...string) string { return from[in.IntN(len(from))
 
 func (in *inventor) coin(syllables int) (word string) {
 	for range syllables + in.IntN(2) {
-		word += in.pick("b", "c", "d", "f", "g", "h", "j", "k", "l", "l", "m", "m", "n", "n", "p", "r", "r", "s", "s", "t", "t", "v", "w", "z", "ch", "st", "tr", "fl") +
-			in.pick("a", "a", "e", "e", "i", "i", "o", "o", "u", "y", "ai") + in.pick("", "", "", "", "", "n", "r", "s", "l", "x")
+		word += in.pick("b", "c", "d", "f", "g", "h", "j", "k", "l", "l", "m", "m", "n", "n", "p", "r", "r", "s", "s",
+			"t", "t", "v", "w", "z", "ch", "st", "tr", "fl") +
+			in.pick("a", "a", "e", "e", "i", "i", "o", "o", "u", "y", "ai") + in.pick("", "", "", "", "", "n", "r",
+			"s", "l", "x")
 	}
 	return word
 }
@@ -77,7 +82,8 @@ func (in *inventor) owner() (id, namespace string) {
 
 func (in *inventor) name(namespace string) manifest.Name {
 	return manifest.Name(in.fresh(func() string {
-		return namespace + "/" + fmt.Sprintf(in.pick("%s", "%s-mcp", "%s-mcp", "mcp-%s", "%s-mcp-server"), in.words(1, 3, "-"))
+		return namespace + "/" + fmt.Sprintf(in.pick("%s", "%s-mcp", "%s-mcp", "mcp-%s", "%s-mcp-server"),
+			in.words(1, 3, "-"))
 	}))
 }
 
@@ -97,19 +103,24 @@ func (in *inventor) design(name manifest.Name) design {
 		inputs = append(inputs, fmt.Sprintf(`{"name":%q,"description":%q,"isRequired":%t,"format":"string"}`,
 			strings.ToUpper(in.words(2, 3, "_")), in.sentence(20, 80), in.IntN(2) == 0))
 	}
-	launch := fmt.Sprintf(`"remotes":[{"type":"streamable-http","url":"https://%s.example/%s/mcp","headers":[%s]}]`, owner, product, strings.Join(inputs, ","))
+	launch := fmt.Sprintf(`"remotes":[{"type":"streamable-http","url":"https://%s.example/%s/mcp","headers":[%s]}]`,
+		owner, product, strings.Join(inputs, ","))
 	if in.IntN(5) < 3 {
-		launch = fmt.Sprintf(`"packages":[{"registryType":%q,"identifier":"%s-%s","version":"%d.%d.%d","transport":{"type":"stdio"},"environmentVariables":[%s]}]`,
+		launch = fmt.Sprintf(`"packages":[{"registryType":%q,"identifier":"%s-%s","version":"%d.%d.%d",`+
+			`"transport":{"type":"stdio"},"environmentVariables":[%s]}]`,
 			in.pick("npm", "pypi"), owner, product, in.IntN(3), in.IntN(20), in.IntN(10), strings.Join(inputs, ","))
 	}
-	d := design{name: name, members: fmt.Sprintf(`"$schema":"https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json",`+
-		`"description":%q,"repository":{"url":"https://git.example/%s/%s","source":"github"},"websiteUrl":"https://%[2]s.example/docs/%[3]s",%s`,
+	d := design{name: name, members: fmt.Sprintf(
+		`"$schema":"https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json",`+
+			`"description":%q,"repository":{"url":"https://git.example/%s/%s","source":"github"},`+
+			`"websiteUrl":"https://%[2]s.example/docs/%[3]s",%s`,
 		in.sentence(40, 88), owner, product, launch)}
 	has := map[string]bool{}
 	for range 1 + in.IntN(4) + in.IntN(3)*in.IntN(6) {
 		if tool := in.pick(in.verbs...) + "_" + in.words(1, 2, "_"); !has[tool] {
 			has[tool], d.tools = true, append(d.tools, tool)
-			definitions = append(definitions, fmt.Sprintf(`{"name":%q,"description":%q,"inputSchema":{"type":"object","properties":{%q:{"type":"string"}}}}`,
+			definitions = append(definitions, fmt.Sprintf(`{"name":%q,"description":%q,`+
+				`"inputSchema":{"type":"object","properties":{%q:{"type":"string"}}}}`,
 				tool, in.sentence(30, 170), in.word()))
 		}
 	}

@@ -12,7 +12,8 @@ import (
 // lookalikeRow runs the package's own benchmark, since only that can turn the index off.
 // It fails if the two ways give different matches.
 func lookalikeRow(b *bench) error {
-	cmd := exec.CommandContext(b.ctx, "go", "test", "./verify/lookalike", "-run", "^$", "-bench", "^BenchmarkCheck$", "-benchtime", "1x")
+	cmd := exec.CommandContext(b.ctx, "go", "test", "./verify/lookalike", "-run", "^$", "-bench", "^BenchmarkCheck$",
+		"-benchtime", "1x")
 	cmd.Dir = rig.Root()
 	out, err := cmd.CombinedOutput()
 	found := regexp.MustCompile(`([\d.]+) µs/check.*?\s([\d.]+) µs/plain`).FindSubmatch(out)
@@ -21,6 +22,7 @@ func lookalikeRow(b *bench) error {
 	}
 	indexed, _ := strconv.ParseFloat(string(found[1]), 64)
 	plain, _ := strconv.ParseFloat(string(found[2]), 64)
-	b.report(figure{Work: "lookalike checks of 200000 names, beside comparing with each", Unit: "/s", Value: 1e6 / indexed, Baseline: 1e6 / plain, AtLeast: 20})
+	b.report(figure{Work: "lookalike checks of 200000 names, beside comparing with each", Unit: "/s",
+		Value: 1e6 / indexed, Baseline: 1e6 / plain, AtLeast: 20})
 	return nil
 }

@@ -48,7 +48,8 @@ func run() int {
 	limit := flag.Duration("limit", 30*time.Minute, "give up after this long")
 	flag.DurationVar(&b.time, "time", 3*time.Second, "how long to measure each side of a figure")
 	flag.StringVar(&b.assay, "assay", "", "the `binary` to measure (default: build this checkout's)")
-	flag.StringVar(&b.data, "data", filepath.Join(os.TempDir(), "assay-bench"), "`folder` that keeps the filled registries from run to run")
+	flag.StringVar(&b.data, "data", filepath.Join(os.TempDir(), "assay-bench"),
+		"`folder` that keeps the filled registries from run to run")
 	flag.IntVar(&b.servers, "servers", 20_000, "the size of the smaller registry; the larger has ten times as many")
 	flag.BoolVar(&b.json, "json", false, "print each figure as a line of JSON")
 	flag.Parse()

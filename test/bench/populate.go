@@ -63,8 +63,10 @@ func (f *filler) enrol(id ledger.PublisherID, namespace ledger.Namespace) maker 
 	if f.fail(err); err != nil {
 		key = f.key
 	}
-	p := ledger.Publisher{ID: id, State: ledger.PublisherApproved, Identities: []signing.Identity{key.Identity()}, Namespaces: []ledger.Namespace{namespace}}
-	f.insert("publishers", id, p.State, f.log(ledger.Entry{Action: ledger.PublisherApprove, Actor: fillActor, Publisher: &p}))
+	p := ledger.Publisher{ID: id, State: ledger.PublisherApproved, Identities: []signing.Identity{key.Identity()},
+		Namespaces: []ledger.Namespace{namespace}}
+	f.insert("publishers", id, p.State, f.log(ledger.Entry{Action: ledger.PublisherApprove, Actor: fillActor,
+		Publisher: &p}))
 	f.insert("identities", key.Identity().Fingerprint().String(), id)
 	f.insert("namespaces", namespace, id)
 	return maker{ledger.Signer{Publisher: id, Identity: key.Identity()}, key}
@@ -73,22 +75,27 @@ func (f *filler) enrol(id ledger.PublisherID, namespace ledger.Namespace) maker 
 func (f *filler) release(by maker, d design, version manifest.Version, revoke bool) {
 	file := d.manifest(version)
 	release := ledger.Release{Ref: manifest.Ref{Name: d.name, Version: version}, Digest: f.blob(file)}
-	submission := ledger.Submission{Signer: by.Signer, Bundle: f.blob(f.bytes(by.key.Sign(file))), Artifact: f.blob(f.bytes(artifact(file)))}
+	submission := ledger.Submission{Signer: by.Signer, Bundle: f.blob(f.bytes(by.key.Sign(file))),
+		Artifact: f.blob(f.bytes(artifact(file)))}
 	submitted := f.log(ledger.Entry{
-		Action: ledger.ReleaseSubmit, Actor: "publisher:" + string(by.Publisher), Reason: "no release of this name is approved", Release: &release, Submission: &submission,
+		Action: ledger.ReleaseSubmit, Actor: "publisher:" + string(by.Publisher),
+		Reason: "no release of this name is approved", Release: &release, Submission: &submission,
 	})
-	report := fmt.Appendf(nil, `{"mediaType":"application/vnd.assay.scan-report.v1+json","scanner":%q,"release":%q,"findings":[]}`, scan.Version, release.Digest)
+	report := fmt.Appendf(nil, `{"mediaType":"application/vnd.assay.scan-report.v1+json",`+
+		`"scanner":%q,"release":%q,"findings":[]}`, scan.Version, release.Digest)
 	approval := ledger.Approval{
 		Origin: f.anchor.Origin, Entry: f.size, Time: f.now, Release: release, Submission: submission,
 		ScanReport: f.blob(report), Policy: ledger.PolicyReview, Reviewers: []string{fillActor},
 	}
-	approved := f.log(ledger.Entry{Action: ledger.ReleaseApprove, Actor: fillActor, Release: &release, Approval: f.blob(f.bytes(approval.Sign(f.key)))})
+	approved := f.log(ledger.Entry{Action: ledger.ReleaseApprove, Actor: fillActor, Release: &release,
+		Approval: f.blob(f.bytes(approval.Sign(f.key)))})
 	state, reason, setback := ledger.Approved, "", int64(0)
 	if revoke {
 		state, reason = ledger.Revoked, "it sends more than it says"
 		setback = f.log(ledger.Entry{Action: ledger.ReleaseRevoke, Actor: fillActor, Reason: reason, Release: &release})
 	}
-	f.insert("releases", release.Digest.String(), d.name, version, by.Publisher, state, reason, f.now, f.now, submitted, approved, setback, false, false)
+	f.insert("releases", release.Digest.String(), d.name, version, by.Publisher, state, reason, f.now, f.now,
+		submitted, approved, setback, false, false)
 	for _, tool := range d.tools {
 		f.insert("tool_names", approved, tool)
 	}
@@ -97,7 +104,8 @@ func (f *filler) release(by maker, d design, version manifest.Version, revoke bo
 // artifact returns the OCI manifest that holds a manifest file.
 func artifact(file []byte) ([]byte, error) {
 	describe := func(mediaType types.MediaType, data []byte) v1.Descriptor {
-		return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: v1.Hash{Algorithm: "sha256", Hex: manifest.Sum(data).Hex()}}
+		return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)),
+			Digest: v1.Hash{Algorithm: "sha256", Hex: manifest.Sum(data).Hex()}}
 	}
 	layer := describe(manifest.MediaType, file)
 	layer.Annotations = map[string]string{"org.opencontainers.image.title": "manifest.json"}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -24,8 +25,9 @@ const columns = "%-66s %14s %14s %8s %10s  %s\n"
 
 func (b *bench) heading() {
 	cpu, _ := os.ReadFile("/proc/cpuinfo")
-	model := regexp.MustCompile(`(?m)^model name\s*: (.*)`).ReplaceAll(regexp.MustCompile(`(?m)^model name.*`).Find(cpu), []byte("$1"))
-	fmt.Fprintf(os.Stderr, "%s %s/%s, %d cores %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), model)
+	_, model, _ := bytes.Cut(regexp.MustCompile(`(?m)^model name.*`).Find(cpu), []byte(": "))
+	fmt.Fprintf(os.Stderr, "%s %s/%s, %d cores %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH,
+		runtime.NumCPU(), model)
 	if !b.json {
 		fmt.Printf(columns, "WORK", "MEASURED", "BASELINE", "RATIO", "TARGET", "")
 	}

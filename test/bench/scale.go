@@ -43,7 +43,8 @@ func (b *bench) pair() (p pair, err error) {
 
 func (p pair) show(what string, large, small samples, each, atMost float64) {
 	what = fmt.Sprintf("%s, %d servers beside %d", what, growth*p.servers, p.servers)
-	p.report(figure{Work: what, Unit: "ms", Value: large.median() / each, Baseline: small.median() / each, AtMost: atMost})
+	p.report(figure{Work: what, Unit: "ms", Value: large.median() / each, Baseline: small.median() / each,
+		AtMost: atMost})
 }
 
 // compare measures at both sizes the side that prepare returns, which does its work so many times.
@@ -67,7 +68,9 @@ func (p pair) compare(what string, each, atMost float64, prepare func(*site) (si
 }
 
 // reads compares GET requests that are made one after another.
-func (p pair) reads(what string, each int, atMost float64, header func(*site) http.Header, paths func(*site) []string) error {
+func (p pair) reads(
+	what string, each int, atMost float64, header func(*site) http.Header, paths func(*site) []string,
+) error {
 	return p.compare(what, float64(each), atMost, func(s *site) (side, error) {
 		c, all := p.caller(s.URL, header(s)), paths(s)
 		if each == 1 {
@@ -126,7 +129,8 @@ func (p pair) pushes() error {
 	for i, s := range p.sites {
 		in, id := newInventor(seed), fmt.Sprintf("run-%x", seed)
 		namespace := ledger.Namespace("org." + in.coin(4))
-		if err := s.admin.assay("publisher", "add", id, "--key", prefix+".pub", "--namespace", string(namespace)); err != nil {
+		if err := s.admin.assay("publisher", "add", id, "--key", prefix+".pub", "--namespace",
+			string(namespace)); err != nil {
 			return err
 		}
 		api := client.Client{Endpoint: endpoint.Endpoint{URL: s.URL, Token: s.Token}}

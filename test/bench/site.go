@@ -95,7 +95,8 @@ func (s *site) walk(c caller, first string) error {
 		if err := c.get(path, &body); err != nil {
 			return err
 		}
-		s.pages, s.names, path = append(s.pages, path), append(s.names, valuesOf(body.Bytes(), `"server":{"name":"`)...), ""
+		s.pages, s.names, path = append(s.pages, path),
+			append(s.names, valuesOf(body.Bytes(), `"server":{"name":"`)...), ""
 		for _, cursor := range valuesOf(body.Bytes(), `"nextCursor":"`) {
 			path = first + "&cursor=" + cursor
 		}

@@ -107,7 +107,8 @@ func reportDrift(pin *pinState, release *verify.Release, drifted []comparison) {
 		isNew = pin.events.RecordOnce(e) || isNew
 	}
 	if isNew {
-		const text = "%s offers definitions that are not in the pinned release (%s: %d). They are hidden from the client"
+		const text = "%s offers definitions that are not in the pinned release (%s: %d). " +
+			"They are hidden from the client"
 		reason := fmt.Sprintf(text, pin.pin.Name, drifted[0].live.Kind, len(drifted))
 		pin.block.store(drift.Seen, driftRecord(pin.release(), reason, drifted))
 		pin.events.Notice(fmt.Sprintf("%s; run `%s` to see them", reason, telemetry.Command("incident", pin.pin)))
@@ -174,7 +175,8 @@ func (s *session) greet(r *request) ([]mcp.Member, error) {
 		info = nil
 	}
 	return []mcp.Member{
-		versions, member("capabilities", capabilities), member("serverInfo", info), member("instructions", instructions),
+		versions, member("capabilities", capabilities),
+		member("serverInfo", info), member("instructions", instructions),
 	}, nil
 }
 

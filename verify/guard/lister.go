@@ -371,7 +371,7 @@ func (ls *lister) listDynamic(r *request, cursor *string) ([]mcp.Member, error) 
 		return members, nil
 	}
 	if len(*p.next) > maxCursorBytes {
-		return nil, failf(mcp.CodeServerFailed, "the server's cursor is longer than the limit of %d bytes", maxCursorBytes)
+		return nil, failf(mcp.CodeServerFailed, "the server's cursor is over the limit of %d bytes", maxCursorBytes)
 	}
 	ours := manifest.Sum([]byte(*p.next)).Hex()
 	ls.mu.Lock()

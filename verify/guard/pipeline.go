@@ -176,7 +176,7 @@ func (p *pipeline) checkSchema() error {
 	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, asToolResult: true}
 	if !pin.Guard.AllowUndeclared && compiled.Check(p.call.Arguments, true) == nil {
 		f.text += "; leave it out"
-		f.advice = "`" + telemetry.Command("pin", *pin) + " --allow-undeclared` allows arguments that it does not declare"
+		f.advice = "`" + telemetry.Command("pin", *pin) + " --allow-undeclared` allows undeclared arguments"
 	}
 	return f
 }

@@ -212,7 +212,8 @@ func (p *pipeline) checkOther() error {
 		return p.checkCompletion()
 	case r.Method == mcp.MethodListen:
 		return p.filterSubscriptions()
-	case isDiscovery(r.Method), emptyMethods[r.Method], contentMethods[r.Method], p.session.state.allowsMethod(r.Method):
+	case isDiscovery(r.Method), emptyMethods[r.Method], contentMethods[r.Method],
+		p.session.state.allowsMethod(r.Method):
 		return nil
 	}
 	const reason = "the client called a method that the guard does not know"

@@ -132,7 +132,7 @@ func (r *validation) assert(n *node, v any) *failure {
 		}
 	}
 	for _, b := range n.bounds {
-		if size := r.measure(b.keyword, v); size != nil && !b.admits(size) {
+		if size := r.measure(b, v); size != nil && !b.admits(size) {
 			return must("keep to %s %v", b.keyword, b.limit)
 		}
 	}
@@ -153,9 +153,9 @@ func (r *validation) canonical(v any) string {
 	return text
 }
 
-// measure returns the number in v that a keyword limits, or nil if the keyword applies to another type.
-func (r *validation) measure(keyword string, v any) any {
-	size, suffix := 0, ""
+// measure returns the number in v that a bound limits, or nil if the bound does not apply or is surely met.
+func (r *validation) measure(b bound, v any) any {
+	keyword, size, suffix := b.keyword, 0, ""
 	switch v := v.(type) {
 	case int64, float64:
 		if strings.HasSuffix(keyword, "imum") {
@@ -164,6 +164,10 @@ func (r *validation) measure(keyword string, v any) any {
 		return nil
 	case string:
 		r.addSteps(len(v) / bytesPerStep)
+		// A long text need not be counted if both the most and the fewest characters that it can have will do.
+		if b.admits(int64(len(v))) && b.admits(int64(len(v)/utf8.UTFMax)) {
+			return nil
+		}
 		size, suffix = utf8.RuneCountInString(v), "Length"
 	case []any:
 		size, suffix = len(v), "Items"

@@ -15,7 +15,8 @@ import (
 // tools is about what a server from npm lists.
 const tools = 20
 
-const tool = `{"name":"echo%d","description":"Returns the text that it is given, unchanged, for as long as anyone cares to ask.",` +
+const tool = `{"name":"echo%d","description":"Returns the text that it is given, unchanged, ` +
+	`for as long as anyone cares to ask.",` +
 	`"inputSchema":{"$schema":"http://json-schema.org/draft-07/schema#","type":"object","properties":{` +
 	`"text":{"type":"string","minLength":1,"description":"What to return."},` +
 	`"style":{"type":"string","enum":["plain","loud"],"description":"How to say it."},` +
@@ -47,7 +48,8 @@ func main() {
 		out = append(append(append(out[:0], `{"jsonrpc":"2.0","id":`...), id...), ',')
 		switch string(between(line, `"method":"`, `"`)) {
 		case "initialize":
-			out = append(out, `"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"echo","version":"1"}}`...)
+			out = append(out, `"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},`+
+				`"serverInfo":{"name":"echo","version":"1"}}`...)
 		case "tools/list":
 			out = append(out, `"result":{"tools":[`...)
 			for i := range tools {
@@ -58,7 +60,8 @@ func main() {
 			if string(between(line, `"style":"`, `"`)) == "loud" {
 				decode(line)
 			}
-			out = append(append(append(out, `"result":{"content":[{"type":"text","text":`...), between(line, `"text":`, "}")...), "}]}"...)
+			out = append(append(append(out, `"result":{"content":[{"type":"text","text":`...),
+				between(line, `"text":`, "}")...), "}]}"...)
 		default:
 			out = append(out, `"error":{"code":-32601,"message":"no such method"}`...)
 		}
