@@ -26,7 +26,7 @@ func TestLoginServesAnUnsignedWrap(t *testing.T) {
 	}
 	logIn(t, u, 0, "--url", s.url)
 	u.Assay("config", "wrap", "--yes")
-	contains(t, u.Assay("doctor", "notes").Stdout, "starts, and says what is signed")
+	contains(t, u.Assay("doctor", "notes").Stdout, "starts, and its definitions match the pin")
 	u.Assay("config", "unwrap", "--yes")
 	if u.Read(".mcp.json") != remoteEntry(s.url) {
 		t.Errorf("unwrap gave back %s", u.Read(".mcp.json"))
@@ -56,5 +56,5 @@ func TestLoginServesACuratorAndThenTheFleet(t *testing.T) {
 	contains(t, u.Exits(3, "assay", "doctor", "notes").Stdout, "assay login")
 	r.Stop()
 	logIn(t, u, 0, "org.other/notes")
-	contains(t, u.Assay("doctor", "notes").Stdout, "starts, and says what is signed")
+	contains(t, u.Assay("doctor", "notes").Stdout, "starts, and its definitions match the pin")
 }

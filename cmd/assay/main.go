@@ -1,4 +1,6 @@
 // Assay is a signed manifest registry for MCP servers, and its client.
+//
+// This package only starts the commands, which are in cmd/internal.
 package main
 
 import (
@@ -21,26 +23,28 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/setup"
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+// version is set by the linker when a release is built.
+var version string
 
-func run(args []string) (status int) {
-	// A server that a command starts has its own process group, and is ended through this context.
+func main() { os.Exit(run()) }
+
+func run() (status int) {
+	// A server that a command starts has its own process group, so it is stopped through this context.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	defer cli.FlushStderr()
-	a := &cli.App{Out: &cli.Output{}, Build: cli.ThisBuild(version)}
 	defer func() {
 		if cause := recover(); cause != nil {
-			status = cli.Report(cli.Exit(cli.Undecided, fmt.Errorf("internal error, so nothing has been checked: %v", cause)))
+			err := fmt.Errorf("internal error, so nothing has been checked: %v", cause)
+			status = cli.Report(cli.Exit(cli.Undecided, err))
 		}
 	}()
-	root := newRoot(a)
-	root.SetArgs(args)
-	err := root.ExecuteContext(ctx)
+	a := &cli.App{Out: &cli.Output{}, Build: cli.ThisBuild(version)}
+	err := newRoot(a).ExecuteContext(ctx)
 	if err == nil {
 		err = a.Out.Err
 	}
-	// A check that has failed stays failed, whatever came after it.
+	// An interrupt does not hide a check that has already failed.
 	if err != nil && ctx.Err() != nil && cli.StatusOf(err) != cli.Failed {
 		err = cli.ErrInterrupted
 	}
@@ -48,46 +52,42 @@ func run(args []string) (status int) {
 }
 
 func newRoot(a *cli.App) *cobra.Command {
-	root := cli.Group("assay", "A signed manifest registry for MCP servers")
-	root.Long = `Assay binds what an MCP server says to a model to what its publisher signed,
-your organisation approved and you pinned. "assay demo" shows the whole way.
+	root := cli.Group("assay", `Assay is a signed manifest registry for MCP servers
 
-Exit status: 0 passed or accepted, 1 a check failed or the registry refused,
-2 wrong usage or unreadable input, 3 could not check.`
+It checks that what a server shows to a model is what the publisher signed,
+your organisation approved and you pinned. Run "assay demo" to see how.
+
+Exit status:
+  0  The check passed, or the request was accepted.
+  1  A check failed, or the registry refused the request.
+  2  The command was used wrongly, or its input could not be read.
+  3  The check could not be completed.`)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = a.Build.Version
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return cli.UsageError(cmd, "%v", err) })
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return a.Configure(cmd) }
 	a.GlobalFlags(root.PersistentFlags())
-	a.SettingNames = func() []string { return cli.SettingNames(root) }
-	for _, section := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Try it:", []*cobra.Command{serve.DemoCommand(a)}},
-		{"Use servers:", slices.Concat(client.Commands(a), proxy.Commands(a), []*cobra.Command{doctor.Command(a)})},
-		{"Set up editors:", setup.Commands(a)},
-		{"Publish:", publisher.Commands(a)},
-		{"Curate:", publisher.CuratorCommands(a)},
-		{"Run a registry:", slices.Concat(serve.Commands(a), admin.Commands(a))},
-	} {
-		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
-		for _, cmd := range section.commands {
-			cmd.GroupID = section.title
-			root.AddCommand(cmd)
-		}
-	}
-	root.AddCommand(versionCommand(a))
-	client.CompletePins(a, root.Commands())
+	a.Root = root
+
+	addSection(root, "Try it:", serve.DemoCommand(a))
+	addSection(root, "Use servers:", append(slices.Concat(client.Commands(a), proxy.Commands(a)), doctor.Command(a))...)
+	addSection(root, "Set up editors:", setup.Commands(a)...)
+	addSection(root, "Publish:", publisher.Commands(a)...)
+	addSection(root, "Curate:", publisher.CuratorCommands(a)...)
+	addSection(root, "Run a registry:", slices.Concat(serve.Commands(a), admin.Commands(a))...)
+
+	versionCommand := cli.Command("version", cli.Args(0, 0), "Print the version of Assay")
+	versionCommand.RunE = func(*cobra.Command, []string) error { return cli.PrintLine(a.Out, a.Build, "%s", a.Build) }
+	root.AddCommand(versionCommand)
+	a.CompletePinNames(root.Commands())
 	return root
 }
 
-// version is set when a release is linked.
-var version string
-
-func versionCommand(a *cli.App) *cobra.Command {
-	return &cobra.Command{Use: "version", Short: "Print this program's version", Args: cli.Args(0, 0), RunE: func(*cobra.Command, []string) error {
-		b := a.Build
-		return cli.Print(a.Out, b, func() { a.Out.Line("%s", b) })
-	}}
+// addSection adds commands that the help lists under one title.
+func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
 }

@@ -79,7 +79,7 @@ func person(s scene) {
 	for _, other := range []string{"mallory@acme.example", "grace@acme.example.evil.example", "xgrace@acme.example"} {
 		s.as(other).says(1, publish, "unknown publisher: subject "+other)
 	}
-	grace.says(0, publish, "for good", "pending")
+	grace.says(0, publish, "permanently", "pending")
 	s.says(0, "review approve "+name+"@1.0.0")
 	s.says(0, "pin "+name+" --yes", "grace@acme.example")
 	before := s.calls.Load()

@@ -73,7 +73,7 @@ func login(s scene) {
 	var shown string
 	for screen.Scan() {
 		if _, address, ok := strings.Cut(screen.Text(), "log in at "); ok {
-			if !strings.Contains(shown, "for good") {
+			if !strings.Contains(shown, "permanently") {
 				s.T.Error("the login comes before the word about the logs")
 			}
 			if visit(strings.Replace(address, "state=", "state=forged", 1)) != http.StatusBadRequest || visit(address) != http.StatusOK {

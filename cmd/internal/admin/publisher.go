@@ -10,138 +10,219 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/cmd/internal/signer"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
+const (
+	namespaceHelp  = "`namespace` to publish in, such as com.acme; may be repeated"
+	maintainerHelp = "`person` who maintains the publisher, and so cannot approve it or its releases; may be repeated"
+	curatorHelp    = "let it publish other people's servers, in namespaces that no publisher holds"
+)
+
 func publisherCommand(a *cli.App) *cobra.Command {
-	return cli.Group("publisher", "Enrol, change and block publishers",
-		publisherRequestCommand(a), publisherAddCommand(a), publisherApproveCommand(a), publisherSetCommand(a), publisherRetireCommand(a), publisherBlockCommand(a), publisherListCommand(a))
+	type publisherList struct {
+		Publishers []model.PublisherInfo `json:"publishers"`
+	}
+	approve := cli.Command("approve ID", cli.Args(1, 1), "Approve a publisher's request, or lift a block")
+	approve.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		return send(a, cmd, client.Client.ApprovePublisher, id, showPublisherChange)
+	})
+	list := cli.Command("list", cli.Args(0, 0), "List the publishers")
+	list.RunE = withClient(a, func(ctx context.Context, c client.Client) error {
+		all, err := c.Publishers(ctx)
+		if err != nil {
+			return err
+		}
+		return cli.Print(a.Out, publisherList{all}, func() { showPublishers(a.Out, all...) })
+	})
+	return cli.Group("publisher", "Enrol, change and block publishers", approve, list,
+		requestCommand(a), addCommand(a), setCommand(a), retireCommand(a), blockCommand(a))
 }
 
-// commandWithPublisherID returns a command whose one argument is a publisher's id.
-func commandWithPublisherID(use, short string, run func(*cobra.Command, ledger.PublisherID) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cli.Args(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
+// withPublisherID returns the RunE of a command whose only argument is a publisher's id.
+func withPublisherID(run func(*cobra.Command, ledger.PublisherID) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
 		id, err := ledger.ParsePublisherID(args[0])
 		if err != nil {
 			return err
 		}
 		return run(cmd, id)
-	}}
-}
-
-func parseNamespaces(texts []string) ([]ledger.Namespace, error) {
-	namespaces := make([]ledger.Namespace, len(texts))
-	for i, text := range texts {
-		if err := namespaces[i].UnmarshalText([]byte(text)); err != nil {
-			return nil, err
-		}
 	}
-	return namespaces, nil
 }
 
-const (
-	namespaceHelp  = "a `namespace` to publish in, such as com.acme; may be repeated"
-	maintainerHelp = "a `person` who may approve neither this publisher nor its releases; may be repeated"
-	curatorHelp    = "let it publish third parties' servers, in namespaces that nobody holds"
-)
-
-func publisherRequestCommand(a *cli.App) *cobra.Command {
+func requestCommand(a *cli.App) *cobra.Command {
 	var texts []string
-	var k signer.KeylessFlags
-	cmd := commandWithPublisherID("request ID (--key KEY | --keyless) --namespace NS", "Ask to be enrolled, as the publisher", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		if a.KeyFile == "" && !k.On || k.On && cmd.Flags().Changed("key") || len(texts) == 0 {
+	var flags signer.Flags
+	cmd := cli.Command("request ID (--key KEY | --keyless) --namespace NS", cli.Args(1, 1), "Ask to become a publisher")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		keyless := flags.Keyless.On
+		if flags.Key.File == "" && !keyless || keyless && cmd.Flags().Changed("key") || len(texts) == 0 {
 			return cli.UsageError(cmd, "--key and --namespace are required, or --keyless in place of --key")
 		}
-		namespaces, err := parseNamespaces(texts)
+		namespaces, err := cli.ParseEach(texts, cli.ParseText[ledger.Namespace])
 		if err != nil {
 			return err
 		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (none model.PublisherInfo, err error) {
-			anchor, err := c.Anchor(ctx)
-			if err != nil {
-				return none, err
-			}
-			s, err := signer.New(ctx, a, k)
-			if err != nil {
-				return none, err
-			}
-			signed, err := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}.SignAs(s.Identity, s.Sign)
-			if err != nil {
-				return none, err
-			}
-			return c.RequestPublisher(ctx, signed)
-		}, func(p model.PublisherInfo) {
-			if showPublishers(a.Out, p); p.State == ledger.PublisherUnreviewed {
-				cli.Notice("Tell an admin the key's fingerprint, or the identity, by another way; they run \"assay publisher approve %s\".", p.ID)
+		c, err := a.Client()
+		if err != nil {
+			return err
+		}
+		anchor, err := c.Anchor(cmd.Context())
+		if err != nil {
+			return err
+		}
+		s, err := flags.Signer(cmd.Context(), a)
+		if err != nil {
+			return err
+		}
+		request := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}
+		signed, err := request.SignAs(s.Identity, s.Sign)
+		if err != nil {
+			return err
+		}
+		return send(a, cmd, client.Client.RequestPublisher, signed, func(out *cli.Output, p model.PublisherInfo) {
+			showPublishers(out, p)
+			if p.State == ledger.PublisherUnreviewed {
+				cli.Notice("Send an admin the key's fingerprint, or the identity, through another channel. "+
+					`They then run "assay publisher approve %s".`, p.ID)
 			}
 		})
 	})
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
-	signer.SigningFlags(a, cmd.Flags())
-	k.Define(cmd.Flags())
+	flags.Define(cmd.Flags())
 	return cmd
 }
 
-func publisherAddCommand(a *cli.App) *cobra.Command {
+func addCommand(a *cli.App) *cobra.Command {
 	var g model.Grant
 	var who signer.IdentityFlags
 	var texts []string
-	cmd := commandWithPublisherID("add ID (--key PUB | --issuer URL (--subject S | --repository URL --workflow PATH)) (--namespace NS | --curator)", "Enrol a publisher at once, or give one another identity or namespace", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
-		if g.Publisher = id; !who.Given() {
+	cmd := cli.Command("add ID (--key PUB | --issuer URL (--subject S | --repository URL --workflow PATH)) "+
+		"(--namespace NS | --curator)",
+		cli.Args(1, 1), "Enrol a publisher without a request, or give one another identity or namespace")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if !who.Given() {
 			return cli.UsageError(cmd, "--key or --issuer is required")
 		}
-		if g.Namespaces, err = parseNamespaces(texts); err != nil {
+		g.Publisher = id
+		if g.Namespaces, err = cli.ParseEach(texts, cli.ParseText[ledger.Namespace]); err != nil {
 			return err
 		}
 		if g.Identity, err = who.Identity(cmd); err != nil {
 			return err
 		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
-			return c.AddPublisher(ctx, g)
-		}, amendmentPrinter(a.Out, false))
+		return send(a, cmd, client.Client.AddPublisher, g, showPublisherChange)
 	})
-	who.Define(cmd.Flags(), "the publisher's public key `file`")
+	who.Define(cmd.Flags(), "public key `file` of the publisher")
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	cmd.Flags().StringSliceVar(&g.Maintainers, "maintainer", nil, maintainerHelp)
 	cmd.Flags().BoolVar(&g.Curator, "curator", false, curatorHelp)
 	return cmd
 }
 
-func publisherApproveCommand(a *cli.App) *cobra.Command {
-	return commandWithPublisherID("approve ID", "Approve a request, or lift a block", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
-			return c.ApprovePublisher(ctx, id)
-		}, amendmentPrinter(a.Out, false))
+func setCommand(a *cli.App) *cobra.Command {
+	var texts, maintainers []string
+	var curator, packageUpdates bool
+	cmd := cli.Command("set ID", cli.Args(1, 1), "Replace a publisher's namespaces, maintainers or rights")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		namespaces, err := cli.ParseEach(texts, cli.ParseText[ledger.Namespace])
+		if err != nil {
+			return err
+		}
+		s := model.Settings{
+			Publisher:      id,
+			Namespaces:     cli.IfChanged(cmd, "namespace", &namespaces),
+			Maintainers:    cli.IfChanged(cmd, "maintainer", &maintainers),
+			Curator:        cli.IfChanged(cmd, "curator", &curator),
+			PackageUpdates: cli.IfChanged(cmd, "package-updates", &packageUpdates),
+		}
+		if s == (model.Settings{Publisher: id}) {
+			return cli.UsageError(cmd, "give --namespace, --maintainer, --curator or --package-updates")
+		}
+		return send(a, cmd, client.Client.SetPublisher, s, func(out *cli.Output, m model.PublisherChange) {
+			showAllowlistChange(out, model.AllowlistChange{Changes: formatEach(string(id)+" %s", m.Changes)}, false)
+		})
 	})
+	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
+	cmd.Flags().StringSliceVar(&maintainers, "maintainer", nil, maintainerHelp)
+	cmd.Flags().BoolVar(&curator, "curator", false, curatorHelp)
+	cmd.Flags().BoolVar(&packageUpdates, "package-updates", false, "accept new package versions without a review")
+	return cmd
 }
 
-func publisherListCommand(a *cli.App) *cobra.Command {
-	type publishers struct {
-		Publishers []model.PublisherInfo `json:"publishers"`
-	}
-	return &cobra.Command{Use: "list", Short: "List the publishers", Args: cli.Args(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (all publishers, err error) {
-			all.Publishers, err = c.Publishers(ctx)
-			return all, err
-		}, func(all publishers) { showPublishers(a.Out, all.Publishers...) })
-	}}
+func retireCommand(a *cli.App) *cobra.Command {
+	var r model.Retirement
+	var who signer.IdentityFlags
+	cmd := cli.Command("retire ID (--key PUB | --issuer URL …) [--leaked --reason TEXT]", cli.Args(1, 1),
+		"Retire a key or a keyless identity, or mark it as leaked")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
+		if !who.Given() || r.Leaked && strings.TrimSpace(r.Reason) == "" {
+			return cli.UsageError(cmd, "--key or --issuer is required, and with --leaked so is --reason")
+		}
+		r.Publisher = id
+		if r.Key, err = who.Fingerprint(cmd); err != nil {
+			return err
+		}
+		return send(a, cmd, client.Client.RetireKey, r, changePrinter(r.DryRun))
+	})
+	who.Define(cmd.Flags(), "public key `file`, or the key's fingerprint")
+	cmd.Flags().BoolVar(&r.Leaked, "leaked", false, "also quarantine everything that it has signed; this is final")
+	cmd.Flags().BoolVar(&r.DryRun, "dry-run", false, dryRunHelp)
+	cmd.Flags().StringVar(&r.Reason, "reason", "", reasonHelp)
+	return cmd
 }
 
-func showAmendment(out *cli.Output, m model.PublisherChange) {
-	if showPublishers(out, m.PublisherInfo); m.State == ledger.PublisherBlocked || len(m.Quarantined) > 0 {
-		out.Line("quarantined %s", cli.Plural(len(m.Quarantined), "release"))
-		showStates(out, m.Quarantined...)
-	}
+func blockCommand(a *cli.App) *cobra.Command {
+	var block model.Block
+	cmd := cli.Command("block ID --reason TEXT", cli.Args(1, 1), "Block a publisher and quarantine its releases")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		block.Publisher = id
+		return send(a, cmd, client.Client.BlockPublisher, block, changePrinter(block.DryRun))
+	})
+	requireReason(cmd, &block.Reason)
+	cmd.Flags().BoolVar(&block.DryRun, "dry-run", false, dryRunHelp)
+	return cmd
 }
 
-func amendmentPrinter(out *cli.Output, dryRun bool) func(model.PublisherChange) {
+// changePrinter returns the function that prints a change, or in a dry run what would change.
+func changePrinter(dryRun bool) func(*cli.Output, model.PublisherChange) {
 	if !dryRun {
-		return func(m model.PublisherChange) { showAmendment(out, m) }
+		return showPublisherChange
 	}
-	return func(m model.PublisherChange) {
-		showOutcome(out, model.AllowlistChange{Changes: formatEach(string(m.ID)+" %s", m.Changes), Quarantined: m.Quarantined}, true)
+	return func(out *cli.Output, m model.PublisherChange) {
+		changes := formatEach(string(m.ID)+" %s", m.Changes)
+		showAllowlistChange(out, model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined}, true)
+	}
+}
+
+func showPublisherChange(out *cli.Output, m model.PublisherChange) {
+	showPublishers(out, m.PublisherInfo)
+	if m.State == ledger.PublisherBlocked || len(m.Quarantined) > 0 {
+		out.Line("quarantined %s", cli.Plural(len(m.Quarantined), "release"))
+	}
+	for _, r := range m.Quarantined {
+		out.Line("%s is %s", r.Ref, r.State)
+	}
+}
+
+func showPublishers(out *cli.Output, publishers ...model.PublisherInfo) {
+	rows := [][]string{{"PUBLISHER", "STATE", "NAMESPACES", "IDENTITIES", "MAINTAINERS"}}
+	join := func(lists ...[]string) string { return strings.Join(slices.Concat(lists...), ", ") }
+	for _, p := range publishers {
+		namespaces := formatEach("%s", p.Namespaces)
+		if p.Curator {
+			namespaces = append(namespaces, "(curator)")
+		}
+		identities := join(
+			formatEach("%s", p.Identities), formatEach("%s (retired)", p.Retired), formatEach("%s (leaked)", p.Leaked))
+		rows = append(rows, []string{string(p.ID), string(p.State), join(namespaces), identities, join(p.Maintainers)})
+	}
+	out.Table(rows...)
+	for _, p := range publishers {
+		show.Matches(out, "the publisher "+string(p.ID), p.Matches)
 	}
 }
 
@@ -150,89 +231,4 @@ func formatEach[T any](format string, items []T) (texts []string) {
 		texts = append(texts, fmt.Sprintf(format, item))
 	}
 	return texts
-}
-
-func showPublishers(out *cli.Output, publishers ...model.PublisherInfo) {
-	rows := [][]string{{"PUBLISHER", "STATE", "NAMESPACES", "IDENTITIES", "MAINTAINERS"}}
-	for _, p := range publishers {
-		namespaces := formatEach("%s", p.Namespaces)
-		if p.Curator {
-			namespaces = append(namespaces, "(curator)")
-		}
-		identities := slices.Concat(formatEach("%s", p.Identities), formatEach("%s (retired)", p.Retired), formatEach("%s (leaked)", p.Leaked))
-		rows = append(rows, []string{string(p.ID), string(p.State), strings.Join(namespaces, ", "), strings.Join(identities, ", "), strings.Join(p.Maintainers, ", ")})
-	}
-	out.Table(rows...)
-	for _, p := range publishers {
-		out.Matches("the publisher "+string(p.ID), p.Matches)
-	}
-}
-
-func publisherSetCommand(a *cli.App) *cobra.Command {
-	var texts, maintainers []string
-	var curator, packageUpdates bool
-	cmd := commandWithPublisherID("set ID", "Replace a publisher's namespaces, maintainers or rights", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		namespaces, err := parseNamespaces(texts)
-		if err != nil {
-			return err
-		}
-		s := model.Settings{
-			Publisher: id, Namespaces: ifChanged(cmd, "namespace", &namespaces), Maintainers: ifChanged(cmd, "maintainer", &maintainers),
-			Curator: ifChanged(cmd, "curator", &curator), PackageUpdates: ifChanged(cmd, "package-updates", &packageUpdates),
-		}
-		if s == (model.Settings{Publisher: id}) {
-			return cli.UsageError(cmd, "give --namespace, --maintainer, --curator or --package-updates")
-		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
-			return c.SetPublisher(ctx, s)
-		}, func(m model.PublisherChange) {
-			showOutcome(a.Out, model.AllowlistChange{Changes: formatEach(string(id)+" %s", m.Changes)}, false)
-		})
-	})
-	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
-	cmd.Flags().StringSliceVar(&maintainers, "maintainer", nil, maintainerHelp)
-	cmd.Flags().BoolVar(&curator, "curator", false, curatorHelp)
-	cmd.Flags().BoolVar(&packageUpdates, "package-updates", false, "let a new version of its packages pass without a review")
-	return cmd
-}
-
-func ifChanged[T any](cmd *cobra.Command, flag string, value *T) *T {
-	if cmd.Flags().Changed(flag) {
-		return value
-	}
-	return nil
-}
-
-func publisherRetireCommand(a *cli.App) *cobra.Command {
-	var end model.Retirement
-	var who signer.IdentityFlags
-	cmd := commandWithPublisherID("retire ID (--key PUB | --issuer URL …) [--leaked --reason TEXT]", "Retire a key or a keyless identity, or mark it as leaked", func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
-		if end.Publisher = id; !who.Given() || end.Leaked && strings.TrimSpace(end.Reason) == "" {
-			return cli.UsageError(cmd, "--key or --issuer is required, and with --leaked so is --reason")
-		}
-		if end.Key, err = who.Fingerprint(cmd); err != nil {
-			return err
-		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
-			return c.RetireKey(ctx, end)
-		}, amendmentPrinter(a.Out, end.DryRun))
-	})
-	who.Define(cmd.Flags(), "the public key's `file`, or its fingerprint")
-	cmd.Flags().BoolVar(&end.Leaked, "leaked", false, "also quarantine all that it has signed; this is final")
-	dryRunFlag(cmd, &end.DryRun)
-	cmd.Flags().StringVar(&end.Reason, "reason", "", "why; this `text` goes into the ledger")
-	return cmd
-}
-
-func publisherBlockCommand(a *cli.App) *cobra.Command {
-	var block model.Block
-	cmd := commandWithPublisherID("block ID --reason TEXT", "Block a publisher, and quarantine its releases", func(cmd *cobra.Command, id ledger.PublisherID) error {
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.PublisherChange, error) {
-			block.Publisher = id
-			return c.BlockPublisher(ctx, block)
-		}, amendmentPrinter(a.Out, block.DryRun))
-	})
-	reasonFlag(cmd, &block.Reason)
-	dryRunFlag(cmd, &block.DryRun)
-	return cmd
 }

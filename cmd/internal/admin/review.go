@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,15 +22,23 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
-type releases struct {
-	Releases []model.Release `json:"releases"`
-}
+const waiveHelp = "accept the flagged findings and lookalikes, for this `reason`"
 
 func reviewCommand(a *cli.App) *cobra.Command {
-	return cli.Group("review", "Read and decide on releases", reviewListCommand(a), reviewShowCommand(a), reviewApproveCommand(a), reviewResignedCommand(a),
-		rulingCommand(a, ledger.ReleaseReject, "reject NAME@VERSION", "Reject a pending release, for good"))
+	inspect := cli.Command("show NAME@VERSION", cli.Args(1, 1), "Show a release's findings and changes")
+	inspect.RunE = func(cmd *cobra.Command, args []string) error {
+		ref, err := parseRelease(cmd, args[0])
+		if err != nil {
+			return err
+		}
+		return send(a, cmd, client.Client.Review, ref, showReview)
+	}
+	reject := decisionCommand(a, ledger.ReleaseReject, "reject NAME@VERSION", "Reject a pending release permanently")
+	return cli.Group("review", "Read releases, and approve or reject them",
+		queueCommand(a), inspect, approveCommand(a), resignedCommand(a), reject)
 }
 
+// parseRelease parses NAME@VERSION, and requires the version.
 func parseRelease(cmd *cobra.Command, arg string) (manifest.Ref, error) {
 	ref, err := manifest.ParseRef(arg)
 	if err == nil && ref.Version == "" {
@@ -38,60 +47,57 @@ func parseRelease(cmd *cobra.Command, arg string) (manifest.Ref, error) {
 	return ref, err
 }
 
-func reviewListCommand(a *cli.App) *cobra.Command {
+func queueCommand(a *cli.App) *cobra.Command {
 	var name manifest.Name
 	var all bool
-	cmd := &cobra.Command{Use: "list", Short: "List the releases that wait for review", Args: cli.Args(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (list releases, err error) {
-			if all {
-				list.Releases, err = c.Releases(ctx, name, "")
-			} else {
-				list.Releases, err = c.Queue(ctx, name)
-			}
-			return list, err
-		}, func(list releases) {
-			if len(list.Releases) == 0 && !all {
-				a.Out.Line("no release waits for review")
-				return
-			}
-			rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
-			for _, r := range list.Releases {
-				rows = append(rows, []string{r.Ref.String(), show.PublisherName(r.Publisher, r.Curated), string(r.State), cli.FormatTime(r.SubmittedAt), r.Reason})
-			}
-			a.Out.Table(rows...)
-		})
-	}}
-	cmd.Flags().Var(cli.TextFlag("name", &name), "name", "only this server's")
-	cmd.Flags().BoolVar(&all, "all", false, "also those that have been decided")
-	return cmd
-}
-
-func reviewShowCommand(a *cli.App) *cobra.Command {
-	return &cobra.Command{Use: "show NAME@VERSION", Short: "Show a release's findings and changes", Args: cli.Args(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
-		ref, err := parseRelease(cmd, args[0])
+	var list struct {
+		Releases []model.Release `json:"releases"`
+	}
+	cmd := cli.Command("list", cli.Args(0, 0), "List the releases that are waiting for review")
+	cmd.RunE = withClient(a, func(ctx context.Context, c client.Client) (err error) {
+		if all {
+			list.Releases, err = c.Releases(ctx, name, "")
+		} else {
+			list.Releases, err = c.Queue(ctx, name)
+		}
 		if err != nil {
 			return err
 		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.Review, error) { return c.Review(ctx, ref) }, func(r model.Review) { showReview(a.Out, r) })
-	}}
+		if len(list.Releases) == 0 && !all {
+			return cli.PrintLine(a.Out, list, "no release waits for review")
+		}
+		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
+		for _, r := range list.Releases {
+			by := show.PublisherName(r.Publisher, r.Curated)
+			rows = append(rows, []string{r.Ref.String(), by, string(r.State), cli.FormatTime(r.SubmittedAt), r.Reason})
+		}
+		return cli.Print(a.Out, list, func() { a.Out.Table(rows...) })
+	})
+	cmd.Flags().Var(cli.TextFlag("name", &name), "name", "list only the releases of this server")
+	cmd.Flags().BoolVar(&all, "all", false, "also list the releases that have been decided")
+	return cmd
 }
 
 func showReview(out *cli.Output, r model.Review) {
 	out.Line("%s is %s", r.Ref, r.State)
-	rows := [][]string{{"  digest", r.Digest.String()}, {"  publisher", show.PublisherName(r.Publisher, r.Curated) + ", " + r.Identity.String()}, {"  submitted", cli.FormatTime(r.SubmittedAt)}}
+	var rows show.Fields
+	rows.Add("digest", "%s", r.Digest)
+	rows.Add("publisher", "%s, %s", show.PublisherName(r.Publisher, r.Curated), r.Identity)
+	rows.Add("submitted", "%s", cli.FormatTime(r.SubmittedAt))
 	if r.Reason != "" {
-		rows = append(rows, []string{"  why", r.Reason})
+		rows.Add("why", "%s", r.Reason)
 	}
 	if r.Required > 1 || len(r.Approvers) > 0 {
-		rows = append(rows, []string{"  approvers", approvers(r.Tally)})
+		rows.Add("approvers", "%s", approvers(r.Tally))
 	}
 	out.Table(rows...)
-	if out.Line(""); r.Previous != nil {
+	out.Line("")
+	if r.Previous != nil {
 		out.Line("Changes from %s:", r.Previous.Ref)
 	} else {
-		out.Line("No other release is approved, so this is all of it:")
+		out.Line("No other release is approved, so all definitions are shown:")
 	}
-	out.Changes(r.Changes)
+	show.Changes(out, "", r.Changes...)
 	out.Line("")
 	out.Line("The scanner has %s.", cli.Plural(len(r.Findings), "finding"))
 	for _, f := range r.Findings {
@@ -101,134 +107,141 @@ func showReview(out *cli.Output, r model.Review) {
 		} else if r.Previous != nil && slices.Contains(r.NewFindings, f) {
 			prefix = "(new) "
 		}
-		out.Finding(prefix, f)
+		show.Findings(out, prefix, f)
 	}
-	out.Matches("the name", r.Matches)
+	show.Matches(out, "the name", r.Matches)
 	for _, t := range r.Tools {
 		out.Line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
 	}
 }
 
+// approvers lists who has approved. While more approvals are needed, it also says how many.
 func approvers(t model.Tally) string {
+	names := strings.Join(t.Approvers, ", ")
 	if t.State != ledger.Pending && !t.Flagged {
-		return strings.Join(t.Approvers, ", ")
+		return names
 	}
-	return strings.TrimSuffix(fmt.Sprintf("%d of %d: %s", len(t.Approvers), t.Required, strings.Join(t.Approvers, ", ")), ": ")
+	return strings.TrimSuffix(fmt.Sprintf("%d of %d: %s", len(t.Approvers), t.Required, names), ": ")
 }
 
-func reviewApproveCommand(a *cli.App) *cobra.Command {
-	var verdict model.ApprovalRequest
+func approveCommand(a *cli.App) *cobra.Command {
+	var request model.ApprovalRequest
 	var digest manifest.Digest
-	cmd := &cobra.Command{Use: "approve NAME@VERSION", Short: "Approve a release, and have it countersigned", Args: cli.Args(1, 1), RunE: func(cmd *cobra.Command, args []string) (err error) {
-		if verdict.Ref, err = parseRelease(cmd, args[0]); err != nil {
+	cmd := cli.Command("approve NAME@VERSION", cli.Args(1, 1), "Approve a release, and have it countersigned")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if request.Ref, err = parseRelease(cmd, args[0]); err != nil {
 			return err
 		}
-		if cmd.Flags().Changed("digest") {
-			verdict.Digest = &digest
-		}
-		return callRegistry(a, cmd, func(ctx context.Context, c client.Client) (model.Tally, error) {
-			return c.Approve(ctx, verdict)
-		}, func(t model.Tally) {
-			if showStates(a.Out, t.Release); t.State == ledger.Pending || t.Flagged {
-				a.Out.Line("approved by %s", approvers(t))
+		request.Digest = cli.IfChanged(cmd, "digest", &digest)
+		return send(a, cmd, client.Client.Approve, request, func(out *cli.Output, t model.Tally) {
+			out.Line("%s is %s", t.Ref, t.State)
+			if t.State == ledger.Pending || t.Flagged {
+				out.Line("approved by %s", approvers(t))
 			}
 		})
-	}}
+	}
 	cmd.Flags().Var(cli.TextFlag("digest", &digest), "digest", "approve only if the release has this digest")
-	cmd.Flags().StringVar(&verdict.Waive, "waive", "", "accept the flagged findings and lookalikes, for this `reason`")
+	cmd.Flags().StringVar(&request.Waive, "waive", "", waiveHelp)
 	return cmd
 }
 
 func rescanCommand(a *cli.App) *cobra.Command {
-	return &cobra.Command{
-		Use:   "rescan",
-		Short: "Scan the approved catalog again, and queue what is flagged",
-		Long:  "It withdraws nothing. The exit status is 1 if a release has flagged findings that nobody has waived.",
-		Args:  cli.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var found model.Rescan
-			err := callRegistry(a, cmd, func(ctx context.Context, c client.Client) (_ model.Rescan, err error) {
-				found, err = c.Rescan(ctx)
-				return found, err
-			}, func(model.Rescan) {
-				for _, r := range found.Flagged {
-					a.Out.Line("%s: %s", r.Ref, r.Reason)
-				}
-				for _, failure := range found.Failed {
-					a.Out.Line("not scanned: %s", failure)
-				}
-				a.Out.Line("scanned %s; %d queued for review, and none withdrawn", cli.Plural(found.Scanned, "release"), len(found.Flagged))
-			})
-			if err == nil && len(found.Flagged) == 0 && len(found.Failed) > 0 {
-				return cli.ExitWith(cli.Undecided)
+	cmd := cli.Command("rescan", cli.Args(0, 0), `Scan approved releases again, and queue flagged ones for review
+
+It withdraws nothing. The exit status is 1 if a release has flagged findings that
+nobody has waived.`)
+	cmd.RunE = withClient(a, func(ctx context.Context, c client.Client) error {
+		found, err := c.Rescan(ctx)
+		if err != nil {
+			return err
+		}
+		err = cli.Print(a.Out, found, func() {
+			for _, r := range found.Flagged {
+				a.Out.Line("%s: %s", r.Ref, r.Reason)
 			}
-			return cli.FailIf(len(found.Flagged) > 0, err)
-		},
-	}
+			for _, failure := range found.Failed {
+				a.Out.Line("not scanned: %s", failure)
+			}
+			a.Out.Line("scanned %s; %d queued for review, and none withdrawn",
+				cli.Plural(found.Scanned, "release"), len(found.Flagged))
+		})
+		if err == nil && len(found.Flagged) == 0 && len(found.Failed) > 0 {
+			return cli.ExitWith(cli.Undecided)
+		}
+		return cli.FailIf(len(found.Flagged) > 0, err)
+	})
+	return cmd
 }
 
-func reviewResignedCommand(a *cli.App) *cobra.Command {
+func resignedCommand(a *cli.App) *cobra.Command {
 	var yes bool
 	var waive string
-	cmd := commandWithPublisherID("resigned PUBLISHER", "Approve the releases that are signed again after a leak, and otherwise unchanged", func(cmd *cobra.Command, id ledger.PublisherID) error {
+	cmd := cli.Command("resigned PUBLISHER", cli.Args(1, 1),
+		"Approve the releases that were signed again after a leak, and are otherwise unchanged")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		ctx := cmd.Context()
 		c, err := a.Client()
 		if err != nil {
 			return err
 		}
-		history, err := publisher.ReplayLedger(cmd.Context(), a)
+		history, err := publisher.ReplayLedger(ctx, a)
 		if err != nil {
 			return err
 		}
 		curator := curate.Curator{Registry: c, Capture: capture.Options{Limits: a.Limits}, Notice: cli.Progress}
-		twins, err := curator.Twins(cmd.Context(), history, id)
+		releases, err := curator.Twins(ctx, history, id)
 		if err != nil {
 			return err
 		}
-		if len(twins) > 0 {
-			a.Out.Line("Each of these differs only in its version from a release that was approved, and that the leak alone withdrew:")
+		if len(releases) > 0 {
+			a.Out.Line("Apart from its version, each of these equals an approved release that only the leak withdrew:")
 			rows := [][]string{{"PENDING", "SAME AS", "SUBMITTED", "APPROVED BY"}}
-			for _, t := range twins {
-				rows = append(rows, []string{t.Ref.String(), string(t.Of), cli.FormatTime(t.Submitted), t.Approver})
+			for _, r := range releases {
+				rows = append(rows, []string{r.Ref.String(), string(r.Of), cli.FormatTime(r.Submitted), r.Approver})
 			}
 			a.Out.Table(rows...)
-			if err := cli.Confirm(cmd.Context(), yes, "Approve "+cli.Plural(len(twins), "release")+"?"); err != nil {
+			if err := a.Out.Confirm(ctx, yes, "Approve "+cli.Plural(len(releases), "release")+"?"); err != nil {
 				return err
 			}
 		}
-		return approveTwins(a.Out, cmd, c, twins, waive)
+		return approveResigned(ctx, a.Out, c, releases, waive)
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "approve without asking")
-	cmd.Flags().StringVar(&waive, "waive", "", "accept the flagged findings and lookalikes of all of them, for this `reason`")
+	cmd.Flags().StringVar(&waive, "waive", "", waiveHelp)
 	a.LimitFlags(cmd.Flags())
 	return cmd
 }
 
-// approveTwins makes one ordinary approval for each, so every rule of a review holds.
-func approveTwins(out *cli.Output, cmd *cobra.Command, c client.Client, twins []curate.Twin, waive string) error {
+// approveResigned sends an ordinary approval for each release, so every rule of a review still applies.
+func approveResigned(
+	ctx context.Context, out *cli.Output, c client.Client, releases []curate.Twin, waive string,
+) error {
 	type decided struct {
 		curate.Twin
 		State ledger.State `json:"state"`
-		// Reason says why it is still pending.
+		// Reason says why the release is still pending.
 		Reason string `json:"reason,omitempty"`
 	}
 	var report struct {
 		Releases []decided `json:"releases"`
 	}
 	var failure error
-	for _, t := range twins {
-		d := decided{Twin: t, State: ledger.Pending}
-		tally, err := c.Approve(cmd.Context(), model.ApprovalRequest{Ref: t.Ref, Digest: &t.Digest, Waive: waive})
+	for _, r := range releases {
+		tally, err := c.Approve(ctx, model.ApprovalRequest{Ref: r.Ref, Digest: &r.Digest, Waive: waive})
+		d := decided{Twin: r, State: tally.State}
 		if err != nil {
-			d.Reason, failure = err.Error(), err
-		} else if d.State = tally.State; d.State == ledger.Pending {
+			failure = err
+			d.State, d.Reason = ledger.Pending, err.Error()
+		} else if d.State == ledger.Pending {
 			d.Reason = "approved by " + approvers(tally)
 		}
-		if report.Releases = append(report.Releases, d); errors.Is(err, endpoint.ErrUnreachable) {
+		report.Releases = append(report.Releases, d)
+		if errors.Is(err, endpoint.ErrUnreachable) {
 			break
 		}
 	}
-	err := cli.Print(out, report, func() {
-		if len(twins) == 0 {
+	return cmp.Or(failure, cli.Print(out, report, func() {
+		if len(releases) == 0 {
 			out.Line("nothing that was signed again is pending")
 		}
 		for _, d := range report.Releases {
@@ -237,9 +250,99 @@ func approveTwins(out *cli.Output, cmd *cobra.Command, c client.Client, twins []
 			}
 			out.Line("%s is %s%s", d.Ref, d.State, d.Reason)
 		}
-	})
-	if failure != nil {
-		return failure
+	}))
+}
+
+// A decisionReport is a [model.DecisionResult] as --json prints it.
+type decisionReport struct {
+	Releases []model.Release    `json:"releases"`
+	Changed  []manifest.Version `json:"changed"`
+	Followed []model.Release    `json:"followed"`
+	Notes    []string           `json:"notes"`
+}
+
+// decisionCommand returns the command that rejects, quarantines, reinstates or revokes releases.
+func decisionCommand(a *cli.App, action ledger.Action, use, help string) *cobra.Command {
+	var d model.Decision
+	var yes bool
+	cmd := cli.Command(use+" --reason TEXT", cli.Args(1, 1), help)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if action == ledger.ReleaseReject {
+			d.Ref, err = parseRelease(cmd, args[0])
+		} else {
+			d.Ref, err = manifest.ParseRef(args[0])
+		}
+		if err != nil {
+			return err
+		}
+		c, err := a.Client()
+		if err != nil {
+			return err
+		}
+		if action == ledger.ReleaseRevoke && d.Version == "" && !yes && !d.DryRun {
+			agreed, err := confirmRevocation(cmd.Context(), a.Out, c, d)
+			if err != nil {
+				return err
+			}
+			d.AtMost = &agreed
+		}
+		result, err := c.Decide(cmd.Context(), action, d)
+		if err != nil {
+			return err
+		}
+		return cli.Print(a.Out, decisionReport(result), func() {
+			showDecision(a.Out, action, d, result)
+			if d.DryRun {
+				a.Out.Line("this was a dry run, so nothing was changed")
+			}
+		})
 	}
-	return err
+	requireReason(cmd, &d.Reason)
+	cmd.Flags().BoolVar(&d.DryRun, "dry-run", false, dryRunHelp)
+	if action == ledger.ReleaseRevoke {
+		cmd.Flags().BoolVar(&yes, "yes", false, "revoke all releases of the name without asking")
+	}
+	return cmd
+}
+
+// confirmRevocation asks before more than one release is revoked, and returns how many may be.
+func confirmRevocation(ctx context.Context, out *cli.Output, c client.Client, d model.Decision) (int, error) {
+	d.DryRun = true
+	preview, err := c.Decide(ctx, ledger.ReleaseRevoke, d)
+	n := len(preview.Changed)
+	if err != nil || n <= 1 {
+		return n, err
+	}
+	showDecision(out, ledger.ReleaseRevoke, d, preview)
+	return n, out.Confirm(ctx, false, fmt.Sprintf("Revoke these %d releases? That cannot be undone.", n))
+}
+
+func showDecision(out *cli.Output, action ledger.Action, d model.Decision, result model.DecisionResult) {
+	for _, r := range result.Releases {
+		verb := "is"
+		if d.DryRun && slices.Contains(result.Changed, r.Version) {
+			verb = "would be"
+		}
+		if d.Version == "" || r.Version == d.Version {
+			out.Line("%s %s %s", r.Ref, verb, r.State)
+		} else {
+			out.Line("%s %s %s: %s", r.Ref, verb, r.State, r.Reason)
+		}
+	}
+	for _, note := range result.Notes {
+		out.Line("note: %s", note)
+	}
+	if action == ledger.ReleaseReject {
+		return
+	}
+	will := "will"
+	if d.DryRun {
+		will = "would"
+	}
+	for _, r := range result.Followed {
+		out.Line("following pins of the publisher %s %s use %s", r.Publisher, will, r.Ref)
+	}
+	if len(result.Followed) == 0 {
+		out.Line("following pins %s refuse to start: no approved release is left", will)
+	}
 }

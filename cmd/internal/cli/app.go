@@ -1,7 +1,7 @@
-// Package cli holds what all commands share: settings, output, prompts and the exit status.
+// Package cli holds what all commands share: settings, input files, output, prompts and the exit status.
 //
-// A command gets an [App], defines its flags with the App's methods, and prints its result with [Print]. All text that
-// goes through this package has its invisible characters spelled out. The package makes no security decision.
+// A command gets an [App], defines its flags with the App's methods, and prints its result with [Print].
+// Lines, tables and errors have their invisible characters spelled out. The package makes no security decision.
 package cli
 
 import (
@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/api/client"
@@ -22,125 +23,93 @@ import (
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
+// DefaultTimeout is the default of --timeout.
 const DefaultTimeout = 30 * time.Second
 
-// App holds the settings that several commands share.
+// An App holds the settings that several commands share.
 type App struct {
-	Build build
-	// SettingNames returns the names of the settings of all commands.
-	SettingNames         func() []string
-	Out                  *Output
-	Home, Config         string
-	Registry, apiToken   string
-	Timeout              verify.Age
-	maxAge               verify.Age
-	Offline              bool
-	Limits               manifest.Limits
-	scanRules            string
-	Lockfile             string
-	Global               bool
-	KeyFile, KeyPassword string
-	MaxPages, MaxMessage int
-	Protocol             string
-	Capabilities         []string
+	Out   *Output
+	Build Build
+	// Root is the top command. Its tree says which keys a configuration file may have.
+	Root *cobra.Command
+	// Dir stands in for the working folder, and Variables override the process's ASSAY_* variables.
+	// They are set only to read the settings as another process would.
+	Dir       string
+	Variables map[string]string
+
+	Home, Config, Registry string
+	Timeout                verify.Age
+	Offline                bool
+	Limits                 manifest.Limits
+	Lockfile               string
+	Global                 bool
+	MaxPages, MaxMessage   int
+	Protocol               string
+	Capabilities           []string
+
+	token, scanRules string
+	maxAge           verify.Age
 }
 
+// GlobalFlags defines the flags that every command has.
 func (a *App) GlobalFlags(flags *pflag.FlagSet) {
 	a.Timeout = verify.Age(DefaultTimeout)
 	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&a.Home, "home", "", "`folder` for the client's trust and state (default: assay in the user's configuration folder)")
-		f.StringVar(&a.Config, "config", "", "configuration `file` (default: config.yaml in that folder)")
-		f.StringVar(&a.Registry, "registry", "", "the registry's `URL`")
-		f.StringVar(&a.apiToken, "token", "", "API `token`; prefer ASSAY_TOKEN, which other users cannot see")
-		f.Var(TextFlag("duration", &a.Timeout), "timeout", "limit on one call to the registry, or one connection to a server")
+		f.StringVar(&a.Home, "home", "", "`folder` for trust and state (default: assay in your configuration folder)")
+		f.StringVar(&a.Config, "config", "", "configuration `file` (default: config.yaml in the --home folder)")
+		f.StringVar(&a.Registry, "registry", "", "`URL` of the registry")
+		f.StringVar(&a.token, "token", "", "API `token`; prefer ASSAY_TOKEN, which other users cannot see")
+		f.Var(TextFlag("duration", &a.Timeout), "timeout", "time limit for one registry call or server connection")
 		f.BoolVar(&a.Out.JSON, "json", false, "print the result as JSON")
 	})
 }
 
+// LimitFlags defines the limits on a manifest.
 func (a *App) LimitFlags(flags *pflag.FlagSet) {
 	a.Limits = manifest.Limits{}.WithDefaults()
 	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.Var((*Positive)(&a.Limits.Bytes), "max-manifest-bytes", "limit on a manifest's size")
-		f.Var((*Positive)(&a.Limits.Definitions), "max-definitions", "limit on the definitions in a manifest")
-		f.Var((*Positive)(&a.Limits.Depth), "max-depth", "limit on a manifest's nesting")
+		f.Var((*Positive)(&a.Limits.Bytes), "max-manifest-bytes", "maximum size of a manifest")
+		f.Var((*Positive)(&a.Limits.Definitions), "max-definitions", "maximum number of definitions in a manifest")
+		f.Var((*Positive)(&a.Limits.Depth), "max-depth", "maximum nesting depth of a manifest")
 	})
 }
 
-func (a *App) Verifier() (*verify.Verifier, error) {
-	return verify.New(verify.Options{
-		Home: a.Home, Registry: a.Registry, Token: a.apiToken, Offline: a.Offline,
-		MaxAge: a.maxAge, Timeout: time.Duration(a.Timeout), Limits: a.Limits,
-	})
-}
-
-// Client calls the registry that the settings name, or else the one that is trusted.
-func (a *App) Client() (client.Client, error) {
-	c := client.Client{Endpoint: endpoint.Endpoint{URL: a.Registry, Token: a.apiToken, Timeout: time.Duration(a.Timeout)}}
-	if c.URL != "" {
-		return c, endpoint.CheckURL(c.URL)
-	}
-	_, t, err := a.Trusted()
-	if err != nil {
-		return c, err
-	}
-	if len(t.Registries) != 1 || t.Registries[0].URL == "" {
-		return c, WithHint(errors.New("no registry is named"), "set ASSAY_REGISTRY to its URL, such as http://127.0.0.1:8080")
-	}
-	c.URL = t.Registries[0].URL
-	return c, nil
-}
-
-func (a *App) Trusted() (*verify.Verifier, verify.Trust, error) {
-	v, err := a.Verifier()
-	if err != nil {
-		return nil, verify.Trust{}, err
-	}
-	t, err := v.Trust()
-	return v, t, err
-}
-
-func (a *App) StatusFlags(flags *pflag.FlagSet) {
-	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.BoolVar(&a.Offline, "offline", false, "rely on the last status instead of asking the registry")
-		f.Var(TextFlag("duration", &a.maxAge), "max-age", "a shorter max_age than the trust's")
-	})
-}
-
-func (a *App) ListingFlags(flags *pflag.FlagSet) {
-	a.WireFlags(flags)
-	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&a.Protocol, "protocol", "", "speak only this `revision` of MCP, such as 2025-11-25 (default: both eras)")
-		f.StringSliceVar(&a.Capabilities, "client-capabilities", nil, "`names` to declare to the server: roots, sampling, elicitation")
-	})
-}
-
-func (a *App) WireFlags(flags *pflag.FlagSet) {
+// MessageFlags defines the limits on what a server sends, including those of [App.LimitFlags].
+func (a *App) MessageFlags(flags *pflag.FlagSet) {
 	a.LimitFlags(flags)
 	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.Var((*Positive)(&a.MaxPages), "max-pages", "limit on the pages of one list (default 1000)")
-		f.Var((*Positive)(&a.MaxMessage), "max-message-bytes", "limit on one JSON-RPC message (default 33554432)")
+		f.Var((*Positive)(&a.MaxPages), "max-pages", "maximum number of pages in one list (default 1000)")
+		f.Var((*Positive)(&a.MaxMessage), "max-message-bytes", "maximum size of a JSON-RPC message (default 33554432)")
 	})
 }
 
-func (a *App) CaptureOptions(dynamic []manifest.Kind) (capture.Options, error) {
-	o := capture.Options{
-		Protocol: a.Protocol, Capabilities: a.Capabilities, Dynamic: dynamic, Timeout: time.Duration(a.Timeout),
-		Limits: a.Limits, MaxPages: a.MaxPages, MaxMessageBytes: a.MaxMessage, Warn: Warn,
-	}
-	// Without a home there is no login, and a capture needs nothing else from one.
-	if v, err := verify.New(verify.Options{Home: a.Home}); err == nil {
-		o.Logins = v.Logins()
-	}
-	return o, o.Check()
+// ListingFlags defines the flags that [App.CaptureOptions] uses, including those of [App.MessageFlags].
+func (a *App) ListingFlags(flags *pflag.FlagSet) {
+	a.MessageFlags(flags)
+	DefineSettings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(&a.Protocol, "protocol", "",
+			"use only this `revision` of MCP, such as 2025-11-25 (default: try the stateless one and an older one)")
+		f.StringSliceVar(&a.Capabilities, "client-capabilities", nil,
+			"`names` of the capabilities to declare to the server: roots, sampling, elicitation")
+	})
 }
 
+// StatusFlags defines the flags that say how recent the registry's status must be.
+func (a *App) StatusFlags(flags *pflag.FlagSet) {
+	DefineSettings(flags, func(f *pflag.FlagSet) {
+		f.BoolVar(&a.Offline, "offline", false, "use the last stored status instead of asking the registry")
+		f.Var(TextFlag("duration", &a.maxAge), "max-age", "refuse an older status; this can only shorten max_age")
+	})
+}
+
+// ScanFlags defines the flag that [App.ScanOptions] uses.
 func (a *App) ScanFlags(flags *pflag.FlagSet) {
 	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&a.scanRules, "scan-rules", "", "YAML `file` that adds rules to the scanner and sets severities")
+		f.StringVar(&a.scanRules, "scan-rules", "", "YAML `file` that adds scanner rules and changes severities")
 	})
 }
 
-// ScanOptions reads the file that [app.scanFlags] names, if any.
+// ScanOptions reads the file of scanner rules, if one is named.
 func (a *App) ScanOptions() (o scan.Options, err error) {
 	if a.scanRules != "" {
 		o.Rules, err = ParseFile(a.scanRules, MaxSmallFile, scan.ParseRules)
@@ -148,6 +117,37 @@ func (a *App) ScanOptions() (o scan.Options, err error) {
 	return o, err
 }
 
+// CaptureOptions returns the options for listing a server's definitions.
+func (a *App) CaptureOptions(dynamic []manifest.Kind) (capture.Options, error) {
+	o := capture.Options{
+		Protocol: a.Protocol, Capabilities: a.Capabilities, Dynamic: dynamic, Timeout: time.Duration(a.Timeout),
+		Limits: a.Limits, MaxPages: a.MaxPages, MaxMessageBytes: a.MaxMessage, Warn: Warn,
+	}
+	// A capture needs the home folder only for logins, so it also works without one.
+	if v, err := verify.New(verify.Options{Home: a.Home}); err == nil {
+		o.Logins = v.Logins()
+	}
+	return o, o.Check()
+}
+
+// Verifier returns a verifier with these settings.
+func (a *App) Verifier() (*verify.Verifier, error) {
+	return verify.New(verify.Options{
+		Home: a.Home, Registry: a.Registry, Token: a.token, Offline: a.Offline,
+		MaxAge: a.maxAge, Timeout: time.Duration(a.Timeout), Limits: a.Limits,
+	})
+}
+
+// Trust returns the trust settings that are in force.
+func (a *App) Trust() (verify.Trust, error) {
+	v, err := a.Verifier()
+	if err != nil {
+		return verify.Trust{}, err
+	}
+	return v.Trust()
+}
+
+// Resolve fetches a release from the registry and verifies it.
 func (a *App) Resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, error) {
 	v, err := a.Verifier()
 	if err != nil {
@@ -156,15 +156,35 @@ func (a *App) Resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, e
 	return v.Resolve(ctx, ref)
 }
 
-type build struct {
+// Client returns a client for the registry that the settings name, or else for the only trusted one.
+func (a *App) Client() (client.Client, error) {
+	c := client.Client{Endpoint: endpoint.Endpoint{URL: a.Registry, Token: a.token, Timeout: time.Duration(a.Timeout)}}
+	if c.URL != "" {
+		return c, endpoint.CheckURL(c.URL)
+	}
+	t, err := a.Trust()
+	if err != nil {
+		return c, err
+	}
+	if len(t.Registries) != 1 || t.Registries[0].URL == "" {
+		const hint = "set ASSAY_REGISTRY to its URL, such as http://127.0.0.1:8080"
+		return c, WithHint(errors.New("no registry is named"), hint)
+	}
+	c.URL = t.Registries[0].URL
+	return c, nil
+}
+
+// A Build describes the running program.
+type Build struct {
 	Version  string `json:"version"`
 	Commit   string `json:"commit,omitempty"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
 }
 
-func ThisBuild(version string) build {
-	b := build{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+// ThisBuild describes the running program. If version is empty, the Go module's version is used.
+func ThisBuild(version string) Build {
+	b := Build{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		b.Version = cmp.Or(b.Version, info.Main.Version)
 		for _, setting := range info.Settings {
@@ -177,4 +197,4 @@ func ThisBuild(version string) build {
 	return b
 }
 
-func (b build) String() string { return "assay " + b.Version + " " + b.Platform + " " + b.Go }
+func (b Build) String() string { return "assay " + b.Version + " " + b.Platform + " " + b.Go }

@@ -4,16 +4,29 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
-// Group returns a command that only holds others. Cobra would exit 0 on a misspelt one.
-func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
+// Command returns a new command. The first paragraph of help is its summary in lists of commands.
+func Command(use string, args cobra.PositionalArgs, help string) *cobra.Command {
+	summary, details, _ := strings.Cut(help, "\n\n")
+	return &cobra.Command{Use: use, Args: args, Short: summary, Long: summary + ".\n\n" + details}
+}
+
+// Group returns a command that only holds others. It fails for a misspelt one, where cobra would exit 0.
+func Group(use, help string, commands ...*cobra.Command) *cobra.Command {
+	cmd := Command(use, cobra.ArbitraryArgs, help)
+	cmd.SuggestionsMinimumDistance = 2
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			cmd.SetOut(os.Stderr)
@@ -29,37 +42,76 @@ func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// Args checks the number of arguments. A negative most means any number.
+// Many is the upper bound for a command that takes any number of arguments.
+const Many = math.MaxInt
+
+// Args checks the number of arguments.
 func Args(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
+		if len(args) < least || len(args) > most {
 			return UsageError(cmd, "usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
 		}
 		return nil
 	}
 }
 
-// ArgsBeforeCommand is [count] for what comes before "--".
-func ArgsBeforeCommand(n int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		return Args(n, n)(cmd, BeforeCommand(cmd, args))
-	}
+// ArgsBeforeDash checks the number of arguments that come before "--".
+func ArgsBeforeDash(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error { return Args(least, most)(cmd, BeforeDash(cmd, args)) }
 }
 
-func BeforeCommand(cmd *cobra.Command, args []string) []string {
+// BeforeDash returns the arguments that come before "--".
+func BeforeDash(cmd *cobra.Command, args []string) []string {
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		return args[:dash]
 	}
 	return args
 }
 
-// NeverAsks lets a script give --yes to a command that has no question, as it does to its neighbours.
-func NeverAsks(cmd *cobra.Command) {
-	cmd.Flags().BoolP("yes", "y", false, "")
-	_ = cmd.Flags().MarkHidden("yes")
+// AfterDash returns the server's command, which follows "--". It is nil if there is no "--".
+func AfterDash(cmd *cobra.Command, args []string) ([]string, error) {
+	switch dash := cmd.ArgsLenAtDash(); {
+	case dash < 0:
+		return nil, nil
+	case dash == len(args):
+		return nil, UsageError(cmd, "no command follows --")
+	default:
+		return args[dash:], nil
+	}
 }
 
-// Positive is a flag for a limit. Zero would mean the default, not "no limit".
+// ParseEach parses a list of arguments, and stops at the first error.
+func ParseEach[T any](args []string, parse func(string) (T, error)) (values []T, err error) {
+	for _, arg := range args {
+		value, err := parse(arg)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+	return values, nil
+}
+
+// ParseText parses a value of a type that parses itself.
+func ParseText[T any, P textPointer[T]](text string) (value T, err error) {
+	err = P(&value).UnmarshalText([]byte(text))
+	return value, err
+}
+
+type textPointer[T any] interface {
+	*T
+	encoding.TextUnmarshaler
+}
+
+// IfChanged returns value if the flag was given, and otherwise nil.
+func IfChanged[T any](cmd *cobra.Command, flag string, value *T) *T {
+	if cmd.Flags().Changed(flag) {
+		return value
+	}
+	return nil
+}
+
+// Positive is a flag for a limit. It refuses zero, which would select the default rather than remove the limit.
 type Positive int
 
 func (p *Positive) String() string { return strconv.Itoa(int(*p)) }
@@ -74,18 +126,15 @@ func (p *Positive) Set(s string) error {
 	return nil
 }
 
-// textValue is a flag for a type that parses itself.
+// TextFlag returns a flag for a type that parses itself. The help shows kind as the name of its value.
+func TextFlag[T comparable, P textPointer[T]](kind string, value P) pflag.Value {
+	return textValue[T]{kind, value, value}
+}
+
 type textValue[T comparable] struct {
 	kind  string
 	value *T
 	into  encoding.TextUnmarshaler
-}
-
-func TextFlag[T comparable, P interface {
-	*T
-	encoding.TextUnmarshaler
-}](kind string, value P) pflag.Value {
-	return textValue[T]{kind, value, value}
 }
 
 func (t textValue[T]) Set(s string) error { return t.into.UnmarshalText([]byte(s)) }
@@ -96,4 +145,45 @@ func (t textValue[T]) String() string {
 		return ""
 	}
 	return fmt.Sprint(*t.value)
+}
+
+// LaunchFlags say how to reach a live server.
+type LaunchFlags struct {
+	url                   string
+	headers, env, dynamic []string
+}
+
+// Define defines the flags that [LaunchFlags.Launch] uses.
+func (l *LaunchFlags) Define(f *pflag.FlagSet) {
+	f.StringVar(&l.url, "url", "", "`URL` of a Streamable HTTP server, instead of a command")
+	f.StringArrayVar(&l.headers, "header", nil,
+		"HTTP `header` that takes its value from the environment, such as 'Authorization: Bearer ${TOKEN}'")
+	f.StringSliceVar(&l.env, "env", nil, "`name` of an environment variable that the command needs")
+}
+
+// DefineDynamic defines the flag that [LaunchFlags.DynamicKinds] uses.
+func (l *LaunchFlags) DefineDynamic(f *pflag.FlagSet) {
+	f.StringSliceVar(&l.dynamic, "dynamic", nil, "leave the server's `resources` unsigned, because they are user data")
+}
+
+// Launch returns the launch that the flags and the arguments after "--" describe.
+func (l *LaunchFlags) Launch(cmd *cobra.Command, args []string) (launch lock.Launch, err error) {
+	launch = lock.Launch{URL: l.url, Env: slices.Compact(slices.Sorted(slices.Values(l.env)))}
+	if launch.Command, err = AfterDash(cmd, args); err != nil {
+		return launch, err
+	}
+	launch.Headers, err = ParseEach(l.headers, lock.ParseHeader)
+	return launch, err
+}
+
+// DynamicKinds returns the kinds of definition that are left unsigned.
+func (l *LaunchFlags) DynamicKinds() ([]manifest.Kind, error) {
+	if len(l.dynamic) == 0 {
+		return nil, nil
+	}
+	want := manifest.KindResource.List()
+	if slices.ContainsFunc(l.dynamic, func(list string) bool { return list != want }) {
+		return nil, fmt.Errorf("--dynamic takes only %q", want)
+	}
+	return []manifest.Kind{manifest.KindResource}, nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,35 +11,92 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
-// The exit statuses, beside 0.
+// The exit statuses other than 0.
 const (
-	Failed    = 1
-	Misused   = 2
+	// Failed means that a check failed, or that the registry refused.
+	Failed = 1
+	// Misused means wrong usage or unreadable input. It is the status of an error that has no other.
+	Misused = 2
+	// Undecided means that a check could not be completed.
 	Undecided = 3
 )
 
-// An exitError sets the exit status. Without a cause, the command has said all there is to say.
+// ErrInterrupted ends a command that a signal has stopped.
+var ErrInterrupted = Exitf(Undecided, "interrupted")
+
+// An exitError sets the exit status. If it has no cause, nothing more is printed.
 type exitError struct {
-	Status int
-	Cause  error
+	status int
+	cause  error
 }
 
-func (e exitError) Error() string { return fmt.Sprint(e.Cause) }
-func (e exitError) Unwrap() error { return e.Cause }
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+func (e exitError) Unwrap() error { return e.cause }
 
-// Exit gives an error the exit status that it should end the program with.
+// Exit gives an error its exit status.
 func Exit(status int, cause error) error { return exitError{status, cause} }
 
-var ErrInterrupted = Exit(Undecided, errors.New("interrupted"))
+// Exitf is [Exit] with a formatted error.
+func Exitf(status int, format string, args ...any) error {
+	return Exit(status, fmt.Errorf(format, args...))
+}
 
-// A hintError error carries its next step.
+// ExitWith ends a command that has already printed why. It returns nil for the status 0.
+func ExitWith(status int) error {
+	if status == 0 {
+		return nil
+	}
+	return exitError{status: status}
+}
+
+// FailIf ends a command whose printed result says whether it failed. An error from printing comes first.
+func FailIf(failed bool, printErr error) error {
+	if failed && printErr == nil {
+		return ExitWith(Failed)
+	}
+	return printErr
+}
+
+// WorseStatus returns the more serious status. Unreadable input outweighs a failure, and that an undecided check.
+func WorseStatus(a, b int) int {
+	order := []int{0, Undecided, Failed, Misused}
+	return order[max(slices.Index(order, a), slices.Index(order, b))]
+}
+
+// CodeStatus returns the exit status for a problem with that code.
+func CodeStatus(code verify.Code) int {
+	if code.Undecided() {
+		return Undecided
+	}
+	return Failed
+}
+
+// CodeOf returns the code of the [verify.Problem] in err, or "" if there is none.
+func CodeOf(err error) verify.Code {
+	if p, ok := errors.AsType[*verify.Problem](err); ok {
+		return p.Code
+	}
+	return ""
+}
+
+// UnlessInterrupted runs f, but returns as soon as ctx ends. A signal can so stop a command that waits on a pipe.
+func UnlessInterrupted(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ErrInterrupted
+	}
+}
+
 type hintError struct {
 	error
-	Hint string
+	hint string
 }
 
 func (h hintError) Unwrap() error { return h.error }
@@ -46,54 +104,51 @@ func (h hintError) Unwrap() error { return h.error }
 // WithHint adds the next step to an error. [Report] prints it on a line of its own.
 func WithHint(err error, hint string) error { return hintError{err, hint} }
 
+// UsageError returns an error that points to the command's help.
 func UsageError(cmd *cobra.Command, format string, args ...any) error {
 	return WithHint(fmt.Errorf(format, args...), fmt.Sprintf("see %q", cmd.CommandPath()+" --help"))
 }
 
-// Report prints an error, and returns the exit status for it.
+// Report prints an error with its hint, and returns its exit status.
 func Report(err error) int {
 	if err == nil {
 		return 0
 	}
-	status := StatusOf(err)
-	if exit, ok := errors.AsType[exitError](err); ok && exit.Cause == nil {
-		return status
+	if exit, ok := errors.AsType[exitError](err); ok && exit.cause == nil {
+		return exit.status
 	}
-	_, hint := Classify(err)
-	var h hintError
-	if errors.As(err, &h) {
-		hint = h.Hint
+	_, hint := classify(err)
+	if h, ok := errors.AsType[hintError](err); ok {
+		hint = h.hint
 	}
-	fmt.Fprintln(Stderr, "assay:", diff.Visible(err.Error()))
+	Notice("assay: %s", err)
 	if hint != "" {
-		fmt.Fprintln(Stderr, "hint:", diff.Visible(hint))
+		Notice("hint: %s", hint)
 	}
-	return status
+	return StatusOf(err)
 }
 
+// StatusOf returns the exit status for an error.
 func StatusOf(err error) int {
 	if exit, ok := errors.AsType[exitError](err); ok {
-		return exit.Status
+		return exit.status
 	}
-	status, _ := Classify(err)
+	status, _ := classify(err)
 	return status
 }
 
-func Classify(err error) (status int, hint string) {
-	var problem *verify.Problem
-	var refusal *endpoint.Error
+// classify returns the status and the hint for an error from another package.
+func classify(err error) (status int, hint string) {
+	if problem, ok := errors.AsType[*verify.Problem](err); ok {
+		return CodeStatus(problem.Code), ProblemHint(*problem)
+	}
+	refusal, answered := errors.AsType[*endpoint.Error](err)
 	switch {
-	case errors.As(err, &problem) && problem.Code.Undecided():
-		return Undecided, ProblemHint(*problem)
-	case problem != nil:
-		return Failed, ProblemHint(*problem)
-	case errors.Is(err, endpoint.ErrUnreachable) && errors.As(err, &refusal):
+	case errors.Is(err, endpoint.ErrUnreachable) && answered:
 		return Undecided, "the same command can safely be run again"
 	case errors.Is(err, endpoint.ErrUnreachable):
 		return Undecided, unreachableHint
-	case errors.As(err, &refusal) && refusal.Code == string(model.Invalid):
-		return Misused, ""
-	case refusal != nil:
+	case answered && refusal.Code != string(model.Invalid):
 		return Failed, refusalHints[model.Code(refusal.Code)]
 	case errors.Is(err, signing.ErrWrongPassword):
 		return Misused, "set ASSAY_KEY_PASSWORD to the password that the key was made with"
@@ -113,12 +168,16 @@ var refusalHints = map[model.Code]string{
 	model.Corrupt:             `"assay audit" lists the damage`,
 }
 
+// ProblemHint returns the next step for a failed check, or "" if there is none.
 func ProblemHint(p verify.Problem) string {
 	switch p.Code {
 	case verify.Changed, verify.Added:
 		if p.Diff != nil {
-			return `do not use the server until you have read the change; if it is intended, "assay pin" a release that has it`
+			return "do not use the server until you have read the change; " +
+				`if it is intended, run "assay pin" on a release that contains it`
 		}
+	case verify.Blocked:
+		return `"assay incident NAME" shows the change; if it is intended, "assay pin" lifts the block`
 	case verify.NotAllowed:
 		return `"assay allow" shows the pin and allows it; in CI, use --allow-exec`
 	case verify.Revoked, verify.Quarantined:
@@ -127,29 +186,8 @@ func ProblemHint(p verify.Problem) string {
 		return "the registry was restored from a backup, or is being impersonated; ask its operator"
 	case verify.Unreachable:
 		if errors.Is(&p, endpoint.ErrUnreachable) {
-			return unreachableHint + `; "assay verify --offline" relies on the last status`
+			return unreachableHint + `; "assay verify --offline" uses the last stored status`
 		}
 	}
 	return ""
-}
-
-// FailIf ends a command whose printed result has said what failed.
-func FailIf(bad bool, printing error) error {
-	if bad && printing == nil {
-		return ExitWith(Failed)
-	}
-	return printing
-}
-
-// WorseStatus returns the exit status that says more: unreadable input, then a failure, then no answer.
-func WorseStatus(a, b int) int {
-	order := []int{0, Undecided, Failed, Misused}
-	return order[max(slices.Index(order, a), slices.Index(order, b))]
-}
-
-func ExitWith(status int) error {
-	if status == 0 {
-		return nil
-	}
-	return exitError{Status: status}
 }

@@ -6,9 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -16,13 +18,15 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
-func (a *App) LockFlag(flags *pflag.FlagSet) {
+// LockFlags defines the flags that choose a lockfile.
+func (a *App) LockFlags(flags *pflag.FlagSet) {
 	DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&a.Lockfile, "lock", "", "the lock`file` (default: "+lock.FileName+" here or in a parent folder)")
+		f.StringVar(&a.Lockfile, "lock", "", "lock`file` (default: "+lock.FileName+" here or in a parent folder)")
 	})
-	flags.BoolVar(&a.Global, "global", false, "use the lockfile in ASSAY_HOME, for servers that you have in every folder")
+	flags.BoolVar(&a.Global, "global", false, "use the lockfile in ASSAY_HOME, for servers that you use everywhere")
 }
 
+// LockPath returns the path of the chosen lockfile, which need not exist.
 func (a *App) LockPath() (string, error) {
 	switch {
 	case a.Global:
@@ -34,20 +38,20 @@ func (a *App) LockPath() (string, error) {
 	case a.Lockfile != "":
 		return a.Lockfile, nil
 	}
-	return lock.Find(".")
+	return lock.Find(a.Path("."))
 }
 
-// ReadPins counts a missing lockfile as an empty one.
+// ReadPins reads a lockfile. A missing file counts as an empty one.
 func ReadPins(path string) ([]lock.Pin, error) {
 	pins, err := lock.Read(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, WithHint(err, `mend the lockfile or restore it from git, then "assay pin" any server that is in doubt`)
+		return nil, WithHint(err, `fix the lockfile or restore it from git, then "assay pin" any server that you doubt`)
 	}
 	return pins, nil
 }
 
-// Pins returns the named pins, or all. A gate that found none must not pass. Unless the lockfile
-// was chosen, a name that it lacks is looked for in the global one.
+// Pins returns the named pins, or all pins if there are no names. It fails if there are none, so that a check
+// of nothing cannot pass. Unless --lock is set, a name that the lockfile lacks is looked up in the global one.
 func (a *App) Pins(names []string) (*verify.Verifier, []lock.Pin, error) {
 	path, err := a.LockPath()
 	if err != nil {
@@ -77,19 +81,21 @@ func (a *App) Pins(names []string) (*verify.Verifier, []lock.Pin, error) {
 			pin, ok = lock.Lookup(global, ref.Name)
 		}
 		if len(all) > 0 && (invalid != nil || !ok || ref.Version != "" && ref.Version != pin.Version) {
-			return nil, nil, WithHint(fmt.Errorf("%s is not pinned in %s", name, path), fmt.Sprintf("name a server as the lockfile does, such as %s", all[0].Name))
+			return nil, nil, WithHint(fmt.Errorf("%s is not pinned in %s", name, path),
+				fmt.Sprintf("use the name that the lockfile has for the server, such as %s", all[0].Name))
 		}
 		if _, twice := lock.Lookup(pins, pin.Name); !twice {
 			pins = append(pins, pin)
 		}
 	}
 	if len(all) == 0 {
-		return nil, nil, WithHint(fmt.Errorf("nothing is pinned: %s is missing or has no servers", path), `"assay pin NAME" makes a pin, and --lock or --global names another file`)
+		return nil, nil, WithHint(fmt.Errorf("nothing is pinned: %s is missing or has no servers", path),
+			`"assay pin NAME" makes a pin, and --lock or --global names another file`)
 	}
 	return v, pins, nil
 }
 
-// PinsToEdit is [app.pins] for a command that changes a lockfile, and so must not wander to another.
+// PinsToEdit is [App.Pins] for a command that changes a lockfile. It never falls back to the global one.
 func (a *App) PinsToEdit(names []string) (_ *verify.Verifier, _ []lock.Pin, err error) {
 	if a.Lockfile, err = a.LockPath(); err != nil {
 		return nil, nil, err
@@ -97,7 +103,7 @@ func (a *App) PinsToEdit(names []string) (_ *verify.Verifier, _ []lock.Pin, err 
 	return a.Pins(names)
 }
 
-// ReachablePins returns each pin that "assay guard NAME" would find from here.
+// ReachablePins returns every pin that "assay guard NAME" would find from here.
 func (a *App) ReachablePins() ([]lock.Pin, error) {
 	path, err := a.LockPath()
 	if err != nil {
@@ -120,7 +126,30 @@ func (a *App) ReachablePins() ([]lock.Pin, error) {
 	return pins, err
 }
 
-// LocalName gives an unsigned server's bare name the namespace that the grammar requires.
+// CompletePinNames lets a shell complete the names of pins, for each of the commands that takes one.
+func (a *App) CompletePinNames(commands []*cobra.Command) {
+	for _, cmd := range commands {
+		if strings.Contains(cmd.Use, "NAME") && cmd.Flags().Lookup("global") != nil {
+			cmd.ValidArgsFunction = a.completePinName
+		}
+	}
+}
+
+func (a *App) completePinName(cmd *cobra.Command, given []string, start string) ([]string, cobra.ShellCompDirective) {
+	if len(BeforeDash(cmd, given)) < len(given) || a.Configure(cmd) != nil {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	pins, _ := a.ReachablePins()
+	var names []string
+	for _, pin := range pins {
+		if name := string(pin.Name); strings.HasPrefix(name, start) && !slices.Contains(given, name) {
+			names = append(names, name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// LocalName puts a name that has no namespace into the namespace of unsigned servers.
 func LocalName(arg string) string {
 	if name, _, _ := strings.Cut(arg, "@"); !strings.Contains(name, "/") {
 		return "local/" + arg
@@ -128,6 +157,14 @@ func LocalName(arg string) string {
 	return arg
 }
 
+// PinnedByFlag defines the flag for the name that a pin records. Its default is [UserName].
+func PinnedByFlag(flags *pflag.FlagSet, by *string) {
+	DefineSettings(flags, func(f *pflag.FlagSet) {
+		f.StringVar(by, "pinned-by", "", "`name` of the person to record in the pin (default: your user name)")
+	})
+}
+
+// UserName returns the name of the user who runs this process, or "" if it is unknown.
 func UserName() string {
 	if me, err := user.Current(); err == nil {
 		return me.Username
@@ -135,4 +172,29 @@ func UserName() string {
 	return ""
 }
 
-const OnChangeHelp = "what a guard does about a changed definition: block, withhold or serve-signed"
+// WorkingDir returns the folder to record in a pin, relative to its lockfile, for a command that was typed here.
+// It is empty unless the command names a relative path.
+func WorkingDir(command []string, lockfile string) (string, error) {
+	relative := slices.ContainsFunc(command, func(word string) bool {
+		if _, value, found := strings.Cut(word, "="); found {
+			word = value
+		}
+		_, err := os.Stat(word)
+		return err == nil && !filepath.IsAbs(word)
+	})
+	if !relative {
+		return "", nil
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	if lockfile, err = filepath.Abs(lockfile); err != nil {
+		return "", err
+	}
+	dir, err := filepath.Rel(filepath.Dir(lockfile), here)
+	if dir == "." {
+		dir = ""
+	}
+	return filepath.ToSlash(dir), err
+}

@@ -22,80 +22,102 @@ import (
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
-const settingMark = "setting"
+const (
+	settingAnnotation = "setting"
+	// maxConfigBytes is small because the TOML parser compares every key with every other.
+	maxConfigBytes = 64 << 10
+)
 
-// DefineSettings marks the flags that define adds as also being an ASSAY_* variable and a key in the
-// configuration file. The others say what one call is about, or give consent to it: a stray
-// ASSAY_VERSION or ASSAY_YES must not.
+// DefineSettings adds flags that can also be set by an ASSAY_* variable or in the configuration file.
+//
+// A flag that says what one run is about, or gives consent, must not be a setting. Otherwise a forgotten
+// ASSAY_VERSION or ASSAY_YES would change later runs.
 func DefineSettings(flags *pflag.FlagSet, define func(*pflag.FlagSet)) {
 	added := pflag.NewFlagSet("", pflag.ContinueOnError)
 	define(added)
 	added.VisitAll(func(f *pflag.Flag) {
-		f.Annotations = map[string][]string{settingMark: nil}
+		f.Annotations = map[string][]string{settingAnnotation: nil}
 		flags.AddFlag(f)
 	})
 }
 
 func isSetting(f *pflag.Flag) bool {
-	_, marked := f.Annotations[settingMark]
+	_, marked := f.Annotations[settingAnnotation]
 	return marked
 }
 
-// Configure gives each setting that no flag has set its value from the environment, or else from the file.
-func (a *App) Configure(cmd *cobra.Command) (err error) {
-	v := viper.New()
-	v.SetEnvPrefix("assay")
-	v.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
-	v.AutomaticEnv()
-	if a.Home = cmp.Or(a.Home, v.GetString("home")); a.Home == "" {
-		if dir, err := os.UserConfigDir(); err == nil {
-			a.Home = filepath.Join(dir, "assay")
-		}
-	}
-	if err := readConfig(v, cmp.Or(a.Config, v.GetString("config")), a.Home, a.SettingNames); err != nil {
-		return err
-	}
-	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		if err != nil || !isSetting(f) || f.Changed || !v.IsSet(f.Name) {
-			return
-		}
-		if f.Value.Set(v.GetString(f.Name)) != nil {
-			variable := "ASSAY_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-			err = UsageError(cmd, "%s, or %s in the configuration file, is not a valid %s: %q", variable, f.Name, f.Value.Type(), v.GetString(f.Name))
+// settingNames returns the settings of a command and of all commands below it, sorted.
+func settingNames(cmd *cobra.Command) (names []string) {
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		if isSetting(f) {
+			names = append(names, f.Name)
 		}
 	})
-	return err
+	for _, sub := range cmd.Commands() {
+		names = append(names, settingNames(sub)...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
-func SettingNames(cmd *cobra.Command) []string {
-	names := map[string]bool{}
-	var visit func(*cobra.Command)
-	visit = func(cmd *cobra.Command) {
-		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			if isSetting(f) {
-				names[f.Name] = true
-			}
-		})
-		for _, sub := range cmd.Commands() {
-			visit(sub)
+func variableName(setting string) string {
+	return "ASSAY_" + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
+}
+
+// Configure fills in each setting that no flag has set, from the environment or else from the configuration file.
+func (a *App) Configure(cmd *cobra.Command) error {
+	v := viper.New()
+	var unset []*pflag.Flag
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if isSetting(f) && !f.Changed {
+			unset = append(unset, f)
+		}
+	})
+	for _, f := range unset {
+		if value, overridden := a.Variables[variableName(f.Name)]; !overridden {
+			v.MustBindEnv(f.Name, variableName(f.Name))
+		} else if value != "" {
+			v.Set(f.Name, value)
 		}
 	}
-	visit(cmd)
-	return slices.Sorted(maps.Keys(names))
+	home := a.Path(cmp.Or(a.Home, v.GetString("home")))
+	if dir, err := os.UserConfigDir(); home == "" && err == nil {
+		home = filepath.Join(dir, "assay")
+	}
+	if err := a.readConfig(v, a.Path(cmp.Or(a.Config, v.GetString("config"))), home); err != nil {
+		return err
+	}
+	for _, f := range unset {
+		if value := v.GetString(f.Name); v.IsSet(f.Name) && f.Value.Set(value) != nil {
+			return UsageError(cmd, "%s, or %s in the configuration file, is not a valid %s: %q",
+				variableName(f.Name), f.Name, f.Value.Type(), value)
+		}
+	}
+	a.Home, a.Lockfile = home, a.Path(a.Lockfile)
+	if snapshot, ok := strings.CutPrefix(a.Registry, "file:"); ok {
+		a.Registry = "file:" + a.Path(snapshot)
+	}
+	return nil
 }
 
-// maxConfigBytes is small because TOML's parser compares every key with every other.
-const maxConfigBytes = 64 << 10
+// Path resolves a relative path against a.Dir. It leaves an empty path empty.
+func (a *App) Path(path string) string {
+	if a.Dir == "" || path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(a.Dir, path)
+}
 
-// A configEntry is one key of a configuration file, and its value as it would follow a flag.
+// A configEntry is one key of a configuration file, with its value as it would be given to a flag.
 type configEntry struct {
 	key, value string
-	// An empty value sets nothing, and no setting takes a nested one.
+	// An empty value sets nothing. A nested value is an error.
 	empty, nested bool
 }
 
-// readConfig never looks in the working folder, where a repository could put a file.
-func readConfig(v *viper.Viper, given, home string, known func() []string) error {
+// readConfig reads the given file, or else config.yaml in home.
+// It never looks in the working folder, where a repository could supply a file.
+func (a *App) readConfig(v *viper.Viper, given, home string) error {
 	if given == "" && home == "" {
 		return nil
 	}
@@ -113,7 +135,7 @@ func readConfig(v *viper.Viper, given, home string, known func() []string) error
 	if err != nil {
 		return err
 	}
-	names, seen := known(), map[string]bool{}
+	names, seen := settingNames(a.Root), map[string]bool{}
 	for _, e := range entries {
 		name := strings.ToLower(strings.ReplaceAll(e.key, "_", "-"))
 		switch {
@@ -122,9 +144,10 @@ func readConfig(v *viper.Viper, given, home string, known func() []string) error
 		case name == "allow-exec":
 			return fmt.Errorf("%s: %s is for one run, so give it as a flag or a variable", path, e.key)
 		case !slices.Contains(names, name):
-			return fmt.Errorf("%s: unknown key %.80q; %s", path, e.key, strictjson.Suggest(strings.TrimPrefix(name, "assay-"), names))
+			suggestion := strictjson.Suggest(strings.TrimPrefix(name, "assay-"), names)
+			return fmt.Errorf("%s: unknown key %.80q; %s", path, e.key, suggestion)
 		case seen[name]:
-			return fmt.Errorf("%s: %s stands twice", path, name)
+			return fmt.Errorf("%s: %s is set twice", path, name)
 		case e.nested:
 			return fmt.Errorf("%s: %s takes a single value", path, e.key)
 		case !e.empty:
@@ -135,18 +158,19 @@ func readConfig(v *viper.Viper, given, home string, known func() []string) error
 	return nil
 }
 
-// yamlEntries keeps values as they are spelled: the password 0123 is not the number 83.
+// yamlEntries keeps values as they are spelled, so the password 0123 does not become the number 83.
 func yamlEntries(data []byte) (entries []configEntry, err error) {
-	root, err := yamlfile.Parse(data, `write lines of the form "key: value"; a TOML file's name ends in .toml`)
+	const advice = `lines of the form "key: value"; a TOML file's name ends in .toml`
+	root, err := yamlfile.Parse(data, "write "+advice)
 	if err != nil || yamlfile.IsNull(root) {
 		return nil, err
 	}
 	if root.Kind != yaml.MappingNode {
-		return nil, yamlfile.Errorf(root, `want lines of the form "key: value"; a TOML file's name ends in .toml`)
+		return nil, yamlfile.Errorf(root, "want "+advice)
 	}
 	for pair := range slices.Chunk(root.Content, 2) {
-		value := cmp.Or(pair[1].Alias, pair[1])
-		entries = append(entries, configEntry{pair[0].Value, value.Value, yamlfile.IsNull(value), value.Kind != yaml.ScalarNode})
+		key, node := pair[0].Value, cmp.Or(pair[1].Alias, pair[1])
+		entries = append(entries, configEntry{key, node.Value, yamlfile.IsNull(node), node.Kind != yaml.ScalarNode})
 	}
 	return entries, nil
 }

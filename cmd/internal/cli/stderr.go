@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -9,30 +8,42 @@ import (
 	"time"
 )
 
-// Stderr takes notices and errors. The guard and the gateway replace it with [queueStderr].
+// Stderr receives notices and errors. The guard and the gateway replace it by calling [QueueStderr].
 var Stderr io.Writer = os.Stderr
 
 const (
-	// maxQueuedBytes bounds what waits for a reader of stderr, and flushWait how long an exit waits for one.
+	// maxQueuedBytes limits the text that waits for a reader of stderr.
 	maxQueuedBytes = 1 << 20
-	flushWait      = time.Second
+	// flushWait limits how long the program waits for that reader before it exits.
+	flushWait = time.Second
 )
 
-// QueueStderr keeps a stderr that nobody reads from delaying a withdrawal or an exit.
+// QueueStderr makes writes to [Stderr] return at once, so a full pipe cannot delay a withdrawal or an exit.
 func QueueStderr() { Stderr = &queuedWriter{out: os.Stderr} }
 
-// FlushStderr must be called before the process exits.
+// FlushStderr gives queued text a moment to be written. It must be called before the process exits.
 func FlushStderr() {
-	if q, ok := Stderr.(*queuedWriter); ok {
-		q.flush()
+	q, ok := Stderr.(*queuedWriter)
+	if !ok {
+		return
+	}
+	q.mu.Lock()
+	idle := q.idle
+	q.mu.Unlock()
+	if idle == nil {
+		return
+	}
+	select {
+	case <-idle:
+	case <-time.After(flushWait):
 	}
 }
 
-// A queuedWriter never waits. It drops what does not fit its queue, and says how much that was.
+// A queuedWriter never blocks. It drops what does not fit its queue, and later reports how much that was.
 type queuedWriter struct {
 	out io.Writer
 
-	// mu guards the rest. It is never held while writing to out.
+	// mu guards the fields below. It is never held while writing to out.
 	mu      sync.Mutex
 	queue   []byte
 	dropped int
@@ -75,29 +86,4 @@ func (q *queuedWriter) next() []byte {
 		q.idle = nil
 	}
 	return text
-}
-
-func (q *queuedWriter) flush() {
-	q.mu.Lock()
-	idle := q.idle
-	q.mu.Unlock()
-	if idle == nil {
-		return
-	}
-	select {
-	case <-idle:
-	case <-time.After(flushWait):
-	}
-}
-
-// PrintUnlessEnded lets a signal end a command whose stdout is full.
-func PrintUnlessEnded(ctx context.Context, show func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- show() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ErrInterrupted
-	}
 }

@@ -21,72 +21,74 @@ import (
 )
 
 const (
-	loginWait      = 5 * time.Minute
-	statusWait     = 10 * time.Second
-	loginAllowFlag = "login-allow"
-	loginAllowHelp = "private `ranges` to which a server may send an OAuth login, such as 10.20.0.0/16, or \"proxy\"; replaces the list"
+	// loginWait limits the wait for the user to sign in, and statusWait the wait for a fresh status.
+	loginWait  = 5 * time.Minute
+	statusWait = 10 * time.Second
 )
 
 func loginCommand(a *cli.App) *cobra.Command {
 	var o oauth.LoginOptions
 	var url string
 	var status, noBrowser bool
-	cmd := &cobra.Command{
-		Use:   "login (NAME | --url URL | --status)",
-		Short: "Log in to a remote server with OAuth",
-		Long:  "Capture, pin, verify and guard then send the token to that URL, and renew it.",
-		Args:  cli.Args(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if status && url == "" && len(args) == 0 {
-				return listLogins(a)
-			}
-			v, pin, err := pinForLogin(a, cmd, url, args)
+	cmd := cli.Command("login (NAME | --url URL | --status)", cli.Args(0, 1), `Log in to a remote server with OAuth
+
+Afterwards, the commands capture, pin, verify and guard send the token to that
+server's URL, and renew it when it expires.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if status && url == "" && len(args) == 0 {
+			return listLogins(a)
+		}
+		v, pin, err := pinForLogin(a, cmd, url, args)
+		if err != nil {
+			return err
+		}
+		if status {
+			login, err := v.LoginStatus(pin)
 			if err != nil {
-				return err
+				return cli.WithHint(err, "log in again to replace it")
 			}
-			v = withEntryEnv(a, v, pin)
-			if status {
-				return showLogin(a.Out, v, pin)
-			}
-			target, err := loginTarget(cmd.Context(), v, pin)
-			if err != nil {
-				return err
-			}
-			o.Label, o.Header = pin.Launch.URL, target.Header
-			o.Visit = func(page, issuer string, scopes []string) {
-				cli.Notice("%s asks you to sign in with %s, for %s.", o.Label, issuer, cmp.Or(strings.Join(scopes, ", "), "its default scopes"))
-				if cli.Notice("To go on, log in at %s", page); !noBrowser {
-					cli.OpenBrowser(page)
-				}
-			}
-			ctx, cancel := context.WithTimeoutCause(cmd.Context(), loginWait, fmt.Errorf("%s have passed", loginWait))
-			defer cancel()
-			login, err := v.Logins().Login(ctx, target.URL, o)
-			if errors.Is(err, oauth.ErrUnreachable) {
-				return cli.Exit(cli.Undecided, err)
-			} else if err != nil {
-				return cli.Exit(cli.Failed, err)
-			}
-			return cli.Print(a.Out, login, func() { a.Out.Line("logged in to %s", login.URL) })
-		},
+			return cli.FailIf(!login.Usable(), showLogins(a.Out, login))
+		}
+		target, err := loginTarget(cmd.Context(), v, pin)
+		if err != nil {
+			return err
+		}
+		o.Label, o.Header = pin.Launch.URL, target.Header
+		o.Visit = func(page, issuer string, scopes []string) {
+			access := cmp.Or(strings.Join(scopes, ", "), "its default scopes")
+			cli.Notice("%s asks you to sign in with %s, for %s.", o.Label, issuer, access)
+			cli.ShowLoginPage(page, !noBrowser)
+		}
+		ctx, cancel := context.WithTimeoutCause(cmd.Context(), loginWait, fmt.Errorf("%s have passed", loginWait))
+		defer cancel()
+		login, err := v.Logins().Login(ctx, target.URL, o)
+		if errors.Is(err, oauth.ErrUnreachable) {
+			return cli.Exit(cli.Undecided, err)
+		} else if err != nil {
+			return cli.Exit(cli.Failed, err)
+		}
+		return cli.PrintLine(a.Out, login, "logged in to %s", login.URL)
 	}
 	f := cmd.Flags()
-	f.StringVar(&url, "url", "", "the `URL` of a server that is not pinned yet")
-	f.BoolVar(&status, "status", false, "only show the login, or all of them")
-	f.StringVar(&o.ClientID, "client-id", "", "the `id` of a client that is registered already, or the URL of its metadata document")
-	f.StringVar(&o.Issuer, "issuer", "", "the authorization server's `URL`, which the server must name too; required with a secret")
-	f.StringVar(&o.Redirect, "redirect-url", "", "the client's redirect `URL`, on loopback (default: /callback on 127.0.0.1, at a free port)")
-	f.StringSliceVar(&o.Scopes, "scope", nil, "`scopes` to ask for, in place of those that the server names")
+	f.StringVar(&url, "url", "", "`URL` of a server that is not pinned yet")
+	f.BoolVar(&status, "status", false, "only show the server's login, or all logins if no server is named")
+	f.StringVar(&o.ClientID, "client-id", "", "`id` of a registered client, or the URL of its metadata document")
+	f.StringVar(&o.Issuer, "issuer", "", "`URL` of the authorization server to expect; required with a client secret")
+	f.StringVar(&o.Redirect, "redirect-url", "",
+		"loopback redirect `URL` of the client (default: /callback on 127.0.0.1, at a free port)")
+	f.StringSliceVar(&o.Scopes, "scope", nil, "`scopes` to ask for, instead of those that the server names")
 	cli.DefineSettings(f, func(f *pflag.FlagSet) {
-		f.StringVar(&o.ClientSecret, "client-secret", "", "the `secret` of --client-id; prefer ASSAY_CLIENT_SECRET, which other users cannot see")
-		f.BoolVar(&noBrowser, "no-browser", false, "only print the sign-in page's address")
+		f.StringVar(&o.ClientSecret, "client-secret", "",
+			"`secret` of --client-id; prefer ASSAY_CLIENT_SECRET, which other users cannot see")
+		f.BoolVar(&noBrowser, "no-browser", false, "print the address of the sign-in page without opening it")
 	})
-	a.LockFlag(f)
+	a.LockFlags(f)
 	a.StatusFlags(f)
 	return cmd
 }
 
-// pinForLogin returns the named pin, or for a URL a pin that has only that.
+// pinForLogin returns the named pin, or for a URL a pin that has only that URL.
+// The verifier fills in the pin's placeholders as its editor would.
 func pinForLogin(a *cli.App, cmd *cobra.Command, url string, args []string) (*verify.Verifier, lock.Pin, error) {
 	if (url == "") == (len(args) == 0) {
 		return nil, lock.Pin{}, cli.UsageError(cmd, "give either the name of a pin or --url URL")
@@ -103,22 +105,19 @@ func pinForLogin(a *cli.App, cmd *cobra.Command, url string, args []string) (*ve
 	if err != nil {
 		return nil, lock.Pin{}, err
 	}
-	if pins[0].Launch.URL == "" {
-		return nil, lock.Pin{}, cli.WithHint(fmt.Errorf("%s is not pinned with a URL, so it has no login", pins[0].Name), "a server that runs as a command takes its credentials from the environment: pin it with --env NAME")
+	pin := pins[0]
+	if pin.Launch.URL == "" {
+		return nil, pin, cli.WithHint(fmt.Errorf("%s is not pinned with a URL, so it has no login", pin.Name),
+			"a server that runs as a command takes its credentials from the environment: pin it with --env NAME")
 	}
-	return v, pins[0], nil
+	if len(pin.Launch.Variables()) > 0 {
+		servers, _ := editors.List(".", v.Home())
+		v = v.WithVariables(setup.EntryEnv(a, v, servers, pin).Values)
+	}
+	return v, pin, nil
 }
 
-// withEntryEnv returns a Verifier that fills in the pin's placeholders as its editor would.
-func withEntryEnv(a *cli.App, v *verify.Verifier, pin lock.Pin) *verify.Verifier {
-	var servers []*editors.Server
-	if pin.Name != "" && len(pin.Launch.Variables()) > 0 {
-		servers, _ = editors.List(".", v.Home())
-	}
-	return v.WithVariables(setup.EntryEnv(a, v, servers, pin).Values)
-}
-
-// loginTarget makes the decision first: a lockfile's word alone must not send anyone to a sign-in page.
+// loginTarget verifies the pin first, so that a lockfile alone cannot send anyone to a sign-in page.
 func loginTarget(ctx context.Context, v *verify.Verifier, pin lock.Pin) (capture.Target, error) {
 	if pin.Name == "" {
 		return pin.Launch.TargetIn(lock.Environment{}, "")
@@ -127,7 +126,7 @@ func loginTarget(ctx context.Context, v *verify.Verifier, pin lock.Pin) (capture
 	if err != nil {
 		return capture.Target{}, err
 	}
-	// As a guard does, it goes on from the last status: logins also end while the registry is away.
+	// A login can expire while the registry is down, so this falls back to the last status, as a guard does.
 	notes, refusal := w.Check(ctx, statusWait)
 	if refusal != nil {
 		return capture.Target{}, refusal
@@ -137,7 +136,8 @@ func loginTarget(ctx context.Context, v *verify.Verifier, pin lock.Pin) (capture
 	}
 	target, err := w.Target(nil, false)
 	if err == nil && target.Header.Get("Authorization") != "" {
-		err = cli.WithHint(fmt.Errorf("the pin of %s has an Authorization header of its own, so a login would not be used", pin.Name), "pin it again with --url and without that header")
+		err = fmt.Errorf("the pin of %s has an Authorization header of its own, so a login would not be used", pin.Name)
+		return target, cli.WithHint(err, "pin it again with --url and without that header")
 	}
 	return target, err
 }
@@ -151,64 +151,46 @@ func listLogins(a *cli.App) error {
 	return cmp.Or(showLogins(a.Out, logins...), err)
 }
 
-func showLogin(out *cli.Output, v *verify.Verifier, pin lock.Pin) error {
-	login, err := v.LoginStatus(pin)
-	if err != nil {
-		return cli.WithHint(err, "a new login replaces it")
-	}
-	return cli.FailIf(!login.Usable(), showLogins(out, login))
-}
-
 func showLogins(out *cli.Output, logins ...oauth.Status) error {
 	type report struct {
 		Logins []oauth.Status `json:"logins"`
 	}
-	return cli.Print(out, report{logins}, func() {
-		if len(logins) == 0 {
-			out.Line("there are no logins")
-			return
-		}
-		rows := [][]string{{"SERVER", "LOGIN", "ISSUER", "SCOPES"}}
-		for _, l := range logins {
-			rows = append(rows, []string{l.URL, string(l.State), l.Issuer, strings.Join(l.Scopes, " ")})
-		}
-		out.Table(rows...)
-	})
+	if len(logins) == 0 {
+		return cli.PrintLine(out, report{}, "there are no logins")
+	}
+	rows := [][]string{{"SERVER", "LOGIN", "ISSUER", "SCOPES"}}
+	for _, l := range logins {
+		rows = append(rows, []string{l.URL, string(l.State), l.Issuer, strings.Join(l.Scopes, " ")})
+	}
+	return cli.Print(out, report{logins}, func() { out.Table(rows...) })
 }
 
 func logoutCommand(a *cli.App) *cobra.Command {
 	var url string
-	cmd := &cobra.Command{
-		Use:   "logout (NAME | --url URL)",
-		Short: "Delete a server's login, and have its tokens revoked",
-		Args:  cli.Args(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			// This needs no decision: the pin only says which login, and the server is not contacted.
-			v, pin, err := pinForLogin(a, cmd, url, args)
-			if err != nil {
-				return err
-			}
-			target, err := lock.Launch{URL: pin.Launch.URL}.TargetIn(withEntryEnv(a, v, pin).Env(), "")
-			if err != nil {
-				return err
-			}
-			out, err := v.Logins().Logout(cmd.Context(), target.URL)
-			if err != nil {
-				return err
-			}
-			return cli.Print(a.Out, out, func() {
-				switch {
-				case !out.Found:
-					a.Out.Line("there was no login to %s", pin.Launch.URL)
-				case out.Revoked:
-					a.Out.Line("logged out of %s, and its tokens are revoked", pin.Launch.URL)
-				default:
-					a.Out.Line("logged out of %s; its tokens are deleted, but not revoked: %s", pin.Launch.URL, out.Reason)
-				}
-			})
-		},
+	cmd := cli.Command("logout (NAME | --url URL)", cli.Args(0, 1), "Delete a server's login and revoke its tokens")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// The pin is not verified, because it only selects a login. The server is not contacted.
+		v, pin, err := pinForLogin(a, cmd, url, args)
+		if err != nil {
+			return err
+		}
+		target, err := lock.Launch{URL: pin.Launch.URL}.TargetIn(v.Env(), "")
+		if err != nil {
+			return err
+		}
+		logout, err := v.Logins().Logout(cmd.Context(), target.URL)
+		switch {
+		case err != nil:
+			return err
+		case !logout.Found:
+			return cli.PrintLine(a.Out, logout, "there was no login to %s", pin.Launch.URL)
+		case logout.Revoked:
+			return cli.PrintLine(a.Out, logout, "logged out of %s, and its tokens are revoked", pin.Launch.URL)
+		}
+		return cli.PrintLine(a.Out, logout, "logged out of %s; its tokens are deleted, but not revoked: %s",
+			pin.Launch.URL, logout.Reason)
 	}
-	cmd.Flags().StringVar(&url, "url", "", "the server's `URL`, in place of a pin's name")
-	a.LockFlag(cmd.Flags())
+	cmd.Flags().StringVar(&url, "url", "", "`URL` of the server, instead of the name of a pin")
+	a.LockFlags(cmd.Flags())
 	return cmd
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
@@ -19,65 +18,68 @@ import (
 	"github.com/assay-mcp/assay/verify/diff"
 )
 
+const onChangeHelp = "what the guard does when a definition changes: block, withhold or serve-signed"
+
 func pinCommand(a *cli.App) *cobra.Command {
 	var o verify.PinOptions
 	var l cli.LaunchFlags
 	var yes, follow, dryRun bool
-	cmd := &cobra.Command{
-		Use:   "pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]",
-		Short: "Verify a release, and record it in the lockfile",
-		Long: `Without a command or URL, an update keeps the pin's launch, and a new pin takes
-one from the manifest's packages or remotes.`,
-		Args: cli.ArgsBeforeCommand(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := completePin(a, cmd, args, l, &o); err != nil {
-				return err
-			}
-			if cmd.Flags().Changed("follow") {
-				o.Follow = &follow
-			}
-			o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
-			v, err := a.Verifier()
-			if err != nil {
-				return err
-			}
-			p, err := v.ProposePin(cmd.Context(), o)
-			if err != nil {
-				return err
-			}
-			if dryRun {
-				return cli.Print(a.Out, show.PinnedFrom(p), func() { show.Proposal(a.Out, p) })
-			}
-			if err := show.Accept(cmd.Context(), a.Out, p, yes, "Pin it?"); err != nil {
-				return err
-			}
-			return cli.Print(a.Out, show.PinnedFrom(p), func() { a.Out.Line("pinned %s in %s", p.Pin.Ref, p.Pin.File) })
-		},
+	cmd := cli.Command("pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]", cli.ArgsBeforeDash(1, 1),
+		`Verify a release and record it in the lockfile
+
+If you give no command or URL, an existing pin keeps the one that it has. A new
+pin takes one from the packages or remotes in the manifest.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := completePinOptions(a, cmd, args, l, &o); err != nil {
+			return err
+		}
+		o.Follow = cli.IfChanged(cmd, "follow", &follow)
+		o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
+		v, err := a.Verifier()
+		if err != nil {
+			return err
+		}
+		p, err := v.ProposePin(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		if dryRun {
+			return cli.Print(a.Out, show.PinnedFrom(p), func() { show.Proposal(a.Out, p) })
+		}
+		if err := accept(cmd.Context(), a.Out, p, yes, "Pin it?"); err != nil {
+			return err
+		}
+		return cli.PrintLine(a.Out, show.PinnedFrom(p), "pinned %s in %s", p.Pin.Ref, p.Pin.File)
 	}
 	f := cmd.Flags()
-	f.BoolVar(&o.Unsigned, "unsigned", false, "pin what the live server says now, with no registry")
-	f.BoolVar(&follow, "follow", false, "fix only the name and the publisher, and take releases as the registry approves them")
-	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept another publisher or key than the present pin's")
-	f.Var(cli.TextFlag("choice", &o.Guard.OnChange), "on-change", cli.OnChangeHelp)
-	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil, "`method` that a guard lets pass unchecked; an empty value removes them all")
-	f.BoolVar(&o.Guard.AllowUndeclared, "allow-undeclared", false, "let calls have arguments that a tool's schema does not mention; =false takes that back")
-	f.BoolVarP(&yes, "yes", "y", false, "do not ask")
-	f.BoolVar(&dryRun, "dry-run", false, "show the pin, and write nothing; an unsigned server is still started")
-	cli.DefineSettings(f, func(f *pflag.FlagSet) {
-		f.StringVar(&o.By, "pinned-by", "", "the `name` to record (default: your user name)")
-	})
+	f.BoolVar(&o.Unsigned, "unsigned", false, "pin the definitions that the server lists now, without a registry")
+	f.BoolVar(&follow, "follow", false, "pin only the name and publisher, and use new releases as they are approved")
+	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept a publisher or key that differs from the existing pin's")
+	f.Var(cli.TextFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
+	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil,
+		"`method` that the guard passes on unchecked; an empty value removes all such methods")
+	f.BoolVar(&o.Guard.AllowUndeclared, "allow-undeclared", false,
+		"allow arguments that a tool's schema does not mention; =false refuses them again")
+	f.BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
+	f.BoolVar(&dryRun, "dry-run", false, "show the pin without writing it; an unsigned server is still started")
+	cli.PinnedByFlag(f, &o.By)
 	l.Define(f)
-	a.LockFlag(f)
+	l.DefineDynamic(f)
+	a.LockFlags(f)
 	a.ListingFlags(f)
 	return cmd
 }
 
-func completePin(a *cli.App, cmd *cobra.Command, args []string, l cli.LaunchFlags, o *verify.PinOptions) (err error) {
+func completePinOptions(a *cli.App, cmd *cobra.Command, args []string, l cli.LaunchFlags, o *verify.PinOptions) error {
+	dynamic, err := l.DynamicKinds()
+	if err != nil {
+		return err
+	}
 	ref := args[0]
 	if o.Unsigned {
 		ref = cli.LocalName(ref)
-	} else if len(l.Dynamic) > 0 {
-		return cli.UsageError(cmd, "--dynamic goes with --unsigned; in a signed release it is the publisher's word")
+	} else if len(dynamic) > 0 {
+		return cli.UsageError(cmd, "--dynamic needs --unsigned; the publisher decides this for a signed release")
 	}
 	if o.Ref, err = manifest.ParseRef(ref); err != nil {
 		return err
@@ -92,66 +94,73 @@ func completePin(a *cli.App, cmd *cobra.Command, args []string, l cli.LaunchFlag
 		return err
 	}
 	o.By = cmp.Or(o.By, cli.UserName())
-	dynamic, err := l.DynamicKinds()
-	if err != nil {
-		return err
-	}
 	o.Capture, err = a.CaptureOptions(dynamic)
 	return err
 }
 
+// accept shows a proposal, and writes it if the user agrees.
+func accept(ctx context.Context, out *cli.Output, p *verify.Proposal, yes bool, question string) error {
+	if !yes || !out.JSON {
+		show.Proposal(out, p)
+	}
+	if err := out.Confirm(ctx, yes, question); err != nil {
+		return err
+	}
+	return p.Accept()
+}
+
 func allowCommand(a *cli.App) *cobra.Command {
-	type allowed struct {
+	var done struct {
 		Allowed []show.Pinned `json:"allowed"`
 	}
 	var yes bool
-	cmd := &cobra.Command{
-		Use:   "allow [NAME…]",
-		Short: "Show the pins that you have not allowed, and allow them",
-		Long:  "Anyone can edit a lockfile, so nothing is started or contacted on its word until you allow it.",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			v, pins, err := a.Pins(names)
+	cmd := cli.Command("allow [NAME…]", nil, `Show the pins that you have not allowed yet, and allow them
+
+Anyone can edit a lockfile, so Assay does not start or contact a pinned server
+until you have allowed its pin on this machine.`)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		v, pins, err := a.Pins(names)
+		if err != nil {
+			return err
+		}
+		// Every pin is checked before any is allowed.
+		var proposals []*verify.Proposal
+		for _, pin := range pins {
+			p, err := v.ProposeAllow(pin)
 			if err != nil {
+				return fmt.Errorf("%s: %w", pin.Name, err)
+			}
+			if p != nil {
+				proposals = append(proposals, p)
+			}
+		}
+		for _, p := range proposals {
+			shown := withFollowedRelease(cmd.Context(), a.Out, v, p)
+			if err := accept(cmd.Context(), a.Out, shown, yes, "Allow it?"); err != nil {
 				return err
 			}
-			// Every pin is checked before any is allowed.
-			var proposals []*verify.Proposal
-			for _, pin := range pins {
-				p, err := v.ProposeAllow(pin)
-				if err != nil {
-					return fmt.Errorf("%s: %w", pin.Name, err)
-				}
-				if p != nil {
-					proposals = append(proposals, p)
-				}
-			}
-			var done allowed
-			for _, p := range proposals {
-				if err := show.Accept(cmd.Context(), a.Out, showFollowedRelease(cmd.Context(), a.Out, v, p), yes, "Allow it?"); err != nil {
-					return err
-				}
-				done.Allowed = append(done.Allowed, show.PinnedFrom(p))
-			}
-			if err := editors.RememberPath(v.Home()); err != nil {
-				return err
-			}
-			return cli.Print(a.Out, done, func() {
-				a.Out.Line("allowed %s; %d had been allowed before", cli.Plural(len(proposals), "pin"), len(pins)-len(proposals))
-			})
-		},
+			done.Allowed = append(done.Allowed, show.PinnedFrom(p))
+		}
+		if err := editors.RememberPath(v.Home()); err != nil {
+			return err
+		}
+		return cli.PrintLine(a.Out, done, "allowed %s; %d had been allowed before",
+			cli.Plural(len(proposals), "pin"), len(pins)-len(proposals))
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
-	a.LockFlag(cmd.Flags())
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
+	a.LockFlags(cmd.Flags())
 	a.LimitFlags(cmd.Flags())
 	return cmd
 }
 
-// followWait bounds the question to the registry. Without an answer, the last status is used.
+// followWait limits the wait for a fresh status. After it, the last stored status is used.
 const followWait = 3 * time.Second
 
-// showFollowedRelease shows a following pin as the release that a guard would start now. Accepting the
-// result allows the pin as it is written.
-func showFollowedRelease(ctx context.Context, out *cli.Output, v *verify.Verifier, p *verify.Proposal) *verify.Proposal {
+// withFollowedRelease returns a proposal that shows the release which a guard would start now for a following pin.
+// Accepting the result still allows the pin as it is written.
+func withFollowedRelease(
+	ctx context.Context, out *cli.Output, v *verify.Verifier, p *verify.Proposal,
+) *verify.Proposal {
 	if !p.Pin.Follow {
 		return p
 	}
@@ -160,7 +169,7 @@ func showFollowedRelease(ctx context.Context, out *cli.Output, v *verify.Verifie
 		return p
 	}
 	if _, refusal := watch.Check(ctx, followWait); refusal != nil {
-		cli.Warn(fmt.Sprintf("it is not known which release %s has followed to: %s", p.Pin.Name, refusal.Message))
+		cli.Warn(fmt.Sprintf("it is not known which release %s would use now: %s", p.Pin.Name, refusal.Message))
 		return p
 	}
 	now := watch.Release()
@@ -181,33 +190,29 @@ func unpinCommand(a *cli.App) *cobra.Command {
 		Written  bool             `json:"written"`
 	}
 	var dryRun bool
-	cmd := &cobra.Command{
-		Use:   "unpin NAME…",
-		Short: "Remove a server from the lockfile",
-		Args:  cli.Args(1, -1),
-		RunE: func(_ *cobra.Command, names []string) error {
-			v, pins, err := a.PinsToEdit(names)
-			if err != nil {
-				return err
+	cmd := cli.Command("unpin NAME…", cli.Args(1, cli.Many), "Remove servers from the lockfile")
+	cmd.RunE = func(_ *cobra.Command, names []string) error {
+		v, pins, err := a.PinsToEdit(names)
+		if err != nil {
+			return err
+		}
+		done, verb := unpinned{Lockfile: pins[0].File, Written: !dryRun}, "would remove"
+		for _, pin := range pins {
+			if !dryRun {
+				verb = "removed"
+				if err := v.Unpin(pin); err != nil {
+					return err
+				}
 			}
-			done, verb := unpinned{Lockfile: pins[0].File, Written: !dryRun}, "would remove"
+			done.Unpinned = append(done.Unpinned, pin.Release)
+		}
+		return cli.Print(a.Out, done, func() {
 			for _, pin := range pins {
-				if !dryRun {
-					if verb, err = "removed", v.Unpin(pin); err != nil {
-						return err
-					}
-				}
-				done.Unpinned = append(done.Unpinned, pin.Release)
+				a.Out.Line("%s %s from %s", verb, pin.Ref, pin.File)
 			}
-			return cli.Print(a.Out, done, func() {
-				for _, pin := range pins {
-					a.Out.Line("%s %s from %s", verb, pin.Ref, pin.File)
-				}
-			})
-		},
+		})
 	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be removed, and write nothing")
-	cli.NeverAsks(cmd)
-	a.LockFlag(cmd.Flags())
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would be removed, without writing anything")
+	a.LockFlags(cmd.Flags())
 	return cmd
 }

@@ -21,7 +21,7 @@ import (
 
 type updateReport struct {
 	Updated []updatedPin `json:"updated"`
-	// Current pins are at the newest release. Skipped ones are unsigned, or follow the catalog by themselves.
+	// Current pins are at the newest release. Skipped pins are unsigned, or follow the catalog by themselves.
 	Current  []manifest.Name  `json:"current"`
 	Skipped  []manifest.Name  `json:"skipped"`
 	Problems []verify.Problem `json:"problems"`
@@ -37,43 +37,42 @@ type updatedPin struct {
 
 func updateCommand(a *cli.App) *cobra.Command {
 	var yes, dryRun bool
-	cmd := &cobra.Command{
-		Use:   "update [NAME…]",
-		Short: "Move exact pins to their newest approved releases, and print the changes as Markdown",
-		Long: `It starts no server. Without a terminal or --yes it changes only the lockfile, for a
-pull request, and the new pins still need "assay allow".`,
-		RunE: func(cmd *cobra.Command, names []string) error {
-			v, pins, err := a.PinsToEdit(names)
-			if err != nil {
-				return err
-			}
-			r, err := proposeUpdates(cmd.Context(), v, pins)
-			if err != nil {
-				return err
-			}
-			if !a.Out.JSON {
-				a.Out.Write(updateMarkdown(r))
-			}
-			if !dryRun {
-				err = writeUpdates(cmd.Context(), a.Out, r.updates, yes)
-			}
-			if err := cmp.Or(err, cli.Print(a.Out, r, func() {})); err != nil || len(r.Problems) == 0 {
-				return err
-			}
-			for _, p := range r.Problems {
-				cli.Notice("assay: %s was not updated: %s", p.Name, p.Message)
-			}
-			return reportProblems(verify.Report{Servers: []verify.Result{{Problems: r.Problems}}})
-		},
+	cmd := cli.Command("update [NAME…]", nil, `Move exact pins to their newest approved releases
+
+It prints the changes as Markdown for a pull request, and starts no server.
+Without a terminal or --yes it only changes the lockfile, and the new pins
+still need "assay allow".`)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		v, pins, err := a.PinsToEdit(names)
+		if err != nil {
+			return err
+		}
+		r, err := proposeUpdates(cmd.Context(), v, pins)
+		if err != nil {
+			return err
+		}
+		if !a.Out.JSON {
+			a.Out.Write(r.markdown())
+		}
+		if !dryRun {
+			err = writeUpdates(cmd.Context(), a.Out, r.updates, yes)
+		}
+		if err := cmp.Or(err, cli.Print(a.Out, r, func() {})); err != nil || len(r.Problems) == 0 {
+			return err
+		}
+		for _, p := range r.Problems {
+			cli.Notice("assay: %s was not updated: %s", p.Name, p.Message)
+		}
+		return failWithHints(r.Problems)
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "also allow the new pins, without asking")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the changes, and write nothing")
-	a.LockFlag(cmd.Flags())
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the changes without writing them")
+	a.LockFlags(cmd.Flags())
 	a.LimitFlags(cmd.Flags())
 	return cmd
 }
 
-// proposeUpdates lets one server's trouble hold up no other.
+// proposeUpdates looks for a newer release of each pin. A problem with one pin does not hold up the others.
 func proposeUpdates(ctx context.Context, v *verify.Verifier, pins []lock.Pin) (r updateReport, err error) {
 	for _, pin := range pins {
 		if pin.Signer == nil || pin.Follow {
@@ -90,7 +89,8 @@ func proposeUpdates(ctx context.Context, v *verify.Verifier, pins []lock.Pin) (r
 		case u == nil:
 			r.Current = append(r.Current, pin.Name)
 		default:
-			r.updates, r.Updated = append(r.updates, u), append(r.Updated, updatedPin{u.Pin.Release, u.Previous.Release, u.Changes})
+			r.updates = append(r.updates, u)
+			r.Updated = append(r.Updated, updatedPin{u.Pin.Release, u.Previous.Release, u.Changes})
 		}
 	}
 	return r, ctx.Err()
@@ -100,8 +100,8 @@ func writeUpdates(ctx context.Context, out *cli.Output, updates []*verify.Update
 	if out.Err != nil || len(updates) == 0 {
 		return out.Err
 	}
-	if !allow && !out.JSON && cli.Interactive() {
-		if err := cli.Confirm(ctx, false, "Move and allow these pins?"); err != nil {
+	if !out.JSON && cli.Interactive() {
+		if err := out.Confirm(ctx, allow, "Move and allow these pins?"); err != nil {
 			return err
 		}
 		allow = true
@@ -124,9 +124,9 @@ func writeUpdates(ctx context.Context, out *cli.Output, updates []*verify.Update
 	return nil
 }
 
-// updateMarkdown is the text of a pull request. All that a publisher or a reviewer wrote stands in
-// code, so it can be no link, image or mention there.
-func updateMarkdown(r updateReport) string {
+// markdown returns the text for a pull request. Everything that a publisher or a reviewer wrote is formatted
+// as code, so it cannot become a link, an image or a mention.
+func (r updateReport) markdown() string {
 	var md strings.Builder
 	if len(r.updates) == 0 {
 		md.WriteString("No pin has moved.\n")
@@ -134,7 +134,7 @@ func updateMarkdown(r updateReport) string {
 		fmt.Fprintf(&md, "## Update %s\n", cli.Plural(len(r.updates), "MCP server"))
 	}
 	for _, u := range r.updates {
-		writeUpdate(&md, u)
+		describeUpdate(&md, u)
 	}
 	if len(r.Problems) > 0 {
 		md.WriteString("\n### Not updated\n\n")
@@ -142,31 +142,32 @@ func updateMarkdown(r updateReport) string {
 	for _, p := range r.Problems {
 		fmt.Fprintf(&md, "- %s: %s\n", codeSpan(p.Name), codeSpan(p.Message))
 	}
-	for _, rest := range []struct {
-		title string
-		names []manifest.Name
-	}{{"Up to date", r.Current}, {"Left alone, since they follow the catalog or are unsigned", r.Skipped}} {
-		var spans []string
-		for _, name := range rest.names {
-			spans = append(spans, codeSpan(name))
-		}
-		if spans != nil {
-			fmt.Fprintf(&md, "\n%s: %s\n", rest.title, strings.Join(spans, ", "))
-		}
-	}
+	listNames(&md, "Up to date", r.Current)
+	listNames(&md, "Left alone, since they follow the catalog or are unsigned", r.Skipped)
 	return md.String()
 }
 
-func writeUpdate(md *strings.Builder, u *verify.Update) {
-	fmt.Fprintf(md, "\n### %s %s → %s\n\n", codeSpan(u.Pin.Name), codeSpan(u.Previous.Version), codeSpan(u.Pin.Version))
+func listNames(md *strings.Builder, title string, names []manifest.Name) {
+	var spans []string
+	for _, name := range names {
+		spans = append(spans, codeSpan(name))
+	}
+	if spans != nil {
+		fmt.Fprintf(md, "\n%s: %s\n", title, strings.Join(spans, ", "))
+	}
+}
+
+func describeUpdate(md *strings.Builder, u *verify.Update) {
+	old, pin := u.Previous, u.Pin
+	fmt.Fprintf(md, "\n### %s %s → %s\n\n", codeSpan(pin.Name), codeSpan(old.Version), codeSpan(pin.Version))
 	if u.Withdrawn != nil {
 		fmt.Fprintf(md, "- **withdrawn**: %s\n", codeSpan(u.Withdrawn.Message))
 	}
 	for _, row := range show.Provenance(u.Release) {
 		fmt.Fprintf(md, "- %s: %s\n", strings.TrimSpace(row[0]), codeSpan(row[1]))
 	}
-	if !u.Previous.Launch.Equal(u.Pin.Launch) {
-		fmt.Fprintf(md, "- launch: %s, which was %s\n", codeSpan(u.Pin.Launch.String()), codeSpan(u.Previous.Launch.String()))
+	if !old.Launch.Equal(pin.Launch) {
+		fmt.Fprintf(md, "- launch: %s, which was %s\n", codeSpan(pin.Launch.String()), codeSpan(old.Launch.String()))
 	}
 	for _, note := range u.Release.Notes() {
 		fmt.Fprintf(md, "- note: %s\n", codeSpan(note.Message))
@@ -189,7 +190,7 @@ func codeSpan[T ~string](text T) string {
 	return fence + shown + fence
 }
 
-// backticks returns a run that is longer than any in text, and so cannot be closed by it.
+// backticks returns a run of backticks that is longer than any in text, so that text cannot close it.
 func backticks(text string, least int) string {
 	for run := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '`' }) {
 		least = max(least, len(run)+1)

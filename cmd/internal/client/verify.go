@@ -1,15 +1,12 @@
 // Package client has the commands for people who use servers: trust, pin, allow, update, verify and login.
 //
-// The commands ask and print. The verify package makes the decisions.
+// The commands only ask and print. The verify package makes the decisions.
 package client
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -21,47 +18,59 @@ import (
 	"github.com/assay-mcp/assay/verify"
 )
 
+// Commands returns the commands of this package.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{trustCommand(a), resolveCommand(a), pinCommand(a), updateCommand(a), unpinCommand(a), allowCommand(a), verifyCommand(a), snapshotCommand(a), loginCommand(a), logoutCommand(a)}
+	return []*cobra.Command{
+		trustCommand(a), resolveCommand(a), pinCommand(a), updateCommand(a), unpinCommand(a), allowCommand(a),
+		verifyCommand(a), snapshotCommand(a), loginCommand(a), logoutCommand(a),
+	}
 }
 
 func verifyCommand(a *cli.App) *cobra.Command {
 	var o verify.RunOptions
 	var sarifFile string
-	cmd := &cobra.Command{
-		Use:   "verify [NAME…]",
-		Short: "Check signatures, status and the live servers against the lockfile",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			v, pins, err := a.Pins(names)
+	cmd := cli.Command("verify [NAME…]", nil, `Check the pinned servers against the lockfile
+
+It checks each pin's signatures and that its release is not withdrawn. It then
+connects to the server and compares its definitions with the pinned ones.`)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		v, pins, err := a.Pins(names)
+		if err != nil {
+			return err
+		}
+		if o.Capture, err = a.CaptureOptions(nil); err != nil {
+			return err
+		}
+		report, err := v.Run(cmd.Context(), pins, o)
+		if err != nil {
+			return err
+		}
+		if sarifFile != "" {
+			results, err := sarif.ForVerify(pins[0].File, report)
 			if err != nil {
 				return err
 			}
-			if o.Capture, err = a.CaptureOptions(nil); err != nil {
+			if err := results.Write(sarifFile); err != nil {
 				return err
 			}
-			report, err := v.Run(cmd.Context(), pins, o)
-			if err != nil {
-				return err
-			}
-			if sarifFile != "" {
-				if err := sarif.WriteReport(sarifFile, pins[0].File, report); err != nil {
-					return err
-				}
-			}
-			if err := cli.Print(a.Out, report, func() { showReport(a.Out, report) }); err != nil || report.OK {
-				return err
-			}
-			return reportProblems(report)
-		},
+		}
+		if err := cli.Print(a.Out, report, func() { showReport(a.Out, report) }); err != nil || report.OK {
+			return err
+		}
+		var problems []verify.Problem
+		for _, s := range report.Servers {
+			problems = append(problems, s.Problems...)
+		}
+		return failWithHints(problems)
 	}
 	cli.DefineSettings(cmd.Flags(), func(f *pflag.FlagSet) {
-		f.StringVar(&sarifFile, "sarif", "", "also write the outcome to this `file`, as SARIF 2.1.0")
-		f.BoolVar(&o.NoConnect, "no-connect", false, "start and contact no server")
-		f.BoolVar(&o.Strict, "strict", false, "fail also if a server lists less than is pinned")
-		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
+		f.StringVar(&sarifFile, "sarif", "", "also write the result to this `file`, as SARIF 2.1.0")
+		f.BoolVar(&o.NoConnect, "no-connect", false, "do not start or contact any server")
+		f.BoolVar(&o.Strict, "strict", false, "also fail if a server lists fewer definitions than are pinned")
+		f.BoolVar(&o.AllowExec, "allow-exec", false, "run the lockfile's commands without your allowing them, for CI")
 	})
 	a.StatusFlags(cmd.Flags())
-	a.LockFlag(cmd.Flags())
+	a.LockFlags(cmd.Flags())
 	a.ListingFlags(cmd.Flags())
 	return cmd
 }
@@ -80,8 +89,9 @@ func showReport(out *cli.Output, report verify.Report) {
 		}
 		out.Line("%s %s%s", verdict, s.Ref, scope)
 		for _, p := range s.Problems {
-			if out.Line("  %s: %s", p.Code, p.Message); p.Diff != nil {
-				out.Change("    ", *p.Diff)
+			out.Line("  %s: %s", p.Code, p.Message)
+			if p.Diff != nil {
+				show.Changes(out, "    ", *p.Diff)
 			}
 		}
 		for _, p := range s.Notes {
@@ -90,47 +100,18 @@ func showReport(out *cli.Output, report verify.Report) {
 	}
 }
 
-// reportProblems prints the next steps. A check that failed outweighs one that could not run.
-func reportProblems(report verify.Report) error {
+// failWithHints prints the next steps for problems that have been shown, and ends the command with their status.
+func failWithHints(problems []verify.Problem) error {
 	status := cli.Undecided
 	var hints []string
-	for _, s := range report.Servers {
-		for _, p := range s.Problems {
-			if !p.Code.Undecided() {
-				status = cli.Failed
-			}
-			if hint := cli.ProblemHint(p); hint != "" && !slices.Contains(hints, hint) {
-				hints = append(hints, hint)
-				cli.Notice("hint: %s", hint)
-			}
+	for _, p := range problems {
+		status = cli.WorseStatus(status, cli.CodeStatus(p.Code))
+		if hint := cli.ProblemHint(p); hint != "" && !slices.Contains(hints, hint) {
+			hints = append(hints, hint)
+			cli.Notice("hint: %s", hint)
 		}
 	}
 	return cli.ExitWith(status)
-}
-
-// CompletePins lets a shell complete the pinned names for each command that takes one.
-func CompletePins(a *cli.App, commands []*cobra.Command) {
-	for _, cmd := range commands {
-		if strings.Contains(cmd.Use, "NAME") && cmd.Flags().Lookup("global") != nil {
-			cmd.ValidArgsFunction = func(cmd *cobra.Command, given []string, start string) ([]string, cobra.ShellCompDirective) {
-				return pinnedNames(a, cmd, given, start)
-			}
-		}
-	}
-}
-
-func pinnedNames(a *cli.App, cmd *cobra.Command, given []string, start string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if cmd.ArgsLenAtDash() >= 0 && len(given) > cmd.ArgsLenAtDash() || a.Configure(cmd) != nil {
-		return nil, cobra.ShellCompDirectiveDefault
-	}
-	pins, _ := a.ReachablePins()
-	var names []cobra.Completion
-	for _, pin := range pins {
-		if name := string(pin.Name); strings.HasPrefix(name, start) && !slices.Contains(given, name) {
-			names = append(names, name)
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func resolveCommand(a *cli.App) *cobra.Command {
@@ -141,29 +122,27 @@ func resolveCommand(a *cli.App) *cobra.Command {
 		Definitions map[manifest.Kind]int `json:"definitions"`
 	}
 	var output string
-	cmd := &cobra.Command{
-		Use:   "resolve NAME[@VERSION]",
-		Short: "Show a release's verified provenance, without connecting to it",
-		Args:  cli.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ref, err := manifest.ParseRef(args[0])
-			if err != nil {
+	cmd := cli.Command("resolve NAME[@VERSION]", cli.Args(1, 1),
+		"Show who published and approved a release, without connecting to the server")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ref, err := manifest.ParseRef(args[0])
+		if err != nil {
+			return err
+		}
+		r, err := a.Resolve(cmd.Context(), ref)
+		if err != nil {
+			return err
+		}
+		if output != "" {
+			if err := cli.WriteFile(output, r.Manifest().Bytes(), 0o644); err != nil {
 				return err
 			}
-			r, err := a.Resolve(cmd.Context(), ref)
-			if err != nil {
-				return err
-			}
-			if output != "" {
-				if err := atomicwriter.WriteFile(output, r.Manifest().Bytes(), 0o644); err != nil {
-					return fmt.Errorf("cannot write %s: %w", output, err)
-				}
-			}
-			return cli.Print(a.Out, resolved{*r.Approval(), ledger.Approved, r.AsOf(), show.CountKinds(r.Manifest())}, func() {
-				a.Out.Line("%s", r.Manifest().Ref())
-				a.Out.Table(show.Provenance(r)...)
-			})
-		},
+		}
+		result := resolved{*r.Approval(), ledger.Approved, r.AsOf(), show.CountKinds(r.Manifest())}
+		return cli.Print(a.Out, result, func() {
+			a.Out.Line("%s", r.Manifest().Ref())
+			a.Out.Table(show.Provenance(r)...)
+		})
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "also write the verified manifest to this `file`")
 	a.LimitFlags(cmd.Flags())
@@ -171,52 +150,46 @@ func resolveCommand(a *cli.App) *cobra.Command {
 }
 
 func snapshotCommand(a *cli.App) *cobra.Command {
-	type written struct {
+	var written struct {
 		File     string         `json:"file"`
 		Releases []manifest.Ref `json:"releases"`
 	}
-	var w written
-	cmd := &cobra.Command{
-		Use:   "snapshot [NAME[@VERSION]…] -o FILE",
-		Short: "Write evidence and a fresh status to one file, for an air gap",
-		Long:  "Without names it takes the lockfile's signed pins. On the other side, set ASSAY_REGISTRY=file:FILE.",
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if w.File == "" {
-				return cli.UsageError(cmd, "-o FILE is required")
-			}
-			if w.Releases, err = refsOrPins(a, args); err != nil {
-				return err
-			}
-			v, err := a.Verifier()
-			if err != nil {
-				return err
-			}
-			data, err := v.Export(cmd.Context(), w.Releases)
-			if err != nil {
-				return err
-			}
-			if err := atomicwriter.WriteFile(w.File, data, 0o644); err != nil {
-				return fmt.Errorf("cannot write %s: %w", w.File, err)
-			}
-			return cli.Print(a.Out, w, func() { a.Out.Line("wrote %s, with %s", w.File, cli.Plural(len(w.Releases), "release")) })
-		},
+	cmd := cli.Command("snapshot [NAME[@VERSION]…] -o FILE", nil,
+		`Write releases and a fresh status to one file, for a machine without a network
+
+Without names it takes the signed pins in the lockfile. On the other machine,
+set ASSAY_REGISTRY=file:FILE.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if written.File == "" {
+			return cli.UsageError(cmd, "-o FILE is required")
+		}
+		if written.Releases, err = snapshotRefs(a, args); err != nil {
+			return err
+		}
+		v, err := a.Verifier()
+		if err != nil {
+			return err
+		}
+		data, err := v.Export(cmd.Context(), written.Releases)
+		if err != nil {
+			return err
+		}
+		if err := cli.WriteFile(written.File, data, 0o644); err != nil {
+			return err
+		}
+		return cli.PrintLine(a.Out, written, "wrote %s, with %s", written.File,
+			cli.Plural(len(written.Releases), "release"))
 	}
-	cmd.Flags().StringVarP(&w.File, "output", "o", "", "the `file` to write")
-	a.LockFlag(cmd.Flags())
+	cmd.Flags().StringVarP(&written.File, "output", "o", "", "`file` to write")
+	a.LockFlags(cmd.Flags())
 	a.LimitFlags(cmd.Flags())
 	return cmd
 }
 
-func refsOrPins(a *cli.App, args []string) (refs []manifest.Ref, err error) {
-	for _, arg := range args {
-		ref, err := manifest.ParseRef(arg)
-		if err != nil {
-			return nil, err
-		}
-		refs = append(refs, ref)
-	}
-	if len(refs) > 0 {
-		return refs, nil
+// snapshotRefs returns the releases that the arguments name, or else those that the signed pins need.
+func snapshotRefs(a *cli.App, args []string) (refs []manifest.Ref, err error) {
+	if len(args) > 0 {
+		return cli.ParseEach(args, manifest.ParseRef)
 	}
 	_, pins, err := a.Pins(nil)
 	for _, pin := range pins {

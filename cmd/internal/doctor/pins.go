@@ -1,14 +1,19 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
+	"github.com/assay-mcp/assay/cmd/internal/proxy"
 	"github.com/assay-mcp/assay/cmd/internal/setup"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
@@ -18,94 +23,102 @@ import (
 	"github.com/assay-mcp/assay/verify/oauth"
 )
 
-// checkPins goes on from the last status where the registry is away, as a guard does.
-func checkPins(ctx context.Context, a *cli.App, v *verify.Verifier, servers []*editors.Server, pins []lock.Pin, o verify.RunOptions) (found []check) {
+// checkPins checks each pin. If the registry is unreachable it uses the last status, as a guard does.
+func (d *doctor) checkPins(ctx context.Context, pins []lock.Pin, o verify.RunOptions) {
+	v := d.verifier
 	for i, pin := range pins {
 		release, err := v.Check(ctx, pin)
-		if errors.Is(err, endpoint.ErrUnreachable) && !a.Offline {
-			found = append(found, check{Subject: "registry", Status: warned, Code: verify.Unreachable, Message: err.Error() + "; guards go on from the last status"})
-			a.Offline = true
-			if v, err = a.Verifier(); err != nil {
-				return append(found, check{Subject: "registry", Status: failed, Message: err.Error()})
+		if errors.Is(err, endpoint.ErrUnreachable) && !d.app.Offline {
+			d.add(warning, "registry", err.Error()+"; guards use the last stored status", "").Code = verify.Unreachable
+			d.app.Offline = true
+			if v, err = d.app.Verifier(); err != nil {
+				d.add(failed, "registry", err.Error(), "")
+				return
 			}
 			release, _ = v.Check(ctx, pin)
 		}
-		env := setup.EntryEnv(a, v, servers, pin)
-		for _, s := range checkPin(ctx, v, pin, release, env, o) {
-			if s.Message = env.Redact(s.Message); slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
-				s.Subject += " (global)"
-			}
-			s.pin = pin
-			found = append(found, s)
+		env := setup.EntryEnv(d.app, v, d.entries, pin)
+		subject := string(pin.Name)
+		if slices.ContainsFunc(pins[:i], func(p lock.Pin) bool { return p.Name == pin.Name }) {
+			subject += " (global)"
+		}
+		for _, c := range checkPin(ctx, v, pin, release, env, o) {
+			c.Subject, c.Message, c.pin = subject, env.Redact(c.Message), pin
+			d.checks = append(d.checks, c)
 		}
 	}
-	return found
 }
 
-func checkPin(ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, env editors.EntryEnv, o verify.RunOptions) (found []check) {
+// checkPin returns at least one check. The caller must set their subject and redact their messages.
+func checkPin(
+	ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, env editors.EntryEnv,
+	o verify.RunOptions,
+) (found []check) {
 	v = editors.WithRememberedPath(v).WithVariables(env.Values)
 	o.Capture.Warn = func(text string) { cli.Warn(env.Redact(text)) }
 	o.NoConnect = o.NoConnect || len(env.Unknown) > 0
-	add := func(status checkStatus, p verify.Problem) {
-		found = append(found, check{
-			Subject: string(pin.Name), Status: status, Code: p.Code, Message: p.Message, Run: suggestCommand(v, pin, p),
-		})
+	add := func(s status, code verify.Code, message string) {
+		found = append(found, check{Status: s, Code: code, Message: message, Run: suggestCommand(v, pin, code)})
 	}
-	// A blocked server is not started again for a look.
+	// A blocked server is never started, not even to check it.
 	if blocked := guard.Blocked(v, pin, release); blocked != nil {
-		add(failed, *blocked)
+		add(failed, blocked.Code, blocked.Message)
 		o.NoConnect = true
 	}
 	report, err := v.Run(ctx, []lock.Pin{pin}, o)
 	if err != nil {
-		return append(found, check{Subject: string(pin.Name), Status: failed, Message: err.Error()})
+		add(failed, "", err.Error())
+		return found
 	}
-	outcome := report.Servers[0]
-	if outcome.OK && o.NoConnect {
+	result := report.Servers[0]
+	if result.OK && o.NoConnect {
 		if p, err := v.ProposeAllow(pin); err != nil {
-			add(failed, verify.Problem{Code: codeOf(err), Message: err.Error()})
+			add(failed, cli.CodeOf(err), err.Error())
 		} else if p != nil {
-			add(failed, verify.Problem{Code: verify.NotAllowed, Message: "you have not allowed this pin"})
+			add(failed, verify.NotAllowed, "you have not allowed this pin")
 		}
 	}
-	for _, p := range outcome.Problems {
-		// A guard withholds what is added, and serves the rest.
+	for _, p := range result.Problems {
+		// A guard hides an added definition, and serves the rest.
 		if p.Code == verify.Added {
-			add(warned, p)
+			add(warning, p.Code, p.Message)
 		} else {
-			add(failed, p)
+			add(failed, p.Code, p.Message)
 		}
 	}
-	for _, note := range outcome.Notes {
+	for _, note := range result.Notes {
 		if note.Code != verify.Removed && note.Code != verify.Unbound {
-			add(warned, note)
+			add(warning, note.Code, note.Message)
 		}
 	}
-	// A URL that cannot be filled in has no status, and is reported with the launch.
-	if login, err := v.LoginStatus(pin); err != nil && login.URL != "" && !outcome.Connected {
-		add(failed, verify.Problem{Message: "the stored login cannot be read: " + err.Error()})
+	// A URL whose placeholders cannot be filled in has no login status. That was reported with the launch.
+	if login, err := v.LoginStatus(pin); err != nil && login.URL != "" && !result.Connected {
+		add(failed, "", "the stored login cannot be read: "+err.Error())
 	} else if login.State == oauth.Ended {
-		found = append(found, check{Subject: string(pin.Name), Status: failed, Message: "the login has ended", Run: commandFor(v, pin, "login")})
+		found = append(found, check{Status: failed, Message: "the login has ended", Run: commandFor(v, pin, "login")})
 	}
-	// Many variables are optional, so they are no news about a server that has started.
-	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool { return v.Env().Get(name) != "" || slices.Contains(env.Unknown, name) })
-	if len(unset) > 0 && !outcome.Connected {
-		add(warned, verify.Problem{Message: fmt.Sprintf("the pin names %s, which neither this shell nor an editor's entry sets", strings.Join(unset, ", "))})
+	// Many variables are optional, so unset ones are not mentioned for a server that has started.
+	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool {
+		return v.Env().Get(name) != "" || slices.Contains(env.Unknown, name)
+	})
+	if len(unset) > 0 && !result.Connected {
+		add(warning, "",
+			"the pin names "+strings.Join(unset, ", ")+", which neither this shell nor an editor's entry sets")
 	}
 	if len(found) == 0 {
-		state := "starts, and says what is signed"
-		if !outcome.Connected {
+		state := "starts, and its definitions match the pin"
+		if !result.Connected {
 			state = "passes the checks that come before a start"
 		}
 		if len(env.Unknown) > 0 {
-			state += "; to try one, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"
+			state += "; to start it here, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"
 		}
-		found = append(found, check{Subject: string(pin.Name), Status: passed, Message: string(outcome.Version) + " " + state})
+		add(passed, "", string(result.Version)+" "+state)
 	}
 	return found
 }
 
-// commandFor names the lockfile only where the command would not find it by itself.
+// commandFor returns a command for a pin. It names the lockfile only if the command would not find it.
 func commandFor(v *verify.Verifier, pin lock.Pin, verb string) string {
 	where := " --lock " + diff.ShellWord(pin.File)
 	if pin.File == v.GlobalLockfile() {
@@ -116,10 +129,10 @@ func commandFor(v *verify.Verifier, pin lock.Pin, verb string) string {
 	return "assay " + verb + " " + diff.ShellWord(string(pin.Name)) + where
 }
 
-// suggestCommand returns the command for a problem, where its message does not name a better step.
-func suggestCommand(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
+// suggestCommand returns the command that helps with a problem, or "" if the problem's own message says what to do.
+func suggestCommand(v *verify.Verifier, pin lock.Pin, code verify.Code) string {
 	command := func(verb string) string { return commandFor(v, pin, verb) }
-	switch p.Code {
+	switch code {
 	case verify.NotAllowed:
 		return command("allow")
 	case verify.Blocked:
@@ -138,9 +151,127 @@ func suggestCommand(v *verify.Verifier, pin lock.Pin, p verify.Problem) string {
 	case verify.Rollback, verify.Fork:
 		return "assay audit  # and ask the registry's operator"
 	case verify.Unapproved:
-		if t, _ := v.Trust(); pin.Signer != nil && !slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.Origin == pin.Registry }) {
-			return addTrust
+		t, _ := v.Trust()
+		trusted := slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.Origin == pin.Registry })
+		if pin.Signer != nil && !trusted {
+			return trustCommand
 		}
 	}
 	return ""
+}
+
+// checkGuards tries the guard of each entry, and a plain "assay guard" for each pin that has no entry.
+func (d *doctor) checkGuards(ctx context.Context, entries []*editors.Server, pins []lock.Pin) {
+	withoutEntry := slices.Clone(pins)
+	for _, s := range entries {
+		t := &guardTrial{call: s.Invocation(), entry: s}
+		t.pin.Name = s.Guards.Name
+		subject, who := fmt.Sprintf("%s:%d", s.Place, s.Line), fmt.Sprintf("the guard of %q", s.Key)
+		if len(t.call.Unknown) == 0 {
+			d.tryGuard(ctx, t, subject, who)
+		} else {
+			d.checks = slices.DeleteFunc(d.checks, t.saysPinPassed)
+			d.add(warning, subject, fmt.Sprintf("%s was not checked: its settings need %s, which only the editor knows",
+				who, strings.Join(t.call.Unknown, ", ")), "")
+		}
+		withoutEntry = slices.DeleteFunc(withoutEntry, t.isFor)
+	}
+	for _, pin := range withoutEntry {
+		call := editors.Invocation{Args: []string{string(pin.Name), "--lock", pin.File}}
+		d.tryGuard(ctx, &guardTrial{call: call, pin: pin}, string(pin.Name), "a guard")
+	}
+}
+
+// tryGuard runs a trial. If the guard would refuse, it removes the line that says that the pin passed,
+// and adds the reason unless that has been reported already.
+func (d *doctor) tryGuard(ctx context.Context, t *guardTrial, subject, who string) {
+	refusal := t.run(ctx, d.app)
+	if refusal == nil {
+		return
+	}
+	code := cli.CodeOf(refusal)
+	d.checks = slices.DeleteFunc(d.checks, t.saysPinPassed)
+	known := slices.ContainsFunc(d.checks, func(c check) bool {
+		return c.Status == failed && (c.Message == refusal.Error() || code != "" && c.Code == code && t.isFor(c.pin))
+	})
+	if !known {
+		d.add(failed, subject, fmt.Sprintf("%s would refuse to start: %v", who, refusal), "").Code = code
+	}
+}
+
+// A guardTrial makes the checks with which "assay guard" starts, for one way of calling it.
+// A repository can supply an entry, so a trial starts no server, asks no registry and logs no event.
+type guardTrial struct {
+	call editors.Invocation
+	// entry is nil for a guard that is called from this shell.
+	entry *editors.Server
+	// pin may have only a name until the guard's lockfile has been read.
+	pin lock.Pin
+}
+
+// isFor reports whether the guard would use the pin. If it has not found its lockfile, only the names are compared.
+func (t *guardTrial) isFor(pin lock.Pin) bool {
+	return pin.Name.Lower() == t.pin.Name.Lower() && (t.pin.File == "" || cli.SameFile(t.pin.File, pin.File))
+}
+
+func (t *guardTrial) saysPinPassed(c check) bool { return c.Status == passed && t.isFor(c.pin) }
+
+// run returns why the guard would refuse to start, or nil.
+func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
+	if _, err := os.Stat(cmp.Or(t.call.Dir, ".") + string(filepath.Separator)); err != nil {
+		return fmt.Errorf("its working folder cannot be used: %w", err)
+	}
+	// The guard uses the doctor's own home folder and configuration file, unless its entry names others.
+	a := &cli.App{Out: &cli.Output{}, Root: own.Root, Dir: t.call.Dir, Variables: map[string]string{}}
+	for name, path := range map[string]string{"ASSAY_HOME": own.Home, "ASSAY_CONFIG": own.Config} {
+		if abs, err := filepath.Abs(path); err == nil && path != "" {
+			a.Variables[name] = abs
+		}
+	}
+	maps.Copy(a.Variables, t.call.Settings)
+	name, o, err := proxy.CheckGuardCall(a, t.call.Args)
+	if err != nil {
+		return err
+	}
+	if err := checkWritable(cmp.Or(o.EventLog, filepath.Join(a.Home, "events.jsonl"))); err != nil {
+		return fmt.Errorf("the event log cannot be written: %w", err)
+	}
+	staysOffline := a.Offline
+	a.Offline = true
+	v, pins, err := a.Pins([]string{name})
+	if err != nil {
+		return err
+	}
+	t.pin = pins[0]
+	if t.pin.File, err = filepath.Abs(t.pin.File); err != nil {
+		return err
+	}
+	return t.checkPin(ctx, v, o, staysOffline)
+}
+
+// checkPin uses the last status, which the doctor has just renewed for the pins that it checked.
+func (t *guardTrial) checkPin(ctx context.Context, v *verify.Verifier, o guard.Options, staysOffline bool) error {
+	var env editors.EntryEnv
+	if t.entry != nil {
+		env = t.entry.Env(t.pin.Launch.Variables())
+	}
+	v = v.WithVariables(env.Values)
+	watch, err := v.Watch(t.pin)
+	if err != nil {
+		return err
+	}
+	// A launch cannot be filled in here if only the editor knows one of its variables.
+	_, err = watch.Target(o.Command, o.AllowExec)
+	if err != nil && (len(env.Unknown) == 0 || !cli.CodeOf(err).Undecided()) {
+		return &verify.Problem{Code: cli.CodeOf(err), Message: env.Redact(err.Error())}
+	}
+	release, err := v.Check(ctx, t.pin)
+	// A guard that is online would ask the registry for the status that is missing here.
+	if err != nil && (staysOffline || !cli.CodeOf(err).Undecided()) {
+		return err
+	}
+	if blocked := guard.Blocked(v, t.pin, release); blocked != nil {
+		return blocked
+	}
+	return nil
 }

@@ -1,95 +1,135 @@
-// Package proxy has the commands that stand between clients and servers (guard and gateway), and those that test
-// their policy and read their events.
+// Package proxy has the commands that sit between clients and servers, guard and gateway, and the commands that
+// test their policy and read their events.
+//
+// It only turns flags into options. The checks are in verify/guard and api/gateway.
 package proxy
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/cmd/internal/service"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/outbound"
+	"github.com/assay-mcp/assay/verify/policy"
 )
+
+// A guard's heap is so small that Go would collect after every hundred large calls, and slow those calls down.
+var gcBudget = service.GCBudget{Bytes: 8 << 20, MinLive: 4 << 20, MinPercent: 100, Interval: 5 * time.Second}
 
 // Commands returns the commands of this package.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{guardCommand(a), gatewayCommand(a), policyCommand(a), incidentCommand(a)}
+	return []*cobra.Command{guardCommand(a, &guardFlags{}), gatewayCommand(a), policyCommand(a), incidentCommand(a)}
 }
 
 type guardFlags struct {
 	guard.Options
-	sharedFlags
+	shared sharedFlags
 	listen string
 }
 
-func guardCommand(a *cli.App) *cobra.Command {
-	var o guardFlags
-	cmd := &cobra.Command{
-		Use:   "guard NAME [--listen HOST:PORT] [-- COMMAND…]",
-		Short: "Stand between a client and a pinned server, and pass only what is signed",
-		Long: `Put "assay guard NAME" where a client's configuration has the server's command.
-The guard starts or reaches the server as its pin says; a COMMAND must be the pin's.`,
-		Args: cli.ArgsBeforeCommand(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				if o.Command = args[dash:]; len(o.Command) == 0 {
-					return cli.UsageError(cmd, "no command follows --")
-				}
-			}
-			// A client that closes its end must not kill the guard before that has ended the server.
-			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-			cli.QueueStderr()
-			o.Notice = func(text string) { cli.Notice("assay guard: %s", text) }
-			go service.GuardHeadroom().Keep(cmd.Context())
-			if o.listen == "" {
-				return guardStdio(cmd.Context(), a, args[0], o)
-			}
-			if host, _, err := net.SplitHostPort(o.listen); err != nil || !outbound.IsLoopback(host) {
-				return cli.UsageError(cmd, "--listen takes a loopback address, such as 127.0.0.1:8090: whoever reaches the guard uses the server with your credentials")
-			}
-			return guardHTTP(cmd.Context(), a, args[0], o)
-		},
+func guardCommand(a *cli.App, o *guardFlags) *cobra.Command {
+	cmd := cli.Command("guard NAME [--listen HOST:PORT] [-- COMMAND…]", cli.ArgsBeforeDash(1, 1),
+		`Run a pinned server for a client, and pass on only what is signed
+
+In the client's configuration, replace the server's command with
+"assay guard NAME". The guard starts or contacts the server as its pin says.
+If you give a COMMAND, it must be the one in the pin.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if o.Command, err = cli.AfterDash(cmd, args); err != nil {
+			return err
+		}
+		// If the client closes its end, the guard must live long enough to stop the server.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		cli.QueueStderr()
+		o.Notice = func(text string) { cli.Notice("assay guard: %s", text) }
+		go gcBudget.Maintain(cmd.Context())
+		if o.listen == "" {
+			return o.serveStdio(cmd.Context(), a, args[0])
+		}
+		if host, _, err := net.SplitHostPort(o.listen); err != nil || !outbound.IsLoopback(host) {
+			return cli.UsageError(cmd, "--listen takes a loopback address, such as 127.0.0.1:8090, "+
+				"because anyone who reaches the guard can use the server with your credentials")
+		}
+		return o.serveHTTP(cmd.Context(), a, args[0])
 	}
-	// Not a setting: ASSAY_LISTEN is the registry's, and would take a guard off its client's stdio.
-	cmd.Flags().StringVar(&o.listen, "listen", "", "serve Streamable HTTP at /mcp on this loopback `address`, instead of stdio")
-	defineSharedFlags(a, cmd.Flags(), &o.Options, &o.sharedFlags)
+	// This is not a setting: ASSAY_LISTEN is meant for the registry, and would take a guard off its client's stdio.
+	cmd.Flags().StringVar(&o.listen, "listen", "",
+		"serve Streamable HTTP at /mcp on this loopback `address`, not stdio")
+	o.shared.define(a, cmd.Flags(), &o.Options)
 	return cmd
 }
 
-func newGuard(ctx context.Context, a *cli.App, name string, o guardFlags) (_ *guard.Guard, err error) {
-	if o.Policy, err = o.policy.load(); err != nil {
+// CheckGuardCall reads the arguments and settings of "assay guard" into a, and returns the pin's name and the
+// guard's options. It fails where the guard would refuse them. It starts no server and logs no event.
+func CheckGuardCall(a *cli.App, args []string) (name string, _ guard.Options, err error) {
+	var o guardFlags
+	o.Notice = func(string) {}
+	cmd := guardCommand(a, &o)
+	parent := &cobra.Command{Use: "assay"}
+	parent.AddCommand(cmd)
+	a.GlobalFlags(parent.PersistentFlags())
+	if err := cmd.ParseFlags(args); err != nil {
+		return "", o.Options, err
+	}
+	args = cmd.Flags().Args()
+	o.Command, err = cli.AfterDash(cmd, args)
+	if err := cmp.Or(cmd.ValidateArgs(args), err, a.Configure(cmd)); err != nil {
+		return "", o.Options, err
+	}
+	if o.listen != "" {
+		return "", o.Options, errors.New("with --listen the guard serves HTTP, and does not answer the editor")
+	}
+	if _, err := o.shared.loadPolicy(a); err != nil {
+		return "", o.Options, err
+	}
+	flush, err := o.shared.complete(a, &o.Options)
+	if err != nil {
+		return "", o.Options, err
+	}
+	flush()
+	return args[0], o.Options, nil
+}
+
+func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *guard.Guard, err error) {
+	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
 		return nil, err
-	} else if o.Policy != nil {
-		o.Principal = localPrincipal()
+	}
+	if o.Policy != nil {
+		o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
 	}
 	v, pins, err := a.Pins([]string{name})
 	if err != nil {
 		return nil, err
 	}
-	v = editors.WithRememberedPath(v)
-	completeGuard(a, &o.Options, o.sharedFlags)
-	return guard.New(ctx, v, pins[0], o.Options)
+	return guard.New(ctx, editors.WithRememberedPath(v), pins[0], o.Options)
 }
 
-func guardStdio(ctx context.Context, a *cli.App, name string, o guardFlags) error {
+func (o *guardFlags) serveStdio(ctx context.Context, a *cli.App, name string) error {
 	var g *guard.Guard
-	flush, err := o.collect(&o.Options)
+	flush, err := o.shared.complete(a, &o.Options)
 	if err == nil {
 		defer flush()
-		g, err = newGuard(ctx, a, name, o)
+		g, err = o.newGuard(ctx, a, name)
 	}
 	if err != nil {
 		status := cli.Report(err)
@@ -100,93 +140,175 @@ func guardStdio(ctx context.Context, a *cli.App, name string, o guardFlags) erro
 	}
 	defer g.Close()
 	err = g.ServeStdio(ctx, os.Stdin, os.Stdout)
-	if g.Err() != nil {
-		return exitSilently(err)
+	if err != nil && g.Err() != nil {
+		// The guard has already printed why it refused.
+		return cli.ExitWith(cli.StatusOf(err))
 	}
 	return err
 }
 
-// exitSilently keeps the exit status of a refusal that the guard has printed.
-func exitSilently(err error) error {
-	if err == nil {
-		return nil
+func (o *guardFlags) serveHTTP(ctx context.Context, a *cli.App, name string) error {
+	type listening struct {
+		URL string `json:"url"`
 	}
-	status, _ := cli.Classify(err)
-	return cli.ExitWith(status)
-}
-
-func guardHTTP(ctx context.Context, a *cli.App, name string, o guardFlags) error {
-	metrics := gateway.NewMetrics()
-	o.OnEvent = metrics.Count
-	flush, err := o.collect(&o.Options)
+	counters := gateway.NewMetrics()
+	o.OnEvent = counters.Count
+	flush, err := o.shared.complete(a, &o.Options)
 	if err != nil {
 		return err
 	}
 	defer flush()
-	g, err := newGuard(ctx, a, name, o)
+	g, err := o.newGuard(ctx, a, name)
 	if err != nil {
 		return err
 	}
 	defer g.Close()
-	// A missing status mends itself. Any other refusal is best seen at once, in the terminal.
+	// A missing status may still arrive. After any other refusal the guard exits, so the user sees it at once.
 	if p, ok := errors.AsType[*verify.Problem](g.Err()); ok && !p.Code.Undecided() {
-		return exitSilently(p)
+		return cli.ExitWith(cli.Failed)
 	}
-	listener, scheme, err := service.Listen(o.listen, nil)
+	listener, scheme, err := new(service.Flags).Listen(o.listen)
 	if err != nil {
 		return err
 	}
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", g)
-	routes.Handle("GET /metrics", metrics)
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: service.HeaderTimeout}
-	server.ErrorLog = log.New(cli.Stderr, "assay guard: ", 0)
-	defer server.Close()
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	listening := struct {
-		URL string `json:"url"`
-	}{scheme + listener.Addr().String() + "/mcp"}
-	show := func() error {
-		return cli.Print(a.Out, listening, func() { a.Out.Line("guarding %s at %s", name, listening.URL) })
-	}
-	if err := cli.PrintUnlessEnded(ctx, show); err != nil {
-		return err
-	}
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return cli.Exit(cli.Undecided, err)
-	}
-	return nil
+	routes.Handle("GET /metrics", counters)
+	server := &http.Server{Handler: routes, ErrorLog: log.New(cli.Stderr, "assay guard: ", 0)}
+	url := scheme + listener.Addr().String() + "/mcp"
+	return service.Serve(ctx, server, listener, 0, printAndWait(func() error {
+		return cli.PrintLine(a.Out, listening{url}, "guarding %s at %s", name, url)
+	}))
 }
 
-// ParseGuardCall reads the arguments of "assay guard", and the settings that go with them.
-func ParseGuardCall(a *cli.App, args []string) (string, *guard.Options, error) {
-	o := &guardFlags{}
-	o.Notice = func(string) {}
-	cmd := &cobra.Command{Use: "guard NAME [-- COMMAND…]"}
-	(&cobra.Command{Use: "assay"}).AddCommand(cmd)
-	a.GlobalFlags(cmd.Flags())
-	defineSharedFlags(a, cmd.Flags(), &o.Options, &o.sharedFlags)
-	cmd.Flags().StringVar(&o.listen, "listen", "", "")
-	if err := cmd.ParseFlags(args); err != nil {
-		return "", nil, err
+// printAndWait returns the function for [service.Serve] that announces a server, and then lets it run.
+func printAndWait(announce func() error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := cli.UnlessInterrupted(ctx, announce); err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return nil
 	}
-	args = cmd.Flags().Args()
-	if err := cmp.Or(cli.ArgsBeforeCommand(1)(cmd, args), a.Configure(cmd)); err != nil {
-		return "", nil, err
+}
+
+const idleTimeout = time.Minute
+
+type gatewayFlags struct {
+	gateway.Options
+	service service.Flags
+	shared  sharedFlags
+	listen  string
+	aliases []string
+}
+
+func gatewayCommand(a *cli.App) *cobra.Command {
+	var o gatewayFlags
+	cmd := cli.Command("gateway --listen HOST:PORT [--policy FILE]", cli.Args(0, 0),
+		`Serve all pinned servers at one endpoint, each behind its guard
+
+Clients connect to /mcp, and see each tool as SERVER.TOOL. Every client uses the
+servers with the gateway's credentials, so without --oidc-issuer the gateway
+listens only on a loopback address.`)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		host, _, err := net.SplitHostPort(o.listen)
+		if err != nil {
+			return cli.UsageError(cmd, "--listen takes HOST:PORT, such as 127.0.0.1:8090")
+		}
+		if o.OIDC.Issuer == "" && !outbound.IsLoopback(host) {
+			return cli.UsageError(cmd, "without --oidc-issuer and --oidc-audience, --listen takes a loopback address, "+
+				"such as 127.0.0.1:8090, because anyone who reaches it can use the servers with your credentials")
+		}
+		return o.serve(cmd.Context(), a)
 	}
-	if o.listen != "" {
-		return "", nil, errors.New("with --listen the guard serves HTTP, and does not answer the editor that starts it")
+	// This is not a setting, because ASSAY_LISTEN is meant for the registry.
+	cmd.Flags().StringVar(&o.listen, "listen", "127.0.0.1:8090", "serve Streamable HTTP at /mcp on this `address`")
+	cli.DefineSettings(cmd.Flags(), func(f *pflag.FlagSet) {
+		oidc := &o.OIDC
+		f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX` sets the prefix of a server's tool names")
+		f.StringVar(&oidc.Issuer, "oidc-issuer", "", "accept bearer tokens from the OIDC issuer at this `URL`")
+		f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` of those tokens, used by nothing else")
+		f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` with a caller's groups (default: groups)")
+		f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` naming a caller (default: a verified email)")
+		f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
+		f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
+		f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
+			"maximum number of server processes and sessions (default 256, or 8 for each pin)")
+		f.Var((*cli.Positive)(&o.RequestsPerSecond), "requests-per-second",
+			"maximum for each caller (default 100 with OIDC, otherwise no limit)")
+	})
+	o.service.Define(cmd.Flags())
+	o.shared.define(a, cmd.Flags(), &o.Guard)
+	return cmd
+}
+
+func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App) (_ *gateway.Gateway, err error) {
+	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
+		return nil, err
 	}
-	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-		o.Command = args[dash:]
+	o.Aliases = map[manifest.Name]string{}
+	for _, pair := range o.aliases {
+		text, alias, ok := strings.Cut(pair, "=")
+		name := manifest.Name(cli.LocalName(text))
+		if _, twice := o.Aliases[name]; !ok || twice {
+			const form = "--alias takes NAME=PREFIX once for a server, such as com.acme/notes=acme"
+			return nil, fmt.Errorf("%s, and not %.80q", form, pair)
+		}
+		o.Aliases[name] = alias
 	}
-	if _, err := o.policy.load(); err != nil {
-		return "", nil, err
-	}
-	flush, err := o.collect(&o.Options)
+	v, pins, err := a.Pins(nil)
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
-	flush()
-	return args[0], &o.Options, nil
+	g, err := gateway.New(ctx, v, pins, o.Options)
+	if errors.Is(err, gateway.ErrDatabase) {
+		err = cli.WithHint(cli.Exit(cli.Undecided, err), "check --database-url, and that Postgres is up")
+	}
+	return g, err
+}
+
+func (o *gatewayFlags) serve(ctx context.Context, a *cli.App) error {
+	cli.QueueStderr()
+	if err := o.service.LoadTLS(); err != nil {
+		return err
+	}
+	o.Guard.Notice = func(text string) { cli.Notice("assay gateway: %s", text) }
+	flush, err := o.shared.complete(a, &o.Guard)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	g, err := o.newGateway(ctx, a)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	listener, scheme, err := o.service.Listen(o.listen)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: g, IdleTimeout: idleTimeout, ErrorLog: log.New(cli.Stderr, "assay gateway: ", 0)}
+	server.RegisterOnShutdown(g.Drain)
+	return service.Serve(ctx, server, listener, o.service.DrainTimeout(), printAndWait(func() error {
+		return showGateway(a.Out, scheme+listener.Addr().String()+"/mcp", g.Servers())
+	}))
+}
+
+func showGateway(out *cli.Output, url string, servers []gateway.Server) error {
+	type listening struct {
+		URL     string           `json:"url"`
+		Servers []gateway.Server `json:"servers"`
+	}
+	return cli.Print(out, listening{url, servers}, func() {
+		out.Line("serving %s at %s", cli.Plural(len(servers), "server"), url)
+		var rows [][]string
+		for _, s := range servers {
+			row := []string{"  " + s.Prefix + ".*", string(s.Name)}
+			if s.Refused != "" {
+				row = append(row, "refused")
+			}
+			rows = append(rows, row)
+		}
+		out.Table(rows...)
+	})
 }

@@ -4,103 +4,180 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/policy"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// sharedFlags has the settings that the guard and the gateway share.
+// sharedFlags are the flags that the guard and the gateway share.
 type sharedFlags struct {
-	collectorFlags
-	policy       policyFlags
-	interval     verify.Age
-	serverStderr bool
+	policyFile            string
+	observe, serverStderr bool
+	interval              verify.Age
+	collector             telemetry.CollectorOptions
+	collectorHeaders      string
 }
 
-func defineSharedFlags(a *cli.App, flags *pflag.FlagSet, o *guard.Options, g *sharedFlags) {
+func (s *sharedFlags) define(a *cli.App, flags *pflag.FlagSet, o *guard.Options) {
 	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.BoolVar(&o.AllowExec, "allow-exec", false, "for CI: run the lockfile's commands though you have not allowed them")
-		f.Var(cli.TextFlag("duration", &g.interval), "status-interval", "how often to ask the registry for withdrawals (default 15s)")
-		f.Var((*cli.Positive)(&o.EventLogBytes), "event-log-bytes", "size at which the event log starts a new file (default 16777216)")
-		f.BoolVar(&g.serverStderr, "server-stderr", false, "pass on a server's stderr, which nobody has checked")
+		f.BoolVar(&o.AllowExec, "allow-exec", false, "run the lockfile's commands without your allowing them, for CI")
+		f.Var(cli.TextFlag("duration", &s.interval), "status-interval",
+			"how often to check for withdrawals (default 15s)")
+		f.Var((*cli.Positive)(&o.EventLogBytes), "event-log-bytes",
+			"size at which a new log file starts (default 16777216)")
+		f.BoolVar(&s.serverStderr, "server-stderr", false, "pass on the server's stderr, which is not checked")
+		f.StringVar(&s.policyFile, "policy", "", "`file` of rules that allow, deny or confirm each call")
+		f.StringVar(&s.collector.URL, "collector-url", "", "also send events to the collector at this `URL`")
+		f.StringVar(&s.collector.Format, "collector-format", "otlp", "`format` for the collector: otlp or jsonl")
+		f.StringVar(&s.collectorHeaders, "collector-headers", "",
+			"credentials for the collector, as NAME=VALUE `pairs`; prefer ASSAY_COLLECTOR_HEADERS or config.yaml")
 	})
-	g.policy.define(flags)
-	g.defineCollector(flags)
-	eventLogFlag(a.Out, flags, &o.EventLog)
+	// This is not a setting, because a forgotten variable must not switch a policy off.
+	flags.BoolVar(&s.observe, "observe", false, "only log what the policy decides, and let every call through")
+	defineEventLog(flags, &o.EventLog)
 	a.StatusFlags(flags)
-	a.LockFlag(flags)
-	a.WireFlags(flags)
+	a.LockFlags(flags)
+	a.MessageFlags(flags)
 }
 
-func eventLogFlag(out *cli.Output, flags *pflag.FlagSet, path *string) {
+func defineEventLog(flags *pflag.FlagSet, path *string) {
 	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(path, "event-log", "", "the event log's `file` (default: events.jsonl in ASSAY_HOME)")
+		f.StringVar(path, "event-log", "", "event log `file` (default: events.jsonl in ASSAY_HOME)")
 	})
 }
 
-func completeGuard(a *cli.App, o *guard.Options, g sharedFlags) {
-	o.Interval, o.Timeout = time.Duration(g.interval), time.Duration(a.Timeout)
+// loadPolicy returns nil if no policy is named.
+func (s *sharedFlags) loadPolicy(a *cli.App) (*policy.Policy, error) {
+	if s.policyFile == "" && s.observe {
+		return nil, errors.New("--observe needs a policy: give one with --policy")
+	} else if s.policyFile == "" {
+		return nil, nil
+	}
+	p, err := policy.Load(a.Path(s.policyFile))
+	if err == nil && s.observe {
+		p = p.Observing()
+	}
+	return p, err
+}
+
+// complete fills in the rest of a guard's options, and connects the collector if there is one.
+// The caller must call flush after closing the guards.
+func (s *sharedFlags) complete(a *cli.App, o *guard.Options) (flush func(), err error) {
+	o.Interval, o.Timeout, o.EventLog = time.Duration(s.interval), time.Duration(a.Timeout), a.Path(o.EventLog)
 	o.Limits, o.MaxPages, o.MaxMessageBytes = a.Limits, a.MaxPages, a.MaxMessage
-	if g.serverStderr {
+	if s.serverStderr {
 		o.ServerStderr = cli.Stderr
 	}
-}
-
-// collectorFlags has the settings for sending events to a collector.
-type collectorFlags struct{ collectorURL, collectorFormat, collectorHeaders string }
-
-func (c *collectorFlags) defineCollector(flags *pflag.FlagSet) {
-	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&c.collectorURL, "collector-url", "", "also send events to this `URL`, with the credentials in ASSAY_COLLECTOR_HEADERS")
-		f.StringVar(&c.collectorHeaders, "collector-headers", "", "the collector's credentials, as NAME=VALUE `pairs`; prefer the variable or config.yaml, which other users cannot see")
-		f.StringVar(&c.collectorFormat, "collector-format", "otlp", "the collector's `format`: otlp or jsonl")
-	})
-}
-
-// collect adds the collector, if there is one, to what hears of o's events. The caller must call
-// flush after the guards have been closed.
-func (c *collectorFlags) collect(o *guard.Options) (flush func(), err error) {
-	if c.collectorURL == "" {
+	if s.collector.URL == "" {
 		return func() {}, nil
 	}
-	header, err := collectorHeader(c.collectorHeaders)
-	if err != nil {
+	if s.collector.Header, err = parseHeaders(s.collectorHeaders); err != nil {
 		return nil, err
 	}
-	collector, err := telemetry.NewCollector(telemetry.CollectorOptions{URL: c.collectorURL, Format: c.collectorFormat, Header: header, Notice: o.Notice})
+	s.collector.Notice = o.Notice
+	collector, err := telemetry.NewCollector(s.collector)
 	if err != nil {
 		return nil, cli.WithHint(err, "see --collector-url and --collector-format")
 	}
-	before := o.OnEvent
+	next := o.OnEvent
 	o.OnEvent = func(e telemetry.Event) {
-		if collector.Send(e); before != nil {
-			before(e)
+		collector.Send(e)
+		if next != nil {
+			next(e)
 		}
 	}
 	return collector.Close, nil
 }
 
-// collectorHeader reads the syntax of OTEL_EXPORTER_OTLP_HEADERS. That variable itself is left
-// alone: it may hold the credentials of another collector.
-func collectorHeader(text string) (http.Header, error) {
+// parseHeaders reads the syntax of OTEL_EXPORTER_OTLP_HEADERS. That variable itself is not read,
+// because it may hold the credentials of another collector.
+func parseHeaders(text string) (http.Header, error) {
 	header := http.Header{}
 	for pair := range strings.SplitSeq(text, ",") {
 		if strings.TrimSpace(pair) == "" {
 			continue
 		}
 		name, escaped, ok := strings.Cut(pair, "=")
+		name = strings.TrimSpace(name)
 		value, err := url.PathUnescape(strings.TrimSpace(escaped))
-		if name = strings.TrimSpace(name); !ok || err != nil || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			return nil, errors.New("ASSAY_COLLECTOR_HEADERS takes NAME=VALUE pairs between commas, with percent-encoded values, such as Authorization=Bearer%20TOKEN")
+		if !ok || err != nil || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, errors.New("ASSAY_COLLECTOR_HEADERS takes NAME=VALUE pairs separated by commas, " +
+				"with percent-encoded values, such as Authorization=Bearer%20TOKEN")
 		}
 		header.Add(name, value)
 	}
 	return header, nil
+}
+
+func policyCommand(a *cli.App) *cobra.Command {
+	var report struct {
+		OK     bool            `json:"ok"`
+		Policy manifest.Digest `json:"policy"`
+		Calls  []policy.Trial  `json:"calls"`
+	}
+	cmd := cli.Command("test POLICY [CALLS]", cli.Args(1, 2), `Check a policy, and try it on sample calls
+
+POLICY is a file of rules, and the first rule that matches a call decides it.
+A condition is written in CEL. It can use server, tool, prompt, uri, args,
+strings, principal and groups, and the functions host(), domain() and isPrivate().
+
+  default: allow
+  rules:
+    - name: no-outsiders
+      tools: [send_email]
+      when: strings.exists(s, s.contains("@outside.example"))
+      action: deny        # allow, deny or confirm
+
+CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
+
+  - tool: send_email
+    args: {to: eve@outside.example}
+    expect: deny`)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		p, err := policy.Load(args[0])
+		if err != nil {
+			return err
+		}
+		if len(args) > 1 {
+			if report.Calls, err = cli.ParseFile(args[1], cli.MaxSmallFile, p.Try); err != nil {
+				return err
+			}
+		}
+		report.Policy = p.Digest()
+		report.OK = !slices.ContainsFunc(report.Calls, func(c policy.Trial) bool { return !c.OK })
+		return cli.FailIf(!report.OK, cli.Print(a.Out, report, func() {
+			showTrials(a.Out, report.Calls)
+			a.Out.Line("%s (%s) compiles; %s tried", args[0], report.Policy, cli.Plural(len(report.Calls), "call"))
+		}))
+	}
+	return cli.Group("policy", "Work with the rules that a guard or a gateway applies to calls", cmd)
+}
+
+func showTrials(out *cli.Output, calls []policy.Trial) {
+	var rows [][]string
+	for _, c := range calls {
+		verdict, remark := "", ""
+		if !c.OK {
+			verdict, remark = "FAIL", "expected "+string(c.Expected)+"  "
+		} else if c.Expected != "" {
+			verdict = "ok"
+		}
+		if c.Detail != "" {
+			remark += "the rule failed: " + c.Detail
+		}
+		rows = append(rows, []string{verdict, "line " + strconv.Itoa(c.Line), c.Name, string(c.Action), c.Rule, remark})
+	}
+	out.Table(rows...)
 }

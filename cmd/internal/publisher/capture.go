@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
@@ -30,21 +29,8 @@ type captureFlags struct {
 
 func captureCommand(a *cli.App) *cobra.Command {
 	var c captureFlags
-	cmd := &cobra.Command{
-		Use:   "capture --name NAME --version V -o FILE (-- COMMAND… | --url URL | --from FILE)",
-		Short: "Write the manifest of what a server says at discovery",
-		Args:  cli.ArgsBeforeCommand(0),
-	}
-	f := cmd.Flags()
-	f.Var(cli.TextFlag("name", &c.ref.Name), "name", "the server's name, such as com.acme/notes")
-	f.Var(cli.TextFlag("version", &c.ref.Version), "version", "the release's version")
-	f.StringVar(&c.server, "server", "", "a server.json `file`, with the packages and remotes that the signature should bind")
-	f.StringVar(&c.from, "from", "", "read a saved answer from this `file` instead of asking a server")
-	f.StringVarP(&c.output, "output", "o", "", "the manifest `file` to write, or - for standard output")
-	f.BoolVar(&c.add, "add", false, "add to the manifest in the output file, as variants")
-	f.BoolVar(&c.unstable, "allow-unstable", false, "write the manifest though two listings differ")
-	c.LaunchFlags.Define(f)
-	a.ListingFlags(f)
+	cmd := cli.Command("capture --name NAME --version V -o FILE (-- COMMAND… | --url URL | --from FILE)",
+		cli.ArgsBeforeDash(0, 0), "Write a manifest of a server's tools, prompts, resources and instructions")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		launch, err := c.Launch(cmd, args)
 		switch {
@@ -57,11 +43,12 @@ func captureCommand(a *cli.App) *cobra.Command {
 		case c.server == "" && !c.add && (c.ref.Name == "" || c.ref.Version == ""):
 			return cli.UsageError(cmd, "--name and --version are required, unless --server has them")
 		}
-		contents, err := startingContents(a, c)
+		// The files are read first, so that a mistake in one starts no server.
+		contents, err := c.readFiles(a.Limits)
 		if err != nil {
 			return err
 		}
-		listing, err := captureListing(cmd.Context(), a, c, launch, contents)
+		listing, err := c.list(cmd.Context(), a, launch, contents)
 		if err != nil {
 			return err
 		}
@@ -76,20 +63,35 @@ func captureCommand(a *cli.App) *cobra.Command {
 		}
 		return writeManifest(a.Out, c.output, m)
 	}
+	f := cmd.Flags()
+	f.Var(cli.TextFlag("name", &c.ref.Name), "name", "name of the server, such as com.acme/notes")
+	f.Var(cli.TextFlag("version", &c.ref.Version), "version", "version of the release")
+	f.StringVar(&c.server, "server", "", "server.json `file` with the packages and remotes to sign as well")
+	f.StringVar(&c.from, "from", "", "read a saved list from this `file` instead of asking a server")
+	f.StringVarP(&c.output, "output", "o", "", "manifest `file` to write, or - for standard output")
+	f.BoolVar(&c.add, "add", false, "add the definitions, as variants, to the manifest in the output file")
+	f.BoolVar(&c.unstable, "allow-unstable", false,
+		"write the manifest even if the server's list changes between reads")
+	c.Define(f)
+	c.DefineDynamic(f)
+	a.ListingFlags(f)
 	return cmd
 }
 
-// startingContents reads the files first, so that a mistake in one starts no server.
-func startingContents(a *cli.App, c captureFlags) (contents manifest.Contents, err error) {
+// readFiles returns the part of the manifest that does not come from the server's lists.
+func (c captureFlags) readFiles(limits manifest.Limits) (contents manifest.Contents, err error) {
 	if c.add {
-		old, err := cli.ParseDefinitions(c.output, a.Limits, manifest.Parse)
+		old, err := readDefinitions(c.output, limits, manifest.Parse)
 		if err != nil {
-			return contents, cli.WithHint(err, "--add adds to a manifest that exists; capture without it first")
+			return contents, cli.WithHint(err, "--add needs an existing manifest; capture without it first")
 		}
-		if want := (manifest.Ref{Name: cmp.Or(c.ref.Name, old.Ref().Name), Version: cmp.Or(c.ref.Version, old.Ref().Version)}); want != old.Ref() {
-			return contents, fmt.Errorf("%s is the manifest of %s, and --add cannot make it one of %s", c.output, old.Ref(), want)
+		has := old.Ref()
+		want := manifest.Ref{Name: cmp.Or(c.ref.Name, has.Name), Version: cmp.Or(c.ref.Version, has.Version)}
+		if want != has {
+			return contents, fmt.Errorf("%s is the manifest of %s, and --add cannot change it to %s", c.output, has,
+				want)
 		}
-		contents, c.ref = old.Contents(), old.Ref()
+		contents, c.ref = old.Contents(), has
 	}
 	dynamic, err := c.DynamicKinds()
 	if err != nil {
@@ -97,55 +99,60 @@ func startingContents(a *cli.App, c captureFlags) (contents manifest.Contents, e
 	}
 	contents.Dynamic = append(dynamic, contents.Dynamic...)
 	if c.server != "" {
-		contents.Server, err = cli.ParseFile(c.server, cli.MaxSmallFile, func(data []byte) ([]byte, error) { return manifest.ServerJSON(strictjson.Text(data), c.ref) })
+		contents.Server, err = cli.ParseFile(c.server, cli.MaxSmallFile, func(data []byte) ([]byte, error) {
+			return manifest.ServerJSON(strictjson.Text(data), c.ref)
+		})
 	} else if !c.add {
 		contents.Server, err = manifest.ServerJSON(nil, c.ref)
 	}
 	return contents, err
 }
 
-func captureListing(ctx context.Context, a *cli.App, c captureFlags, launch lock.Launch, contents manifest.Contents) (manifest.Listing, error) {
+// list returns the server's definitions, from the server itself or from a saved list.
+func (c captureFlags) list(
+	ctx context.Context, a *cli.App, launch lock.Launch, contents manifest.Contents,
+) (listing manifest.Listing, err error) {
 	options, err := a.CaptureOptions(contents.Dynamic)
 	if err := cmp.Or(err, launch.Check()); err != nil {
-		return manifest.Listing{}, err
+		return listing, err
 	}
 	if c.from != "" {
-		return cli.ParseDefinitions(c.from, a.Limits, capture.Read)
+		return readDefinitions(c.from, a.Limits, capture.Read)
 	}
 	target, err := launch.TargetIn(lock.Environment{}, "")
 	if err != nil {
-		return manifest.Listing{}, err
+		return listing, err
 	}
 	target.Env = lock.Inherited()
 	if target, err = verify.WithFixedValues(contents.Server, launch, target); err != nil {
-		return manifest.Listing{}, err
+		return listing, err
 	}
-	listing, err := verify.Observe(ctx, target, options)
-	var unstable *verify.Problem
-	if !errors.As(err, &unstable) || unstable.Code != verify.Changed {
+	listing, err = verify.Observe(ctx, target, options)
+	unstable, ok := errors.AsType[*verify.Problem](err)
+	if !ok || unstable.Code != verify.Changed {
 		return listing, err
 	}
 	if !c.unstable {
-		return listing, cli.WithHint(err, `make those fields constant; for resources that are user data, use "--dynamic resources"; --allow-unstable writes the manifest anyway`)
+		return listing, cli.WithHint(err, `make those fields constant; for resources that are user data, `+
+			`use "--dynamic resources"; --allow-unstable writes the manifest anyway`)
 	}
 	cli.Warn(unstable.Message)
 	return listing, nil
 }
 
 func writeManifest(out *cli.Output, path string, m *manifest.Manifest) error {
-	if path == "-" {
-		_, err := os.Stdout.Write(m.Bytes())
-		return err
-	}
-	if err := atomicwriter.WriteFile(path, m.Bytes(), 0o644); err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
 	type captured struct {
 		ledger.Release
 		File        string                `json:"file"`
 		Definitions map[manifest.Kind]int `json:"definitions"`
 	}
-	return cli.Print(out, captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m)}, func() {
-		out.Line("captured %s in %s: %s", m.Ref(), path, show.Summary(m))
-	})
+	if path == "-" {
+		_, err := os.Stdout.Write(m.Bytes())
+		return err
+	}
+	if err := cli.WriteFile(path, m.Bytes(), 0o644); err != nil {
+		return err
+	}
+	result := captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m)}
+	return cli.PrintLine(out, result, "captured %s in %s: %s", m.Ref(), path, show.Summary(m))
 }

@@ -19,41 +19,38 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
+const allowWithdrawnHelp = "run a server this one time although its release is rejected, quarantined or revoked"
+
 // CuratorCommands returns the commands for people who publish other people's servers.
 func CuratorCommands(a *cli.App) []*cobra.Command {
 	return []*cobra.Command{importCommand(a), refreshCommand(a), resignCommand(a)}
 }
 
-const allowWithdrawnHelp = "run a server this once, although its release is rejected, quarantined or revoked"
+// curatorFlags are the flags that a curator's commands share.
+type curatorFlags struct {
+	key            signer.KeyFlags
+	file           string
+	allowWithdrawn bool
+}
 
-// curatorFlags are those that import and refresh share.
-type curatorFlags struct{ file string }
-
-func (c *curatorFlags) define(a *cli.App, flags *pflag.FlagSet) {
-	signer.SigningFlags(a, flags)
-	a.ListingFlags(flags)
+func (c *curatorFlags) defineCurator(flags *pflag.FlagSet) {
+	c.key.Define(flags)
 	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.StringVar(&c.file, "curated", "", "the `file` of what you have confirmed (default: curated.json in the home folder)")
+		f.StringVar(&c.file, "curated", "", "`file` that records your imports (default: curated.json in ASSAY_HOME)")
 	})
 }
 
-func (c *curatorFlags) path(a *cli.App) (string, error) {
+// recordPath returns the path of the file that records what the curator has confirmed and signed.
+func (c *curatorFlags) recordPath(a *cli.App) (string, error) {
 	if c.file == "" && a.Home == "" {
 		return "", cli.WithHint(errors.New("there is no folder to record confirmations in"), "set ASSAY_HOME")
 	}
 	return filepath.Abs(cmp.Or(c.file, filepath.Join(a.Home, "curated.json")))
 }
 
-func (c *curatorFlags) read(a *cli.App) (*curate.Book, error) {
-	path, err := c.path(a)
-	if err != nil {
-		return nil, err
-	}
-	return curate.ReadBook(path)
-}
-
-func (c *curatorFlags) open(ctx context.Context, a *cli.App) (*curate.Book, error) {
-	path, err := c.path(a)
+// openRecord locks and reads that file. The caller must close it.
+func (c *curatorFlags) openRecord(ctx context.Context, a *cli.App) (*curate.Book, error) {
+	path, err := c.recordPath(a)
 	if err != nil {
 		return nil, err
 	}
@@ -64,53 +61,43 @@ func (c *curatorFlags) open(ctx context.Context, a *cli.App) (*curate.Book, erro
 	return book, err
 }
 
-// newCurator returns one that lacks only its book.
-func newCurator(a *cli.App, cmd *cobra.Command) (c *curate.Curator, err error) {
-	if a.KeyFile == "" {
+// newCurator returns a curator with its key. The caller must still give it the result of openRecord.
+func (c *curatorFlags) newCurator(a *cli.App, cmd *cobra.Command) (curator *curate.Curator, err error) {
+	if c.key.File == "" {
 		return nil, cli.UsageError(cmd, "--key KEY is required")
 	}
-	c = &curate.Curator{Notice: cli.Progress}
-	if c.Registry, err = a.Client(); err != nil {
+	curator = &curate.Curator{Notice: cli.Progress, AllowWithdrawn: c.allowWithdrawn}
+	if curator.Registry, err = a.Client(); err != nil {
 		return nil, err
 	}
-	if c.Capture, err = a.CaptureOptions(nil); err != nil {
+	if curator.Capture, err = a.CaptureOptions(nil); err != nil {
 		return nil, err
 	}
-	c.Key, err = signer.SigningKey(cmd.Context(), a)
-	return c, err
+	curator.Key, err = c.key.Load(cmd.Context())
+	return curator, err
 }
 
-func serverNames(args []string) (names []manifest.Name, err error) {
-	for _, arg := range args {
-		name, err := manifest.ParseName(arg)
-		if err != nil {
-			return nil, err
-		}
-		names = append(names, name)
-	}
-	return names, nil
-}
-
-// reportResults prints a report, and fails if a server did.
+// reportResults prints what happened to each server, and fails if any of them failed.
 func reportResults(out *cli.Output, results []curate.Result) error {
 	type report struct {
 		OK      bool            `json:"ok"`
 		Servers []curate.Result `json:"servers"`
 	}
 	ok := curate.Count(results, curate.Failed) == 0
-	err := cli.Print(out, report{ok, results}, func() {
+	return cli.FailIf(!ok, cli.Print(out, report{ok, results}, func() {
 		for _, r := range results {
 			showResult(out.Line, r)
 		}
 		counts := []string{cli.Plural(len(results), "server")}
-		for _, outcome := range []curate.Outcome{curate.Planned, curate.Submitted, curate.Unchanged, curate.Skipped, curate.Forgotten, curate.Failed} {
+		for _, outcome := range []curate.Outcome{
+			curate.Planned, curate.Submitted, curate.Unchanged, curate.Skipped, curate.Forgotten, curate.Failed,
+		} {
 			if n := curate.Count(results, outcome); n > 0 {
 				counts = append(counts, fmt.Sprintf("%d %s", n, outcome))
 			}
 		}
 		out.Line("%s", strings.Join(counts, ", "))
-	})
-	return cli.FailIf(!ok, err)
+	}))
 }
 
 func showResult(line func(string, ...any), r curate.Result) {
@@ -135,111 +122,98 @@ func showResult(line func(string, ...any), r curate.Result) {
 
 func refreshCommand(a *cli.App) *cobra.Command {
 	var o curatorFlags
-	var forget, allowWithdrawn bool
-	cmd := &cobra.Command{
-		Use:   "refresh [NAME…]",
-		Short: "Capture the imported servers again, and submit what changed",
-		Long:  `Runs only the launches that you confirmed in "assay import", and asks nothing, so a schedule can run it.`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			names, err := serverNames(args)
-			if err != nil {
+	var forget bool
+	cmd := cli.Command("refresh [NAME…]", nil, `Capture the imported servers again, and submit what has changed
+
+It runs only the commands and URLs that you confirmed in "assay import". It asks
+no questions, so you can run it on a schedule.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		names, err := cli.ParseEach(args, manifest.ParseName)
+		switch {
+		case err != nil:
+			return err
+		case forget && len(names) == 0:
+			return cli.UsageError(cmd, "--forget needs the names of servers")
+		case o.allowWithdrawn && len(names) == 0:
+			return cli.UsageError(cmd, "--allow-withdrawn needs the names of servers")
+		}
+		book, err := o.openRecord(cmd.Context(), a)
+		if err != nil {
+			return err
+		}
+		defer book.Close()
+		if names, err = book.Select(names); err != nil {
+			return cli.Exit(cli.Failed, err)
+		}
+		var results []curate.Result
+		switch {
+		case forget:
+			results, err = book.Forget(names)
+		case len(names) == 0:
+			cli.Warn("nothing has been imported; a scheduled run needs the same ASSAY_HOME as the import")
+		default:
+			var curator *curate.Curator
+			if curator, err = o.newCurator(a, cmd); err != nil {
 				return err
 			}
-			if forget && len(names) == 0 {
-				return cli.UsageError(cmd, "--forget needs the names of servers")
-			}
-			if allowWithdrawn && len(names) == 0 {
-				return cli.UsageError(cmd, "--allow-withdrawn needs the names of servers")
-			}
-			book, err := o.open(cmd.Context(), a)
-			if err != nil {
-				return err
-			}
-			defer book.Close()
-			if names, err = book.Select(names); err != nil {
-				return cli.Exit(cli.Failed, err)
-			}
-			var results []curate.Result
-			switch {
-			case forget:
-				results, err = book.Forget(names)
-			case len(names) == 0:
-				cli.Warn("nothing has been imported; a schedule needs the ASSAY_HOME that the import had")
-			default:
-				results, err = refreshAll(a, cmd, book, names, allowWithdrawn)
-			}
-			if err != nil {
-				return err
-			}
-			return reportResults(a.Out, results)
-		},
+			curator.Book = book
+			results, err = curator.Refresh(cmd.Context(), names)
+		}
+		if err != nil {
+			return err
+		}
+		return reportResults(a.Out, results)
 	}
 	cmd.Flags().BoolVar(&forget, "forget", false, "stop refreshing these servers; their releases stay")
-	cmd.Flags().BoolVar(&allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
-	o.define(a, cmd.Flags())
-	// These are recorded with each server at its import.
-	_ = cmd.Flags().MarkHidden("protocol")
-	_ = cmd.Flags().MarkHidden("client-capabilities")
+	cmd.Flags().BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
+	o.defineCurator(cmd.Flags())
+	a.MessageFlags(cmd.Flags())
 	return cmd
-}
-
-func refreshAll(
-	a *cli.App, cmd *cobra.Command, book *curate.Book, names []manifest.Name, allowWithdrawn bool,
-) ([]curate.Result, error) {
-	curator, err := newCurator(a, cmd)
-	if err != nil {
-		return nil, err
-	}
-	curator.Book, curator.AllowWithdrawn = book, allowWithdrawn
-	return curator.Refresh(cmd.Context(), names)
 }
 
 func resignCommand(a *cli.App) *cobra.Command {
 	var flags curatorFlags
 	var o curate.ResignOptions
 	var before string
-	cmd := &cobra.Command{
-		Use:   "resign --key NEW",
-		Short: "Sign your catalog again under a new key, after the old one has leaked",
-		Long: `Submits the newest approved release of each name that the leak has withdrawn, under a dated version.
-It takes only what your own record shows that you signed, and starts no server.`,
-		Args: cli.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Before, err = parseBefore(before); err != nil {
-				return cli.UsageError(cmd, "--before %v", err)
-			}
-			curator, err := newCurator(a, cmd)
-			if err != nil {
-				return err
-			}
-			if curator.Book, err = flags.open(cmd.Context(), a); err != nil {
-				return err
-			}
-			defer curator.Book.Close()
-			history, err := ReplayLedger(cmd.Context(), a)
-			if err != nil {
-				return err
-			}
-			results, err := curator.Resign(cmd.Context(), history, o)
-			if errors.Is(err, endpoint.ErrUnreachable) {
-				return err
-			} else if err != nil {
-				return cli.Exit(cli.Failed, err)
-			}
-			err = reportResults(a.Out, results)
-			if curate.Count(results, curate.Submitted) > 0 {
-				cli.Notice("next: a reviewer approves these with \"assay review resigned PUBLISHER\"")
-			}
+	cmd := cli.Command("resign --key NEW", cli.Args(0, 0),
+		`Sign your catalog again with a new key, after the old key has leaked
+
+For each name that the leak has withdrawn, it submits the newest approved release
+again, with a date added to the version. It signs only releases that your own
+record shows you signed, and starts no server.`)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if o.Before, err = parseBefore(before); err != nil {
+			return cli.UsageError(cmd, "--before %v", err)
+		}
+		curator, err := flags.newCurator(a, cmd)
+		if err != nil {
 			return err
-		},
+		}
+		if curator.Book, err = flags.openRecord(cmd.Context(), a); err != nil {
+			return err
+		}
+		defer curator.Book.Close()
+		history, err := ReplayLedger(cmd.Context(), a)
+		if err != nil {
+			return err
+		}
+		results, err := curator.Resign(cmd.Context(), history, o)
+		if errors.Is(err, endpoint.ErrUnreachable) {
+			return err
+		} else if err != nil {
+			return cli.Exit(cli.Failed, err)
+		}
+		err = reportResults(a.Out, results)
+		if curate.Count(results, curate.Submitted) > 0 {
+			cli.Notice(`next: a reviewer approves these with "assay review resigned PUBLISHER"`)
+		}
+		return err
 	}
-	cmd.Flags().StringVar(&before, "before", "", "also vouch for all that was submitted before this `time`, when the key was still safe: 2026-03-02 (UTC) or 2026-03-02T09:00:00+01:00")
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show what would be signed, and change nothing")
-	flags.define(a, cmd.Flags())
-	cli.NeverAsks(cmd)
-	for _, unused := range []string{"protocol", "client-capabilities", "max-pages", "max-message-bytes"} {
-		_ = cmd.Flags().MarkHidden(unused)
-	}
+	cmd.Flags().StringVar(&before, "before", "", "also sign all releases submitted before this `time`, when the key "+
+		"was still safe, such as 2026-03-02 (UTC) or 2026-03-02T09:00:00+01:00")
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show what would be signed, without changing anything")
+	flags.defineCurator(cmd.Flags())
+	a.LimitFlags(cmd.Flags())
 	return cmd
 }
 
@@ -255,12 +229,12 @@ func parseBefore(text string) (time.Time, error) {
 		return t, fmt.Errorf("takes a time such as 2026-03-02 or 2026-03-02T09:00:00+01:00, not %.40q", text)
 	}
 	if t.After(time.Now()) {
-		return t, errors.New("is in the future, so it would vouch for all that the thief has signed")
+		return t, errors.New("is in the future, so it would include everything that was signed with the leaked key")
 	}
 	return t, nil
 }
 
-// ReplayLedger replays the ledger under this user's trust, so that a row in the database decides nothing.
+// ReplayLedger verifies the ledger with this user's trust, so that a changed database row cannot affect the result.
 func ReplayLedger(ctx context.Context, a *cli.App) (*curate.History, error) {
 	v, err := a.Verifier()
 	if err != nil {

@@ -3,7 +3,6 @@ package publisher
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"slices"
 	"time"
@@ -19,61 +18,73 @@ import (
 type importFlags struct {
 	cli.LaunchFlags
 	curatorFlags
-	upstream, search            string
-	yes, dryRun, allowWithdrawn bool
+	upstream, search string
+	yes, dryRun      bool
 }
 
 func importCommand(a *cli.App) *cobra.Command {
 	var o importFlags
-	cmd := &cobra.Command{
-		Use:   "import (server.json… | --upstream URL [NAME…] [--search TEXT]) [-- COMMAND… | --url URL]",
-		Short: "Capture, sign and submit other people's servers, as their curator",
-		Long: `Shows the command or URL of each server, and the variables that it would get.
-Once you confirm, it runs them on this machine, with your rights. Repeat the command to resume.`,
+	cmd := cli.Command("import (server.json… | --upstream URL [NAME…] [--search TEXT]) [-- COMMAND… | --url URL]", nil,
+		`Capture, sign and submit other people's servers, as their curator
+
+It shows the command or URL of each server, and the variables that it would get.
+After you confirm, it runs the servers on this machine, with your rights. If the
+import is interrupted, run the same command to resume it.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sources := cli.BeforeDash(cmd, args)
+		choice, err := o.choice(a, cmd, args, sources)
+		if err != nil {
+			return err
+		}
+		path, err := o.recordPath(a)
+		if err != nil {
+			return err
+		}
+		book, err := curate.ReadBook(path)
+		if err != nil {
+			return err
+		}
+		var entries []curate.Entry
+		if o.upstream == "" {
+			entries, err = readEntries(sources, a.Limits)
+		} else {
+			entries, err = o.fetchEntries(cmd.Context(), a, sources)
+		}
+		if err != nil {
+			return err
+		}
+		return o.run(a, cmd, book.Plan(entries, choice))
 	}
 	f := cmd.Flags()
-	f.StringVar(&o.upstream, "upstream", "", "`URL` of a registry with the MCP Registry API, to take the documents from")
-	f.StringVar(&o.search, "search", "", "take the upstream's servers whose names hold this `text`")
-	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
-	f.BoolVar(&o.dryRun, "dry-run", false, "show the plan, and start and contact no server")
+	f.StringVar(&o.upstream, "upstream", "", "`URL` of a registry with the MCP Registry API to import from")
+	f.StringVar(&o.search, "search", "", "import the upstream's servers whose names contain this `text`")
+	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask for confirmation")
+	f.BoolVar(&o.dryRun, "dry-run", false, "show the plan without starting or contacting any server")
 	f.BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
-	o.LaunchFlags.Define(f)
-	o.curatorFlags.define(a, f)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources := cli.BeforeCommand(cmd, args)
-		choice, err := importChoice(a, cmd, o, args, sources)
-		if err != nil {
-			return err
-		}
-		book, err := o.read(a)
-		if err != nil {
-			return err
-		}
-		entries, err := readEntries(cmd.Context(), a, o, sources)
-		if err != nil {
-			return err
-		}
-		return importPlan(a, cmd, o, book.Plan(entries, choice))
-	}
+	o.Define(f)
+	o.DefineDynamic(f)
+	o.defineCurator(f)
+	a.ListingFlags(f)
 	return cmd
 }
 
-func importChoice(a *cli.App, cmd *cobra.Command, o importFlags, args, sources []string) (c curate.Choice, err error) {
+// choice checks the flags, and returns what they say about starting and listing the servers.
+func (o importFlags) choice(a *cli.App, cmd *cobra.Command, args, sources []string) (c curate.Choice, err error) {
 	c.Bulk = len(sources) != 1 || o.search != ""
 	c.Launch, err = o.Launch(cmd, args)
 	switch {
 	case err != nil:
 		return c, err
 	case o.upstream == "" && o.search != "":
-		return c, cli.UsageError(cmd, "--search goes with --upstream URL")
+		return c, cli.UsageError(cmd, "--search needs --upstream URL")
 	case o.upstream == "" && len(sources) == 0:
 		return c, cli.UsageError(cmd, "give server.json files, or --upstream URL")
 	case c.Bulk && o.allowWithdrawn:
-		return c, cli.UsageError(cmd, "--allow-withdrawn goes with exactly one file or name")
+		return c, cli.UsageError(cmd, "--allow-withdrawn needs exactly one file or name")
 	case c.Bulk && !c.Launch.IsZero():
-		return c, cli.UsageError(cmd, "-- COMMAND and --url URL go with exactly one file or name")
+		return c, cli.UsageError(cmd, "-- COMMAND and --url URL need exactly one file or name")
 	case len(c.Launch.Command) > 0:
-		// A schedule runs the command from elsewhere.
+		// The folder is recorded because a scheduled refresh runs from another one.
 		if c.Launch.Dir, err = os.Getwd(); err != nil {
 			return c, err
 		}
@@ -87,22 +98,25 @@ func importChoice(a *cli.App, cmd *cobra.Command, o importFlags, args, sources [
 	return c, cmp.Or(err, dynamicErr, optionsErr)
 }
 
-func readEntries(ctx context.Context, a *cli.App, o importFlags, sources []string) (entries []curate.Entry, err error) {
-	if o.upstream == "" {
-		for _, path := range sources {
-			data, err := cli.ParseFile(path, curate.MaxDocumentBytes, func(data []byte) ([]byte, error) {
-				data = strictjson.Text(data)
-				return data, strictjson.Check(data, a.Limits.Depth)
-			})
-			if err != nil && len(sources) == 1 {
-				return nil, err
-			}
-			entries = append(entries, curate.Entry{Label: path, Document: data, Err: err})
+// readEntries reads server.json files. If there are several, an unreadable one fails only its own entry.
+func readEntries(paths []string, limits manifest.Limits) (entries []curate.Entry, err error) {
+	for _, path := range paths {
+		data, err := cli.ParseFile(path, curate.MaxDocumentBytes, func(data []byte) ([]byte, error) {
+			data = strictjson.Text(data)
+			return data, strictjson.Check(data, limits.Depth)
+		})
+		if err != nil && len(paths) == 1 {
+			return nil, err
 		}
-		return entries, nil
+		entries = append(entries, curate.Entry{Label: path, Document: data, Err: err})
 	}
+	return entries, nil
+}
+
+// fetchEntries gets the named servers from the upstream, and those that match --search.
+func (o importFlags) fetchEntries(ctx context.Context, a *cli.App, args []string) (entries []curate.Entry, err error) {
 	base, err := curate.UpstreamURL(o.upstream)
-	names, namesErr := serverNames(sources)
+	names, namesErr := cli.ParseEach(args, manifest.ParseName)
 	if err := cmp.Or(err, namesErr); err != nil {
 		return nil, err
 	}
@@ -113,46 +127,46 @@ func readEntries(ctx context.Context, a *cli.App, o importFlags, sources []strin
 		}
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(entries, func(e curate.Entry) bool { return manifest.Name(e.Label).Lower() == name.Lower() }) {
+		hasName := func(e curate.Entry) bool { return manifest.Name(e.Label).Lower() == name.Lower() }
+		if !slices.ContainsFunc(entries, hasName) {
 			entries = append(entries, upstream.Latest(ctx, name))
 		}
 	}
 	if len(entries) == 0 {
-		return nil, cli.Exit(cli.Failed, errors.New("the upstream lists no such server"))
+		return nil, cli.Exitf(cli.Failed, "the upstream lists no such server")
 	}
 	return entries, nil
 }
 
-func importPlan(a *cli.App, cmd *cobra.Command, o importFlags, plan []curate.Result) error {
-	planned := curate.Count(plan, curate.Planned)
+// run asks for confirmation, and then carries out the plan.
+func (o importFlags) run(a *cli.App, cmd *cobra.Command, plan []curate.Result) error {
+	ctx, planned := cmd.Context(), curate.Count(plan, curate.Planned)
 	if o.dryRun || planned+curate.Count(plan, curate.Unchanged) == 0 {
 		return reportResults(a.Out, plan)
 	}
+	question := "Start or contact " + cli.Plural(planned, "server") + ` as shown, now and at each "assay refresh"?`
 	if planned > 0 && !o.yes && !cli.Interactive() {
-		// The failures in the plan matter less than that nothing was done.
+		// The error to return is that nobody could confirm, even if the plan also has failures.
 		_ = reportResults(a.Out, plan)
-		return cli.Confirm(cmd.Context(), false, "")
+		return a.Out.Confirm(ctx, false, question)
 	}
-	curator, err := newCurator(a, cmd)
+	curator, err := o.newCurator(a, cmd)
 	if err != nil {
 		return err
 	}
-	if planned > 0 {
-		for _, r := range plan {
-			if r.Outcome == curate.Planned {
-				showResult(cli.Notice, r)
-			}
-		}
-		if err := cli.Confirm(cmd.Context(), o.yes, "Start or contact "+cli.Plural(planned, "server")+` as shown, now and at each "assay refresh"?`); err != nil {
-			return err
+	for _, r := range plan {
+		if r.Outcome == curate.Planned {
+			showResult(cli.Notice, r)
 		}
 	}
-	if curator.Book, err = o.open(cmd.Context(), a); err != nil {
+	if err := a.Out.Confirm(ctx, o.yes || planned == 0, question); err != nil {
+		return err
+	}
+	if curator.Book, err = o.openRecord(ctx, a); err != nil {
 		return err
 	}
 	defer curator.Book.Close()
-	curator.AllowWithdrawn = o.allowWithdrawn
-	results, err := curator.Import(cmd.Context(), plan)
+	results, err := curator.Import(ctx, plan)
 	if err != nil {
 		return err
 	}

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/cmd/internal/signer"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
@@ -26,6 +26,11 @@ import (
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
+)
+
+const (
+	defaultWait  = verify.Age(30 * time.Minute)
+	pollInterval = time.Second
 )
 
 // Commands returns the commands for people who publish their own servers.
@@ -40,120 +45,134 @@ func keygenCommand(a *cli.App) *cobra.Command {
 		Fingerprint manifest.Digest `json:"fingerprint"`
 	}
 	var prefix string
-	cmd := &cobra.Command{
-		Use:   "keygen --out PREFIX",
-		Short: "Make a publisher's key pair, in cosign's format",
-		Args:  cli.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if prefix == "" {
-				return cli.UsageError(cmd, "--out PREFIX is required")
+	var k signer.KeyFlags
+	cmd := cli.Command("keygen --out PREFIX", cli.Args(0, 0), "Create a key pair for a publisher, in cosign's format")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if prefix == "" {
+			return cli.UsageError(cmd, "--out PREFIX is required")
+		}
+		g := generated{PrivateKey: prefix + ".key", PublicKey: prefix + ".pub"}
+		for _, path := range []string{g.PrivateKey, g.PublicKey} {
+			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+				return cmp.Or(err, fmt.Errorf("%s exists, and a key is never overwritten; choose another prefix", path))
 			}
-			g := generated{PrivateKey: prefix + ".key", PublicKey: prefix + ".pub"}
-			for _, path := range []string{g.PrivateKey, g.PublicKey} {
-				if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-					return cmp.Or(err, fmt.Errorf("%s exists, and a key is never overwritten; choose another prefix", path))
-				}
-			}
-			password, err := signer.NewPassword(cmd.Context(), a)
-			if err != nil {
-				return err
-			}
-			key, err := signing.GenerateKey()
-			if err != nil {
-				return err
-			}
-			encrypted, err := key.Encrypt([]byte(password))
-			if err != nil {
-				return err
-			}
-			if err := atomicwriter.WriteFile(g.PrivateKey, encrypted, 0o600); err != nil {
-				return fmt.Errorf("cannot write %s: %w", g.PrivateKey, err)
-			}
-			if err := atomicwriter.WriteFile(g.PublicKey, key.Identity().PEM(), 0o644); err != nil {
-				return errors.Join(fmt.Errorf("cannot write %s: %w", g.PublicKey, err), os.Remove(g.PrivateKey))
-			}
-			if password == "" {
-				cli.Warn("the key has an empty password; ASSAY_KEY_PASSWORD gives a new key one")
-			}
-			g.Fingerprint = key.Identity().Fingerprint()
-			return cli.Print(a.Out, g, func() { a.Out.Line("wrote %s and %s: %s", g.PrivateKey, g.PublicKey, key.Identity()) })
-		},
+		}
+		password, err := k.NewPassword(cmd.Context())
+		if err != nil {
+			return err
+		}
+		key, err := signing.GenerateKey()
+		if err != nil {
+			return err
+		}
+		encrypted, err := key.Encrypt([]byte(password))
+		if err != nil {
+			return err
+		}
+		if err := cli.WriteFile(g.PrivateKey, encrypted, 0o600); err != nil {
+			return err
+		}
+		if err := cli.WriteFile(g.PublicKey, key.Identity().PEM(), 0o644); err != nil {
+			return errors.Join(err, os.Remove(g.PrivateKey))
+		}
+		if password == "" {
+			cli.Warn("the key has an empty password; to give a new key one, set ASSAY_KEY_PASSWORD")
+		}
+		g.Fingerprint = key.Identity().Fingerprint()
+		return cli.PrintLine(a.Out, g, "wrote %s and %s: %s", g.PrivateKey, g.PublicKey, key.Identity())
 	}
-	cmd.Flags().StringVar(&prefix, "out", "", "write `PREFIX`.key and PREFIX.pub")
-	signer.PasswordFlag(a, cmd.Flags())
+	cmd.Flags().StringVar(&prefix, "out", "", "write the keys to `PREFIX`.key and PREFIX.pub")
+	k.DefinePassword(cmd.Flags())
 	return cmd
 }
-
-const (
-	defaultWait = verify.Age(30 * time.Minute)
-	waitPoll    = time.Second
-)
 
 func publishCommand(a *cli.App) *cobra.Command {
 	var bundleFile string
 	var dryRun bool
-	var k signer.KeylessFlags
+	var s signer.Flags
 	var wait verify.Age
-	cmd := &cobra.Command{
-		Use:   "publish FILE (--key KEY | --keyless | --bundle FILE)",
-		Short: "Sign a manifest and push it to the registry",
-		Args:  cli.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if other := bundleFile != "" || k.On; a.KeyFile == "" && !other || other && cmd.Flags().Changed("key") || bundleFile != "" && k.On {
-				return cli.UsageError(cmd, "give either --key KEY or --bundle FILE or --keyless")
-			}
-			if dryRun && wait != 0 {
-				return cli.UsageError(cmd, "--dry-run pushes nothing to wait for")
-			}
-			m, err := cli.ParseDefinitions(args[0], a.Limits, manifest.Parse)
-			if err != nil {
-				return err
-			}
-			c, unnamed := a.Client()
-			// A keyless signature is logged for good, so none is made without a registry to take it.
-			if k.On && unnamed != nil {
-				return unnamed
-			}
-			if k.On && dryRun {
-				return previewKeyless(cmd.Context(), a, c, k, m)
-			}
-			bundle, err := signatureBundle(cmd.Context(), a, bundleFile, k, m)
-			if err := cmp.Or(err, unnamed); err != nil {
-				return err
-			}
-			receipt, err := c.Publish(cmd.Context(), model.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
-			if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.Conflict) {
-				known, _ := c.Lookup(cmd.Context(), m.Ref())
-				return cmp.Or(explainLineEnds(m, known.Digest, "published"), err)
-			}
-			if err != nil {
-				return err
-			}
-			var outcome error
-			if wait != 0 {
-				if wait == defaultWait && cmd.Flags().Changed("timeout") {
-					wait = a.Timeout
-				}
-				outcome = awaitDecision(cmd.Context(), c, &receipt.Release, wait)
-			}
-			return cmp.Or(cli.Print(a.Out, receipt, func() { showReceipt(a.Out, receipt, dryRun) }), outcome)
-		},
-	}
+	cmd := cli.Command("publish FILE (--key KEY | --keyless | --bundle FILE)", cli.Args(1, 1),
+		"Sign a manifest and push it to the registry")
 	f := cmd.Flags()
-	f.StringVar(&bundleFile, "bundle", "", "a Sigstore bundle `file` over the manifest, as \"cosign sign-blob\" writes one")
-	f.BoolVar(&dryRun, "dry-run", false, "show what would happen, and store nothing")
-	f.Var(cli.TextFlag("duration", &wait), "wait", "wait for the review, at most this long or --timeout; exit 0 only on approval")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// ASSAY_KEY may be set for other runs, so only the flag conflicts with the other ways to sign.
+		ctx, noKey := cmd.Context(), bundleFile != "" || s.Keyless.On
+		if !noKey && s.Key.File == "" || noKey && f.Changed("key") || bundleFile != "" && s.Keyless.On {
+			return cli.UsageError(cmd, "give either --key KEY or --bundle FILE or --keyless")
+		}
+		if dryRun && wait != 0 {
+			return cli.UsageError(cmd, "--dry-run pushes nothing to wait for")
+		}
+		m, err := readDefinitions(args[0], a.Limits, manifest.Parse)
+		if err != nil {
+			return err
+		}
+		c, clientErr := a.Client()
+		// A keyless signature is logged permanently, so none is made unless there is a registry to take it.
+		if s.Keyless.On && clientErr != nil {
+			return clientErr
+		}
+		if s.Keyless.On && dryRun {
+			return previewKeyless(ctx, a, c, s.Keyless, m)
+		}
+		bundle, err := signatureBundle(ctx, a, bundleFile, s, m)
+		if err := cmp.Or(err, clientErr); err != nil {
+			return err
+		}
+		receipt, err := c.Publish(ctx, model.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
+		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.Conflict) {
+			known, _ := c.Lookup(ctx, m.Ref())
+			return cmp.Or(explainLineEnds(m, known.Digest, "published"), err)
+		}
+		if err != nil {
+			return err
+		}
+		if wait == defaultWait && f.Changed("timeout") {
+			wait = a.Timeout
+		}
+		if wait != 0 {
+			err = awaitDecision(ctx, c, &receipt.Release, wait)
+		}
+		return cmp.Or(cli.Print(a.Out, receipt, func() { showReceipt(a.Out, receipt, dryRun) }), err)
+	}
+	f.StringVar(&bundleFile, "bundle", "",
+		"`file` with a Sigstore bundle for the manifest, as from \"cosign sign-blob\"")
+	f.BoolVar(&dryRun, "dry-run", false, "show what would happen, without storing anything")
+	f.Var(cli.TextFlag("duration", &wait), "wait",
+		"wait for the review, for at most this long or --timeout, and exit 0 only if it is approved")
 	f.Lookup("wait").NoOptDefVal = defaultWait.String()
-	signer.SigningFlags(a, f)
-	k.Define(f)
+	s.Define(f)
 	a.LimitFlags(f)
 	return cmd
 }
 
-// explainLineEnds explains a manifest that differs only in its line ends from the one that was signed or published.
+// signatureBundle reads the bundle from a file if one is named, and otherwise signs the manifest.
+func signatureBundle(
+	ctx context.Context, a *cli.App, file string, f signer.Flags, m *manifest.Manifest,
+) ([]byte, error) {
+	if file != "" {
+		return cli.ParseFile(file, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
+			// No signature covers the bundle's own bytes, so its text encoding may be changed.
+			data = strictjson.Text(data)
+			b, err := signing.ParseBundle(data)
+			if err != nil {
+				return nil, err
+			}
+			return data, explainLineEnds(m, b.Digest(), "signed")
+		})
+	}
+	s, err := f.Signer(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	return s.Sign(m.Bytes())
+}
+
+// explainLineEnds returns an error if the manifest differs only in its line ends from the one with that digest.
 func explainLineEnds(m *manifest.Manifest, digest manifest.Digest, since string) error {
 	if err := manifest.Resaved("the manifest", m.Bytes(), digest); err != nil {
-		return cli.Exit(cli.Failed, cli.WithHint(fmt.Errorf("since it was %s, %w", since, err), `mark it "-text" in .gitattributes, and restore the bytes that were `+since))
+		return cli.WithHint(cli.Exitf(cli.Failed, "since it was %s, %w", since, err),
+			`mark it "-text" in .gitattributes, and restore the bytes that were `+since)
 	}
 	return nil
 }
@@ -169,24 +188,23 @@ func showReceipt(out *cli.Output, r model.Receipt, dryRun bool) {
 	} else if r.State != ledger.Approved {
 		out.Line("%s: %s", r.State, r.Reason)
 	}
-	for _, f := range r.Findings {
-		out.Finding("", f)
-	}
-	out.Matches("the name", r.Matches)
+	show.Findings(out, "", r.Findings...)
+	show.Matches(out, "the name", r.Matches)
 }
 
-// awaitDecision asks until the release is no longer pending, also across a registry's restart.
-// It returns nil only for an approval of these very bytes.
+// awaitDecision polls until the release is no longer pending, even if the registry restarts meanwhile.
+// It returns nil only if exactly these bytes were approved.
 func awaitDecision(ctx context.Context, c client.Client, release *model.Release, wait verify.Age) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(wait))
 	defer cancel()
 	if release.State == ledger.Pending {
 		cli.Notice("%s is held for review (%s); waiting up to %s", release.Ref, release.Reason, wait)
 	}
-	for pause := time.Duration(0); ; pause = waitPoll {
+	for pause := time.Duration(0); ; pause = pollInterval {
 		select {
 		case <-ctx.Done():
-			return cli.Exit(cli.Undecided, cli.WithHint(fmt.Errorf("%s was not decided within %s", release.Ref, wait), "it stays in the queue; the same command goes on waiting"))
+			return cli.WithHint(cli.Exitf(cli.Undecided, "%s was not decided within %s", release.Ref, wait),
+				"it stays in the queue; run the same command to wait longer")
 		case <-time.After(pause):
 		}
 		now, err := c.Lookup(ctx, release.Ref)
@@ -196,47 +214,30 @@ func awaitDecision(ctx context.Context, c client.Client, release *model.Release,
 		case err != nil:
 			return err
 		case now.Digest != release.Digest:
-			return cli.Exit(cli.Failed, fmt.Errorf("the registry now has other bytes under %s", release.Ref))
+			return cli.Exitf(cli.Failed, "the registry now has a different manifest for %s", release.Ref)
 		}
-		if *release = now; now.State == ledger.Approved {
+		*release = now
+		if now.State == ledger.Approved {
 			return nil
 		} else if now.State != ledger.Pending {
-			return cli.Exit(cli.Failed, fmt.Errorf("%s was %s: %s", now.Ref, now.State, now.Reason))
+			return cli.Exitf(cli.Failed, "%s was %s: %s", now.Ref, now.State, now.Reason)
 		}
 	}
 }
 
-func signatureBundle(ctx context.Context, a *cli.App, file string, k signer.KeylessFlags, m *manifest.Manifest) ([]byte, error) {
-	if file != "" {
-		return cli.ParseFile(file, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
-			// No signature covers a bundle's own spelling.
-			data = strictjson.Text(data)
-			b, err := signing.ParseBundle(data)
-			if err != nil {
-				return nil, err
-			}
-			return data, explainLineEnds(m, b.Digest(), "signed")
-		})
+// previewKeyless is a dry run that signs nothing, because even getting a certificate writes to a log.
+// It cannot show the release's state, since the registry gives that only for a signed manifest.
+func previewKeyless(
+	ctx context.Context, a *cli.App, c client.Client, k signer.KeylessFlags, m *manifest.Manifest,
+) error {
+	type preview struct {
+		ledger.Release
+		Findings []scan.Finding    `json:"findings"`
+		Matches  []lookalike.Match `json:"matches"`
+		// Records are the services that signing would write to.
+		Records []string `json:"records"`
 	}
-	s, err := signer.New(ctx, a, k)
-	if err != nil {
-		return nil, err
-	}
-	return s.Sign(m.Bytes())
-}
-
-// An unsignedPreview is a receipt without a state, which the registry tells only to a signature.
-type unsignedPreview struct {
-	ledger.Release
-	Findings []scan.Finding    `json:"findings"`
-	Matches  []lookalike.Match `json:"matches"`
-	// Records are the services that signing would write to.
-	Records []string `json:"records"`
-}
-
-// previewKeyless is a dry run that signs nothing, since even a certificate goes into a log.
-func previewKeyless(ctx context.Context, a *cli.App, c client.Client, k signer.KeylessFlags, m *manifest.Manifest) error {
-	services, err := signer.ChooseServices(ctx, a, k)
+	services, err := k.Services(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -244,21 +245,19 @@ func previewKeyless(ctx context.Context, a *cli.App, c client.Client, k signer.K
 	if err != nil {
 		return err
 	}
-	p := unsignedPreview{
-		Release:  ledger.Release{Ref: m.Ref(), Digest: m.Digest()},
-		Findings: scan.Definitions(m.Parts(), scan.Options{}), Records: services.Records(),
-	}
+	p := preview{Release: ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, Records: services.Records()}
+	p.Findings = scan.Definitions(m.Parts(), scan.Options{})
 	for _, answer := range answers {
-		if p.Matches = answer.Matches; answer.Allowed != nil && !*answer.Allowed {
-			return cli.Exit(cli.Failed, errors.New(strings.Join(answer.Reasons, "; ")))
+		if answer.Allowed != nil && !*answer.Allowed {
+			return cli.Exitf(cli.Failed, "%s", strings.Join(answer.Reasons, "; "))
 		}
+		p.Matches = answer.Matches
 	}
 	return cli.Print(a.Out, p, func() {
-		a.Out.Line("nothing was signed, logged or stored; %s (%s) would be recorded through %s", p.Ref, p.Digest, strings.Join(p.Records, " and "))
-		a.Out.Line(`the allowlist was not asked; "assay names check" with --issuer does that`)
-		for _, f := range p.Findings {
-			a.Out.Finding("", f)
-		}
-		a.Out.Matches("the name", p.Matches)
+		a.Out.Line("nothing was signed, logged or stored; %s (%s) would be recorded through %s",
+			p.Ref, p.Digest, strings.Join(p.Records, " and "))
+		a.Out.Line(`the allowlist was not checked; "assay names check" with --issuer does that`)
+		show.Findings(a.Out, "", p.Findings...)
+		show.Matches(a.Out, "the name", p.Matches)
 	})
 }

@@ -2,12 +2,12 @@ package publisher
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/sarif"
+	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/capture"
@@ -22,217 +23,105 @@ import (
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-// A fileFinding is a finding and the file that it is in.
-type fileFinding struct {
-	File string `json:"file"`
-	scan.Finding
-}
-
-func scanCommand(a *cli.App) *cobra.Command {
-	var format string
-	cmd := &cobra.Command{
-		Use:   "scan FILE…",
-		Short: "Look for hidden text and injections in manifests or saved lists",
-		Long: "A file is a manifest, a saved list, or an array of tools from any number of servers.\n" +
-			"Unless --max-manifest-bytes is changed, it may have 64 MiB. " +
-			"The exit status is 1 if a finding is medium or above.",
-		Args: cli.Args(1, -1),
-		RunE: func(cmd *cobra.Command, files []string) error {
-			switch {
-			case !slices.Contains([]string{"", "text", "json", "sarif"}, format):
-				return cli.UsageError(cmd, "unknown format %q: want text, json or sarif", format)
-			case format != "" && format != "json" && a.Out.JSON && cmd.Flags().Changed("json"):
-				return cli.UsageError(cmd, "--json and --format %s contradict each other", format)
-			case format != "":
-				a.Out.JSON = format != "text"
-			}
-			return scanFiles(a, files, format == "sarif")
-		},
-	}
-	flags := cmd.Flags()
-	flags.StringVar(&format, "format", "", "print the result as `text`, json or sarif")
-	a.ScanFlags(flags)
-	a.LimitFlags(flags)
-	return cmd
-}
-
-func scanFiles(a *cli.App, files []string, asSARIF bool) error {
-	options, err := a.ScanOptions()
-	if err != nil {
-		return err
-	}
-	var all struct {
-		Findings []fileFinding `json:"findings"`
-	}
-	run := sarif.NewRun()
-	flagged := 0
-	for _, file := range files {
-		in, err := readScanInput(file, a.Limits)
-		if err != nil {
-			return err
-		}
-		findings := scan.Definitions(in.parts, options)
-		for _, f := range findings {
-			if all.Findings = append(all.Findings, fileFinding{file, f}); f.Flagged() {
-				flagged++
-			}
-		}
-		if asSARIF {
-			run.AddFindings(file, in.text, in.parts, findings)
-		}
-	}
-	if asSARIF {
-		return cli.FailIf(flagged > 0, cli.Print(a.Out, run.Log(), nil))
-	}
-	return cli.FailIf(flagged > 0, cli.Print(a.Out, all, func() {
-		advised := map[string]bool{}
-		for _, f := range all.Findings {
-			if a.Out.Finding(f.File+": ", f.Finding); f.Advice != "" && !advised[f.Rule] {
-				advised[f.Rule] = true
-				a.Out.Line("    advice: %s", f.Advice)
-			}
-		}
-		a.Out.Line("%s in %s, %d flagged", cli.Plural(len(all.Findings), "finding"), cli.Plural(len(files), "file"), flagged)
-	}))
-}
-
-func diffCommand(a *cli.App) *cobra.Command {
-	type changes struct {
-		Changes     []diff.Change  `json:"changes"`
-		NewFindings []scan.Finding `json:"newFindings"`
-	}
-	cmd := &cobra.Command{
-		Use:   "diff OLD NEW",
-		Short: "Compare two manifests, saved lists or releases, word by word",
-		Long:  "Each side is a manifest, a saved list, or NAME@VERSION in the registry.\nFindings that only NEW has are listed. The exit status is 1 if they differ.",
-		Args:  cli.Args(2, 2),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			old, err := readSide(cmd.Context(), a, args[0])
-			if err != nil {
-				return err
-			}
-			next, err := readSide(cmd.Context(), a, args[1])
-			if err != nil {
-				return err
-			}
-			found := diff.Listings(old.listing, next.listing)
-			if old.manifest != nil && next.manifest != nil {
-				found = diff.Manifests(old.manifest, next.manifest)
-			}
-			fresh, err := newFindings(a, old, next)
-			if err != nil {
-				return err
-			}
-			return cli.FailIf(len(found) > 0, cli.Print(a.Out, changes{found, fresh}, func() {
-				if a.Out.Changes(found); len(found) == 0 {
-					a.Out.Line("no differences")
-				}
-				for _, f := range fresh {
-					a.Out.Finding("new finding: ", f)
-				}
-			}))
-		},
-	}
-	a.ScanFlags(cmd.Flags())
-	a.LimitFlags(cmd.Flags())
-	return cmd
-}
-
-// newFindings scans what diff compares: unless both sides are manifests, no server document.
-func newFindings(a *cli.App, old, next document) ([]scan.Finding, error) {
-	options, err := a.ScanOptions()
-	if err != nil {
-		return nil, err
-	}
-	if old.manifest == nil || next.manifest == nil {
-		old.manifest, next.manifest = nil, nil
-	}
-	before, err := old.parts()
-	if err != nil {
-		return nil, err
-	}
-	after, err := next.parts()
-	return scan.New(scan.Definitions(before, options), scan.Definitions(after, options)), err
-}
-
-func readSide(ctx context.Context, a *cli.App, arg string) (document, error) {
-	ref, err := manifest.ParseRef(arg)
-	if _, missing := os.Stat(arg); err != nil || ref.Version == "" || !errors.Is(missing, fs.ErrNotExist) || strings.HasSuffix(arg, ".json") {
-		return cli.ParseDefinitions(arg, a.Limits, parseDocument)
-	}
-	r, err := a.Resolve(ctx, ref)
-	if err != nil {
-		return document{}, err
-	}
-	return document{r.Manifest(), r.Manifest().Contents().Listing}, nil
-}
-
-// A document is a manifest, or only a listing if the file was a saved answer.
-type document struct {
-	manifest *manifest.Manifest
-	listing  manifest.Listing
-}
-
-// parseDocument reads either kind of file for a look at its text, not for signing.
-func parseDocument(data []byte, limits manifest.Limits) (d document, err error) {
-	var head struct {
-		MediaType string `json:"mediaType"`
-	}
-	data = strictjson.Text(data)
-	if _ = strictjson.Unmarshal(data, &head); head.MediaType == "" {
-		d.listing, err = capture.Read(data, limits)
-	} else if d.manifest, err = manifest.Parse(data, limits); err == nil {
-		d.listing = d.manifest.Contents().Listing
-	}
-	return d, err
-}
-
-// The limits on an array of tools, which may be a whole catalogue.
+// These are the limits on an array of tools, which may hold a whole catalog.
 const (
 	maxScanBytes = 64 << 20
 	maxScanTools = 200_000
 )
 
-// A scanInput is one file that scan was given.
-type scanInput struct {
-	// text is the file as UTF-8.
-	text  []byte
-	parts []manifest.Definition
+func scanCommand(a *cli.App) *cobra.Command {
+	var format string
+	cmd := cli.Command("scan FILE…", cli.Args(1, cli.Many), `Look for hidden text and injected instructions
+
+A FILE is a manifest, a saved list, or an array of tools from any number of
+servers. An array may be up to 64 MiB, unless you change --max-manifest-bytes.
+The exit status is 1 if a finding has medium severity or higher.`)
+	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		if (format == "text" || format == "sarif") && a.Out.JSON && cmd.Flags().Changed("json") {
+			return cli.UsageError(cmd, "--json and --format %s contradict each other", format)
+		}
+		if err := a.Out.SetFormat(cmd, format); err != nil {
+			return err
+		}
+		return scanFiles(a, files, format == "sarif")
+	}
+	cmd.Flags().StringVar(&format, "format", "", "print the result in this `format`: text, json or sarif")
+	a.ScanFlags(cmd.Flags())
+	a.LimitFlags(cmd.Flags())
+	return cmd
 }
 
-func readScanInput(path string, limits manifest.Limits) (scanInput, error) {
-	wide := limits
+func scanFiles(a *cli.App, files []string, asSARIF bool) error {
+	type fileFinding struct {
+		File string `json:"file"`
+		scan.Finding
+	}
+	var all struct {
+		Findings []fileFinding `json:"findings"`
+	}
+	options, err := a.ScanOptions()
+	if err != nil {
+		return err
+	}
+	results, flagged := sarif.ForScan(), 0
+	for _, file := range files {
+		text, parts, err := readScanInput(file, a.Limits)
+		if err != nil {
+			return err
+		}
+		findings := scan.Definitions(parts, options)
+		for _, f := range findings {
+			all.Findings = append(all.Findings, fileFinding{file, f})
+			if f.Flagged() {
+				flagged++
+			}
+		}
+		if asSARIF {
+			results.AddFindings(file, text, parts, findings)
+		}
+	}
+	if asSARIF {
+		return cli.FailIf(flagged > 0, cli.Print(a.Out, results, nil))
+	}
+	return cli.FailIf(flagged > 0, cli.Print(a.Out, all, func() {
+		advised := map[string]bool{}
+		for _, f := range all.Findings {
+			show.Findings(a.Out, f.File+": ", f.Finding)
+			if f.Advice != "" && !advised[f.Rule] {
+				advised[f.Rule] = true
+				a.Out.Line("    advice: %s", f.Advice)
+			}
+		}
+		a.Out.Line("%s in %s, %d flagged", cli.Plural(len(all.Findings), "finding"), cli.Plural(len(files), "file"),
+			flagged)
+	}))
+}
+
+// readScanInput returns a file's text as UTF-8, and the definitions in it.
+func readScanInput(path string, limits manifest.Limits) (text []byte, parts []manifest.Definition, err error) {
+	fileLimits := limits
 	if limits.Bytes == (manifest.Limits{}).WithDefaults().Bytes {
-		wide.Bytes = maxScanBytes
+		fileLimits.Bytes = maxScanBytes
 	}
-	return cli.ParseDefinitions(path, wide, func(data []byte, _ manifest.Limits) (scanInput, error) { return parseScanInput(data, limits) })
+	parts, err = readDefinitions(path, fileLimits, func(data []byte, _ manifest.Limits) ([]manifest.Definition, error) {
+		text = strictjson.Text(data)
+		if jsontext.Value(text).Kind() == '[' {
+			return parseToolArray(text, limits)
+		}
+		if len(text) > limits.Bytes {
+			return nil, fmt.Errorf("it is %w of %d bytes", cli.ErrTooLarge, limits.Bytes)
+		}
+		d, err := parseDocument(text, limits)
+		if err != nil {
+			return nil, err
+		}
+		return d.parts()
+	})
+	return text, parts, err
 }
 
-func parseScanInput(data []byte, limits manifest.Limits) (in scanInput, err error) {
-	if in.text = strictjson.Text(data); jsontext.Value(in.text).Kind() == '[' {
-		in.parts, err = parseToolArray(in.text, limits)
-		return in, err
-	}
-	if len(in.text) > limits.Bytes {
-		return in, fmt.Errorf("it is %w of %d bytes", cli.ErrTooLarge, limits.Bytes)
-	}
-	d, err := parseDocument(in.text, limits)
-	if err == nil {
-		in.parts, err = d.parts()
-	}
-	return in, err
-}
-
-func (d document) parts() ([]manifest.Definition, error) {
-	if d.manifest != nil {
-		return d.manifest.Parts(), nil
-	}
-	return d.listing.Parts()
-}
-
-// parseToolArray reads tools that may come from many servers. They need not make one manifest, so
-// a name may repeat, and there may be many more.
-func parseToolArray(text []byte, limits manifest.Limits) ([]manifest.Definition, error) {
+// parseToolArray reads tools that may come from many servers. Unlike in a manifest, a name may repeat.
+func parseToolArray(text []byte, limits manifest.Limits) (tools []manifest.Definition, err error) {
 	if err := strictjson.Check(text, limits.Depth); err != nil {
 		return nil, err
 	}
@@ -240,7 +129,6 @@ func parseToolArray(text []byte, limits manifest.Limits) ([]manifest.Definition,
 	if _, err := dec.ReadToken(); err != nil {
 		return nil, err
 	}
-	var tools []manifest.Definition
 	for dec.PeekKind() != ']' {
 		item, err := dec.ReadValue()
 		if err != nil {
@@ -260,4 +148,103 @@ func parseToolArray(text []byte, limits manifest.Limits) ([]manifest.Definition,
 		tools = append(tools, tool)
 	}
 	return tools, nil
+}
+
+// readDefinitions is [cli.ParseFile] with the size limit of a manifest.
+func readDefinitions[T any](
+	path string, limits manifest.Limits, parse func([]byte, manifest.Limits) (T, error),
+) (T, error) {
+	value, err := cli.ParseFile(path, limits.Bytes, func(data []byte) (T, error) { return parse(data, limits) })
+	if errors.Is(err, cli.ErrTooLarge) {
+		err = cli.WithHint(err, "--max-manifest-bytes raises the limit")
+	}
+	return value, err
+}
+
+// A document is a manifest or a saved list. For a saved list, manifest is nil.
+type document struct {
+	manifest *manifest.Manifest
+	listing  manifest.Listing
+}
+
+// parseDocument reads either kind of file. It may change the text encoding, so the result must not be signed.
+func parseDocument(data []byte, limits manifest.Limits) (d document, err error) {
+	var head struct {
+		MediaType string `json:"mediaType"`
+	}
+	data = strictjson.Text(data)
+	// The parsers below report invalid JSON.
+	_ = strictjson.Unmarshal(data, &head)
+	if head.MediaType == "" {
+		d.listing, err = capture.Read(data, limits)
+	} else if d.manifest, err = manifest.Parse(data, limits); err == nil {
+		d.listing = d.manifest.Contents().Listing
+	}
+	return d, err
+}
+
+func (d document) parts() ([]manifest.Definition, error) {
+	if d.manifest != nil {
+		return d.manifest.Parts(), nil
+	}
+	return d.listing.Parts()
+}
+
+func diffCommand(a *cli.App) *cobra.Command {
+	var report struct {
+		Changes     []diff.Change  `json:"changes"`
+		NewFindings []scan.Finding `json:"newFindings"`
+	}
+	cmd := cli.Command("diff OLD NEW", cli.Args(2, 2), `Compare two manifests, saved lists or releases, word by word
+
+Each argument is a manifest, a saved list, or NAME@VERSION in the registry. It
+also lists the scanner's findings that only NEW has. The exit status is 1 if the
+two differ.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sides, err := cli.ParseEach(args, func(arg string) (document, error) {
+			return loadDocument(cmd.Context(), a, arg)
+		})
+		if err != nil {
+			return err
+		}
+		old, next := sides[0], sides[1]
+		if old.manifest != nil && next.manifest != nil {
+			report.Changes = diff.Manifests(old.manifest, next.manifest)
+		} else {
+			// A saved list has no server document, so that is neither compared nor scanned.
+			old.manifest, next.manifest = nil, nil
+			report.Changes = diff.Listings(old.listing, next.listing)
+		}
+		options, optionsErr := a.ScanOptions()
+		before, oldErr := old.parts()
+		after, nextErr := next.parts()
+		if err := cmp.Or(optionsErr, oldErr, nextErr); err != nil {
+			return err
+		}
+		report.NewFindings = scan.New(scan.Definitions(before, options), scan.Definitions(after, options))
+		return cli.FailIf(len(report.Changes) > 0, cli.Print(a.Out, report, func() {
+			if len(report.Changes) == 0 {
+				a.Out.Line("no differences")
+			}
+			show.Changes(a.Out, "", report.Changes...)
+			show.Findings(a.Out, "new finding: ", report.NewFindings...)
+		}))
+	}
+	a.ScanFlags(cmd.Flags())
+	a.LimitFlags(cmd.Flags())
+	return cmd
+}
+
+// loadDocument reads a file, or fetches a release if arg is NAME@VERSION and no file has that name.
+func loadDocument(ctx context.Context, a *cli.App, arg string) (document, error) {
+	ref, err := manifest.ParseRef(arg)
+	_, statErr := os.Stat(arg)
+	if err != nil || ref.Version == "" || !errors.Is(statErr, fs.ErrNotExist) || strings.HasSuffix(arg, ".json") {
+		return readDefinitions(arg, a.Limits, parseDocument)
+	}
+	r, err := a.Resolve(ctx, ref)
+	if err != nil {
+		return document{}, err
+	}
+	return document{r.Manifest(), r.Manifest().Contents().Listing}, nil
 }

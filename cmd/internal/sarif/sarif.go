@@ -1,6 +1,7 @@
-// Package sarif writes scanner findings and failed checks as SARIF 2.1.0.
+// Package sarif reports scanner findings and failed checks as SARIF 2.1.0.
 //
-// It covers only the part of the format that code scanning services read. Text from a publisher is escaped.
+// Start with [ForScan], [ForConfig] or [ForVerify]. The package covers only the part of the format that
+// code scanning services read. Text from a publisher is escaped, so it cannot become a link.
 package sarif
 
 import (
@@ -15,7 +16,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
@@ -25,14 +25,14 @@ import (
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-// These are the parts of SARIF 2.1.0 that code scanning services read.
 type (
+	// A Log is a SARIF file with one run.
 	Log struct {
 		Schema  string `json:"$schema"`
 		Version string `json:"version"`
-		Runs    []*Run `json:"runs"`
+		Runs    [1]run `json:"runs"`
 	}
-	Run struct {
+	run struct {
 		Tool struct {
 			Driver struct {
 				Name    string `json:"name"`
@@ -41,12 +41,11 @@ type (
 			} `json:"driver"`
 		} `json:"tool"`
 		Results []result `json:"results"`
-		indexes map[string]int
 	}
 	rule struct {
-		ID               string `json:"id"`
-		ShortDescription text   `json:"shortDescription"`
-		Help             text   `json:"help,omitzero"`
+		ID               string  `json:"id"`
+		ShortDescription message `json:"shortDescription"`
+		Help             message `json:"help,omitzero"`
 		Properties       struct {
 			Tags     []string `json:"tags"`
 			Severity string   `json:"security-severity"`
@@ -56,7 +55,7 @@ type (
 		RuleID       string            `json:"ruleId"`
 		RuleIndex    int               `json:"ruleIndex"`
 		Level        string            `json:"level"`
-		Message      text              `json:"message"`
+		Message      message           `json:"message"`
 		Locations    []location        `json:"locations"`
 		Fingerprints map[string]string `json:"partialFingerprints"`
 		Properties   scan.Finding      `json:"properties,omitzero"`
@@ -71,62 +70,58 @@ type (
 			} `json:"region"`
 		} `json:"physicalLocation"`
 	}
-	text struct {
+	message struct {
 		Text string `json:"text"`
 	}
 )
 
-// grades has SARIF's level for each severity, and the score by which GitHub gives it the same name.
+// grades has the SARIF level for each severity, and the score that GitHub shows under the same name.
 var grades = map[scan.Severity]struct{ level, score string }{
-	scan.Low: {"note", "2.0"}, scan.Medium: {"warning", "5.5"}, scan.High: {"error", "8.0"}, scan.Critical: {"error", "9.5"},
+	scan.Low:      {"note", "2.0"},
+	scan.Medium:   {"warning", "5.5"},
+	scan.High:     {"error", "8.0"},
+	scan.Critical: {"error", "9.5"},
 }
 
 // escapes keeps a publisher's text from becoming a link or a placeholder in a message.
 var escapes = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, "{", "{{", "}", "}}")
 
-func NewRun() *Run {
-	run := &Run{indexes: map[string]int{}}
-	run.Tool.Driver.Name, run.Tool.Driver.Version = "assay", scan.Version
-	return run
+func newLog(toolVersion string) *Log {
+	l := &Log{Schema: "https://json.schemastore.org/sarif-2.1.0.json", Version: "2.1.0"}
+	l.Runs[0].Tool.Driver.Name, l.Runs[0].Tool.Driver.Version = "assay", toolVersion
+	return l
 }
 
-func (run *Run) Log() Log {
-	return Log{"https://json.schemastore.org/sarif-2.1.0.json", "2.1.0", []*Run{run}}
+// An item is one thing to report. The first item of each rule also describes that rule.
+type item struct {
+	rule, summary, help string
+	severity            scan.Severity
+	file, text          string
+	line                int
+	// identity lets a service recognise the item in a later run.
+	identity []string
+	finding  scan.Finding
 }
 
-func (run *Run) AddFindings(file string, content []byte, parts []manifest.Definition, findings []scan.Finding) {
-	for i, line := range findingLines(content, parts, findings) {
-		f := findings[i]
-		var at location
-		at.Physical.Artifact.URI, at.Physical.Region.StartLine = fileURI(file), line
-		message := fmt.Sprintf("%s %q %s", f.Kind, f.Name, f.Message)
-		if f.Excerpt != "" {
-			message += ": " + f.Excerpt
-		}
-		identity := manifest.Sum(fmt.Appendf(nil, "%q", []string{string(f.Kind), f.Name, f.Rule, f.Pointer, f.Excerpt}))
-		run.Results = append(run.Results, result{
-			RuleID: f.Rule, RuleIndex: run.ruleIndex(f), Level: grades[f.Severity].level,
-			Message: text{escapes.Replace(diff.Visible(message))}, Locations: []location{at},
-			Fingerprints: map[string]string{"assay/v1": identity.Hex()}, Properties: f,
-		})
+func (l *Log) add(it item) {
+	run, grade := &l.Runs[0], grades[it.severity]
+	index := slices.IndexFunc(run.Tool.Driver.Rules, func(r rule) bool { return r.ID == it.rule })
+	if index < 0 {
+		r := rule{ID: it.rule, ShortDescription: message{it.summary}, Help: message{it.help}}
+		r.Properties.Tags, r.Properties.Severity = []string{"security"}, grade.score
+		index = len(run.Tool.Driver.Rules)
+		run.Tool.Driver.Rules = append(run.Tool.Driver.Rules, r)
 	}
+	var at location
+	at.Physical.Artifact.URI, at.Physical.Region.StartLine = fileURI(it.file), it.line
+	run.Results = append(run.Results, result{
+		RuleID: it.rule, RuleIndex: index, Level: grade.level, Locations: []location{at}, Properties: it.finding,
+		Message:      message{escapes.Replace(diff.Visible(it.text))},
+		Fingerprints: map[string]string{"assay/v1": manifest.Sum(fmt.Appendf(nil, "%q", it.identity)).Hex()},
+	})
 }
 
-// ruleIndex describes a rule by its first finding, less what that says of an encoding.
-func (run *Run) ruleIndex(f scan.Finding) int {
-	index, known := run.indexes[f.Rule]
-	if !known {
-		summary, _, _ := strings.Cut(f.Message, " (decoded from ")
-		rule := rule{ID: f.Rule, ShortDescription: text{"A definition " + summary}, Help: text{cmp.Or(f.Advice, summary)}}
-		rule.Properties.Tags, rule.Properties.Severity = []string{"security"}, grades[f.Severity].score
-		rules := &run.Tool.Driver.Rules
-		index, *rules = len(*rules), append(*rules, rule)
-		run.indexes[f.Rule] = index
-	}
-	return index
-}
-
-// fileURI leaves a relative path relative, which is how a service finds it in the repository.
+// fileURI leaves a relative path relative, because that is how a service finds it in the repository.
 func fileURI(file string) string {
 	u := url.URL{Path: filepath.ToSlash(filepath.Clean(file))}
 	if filepath.IsAbs(file) {
@@ -135,94 +130,105 @@ func fileURI(file string) string {
 	return u.String()
 }
 
-func (run *Run) Write(path string) error {
-	// "--sarif .mcp.json" is a slip that would cost the file.
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && filepath.Ext(path) != ".sarif" {
+// Write writes the log to a file. It does not overwrite another kind of file, as "--sarif .mcp.json" would.
+func (l *Log) Write(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && info.Mode().IsRegular() && info.Size() > 0 && filepath.Ext(path) != ".sarif" {
 		if old, _ := os.ReadFile(path); !bytes.Contains(old, []byte(`"runs"`)) {
-			return cli.WithHint(fmt.Errorf("%s is no SARIF file, so it was not overwritten", path), "--sarif takes the file to write, such as assay.sarif")
+			return cli.WithHint(fmt.Errorf("%s is not a SARIF file, so it was not overwritten", path),
+				"--sarif takes the file to write, such as assay.sarif")
 		}
 	}
-	data, err := json.Marshal(run.Log(), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
-	if err == nil {
-		err = atomicwriter.WriteFile(path, append(data, '\n'), 0o644)
-	}
+	data, err := json.Marshal(l, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
+		return err
 	}
-	return nil
+	return cli.WriteFile(path, append(data, '\n'), 0o644)
 }
 
-func FromConfig(findings []editors.Finding) *Run {
-	summaries := map[editors.Code]string{
-		editors.Unpinned:      "A server has no pin",
-		editors.Unguarded:     "A server is started without the guard",
-		editors.LaunchChanged: "A server's command is not the one that was pinned under its name",
-		editors.GuardWeakened: "An entry changes what its guard trusts or runs",
-		editors.OtherArgv:     "A guard's command is not the one that allowlists name",
-		editors.AutoApprove:   "A setting approves servers or tools by itself",
-		editors.ToolCollision: "Two servers have a tool of the same name",
-		editors.ToolLookalike: "A tool's name looks like that of another server's",
-		editors.Unreadable:    "An editor's file cannot be read",
+// ForScan returns an empty log for [Log.AddFindings].
+func ForScan() *Log { return newLog(scan.Version) }
+
+// AddFindings adds the findings in one file, given its text and the definitions that were read from it.
+func (l *Log) AddFindings(file string, content []byte, parts []manifest.Definition, findings []scan.Finding) {
+	for i, line := range findingLines(content, parts, findings) {
+		f := findings[i]
+		summary, _, _ := strings.Cut(f.Message, " (decoded from ")
+		text := fmt.Sprintf("%s %q %s", f.Kind, f.Name, f.Message)
+		if f.Excerpt != "" {
+			text += ": " + f.Excerpt
+		}
+		l.add(item{
+			rule: f.Rule, summary: "A definition " + summary, help: cmp.Or(f.Advice, summary), severity: f.Severity,
+			file: file, line: line, text: text, finding: f,
+			identity: []string{string(f.Kind), f.Name, f.Rule, f.Pointer, f.Excerpt},
+		})
 	}
-	run := NewRun()
-	run.Tool.Driver.Version = "1"
+}
+
+var configSummaries = map[editors.Code]string{
+	editors.Unpinned:      "A server has no pin",
+	editors.Unguarded:     "A server is started without the guard",
+	editors.LaunchChanged: "A server's command is not the one that was pinned under its name",
+	editors.GuardWeakened: "An entry changes what its guard trusts or runs",
+	editors.OtherArgv:     "A guard's command is not the one that allowlists name",
+	editors.AutoApprove:   "A setting approves servers or tools by itself",
+	editors.ToolCollision: "Two servers have a tool of the same name",
+	editors.ToolLookalike: "A tool's name looks like the name of another server's tool",
+	editors.Unreadable:    "An editor's file cannot be read",
+}
+
+// ForConfig returns the log of "assay config check".
+func ForConfig(findings []editors.Finding) *Log {
+	l := newLog("1")
 	for _, f := range findings {
 		severity := scan.High
 		if f.Level == editors.Warning {
 			severity = scan.Medium
 		}
-		summary := cmp.Or(summaries[f.Code], "A server's pin fails the check "+string(f.Code))
-		index := run.ruleIndex(scan.Finding{Rule: string(f.Code), Severity: severity, Message: summary})
-		run.Tool.Driver.Rules[index].ShortDescription.Text = summary
-		var at location
-		at.Physical.Artifact.URI, at.Physical.Region.StartLine = fileURI(f.File), f.Line
-		identity := manifest.Sum(fmt.Appendf(nil, "%q", []string{f.Server, string(f.Code), f.Message}))
-		run.Results = append(run.Results, result{
-			RuleID: string(f.Code), RuleIndex: index, Level: grades[severity].level,
-			Message: text{escapes.Replace(diff.Visible(ConfigMessage(f)))}, Locations: []location{at},
-			Fingerprints: map[string]string{"assay/v1": identity.Hex()},
+		summary := cmp.Or(configSummaries[f.Code], "A server's pin fails the check "+string(f.Code))
+		l.add(item{
+			rule: string(f.Code), summary: summary, help: summary, severity: severity,
+			file: f.File, line: f.Line, text: ConfigMessage(f), identity: []string{f.Server, string(f.Code), f.Message},
 		})
 	}
-	return run
+	return l
 }
 
-// WriteReport puts each problem and note at its server's line in the lockfile.
-func WriteReport(path, lockfile string, report verify.Report) error {
+// ConfigMessage returns a finding's message, after the name of its server if it has one.
+func ConfigMessage(f editors.Finding) string {
+	if f.Server == "" {
+		return f.Message
+	}
+	return f.Server + ": " + f.Message
+}
+
+// ForVerify returns the log of "assay verify". It puts each problem and note at its server's line in the lockfile.
+func ForVerify(lockfile string, report verify.Report) (*Log, error) {
 	content, err := os.ReadFile(lockfile)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if here, err := os.Getwd(); err == nil {
 		if relative, err := filepath.Rel(here, lockfile); err == nil && filepath.IsLocal(relative) {
 			lockfile = relative
 		}
 	}
-	run := NewRun()
-	run.Tool.Driver.Version = "1"
+	l := newLog("1")
 	for _, s := range report.Servers {
-		var at location
 		before, _, _ := bytes.Cut(content, []byte(`"`+s.Name+`"`))
-		at.Physical.Artifact.URI, at.Physical.Region.StartLine = fileURI(lockfile), 1+bytes.Count(before, []byte("\n"))
 		for i, p := range slices.Concat(s.Problems, s.Notes) {
 			severity := scan.High
 			if i >= len(s.Problems) {
 				severity = scan.Low
 			}
-			rule := scan.Finding{Rule: string(p.Code), Severity: severity, Message: "fails the check " + string(p.Code), Advice: cli.ProblemHint(p)}
-			identity := manifest.Sum(fmt.Appendf(nil, "%q", []string{string(s.Name), string(p.Code), string(p.Kind), p.Name}))
-			run.Results = append(run.Results, result{
-				RuleID: rule.Rule, RuleIndex: run.ruleIndex(rule), Level: grades[severity].level,
-				Message: text{escapes.Replace(diff.Visible(s.Ref.String() + ": " + p.Message))}, Locations: []location{at},
-				Fingerprints: map[string]string{"assay/v1": identity.Hex()},
+			summary := "A definition fails the check " + string(p.Code)
+			l.add(item{
+				rule: string(p.Code), summary: summary, help: cmp.Or(cli.ProblemHint(p), summary), severity: severity,
+				file: lockfile, line: 1 + bytes.Count(before, []byte("\n")), text: s.Ref.String() + ": " + p.Message,
+				identity: []string{string(s.Name), string(p.Code), string(p.Kind), p.Name},
 			})
 		}
 	}
-	return run.Write(path)
-}
-
-func ConfigMessage(f editors.Finding) string {
-	if f.Server == "" {
-		return f.Message
-	}
-	return f.Server + ": " + f.Message
+	return l, nil
 }

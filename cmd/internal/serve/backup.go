@@ -13,17 +13,73 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/model"
 )
 
 const backupLockRetry = 20 * time.Millisecond
 
-// writeBackup streams into a file that only its owner can read. The old file stays if write fails, or
-// if it has more: a scheduled backup of a damaged registry must not replace the last good one.
+func backupCommand(a *cli.App) *cobra.Command {
+	var ledgerOnly bool
+	cmd := cli.Command("backup FILE", cli.Args(1, 1), "Write a registry's ledger, blobs and keys to one file")
+	o := storageOptions(a, cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var summary model.BackupSummary
+		if err := writeBackup(cmd.Context(), args[0], func(w io.Writer) (err error) {
+			if ledgerOnly {
+				summary.Entries, err = backUpLedger(cmd.Context(), a, w)
+			} else if summary, err = registry.Backup(cmd.Context(), *o, w); err != nil {
+				err = storageError(err)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		return cli.FailIf(len(summary.Missing) > 0, showSummary(a.Out, "wrote", summary))
+	}
+	cmd.Flags().BoolVar(&ledgerOnly, "ledger-only", false,
+		"copy only the ledger, which holds no secret, through the API")
+	return cmd
+}
+
+// backUpLedger accepts the keys that the registry reports. "assay recover" checks the copy against the real ones.
+func backUpLedger(ctx context.Context, a *cli.App, to io.Writer) (int64, error) {
+	c, err := a.Client()
+	if err != nil {
+		return 0, err
+	}
+	anchor, err := c.Anchor(ctx)
+	if err != nil {
+		return 0, err
+	}
+	signed, entries, err := c.Ledger(ctx)
+	if err != nil {
+		return 0, err
+	}
+	size, err := backup.WriteLedger(to, anchor, signed, entries)
+	if err != nil {
+		err = cli.Exit(cli.Failed, err)
+	}
+	return size, err
+}
+
+func showSummary(out *cli.Output, verb string, s model.BackupSummary) error {
+	return cli.Print(out, s, func() {
+		out.Line("%s %d ledger entries and %s", verb, s.Entries, cli.Plural(s.Blobs, "blob"))
+		if len(s.Missing) > 0 {
+			out.Line(`%s damaged or missing; "assay audit" names the releases`, cli.Plural(len(s.Missing), "blob"))
+		}
+	})
+}
+
+// writeBackup streams into a file that only its owner can read. The old file stays if write fails, or if it holds
+// more than the new one: a scheduled backup of a damaged registry must not replace the last good backup.
 func writeBackup(ctx context.Context, path string, write func(io.Writer) error) error {
-	// If there is no file yet, before is nil. Any other failure comes back when the file is compared.
+	// If there is no file yet, before is nil. Any other failure is reported when the files are compared.
 	before, _ := os.Stat(path)
 	f, err := os.CreateTemp(filepath.Dir(path), ".assay-*")
 	if err != nil {
@@ -59,7 +115,7 @@ func installBackup(fresh, path string, before fs.FileInfo) error {
 		cli.Notice("Another run has meanwhile written a later backup to %s, which is kept.", path)
 		return nil
 	}
-	// Runs overlap on this file too.
+	// Another run may also have written the spare file.
 	spare, err := compareBackups(fresh, path+".new")
 	if err == nil && !spare.redundant {
 		err = os.Rename(fresh, path+".new")
@@ -67,10 +123,10 @@ func installBackup(fresh, path string, before fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	return cli.Exit(cli.Failed, cli.WithHint(
-		fmt.Errorf("%s has %w that this backup lacks, so it is kept; the new one is %s.new", path, c.lost, path),
-		`check the storage settings and run "assay audit"; if the loss is meant, move the old file away`,
-	))
+	err = cli.Exitf(cli.Failed, "%s has %w that this backup lacks, so it is kept; the new one is %s.new", path, c.lost,
+		path)
+	return cli.WithHint(err,
+		`check the storage settings and run "assay audit"; if you expect the loss, move the old file`)
 }
 
 // A backupComparison is zero if no file is stored yet.
@@ -78,7 +134,7 @@ type backupComparison struct {
 	stored fs.FileInfo
 	// lost names what only the stored file has.
 	lost error
-	// redundant says that the stored file has all that the fresh one has, and more.
+	// redundant says that the stored file has everything that the fresh one has, and more.
 	redundant bool
 }
 

@@ -5,180 +5,303 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/cmd/internal/show"
-	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// editFlags are those of the commands that change editors' files.
-type editFlags struct {
-	editors                    editorChoice
-	yes, dryRun, exact, follow bool
-	by                         string
-}
+func wrapCommand(a *cli.App) *cobra.Command {
+	var o editFlags
+	var as []string
+	cmd := cli.Command("wrap [FILE…]", nil, "Pin the servers in editors' files, and put the guard in front of each"+
+		filesHelp+`
 
-func (o *editFlags) addConsent(f *pflag.FlagSet) {
-	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
-	f.BoolVar(&o.dryRun, "dry-run", false, "show the change, and start and write nothing")
-}
-
-func defineEditFlags(a *cli.App, cmd *cobra.Command, o *editFlags) {
-	o.addConsent(cmd.Flags())
-	cmd.Flags().BoolVar(&o.exact, "exact", false, "pin one release of a catalog server, instead of following the catalog")
-	cmd.Flags().BoolVar(&o.follow, "follow", true, "take a catalog server's releases as the registry approves them")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if o.exact && o.follow && cmd.Flags().Changed("follow") {
-			return cli.UsageError(cmd, "give --exact or --follow, not both")
+A server whose package or URL is in the catalog gets a pin that follows the
+catalog. Any other server is started and pinned as it is now, provided that
+unsigned pins are allowed.`)
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		places, err := findPlaces(a, cmd, paths, o.editors)
+		if err != nil {
+			return err
 		}
+		if len(places) == 0 {
+			return errors.New(noFilesMessage(a))
+		}
+		plan, err := newPlan(a, o)
+		if err != nil {
+			return err
+		}
+		if err := prepareMatching(a, cmd, plan, as); err != nil {
+			return err
+		}
+		var files []*editors.File
+		status := 0
+		for _, place := range places {
+			f, err := editors.Read(place)
+			if err == nil && len(f.Servers) > 0 {
+				err = f.Writable()
+			}
+			if err != nil {
+				status = cli.WorseStatus(status, cli.Report(cli.WithHint(err, "that file was left alone")))
+				continue
+			}
+			setup, err := setupOf(a, plan.Verifier, place)
+			if err != nil {
+				return err
+			}
+			if err := plan.Wrap(cmd.Context(), f, setup); err != nil {
+				return err
+			}
+			files = append(files, f)
+		}
+		for key := range plan.Names {
+			if !slices.ContainsFunc(plan.Changes, func(c *editors.Change) bool { return c.Server.Key == key }) {
+				return cli.UsageError(cmd, "--as names %q, and no file has such a server", key)
+			}
+		}
+		if err := askToStart(cmd.Context(), a.Out, plan, o); err != nil {
+			return err
+		}
+		skipped, err := applyPlan(cmd.Context(), a.Out, plan, files, o)
+		return cmp.Or(err, cli.ExitWith(cli.WorseStatus(status, skipped)))
+	}
+	o.editors.define(cmd, "wrap only the files of this `editor`")
+	cmd.Flags().StringArrayVar(&as, "as", nil, "`KEY=NAME` gives the catalog name of an entry that is not recognised")
+	o.define(a, cmd)
+	a.ListingFlags(cmd.Flags())
+	return cmd
+}
+
+// prepareMatching gives the plan what it needs to match entries with the catalog.
+func prepareMatching(a *cli.App, cmd *cobra.Command, plan *editors.Plan, as []string) error {
+	plan.Names = map[string]manifest.Name{}
+	for _, pair := range as {
+		at := strings.LastIndex(pair, "=")
+		name, err := manifest.ParseName(pair[at+1:])
+		if at < 1 || err != nil {
+			return cli.UsageError(cmd, "--as takes an entry's key and a server's name, such as notes=com.acme/notes")
+		}
+		plan.Names[pair[:at]] = name
+	}
+	t, err := plan.Verifier.Trust()
+	if err != nil || len(t.Registries) == 0 {
+		return err
+	}
+	c, err := a.Client()
+	plan.Registry = c.Endpoint
+	return err
+}
+
+// askToStart gets consent before a command from a file is run, because anyone may have written that file.
+func askToStart(ctx context.Context, out *cli.Output, plan *editors.Plan, o editFlags) error {
+	var rows show.Fields
+	for _, pin := range plan.Pins {
+		if pin.Starts() {
+			rows.Add(string(pin.Ref.Name), "%s", pin.Launch)
+		}
+	}
+	if len(rows) == 0 {
 		return nil
 	}
-	cli.DefineSettings(cmd.Flags(), func(f *pflag.FlagSet) {
-		f.StringVar(&o.by, "pinned-by", "", "the `name` to record (default: your user name)")
-	})
-	a.LockFlag(cmd.Flags())
+	out.Line("These servers are in no catalog, so each is started or contacted to pin its definitions:")
+	out.Table(rows...)
+	return out.Confirm(ctx, o.yes || o.dryRun, "Start them?")
 }
 
-func newPlan(a *cli.App, o editFlags) (plan *editors.Plan, err error) {
-	plan = &editors.Plan{Exact: o.exact || !o.follow, Pin: verify.PinOptions{By: cmp.Or(o.by, cli.UserName())}}
-	plan.Pin.KeepBlock = true
-	if plan.Pin.Capture, err = a.CaptureOptions(nil); err != nil {
-		return nil, err
-	}
-	if plan.Verifier, err = a.Verifier(); err != nil {
-		return nil, err
-	}
-	// A lockfile counts as the global one by its folder, which must exist for that.
-	return plan, os.MkdirAll(plan.Verifier.Home(), 0o700)
+type unwrappedFile struct {
+	File     string   `json:"file"`
+	Restored []string `json:"restored"`
+	Removed  []string `json:"removed"`
+	Kept     []string `json:"kept"`
 }
 
-type (
-	editReport struct {
-		Written bool          `json:"written"`
-		Entries []editedEntry `json:"entries"`
-		Pins    []show.Pinned `json:"pins"`
-		Files   []editedFile  `json:"files"`
+func unwrapCommand(a *cli.App) *cobra.Command {
+	var o editFlags
+	var done struct {
+		Written bool            `json:"written"`
+		Files   []unwrappedFile `json:"files"`
 	}
-	editedEntry struct {
-		File   string   `json:"file"`
-		Server string   `json:"server"`
-		Argv   []string `json:"argv,omitempty"`
-		Env    []string `json:"env,omitempty"`
-		Notes  []string `json:"notes,omitempty"`
-		Error  string   `json:"error,omitempty"`
-	}
-	editedFile struct {
-		File   string `json:"file"`
-		Backup string `json:"backup,omitempty"`
-	}
-)
-
-// applyPlan shows a plan, asks, and writes it. It returns the exit status for the entries that it had to leave.
-func applyPlan(ctx context.Context, out *cli.Output, plan *editors.Plan, files []*editors.File, o editFlags) (status int, err error) {
-	if plan.Propose(ctx, !o.dryRun); ctx.Err() != nil {
-		return 0, ctx.Err()
-	}
-	plan.Edit()
-	var done editReport
-	for _, pin := range plan.Pins {
-		if pin.Proposal != nil {
-			show.Proposal(out, pin.Proposal)
-			done.Pins = append(done.Pins, show.PinnedFrom(pin.Proposal))
+	cmd := cli.Command("unwrap [FILE…]", nil, "Undo what wrap and install did to editors' files"+filesHelp+
+		"\nLater edits to the files are kept, and so are the pins.")
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		places, err := findPlaces(a, cmd, paths, o.editors)
+		if err != nil {
+			return err
 		}
-	}
-	changes, unsaved := 0, 0
-	for _, c := range plan.Changes {
-		done.Entries = append(done.Entries, showChange(out, c))
-		if problem, ok := errors.AsType[*verify.Problem](c.Err); ok && problem.Code.Undecided() {
-			status = cli.WorseStatus(status, cli.Undecided)
-		} else if c.Err != nil {
-			status = cli.WorseStatus(status, cli.Failed)
-		} else {
-			changes++
+		v, err := a.Verifier()
+		if err != nil {
+			return err
 		}
-	}
-	if done.Written = changes > 0 && !o.dryRun; done.Written {
-		if err := cmp.Or(out.Err, cli.Confirm(ctx, o.yes, "Make these changes?")); err != nil {
-			return 0, err
+		var reversals []*editors.Reversal
+		status := 0
+		for _, place := range places {
+			var r *editors.Reversal
+			f, err := editors.Read(place)
+			if err == nil {
+				r, err = backupsOf(v).Revert(f)
+			}
+			if err != nil {
+				status = cli.Report(cli.WithHint(err, "that file was left alone"))
+				continue
+			}
+			if r.Changes() {
+				reversals = append(reversals, r)
+			}
+			if r.Changes() || len(r.Kept) > 0 {
+				done.Files = append(done.Files, showReversal(a.Out, place, r))
+			}
 		}
-		if err := acceptPins(plan); err != nil {
-			return 0, err
+		if len(reversals) == 0 || o.dryRun {
+			return cmp.Or(cli.PrintLine(a.Out, done, "nothing was changed"), cli.ExitWith(status))
 		}
-		done.Files, unsaved = saveFiles(out, plan, files)
-	}
-	if unsaved > 0 {
-		status = cli.WorseStatus(status, cli.Misused)
-	}
-	return status, cli.Print(out, done, func() {
-		for _, f := range done.Files {
-			out.Line("wrote %s%s", f.File, strings.TrimSuffix("; its backup is "+f.Backup, "; its backup is "))
+		if err := a.Out.Confirm(cmd.Context(), o.yes, "Make these changes?"); err != nil {
+			return err
 		}
-		switch left := len(plan.Changes) - changes; {
-		case unsaved > 0:
-			out.Line("%s could not be written", cli.Plural(unsaved, "file"))
-		case left > 0:
-			out.Line("%s could not be guarded", cli.Plural(left, "server"))
-		case changes == 0:
-			out.Line("nothing to change")
-		case o.dryRun:
-			out.Line("nothing was changed")
-		default:
-			out.Line(`restart the editor; "assay config unwrap" undoes this`)
-		}
-	})
-}
-
-// acceptPins comes before the files, so that a crash leaves no entry without its pin.
-func acceptPins(plan *editors.Plan) error {
-	for _, pin := range plan.Pins {
-		if pin.Proposal != nil {
-			if err := pin.Proposal.Accept(); err != nil {
+		for _, r := range reversals {
+			if err := r.Apply(); err != nil {
 				return err
 			}
 		}
+		done.Written = true
+		const summary = `restored %s; the pins stay, and "assay unpin" removes one`
+		return cmp.Or(cli.PrintLine(a.Out, done, summary, cli.Plural(len(reversals), "file")), cli.ExitWith(status))
 	}
-	return editors.RememberPath(plan.Verifier.Home())
+	o.editors.define(cmd, "restore only the files of this `editor`")
+	o.defineConsent(cmd.Flags())
+	cmd.Flags().BoolVar(&a.Global, "global", false, "use your own files instead of the repository's")
+	return cmd
 }
 
-// saveFiles goes on past a file that cannot be written, such as one that a running editor has just rewritten.
-func saveFiles(out *cli.Output, plan *editors.Plan, files []*editors.File) (written []editedFile, unsaved int) {
-	for _, f := range files {
-		if !f.Changed() {
-			continue
-		}
-		if backup, err := backupsOf(out, plan.Verifier).Save(f); cli.Report(err) != 0 {
-			unsaved++
-		} else {
-			written = append(written, editedFile{f.Place.String(), backup})
-		}
+func showReversal(out *cli.Output, place editors.Place, r *editors.Reversal) unwrappedFile {
+	for _, key := range r.Restored {
+		out.Line("%s: %s gets its original entry back", place, key)
 	}
-	return written, unsaved
+	for _, key := range r.Removed {
+		out.Line("%s: %s is removed", place, key)
+	}
+	for _, key := range r.Kept {
+		out.Line("%s: %s stays guarded, because no backup on this machine has its original entry", place, key)
+	}
+	return unwrappedFile{place.String(), r.Restored, r.Removed, r.Kept}
 }
 
-// showChange prints launches and names, never the file's own text, which holds secrets.
-func showChange(out *cli.Output, c *editors.Change) editedEntry {
-	e := editedEntry{File: c.Server.Place.String(), Server: c.Server.Key}
-	if c.Err != nil {
-		e.Error = c.Err.Error()
-		cli.Notice("assay: %s:%d: %s was left alone: %s", e.File, c.Server.Line, e.Server, e.Error)
-		return e
+func installCommand(a *cli.App) *cobra.Command {
+	var o editFlags
+	var l cli.LaunchFlags
+	var key string
+	cmd := cli.Command("install NAME[@VERSION] [FILE…] [--editor EDITOR] [-- COMMAND… | --url URL]",
+		cli.ArgsBeforeDash(1, cli.Many), `Pin a server from the catalog, and add it to editors' files behind the guard
+
+If you give neither a FILE nor --editor, it adds the server for each editor that
+has a file in this repository, or in your home folder with --global. If the
+project has no such file, it creates .mcp.json.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ref, err := manifest.ParseRef(args[0])
+		if err != nil {
+			return err
+		}
+		given, err := l.Launch(cmd, args)
+		if err != nil {
+			return err
+		}
+		places, err := installPlaces(a, cmd, cli.BeforeDash(cmd, args)[1:], o.editors)
+		if err != nil {
+			return err
+		}
+		plan, err := newPlan(a, o)
+		if err != nil {
+			return err
+		}
+		var files []*editors.File
+		for _, place := range places {
+			f, err := editors.ReadOrNew(place)
+			if err == nil {
+				err = f.Writable()
+			}
+			if err != nil {
+				return cli.WithHint(err, "nothing was changed")
+			}
+			setup, err := setupOf(a, plan.Verifier, place)
+			if err != nil {
+				return err
+			}
+			if given.Dir, err = cli.WorkingDir(given.Command, setup.Lockfile); err != nil {
+				return err
+			}
+			if err := plan.Install(cmd.Context(), f, setup, ref, given, key); errors.Is(err, editors.ErrTaken) {
+				return cli.WithHint(err,
+					`if it is this server, "assay config wrap" guards it; if not, choose another name with --as`)
+			} else if err != nil {
+				return err
+			}
+			files = append(files, f)
+		}
+		status, err := applyPlan(cmd.Context(), a.Out, plan, files, o)
+		return cmp.Or(err, cli.ExitWith(status))
 	}
-	e.Argv, e.Env, e.Notes = c.Argv, c.Gained, c.Notes
-	out.Line("%s: %s", e.File, e.Server)
-	if !c.Was.IsZero() {
-		out.Line("  - %s", c.Was)
+	o.editors.define(cmd, "add the server for this `editor`")
+	cmd.Flags().StringVar(&key, "as", "", "`name` that the editor shows (default: the part of NAME after the slash)")
+	o.define(a, cmd)
+	l.Define(cmd.Flags())
+	a.LimitFlags(cmd.Flags())
+	return cmd
+}
+
+// installPlaces returns the files to add a server to. They need not exist yet.
+func installPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorChoice) ([]editors.Place, error) {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.IsDir() || err != nil && filepath.Ext(path) != ".json" {
+			const text = "%q is not an editor's file; install takes one name, and a command comes after --"
+			return nil, cli.UsageError(cmd, text, path)
+		}
 	}
-	out.Line("  + %s", strings.Join(e.Argv, " "))
-	if len(e.Env) > 0 {
-		out.Line("  + env %s", strings.Join(e.Env, ", "))
+	if len(paths) > 0 {
+		return findPlaces(a, cmd, paths, choice)
 	}
-	for _, note := range e.Notes {
-		out.Line("  note: %s", note)
+	chosen, err := choice.parse(cmd)
+	if err != nil {
+		return nil, err
 	}
-	return e
+	root, _ := editors.ProjectRoot(".")
+	onlyDesktop := slices.Equal(chosen, []editors.Editor{editors.ClaudeDesktop})
+	if a.Global {
+		root = ""
+	} else if home, _ := os.UserHomeDir(); root == home && !onlyDesktop {
+		return nil, cli.UsageError(cmd, "your home folder is not a project; add --global, or go to a project's folder")
+	}
+	var places []editors.Place
+	for _, e := range chosen {
+		place, err := editors.Primary(e, root)
+		if e == editors.ClaudeDesktop {
+			place, err = editors.Primary(e, "")
+		}
+		if err != nil {
+			return nil, err
+		}
+		places = append(places, place)
+	}
+	if len(chosen) > 0 {
+		return places, nil
+	}
+	for name := range strings.SplitSeq(editors.Names, ", ") {
+		place, _ := editors.Primary(editors.Editor(name), root)
+		if _, err := os.Stat(place.Path); err == nil {
+			places = append(places, place)
+		}
+	}
+	if len(places) > 0 {
+		return places, nil
+	}
+	if a.Global {
+		return nil, cli.UsageError(cmd, "%s; name an editor with --editor", noFilesMessage(a))
+	}
+	place, err := editors.Primary(editors.ClaudeCode, root)
+	return []editors.Place{place}, err
 }

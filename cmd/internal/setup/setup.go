@@ -20,42 +20,50 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
+// Commands returns the commands of this package.
 func Commands(a *cli.App) []*cobra.Command {
-	config := cli.Group("config", "Check, guard and restore the servers in editors' files", configCheckCommand(a), configWrapCommand(a), configUnwrapCommand(a))
+	config := cli.Group("config", "Check, guard and restore the servers in editors' files",
+		checkCommand(a), wrapCommand(a), unwrapCommand(a))
 	config.SuggestFor = []string{"check", "wrap", "unwrap", "uninstall"}
-	return []*cobra.Command{
-		config,
-		installCommand(a),
-		cli.Group("export", "Print the managed settings that make editors use the guard", exportAllowlistCommand(a), exportTrustCommand(a)),
-	}
+	export := cli.Group("export", "Print the managed settings that make editors use the guard",
+		exportAllowlistCommand(a), exportTrustCommand(a))
+	return []*cobra.Command{config, installCommand(a), export}
 }
 
-const scopeHelp = `Without a FILE it takes the editors' files of this repository or, with --global, your own.
-A folder stands for the editors' files in it.`
+const filesHelp = `
 
-// editorChoice is the flag --editor.
+If you name no FILE, it uses the editors' files in this repository, or your own
+files with --global. If you name a folder, it uses the editors' files in it.`
+
+// editorChoice is the value of --editor.
 type editorChoice []string
 
 func (c *editorChoice) define(cmd *cobra.Command, usage string) {
 	cmd.Flags().StringSliceVar((*[]string)(c), "editor", nil, usage+": "+editors.Names)
-	_ = cmd.RegisterFlagCompletionFunc("editor", cobra.FixedCompletions(strings.Split(editors.Names, ", "), cobra.ShellCompDirectiveNoFileComp))
+	complete := cobra.FixedCompletions(strings.Split(editors.Names, ", "), cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("editor", complete)
 }
 
-func (c editorChoice) parse(cmd *cobra.Command) (chosen []editors.Editor, err error) {
-	for _, name := range c {
-		e, err := editors.ParseEditor(name)
-		if err != nil {
-			return nil, cli.UsageError(cmd, "%v", err)
-		}
-		if !slices.Contains(chosen, e) {
-			chosen = append(chosen, e)
+func (c editorChoice) parse(cmd *cobra.Command) ([]editors.Editor, error) {
+	chosen, err := cli.ParseEach(c, editors.ParseEditor)
+	if err != nil {
+		return nil, cli.UsageError(cmd, "%v", err)
+	}
+	return unique(chosen), nil
+}
+
+// unique removes repeated items, and keeps the order.
+func unique[T comparable](items []T) (kept []T) {
+	for _, item := range items {
+		if !slices.Contains(kept, item) {
+			kept = append(kept, item)
 		}
 	}
-	return chosen, nil
+	return kept
 }
 
 // findPlaces returns the named files, or else those of the repository or the user.
-func findPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorChoice) (places []editors.Place, err error) {
+func findPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorChoice) ([]editors.Place, error) {
 	chosen, err := choice.parse(cmd)
 	if err != nil {
 		return nil, err
@@ -63,17 +71,24 @@ func findPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorCho
 	if len(paths) > 0 && len(chosen) > 1 {
 		return nil, cli.UsageError(cmd, "with a FILE, --editor names the one editor that reads it")
 	}
+	var places []editors.Place
+	if len(paths) > 0 {
+		places, err = namedPlaces(a, paths, chosen)
+	} else {
+		places, err = defaultPlaces(a, chosen)
+	}
+	notChosen := func(p editors.Place) bool { return len(chosen) > 0 && !slices.Contains(chosen, p.Editor) }
+	return slices.DeleteFunc(places, notChosen), err
+}
+
+func namedPlaces(a *cli.App, paths []string, chosen []editors.Editor) (places []editors.Place, err error) {
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			below, err := editors.Below(path, a.Home)
 			if err != nil {
 				return nil, err
 			}
-			for _, place := range below {
-				if !slices.Contains(places, place) && (len(chosen) == 0 || place.Editor == chosen[0]) {
-					places = append(places, place)
-				}
-			}
+			places = append(places, below...)
 			continue
 		}
 		place := editors.Identify(path)
@@ -83,35 +98,33 @@ func findPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorCho
 		if a.Global || place.Editor == editors.ClaudeDesktop {
 			place.Root = ""
 		}
-		if !slices.Contains(places, place) {
-			places = append(places, place)
-		}
+		places = append(places, place)
 	}
-	if len(paths) > 0 {
-		return places, nil
+	return unique(places), nil
+}
+
+func defaultPlaces(a *cli.App, chosen []editors.Editor) ([]editors.Place, error) {
+	if a.Global {
+		return editors.OfUser(), nil
 	}
-	if !a.Global {
-		if places, err = editors.InProject(".", a.Home); err != nil {
-			return nil, err
-		}
-	}
+	places, err := editors.InProject(".", a.Home)
 	for _, place := range editors.OfUser() {
-		// Claude Desktop has no other files than the user's.
-		if a.Global || place.Editor == editors.ClaudeDesktop && slices.Contains(chosen, place.Editor) {
+		// Claude Desktop has only the user's file, so choosing it implies --global.
+		if place.Editor == editors.ClaudeDesktop && slices.Contains(chosen, place.Editor) {
 			places = append(places, place)
 		}
 	}
-	return slices.DeleteFunc(places, func(p editors.Place) bool { return len(chosen) > 0 && !slices.Contains(chosen, p.Editor) }), nil
+	return places, err
 }
 
 func noFilesMessage(a *cli.App) string {
 	if a.Global {
-		return "you have no editor's file"
+		return "you have no editor files"
 	}
-	return "this project has no editor's file; --global takes your own"
+	return "this project has no editor files; --global uses your own"
 }
 
-// LockfileOf returns the lockfile in which a guard started from that file looks for its pin.
+// LockfileOf returns the lockfile in which a guard that is started from an editor's file looks for its pin.
 func LockfileOf(a *cli.App, v *verify.Verifier, p editors.Place) (string, error) {
 	if a.Lockfile != "" {
 		return filepath.Abs(a.Lockfile)
@@ -127,14 +140,13 @@ func LockfileOf(a *cli.App, v *verify.Verifier, p editors.Place) (string, error)
 	return path, err
 }
 
-// setupOf also works out what a user's entry must tell a guard that gets none of the terminal's variables.
+// setupOf returns the lockfile and the variables for an entry, whose guard gets none of this terminal's variables.
 func setupOf(a *cli.App, v *verify.Verifier, p editors.Place) (s editors.Setup, err error) {
-	s.Settings = map[string]string{}
 	if s.Lockfile, err = LockfileOf(a, v, p); err != nil {
 		return s, err
 	}
-	// Otherwise an open repository's pin of the same name would get this entry's secrets.
-	s.Settings["ASSAY_LOCK"] = s.Lockfile
+	// Without ASSAY_LOCK, a pin of the same name in an open repository would get this entry's secrets.
+	s.Settings = map[string]string{"ASSAY_LOCK": s.Lockfile}
 	if found, _ := lock.Find(p.Root); p.Root != "" && a.Lockfile != "" && found != s.Lockfile {
 		cli.Warn("a guard started from " + p.String() + " finds " + a.Lockfile + " only if each user sets ASSAY_LOCK")
 	}
@@ -143,31 +155,27 @@ func setupOf(a *cli.App, v *verify.Verifier, p editors.Place) (s editors.Setup, 
 		s.Settings["ASSAY_HOME"] = home
 	}
 	t, trustErr := v.Trust()
-	if a.Registry != "" && len(t.Registries) > 0 && !slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.URL == a.Registry }) {
+	recorded := slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.URL == a.Registry })
+	if a.Registry != "" && len(t.Registries) > 0 && !recorded {
 		s.Settings["ASSAY_REGISTRY"] = a.Registry
 	}
 	return s, cmp.Or(err, trustErr)
 }
 
-func backupsOf(out *cli.Output, v *verify.Verifier) editors.Backups {
+func backupsOf(v *verify.Verifier) editors.Backups {
 	return editors.Backups(filepath.Join(v.Home(), "backups"))
 }
 
-// EntryEnv returns the variables that an editor gives this very pin.
-// Wrapping leaves its secrets there, and in no shell. A repository's entry has no say over a global pin.
+// EntryEnv returns the variables that an editor's entry gives to this pin. Wrapping leaves a server's secrets
+// in that entry, where no shell has them. An entry in a repository never counts for a global pin.
 func EntryEnv(a *cli.App, v *verify.Verifier, servers []*editors.Server, pin lock.Pin) editors.EntryEnv {
+	global := cli.SameFile(pin.File, v.GlobalLockfile())
 	for _, s := range servers {
-		if s.Guards.Name.Lower() == pin.Name.Lower() && !s.Disabled && (s.Root == "") == SameFile(pin.File, v.GlobalLockfile()) {
-			if lockfile, _ := LockfileOf(a, v, s.Place); SameFile(lockfile, pin.File) {
+		if s.Guards.Name.Lower() == pin.Name.Lower() && !s.Disabled && (s.Root == "") == global {
+			if lockfile, _ := LockfileOf(a, v, s.Place); cli.SameFile(lockfile, pin.File) {
 				return s.Env(pin.Launch.Variables())
 			}
 		}
 	}
 	return editors.EntryEnv{}
-}
-
-func SameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
 }

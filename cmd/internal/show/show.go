@@ -1,9 +1,8 @@
-// Package show prints releases and proposed pins, so that they look the same in every command.
+// Package show prints releases, findings and proposed pins, so that they look the same in every command.
 package show
 
 import (
-	"cmp"
-	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,9 +12,11 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
+// CountKinds returns how many definitions of each kind a manifest has.
 func CountKinds(m *manifest.Manifest) map[manifest.Kind]int {
 	counts := map[manifest.Kind]int{}
 	for _, kind := range manifest.ListKinds() {
@@ -27,7 +28,7 @@ func CountKinds(m *manifest.Manifest) map[manifest.Kind]int {
 	return counts
 }
 
-// Summary returns, for example, "13 tools, 4 prompts, instructions".
+// Summary describes a manifest's contents, such as "13 tools, 4 prompts, instructions".
 func Summary(m *manifest.Manifest) string {
 	var parts []string
 	counts := CountKinds(m)
@@ -45,12 +46,19 @@ func Summary(m *manifest.Manifest) string {
 	return strings.Join(parts, ", ")
 }
 
-// Provenance returns the rows that say who stands behind a release.
-func Provenance(r *verify.Release) [][]string {
-	m := r.Manifest()
-	rows := [][]string{{"  digest", m.Digest().String()}}
+// Fields are indented rows of a label and a value, for [cli.Output.Table].
+type Fields [][]string
+
+// Add adds a row.
+func (f *Fields) Add(label, format string, args ...any) {
+	*f = append(*f, []string{"  " + label, fmt.Sprintf(format, args...)})
+}
+
+// Provenance returns the rows that say who published and approved a release.
+func Provenance(r *verify.Release) (rows Fields) {
+	rows.Add("digest", "%s", r.Manifest().Digest())
 	if a := r.Approval(); a == nil {
-		rows = append(rows, []string{"  publisher", "none: unsigned, and no registry has reviewed it"})
+		rows.Add("publisher", "none: unsigned, and no registry has reviewed it")
 	} else {
 		by := "by " + strings.Join(a.Reviewers, ", ")
 		if len(a.Reviewers) == 0 {
@@ -59,17 +67,18 @@ func Provenance(r *verify.Release) [][]string {
 		if len(a.Waivers) > 0 {
 			by += ", with " + cli.Plural(len(a.Waivers), "waiver")
 		}
-		rows = append(rows,
-			[]string{"  publisher", PublisherName(a.Publisher, a.Curated) + ", " + a.Identity.String()},
-			[]string{"  registry", string(a.Origin)},
-			[]string{"  approved", cli.FormatTime(a.Time) + " " + by})
+		rows.Add("publisher", "%s, %s", PublisherName(a.Publisher, a.Curated), a.Identity)
+		rows.Add("registry", "%s", a.Origin)
+		rows.Add("approved", "%s %s", cli.FormatTime(a.Time), by)
 	}
 	if !r.AsOf().IsZero() {
-		rows = append(rows, []string{"  status", "not withdrawn as of " + cli.FormatTime(r.AsOf())})
+		rows.Add("status", "not withdrawn as of %s", cli.FormatTime(r.AsOf()))
 	}
-	return append(rows, []string{"  contents", Summary(m)})
+	rows.Add("contents", "%s", Summary(r.Manifest()))
+	return rows
 }
 
+// PublisherName returns a publisher's id, and says so if it is a curator.
 func PublisherName(id ledger.PublisherID, curated bool) string {
 	if curated {
 		return string(id) + " (a curator, not the server's maker)"
@@ -77,7 +86,31 @@ func PublisherName(id ledger.PublisherID, curated bool) string {
 	return string(id)
 }
 
-// Pinned is the JSON form of a proposal that was accepted.
+// Matches prints the names that subject resembles.
+func Matches(out *cli.Output, subject string, matches []lookalike.Match) {
+	for _, m := range matches {
+		out.Line("%s: %s resembles %s (%s): %s", m.Level, subject, m.Name, m.Technique, m.Message)
+	}
+}
+
+// Changes prints differences. Their text already has its invisible characters spelled out.
+func Changes(out *cli.Output, indent string, changes ...diff.Change) {
+	for _, c := range changes {
+		out.Write(indent + strings.ReplaceAll(c.String(), "\n", "\n"+indent) + "\n")
+	}
+}
+
+// Findings prints the scanner's findings.
+func Findings(out *cli.Output, prefix string, findings ...scan.Finding) {
+	for _, f := range findings {
+		out.Line("%s%s %s: %s %q at %s: %s", prefix, f.Severity, f.Rule, f.Kind, f.Name, f.Pointer, f.Message)
+		if f.Excerpt != "" {
+			out.Line("    %s", f.Excerpt)
+		}
+	}
+}
+
+// Pinned is the JSON form of a proposed pin.
 type Pinned struct {
 	lock.Pin
 	Lockfile string           `json:"lockfile"`
@@ -85,31 +118,20 @@ type Pinned struct {
 	Notes    []verify.Problem `json:"notes"`
 }
 
+// PinnedFrom returns the JSON form of a proposal.
 func PinnedFrom(p *verify.Proposal) Pinned {
 	return Pinned{p.Pin, p.Pin.File, p.Changes, p.Release.Notes()}
 }
 
-func Accept(ctx context.Context, out *cli.Output, p *verify.Proposal, yes bool, question string) error {
-	if !yes || !out.JSON {
-		Proposal(out, p)
-	}
-	if err := cmp.Or(out.Err, cli.Confirm(ctx, yes, question)); err != nil {
-		return err
-	}
-	return p.Accept()
-}
-
-// Proposal puts the launch last, where a long diff cannot push it out of sight.
+// Proposal prints a proposed pin. The launch comes last, so that a long diff cannot push it off the screen.
 func Proposal(out *cli.Output, p *verify.Proposal) {
-	m, old := p.Release.Manifest(), p.Previous
-	// A signed release has been read by a reviewer; for an unsigned one, this is the review.
-	if unsigned := p.Pin.Signer == nil; old != nil || unsigned {
-		out.Changes(p.Changes)
-		if unsigned {
-			for _, f := range scan.Definitions(m.Parts(), scan.Options{}) {
-				out.Finding("", f)
-			}
-		}
+	m, old, unsigned := p.Release.Manifest(), p.Previous, p.Pin.Signer == nil
+	// A reviewer has read a signed release. An unsigned one is reviewed here, by the user.
+	if old != nil || unsigned {
+		Changes(out, "", p.Changes...)
+	}
+	if unsigned {
+		Findings(out, "", scan.Definitions(m.Parts(), scan.Options{})...)
 	}
 	rows := Provenance(p.Release)
 	var tools []string
@@ -118,36 +140,36 @@ func Proposal(out *cli.Output, p *verify.Proposal) {
 			tools = append(tools, d.Name)
 		}
 	}
-	if old == nil && len(tools) > 0 {
-		rows = append(rows, []string{"  tools", strings.Join(tools, ", ")})
-	}
 	if old != nil {
-		rows = append(rows, []string{"  replaces", old.Ref.String() + ", with " + cli.Plural(len(p.Changes), "change")})
-		if old.Signer != nil && (p.Pin.Signer == nil || *old.Signer != *p.Pin.Signer) {
-			rows = append(rows, []string{"  publisher was", string(old.Signer.Publisher) + ", " + old.Signer.Identity.String()})
+		rows.Add("replaces", "%s, with %s", old.Ref, cli.Plural(len(p.Changes), "change"))
+		if old.Signer != nil && (unsigned || *old.Signer != *p.Pin.Signer) {
+			rows.Add("publisher was", "%s, %s", old.Signer.Publisher, old.Signer.Identity)
 		}
 		if !old.Launch.Equal(p.Pin.Launch) {
-			rows = append(rows, []string{"  launch was", old.Launch.String()})
+			rows.Add("launch was", "%s", old.Launch)
 		}
+	} else if len(tools) > 0 {
+		rows.Add("tools", "%s", strings.Join(tools, ", "))
 	}
 	if p.Pin.Follow {
-		rows = append(rows, []string{"  follows", "each release by " + string(p.Pin.Signer.Publisher) + " that " + string(p.Pin.Registry) + " approves"})
+		rows.Add("follows", "each release by %s that %s approves", p.Pin.Signer.Publisher, p.Pin.Registry)
 	}
 	if choice := p.Pin.Guard.OnChange; choice != "" {
-		rows = append(rows, []string{"  on a change", string(choice)})
+		rows.Add("on a change", "%s", choice)
 	}
 	if methods := p.Pin.Guard.Methods; len(methods) > 0 {
-		rows = append(rows, []string{"  unchecked methods", strings.Join(methods, ", ")})
+		rows.Add("unchecked methods", "%s", strings.Join(methods, ", "))
 	}
 	if p.Pin.Guard.AllowUndeclared {
-		rows = append(rows, []string{"  undeclared arguments", "allowed"})
+		rows.Add("undeclared arguments", "allowed")
 	}
+	rows.Add("launch", "%s", p.Pin.Launch)
 	out.Line("%s", m.Ref())
-	out.Table(append(rows, []string{"  launch", p.Pin.Launch.String()})...)
+	out.Table(rows...)
 	for _, note := range p.Release.Notes() {
 		out.Line("  note: %s", note.Message)
 	}
 	if p.Pin.Launch.IsZero() {
-		out.Line("  note: with no command or URL, only \"assay verify --no-connect\" can pass")
+		out.Line(`  note: the pin has no command or URL, so only "assay verify --no-connect" can pass`)
 	}
 }
