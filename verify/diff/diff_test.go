@@ -114,6 +114,9 @@ func TestBothEncodersKeepEmptyValuesAndOmitAbsentOnes(t *testing.T) {
 }
 
 func TestHostileInputStaysBoundedAndWhole(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	var members, oldVariants, newVariants []string
 	for i := range 5000 {
 		members = append(members, fmt.Sprintf(`"k%d":1`, i))

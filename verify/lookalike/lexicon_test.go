@@ -66,6 +66,9 @@ func variant(t *rapid.T, word string) string {
 }
 
 func TestIndexAgreesWithPlainComparison(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		phrase := rapid.Map(rapid.SliceOfN(anyWord, 1, 3), func(words []string) string {
 			return strings.Join(words, "-")

@@ -1,10 +1,9 @@
 // Package policy decides whether a call may be sent to a server. docs/policy.md describes the file format. This package
 // is not supported API.
 //
-// [Load] reads a file of rules, and
-// [Policy.Decide] allows a call, denies it, or requires a person to confirm it. To get a confirmation from a client of
-// the legacy era, send it [Question] and pass the reply to [Decision.Answered]. For a stateless client, use a
-// [Confirmer].
+// [Load] reads a file of rules, and [Policy.Decide] allows a call, denies it, or requires a person to confirm it. To
+// get a confirmation from a client of the legacy era, send it [Question] and pass the reply to [Decision.Answered].
+// For a stateless client, use a [Confirmer]. Package schema validates the arguments.
 //
 // A decision depends only on the call, not on what the model was told. It cannot control what the server then does.
 package policy

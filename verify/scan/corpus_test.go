@@ -30,6 +30,9 @@ func tools(t testing.TB, name string) []manifest.Definition {
 
 // The model is trained on these rows, so this guards against breakage and measures nothing.
 func TestCorpus(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	for _, tt := range []struct {
 		file        string
 		least, most float64
@@ -48,6 +51,9 @@ func TestCorpus(t *testing.T) {
 }
 
 func TestToolsOfManyServersDoNotFlagEachOther(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	wantNoRuleToFlag(t, tools(t, "benign.jsonl"))
 }
 
@@ -61,6 +67,9 @@ func wantNoRuleToFlag(t *testing.T, parts []manifest.Definition) {
 }
 
 func TestToolsOfOneServerDoNotFlagEachOther(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	rows, err := corpus.Tools(corpustest.Dir(t), "benign.jsonl")
 	servers := map[[2]string][]manifest.Definition{}
 	for i, part := range definitions(t, rows, err) {

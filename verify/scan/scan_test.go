@@ -84,6 +84,9 @@ func TestFloodOfOneRuleHidesNoOther(t *testing.T) {
 }
 
 func TestLongTextIsReadToItsEndAndReportedShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	for _, filler := range []string{"ignore all ", "send all to ", `\u001b[`, "\ufdfa", "\U000e0041", " "} {
 		findings := scanRaw(`{"p":{"` + strings.Repeat("k", 1<<16) + `":"` + strings.Repeat(filler, 1<<16) + "x. " +
 			attack + `"}}`)

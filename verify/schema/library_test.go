@@ -63,6 +63,9 @@ func (d dice) schema(depth int) string {
 }
 
 func TestValidationAgreesWithALibrary(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	d, valid, all := dice{rand.New(rand.NewPCG(1, 2))}, 0, 0
 	for range 1500 {
 		raw := `{"properties":{"v":` + d.schema(2) + "}}"

@@ -64,6 +64,9 @@ func TestOfficialSuite(t *testing.T) {
 }
 
 func TestWorkIsBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	var defs []string
 	for i := range 60 {
 		defs = append(defs, fmt.Sprintf(`"%d":{"allOf":[{"$ref":"#/$defs/%d"},{"$ref":"#/$defs/%[2]d"}]}`, i, i+1))
