@@ -32,6 +32,7 @@ func consolePage(t *testing.T, address string) string {
 }
 
 func TestConsoleCommandsRun(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	rig.Tool(t, "cosign")
 	r := rig.NewRegistry(t)
@@ -52,6 +53,7 @@ func TestConsoleCommandsRun(t *testing.T) {
 }
 
 func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("this uses util-linux's script")
@@ -84,6 +86,7 @@ func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 }
 
 func TestTheDemoLeavesAReleaseToReview(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("this uses util-linux's script")

@@ -67,6 +67,7 @@ func (b tab) shows(selector, want string) {
 }
 
 func TestConsoleInABrowser(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := newTab(t)
 	r := rig.NewRegistry(t)

@@ -10,8 +10,8 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// says returns the description of a session's first tool, or the error.
-func says(t *testing.T, session *mcp.ClientSession) string {
+// firstDescription returns the description of a session's first tool, or the error.
+func firstDescription(t *testing.T, session *mcp.ClientSession) string {
 	list, err := session.ListTools(t.Context(), nil)
 	if err != nil || len(list.Tools) == 0 {
 		return fmt.Sprint(err)
@@ -27,15 +27,15 @@ func TestRunningGuardTakesBothSidesOfADeploy(t *testing.T) {
 	// This guard never polls, so it must ask when it meets the change.
 	session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/mail", "--status-interval", "1h")})
 	defer session.Close()
-	contains(t, says(t, session), "up to 0")
+	contains(t, firstDescription(t, session), "up to 0")
 	remote.text.Store(1)
 	u.Release("com.acme/mail", "1.1.0", "--url", remote.URL)
 	for _, replica := range []int32{1, 0, 1, 0} {
 		remote.text.Store(replica)
-		contains(t, says(t, session), fmt.Sprint("up to ", replica))
+		contains(t, firstDescription(t, session), fmt.Sprint("up to ", replica))
 	}
 	remote.text.Store(2)
-	contains(t, says(t, session), "is blocked")
+	contains(t, firstDescription(t, session), "is blocked")
 }
 
 func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
@@ -56,12 +56,12 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 	u.Assay("pin", "com.acme/notes", "--follow", "--yes")
 	running := guard()
 	release("1.1.0", "Search by tag.")
-	until(t, "the pin follows", func() bool { return strings.Contains(u.Read("events.jsonl"), `"followed"`) })
-	contains(t, says(t, running), "Search the notes.")
+	waitUntil(t, "the pin follows", func() bool { return strings.Contains(u.Read("events.jsonl"), `"followed"`) })
+	contains(t, firstDescription(t, running), "Search the notes.")
 
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
-	until(t, "the old process is ended", func() bool { return strings.Contains(says(t, running), "has a hole; restart the server") })
+	waitUntil(t, "the old process is ended", func() bool { return strings.Contains(firstDescription(t, running), "has a hole; restart the server") })
 	u.Write("tools.json", u.Read("list.json"))
-	contains(t, says(t, guard()), "Search by tag.")
+	contains(t, firstDescription(t, guard()), "Search by tag.")
 	contains(t, u.Read("ran"), "-y notes@1.0.0\n-y notes@1.1.0\n")
 }

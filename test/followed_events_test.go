@@ -124,13 +124,13 @@ func TestAStatusFromBeforeTheApprovalSetsNoBlock(t *testing.T) {
 	session := connectGoSDK(t, &mcp.CommandTransport{Command: cmd})
 	defer session.Close()
 	armed.Store(true)
-	until(t, "a check is under way", holding.Load)
+	waitUntil(t, "a check is under way", holding.Load)
 
 	remote.text.Store(1)
 	u.Release("com.acme/mail", "1.1.0", "--url", remote.URL)
 	before, listed := remote.requests.Load(), make(chan string, 1)
-	go func() { listed <- says(t, session) }()
-	until(t, "the server is asked for its list", func() bool { return remote.requests.Load() > before })
+	go func() { listed <- firstDescription(t, session) }()
+	waitUntil(t, "the server is asked for its list", func() bool { return remote.requests.Load() > before })
 	close(proceed)
 	contains(t, <-listed, "up to 1")
 }

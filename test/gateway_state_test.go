@@ -25,8 +25,8 @@ import (
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
-// A fleet is two gateways over one Postgres, before a server that counts its calls.
-type fleet struct {
+// A gatewayPair is two gateways over one Postgres, before a server that counts its calls.
+type gatewayPair struct {
 	*testing.T
 	user     *rig.User
 	postgres *rig.Service
@@ -36,23 +36,23 @@ type fleet struct {
 	token    func(subject string) string
 }
 
-func certain[T any](v T, err error) T {
+func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
 	}
 	return v
 }
 
-func newFleet(t *testing.T, policyFile string) *fleet {
-	f := &fleet{T: t, user: rig.NewUser(t)}
+func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
+	f := &gatewayPair{T: t, user: rig.NewUser(t)}
 	f.postgres, f.database = rig.Postgres(t, "assay", "secret")
 	f.database = strings.Replace(f.database, "@", ":secret@", 1)
-	key := certain(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	// One listener is both the issuer and the server.
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		if r.URL.Path != "/mcp" {
-			fmt.Fprintf(w, `{"issuer":"http://%s","jwks_uri":"http://%[1]s/keys","keys":[%s]}`, r.Host, certain(jose.JSONWebKey{Key: key.Public(), Use: "sig"}.MarshalJSON()))
+			fmt.Fprintf(w, `{"issuer":"http://%s","jwks_uri":"http://%[1]s/keys","keys":[%s]}`, r.Host, must(jose.JSONWebKey{Key: key.Public(), Use: "sig"}.MarshalJSON()))
 			return
 		}
 		var m struct {
@@ -76,12 +76,12 @@ func newFleet(t *testing.T, policyFile string) *fleet {
 	t.Cleanup(outside.Close)
 	f.token = func(subject string) string {
 		claims := fmt.Appendf(nil, `{"iss":%q,"aud":"gateway","sub":%q,"exp":%d}`, outside.URL, subject, time.Now().Add(time.Hour).Unix())
-		return certain(certain(certain(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims)).CompactSerialize())
+		return must(must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims)).CompactSerialize())
 	}
 	f.user.Write("policy.yaml", policyFile)
 	f.user.Assay("pin", "bank", "--unsigned", "--yes", "--protocol", modernRevision, "--url", outside.URL+"/mcp")
 	for i := range f.urls {
-		f.urls[i] = listening(t, f.user.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml",
+		f.urls[i] = startAndReadURL(t, f.user.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml",
 			"--oidc-issuer", outside.URL, "--oidc-audience", "gateway", "--database-url", f.database))
 	}
 	return f
@@ -89,9 +89,9 @@ func newFleet(t *testing.T, policyFile string) *fleet {
 
 const canConfirm = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}}}`
 
-func (f *fleet) call(instance int, subject, tool, rest string) string {
+func (f *gatewayPair) call(instance int, subject, tool, rest string) string {
 	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"bank.%s",%s,%s}}`, tool, canConfirm, rest)
-	req := certain(http.NewRequestWithContext(f.Context(), http.MethodPost, f.urls[instance], strings.NewReader(body)))
+	req := must(http.NewRequestWithContext(f.Context(), http.MethodPost, f.urls[instance], strings.NewReader(body)))
 	req.Header = http.Header{
 		"Content-Type": {"application/json"}, "Authorization": {"Bearer " + f.token(subject)},
 		"Mcp-Protocol-Version": {modernRevision}, "Mcp-Method": {"tools/call"}, "Mcp-Name": {"bank." + tool},
@@ -101,10 +101,10 @@ func (f *fleet) call(instance int, subject, tool, rest string) string {
 		return err.Error()
 	}
 	defer resp.Body.Close()
-	return string(certain(io.ReadAll(resp.Body)))
+	return string(must(io.ReadAll(resp.Body)))
 }
 
-func (f *fleet) stateIn(result string) string {
+func (f *gatewayPair) stateIn(result string) string {
 	_, rest, found := strings.Cut(result, `"requestState":"`)
 	if !found {
 		f.Fatalf("no state in %s", result)
@@ -113,26 +113,27 @@ func (f *fleet) stateIn(result string) string {
 }
 
 // sealedAt returns the state that an instance would have given ada at that time.
-func (f *fleet) sealedAt(then time.Time, arguments string) string {
-	conn := certain(pgx.Connect(f.Context(), f.database))
+func (f *gatewayPair) sealedAt(then time.Time, arguments string) string {
+	conn := must(pgx.Connect(f.Context(), f.database))
 	defer conn.Close(f.Context())
 	var key []byte
 	if err := conn.QueryRow(f.Context(), `SELECT key FROM gateway_key`).Scan(&key); err != nil {
 		f.Fatal(err)
 	}
 	c := policy.Call{Server: "local/bank", Kind: manifest.KindTool, Name: "pay", Arguments: []byte(arguments), Principal: policy.Principal{ID: "subject:ada"}}
-	for _, d := range certain(lock.Read(filepath.Join(f.user.Dir, lock.FileName)))[0].Definitions {
+	for _, d := range must(lock.Read(filepath.Join(f.user.Dir, lock.FileName)))[0].Definitions {
 		if d.Name == c.Name {
 			c.Definition.Digest = d.Digest
 		}
 	}
-	round := certain(policy.NewConfirmer(key, nil)).Round(f.Context(), c, policy.Decision{Action: policy.Confirm}, []byte("{"+canConfirm+"}"), then)
+	round := must(policy.NewConfirmer(key, nil)).Round(f.Context(), c, policy.Decision{Action: policy.Confirm}, []byte("{"+canConfirm+"}"), then)
 	return f.stateIn(string(round.Result))
 }
 
 func TestAConfirmationIsGoodOnceAcrossInstances(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
-	f := newFleet(t, `
+	f := newGatewayPair(t, `
 rules: [{name: money, tools: [pay], action: confirm}]
 risk:
   - {assume: {readOnlyHint: true, openWorldHint: false}}

@@ -33,8 +33,8 @@ func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
 	// The first speaks only the legacy era, the second both, and the third only the stateless one.
 	u.Assay("pin", "old", "--unsigned", "--yes", "--client-capabilities", "sampling,elicitation", "--", everything)
 	u.Assay("pin", "both", "--unsigned", "--yes", "--", "node", npmScript("server.mjs"), "stdio")
-	u.Assay("pin", "new", "--unsigned", "--yes", "--url", listening(t, u.Command("node", npmScript("server.mjs"), "modern")))
-	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml"))
+	u.Assay("pin", "new", "--unsigned", "--yes", "--url", startAndReadURL(t, u.Command("node", npmScript("server.mjs"), "modern")))
+	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml"))
 	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
 		out := u.Exits(0, "node", npmScript("gateway.mjs"), mode, url).Stdout
 		contains(t, out, "revision "+revision, "old.trigger-long-running-operation the-progress", "the-sample", "prompt old.simple-prompt 1", "read assay://old/demo://",
@@ -62,21 +62,21 @@ func TestTheGatewayFollowsTheCatalog(t *testing.T) {
 	}
 	release("1.0.0", "Search the notes.")
 	u.Assay("pin", "com.acme/notes", "--follow", "--yes")
-	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--status-interval", "50ms", "--event-log", "events.jsonl"))
+	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--status-interval", "50ms", "--event-log", "events.jsonl"))
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url})
 	defer session.Close()
-	until(t, "the server is listed", func() bool { return strings.Contains(says(t, session), "Search the notes.") })
+	waitUntil(t, "the server is listed", func() bool { return strings.Contains(firstDescription(t, session), "Search the notes.") })
 
 	release("1.1.0", "Search by tag.")
 	// Until the connection for lists is renewed, it is a process of the old release.
-	until(t, "the old process gives way", func() bool {
+	waitUntil(t, "the old process gives way", func() bool {
 		return strings.Contains(u.Read("events.jsonl"), `"followed"`) && gatewayConnections(t, url) == 0
 	})
-	until(t, "the new release is listed", func() bool { return strings.Contains(says(t, session), "Search by tag.") })
+	waitUntil(t, "the new release is listed", func() bool { return strings.Contains(firstDescription(t, session), "Search by tag.") })
 
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "has a hole")
-	until(t, "the withdrawal arrives", func() bool {
+	waitUntil(t, "the withdrawal arrives", func() bool {
 		_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "notes.search"})
 		return err != nil && strings.Contains(err.Error(), "has a hole")
 	})
@@ -88,7 +88,7 @@ func gatewayConnections(t *testing.T, url string) (n int) {
 		t.Fatal(err)
 	}
 	defer resp.Body.Close()
-	_, rest, _ := strings.Cut(string(certain(io.ReadAll(resp.Body))), "\nassay_gateway_connections ")
+	_, rest, _ := strings.Cut(string(must(io.ReadAll(resp.Body))), "\nassay_gateway_connections ")
 	if _, err := fmt.Sscan(rest, &n); err != nil {
 		t.Fatal(err)
 	}

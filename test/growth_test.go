@@ -38,16 +38,16 @@ func BenchmarkGrowth(b *testing.B) {
 	var captured struct {
 		Tools json.RawMessage `json:"tools"`
 	}
-	succeeds(b, cmp.Or(err, json.Unmarshal(saved, &captured)))
+	requireNoError(b, cmp.Or(err, json.Unmarshal(saved, &captured)))
 	tools := string(captured.Tools[1 : len(captured.Tools)-1])
 	data := b.TempDir()
 	r, err := registry.Open(b.Context(), registry.Options{Dir: data, MaxPending: 1 << 20})
-	succeeds(b, err)
+	requireNoError(b, err)
 	defer r.Close()
 	server := httptest.NewServer(api.New(r, api.Options{}))
 	defer server.Close()
 	token, err := os.ReadFile(filepath.Join(data, "admin.token"))
-	succeeds(b, err)
+	requireNoError(b, err)
 	u := rig.NewAdmin(b, &rig.Registry{URL: server.URL, Data: data, Token: strings.TrimSpace(string(token))})
 	u.Env = append(u.Env, "ASSAY_HOME="+u.Dir)
 	u.Assay("trust", "add", filepath.Join(data, "trust.json"))
@@ -64,7 +64,7 @@ func BenchmarkGrowth(b *testing.B) {
 			return toolWith(`{"type":"object","$defs":{` + numbered(n, `"%d":{"anyOf":[`+strings.ReplaceAll(tools, "%", "%%")+"]}") + "}}")
 		},
 	} {
-		small, large := works(b, u, server.URL, shape+"-1", grow(1)), works(b, u, server.URL, shape+"-10", grow(10))
+		small, large := commandsToMeasure(b, u, server.URL, shape+"-1", grow(1)), commandsToMeasure(b, u, server.URL, shape+"-10", grow(10))
 		for _, name := range []string{"capture", "scan", "diff", "publish", "verify", "guard"} {
 			b.Run(shape+"/"+name, func(b *testing.B) {
 				var one, ten cost
@@ -83,7 +83,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 }
 
-func succeeds(b *testing.B, err error) {
+func requireNoError(b *testing.B, err error) {
 	b.Helper()
 	if err != nil {
 		b.Fatal(err)
@@ -107,9 +107,9 @@ func (c *cost) add(work func()) {
 	c.cpu, c.bytes = c.cpu+after.cpu-before.cpu, c.bytes+after.bytes-before.bytes
 }
 
-// works releases and pins a server with that list, and returns what each command does with it.
-func works(b *testing.B, u *rig.User, registryURL, name, list string) map[string]func(*testing.B) {
-	var answer atomic.Pointer[excess]
+// commandsToMeasure releases and pins a server with that list, and returns what each command does with it.
+func commandsToMeasure(b *testing.B, u *rig.User, registryURL, name, list string) map[string]func(*testing.B) {
+	var answer atomic.Pointer[oversizedAnswer]
 	answer.Store(new(answers(func() string { return list })))
 	url, lockfile := listingServer(b, &answer), filepath.Join(u.Dir, name+".lock")
 	name = "com.acme/" + name
@@ -117,14 +117,14 @@ func works(b *testing.B, u *rig.User, registryURL, name, list string) map[string
 	u.Assay("pin", name, "--yes", "--lock", lockfile, "--url", url)
 	v, err := verify.New(verify.Options{Home: u.Dir, Registry: registryURL})
 	pins, pinsErr := lock.Read(lockfile)
-	succeeds(b, cmp.Or(err, pinsErr))
+	requireNoError(b, cmp.Or(err, pinsErr))
 	version := 1
 	build := func(list string) *manifest.Manifest {
 		version++
 		listing, err := capture.Read([]byte(list), manifest.Limits{})
 		server, serverErr := manifest.ServerJSON(nil, manifest.Ref{Name: manifest.Name(name), Version: manifest.Version(fmt.Sprint(version))})
 		m, buildErr := manifest.Build(manifest.Contents{Server: server, Listing: listing}, manifest.Limits{})
-		succeeds(b, cmp.Or(err, serverErr, buildErr))
+		requireNoError(b, cmp.Or(err, serverErr, buildErr))
 		return m
 	}
 	changed := strings.ReplaceAll(list, " the ", " any ")
@@ -136,7 +136,7 @@ func works(b *testing.B, u *rig.User, registryURL, name, list string) map[string
 		"publish": func(b *testing.B) {
 			m := build(changed).Bytes()
 			_, err := client.Client{Endpoint: endpoint.Endpoint{URL: registryURL}}.Publish(b.Context(), model.Push{Manifest: m, Bundle: []byte(signText(b, u, string(m)))})
-			succeeds(b, err)
+			requireNoError(b, err)
 		},
 		"verify": func(b *testing.B) {
 			if report, err := v.Run(b.Context(), pins, verify.RunOptions{}); err != nil || !report.OK {
@@ -145,7 +145,7 @@ func works(b *testing.B, u *rig.User, registryURL, name, list string) map[string
 		},
 		"guard": func(b *testing.B) {
 			g, err := guard.New(b.Context(), v, pins[0], guard.Options{})
-			succeeds(b, err)
+			requireNoError(b, err)
 			defer g.Close()
 			fromClient, in := io.Pipe()
 			out, toClient := io.Pipe()

@@ -43,7 +43,7 @@ func TestConformanceIsTheSameThroughTheGuard(t *testing.T) {
 			url := startConformanceServer(t, server, revision)
 			// Pinned before the suite makes the server add a tool, and guarded while it does.
 			u.Assay("pin", "suite", "--unsigned", "--yes", "--url", url)
-			guarded := runSuite(t, u, suite, listening(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")), revision)
+			guarded := runSuite(t, u, suite, startAndReadURL(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")), revision)
 			direct := runSuite(t, u, suite, url, revision)
 			if len(direct) < 50 {
 				t.Fatalf("the suite made only %d checks", len(direct))
@@ -66,16 +66,16 @@ func startConformanceServer(t *testing.T, program, revision string) string {
 	}
 	address := free.Addr().String()
 	free.Close()
-	background(t, exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)))
-	until(t, "the server listens", func() bool {
+	runInBackground(t, exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)))
+	waitUntil(t, "the server listens", func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
 	return "http://" + address + "/mcp"
 }
 
-// until waits for a condition. Its bound only ends a test that is failing.
-func until(t *testing.T, what string, holds func() bool) {
+// waitUntil waits for a condition. Its bound only ends a test that is failing.
+func waitUntil(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {

@@ -15,8 +15,8 @@ import (
 
 const legacyRevision, modernRevision = "2025-11-25", "2026-07-28"
 
-// background runs a program for the rest of the test.
-func background(t *testing.T, cmd *exec.Cmd) {
+// runInBackground runs a program for the rest of the test.
+func runInBackground(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -29,14 +29,14 @@ func background(t *testing.T, cmd *exec.Cmd) {
 	})
 }
 
-// listening starts a program whose first line ends in its URL, and returns that.
-func listening(t *testing.T, cmd *exec.Cmd) string {
+// startAndReadURL starts a program whose first line ends in its URL, and returns that.
+func startAndReadURL(t *testing.T, cmd *exec.Cmd) string {
 	t.Helper()
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	background(t, cmd)
+	runInBackground(t, cmd)
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	if err != nil {
 		t.Fatalf("%v did not start: %v", cmd.Args, err)
@@ -73,10 +73,10 @@ func TestRealClientsThroughTheGuard(t *testing.T) {
 			u.Env = append(u.Env, "HOME="+t.TempDir())
 			launch := append([]string{"--"}, server.command...)
 			if server.command == nil {
-				launch = []string{"--url", listening(t, u.Command("node", npmScript("server.mjs"), server.name))}
+				launch = []string{"--url", startAndReadURL(t, u.Command("node", npmScript("server.mjs"), server.name))}
 			}
 			u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--client-capabilities", "roots,sampling,elicitation"}, launch...)...)
-			url := listening(t, u.Command("assay", "guard", "real", "--listen", "127.0.0.1:0"))
+			url := startAndReadURL(t, u.Command("assay", "guard", "real", "--listen", "127.0.0.1:0"))
 			for _, guard := range [][]string{{"assay", "guard", "real"}, {url}} {
 				out := u.Exits(0, "node", append([]string{npmScript("client.mjs"), "auto"}, guard...)...).Stdout
 				contains(t, out, append(server.results, "revision "+server.newest, "Echo: héllo")...)

@@ -52,32 +52,32 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 
 	shut.Store(true)
 	patient := connectGoSDK(t, guard())
-	until(t, "the last status serves", lists(patient, ""))
+	waitUntil(t, "the last status serves", lists(patient, ""))
 	if report, err := u.Command("assay", "incident", "com.acme/notes", "--registry", door.URL).Output(); err != nil || !strings.Contains(string(report), "no fresh status") {
 		t.Errorf("without the registry, the incident report is %s (%v)", report, err)
 	}
 	shut.Store(false)
 	// With so short a max_age, a start on a busy machine may find no status in its one second.
 	var strict *mcp.ClientSession
-	until(t, "a strict guard starts", func() bool {
+	waitUntil(t, "a strict guard starts", func() bool {
 		var err error
 		strict, err = newGoSDKClient().Connect(t.Context(), guard("--max-age", "1ms"), nil)
 		return err == nil
 	})
 	defer strict.Close()
 	shut.Store(true)
-	until(t, "the status goes stale", lists(strict, "older than max_age"))
+	waitUntil(t, "the status goes stale", lists(strict, "older than max_age"))
 	shut.Store(false)
-	until(t, "the same session mends", lists(strict, ""))
+	waitUntil(t, "the same session mends", lists(strict, ""))
 
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "key leaked")
-	until(t, "the withdrawal arrives", lists(patient, "key leaked; the last good release is com.acme/notes@1.0.0"))
+	waitUntil(t, "the withdrawal arrives", lists(patient, "key leaked; the last good release is com.acme/notes@1.0.0"))
 	if _, err := patient.CallTool(t.Context(), &mcp.CallToolParams{Name: "search"}); err == nil || !strings.Contains(err.Error(), "revoked") {
 		t.Errorf("a call gets %v", err)
 	}
 	for _, field := range strings.Fields(u.Read("live.json.started")) {
 		pid, _ := strconv.Atoi(field)
-		until(t, "the server ends", func() bool {
+		waitUntil(t, "the server ends", func() bool {
 			p, err := os.FindProcess(pid)
 			return err != nil || p.Signal(syscall.Signal(0)) != nil
 		})
@@ -98,12 +98,12 @@ func TestRunningGuardServesAgainOnceAStatusVerifies(t *testing.T) {
 		r.Stop()
 		u.Assay(append(command, "--data", r.Data)...)
 		r = rig.Restart(t, r.Data, "--listen", strings.TrimPrefix(r.URL, "http://"))
-		until(t, "the guard refuses with "+code, func() bool {
+		waitUntil(t, "the guard refuses with "+code, func() bool {
 			_, err := session.ListTools(t.Context(), nil)
 			return err != nil && strings.Contains(err.Error(), code)
 		})
 		u.Assay("trust", "add", filepath.Join(r.Data, "trust.json"))
-		until(t, "the same session is served again", func() bool {
+		waitUntil(t, "the same session is served again", func() bool {
 			_, err := session.ListTools(t.Context(), nil)
 			return err == nil
 		})

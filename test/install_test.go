@@ -31,6 +31,7 @@ func runsDemo(t *testing.T, program string) {
 }
 
 func TestInstallFromAGitURL(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u, git := gitUser(t)
 	// The repository has the files as they are now, committed or not.
@@ -66,6 +67,7 @@ func forgetCommit(t *testing.T, cache, commit string) {
 }
 
 func TestInstallFromAnArchive(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	rig.Tool(t, "goreleaser")
 	rig.Tool(t, "sha256sum")
@@ -90,6 +92,7 @@ func TestInstallFromAnArchive(t *testing.T) {
 
 // Git for Windows turns line ends into CRLF by default, and signed bytes must come through that.
 func TestPinsSurviveACRLFCheckout(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u, git := gitUser(t)
 	git("config", "--global", "core.autocrlf", "true")

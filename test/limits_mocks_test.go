@@ -12,11 +12,11 @@ import (
 	"testing"
 )
 
-// An excess writes an answer that is past a limit. The id is that of the request, if it has one.
-type excess func(w http.ResponseWriter, id string)
+// An oversizedAnswer writes an answer that is past a limit. The id is that of the request, if it has one.
+type oversizedAnswer func(w http.ResponseWriter, id string)
 
-// forever repeats a piece until the reader hangs up.
-func forever(w io.Writer, piece string) {
+// writeForever repeats a piece until the reader hangs up.
+func writeForever(w io.Writer, piece string) {
 	for chunk := []byte(strings.Repeat(piece, 1<<16)); ; {
 		if _, err := w.Write(chunk); err != nil {
 			return
@@ -24,10 +24,10 @@ func forever(w io.Writer, piece string) {
 	}
 }
 
-func endless(contentType, piece string) excess {
+func endless(contentType, piece string) oversizedAnswer {
 	return func(w http.ResponseWriter, _ string) {
 		w.Header().Set("Content-Type", contentType)
-		forever(w, piece)
+		writeForever(w, piece)
 	}
 }
 
@@ -44,7 +44,7 @@ func gzipBomb(w http.ResponseWriter, _ string) {
 }
 
 // answers gives the result whose text the function returns.
-func answers(result func() string) excess {
+func answers(result func() string) oversizedAnswer {
 	return func(w http.ResponseWriter, id string) {
 		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":%s}`, id, result())
 	}
@@ -62,7 +62,7 @@ func numbered(n int, format string) string {
 func toolWith(schema string) string { return `{"tools":[{"name":"a","inputSchema":` + schema + `}]}` }
 
 // listingServer is an MCP server whose tools/list is answered by whatever the pointer holds.
-func listingServer(t testing.TB, list *atomic.Pointer[excess]) string {
+func listingServer(t testing.TB, list *atomic.Pointer[oversizedAnswer]) string {
 	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var m struct {
 			ID     json.RawMessage `json:"id"`

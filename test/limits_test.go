@@ -19,7 +19,7 @@ import (
 // capped starts a shell command that dies if it allocates 512 MB. Its time-out is not what refuses.
 const capped = "ulimit -d 500000; export ASSAY_TIMEOUT=5m; "
 
-func refuses(u *rig.User, command, want string) {
+func requireRefusal(u *rig.User, command, want string) {
 	u.T.Helper()
 	out := u.Try("sh", "-c", capped+command)
 	if said := out.Stdout + out.Stderr; out.Status == 0 || !strings.Contains(said, want) || strings.Contains(said, "goroutine ") {
@@ -39,6 +39,7 @@ func asManifest(result string) string {
 }
 
 func TestFilesPastLimits(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
 	const capture = "assay capture --name a.b/c --version 1 -o out.json "
@@ -46,7 +47,7 @@ func TestFilesPastLimits(t *testing.T) {
 		u.Write("list.json", result())
 		u.Write("manifest.json", asManifest(result()))
 		for _, command := range []string{capture + "--from list.json", "assay scan list.json", "assay scan manifest.json", "assay diff list.json list.json", "assay publish manifest.json --key k"} {
-			refuses(u, command, want)
+			requireRefusal(u, command, want)
 		}
 	}
 	aliases := "a0: &a0 [x, x]\n"
@@ -57,8 +58,8 @@ func TestFilesPastLimits(t *testing.T) {
 	u.Write("ok.json", `{"tools":[]}`)
 	u.Write("ok.yaml", "rules: []")
 	for _, command := range []string{"policy test", "policy test ok.yaml", "scan ok.json --scan-rules", "scan ok.json --config", "allowlist apply"} {
-		refuses(u, "assay "+command+" aliases.yaml", "the aliases repeat more than the limit")
-		refuses(u, "assay "+command+" /dev/zero", "larger than the limit")
+		requireRefusal(u, "assay "+command+" aliases.yaml", "the aliases repeat more than the limit")
+		requireRefusal(u, "assay "+command+" /dev/zero", "larger than the limit")
 	}
 	u.Write("wide.yaml", "deny: ["+strings.Repeat("a,", 4<<20)+"]")
 	u.Write("wide.json", toolWith("{"+numbered(100_001, `"%d":0`)+"}"))
@@ -76,18 +77,19 @@ func TestFilesPastLimits(t *testing.T) {
 		capture + "-- sh -c 'exec yes \"\"'":                        "no message among them",
 		capture + "--timeout 1s -- sh -c 'printf {; exec sleep 60'": "timed out after 1s",
 	} {
-		refuses(u, command, want)
+		requireRefusal(u, command, want)
 	}
 }
 
 func TestServersPastLimits(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
-	var list atomic.Pointer[excess]
+	var list atomic.Pointer[oversizedAnswer]
 	list.Store(new(answers(func() string { return toolWith("{}") })))
 	u, url := rig.NewUser(t), listingServer(t, &list)
 	u.Assay("pin", "notes", "--unsigned", "--yes", "--lock", "mcp-tools.lock", "--url", url)
 	type refusal struct {
-		answer excess
+		answer oversizedAnswer
 		want   string
 	}
 	cases := []refusal{
@@ -105,7 +107,7 @@ func TestServersPastLimits(t *testing.T) {
 	}
 	for _, c := range cases {
 		list.Store(&c.answer)
-		refuses(u, "assay verify", c.want)
+		requireRefusal(u, "assay verify", c.want)
 		guard := u.Command("sh", "-c", capped+"exec assay guard notes")
 		in, inErr := guard.StdinPipe()
 		out, outErr := guard.StdoutPipe()
@@ -120,18 +122,19 @@ func TestServersPastLimits(t *testing.T) {
 }
 
 func TestRegistriesPastLimits(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
-	items := func(n int) excess {
+	items := func(n int) oversizedAnswer {
 		return func(w http.ResponseWriter, _ string) {
 			fmt.Fprintf(w, `{"next":"more","items":[%s{}]}`, strings.Repeat("{},", n))
 		}
 	}
-	for want, answer := range map[string]excess{
+	for want, answer := range map[string]oversizedAnswer{
 		"limit of 134217728 bytes": gzipBomb, "more values than fit the limit": items(4 << 20), "limit of 250000 items": items(10_000),
 	} {
 		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { answer(w, "") }))
-		refuses(u, "assay review list --registry "+s.URL, want)
+		requireRefusal(u, "assay review list --registry "+s.URL, want)
 		s.Close()
 	}
 }
@@ -144,6 +147,7 @@ func (zeros) Read(p []byte) (int, error) {
 }
 
 func TestPushesPastLimits(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	r := rig.NewRegistry(t)
 	u := rig.NewAdmin(t, r)

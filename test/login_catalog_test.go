@@ -17,7 +17,7 @@ func remoteEntry(url string) string {
 func TestLoginServesAnUnsignedWrap(t *testing.T) {
 	t.Parallel()
 	u := rig.NewUser(t)
-	s := newGuardedSite(t, u)
+	s := newOAuthServer(t, u)
 	u.Write(".mcp.json", remoteEntry(s.url))
 	out := u.Exits(3, "assay", "config", "wrap", "--yes")
 	contains(t, out.Stderr, "assay login --url "+s.url, "--client-id by-hand --redirect-url http://localhost:8976/callback")
@@ -37,7 +37,7 @@ func TestLoginServesACuratorAndThenTheFleet(t *testing.T) {
 	t.Parallel()
 	r := rig.NewRegistry(t)
 	u := newCurator(t, r)
-	s := newGuardedSite(t, u)
+	s := newOAuthServer(t, u)
 	u.Write("server.json", fmt.Sprintf(`{"name": "org.other/notes", "version": "1.0.0", "remotes": [{"type": "streamable-http", "url": %q}]}`, s.url))
 	contains(t, u.Exits(1, "assay", "import", "server.json", "--yes").Stdout, "assay login --url "+s.url)
 	logIn(t, u, 0, "--url", s.url)

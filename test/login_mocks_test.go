@@ -21,9 +21,9 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// A guardedSite is an MCP server and its authorization server, both with TLS on loopback. The
+// An oauthServer is an MCP server and its authorization server, both with TLS on loopback. The
 // issuer is strict: it checks PKCE and the resource, and ends a login whose refresh token comes twice.
-type guardedSite struct {
+type oauthServer struct {
 	url, issuer string
 
 	mu sync.Mutex
@@ -42,8 +42,8 @@ type guardedSite struct {
 	strayTokens     int
 }
 
-func newGuardedSite(t *testing.T, u *rig.User) *guardedSite {
-	s := &guardedSite{
+func newOAuthServer(t *testing.T, u *rig.User) *oauthServer {
+	s := &oauthServer{
 		routes: map[string]http.HandlerFunc{}, scope: "read", life: 3600,
 		codes: map[string]url.Values{}, access: map[string]string{}, refresh: map[string]string{}, calls: map[string]int{},
 	}
@@ -73,19 +73,19 @@ func newGuardedSite(t *testing.T, u *rig.User) *guardedSite {
 	return s
 }
 
-func (s *guardedSite) with(change func()) {
+func (s *oauthServer) with(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
 }
 
-func (s *guardedSite) count(call string) (n int) {
+func (s *oauthServer) count(call string) (n int) {
 	s.with(func() { n = s.calls[call] })
 	return n
 }
 
 // admit answers all but a request that the MCP server may see.
-func (s *guardedSite) admit(w http.ResponseWriter, r *http.Request) bool {
+func (s *oauthServer) admit(w http.ResponseWriter, r *http.Request) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls[r.URL.Path]++
@@ -134,7 +134,7 @@ func (s *guardedSite) admit(w http.ResponseWriter, r *http.Request) bool {
 	return false
 }
 
-func (s *guardedSite) grant(w http.ResponseWriter, r *http.Request) {
+func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 	s.calls[r.FormValue("grant_type")]++
 	scope, ok := s.refresh[r.FormValue("refresh_token")]
 	if ok {

@@ -16,32 +16,32 @@ func TestLoginRefuses(t *testing.T) {
 	t.Parallel()
 	plain := func(url string) string { return strings.Replace(url, "https:", "ftp:", 1) }
 	for name, c := range map[string]struct {
-		lie  func(*guardedSite)
+		lie  func(*oauthServer)
 		want string
 	}{
-		"another's resource":      {func(s *guardedSite) { s.resource["resource"] = s.issuer }, "not its own URL"},
-		"no issuer":               {func(s *guardedSite) { delete(s.resource, "authorization_servers") }, "names no authorization server"},
-		"no metadata":             {func(s *guardedSite) { s.routes["/about"] = http.NotFound }, "--header"},
-		"another's metadata":      {func(s *guardedSite) { s.metadata["issuer"] = s.issuer + "/" }, "claims to be that of"},
-		"no PKCE":                 {func(s *guardedSite) { delete(s.metadata, "code_challenge_methods_supported") }, "PKCE"},
-		"no registration":         {func(s *guardedSite) { delete(s.metadata, "registration_endpoint") }, "--client-id"},
-		"a page that is no https": {func(s *guardedSite) { s.metadata["authorization_endpoint"] = plain(s.issuer) }, "sign-in page"},
-		"a redirect off https": {func(s *guardedSite) {
+		"another's resource":      {func(s *oauthServer) { s.resource["resource"] = s.issuer }, "not its own URL"},
+		"no issuer":               {func(s *oauthServer) { delete(s.resource, "authorization_servers") }, "names no authorization server"},
+		"no metadata":             {func(s *oauthServer) { s.routes["/about"] = http.NotFound }, "--header"},
+		"another's metadata":      {func(s *oauthServer) { s.metadata["issuer"] = s.issuer + "/" }, "claims to be that of"},
+		"no PKCE":                 {func(s *oauthServer) { delete(s.metadata, "code_challenge_methods_supported") }, "PKCE"},
+		"no registration":         {func(s *oauthServer) { delete(s.metadata, "registration_endpoint") }, "--client-id"},
+		"a page that is no https": {func(s *oauthServer) { s.metadata["authorization_endpoint"] = plain(s.issuer) }, "sign-in page"},
+		"a redirect off https": {func(s *oauthServer) {
 			s.routes["/about"] = http.RedirectHandler(plain(s.url), http.StatusFound).ServeHTTP
 		}, "is not https"},
-		"endless metadata": {func(s *guardedSite) {
+		"endless metadata": {func(s *oauthServer) {
 			s.routes["/about"] = func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat(" ", 2<<20)) }
 		}, "larger than the limit"},
-		"a redirected code": {func(s *guardedSite) {
+		"a redirected code": {func(s *oauthServer) {
 			s.routes["/token"] = http.RedirectHandler("/elsewhere", http.StatusTemporaryRedirect).ServeHTTP
 		}, "HTTP 307"},
-		"another issuer's answer": {func(s *guardedSite) { s.answer.Set("iss", s.url); s.answer.Set("error", "x") }, "does not come from the issuer"},
-		"an answer from nobody":   {func(s *guardedSite) { s.answer.Del("iss") }, "does not come from the issuer"},
-		"a person who declines":   {func(s *guardedSite) { s.answer.Set("error", "access_denied") }, "access_denied"},
+		"another issuer's answer": {func(s *oauthServer) { s.answer.Set("iss", s.url); s.answer.Set("error", "x") }, "does not come from the issuer"},
+		"an answer from nobody":   {func(s *oauthServer) { s.answer.Del("iss") }, "does not come from the issuer"},
+		"a person who declines":   {func(s *oauthServer) { s.answer.Set("error", "access_denied") }, "access_denied"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := rig.NewUser(t)
-			s := newGuardedSite(t, u)
+			s := newOAuthServer(t, u)
 			s.with(func() { c.lie(s) })
 			contains(t, logIn(t, u, 1, "--url", s.url), c.want)
 			contains(t, u.Assay("login", "--status").Stdout, "no logins")
@@ -55,7 +55,7 @@ func TestLoginRefuses(t *testing.T) {
 func TestLoginWithARegisteredClient(t *testing.T) {
 	t.Parallel()
 	u := rig.NewUser(t)
-	s := newGuardedSite(t, u)
+	s := newOAuthServer(t, u)
 	s.with(func() {
 		s.secret = "the-secret"
 		// Without a challenge, the metadata is looked for at the well-known places.
@@ -80,7 +80,7 @@ func TestLoginWithARegisteredClient(t *testing.T) {
 func TestLoginHandsTheBrowserOneArgument(t *testing.T) {
 	t.Parallel()
 	u := rig.NewUser(t)
-	s := newGuardedSite(t, u)
+	s := newOAuthServer(t, u)
 	s.with(func() { s.metadata["authorization_endpoint"] = s.issuer + "/$(true);'" })
 	for _, opener := range []string{"xdg-open", "open"} {
 		if err := os.WriteFile(filepath.Join(u.Dir, opener), []byte("#!/bin/sh\nprintf '%s\\n' \"$#\" \"$1\" end >opened\n"), 0o755); err != nil {

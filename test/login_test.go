@@ -48,11 +48,11 @@ func logIn(t *testing.T, u *rig.User, status int, args ...string) string {
 	return printed.String()
 }
 
-func pinnedBehindLogin(t *testing.T) (*rig.User, *guardedSite) {
+func pinnedBehindLogin(t *testing.T) (*rig.User, *oauthServer) {
 	t.Parallel()
 	u := rig.NewUser(t)
 	u.Env = append(u.Env, "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
-	s := newGuardedSite(t, u)
+	s := newOAuthServer(t, u)
 	contains(t, u.Exits(3, "assay", "pin", "notes", "--unsigned", "--yes", "--url", s.url).Stderr, "401", "`assay login --url "+s.url+"`")
 	contains(t, logIn(t, u, 0, "--url", s.url), "for read.", "logged in to "+s.url)
 	u.Assay("pin", "notes", "--unsigned", "--yes", "--url", s.url)
@@ -123,6 +123,7 @@ func TestLoginServesCaptureVerifyAndGuard(t *testing.T) {
 }
 
 func TestLoginIsRenewedOnceForManyGuards(t *testing.T) {
+	rig.Slow(t)
 	u, s := pinnedBehindLogin(t)
 	var sessions []*mcp.ClientSession
 	for range 4 {
@@ -145,6 +146,7 @@ func TestLoginIsRenewedOnceForManyGuards(t *testing.T) {
 }
 
 func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
+	rig.Slow(t)
 	u, s := pinnedBehindLogin(t)
 	fails := func(want ...string) {
 		t.Helper()
@@ -176,7 +178,7 @@ func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
 
 func TestLoginServesTheGateway(t *testing.T) {
 	u, s := pinnedBehindLogin(t)
-	url := listening(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))
+	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "editor"}, nil).Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: url}, nil)
 	if err != nil {
 		t.Fatal(err)

@@ -18,7 +18,7 @@ func TestTheOfficialClientConfirmsThroughTheGuard(t *testing.T) {
 	u.Write("policy.yaml", "default: confirm")
 	u.Assay("pin", "real", "--unsigned", "--yes", "--", "node", npmScript("server.mjs"), "stdio")
 	guard := []string{"assay", "guard", "real", "--policy", "policy.yaml"}
-	url := listening(t, u.Command(guard[0], append(guard[1:], "--listen", "127.0.0.1:0")...))
+	url := startAndReadURL(t, u.Command(guard[0], append(guard[1:], "--listen", "127.0.0.1:0")...))
 	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
 		for _, way := range [][]string{guard, {url}} {
 			out := u.Exits(0, "node", append([]string{npmScript("confirm.mjs"), mode}, way...)...).Stdout

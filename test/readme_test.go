@@ -42,3 +42,14 @@ func TestClientLinksNoServerCode(t *testing.T) {
 		}
 	}
 }
+
+func TestProgramLinksNoMCPSDK(t *testing.T) {
+	t.Parallel()
+	u := rig.NewUser(t)
+	u.Dir = rig.Root()
+	deps := u.Exits(0, "go", "list", "-deps", "./cmd/assay").Stdout
+	contains(t, deps, "verify/mcp")
+	if strings.Contains(deps, "go-sdk/mcp\n") {
+		t.Error("assay links the mcp package of go-sdk")
+	}
+}

@@ -11,8 +11,8 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// startsNothing runs a command that must fail for the given reason, without running a package.
-func startsNothing(t *testing.T, u *rig.User, reason string, args ...string) {
+// requireNothingStarted runs a command that must fail for the given reason, without running a package.
+func requireNothingStarted(t *testing.T, u *rig.User, reason string, args ...string) {
 	t.Helper()
 	u.Write("ran", "")
 	contains(t, u.Exits(1, "assay", args...).Stdout, "not started", reason)
@@ -42,14 +42,14 @@ func TestACuratorStartsNoWithdrawnRelease(t *testing.T) {
 				u.Assay(append(strings.Fields(step), "com.acme/notes@1.0.0")...)
 			}
 			reason := "com.acme/notes@1.0.0 is " + state + " in the registry (malware)"
-			startsNothing(t, u, reason, "refresh")
-			startsNothing(t, u, reason, append(importNotes, "--curated", "another.json")...)
+			requireNothingStarted(t, u, reason, "refresh")
+			requireNothingStarted(t, u, reason, append(importNotes, "--curated", "another.json")...)
 			contains(t, u.Assay("refresh", "com.acme/notes", "--allow-withdrawn").Stdout, "1 unchanged")
 
 			upstream.set(repackaged("1.0.1"))
-			startsNothing(t, u, reason, "refresh")
+			requireNothingStarted(t, u, reason, "refresh")
 			if state != "rejected" {
-				startsNothing(t, u, reason, append(importNotes, "--curated", "another.json")...)
+				requireNothingStarted(t, u, reason, append(importNotes, "--curated", "another.json")...)
 			}
 
 			upstream.set(npmDocument("notes", "1.1.0"))
@@ -66,7 +66,7 @@ func TestRefreshContactsNoWithdrawnRemote(t *testing.T) {
 	u.Assay("review", "approve", "com.acme/mail@1.0.0")
 	u.Assay("quarantine", "com.acme/mail@1.0.0", "--reason", "under study")
 	before := remote.requests.Load()
-	startsNothing(t, u, "is quarantined", "refresh")
+	requireNothingStarted(t, u, "is quarantined", "refresh")
 	if remote.requests.Load() != before {
 		t.Error("the remote was contacted")
 	}
@@ -92,7 +92,7 @@ func TestRefreshStartsNothingThatTheUpstreamHasDeleted(t *testing.T) {
 	upstream.delete(confirmed)
 	for _, latest := range []string{npmDocument("notes", "0.9.0"), npmDocument("other", "2.0.0"), repackaged("1.0.1")} {
 		upstream.set(latest)
-		startsNothing(t, u, "the upstream has deleted com.acme/notes@1.0.0", "refresh")
+		requireNothingStarted(t, u, "the upstream has deleted com.acme/notes@1.0.0", "refresh")
 	}
 
 	upstream.set(npmDocument("notes", "1.1.0"))
@@ -102,7 +102,7 @@ func TestRefreshStartsNothingThatTheUpstreamHasDeleted(t *testing.T) {
 	// Some upstreams keep no record of what they delete.
 	upstream.published.Clear()
 	upstream.set(npmDocument("notes", "0.9.0"))
-	startsNothing(t, u, "has deleted com.acme/notes@1.1.0, or does not list it", "refresh")
+	requireNothingStarted(t, u, "has deleted com.acme/notes@1.1.0, or does not list it", "refresh")
 }
 
 func TestRefreshStartsNothingWithoutTheLedger(t *testing.T) {
@@ -111,7 +111,7 @@ func TestRefreshStartsNothingWithoutTheLedger(t *testing.T) {
 	u := newCurator(t, r)
 	u.Write("server.json", npmDocument("notes", "1.0.0"))
 	u.Assay("import", "server.json", "--yes")
-	forward := httputil.NewSingleHostReverseProxy(certain(url.Parse(r.URL)))
+	forward := httputil.NewSingleHostReverseProxy(must(url.Parse(r.URL)))
 	broken := onLoopback(t, func(w http.ResponseWriter, req *http.Request) {
 		if strings.Contains(req.URL.Path, "/ledger/") {
 			w.WriteHeader(http.StatusBadGateway)
@@ -119,7 +119,7 @@ func TestRefreshStartsNothingWithoutTheLedger(t *testing.T) {
 		}
 		forward.ServeHTTP(w, req)
 	})
-	startsNothing(t, u, "could not say whether it is withdrawn", "refresh", "--registry", broken)
+	requireNothingStarted(t, u, "could not say whether it is withdrawn", "refresh", "--registry", broken)
 }
 
 func TestResignSkipsAPackageThatWasRevokedAfterTheLeak(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-type composed struct {
+type composeFile struct {
 	Services map[string]struct{ Environment map[string]string }
 }
 
@@ -36,7 +36,7 @@ func newStack(t *testing.T) stack {
 		t.Errorf("the file has a default secret: %+v", out)
 	}
 	u.Env = append(u.Env, "POSTGRES_PASSWORD="+rand.Text())
-	services := decode[composed](t, []byte(u.Exits(0, compose, config...).Stdout)).Services
+	services := decode[composeFile](t, []byte(u.Exits(0, compose, config...).Stdout)).Services
 	environment := func(service string, addresses *strings.Replacer) (env []string) {
 		for name, value := range services[service].Environment {
 			env = append(env, name+"="+addresses.Replace(value))
@@ -52,6 +52,7 @@ func newStack(t *testing.T) stack {
 
 // Three replicas take concurrent writes while one after another thing is killed.
 func TestReplicasLoseNothing(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	s := newStack(t)
 	const writers = 3

@@ -34,7 +34,7 @@ import (
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
-		Dir:                 filepath.Join("testdata", "scripts"),
+		Files:               scriptFiles(t),
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			if err := rig.DependOnSources(); err != nil {
@@ -54,6 +54,22 @@ func TestScripts(t *testing.T) {
 			"sql":    command(func(ts *testscript.TestScript, args []string) { ts.Check(runSQL(t, ts.MkAbs(args[0]), args[1])) }),
 		},
 	})
+}
+
+// scriptFiles returns all transcripts, or under -short a few quick ones.
+func scriptFiles(t *testing.T) (files []string) {
+	names := []string{"*"}
+	if testing.Short() {
+		names = []string{"end_to_end", "doctor", "guard", "policy", "scan", "unsigned", "usage"}
+	}
+	for _, name := range names {
+		matches, err := filepath.Glob(filepath.Join("testdata", "scripts", name+".txtar"))
+		if len(matches) == 0 {
+			t.Fatalf("no transcript matches %q (%v)", name, err)
+		}
+		files = append(files, matches...)
+	}
+	return files
 }
 
 type (

@@ -4,17 +4,13 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -119,65 +115,4 @@ func parseHeaders(text string) (http.Header, error) {
 		header.Add(name, value)
 	}
 	return header, nil
-}
-
-func policyCommand(a *cli.App) *cobra.Command {
-	var report struct {
-		OK     bool            `json:"ok"`
-		Policy manifest.Digest `json:"policy"`
-		Calls  []policy.Trial  `json:"calls"`
-	}
-	cmd := cli.Command("test POLICY [CALLS]", cli.Args(1, 2), `Check a policy, and try it on sample calls
-
-POLICY is a file of rules, and the first rule that matches a call decides it.
-A condition is written in CEL. It can use server, tool, prompt, uri, args,
-strings, principal and groups, and the functions host(), domain() and isPrivate().
-
-  default: allow
-  rules:
-    - name: no-outsiders
-      tools: [send_email]
-      when: strings.exists(s, s.contains("@outside.example"))
-      action: deny        # allow, deny or confirm
-
-CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
-
-  - tool: send_email
-    args: {to: eve@outside.example}
-    expect: deny`)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		p, err := policy.Load(args[0])
-		if err != nil {
-			return err
-		}
-		if len(args) > 1 {
-			if report.Calls, err = cli.ParseFile(args[1], cli.MaxSmallFile, p.Try); err != nil {
-				return err
-			}
-		}
-		report.Policy = p.Digest()
-		report.OK = !slices.ContainsFunc(report.Calls, func(c policy.Trial) bool { return !c.OK })
-		return cli.FailIf(!report.OK, cli.Print(a.Out, report, func() {
-			showTrials(a.Out, report.Calls)
-			a.Out.Line("%s (%s) compiles; %s tried", args[0], report.Policy, cli.Plural(len(report.Calls), "call"))
-		}))
-	}
-	return cli.Group("policy", "Work with the rules that a guard or a gateway applies to calls", cmd)
-}
-
-func showTrials(out *cli.Output, calls []policy.Trial) {
-	var rows [][]string
-	for _, c := range calls {
-		verdict, remark := "", ""
-		if !c.OK {
-			verdict, remark = "FAIL", "expected "+string(c.Expected)+"  "
-		} else if c.Expected != "" {
-			verdict = "ok"
-		}
-		if c.Detail != "" {
-			remark += "the rule failed: " + c.Detail
-		}
-		rows = append(rows, []string{verdict, "line " + strconv.Itoa(c.Line), c.Name, string(c.Action), c.Rule, remark})
-	}
-	out.Table(rows...)
 }

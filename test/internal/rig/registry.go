@@ -83,6 +83,7 @@ func NewRegistry(t testing.TB, args ...string) *Registry {
 // Restart starts a registry on a data folder, for the rest of a test.
 func Restart(t testing.TB, data string, args ...string) *Registry {
 	t.Helper()
+	Slow(t)
 	r, err := Serve(data, args...)
 	if err != nil {
 		t.Fatal(err)

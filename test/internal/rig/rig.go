@@ -54,9 +54,19 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("%s is missing; .ci/run shows how to get it", what)
 }
 
+// Slow skips a test under "go test -short". Everything here that needs a registry, an outside program
+// or real data calls it.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test is slow")
+	}
+}
+
 // Tool returns the path of an outside program.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
+	Slow(t)
 	path, err := exec.LookPath(name)
 	if err != nil {
 		Missing(t, name)
@@ -79,6 +89,7 @@ func Shared(t testing.TB, name string) string {
 
 func existing(t testing.TB, path string) string {
 	t.Helper()
+	Slow(t)
 	if _, err := os.Stat(path); err != nil {
 		Missing(t, path)
 	}

@@ -87,6 +87,7 @@ func DockerRegistry(t testing.TB, env ...string) *Service {
 // Postgres starts an installed Postgres with a password, as a container would. It returns the database's URL without that.
 func Postgres(t testing.TB, user, password string) (*Service, string) {
 	t.Helper()
+	Slow(t)
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
 	if len(found) == 0 {
 		Missing(t, "Debian's Postgres")

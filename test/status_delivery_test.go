@@ -31,7 +31,7 @@ func TestStatusIntervalDoesNotOutlastMaxAge(t *testing.T) {
 	_, u := pinnedNotes(t)
 	var session *mcp.ClientSession
 	// With so short a max_age, a start on a busy machine may find no status in its one second.
-	until(t, "the guard starts", func() bool {
+	waitUntil(t, "the guard starts", func() bool {
 		guard := u.Command("assay", "guard", "com.acme/notes", "--status-interval", "365d", "--max-age", "2s")
 		var err error
 		session, err = newGoSDKClient().Connect(t.Context(), &mcp.CommandTransport{Command: guard}, nil)
@@ -39,7 +39,7 @@ func TestStatusIntervalDoesNotOutlastMaxAge(t *testing.T) {
 	})
 	defer session.Close()
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "key leaked")
-	until(t, "the withdrawal arrives", func() bool {
+	waitUntil(t, "the withdrawal arrives", func() bool {
 		_, err := session.ListTools(t.Context(), nil)
 		return err != nil && strings.Contains(err.Error(), "key leaked")
 	})

@@ -15,6 +15,7 @@ import (
 // a client's home and a lockfile. It is never written again, and every later version must open it.
 // Its keys guard nothing.
 func TestWhatTheFirstVersionStored(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T, *rig.User) *rig.Registry{
 		"database": func(t *testing.T, u *rig.User) *rig.Registry {

@@ -17,6 +17,7 @@ import (
 )
 
 func TestTLSMetricsAndLog(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
 	u.Exits(0, rig.Tool(t, "openssl"), strings.Fields(`req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test
@@ -57,6 +58,7 @@ func TestTLSMetricsAndLog(t *testing.T) {
 }
 
 func TestShutdownDrains(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	r := rig.NewRegistry(t, "--drain-timeout", "5m")
 	address, body := strings.TrimPrefix(r.URL, "http://"), `{"name":"late","role":"reader","seconds":60}`
@@ -83,6 +85,7 @@ func TestShutdownDrains(t *testing.T) {
 }
 
 func TestFullDisk(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	// The small disk is mounted in a namespace of this test's own.
 	unshare := rig.Tool(t, "unshare")
@@ -118,6 +121,7 @@ func TestFullDisk(t *testing.T) {
 }
 
 func TestKeyInAKMS(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
 	u.Exits(0, "go", "build", "-C", rig.Root(), "-o", rig.Bin, "./signing/testdata/sigstore-kms-test")

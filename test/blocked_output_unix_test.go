@@ -61,11 +61,11 @@ func userWithAServer(t *testing.T) *rig.User {
 }
 
 func revocationEndsTheServer(t *testing.T, u *rig.User) {
-	until(t, "the server starts", func() bool { return u.Read("live.json.started") != "" })
+	waitUntil(t, "the server starts", func() bool { return u.Read("live.json.started") != "" })
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "key leaked")
 	for _, field := range strings.Fields(u.Read("live.json.started")) {
 		pid, _ := strconv.Atoi(field)
-		until(t, "the server ends", func() bool { return syscall.Kill(pid, 0) != nil })
+		waitUntil(t, "the server ends", func() bool { return syscall.Kill(pid, 0) != nil })
 	}
 }
 
@@ -78,11 +78,12 @@ func startUntilTerminated(t *testing.T, cmd *exec.Cmd) (terminates func()) {
 		_ = cmd.Process.Signal(syscall.SIGTERM)
 		ended := make(chan error, 1)
 		go func() { ended <- cmd.Wait() }()
-		until(t, "SIGTERM ends it", func() bool { return len(ended) > 0 })
+		waitUntil(t, "SIGTERM ends it", func() bool { return len(ended) > 0 })
 	}
 }
 
 func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for _, stuck := range []string{"stderr", "stdout", "log"} {
 		t.Run(stuck, func(t *testing.T) {
@@ -131,6 +132,7 @@ func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
 }
 
 func TestAStuckStderrDelaysNoRevocationInTheGateway(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u, address := userWithAServer(t), rig.FreeAddress(t)
 	cmd := u.Command("assay", "gateway", "--listen", address, "--status-interval", "50ms")

@@ -38,8 +38,8 @@ const cafeTools = `{"tools": [
 ]}
 `
 
-// withCafe returns an admin who has published manifest.json, and pinned it.
-func withCafe(t *testing.T, r *rig.Registry) *rig.User {
+// adminWithPinnedManifest returns an admin who has published manifest.json, and pinned it.
+func adminWithPinnedManifest(t *testing.T, r *rig.Registry) *rig.User {
 	u := rig.NewAdmin(t, r)
 	u.Write("tools.json", cafeTools)
 	u.Assay("capture", "--name", "com.acme/notes", "--version", "1.0.0", "-o", "manifest.json", "--from", "tools.json")
@@ -65,7 +65,7 @@ func signText(t testing.TB, u *rig.User, text string) string {
 func TestFilesThatPeopleWrite(t *testing.T) {
 	t.Parallel()
 	r := rig.NewRegistry(t)
-	u := withCafe(t, r)
+	u := adminWithPinnedManifest(t, r)
 	anchor, err := os.ReadFile(filepath.Join(r.Data, "trust.json"))
 	if err != nil {
 		t.Fatal(err)
@@ -127,7 +127,7 @@ func TestFilesThatPeopleWrite(t *testing.T) {
 
 func TestResavedEvidence(t *testing.T) {
 	t.Parallel()
-	u := withCafe(t, rig.NewRegistry(t))
+	u := adminWithPinnedManifest(t, rig.NewRegistry(t))
 	const evidence, verify = "mcp-tools.lock.d/", "verify --offline --no-connect"
 	u.Write("windows.json", crlf(u.Read("manifest.json")))
 	u.Write("windows.bundle", signText(t, u, u.Read("windows.json")))

@@ -16,8 +16,8 @@ import (
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// wholeWay takes a live server from capture to a passing check, and returns its manifest.
-func wholeWay(u *rig.User, name string, launch ...string) string {
+// publishPinAndVerify takes a live server from capture to a passing check, and returns its manifest.
+func publishPinAndVerify(u *rig.User, name string, launch ...string) string {
 	u.T.Helper()
 	u.Release(name, "1.0.0", launch...)
 	u.Assay(append([]string{"capture", "--name", name, "--version", "1.0.0", "-o", "again.json"}, launch...)...)
@@ -50,7 +50,7 @@ func TestServersFromNPM(t *testing.T) {
 	}
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	for _, s := range servers {
-		contains(t, wholeWay(u, s.name, s.command...), fmt.Sprintf(`"name": %q`, s.tool))
+		contains(t, publishPinAndVerify(u, s.name, s.command...), fmt.Sprintf(`"name": %q`, s.tool))
 	}
 
 	// A flag makes a real server list more than was signed, until a release has those variants too.
@@ -100,7 +100,7 @@ func TestGoSDKOverHTTP(t *testing.T) {
 
 		name := "com.acme/notes-" + protocol
 		contains(t, u.Exits(3, "assay", "pin", name, "--unsigned", "--home", t.TempDir(), "--url", web.URL).Stderr, "401", "--header")
-		manifest := wholeWay(u, name, "--url", web.URL, "--header", "Authorization: Bearer ${NOTES_TOKEN}")
+		manifest := publishPinAndVerify(u, name, "--url", web.URL, "--header", "Authorization: Bearer ${NOTES_TOKEN}")
 		contains(t, manifest, "Be brief.", "Write a note.", "summarise", "notes://index", "notes://{id}")
 		if strings.Contains(u.Read("mcp-tools.lock"), "sesame") {
 			t.Error("the lockfile holds the token")
@@ -166,6 +166,7 @@ func TestCosign(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
 	temp := t.TempDir()
