@@ -14,7 +14,8 @@ import (
 )
 
 // secretWord is narrower than [secret.IsName], since a flag such as --key or --auth often takes an ordinary word.
-const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd)`
+const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|password|passwd|passphrase|` +
+	`[-_](?:pass|pwd?))`
 
 var (
 	secretFlag = pattern(`(?i)^--?[a-z_-]*` + secretWord + `$`)
@@ -45,19 +46,42 @@ func isAssaySecret(name string) bool {
 // RefuseSecrets fails if the launch seems to contain a credential. It catches mistakes, not every secret.
 func (l Launch) RefuseSecrets() error {
 	words := append(slices.Clone(l.Command), l.URL)
-	isLiteral := func(value string) bool { return value != "" && !strings.HasPrefix(value, "$") }
-	for i, word := range words {
-		afterFlag := i > 0 && secretFlag().MatchString(words[i-1]) && isLiteral(word) && word[0] != '-'
-		if afterFlag || literalSecret().MatchString(word) || slices.ContainsFunc(secret.URLPasswords(word), isLiteral) {
-			return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; " +
-				"put it in a variable and write '${VARIABLE}' in its place, in single quotes")
-		}
+	// One word may be a whole script, as after "sh -c".
+	scriptWords := strings.Fields(quotes.Replace(strings.Join(words, " ")))
+	if holdsSecret(words) || holdsSecret(scriptWords) {
+		return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; " +
+			"put it in a variable and write '${VARIABLE}' in its place, in single quotes")
 	}
 	if name := (Launch{}).leakedVariable(strings.Join(words, " "), Environment{}); name != "" {
 		return fmt.Errorf("the launch holds the value of %s, which would be committed with the lockfile; "+
 			"write '${%[1]s}' in its place, in single quotes", name)
 	}
 	return nil
+}
+
+var quotes = strings.NewReplacer(`"`, "", `'`, "")
+
+// holdsSecret reports whether a word is a credential, judged by its own form or by the flag before it.
+func holdsSecret(words []string) bool {
+	isLiteral := func(value string) bool { return value != "" && !strings.HasPrefix(value, "$") }
+	isGenerated := func(value string) bool {
+		return secret.LooksRandom(placeholder.ReplaceAllString(value, " ")) && !secret.IsFile(value)
+	}
+	previous := ""
+	for _, word := range words {
+		isFlagValue := strings.HasPrefix(previous, "-") && isLiteral(word) && word[0] != '-'
+		switch {
+		case isFlagValue && secretFlag().MatchString(previous),
+			isFlagValue && secret.MayBeName(previous) && !strings.Contains(previous, "=") && isGenerated(word),
+			literalSecret().MatchString(word),
+			slices.ContainsFunc(secret.URLPasswords(word), isLiteral),
+			slices.ContainsFunc(secret.Within(word), isGenerated),
+			secret.IsIssuedToken(word) && isGenerated(word):
+			return true
+		}
+		previous = word
+	}
+	return false
 }
 
 // RefuseSecretsIn fails if a manifest that was made on this machine holds a credential from env, or gives a value to an

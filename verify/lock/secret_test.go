@@ -2,6 +2,7 @@ package lock
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -102,6 +103,53 @@ func TestOtherSpellingsOfASecretInALaunch(t *testing.T) {
 	} {
 		if err := (Launch{Command: []string{"server", word}}).RefuseSecrets(); (err != nil) != refused {
 			t.Errorf("%s: got %v", word, err)
+		}
+	}
+}
+
+func TestTypedCommandWithASecretIsRefused(t *testing.T) {
+	const random, issued = "9f8e7d6c5b4a39281706f5e4", "ghp" + "_A1b2C3d4E5f6G7h8I9j0"
+	for _, c := range []struct {
+		words   []string
+		refused bool
+	}{
+		{[]string{issued}, true},
+		{[]string{"--key", random}, true},
+		{[]string{"--auth=" + random}, true},
+		{[]string{"--db-pass", "swordfish"}, true},
+		{[]string{"--pass", "swordfish"}, true},
+		{[]string{"-e", "DB_PWD=swordfish"}, true},
+		{[]string{"-e", "MAPS_KEY=" + random}, true},
+		{[]string{"--header", "Cookie: " + random}, true},
+		{[]string{"--index-url", "https://" + random + "@pypi.example/simple"}, true},
+		{[]string{"https://mcp.example/sse?key=" + random}, true},
+		{[]string{"-c", "cd /srv && TOKEN=swordfish server"}, true},
+		{[]string{"-c", "server --password 'swordfish'"}, true},
+		{[]string{"-c", `server --password "$PASSWORD"`}, false},
+		{[]string{"--key", "name", "--auth", "oauth2", "--bypass", "cache"}, false},
+		{[]string{"--key", "/etc/keys/" + random + ".pem"}, false},
+		{[]string{"--key", "${KEY_OF_ACCOUNT1234567890123}"}, false},
+		{[]string{"-e", "PWD=/srv", "--commit", random}, false},
+		{[]string{"git+ssh://git@git.example/notes@" + random}, false},
+	} {
+		err := Launch{Command: append([]string{"server"}, c.words...)}.RefuseSecrets()
+		if (err != nil) != c.refused {
+			t.Errorf("%q: got %v", c.words, err)
+		}
+	}
+}
+
+func TestOtherProgramsGetAnIndexWithoutItsLogin(t *testing.T) {
+	for given, want := range map[string]string{
+		"https://me:a/b+c@pypi.example/simple":            "https://pypi.example/simple",
+		"https://me:a@b@pypi.example/@team/simple":        "https://pypi.example/@team/simple",
+		"https://pypi.example:8443/@team/simple":          "https://pypi.example:8443/@team/simple",
+		"https://token@a.example https://me:/x@b.example": "https://a.example https://b.example",
+	} {
+		env := Environment{}.With(map[string]string{"UV_INDEX": given})
+		target, err := Launch{Command: []string{"server"}}.TargetIn(env, "")
+		if err != nil || !slices.Contains(target.Env, "UV_INDEX="+want) {
+			t.Errorf("%s: got %q, %v", given, withoutLogins(given), err)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // An Environment has the variables from which a launch is filled. The zero value is this process's environment.
@@ -95,7 +96,22 @@ var indexSettings = []struct {
 	{regexp.MustCompile(`(?i)^PIP_(INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS)$`), []string{"pipx", "pip", "pip3"}},
 }
 
-var urlCredentials = regexp.MustCompile(`://[^/\s]*@`)
+var (
+	urlLogin = regexp.MustCompile(`://[^/\s]*@`)
+	// urlUntilAt matches a URL up to its last "@", which may end a login or stand in the path.
+	urlUntilAt = regexp.MustCompile(`://\S*@`)
+)
+
+// withoutLogins removes the user and the password from each URL in text, also a password that has "/" in it.
+func withoutLogins(text string) string {
+	return urlUntilAt.ReplaceAllStringFunc(text, func(start string) string {
+		start = urlLogin.ReplaceAllString(start, "://")
+		if len(secret.URLPasswords("https"+start)) > 0 {
+			return "://"
+		}
+		return start
+	})
+}
 
 // TargetIn fills in the placeholders from env. A command runs relative to dir. It gets only the variables that every
 // program needs, and those that the launch names.
@@ -137,7 +153,7 @@ func (l Launch) indexEnvironment(env Environment) (pairs []string) {
 		isUnnamed := func(name string) bool { return s.name.MatchString(name) && !l.passes(runtime.GOOS, name) }
 		for _, pair := range env.filter(isUnnamed) {
 			if !launch.Uses(l.Command, s.programs...) {
-				pair = urlCredentials.ReplaceAllString(pair, "://")
+				pair = withoutLogins(pair)
 			}
 			pairs = append(pairs, pair)
 		}

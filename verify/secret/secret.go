@@ -44,6 +44,7 @@ var (
 	longRun     = lazy(`[A-Za-z0-9]{16,}`)
 	authScheme  = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
 	urlPassword = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
+	urlUser     = lazy(`://([^/@:\s"?#]+):?@`)
 	// portAndPath matches an ordinary URL that has an "@" in its path or query.
 	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
 	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
@@ -125,6 +126,12 @@ func Parts(value string) []string {
 // Within returns the credentials in a URL, a header, a connection string or a JSON document.
 func Within(text string) []string {
 	found := URLPasswords(text)
+	// Package indexes and git hosts also take a token in place of the user's name.
+	for _, match := range urlUser().FindAllStringSubmatch(text, -1) {
+		if LooksRandom(match[1]) {
+			found = append(found, match[1])
+		}
+	}
 	for _, match := range authScheme().FindAllStringSubmatch(text, -1) {
 		if !strings.EqualFold(match[1], "basic") {
 			found = append(found, match[2])
