@@ -29,7 +29,7 @@ const (
 	Rollback       Code = "rollback"
 	Fork           Code = "fork"
 	Unreachable    Code = "unreachable"
-	// Blocked comes only from a guard. A definition changed, and the server has not been pinned again since.
+	// Blocked means that a guard saw a changed definition, and the server has not been pinned again since.
 	Blocked Code = "blocked"
 	// BadSchema is a note when pinning: a guard cannot check calls to a tool, and will refuse them.
 	BadSchema Code = "bad-schema"

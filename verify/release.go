@@ -263,9 +263,15 @@ func (r *Release) containsChange(block *drift.Record) bool {
 	return err == nil && slices.ContainsFunc(live, isNew)
 }
 
+// isBlocked reports whether a guard would refuse the release's pin. A record that cannot be read counts as a block.
+func (r *Release) isBlocked(home string) bool {
+	block, err := drift.Block.Read(home, r.pin)
+	return err != nil || block != nil && !r.LiftsBlock(block)
+}
+
 // noteBlock adds a note if a guard would go on refusing the release's pin.
 func (r *Release) noteBlock(home string) {
-	if block, err := drift.Block.Read(home, r.pin); err != nil || block != nil && !r.LiftsBlock(block) {
+	if r.isBlocked(home) {
 		r.note(problemf(Blocked, `the server stays blocked; "assay incident" shows why, and "assay pin" lifts that`))
 	}
 }

@@ -203,7 +203,8 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 
 // Target returns how to start or reach a checked release, with the placeholders filled in. It also holds what
 // [capture.List] must know about the release, so that a caller can give that function empty options. It fails with
-// [NotAllowed] unless this user has allowed the whole pin, in that lockfile.
+// [NotAllowed] unless this user has allowed the whole pin, in that lockfile, and with [Blocked] while a guard's block
+// lasts.
 func (v *Verifier) Target(r *Release) (capture.Target, error) {
 	if r == nil || r.manifest == nil {
 		return capture.Target{}, problemf(Unapproved, "the release was not verified")
@@ -216,6 +217,11 @@ func (v *Verifier) Target(r *Release) (capture.Target, error) {
 
 // listingTarget is [Verifier.Target] without the check that the pin is allowed.
 func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
+	// A server that has shown changed definitions once may show the signed ones now, so a listing cannot clear it.
+	if r.isBlocked(v.options.Home) {
+		blocked := problemf(Blocked, "a guard has blocked %s, because its definitions changed", r.pin.Name)
+		return capture.Target{}, asProblem(r.pin.Name, blocked)
+	}
 	target, err := r.target()
 	if err != nil {
 		return capture.Target{}, asProblem(r.pin.Name, err)
