@@ -42,7 +42,7 @@ type confidence int
 
 const (
 	unrelated confidence = iota
-	// renamed is the image of a docker command, at some other host and under another name.
+	// renamed is the image that a container runs, at some other host and under another name.
 	renamed
 	sameLastName
 	// mirrored has the image's whole path after another host or prefix.
@@ -63,6 +63,7 @@ type mention struct {
 func (d Document) mentions(command []string) (found []mention) {
 	c, parsed := ParseCommand(command)
 	usesUV := Uses(command, "uv", "uvx")
+	runsContainer := Uses(command, "docker", "podman", "nerdctl", "finch")
 	var specs []string
 	for _, word := range token().FindAllString(strings.Join(command, " "), -1) {
 		if strings.ContainsAny(word, "@:=") {
@@ -76,16 +77,19 @@ func (d Document) mentions(command []string) (found []mention) {
 		signed := p.PackageVersion()
 		for _, spec := range specs {
 			v := parseSpec(p.Registry, spec)
-			m := mention{Package: p, spec: spec}
+			hasName := v.Name == signed.Name
+			v.Name = signed.Name
+			m := mention{Package: p, spec: spec, sameVersion: v.Same(signed)}
 			switch _, separator, _ := cutSpec(p.Registry, spec); {
 			case p.Registry == OCI:
-				m.confidence = imageConfidence(spec, signed, parsed && c.Registry == OCI && c.Spec == spec)
+				// Where it is not known which word is the image, a word with the signed tag is taken for it.
+				isImage := parsed && c.Registry == OCI && c.Spec == spec ||
+					!parsed && runsContainer && m.sameVersion && !strings.Contains(spec, "=")
+				m.confidence = imageConfidence(spec, signed, isImage)
 			// Both npx and uvx read NAME@VERSION.
-			case v.Name == signed.Name && (separator != "@" || usesUV == (p.Registry == PyPI)):
+			case hasName && (separator != "@" || usesUV == (p.Registry == PyPI)):
 				m.confidence = sameName
 			}
-			v.Name = signed.Name
-			m.sameVersion = v.Same(signed)
 			if m.confidence != unrelated {
 				found = append(found, m)
 			}
