@@ -212,7 +212,9 @@ func (s *sanitizer) url(text string, isCode bool) string {
 	for i, segment := range segments {
 		name := commitID().ReplaceAllString(segment, "")
 		mayStay := isPlainName(strings.TrimPrefix(name, "@")) || isCode && !secret.LooksRandom(name)
-		if mayStay && !s.vars.holdsSecret(segment) {
+		// In a path such as /token/VALUE, the segment before says what the value is.
+		followsSecretName := !isCode && i > 0 && takesSecret(segments[i-1]) && !isHarmlessItem("", segment)
+		if mayStay && !followsSecretName && !s.vars.holdsSecret(segment) {
 			segments[i] = s.keep(segment)
 		} else {
 			segments[i] = s.hide("path", segment)
@@ -350,9 +352,20 @@ func isHarmless(name, value string) bool {
 		if len(items) > 1 && !isPath(items[0]) && takesSecret(items[0]) {
 			return false
 		}
+		if len(items) > 1 && mayBeLogin(items[0], items[1]) {
+			return false
+		}
 		isHarmlessAlone := func(item string) bool { return isHarmlessItem("", item) }
 		return isHarmlessItem(owner, items[0]) && all(items[1:], isHarmlessAlone)
 	})
+}
+
+// mayBeLogin reports whether the parts around a colon could be a user and a password, as in admin:12345.
+// Ports, hosts with a dot, mounts and switches could not.
+func mayBeLogin(before, after string) bool {
+	isUser := before != "localhost" && strings.Trim(before, "0123456789") != "" &&
+		!strings.ContainsAny(before, `./\`) && !strings.ContainsFunc(before, isMark)
+	return isUser && !isPath(after) && after != "true" && after != "false" && len(splitAt(after, "")) > 0
 }
 
 func isHarmlessItem(name, text string) bool {

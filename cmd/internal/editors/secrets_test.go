@@ -83,6 +83,20 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 	}
 }
 
+func TestAWeakSecretIsKnownByItsPlace(t *testing.T) {
+	for line, value := range map[string]string{
+		"x|--db|admin:12345":                        "12345",
+		"x|--database=root:test":                    "test",
+		"x|https://a.example/token/swordfish/mcp":   "swordfish",
+		"x|https://a.example/api-key/swordfish/sse": "swordfish",
+	} {
+		tr, err := command(ClaudeCode, line).translate("/project")
+		if err != nil || strings.Contains(tr.launch.String(), value) {
+			t.Errorf("%s: got %+v, %v", line, tr, err)
+		}
+	}
+}
+
 func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 	for _, line := range []string{
 		"npx|-y|@modelcontextprotocol/server-filesystem|/Users/Ada/My Documents|./notes|~/src/k8s",
