@@ -248,15 +248,21 @@ func (p *pipeline) log(refusal error) error {
 	}
 	if refusal != nil {
 		g.events.Record(unsent(e, refusal))
-	} else if p.kind == manifest.KindTool {
-		call := telemetry.ToolCall{Tool: e.Name, Principal: e.Principal, Version: e.Version, Release: e.Release}
-		call.Arguments, call.MessageBytes = p.call.Arguments, len(r.Params)
-		if p.caller.NoteTool != nil {
-			call.Previous = p.caller.NoteTool()
-		}
-		g.events.Observe(call)
 	}
 	return refusal
+}
+
+// observe gives a tool call to the anomaly detector. It runs while the server works on the call.
+func (p *pipeline) observe() {
+	m := p.release.Manifest()
+	call := telemetry.ToolCall{
+		Tool: p.call.Name, Principal: p.call.Principal.ID, Version: m.Ref().Version, Release: m.Digest(),
+		Arguments: p.call.Arguments, MessageBytes: len(p.request.Params),
+	}
+	if p.caller.NoteTool != nil {
+		call.Previous = p.caller.NoteTool()
+	}
+	p.guard.events.Observe(call)
 }
 
 // send asks the server. For a greeting, a list or an empty result, the guard builds the result itself
@@ -277,6 +283,12 @@ func (p *pipeline) send() (reply, error) {
 	case emptyMethods[r.Method]:
 		_, err = s.server.ask(r.ctx, r, r.Message)
 	default:
+		if next := r.sent; p.kind == manifest.KindTool {
+			r.sent = func() {
+				p.observe()
+				next()
+			}
+		}
 		return s.server.roundTrip(r.ctx, r, r.Message, p.header)
 	}
 	result := s.content.newResult(r, members...)
