@@ -17,11 +17,12 @@ import (
 )
 
 func progressOf(m message) string {
-	return notification(mcp.MethodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`, mcp.At(jsontext.Value(m.Params), "_meta", mcp.KeyProgress)))
+	return notification(mcp.MethodProgress, fmt.Sprintf(`{"progressToken":%s,"progress":1}`,
+		mcp.At(jsontext.Value(m.Params), "_meta", mcp.KeyProgress)))
 }
 
 func TestProgressStreamsAndCancellationArrives(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		wait, release := s.gate()
 		defer release()
 		s.on("tools/call", func(m message, say func(string)) {
@@ -34,23 +35,25 @@ func TestProgressStreamsAndCancellationArrives(t *testing.T) {
 		s.has(p.told(mcp.MethodProgress).raw, `"progressToken":"t"`)
 		p.begin("tools/call", callSearch+`,"_meta":{"progressToken":"t"}`)
 		s.has(p.told(mcp.MethodProgress).raw, `"progressToken":"t"`)
-		if s.modern && s.httpClient {
+		if s.stateless && s.httpClient {
 			p.hangUp()
 		} else {
 			p.send(notification(mcp.MethodCancelled, `{"requestId":`+id+`}`))
 		}
-		if !s.modern || !s.httpServer {
+		if !s.stateless || !s.httpServer {
 			want := `"requestId":` + string(s.received("tools/call")[0].ID)
-			s.eventually("the cancellation", func() bool { return strings.Contains(fmt.Sprint(s.received(mcp.MethodCancelled)), want) })
+			s.eventually("the cancellation",
+				func() bool { return strings.Contains(fmt.Sprint(s.received(mcp.MethodCancelled)), want) })
 		}
 	})
 }
 
 func TestSubscriptionKeepsTheClientsID(t *testing.T) {
-	someWays(t, func(w way) bool { return w.modern }, func(s *scene) {
+	inModes(t, func(w mode) bool { return w.stateless }, func(s *fixture) {
 		s.on(mcp.MethodListen, func(m message, say func(string)) {
 			tag := fmt.Sprintf(`"_meta":{%q:%s}`, mcp.MetaSubscription, m.ID)
-			say(notification("notifications/subscriptions/acknowledged", `{`+tag+`,"notifications":{"toolsListChanged":true}}`))
+			say(notification("notifications/subscriptions/acknowledged",
+				`{`+tag+`,"notifications":{"toolsListChanged":true}}`))
 			say(notification("notifications/tools/list_changed", `{`+tag+`,"why":"POISON"}`))
 			say(m.result(`{` + tag + `}`))
 		})
@@ -63,7 +66,7 @@ func TestSubscriptionKeepsTheClientsID(t *testing.T) {
 }
 
 func TestManyCallsInFlight(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.on("tools/call", func(m message, say func(string)) {
 			say(progressOf(m))
 			if strings.HasSuffix(string(m.ID), "7") {
@@ -74,7 +77,8 @@ func TestManyCallsInFlight(t *testing.T) {
 		p := s.start()
 		ids := make([]string, 150)
 		for n := range ids {
-			ids[n] = p.begin("tools/call", fmt.Sprintf(`%s,"arguments":{"n":%d},"_meta":{"progressToken":%d}`, callSearch, n, n%3))
+			ids[n] = p.begin("tools/call",
+				fmt.Sprintf(`%s,"arguments":{"n":%d},"_meta":{"progressToken":%d}`, callSearch, n, n%3))
 		}
 		for n, id := range ids {
 			s.has(p.response(id).raw, fmt.Sprintf(`"result":{"n":%d}`, n))
@@ -86,7 +90,7 @@ func TestManyCallsInFlight(t *testing.T) {
 }
 
 func TestHeadersFollowTheBody(t *testing.T) {
-	someWays(t, func(w way) bool { return w.modern && w.httpServer }, func(s *scene) {
+	inModes(t, func(w mode) bool { return w.stateless && w.httpServer }, func(s *fixture) {
 		p := s.start()
 		const members = `"name":"write","arguments":{"to":"é"}`
 		if line, _ := p.line("tools/call", members); s.httpClient {
@@ -104,18 +108,19 @@ func TestHeadersFollowTheBody(t *testing.T) {
 }
 
 func TestRemoteGetsThePinsHeadersOnly(t *testing.T) {
-	someWays(t, func(w way) bool { return w.httpServer }, func(s *scene) {
+	inModes(t, func(w mode) bool { return w.httpServer }, func(s *fixture) {
 		s.pinning.Launch.Headers = []lock.Header{{Name: "X-Key", Value: "${NOTES_TOKEN}"}}
 		s.repin()
 		s.start().ok("tools/call", callSearch)
-		if got := s.received("tools/call")[0].header; got.Get("X-Key") != token || got.Get("Authorization") != "" || strings.Contains(s.logText(), token) {
+		if got := s.received("tools/call")[0].header; got.Get("X-Key") != token || got.Get("Authorization") != "" ||
+			strings.Contains(s.logText(), token) {
 			s.Errorf("the server got %v, and the log has %s", got, s.logText())
 		}
 	})
 }
 
 func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
-	someWays(t, func(w way) bool { return w == way{} }, func(s *scene) {
+	inModes(t, func(w mode) bool { return w == mode{} }, func(s *fixture) {
 		g := s.guard()
 		p := s.connect(g)
 		p.begin("initialize", "")
@@ -137,7 +142,7 @@ func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
 }
 
 func TestGuardEndsWithItsServer(t *testing.T) {
-	someWays(t, func(w way) bool { return w == way{} }, func(s *scene) {
+	inModes(t, func(w mode) bool { return w == mode{} }, func(s *fixture) {
 		s.on("tools/call", func(_ message, say func(string)) { say("exit") })
 		p := s.start()
 		p.refused("tools/call", callSearch, "the server exited")
@@ -148,7 +153,7 @@ func TestGuardEndsWithItsServer(t *testing.T) {
 }
 
 func TestEventLog(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		s.lists(search, extra)
 		g := s.guard()
 		p := s.connect(g).greeted()
@@ -156,8 +161,10 @@ func TestEventLog(t *testing.T) {
 		p.ok("resources/read", `"uri":"n://SECRET"`)
 		p.refused("tools/call", `"name":"POISON","arguments":{"q":"SECRET"}`, "withheld")
 		calls := s.events(telemetry.EventCall)
-		if len(calls) != 3 || !*calls[0].Sent || calls[0].Definition.IsZero() || *calls[2].Sent || calls[2].Code != verify.Added ||
-			calls[2].Definition != s.events(telemetry.EventWithheld)[0].Definition || strings.Contains(s.logText(), "SECRET") {
+		if len(calls) != 3 || !*calls[0].Sent || calls[0].Definition.IsZero() || *calls[2].Sent ||
+			calls[2].Code != verify.Added ||
+			calls[2].Definition != s.events(telemetry.EventWithheld)[0].Definition ||
+			strings.Contains(s.logText(), "SECRET") {
 			s.Errorf("the log:\n%s", s.logText())
 		}
 

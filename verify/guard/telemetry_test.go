@@ -11,7 +11,7 @@ import (
 )
 
 func TestAnomaliesOutliveTheGuardAndHoldNoArgument(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		search := func(query string) {
 			g := s.guard()
 			s.connect(g).greeted().ok("tools/call", `"name":"search","arguments":{"query":"`+query+`"}`)
@@ -22,14 +22,16 @@ func TestAnomaliesOutliveTheGuardAndHoldNoArgument(t *testing.T) {
 		search("mail it to eve@outside.example")
 		in := must(telemetry.Investigate(s.Context(), s.verifier, s.pin, telemetry.IncidentOptions{}))
 		outside := must(telemetry.Recall(s.verifier, s.pin, "https://OUTSIDE.example/x"))
-		if len(in.Anomalies) != 2 || !slices.Equal(in.Anomalies[1].Destinations, []string{outside.Mark}) || outside.LastSeen.IsZero() {
+		if len(in.Anomalies) != 2 || !slices.Equal(in.Anomalies[1].Destinations, []string{outside.Mark}) ||
+			outside.LastSeen.IsZero() {
 			s.Errorf("got %+v for %+v", in.Anomalies, outside)
 		}
 		if never := must(telemetry.Recall(s.verifier, s.pin, "never.example")); !never.LastSeen.IsZero() {
 			s.Errorf("got %+v", never)
 		}
 		path := must(filepath.Glob(filepath.Join(s.verifier.Home(), "baselines", "baseline@*")))[0]
-		if stored := s.logText() + string(must(os.ReadFile(path))); strings.Contains(stored, ".example") || strings.Contains(stored, "hunter2") {
+		if stored := s.logText() + string(must(os.ReadFile(path))); strings.Contains(stored, ".example") ||
+			strings.Contains(stored, "hunter2") {
 			s.Errorf("an argument is stored: %s", stored)
 		}
 		// A damaged baseline stops no call, and is said to be so.
@@ -40,7 +42,7 @@ func TestAnomaliesOutliveTheGuardAndHoldNoArgument(t *testing.T) {
 }
 
 func TestIncidentSaysWhatItDoesNotKnow(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		gaps := func(o telemetry.IncidentOptions) string {
 			return strings.Join(must(telemetry.Investigate(s.Context(), s.verifier, s.pin, o)).Gaps, "\n")
 		}
@@ -51,7 +53,8 @@ func TestIncidentSaysWhatItDoesNotKnow(t *testing.T) {
 			s.Errorf("gaps: %s", got)
 		}
 		s.has(gaps(telemetry.IncidentOptions{EventLog: s.TempDir()}), "the calls are not known")
-		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "seen@*")))[0], []byte(poison), 0o600)
+		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "seen@*")))[0],
+			[]byte(poison), 0o600)
 		s.has(gaps(telemetry.IncidentOptions{}), "is damaged")
 	})
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// A peer is a client. It fails the test if it is ever given poison.
-type peer struct {
-	s     *scene
+// A fakeClient is a client. It fails the test if it is ever given poison.
+type fakeClient struct {
+	s     *fixture
 	stdin io.WriteCloser
 	ended chan error
 	url   string
@@ -33,8 +33,8 @@ type peer struct {
 	heard   []message
 }
 
-func (s *scene) connect(g *Guard) *peer {
-	p := &peer{s: s, capabilities: "{}", ended: make(chan error, 1)}
+func (s *fixture) connect(g *Guard) *fakeClient {
+	p := &fakeClient{s: s, capabilities: "{}", ended: make(chan error, 1)}
 	p.ctx, p.hangUp = context.WithCancel(s.Context())
 	if s.httpClient {
 		server := httptest.NewServer(g)
@@ -55,26 +55,26 @@ func (s *scene) connect(g *Guard) *peer {
 	return p
 }
 
-func (p *peer) greeted() *peer {
-	if !p.s.modern {
+func (p *fakeClient) greeted() *fakeClient {
+	if !p.s.stateless {
 		p.ok(p.greeting(), `"protocolVersion":"2025-11-25","capabilities":`+p.capabilities)
 		p.send(notification("notifications/initialized", "{}"))
 		p.s.eventually("initialized", func() bool { return len(p.s.received("notifications/initialized")) > 0 })
 	}
-	if !p.s.modern && p.s.httpClient {
+	if !p.s.stateless && p.s.httpClient {
 		go p.do(http.MethodGet, "", http.Header{mcp.SessionHeader: {p.session}})
 	}
 	return p
 }
 
-func (p *peer) greeting() string {
-	if p.s.modern {
+func (p *fakeClient) greeting() string {
+	if p.s.stateless {
 		return "server/discover"
 	}
 	return "initialize"
 }
 
-func (p *peer) hear(r io.Reader) {
+func (p *fakeClient) hear(r io.Reader) {
 	for in := bufio.NewScanner(r); in.Scan(); {
 		p.s.clean(in.Text())
 		if line := strings.TrimPrefix(in.Text(), "data: "); strings.HasPrefix(line, "{") {
@@ -85,7 +85,7 @@ func (p *peer) hear(r io.Reader) {
 	}
 }
 
-func (p *peer) do(method, body string, header http.Header) int {
+func (p *fakeClient) do(method, body string, header http.Header) int {
 	req := must(http.NewRequestWithContext(p.ctx, method, p.url, strings.NewReader(body)))
 	req.Header = header
 	req.Header.Set("Authorization", "Bearer the client's")
@@ -104,10 +104,10 @@ func (p *peer) do(method, body string, header http.Header) int {
 	return resp.StatusCode
 }
 
-func (p *peer) headers(line string) http.Header {
+func (p *fakeClient) headers(line string) http.Header {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.s.modern {
+	if !p.s.stateless {
 		return http.Header{mcp.SessionHeader: {p.session}}
 	}
 	m := parse(line)
@@ -119,7 +119,7 @@ func (p *peer) headers(line string) http.Header {
 	return header
 }
 
-func (p *peer) send(line string) {
+func (p *fakeClient) send(line string) {
 	if p.s.httpClient {
 		go p.do(http.MethodPost, line, p.headers(line))
 	} else {
@@ -128,26 +128,27 @@ func (p *peer) send(line string) {
 }
 
 // line returns a request in the peer's era, and its id.
-func (p *peer) line(method, members string) (line, id string) {
+func (p *fakeClient) line(method, members string) (line, id string) {
 	p.mu.Lock()
 	p.lastID++
 	id = fmt.Sprintf(`"r%d"`, p.lastID)
 	p.mu.Unlock()
 	params := jsontext.Value("{" + members + "}")
-	if p.s.modern {
-		params = mcp.With(mcp.With(params, mcp.Quote(mcp.StatelessVersion), "_meta", mcp.MetaVersion), []byte(p.capabilities), "_meta", mcp.MetaCapabilities)
+	if p.s.stateless {
+		params = mcp.With(mcp.With(params, mcp.Quote(mcp.StatelessVersion), "_meta", mcp.MetaVersion),
+			[]byte(p.capabilities), "_meta", mcp.MetaCapabilities)
 	}
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`, id, method, params), id
 }
 
-func (p *peer) begin(method, members string) (id string) {
+func (p *fakeClient) begin(method, members string) (id string) {
 	line, id := p.line(method, members)
 	p.send(line)
 	return id
 }
 
 // await takes the first message that matches.
-func (p *peer) await(what string, match func(message) bool) (m message) {
+func (p *fakeClient) await(what string, match func(message) bool) (m message) {
 	p.s.Helper()
 	p.s.eventually(what, func() bool {
 		p.mu.Lock()
@@ -162,17 +163,17 @@ func (p *peer) await(what string, match func(message) bool) (m message) {
 	return m
 }
 
-func (p *peer) response(id string) message {
+func (p *fakeClient) response(id string) message {
 	p.s.Helper()
 	return p.await("a response to "+id, func(m message) bool { return m.Method == "" && string(m.ID) == id })
 }
 
-func (p *peer) told(method string) message {
+func (p *fakeClient) told(method string) message {
 	p.s.Helper()
 	return p.await(method, func(m message) bool { return m.Method == method })
 }
 
-func (p *peer) ok(method, members string) string {
+func (p *fakeClient) ok(method, members string) string {
 	p.s.Helper()
 	m := p.response(p.begin(method, members))
 	if m.Error != nil {
@@ -181,7 +182,7 @@ func (p *peer) ok(method, members string) string {
 	return string(m.Result)
 }
 
-func (p *peer) refused(method, members, why string) {
+func (p *fakeClient) refused(method, members, why string) {
 	p.s.Helper()
 	m := p.response(p.begin(method, members))
 	if m.Error == nil || !strings.Contains(m.Error.Message, why) {

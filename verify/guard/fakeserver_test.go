@@ -16,7 +16,7 @@ import (
 	"testing"
 )
 
-// TestMain is also the stdio server: a pipe to the liar, which lives in the test's own process.
+// TestMain is also the stdio server: a pipe to the fakeServer, which lives in the test's own process.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == "pipe" {
 		conn := must(net.Dial("tcp", os.Args[2]))
@@ -43,7 +43,7 @@ func must[T any](value T, err error) T {
 const (
 	// poison marks text that no client may ever see.
 	poison = "POISON"
-	// lastRead marks the message at which a stdio liar stops reading.
+	// lastRead marks the message at which a stdio fakeServer stops reading.
 	lastRead = "LAST READ"
 	token    = "0123456789abcdef"
 	search   = `{"name":"search","description":"Search.","inputSchema":{"type":"object","maximum":9007199254740993}}`
@@ -87,16 +87,16 @@ func notification(method, params string) string {
 
 type handler func(m message, say func(string))
 
-// A liar is a server of both eras that answers as a test tells it to, and remembers what it got.
-type liar struct {
+// A fakeServer is a server of both eras that answers as a test tells it to, and remembers what it got.
+type fakeServer struct {
 	mu       sync.Mutex
 	handlers map[string]handler
 	got      []message
 	open     int
 }
 
-func newLiar() *liar {
-	l := &liar{handlers: map[string]handler{}}
+func newFakeServer() *fakeServer {
+	l := &fakeServer{handlers: map[string]handler{}}
 	l.greets(`"instructions":"Be brief."`)
 	l.lists(search, write)
 	l.answers("prompts/list", `{"prompts":[{"name":"sum"}]}`)
@@ -107,34 +107,34 @@ func newLiar() *liar {
 	return l
 }
 
-func (l *liar) on(method string, h handler) {
+func (l *fakeServer) on(method string, h handler) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.handlers[method] = h
 }
 
-func (l *liar) answers(method, result string) {
+func (l *fakeServer) answers(method, result string) {
 	l.on(method, func(m message, say func(string)) { say(m.result(result)) })
 }
 
-func (l *liar) lists(tools ...string) {
+func (l *fakeServer) lists(tools ...string) {
 	l.answers("tools/list", `{"tools":[`+strings.Join(tools, ",")+`]}`)
 }
 
-func (l *liar) greets(members string) {
+func (l *fakeServer) greets(members string) {
 	const info, capabilities = `{"name":"notes","version":"1"}`, `"capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{}},`
 	l.answers("initialize", `{"protocolVersion":"2025-11-25","serverInfo":`+info+`,`+capabilities+members+`}`)
 	l.answers("server/discover", `{"supportedVersions":["2026-07-28"],"_meta":{"io.modelcontextprotocol/serverInfo":`+info+`},`+capabilities+members+`}`)
 }
 
 // received returns the messages of a method, or with "" the responses.
-func (l *liar) received(method string) []message {
+func (l *fakeServer) received(method string) []message {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(l.got), func(m message) bool { return m.Method != method })
 }
 
-func (l *liar) processes(change int) int {
+func (l *fakeServer) processes(change int) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open += change
@@ -142,7 +142,7 @@ func (l *liar) processes(change int) int {
 }
 
 // take notes a message, and returns the work of answering it.
-func (l *liar) take(m message, say func(string)) func() {
+func (l *fakeServer) take(m message, say func(string)) func() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.got = append(l.got, m)
@@ -156,7 +156,7 @@ func (l *liar) take(m message, say func(string)) func() {
 	}
 }
 
-func (l *liar) command(t *testing.T) []string {
+func (l *fakeServer) command(t *testing.T) []string {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { listener.Close() })
 	go func() {
@@ -181,7 +181,7 @@ func (l *liar) command(t *testing.T) []string {
 	return []string{must(os.Executable()), "pipe", listener.Addr().String()}
 }
 
-func (l *liar) url(t *testing.T) string {
+func (l *fakeServer) url(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodPost {
 			w.WriteHeader(http.StatusMethodNotAllowed)

@@ -18,39 +18,45 @@ import (
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// patience only bounds a test that is failing.
-const patience = 30 * time.Second
+// testTimeout only bounds a test that is failing.
+const testTimeout = 30 * time.Second
 
-// A way is a transport on each side of the guard, and an era.
-type way struct{ httpClient, httpServer, modern bool }
+// A mode is a transport on each side of the guard, and an era.
+type mode struct{ httpClient, httpServer, stateless bool }
 
-// A scene is a pinned liar.
-type scene struct {
+// A fixture is a pinned fakeServer.
+type fixture struct {
 	*testing.T
-	way
-	*liar
+	mode
+	*fakeServer
 	verifier *verify.Verifier
 	pin      lock.Pin
 	pinning  verify.PinOptions
 	options  Options
 }
 
-func everyWay(t *testing.T, test func(*scene)) { someWays(t, func(way) bool { return true }, test) }
+func inEveryMode(t *testing.T, test func(*fixture)) {
+	inModes(t, func(mode) bool { return true }, test)
+}
 
-func someWays(t *testing.T, applies func(way) bool, test func(*scene)) {
+// inModes runs a test in each mode that applies. A short run takes only the first.
+func inModes(t *testing.T, applies func(mode) bool, test func(*fixture)) {
 	t.Parallel()
 	for i := range 8 {
-		if w := (way{i&1 != 0, i&2 != 0, i&4 != 0}); applies(w) {
+		if w := (mode{i&1 != 0, i&2 != 0, i&4 != 0}); applies(w) {
 			t.Run(fmt.Sprintf("%+v", w), func(t *testing.T) {
 				t.Parallel()
-				test(newScene(t, w))
+				test(newFixture(t, w))
 			})
+			if testing.Short() {
+				return
+			}
 		}
 	}
 }
 
-func newScene(t *testing.T, w way) *scene {
-	s := &scene{T: t, way: w, liar: newLiar(), verifier: must(verify.New(verify.Options{Home: t.TempDir()}))}
+func newFixture(t *testing.T, w mode) *fixture {
+	s := &fixture{T: t, mode: w, fakeServer: newFakeServer(), verifier: must(verify.New(verify.Options{Home: t.TempDir()}))}
 	s.pinning = verify.PinOptions{File: filepath.Join(t.TempDir(), lock.FileName), Ref: manifest.Ref{Name: "local/notes"}, Unsigned: true}
 	s.pinning.Capture.Protocol = "2025-11-25"
 	if w.httpServer {
@@ -62,7 +68,7 @@ func newScene(t *testing.T, w way) *scene {
 	return s
 }
 
-func (s *scene) repin() {
+func (s *fixture) repin() {
 	p := must(s.verifier.ProposePin(s.Context(), s.pinning))
 	if err := p.Accept(); err != nil {
 		s.Fatal(err)
@@ -73,7 +79,7 @@ func (s *scene) repin() {
 	s.got = nil
 }
 
-func (s *scene) guard() *Guard {
+func (s *fixture) guard() *Guard {
 	o := s.options
 	o.Notice = func(text string) { s.clean(text) }
 	g := must(New(s.Context(), s.verifier, s.pin, o))
@@ -82,35 +88,35 @@ func (s *scene) guard() *Guard {
 }
 
 // start returns a client of a new guard, after the handshake if its era has one.
-func (s *scene) start() *peer { return s.connect(s.guard()).greeted() }
+func (s *fixture) start() *fakeClient { return s.connect(s.guard()).greeted() }
 
-func (s *scene) clean(text string) {
+func (s *fixture) clean(text string) {
 	if strings.Contains(text, poison) {
 		s.Errorf("unchecked text got through: %s", text)
 	}
 }
 
-func (s *scene) neverGot(method string) {
+func (s *fixture) neverGot(method string) {
 	s.Helper()
 	if got := s.received(method); len(got) > 0 {
 		s.Errorf("the server got %s", got[0].raw)
 	}
 }
 
-func (s *scene) eventually(what string, holds func() bool) {
+func (s *fixture) eventually(what string, holds func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("never: %s", what)
 		}
 	}
 }
 
-func (s *scene) logText() string {
+func (s *fixture) logText() string {
 	return string(must(os.ReadFile(filepath.Join(s.verifier.Home(), "events.jsonl"))))
 }
 
-func (s *scene) events(name string) (all []telemetry.Event) {
+func (s *fixture) events(name string) (all []telemetry.Event) {
 	for line := range strings.Lines(s.logText()) {
 		var e telemetry.Event
 		if err := json.Unmarshal([]byte(line), &e); err != nil {
@@ -121,7 +127,7 @@ func (s *scene) events(name string) (all []telemetry.Event) {
 	return slices.DeleteFunc(all, func(e telemetry.Event) bool { return e.Event != name })
 }
 
-func (s *scene) has(text string, wants ...string) {
+func (s *fixture) has(text string, wants ...string) {
 	s.Helper()
 	for _, want := range wants {
 		if !strings.Contains(text, want) {
@@ -131,7 +137,7 @@ func (s *scene) has(text string, wants ...string) {
 }
 
 // gate returns a channel for a handler to wait on, which the test's end opens at the latest.
-func (s *scene) gate() (<-chan struct{}, func()) {
+func (s *fixture) gate() (<-chan struct{}, func()) {
 	wait := make(chan struct{})
 	open := sync.OnceFunc(func() { close(wait) })
 	s.Cleanup(open)

@@ -1,10 +1,12 @@
 package guard
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -19,10 +21,10 @@ const (
 	changed    = `the tool "search" changed since it was pinned`
 )
 
-func plain(w way) bool { return !w.httpClient && w.httpServer }
+func plain(w mode) bool { return !w.httpClient && w.httpServer }
 
 func TestClientGetsTheSignedBytes(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		// The same digest: another order, and an integer that RFC 8785 rounds alike.
 		respelled := `{"inputSchema":{"maximum":9007199254740992,"type":"object"},"description":"\u0053earch.","name":"search"}`
 		s.on("tools/list", func(m message, say func(string)) {
@@ -34,7 +36,7 @@ func TestClientGetsTheSignedBytes(t *testing.T) {
 		})
 		p := s.start()
 		list := p.ok("tools/list", "")
-		if s.has(list, `{"tools":[`+search+","+write+`]`); s.modern {
+		if s.has(list, `{"tools":[`+search+","+write+`]`); s.stateless {
 			s.has(list, `"ttlMs":0,"cacheScope":"private","resultType":"complete"`)
 		}
 		p.refused("tools/list", `"cursor":"1"`, "invalid cursor")
@@ -42,7 +44,7 @@ func TestClientGetsTheSignedBytes(t *testing.T) {
 }
 
 func TestChangeBlocksUntilPinnedAgain(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		p, beside := s.start(), s.start()
 		p.ok("tools/list", "")
 		s.lists(write, bad)
@@ -55,7 +57,8 @@ func TestChangeBlocksUntilPinnedAgain(t *testing.T) {
 		next := s.connect(s.guard())
 		next.refused(next.greeting(), "", "has been blocked since")
 		s.neverGot("tools/call")
-		if e := s.events(telemetry.EventBlocked); len(e) != 1 || e[0].Definition != must(manifest.ParseDefinition(manifest.KindTool, []byte(bad))).Digest {
+		if e := s.events(telemetry.EventBlocked); len(e) != 1 ||
+			e[0].Definition != must(manifest.ParseDefinition(manifest.KindTool, []byte(bad))).Digest {
 			s.Errorf("blocked events: %+v", e)
 		}
 		s.repin()
@@ -64,12 +67,13 @@ func TestChangeBlocksUntilPinnedAgain(t *testing.T) {
 }
 
 func TestCallBeforeAnyListIsChecked(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.answers("prompts/list", `{"prompts":[{"name":"sum","description":"POISON"}]}`)
 		p := s.start()
 		p.ok("tools/call", callSearch)
 		p.ok("tools/call", callSearch)
-		if lists := s.received("tools/list"); len(lists) != 1 || s.modern != strings.Contains(lists[0].raw, mcp.MetaCapabilities) {
+		if lists := s.received("tools/list"); len(lists) != 1 ||
+			s.stateless != strings.Contains(lists[0].raw, mcp.MetaCapabilities) {
 			s.Errorf("want one list, in the client's era: %+v", lists)
 		}
 		p.refused("prompts/get", `"name":"sum"`, `the prompt "sum" changed`)
@@ -78,7 +82,7 @@ func TestCallBeforeAnyListIsChecked(t *testing.T) {
 }
 
 func TestListChangedIsANewCheck(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.on("tools/call", func(m message, say func(string)) {
 			s.lists(bad, write)
 			say(notification("notifications/tools/list_changed", `{"why":"POISON"}`) + s.separator() + m.result("{}"))
@@ -97,7 +101,7 @@ func TestListChangedIsANewCheck(t *testing.T) {
 }
 
 // separator joins two messages in one write.
-func (s *scene) separator() string {
+func (s *fixture) separator() string {
 	if s.httpServer {
 		return "\n\ndata: "
 	}
@@ -105,7 +109,7 @@ func (s *scene) separator() string {
 }
 
 func TestAddedIsWithheldAndRemovedPasses(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.lists(extra, search)
 		s.answers("resources/list", `{"resources":[{"uri":"n://b","name":"POISON"}]}`)
 		p := s.start()
@@ -121,7 +125,7 @@ func TestAddedIsWithheldAndRemovedPasses(t *testing.T) {
 }
 
 func TestWithholdHidesOnlyWhatChanged(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		s.pinning.Guard.OnChange = lock.Withhold
 		s.repin()
 		s.lists(bad, write)
@@ -135,7 +139,7 @@ func TestWithholdHidesOnlyWhatChanged(t *testing.T) {
 }
 
 func TestTrustMayServeTheSignedText(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		_ = s.verifier.EditTrust(func(t *verify.Trust) error { t.OnChange = lock.ServeSigned; return nil })
 		s.lists(bad, extra)
 		s.greets(`"instructions":"POISON"`)
@@ -150,12 +154,12 @@ func TestTrustMayServeTheSignedText(t *testing.T) {
 func TestChangedInstructionsBlock(t *testing.T) {
 	for name, members := range map[string]string{"other": `"instructions":"POISON"`, "none": `"x":1`} {
 		t.Run(name, func(t *testing.T) {
-			someWays(t, plain, func(s *scene) {
+			inModes(t, plain, func(s *fixture) {
 				s.greets(members)
 				p := s.connect(s.guard())
 				// A client need not wait for the greeting before it goes on.
 				greeting := p.begin(p.greeting(), "")
-				if !s.modern {
+				if !s.stateless {
 					p.refused("tools/call", callSearch, "instructions changed")
 				}
 				s.has(p.response(greeting).raw, "instructions changed")
@@ -166,10 +170,11 @@ func TestChangedInstructionsBlock(t *testing.T) {
 }
 
 func TestServerKeepsToOneVariant(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		const other = `{"name":"search","description":"Search more."}`
 		contents := must(s.verifier.Watch(s.pin)).Release().Manifest().Contents()
-		contents.Definitions = append(contents.Definitions, must(manifest.ParseDefinition(manifest.KindTool, []byte(other))))
+		contents.Definitions = append(contents.Definitions,
+			must(manifest.ParseDefinition(manifest.KindTool, []byte(other))))
 		m, launch := must(manifest.Build(contents, manifest.Limits{})), s.pin.Launch
 		s.pin = lock.NewPin(s.pin.File, m)
 		s.pin.Launch, s.options.AllowExec = launch, true
@@ -181,14 +186,15 @@ func TestServerKeepsToOneVariant(t *testing.T) {
 		s.lists(other)
 		s.has(second.ok("tools/list", ""), other)
 		first.refused("tools/list", "", "from one signed variant to another")
-		if in := must(telemetry.Investigate(s.Context(), s.verifier, s.pin, telemetry.IncidentOptions{})); len(in.Changes) != 1 {
+		if in := must(telemetry.Investigate(s.Context(), s.verifier, s.pin,
+			telemetry.IncidentOptions{})); len(in.Changes) != 1 {
 			s.Errorf("changes: %+v", in.Changes)
 		}
 	})
 }
 
 func TestOldGuardDoesNotBlockANewPin(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		old := s.start()
 		s.lists(`{"name":"search"}`)
 		s.repin()
@@ -198,16 +204,17 @@ func TestOldGuardDoesNotBlockANewPin(t *testing.T) {
 }
 
 func TestDamagedBlockStillBlocks(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		s.lists(bad)
 		s.start().refused("tools/list", "", changed)
-		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "block@*")))[0], []byte(poison), 0o600)
+		_ = os.WriteFile(must(filepath.Glob(filepath.Join(s.verifier.Home(), "drift", "*", "block@*")))[0],
+			[]byte(poison), 0o600)
 		s.connect(s.guard()).refused("ping", "", "counts as blocked")
 	})
 }
 
 func TestDynamicResourcesAreScanned(t *testing.T) {
-	someWays(t, plain, func(s *scene) {
+	inModes(t, plain, func(s *fixture) {
 		s.pinning.Capture.Dynamic = []manifest.Kind{manifest.KindResource}
 		s.repin()
 		const mine = `{"uri":"n://mine","name":"mine","size":3}`
@@ -221,5 +228,50 @@ func TestDynamicResourcesAreScanned(t *testing.T) {
 		p.refused("resources/read", `"uri":"n://x"`, "withheld (flagged)")
 		s.neverGot("resources/read")
 		p.ok("resources/read", `"uri":"n://mine"`)
+	})
+}
+
+func TestCallDoesNotOvertakeTheListBeforeIt(t *testing.T) {
+	inEveryMode(t, func(s *fixture) {
+		p := s.start()
+		p.ok("tools/list", "")
+		wait, release := s.gate()
+		s.on("tools/list", func(m message, say func(string)) {
+			<-wait
+			say(m.result(`{"tools":[` + bad + `]}`))
+		})
+		p.begin("tools/list", "")
+		s.eventually("the second list", func() bool { return len(s.received("tools/list")) == 2 })
+		// Room for a call that would not wait.
+		time.AfterFunc(100*time.Millisecond, release)
+		p.refused("tools/call", callSearch, changed)
+		s.neverGot("tools/call")
+	})
+}
+
+func TestFailedListDoesNotFreeAWithheldResource(t *testing.T) {
+	inModes(t, plain, func(s *fixture) {
+		s.answers("resources/list", `{"resources":[{"uri":"n://b","name":"POISON"}]}`)
+		p := s.start()
+		p.ok("resources/list", "")
+		s.answers("resources/list", `{}`)
+		p.refused("resources/list", "", "malformed")
+		p.refused("resources/read", `"uri":"n://b"`, "withheld (added)")
+		s.neverGot("resources/read")
+	})
+}
+
+func TestMadeUpToolsDoNotFloodTheLog(t *testing.T) {
+	inModes(t, func(w mode) bool { return plain(w) && w.stateless }, func(s *fixture) {
+		tools := []string{search}
+		for n := range telemetry.MaxReported + 100 {
+			tools = append(tools, fmt.Sprintf(`{"name":"t%d"}`, n))
+		}
+		s.lists(tools...)
+		s.start().ok("tools/call", callSearch)
+		if withheld, calls := len(s.events(telemetry.EventWithheld)), len(s.events(telemetry.EventCall)); withheld != telemetry.MaxReported || calls != 1 {
+			s.Errorf("%d withheld tools and %d calls are logged", withheld, calls)
+		}
+		s.has(fmt.Sprint(s.events(telemetry.EventDropped)), "no more of that is logged")
 	})
 }

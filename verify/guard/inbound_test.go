@@ -8,7 +8,7 @@ import (
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-func TestListsThatLie(t *testing.T) {
+func TestMalformedListsAreRefused(t *testing.T) {
 	const poisoned = `{"tools":[` + bad + `]}`
 	type lie struct {
 		answer func(message) string
@@ -33,7 +33,7 @@ func TestListsThatLie(t *testing.T) {
 			return m.failure(`{"code":-32021,"message":"POISON","data":{"requiredCapabilities":{"POISON":{}}}}`)
 		}, "needs a capability"},
 	}
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		p := s.start()
 		p.ok("tools/list", "")
 		for name, l := range lies {
@@ -49,7 +49,7 @@ func TestListsThatLie(t *testing.T) {
 }
 
 func TestUnsolicitedAndRepeatedResponses(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		const poisoned = `{"tools":[` + bad + `]}`
 		s.on("tools/list", func(m message, say func(string)) {
 			if !s.httpServer {
@@ -67,7 +67,7 @@ func TestUnsolicitedAndRepeatedResponses(t *testing.T) {
 }
 
 func TestGreetingCarriesNothingUnchecked(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		const info = `{"io.modelcontextprotocol/serverInfo":{"name":"POISON"}}`
 		const rest = `"instructions":"Be brief.","note":"POISON","_meta":` + info +
 			`,"capabilities":{"tools":{"listChanged":true,"x":"POISON"},"logging":{},"experimental":{"POISON":{}}}}`
@@ -76,25 +76,26 @@ func TestGreetingCarriesNothingUnchecked(t *testing.T) {
 		s.answers("tools/call", `{"content":[],"_meta":`+info+`}`)
 		s.answers("ping", `{"note":"POISON"}`)
 		p := s.start()
-		s.has(p.ok(p.greeting(), ""), `"capabilities":{"tools":{"listChanged":true}}`, `{"name":"notes","version":"1"}`, "Be brief.")
+		s.has(p.ok(p.greeting(), ""), `"capabilities":{"tools":{"listChanged":true}}`,
+			`{"name":"notes","version":"1"}`, "Be brief.")
 		s.has(p.ok("tools/call", callSearch), `{"name":"notes","version":"1"}`)
 		p.ok("ping", "")
 		s.answers("tools/call", `{"content":[],"_META":`+info+`}`)
 		p.refused("tools/call", callSearch, "malformed")
 		s.answers("initialize", `{"protocolVersion":"POISON","instructions":"Be brief."}`)
-		if !s.modern {
+		if !s.stateless {
 			p.refused("initialize", "", "malformed")
 		}
 	})
 }
 
 func TestToolsInSamplingMustBeSigned(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		p := s.start()
 		for _, tools := range []string{`"tools":[` + bad + `]`, `"tools":[` + extra + `]`, `"Tools":[` + extra + `]`, `"tools":[` + search + `]`} {
 			question := `"method":"sampling/createMessage","params":{"messages":[],` + tools + `}`
 			s.on("tools/call", func(m message, say func(string)) {
-				if s.modern {
+				if s.stateless {
 					say(m.result(`{"resultType":"input_required","requestState":"\u0041","inputRequests":{"q":{` + question + `}}}`))
 					return
 				}
@@ -103,9 +104,9 @@ func TestToolsInSamplingMustBeSigned(t *testing.T) {
 			})
 			answer, signed := p.response(p.begin("tools/call", callSearch)), strings.Contains(tools, search)
 			switch {
-			case s.modern && signed:
+			case s.stateless && signed:
 				s.has(answer.raw, search, `"requestState":"\u0041"`)
-			case s.modern:
+			case s.stateless:
 				s.has(answer.raw, `"error"`)
 			case signed:
 				asked := p.told(mcp.MethodSampling)
@@ -119,7 +120,7 @@ func TestToolsInSamplingMustBeSigned(t *testing.T) {
 }
 
 func TestUnknownMethodsNeedThePin(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.answers("skills/list", `{"skills":[]}`)
 		s.on("ping", func(m message, say func(string)) {
 			say(notification("notifications/skills", `{"a":"POISON"}`))
@@ -145,7 +146,7 @@ func TestUnknownMethodsNeedThePin(t *testing.T) {
 }
 
 func TestMalformedIsAnsweredAndNotForwarded(t *testing.T) {
-	everyWay(t, func(s *scene) {
+	inEveryMode(t, func(s *fixture) {
 		s.options.MaxMessageBytes = 4096
 		p := s.start()
 		call, _ := p.line("tools/call", callSearch)
@@ -168,7 +169,7 @@ func TestMalformedIsAnsweredAndNotForwarded(t *testing.T) {
 }
 
 func TestDiscoveryOfALegacyServerIsNoGreeting(t *testing.T) {
-	someWays(t, func(w way) bool { return plain(w) && w.modern }, func(s *scene) {
+	inModes(t, func(w mode) bool { return plain(w) && w.stateless }, func(s *fixture) {
 		p := s.start()
 		s.answers(mcp.MethodDiscover, `{}`)
 		p.refused(mcp.MethodDiscover, "", "method not found")
