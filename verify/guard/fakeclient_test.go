@@ -112,7 +112,9 @@ func (p *fakeClient) headers(line string) http.Header {
 	}
 	m := parse(line)
 	name, _ := mcp.RoutingName(mcp.Message{Method: m.Method, Params: jsontext.Value(m.Params)})
-	header := http.Header{mcp.VersionHeader: {mcp.StatelessVersion}, mcp.MethodHeader: {m.Method}, mcp.NameHeader: {name}}
+	header := http.Header{
+		mcp.VersionHeader: {mcp.StatelessVersion}, mcp.MethodHeader: {m.Method}, mcp.NameHeader: {name},
+	}
 	if to := mcp.String(mcp.At(jsontext.Value(m.Params), "arguments", "to")); to != "" {
 		header.Set("Mcp-Param-To", mcp.EncodeHeader(to))
 	}

@@ -122,9 +122,11 @@ func (l *fakeServer) lists(tools ...string) {
 }
 
 func (l *fakeServer) greets(members string) {
-	const info, capabilities = `{"name":"notes","version":"1"}`, `"capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{}},`
+	const info = `{"name":"notes","version":"1"}`
+	const capabilities = `"capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{}},`
 	l.answers("initialize", `{"protocolVersion":"2025-11-25","serverInfo":`+info+`,`+capabilities+members+`}`)
-	l.answers("server/discover", `{"supportedVersions":["2026-07-28"],"_meta":{"io.modelcontextprotocol/serverInfo":`+info+`},`+capabilities+members+`}`)
+	l.answers("server/discover", `{"supportedVersions":["2026-07-28"],`+
+		`"_meta":{"io.modelcontextprotocol/serverInfo":`+info+`},`+capabilities+members+`}`)
 }
 
 // received returns the messages of a method, or with "" the responses.

@@ -56,8 +56,10 @@ func inModes(t *testing.T, applies func(mode) bool, test func(*fixture)) {
 }
 
 func newFixture(t *testing.T, w mode) *fixture {
-	s := &fixture{T: t, mode: w, fakeServer: newFakeServer(), verifier: must(verify.New(verify.Options{Home: t.TempDir()}))}
-	s.pinning = verify.PinOptions{File: filepath.Join(t.TempDir(), lock.FileName), Ref: manifest.Ref{Name: "local/notes"}, Unsigned: true}
+	s := &fixture{T: t, mode: w, fakeServer: newFakeServer()}
+	s.verifier = must(verify.New(verify.Options{Home: t.TempDir()}))
+	s.pinning = verify.PinOptions{File: filepath.Join(t.TempDir(), lock.FileName), Unsigned: true}
+	s.pinning.Ref = manifest.Ref{Name: "local/notes"}
 	s.pinning.Capture.Protocol = "2025-11-25"
 	if w.httpServer {
 		s.pinning.Launch.URL = s.url(t)

@@ -25,7 +25,9 @@ func TestMalformedListsAreRefused(t *testing.T) {
 		"asks for input": {result(`{"resultType":"POISON","tools":[]}`), "malformed"},
 		"one name twice": {result(`{"tools":[` + search + `,` + search + `]}`), "twice"},
 		"endless":        {result(`{"tools":[],"nextCursor":"POISON"}`), "repeats a cursor"},
-		"error":          {func(m message) string { return m.failure(`{"code":7,"message":"POISON","data":"POISON"}`) }, "error 7"},
+		"error": {func(m message) string {
+			return m.failure(`{"code":7,"message":"POISON","data":"POISON"}`)
+		}, "error 7"},
 		"version": {func(m message) string {
 			return m.failure(`{"code":-32022,"message":"POISON","data":{"supported":["POISON"],"requested":"POISON"}}`)
 		}, "unsupported protocol version"},
@@ -92,11 +94,13 @@ func TestGreetingCarriesNothingUnchecked(t *testing.T) {
 func TestToolsInSamplingMustBeSigned(t *testing.T) {
 	inEveryMode(t, func(s *fixture) {
 		p := s.start()
-		for _, tools := range []string{`"tools":[` + bad + `]`, `"tools":[` + extra + `]`, `"Tools":[` + extra + `]`, `"tools":[` + search + `]`} {
+		for _, tools := range []string{`"tools":[` + bad + `]`, `"tools":[` + extra + `]`,
+			`"Tools":[` + extra + `]`, `"tools":[` + search + `]`} {
 			question := `"method":"sampling/createMessage","params":{"messages":[],` + tools + `}`
 			s.on("tools/call", func(m message, say func(string)) {
 				if s.stateless {
-					say(m.result(`{"resultType":"input_required","requestState":"\u0041","inputRequests":{"q":{` + question + `}}}`))
+					say(m.result(`{"resultType":"input_required","requestState":"\u0041",` +
+						`"inputRequests":{"q":{` + question + `}}}`))
 					return
 				}
 				say(`{"jsonrpc":"2.0","id":"POISON",` + question + `}`)

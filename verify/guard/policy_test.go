@@ -88,7 +88,8 @@ func TestRulesDecideAndAreLogged(t *testing.T) {
 				s.Errorf("got %+v", e)
 			}
 		}
-		s.has(strings.Join(got, ";"), "write deny no-eve ;write deny no-eve ;sum deny closed ; deny closed ;write allow default ;write allow no-eve deny")
+		s.has(strings.Join(got, ";"), "write deny no-eve ;write deny no-eve ;sum deny closed ; deny closed ;"+
+			"write allow default ;write allow no-eve deny")
 		if log := s.logText(); strings.Contains(log, "n://private") || strings.Contains(log, "bob") {
 			s.Errorf("the log has an argument: %s", log)
 		}
@@ -98,16 +99,19 @@ func TestRulesDecideAndAreLogged(t *testing.T) {
 func TestOnlyAnAcceptedCallGoesOut(t *testing.T) {
 	inEveryMode(t, func(s *fixture) {
 		unable := s.connect(s.guardWithRules("default: confirm")).greeted()
-		if m := unable.response(unable.begin("tools/call", toBob)); m.Error == nil || (m.Error.Code == mcp.CodeMissingCapability) != s.stateless || !strings.Contains(m.raw, "elicitation") {
+		m := unable.response(unable.begin("tools/call", toBob))
+		if m.Error == nil || (m.Error.Code == mcp.CodeMissingCapability) != s.stateless ||
+			!strings.Contains(m.raw, "elicitation") {
 			s.Errorf("a client that cannot ask got %s", m.raw)
 		}
 		p := s.formClient(s.guard())
-		for action, want := range map[string]string{"decline": "declined", "cancel": "no answer", "ACCEPT": "no answer"} {
+		wants := map[string]string{"decline": "declined", "cancel": "no answer", "ACCEPT": "no answer"}
+		for action, want := range wants {
 			m, _ := p.answering(action)
 			s.has(m.raw, want)
 		}
 		s.neverGot("tools/call")
-		m, _ := p.answering("accept")
+		m, _ = p.answering("accept")
 		s.has(m.raw, `"content"`)
 		if got := s.received("tools/call"); len(got) != 1 || strings.Contains(got[0].raw, "assay") ||
 			strings.Contains(got[0].raw, "inputResponses") {
@@ -129,7 +133,8 @@ func TestAStateIsGoodForOneCall(t *testing.T) {
 
 		// A guard has one principal and a real clock, so its own key seals the states that it must refuse.
 		sealed := func(principal string, at time.Time) string {
-			c := policy.Call{Server: s.pin.Name, Kind: callMethods["tools/call"], Name: "write", Arguments: []byte(`{"to":"bob"}`), Principal: policy.Principal{ID: "subject:" + principal}}
+			c := policy.Call{Server: s.pin.Name, Kind: callMethods["tools/call"], Name: "write"}
+			c.Arguments, c.Principal.ID = []byte(`{"to":"bob"}`), "subject:"+principal
 			c.Definition.Digest = s.events(telemetry.EventDecision)[0].Definition
 			params := mcp.With(nil, []byte(p.capabilities), "_meta", mcp.MetaCapabilities)
 			asked := g.options.PolicyState.Confirmer.Round(s.Context(), c, policy.Decision{Action: policy.Confirm},

@@ -59,7 +59,8 @@ func TestSubscriptionKeepsTheClientsID(t *testing.T) {
 		})
 		p := s.start()
 		id := p.begin(mcp.MethodListen, `"notifications":{"toolsListChanged":true}`)
-		for _, m := range []message{p.told("notifications/subscriptions/acknowledged"), p.told("notifications/tools/list_changed"), p.response(id)} {
+		for _, m := range []message{p.told("notifications/subscriptions/acknowledged"),
+			p.told("notifications/tools/list_changed"), p.response(id)} {
 			s.has(m.raw, `subscriptionId":`+id)
 		}
 	})
@@ -94,7 +95,8 @@ func TestHeadersFollowTheBody(t *testing.T) {
 		p := s.start()
 		const members = `"name":"write","arguments":{"to":"é"}`
 		if line, _ := p.line("tools/call", members); s.httpClient {
-			for name, want := range map[string]int{mcp.NameHeader: 400, mcp.MethodHeader: 400, mcp.VersionHeader: 400, "Mcp-Param-To": 400, "Origin": 403} {
+			for name, want := range map[string]int{mcp.NameHeader: 400, mcp.MethodHeader: 400, mcp.VersionHeader: 400,
+				"Mcp-Param-To": 400, "Origin": 403} {
 				header := p.headers(line)
 				if header.Set(name, "search"); p.do(http.MethodPost, line, header) != want {
 					s.Errorf("a wrong %s is not answered with %d", name, want)
