@@ -283,6 +283,7 @@ func TestMoveCommand(t *testing.T) {
 			"docker container run -v ${D}/a:/b m.example/a-db:2"},
 		{"oci a/db:1", "oci a/db:2", "sudo docker --context x run -e P=h.example/p:1 m.example/a-db:1",
 			"sudo docker --context x run -e P=h.example/p:1 m.example/a-db:2"},
+		{"oci a/db:1", "oci a/db:2", "docker run corp/a-db:1", "docker run corp/a-db:2"},
 		{"oci db:1", "oci db:2", "docker run mine:1", "docker run mine:1"},
 		{"oci a/db:1;oci b/db:1", "oci a/db:2;oci b/db:3", "docker run m.example/b/db:1",
 			"docker run m.example/b/db:3"},

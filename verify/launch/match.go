@@ -42,7 +42,7 @@ type confidence int
 
 const (
 	unrelated confidence = iota
-	// renamed is the image that a container runs, at some other host and under another name.
+	// renamed is the image that a container runs, from a mirror that gives it another name.
 	renamed
 	sameLastName
 	// mirrored has the image's whole path after another host or prefix.
@@ -112,6 +112,9 @@ func imageConfidence(spec string, signed PackageVersion, isCommandsImage bool) c
 	case path.Base(name) == path.Base(signed.Name):
 		return sameLastName
 	case isCommandsImage && (hostOf(i.repository) != "" || placeholder().MatchString(i.repository)):
+		return renamed
+	// A mirror on the default host has a name such as corp/acme-notes.
+	case isCommandsImage && strings.Contains(path.Base(name), path.Base(signed.Name)):
 		return renamed
 	}
 	return unrelated

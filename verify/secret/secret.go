@@ -40,11 +40,12 @@ var (
 		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(api|access)[-_]?key|key[-_]?\d+$`)
 	issuedToken = lazy(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|lin_api|` +
 		`pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
-	uuid        = lazy(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
-	longRun     = lazy(`[A-Za-z0-9]{16,}`)
-	authScheme  = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
-	urlPassword = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
-	urlUser     = lazy(`://([^/@:\s"?#]+):?@`)
+	uuid          = lazy(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	longRun       = lazy(`[A-Za-z0-9]{16,}`)
+	authScheme    = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
+	urlPassword   = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
+	urlUser       = lazy(`://([^/@:\s"?#]+):?@`)
+	plainFileName = lazy(`^[a-z_.-]+\.\w+$`)
 	// portAndPath matches an ordinary URL that has an "@" in its path or query.
 	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
 	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
@@ -86,10 +87,13 @@ func IsDistinctive(value string) bool {
 }
 
 // IsFile reports whether a value names a file that holds a credential, and so is none itself.
-// A leading slash does not show that, since base64 can start with one.
+// A leading slash alone does not show that, since base64 can start with one. Nor does an ending alone.
 func IsFile(value string) bool {
-	_, err := os.Stat(value)
-	return err == nil || slices.Contains([]string{".json", ".pem", ".key", ".p12"}, filepath.Ext(value))
+	if _, err := os.Stat(value); err == nil {
+		return true
+	}
+	hasEnding := slices.Contains([]string{".json", ".pem", ".key", ".p12"}, filepath.Ext(value))
+	return hasEnding && !LooksRandom(value) && (strings.ContainsAny(value, `/\`) || plainFileName().MatchString(value))
 }
 
 // InVariable returns the credentials that an environment variable holds.

@@ -376,6 +376,9 @@ func isHarmlessItem(name, text string) bool {
 		return all(splitAt(text, "@/="), isPlainName)
 	case fileEnding().MatchString(text) || isSetting(name):
 		return isPlainPath(text) && !strings.Contains(text, " ")
+	// After a flag that is not known, such as --code, a longer number may be a PIN.
+	case strings.HasPrefix(name, "--") && len(text) > 3 && strings.Trim(text, "0123456789") == "":
+		return false
 	}
 	isCommon := func(word string) bool { return slices.Contains(commonWords, strings.ToLower(word)) }
 	return number().MatchString(text) || all(splitAt(text, "-_"), isCommon)

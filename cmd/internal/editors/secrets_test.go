@@ -85,6 +85,7 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 
 func TestAWeakSecretIsKnownByItsPlace(t *testing.T) {
 	for line, value := range map[string]string{
+		"x|--code|49381":                            "49381",
 		"x|--db|admin:12345":                        "12345",
 		"x|--database=root:test":                    "test",
 		"x|https://a.example/token/swordfish/mcp":   "swordfish",
