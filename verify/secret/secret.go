@@ -45,7 +45,7 @@ var (
 	authScheme    = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
 	urlPassword   = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
 	urlUser       = lazy(`://([^/@:\s"?#]+):?@`)
-	plainFileName = lazy(`^[a-z_.-]+\.\w+$`)
+	plainFileName = lazy(`^/?[a-z_.-]+\.\w+$`)
 	// portAndPath matches an ordinary URL that has an "@" in its path or query.
 	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
 	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
@@ -93,7 +93,8 @@ func IsFile(value string) bool {
 		return true
 	}
 	hasEnding := slices.Contains([]string{".json", ".pem", ".key", ".p12"}, filepath.Ext(value))
-	return hasEnding && !LooksRandom(value) && (strings.ContainsAny(value, `/\`) || plainFileName().MatchString(value))
+	hasFolder := strings.LastIndexAny(value, `/\`) > 0
+	return hasEnding && (hasFolder || plainFileName().MatchString(value))
 }
 
 // InVariable returns the credentials that an environment variable holds.
