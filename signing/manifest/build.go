@@ -34,7 +34,11 @@ func Build(c Contents, limits Limits) (*Manifest, error) {
 		}
 		members = append(members, strictjson.Member{Key: kind.List(), Value: sortedArray(list)})
 	}
-	file := jsontext.Value(joinMembers(append(members, strictjson.Member{Key: "dynamic", Value: array(dynamic)})))
+	members = append(members, strictjson.Member{Key: "dynamic", Value: array(dynamic)})
+	if c.Code != nil {
+		members = append(members, strictjson.Member{Key: "code", Value: c.Code.encode()})
+	}
+	file := jsontext.Value(joinMembers(members))
 
 	// Indenting can multiply the size by the depth, so both are checked first.
 	if len(file) > limits.Bytes {

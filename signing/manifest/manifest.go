@@ -37,6 +37,8 @@ type Contents struct {
 	Listing
 	// Dynamic has the kinds whose lists are user data, and so are not signed. Only [KindResource] may be.
 	Dynamic []Kind
+	// Code is the lock of the code that the definitions were captured from, or nil.
+	Code *Code
 }
 
 // A Manifest is a parsed manifest file. Callers must not change the slices that it returns.
@@ -101,6 +103,11 @@ func Parse(data []byte, limits Limits) (*Manifest, error) {
 func (c *Contents) read(member strictjson.Member, limits Limits) error {
 	if member.Key == "mediaType" || member.Key == "server" {
 		return nil
+	}
+	if member.Key == "code" {
+		var err error
+		c.Code, err = parseCode(member.Value)
+		return err
 	}
 	list := slices.IndexFunc(ListKinds(), func(k Kind) bool { return k.List() == member.Key })
 	if list < 0 && member.Key != "greetings" && member.Key != "dynamic" {

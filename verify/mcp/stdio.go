@@ -8,8 +8,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -67,7 +65,7 @@ func startProcess(c Command) (*process, error) {
 	if err == nil {
 		cmd := exec.Command(c.Args[0], c.Args[1:]...)
 		cmd.Dir, cmd.Env = c.Dir, c.Env
-		findProgram(cmd)
+		proctree.FindProgram(cmd)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
 		p.tree, err = proctree.Start(cmd)
 	}
@@ -76,28 +74,6 @@ func startProcess(c Command) (*process, error) {
 		return nil, innermost(err)
 	}
 	return p, nil
-}
-
-// findProgram looks for the program in the command's own PATH, where os/exec looks in this process's.
-// It skips relative folders, through which a project could supply the program.
-func findProgram(cmd *exec.Cmd) {
-	name, path := cmd.Args[0], os.Getenv("PATH")
-	for _, pair := range cmd.Env {
-		variable, value, _ := strings.Cut(pair, "=")
-		if variable == "PATH" || runtime.GOOS == "windows" && strings.EqualFold(variable, "PATH") {
-			path = value
-		}
-	}
-	if filepath.Base(name) != name || path == os.Getenv("PATH") {
-		return
-	}
-	cmd.Err = exec.ErrNotFound
-	for _, dir := range filepath.SplitList(path) {
-		if found, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
-			cmd.Path, cmd.Err = found, nil
-			return
-		}
-	}
 }
 
 func closeAll(files ...*os.File) {
