@@ -11,6 +11,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -68,9 +69,13 @@ func New(r *registry.Registry, o Options) http.Handler {
 		echo.HeaderContentSecurityPolicy: {"default-src 'none'; frame-ancestors 'none'"},
 	}))
 	limit := o.Rate.WithDefaults().limiter(o.now)
-	for _, route := range s.routes() {
+	limitCheckIns := rateLimiter(checkInsAtOnce, checkInsPerSecond, o.now, refuse(rateLimited,
+		"too many check-ins from this address: the limit is %d a second", checkInsPerSecond))
+	for _, route := range slices.Concat(s.routes(), s.fleetRoutes()) {
 		handle := s.require(route.access)(route.handle)
-		if route.method == http.MethodPost && (route.access == open || route.access == anyone) {
+		if route.path == checkInPath {
+			handle = limitCheckIns(handle)
+		} else if route.method == http.MethodPost && (route.access == open || route.access == anyone) {
 			// The limit comes first, so that a refused request costs neither a token check nor a read of the body.
 			handle = limit(handle)
 		}
@@ -116,6 +121,14 @@ func callerOf(c echo.Context) caller {
 	return who
 }
 
+func bearerToken(c echo.Context) (secret string, given bool) {
+	scheme, secret, _ := strings.Cut(c.Request().Header.Get(echo.HeaderAuthorization), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return "", false
+	}
+	return secret, true
+}
+
 func (s *server) require(need access) echo.MiddlewareFunc {
 	if need == open && s.options.Private {
 		need = reader
@@ -125,8 +138,8 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 			return next
 		}
 		return func(c echo.Context) error {
-			scheme, secret, _ := strings.Cut(c.Request().Header.Get(echo.HeaderAuthorization), " ")
-			if !strings.EqualFold(scheme, "Bearer") {
+			secret, given := bearerToken(c)
+			if !given {
 				return refuse(model.Unauthenticated, "this needs a token with the role %s", need)
 			}
 			who, err := s.authenticate(c.Request().Context(), secret)
@@ -156,14 +169,22 @@ func (r Rate) WithDefaults() Rate {
 
 // limiter returns a middleware. All routes that use it share one count for each client.
 func (r Rate) limiter(now func() time.Time) echo.MiddlewareFunc {
-	limiter := throttle.New(r.Burst, r.PerSecond, now())
 	refusal := refuse(rateLimited, "too many requests from this address: this registry allows %d at once "+
 		"(rate-burst) and then %d a second (rate-per-second)", r.Burst, r.PerSecond)
+	return rateLimiter(r.Burst, r.PerSecond, now, refusal)
+}
+
+func setRetryAfter(c echo.Context, wait time.Duration) {
+	c.Response().Header().Set(echo.HeaderRetryAfter, strconv.Itoa(int(math.Ceil(wait.Seconds()))))
+}
+
+func rateLimiter(burst, perSecond int, now func() time.Time, refusal error) echo.MiddlewareFunc {
+	limiter := throttle.New(burst, perSecond, now())
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			// [Observer.Wrap] has already replaced RemoteAddr with the address that a trusted proxy reported.
 			if wait := limiter.Take(c.Request().RemoteAddr, now()); wait > 0 {
-				c.Response().Header().Set(echo.HeaderRetryAfter, strconv.Itoa(int(math.Ceil(wait.Seconds()))))
+				setRetryAfter(c, wait)
 				return refusal
 			}
 			return next(c)

@@ -321,6 +321,7 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 	must(c.RevokeToken(ctx, must(c.CreateToken(ctx, "ci", model.Reader, time.Hour)).ID))
 	must(c.Tokens(ctx))
 	must(c.Audit(ctx))
+	callFleetRoutes(t, c)
 	for _, target := range []string{
 		"/healthz", "/readyz", "/api/v1/openapi.yaml", "/api/v1/evidence?name=com.acme/notes",
 		"/api/v1/versions?name=com.acme/notes",

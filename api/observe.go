@@ -69,7 +69,8 @@ func (o Observer) Wrap(next http.Handler) http.Handler {
 			refusals.WithLabelValues(code).Inc()
 		}
 		level := slog.LevelInfo
-		if (r.Method == http.MethodGet || r.Method == http.MethodHead) && status < http.StatusBadRequest {
+		routine := r.Method == http.MethodGet || r.Method == http.MethodHead || r.URL.Path == checkInPath
+		if routine && status < http.StatusBadRequest {
 			level = slog.LevelDebug
 		}
 		if !o.Log.Enabled(r.Context(), level) {

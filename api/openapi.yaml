@@ -85,6 +85,7 @@ paths:
       security: [{}, {token: []}]
       parameters:
         - {$ref: '#/components/parameters/held'}
+        - {name: enforces, in: query, description: A client that enforces the policy sends "policy", schema: {type: string}}
         - {$ref: '#/components/parameters/withdrawn'}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Update'}}}}
@@ -366,6 +367,99 @@ paths:
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/check-ins:
+    post:
+      operationId: checkIn
+      summary: Store a machine's report. A sign-in token gives it a verified name
+      x-access: open
+      security: [{}, {token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/CheckIn'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/fleet/devices:
+    get:
+      operationId: devices
+      summary: List the machines that have checked in
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/anyName'}
+        - {$ref: '#/components/parameters/version'}
+        - {name: ever, in: query, description: Also past releases and absent machines, schema: {type: boolean}}
+        - {name: outdated, in: query, description: Only machines with another policy, schema: {type: boolean}}
+        - {$ref: '#/components/parameters/after'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Devices'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/fleet/policies:
+    get:
+      operationId: fleetPolicies
+      summary: Count the machines by their version of the policy
+      x-access: reader
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/PolicyCounts'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/fleet/changes:
+    get:
+      operationId: seenChanges
+      summary: List the changes that guards have seen in approved releases
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/anyName'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/SeenChanges'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/fleet/old-clients:
+    get:
+      operationId: oldClients
+      summary: List the addresses of clients that ignore the policy
+      x-access: reader
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/OldClients'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/requests:
+    post:
+      operationId: addRequest
+      summary: Ask the curators for a server
+      x-access: open
+      security: [{}, {token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/NewRequest'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Request'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: requests
+      summary: List the open requests and the last 200 answered ones
+      x-access: reader
+      security: [{token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Requests'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/requests/state:
+    get:
+      operationId: request
+      summary: Return one request with its answer
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {name: id, in: query, required: true, description: The request, schema: {type: string}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Request'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/requests/answer:
+    post:
+      operationId: answerRequest
+      summary: Accept or decline a request
+      x-access: reviewer
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/RequestAnswer'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Request'}}}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/tokens/revoke:
     post:
       operationId: revokeToken
@@ -457,6 +551,120 @@ components:
         status: {type: object, description: "A DSSE envelope"}
         consistency: {type: array, items: {$ref: '#/components/schemas/Digest'}}
         withdrawn: {type: string, format: byte}
+    CheckIn:
+      type: object
+      required: [key, envelope]
+      properties:
+        key: {$ref: '#/components/schemas/Identity'}
+        envelope: {type: string, format: byte, description: "A DSSE envelope; see docs/fleet.md"}
+    Device:
+      type: object
+      required: [id, user, host, client, verified, lastSeen, servers, unguarded]
+      properties:
+        id: {type: string}
+        user: {type: string}
+        verified: {type: boolean}
+        signedInAs: {type: string}
+        host: {type: string}
+        workload: {type: string}
+        client: {type: string}
+        policy: {$ref: '#/components/schemas/Digest'}
+        lastSeen: {type: string, format: date-time}
+        truncated: {type: boolean}
+        servers: {type: array, items: {$ref: '#/components/schemas/DeviceServer'}}
+        unguarded: {type: array, items: {type: object, properties: {editor: {type: string}, key: {type: string}}}}
+    DeviceServer:
+      allOf: [{$ref: '#/components/schemas/ReleaseID'}]
+      type: object
+      required: [state, present, calls, credentials, callers, changes]
+      properties:
+        state: {type: string}
+        present: {type: boolean}
+        calls: {type: integer}
+        firstUsed: {type: string, format: date-time}
+        lastUsed: {type: string, format: date-time}
+        credentials: {type: array, items: {type: string}}
+        callers: {type: array, items: {type: string}}
+        changes: {type: array, items: {$ref: '#/components/schemas/ChangedDefinition'}}
+    Devices:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Device'}}
+        next: {type: string}
+    ChangedDefinition:
+      type: object
+      required: [kind, name, definition]
+      properties:
+        kind: {type: string}
+        name: {type: string}
+        definition: {$ref: '#/components/schemas/Digest'}
+    SeenChange:
+      allOf: [{$ref: '#/components/schemas/ChangedDefinition'}]
+      type: object
+      required: [release, machines]
+      properties:
+        release: {type: object, properties: {name: {type: string}, version: {type: string}}}
+        machines: {type: integer}
+    SeenChanges:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/SeenChange'}}
+    PolicyCount:
+      type: object
+      required: [policy, machines]
+      properties:
+        policy: {$ref: '#/components/schemas/Digest'}
+        machines: {type: integer}
+    PolicyCounts:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/PolicyCount'}}
+    OldClient:
+      type: object
+      required: [address, lastSeen]
+      properties:
+        address: {type: string}
+        actor: {type: string}
+        lastSeen: {type: string, format: date-time}
+    OldClients:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/OldClient'}}
+    NewRequest:
+      type: object
+      required: [name, reason]
+      properties:
+        name: {type: string}
+        reason: {type: string}
+        user: {type: string}
+    Request:
+      allOf: [{$ref: '#/components/schemas/NewRequest'}]
+      type: object
+      required: [id, verified, createdAt, state]
+      properties:
+        id: {type: string}
+        verified: {type: boolean}
+        createdAt: {type: string, format: date-time}
+        state: {type: string, enum: [open, accepted, declined]}
+        answer: {type: string}
+        answeredBy: {type: string}
+        answeredAt: {type: string, format: date-time}
+    Requests:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: '#/components/schemas/Request'}}
+    RequestAnswer:
+      type: object
+      required: [id, state, reason]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [accepted, declined]}
+        reason: {type: string}
     Proof:
       type: object
       required: [entry, hashes]
@@ -618,6 +826,7 @@ components:
         version: {type: string}
         digest: {$ref: '#/components/schemas/Digest'}
         waive: {type: string, description: "The reason for accepting all flagged findings"}
+        reason: {type: string, description: "Why the release is approved"}
     Ruling:
       type: object
       required: [name, reason]

@@ -178,6 +178,7 @@ func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {
 	if err := cmp.Or(q.number("size", &size), q.text("withdrawn", &withdrawn)); err != nil {
 		return ledger.Update{}, err
 	}
+	s.noteOldClient(q.c)
 	return s.registry.Ledger.Status(ctx, size, withdrawn)
 }
 

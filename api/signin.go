@@ -62,19 +62,28 @@ var actorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile
 
 const maxActorName = 255
 
-// identify maps a verified token to an actor and a role. Both bearer tokens and browser sign-ins use it.
-func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
+// person returns who holds a verified token.
+func (s SignIn) person(token *oidc.IDToken) (model.Actor, issuer.Person, error) {
 	person, err := issuer.ReadPerson(token, s.NameClaim, s.GroupsClaim)
 	if err != nil {
-		return "", "", refusedToken(err)
+		return "", person, refusedToken(err)
 	}
 	prefix, name := "oidc:", person.Name
 	if name == "" {
 		prefix, name = "subject:", person.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {
-		return "", "", refuse(model.Unauthenticated,
+		return "", person, refuse(model.Unauthenticated,
 			"the sign-in token's e-mail address or subject is not 1 to 255 visible characters")
+	}
+	return model.Actor(prefix + name), person, nil
+}
+
+// identify maps a verified token to an actor and a role. Both bearer tokens and browser sign-ins use it.
+func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
+	actor, person, err := s.person(token)
+	if err != nil {
+		return "", "", err
 	}
 	if person.GroupsError != nil {
 		return "", "", refuse(forbidden, "no role can be given: %v", person.GroupsError)
@@ -84,7 +93,7 @@ func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 		to   []string
 	}{{model.Admin, s.Admins}, {model.Reviewer, s.Reviewers}, {model.Reader, s.Readers}} {
 		if slices.ContainsFunc(grant.to, func(group string) bool { return slices.Contains(person.Groups, group) }) {
-			return model.Actor(prefix + name), grant.role, nil
+			return actor, grant.role, nil
 		}
 	}
 	const format = "no group in the sign-in token's claim %q has a role in this registry"
@@ -104,9 +113,14 @@ type caller struct {
 	tokenID string
 }
 
-// authenticate checks an API token or an OIDC token. It tells them apart by the dots, which only a JWT has.
+// isSignInToken tells an OIDC token from an API token by the dots, which only a JWT has.
+func (s *server) isSignInToken(secret string) bool {
+	return s.issuer != nil && strings.Contains(secret, ".")
+}
+
+// authenticate checks an API token or an OIDC token.
 func (s *server) authenticate(ctx context.Context, secret string) (caller, error) {
-	if s.issuer == nil || !strings.Contains(secret, ".") {
+	if !s.isSignInToken(secret) {
 		token, err := s.registry.Tokens.Authenticate(ctx, secret)
 		return caller{token.Actor(), token.Role, token.ID}, err
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -21,8 +22,8 @@ import (
 // Approve records one person's approval of a pending release, and countersigns the release once enough
 // different people have approved. For an approved release, it waives what a rescan has flagged.
 func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.ApprovalRequest) (model.Tally, error) {
-	if req.Waive != "" {
-		if err := review.CheckReason(req.Waive); err != nil {
+	for _, reason := range []string{req.Waive, req.Reason} {
+		if err := review.CheckReason(reason); reason != "" && err != nil {
 			return model.Tally{}, err
 		}
 	}
@@ -52,9 +53,12 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 		same := func(v review.Vote) bool { return v.Actor == by && v.TokenID == req.TokenID }
 		t.Approvers = review.Approvers(append(votes, review.Vote{Actor: by}))
 		if len(t.Approvers) >= t.Required {
-			err = r.completeApproval(ctx, w, &c, by, req.Waive, t.Approvers)
+			err = r.completeApproval(ctx, w, &c, by, req, t.Approvers)
 		} else if !slices.ContainsFunc(votes, same) {
 			e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: req.Waive, TokenID: req.TokenID}
+			if req.Reason != "" {
+				e.Reason = strings.TrimSuffix(req.Reason+"; waives: "+req.Waive, "; waives: ")
+			}
 			err = recordRelease(ctx, w, &c.row, e)
 		}
 		t.Release = c.row
@@ -105,19 +109,20 @@ func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (mod
 
 // completeApproval records the missing waivers, and then countersigns the release or clears its flag.
 func (r *Reviews) completeApproval(
-	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, reason string, approvers []string,
+	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, req model.ApprovalRequest, approvers []string,
 ) error {
 	for _, waiver := range c.Needed {
-		e := ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: reason, Waiver: &waiver}
+		e := ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: req.Waive, Waiver: &waiver}
 		if err := recordRelease(ctx, w, &c.row, e); err != nil {
 			return err
 		}
 	}
 	if c.row.State == ledger.Approved {
-		return recordRelease(ctx, w, &c.row, ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by)})
+		e := ledger.Entry{Action: ledger.ReleaseClear, Actor: string(by), Reason: req.Reason}
+		return recordRelease(ctx, w, &c.row, e)
 	}
 	a := ledger.Approval{Policy: ledger.PolicyReview, Reviewers: approvers, Waivers: slices.Concat(c.Carried, c.Needed)}
-	return r.countersign(ctx, w, c, by, a)
+	return r.countersign(ctx, w, c, by, req.Reason, a)
 }
 
 const scanReportType = "application/vnd.assay.scan-report.v1+json"
@@ -133,7 +138,7 @@ type scanReport struct {
 // countersign fills in the approval, signs it and records it. If the transaction then fails, the signed
 // blob remains, but no client accepts it, because the ledger entry that it names does not record it.
 func (r *Reviews) countersign(
-	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, approval ledger.Approval,
+	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, reason string, approval ledger.Approval,
 ) error {
 	rules, blobs := r.options.Scan.Rules.Digest(), r.releases.blobs
 	report, err := json.Marshal(scanReport{scanReportType, scan.Version, rules, c.row.Digest, c.Findings})
@@ -153,7 +158,7 @@ func (r *Reviews) countersign(
 		return model.Errorf(model.Conflict,
 			"%s needs more waivers than an approval of %d bytes can hold", c.row.Ref, signing.MaxBundleBytes)
 	}
-	e := ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by)}
+	e := ledger.Entry{Action: ledger.ReleaseApprove, Actor: string(by), Reason: reason}
 	if e.Approval, err = blobs.Put(signed); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
@@ -81,6 +82,9 @@ func Backup(ctx context.Context, o Options, to io.Writer) (model.BackupSummary, 
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return none, err
 			}
+		}
+		if err := fleet.Backup(ctx, s.db, w.AddFile); err != nil {
+			return none, err
 		}
 		summary, err := s.visitBlobs(ctx, log, w.AddBlob)
 		if err != nil {
@@ -165,7 +169,7 @@ func Restore(ctx context.Context, o Options, from io.Reader) (model.BackupSummar
 		if err != nil {
 			return none, err
 		}
-		return s.replaceLedger(ctx, log, true)
+		return s.replaceLedger(ctx, log, files, true)
 	})
 }
 
@@ -188,7 +192,7 @@ func Recover(ctx context.Context, o Options, from io.Reader) (model.BackupSummar
 		if err != nil {
 			return none, err
 		}
-		return s.replaceLedger(ctx, log, false)
+		return s.replaceLedger(ctx, log, files, false)
 	})
 }
 
@@ -244,8 +248,11 @@ func checkAgainstDatabase(ctx context.Context, tx pgx.Tx, anchor ledger.Anchor, 
 		"with this folder's %s; use the folder of a replica that works, or restore into an empty database", trustFile)
 }
 
-// replaceLedger replaces the ledger and the index, in one transaction. If restored is set, the registry cannot start.
-func (s *storage) replaceLedger(ctx context.Context, log *journal.Copy, restored bool) (model.BackupSummary, error) {
+// replaceLedger replaces the ledger and the index, and adds the backup's check-ins and requests, in one transaction.
+// If restored is set, the registry cannot start.
+func (s *storage) replaceLedger(
+	ctx context.Context, log *journal.Copy, files backup.Files, restored bool,
+) (model.BackupSummary, error) {
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `LOCK ledger_head IN EXCLUSIVE MODE`); err != nil {
 			return err
@@ -254,6 +261,9 @@ func (s *storage) replaceLedger(ctx context.Context, log *journal.Copy, restored
 			return err
 		}
 		if err := log.Store(ctx, tx, restored); err != nil {
+			return err
+		}
+		if err := fleet.Restore(ctx, tx, files); err != nil {
 			return err
 		}
 		if err := s.rebuildIndex(ctx, tx, log.Entries); err != nil || restored {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/catalog"
 	"github.com/assay-mcp/assay/registry/internal/auth"
+	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -60,7 +61,9 @@ type Options struct {
 	// Sigstore is the trusted root for keyless signatures. Without it they are refused.
 	Sigstore *trustroot.Source
 	Webhook  Webhook
-	Log      *slog.Logger
+	// FleetRetention is how long check-ins are kept. The default is 400 days.
+	FleetRetention time.Duration
+	Log            *slog.Logger
 }
 
 func (o Options) withDefaults() Options {
@@ -81,6 +84,8 @@ type Registry struct {
 	Catalog    *catalog.Catalog
 	Tokens     *auth.Tokens
 	Sessions   *auth.Sessions
+	Fleet      *fleet.Inventory
+	Requests   *fleet.Requests
 
 	storage *storage
 	// stopWorkers ends the background work, and waits for it.
@@ -113,6 +118,10 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Reviews = &Reviews{ledger: l, releases: r.Releases, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
+	r.Fleet = fleet.NewInventory(fleet.Options{
+		DB: s.db, Retention: o.FleetRetention, Policy: r.fleetPolicy, Log: o.Log,
+	})
+	r.Requests = &fleet.Requests{DB: s.db}
 	r.Catalog = catalog.New(catalog.Options{
 		Dir: o.Dir, Origin: r.Anchor().Origin, Index: l.state.Releases, Blobs: s.blobs, Log: o.Log,
 		KnownSize: s.journal.Size, CatchUp: l.catchUp,
@@ -129,6 +138,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		workers.Wait()
 	}
 	workers.Go(func() { r.Catalog.Prerender(ctx) })
+	workers.Go(func() { r.Fleet.Maintain(ctx) })
 	// This only makes the first review faster. A review loads the names itself, and reports any error.
 	workers.Go(func() { _ = s.journal.Read(ctx, func(v *journal.View) error { return r.Reviews.tools.load(ctx, v) }) })
 	if webhookKey != nil {
@@ -138,6 +148,11 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		workers.Go(func() { attachments.work(ctx, l, r.Releases.syncAttachment) })
 	}
 	return r, nil
+}
+
+// fleetPolicy is [fleet.Options.Policy].
+func (r *Registry) fleetPolicy(context.Context) (manifest.Digest, bool, error) {
+	return manifest.Digest{}, false, nil
 }
 
 // Close stops the registry and its private Postgres.

@@ -81,7 +81,7 @@ func (r *Reviews) Submit(ctx context.Context, push model.Push) (model.Receipt, e
 		if err == nil && len(c.Holds) > 0 {
 			err = r.releases.queueWebhook(ctx, w)
 		} else if err == nil {
-			err = r.countersign(ctx, w, &c, "registry", ledger.Approval{Policy: c.Policy, Waivers: c.Carried})
+			err = r.countersign(ctx, w, &c, "registry", "", ledger.Approval{Policy: c.Policy, Waivers: c.Carried})
 		}
 		return c.receipt(), err
 	})

@@ -107,7 +107,8 @@ func (f *statusFetcher) fetchChanges(
 }
 
 func getStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manifest.Digest) (ledger.Update, error) {
-	query := url.Values{}
+	// Without this parameter, the registry lists the address among the clients that ignore its policy.
+	query := url.Values{"enforces": {"policy"}}
 	if size > 0 {
 		query.Set("size", strconv.FormatInt(size, 10))
 	}

@@ -52,8 +52,12 @@ func (c Client) Queue(ctx context.Context, name manifest.Name) ([]model.Release,
 }
 
 func (c Client) releases(ctx context.Context, query url.Values) ([]model.Release, error) {
+	return list[model.Release](ctx, c, "/releases", withoutEmpty(query))
+}
+
+func withoutEmpty(query url.Values) url.Values {
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
-	return list[model.Release](ctx, c, "/releases", query)
+	return query
 }
 
 // Review returns what a reviewer reads.

@@ -6,6 +6,7 @@
 //	status.json    the signed status
 //	entries.jsonl  the ledger's entries, one on each line
 //	FILE...        trust.json, the keys and the token secret from the data folder
+//	tables/...     the check-ins and the requests for servers, as JSON arrays of rows
 //	blobs/HEX...   each blob that the ledger refers to, named by its SHA-256
 //
 // A backup of the ledger alone has only the first three, and so holds no secret. No backup has the database's index,

@@ -166,6 +166,8 @@ type ApprovalRequest struct {
 	Digest *manifest.Digest `json:"digest,omitempty"`
 	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
 	Waive string `json:"waive,omitempty"`
+	// Reason says why the release is approved. It is optional, and goes into the ledger.
+	Reason string `json:"reason,omitempty"`
 	// TokenID names the API token with which the reviewer signed in, if any. A client cannot set it.
 	TokenID string `json:"-"`
 }

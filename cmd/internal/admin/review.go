@@ -142,6 +142,7 @@ func approveCommand(a *cli.App) *cobra.Command {
 	}
 	cmd.Flags().Var(cli.TextFlag("digest", &digest), "digest", "approve only if the release has this digest")
 	cmd.Flags().StringVar(&request.Waive, "waive", "", waiveHelp)
+	cmd.Flags().StringVar(&request.Reason, "reason", "", reasonHelp)
 	return cmd
 }
 

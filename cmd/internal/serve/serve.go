@@ -125,6 +125,8 @@ func (o *options) defineServing(f *pflag.FlagSet) {
 		"`level` of the log: debug (which also logs reads), info, warn or error")
 	f.StringSliceVar(&o.trustedProxies, "trusted-proxy", nil, "trust X-Forwarded-For from this `address` or CIDR range")
 	f.Var(cli.TextFlag("duration", &o.readTimeout), "read-timeout", "time limit for receiving one request (default 1m)")
+	f.Var(cli.TextFlag("duration", (*verify.Age)(&o.registry.FleetRetention)), "fleet-retention",
+		"how long to keep check-ins and answered requests (default 400d)")
 	f.StringVar(&o.console.URL, "console-url", "",
 		"`URL` at which browsers reach this registry; needed for OIDC sign-in")
 }

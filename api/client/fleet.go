@@ -1,0 +1,54 @@
+package client
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/endpoint"
+)
+
+// Devices lists the machines that have checked in.
+func (c Client) Devices(ctx context.Context, f model.DeviceFilter) ([]model.Device, error) {
+	query := byRef(f.Server)
+	query.Set("ever", strconv.FormatBool(f.Ever))
+	query.Set("outdated", strconv.FormatBool(f.Outdated))
+	return list[model.Device](ctx, c, "/fleet/devices", withoutEmpty(query))
+}
+
+// FleetPolicies counts the present machines by their version of the organisation's policy.
+func (c Client) FleetPolicies(ctx context.Context) ([]model.PolicyCount, error) {
+	return list[model.PolicyCount](ctx, c, "/fleet/policies", url.Values{})
+}
+
+// SeenChanges lists the changes that guards have seen in the approved releases of one name, or of all.
+func (c Client) SeenChanges(ctx context.Context, name manifest.Name) ([]model.SeenChange, error) {
+	return list[model.SeenChange](ctx, c, "/fleet/changes", withoutEmpty(url.Values{"name": {string(name)}}))
+}
+
+// OldClients lists the addresses of clients that ignore the organisation's policy.
+func (c Client) OldClients(ctx context.Context) ([]model.OldClient, error) {
+	return list[model.OldClient](ctx, c, "/fleet/old-clients", url.Values{})
+}
+
+// AddRequest asks the curators for a server.
+func (c Client) AddRequest(ctx context.Context, r model.NewRequest) (model.Request, error) {
+	return endpoint.Post[model.Request](ctx, c.Endpoint, "/requests", r)
+}
+
+// Request returns one request with its answer. It needs a token only on a private registry.
+func (c Client) Request(ctx context.Context, id string) (model.Request, error) {
+	return endpoint.Get[model.Request](ctx, c.Endpoint, "/requests/state", url.Values{"id": {id}})
+}
+
+// Requests lists the open requests, and then those that were answered last.
+func (c Client) Requests(ctx context.Context) ([]model.Request, error) {
+	return list[model.Request](ctx, c, "/requests", url.Values{})
+}
+
+// AnswerRequest accepts or declines a request.
+func (c Client) AnswerRequest(ctx context.Context, a model.RequestAnswer) (model.Request, error) {
+	return endpoint.Post[model.Request](ctx, c.Endpoint, "/requests/answer", a)
+}

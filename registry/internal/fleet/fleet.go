@@ -1,0 +1,182 @@
+// Package fleet keeps what machines and people tell a registry: check-ins, and requests for servers.
+//
+// [Inventory] stores check-ins and answers questions about them. [Requests] stores requests and their answers.
+// None of this is in the ledger, and no decision depends on it. Callers check what a role may do.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/checkin"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+const (
+	// DefaultRetention is how long a device and its history are kept after its last check-in.
+	DefaultRetention = 400 * 24 * time.Hour
+	// A device counts as present for this long after a check-in. A pod gets a new id at each start, and checks in
+	// for as long as it runs, so it is soon known to be gone.
+	machinePresence = 30 * 24 * time.Hour
+	podPresence     = 3 * checkin.Interval
+
+	maxDevices = 1_000_000
+	// maxHistory bounds the releases that are kept of one device, besides those that it has now.
+	maxHistory = 2000
+	// maxWriters leaves most of the database's connections to other requests, however many machines check in.
+	maxWriters    = 2
+	pruneInterval = time.Hour
+)
+
+// Options configure an [Inventory].
+type Options struct {
+	DB        *pgxpool.Pool
+	Retention time.Duration
+	// Policy returns the digest of the organisation's policy, and whether it asks for check-ins.
+	// The digest is zero if there is no policy.
+	Policy func(context.Context) (digest manifest.Digest, checkIn bool, err error)
+	Log    *slog.Logger
+}
+
+// An Inventory knows which machines run which servers.
+type Inventory struct {
+	Options
+	OldClients *OldClients
+	writers    chan struct{}
+	// room is how many more devices may be added. Other replicas' additions count from the next pruning on.
+	room atomic.Int64
+}
+
+// NewInventory returns the inventory in a database. The caller runs [Inventory.Maintain].
+func NewInventory(o Options) *Inventory {
+	o.Retention = cmp.Or(o.Retention, DefaultRetention)
+	in := &Inventory{Options: o, OldClients: &OldClients{db: o.DB}, writers: make(chan struct{}, maxWriters)}
+	in.room.Store(maxDevices)
+	return in
+}
+
+// CheckIn stores a report. signedInAs is the name that the issuer vouches for, or empty.
+func (in *Inventory) CheckIn(ctx context.Context, r checkin.Verified, signedInAs string) error {
+	select {
+	case in.writers <- struct{}{}:
+		defer func() { <-in.writers }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if _, wanted, err := in.Policy(ctx); err != nil || !wanted {
+		return cmp.Or(err, model.Errorf(model.Conflict, "the organisation's policy does not have checkIn: true"))
+	}
+	return pgx.BeginFunc(ctx, in.DB, func(tx pgx.Tx) error {
+		isNew, err := storeDevice(ctx, tx, r, signedInAs)
+		if err != nil {
+			return err
+		}
+		if isNew && in.room.Add(-1) < 0 {
+			return model.Errorf(model.QueueFull, "this registry knows the limit of %d devices", maxDevices)
+		}
+		return storeServers(ctx, tx, r)
+	})
+}
+
+// storeDevice also locks the device's row, so that its reports are stored one after another.
+func storeDevice(ctx context.Context, tx pgx.Tx, r checkin.Verified, signedInAs string) (isNew bool, _ error) {
+	machine, err := json.Marshal(r.Machine)
+	if err != nil {
+		return false, err
+	}
+	presence := machinePresence
+	if r.Workload != "" {
+		presence = podPresence
+	}
+	// Postgres leaves xmax zero in a row that the statement has inserted.
+	err = tx.QueryRow(ctx, `
+		INSERT INTO devices AS old (id, sequence, machine, signed_in_as, verified, last_seen, present_until)
+		VALUES ($1, $2, $3, $4::text, $4 <> '', now(), now() + $5)
+		ON CONFLICT (id) DO UPDATE SET sequence = $2, machine = $3, verified = $4 <> '',
+			signed_in_as = coalesce(nullif($4, ''), old.signed_in_as), last_seen = now(), present_until = now() + $5
+		WHERE old.sequence < $2
+		RETURNING xmax = 0`, r.Device.Hex(), r.Sequence, machine, signedInAs, presence).Scan(&isNew)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return false, model.Errorf(model.Conflict, "the registry has this check-in, or a newer one, already")
+	}
+	return isNew, err
+}
+
+// storeServers only adds to a device's history: no report removes a release, shortens its use or lowers its count.
+func storeServers(ctx context.Context, tx pgx.Tx, r checkin.Verified) error {
+	id, batch, now := r.Device.Hex(), &pgx.Batch{}, time.Now()
+	// A machine's clock may be ahead.
+	untilNow := func(t time.Time) pgtype.Timestamptz {
+		if t.After(now) {
+			t = now
+		}
+		return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
+	}
+	digests := []string{}
+	for _, s := range r.Servers {
+		digests = append(digests, s.Digest.String())
+		batch.Queue(`
+			INSERT INTO device_servers AS old (device, digest, name, version, state, present, calls,
+				first_used, last_used, credentials, callers, changes, changed)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+			ON CONFLICT (device, digest) DO UPDATE SET state = $5, present = $6, calls = greatest(old.calls, $7),
+				first_used = least(old.first_used, $8), last_used = greatest(old.last_used, $9),
+				credentials = CASE WHEN old.credentials @> $10 THEN old.credentials ELSE $10 END,
+				callers = CASE WHEN old.callers @> $11 THEN old.callers ELSE $11 END,
+				changes = CASE WHEN $13 THEN $12 ELSE old.changes END, changed = old.changed OR $13`,
+			id, s.Digest.String(), s.Name, s.Version, s.State, s.Present, s.Calls, untilNow(s.FirstUsed),
+			untilNow(s.LastUsed), notNil(s.Credentials), notNil(s.Callers), notNil(s.Changes), len(s.Changes) > 0)
+	}
+	batch.Queue(`UPDATE device_servers SET present = false WHERE device = $1 AND present AND digest <> ALL ($2)`,
+		id, digests)
+	batch.Queue(`DELETE FROM device_servers WHERE device = $1 AND digest = ANY (ARRAY(
+		SELECT digest FROM device_servers WHERE device = $1 AND NOT present
+		ORDER BY last_used DESC NULLS LAST OFFSET $2))`, id, maxHistory)
+	return tx.SendBatch(ctx, batch).Close()
+}
+
+// notNil keeps the driver from storing an empty list as NULL.
+func notNil[T any](list []T) []T { return append([]T{}, list...) }
+
+// Maintain deletes what is older than the retention, now and then, until ctx ends.
+func (in *Inventory) Maintain(ctx context.Context) {
+	for ctx.Err() == nil {
+		if err := in.Prune(ctx); err != nil && ctx.Err() == nil {
+			in.Log.Warn("cannot delete old check-ins", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pruneInterval):
+		}
+	}
+}
+
+// Prune deletes what is older than the retention.
+func (in *Inventory) Prune(ctx context.Context) error {
+	batch := &pgx.Batch{}
+	batch.Queue(`DELETE FROM devices WHERE last_seen < now() - $1::interval`, in.Retention)
+	batch.Queue(`DELETE FROM device_servers WHERE NOT present AND last_used < now() - $1::interval`, in.Retention)
+	batch.Queue(`DELETE FROM server_requests WHERE answered_at < now() - $1::interval`, in.Retention)
+	batch.Queue(`DELETE FROM old_clients WHERE last_seen < now() - $1::interval`, min(in.Retention, machinePresence))
+	batch.Queue(`SELECT (SELECT count(*) FROM devices), (SELECT count(*) FROM old_clients)`).QueryRow(
+		func(row pgx.Row) error {
+			var devices, addresses int64
+			if err := row.Scan(&devices, &addresses); err != nil {
+				return err
+			}
+			in.room.Store(maxDevices - devices)
+			in.OldClients.forget(addresses)
+			return nil
+		})
+	return in.DB.SendBatch(ctx, batch).Close()
+}
