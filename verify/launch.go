@@ -33,7 +33,7 @@ func documentOf(m *manifest.Manifest) (launch.Document, error) {
 func (r *Release) checkLaunch(t Trust) error {
 	l := r.launch
 	d, err := documentOf(r.manifest)
-	if err != nil || l.IsZero() {
+	if err := cmp.Or(err, r.checkConfinement(t)); err != nil || l.IsZero() {
 		return err
 	}
 	_, isRemote := d.FindRemote(l.URL)

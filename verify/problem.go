@@ -31,6 +31,8 @@ const (
 	Unreachable    Code = "unreachable"
 	// Blocked means that a guard saw a changed definition, and the server has not been pinned again since.
 	Blocked Code = "blocked"
+	// Unconfined means that the server must run confined, and would not.
+	Unconfined Code = "unconfined"
 	// BadSchema is a note when pinning: a guard cannot check calls to a tool, and will refuse them.
 	BadSchema Code = "bad-schema"
 	// Unfinished is always a note. A change of the pin was interrupted, and the old pin is still in use.

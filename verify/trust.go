@@ -39,6 +39,12 @@ type Trust struct {
 	OnChange lock.OnChange `json:"on_change,omitempty"`
 	// BoundLaunches refuses a pin whose command, arguments, variables or URL are not as its signed manifest declares.
 	BoundLaunches bool `json:"bound_launches,omitzero"`
+	// RequireConfined refuses a command that would run without permissions.
+	RequireConfined bool `json:"require_confined,omitzero"`
+	// AllowUnconfined lets a server with permissions run unconfined on a machine that cannot confine it.
+	// AllowPinHosts lets a pin add hosts to a release's permissions. Unless they are set to true, neither is allowed.
+	AllowUnconfined *bool `json:"allow_unconfined,omitempty"`
+	AllowPinHosts   *bool `json:"allow_pin_hosts,omitempty"`
 	// Sigstore is the instance that keyless publishers must use. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
@@ -138,6 +144,7 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	// An unsigned manifest could name any package, and so bind any launch.
 	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned) && !t.BoundLaunches
 	t.AllowUnsigned = &allow
+	t.restrictConfinement(machine)
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
 	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)

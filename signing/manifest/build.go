@@ -38,6 +38,13 @@ func Build(c Contents, limits Limits) (*Manifest, error) {
 	if c.Code != nil {
 		members = append(members, strictjson.Member{Key: "code", Value: c.Code.encode()})
 	}
+	if c.Permissions != nil {
+		permissions, err := c.Permissions.encode()
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, strictjson.Member{Key: "permissions", Value: permissions})
+	}
 	file := jsontext.Value(joinMembers(members))
 
 	// Indenting can multiply the size by the depth, so both are checked first.

@@ -39,6 +39,8 @@ type Contents struct {
 	Dynamic []Kind
 	// Code is the lock of the code that the definitions were captured from, or nil.
 	Code *Code
+	// Permissions is nil for a release that runs unconfined.
+	Permissions *Permissions
 }
 
 // A Manifest is a parsed manifest file. Callers must not change the slices that it returns.
@@ -62,7 +64,7 @@ func (m *Manifest) Ref() Ref { return m.ref }
 // Contents returns what the manifest says, with the definitions sorted.
 func (m *Manifest) Contents() Contents { return m.contents }
 
-// Parts returns the server document, as [KindServer], and then [Listing.Parts].
+// Parts returns the server document, as [KindServer], any permissions, and then [Listing.Parts].
 func (m *Manifest) Parts() []Definition { return m.parts }
 
 // Parse reads a manifest file, and keeps data.
@@ -100,13 +102,15 @@ func Parse(data []byte, limits Limits) (*Manifest, error) {
 }
 
 // read parses one member of the file. An unknown member is refused, because nothing would scan or show it.
-func (c *Contents) read(member strictjson.Member, limits Limits) error {
-	if member.Key == "mediaType" || member.Key == "server" {
+func (c *Contents) read(member strictjson.Member, limits Limits) (err error) {
+	switch member.Key {
+	case "mediaType", "server":
 		return nil
-	}
-	if member.Key == "code" {
-		var err error
+	case "code":
 		c.Code, err = parseCode(member.Value)
+		return err
+	case "permissions":
+		c.Permissions, err = parsePermissions(member.Value)
 		return err
 	}
 	list := slices.IndexFunc(ListKinds(), func(k Kind) bool { return k.List() == member.Key })
@@ -117,7 +121,6 @@ func (c *Contents) read(member strictjson.Member, limits Limits) error {
 		return fmt.Errorf("%q must be an array", member.Key)
 	}
 	for item := range items(member.Value) {
-		var err error
 		switch {
 		case list >= 0:
 			var d Definition
@@ -169,8 +172,16 @@ func (m *Manifest) index() error {
 			return fmt.Errorf("duplicate %s %.80q: it appears twice with the same content", d.Kind, d.Name)
 		}
 	}
+	m.parts = []Definition{server}
+	if p := m.contents.Permissions; p != nil {
+		part, err := p.part()
+		if err != nil {
+			return err
+		}
+		m.parts = append(m.parts, part)
+	}
 	parts, err := m.contents.Parts()
-	m.parts = append([]Definition{server}, parts...)
+	m.parts = append(m.parts, parts...)
 	return err
 }
 

@@ -329,3 +329,12 @@ func parsePermissions(raw []byte) (*Permissions, error) {
 
 // encode gives equal permissions equal bytes.
 func (p *Permissions) encode() ([]byte, error) { return json.Marshal(p.Union(nil)) }
+
+// part returns the permissions in the form in which the parts of two manifests are compared and shown.
+func (p *Permissions) part() (Definition, error) {
+	raw, err := p.encode()
+	if err != nil {
+		return Definition{}, err
+	}
+	return newDefinition(KindPermissions, "", raw)
+}

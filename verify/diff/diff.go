@@ -94,7 +94,8 @@ type identity struct {
 	name string
 }
 
-var kindOrder = append([]manifest.Kind{manifest.KindServer, manifest.KindInstructions}, manifest.ListKinds()...)
+var kindOrder = append(
+	[]manifest.Kind{manifest.KindPermissions, manifest.KindServer, manifest.KindInstructions}, manifest.ListKinds()...)
 
 func (a identity) compare(b identity) int {
 	return cmp.Or(

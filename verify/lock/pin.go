@@ -46,7 +46,7 @@ type Definition struct {
 func NewPin(file string, m *manifest.Manifest) Pin {
 	pin := Pin{File: file, Release: ledger.Release{Ref: m.Ref(), Digest: m.Digest()}}
 	for _, d := range m.Parts() {
-		if d.Kind != manifest.KindServer {
+		if d.Kind != manifest.KindServer && d.Kind != manifest.KindPermissions {
 			pin.Definitions = append(pin.Definitions, Definition{d.Kind, d.Name, d.Digest})
 		}
 	}
@@ -132,6 +132,8 @@ type Launch struct {
 	Dir string `json:"dir,omitempty"`
 	// Env names the variables that the command gets, in addition to those that every program needs.
 	Env []string `json:"env,omitempty"`
+	// Permissions, if set, make the command run confined. They are granted in addition to the release's.
+	Permissions *manifest.Permissions `json:"permissions,omitzero"`
 
 	URL     string   `json:"url,omitempty"`
 	Headers []Header `json:"headers,omitempty"`
@@ -182,6 +184,8 @@ func (l Launch) Check() error {
 		return errors.New("the command is empty")
 	case len(l.Command) == 0 && (len(l.Env) > 0 || l.Dir != ""):
 		return errors.New("environment variables and a folder go with a command")
+	case len(l.Command) == 0 && l.Permissions != nil:
+		return errors.New("only a server that is started by a command can be confined")
 	case l.URL == "" && len(l.Headers) > 0:
 		return errors.New("headers go with a URL")
 	case slices.ContainsFunc(l.Headers, func(h Header) bool { return !h.valid() }):
@@ -196,7 +200,7 @@ func (l Launch) Check() error {
 			return fmt.Errorf("%s is Assay's own secret, and no server gets it", name)
 		}
 	}
-	return nil
+	return l.Permissions.Check()
 }
 
 func isHTTP(s string) bool {
@@ -223,7 +227,7 @@ func (l Launch) Variables() []string {
 // Equal reports whether two launches are the same in every part.
 func (l Launch) Equal(other Launch) bool {
 	return slices.Equal(l.Command, other.Command) && l.Dir == other.Dir && slices.Equal(l.Env, other.Env) &&
-		l.URL == other.URL && slices.Equal(l.Headers, other.Headers)
+		l.URL == other.URL && slices.Equal(l.Headers, other.Headers) && l.Permissions.Equal(other.Permissions)
 }
 
 // String returns the whole launch on one line, in ASCII, with its placeholders unfilled.
@@ -243,6 +247,9 @@ func (l Launch) String() string {
 	}
 	if len(l.Env) > 0 {
 		words = append(words, "(with "+strings.Join(l.Env, ", ")+")")
+	}
+	if l.Permissions != nil {
+		words = append(words, "("+l.Permissions.String()+")")
 	}
 	for _, h := range l.Headers {
 		words = append(words, "("+h.Name+": "+h.Value+")")

@@ -68,7 +68,7 @@ func WorseStatus(a, b int) int {
 
 // CodeStatus returns the exit status for a problem with that code.
 func CodeStatus(code verify.Code) int {
-	if code.Undecided() {
+	if code.Undecided() || code == verify.Unconfined {
 		return Undecided
 	}
 	return Failed
