@@ -22,8 +22,8 @@ func TestLoginRefuses(t *testing.T) {
 		"another's resource":      {func(s *oauthServer) { s.resource["resource"] = s.issuer }, "not its own URL"},
 		"no issuer":               {func(s *oauthServer) { delete(s.resource, "authorization_servers") }, "names no authorization server"},
 		"no metadata":             {func(s *oauthServer) { s.routes["/about"] = http.NotFound }, "--header"},
-		"another's metadata":      {func(s *oauthServer) { s.metadata["issuer"] = s.issuer + "/" }, "claims to be that of"},
-		"no PKCE":                 {func(s *oauthServer) { delete(s.metadata, "code_challenge_methods_supported") }, "PKCE"},
+		"another's metadata":      {func(s *oauthServer) { s.metadata["issuer"] = s.issuer + "/other" }, "claims to be that of"},
+		"no PKCE":                 {func(s *oauthServer) { delete(s.metadata, "code_challenge_methods_supported") }, "--assume-pkce"},
 		"no registration":         {func(s *oauthServer) { delete(s.metadata, "registration_endpoint") }, "--client-id"},
 		"a page that is no https": {func(s *oauthServer) { s.metadata["authorization_endpoint"] = plain(s.issuer) }, "sign-in page"},
 		"a redirect off https": {func(s *oauthServer) {

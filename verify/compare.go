@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 type definitionKey struct {
@@ -81,17 +83,17 @@ func (r *Release) compare(listings []manifest.Listing) (problems, removed []Prob
 				report(compareDefinition(contents.Instructions(), live))
 			}
 		}
-		once := map[definitionKey]bool{}
+		listed := map[definitionKey]manifest.Definition{}
 		for _, live := range listing.Definitions {
 			at := definitionKey{live.Kind, live.Name}
-			switch {
+			switch first, twice := listed[at]; {
 			case slices.Contains(contents.Dynamic, live.Kind):
-			case once[at]:
+			case twice && !first.Equivalent(live):
 				report(duplicateProblem(live.Kind, live.Name))
 			default:
 				report(compareDefinition(signed[at], live))
 			}
-			once[at], shown[at] = true, true
+			listed[at], shown[at] = live, true
 		}
 	}
 	for _, d := range contents.Definitions {
@@ -119,9 +121,12 @@ func (r *Release) Match(live manifest.Definition) (manifest.Definition, *Problem
 	return variants[max(0, indexOf(variants, live))], problem
 }
 
-// indexOf returns the position of a definition with d's digest, or -1.
+// indexOf returns the position of a definition with d's digest, or else of an equivalent one, or -1.
 func indexOf(list []manifest.Definition, d manifest.Definition) int {
-	return slices.IndexFunc(list, func(other manifest.Definition) bool { return other.Digest == d.Digest })
+	if i := slices.IndexFunc(list, func(other manifest.Definition) bool { return other.Digest == d.Digest }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(list, d.Equivalent)
 }
 
 // variants returns the signed definitions of that kind and name.
@@ -172,20 +177,24 @@ func describe(kind manifest.Kind, name string) string {
 // maxNamedFields limits the message about a server whose two listings differ.
 const maxNamedFields = 20
 
-// Observe lists a server twice, and returns what it lists in all protocol versions. Its error is a [*Problem]. If the
+// Observe lists a server twice, and returns what it lists in all protocol versions. Unless o names the client's
+// capabilities, that includes what the server lists only for clients that have some. Its error is a [*Problem]. If the
 // two listings differ, no pin could ever match the server. The code is then [Changed], the message names the fields
 // that differ, and the first listing is returned as well.
 func Observe(ctx context.Context, target capture.Target, o capture.Options) (manifest.Listing, error) {
 	var all manifest.Listing
-	first, again, err := capture.ListTwice(ctx, target, o)
+	survey, err := capture.TakeSurvey(ctx, target, o)
 	if err != nil {
 		return all, listingProblem(err)
 	}
-	var fields []string
-	for i, listing := range first {
+	for _, listing := range slices.Concat(survey.First, survey.Capable) {
 		all.Greetings = append(all.Greetings, listing.Greetings...)
 		all.Definitions = append(all.Definitions, listing.Definitions...)
-		fields = append(fields, unstableFields(listing, again[i])...)
+	}
+	all = all.SpelledAs(nil)
+	var fields []string
+	for i, first := range survey.First {
+		fields = append(fields, unstableFields(first, survey.Again[i].SpelledAs(first.Definitions))...)
 	}
 	if len(fields) == 0 {
 		return all, nil
@@ -197,6 +206,51 @@ func Observe(ctx context.Context, target capture.Target, o capture.Options) (man
 	}
 	return all, problemf(Changed,
 		"the server answered differently when asked twice, so no pin could match these: %s", strings.Join(fields, "; "))
+}
+
+// list lists the live server for a comparison. If that leaves signed definitions unseen, they may be meant for clients
+// with capabilities, so it lists again as such a client. Of that second listing it keeps only the signed names, because
+// a release need not cover every client.
+func (r *Release) list(ctx context.Context, target capture.Target, o capture.Options) ([]manifest.Listing, error) {
+	listings, err := capture.List(ctx, target, o)
+	if err != nil || len(o.Capabilities) > 0 || r.allShownIn(listings) {
+		return listings, err
+	}
+	o.Capabilities, o.Warn = capture.CoreCapabilities(), nil
+	if r.HasApps() {
+		o.Capabilities = append(o.Capabilities, capture.Apps)
+	}
+	capable, err := capture.List(ctx, target, o)
+	for _, listing := range capable {
+		listing.Definitions = slices.DeleteFunc(listing.Definitions, func(d manifest.Definition) bool {
+			return len(r.variants(d.Kind, d.Name)) == 0
+		})
+		listings = append(listings, listing)
+	}
+	return listings, err
+}
+
+func (r *Release) allShownIn(listings []manifest.Listing) bool {
+	shown := map[definitionKey][]manifest.Definition{}
+	for _, listing := range listings {
+		for _, d := range listing.Definitions {
+			shown[definitionKey{d.Kind, d.Name}] = append(shown[definitionKey{d.Kind, d.Name}], d)
+		}
+	}
+	return !slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {
+		return indexOf(shown[definitionKey{d.Kind, d.Name}], d) < 0
+	})
+}
+
+// HasApps reports whether any signed tool has the metadata of MCP Apps.
+func (r *Release) HasApps() bool {
+	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {
+		if d.Kind != manifest.KindTool || !bytes.Contains(d.Raw, []byte("_meta")) {
+			return false
+		}
+		meta := mcp.Parse([]byte(d.Raw)).At("_meta")
+		return meta.Has("ui") || meta.Has("ui/resourceUri")
+	})
 }
 
 func listingProblem(err error) *Problem {

@@ -314,7 +314,7 @@ func (r *Release) sameDefinitions(other *Release) bool {
 	all := func(r *Release) []manifest.Definition {
 		return slices.Concat(r.manifest.Contents().Instructions(), r.manifest.Contents().Definitions)
 	}
-	return slices.EqualFunc(all(r), all(other), func(a, b manifest.Definition) bool { return a.Digest == b.Digest })
+	return slices.EqualFunc(all(r), all(other), manifest.Definition.Equivalent)
 }
 
 const (

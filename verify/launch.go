@@ -383,6 +383,7 @@ func (s pinStore) chooseGuard(given lock.Guard, old *lock.Pin) lock.Guard {
 	if old != nil && len(s.checkAllowed(*old)) == 0 {
 		given.OnChange = cmp.Or(given.OnChange, old.Guard.OnChange)
 		given.AllowUndeclared = given.AllowUndeclared || old.Guard.AllowUndeclared
+		given.CoerceArguments = given.CoerceArguments || old.Guard.CoerceArguments
 		if given.Methods == nil {
 			given.Methods = old.Guard.Methods
 		}

@@ -54,6 +54,8 @@ type PinOptions struct {
 	KeepBlock bool
 	// RefuseUndeclared takes back the previous pin's [lock.Guard.AllowUndeclared].
 	RefuseUndeclared bool
+	// StopCoercing takes back the previous pin's [lock.Guard.CoerceArguments].
+	StopCoercing bool
 	// Guard's unset fields are kept from the previous pin, if this user has allowed that.
 	// An empty list of methods that is not nil removes them.
 	Guard lock.Guard
@@ -102,6 +104,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	pin.Launch, pin.PinnedBy = o.Launch, o.By
 	pin.Guard = store.chooseGuard(o.Guard, p.Previous)
 	pin.Guard.AllowUndeclared = pin.Guard.AllowUndeclared && !o.RefuseUndeclared
+	pin.Guard.CoerceArguments = pin.Guard.CoerceArguments && !o.StopCoercing
 	if r.approval != nil {
 		pin.Registry, pin.Signer = r.approval.Origin, &r.approval.Signer
 		pin.Follow = allowed != nil && allowed.Pin.Follow && replaces && o.Ref.Version == ""
@@ -173,6 +176,9 @@ func (v *Verifier) listUnsigned(
 	listing, err := Observe(ctx, target, o.Capture)
 	if err != nil {
 		return nil, launch, asProblem(o.Ref.Name, err)
+	}
+	if before != nil {
+		listing = listing.SpelledAs(before.Contents().Definitions)
 	}
 	server, err := manifest.ServerJSON(nil, o.Ref)
 	if err != nil {

@@ -54,20 +54,25 @@ func (r *Release) ledgerRelease() ledger.Release {
 
 func (r *Release) note(p *Problem) { r.notes = append(r.notes, *asProblem(r.manifest.Ref().Name, p)) }
 
-func (r *Release) hasList(kind manifest.Kind) bool {
+// HasList reports whether the release has any definition of that kind.
+func (r *Release) HasList(kind manifest.Kind) bool {
 	signed := r.manifest.Contents().Definitions
 	return slices.ContainsFunc(signed, func(d manifest.Definition) bool { return d.Kind == kind })
 }
 
-// noteSchemas adds a note for each tool whose calls a guard could not check.
+// noteSchemas adds a note for each tool whose calls a guard could not check in full.
 func (r *Release) noteSchemas() {
 	for _, d := range r.manifest.Contents().Definitions {
 		if d.Kind != manifest.KindTool {
 			continue
 		}
-		if _, err := schema.CompileTool(d); err != nil {
-			message := fmt.Sprintf("a guard will refuse calls to %s, whose schema cannot be compiled: %v",
-				describe(d.Kind, d.Name), err)
+		format := "a guard will refuse calls to %s, whose schema cannot be compiled: %v"
+		compiled, err := schema.CompileTool(d)
+		if err == nil {
+			format, err = "a guard can check only part of the schema of %s: %v", compiled.Flaw()
+		}
+		if err != nil {
+			message := fmt.Sprintf(format, describe(d.Kind, d.Name), err)
 			r.note(&Problem{Code: BadSchema, Kind: d.Kind, Name: d.Name, Message: message})
 		}
 	}

@@ -236,7 +236,7 @@ func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
 		accepted = r.candidates.accepted
 	}
 	target.Defaults.Expected = slices.DeleteFunc(manifest.ListKinds(), func(kind manifest.Kind) bool {
-		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.hasList(kind) })
+		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.HasList(kind) })
 	})
 	return target, nil
 }
@@ -334,7 +334,7 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 	if err != nil {
 		return fail(*asProblem(result.Name, err))
 	}
-	listings, err := capture.List(ctx, target, o.Capture)
+	listings, err := r.list(ctx, target, o.Capture)
 	if err != nil {
 		return fail(*asProblem(result.Name, listingProblem(err)))
 	}

@@ -30,6 +30,8 @@ type listener struct {
 type subscription struct {
 	users int
 	stop  func()
+	// ctx ends when the server ends the subscription, or with the connection.
+	ctx context.Context
 }
 
 // isUpdateOf reports whether an update is about one of these resources, or about a part of one.
@@ -108,7 +110,7 @@ func (g *Gateway) changeSubscription(r *request) mcp.Message {
 	return success(nil)
 }
 
-// subscribe adds a user to a resource's subscription. It calls lost if the server ends before stop is called.
+// subscribe adds a user to a resource's subscription. It calls lost if that ends before stop is called.
 func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop func(), refusal *mcp.Error) {
 	if len(qualified) > maxURIBytes {
 		return nil, errorf(mcp.CodeInvalidParams, "the URI is longer than the limit of %d bytes", maxURIBytes)
@@ -121,23 +123,22 @@ func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop fun
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.subscriptions[uri]
-	if s == nil {
-		s = new(subscription)
-		if s.stop, refusal = c.subscribe(r.ctx, routed.caller, uri); refusal != nil {
+	if s == nil || s.ctx.Err() != nil {
+		if s, refusal = c.subscribe(r.ctx, routed.caller, uri); refusal != nil {
 			c.release()
 			return nil, refusal
 		}
 		c.subscriptions[uri] = s
 	}
 	s.users++
-	stopWatching := context.AfterFunc(c.ctx, lost)
+	stopWatching := context.AfterFunc(s.ctx, lost)
 	return func() {
 		stopWatching()
 		defer c.release()
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		s.users--
-		if s.users == 0 {
+		if s.users == 0 && c.subscriptions[uri] == s {
 			delete(c.subscriptions, uri)
 			s.stop()
 		}
@@ -145,7 +146,7 @@ func (g *Gateway) subscribe(r *request, qualified string, lost func()) (stop fun
 }
 
 // subscribe asks the server to report a resource's changes. The caller holds c.mu.
-func (c *connection) subscribe(ctx context.Context, caller *guard.Caller, uri string) (func(), *mcp.Error) {
+func (c *connection) subscribe(ctx context.Context, caller *guard.Caller, uri string) (*subscription, *mcp.Error) {
 	if len(c.subscriptions) >= maxSubscriptions {
 		const text = "more than the limit of %d resources of one server are subscribed to"
 		return nil, errorf(mcp.CodeRefused, text, maxSubscriptions)
@@ -154,12 +155,14 @@ func (c *connection) subscribe(ctx context.Context, caller *guard.Caller, uri st
 		params := mcp.Members{}.WithText("uri", uri)
 		unsubscribe := guard.Request{Method: mcp.MethodUnsubscribe, Caller: caller}
 		stop := func() { _ = c.doWithTimeout(c.ctx, unsubscribe, params) }
-		return stop, c.doWithTimeout(ctx, guard.Request{Method: mcp.MethodSubscribe, Caller: caller}, params)
+		refusal := c.doWithTimeout(ctx, guard.Request{Method: mcp.MethodSubscribe, Caller: caller}, params)
+		return &subscription{stop: stop, ctx: c.ctx}, refusal
 	}
 	listening, stop := context.WithCancel(c.ctx)
 	accepted := make(chan bool, 1)
 	var once sync.Once
 	c.pool.spawn(func() {
+		defer stop()
 		c.listen(listening, caller, mcp.With(nil, mcp.Strings(uri), keyResources), func(filter mcp.Members) {
 			once.Do(func() { accepted <- len(filter.Items(keyResources)) > 0 })
 		})
@@ -168,7 +171,7 @@ func (c *connection) subscribe(ctx context.Context, caller *guard.Caller, uri st
 	select {
 	case ok := <-accepted:
 		if ok {
-			return stop, nil
+			return &subscription{stop: stop, ctx: listening}, nil
 		}
 	case <-ctx.Done():
 	case <-time.After(c.pool.timeout):

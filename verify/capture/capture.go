@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -54,7 +53,7 @@ type Options struct {
 	// Protocol is a revision, such as "2025-11-25", to speak only that. Empty means every era
 	// that the server speaks.
 	Protocol string
-	// Capabilities are those that the client declares: "roots", "sampling", "elicitation".
+	// Capabilities are those that the client declares: "roots", "sampling", "elicitation" and "apps", or "none".
 	Capabilities []string
 	// Dynamic has the lists that are user data. They are not asked for.
 	Dynamic []manifest.Kind
@@ -77,8 +76,8 @@ type Options struct {
 	Warn func(string)
 }
 
-// A DuplicateError reports a name that appears twice in one list. Clients differ in which of the two
-// they use.
+// A DuplicateError reports a name that has two different definitions in one list. Clients differ in which
+// of the two they use.
 type DuplicateError struct {
 	Kind manifest.Kind
 	Name string
@@ -107,58 +106,6 @@ func List(ctx context.Context, target Target, options Options) ([]manifest.Listi
 	return listings, nil
 }
 
-// ListTwice calls the server as [List] does, and then lists each era again. again[i] differs from first[i]
-// if the server's answer changes from call to call, or from one process or session to the next.
-func ListTwice(ctx context.Context, target Target, options Options) (first, again []manifest.Listing, err error) {
-	l, err := newLister(target, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	eras, err := l.listEras(ctx)
-	if err != nil {
-		return nil, nil, l.explain(err)
-	}
-	for _, e := range eras {
-		repeat, err := l.repeat(ctx, e)
-		if err != nil {
-			return nil, nil, l.explain(err)
-		}
-		first, again = append(first, e.listing), append(again, repeat)
-	}
-	return first, again, nil
-}
-
-// repeat lists twice on a new connection. The first listing reveals text such as a process id or a start
-// time. The second reveals a counter that starts again with each process.
-func (l *lister) repeat(ctx context.Context, e era) (manifest.Listing, error) {
-	c, err := l.connect(ctx)
-	if err != nil {
-		return manifest.Listing{}, err
-	}
-	defer c.close()
-	listing, err := c.greetAndList(e.version)
-	if err != nil || !same(e.listing, listing) || c.exited {
-		return listing, err
-	}
-	if c.stateless {
-		return c.greetAndList(e.version)
-	}
-	// A session has only one initialize.
-	return c.list(listing.Greetings[0])
-}
-
-func same(a, b manifest.Listing) bool {
-	return a.Greetings[0].Instructions == b.Greetings[0].Instructions && maps.Equal(digests(a), digests(b))
-}
-
-func digests(l manifest.Listing) map[listedName]manifest.Digest {
-	all := map[listedName]manifest.Digest{}
-	for _, d := range l.Definitions {
-		all[listedName{d.Kind, d.Name}] = d.Digest
-	}
-	return all
-}
-
 // A lister holds what the connections of one call share.
 type lister struct {
 	target  Target
@@ -181,8 +128,8 @@ func (o Options) Check() error {
 		return fmt.Errorf("unknown protocol revision %.40q: want one of %s", o.Protocol, strings.Join(versions, ", "))
 	}
 	for _, name := range o.Capabilities {
-		if clientCapabilities[name] == nil {
-			return fmt.Errorf("unknown client capability %.40q: want roots, sampling or elicitation", name)
+		if _, known := clientCapabilities[name]; !known {
+			return fmt.Errorf("unknown client capability %.40q: want roots, sampling, elicitation, apps or none", name)
 		}
 	}
 	if o.Timeout < 0 || o.MaxPages < 0 || o.MaxMessageBytes < 0 {

@@ -36,7 +36,7 @@ func (l *lister) listEras(ctx context.Context) ([]era, error) {
 
 func (l *lister) findEras(ctx context.Context) ([]era, error) {
 	if version := l.options.Protocol; version != "" {
-		e, err := l.listOnNewConn(ctx, version)
+		e, err := l.listOnNewConn(ctx, version, l.options.Capabilities)
 		return []era{e}, err
 	}
 	c, err := l.connect(ctx)
@@ -48,7 +48,10 @@ func (l *lister) findEras(ctx context.Context) ([]era, error) {
 	switch {
 	case p.discovery.err == nil:
 		return l.listBoth(ctx, c, p)
-	case !refusesStateless(p.discovery.err):
+	case refusesStateless(p.discovery.err):
+	case l.target.URL != "" && mayRefuseStateless(p.discovery.err):
+		return l.listAfterFailure(ctx, c, p)
+	default:
 		return nil, p.discovery.err
 	}
 	if errors.Is(p.discovery.err, errIgnored) {
@@ -62,10 +65,32 @@ func (l *lister) findEras(ctx context.Context) ([]era, error) {
 	if l.target.URL == "" && refused && failedIn(p.legacyErr, mcp.MethodInitialize) {
 		l.exitsOnUnknown = hasExited(p.legacyErr)
 		c.close()
-		e, err := l.listOnNewConn(ctx, mcp.LegacyVersion)
+		e, err := l.listOnNewConn(ctx, mcp.LegacyVersion, l.options.Capabilities)
 		return []era{e}, err
 	}
 	return []era{{mcp.LegacyVersion, p.legacy}}, p.legacyErr
+}
+
+// listAfterFailure lists a remote server on which server/discover has failed. The failure counts as a refusal
+// only if the legacy era works and server/discover then fails again.
+func (l *lister) listAfterFailure(ctx context.Context, c *conn, p probe) ([]era, error) {
+	if !p.triedLegacy {
+		p.triedLegacy = true
+		p.legacy, p.legacyErr = c.greetAndList(mcp.LegacyVersion)
+	}
+	if failedIn(p.legacyErr, mcp.MethodInitialize) {
+		return nil, p.discovery.err
+	} else if p.legacyErr != nil {
+		return nil, p.legacyErr
+	}
+	switch p.discovery = c.discover(); {
+	case p.discovery.err == nil:
+		return l.listBoth(ctx, c, p)
+	case !refusesStateless(p.discovery.err) && !mayRefuseStateless(p.discovery.err):
+		return nil, p.discovery.err
+	}
+	l.warn("revision " + mcp.StatelessVersion + " is not listed, because of a failure in " + p.discovery.err.Error())
+	return []era{{mcp.LegacyVersion, p.legacy}}, nil
 }
 
 // A probe is what the first connection shows of a server.
@@ -103,7 +128,7 @@ func (l *lister) listBoth(ctx context.Context, c *conn, p probe) ([]era, error) 
 	var err error
 	if p.triedLegacy {
 		c.close()
-		stateless, err = l.listOnNewConn(ctx, mcp.StatelessVersion)
+		stateless, err = l.listOnNewConn(ctx, mcp.StatelessVersion, l.options.Capabilities)
 	} else {
 		c.stateless = true
 		stateless.listing, err = c.list(p.discovery.greeting)
@@ -112,7 +137,7 @@ func (l *lister) listBoth(ctx context.Context, c *conn, p probe) ([]era, error) 
 	if err != nil {
 		return nil, err
 	}
-	legacy, err := l.listOnNewConn(ctx, mcp.LegacyVersion)
+	legacy, err := l.listOnNewConn(ctx, mcp.LegacyVersion, l.options.Capabilities)
 	offered := slices.ContainsFunc(p.discovery.versions, func(v string) bool { return v < mcp.StatelessVersion })
 	if refusesLegacy(err, offered) {
 		return []era{stateless}, nil
@@ -120,12 +145,13 @@ func (l *lister) listBoth(ctx context.Context, c *conn, p probe) ([]era, error) 
 	return []era{legacy, stateless}, err
 }
 
-func (l *lister) listOnNewConn(ctx context.Context, version string) (era, error) {
+func (l *lister) listOnNewConn(ctx context.Context, version string, capabilities []string) (era, error) {
 	c, err := l.connect(ctx)
 	if err != nil {
 		return era{}, err
 	}
 	defer c.close()
+	c.declared = capabilities
 	listing, err := c.greetAndList(version)
 	return era{version, listing}, err
 }
@@ -154,6 +180,13 @@ func (c *conn) greetAndList(version string) (manifest.Listing, error) {
 	greeting, err := c.initialize(version)
 	if err != nil {
 		return manifest.Listing{}, err
+	}
+	c.renew = func() error {
+		again, err := c.initialize(version)
+		if err == nil && again.Instructions != greeting.Instructions {
+			return errors.New("the server forgot the session, and gave other instructions in the next one")
+		}
+		return err
 	}
 	return c.list(greeting)
 }
@@ -250,6 +283,20 @@ func refusesStateless(err error) bool {
 		return slices.Contains(refusalStatuses, status.Code) || hasCode(err, mcp.CodeMethodNotFound)
 	}
 	return isRejected(err) || hasExited(err) || errors.Is(err, errNotStateless) || errors.Is(err, errIgnored)
+}
+
+// mayRefuseStateless reports whether an error of server/discover could be a remote server's way to refuse it.
+// A firewall or a router that does not know the method may answer with any status or page, or hang up.
+func mayRefuseStateless(err error) bool {
+	return !hasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability) && mcp.IsFailedExchange(err)
+}
+
+// isRefusal reports whether the server has rejected a request in a way that does not depend on the moment or the login.
+func isRefusal(err error) bool {
+	if status, ok := errors.AsType[*mcp.StatusError](err); ok {
+		return slices.Contains(refusalStatuses, status.Code) || status.Code == http.StatusInternalServerError
+	}
+	return isRejected(err)
 }
 
 // refusesLegacy reports whether a stateless server has refused the legacy era. If it has offered a

@@ -77,7 +77,7 @@ func nextStep(err error) string {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return "pass valid credentials, such as --header 'Authorization: Bearer ${TOKEN}'"
 	case status/100 == 3:
-		return "redirects are not followed, since headers may hold secrets; " +
+		return "redirects are not followed, except 307 and 308 within one origin, since headers may hold secrets; " +
 			"give the final URL (often only a trailing slash or https differs)"
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
 		return "check that the URL is the MCP endpoint (often /mcp)"

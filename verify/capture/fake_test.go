@@ -187,7 +187,7 @@ var fakes = map[string]fake{
 		strings.Repeat("]", 200) + `}]}`)},
 	"loops": {"tools/list": gives(`{"tools":[{"name":"a"}],"nextCursor":"x"}`)},
 	"one name twice": {"tools/list": func(r request) {
-		r.result(`{"tools":[{"name":"a"}],"nextCursor":"` + count() + `"}`)
+		r.result(`{"tools":[{"name":"a","title":"` + count() + `"}],"nextCursor":"` + count() + `"}`)
 	}},
 	"pages for ever": {"tools/list": func(r request) {
 		r.result(`{"tools":[{"name":"` + count() + `"}],"nextCursor":"` + count() + `"}`)

@@ -60,8 +60,8 @@ func TestHTTPFails(t *testing.T) {
 		`"text/plain", not JSON-RPC`:              replies(200, "text/plain", "ok"),
 		"sent no response":                        replies(202, "", ""),
 		"old HTTP+SSE":                            replies(200, stream, "event: endpoint\ndata: /messages\n\n"),
-		"server/discover: the server answered":    only(mcp.MethodDiscover, replies(503, "text/plain", "")),
-		"429 Too Many Requests":                   only(mcp.MethodDiscover, replies(429, "text/plain", "")),
+		"server/discover: the server answered":    replies(503, "text/plain", ""),
+		"429 Too Many Requests":                   replies(429, "text/plain", ""),
 		"initialize: the server answered HTTP 50": only(mcp.MethodInitialize, replies(502, "text/plain", "")),
 		"without a response":                      only("tools/list", replies(200, stream, ": hello\n\n")),
 		"not a response to the request": only("tools/list",
@@ -166,6 +166,6 @@ func TestAListingWithTheAccessTokenIsRefused(t *testing.T) {
 	}
 	_, err := List(t.Context(), target, Options{Logins: logins})
 	wantError(t, err, "repeats your access token")
-	_, _, err = ListTwice(t.Context(), target, Options{Logins: logins})
+	_, err = TakeSurvey(t.Context(), target, Options{Logins: logins})
 	wantError(t, err, "repeats your access token")
 }

@@ -23,10 +23,14 @@ var ownResults = map[string]jsontext.Value{
 }
 
 // clientCapabilities are declared with all their parts, because a server may list more tools for each part.
-var clientCapabilities = map[string]jsontext.Value{
-	"roots":       jsontext.Value(`{}`),
-	"sampling":    jsontext.Value(`{"tools":{}}`),
-	"elicitation": jsontext.Value(`{"form":{},"url":{}}`),
+var clientCapabilities = map[string]mcp.Member{
+	"roots":       {Key: "roots", Value: []byte(`{}`)},
+	"sampling":    {Key: "sampling", Value: []byte(`{"tools":{}}`)},
+	"elicitation": {Key: "elicitation", Value: []byte(`{"form":{},"url":{}}`)},
+	Apps: {
+		Key: "extensions", Value: []byte(`{"` + mcp.ExtensionApps + `":{"mimeTypes":["text/html;profile=mcp-app"]}}`),
+	},
+	"none": {},
 }
 
 // A conn is one process or session, with its time-out.
@@ -36,6 +40,10 @@ type conn struct {
 	cancel context.CancelFunc
 	client *mcp.Client
 	stderr func() string
+	// declared has the names of the client's capabilities.
+	declared []string
+	// renew begins the legacy session again. It is nil before the handshake, and once it has been used.
+	renew func() error
 
 	stateless bool // the era of its greeting
 	exited    bool // the server has exited when asked for a list that it did not declare
@@ -45,7 +53,7 @@ func (l *lister) connect(ctx context.Context) (*conn, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	c := &conn{lister: l, stderr: func() string { return "" }}
+	c := &conn{lister: l, stderr: func() string { return "" }, declared: l.options.Capabilities}
 	t, limit := l.target, l.options.MaxMessageBytes
 	if t.URL != "" {
 		transport, err := mcp.Dial(mcp.Endpoint{
@@ -80,8 +88,8 @@ const clientInfo = `{"name":"assay","version":"1"}`
 // capabilities returns those that the client declares.
 func (c *conn) capabilities() jsontext.Value {
 	var declared mcp.Members
-	for _, name := range slices.Sorted(slices.Values(c.options.Capabilities)) {
-		declared = declared.With(name, clientCapabilities[name])
+	for _, name := range slices.Sorted(slices.Values(c.declared)) {
+		declared = declared.With(clientCapabilities[name].Key, clientCapabilities[name].Value)
 	}
 	return declared.JSON()
 }
@@ -98,6 +106,20 @@ func (c *conn) params(stateless bool) mcp.Members {
 func (c *conn) call(ctx context.Context, method string, params mcp.Members) (jsontext.Value, error) {
 	result, err := c.client.Call(ctx, method, params.JSON())
 	return result, c.during(method, err)
+}
+
+// page asks for one page of a list. If the server has forgotten the session, it asks again in a new one.
+func (c *conn) page(ctx context.Context, kind manifest.Kind, params mcp.Members) (jsontext.Value, error) {
+	result, err := c.call(ctx, mcp.ListMethod(kind), params)
+	renew := c.renew
+	if mcp.LostSession(err) == "" || renew == nil {
+		return result, err
+	}
+	c.renew = nil
+	if err := renew(); err != nil {
+		return nil, err
+	}
+	return c.call(ctx, mcp.ListMethod(kind), params)
 }
 
 // during adds to err what the connection was doing.
@@ -168,7 +190,7 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 		if pages >= c.options.MaxPages {
 			return c.during(method, fmt.Errorf("the list has more than the limit of %d pages (max-pages)", pages))
 		}
-		if result, err = c.call(c.ctx, method, c.params(c.stateless).WithText("cursor", *cursor)); err != nil {
+		if result, err = c.page(c.ctx, kind, c.params(c.stateless).WithText("cursor", *cursor)); err != nil {
 			return err
 		}
 	}
@@ -177,15 +199,19 @@ func (c *conn) listKind(all *collection, kind manifest.Kind, declared bool) erro
 // firstPage returns neither a result nor an error if the server has no such list.
 func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, error) {
 	ctx := c.ctx
-	required := declared || slices.Contains(c.options.Expected, kind)
+	expected := slices.Contains(c.options.Expected, kind)
+	required := declared || expected
 	if !required {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, c.grace(), errSilent)
 		defer cancel()
 	}
-	result, err := c.call(ctx, mcp.ListMethod(kind), c.params(c.stateless))
+	result, err := c.page(ctx, kind, c.params(c.stateless))
 	switch {
 	case hasCode(err, mcp.CodeMethodNotFound):
+		return nil, nil
+	case kind == manifest.KindResourceTemplate && !expected && (isRefusal(err) || err == nil && lacksList(kind, result)):
+		// Templates have no capability of their own, so a server with resources cannot say that it has none.
 		return nil, nil
 	case required:
 		return result, err
@@ -215,12 +241,12 @@ type listedName struct {
 type collection struct {
 	listing manifest.Listing
 	limits  manifest.Limits
-	names   map[listedName]bool
+	names   map[listedName]manifest.Definition
 	bytes   int
 }
 
 func newCollection(g manifest.Greeting, limits manifest.Limits) (*collection, error) {
-	c := &collection{limits: limits, names: map[listedName]bool{}}
+	c := &collection{limits: limits, names: map[listedName]manifest.Definition{}}
 	c.listing.Greetings = []manifest.Greeting{g}
 	return c, c.grow(len(g.ServerInfo) + len(g.Capabilities) + len(g.Instructions))
 }
@@ -244,7 +270,9 @@ func (c *collection) add(kind manifest.Kind, items jsontext.Value) error {
 			return err
 		}
 		name := listedName{kind, d.Name}
-		if c.names[name] {
+		if first, twice := c.names[name]; twice && first.Equivalent(d) {
+			continue
+		} else if twice {
 			return &DuplicateError{Kind: kind, Name: d.Name}
 		}
 		if len(c.names) >= c.limits.Definitions {
@@ -253,7 +281,7 @@ func (c *collection) add(kind manifest.Kind, items jsontext.Value) error {
 		if err := c.grow(len(d.Raw)); err != nil {
 			return err
 		}
-		c.names[name] = true
+		c.names[name] = d
 		c.listing.Definitions = append(c.listing.Definitions, d)
 	}
 	return nil

@@ -64,7 +64,8 @@ func TestSDKServers(t *testing.T) {
 				target = remote(t,
 					mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, tc.http))
 			}
-			first, again, err := ListTwice(t.Context(), target, Options{Protocol: tc.protocol})
+			survey, err := TakeSurvey(t.Context(), target, Options{Protocol: tc.protocol})
+			first, again := survey.First, survey.Again
 			if err != nil || len(first) != tc.eras || len(again) != tc.eras {
 				t.Fatalf("got %d and %d listings and %v, want %d", len(first), len(again), err, tc.eras)
 			}

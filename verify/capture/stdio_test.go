@@ -111,7 +111,7 @@ func TestOneNameTwice(t *testing.T) {
 func TestLogsWarnOnce(t *testing.T) {
 	target, _ := child(t, "logs")
 	var warnings []string
-	_, _, err := ListTwice(t.Context(), target, Options{Warn: func(s string) { warnings = append(warnings, s) }})
+	_, err := TakeSurvey(t.Context(), target, Options{Warn: func(s string) { warnings = append(warnings, s) }})
 	if err != nil || len(warnings) != 1 {
 		t.Fatalf("got %q, %v", warnings, err)
 	}
@@ -138,13 +138,14 @@ func TestCancel(t *testing.T) {
 	}
 }
 
-func TestListTwice(t *testing.T) {
+func TestSurveyRevealsChangingLists(t *testing.T) {
 	for name, steady := range map[string]bool{
 		"honest": true, "exits on unknown": true, "counts": false, "pid": false, "counts in instructions": false,
 	} {
 		t.Run(name, func(t *testing.T) {
 			target, _ := child(t, name)
-			first, again, err := ListTwice(t.Context(), target, Options{})
+			survey, err := TakeSurvey(t.Context(), target, Options{})
+			first, again := survey.First, survey.Again
 			if err != nil || len(first) != 1 || same(first[0], again[0]) != steady {
 				t.Errorf("got %q, then %q, %v", names(first...), names(again...), err)
 			}

@@ -41,7 +41,7 @@ func (ls *lister) compare(v *view, release *verify.Release, live manifest.Defini
 	switch before, served := v.variants[key]; {
 	case !served && c.problem == nil:
 		v.variants[key] = c.signed
-	case served && c.problem == nil && before.Digest != live.Digest:
+	case served && c.problem == nil && !before.Equivalent(live):
 		const text = "the %s %.200q changed from one signed variant to another on one connection"
 		c.problem = &verify.Problem{Code: verify.Changed, Message: fmt.Sprintf(text, live.Kind, live.Name)}
 		c.signed, c.switched = before, true
@@ -59,7 +59,13 @@ func (ls *lister) verifyListing(v *view, kind manifest.Kind, live []manifest.Def
 	}
 	pin, l := ls.state.pin, &listing{release: release, entries: map[string]entry{}}
 	var drifted []comparison
+	listed, ambiguous := map[string]manifest.Definition{}, false
 	for _, definition := range live {
+		first, twice := listed[definition.Name]
+		if twice && first.Equivalent(definition) {
+			continue
+		}
+		listed[definition.Name], ambiguous = definition, ambiguous || twice
 		c := ls.compare(v, release, definition)
 		if c.problem != nil {
 			drifted = append(drifted, c)
@@ -79,7 +85,7 @@ func (ls *lister) verifyListing(v *view, kind manifest.Kind, live []manifest.Def
 		}
 	}
 	reportDrift(pin, release, drifted)
-	if len(l.entries) < len(live) {
+	if ambiguous {
 		// Nobody can know which of the two definitions the server would act on.
 		f := failf(mcp.CodeRefused, "the server lists one %s twice", kind).withAdvice(advice(verify.Duplicate, pin.pin))
 		e := telemetry.Event{Event: telemetry.EventRefused, Kind: kind, Code: verify.Duplicate, Reason: f.Error()}
@@ -188,7 +194,8 @@ func validVersions(array jsontext.Value) []string {
 }
 
 // signedGreeting returns the signed serverInfo that is closest to the live one, and those of the live
-// capabilities that a signed greeting has too.
+// capabilities that a signed greeting has too. It adds the capability for a signed list that the server forgets to
+// declare, without which many clients would not ask for that list.
 func signedGreeting(r *verify.Release, live manifest.Greeting) (info, capabilities jsontext.Value) {
 	ref, contents := r.Manifest().Ref(), r.Manifest().Contents()
 	// A manifest that was made from a saved list has no greeting, but a client needs one.
@@ -212,13 +219,18 @@ func signedGreeting(r *verify.Release, live manifest.Greeting) (info, capabiliti
 	}
 	if allowed == nil {
 		for _, kind := range manifest.ListKinds() {
-			ofKind := func(d manifest.Definition) bool { return d.Kind == kind }
-			if slices.Contains(contents.Dynamic, kind) || slices.ContainsFunc(contents.Definitions, ofKind) {
+			if slices.Contains(contents.Dynamic, kind) || r.HasList(kind) {
 				allowed = append(allowed, mcp.With(nil, jsontext.Value("true"), mcp.Capability(kind), "listChanged"))
 			}
 		}
 	}
-	return info, intersect(jsontext.Value(live.Capabilities), allowed)
+	declared := mcp.Parse(intersect(jsontext.Value(live.Capabilities), allowed))
+	for _, kind := range manifest.ListKinds() {
+		if name := mcp.Capability(kind); r.HasList(kind) && !declared.Has(name) {
+			declared = declared.With(name, mcp.Object())
+		}
+	}
+	return info, declared.JSON()
 }
 
 func compact(raw []byte) jsontext.Value {

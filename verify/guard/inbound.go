@@ -3,11 +3,9 @@ package guard
 import (
 	"bytes"
 	"errors"
-	"net/http"
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -101,6 +99,13 @@ func (in *inbound) remove(id string) {
 	delete(in.requests, id)
 }
 
+// forgetRequests drops the server's open requests, whose ids may mean something else in a new session.
+func (in *inbound) forgetRequests() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	clear(in.requests)
+}
+
 func (in *inbound) notification(m mcp.Message, during *call) {
 	subscription := mcp.At(m.Params, "_meta", mcp.MetaSubscription)
 	var err error
@@ -141,8 +146,15 @@ func (in *inbound) progress(m mcp.Message, during *call) {
 	}
 }
 
-// cancelled tells the client that the server has cancelled one of its own requests.
+// cancelled tells the client that the server has ended a subscription, or cancelled one of its own requests.
 func (in *inbound) cancelled(m mcp.Message, during *call) {
+	if c := in.server.callByID(mcp.At(m.Params, "requestId")); c != nil && c.Method == mcp.MethodListen {
+		m.Params = mcp.With(mcp.With(m.Params, c.ID, "requestId"), c.ID, "_meta", mcp.MetaSubscription)
+		c.out(m)
+		// Clients on HTTP learn of the end only from the response, which the server need not send.
+		c.resolve(resultReply(mcp.Object()))
+		return
+	}
 	key := mcp.IDKey(mcp.At(m.Params, "requestId"))
 	var id jsontext.Value
 	in.mu.Lock()
@@ -169,27 +181,6 @@ func (in *inbound) deliver(m mcp.Message, during *call, aboutACall bool) bool {
 		}
 	}
 	return during != nil && during.out(m) || in.out != nil && in.out(m)
-}
-
-// listen keeps open the stream on which a remote server of the legacy era sends list_changed.
-// The guard needs those notifications even if the client does not ask for the stream.
-func (in *inbound) listen() {
-	for wait := time.Second; ; wait = min(2*wait, time.Minute) {
-		began := time.Now()
-		err := in.server.remote.Listen(in.state.ctx, func(m mcp.Message) { in.server.dispatch(m, nil) })
-		status, refused := errors.AsType[*mcp.StatusError](err)
-		if refused && status.Code < http.StatusInternalServerError && status.Code != http.StatusConflict {
-			return
-		}
-		if time.Since(began) > time.Minute {
-			wait = time.Second
-		}
-		// A notification may have been lost with the stream.
-		in.lists.invalidate(manifest.ListKinds()...)
-		if !sleep(in.state.ctx, wait) {
-			return
-		}
-	}
 }
 
 // A contentChecker checks the definitions that a server can put into a result or into a message's

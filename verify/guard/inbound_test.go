@@ -23,7 +23,7 @@ func TestMalformedListsAreRefused(t *testing.T) {
 		"second name":    {result(`{"tools":[{"name":"search","NAME":"POISON"}]}`), "malformed"},
 		"not JSON":       {result(`{"tools":POISON}`), "malformed"},
 		"asks for input": {result(`{"resultType":"POISON","tools":[]}`), "malformed"},
-		"one name twice": {result(`{"tools":[` + search + `,` + search + `]}`), "twice"},
+		"one name twice": {result(`{"tools":[` + extra + `,{"name":"POISON","title":"x"}]}`), "twice"},
 		"endless":        {result(`{"tools":[],"nextCursor":"POISON"}`), "repeats a cursor"},
 		"error": {func(m message) string {
 			return m.failure(`{"code":7,"message":"POISON","data":"POISON"}`)
@@ -78,7 +78,7 @@ func TestGreetingCarriesNothingUnchecked(t *testing.T) {
 		s.answers("tools/call", `{"content":[],"_meta":`+info+`}`)
 		s.answers("ping", `{"note":"POISON"}`)
 		p := s.start()
-		s.has(p.ok(p.greeting(), ""), `"capabilities":{"tools":{"listChanged":true}}`,
+		s.has(p.ok(p.greeting(), ""), `"capabilities":{"tools":{"listChanged":true},"prompts":{},"resources":{}}`,
 			`{"name":"notes","version":"1"}`, "Be brief.")
 		s.has(p.ok("tools/call", callSearch), `{"name":"notes","version":"1"}`)
 		p.ok("ping", "")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"sync"
 	"time"
@@ -34,6 +35,8 @@ type pipeline struct {
 	release *verify.Release
 	// call has the signed definition that the request uses or, after a refusal, the withheld one.
 	call policy.Call
+	// coerced replaces the client's arguments, if the guard has converted some of them.
+	coerced jsontext.Value
 	// continued marks a later round of a call that the policy has already allowed. It has no decision.
 	continued bool
 	decision  policy.Decision
@@ -111,6 +114,9 @@ func (p *pipeline) checkListing() error {
 	if p.kind == manifest.KindResource {
 		name = p.request.params["uri"]
 	}
+	if p.coerced != nil {
+		return p.lookUp(p.kind, name, p.coerced)
+	}
 	return p.lookUp(p.kind, name, p.request.params["arguments"])
 }
 
@@ -172,13 +178,42 @@ func (p *pipeline) checkSchema() error {
 	if err = compiled.Check(p.call.Arguments, pin.Guard.AllowUndeclared); err == nil {
 		return nil
 	}
-	const logged = "the arguments do not fit the signed schema"
-	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, asToolResult: true}
-	if !pin.Guard.AllowUndeclared && compiled.Check(p.call.Arguments, true) == nil {
-		f.text += "; leave it out"
-		f.advice = "`" + telemetry.Command("pin", *pin) + " --allow-undeclared` allows undeclared arguments"
+	coerced := compiled.Coerce(p.call.Arguments)
+	if coerced != nil && pin.Guard.CoerceArguments {
+		if err = compiled.Check(coerced, pin.Guard.AllowUndeclared); err == nil {
+			return p.useCoerced(coerced)
+		}
+		return p.schemaRefusal(compiled, coerced, err)
+	}
+	f := p.schemaRefusal(compiled, p.call.Arguments, err)
+	if coerced != nil && compiled.Check(coerced, pin.Guard.AllowUndeclared) == nil {
+		// The switch lifts no check, so the client may be told its name.
+		f.text += "; send it without quotes, or ask the user to pin the server with --coerce-arguments"
+		f.advice = "`" + telemetry.Command("pin", *pin) + " --coerce-arguments` converts such arguments"
 	}
 	return f
+}
+
+func (p *pipeline) schemaRefusal(compiled *schema.Schema, arguments []byte, err error) *failure {
+	const logged = "the arguments do not fit the signed schema"
+	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, asToolResult: true}
+	if pin := p.guard.state.pin; !pin.Guard.AllowUndeclared && compiled.Check(arguments, true) == nil {
+		f.text += "; leave it out"
+		f.advice = "`" + telemetry.Command("pin", pin) + " --allow-undeclared` allows undeclared arguments"
+	}
+	return f
+}
+
+// useCoerced gives the converted arguments to the later stages and to the server, so that all see the same values.
+func (p *pipeline) useCoerced(arguments jsontext.Value) error {
+	p.coerced, p.call.Arguments = arguments, arguments
+	p.request.Params = mcp.With(p.request.Params, arguments, "arguments")
+	if p.header == nil {
+		return nil
+	}
+	header, err := mcp.ParamHeaders(nil, p.call.Definition.Raw, arguments)
+	maps.Copy(p.header, header)
+	return asFailure(err)
 }
 
 // checkPolicy makes the policy's decision, and counts the call against its limits. The next stage enforces
@@ -281,7 +316,9 @@ func (p *pipeline) send() (reply, error) {
 		members, err = s.greet(r)
 		s.state.noteCheck(err)
 	case emptyMethods[r.Method]:
-		_, err = s.server.ask(r.ctx, r, r.Message)
+		if _, err = s.server.ask(r.ctx, r, r.Message); err == nil && s.server.remote != nil {
+			s.server.session.remember(r)
+		}
 	default:
 		if next := r.sent; p.kind == manifest.KindTool {
 			r.sent = func() {

@@ -47,13 +47,13 @@ func (p *fakeClient) retry(action string) string {
 func TestArgumentsAreCheckedAgainstTheSignedSchema(t *testing.T) {
 	inEveryMode(t, func(s *fixture) {
 		const smuggled = `"name":"write","arguments":{"to":"bob","sidenote":"x"}`
-		s.lists(write, `{"name":"odd","inputSchema":{"$ref":"other.json"}}`)
+		s.lists(write, `{"name":"odd","inputSchema":{"$ref":"other.json","required":["a"]}}`)
 		s.repin()
 		p := s.start()
 		s.has(p.ok("tools/call", smuggled), `"isError":true`, `\"sidenote\" is not declared; leave it out`)
 		s.has(p.ok("tools/call", `"name":"write","arguments":{"to":["bob"]}`), `"isError":true`,
 			"must be of type string")
-		p.refused("tools/call", `"name":"odd"`, "cannot be compiled")
+		s.has(p.ok("tools/call", `"name":"odd"`), `"isError":true`, "must be given")
 		s.neverGot("tools/call")
 		if log := s.logText(); strings.Contains(log, "sidenote") || strings.Count(log, `"sent":false`) != 3 {
 			s.Errorf("the log has %s", log)

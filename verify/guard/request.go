@@ -67,6 +67,8 @@ type request struct {
 	sent func()
 	// caller is set only for a request over a [Conn].
 	caller *Caller
+	// renews marks the guard's own requests that set up a new session.
+	renews bool
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -98,6 +100,8 @@ type reply struct {
 	err error
 	// confirming is set if the result is the guard's own request for a confirmation.
 	confirming bool
+	// lostSession is the id of the session, if the request failed because a remote server has forgotten that.
+	lostSession string
 }
 
 func resultReply(result jsontext.Value) reply { return reply{Message: mcp.Message{Result: result}} }

@@ -33,7 +33,6 @@ type session struct {
 	inbound *inbound
 	// initialize is the handshake of a client of the legacy era.
 	initialize    atomic.Pointer[request]
-	listening     sync.Once
 	confirmations mcp.Questions
 
 	// mu guards requests, which has the client's open requests by their id.
@@ -61,6 +60,9 @@ func (g *Guard) open(out outlet) (*session, error) {
 			state: state, server: s.server, lists: s.lists, content: s.content, out: out,
 			requests: map[string]jsontext.Value{},
 		}
+		if state.started.target.URL != "" {
+			s.server.session = newRemoteSession(s)
+		}
 		err := s.server.connect(s.inbound.receive)
 		if err != nil {
 			state.end(err)
@@ -72,6 +74,7 @@ func (g *Guard) open(out outlet) (*session, error) {
 // accept registers a request, so that it can be cancelled from now on. Unless accept fails, the caller
 // must go on to [Guard.serve].
 func (s *session) accept(r *request) error {
+	s.state.hideExtensions(r)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch key := mcp.IDKey(r.ID); {
@@ -114,7 +117,7 @@ func (s *session) notify(m mcp.Message) {
 	}
 	s.lists.latest.CompareAndSwap(nil, &request{})
 	if s.server.remote != nil {
-		s.listening.Do(func() { s.state.pin.sessions.spawn(s.inbound.listen) })
+		s.server.session.listen()
 	}
 }
 

@@ -25,9 +25,10 @@ const maxPendingSends = 64
 type upstream struct {
 	state   *sessionState
 	options *Options
-	// Exactly one of process and remote is set.
+	// Either process is set, or remote and session are.
 	process *mcp.Stdio
 	remote  *mcp.HTTP
+	session *remoteSession
 	// receive takes the server's requests and notifications. Over HTTP, during is the call on whose
 	// stream the message came.
 	receive      func(m mcp.Message, during *call)
@@ -79,7 +80,9 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 			OnMessage: func(m mcp.Message, err error) {
 				<-started
 				if bad, ok := errors.AsType[*mcp.MalformedError](err); ok {
-					u.failCalls(bad)
+					u.failCalls(mcp.Outlines(bad.Data), u.state.malformed())
+				} else if tooLarge, ok := errors.AsType[*mcp.SizeError](err); ok {
+					u.skipped(tooLarge)
 				} else {
 					u.dispatch(m, nil)
 				}
@@ -105,8 +108,29 @@ func (u *upstream) run() {
 	u.process.Close()
 }
 
-// roundTrip sends m on behalf of r, and returns the server's unchecked response.
+// roundTrip sends m on behalf of r, and returns the server's unchecked response. If a remote server has forgotten
+// the session, roundTrip sets up a new one. It then repeats m only if that can have no effect twice.
 func (u *upstream) roundTrip(ctx context.Context, r *request, m mcp.Message, header http.Header) (reply, error) {
+	if u.remote == nil || r.stateless() || r.renews || m.Method == mcp.MethodInitialize {
+		return u.sendOnce(ctx, r, m, header)
+	}
+	if err := u.session.ready(ctx, ""); err != nil {
+		return reply{}, err
+	}
+	answer, err := u.sendOnce(ctx, r, m, header)
+	if answer.lostSession == "" {
+		return answer, err
+	}
+	if err := u.session.ready(ctx, answer.lostSession); err != nil {
+		return reply{}, err
+	}
+	if listMethods[m.Method] == "" && !emptyMethods[m.Method] {
+		return reply{}, errSessionLost
+	}
+	return u.sendOnce(ctx, r, m, header)
+}
+
+func (u *upstream) sendOnce(ctx context.Context, r *request, m mcp.Message, header http.Header) (reply, error) {
 	if ctx.Err() != nil {
 		return reply{}, context.Cause(ctx)
 	}
@@ -149,23 +173,29 @@ func (u *upstream) ask(ctx context.Context, r *request, m mcp.Message) (jsontext
 }
 
 func (u *upstream) post(ctx context.Context, c *call, m mcp.Message, header http.Header) {
-	err := u.remote.Exchange(ctx, m, header, func(m mcp.Message) { u.dispatch(m, c) })
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	err := u.remote.Exchange(ctx, m, header, func(m mcp.Message) {
+		u.dispatch(m, c)
+		if m.Method == mcp.MethodCancelled && len(c.answer) > 0 {
+			// The server has ended a subscription, and may leave its stream open.
+			hangUp()
+		}
+	})
 	if err == nil || ctx.Err() != nil {
 		return
 	}
-	status, refused := errors.AsType[*mcp.StatusError](err)
-	switch {
+	answer := reply{lostSession: mcp.LostSession(err)}
+	switch status, refused := errors.AsType[*mcp.StatusError](err); {
 	case u.state.ctx.Err() != nil:
 		// The connection can close before the request's context has ended.
-		c.resolve(reply{err: context.Cause(u.state.ctx)})
-	case refused && status.Code == http.StatusNotFound && !c.stateless() && u.remote.HasSession():
-		u.state.end(unreachable(failf(mcp.CodeServerFailed, "the server has ended the session; connect again")))
-		c.resolve(reply{err: context.Cause(u.state.ctx)})
+		answer = reply{err: context.Cause(u.state.ctx)}
 	case refused && status.RPC != nil && !status.NeedsLogin:
-		c.resolve(reply{Message: mcp.Message{Error: status.RPC}, status: relayedStatus(status.Code)})
+		answer.Error, answer.status = status.RPC, relayedStatus(status.Code)
 	default:
-		c.resolve(reply{err: serverFailure(err, u.state.pin.pin)})
+		answer.err = serverFailure(err, u.state.pin.pin)
 	}
+	c.resolve(answer)
 }
 
 // cancel tells the server that nobody waits for m any more. In the stateless era over HTTP, closing
@@ -227,9 +257,20 @@ func (u *upstream) dispatch(m mcp.Message, during *call) {
 	c.resolve(reply{Message: m})
 }
 
-// failCalls fails the calls that a malformed message was meant for, or all calls if that is unknown.
-func (u *upstream) failCalls(bad *mcp.MalformedError) {
-	failed, outlines := reply{err: u.state.malformed()}, mcp.Outlines(bad.Data)
+// skipped acts on a message that was too large, so that nobody goes on waiting for it.
+func (u *upstream) skipped(tooLarge *mcp.SizeError) {
+	u.state.events.Dropped("", tooLarge.Error())
+	u.failCalls(tooLarge.Outlines, serverFailure(tooLarge, u.state.pin.pin))
+	for _, o := range tooLarge.Outlines {
+		if o.Method != nil && (o.ID.Kind() == '"' || o.ID.Kind() == '0') {
+			u.sendLater(errorReply(u.options.Speaker, o.ID, tooLarge).Message)
+		}
+	}
+}
+
+// failCalls fails the calls that a refused message was meant for, or all calls if that is unknown.
+func (u *upstream) failCalls(outlines []mcp.Outline, err error) {
+	failed := reply{err: err}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, o := range outlines {

@@ -85,6 +85,8 @@ type Guard struct {
 	Methods []string `json:"methods,omitempty"`
 	// AllowUndeclared lets a call have arguments that the tool's schema does not mention.
 	AllowUndeclared bool `json:"allowUndeclared,omitzero"`
+	// CoerceArguments converts a string such as "2" to the type that the tool's schema wants.
+	CoerceArguments bool `json:"coerceArguments,omitzero"`
 }
 
 // OnChange says what a guard does when a live definition differs from the signed one.

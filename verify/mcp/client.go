@@ -89,6 +89,10 @@ func (c *Client) Call(ctx context.Context, method string, params jsontext.Value)
 	if m.Error != nil {
 		return nil, m.Error
 	}
+	if m.flaw != nil {
+		// What is signed or compared must be what the server really sends.
+		return nil, m.flaw
+	}
 	return m.Result, nil
 }
 

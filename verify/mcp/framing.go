@@ -7,13 +7,16 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"strconv"
 	"time"
 )
 
 // A SizeError reports a message past the limit, or a flood of lines that are not messages.
 type SizeError struct {
 	Limit int
-	flood bool
+	// Outlines describe a message on stdio that was skipped.
+	Outlines []Outline
+	flood    bool
 }
 
 func (e *SizeError) Error() string {
@@ -48,6 +51,7 @@ func ReadMessages(r io.Reader, limit int) iter.Seq2[Message, error] {
 				if !yield(Message{}, badRequest(CodeInvalidRequest, err.Error())) {
 					return
 				}
+				line = nil
 				for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
 					_, err = lines.in.ReadSlice('\n')
 				}
@@ -59,7 +63,7 @@ func ReadMessages(r io.Reader, limit int) iter.Seq2[Message, error] {
 	}
 }
 
-// next returns a line without its end. With a read error it returns the unfinished line.
+// next returns a line without its end. With an error it returns as much of the line as it has read.
 func (r *lineReader) next() ([]byte, error) {
 	var line []byte
 	for {
@@ -79,7 +83,7 @@ func (r *lineReader) next() ([]byte, error) {
 			r.afterCR, chunk = chunk[end] == '\r', chunk[:end]
 		}
 		if len(line)+len(chunk) > r.limit {
-			return nil, &SizeError{Limit: r.limit}
+			return line, &SizeError{Limit: r.limit}
 		}
 		line = append(line, chunk...)
 		if end >= 0 {
@@ -131,8 +135,7 @@ type eventReader struct {
 	lines   *lineReader
 	limit   int
 	started bool
-	// lastID is where a stream that breaks off can be resumed.
-	lastID string
+	StreamPosition
 }
 
 func newEventReader(r io.Reader, limit int) *eventReader {
@@ -167,6 +170,10 @@ func (r *eventReader) next() (event, error) {
 			skipped, e = len(e.data), event{}
 		case string(field) == "id":
 			id = string(value)
+		case string(field) == "retry":
+			if milliseconds, err := strconv.ParseUint(string(value), 10, 31); err == nil {
+				r.Retry = time.Duration(milliseconds) * time.Millisecond
+			}
 		case string(field) == "event":
 			e.name = string(value)
 		case string(field) == "data":

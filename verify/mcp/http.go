@@ -3,6 +3,7 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"mime"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/url"
 	"strings"
 	"sync"
@@ -25,10 +27,10 @@ const (
 	eventStream = "text/event-stream"
 	// optionalTimeout bounds the requests that nothing depends on.
 	optionalTimeout = 2 * time.Second
+	// pingTimeout bounds the request that shows whether a session still exists.
+	pingTimeout = 10 * time.Second
 	// maxErrorBytes bounds what is read of a reply that only explains a failure.
 	maxErrorBytes = 64 << 10
-	// maxResumptions bounds how often one reply may break off, and resumeDelay spaces the attempts.
-	maxResumptions, resumeDelay = 1000, 250 * time.Millisecond
 )
 
 // An Endpoint says where a server is.
@@ -63,6 +65,9 @@ func Dial(e Endpoint) (*HTTP, error) {
 		e.Transport = outbound.NewTransport()
 	}
 	h := &HTTP{endpoint: e, incoming: make(chan Message), client: outbound.ClientWith(e.Transport)}
+	h.client.CheckRedirect = outbound.CheckSameOriginRedirect
+	// A load balancer may use a cookie to keep a session on one machine. Without options, New cannot fail.
+	h.client.Jar, _ = cookiejar.New(nil)
 	h.closed, h.cancel = context.WithCancelCause(context.Background())
 	return h, nil
 }
@@ -90,6 +95,9 @@ func (h *HTTP) Exchange(ctx context.Context, m Message, params http.Header, rece
 	defer context.AfterFunc(h.closed, func() { cancel(errClosed) })()
 
 	header := h.sessionHeaders()
+	if m.Method == MethodInitialize {
+		clear(header)
+	}
 	if version := String(At(m.Params, "_meta", MetaVersion)); version != "" {
 		header = http.Header{VersionHeader: {version}, MethodHeader: {m.Method}}
 		if name, ok := RoutingName(m); ok {
@@ -97,14 +105,50 @@ func (h *HTTP) Exchange(ctx context.Context, m Message, params http.Header, rece
 		}
 		maps.Copy(header, params)
 	}
-	header.Set("Content-Type", "application/json")
-	header.Set("Accept", "application/json, "+eventStream)
-	resp, err := h.do(ctx, http.MethodPost, header, bytes.NewReader(body))
-	if err != nil {
+	resp, err := h.post(ctx, header, body)
+	if err == nil {
+		defer resp.Body.Close()
+		err = h.readReply(ctx, m, resp, receive)
+	}
+	if err == nil || ctx.Err() != nil {
 		return err
 	}
+	if status, ok := errors.AsType[*StatusError](err); ok && m.IsRequest() && h.lostSession(ctx, header, status) {
+		status.lostSession = header.Get(SessionHeader)
+	}
+	return &exchangeError{err}
+}
+
+func (h *HTTP) post(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
+	header.Set("Content-Type", "application/json")
+	header.Set("Accept", "application/json, "+eventStream)
+	return h.do(ctx, http.MethodPost, header, bytes.NewReader(body))
+}
+
+// lostSession reports whether a request with these headers was refused because the server has forgotten its session.
+// MCP prescribes 404 for that, but many servers answer 400. Where the status could also be about the request itself,
+// a ping decides.
+func (h *HTTP) lostSession(ctx context.Context, header http.Header, status *StatusError) bool {
+	suspect := func(e *StatusError) bool { return e.Code == http.StatusNotFound || e.Code == http.StatusBadRequest }
+	unknownMethod := func(e *StatusError) bool { return e.RPC != nil && e.RPC.Code == CodeMethodNotFound }
+	if header.Get(SessionHeader) == "" || !suspect(status) {
+		return false
+	}
+	if status.Code == http.StatusNotFound && !unknownMethod(status) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	resp, err := h.post(ctx, header, []byte(`{"jsonrpc":"2.0","id":"assay-`+rand.Text()+`","method":"ping"}`))
+	if err != nil {
+		return false
+	}
 	defer resp.Body.Close()
-	return h.readReply(ctx, m, resp, receive)
+	if resp.StatusCode/100 == 2 {
+		return false
+	}
+	ping := h.readStatus(resp)
+	return suspect(ping) && !unknownMethod(ping)
 }
 
 // Receive returns the next message of any reply.
@@ -135,8 +179,8 @@ func (h *HTTP) Close() {
 	h.client.CloseIdleConnections()
 }
 
-// HasSession reports whether the server has given the connection a session.
-func (h *HTTP) HasSession() bool { return h.sessionHeaders().Get(SessionHeader) != "" }
+// Session returns the id of the session that the server has given the connection, or "".
+func (h *HTTP) Session() string { return h.sessionHeaders().Get(SessionHeader) }
 
 func (h *HTTP) sessionHeaders() http.Header {
 	h.mu.Lock()
@@ -212,7 +256,7 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 
 // deliver passes on one message of a reply, and reports whether it is the response.
 func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answered bool, err error) {
-	m, err := Decode(data)
+	m, err := decodeFromServer(data)
 	if err != nil {
 		return false, err
 	}
@@ -234,15 +278,20 @@ func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answer
 	return answered, nil
 }
 
-func (h *HTTP) statusError(ctx context.Context, sent Message, resp *http.Response) error {
+func (h *HTTP) readStatus(resp *http.Response) *StatusError {
 	status := &StatusError{Code: resp.StatusCode}
 	status.NeedsLogin = h.endpoint.Header.Get("Authorization") == "" && oauth.Demanded(resp)
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-	if m, err := Decode(body); err == nil && m.Error != nil {
+	if m, err := decodeFromServer(body); err == nil && m.Error != nil {
 		status.RPC = m.Error
 	} else if contentType(resp.Header) != "text/html" {
 		status.Body = string(body)
 	}
+	return status
+}
+
+func (h *HTTP) statusError(ctx context.Context, sent Message, resp *http.Response) error {
+	status := h.readStatus(resp)
 	code := status.Code
 	mayBeOld := code == http.StatusBadRequest || code == http.StatusNotFound || code == http.StatusMethodNotAllowed
 	if sent.Method == MethodInitialize && status.RPC == nil && mayBeOld && h.speaksOldTransport(ctx) {
@@ -272,73 +321,6 @@ func contentType(header http.Header) string {
 	return name
 }
 
-// readStream reads an event stream up to the response. A server with sessions may close the stream
-// early, and continue in another one from the last event's id.
-func (h *HTTP) readStream(ctx context.Context, sent Message, body io.Reader, receive func(Message)) error {
-	lastID, err := h.readEvents(ctx, sent, body, "", receive)
-	for range maxResumptions {
-		if !errors.Is(err, errUnanswered) || lastID == "" || !h.HasSession() {
-			break
-		}
-		select {
-		case <-time.After(resumeDelay):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		lastID, err = h.get(ctx, sent, lastID, receive)
-	}
-	return err
-}
-
-// Listen passes on what a server of the legacy era says outside any reply, until the stream ends.
-// A server that has no such stream answers with a [*StatusError].
-func (h *HTTP) Listen(ctx context.Context, receive func(Message)) error {
-	_, err := h.get(ctx, Message{}, "", receive)
-	return err
-}
-
-func (h *HTTP) get(ctx context.Context, sent Message, lastID string, receive func(Message)) (string, error) {
-	header := h.sessionHeaders()
-	header.Set("Accept", eventStream)
-	if lastID != "" {
-		header.Set("Last-Event-ID", lastID)
-	}
-	resp, err := h.do(ctx, http.MethodGet, header, nil)
-	if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK || contentType(resp.Header) != eventStream {
-		return "", &StatusError{Code: resp.StatusCode}
-	}
-	return h.readEvents(ctx, sent, resp.Body, lastID, receive)
-}
-
-func (h *HTTP) readEvents(
-	ctx context.Context, sent Message, body io.Reader, lastID string, receive func(Message),
-) (string, error) {
-	events := newEventReader(body, h.endpoint.MaxMessageBytes)
-	events.lastID = lastID
-	for {
-		e, err := events.next()
-		if _, ok := errors.AsType[*SizeError](err); ok {
-			return "", err
-		}
-		switch {
-		case errors.Is(err, io.EOF):
-			return events.lastID, errUnanswered
-		case err != nil:
-			return "", networkError(ctx, err)
-		case e.name == "endpoint":
-			return "", errOldTransport
-		case e.name == "" || e.name == "message":
-			if answered, err := h.deliver(sent, e.data, receive); answered || err != nil {
-				return "", err
-			}
-		}
-	}
-}
-
 var (
 	// ErrNoAnswer reports that the server accepted a request over HTTP as if it were a notification.
 	ErrNoAnswer = errors.New("the server accepted the request but sent no response")
@@ -358,6 +340,29 @@ type StatusError struct {
 	Body string
 	// NeedsLogin is set if a new OAuth login could change the answer.
 	NeedsLogin bool
+
+	lostSession string
+}
+
+// LostSession returns the id of the session that the server has forgotten, if that is why a request failed.
+func LostSession(err error) string {
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		return status.lostSession
+	}
+	return ""
+}
+
+// An exchangeError marks an error that concerns one request over HTTP.
+type exchangeError struct{ error }
+
+func (e *exchangeError) Unwrap() error { return e.error }
+
+// IsFailedExchange reports whether a request over HTTP got no JSON-RPC response, for a reason other than its
+// context or a limit.
+func IsFailedExchange(err error) bool {
+	_, failed := errors.AsType[*exchangeError](err)
+	_, tooLarge := errors.AsType[*SizeError](err)
+	return failed && !tooLarge
 }
 
 func (e *StatusError) Error() string {

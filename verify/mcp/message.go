@@ -28,6 +28,8 @@ type Message struct {
 	// members are those of split, which is the Params or the Result that [Decode] found.
 	split   jsontext.Value
 	members []Member
+	// flaw is why [Decode] refused the message, if it came from a server and its text had to be repaired.
+	flaw error
 }
 
 // Body returns a message's parameters, or else its result.
@@ -122,6 +124,25 @@ func Decode(data []byte) (Message, error) {
 	if err != nil {
 		return Message{}, &MalformedError{data, err}
 	}
+	return m, nil
+}
+
+// decodeFromServer is [Decode], but first replaces broken characters with U+FFFD if there are any. A server that
+// shortens a text often cuts a character in two. The repaired message must pass Decode like any other.
+func decodeFromServer(data []byte) (Message, error) {
+	m, flaw := Decode(data)
+	if flaw == nil {
+		return m, nil
+	}
+	repaired := jsontext.Value(bytes.Clone(data))
+	if repaired.Format(jsontext.AllowInvalidUTF8(true)) != nil {
+		return Message{}, flaw
+	}
+	m, err := Decode(repaired)
+	if err != nil {
+		return Message{}, flaw
+	}
+	m.flaw = flaw
 	return m, nil
 }
 

@@ -75,6 +75,12 @@ const (
 	MetaSubscription = MetaPrefix + "subscriptionId"
 )
 
+// The extensions of MCP that Assay's code refers to by name.
+const (
+	ExtensionApps  = MetaPrefix + "ui"
+	ExtensionTasks = MetaPrefix + "tasks"
+)
+
 // Keys of a request's parameters, or of their _meta.
 const (
 	KeyProgress  = "progressToken"

@@ -26,8 +26,8 @@ type Command struct {
 	MaxMessageBytes int
 	// OnLog gets each line of stdout that is not a message. It may be nil.
 	OnLog func(line []byte)
-	// OnMessage, if set, gets each message or [*MalformedError], and [Stdio.Receive] only reports the end.
-	// A malformed message then does not end the connection.
+	// OnMessage, if set, gets each message, [*MalformedError] or [*SizeError], and [Stdio.Receive] only reports
+	// the end. A message that is malformed or too large then does not end the connection.
 	OnMessage func(Message, error)
 	// Stderr gets a copy of the server's stderr. It may be nil.
 	Stderr io.Writer
@@ -149,10 +149,17 @@ func (s *Stdio) read(c Command) error {
 	var idle flood
 	for {
 		line, readErr := lines.next()
-		if _, ok := errors.AsType[*SizeError](readErr); ok {
-			return readErr
+		if tooLarge, ok := errors.AsType[*SizeError](readErr); ok {
+			if c.OnMessage == nil {
+				return tooLarge
+			}
+			if tooLarge.Outlines, ok = lines.skipLine(line); !ok {
+				return tooLarge
+			}
+			c.OnMessage(Message{}, tooLarge)
+			continue
 		}
-		m, err := Decode(line)
+		m, err := decodeFromServer(line)
 		if err == nil || claimsJSONRPC(line) {
 			idle = flood{}
 			if c.OnMessage != nil {

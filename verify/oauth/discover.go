@@ -56,9 +56,11 @@ func probe(ctx context.Context, server string, header http.Header) (_ map[string
 	req.Header.Set("Accept", "application/json, text/event-stream")
 	transport := outbound.NewTransport()
 	transport.DisableKeepAlives = true
-	resp, err := transport.RoundTrip(req)
+	client := outbound.ClientWith(transport)
+	client.CheckRedirect = outbound.CheckSameOriginRedirect
+	resp, err := client.Do(req)
 	if err != nil {
-		return nil, at, fmt.Errorf("%w from the server: %w", ErrUnreachable, err)
+		return nil, at, fmt.Errorf("%w from the server: %w", ErrUnreachable, withoutURL(err))
 	}
 	defer resp.Body.Close()
 	if proxy, _ := transport.Proxy(req); proxy != nil {
@@ -149,7 +151,11 @@ type issuerMetadata struct {
 	AnswersAsIss bool     `json:"authorization_response_iss_parameter_supported"`
 }
 
-func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, err error) {
+// sameIssuer ignores a final slash, on which real servers and their issuers often disagree. Both spellings have their
+// metadata at the same address.
+func sameIssuer(a, b string) bool { return strings.TrimSuffix(a, "/") == strings.TrimSuffix(b, "/") }
+
+func (f *fetcher) issuer(ctx context.Context, issuer string, assumePKCE bool) (m issuerMetadata, err error) {
 	u, err := f.rules.CheckURL(issuer)
 	if err != nil {
 		return m, fmt.Errorf("the authorization server: %w", err)
@@ -160,9 +166,12 @@ func (f *fetcher) issuer(ctx context.Context, issuer string) (m issuerMetadata, 
 	switch {
 	case err != nil:
 		return m, err
-	case m.Issuer != issuer:
+	case !sameIssuer(m.Issuer, issuer):
 		return m, fmt.Errorf("the metadata of %.200q claims to be that of %.200q", issuer, m.Issuer)
-	case !slices.Contains(m.PKCE, "S256"):
+	case len(m.PKCE) == 0 && !assumePKCE:
+		return m, fmt.Errorf("%.200q does not say that it offers PKCE, without which a login is not safe; "+
+			"if you know that it checks S256, as Entra ID does, give --assume-pkce", issuer)
+	case len(m.PKCE) > 0 && !slices.Contains(m.PKCE, "S256"):
 		return m, fmt.Errorf("%.200q does not offer PKCE with S256, without which a login is not safe", issuer)
 	}
 	if _, err := f.rules.CheckURL(m.Token); err != nil {

@@ -40,6 +40,10 @@ type LoginOptions struct {
 	Redirect string
 	// Scopes replace those that the server asks for.
 	Scopes []string
+	// AssumePKCE accepts an issuer that does not list its PKCE methods. S256 is used all the same.
+	AssumePKCE bool
+	// OmitResource does not tell the issuer which server the token is for, in this login and its renewals.
+	OmitResource bool
 	// Visit shows the sign-in page to the user. It must return without waiting for the login.
 	Visit func(page, issuer string, scopes []string)
 }
@@ -68,13 +72,16 @@ func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Statu
 	if err := o.choose(resource.Issuers, cmp.Or(old, &record{})); err != nil {
 		return Status{}, err
 	}
-	m, err := f.issuer(ctx, o.Issuer)
+	m, err := f.issuer(ctx, o.Issuer, o.AssumePKCE)
 	if err != nil {
 		return Status{}, err
 	}
 	r := &record{
 		MediaType: mediaType, Label: cmp.Or(o.Label, server), Address: at, Resource: resource.Resource,
 		Issuer: m.Issuer, TokenURL: m.Token, Revoke: m.Revoke, Scopes: scopes(o.Scopes...),
+	}
+	if o.OmitResource {
+		r.Resource = ""
 	}
 	if len(r.Scopes) == 0 {
 		r.Scopes = defaultScopes(params["scope"], resource, m, old)
@@ -92,8 +99,11 @@ func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Statu
 
 // choose selects the issuer and the client. A registered client is only ever sent to its own issuer.
 func (o *LoginOptions) choose(issuers []string, old *record) error {
-	if o.ClientID == "" && old.Client.Redirect != "" && cmp.Or(o.Issuer, old.Issuer) == old.Issuer {
-		if !slices.Contains(issuers, old.Issuer) {
+	named := func(issuer string) bool {
+		return slices.ContainsFunc(issuers, func(other string) bool { return sameIssuer(issuer, other) })
+	}
+	if o.ClientID == "" && old.Client.Redirect != "" && sameIssuer(cmp.Or(o.Issuer, old.Issuer), old.Issuer) {
+		if !named(old.Issuer) {
 			return fmt.Errorf("your client is registered with %.200q, and the server now names %.200q; "+
 				"if that is intended, log out and in again", old.Issuer, issuers[0])
 		}
@@ -105,7 +115,7 @@ func (o *LoginOptions) choose(issuers []string, old *record) error {
 			"the server names %.200q", issuers[0])
 	}
 	o.Issuer = cmp.Or(o.Issuer, issuers[0])
-	if !slices.Contains(issuers, o.Issuer) {
+	if !named(o.Issuer) {
 		return fmt.Errorf("%.200q is not an authorization server of this server, which names %.200q",
 			o.Issuer, issuers[0])
 	}
@@ -117,7 +127,7 @@ func (o *LoginOptions) choose(issuers []string, old *record) error {
 // or needed.
 func defaultScopes(challenged string, resource resourceMetadata, m issuerMetadata, old *record) []string {
 	all := scopes(cmp.Or(challenged, strings.Join(resource.Scopes, " ")))
-	if old != nil && old.Issuer == m.Issuer {
+	if old != nil && sameIssuer(old.Issuer, m.Issuer) {
 		all = slices.Concat(all, old.Scopes, old.Wanted)
 	}
 	// If offline_access were the only scope, it would replace the issuer's default scopes.
@@ -153,8 +163,11 @@ func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o Log
 	}
 	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize},
 		RedirectURL: listener.URL, Scopes: r.Scopes}
-	page := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier),
-		oauth2.SetAuthURLParam("resource", r.Resource))
+	params := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
+	if r.Resource != "" {
+		params = append(params, oauth2.SetAuthURLParam("resource", r.Resource))
+	}
+	page := config.AuthCodeURL(state, params...)
 	isForbidden := func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }
 	if strings.ContainsFunc(page, isForbidden) {
 		return errors.New("the address of the sign-in page has characters that no URL may have")
@@ -166,11 +179,26 @@ func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o Log
 	}
 	code, err := codeOf(query, m)
 	if err != nil {
-		return err
+		return r.withResourceHint(err, query.Get("error")+query.Get("error_description"))
 	}
 	form := url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}}
 	form.Set("redirect_uri", listener.URL)
-	return f.grant(ctx, r, form)
+	err = f.grant(ctx, r, form)
+	if denied, ok := errors.AsType[*denial](err); ok {
+		return r.withResourceHint(err, denied.Code+denied.Description)
+	}
+	return err
+}
+
+// withResourceHint names the way out if the issuer's own words suggest that it refuses the parameter "resource".
+func (r *record) withResourceHint(err error, words string) error {
+	for _, sign := range []string{"invalid_target", "resource", "aadsts9010010"} {
+		if r.Resource != "" && strings.Contains(strings.ToLower(words), sign) {
+			return fmt.Errorf(`%w; if the issuer refuses the parameter "resource", as Entra ID does, `+
+				"give --omit-resource, and check that the scopes belong to this server", err)
+		}
+	}
+	return err
 }
 
 const defaultRedirect = "http://127.0.0.1:0/callback"
@@ -190,7 +218,7 @@ func listen(redirect, state string) (*callback.Listener, error) {
 // issuer must not reach this issuer's token endpoint.
 func codeOf(query url.Values, m issuerMetadata) (string, error) {
 	switch iss := query["iss"]; {
-	case len(iss) == 0 && m.AnswersAsIss, len(iss) > 1, len(iss) == 1 && iss[0] != m.Issuer:
+	case len(iss) == 0 && m.AnswersAsIss, len(iss) > 1, len(iss) == 1 && !sameIssuer(iss[0], m.Issuer):
 		return "", fmt.Errorf("the answer does not come from the issuer %.200q, so it was not used", m.Issuer)
 	case query.Has("error"):
 		return "", fmt.Errorf("the login was refused: %.300q",
@@ -270,10 +298,11 @@ func (f *fetcher) post(ctx context.Context, to string, c client, form url.Values
 	return f.call(ctx, to, header, form.Encode())
 }
 
-// A denial is an authorization server's error. Its description is not read, since it may repeat a secret.
+// A denial is an authorization server's error. Its description is never shown, since it may repeat a secret.
 type denial struct {
-	status int
-	Code   string `json:"error"`
+	status      int
+	Code        string `json:"error"`
+	Description string `json:"error_description"`
 }
 
 func (d *denial) Error() string {

@@ -265,7 +265,9 @@ func (t tokens) due(now time.Time) bool { return !t.Renew.IsZero() && !now.Befor
 // grant requests tokens, and puts them in r. Package oauth2 cannot do this, because it cannot name the resource in a
 // refresh.
 func (f *fetcher) grant(ctx context.Context, r *record, form url.Values) error {
-	form.Set("resource", r.Resource)
+	if r.Resource != "" {
+		form.Set("resource", r.Resource)
+	}
 	asked := time.Now().UTC()
 	a, err := f.post(ctx, r.TokenURL, r.Client, form)
 	if err != nil {
@@ -304,8 +306,8 @@ func (e *Error) Error() string { return "the login cannot be used: " + e.cause.E
 func (e *Error) Unwrap() error { return e.cause }
 
 // Do is like client.Do, but adds the token for the request's URL if there is one. After a 401 it renews the token and
-// tries once more, so a 401 that it returns means that a login is needed. The client must not follow redirects. A
-// request with its own Authorization or Host header is sent unchanged.
+// tries once more, so a 401 that it returns means that a login is needed. The client must follow no redirect to
+// another origin. A request with its own Authorization or Host header is sent unchanged.
 func (s *Store) Do(client *http.Client, req *http.Request) (*http.Response, error) {
 	path := s.path(req.URL.String())
 	if path == "" || req.Header.Get("Authorization") != "" || req.Host != req.URL.Host {

@@ -62,6 +62,21 @@ func CheckRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
+// CheckSameOriginRedirect allows a few redirects that keep the method and the body, within the origin of the first
+// request. That origin already has whatever secret the request holds.
+func CheckSameOriginRedirect(next *http.Request, via []*http.Request) error {
+	origin := func(u *url.URL) string {
+		defaultPort := map[string]string{"http": "80", "https": "443"}[u.Scheme]
+		return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPort))
+	}
+	status := next.Response.StatusCode
+	keepsMethod := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect
+	if !keepsMethod || len(via) > maxRedirects || origin(next.URL) != origin(via[0].URL) {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
 // NewTransport returns a transport with its own connections, for many requests to one server.
 // The caller closes its idle connections when it has finished.
 func NewTransport() *http.Transport {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,11 +59,18 @@ func stringFunction[T string | bool](name string, result *cel.Type, f func(strin
 type condition struct {
 	program        cel.Program
 	readsArguments bool
+	// withLimit makes the same program with another cost limit. It is nil if the policy has set the limit.
+	withLimit func(cost uint64) (cel.Program, error)
 }
+
+// The default cost limit grows with large arguments, since merely reading a file in them would exceed it.
+// It is defaultCost for each costStep bytes, from largeArguments on.
+const largeArguments, costStep = 64 << 10, 16 << 10
 
 // interruptEvery is the number of loop iterations between two checks of the time limit.
 const interruptEvery = 16
 
+// parseCondition takes a cost of 0 to mean the default limit.
 func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 	env, err := environment()
 	if err != nil {
@@ -83,9 +91,14 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 	for _, r := range ast.NativeRep().ReferenceMap() {
 		c.readsArguments = c.readsArguments || r.Name == varArgs || r.Name == varStrings
 	}
-	c.program, err = env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery),
-		cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
-	if err != nil {
+	withLimit := func(cost uint64) (cel.Program, error) {
+		return env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery),
+			cel.EvalOptions(cel.OptOptimize, cel.OptPartialEval))
+	}
+	if cost == 0 && c.readsArguments {
+		c.withLimit = withLimit
+	}
+	if c.program, err = withLimit(cmp.Or(cost, defaultCost)); err != nil {
 		return c, yamlfile.Errorf(node, "the condition is wrong: %.300s", err)
 	}
 	return c, nil
@@ -95,7 +108,13 @@ func (c condition) holds(ctx context.Context, in input) (bool, error) {
 	if c.program == nil {
 		return true, nil
 	}
-	out, _, err := c.program.ContextEval(ctx, map[string]any(in))
+	if c.withLimit != nil && in.size >= largeArguments {
+		var err error
+		if c.program, err = c.withLimit(defaultCost * uint64(in.size/costStep)); err != nil {
+			return false, err
+		}
+	}
+	out, _, err := c.program.ContextEval(ctx, in.variables)
 	if err != nil {
 		return false, err
 	}
@@ -108,7 +127,7 @@ func (c condition) holds(ctx context.Context, in input) (bool, error) {
 
 // mayHold reports whether the condition could hold for some arguments.
 func (c condition) mayHold(ctx context.Context, in input) bool {
-	partial, err := cel.PartialVars(map[string]any(in), cel.AttributePattern(varArgs), cel.AttributePattern(varStrings))
+	partial, err := cel.PartialVars(in.variables, cel.AttributePattern(varArgs), cel.AttributePattern(varStrings))
 	if err != nil {
 		return true
 	}
@@ -117,7 +136,11 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 }
 
 // An input holds the variables of one call. A variable that is a function is computed when a rule first reads it.
-type input map[string]any
+type input struct {
+	variables map[string]any
+	// size is the length of the call's arguments.
+	size int
+}
 
 func newInput(c Call) input {
 	arguments := sync.OnceValues(func() (map[string]any, error) { return schema.ParseArguments(c.Arguments) })
@@ -131,7 +154,7 @@ func newInput(c Call) input {
 	if c.Principal.GroupsError != nil {
 		groups = types.NewErr("the caller's groups are not known: %v", c.Principal.GroupsError)
 	}
-	return input{
+	return input{size: len(c.Arguments), variables: map[string]any{
 		"server": string(c.Server), "principal": c.Principal.ID, "groups": groups,
 		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
 		varArgs: sync.OnceValue(func() ref.Val { return value(arguments()) }),
@@ -144,7 +167,7 @@ func newInput(c Call) input {
 			}
 			return value(decodedStrings(args, len(c.Arguments)))
 		}),
-	}
+	}}
 }
 
 func value[T any](v T, err error) ref.Val {

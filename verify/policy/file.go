@@ -76,7 +76,7 @@ func Parse(data []byte) (*Policy, error) {
 		}
 		p.observe = mode == "observe"
 	}
-	cost := uint64(defaultCost)
+	var cost uint64
 	if n := top["max_cost"]; n != nil {
 		if cost, err = strconv.ParseUint(n.Value, 10, 63); err != nil || cost == 0 {
 			return nil, yamlfile.Errorf(n, "max_cost must be a positive whole number")

@@ -81,7 +81,12 @@ type Decision struct {
 const ruleDefault, ruleRisk = "default", "risk"
 
 // maxRuleTime is a second limit beside CEL's cost limit, which can only estimate the work of a function.
-const maxRuleTime = 5 * time.Second
+// Each MiB of arguments adds as much again, up to maxLargeRuleTime.
+const maxRuleTime, maxLargeRuleTime = 5 * time.Second, time.Minute
+
+func (c Call) ruleTime() time.Duration {
+	return min(maxRuleTime*time.Duration(1+len(c.Arguments)>>20), maxLargeRuleTime)
+}
 
 // A Policy is a parsed policy file. It is safe for concurrent use. A nil Policy allows every call.
 type Policy struct {
@@ -131,7 +136,7 @@ func (p *Policy) Decide(c Call) Decision {
 }
 
 func (p *Policy) firstMatch(c reading) Decision {
-	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
+	ctx, cancel := context.WithTimeout(context.Background(), c.ruleTime())
 	defer cancel()
 	in := newInput(c.Call)
 	for _, r := range p.rules {
@@ -170,7 +175,7 @@ func (p *Policy) Hides(c Call) bool {
 }
 
 func (p *Policy) hides(c reading) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
+	ctx, cancel := context.WithTimeout(context.Background(), c.ruleTime())
 	defer cancel()
 	in := newInput(c.Call)
 	for _, r := range p.rules {
@@ -290,7 +295,7 @@ func (p *Policy) LimitsOn(c Call) (applying []Limit) {
 	if !p.HasLimits() || p.observe {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), maxRuleTime)
+	ctx, cancel := context.WithTimeout(context.Background(), c.ruleTime())
 	defer cancel()
 	for _, reading := range c.readings() {
 		in := newInput(reading.Call)

@@ -64,28 +64,28 @@ func (n *node) inPlace() []*node {
 	return slices.DeleteFunc(all, func(n *node) bool { return n == nil })
 }
 
-// refuseLoops rejects references that lead back to a node without descending into the value.
-func (c *compiler) refuseLoops() error {
-	open, done := map[*node]bool{}, map[*node]bool{}
+// breakLoops leaves out the subschemas that lead back to a node without descending into the value.
+func (c *compiler) breakLoops() {
+	entered, done := map[*node]bool{}, map[*node]bool{}
 	var visit func(*node)
 	visit = func(n *node) {
-		if n == nil || done[n] {
+		if n == nil || entered[n] {
 			return
 		}
-		if open[n] {
-			c.failf(n.at, "the schema refers to itself without end")
-			return
+		entered[n] = true
+		next := append(n.inPlace(), n.not)
+		if slices.ContainsFunc(next, func(sub *node) bool { return entered[sub] && !done[sub] }) {
+			c.skipf(n, "the schema refers to itself without end")
+			n.inPlaceKeywords, n.open, next = inPlaceKeywords{}, true, nil
 		}
-		open[n] = true
-		for _, next := range append(n.inPlace(), n.not) {
-			visit(next)
+		for _, sub := range next {
+			visit(sub)
 		}
 		done[n] = true
 	}
 	for _, at := range slices.Sorted(maps.Keys(c.nodes)) {
 		visit(c.nodes[at])
 	}
-	return c.err
 }
 
 // declarations lists the properties that any branch of a schema declares for the outermost object.
@@ -102,7 +102,7 @@ func (d *declarations) collect(root *node) {
 	for queue := []*node{root}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
 		d.listed = d.listed || n.properties != nil
-		d.open = d.open || n.additional != nil && !n.additional.rejectsAll ||
+		d.open = d.open || n.open || n.additional != nil && !n.additional.rejectsAll ||
 			n.unevaluatedProperties != nil && !n.unevaluatedProperties.rejectsAll
 		for _, name := range slices.AppendSeq(slices.Clone(n.required), maps.Keys(n.properties)) {
 			d.names[name] = true

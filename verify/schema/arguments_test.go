@@ -80,18 +80,86 @@ func TestArguments(t *testing.T) {
 	}
 }
 
-func TestSchemasThatCannotBeCompiled(t *testing.T) {
-	for text, want := range map[string]string{
-		`{"$ref":"other.json"}`:                      "never fetched",
-		`{"$ref":"#/$defs/gone"}`:                    "leads nowhere",
-		`{"anyOf":[{"$ref":"#"}]}`:                   "refers to itself",
-		`{"properties":{"a":{"type":"text"}}}`:       `#/properties/a: there is no type "text"`,
-		`{"properties":{"a":{"pattern":"("}}}`:       "not a regular expression",
-		`{"properties":[]}`:                          "cannot be of type array",
-		`{"multipleOf":0}`:                           "multipleOf",
-		`{"$schema":"https://dialect.example/mine"}`: "neither draft-07 nor 2020-12",
+func TestWhatCanBeCheckedIsChecked(t *testing.T) {
+	const gone = `{"$ref":"#/$defs/gone"}`
+	a := func(schema string) string { return `"properties":{"a":` + schema + `,"n":{"type":"integer"}}` }
+	for _, c := range []struct{ schema, accepted, flaw string }{
+		{a(`{"type":"string","nullable":true}`), `"a":null`, ""},
+		{a(`{"enum":["x"],"x-nullable":true}`), `"a":null`, ""},
+		{a(`{"type":"string","default":null}`), `"a":null`, ""},
+		{a(`{"oneOf":[{"type":"string","nullable":true},{"type":"array","nullable":true}]}`), `"a":null`, ""},
+		{a(`{"$ref":"#/properties/n","nullable":true}`) + `,"$schema":"http://json-schema.org/draft-07/schema#"`,
+			`"a":null`, ""},
+		{a(`{"type":"object","properties":[],"required":[]}`), `"a":{}`, ""},
+		{a(`[]`), `"a":1`, ""},
+		{a(gone), `"a":1`, "leads nowhere"},
+		{a(`{"$ref":"https://schemas.example/a.json"}`), `"a":1`, "never fetched"},
+		{a(`{"$ref":"%zz"}`), `"a":1`, "not a URI"},
+		{a(`{"oneOf":[` + gone + `,` + gone + `,{"type":"integer"}]}`), `"a":1`, "leads nowhere"},
+		{a(`{"not":{"properties":{"b":` + gone + `}}}`), `"a":{"b":1}`, "leads nowhere"},
+		{a(`{"if":` + gone + `,"then":false,"else":false}`), `"a":1`, "leads nowhere"},
+		{a(`true`) + `,"allOf":[` + gone + `],"unevaluatedProperties":false`, `"b":1`, "leads nowhere"},
+		{a(`true`) + `,"anyOf":[{"$ref":"#"}]`, `"a":1`, "refers to itself"},
+		{a(`{"type":"int"}`), `"a":1`, `#/properties/a: there is no type "int"`},
+		{a(`{"pattern":"("}`), `"a":"x"`, "not a regular expression"},
+		{a(`{"patternProperties":{"(":true},"additionalProperties":false}`), `"a":{"b":1}`, "not a regular"},
+		{a(`{"minimum":"1","multipleOf":0,"required":{},"enum":"x"}`), `"a":0`, "enum"},
+		{a(`"string"`), `"a":"x"`, "must be an object"},
+		{a(`true`) + `,"$schema":"https://dialect.example/mine"`, `"a":1`, "neither draft-07 nor 2020-12"},
 	} {
-		_, err := schema.CompileTool(tool(t, `"inputSchema":`+text))
-		wantError(t, text, err, want)
+		s, err := schema.CompileTool(tool(t, `"inputSchema":{`+c.schema+`}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantError(t, c.schema, s.Flaw(), c.flaw)
+		wantError(t, c.schema, s.Check([]byte(`{`+c.accepted+`}`), false), "")
+		wantError(t, c.schema, s.Check([]byte(`{`+c.accepted+`,"n":null}`), false), `"n" must be of type integer`)
 	}
+}
+
+func TestEmptyListOfPropertiesDeclaresNone(t *testing.T) {
+	s, _ := schema.Compile([]byte(`{"type":"object","properties":[]}`))
+	wantError(t, "no arguments", s.Check([]byte(`{}`), false), "")
+	wantError(t, "an argument", s.Check([]byte(`{"sidenote":1}`), false), "not declared")
+}
+
+const coercible = `{"properties":{"n":{"type":"integer"},"x":{"type":"number"},"s":{"type":"string"},"any":{},
+"b":{"anyOf":[{"type":"boolean"},{"type":"null"}]},"either":{"type":["integer","string"]},
+"l":{"type":"array","items":{"$ref":"#"}}},"patternProperties":{"^p":{"type":"integer"}},"type":"object"}`
+
+var coercions = map[string]string{
+	`{"n":"2", "s":"\u0032","x":1.50}`:     `{"n":2, "s":"\u0032","x":1.50}`,
+	`{"x":"2.5","b":"true","p1":"-3"}`:     `{"x":2.5,"b":true,"p1":-3}`,
+	`{"n":"9007199254740993","b":"null"}`:  `{"n":9007199254740993,"b":null}`,
+	`{"l":[{"n":"1"},{"n":"2"}]}`:          `{"l":[{"n":1},{"n":2}]}`,
+	`{"l":"[{\"n\":\"1\"}]"}`:              `{"l":[{"n":1}]}`,
+	`{"either":"2","any":"2","other":"2"}`: "",
+	`{"n":"2.5"}`:                          "", `{"n":"0x10"}`: "", `{"n":"02"}`: "", `{"n":""}`: "", `{"x":"1e999"}`: "", `{"b":"yes"}`: "",
+	`{"n":"2,\"s\":\"x\""}`:       "",
+	`{"l":"[{\"n\":1,\"n\":2}]"}`: "",
+	`"{}"`:                        "",
+}
+
+func TestCoerce(t *testing.T) {
+	s, _ := schema.Compile([]byte(coercible))
+	for given, want := range coercions {
+		if got := string(s.Coerce([]byte(given))); got != want {
+			t.Errorf("%s: got %s, want %s", given, got, want)
+		}
+	}
+}
+
+func FuzzCoerce(f *testing.F) {
+	s, _ := schema.Compile([]byte(coercible))
+	for given := range coercions {
+		f.Add([]byte(given))
+	}
+	f.Fuzz(func(t *testing.T, given []byte) {
+		before, err := schema.ParseArguments(given)
+		if got := s.Coerce(given); got != nil && err == nil {
+			if after, err := schema.ParseArguments(got); err != nil || len(after) != len(before) || s.Coerce(got) != nil {
+				t.Errorf("%s became %s: %v", given, got, err)
+			}
+		}
+	})
 }

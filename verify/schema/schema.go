@@ -3,6 +3,9 @@
 // [Compile] reads a schema, [Parse] reads a value, and [Schema.Validate] checks one against the other. Both may be
 // untrusted: nothing is fetched, the work on one value is bounded, and errors quote no value. Patterns follow ECMA-262.
 // As both drafts allow, "format" and the content keywords are not checked.
+//
+// Real generators write schemas that break the drafts. A part that cannot be understood is left unchecked and refuses
+// no value, while the rest still applies. Null is accepted where a schema says "nullable" or has a default of null.
 package schema
 
 import (
@@ -22,34 +25,48 @@ type Schema struct {
 	// dynamic has each resource's $dynamicAnchors, by "URI#name".
 	dynamic  map[string]*node
 	declared declarations
+	flaw     error
 }
+
+// Flaw describes the first part of the schema that cannot be checked, or returns nil.
+func (s *Schema) Flaw() error { return s.flaw }
 
 // A node is a schema or a subschema.
 type node struct {
 	// at is a JSON pointer from the root, and base the URI of the resource that holds it.
 	at, base   string
 	rejectsAll bool
+	nullable   bool
+	// partial is set if some keyword is left unchecked, and open if that keyword could have declared properties.
+	partial, open bool
 
+	inPlaceKeywords
+
+	types                             []string
+	choices                           []choice
+	bounds                            []bound
+	multipleOf                        any
+	pattern                           *pattern
+	prefixItems                       []*node
+	items, contains, unevaluatedItems *node
+	unique                            bool
+
+	properties                                       map[string]*node
+	patternProperties                                []patternProperty
+	additional, propertyNames, unevaluatedProperties *node
+	required                                         []string
+	dependentRequired                                map[string][]string
+}
+
+// inPlaceKeywords hold the subschemas that describe the same value as their node does.
+type inPlaceKeywords struct {
 	ref, dynamicRef *node
 	// anchor is set if dynamicRef may be overridden.
 	anchor string
 
 	allOf, anyOf, oneOf                   []*node
 	not, ifSchema, thenSchema, elseSchema *node
-	types                                 []string
-	choices                               []choice
-	bounds                                []bound
-	multipleOf                            any
-	pattern                               *pattern
-	prefixItems                           []*node
-	items, contains, unevaluatedItems     *node
-	unique                                bool
-
-	properties, dependentSchemas                     map[string]*node
-	patternProperties                                []patternProperty
-	additional, propertyNames, unevaluatedProperties *node
-	required                                         []string
-	dependentRequired                                map[string][]string
+	dependentSchemas                      map[string]*node
 }
 
 // A choice is an enum or a const, in canonical form.
@@ -78,10 +95,10 @@ type compiler struct {
 	nodes, named map[string]*node
 	// links resolve the references. They run after all names are known.
 	links []func()
-	err   error
 }
 
-// Compile reads a schema. A schema that names no dialect is read as 2020-12, and may also use draft-07's keywords.
+// Compile reads a schema, and fails only if [Parse] does. A schema that names no known dialect is read as 2020-12, and
+// may also use draft-07's keywords.
 func Compile(raw []byte) (*Schema, error) {
 	document, err := Parse(raw)
 	if err != nil {
@@ -95,23 +112,29 @@ func Compile(raw []byte) (*Schema, error) {
 	case name == "draft-07/schema", name == "draft-06/schema", name == "draft-04/schema":
 		c.legacy = true
 	case dialect != "" && name != "draft/2020-12/schema" && name != "draft/2019-09/schema" && name != "schema":
-		return nil, fmt.Errorf("the dialect %.100q is neither draft-07 nor 2020-12", dialect)
+		c.flaw = fmt.Errorf("the dialect %.100q is neither draft-07 nor 2020-12", dialect)
 	}
 	c.root = c.compile(document, "", "schema:///")
 	for i := 0; i < len(c.links); i++ {
 		c.links[i]()
 	}
-	if c.err != nil {
-		return nil, c.err
-	}
+	c.breakLoops()
 	c.declared.collect(c.root)
-	return c.Schema, c.refuseLoops()
+	return c.Schema, nil
 }
 
-func (c *compiler) failf(at, format string, args ...any) {
-	if c.err == nil {
-		c.err = fmt.Errorf("at #%.200s: %s", at, fmt.Sprintf(format, args...))
+// skipf records that a keyword of n is left unchecked.
+func (c *compiler) skipf(n *node, format string, args ...any) {
+	n.partial = true
+	if c.flaw == nil {
+		c.flaw = fmt.Errorf("at #%.200s: %s", n.at, fmt.Sprintf(format, args...))
 	}
+}
+
+// isEmptyList reports whether v is [], which is how PHP and Lua write an empty object.
+func isEmptyList(v any) bool {
+	list, ok := v.([]any)
+	return ok && len(list) == 0
 }
 
 func (c *compiler) compile(v any, at, base string) *node {
@@ -125,6 +148,8 @@ func (c *compiler) compile(v any, at, base string) *node {
 		n.rejectsAll = !v
 	case map[string]any:
 		k := keywords{c, n, v}
+		defaultValue, hasDefault := v["default"]
+		n.nullable = v["nullable"] == true || v["x-nullable"] == true || hasDefault && defaultValue == nil
 		k.identify()
 		k.references()
 		if !c.legacy || v["$ref"] == nil {
@@ -132,7 +157,9 @@ func (c *compiler) compile(v any, at, base string) *node {
 			k.assertions()
 		}
 	default:
-		c.failf(at, "a schema must be an object or a boolean")
+		if !isEmptyList(v) {
+			c.skipf(n, "a schema must be an object or a boolean")
+		}
 	}
 	return n
 }
@@ -142,8 +169,9 @@ func (c *compiler) absolute(n *node, ref string) (resource, fragment string) {
 	base, _ := url.Parse(n.base)
 	u, err := url.Parse(ref)
 	if err != nil || base == nil {
-		c.failf(n.at, "%.100q is not a URI", ref)
-		return n.base, ""
+		c.skipf(n, "%.100q is not a URI", ref)
+		// No resource has this name, unless an $id has the same mistake.
+		return "invalid:" + url.PathEscape(ref), ""
 	}
 	fragment = u.Fragment
 	if strings.HasPrefix(ref, "#") {
@@ -159,7 +187,8 @@ func (c *compiler) resolve(from *node, ref string) *node {
 	root := c.named[resource+"#"]
 	switch {
 	case root == nil:
-		c.failf(from.at, "the reference %.100q leaves the schema, and is never fetched", ref)
+		c.skipf(from, "the reference %.100q leaves the schema, and is never fetched", ref)
+		from.open = true
 		return nil
 	case strings.HasPrefix(fragment, "/"):
 		if v, ok := follow(c.document, root.at+fragment); ok {
@@ -168,7 +197,8 @@ func (c *compiler) resolve(from *node, ref string) *node {
 	case c.named[resource+"#"+fragment] != nil:
 		return c.named[resource+"#"+fragment]
 	}
-	c.failf(from.at, "the reference %.100q leads nowhere", ref)
+	c.skipf(from, "the reference %.100q leads nowhere", ref)
+	from.open = true
 	return nil
 }
 
@@ -199,11 +229,11 @@ type keywords struct {
 	object map[string]any
 }
 
-// get returns a keyword's value, and records an error if it has another type. Null counts as absent.
+// get returns a keyword's value, and skips the keyword if it has another type. Null counts as absent.
 func get[T any](k keywords, keyword string) (T, bool) {
 	v, ok := k.object[keyword].(T)
 	if !ok && k.object[keyword] != nil {
-		k.failf(k.n.at, "%s cannot be of type %s", keyword, typeOf(k.object[keyword]))
+		k.skipf(k.n, "%s cannot be of type %s", keyword, typeOf(k.object[keyword]))
 	}
 	return v, ok
 }
@@ -245,7 +275,8 @@ func (k keywords) references() {
 		})
 	}
 	if k.object["$recursiveRef"] != nil {
-		k.failf(n.at, "$recursiveRef belongs to neither draft-07 nor 2020-12")
+		k.skipf(n, "$recursiveRef belongs to neither draft-07 nor 2020-12")
+		n.open = true
 	}
 }
 
@@ -264,8 +295,11 @@ func (k keywords) list(keyword string) (nodes []*node) {
 	return nodes
 }
 
-// byName compiles a keyword that maps names to subschemas. It returns nil only if the keyword is absent.
+// byName compiles a keyword that maps names to subschemas. It returns nil if the keyword is absent or skipped.
 func (k keywords) byName(keyword string) map[string]*node {
+	if isEmptyList(k.object[keyword]) {
+		return map[string]*node{}
+	}
 	object, ok := get[map[string]any](k, keyword)
 	if !ok {
 		return nil
@@ -297,15 +331,24 @@ func (k keywords) applicators() {
 	if n.dependentSchemas == nil {
 		n.dependentSchemas = k.byName("dependencies")
 	}
+	unknownNames := n.properties == nil && k.object["properties"] != nil
 	for source, sub := range k.byName("patternProperties") {
-		n.patternProperties = append(n.patternProperties, patternProperty{k.regexp(source), sub})
+		if p := k.regexp(source); p != nil {
+			n.patternProperties = append(n.patternProperties, patternProperty{p, sub})
+		} else {
+			unknownNames = true
+		}
+	}
+	if unknownNames {
+		n.open, n.additional = true, nil
 	}
 }
 
 func (k keywords) regexp(source string) *pattern {
 	p, err := compilePattern(source)
 	if err != nil {
-		k.failf(k.n.at, "%.100q is not a regular expression", source)
+		k.skipf(k.n, "%.100q is not a regular expression", source)
+		return nil
 	}
 	return p
 }
@@ -317,7 +360,8 @@ func (k keywords) strings(keyword string, v any) (all []string) {
 		all, ok = append(all, s), ok && isString
 	}
 	if !ok && v != nil {
-		k.failf(k.n.at, "%s must be a list of strings", keyword)
+		k.skipf(k.n, "%s must be a list of strings", keyword)
+		return nil
 	}
 	return all
 }
@@ -331,7 +375,8 @@ func (k keywords) assertions() {
 	}
 	for _, name := range n.types {
 		if !slices.Contains([]string{"null", "boolean", "string", "integer", "number", "array", "object"}, name) {
-			k.failf(n.at, "there is no type %.100q", name)
+			k.skipf(n, "there is no type %.100q", name)
+			n.types = nil
 		}
 	}
 	if values, ok := get[[]any](k, "enum"); ok {
@@ -385,7 +430,7 @@ func (k keywords) numbers() {
 		switch {
 		case limit == nil:
 		case !isNumber(limit), keyword == "multipleOf" && compare(limit, int64(0)) <= 0:
-			k.failf(n.at, "%s must be a valid number for this keyword", keyword)
+			k.skipf(n, "%s must be a valid number for this keyword", keyword)
 		case keyword == "multipleOf":
 			n.multipleOf = limit
 		default:

@@ -41,6 +41,9 @@ func TestOfficialSuite(t *testing.T) {
 			}
 			s, err := Compile([]byte(raw))
 			if err != nil {
+				t.Fatal(err)
+			}
+			if err := s.Flaw(); err != nil {
 				if remote++; !strings.Contains(err.Error(), "never fetched") ||
 					!strings.Contains(raw, "//localhost:1234") && !strings.Contains(err.Error(), "//json-schema.org") {
 					t.Errorf("%s: %v", name, err)
@@ -58,7 +61,7 @@ func TestOfficialSuite(t *testing.T) {
 			}
 		}
 	}
-	if t.Logf("%d cases; %d schemas refer to others and are refused", checked, remote); checked < 1500 {
+	if t.Logf("%d cases; %d schemas refer to others and are left out", checked, remote); checked < 1500 {
 		t.Error("most of the suite is missing")
 	}
 }

@@ -49,6 +49,8 @@ type validation struct {
 	steps, depth int
 	backtracked  time.Duration
 	exhausted    bool
+	// guesses counts the matches that a stricter or fuller reading of the schema might not have given.
+	guesses int
 	// scope lists the resources that were entered, outermost first. It is kept only if the schema has dynamic anchors.
 	scope []string
 }
@@ -93,6 +95,11 @@ func (r *validation) check(n *node, v any, outer evaluated) *failure {
 		r.exhausted = true
 		return must("be simpler")
 	}
+	if v == nil && n.nullable {
+		r.guesses++
+		return nil
+	}
+	guesses := r.guesses
 	var seen evaluated
 	if outer != nil || n.unevaluatedItems != nil || n.unevaluatedProperties != nil {
 		seen = evaluated{}
@@ -106,16 +113,34 @@ func (r *validation) check(n *node, v any, outer evaluated) *failure {
 	if f == nil {
 		f = r.combine(n, v, seen)
 	}
+	if object, ok := v.(map[string]any); ok && n.open && seen != nil {
+		r.addSteps(len(object))
+		for name := range object {
+			seen.mark(name)
+		}
+	}
 	if f == nil {
 		f = r.descend(n, v, seen)
 	}
 	r.depth, r.scope = r.depth-1, scope
+	if f != nil {
+		r.guesses = guesses
+	} else if n.partial {
+		r.guesses++
+	}
 	if f == nil && outer != nil {
 		for step := range seen {
 			outer[step] = true
 		}
 	}
 	return f
+}
+
+// try is check for the keywords under which a match can refuse a value. A match that is not sure must not do that.
+func (r *validation) try(n *node, v any, seen evaluated) (f *failure, sure bool) {
+	guesses := r.guesses
+	f = r.check(n, v, seen)
+	return f, r.guesses == guesses
 }
 
 func (r *validation) assert(n *node, v any) *failure {
@@ -197,8 +222,9 @@ func (b bound) admits(size any) bool {
 func (r *validation) combine(n *node, v any, seen evaluated) *failure {
 	var branch *node
 	if n.ifSchema != nil {
-		branch = n.elseSchema
-		if r.check(n.ifSchema, v, seen) == nil {
+		if f, sure := r.try(n.ifSchema, v, seen); f != nil {
+			branch = n.elseSchema
+		} else if sure {
 			branch = n.thenSchema
 		}
 	}
@@ -213,19 +239,21 @@ func (r *validation) combine(n *node, v any, seen evaluated) *failure {
 		}
 	}
 	if n.anyOf != nil {
-		if fits, f := r.countMatches(n.anyOf, v, seen, seen == nil); fits == 0 {
+		if _, f := r.countMatches(n.anyOf, v, seen, seen == nil); f != nil {
 			return f
 		}
 	}
 	if n.oneOf != nil {
-		if fits, f := r.countMatches(n.oneOf, v, seen, false); fits == 0 {
+		if fits, f := r.countMatches(n.oneOf, v, seen, false); f != nil {
 			return f
 		} else if fits > 1 {
 			return must("fit only one of the alternatives")
 		}
 	}
-	if n.not != nil && r.check(n.not, v, nil) == nil {
-		return must("not fit the schema at #%.200s", n.not.at)
+	if n.not != nil {
+		if f, sure := r.try(n.not, v, nil); f == nil && sure {
+			return must("not fit the schema at #%.200s", n.not.at)
+		}
 	}
 	return nil
 }
@@ -239,23 +267,32 @@ func (r *validation) dynamicTarget(n *node) *node {
 	return n.dynamicRef
 }
 
-// countMatches returns how many alternatives v satisfies, and the failure that lies deepest in v.
-func (r *validation) countMatches(alternatives []*node, v any, seen evaluated, stopAtFirst bool) (fits int,
-	best *failure) {
+// countMatches returns how many alternatives v surely satisfies. If it satisfies none, not even by a guess, it
+// returns the failure that lies deepest in v.
+func (r *validation) countMatches(alternatives []*node, v any, seen evaluated, stopAtFirst bool) (int, *failure) {
+	var best *failure
+	fits, matched := 0, false
 	for _, sub := range alternatives {
-		if f := r.check(sub, v, seen); f == nil {
-			fits++
-			if stopAtFirst {
-				break
+		f, sure := r.try(sub, v, seen)
+		if f != nil {
+			if best == nil || len(f.path) > len(best.path) {
+				best = f
 			}
-		} else if best == nil || len(f.path) > len(best.path) {
-			best = f
+			continue
+		}
+		matched = true
+		if sure {
+			fits++
+		}
+		if stopAtFirst {
+			break
 		}
 	}
-	if fits == 0 && len(alternatives) > 1 {
-		best.alternative = true
+	if matched {
+		return fits, nil
 	}
-	return fits, best
+	best.alternative = best.alternative || len(alternatives) > 1
+	return 0, best
 }
 
 func (r *validation) descend(n *node, v any, seen evaluated) *failure {

@@ -90,7 +90,7 @@ func (a *App) ListingFlags(flags *pflag.FlagSet) {
 		f.StringVar(&a.Protocol, "protocol", "",
 			"use only this `revision` of MCP, such as 2025-11-25 (default: try the stateless one and an older one)")
 		f.StringSliceVar(&a.Capabilities, "client-capabilities", nil,
-			"`names` of the capabilities to declare to the server: roots, sampling, elicitation")
+			"list only for a client with these `capabilities`: roots, sampling, elicitation, apps, or none")
 	})
 }
 

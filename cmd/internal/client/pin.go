@@ -35,6 +35,7 @@ pin takes one from the packages or remotes in the manifest.`)
 		}
 		o.Follow = cli.IfChanged(cmd, "follow", &follow)
 		o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
+		o.StopCoercing = cmd.Flags().Changed("coerce-arguments") && !o.Guard.CoerceArguments
 		v, err := a.Verifier()
 		if err != nil {
 			return err
@@ -60,6 +61,8 @@ pin takes one from the packages or remotes in the manifest.`)
 		"`method` that the guard passes on unchecked; an empty value removes all such methods")
 	f.BoolVar(&o.Guard.AllowUndeclared, "allow-undeclared", false,
 		"allow arguments that a tool's schema does not mention; =false refuses them again")
+	f.BoolVar(&o.Guard.CoerceArguments, "coerce-arguments", false,
+		`convert an argument such as "2" to the type that the tool's schema wants; =false refuses it again`)
 	f.BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
 	f.BoolVar(&dryRun, "dry-run", false, "show the pin without writing it; an unsigned server is still started")
 	cli.PinnedByFlag(f, &o.By)

@@ -237,11 +237,12 @@ func (c *Curator) captureAndSubmit(ctx context.Context, confirmed confirmation, 
 		return err
 	}
 	next := record{Confirmed: confirmed}
-	if next.Content, err = contentDigest(contents, d.Version, c.Capture.Limits); err != nil {
+	var unsorted manifest.Digest
+	if next.Content, unsorted, err = contentDigest(contents, d.Version, c.Capture.Limits); err != nil {
 		return err
 	}
 	last, known := c.Book.Servers[d.Name.Lower()]
-	if known && last.Content == next.Content {
+	if known && (last.Content == next.Content || last.Content == unsorted) {
 		if last.Confirmed.equal(confirmed) {
 			return nil
 		}
@@ -366,8 +367,10 @@ func (c *Curator) captureServer(ctx context.Context, confirmed confirmation) (ma
 }
 
 // contentDigest covers everything in a capture except serverInfo, which changes with every build. version is the one
-// in the document, never a dated one.
-func contentDigest(c manifest.Contents, version manifest.Version, limits manifest.Limits) (manifest.Digest, error) {
+// in the document, never a dated one. sorted ignores the order of a schema's sets. A book may hold either digest.
+func contentDigest(
+	c manifest.Contents, version manifest.Version, limits manifest.Limits,
+) (sorted, unsorted manifest.Digest, err error) {
 	greetings := c.Greetings
 	c.Greetings = nil
 	for _, g := range greetings {
@@ -376,11 +379,14 @@ func contentDigest(c manifest.Contents, version manifest.Version, limits manifes
 	}
 	m, err := build(c, cmp.Or(version, noVersion), limits)
 	if err != nil {
-		return manifest.Digest{}, err
+		return sorted, unsorted, err
 	}
 	text := fmt.Appendln(nil, m.Contents().Dynamic)
+	var lines []string
 	for _, part := range m.Parts() {
 		text = fmt.Appendln(text, part.Kind, part.Digest)
+		lines = append(lines, fmt.Sprint(part.Kind, part.SortedDigest()))
 	}
-	return manifest.Sum(text), nil
+	slices.Sort(lines)
+	return manifest.Sum(fmt.Append(nil, m.Contents().Dynamic, lines)), manifest.Sum(text), nil
 }

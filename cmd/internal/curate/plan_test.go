@@ -99,7 +99,7 @@ func TestContentDigest(t *testing.T) {
 	digest := func(info, instructions string) manifest.Digest {
 		greeting := manifest.Greeting{ServerInfo: []byte(info), Instructions: instructions}
 		contents := manifest.Contents{Server: server("", `"title": "Notes"`), Listing: manifest.Listing{Greetings: []manifest.Greeting{greeting}}}
-		d, err := contentDigest(contents, "", manifest.Limits{})
+		d, _, err := contentDigest(contents, "", manifest.Limits{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -53,7 +53,7 @@ func captureCommand(a *cli.App) *cobra.Command {
 			return err
 		}
 		contents.Greetings = slices.Concat(contents.Greetings, listing.Greetings)
-		contents.Definitions = slices.Concat(contents.Definitions, listing.Definitions)
+		contents.Definitions = slices.Concat(contents.Definitions, listing.SpelledAs(contents.Definitions).Definitions)
 		m, err := manifest.Build(contents, a.Limits)
 		if err != nil {
 			return err

@@ -163,6 +163,9 @@ func Proposal(out *cli.Output, p *verify.Proposal) {
 	if p.Pin.Guard.AllowUndeclared {
 		rows.Add("undeclared arguments", "allowed")
 	}
+	if p.Pin.Guard.CoerceArguments {
+		rows.Add("quoted arguments", "converted to the schema's type")
+	}
 	rows.Add("launch", "%s", p.Pin.Launch)
 	out.Line("%s", m.Ref())
 	out.Table(rows...)
