@@ -77,6 +77,20 @@ paths:
                       required: [name, version, digest, entry]
                       properties: {name: {type: string}, version: {type: string}, digest: {type: string}, entry: {type: integer}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/search:
+    get:
+      operationId: search
+      summary: Find up to 200 servers, in the order of their names
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {name: q, in: query, description: "Words, quoted phrases, or NAME@VERSION", schema: {type: string}}
+        - {name: publisher, in: query, description: Only this publisher's servers, schema: {type: string}}
+        - {name: withdrawn, in: query, description: Only servers with no approved release left, schema: {type: boolean}}
+        - {name: skip, in: query, description: How many servers to leave out, schema: {type: integer}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/SearchResult'}}}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/ledger/status:
     get:
       operationId: status
@@ -702,6 +716,21 @@ components:
       properties:
         items: {type: array, items: {$ref: '#/components/schemas/Release'}}
         next: {type: string}
+    SearchResult:
+      type: object
+      required: [servers, total]
+      properties:
+        servers:
+          type: array
+          items:
+            allOf: [{$ref: '#/components/schemas/Release'}]
+            type: object
+            required: [description, tools]
+            properties:
+              description: {type: string}
+              tools: {type: integer}
+        total: {type: integer, description: The number of servers on all pages}
+        more: {type: boolean, description: The count was stopped at total}
     Receipt:
       allOf: [{$ref: '#/components/schemas/Release'}]
       type: object

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"encoding/base64"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"time"
@@ -65,6 +66,7 @@ func (s *server) routes() []route {
 				list.Items, err = r.Releases.Versions(ctx, ref.Name)
 				return list, err
 			}))},
+		{http.MethodGet, v1 + "/search", open, get(s.search)},
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
@@ -170,6 +172,16 @@ func (s *server) decide(action ledger.Action) echo.HandlerFunc {
 	return post(smallBody, func(ctx context.Context, by model.Actor, r model.Decision) (model.DecisionResult, error) {
 		return s.registry.Reviews.Decide(ctx, by, action, r)
 	})
+}
+
+func (s *server) search(ctx context.Context, q query) (model.SearchResult, error) {
+	search := model.Search{Text: q.c.QueryParam("q"), Withdrawn: q.c.QueryParam("withdrawn") == "true"}
+	var skip int64
+	if err := cmp.Or(q.text("publisher", &search.Publisher), q.number("skip", &skip)); err != nil {
+		return model.SearchResult{}, err
+	}
+	search.Skip = int(min(skip, math.MaxInt32))
+	return s.catalog.Search(ctx, search)
 }
 
 func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {

@@ -23,14 +23,16 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 		f.release(string(name) + "@1.0.0")
 		names = append(names, name)
 		slices.SortFunc(names, func(a, b manifest.Name) int { return strings.Compare(a.Lower(), b.Lower()) })
-		hits, total, err := f.Catalog.Search(t.Context(), model.Search{Text: "SEARCH acme"})
+		found, err := f.Catalog.Search(t.Context(), model.Search{Text: "SEARCH acme"})
+		hits, total := found.Hits, found.Total
 		if err != nil || total != len(names) || !slices.EqualFunc(hits, names,
 			func(h model.Hit, name manifest.Name) bool { return h.Name == name && h.Tools == 1 }) {
 			t.Fatalf("got %v, %v, want %s", hits, err, names)
 		}
 	}
 	for _, q := range []model.Search{{Recent: true}, {}, {Recent: true}} {
-		hits, _, err := f.Catalog.Search(t.Context(), q)
+		found, err := f.Catalog.Search(t.Context(), q)
+		hits := found.Hits
 		ordered := slices.IsSortedFunc(hits, func(a, b model.Hit) int {
 			if order := b.UpdatedAt.Compare(a.UpdatedAt); q.Recent && order != 0 {
 				return order
@@ -42,7 +44,7 @@ func TestCatalogAnswersWithoutItsSpools(t *testing.T) {
 		}
 	}
 	answers := func() string {
-		hits, _, err := f.Catalog.Search(t.Context(), model.Search{Text: "zeta"})
+		hits, err := f.Catalog.Search(t.Context(), model.Search{Text: "zeta"})
 		return fmt.Sprintf("%s %v", must(must(f.Catalog.Servers(t.Context(), catalog.Query{})).Append(nil)),
 			must(hits, err))
 	}

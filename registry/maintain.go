@@ -278,7 +278,8 @@ func (s *storage) replaceLedger(
 }
 
 func (s *storage) rebuildIndex(ctx context.Context, tx pgx.Tx, entries []ledger.Entry) error {
-	if _, err := tx.Exec(ctx, `DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names`); err != nil {
+	if _, err := tx.Exec(ctx, `
+		DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names; DELETE FROM catalog_search`); err != nil {
 		return err
 	}
 	all := newReplay()

@@ -124,7 +124,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	r.Requests = &fleet.Requests{DB: s.db}
 	r.Catalog = catalog.New(catalog.Options{
 		Dir: o.Dir, Origin: r.Anchor().Origin, Index: l.state.Releases, Blobs: s.blobs, Log: o.Log,
-		KnownSize: s.journal.Size, CatchUp: l.catchUp,
+		DB: s.db, KnownSize: s.journal.Size, CatchUp: l.catchUp,
 	})
 	// A damaged ledger fails each request that needs it, but the registry starts, so that an audit can say why.
 	if _, err := l.catchUp(ctx); err != nil {

@@ -13,40 +13,24 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A pager holds the URLs of the previous and the next page, if they exist.
-type pager struct{ Previous, Next string }
+// A pager says which part of a list a page shows.
+type pager struct {
+	First, Last, Total int
+	// Previous and Next are the addresses of those pages, if they exist.
+	Previous, Next string
+}
 
-func (c *Console) catalog(req *request) (err error) {
-	page := struct {
-		frame
-		pager
-		Query       model.Search
-		Hits        []model.Hit
-		Total       int
-		First, Last int
-		Narrowed    bool
-		Registry    string
-	}{frame: req.frame("catalog", "Catalog"), Registry: quote(req.base())}
-	q := model.Search{
-		Text: req.form.Get("q"), Owned: req.form.Get("signer") == "owner", Curated: req.form.Get("signer") == "curator",
-		Withdrawn: req.form.Get("state") == "withdrawn", Recent: req.form.Get("sort") == "recent",
-		Skip: int(req.number("skip")),
+// pager describes a page that shows some items of a list, after as many as the field says.
+func (req *request) pager(field string, pageSize, shown, total int) pager {
+	skip := int(req.number(field))
+	p := pager{First: skip + 1, Last: skip + shown, Total: total}
+	if skip > 0 {
+		p.Previous = req.with(field, strconv.Itoa(max(min(skip, total)-pageSize, 0)))
 	}
-	if err := req.text("publisher", &q.Publisher); err != nil {
-		return err
+	if shown > 0 && p.Last < total {
+		p.Next = req.with(field, strconv.Itoa(p.Last))
 	}
-	if page.Hits, page.Total, err = c.registry.Catalog.Search(req.ctx, q); err != nil {
-		return err
-	}
-	page.Query, page.Narrowed = q, q != model.Search{Recent: q.Recent}
-	page.First, page.Last = q.Skip+1, q.Skip+len(page.Hits)
-	if q.Skip > 0 {
-		page.Previous = req.with("skip", strconv.Itoa(max(q.Skip-model.ConsolePage, 0)))
-	}
-	if page.Last < page.Total {
-		page.Next = req.with("skip", strconv.Itoa(page.Last))
-	}
-	return show(req, http.StatusOK, "catalog", page)
+	return p
 }
 
 func (c *Console) queue(req *request) (err error) {

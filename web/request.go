@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/api"
+	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -50,7 +52,12 @@ type request struct {
 	session model.Session
 	// form is the query of a GET, and only the body of a POST.
 	form url.Values
+	// problems has what is wrong with the form, by field. If there is any, the page has problemStatus.
+	problems      map[string]string
+	problemStatus int
 }
+
+func (req *request) registry() *registry.Registry { return req.console.registry }
 
 func (req *request) may(role model.Role) bool { return req.session.Role.Includes(role) }
 
@@ -176,12 +183,15 @@ type frame struct {
 	Reader, Reviewer, Admin bool
 	// Closed means that the visitor must sign in before seeing anything.
 	Closed bool
+	// form and problems are the request's. See [frame.Field].
+	form     url.Values
+	problems map[string]string
 }
 
 func (req *request) frame(section, title string) frame {
 	f := frame{
 		Title: title, Section: section, Origin: req.console.registry.Anchor().Origin, Actor: string(req.session.Actor),
-		Role: req.session.Role, Here: "/",
+		Role: req.session.Role, Here: "/", form: req.form, problems: req.problems,
 		Reader: req.may(model.Reader), Reviewer: req.may(model.Reviewer), Admin: req.may(model.Admin),
 	}
 	f.Closed = req.console.options.API.Private && !f.Reader
@@ -202,7 +212,7 @@ func show[T any](req *request, status int, name string, page T) error {
 	}
 	req.w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	req.w.Header().Set("Content-Length", strconv.Itoa(out.Len()))
-	req.w.WriteHeader(status)
+	req.w.WriteHeader(cmp.Or(req.problemStatus, status))
 	_, _ = out.WriteTo(req.w)
 	return nil
 }
@@ -211,6 +221,7 @@ var errSignIn = errors.New("this needs a sign-in")
 
 // fail shows a refusal to the visitor. Any other error may contain paths or host names, so it is only logged.
 func (req *request) fail(err error) {
+	req.problemStatus = 0
 	if errors.Is(err, errSignIn) {
 		query := url.Values{"next": {req.frame("", "").Here}}
 		if from, err := url.Parse(req.r.Referer()); err == nil && req.r.Method == http.MethodPost &&

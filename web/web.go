@@ -135,7 +135,7 @@ func (c *Console) routeTable() map[string]route {
 		"GET /sign-in/oidc":       {anyone, c.startOIDC},
 		"GET " + callbackPath:     {anyone, c.finishOIDC},
 
-		"GET /":        {open, c.catalog},
+		"GET /":        {open, catalogPage},
 		"GET /release": {open, c.release},
 		"GET /raw":     {open, c.raw},
 		"GET /ledger":  {open, c.history},

@@ -1,7 +1,7 @@
-// Package catalog answers the MCP Registry API and the console's search from memory.
+// Package catalog answers the MCP Registry API from memory, and searches the servers through an index in Postgres.
 //
 // The registry feeds proven ledger entries to an [Index], and a [Catalog] answers from that. Editors enforce what
-// the catalog says, so it reads no database row: its state is the ledger, and its documents are blobs that match
+// the catalog says, so it trusts no database row: its state is the ledger, and its documents are blobs that match
 // their digests. A decision on this replica shows at once, and one on another replica shows within 250 ms.
 //
 // The Go names here are not supported API.
@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/spool"
@@ -53,6 +54,7 @@ type Options struct {
 	Origin ledger.Origin
 	Index  *Index
 	Blobs  *oci.Store
+	DB     *pgxpool.Pool
 	Log    *slog.Logger
 	// KnownSize returns the size of the newest ledger that this replica has seen, without any I/O.
 	KnownSize func() int64
@@ -65,7 +67,6 @@ type Catalog struct {
 	options  Options
 	index    *Index
 	renderer renderer
-	search   searcher
 	// compressed has compressed answers by their tags.
 	compressed spool.Cache
 	// pages has recent pages of the server list, since every editor asks for the same ones. Searches are left out.
@@ -75,6 +76,8 @@ type Catalog struct {
 	// catchingUp is a lock, held by the one request that reads the ledger for all that wait.
 	catchingUp chan struct{}
 	lastHead   atomic.Pointer[headCheck]
+	// updatingTable is a lock, held by the one caller that writes the search's table.
+	updatingTable chan struct{}
 }
 
 // A headCheck records when the catalog began to read the ledger's head, and the size that it found.
@@ -96,7 +99,7 @@ func New(o Options) *Catalog {
 	c.renderer.origin, c.renderer.blobs, c.renderer.log = o.Origin, o.Blobs, o.Log
 	c.renderer.records.Dir, c.renderer.summaries.Dir = o.Dir, o.Dir
 	c.compressed.Dir, c.compressed.Limit = o.Dir, compressedCacheBytes
-	c.search.lock = make(chan struct{}, 1)
+	c.updatingTable = make(chan struct{}, 1)
 	c.lastHead.Store(&headCheck{})
 	return c
 }
@@ -109,7 +112,7 @@ func (c *Catalog) Close() {
 	c.compressed.Close()
 }
 
-// Prerender renders new and changed releases until ctx ends. Requests do not depend on it: they render what is
+// Prerender renders and indexes new and changed releases until ctx ends. Requests do not depend on it: they do what is
 // missing, and report any error themselves.
 func (c *Catalog) Prerender(ctx context.Context) {
 	for {
@@ -118,6 +121,7 @@ func (c *Catalog) Prerender(ctx context.Context) {
 			return
 		case <-c.index.changed:
 			c.renderer.renderAll(ctx, c.index.takeDue())
+			_ = c.updateTable(ctx)
 		}
 	}
 }

@@ -92,6 +92,8 @@ type server struct {
 	latest int32
 	// number is the server's position in [Index.servers], once it has a listed release.
 	number int32
+	// lastEntry is the last ledger entry about one of its listed releases.
+	lastEntry int64
 	// due is true while the server is in [Index.due].
 	due bool
 }
@@ -131,12 +133,18 @@ type Index struct {
 	signers map[ledger.PublisherID]*ledger.Signer
 	// due has the servers with listings that are not rendered yet.
 	due []*server
+	// unwritten has the number of a server for each change that the search's table may lack.
+	unwritten []int32
+	// groups counts the servers by their current releases.
+	groups map[group]int
 }
 
 // NewIndex returns the index of an empty ledger.
 func NewIndex() *Index {
-	signers := map[ledger.PublisherID]*ledger.Signer{}
-	return &Index{byName: map[string]*server{}, signers: signers, changed: make(chan struct{}, 1)}
+	return &Index{
+		byName: map[string]*server{}, signers: map[ledger.PublisherID]*ledger.Signer{}, groups: map[group]int{},
+		changed: make(chan struct{}, 1),
+	}
 }
 
 func (x *Index) listings(name manifest.Name) []*listing {
@@ -214,6 +222,7 @@ func (x *Index) Apply(e ledger.Entry) ledger.PublisherID {
 	s := x.byName[e.Release.Name.Lower()]
 	l := s.listings[i]
 	if l.state() != ledger.Revoked && x.replace(s, i, l.after(e)).approvalEntry != 0 {
+		s.lastEntry = e.Index
 		x.relist(s, i, e.Time.Unix())
 	}
 	return l.signer.Publisher
@@ -263,7 +272,12 @@ func (x *Index) relist(s *server, changed int, now int64) {
 		}
 	}
 	x.updateLatest(s, changed, now)
+	if old := x.current[s.number]; old != nil {
+		x.groups[old.group()]--
+	}
 	x.current[s.number] = s.listings[s.current()]
+	x.groups[x.current[s.number].group()]++
+	x.unwritten = append(x.unwritten, s.number)
 	if !s.due {
 		s.due, x.due = true, append(x.due, s)
 	}

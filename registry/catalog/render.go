@@ -173,13 +173,9 @@ func (r *renderer) renderAll(ctx context.Context, due []*listing) {
 	}
 }
 
-// render reads a release's manifest, and spools its record and summary. It decodes only what it needs, because the
-// manifest was checked in full when it was pushed, and the digest proves that these are the same bytes.
+// render reads a release's manifest, and spools its record and summary.
 func (r *renderer) render(l *listing, read blobReader) (record []byte, s summary, err error) {
-	var m struct {
-		Server jsontext.Value `json:"server"`
-		Tools  []described    `json:"tools"`
-	}
+	var m outline
 	data, err := read(l.digest)
 	if errors.Is(err, oci.ErrCorrupt) && !l.active() {
 		// A damaged blob must not hide a withdrawal, so the record is made from the ledger alone.
@@ -196,11 +192,8 @@ func (r *renderer) render(l *listing, read blobReader) (record []byte, s summary
 	record = append(record, ',')
 	sum := sha256.Sum256(record)
 	done := &rendering{record: r.keep(&r.records, record), size: int32(len(record)), sum: [recordSumBytes]byte(sum[:])}
-	// Only these releases can represent their server in a search.
-	if l.latest || !l.active() {
-		s = summarize(l.ref.Name, m.Server, m.Tools)
-		done.summary = r.keep(&r.summaries, s)
-	}
+	s = m.summary()
+	done.summary = r.keep(&r.summaries, s)
 	l.rendered.Store(done)
 	return record, s, nil
 }

@@ -1,192 +1,142 @@
 package catalog
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
-	"errors"
+	"fmt"
 	"slices"
-	"sort"
 	"strings"
+	"unicode/utf8"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/jackc/pgx/v5"
 
-	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-const maxSearchWords = 8
+const (
+	maxSearchCharacters = 500
+	// maxCounted bounds how many matches a search counts from the start of its page, so that a common word costs no
+	// more in a large catalog than in a small one.
+	maxCounted = 500
+)
 
-// A searcher has the state of the console's search.
-type searcher struct {
-	// lock guards the fields below. It also allows only one search at a time, since each may read every summary.
-	lock chan struct{}
-	// byName has the numbers of the servers, sorted by name.
-	byName []int32
-	// These buffers are reused, because allocating them for each search would make the heap much larger.
-	current, found []*listing
-	order          [][2]int64
-}
-
-// Search returns a page of servers, and how many there are in all. It finds no unapproved text.
-func (c *Catalog) Search(ctx context.Context, q model.Search) (hits []model.Hit, total int, err error) {
-	words := bytes.Fields([]byte(strings.ToLower(q.Text)))
-	if len(words) > maxSearchWords {
-		return nil, 0, model.Errorf(model.Invalid, "a search has at most the limit of %d words", maxSearchWords)
-	}
-	select {
-	case c.search.lock <- struct{}{}:
-		defer func() { <-c.search.lock }()
-	case <-ctx.Done():
-		return nil, 0, ctx.Err()
+// Search returns a page of servers. It finds no unapproved text.
+//
+// Postgres only proposes names. Everything that a hit shows comes from the ledger and the blobs.
+func (c *Catalog) Search(ctx context.Context, q model.Search) (result model.SearchResult, err error) {
+	q.Text, q.Limit = strings.TrimSpace(q.Text), min(cmp.Or(q.Limit, model.PageSize), model.PageSize)
+	if n := utf8.RuneCountInString(q.Text); n > maxSearchCharacters {
+		return result, model.Errorf(model.Invalid,
+			"the search has %d characters, and the limit is %d", n, maxSearchCharacters)
 	}
 	if err := c.catchUp(ctx); err != nil {
-		return nil, 0, err
+		return result, err
 	}
-	var s summary
-	for _, l := range c.search.candidates(c.index, q) {
-		shown := total >= q.Skip && len(hits) < model.ConsolePage
-		if shown || len(words) > 0 {
-			if s, err = c.renderer.summary(s, l); err != nil || ctx.Err() != nil {
-				return nil, 0, cmp.Or(err, ctx.Err())
-			}
-		}
-		if !s.has(words) {
-			continue
-		}
-		total++
-		if shown {
-			hits = append(hits, model.Hit{Release: l.row(), Description: s.description(), Tools: s.tools()})
-		}
+	var found []*listing
+	if ref, err := manifest.ParseRef(q.Text); err == nil && ref.Version != "" {
+		found = c.index.findRelease(ref, q)
+		result.Total, found = len(found), found[min(q.Skip, len(found)):]
+	} else if found, result, err = c.searchTable(ctx, q); err != nil {
+		return result, err
 	}
-	return hits, total, nil
+	for _, l := range found {
+		s, err := c.renderer.summary(l)
+		if err != nil {
+			return result, err
+		}
+		result.Hits = append(result.Hits, model.Hit{Release: l.row(), Description: s.description(), Tools: s.tools()})
+	}
+	return result, nil
 }
 
-func (c *searcher) candidates(x *Index, q model.Search) []*listing {
-	x.mu.RLock()
-	current := append(c.current[:0], x.current...)
-	x.mu.RUnlock()
-	if len(current) > len(c.byName) {
-		c.sort(current)
+// searchTable returns the releases on one page, and a result with only the total.
+func (c *Catalog) searchTable(ctx context.Context, q model.Search) (_ []*listing, result model.SearchResult, _ error) {
+	words := textQuery(q.Text)
+	if words == "" && q.Text != "" {
+		return nil, result, nil
 	}
-	found := slices.Grow(c.found[:0], len(current))
-	c.current, c.found = current, found
-	for _, number := range c.byName {
-		l := current[number]
-		if l.active() != q.Withdrawn && (q.Publisher == "" || q.Publisher == l.signer.Publisher) &&
-			(l.curated && !q.Owned || !l.curated && !q.Curated) {
-			found = append(found, l)
-		}
+	if err := c.updateTable(ctx); err != nil {
+		return nil, result, fmt.Errorf("cannot update the search index: %w", err)
+	}
+	totalIsKnown := words == "" && q.Publisher == ""
+	limit, order := maxCounted+1, "name"
+	if totalIsKnown {
+		limit = q.Limit
 	}
 	if q.Recent {
-		// Sorting pairs of numbers reads each listing once. The place keeps equal times in the order of names.
-		order := slices.Grow(c.order[:0], len(found))[:len(found)]
-		c.order = order
-		for i, l := range found {
-			order[i] = [2]int64{-l.changedAt, int64(i)}
+		order = "changed_at DESC, name"
+	}
+	// The query is planned with its values, so the unused conditions fall away. For a common word Postgres then reads
+	// the rows in order until it has enough, and for a rare one it uses the index of words.
+	rows, _ := c.options.DB.Query(ctx, `
+		SELECT name FROM catalog_search
+		WHERE withdrawn = $1 AND ($2 = '' OR publisher = $2) AND NOT ($3 AND curated) AND NOT ($4 AND NOT curated)
+			AND ($5::tsquery IS NULL OR words @@ $5::tsquery)
+		ORDER BY `+order+` OFFSET $6 LIMIT $7`,
+		pgx.QueryExecModeExec, q.Withdrawn, string(q.Publisher), q.Owned, q.Curated, nullIfEmpty(words), q.Skip, limit)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, result, err
+	}
+	found := c.index.confirm(names, q)
+	if totalIsKnown {
+		result.Total = c.index.count(q)
+	} else if len(found) > 0 {
+		result.Total, result.More = q.Skip+min(len(found), maxCounted), len(found) > maxCounted
+	}
+	return found[:min(len(found), q.Limit)], result, nil
+}
+
+func nullIfEmpty(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// A group has the servers that no filter but the publisher and the text can tell apart.
+type group struct{ withdrawn, curated bool }
+
+func (f *facts) group() group { return group{!f.active(), f.curated} }
+
+func (g group) matches(q model.Search) bool {
+	return g.withdrawn == q.Withdrawn && (g.curated && !q.Owned || !g.curated && !q.Curated)
+}
+
+func (f *facts) matchesSearch(q model.Search) bool {
+	return f.group().matches(q) && (q.Publisher == "" || q.Publisher == f.signer.Publisher)
+}
+
+// confirm returns the current releases of those names that, according to the ledger, pass the search's filters.
+func (x *Index) confirm(names []string, q model.Search) (found []*listing) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, name := range names {
+		if s := x.byName[name]; s != nil && s.listed > 0 && x.current[s.number].matchesSearch(q) {
+			found = append(found, x.current[s.number])
 		}
-		slices.SortFunc(order, func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) })
-		for i, pair := range order {
-			current[i] = found[pair[1]]
-		}
-		return current[:len(found)]
 	}
 	return found
 }
 
-// sort merges the servers that are new since the last search into byName.
-func (c *searcher) sort(current []*listing) {
-	type named struct {
-		name   string
-		number int32
-	}
-	var added []named
-	for number := len(c.byName); number < len(current); number++ {
-		added = append(added, named{current[number].ref.Name.Lower(), int32(number)})
-	}
-	slices.SortFunc(added, func(a, b named) int { return cmp.Compare(a.name, b.name) })
-	merged, old := make([]int32, 0, len(current)), c.byName
-	for _, s := range added {
-		before := sort.Search(len(old), func(i int) bool { return current[old[i]].ref.Name.Lower() > s.name })
-		merged, old = append(append(merged, old[:before]...), s.number), old[before:]
-	}
-	c.byName = append(merged, old...)
+// findRelease returns the one release that ref names, if it was ever approved and passes the search's filters.
+func (x *Index) findRelease(ref manifest.Ref, q model.Search) []*listing {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return slices.DeleteFunc(slices.Clone(x.listings(ref.Name)), func(l *listing) bool {
+		return l.ref.Version != ref.Version || l.approvalEntry == 0 || !l.matchesSearch(q)
+	})
 }
 
-// These bound what is kept of each server, and searched.
-const (
-	maxSummaryBytes     = 300
-	maxSummaryToolBytes = 64 << 10
-)
-
-// A summary is what the console shows and searches of a release: the number of tools, the length of
-// the description, the description, and then all of its text in lower case.
-type summary []byte
-
-const summaryHead = 8
-
-func (s summary) tools() int { return int(binary.BigEndian.Uint32(s)) }
-
-func (s summary) textAt() int { return summaryHead + int(binary.BigEndian.Uint32(s[4:])) }
-
-func (s summary) description() string { return string(s[summaryHead:s.textAt()]) }
-
-func (s summary) has(words [][]byte) bool {
-	for _, word := range words {
-		if !bytes.Contains(s[s.textAt():], word) {
-			return false
+// count returns the number of servers for a search that has no text and no publisher.
+func (x *Index) count(q model.Search) (total int) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for g, n := range x.groups {
+		if g.matches(q) {
+			total += n
 		}
 	}
-	return true
-}
-
-type described struct {
-	Name        looseText `json:"name"`
-	Description looseText `json:"description"`
-}
-
-// looseText is empty for what is not a string, which only makes the server harder to find.
-type looseText string
-
-func (t *looseText) UnmarshalJSON(data []byte) error {
-	text, _ := jsontext.AppendUnquote(nil, data)
-	if jsontext.Value(data).Kind() == '"' {
-		*t = looseText(text)
-	}
-	return nil
-}
-
-func summarize(name manifest.Name, document []byte, tools []described) summary {
-	cut := func(s string, n int) string { return strings.ToValidUTF8(s[:min(len(s), n)], "") }
-	var about described
-	_ = json.Unmarshal(document, &about)
-	var names, descriptions []string
-	for _, tool := range tools {
-		names = append(names, string(tool.Name))
-		descriptions = append(descriptions, cut(string(tool.Description), maxSummaryBytes))
-	}
-	description := cut(string(about.Description), maxSummaryBytes)
-	toolText := cut(strings.Join(append(names, descriptions...), "\n"), maxSummaryToolBytes)
-	text := string(name) + "\n" + description + "\n" + toolText
-	s := binary.BigEndian.AppendUint32(make(summary, 0, summaryHead+len(description)+len(text)), uint32(len(tools)))
-	s = binary.BigEndian.AppendUint32(s, uint32(len(description)))
-	return append(append(s, description...), strings.ToLower(text)...)
-}
-
-// summary returns the summary of a server's current release, and may overwrite buffer.
-func (c *renderer) summary(buffer []byte, l *listing) (summary, error) {
-	if r := l.rendered.Load(); r != nil {
-		if s, err := c.summaries.Append(buffer[:0], r.summary); err == nil {
-			return s, nil
-		}
-	}
-	_, s, err := c.render(l, c.blobs.Get)
-	if errors.Is(err, oci.ErrCorrupt) {
-		// One damaged blob must not take the catalog away. Its own page says what is wrong.
-		return summarize(l.ref.Name, nil, nil), nil
-	}
-	return s, err
+	return total
 }

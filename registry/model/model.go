@@ -106,7 +106,8 @@ const ConsolePage = 30
 
 // A Search narrows the catalog. Its zero value finds every server that has an approved release.
 type Search struct {
-	// Text has words, each of which must be in the name, the description or a tool.
+	// Text has words and quoted phrases, each of which must be in the name, the description or a tool.
+	// NAME@VERSION finds that release.
 	Text      string
 	Publisher ledger.PublisherID
 	// Owned keeps the servers that their owner signed, and Curated keeps those that a curator signed.
@@ -115,14 +116,23 @@ type Search struct {
 	Withdrawn bool
 	// Recent sorts by the time of the last decision instead of by name.
 	Recent bool
-	Skip   int
+	// Skip hits are left out, and up to Limit are returned. The default and largest limit is [PageSize].
+	Skip, Limit int
+}
+
+// A SearchResult is one page of a search.
+type SearchResult struct {
+	Hits []Hit `json:"servers"`
+	// Total counts the hits on all pages. If More is set, the count was stopped there.
+	Total int  `json:"total"`
+	More  bool `json:"more,omitzero"`
 }
 
 // A Hit is the current release of a server that a search has found.
 type Hit struct {
 	Release
-	Description string
-	Tools       int
+	Description string `json:"description"`
+	Tools       int    `json:"tools"`
 }
 
 // ReleaseDetails has one release with its signed files, all checked against the ledger.

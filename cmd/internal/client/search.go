@@ -1,0 +1,56 @@
+package client
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/show"
+	"github.com/assay-mcp/assay/registry/model"
+)
+
+func searchCommand(a *cli.App) *cobra.Command {
+	var q model.Search
+	cmd := cli.Command("search [TEXT]", cli.Args(0, cli.Many), `Find servers in the registry's catalog
+
+Every word must start a word in a server's name, its description or its tools.
+TEXT may also have "quoted phrases", or be NAME@VERSION. The list is not signed;
+"assay resolve" verifies a release.`)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if q.Skip < 0 {
+			return cli.UsageError(cmd, "--skip must not be negative")
+		}
+		c, err := a.Client()
+		if err != nil {
+			return err
+		}
+		q.Text = strings.Join(args, " ")
+		result, err := c.Search(cmd.Context(), q)
+		if err != nil {
+			return err
+		}
+		if last := q.Skip + len(result.Hits); len(result.Hits) > 0 && last < result.Total {
+			defer cli.Notice("More servers match. Add --skip %d to see the next ones.", last)
+		}
+		return cli.Print(a.Out, result, func() { showHits(a.Out, result.Hits) })
+	}
+	cmd.Flags().Var(cli.TextFlag("id", &q.Publisher), "publisher", "find only this publisher's servers")
+	cmd.Flags().BoolVar(&q.Withdrawn, "withdrawn", false, "find the servers that have no approved release left")
+	cmd.Flags().IntVar(&q.Skip, "skip", 0, "leave out this `number` of servers")
+	return cmd
+}
+
+func showHits(out *cli.Output, hits []model.Hit) {
+	if len(hits) == 0 {
+		out.Line("no server matches")
+		return
+	}
+	rows := [][]string{{"SERVER", "VERSION", "PUBLISHER", "TOOLS", "DESCRIPTION"}}
+	for _, h := range hits {
+		by := show.PublisherName(h.Publisher, h.Curated)
+		rows = append(rows, []string{string(h.Name), string(h.Version), by, strconv.Itoa(h.Tools), h.Description})
+	}
+	out.Table(rows...)
+}
