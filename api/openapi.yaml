@@ -714,8 +714,44 @@ components:
       type: object
       required: [items]
       properties:
-        items: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        items:
+          type: array
+          items:
+            allOf: [{$ref: '#/components/schemas/Release'}]
+            type: object
+            description: A release that waits for a reviewer has its present reason, and these members
+            properties:
+              approvers: {type: array, items: {type: string}}
+              required: {type: integer, format: int64}
+              votes: {type: array, items: {$ref: '#/components/schemas/Attribution'}}
         next: {type: string}
+    Attribution:
+      type: object
+      required: [actor, time, entry]
+      properties:
+        actor: {type: string}
+        reason: {type: string}
+        time: {type: string, format: date-time}
+        entry: {type: integer, format: int64}
+    Refusal:
+      description: A rejected or withdrawn release with the same name, or with some of the same text
+      allOf: [{$ref: '#/components/schemas/Attribution'}]
+      type: object
+      required: [name, version, state, sameText]
+      properties:
+        name: {$ref: '#/components/schemas/Name'}
+        version: {type: string}
+        state: {$ref: '#/components/schemas/State'}
+        sameText: {type: array, items: {type: string}}
+    ToolRisk:
+      type: object
+      required: [tool, risks, signs, rule]
+      properties:
+        tool: {type: string}
+        risks: {type: array, items: {type: string, enum: [runs code, deletes, reaches outside]}}
+        signs: {type: array, items: {type: string}}
+        changed: {type: boolean}
+        rule: {type: string, description: "A policy rule that denies the tool, as one line of YAML"}
     SearchResult:
       type: object
       required: [servers, total]
@@ -761,6 +797,8 @@ components:
       properties:
         approvers: {type: array, items: {type: string}}
         required: {type: integer, format: int64}
+        votes: {type: array, items: {$ref: '#/components/schemas/Attribution'}}
+        notes: {type: array, items: {type: string}, description: What an approval has not recorded}
     Page:
       type: object
       required: [after]
@@ -812,6 +850,9 @@ components:
       properties:
         rule: {type: string}
         definition: {$ref: '#/components/schemas/Digest'}
+        kind: {$ref: '#/components/schemas/Kind'}
+        name: {type: string}
+        by: {$ref: '#/components/schemas/Attribution'}
     Review:
       allOf: [{$ref: '#/components/schemas/Tally'}]
       type: object
@@ -819,6 +860,11 @@ components:
       properties:
         matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
         tools: {type: array, items: {$ref: '#/components/schemas/ToolMatch'}}
+        shown: {$ref: '#/components/schemas/Digest'}
+        holds: {type: array, items: {type: string}}
+        decision: {$ref: '#/components/schemas/Attribution'}
+        refusals: {type: array, items: {$ref: '#/components/schemas/Refusal'}}
+        risks: {type: array, items: {$ref: '#/components/schemas/ToolRisk'}}
         newFindings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
         identity: {$ref: '#/components/schemas/Identity'}
         previous: {$ref: '#/components/schemas/ReleaseID'}
@@ -854,6 +900,9 @@ components:
         name: {$ref: '#/components/schemas/Name'}
         version: {type: string}
         digest: {$ref: '#/components/schemas/Digest'}
+        shown:
+          description: The review's member of this name. The approval is refused if the review has changed since.
+          allOf: [{$ref: '#/components/schemas/Digest'}]
         waive: {type: string, description: "The reason for accepting all flagged findings"}
         reason: {type: string, description: "Why the release is approved"}
     Ruling:
@@ -865,6 +914,7 @@ components:
         reason: {type: string}
         dryRun: {type: boolean, description: "Answer what would happen, and change nothing"}
         atMost: {type: integer, format: int64, description: Refuse if more of the named releases would change}
+        quarantine: {type: integer, format: int64, description: Reinstate only if this entry's quarantine is in force}
     RulingResult:
       type: object
       required: [items, changed, followed, notes]

@@ -210,12 +210,12 @@ func (s *server) entries(ctx context.Context, q query) (ledger.Page, error) {
 	return s.registry.Ledger.Entries(ctx, start)
 }
 
-func (s *server) releases(ctx context.Context, q query) (list body.List[model.Release], err error) {
+func (s *server) releases(ctx context.Context, q query) (list body.List[model.Listed], err error) {
 	f := model.Filter{State: ledger.State(q.c.QueryParam("state")), Queued: q.c.QueryParam("queued") == "true"}
 	if err := cmp.Or(q.text("name", &f.Name), q.number("after", &f.After)); err != nil {
 		return list, err
 	}
-	list.Items, err = s.registry.Releases.List(ctx, f)
+	list.Items, err = s.registry.Reviews.List(ctx, f)
 	if len(list.Items) == model.PageSize {
 		list.Next = strconv.FormatInt(list.Items[model.PageSize-1].Entry, 10)
 	}

@@ -36,8 +36,14 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 			return model.Tally{}, err
 		}
 		t, votes, err := r.tally(ctx, w.View, &c)
-		if err != nil || c.row.State == ledger.Approved && !c.row.Flagged {
+		if err != nil {
 			return t, err
+		}
+		if !c.row.IsQueued() {
+			if req.Waive+req.Reason != "" && !t.HasApproved(by) {
+				t.Notes = []string{c.row.Ref.String() + " was already approved, so your reason was not recorded"}
+			}
+			return t, nil
 		}
 		if err := checkMayEnable(ctx, r.ledger, w.View, by, c.row.Name, c.Submission); err != nil {
 			return t, err
@@ -49,23 +55,40 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 		if err := review.CheckNamed(by); err != nil && t.Required > 1 {
 			return t, err
 		}
-		// A person's vote with a second token is recorded too, so that it outlasts the first token.
-		same := func(v review.Vote) bool { return v.Actor == by && v.TokenID == req.TokenID }
-		t.Approvers = review.Approvers(append(votes, review.Vote{Actor: by}))
-		if len(t.Approvers) >= t.Required {
-			err = r.completeApproval(ctx, w, &c, by, req, t.Approvers)
-		} else if !slices.ContainsFunc(votes, same) {
-			e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: req.Waive, TokenID: req.TokenID}
-			if req.Reason != "" {
-				e.Reason = strings.TrimSuffix(req.Reason+"; waives: "+req.Waive, "; waives: ")
-			}
-			err = recordRelease(ctx, w, &c.row, e)
-		}
-		t.Release = c.row
-		return t, err
+		return r.recordApproval(ctx, w, &c, by, req, t, votes)
 	})
 }
 
+// recordApproval records a vote or, if it is the last one that is needed, completes the approval.
+func (r *Reviews) recordApproval(
+	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, req model.ApprovalRequest,
+	t model.Tally, votes []review.Vote,
+) (_ model.Tally, err error) {
+	own := model.Attribution{Actor: by, Reason: req.Waive, Time: w.Now, Entry: w.Next()}
+	if req.Reason != "" {
+		own.Reason = strings.TrimSuffix(req.Reason+"; waives: "+req.Waive, "; waives: ")
+	}
+	t.Approvers = review.Approvers(append(votes, review.Vote{Attribution: own}))
+	// A person's vote with a second token is recorded too, so that it outlasts the first token. So is a new reason.
+	repeated := slices.ContainsFunc(votes, func(v review.Vote) bool {
+		return v.Actor == by && v.TokenID == req.TokenID && (own.Reason == "" || v.Reason == own.Reason)
+	})
+	switch {
+	case len(t.Approvers) >= t.Required:
+		if req.Waive != "" && len(c.Needed) == 0 {
+			t.Notes = []string{"nothing needed a waiver, so the reason for one was not recorded"}
+		}
+		err = r.completeApproval(ctx, w, c, by, req, t.Approvers)
+	case !repeated:
+		e := ledger.Entry{Action: ledger.ReleaseVote, Actor: string(by), Reason: own.Reason, TokenID: req.TokenID}
+		t.Votes = append(t.Votes, own)
+		err = recordRelease(ctx, w, &c.row, e)
+	}
+	t.Release = c.explained()
+	return t, err
+}
+
+// examineForApproval refuses a release that cannot be approved, or that is no longer as the reviewer was shown it.
 func (r *Reviews) examineForApproval(
 	ctx context.Context, v *journal.View, req model.ApprovalRequest,
 ) (none candidate, _ error) {
@@ -79,15 +102,25 @@ func (r *Reviews) examineForApproval(
 		return none, model.Errorf(model.Conflict,
 			"%s is %s, and only a pending release can be approved", row.Ref, row.State)
 	}
-	return r.examine(ctx, v, *row)
+	c, err := r.examine(ctx, v, *row)
+	if err != nil || req.Shown.IsZero() || !row.IsQueued() {
+		return c, err
+	}
+	refusals, err := r.refusals(ctx, v, &c)
+	if err == nil && req.Shown != review.Shown(c.row, c.Candidate, c.Assessment, refusals) {
+		err = model.Errorf(model.Conflict, "the review of %s has changed since it was shown, so your approval is "+
+			"stale and was not recorded; read the review again", row.Ref)
+	}
+	return c, err
 }
 
 // tally returns who has approved a release, and the votes that count. One person may have cast several.
 func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (model.Tally, []review.Vote, error) {
-	t := model.Tally{Release: c.row, Required: r.options.Approvers}
+	t := model.Tally{Release: c.explained(), Required: r.options.Approvers}
 	if c.Approval != nil && !c.row.Flagged {
-		t.Approvers = c.Approval.Reviewers
-		return t, nil, nil
+		past, err := r.pastVotes(ctx, v, c)
+		t.Approvers, t.Votes = c.Approval.Reviewers, past
+		return t, nil, err
 	}
 	votes, err := fromState(ctx, r.ledger, v, func(s *state.State) []review.Vote {
 		return slices.Clone(s.Votes[c.row.Digest])
@@ -103,7 +136,13 @@ func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (mod
 	}
 	tokens, err := auth.Named(ctx, v, names)
 	votes = review.ValidVotes(votes, tokens, c.by.publisher.Maintainers, time.Now())
+	if c.row.State == ledger.Pending {
+		votes = review.VotesSinceWithdrawal(votes, c.siblings)
+	}
 	t.Approvers = review.Approvers(votes)
+	for _, vote := range votes {
+		t.Votes = append(t.Votes, vote.Attribution)
+	}
 	return t, votes, err
 }
 

@@ -148,9 +148,7 @@ func (r *Releases) details(
 	if err != nil {
 		return d, err
 	}
-	submitted, err := v.Entry(ctx, row.Entry)
-	d.Held = submitted.Reason
-	if err != nil || d.Approval == nil {
+	if d.Decision, err = decisionInForce(ctx, v, row); err != nil || d.Approval == nil {
 		return d, err
 	}
 	// load has proven this entry, in the same snapshot.

@@ -18,12 +18,11 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
-// maxCachedScans is enough for the approvals that can be in progress at once.
-const maxCachedScans, maxCachedPackages = 64, 10_000
+// maxCachedScans is enough for a page of the queue, and for the approvals that can be in progress at once.
+const maxCachedScans, maxCachedPackages = 2 * model.PageSize, 10_000
 
 // Reviews takes releases from publishers, and records what reviewers decide about them.
 // It gathers proven facts, and leaves the rules to package review.
@@ -35,6 +34,7 @@ type Reviews struct {
 	scans    releaseCache[[]scan.Finding]
 	packages releaseCache[review.Packages]
 	tools    toolNames
+	refused  refusedTexts
 }
 
 // A candidate is a release under review, with the allowlist's answer for it and its assessment.
@@ -43,6 +43,10 @@ type candidate struct {
 	review.Assessment
 	// by is zero if the allowlist would now refuse the release.
 	by admission
+	// notAdmitted says why it would.
+	notAdmitted error
+	// siblings has the releases of the name.
+	siblings []model.Release
 	// row is the release as it is, or as it would be after a push.
 	row model.Release
 }
@@ -160,6 +164,7 @@ func (r *Reviews) checkQueue(ctx context.Context, v *journal.View, id ledger.Pub
 // assess gathers the facts for the review rule, and sets the candidate's assessment.
 func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, siblings []model.Release) (err error) {
 	name := c.row.Name
+	c.siblings = siblings
 	facts := review.Facts{
 		Siblings: siblings, Packages: r.packageSource(),
 		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: r.options.ReviewEverything,
@@ -216,6 +221,7 @@ func (r *Reviews) examine(ctx context.Context, v *journal.View, row model.Releas
 	if err != nil && refusalCode(err) == "" {
 		return c, err
 	}
+	c.notAdmitted = err
 	siblings, err := r.releases.find(ctx, v, manifest.Ref{Name: row.Name})
 	if err == nil {
 		err = r.assess(ctx, v, &c, siblings)
@@ -243,16 +249,18 @@ func (r *Reviews) Review(ctx context.Context, ref manifest.Ref) (model.Review, e
 			return out, err
 		}
 		out = model.Review{
-			Identity: c.Submission.Identity, Changes: diff.Manifests(c.Previous, c.Manifest),
-			Findings: c.Findings, NewFindings: c.Findings, Waived: c.Carried, Matches: c.Matches,
+			Identity: c.Submission.Identity, Changes: review.Differences(c.Previous, c.Manifest),
+			Findings: c.Findings, NewFindings: c.Findings, Matches: c.Matches,
+			Holds: c.holds(), Risks: review.Risks(c.Previous, c.Manifest),
 		}
 		if c.Previous != nil {
 			out.NewFindings = scan.New(r.scan(c.Previous), c.Findings)
 			out.Previous = &ledger.Release{Ref: c.Previous.Ref(), Digest: c.Previous.Digest()}
 		}
-		if out.Tally, _, err = r.tally(ctx, v, &c); err == nil {
-			out.Tools, err = r.tools.matches(ctx, v, c.Candidate)
+		if err := r.addHistory(ctx, v, &c, &out); err != nil {
+			return out, err
 		}
+		out.Tools, err = r.tools.matches(ctx, v, c.Candidate)
 		return out, err
 	})
 }

@@ -26,7 +26,7 @@ func TestAFormApprovesOnlyWhatItShowed(t *testing.T) {
 	approval.Set("digest", first.Digest.String())
 	b.post("/review/approve", approval).is(409, "has the digest")
 	approval.Set("digest", page.field("digest"))
-	b.post("/review/approve", approval).is(409, "need a waiver")
+	b.post("/review/approve", approval).is(409, "need a waiver", `id="problem-waive"`)
 	approval.Set("waive", "test data")
 	b.post("/review/approve", approval).is(303)
 

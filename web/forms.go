@@ -14,6 +14,14 @@ func (req *request) explain(field string, err error) bool {
 	return (refused(err, model.Invalid) || refused(err, model.NeedsWaiver)) && req.noteRefusal(field, err)
 }
 
+// explainConflict notes, for the top of the page, that things have changed since the form was shown.
+func (req *request) explainConflict(err error) bool {
+	return refused(err, model.Conflict) && req.noteRefusal(wholeForm, err)
+}
+
+// wholeForm stands for the field of a problem that belongs to none.
+const wholeForm = "form"
+
 // noteRefusal notes any refusal for the page to show. It reports whether err is one.
 func (req *request) noteRefusal(field string, err error) bool {
 	refusal, ok := errors.AsType[*model.Error](err)

@@ -33,22 +33,6 @@ func (req *request) pager(field string, pageSize, shown, total int) pager {
 	return p
 }
 
-func (c *Console) queue(req *request) (err error) {
-	page := struct {
-		frame
-		pager
-		Releases []model.Release
-	}{frame: req.frame("queue", "Review queue")}
-	if page.Releases, err = c.registry.Releases.List(req.ctx,
-		model.Filter{Queued: true, After: req.number("after")}); err != nil {
-		return err
-	}
-	if len(page.Releases) == model.PageSize {
-		page.Next = req.with("after", strconv.FormatInt(page.Releases[model.PageSize-1].Entry, 10))
-	}
-	return show(req, http.StatusOK, "queue", page)
-}
-
 func (c *Console) history(req *request) (err error) {
 	page := struct {
 		frame
@@ -140,8 +124,8 @@ func (c *Console) approvePublisher(req *request) error {
 		return err
 	}
 	// Approving also lifts a block, which a form that was loaded before the block must not do.
-	if err := req.checkShown("the publisher "+string(p.ID), strconv.FormatInt(p.Last.Index, 10)); err != nil {
-		return err
+	if req.number("shown") != p.Last.Index {
+		return refuse(model.Conflict, "the publisher %s has changed since that page was shown", p.ID)
 	}
 	if _, err := c.registry.Publishers.Approve(req.ctx, req.session.Actor, p.ID); err != nil {
 		return err

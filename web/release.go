@@ -20,20 +20,16 @@ import (
 )
 
 // releaseDetails loads the release that the request names. Only readers can see a release that was never approved.
-func (c *Console) releaseDetails(req *request) (model.ReleaseDetails, error) {
+func (req *request) releaseDetails() (model.ReleaseDetails, error) {
 	ref, err := req.ref()
 	if err != nil {
 		return model.ReleaseDetails{}, err
 	}
-	return c.registry.Releases.Details(req.ctx, ref, req.may(model.Reader))
+	return req.registry().Releases.Details(req.ctx, ref, req.may(model.Reader))
 }
 
-func queued(r model.Release) bool {
-	return r.State == ledger.Pending || r.State == ledger.Approved && r.Flagged
-}
-
-func (c *Console) release(req *request) error {
-	d, err := c.releaseDetails(req)
+func releasePage(req *request) error {
+	d, err := req.releaseDetails()
 	if err != nil {
 		return err
 	}
@@ -42,30 +38,30 @@ func (c *Console) release(req *request) error {
 		model.ReleaseDetails
 		serverSummary
 		// Review is nil for an anonymous visitor.
-		Review   *model.Review
-		Queued   bool
-		Shown    string
+		Review *model.Review
+		// Approved is true if the visitor's own approval already counts.
+		Approved bool
 		Cards    []paint.Card
 		Snippets []snippet
 		// SamePackage is nil for an anonymous visitor, because it may name releases that were never approved.
 		SamePackage, Followed []model.Release
-	}{frame: req.frame("catalog", d.Ref.String()), ReleaseDetails: d, serverSummary: describe(d.Manifest),
-		Queued: queued(d.Release), Shown: withdrawalDigest(d.Release)}
+	}{frame: req.frame("catalog", d.Ref.String()), ReleaseDetails: d, serverSummary: describe(d.Manifest)}
 	var findings []scan.Finding
 	if page.Reader {
-		review, err := c.registry.Reviews.Review(req.ctx, d.Ref)
+		review, err := req.registry().Reviews.Review(req.ctx, d.Ref)
 		if err != nil {
 			return err
 		}
 		page.Review, findings = &review, mostSevereFirst(review.Findings)
-		if page.SamePackage, err = c.registry.Reviews.SamePackage(req.ctx, d.Release.Release); err != nil {
+		page.Approved = review.HasApproved(req.session.Actor)
+		if page.SamePackage, err = req.registry().Reviews.SamePackage(req.ctx, d.Release.Release); err != nil {
 			return err
 		}
 	}
 	page.Followed = model.Followed(d.Versions)
 	page.Cards = paint.Cards(d.Manifest.Parts(), nil, findings, address("/raw", d.Ref))
 	if d.State == ledger.Approved {
-		page.Snippets = snippets(req.base(), c.registry.Anchor(), d)
+		page.Snippets = snippets(req.base(), req.registry().Anchor(), d)
 	}
 	return show(req, http.StatusOK, "release", page)
 }
@@ -95,9 +91,9 @@ func describe(m *manifest.Manifest) serverSummary {
 	return serverSummary{server.Description, slices.Compact(links), len(m.Contents().Dynamic) > 0}
 }
 
-// raw sends signed bytes as plain text, so that a browser does not run them.
-func (c *Console) raw(req *request) error {
-	d, err := c.releaseDetails(req)
+// rawPart sends signed bytes as plain text, so that a browser does not run them.
+func rawPart(req *request) error {
+	d, err := req.releaseDetails()
 	if err != nil {
 		return err
 	}
@@ -116,37 +112,6 @@ func (c *Console) raw(req *request) error {
 	req.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = req.w.Write(data)
 	return nil
-}
-
-var decisions = map[string]ledger.Action{
-	"reject": ledger.ReleaseReject, "quarantine": ledger.ReleaseQuarantine, "reinstate": ledger.ReleaseReinstate,
-	"revoke": ledger.ReleaseRevoke,
-}
-
-func (c *Console) decide(req *request) error {
-	ref, err := req.ref()
-	if err != nil {
-		return err
-	}
-	action, known := decisions[req.form.Get("ruling")]
-	// Without a version the decision would apply to every release of the name, which no form offers.
-	if !known || ref.Version == "" {
-		return refuse(model.Invalid, "choose a decision and one version")
-	}
-	if action == ledger.ReleaseReinstate {
-		d, err := c.releaseDetails(req)
-		if err == nil {
-			err = req.checkShown(ref.String(), withdrawalDigest(d.Release))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if _, err := c.registry.Reviews.Decide(req.ctx, req.session.Actor, action,
-		model.Decision{Ref: ref, Reason: req.form.Get("reason")}); err != nil {
-		return err
-	}
-	return req.redirect(address("/release", ref))
 }
 
 // A snippet is a command or a configuration to copy.

@@ -159,7 +159,8 @@ var pages = sync.OnceValue(func() *template.Template {
 		"ops":     func() []diff.Op { return []diff.Op{diff.Added, diff.Changed, diff.Removed} },
 		"product": func(n manifest.Name) string { return string(n[len(n.Namespace())+1:]) },
 		"space":   func(n manifest.Name) string { return string(n[:len(n.Namespace())+1]) },
-		"reasons": func(s string) []string { return strings.Split(s, "; ") },
+		"anchor":  paint.Anchor,
+		"risks":   groupRisks,
 		"count": func(n int, noun string) string {
 			if n != 1 {
 				noun += "s"

@@ -2,10 +2,8 @@ package web
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -23,8 +21,9 @@ type reviewPage struct {
 	Open, Folded []paint.Card
 	Notes        []note
 	NeedsWaiver  bool
-	Held, Shown  string
-	Dynamic      bool
+	// Approved is true if the visitor's own approval already counts.
+	Approved bool
+	Dynamic  bool
 	// Counts has the number of cards for each way of differing.
 	Counts map[diff.Op]int
 	// Lookalikes affect the decision. Notices are only shown.
@@ -34,35 +33,50 @@ type reviewPage struct {
 // A note is a finding with its status in this review.
 type note struct {
 	scan.Finding
-	Anchor      string
-	New, Waived bool
+	Anchor string
+	New    bool
+	Waiver *model.Waiver
 }
 
-func (c *Console) review(req *request) error {
-	d, err := c.releaseDetails(req)
+func queuePage(req *request) error {
+	releases, total, err := req.registry().Reviews.Queue(req.ctx, int(req.number("skip")))
 	if err != nil {
 		return err
 	}
-	if !queued(d.Release) {
+	return show(req, http.StatusOK, "queue", struct {
+		frame
+		pager
+		Releases []model.Listed
+	}{req.frame("queue", "Review queue"), req.pager("skip", model.ConsolePage, len(releases), total), releases})
+}
+
+func showReview(req *request) error {
+	d, err := req.releaseDetails()
+	if err != nil {
+		return err
+	}
+	if !d.IsQueued() && len(req.problems) > 0 {
+		return releasePage(req)
+	} else if !d.IsQueued() {
 		return req.redirect(address("/release", d.Ref))
 	}
 	page := reviewPage{frame: req.frame("queue", "Review "+d.Ref.String())}
-	if page.Review, err = c.registry.Reviews.Review(req.ctx, d.Ref); err != nil {
+	if page.Review, err = req.registry().Reviews.Review(req.ctx, d.Ref); err != nil {
 		return err
 	}
 	if page.Digest != d.Manifest.Digest() {
 		return refuse(model.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
-	page.Shown, page.Dynamic, page.Counts = reviewDigest(page.Review), describe(d.Manifest).Dynamic, map[diff.Op]int{}
+	page.Approved = page.HasApproved(req.session.Actor)
+	page.Dynamic, page.Counts = describe(d.Manifest).Dynamic, map[diff.Op]int{}
 	page.Findings = mostSevereFirst(page.Findings)
 	if page.Previous == nil {
 		// The page says in words that a list is dynamic, and a first release has changed nothing.
 		page.Changes = slices.DeleteFunc(page.Changes, func(c diff.Change) bool { return c.Op != diff.Added })
 	}
-	page.Held = d.Held
 	if d.Approval != nil {
 		// After a rescan the reviewer decides on the findings, so differences from another release are not shown.
-		page.Previous, page.Changes, page.Held = nil, nil, d.Reason
+		page.Previous, page.Changes = nil, nil
 	}
 	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
 		page.Counts[card.Op]++
@@ -85,9 +99,9 @@ func (c *Console) review(req *request) error {
 // classifyFindings sorts the findings and matches for the page, and decides whether the form asks for a waiver. The
 // registry itself refuses an approval that lacks one.
 func (p *reviewPage) classifyFindings() {
-	waived, fresh := map[ledger.Waiver]bool{}, map[scan.Finding]bool{}
+	waived, fresh := map[ledger.Waiver]*model.Waiver{}, map[scan.Finding]bool{}
 	for _, w := range p.Waived {
-		waived[w] = true
+		waived[w.Waiver] = &w
 	}
 	for _, f := range p.NewFindings {
 		fresh[f] = p.Previous != nil
@@ -103,7 +117,7 @@ func (p *reviewPage) classifyFindings() {
 	for _, f := range p.Findings {
 		n := note{f, paint.Anchor(f.Kind, f.Name), fresh[f],
 			waived[ledger.Waiver{Rule: f.Rule, Definition: f.Definition}]}
-		p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || f.Flagged() && !n.Waived
+		p.Notes, p.NeedsWaiver = append(p.Notes, n), p.NeedsWaiver || f.Flagged() && n.Waiver == nil
 	}
 }
 
@@ -114,57 +128,19 @@ func mostSevereFirst(findings []scan.Finding) []scan.Finding {
 	})
 }
 
-func (c *Console) approve(req *request) error {
-	ref, err := req.ref()
-	if err != nil {
-		return err
-	}
-	digest, err := manifest.ParseDigest(req.form.Get("digest"))
-	if err != nil {
-		return refuse(model.Invalid, "an approval must carry the digest that its page showed")
-	}
-	review, err := c.registry.Reviews.Review(req.ctx, ref)
-	if err == nil && queued(review.Release) {
-		err = req.checkShown(ref.String(), reviewDigest(review))
-	}
-	if err != nil {
-		return err
-	}
-	waive := strings.TrimSpace(req.form.Get("waive"))
-	verdict := model.ApprovalRequest{Ref: ref, Digest: &digest, Waive: waive, TokenID: req.session.TokenID}
-	if _, err := c.registry.Reviews.Approve(req.ctx, req.session.Actor, verdict); err != nil {
-		return err
-	}
-	return req.redirect(address("/release", ref))
+// A riskGroup has the tools with the same most serious risk.
+type riskGroup struct {
+	Risk  model.Risk
+	Tools []model.ToolRisk
 }
 
-// A form that approves or reinstates something has the field "shown", which identifies what its page showed. A form
-// that withdraws something does not, because it must work whatever has happened since.
-
-// checkShown refuses a form if the page that it came from is out of date.
-func (req *request) checkShown(subject, now string) error {
-	if req.form.Get("shown") != now {
-		return refuse(model.Conflict, "%s has changed since that page was shown; look at it again", subject)
-	}
-	return nil
-}
-
-// reviewDigest identifies what an approval would accept in addition to the manifest. A rescan or a new lookalike name
-// changes it.
-func reviewDigest(r model.Review) string {
-	text := fmt.Appendf(nil, "%s %t", r.State, r.Flagged)
-	for _, f := range r.Findings {
-		text = fmt.Appendf(text, " %q %s %s", f.Rule, f.Severity, f.Definition)
-	}
-	for _, m := range r.Matches {
-		if m.Level == lookalike.Lookalike {
-			text = fmt.Appendf(text, " %q", m.Name)
+func groupRisks(risks []model.ToolRisk) (groups []riskGroup) {
+	for _, r := range risks {
+		if len(groups) == 0 || groups[len(groups)-1].Risk != r.Risks[0] {
+			groups = append(groups, riskGroup{Risk: r.Risks[0]})
 		}
+		last := &groups[len(groups)-1]
+		last.Tools = append(last.Tools, r)
 	}
-	return manifest.Sum(text).String()
-}
-
-// withdrawalDigest identifies the quarantine that reinstating would lift.
-func withdrawalDigest(r model.Release) string {
-	return manifest.Sum(fmt.Appendf(nil, "%s %s %q", r.State, r.UpdatedAt, r.Reason)).String()
+	return groups
 }

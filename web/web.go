@@ -136,19 +136,19 @@ func (c *Console) routeTable() map[string]route {
 		"GET " + callbackPath:     {anyone, c.finishOIDC},
 
 		"GET /":        {open, catalogPage},
-		"GET /release": {open, c.release},
-		"GET /raw":     {open, c.raw},
+		"GET /release": {open, releasePage},
+		"GET /raw":     {open, rawPart},
 		"GET /ledger":  {open, c.history},
 		"GET /names":   {open, c.names},
 
 		"POST /sign-out":  {model.Reader, c.signOut},
-		"GET /queue":      {model.Reader, c.queue},
-		"GET /review":     {model.Reader, c.review},
+		"GET /queue":      {model.Reader, queuePage},
+		"GET /review":     {model.Reader, showReview},
 		"GET /publishers": {model.Reader, c.publishers},
 		"GET /publisher":  {model.Reader, c.publisher},
 
-		"POST /review/approve": {model.Reviewer, c.approve},
-		"POST /release/rule":   {model.Reviewer, c.decide},
+		"POST /review/approve": {model.Reviewer, approve},
+		"POST /release/rule":   {model.Reviewer, decide},
 
 		"POST /publisher/approve": {model.Admin, c.approvePublisher},
 		"GET /publisher/block":    {model.Admin, c.blockPage},

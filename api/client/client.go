@@ -42,17 +42,17 @@ func (c Client) Publish(ctx context.Context, push model.Push) (model.Receipt, er
 }
 
 // Releases lists the releases of one name or of all, in one state or in any.
-func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]model.Release, error) {
+func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]model.Listed, error) {
 	return c.releases(ctx, url.Values{"name": {string(name)}, "state": {string(state)}})
 }
 
 // Queue lists what waits for a reviewer, of one name or of all.
-func (c Client) Queue(ctx context.Context, name manifest.Name) ([]model.Release, error) {
+func (c Client) Queue(ctx context.Context, name manifest.Name) ([]model.Listed, error) {
 	return c.releases(ctx, url.Values{"name": {string(name)}, "queued": {"true"}})
 }
 
-func (c Client) releases(ctx context.Context, query url.Values) ([]model.Release, error) {
-	return list[model.Release](ctx, c, "/releases", withoutEmpty(query))
+func (c Client) releases(ctx context.Context, query url.Values) ([]model.Listed, error) {
+	return list[model.Listed](ctx, c, "/releases", withoutEmpty(query))
 }
 
 func withoutEmpty(query url.Values) url.Values {

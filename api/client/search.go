@@ -12,12 +12,9 @@ import (
 // Search returns up to [model.PageSize] servers in the order of their names. It uses the search's text, publisher,
 // Withdrawn and Skip. The answer is not signed.
 func (c Client) Search(ctx context.Context, q model.Search) (model.SearchResult, error) {
-	query := url.Values{"withdrawn": {strconv.FormatBool(q.Withdrawn)}, "skip": {strconv.Itoa(q.Skip)}}
-	if q.Text != "" {
-		query.Set("q", q.Text)
-	}
-	if q.Publisher != "" {
-		query.Set("publisher", string(q.Publisher))
-	}
+	query := withoutEmpty(url.Values{
+		"q": {q.Text}, "publisher": {string(q.Publisher)},
+		"withdrawn": {strconv.FormatBool(q.Withdrawn)}, "skip": {strconv.Itoa(q.Skip)},
+	})
 	return endpoint.Get[model.SearchResult](ctx, c.Endpoint, "/search", query)
 }

@@ -189,6 +189,18 @@ func (x *Index) List(f model.Filter) (rows []model.Release) {
 	return rows
 }
 
+// Queue returns up to limit of the releases that wait for a person, after the first skip, and how many wait in all.
+func (x *Index) Queue(skip, limit int) (rows []model.Release, total int) {
+	for i, state := range x.states {
+		if state.matches(model.Filter{Queued: true}) {
+			if total++; total > skip && len(rows) < limit {
+				rows = append(rows, x.submitted[i].row())
+			}
+		}
+	}
+	return rows, total
+}
+
 // FirstUse returns the entry of a name's first submission, or 0 if it has none, and whether a release of it is
 // approved. Releases that were rejected or revoked do not count.
 func (x *Index) FirstUse(name manifest.Name) (entry int64, approved bool) {

@@ -7,6 +7,7 @@ package model
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -57,6 +58,12 @@ func Errorf(code Code, format string, args ...any) error {
 
 // An Actor is who made a decision, as the ledger records it: the kind of sign-in, a colon and a name.
 type Actor string
+
+// Person returns the name without the kind of sign-in, so that one person has one name.
+func (a Actor) Person() string {
+	_, name, _ := strings.Cut(string(a), ":")
+	return strings.ToLower(name)
+}
 
 // A Role says what a token or a person may do.
 type Role string
@@ -143,8 +150,8 @@ type ReleaseDetails struct {
 	Evidence   ledger.Evidence
 	// Approval is nil if the release has never been approved.
 	Approval *ledger.Approval
-	// Held says why it was held for review when it was pushed. A later decision replaces only Reason.
-	Held string
+	// Decision is the rejection or withdrawal that is in force, if there is one.
+	Decision *Attribution
 	// EntryDigest is the SHA-256 of the ledger entry that records the approval.
 	EntryDigest manifest.Digest
 	// Versions has the releases of the name, the last submitted first.

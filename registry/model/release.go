@@ -73,6 +73,14 @@ func (r *Release) StateUnlessWithdrawn() ledger.State {
 	return ledger.Approved
 }
 
+// IsQueued reports whether the release waits for a person.
+func (r Release) IsQueued() bool {
+	return r.State == ledger.Pending || r.State == ledger.Approved && r.Flagged
+}
+
+// IsRefused reports whether the release is rejected or withdrawn.
+func (r Release) IsRefused() bool { return r.State != ledger.Pending && r.State != ledger.Approved }
+
 // CompareReleases orders releases by semantic version, and then by when they were approved.
 func CompareReleases(a, b Release) int {
 	return cmp.Or(a.Version.Rank(b.Version), cmp.Compare(a.ApprovalEntry, b.ApprovalEntry))
@@ -135,6 +143,14 @@ type Receipt struct {
 // A Review has all that a reviewer needs to decide on a release.
 type Review struct {
 	Tally
+	// Shown identifies what an approval would rest on. See [ApprovalRequest.Shown].
+	Shown manifest.Digest `json:"shown,omitzero"`
+	// Holds says why the release waits for a person, as things are now.
+	Holds []string `json:"holds"`
+	// Decision is the rejection or withdrawal that is in force, if there is one.
+	Decision *Attribution     `json:"decision,omitempty"`
+	Refusals []Refusal        `json:"refusals"`
+	Risks    []ToolRisk       `json:"risks"`
 	Identity signing.Identity `json:"identity"`
 	// Previous is the newest other approved release, with which Changes compares this one.
 	// If there is none, every definition counts as added.
@@ -144,7 +160,7 @@ type Review struct {
 	// NewFindings has the findings that Previous does not have.
 	NewFindings []scan.Finding `json:"newFindings"`
 	// Waived has the earlier waivers that still apply.
-	Waived []ledger.Waiver `json:"waived"`
+	Waived []Waiver `json:"waived"`
 	// Matches has the names that the server's name resembles, and Tools has the same for its tools.
 	Matches []lookalike.Match `json:"matches"`
 	Tools   []ToolMatch       `json:"tools"`
@@ -164,6 +180,9 @@ type ApprovalRequest struct {
 	manifest.Ref
 	// Digest, if set, must be the release's digest. It ties the approval to what the reviewer read.
 	Digest *manifest.Digest `json:"digest,omitempty"`
+	// Shown, if set, is that of the [Review] which the reviewer read. The approval is refused if the release that it
+	// was compared with, the findings, the lookalikes or the refusals have changed since.
+	Shown manifest.Digest `json:"shown,omitzero"`
 	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
 	Waive string `json:"waive,omitempty"`
 	// Reason says why the release is approved. It is optional, and goes into the ledger.
@@ -178,6 +197,15 @@ type Tally struct {
 	Approvers []string `json:"approvers"`
 	// Required is how many different people must approve.
 	Required int `json:"required"`
+	// Votes has the approvals that were given before enough people had approved, with their waivers' reasons.
+	Votes []Attribution `json:"votes,omitempty"`
+	// Notes, in the answer to an approval, says what was not recorded.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// HasApproved reports whether the person's approval already counts.
+func (t Tally) HasApproved(by Actor) bool {
+	return slices.ContainsFunc(t.Approvers, func(other string) bool { return Actor(other).Person() == by.Person() })
 }
 
 // A Decision rejects, quarantines, reinstates or revokes one release or, without a version, all releases of a name.
@@ -189,6 +217,9 @@ type Decision struct {
 	// AtMost, if set, refuses the decision if it would change more than this many of the releases that it names.
 	// It ties the decision to the list that a person has agreed to.
 	AtMost *int `json:"atMost,omitzero"`
+	// Quarantine, if set, is the ledger entry of the quarantine that the reviewer was shown. Reinstating is refused
+	// if another one is in force.
+	Quarantine int64 `json:"quarantine,omitzero"`
 }
 
 // A DecisionResult says what a decision has done, or would do.

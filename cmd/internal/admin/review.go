@@ -31,7 +31,7 @@ func reviewCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return send(a, cmd, client.Client.Review, ref, showReview)
+		return send(a, cmd, shownReviews{a}.review, ref, showReview)
 	}
 	reject := decisionCommand(a, ledger.ReleaseReject, "reject NAME@VERSION", "Reject a pending release permanently")
 	return cli.Group("review", "Read releases, and approve or reject them",
@@ -51,7 +51,7 @@ func queueCommand(a *cli.App) *cobra.Command {
 	var name manifest.Name
 	var all bool
 	var list struct {
-		Releases []model.Release `json:"releases"`
+		Releases []model.Listed `json:"releases"`
 	}
 	cmd := cli.Command("list", cli.Args(0, 0), "List the releases that are waiting for review")
 	cmd.RunE = withClient(a, func(ctx context.Context, c client.Client) (err error) {
@@ -69,7 +69,11 @@ func queueCommand(a *cli.App) *cobra.Command {
 		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
 		for _, r := range list.Releases {
 			by := show.PublisherName(r.Publisher, r.Curated)
-			rows = append(rows, []string{r.Ref.String(), by, string(r.State), cli.FormatTime(r.SubmittedAt), r.Reason})
+			why := r.Reason
+			for _, vote := range r.Votes {
+				why += "; approved " + attribution(vote)
+			}
+			rows = append(rows, []string{r.Ref.String(), by, string(r.State), cli.FormatTime(r.SubmittedAt), why})
 		}
 		return cli.Print(a.Out, list, func() { a.Out.Table(rows...) })
 	})
@@ -87,10 +91,18 @@ func showReview(out *cli.Output, r model.Review) {
 	if r.Reason != "" {
 		rows.Add("why", "%s", r.Reason)
 	}
+	if r.Decision != nil {
+		rows.Add(string(r.State), "by %s on %s", r.Decision.Actor, cli.FormatTime(r.Decision.Time))
+	}
 	if r.Required > 1 || len(r.Approvers) > 0 {
 		rows.Add("approvers", "%s", approvers(r.Tally))
 	}
+	for _, vote := range r.Votes {
+		rows.Add("vote", "%s", attribution(vote))
+	}
 	out.Table(rows...)
+	showRefusals(out, r.Refusals)
+	showRisks(out, r.Risks)
 	out.Line("")
 	if r.Previous != nil {
 		out.Line("Changes from %s:", r.Previous.Ref)
@@ -102,13 +114,14 @@ func showReview(out *cli.Output, r model.Review) {
 	out.Line("The scanner has %s.", cli.Plural(len(r.Findings), "finding"))
 	for _, f := range r.Findings {
 		prefix := ""
-		if slices.Contains(r.Waived, ledger.Waiver{Rule: f.Rule, Definition: f.Definition}) {
+		if r.WaiverOf(f.Rule, f.Definition) != nil {
 			prefix = "(waived before) "
 		} else if r.Previous != nil && slices.Contains(r.NewFindings, f) {
 			prefix = "(new) "
 		}
 		show.Findings(out, prefix, f)
 	}
+	showWaivers(out, r.Waived)
 	show.Matches(out, "the name", r.Matches)
 	for _, t := range r.Tools {
 		out.Line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
@@ -133,11 +146,12 @@ func approveCommand(a *cli.App) *cobra.Command {
 			return err
 		}
 		request.Digest = cli.IfChanged(cmd, "digest", &digest)
-		return send(a, cmd, client.Client.Approve, request, func(out *cli.Output, t model.Tally) {
+		return send(a, cmd, shownReviews{a}.approve, request, func(out *cli.Output, t model.Tally) {
 			out.Line("%s is %s", t.Ref, t.State)
 			if t.State == ledger.Pending || t.Flagged {
 				out.Line("approved by %s", approvers(t))
 			}
+			showNotes(out, t.Notes)
 		})
 	}
 	cmd.Flags().Var(cli.TextFlag("digest", &digest), "digest", "approve only if the release has this digest")
@@ -330,9 +344,7 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 			out.Line("%s %s %s: %s", r.Ref, verb, r.State, r.Reason)
 		}
 	}
-	for _, note := range result.Notes {
-		out.Line("note: %s", note)
-	}
+	showNotes(out, result.Notes)
 	if action == ledger.ReleaseReject {
 		return
 	}

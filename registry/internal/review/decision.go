@@ -21,7 +21,8 @@ func CheckReason(reason string) error {
 	case strings.TrimSpace(reason) == "":
 		return model.Errorf(model.Invalid, "a reason is required; it goes into the ledger")
 	case len(reason) > MaxReasonBytes:
-		return model.Errorf(model.Invalid, "the reason is longer than the limit of %d bytes", MaxReasonBytes)
+		return model.Errorf(model.Invalid, "the reason is longer than the limit of %d bytes; it must end before %.20q",
+			MaxReasonBytes, strings.ToValidUTF8(reason[MaxReasonBytes-1:], ""))
 	case !utf8.ValidString(reason) || strings.ContainsRune(reason, 0):
 		return model.Errorf(model.Invalid, "the reason is not text")
 	}
@@ -88,7 +89,11 @@ func PlanDecision(action ledger.Action, d model.Decision, rows []model.Release, 
 		switch {
 		case slices.Contains(t.done, row.State):
 			done++
+			p.noteUnrecorded(row, d.Reason)
 		case !Changes(action, row.State):
+		case action == ledger.ReleaseReinstate && d.Quarantine != 0 && d.Quarantine != row.SetbackEntry:
+			return Plan{}, model.Errorf(model.Conflict,
+				"%s has changed since it was shown: it was quarantined again, because: %s", row.Ref, row.Reason)
 		case action == ledger.ReleaseReinstate && !p.mayReinstate(row, d.Version != "", rows, packages):
 			heldBack++
 		default:
@@ -113,6 +118,18 @@ func PlanDecision(action ledger.Action, d model.Decision, rows []model.Release, 
 		p.quarantineSamePackage(t.verb, rows, packages)
 	}
 	return p, nil
+}
+
+// noteUnrecorded says that a repeated decision's reason is dropped, unless it is the reason on record.
+func (p *Plan) noteUnrecorded(row model.Release, reason string) {
+	switch {
+	case row.Reason == reason || row.Flagged && strings.HasSuffix(row.Reason, "reinstated: "+reason):
+	case row.IsRefused():
+		p.note("%s was already %s, so your reason was not recorded; the reason on record is: %s",
+			row.Ref, row.State, row.Reason)
+	default:
+		p.note("%s was already %s, so your reason was not recorded", row.Ref, row.State)
+	}
 }
 
 // quarantineSamePackage adds a step for each release that would go on running the withdrawn release's package.

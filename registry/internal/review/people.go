@@ -18,12 +18,6 @@ const maxListLength, maxPersonBytes = 100, 255
 
 var personPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\s,;\p{C}]+$`) })
 
-// person returns an actor's name without the kind of sign-in, so that one person has one name.
-func person(actor model.Actor) string {
-	_, name, _ := strings.Cut(string(actor), ":")
-	return strings.ToLower(name)
-}
-
 // CheckNamed refuses a sign-in that is known only by its OIDC subject. Such a person may be a maintainer,
 // or may have voted already under their name.
 func CheckNamed(by model.Actor) error {
@@ -39,20 +33,19 @@ func CheckNotMaintainer(by model.Actor, id ledger.PublisherID, maintainers []str
 	if err := CheckNamed(by); err != nil && len(maintainers) > 0 {
 		return err
 	}
-	if slices.Contains(maintainers, person(by)) {
+	if slices.Contains(maintainers, by.Person()) {
 		return model.Errorf(model.SelfApproval,
-			"%s is a maintainer of the publisher %s, so someone else must approve this", person(by), id)
+			"%s is a maintainer of the publisher %s, so someone else must approve this", by.Person(), id)
 	}
 	return nil
 }
 
 // A Vote is one person's approval of a release that needs several.
 type Vote struct {
-	Actor model.Actor
+	model.Attribution
 	// TokenID names the API token that cast the vote, directly or through a console session. It is
 	// empty after a sign-in with OIDC, and in entries that the first release of Assay wrote.
 	TokenID string
-	Time    time.Time
 }
 
 // TokenName returns the name of the API token that cast the vote, if a token did.
@@ -84,7 +77,17 @@ func (v Vote) counts(tokens []model.Token, now time.Time) bool {
 // ValidVotes returns the votes that still count: their token is valid, and the voter is not a maintainer.
 func ValidVotes(votes []Vote, tokens []model.Token, maintainers []string, now time.Time) []Vote {
 	return slices.DeleteFunc(slices.Clone(votes), func(v Vote) bool {
-		return !v.counts(tokens, now) || slices.Contains(maintainers, person(v.Actor))
+		return !v.counts(tokens, now) || slices.Contains(maintainers, v.Actor.Person())
+	})
+}
+
+// VotesSinceWithdrawal drops the votes that are older than the withdrawal of an approved release of the same name.
+// Those voters may have skipped the very text that it was withdrawn for, as unchanged.
+func VotesSinceWithdrawal(votes []Vote, siblings []model.Release) []Vote {
+	return slices.DeleteFunc(slices.Clone(votes), func(v Vote) bool {
+		return slices.ContainsFunc(siblings, func(s model.Release) bool {
+			return s.ApprovalEntry != 0 && s.ApprovalEntry < v.Entry && s.SetbackEntry > v.Entry
+		})
 	})
 }
 
@@ -92,7 +95,7 @@ func ValidVotes(votes []Vote, tokens []model.Token, maintainers []string, now ti
 func Approvers(votes []Vote) (actors []string) {
 	seen := map[string]bool{}
 	for _, v := range votes {
-		if who := person(v.Actor); !seen[who] {
+		if who := v.Actor.Person(); !seen[who] {
 			seen[who] = true
 			actors = append(actors, string(v.Actor))
 		}

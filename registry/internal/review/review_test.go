@@ -27,7 +27,8 @@ func TestVoteCounts(t *testing.T) {
 	valid, second, expired, later := token("a", 1, 30), token("b", 1, 30), token("a", 1, 15), token("b", 16, 30)
 	revoked, reader := valid, token("b", 1, 15)
 	revoked.Revoked, reader.Role = true, model.Reader
-	tied, untied := Vote{"token:ada", "a", day(10)}, Vote{"token:ada", "", day(10)}
+	ada := model.Attribution{Actor: "token:ada", Time: day(10)}
+	tied, untied := Vote{ada, "a"}, Vote{ada, ""}
 	for name, c := range map[string]struct {
 		vote   Vote
 		tokens []model.Token
@@ -39,7 +40,7 @@ func TestVoteCounts(t *testing.T) {
 		"revoked beside another of its name": {tied, []model.Token{second, revoked}, false},
 		"another of its name has expired":    {tied, []model.Token{token("b", 1, 15), valid}, true},
 		"lost in a restore and made again":   {tied, []model.Token{later}, false},
-		"OIDC":                               {Vote{Actor: "oidc:ada"}, nil, true},
+		"OIDC":                               {Vote{Attribution: model.Attribution{Actor: "oidc:ada"}}, nil, true},
 
 		"no id, valid":                       {untied, []model.Token{valid}, true},
 		"no id, expired":                     {untied, []model.Token{expired}, false},

@@ -39,6 +39,12 @@ type State struct {
 	EverApproved map[ledger.PublisherID]bool
 	// Votes has the votes so far on each release that waits for review.
 	Votes map[manifest.Digest][]review.Vote
+	// PastVotes has the entries of the votes on each release that has been approved since.
+	PastVotes map[manifest.Digest][]int64
+	// WaiverEntries has every waiver that was ever given, oldest first, for each server name in lower case.
+	WaiverEntries map[string][]WaiverEntry
+	// Refused has the releases that were rejected or revoked, oldest first. Both are final, so it only grows.
+	Refused []ledger.Release
 	// Waivers has, for each server name in lower case, the release on which each waiver was given.
 	Waivers map[string]map[ledger.Waiver]manifest.Digest
 	// Repositories has the server names whose OCI repository is not the name itself, by repository.
@@ -57,6 +63,12 @@ type State struct {
 	seed     maphash.Seed
 }
 
+// A WaiverEntry is a waiver, and the index of the entry that gave it.
+type WaiverEntry struct {
+	ledger.Waiver
+	Entry int64
+}
+
 type namespaceUse struct {
 	// since is the entry that first granted the namespace, or submitted a release to it.
 	since int64
@@ -70,6 +82,7 @@ func New() *State {
 		Releases: catalog.NewIndex(), Keys: map[signing.Identity]int64{}, EverApproved: map[ledger.PublisherID]bool{},
 		Votes: map[manifest.Digest][]review.Vote{}, Waivers: map[string]map[ledger.Waiver]manifest.Digest{},
 		Repositories: map[string]manifest.Name{}, namespaces: map[ledger.Namespace]namespaceUse{},
+		PastVotes: map[manifest.Digest][]int64{}, WaiverEntries: map[string][]WaiverEntry{},
 		seed: maphash.MakeSeed(),
 	}
 }
@@ -113,6 +126,9 @@ func (s *State) applyPublisher(p *ledger.Publisher, entry int64) {
 
 func (s *State) applyRelease(e ledger.Entry) {
 	name, digest := e.Release.Name.Lower(), e.Release.Digest
+	if e.Action == ledger.ReleaseReject || e.Action == ledger.ReleaseRevoke {
+		s.Refused = append(s.Refused, *e.Release)
+	}
 	switch e.Action {
 	case ledger.ReleaseSubmit:
 		s.names.Add(string(e.Release.Name))
@@ -121,13 +137,14 @@ func (s *State) applyRelease(e ledger.Entry) {
 		}
 		s.useNamespace(namespaceOf(name), e.Index, false)
 	case ledger.ReleaseVote:
-		vote := review.Vote{Actor: model.Actor(e.Actor), TokenID: e.TokenID, Time: e.Time}
+		vote := review.Vote{Attribution: model.AttributionOf(e), TokenID: e.TokenID}
 		s.Votes[digest] = append(s.Votes[digest], vote)
 	case ledger.ReleaseWaive:
 		if s.Waivers[name] == nil {
 			s.Waivers[name] = map[ledger.Waiver]manifest.Digest{}
 		}
 		s.Waivers[name][*e.Waiver] = digest
+		s.WaiverEntries[name] = append(s.WaiverEntries[name], WaiverEntry{*e.Waiver, e.Index})
 	case ledger.ReleaseRevoke, ledger.ReleaseQuarantine:
 		// The release may have been withdrawn for the very finding that was waived.
 		maps.DeleteFunc(s.Waivers[name], func(_ ledger.Waiver, on manifest.Digest) bool { return on == digest })
@@ -135,6 +152,9 @@ func (s *State) applyRelease(e ledger.Entry) {
 	case ledger.ReleaseReject, ledger.ReleaseClear:
 		delete(s.Votes, digest)
 	case ledger.ReleaseApprove:
+		for _, vote := range s.Votes[digest] {
+			s.PastVotes[digest] = append(s.PastVotes[digest], vote.Entry)
+		}
 		delete(s.Votes, digest)
 		s.useNamespace(namespaceOf(name), e.Index, true)
 	}

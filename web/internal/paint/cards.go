@@ -21,7 +21,7 @@ type Card struct {
 	Anchor string
 	// Op is empty if nothing differs.
 	Op diff.Op
-	// Changes is empty for a definition that was added or removed.
+	// Changes is empty for a definition that was added.
 	Changes  []Change
 	Variants []Variant
 	Flagged  bool
@@ -96,15 +96,15 @@ func (p *painter) compare(c *Card, changes []diff.Change, findings []scan.Findin
 	switch {
 	case len(changes) == 0:
 		return
-	case len(c.Variants) == 0:
-		c.Op = diff.Removed
-		return
 	case len(changes) == len(c.Variants) &&
 		!slices.ContainsFunc(changes, func(c diff.Change) bool { return c.Op != diff.Added }):
 		c.Op = diff.Added
 		return
 	}
 	c.Op = diff.Changed
+	if len(c.Variants) == 0 {
+		c.Op = diff.Removed
+	}
 	if len(c.Variants) > 1 {
 		// A change does not say which variant it belongs to, so findings can only be shown in the full definitions.
 		findings, c.Unfold = nil, c.Flagged

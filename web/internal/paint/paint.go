@@ -39,7 +39,7 @@ func Text(s string) template.HTML { return new(painter).paint(s, nil) }
 // paint renders s. styles has one entry for each byte, or is nil.
 func (p *painter) paint(s string, styles []style) template.HTML {
 	var out strings.Builder
-	latin := mostlyASCII(s)
+	context := textContext{mostlyASCII(s), ordinaryWords(s)}
 	for start := 0; start < len(s); {
 		end, now := len(s), style(0)
 		if styles != nil {
@@ -49,7 +49,7 @@ func (p *painter) paint(s string, styles []style) template.HTML {
 		}
 		before, after := now.tags()
 		out.WriteString(before)
-		p.write(&out, s, start, end, latin)
+		p.write(&out, s, start, end, context, now)
 		out.WriteString(after)
 		start = end
 	}
@@ -69,7 +69,7 @@ func (s style) tags() (before, after string) {
 	return before, after
 }
 
-func (p *painter) write(out *strings.Builder, s string, start, end int, latin bool) {
+func (p *painter) write(out *strings.Builder, s string, start, end int, context textContext, now style) {
 	plain := start
 	for i := start; i < end; {
 		r, size := utf8.DecodeRuneInString(s[i:end])
@@ -78,10 +78,13 @@ func (p *painter) write(out *strings.Builder, s string, start, end int, latin bo
 			size = n
 			if isPadding(s[i : i+n]) {
 				class, label = "unseen", fmt.Sprintf("%d blanks", n)
+			} else if now&(added|removed) != 0 && strings.Contains(s[i:i+n], "\n") {
+				// A line break has no width, so its colour alone would not show that it was added or removed.
+				class, label = "break", strings.ReplaceAll(s[i:i+n], "\n", "↵\n")
 			}
 		} else if n := invisibleLength(s, i, end); n > 0 {
 			size, class, label = n, "unseen", diff.Visible(s[i:i+n])
-		} else if confusable(s, i, latin) {
+		} else if confusable(s, i, context) {
 			class, label = "twin", fmt.Sprintf("%c<%U>", r, r)
 		}
 		if class != "" {
@@ -138,7 +141,7 @@ var lookalikeScripts = []*unicode.RangeTable{unicode.Cyrillic, unicode.Greek, un
 
 // confusable reports whether the character at s[i] could be mistaken for ASCII in its context. Text that is written in
 // another script does not count.
-func confusable(s string, i int, latin bool) bool {
+func confusable(s string, i int, context textContext) bool {
 	r, size := utf8.DecodeRuneInString(s[i:])
 	if r < utf8.RuneSelf || !unicode.IsLetter(r) && !unicode.IsDigit(r) {
 		return false
@@ -149,7 +152,40 @@ func confusable(s string, i int, latin bool) bool {
 	}
 	phonetic := r == 'ı' || r >= 0x250 && r <= 0x2af || r >= 0x1d00 && r <= 0x1d7f
 	beside := i > 0 && isASCIILetter(s[i-1]) || i+size < len(s) && isASCIILetter(s[i+size])
-	return (phonetic || unicode.In(r, lookalikeScripts...)) && (latin || beside)
+	return (phonetic || unicode.In(r, lookalikeScripts...)) && (context.latin || beside) &&
+		(context.ordinary == nil || !context.ordinary[i])
+}
+
+// A textContext has what decides whether a letter in one text is a disguise.
+type textContext struct {
+	latin bool
+	// ordinary marks the letters of words that nobody could take for Latin ones. It is nil if there are none.
+	ordinary []bool
+}
+
+// latinTwins are the Cyrillic and Greek letters that can pass for a Latin letter or a digit.
+const latinTwins = "аеорсухіјѕһԁԛԝӏьгпбѡѵүҽԍАВЕКМНОРСТХУІЈЅЗЬԚԜӀҮҺԌѴ" + "αγικνορστυχωηϲϳϱΑΒΕΖΗΙΚΜΝΟΡΤΥΧϹϜϿͿ"
+
+// ordinaryWords finds the words that are wholly Cyrillic or wholly Greek, and have a letter without a Latin twin.
+func ordinaryWords(s string) (positions []bool) {
+	at := 0
+	for word := range strings.FieldsFuncSeq(s, func(r rune) bool { return !unicode.IsLetter(r) }) {
+		at += strings.Index(s[at:], word)
+		if (isWholly(word, unicode.Cyrillic) || isWholly(word, unicode.Greek)) && strings.Trim(word, latinTwins) != "" {
+			if positions == nil {
+				positions = make([]bool, len(s))
+			}
+			for i := range word {
+				positions[at+i] = true
+			}
+		}
+		at += len(word)
+	}
+	return positions
+}
+
+func isWholly(word string, script *unicode.RangeTable) bool {
+	return !strings.ContainsFunc(word, func(r rune) bool { return !unicode.Is(script, r) })
 }
 
 func isASCIILetter(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' }

@@ -23,8 +23,10 @@ func TestText(t *testing.T) {
 		"p\u0430y":                    "p<span class=\"twin\">\u0430&lt;U+0430&gt;</span>y",
 		"\uff41":                      "<span class=\"twin\">\uff41&lt;U+FF41&gt;</span>",
 		"a" + strings.Repeat("\n", 9): `a<span class="unseen">9 blanks</span>`,
-		"Поиск по заметкам":           "Поиск по заметкам",
-		"café\n👩\u200d💻 搜索":           "café\n👩\u200d💻 搜索",
+		"Поиск":                       "Поиск", "Search (Поиск) in notes": "Search (Поиск) in notes",
+		"\u043e\u0441":      "<span class=\"twin\">\u043e&lt;U+043E&gt;</span><span class=\"twin\">\u0441&lt;U+0441&gt;</span>",
+		"Поиск по заметкам": "Поиск по заметкам",
+		"café\n👩\u200d💻 搜索": "café\n👩\u200d💻 搜索",
 	} {
 		if got := string(Text(text)); got != want {
 			t.Errorf("%q is painted as %s, want %s", text, got, want)
@@ -32,7 +34,7 @@ func TestText(t *testing.T) {
 	}
 }
 
-var ownTags = regexp.MustCompile(`</?(ins|del|mark)>|<span class="(unseen|twin)">|</span>`)
+var ownTags = regexp.MustCompile(`</?(ins|del|mark)>|<span class="(unseen|twin|break)">|</span>`)
 
 func TestNothingButOwnTagsAndNothingHidden(t *testing.T) {
 	text := rapid.StringOf(rapid.OneOf(rapid.Rune(), rapid.RuneFrom([]rune("<>\"& \n\r\u200b\u202e\U000e0041"))))
