@@ -35,6 +35,8 @@ type oauthServer struct {
 	// secret is what the client "by-hand" must show, and scope what a request needs.
 	secret, scope string
 	life          int
+	// noResource makes the issuer refuse the parameter "resource", as Entra ID does.
+	noResource bool
 
 	codes           map[string]url.Values
 	access, refresh map[string]string
@@ -136,18 +138,26 @@ func (s *oauthServer) admit(w http.ResponseWriter, r *http.Request) bool {
 
 func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 	s.calls[r.FormValue("grant_type")]++
+	resource := s.url
+	if s.noResource {
+		resource = ""
+		if r.Form.Has("resource") {
+			http.Error(w, `{"error":"invalid_request","error_description":"AADSTS9010010: no"}`, http.StatusBadRequest)
+			return
+		}
+	}
 	scope, ok := s.refresh[r.FormValue("refresh_token")]
 	if ok {
 		// Long enough for the other processes to want a renewal too.
 		time.Sleep(100 * time.Millisecond)
 	} else if asked := s.codes[r.FormValue("code")]; asked != nil {
 		scope = asked.Get("scope")
-		ok = oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == asked.Get("code_challenge") && asked.Get("resource") == s.url &&
+		ok = oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == asked.Get("code_challenge") && asked.Get("resource") == resource &&
 			asked.Get("redirect_uri") == r.FormValue("redirect_uri") && asked.Get("client_id") == r.FormValue("client_id")
 	}
 	delete(s.refresh, r.FormValue("refresh_token"))
 	delete(s.codes, r.FormValue("code"))
-	if _, secret, _ := r.BasicAuth(); !ok || r.FormValue("resource") != s.url || r.FormValue("client_id") == "by-hand" && secret != s.secret {
+	if _, secret, _ := r.BasicAuth(); !ok || r.FormValue("resource") != resource || r.FormValue("client_id") == "by-hand" && secret != s.secret {
 		clear(s.access)
 		clear(s.refresh)
 		http.Error(w, `{"error":"invalid_grant"}`, http.StatusBadRequest)

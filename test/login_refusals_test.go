@@ -52,6 +52,34 @@ func TestLoginRefuses(t *testing.T) {
 	}
 }
 
+func TestLoginToAnIssuerThatDepartsFromTheSpecification(t *testing.T) {
+	t.Parallel()
+	u := rig.NewUser(t)
+	s := newOAuthServer(t, u)
+	s.with(func() { s.resource["authorization_servers"] = []string{s.issuer + "/"} })
+	logIn(t, u, 0, "--url", s.url, "--issuer", s.issuer)
+	s.with(func() { s.resource["authorization_servers"], s.metadata["issuer"] = []string{s.issuer}, s.issuer+"/" })
+	logIn(t, u, 0, "--url", s.url)
+
+	s.with(func() { s.metadata["code_challenge_methods_supported"] = []string{"plain"} })
+	contains(t, logIn(t, u, 1, "--url", s.url, "--assume-pkce"), "does not offer PKCE with S256")
+	s.with(func() {
+		delete(s.metadata, "code_challenge_methods_supported")
+		s.answer.Set("error", "invalid_target")
+	})
+	contains(t, logIn(t, u, 1, "--url", s.url, "--assume-pkce"), "--omit-resource")
+	s.with(func() {
+		s.answer.Del("error")
+		s.noResource = true
+	})
+	contains(t, logIn(t, u, 1, "--url", s.url, "--assume-pkce"), "--omit-resource")
+	logIn(t, u, 0, "--url", s.url, "--assume-pkce", "--omit-resource")
+
+	// The renewal leaves the parameter out too.
+	s.with(func() { clear(s.access) })
+	u.Assay("pin", "notes", "--unsigned", "--yes", "--url", s.url)
+}
+
 func TestLoginWithARegisteredClient(t *testing.T) {
 	t.Parallel()
 	u := rig.NewUser(t)

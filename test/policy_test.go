@@ -54,7 +54,7 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 		t.Run(filepath.Base(server.command[0]), func(t *testing.T) {
 			u := rig.NewUser(t)
 			u.Env = append(u.Env, "MEMORY_FILE_PATH="+filepath.Join(t.TempDir(), "memory.jsonl"))
-			if out := u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--env", "MEMORY_FILE_PATH", "--"}, server.command...)...).Stdout; strings.Contains(out, "cannot be compiled") {
+			if out := u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--env", "MEMORY_FILE_PATH", "--"}, server.command...)...).Stdout; strings.Contains(out, "schema of") {
 				t.Error(out)
 			}
 			session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "real")})

@@ -158,3 +158,27 @@ func TestAServerThatIgnoresDiscoverIsLegacy(t *testing.T) {
 		t.Errorf("the server was probed %d times", got)
 	}
 }
+
+func TestServerThatForgetsItsCapabilitiesIsListed(t *testing.T) {
+	inEveryEra(t, func(s *fixture) {
+		s.change(func() { s.forgetsCapabilities = true })
+		s.has(s.start().connect("").do("tools/list", `{}`), "notes.echo")
+	})
+}
+
+func TestClientLearnsThatAServerHasEndedItsSubscription(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, true, true)
+	listening := s.start().connect("").listen("assay://notes/note://1")
+	s.eventually("every stream is open", func() bool {
+		var open int
+		s.change(func() { open = len(s.streams) })
+		return open == len(s.received(mcp.MethodListen))
+	})
+	for _, r := range s.received(mcp.MethodListen) {
+		if r.At("params").At("notifications").Has(keyResources) {
+			s.announce(fmt.Sprintf(`"method":%q,"params":{"requestId":%s}`, mcp.MethodCancelled, r.Get("id")))
+		}
+	}
+	s.has(listening.next(), `"result"`)
+}

@@ -37,6 +37,7 @@ type upstream struct {
 	// hangs makes it answer nothing, and ignoresDiscover only server/discover.
 	hangs, ignoresDiscover bool
 	got                    []received
+	forgetsCapabilities    bool
 	// expired is a session that it no longer knows.
 	expired string
 	// streams has a channel for each session's GET and each subscription, and answers one for each question.
@@ -150,8 +151,13 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func (u *upstream) answer(w http.ResponseWriter, req *http.Request, m mcp.Members, tools string) string {
-	const greeting = `"instructions":"Be brief.","capabilities":{"tools":{"listChanged":true},"prompts":{},` +
+	greeting := `"instructions":"Be brief.","capabilities":{"tools":{"listChanged":true},"prompts":{},` +
 		`"resources":{"subscribe":true},"completions":{},"logging":{}}`
+	u.change(func() {
+		if u.forgetsCapabilities {
+			greeting = `"instructions":"Be brief.","capabilities":{}`
+		}
+	})
 	switch params := m.At("params"); m.Text("method") {
 	case "initialize":
 		w.Header().Set(mcp.SessionHeader, rand.Text())

@@ -29,19 +29,20 @@ const maxKeys = 100_000
 var ErrTooDeep = errors.New("nested deeper than the limit")
 
 // Check reports whether data is exactly one JSON value, nested at most maxDepth deep.
-func Check(data []byte, maxDepth int) error { return Walk(data, maxDepth, nil) }
+func Check(data []byte, maxDepth int) error { return Walk(data, maxDepth, "", nil) }
 
 // Walk is [Check], and splits an object in the same pass. It calls visit, if that is not nil, with each
 // member of the object (depth 1), and before that with the members of the member's own value (depth 2).
-func Walk(data []byte, maxDepth int, visit func(depth int, m Member)) error {
+// If a member at depth 2 has the key deeper, its own members come before it (depth 3).
+func Walk(data []byte, maxDepth int, deeper string, visit func(depth int, m Member)) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("not JSON: it is empty")
 	}
 	dec := newDecoder(data)
 	defer dec.release()
 	keys, outerKeys := 0, make([]int, 0, 32)
-	// open has the key that was read last at depths 1 and 2, and the offset behind it.
-	var open [3]struct {
+	// open has the key that was read last at depths 1 to 3, and the offset behind it.
+	var open [4]struct {
 		key string
 		end int64
 	}
@@ -79,12 +80,13 @@ func Walk(data []byte, maxDepth int, visit func(depth int, m Member)) error {
 		if depth == 0 {
 			break
 		}
-		if visit == nil || depth >= len(open) {
+		if visit == nil || depth >= len(open) || depth == 3 && open[2].key != deeper {
 			continue
 		}
 		outer, _ := dec.StackIndex(1)
+		parent, _ := dec.StackIndex(max(1, depth-1))
 		switch kind, length := dec.StackIndex(depth); {
-		case outer != '{' || kind != '{' || length == 0:
+		case outer != '{' || parent != '{' || kind != '{' || length == 0:
 		case length%2 == 1:
 			open[depth].key, open[depth].end = tok.String(), dec.InputOffset()
 		default:

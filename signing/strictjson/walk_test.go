@@ -10,13 +10,21 @@ import (
 func FuzzWalkAgreesWithMembers(f *testing.F) {
 	f.Add([]byte(` { "a" : { "b":[{"c":1}] , "\u0064" :"}:" } , "e":[{"f":2}], "g":{}, "h": null } `))
 	f.Add([]byte(`[{"a":1}]`))
+	f.Add([]byte(`{"a":{"b":{"c":{"d":1},"e":"f"},"g":{"h":2}},"i":{"b":1},"j":[{"k":3}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var outer, inner []Member
+		var outer, inner, deepest []Member
 		var inners [][]Member
-		err := Walk(bytes.Clone(data), 20, func(depth int, m Member) {
-			if depth == 2 {
-				inner = append(inner, m)
-			} else {
+		err := Walk(bytes.Clone(data), 20, "b", func(depth int, m Member) {
+			switch depth {
+			case 3:
+				deepest = append(deepest, m)
+			case 2:
+				if want, _ := Members(m.Value); m.Key != "b" && deepest != nil ||
+					m.Key == "b" && !reflect.DeepEqual(deepest, want) {
+					t.Errorf("in %q: got %q", m.Key, deepest)
+				}
+				inner, deepest = append(inner, m), nil
+			default:
 				outer, inners, inner = append(outer, m), append(inners, inner), nil
 			}
 		})

@@ -181,6 +181,7 @@ var fakes = map[string]fake{
 	"duplicate key":       {"tools/list": gives(`{"tools":[],"tools":[]}`)},
 	"key in another case": {"tools/list": gives(`{"tools":[],"Tools":[]}`)},
 	"invalid UTF-8":       {"tools/list": gives(tool("\xff"))},
+	"cut character":       {"tools/list": gives(tool(`\ud83d`))},
 	"batch":               {"tools/list": says(`[{"jsonrpc":"2.0","id":3,"result":{}}]`)},
 	"large":               {"tools/list": gives(tool(strings.Repeat("a", 2000)))},
 	"deep": {"tools/list": gives(`{"tools":[{"name":"a","x":` + strings.Repeat("[", 200) +

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,6 +47,63 @@ func only(method string, h http.HandlerFunc) http.HandlerFunc {
 }
 
 func stalls(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+
+func failsOnce(next http.HandlerFunc) http.HandlerFunc {
+	var failed atomic.Bool
+	return func(w http.ResponseWriter, r *http.Request) {
+		if failed.Swap(true) {
+			next(w, r)
+		} else {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}
+}
+
+func TestForgottenSessionIsSetUpAgain(t *testing.T) {
+	for _, code := range []int{http.StatusNotFound, http.StatusBadRequest} {
+		var sessions atomic.Int32
+		target := remote(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch r.Header.Get(mcp.SessionHeader) {
+			case "":
+				w.Header().Set(mcp.SessionHeader, fmt.Sprint(sessions.Add(1)))
+			case "1":
+				refuse := replies(code, "text/plain", "no such session")
+				overHTTP(fake{}, map[string]http.HandlerFunc{"tools/list": refuse, "ping": refuse})(w, r)
+				return
+			}
+			overHTTP(fake{}, nil)(w, r)
+		}))
+		got, err := List(t.Context(), target, Options{Protocol: mcp.LegacyVersion})
+		if err != nil || names(got...) != "a" || sessions.Load() != 2 {
+			t.Errorf("%d: got %q and %v in %d sessions", code, names(got...), err, sessions.Load())
+		}
+	}
+}
+
+func TestRefusedTemplatesCountAsNone(t *testing.T) {
+	greeting := fake{mcp.MethodInitialize: gives(`{"protocolVersion":"2025-11-25","capabilities":{"resources":{}}}`)}
+	rpc := func(code int) string {
+		return fmt.Sprintf(`{"jsonrpc":"2.0","id":null,"error":{"code":%d,"message":"no"}}`, code)
+	}
+	for _, c := range []struct {
+		reply   http.HandlerFunc
+		refusal bool
+	}{
+		{replies(200, "application/json", rpc(-32603)), true},
+		{replies(200, "application/json", rpc(0)), true},
+		{replies(400, "application/json", rpc(-32602)), true},
+		{replies(500, "text/plain", "not implemented"), true},
+		{replies(503, "text/plain", ""), false},
+		{replies(401, "text/plain", ""), false},
+	} {
+		target := remote(t, overHTTP(greeting, map[string]http.HandlerFunc{"resources/templates/list": c.reply}))
+		if _, err := List(t.Context(), target, Options{}); (err == nil) != c.refusal {
+			t.Errorf("got %v, want a refusal: %t", err, c.refusal)
+		}
+		_, err := List(t.Context(), target, Options{Expected: []manifest.Kind{manifest.KindResourceTemplate}})
+		wantError(t, err, "resources/templates/list")
+	}
+}
 
 func TestHTTPFails(t *testing.T) {
 	t.Parallel()
@@ -91,9 +149,17 @@ func TestHTTPEras(t *testing.T) {
 		handler http.HandlerFunc
 		want    string
 	}{
-		"discover gets 400":   {only(mcp.MethodDiscover, replies(400, "text/plain", "no session")), "old"},
-		"discover gets 202":   {only(mcp.MethodDiscover, replies(202, "", "")), "old"},
-		"discover is ignored": {only(mcp.MethodDiscover, stalls), "old"},
+		"discover gets 400":    {only(mcp.MethodDiscover, replies(400, "text/plain", "no session")), "old"},
+		"discover gets 202":    {only(mcp.MethodDiscover, replies(202, "", "")), "old"},
+		"discover is ignored":  {only(mcp.MethodDiscover, stalls), "old"},
+		"discover gets 401":    {only(mcp.MethodDiscover, replies(401, "text/plain", "")), "old"},
+		"discover gets 403":    {only(mcp.MethodDiscover, replies(403, "text/html", "<p>Blocked")), "old"},
+		"discover gets 500":    {only(mcp.MethodDiscover, replies(500, "text/plain", "")), "old"},
+		"discover gets a page": {only(mcp.MethodDiscover, replies(200, "text/html", "<p>Hello")), "old"},
+		"discover is cut off": {
+			only(mcp.MethodDiscover, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), "old",
+		},
+		"discover fails once": {failsOnce(overHTTP(fakes["two faces"], nil)), "old | new"},
 		"initialize gets 400": {only(mcp.MethodInitialize, replies(400, "text/plain", "")), "new"},
 	} {
 		t.Run(name, func(t *testing.T) {

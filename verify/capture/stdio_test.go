@@ -44,6 +44,7 @@ func TestListFails(t *testing.T) {
 		want    []string
 	}{
 		{"dies", Options{}, []string{"notes: initialize:", "exit status 3", `\x1b[31mbad key [hidden]"`, "--env NAME"}},
+		{"cut character", Options{}, []string{"tools/list:", "surrogate"}},
 		{"dies in mid-line", Options{}, []string{"tools/list:", "exit status 3"}},
 		{"dies on undeclared", Options{}, []string{"prompts/list:", "exit status 3"}},
 		{"hangs", Options{Timeout: 300 * time.Millisecond}, []string{"timed out after 300ms", "--timeout"}},

@@ -93,6 +93,8 @@ type fakeServer struct {
 	handlers map[string]handler
 	got      []message
 	open     int
+	// front, if set, sees each HTTP request first, and reports whether it has answered.
+	front func(http.ResponseWriter, *http.Request, message) bool
 }
 
 func newFakeServer() *fakeServer {
@@ -185,12 +187,18 @@ func (l *fakeServer) command(t *testing.T) []string {
 
 func (l *fakeServer) url(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m := parse(string(must(io.ReadAll(r.Body))))
+		m.header = r.Header
+		l.mu.Lock()
+		answered := l.front != nil && l.front(w, r, m)
+		l.mu.Unlock()
+		if answered {
+			return
+		}
 		if r.Method != http.MethodPost {
 			w.WriteHeader(http.StatusMethodNotAllowed)
 			return
 		}
-		m := parse(string(must(io.ReadAll(r.Body))))
-		m.header = r.Header
 		w.Header().Set("Content-Type", "text/event-stream")
 		l.take(m, func(line string) {
 			fmt.Fprintf(w, "data: %s\n\n", line)

@@ -175,7 +175,7 @@ func (p *pipeline) checkSchema() error {
 			"ask its publisher to mend it"
 		return &failure{code: mcp.CodeRefused, text: fmt.Sprintf(text, err), data: reasonData("bad-schema")}
 	}
-	if err = compiled.Check(p.call.Arguments, pin.Guard.AllowUndeclared); err == nil {
+	if err = compiled.CheckIn(r.Message, p.call.Arguments, pin.Guard.AllowUndeclared); err == nil {
 		return nil
 	}
 	coerced := compiled.Coerce(p.call.Arguments)

@@ -25,11 +25,26 @@ type Message struct {
 	Result jsontext.Value
 	Error  *Error
 
-	// members are those of split, which is the Params or the Result that [Decode] found.
-	split   jsontext.Value
-	members []Member
+	// body is the Params or the Result as [Decode] found it, and arguments is its member of that name.
+	body, arguments splitObject
 	// flaw is why [Decode] refused the message, if it came from a server and its text had to be repaired.
 	flaw error
+}
+
+// A splitObject is a JSON object whose members are known.
+type splitObject struct {
+	text    jsontext.Value
+	members []Member
+}
+
+// Members splits an object. It does not parse the message's body or arguments again if [Decode] has done so.
+func (m Message) Members(object jsontext.Value) ([]Member, error) {
+	for _, known := range [...]*splitObject{&m.body, &m.arguments} {
+		if object.Kind() == '{' && bytes.Equal(object, known.text) {
+			return known.members, nil
+		}
+	}
+	return strictjson.Members(object)
 }
 
 // Body returns a message's parameters, or else its result.
@@ -42,10 +57,11 @@ func (m Message) Body() jsontext.Value {
 
 // Fields is [Fields] for [Message.Body]. It does not parse again what [Decode] has parsed.
 func (m Message) Fields(keys ...string) (map[string]jsontext.Value, error) {
-	if body := m.Body(); body.Kind() != '{' || !bytes.Equal(body, m.split) {
-		return Fields(body, keys...)
+	members, err := m.Members(m.Body())
+	if err != nil {
+		return nil, err
 	}
-	return pick(m.members, keys...)
+	return pick(members, keys...)
 }
 
 // IsRequest reports whether m asks for a response.
@@ -148,16 +164,23 @@ func decodeFromServer(data []byte) (Message, error) {
 
 func decode(data []byte) (Message, error) {
 	var m Message
-	outer, inner := make([]Member, 0, 4), []Member(nil)
-	err := strictjson.Walk(data, maxDepth, func(depth int, member Member) {
-		if depth == 2 {
-			inner = append(inner, member)
-			return
+	outer := make([]Member, 0, 4)
+	var inner, arguments []Member
+	err := strictjson.Walk(data, maxDepth, "arguments", func(depth int, member Member) {
+		switch depth {
+		case 3:
+			arguments = append(arguments, member)
+		case 2:
+			if member.Key == "arguments" {
+				m.arguments = splitObject{member.Value, arguments}
+			}
+			inner, arguments = append(inner, member), nil
+		default:
+			if member.Key == "params" || member.Key == "result" {
+				m.body = splitObject{member.Value, inner}
+			}
+			outer, inner = append(outer, member), nil
 		}
-		if member.Key == "params" || member.Key == "result" {
-			m.split, m.members = member.Value, inner
-		}
-		outer, inner = append(outer, member), nil
 	})
 	if err != nil {
 		return Message{}, err

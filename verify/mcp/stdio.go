@@ -205,6 +205,11 @@ func (s *Stdio) Send(ctx context.Context, m Message) error {
 		<-s.writing
 		return err
 	}
+	// Most lines fit into the pipe at once. Only the rest of one needs a goroutine, which can wait for the server.
+	if line = line[writeWithoutWaiting(s.stdin, line):]; len(line) == 0 {
+		<-s.writing
+		return nil
+	}
 	written := make(chan error, 1)
 	go func() { written <- s.write(line) }()
 	select {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // CompileTool compiles the inputSchema of a tool. A tool without one accepts any arguments.
@@ -23,13 +24,31 @@ func CompileTool(tool manifest.Definition) (*Schema, error) {
 	return Compile(f["inputSchema"])
 }
 
+var errNotObject = errors.New("the arguments must be an object")
+
+func unreadable(err error) error { return fmt.Errorf("the arguments cannot be read: %w", err) }
+
 // Check validates a call's arguments. If the schema lists properties and does not explicitly allow others, Check also
 // refuses undeclared arguments, unless allowUndeclared is set. The error may quote the names of arguments, but never
 // their values.
 func (s *Schema) Check(arguments []byte, allowUndeclared bool) error {
-	args, err := ParseArguments(arguments)
+	return s.CheckIn(mcp.Message{}, arguments, allowUndeclared)
+}
+
+// CheckIn is [Schema.Check] for the arguments of a message. It does not parse again what [mcp.Decode] has parsed.
+func (s *Schema) CheckIn(m mcp.Message, arguments jsontext.Value, allowUndeclared bool) (err error) {
+	var members []mcp.Member
+	if len(arguments) > 0 && mcp.IsSet(arguments) {
+		if arguments.Kind() != '{' {
+			return errNotObject
+		}
+		if members, err = m.Members(arguments); err != nil {
+			return unreadable(err)
+		}
+	}
+	args, err := parseMembers(members)
 	if err != nil {
-		return err
+		return unreadable(err)
 	}
 	if err := s.checkDeclared(args, allowUndeclared); err != nil {
 		return err
@@ -44,14 +63,14 @@ func ParseArguments(raw []byte) (map[string]any, error) {
 	}
 	v, err := Parse(raw)
 	if err != nil {
-		return nil, fmt.Errorf("the arguments cannot be read: %w", err)
+		return nil, unreadable(err)
 	}
 	if v == nil {
 		return map[string]any{}, nil
 	}
 	args, ok := v.(map[string]any)
 	if !ok {
-		return nil, errors.New("the arguments must be an object")
+		return nil, errNotObject
 	}
 	return args, nil
 }

@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/schema"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 func tool(t testing.TB, members string) manifest.Definition {
@@ -66,6 +68,8 @@ func TestArguments(t *testing.T) {
 		{`{"properties":{"s":{"pattern":"^a+$","const":"` + long + `"}}}`, `{"s":"` + escaped + `"}`, false, ""},
 		{`{"properties":{"s":{"pattern":"b"}}}`, `{"s":"` + long + `"}`, false, "must match"},
 		{`{"properties":{"s":{"uniqueItems":true}}}`, `{"s":["` + long + `","` + escaped + `"]}`, false, "twice"},
+		{`{"const":{"s":"ab"}}`, `{"s":"\u0061b"}`, false, ""},
+		{`{"const":{"s":"ab"}}`, `{"s":"ac"}`, false, "must be one of"},
 		{`{"properties":{"l":{"items":{"properties":{"k":{"enum":["x"]}}}}}}`, `{"l":[{},{"k":"secret"}]}`, false,
 			`"l/1/k" must be one of ["x"]`},
 	} {
@@ -162,4 +166,31 @@ func FuzzCoerce(f *testing.F) {
 			}
 		}
 	})
+}
+
+// BenchmarkCheck shows what checking a call's arguments adds to decoding its message.
+func BenchmarkCheck(b *testing.B) {
+	s, _ := schema.Compile([]byte(`{"properties":{"text":{"type":"string"}}}`))
+	for _, size := range []int{64, 16 << 10} {
+		arguments := `{"text":"` + strings.Repeat(`Some words.\n`, size/13) + `"}`
+		line := []byte(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"arguments":` + arguments + `}}`)
+		for name, check := range map[string]func(mcp.Message, jsontext.Value) error{
+			"decode": func(mcp.Message, jsontext.Value) error { return nil },
+			"check":  func(m mcp.Message, arguments jsontext.Value) error { return s.CheckIn(m, arguments, false) },
+			"parse": func(_ mcp.Message, arguments jsontext.Value) error {
+				_, err := schema.ParseArguments(arguments)
+				return err
+			},
+		} {
+			b.Run(fmt.Sprint(size, "/", name), func(b *testing.B) {
+				for b.Loop() {
+					m, _ := mcp.Decode(line)
+					fields, _ := m.Fields("arguments")
+					if err := check(m, fields["arguments"]); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
@@ -21,7 +22,7 @@ func (d dice) value(depth int) string {
 	case 0:
 		return d.oneOf("null", "true", "0", "-0", "1", "1.0", "1e0", "2.5", "600", `""`, `"a"`, `"\u0061"`, `"é"`)
 	case 1, 2:
-		// Around the length from which a string is left unread, in several spellings.
+		// Around the limits on length, in several spellings.
 		return `"` + strings.Repeat(d.oneOf("a", `\u0061`, "é", `\n`, "😀"), []int{100, 101, 600}[d.IntN(3)]) + `"`
 	case 3:
 		return "[" + d.value(depth-1) + "," + d.value(depth-1) + "]"
@@ -88,6 +89,10 @@ func TestValidationAgreesWithALibrary(t *testing.T) {
 			want := library.Validate(plain) == nil
 			if got := ours.Validate(parsed); (got == nil) != want {
 				t.Fatalf("%s on %s: got %v, and the library says valid=%t", raw, data, got, want)
+			}
+			call, err := mcp.Decode([]byte(`{"jsonrpc":"2.0","method":"m","params":{"arguments":` + string(data) + `}}`))
+			if got := ours.CheckIn(call, data, true); err != nil || (got == nil) != want {
+				t.Fatalf("%s on %s in a message: got %v, %v; want valid=%t", raw, data, got, err, want)
 			}
 			if all++; want {
 				valid++

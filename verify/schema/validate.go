@@ -147,6 +147,9 @@ func (r *validation) assert(n *node, v any) *failure {
 	if n.rejectsAll {
 		return must("be left out")
 	}
+	if t, ok := v.(*lazyString); ok && (n.choices != nil || n.bounds != nil || n.pattern != nil) {
+		v = t.String()
+	}
 	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) &&
 		(t != "integer" || !slices.Contains(n.types, "number")) {
 		return must("be of type %s, not %s", strings.Join(n.types, " or "), t)

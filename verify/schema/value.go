@@ -10,6 +10,7 @@ import (
 	"math/big"
 	"strconv"
 
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -27,6 +28,42 @@ func Parse(data []byte) (any, error) {
 	}
 	return v, err
 }
+
+// parseMembers is [Parse] for an object that has been checked and split. A member that is a string becomes a [*lazyString].
+func parseMembers(members []mcp.Member) (object map[string]any, err error) {
+	object = make(map[string]any, len(members))
+	p := parser{values: len(members)}
+	for _, m := range members {
+		if jsontext.Value(m.Value).Kind() == '"' {
+			object[m.Key] = &lazyString{quoted: m.Value}
+			continue
+		}
+		if p.dec == nil {
+			p.dec = new(jsontext.Decoder)
+		}
+		p.dec.Reset(bytes.NewBuffer(m.Value))
+		if object[m.Key], err = p.value(); err != nil {
+			return nil, err
+		}
+	}
+	return object, nil
+}
+
+// A lazyString is unquoted only if a keyword reads it. Most schemas ask only for the type of a long text.
+type lazyString struct {
+	quoted jsontext.Value
+	value  string
+}
+
+func (t *lazyString) String() string {
+	if t.quoted != nil {
+		t.value, t.quoted = mcp.String(t.quoted), nil
+	}
+	return t.value
+}
+
+// MarshalText gives an object that holds t the same canonical form as one that holds the string.
+func (t *lazyString) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 
 type parser struct {
 	dec    *jsontext.Decoder
@@ -77,11 +114,11 @@ func (p *parser) value() (any, error) {
 	return nil, nil
 }
 
-func number(text string) (any, error) {
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+func number(digits string) (any, error) {
+	if n, err := strconv.ParseInt(digits, 10, 64); err == nil {
 		return n, nil
 	}
-	f, err := strconv.ParseFloat(text, 64)
+	f, err := strconv.ParseFloat(digits, 64)
 	if err != nil {
 		return nil, errors.New("a number is too large")
 	}
@@ -95,7 +132,7 @@ func typeOf(v any) string {
 	switch v := v.(type) {
 	case bool:
 		return "boolean"
-	case string:
+	case string, *lazyString:
 		return "string"
 	case int64:
 		return "integer"
@@ -131,9 +168,9 @@ func decimal(v any) *big.Rat {
 
 // canonical returns a text that is the same for two values only if they are equal.
 func canonical(v any) string {
-	if text, ok := v.(string); ok {
-		return `"` + text
+	if s, ok := v.(string); ok {
+		return `"` + s
 	}
-	text, _ := json.Marshal(v, json.Deterministic(true))
-	return string(text)
+	encoded, _ := json.Marshal(v, json.Deterministic(true))
+	return string(encoded)
 }
