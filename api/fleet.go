@@ -108,6 +108,28 @@ func (s *server) seenChanges(ctx context.Context, q query) (list body.List[model
 	return list, err
 }
 
+// review adds what guards have seen to a review.
+func (s *server) review(ctx context.Context, ref manifest.Ref) (model.Review, error) {
+	review, err := s.registry.Reviews.Review(ctx, ref)
+	if err == nil {
+		review.Seen, err = s.registry.Fleet.Changes(ctx, ref.Name)
+	}
+	return review, err
+}
+
+// countMachines only logs a failure, because a decision that has been made must not be reported as failed.
+func (s *server) countMachines(ctx context.Context, name manifest.Name, releases []model.Release) int {
+	var versions []manifest.Version
+	for _, r := range releases {
+		versions = append(versions, r.Version)
+	}
+	n, err := s.registry.Fleet.Count(ctx, name, versions...)
+	if err != nil {
+		s.options.Log.Warn("cannot count the machines that have a release", "error", err)
+	}
+	return n
+}
+
 func (s *server) addRequest(c echo.Context) error {
 	return post(smallBody, func(ctx context.Context, _ model.Actor, n model.NewRequest) (model.Request, error) {
 		return s.registry.Requests.Add(ctx, n, s.signedInAs(c))

@@ -865,6 +865,7 @@ components:
         decision: {$ref: '#/components/schemas/Attribution'}
         refusals: {type: array, items: {$ref: '#/components/schemas/Refusal'}}
         risks: {type: array, items: {$ref: '#/components/schemas/ToolRisk'}}
+        seen: {type: array, items: {$ref: '#/components/schemas/SeenChange'}}
         newFindings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
         identity: {$ref: '#/components/schemas/Identity'}
         previous: {$ref: '#/components/schemas/ReleaseID'}
@@ -924,6 +925,7 @@ components:
           type: array
           items: {$ref: '#/components/schemas/Release'}
         changed: {type: array, items: {type: string}, description: The versions whose state the ruling changes}
+        machines: {type: integer, description: How many machines have one of the releases}
         followed:
           description: Each publisher's newest approved release of the name, which following pins use
           type: array

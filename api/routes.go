@@ -80,7 +80,7 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.Publishers.Request))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
-		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(r.Reviews.Review))},
+		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(s.review))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
 		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Allowlist.Rules))},
 
@@ -170,7 +170,11 @@ func (s *server) approve(c echo.Context) error {
 
 func (s *server) decide(action ledger.Action) echo.HandlerFunc {
 	return post(smallBody, func(ctx context.Context, by model.Actor, r model.Decision) (model.DecisionResult, error) {
-		return s.registry.Reviews.Decide(ctx, by, action, r)
+		result, err := s.registry.Reviews.Decide(ctx, by, action, r)
+		if err == nil {
+			result.Machines = s.countMachines(ctx, r.Name, result.Releases)
+		}
+		return result, err
 	})
 }
 

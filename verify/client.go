@@ -214,6 +214,22 @@ func (v *Verifier) Entries(ctx context.Context, visit func(ledger.Entry)) error 
 	return err
 }
 
+// Ledger is [Verifier.Audit] that returns the registry's anchor, its signed status and the bytes of each entry.
+func (v *Verifier) Ledger(ctx context.Context) (anchor ledger.Anchor, signed []byte, entries [][]byte, err error) {
+	state, err := withClient(v, "", func(c *registryClient) (*ledgerState, error) {
+		registry, err := c.choose(ctx)
+		if err != nil {
+			return nil, err
+		}
+		anchor = registry.Anchor
+		return c.replay(ctx, registry, func(_ ledger.Entry, data []byte) { entries = append(entries, data) })
+	})
+	if err != nil {
+		return anchor, nil, nil, err
+	}
+	return anchor, state.signed, entries, nil
+}
+
 // replay passes each entry of the ledger and its bytes to visit, and then checks them against a fresh status.
 func (c *registryClient) replay(
 	ctx context.Context, r Registry, visit func(ledger.Entry, []byte),

@@ -37,8 +37,9 @@ func releasePage(req *request) error {
 		frame
 		model.ReleaseDetails
 		serverSummary
-		// Review is nil for an anonymous visitor.
+		// Review and Use are nil for an anonymous visitor.
 		Review *model.Review
+		Use    *fleetUse
 		// Approved is true if the visitor's own approval already counts.
 		Approved bool
 		Cards    []paint.Card
@@ -54,6 +55,9 @@ func releasePage(req *request) error {
 		}
 		page.Review, findings = &review, mostSevereFirst(review.Findings)
 		page.Approved = review.HasApproved(req.session.Actor)
+		if page.Use, err = req.fleetUse(d.Ref); err != nil {
+			return err
+		}
 		if page.SamePackage, err = req.registry().Reviews.SamePackage(req.ctx, d.Release.Release); err != nil {
 			return err
 		}

@@ -43,11 +43,16 @@ func queuePage(req *request) error {
 	if err != nil {
 		return err
 	}
+	seen, err := req.registry().Fleet.Changes(req.ctx, "")
+	if err != nil {
+		return err
+	}
 	return show(req, http.StatusOK, "queue", struct {
 		frame
 		pager
+		Seen     []model.SeenChange
 		Releases []model.Listed
-	}{req.frame("queue", "Review queue"), req.pager("skip", model.ConsolePage, len(releases), total), releases})
+	}{req.frame("queue", "Review queue"), req.pager("skip", model.ConsolePage, len(releases), total), seen, releases})
 }
 
 func showReview(req *request) error {

@@ -145,10 +145,13 @@ func (c *Console) routeTable() map[string]route {
 		"GET /queue":      {model.Reader, queuePage},
 		"GET /review":     {model.Reader, showReview},
 		"GET /publishers": {model.Reader, c.publishers},
+		"GET /fleet":      {model.Reader, fleetPage},
+		"GET /requests":   {model.Reader, requestsPage},
 		"GET /publisher":  {model.Reader, c.publisher},
 
-		"POST /review/approve": {model.Reviewer, approve},
-		"POST /release/rule":   {model.Reviewer, decide},
+		"POST /review/approve":  {model.Reviewer, approve},
+		"POST /requests/answer": {model.Reviewer, answerRequest},
+		"POST /release/rule":    {model.Reviewer, decide},
 
 		"POST /publisher/approve": {model.Admin, c.approvePublisher},
 		"GET /publisher/block":    {model.Admin, c.blockPage},

@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/client"
 	"github.com/assay-mcp/assay/cmd/internal/doctor"
+	"github.com/assay-mcp/assay/cmd/internal/fleet"
 	"github.com/assay-mcp/assay/cmd/internal/proxy"
 	"github.com/assay-mcp/assay/cmd/internal/publisher"
 	"github.com/assay-mcp/assay/cmd/internal/serve"
@@ -71,9 +72,9 @@ Exit status:
 
 	addSection(root, "Try it:", serve.DemoCommand(a))
 	addSection(root, "Use servers:", append(slices.Concat(client.Commands(a), proxy.Commands(a)), doctor.Command(a))...)
-	addSection(root, "Set up editors:", setup.Commands(a)...)
+	addSection(root, "Set up editors:", append(setup.Commands(a), fleet.RequestCommand(a))...)
 	addSection(root, "Publish:", publisher.Commands(a)...)
-	addSection(root, "Curate:", publisher.CuratorCommands(a)...)
+	addSection(root, "Curate:", append(publisher.CuratorCommands(a), fleet.RequestsCommand(a))...)
 	addSection(root, "Run a registry:", slices.Concat(serve.Commands(a), admin.Commands(a))...)
 
 	versionCommand := cli.Command("version", cli.Args(0, 0), "Print the version of Assay")

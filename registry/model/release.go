@@ -164,6 +164,8 @@ type Review struct {
 	// Matches has the names that the server's name resembles, and Tools has the same for its tools.
 	Matches []lookalike.Match `json:"matches"`
 	Tools   []ToolMatch       `json:"tools"`
+	// Seen has the changes that guards have seen in the approved releases of this name.
+	Seen []SeenChange `json:"seen,omitempty"`
 }
 
 // A ToolMatch is a tool whose name equals or resembles one in another publisher's approved release.
@@ -232,6 +234,8 @@ type DecisionResult struct {
 	Followed []Release `json:"followed"`
 	// Notes says what was left unchanged, and what a person should look at.
 	Notes []string `json:"notes"`
+	// Machines is how many machines have one of the releases, according to their check-ins.
+	Machines int `json:"machines,omitzero"`
 }
 
 // A Rescan is the result of scanning one page of the approved releases again.

@@ -29,6 +29,8 @@ type bench struct {
 	// servers is the size of the smaller registry. sites has those that are running, by size.
 	servers int
 	sites   map[int]*site
+	// machines is the size of the larger fleet.
+	machines int
 
 	json     bool
 	row      string

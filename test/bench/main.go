@@ -31,6 +31,7 @@ func rows() []row {
 		{"catalog", catalogRows},
 		{"scale", scaleRows},
 		{"reviewer", reviewerRows},
+		{"fleet", fleetRows},
 		{"footprint", footprintRows},
 		{"lookalike", lookalikeRow},
 	}
@@ -51,6 +52,7 @@ func run() int {
 	flag.StringVar(&b.data, "data", filepath.Join(os.TempDir(), "assay-bench"),
 		"`folder` that keeps the filled registries from run to run")
 	flag.IntVar(&b.servers, "servers", 20_000, "the size of the smaller registry; the larger has ten times as many")
+	flag.IntVar(&b.machines, "machines", 100_000, "the size of the larger fleet; the smaller has a tenth as many")
 	flag.BoolVar(&b.json, "json", false, "print each figure as a line of JSON")
 	flag.Parse()
 	wanted := strings.Split(*chosen, ",")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/fleet"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/verify"
@@ -22,7 +23,7 @@ import (
 func Commands(a *cli.App) []*cobra.Command {
 	return []*cobra.Command{
 		publisherCommand(a), allowlistCommand(a), namesCommand(a), reviewCommand(a), rescanCommand(a),
-		tokenCommand(a), auditCommand(a),
+		tokenCommand(a), auditCommand(a), fleet.Command(a),
 		decisionCommand(a, ledger.ReleaseQuarantine, "quarantine NAME[@VERSION]",
 			"Withdraw a release, or all releases of a name, until it is reinstated"),
 		decisionCommand(a, ledger.ReleaseReinstate, "reinstate NAME[@VERSION]", "End a quarantine"),
@@ -165,6 +166,7 @@ If this machine trusts the registry, it also downloads the ledger and replays it
 		}))
 	}
 	cmd.Flags().BoolVar(&ledgerOnly, "ledger-only", false, "only replay the ledger on this machine; needs no token")
+	cmd.AddCommand(auditExportCommand(a), auditVerifyCommand(a))
 	return cmd
 }
 

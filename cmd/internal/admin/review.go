@@ -13,12 +13,14 @@ import (
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/curate"
+	"github.com/assay-mcp/assay/cmd/internal/fleet"
 	"github.com/assay-mcp/assay/cmd/internal/publisher"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
@@ -51,7 +53,8 @@ func queueCommand(a *cli.App) *cobra.Command {
 	var name manifest.Name
 	var all bool
 	var list struct {
-		Releases []model.Listed `json:"releases"`
+		Releases []model.Listed     `json:"releases"`
+		Seen     []model.SeenChange `json:"seen,omitempty"`
 	}
 	cmd := cli.Command("list", cli.Args(0, 0), "List the releases that are waiting for review")
 	cmd.RunE = withClient(a, func(ctx context.Context, c client.Client) (err error) {
@@ -63,8 +66,8 @@ func queueCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if len(list.Releases) == 0 && !all {
-			return cli.PrintLine(a.Out, list, "no release waits for review")
+		if list.Seen, err = c.SeenChanges(ctx, name); err != nil {
+			cli.Warn("what guards have seen is not known: " + err.Error())
 		}
 		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
 		for _, r := range list.Releases {
@@ -75,7 +78,14 @@ func queueCommand(a *cli.App) *cobra.Command {
 			}
 			rows = append(rows, []string{r.Ref.String(), by, string(r.State), cli.FormatTime(r.SubmittedAt), why})
 		}
-		return cli.Print(a.Out, list, func() { a.Out.Table(rows...) })
+		return cli.Print(a.Out, list, func() {
+			if len(list.Releases) == 0 && !all {
+				a.Out.Line("no release waits for review")
+			} else {
+				a.Out.Table(rows...)
+			}
+			fleet.ShowChanges(a.Out, list.Seen)
+		})
 	})
 	cmd.Flags().Var(cli.TextFlag("name", &name), "name", "list only the releases of this server")
 	cmd.Flags().BoolVar(&all, "all", false, "also list the releases that have been decided")
@@ -122,6 +132,7 @@ func showReview(out *cli.Output, r model.Review) {
 		show.Findings(out, prefix, f)
 	}
 	showWaivers(out, r.Waived)
+	fleet.ShowChanges(out, r.Seen)
 	show.Matches(out, "the name", r.Matches)
 	for _, t := range r.Tools {
 		out.Line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
@@ -274,6 +285,7 @@ type decisionReport struct {
 	Changed  []manifest.Version `json:"changed"`
 	Followed []model.Release    `json:"followed"`
 	Notes    []string           `json:"notes"`
+	Machines int                `json:"machines,omitzero"`
 }
 
 // decisionCommand returns the command that rejects, quarantines, reinstates or revokes releases.
@@ -347,6 +359,10 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 	showNotes(out, result.Notes)
 	if action == ledger.ReleaseReject {
 		return
+	}
+	if result.Machines > 0 {
+		out.Line(`in use on %s; "assay incident %s --fleet" shows who is affected`,
+			cli.Plural(result.Machines, "machine"), diff.ShellWord(d.Ref.String()))
 	}
 	will := "will"
 	if d.DryRun {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -88,7 +89,13 @@ func Print[T any](o *Output, value T, text func()) error {
 	if err != nil {
 		return err
 	}
-	// People read JSON on terminals too. Escapes show invisible characters without changing the value.
+	_, err = fmt.Fprintln(os.Stdout, EscapeInvisible(data))
+	return err
+}
+
+// EscapeInvisible returns JSON that is safe for a terminal. Its escapes show invisible characters without changing
+// the value.
+func EscapeInvisible(data []byte) string {
 	var out strings.Builder
 	for _, r := range string(data) {
 		if r < 0x7f || diff.Visible(string(r)) == string(r) {
@@ -99,8 +106,7 @@ func Print[T any](o *Output, value T, text func()) error {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	_, err = fmt.Fprintln(os.Stdout, out.String())
-	return err
+	return out.String()
 }
 
 // PrintLine is [Print] for a result whose text is one line.
@@ -143,14 +149,26 @@ func (o *Output) Confirm(ctx context.Context, yes bool, question string) error {
 		return WithHint(errors.New("nothing was changed: there is no terminal to ask on"),
 			"if you agree with the above, repeat the command with --yes")
 	}
-	answer, err := ask(ctx, question+" [y/N]", func() string {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		return strings.ToLower(strings.TrimSpace(line))
-	})
+	answer, err := ask(ctx, question+" [y/N]", readAnswer)
 	if err == nil && answer != "y" && answer != "yes" {
 		return Exitf(Failed, "you declined, so nothing was changed")
 	}
 	return err
+}
+
+// Choose asks for a number from 1 to n, and returns its index. The caller must have checked [Interactive].
+func Choose(ctx context.Context, question string, n int) (int, error) {
+	answer, err := ask(ctx, fmt.Sprintf("%s [1-%d]", question, n), readAnswer)
+	number, _ := strconv.Atoi(answer)
+	if err == nil && (number < 1 || number > n) {
+		err = Exitf(Failed, "you chose none, so nothing was changed")
+	}
+	return number - 1, err
+}
+
+func readAnswer() string {
+	line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	return strings.ToLower(strings.TrimSpace(line))
 }
 
 // AskPassword reads a password from the terminal without showing it.

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -110,13 +111,24 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err e
 		return err
 	}
 	if !*trust.AllowUnsigned {
-		return fmt.Errorf("the catalog has no server with its package or URL, "+
-			"and unsigned pins are not allowed here; ask a curator to import it, or name it with --as %.80s=NAME",
-			c.Server.Key)
+		return fmt.Errorf("the catalog has no server with its package or URL, and unsigned pins are not allowed here; "+
+			"name it with --as %.80s=NAME, or ask a curator to import it: assay request %s --reason 'I use it in %s'",
+			c.Server.Key, diff.ShellWord(t.requestName()), c.Server.Editor)
 	}
 	c.pin = p.newPin(file, manifest.Ref{Name: c.Server.localName(pins)}, t.launch)
 	c.pin.Unsigned, c.pin.Follow, c.pin.vars = true, nil, t.vars
 	return nil
+}
+
+// requestName returns what a curator needs to find the entry's server: its package, its host, or else its key.
+func (t *translation) requestName() string {
+	name := t.vars.server.Key
+	if c, ok := launch.ParseCommand(t.launch.Command); ok && !strings.Contains(c.Spec, "${") {
+		name = c.Spec
+	} else if address, err := url.Parse(t.launch.URL); err == nil && address.Host != "" {
+		name = address.Host
+	}
+	return fmt.Sprintf("%.200s", strings.TrimLeft(name, "-"))
 }
 
 func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {

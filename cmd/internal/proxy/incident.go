@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/fleet"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/telemetry"
@@ -16,17 +17,27 @@ import (
 func incidentCommand(a *cli.App) *cobra.Command {
 	var o telemetry.IncidentOptions
 	var destinations []string
+	var wholeFleet bool
 	var report struct {
 		*telemetry.Incident
 		Destinations []telemetry.Suspect `json:"destinations,omitempty"`
 	}
-	cmd := cli.Command("incident NAME[@VERSION]", cli.Args(1, 1),
+	cmd := cli.Command("incident NAME[@VERSION] [--fleet]", cli.Args(1, 1),
 		`Report what the guards saw of a server, and what to do next
 
 The report contains unsigned text from the server, so do not show it to a model.
-The server is not started.`)
+The server is not started. With --fleet, the report is about all machines that
+check in, and needs a reader's token.`)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		if ref, err := manifest.ParseRef(cli.LocalName(names[0])); err == nil {
+		ref, err := manifest.ParseRef(cli.LocalName(names[0]))
+		switch {
+		case wholeFleet && len(destinations) > 0:
+			return cli.UsageError(cmd, "check-ins hold no destinations, so --destination cannot be used with --fleet")
+		case wholeFleet && err != nil:
+			return err
+		case wholeFleet:
+			return fleet.Incident(cmd.Context(), a, ref)
+		case err == nil:
 			// The pin may have moved to another version, so it is looked up by name alone.
 			names, o.Version = []string{string(ref.Name)}, ref.Version
 		}
@@ -51,6 +62,7 @@ The server is not started.`)
 	f := cmd.Flags()
 	f.StringSliceVar(&destinations, "destination", nil,
 		"report whether any call named this `host`, URL or mail address")
+	f.BoolVar(&wholeFleet, "fleet", false, "report who has run it, on any machine that checks in")
 	defineEventLog(f, &o.EventLog)
 	a.StatusFlags(f)
 	a.LockFlags(f)

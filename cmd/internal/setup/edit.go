@@ -201,9 +201,10 @@ func installCommand(a *cli.App) *cobra.Command {
 
 If you give neither a FILE nor --editor, it adds the server for each editor that
 has a file in this repository, or in your home folder with --global. If the
-project has no such file, it creates .mcp.json.`)
+project has no such file, it creates .mcp.json. If NAME is only a word, such as
+"memory", it offers the servers that match.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ref, err := manifest.ParseRef(args[0])
+		ref, err := chooseServer(cmd.Context(), a, args[0])
 		if err != nil {
 			return err
 		}
