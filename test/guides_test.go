@@ -22,11 +22,20 @@ func shellBlocks(t *testing.T, page string) (blocks []string) {
 	return blocks
 }
 
+// filesystemStandIn returns an npm registry with a small server under the name that the manual imports.
+func filesystemStandIn(t *testing.T) *rig.NPMRegistry {
+	npm := rig.NewNPMRegistry(t)
+	files := map[string]string{"index.js": rig.NodeServer(`'files'`)}
+	npm.Publish(rig.NPMPackage{Name: "@modelcontextprotocol/server-filesystem", Version: "2026.8.31", Files: files})
+	return npm
+}
+
 // TestGuides has three people follow their guides against one registry. Their npx starts the installed package.
 func TestGuides(t *testing.T) {
 	t.Parallel()
 	bash, server := rig.Tool(t, "bash"), rig.NPM(t, "mcp-server-filesystem")
 	r := rig.NewRegistry(t)
+	npm := filesystemStandIn(t)
 	admin := rig.NewUser(t)
 	admin.Use(r)
 	newcomer := func() *rig.User {
@@ -36,6 +45,7 @@ func TestGuides(t *testing.T) {
 		u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search the notes."}]}`)
 		u.Exits(0, bash, "-ec", "mkdir .git bin; install npx.sh bin/npx; install notes.sh notes-server")
 		own := t.TempDir()
+		u.Env = append(u.Env, npm.Env()...)
 		u.Env = append(u.Env, "HOME="+own, "XDG_CONFIG_HOME="+own, "FINGERPRINT="+r.Fingerprint, "ASSAY_KEY_PASSWORD=a password",
 			"PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
 		return u

@@ -187,6 +187,12 @@ func (f *follower) choose(c *registryClient, s *statusResult, p progress) (*Rele
 			unknown = cmp.Or(unknown, err)
 		}
 	}
+	var pending *Release
+	if i := f.firstInstalled(approved, p.Floor); i > 0 {
+		pending, approved, ranks = approved[0], approved[i:], ranks[i:]
+		later := *all
+		later.accepted, pending.candidates = []*Release{pending}, &later
+	}
 	n := f.acceptedCount(ranks, s.state, p, c.now())
 	if n == 0 {
 		none := problemf(Unapproved, "%s had reached version %s, and no release is left that its pin can follow "+
@@ -197,6 +203,7 @@ func (f *follower) choose(c *registryClient, s *statusResult, p progress) (*Rele
 		f.prune(ranks[n])
 	}
 	newest := approved[0]
+	newest.pending = pending
 	if len(all.withdrawn) > 0 && all.withdrawn[0].rank().compare(newest.rank()) > 0 {
 		note := *all.withdrawn[0].withdrawal
 		note.Message += "; the pin is now at " + newest.manifest.Ref().String()
@@ -204,6 +211,14 @@ func (f *follower) choose(c *registryClient, s *statusResult, p progress) (*Rele
 	}
 	all.accepted, newest.candidates, newest.notes = approved[:n], all, append(newest.notes, notes...)
 	return newest, nil
+}
+
+// firstInstalled returns the index of the newest release that can start without an install, or -1. The pin stays at
+// that one until a newer one is installed.
+func (f *follower) firstInstalled(approved []*Release, floor rank) int {
+	return slices.IndexFunc(approved, func(r *Release) bool {
+		return r.rank().compare(floor) >= 0 && !f.pinned.runContext.code.NeedsInstall(r.Code())
+	})
 }
 
 // prune drops the releases older than reserve, which the pin would fall back to after a withdrawal.
@@ -237,6 +252,9 @@ func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
 	}
 	if theirs, pinned := next.approval.Publisher, r.approval.Publisher; theirs != pinned {
 		return upgraded, notFollowed(WrongPublisher, fmt.Errorf("it is %s's and the pin follows %s", theirs, pinned))
+	}
+	if r.Code() != nil && upgraded.Code() == nil {
+		return upgraded, notFollowed(LaunchChanged, errors.New("its code is not locked"))
 	}
 	earlier, _ := documentOf(r.manifest)
 	later, err := documentOf(next.manifest)

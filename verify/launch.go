@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -36,6 +37,9 @@ func (r *Release) checkLaunch(t Trust) error {
 	if err := cmp.Or(err, r.checkConfinement(t)); err != nil || l.IsZero() {
 		return err
 	}
+	if err := checkCodeLaunch(r, d, t); err != nil {
+		return err
+	}
 	_, isRemote := d.FindRemote(l.URL)
 	if l.URL != "" && !isRemote && len(d.Remotes) > 0 {
 		return problemf(LaunchChanged, "%s is not among the manifest's remotes, such as %.200q",
@@ -48,7 +52,7 @@ func (r *Release) checkLaunch(t Trust) error {
 		_, err := checkBound(d, l, nil, lock.Environment{})
 		return err
 	}
-	if d.IsZero() || l.URL != "" && isRemote {
+	if d.IsZero() || l.URL != "" && isRemote || r.Code() != nil && r.Code().Ecosystem != manifest.OCI {
 		return nil
 	}
 	if _, err := d.Runs(l.Command); errors.Is(err, launch.ErrNoPackage) {
@@ -97,10 +101,11 @@ type runContext struct {
 	// isolatedDir, if set, is a folder in ASSAY_HOME where the command runs instead.
 	isolatedDir string
 	env         lock.Environment
+	code        *codelock.Store
 }
 
 func newRunContext(lockfile string, l lock.Launch, t Trust, o Options) runContext {
-	c := runContext{base: filepath.Dir(lockfile), env: o.Env}
+	c := runContext{base: filepath.Dir(lockfile), env: o.Env, code: codelock.NewStore(o.Home, o.Env, o.Progress)}
 	// Many servers treat their folder as the user's project, and ASSAY_HOME must never be that.
 	if l.Dir == "" && sameFolder(c.base, o.Home) {
 		c.base = ""
@@ -165,7 +170,7 @@ func (r *Release) target() (capture.Target, error) {
 	if err != nil {
 		return capture.Target{}, err
 	}
-	return withFixedValues(d, r.launch, t), nil
+	return r.runContext.code.Command(r.Code(), withFixedValues(d, r.launch, t))
 }
 
 // WithFixedValues returns the target of a launch with the variables and headers whose values a server.json fixes.
@@ -280,18 +285,7 @@ func (s pinStore) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *mani
 		return given, err
 	}
 	if old == nil || old.Launch.IsZero() {
-		l, err := deriveLaunch(d, func(p launch.Package) []string {
-			names := slices.Clone(given.Env)
-			for _, variable := range p.OpenVariables() {
-				names = append(names, variable.Name)
-			}
-			return names
-		})
-		l.Headers = given.Headers
-		if l.Command == nil {
-			l.Env = given.Env
-		}
-		return l, err
+		return firstLaunch(given, d, m)
 	}
 	// An edited lockfile must not get its launch allowed, or run, by a routine update.
 	if len(s.checkAllowed(*old)) > 0 {
@@ -315,6 +309,43 @@ func (s pinStore) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *mani
 		}
 	}
 	return l, nil
+}
+
+// firstLaunch derives a launch from d, the document of m, with all variables that it leaves to the user.
+func firstLaunch(given lock.Launch, d launch.Document, m *manifest.Manifest) (lock.Launch, error) {
+	if m != nil {
+		d = onlyLocked(d, m.Contents().Code)
+	}
+	l, err := deriveLaunch(d, func(p launch.Package) []string {
+		names := slices.Clone(given.Env)
+		for _, variable := range p.OpenVariables() {
+			names = append(names, variable.Name)
+		}
+		return names
+	})
+	if errors.Is(err, launch.ErrNeedsArguments) {
+		err = fmt.Errorf("%w; or give each with --arg", err)
+	}
+	l.Headers = given.Headers
+	if l.Command == nil {
+		l.Env = given.Env
+	}
+	return l, err
+}
+
+// signedLaunch is [pinStore.chooseLaunch] with the options that only a signed release has.
+func (s pinStore) signedLaunch(o PinOptions, old *lock.Pin, before, m *manifest.Manifest) (l lock.Launch, err error) {
+	if len(o.Arguments) == 0 {
+		l, err = s.chooseLaunch(o.Launch, old, before, m)
+	} else {
+		d, _ := documentOf(m)
+		if l, err = firstLaunch(o.Launch, d.WithoutOpenArguments(), m); err == nil && l.IsZero() {
+			err = fmt.Errorf("%s has no package that could take arguments; give -- COMMAND instead", m.Ref())
+		}
+		l.Command, l.Dir = append(l.Command, o.Arguments...), o.Launch.Dir
+	}
+	l.Unlocked = *cmp.Or(o.Unlocked, &l.Unlocked) && m.Contents().Code != nil
+	return l, err
 }
 
 // updateLaunch moves a launch from one release to another, for a person to review. It fails if the pin would name the

@@ -29,6 +29,8 @@ const (
 	Rollback       Code = "rollback"
 	Fork           Code = "fork"
 	Unreachable    Code = "unreachable"
+	// CodeChanged means that an install of locked code has been edited, or that an archive does not have its hash.
+	CodeChanged Code = "code-changed"
 	// Blocked means that a guard saw a changed definition, and the server has not been pinned again since.
 	Blocked Code = "blocked"
 	// Unconfined means that the server must run confined, and would not.

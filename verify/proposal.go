@@ -29,6 +29,7 @@ type Proposal struct {
 
 // Accept records the pin, and that this user allows it. Pinning lifts a guard's block,
 // unless [PinOptions.KeepBlock] or [PinOptions.Amend] is set. Allowing does not.
+// Pinning first installs a release's locked code, under the context that [Verifier.ProposePin] was given.
 func (p *Proposal) Accept() error { return p.accept() }
 
 // PinOptions say what to pin.
@@ -40,6 +41,10 @@ type PinOptions struct {
 	// Launch may lack a command and a URL: then the allowed launch of the previous pin is kept,
 	// or one is derived from the manifest.
 	Launch lock.Launch
+	// Arguments derive a new launch from the manifest, which gives the server these arguments.
+	Arguments []string
+	// Unlocked sets [lock.Launch.Unlocked]. If it is nil, a launch that is carried over keeps its choice.
+	Unlocked *bool
 	// Unsigned lists the live server instead of asking a registry.
 	Unsigned bool
 	// NewPublisher accepts another signer or registry than the previous pin has, or none.
@@ -93,7 +98,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if o.Unsigned {
 		p.Release, o.Launch, err = v.listUnsigned(ctx, t, o, p.Previous, before)
 	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
-		o.Launch, err = store.chooseLaunch(o.Launch, p.Previous, before, p.Release.manifest)
+		o.Launch, err = store.signedLaunch(o, p.Previous, before, p.Release.manifest)
 	}
 	if err := cmp.Or(err, o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
@@ -130,7 +135,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		before = nil
 	}
 	p.Pin, p.Changes = pin, diff.Manifests(before, r.manifest)
-	p.accept = func() error {
+	write := func() error {
 		keepDriftEvidence(store.home, pin, store.previousManifest(old))
 		if err := store.writeAllowed(pin, r); err != nil || o.Amend {
 			return err
@@ -141,6 +146,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		// The block is lifted last, so that a crash leaves the server blocked.
 		return drift.Archive(store.home, pin)
 	}
+	p.accept = func() error { return v.Installs().installThen(ctx, r, write) }
 	if o.KeepBlock || o.Amend {
 		r.noteBlock(store.home)
 	}
@@ -327,5 +333,6 @@ func (v *Verifier) Unpin(pin lock.Pin) error {
 	if err := v.pinStore().remove(pin); err != nil {
 		return err
 	}
+	defer v.Installs().Prune()
 	return v.pinStore().resetFollowing(pin)
 }

@@ -31,6 +31,7 @@ type Release struct {
 	// candidates and withdrawal are set only for a pin that follows the catalog.
 	candidates *candidateReleases
 	withdrawal *Problem
+	pending    *Release
 }
 
 // Manifest returns the verified manifest.

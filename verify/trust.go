@@ -45,6 +45,10 @@ type Trust struct {
 	// AllowPinHosts lets a pin add hosts to a release's permissions. Unless they are set to true, neither is allowed.
 	AllowUnconfined *bool `json:"allow_unconfined,omitempty"`
 	AllowPinHosts   *bool `json:"allow_pin_hosts,omitempty"`
+	// AllowUnlocked says whether a pin may set a release's code lock aside. By default it may not.
+	AllowUnlocked *bool `json:"allow_unlocked,omitempty"`
+	// RequireLocked refuses every command that does not run locked code.
+	RequireLocked bool `json:"require_locked,omitzero"`
 	// Sigstore is the instance that keyless publishers must use. Without it their releases are refused.
 	// In the machine-wide file it is the only one that a user may choose.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
@@ -144,6 +148,10 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	// An unsigned manifest could name any package, and so bind any launch.
 	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned) && !t.BoundLaunches
 	t.AllowUnsigned = &allow
+	t.RequireLocked = t.RequireLocked || machine.RequireLocked
+	if machine.AllowUnlocked != nil && !*machine.AllowUnlocked {
+		t.AllowUnlocked = new(false)
+	}
 	t.restrictConfinement(machine)
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))

@@ -20,6 +20,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
 )
@@ -46,6 +47,8 @@ type Options struct {
 	// Env has the variables that fill in a pin's launch, and that its server gets.
 	// The zero value is this process's environment.
 	Env lock.Environment
+	// Progress receives messages for a person while locked code is installed. It may be nil.
+	Progress func(string)
 }
 
 // readEnvironment fills in the settings that the command also takes from the environment.
@@ -204,7 +207,7 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 // Target returns how to start or reach a checked release, with the placeholders filled in. It also holds what
 // [capture.List] must know about the release, so that a caller can give that function empty options. It fails with
 // [NotAllowed] unless this user has allowed the whole pin, in that lockfile, and with [Blocked] while a guard's block
-// lasts.
+// lasts. It installs a release's locked code if necessary, and fails with [CodeChanged] if the install was edited.
 func (v *Verifier) Target(r *Release) (capture.Target, error) {
 	if r == nil || r.manifest == nil {
 		return capture.Target{}, problemf(Unapproved, "the release was not verified")
@@ -212,17 +215,20 @@ func (v *Verifier) Target(r *Release) (capture.Target, error) {
 	if problems := v.pinStore().checkAllowed(r.pin); len(problems) > 0 {
 		return capture.Target{}, &problems[0]
 	}
-	return v.listingTarget(r)
+	return v.listingTarget(context.Background(), r)
 }
 
 // listingTarget is [Verifier.Target] without the check that the pin is allowed.
-func (v *Verifier) listingTarget(r *Release) (capture.Target, error) {
+func (v *Verifier) listingTarget(ctx context.Context, r *Release) (capture.Target, error) {
 	// A server that has shown changed definitions once may show the signed ones now, so a listing cannot clear it.
 	if r.isBlocked(v.options.Home) {
 		blocked := problemf(Blocked, "a guard has blocked %s, because its definitions changed", r.pin.Name)
 		return capture.Target{}, asProblem(r.pin.Name, blocked)
 	}
 	target, err := r.target()
+	if err == nil {
+		err = v.Installs().prepare(ctx, r)
+	}
 	if err != nil {
 		return capture.Target{}, asProblem(r.pin.Name, err)
 	}
@@ -265,6 +271,10 @@ type Result struct {
 	OK bool `json:"ok"`
 	// Signed is false for an unsigned pin.
 	Signed bool `json:"signed"`
+	// Package is the package's own version, if the release has a dated one.
+	Package string `json:"package,omitempty"`
+	// Locked says that the launch runs locked code.
+	Locked bool `json:"locked"`
 	// Connected says that the live definitions were compared.
 	Connected bool      `json:"connected"`
 	AsOf      time.Time `json:"asOf,omitzero"`
@@ -313,6 +323,8 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 		return fail(*asProblem(pin.Name, d.err))
 	}
 	r := d.release
+	result.Locked = r.Code() != nil
+	result.Package = launch.PackageBeside(string(r.manifest.Ref().Version), r.manifest.Contents().Server)
 	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
 	if v.pinStore().unfinished(pin) {
 		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
@@ -327,10 +339,24 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 	default:
 		unallowed = v.pinStore().checkAllowed(pin)
 	}
-	if o.NoConnect || len(unallowed) > 0 {
+	if len(unallowed) > 0 {
 		return fail(unallowed...)
 	}
-	target, err := v.listingTarget(r)
+	if o.NoConnect {
+		if err := v.Installs().checkIfInstalled(r); err != nil {
+			return fail(*asProblem(result.Name, err))
+		}
+		return result
+	}
+	if next := r.pending; next != nil && !next.isBlocked(v.options.Home) {
+		if err := v.Installs().prepare(ctx, next); err != nil {
+			result.Notes = append(result.Notes, *asProblem(pin.Name, err))
+		} else {
+			r = next
+			v.Installs().Prune()
+		}
+	}
+	target, err := v.listingTarget(ctx, r)
 	if err != nil {
 		return fail(*asProblem(result.Name, err))
 	}

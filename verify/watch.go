@@ -75,6 +75,7 @@ func (w *Watch) Withdrawn(r *Release) *Problem {
 
 // Target is [Verifier.Target] for [Watch.Release]. With allowExec, the pin need not be allowed.
 // A command that is not nil must be the pin's, with its placeholders filled or not.
+// It installs and checks no code: the caller must call [Installs.Use] before each start.
 func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error) {
 	pin := w.release.pin
 	if problems := w.verifier.pinStore().checkAllowed(pin); len(problems) > 0 && !allowExec {
@@ -216,6 +217,9 @@ func (w *Watch) checkRelease(ctx context.Context, c *registryClient, status *sta
 
 // checkStillTrusted returns the release's registry. It fails if the trust has changed and now excludes the release.
 func (r *Release) checkStillTrusted(t Trust) (Registry, error) {
+	if err := t.checkCodeTrust(r); err != nil {
+		return Registry{}, err
+	}
 	if r.approval == nil {
 		return Registry{}, t.checkUnsigned(r.pin.Name)
 	}

@@ -96,14 +96,15 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-const serverSchema = "https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json"
+// ServerSchema is the $schema of each server.json that Assay writes.
+const ServerSchema = "https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json"
 
 var serverKeys = []string{"name", "version", "description", "packages", "remotes"}
 
 // ServerJSON returns a server.json for ref. With a base document it keeps every other member
 // of that, and an empty part of ref keeps the base's. Without one it makes the smallest valid document.
 func ServerJSON(base []byte, ref Ref) ([]byte, error) {
-	members := []strictjson.Member{{Key: "$schema", Value: quote(serverSchema)}}
+	members := []strictjson.Member{{Key: "$schema", Value: quote(ServerSchema)}}
 	if base != nil {
 		err := strictjson.Check(base, defaultDepth)
 		if err == nil {

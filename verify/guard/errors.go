@@ -125,6 +125,8 @@ func advice(code verify.Code, pin lock.Pin) string {
 		verb, text = "incident", "run `%s` to see why; if the change is intended, pin the server again and restart it"
 	case verify.Revoked, verify.Quarantined:
 		verb, text = "incident", "run `%s` for the next steps"
+	case verify.CodeChanged:
+		verb, text = "doctor", "run `%s` to install the locked code again, and restart the server"
 	case verify.NotAllowed:
 		verb, text = "allow", "run `%s`, and restart the server"
 	case verify.LaunchChanged:
@@ -176,6 +178,8 @@ func clientText(p *verify.Problem) string {
 		text = "the user has not allowed this pin of the server, so nothing was started or contacted"
 	case verify.LaunchChanged:
 		text = "the server's command is not one that its pin allows"
+	case verify.CodeChanged:
+		text = "the server's code is not what was reviewed (code-changed), so it was not started"
 	case verify.Stale:
 		text = "the registry's status is missing, not trusted, or older than max_age"
 	}

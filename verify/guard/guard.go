@@ -127,6 +127,9 @@ func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (er
 		}
 	}
 	fresh, err := g.state.firstCheck(ctx)
+	if err == nil && g.Err() == nil {
+		err = g.state.code.checkAtStart(ctx, g.state.release())
+	}
 	if err == nil {
 		g.sessions.spawn(func() { g.poll(fresh) })
 	}
@@ -169,6 +172,9 @@ func (g *Guard) Signed() manifest.Contents { return g.state.release().Manifest()
 
 // Close ends every session, and returns when the processes that the guard started have ended.
 func (g *Guard) Close() {
+	if g.state != nil {
+		g.state.code.finish(g.sessions)
+	}
 	g.sessions.close()
 	g.events.Close()
 }

@@ -44,6 +44,7 @@ type pinState struct {
 	events   *telemetry.Recorder
 	sessions *sessionSet
 	block    *blockState
+	code     codeState
 
 	// current is what a new session starts.
 	current atomic.Pointer[launchable]
@@ -66,6 +67,7 @@ func newPinState(
 	v *verify.Verifier, pin lock.Pin, o *Options, events *telemetry.Recorder, sessions *sessionSet,
 ) (_ *pinState, err error) {
 	st := &pinState{options: o, events: events, sessions: sessions}
+	st.code.installs, st.code.events = v.Installs(), events
 	st.pin, err = lock.Retry(pin, func(pin lock.Pin) (err error) {
 		if st.watch, err = v.Watch(pin); err != nil {
 			return err
@@ -128,6 +130,8 @@ func (st *pinState) sinceCheck() time.Duration { return time.Since(time.Unix(0, 
 
 // firstCheck also logs the start, since only a check shows which release a following pin stands for.
 func (st *pinState) firstCheck(ctx context.Context) (fresh bool, err error) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
 	st.checkBegan = time.Now()
 	notes, refusal := st.watch.Check(ctx, startWait)
 	started := telemetry.Event{Event: telemetry.EventStarted}.ForRelease(st.watch.Release())
@@ -198,6 +202,9 @@ func (st *pinState) apply(notes []verify.Problem, refusal *verify.Problem) (fres
 		st.block.liftIfApproved(st.release())
 	}
 	st.block.load()
+	if st.problem() == nil {
+		st.code.installNext(st.sessions, st.release().Pending(), func() { st.check(startWait, 0) })
+	}
 	switch {
 	case refusal != nil && (before == nil || before.Code != refusal.Code):
 		st.events.Announce(refusedEvent(refusal), advice(refusal.Code, st.pin))

@@ -46,10 +46,33 @@ func (g *Guard) open(out outlet) (*session, error) {
 	if err := g.state.admit(); err != nil {
 		return nil, err
 	}
+	checked := g.state.release()
+	releaseCode, err := g.state.code.use(g.sessions.ctx, checked)
+	if err != nil {
+		g.events.Notice(withAdvice(err, g.state.pin).Error())
+		return nil, withAdvice(err, g.state.pin)
+	}
+	s, err := g.addSession(out, checked.Code().Digest())
+	if err == nil {
+		context.AfterFunc(s.state.ctx, releaseCode)
+		return s, nil
+	}
+	releaseCode()
+	if errors.Is(err, errReleaseMoved) {
+		return g.open(out)
+	}
+	return nil, err
+}
+
+// addSession connects to the current release, if its code is the one that has been checked.
+func (g *Guard) addSession(out outlet, checked manifest.Digest) (*session, error) {
 	return g.sessions.add(func() (*session, error) {
 		state := &sessionState{pin: g.state, events: g.events, started: g.state.current.Load()}
 		if err := g.Err(); err != nil {
 			return nil, err
+		}
+		if state.started.release.Code().Digest() != checked {
+			return nil, errReleaseMoved
 		}
 		state.ctx, state.end = context.WithCancelCause(g.sessions.ctx)
 		s := &session{state: state, requests: map[string]*request{}}

@@ -166,6 +166,22 @@ func (c Command) isPlain(o Option) bool {
 	return o.Value == "" && slices.Contains(runners[c.Registry].cosmetic, o.Name) || c.passes(o)
 }
 
+// SelectsOtherCode reports whether an option could make the runner start something else than its package or image.
+func (c Command) SelectsOtherCode() bool {
+	return slices.ContainsFunc(c.Options, func(o Option) bool {
+		if c.Registry == OCI {
+			return o.Name == "--entrypoint" || o.Name == "--health-cmd"
+		}
+		return !c.isPlain(o) && o.checkHarmless(c.Registry) != nil
+	})
+}
+
+// WithImageDigest returns a docker command that names its image by this digest.
+func (c Command) WithImageDigest(digest string) Command {
+	c.Spec = image{repository: parseImage(c.Spec).repository, digest: digest}.String()
+	return c
+}
+
 // passes reports whether the option hands one of the runner's own variables to a container.
 func (c Command) passes(o Option) bool {
 	return c.Registry == OCI && o.Name == "--env" && variableName().MatchString(o.Value)

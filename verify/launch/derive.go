@@ -42,6 +42,19 @@ func (p Package) Command(variables []string) ([]string, error) {
 	return append(start, args...), nil
 }
 
+// WithoutOpenArguments returns the document's packages with only the arguments that it fixes. A command can then be
+// derived, to which the user's own arguments are added.
+func (d Document) WithoutOpenArguments() Document {
+	packages := slices.Clone(d.Packages)
+	for i, p := range packages {
+		packages[i].Arguments = slices.DeleteFunc(slices.Clone(p.Arguments), func(in Input) bool {
+			_, fixed := in.fixedValue()
+			return !fixed
+		})
+	}
+	return Document{Packages: packages}
+}
+
 // Start returns the part of [Package.Command] that ends with the package's name and version.
 func (p Package) Start(variables []string) ([]string, error) {
 	if err := p.CheckStartable(); err != nil {

@@ -284,3 +284,18 @@ func (i image) normalized() PackageVersion {
 	}
 	return PackageVersion{Registry: OCI, Name: host + "/" + path, Version: i.tag, Digest: i.digest}
 }
+
+var datedVersion = pattern(`[-.]\d{14}$`)
+
+// PackageBeside returns the package version to show beside a release's version, such as "npm:notes@1.4.0". That is
+// needed only for a dated version, such as 1.4.1-20260302091500, so it is empty for any other. It is untrusted text.
+func PackageBeside(version string, server []byte) string {
+	if !datedVersion().MatchString(version) {
+		return ""
+	}
+	d, _ := Parse(server)
+	if versions := d.Versions(); len(versions) > 0 {
+		return versions[0].String()
+	}
+	return ""
+}

@@ -134,6 +134,8 @@ type Launch struct {
 	Dir string `json:"dir,omitempty"`
 	// Env names the variables that the command gets, in addition to those that every program needs.
 	Env []string `json:"env,omitempty"`
+	// Unlocked uses the launch as it is written, although the release has a code lock.
+	Unlocked bool `json:"unlocked,omitzero"`
 	// Permissions, if set, make the command run confined. They are granted in addition to the release's.
 	Permissions *manifest.Permissions `json:"permissions,omitzero"`
 
@@ -229,7 +231,7 @@ func (l Launch) Variables() []string {
 // Equal reports whether two launches are the same in every part.
 func (l Launch) Equal(other Launch) bool {
 	return slices.Equal(l.Command, other.Command) && l.Dir == other.Dir && slices.Equal(l.Env, other.Env) &&
-		l.URL == other.URL && slices.Equal(l.Headers, other.Headers) && l.Permissions.Equal(other.Permissions)
+		l.Unlocked == other.Unlocked && l.URL == other.URL && slices.Equal(l.Headers, other.Headers) && l.Permissions.Equal(other.Permissions)
 }
 
 // String returns the whole launch on one line, in ASCII, with its placeholders unfilled.
@@ -252,6 +254,9 @@ func (l Launch) String() string {
 	}
 	if l.Permissions != nil {
 		words = append(words, "("+l.Permissions.String()+")")
+	}
+	if l.Unlocked {
+		words = append(words, "(unlocked)")
 	}
 	for _, h := range l.Headers {
 		words = append(words, "("+h.Name+": "+h.Value+")")

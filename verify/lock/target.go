@@ -168,6 +168,9 @@ func (l Launch) passes(goos, name string) bool {
 
 // Inherited returns this process's environment without Assay's own secrets,
 // for a command that the user has just typed.
-func Inherited() []string {
-	return Environment{}.filter(func(name string) bool { return !isAssaySecret(name) })
+func Inherited() []string { return Environment{}.Inherited() }
+
+// Inherited returns all variables except Assay's own secrets.
+func (e Environment) Inherited() []string {
+	return e.filter(func(name string) bool { return !isAssaySecret(name) })
 }

@@ -134,7 +134,7 @@ func (a *App) CaptureOptions(dynamic []manifest.Kind) (capture.Options, error) {
 func (a *App) Verifier() (*verify.Verifier, error) {
 	return verify.New(verify.Options{
 		Home: a.Home, Registry: a.Registry, Token: a.token, Offline: a.Offline,
-		MaxAge: a.maxAge, Timeout: time.Duration(a.Timeout), Limits: a.Limits,
+		MaxAge: a.maxAge, Timeout: time.Duration(a.Timeout), Limits: a.Limits, Progress: Progress,
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
@@ -178,6 +179,10 @@ func ProblemHint(p verify.Problem) string {
 		}
 	case verify.Blocked:
 		return `"assay incident NAME" shows the change; if it is intended, "assay pin" lifts the block`
+	case verify.CodeChanged:
+		if errors.Is(&p, codelock.ErrEdited) {
+			return `find out what has changed the files; "assay doctor" then installs the locked code again`
+		}
 	case verify.NotAllowed:
 		return `"assay allow" shows the pin and allows it; in CI, use --allow-exec`
 	case verify.Revoked, verify.Quarantined:

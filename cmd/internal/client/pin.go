@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 const onChangeHelp = "what the guard does when a definition changes: block, withhold or serve-signed"
@@ -23,7 +24,7 @@ const onChangeHelp = "what the guard does when a definition changes: block, with
 func pinCommand(a *cli.App) *cobra.Command {
 	var o verify.PinOptions
 	var l cli.LaunchFlags
-	var yes, follow, dryRun bool
+	var yes, follow, unlocked, dryRun bool
 	cmd := cli.Command("pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]", cli.ArgsBeforeDash(1, 1),
 		`Verify a release and record it in the lockfile
 
@@ -34,6 +35,7 @@ pin takes one from the packages or remotes in the manifest.`)
 			return err
 		}
 		o.Follow = cli.IfChanged(cmd, "follow", &follow)
+		o.Unlocked = cli.IfChanged(cmd, "unlocked", &unlocked)
 		o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
 		o.StopCoercing = cmd.Flags().Changed("coerce-arguments") && !o.Guard.CoerceArguments
 		v, err := a.Verifier()
@@ -55,6 +57,8 @@ pin takes one from the packages or remotes in the manifest.`)
 	f := cmd.Flags()
 	f.BoolVar(&o.Unsigned, "unsigned", false, "pin the definitions that the server lists now, without a registry")
 	f.BoolVar(&follow, "follow", false, "pin only the name and publisher, and use new releases as they are approved")
+	f.StringArrayVar(&o.Arguments, "arg", nil, "`argument` for the server, added to the command from the manifest")
+	f.BoolVar(&unlocked, "unlocked", false, "use the command or URL as it is, instead of the release's locked code")
 	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept a publisher or key that differs from the existing pin's")
 	f.Var(cli.TextFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
 	f.StringSliceVar(&o.Guard.Methods, "allow-method", nil,
@@ -93,7 +97,10 @@ func completePinOptions(a *cli.App, cmd *cobra.Command, args []string, l cli.Lau
 	if o.Launch, err = l.Launch(cmd, args); err != nil {
 		return err
 	}
-	if o.Launch.Dir, err = cli.WorkingDir(o.Launch.Command, o.File); err != nil {
+	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
+		return cli.UsageError(cmd, "--arg adds to the manifest's command, so it cannot go with a command or URL")
+	}
+	if o.Launch.Dir, err = cli.WorkingDir(slices.Concat(o.Launch.Command, o.Arguments), o.File); err != nil {
 		return err
 	}
 	o.By = cmp.Or(o.By, cli.UserName())
@@ -143,6 +150,7 @@ until you have allowed its pin on this machine.`)
 				return err
 			}
 			done.Allowed = append(done.Allowed, show.PinnedFrom(p))
+			installAhead(cmd.Context(), v, p.Pin, p.Release)
 		}
 		if err := editors.RememberPath(v.Home()); err != nil {
 			return err
@@ -154,6 +162,21 @@ until you have allowed its pin on this machine.`)
 	a.LockFlags(cmd.Flags())
 	a.LimitFlags(cmd.Flags())
 	return cmd
+}
+
+// installAhead installs the locked code of a pin that has just been allowed, so that its first start is quick. A
+// failure is only a warning, because the guard installs what is missing.
+func installAhead(ctx context.Context, v *verify.Verifier, pin lock.Pin, pinned *verify.Release) {
+	if pinned.Code() == nil {
+		return
+	}
+	r, err := v.Check(ctx, pin)
+	if err == nil {
+		err = v.Installs().Repair(ctx, r)
+	}
+	if err != nil {
+		cli.Warn(fmt.Sprintf("the code of %s is not installed yet: %v", pin.Name, err))
+	}
 }
 
 // followWait limits the wait for a fresh status. After it, the last stored status is used.

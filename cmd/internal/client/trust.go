@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
@@ -114,16 +115,16 @@ replaces the one that was trusted before.`)
 
 func trustSetCommand(a *cli.App) *cobra.Command {
 	var maxAge verify.Age
-	var unsigned, bound bool
+	var unsigned, bound, unlocked, locked bool
 	var onChange lock.OnChange
 	var loginAllow []string
 	cmd := cli.Command("set", cli.Args(0, 0), "Change the trust settings")
 	f := cmd.Flags()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		changed := slices.ContainsFunc([]string{"allow-unsigned", "bound-launches", "login-allow"}, f.Changed)
-		if maxAge == 0 && onChange == "" && !changed {
-			return cli.UsageError(cmd,
-				"give --max-age, --allow-unsigned, --bound-launches, --on-change or --login-allow")
+		changed := false
+		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { changed = changed || flag.Changed })
+		if !changed {
+			return cli.UsageError(cmd, "give --max-age, --allow-unsigned or another setting")
 		}
 		return editTrust(a, func(t *verify.Trust) (err error) {
 			t.MaxAge = cmp.Or(maxAge, t.MaxAge)
@@ -131,6 +132,10 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 			t.AllowUnsigned = cmp.Or(cli.IfChanged(cmd, "allow-unsigned", &unsigned), t.AllowUnsigned)
 			if f.Changed("bound-launches") {
 				t.BoundLaunches = bound
+			}
+			t.AllowUnlocked = cmp.Or(cli.IfChanged(cmd, "allow-unlocked", &unlocked), t.AllowUnlocked)
+			if f.Changed("require-locked") {
+				t.RequireLocked = locked
 			}
 			if f.Changed("login-allow") {
 				t.LoginAllow, err = cli.ParseEach(loginAllow, cli.ParseText[oauth.Allowance])
@@ -141,6 +146,8 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 	f.Var(cli.TextFlag("duration", &maxAge), "max-age", "how long a status stays valid without a newer one, such as 7d")
 	f.BoolVar(&unsigned, "allow-unsigned", false, "accept unsigned pins; --allow-unsigned=false refuses them")
 	f.BoolVar(&bound, "bound-launches", false, "refuse a command or URL that the signed manifest does not declare")
+	f.BoolVar(&unlocked, "allow-unlocked", false, "accept pins that set a release's code lock aside")
+	f.BoolVar(&locked, "require-locked", false, "refuse every command that does not run locked code")
 	f.Var(cli.TextFlag("choice", &onChange), "on-change", onChangeHelp)
 	f.StringSliceVar(&loginAllow, "login-allow", nil,
 		"private address `ranges` that an OAuth login may use, such as 10.20.0.0/16, or \"proxy\"; replaces the list")
@@ -186,6 +193,11 @@ func showTrust(a *cli.App) error {
 		a.Out.Line("on_change is %s", t.OnChange)
 		if t.BoundLaunches {
 			a.Out.Line("only launches that the signed manifest declares are allowed")
+		}
+		if t.RequireLocked {
+			a.Out.Line("only locked code is started")
+		} else if t.AllowUnlocked != nil && *t.AllowUnlocked {
+			a.Out.Line("a pin may set a release's code lock aside")
 		}
 		if len(t.LoginAllow) > 0 {
 			a.Out.Line("a login may also go to %v", t.LoginAllow)

@@ -55,7 +55,7 @@ still need "assay allow".`)
 			a.Out.Write(r.markdown())
 		}
 		if !dryRun {
-			err = writeUpdates(cmd.Context(), a.Out, r.updates, yes)
+			err = writeUpdates(cmd.Context(), a.Out, v, r.updates, yes)
 		}
 		if err := cmp.Or(err, cli.Print(a.Out, r, func() {})); err != nil || len(r.Problems) == 0 {
 			return err
@@ -96,7 +96,9 @@ func proposeUpdates(ctx context.Context, v *verify.Verifier, pins []lock.Pin) (r
 	return r, ctx.Err()
 }
 
-func writeUpdates(ctx context.Context, out *cli.Output, updates []*verify.Update, allow bool) error {
+func writeUpdates(
+	ctx context.Context, out *cli.Output, v *verify.Verifier, updates []*verify.Update, allow bool,
+) error {
 	if out.Err != nil || len(updates) == 0 {
 		return out.Err
 	}
@@ -110,6 +112,9 @@ func writeUpdates(ctx context.Context, out *cli.Output, updates []*verify.Update
 		u.Pin.PinnedBy = cli.UserName()
 		if err := u.Write(allow); err != nil {
 			return err
+		}
+		if allow && u.Allowed {
+			installAhead(ctx, v, u.Pin, u.Release)
 		}
 		if u.KeepsBlock() {
 			cli.Notice(`%s stays blocked: %s does not contain the changed definitions, and no person has approved it `+

@@ -83,9 +83,15 @@ func showReport(out *cli.Output, report verify.Report) {
 			if !s.Signed {
 				scope += " (unsigned)"
 			}
+			if s.Locked {
+				scope += " (code locked)"
+			}
 			if !s.Connected {
 				scope += " (live server not checked)"
 			}
+		}
+		if s.Package != "" {
+			scope = " (" + s.Package + ")" + scope
 		}
 		out.Line("%s %s%s", verdict, s.Ref, scope)
 		for _, p := range s.Problems {

@@ -45,6 +45,8 @@ type record struct {
 	// Content is the [contentDigest] of the capture. A new release is made when it differs, so zero forces one.
 	Content   manifest.Digest `json:"content,omitzero"`
 	Confirmed confirmation    `json:"confirmed"`
+	// Code is the release's lock. It is kept for as long as the package's version stays the same.
+	Code *manifest.Code `json:"code,omitzero"`
 }
 
 type unanswered struct {

@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/endpoint"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -28,6 +29,9 @@ type Curator struct {
 	Key      *signing.Key
 	// Capture has the limits of a capture. The options of each server's listing come from the book.
 	Capture capture.Options
+	Locker  Locker
+	// Relock chooses a package's dependencies again although its own version has not changed.
+	Relock bool
 	// Notice receives messages about progress and waiting.
 	Notice func(string)
 	// AllowWithdrawn captures a server although a reviewer has rejected, quarantined or revoked its release.
@@ -68,6 +72,13 @@ func (c *Curator) refresh(ctx context.Context, name manifest.Name, r *Result) er
 	}
 	confirmed := c.Book.Servers[name.Lower()].Confirmed
 	var followErr error
+	if confirmed.ByName {
+		// A package registry removes malware, so nothing is started unless it answers.
+		var err error
+		if confirmed, err = c.Locker.newest(ctx, confirmed); err != nil {
+			return err
+		}
+	}
 	if confirmed.Upstream != "" {
 		// An upstream deletes malware, so a server is not started unless the upstream says that it still has it.
 		upstream := Upstream{URL: confirmed.Upstream, Timeout: c.Capture.Timeout, Notice: c.Notice}
@@ -141,7 +152,7 @@ func (c *Curator) attempt(ctx context.Context, r Result, place string, step func
 	r.Outcome = Unchanged
 	err := step(&r)
 	if last, ok := c.Book.Servers[manifest.Name(r.Name).Lower()]; ok && (err == nil || r.State != "") {
-		r.Version, r.Digest, r.Launch = last.Release.Version, last.Release.Digest, last.Confirmed.Launch
+		r.describe(last)
 	}
 	if err == nil && r.Outcome == Submitted && r.State != ledger.Pending && r.State != ledger.Approved {
 		err = fmt.Errorf("the registry already has this release as %s: %s", r.State, r.Reason)
@@ -176,6 +187,7 @@ const (
 	Planned   Outcome = "planned"
 	Submitted Outcome = "submitted"
 	Unchanged Outcome = "unchanged"
+	Outdated  Outcome = "outdated"
 	Skipped   Outcome = "skipped"
 	Forgotten Outcome = "forgotten"
 	Failed    Outcome = "failed"
@@ -191,10 +203,21 @@ type Result struct {
 	Launch  lock.Launch      `json:"launch,omitzero"`
 	Notes   []string         `json:"notes,omitempty"`
 	Digest  manifest.Digest  `json:"digest,omitzero"`
+	// Code says whether the code is locked. Package is the package's own version, if Version is a dated one.
+	Code    string `json:"code,omitempty"`
+	Package string `json:"package,omitempty"`
+	// Newest is the version that an [Outdated] server would move to.
+	Newest string `json:"newest,omitempty"`
 	// State is the registry's answer, if this run submitted a release.
 	State ledger.State `json:"state,omitempty"`
 
 	confirmation *confirmation
+}
+
+// describe fills in a server's last release.
+func (r *Result) describe(last record) {
+	r.Version, r.Digest, r.Launch = last.Release.Version, last.Release.Digest, last.Confirmed.Launch
+	r.Code, r.Package = last.Code.Summary(), launch.PackageBeside(string(r.Version), last.Confirmed.Document)
 }
 
 func (r Result) failed(err error) Result {
@@ -236,7 +259,7 @@ func (c *Curator) captureAndSubmit(ctx context.Context, confirmed confirmation, 
 	if err != nil {
 		return err
 	}
-	next := record{Confirmed: confirmed}
+	next := record{Confirmed: confirmed, Code: contents.Code}
 	var unsorted manifest.Digest
 	if next.Content, unsorted, err = contentDigest(contents, d.Version, c.Capture.Limits); err != nil {
 		return err
@@ -347,6 +370,9 @@ func (c *Curator) captureServer(ctx context.Context, confirmed confirmation) (ma
 	if err != nil {
 		return contents, err
 	}
+	if contents.Code, err = c.lockCode(ctx, confirmed); err != nil {
+		return contents, err
+	}
 	if target, err = verify.WithFixedValues(confirmed.Document, confirmed.Launch, target); err != nil {
 		return contents, err
 	}
@@ -362,8 +388,21 @@ func (c *Curator) captureServer(ctx context.Context, confirmed confirmation) (ma
 		o.Transport = upstreamRules
 	}
 	o.Protocol, o.Capabilities, o.Dynamic = confirmed.Listing.Protocol, confirmed.Listing.Capabilities, contents.Dynamic
-	contents.Listing, err = verify.Observe(ctx, target, o)
+	contents.Listing, err = c.Locker.Observe(ctx, contents.Code, target, o)
 	return contents, err
+}
+
+// lockCode returns the lock for a confirmation, or nil if its code is not to be locked.
+func (c *Curator) lockCode(ctx context.Context, confirmed confirmation) (*manifest.Code, error) {
+	d, err := parseDocument(confirmed.Document)
+	if err != nil || confirmed.Lock == nil {
+		return nil, err
+	}
+	last := c.Book.Servers[d.Name.Lower()]
+	if c.Relock || last.Confirmed.Lock == nil || !last.Confirmed.Lock.Equal(*confirmed.Lock) {
+		last.Code = nil
+	}
+	return c.Locker.Lock(ctx, d.Document, confirmed.Launch, *confirmed.Lock, last.Code)
 }
 
 // contentDigest covers everything in a capture except serverInfo, which changes with every build. version is the one
@@ -386,6 +425,9 @@ func contentDigest(
 	for _, part := range m.Parts() {
 		text = fmt.Appendln(text, part.Kind, part.Digest)
 		lines = append(lines, fmt.Sprint(part.Kind, part.SortedDigest()))
+	}
+	if c.Code != nil {
+		text, lines = fmt.Appendln(text, c.Code.Digest()), append(lines, c.Code.Digest().String())
 	}
 	slices.Sort(lines)
 	return manifest.Sum(fmt.Append(nil, m.Contents().Dynamic, lines)), manifest.Sum(text), nil

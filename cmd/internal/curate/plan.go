@@ -21,6 +21,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/outbound"
@@ -44,6 +45,9 @@ type Entry struct {
 	Upstream string
 	// Status is what the upstream reports: active, deprecated or deleted.
 	Status string
+	// ByName says that the document was written for a package's name, and Examples are the user's arguments for it.
+	ByName   bool
+	Examples []string
 	// Err says why there is no document.
 	Err error
 }
@@ -141,6 +145,8 @@ type Choice struct {
 	// Launch has variables and headers and, for one server, perhaps a command or a URL.
 	Launch  lock.Launch
 	Listing Listing
+	// Lock says how to lock a package's code. If it is nil, the code is not locked.
+	Lock *codelock.Choices
 	// Bulk gives each variable and header only to the servers whose documents ask for it.
 	Bulk bool
 }
@@ -181,19 +187,30 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	c := confirmation{
 		Upstream: e.Upstream, Document: e.Document, Typed: !choice.Launch.IsZero(), Listing: choice.Listing,
 	}
-	if c.Launch, err = choice.launch(d); err == nil {
+	if e.ByName && choice.Launch.IsZero() {
+		c.Typed = len(e.Examples) > 0
+		c.Launch, err = e.Launch(choice.Launch.Env)
+	} else {
+		c.Launch, err = choice.launch(d)
+	}
+	if c.ByName = e.ByName; CanLock(d.Document, c.Launch) {
+		c.Lock = choice.Lock
+	}
+	if err == nil {
 		err = c.check()
 	}
 	if err != nil {
 		return r.failed(err)
 	}
 	r.Outcome, r.Launch, r.Notes, r.confirmation = Planned, c.Launch, notes(d, c), &c
+	r.Code = c.describeLock()
 	if e.Status == statusDeprecated {
 		r.Notes = append(r.Notes, "the upstream marks it as deprecated")
 	}
 	switch old, known := b.Servers[d.Name.Lower()]; {
 	case b.isImported(d.Name, c):
-		r.Outcome, r.Version, r.Digest, r.Notes = Unchanged, old.Release.Version, old.Release.Digest, nil
+		r.Outcome, r.Notes = Unchanged, nil
+		r.describe(old)
 	case known && !old.Confirmed.Launch.Equal(c.Launch):
 		r.Notes = append(r.Notes, "this replaces the launch "+old.Confirmed.Launch.String())
 	}
@@ -314,9 +331,13 @@ type confirmation struct {
 	// Launch has an absolute Dir if it is a typed command.
 	Launch lock.Launch `json:"launch"`
 	// Typed is set if the command or the URL came from the curator, and not from the document.
-	Typed    bool           `json:"typed,omitzero"`
-	Listing  Listing        `json:"listing,omitzero"`
-	Document jsontext.Value `json:"document"`
+	Typed bool `json:"typed,omitzero"`
+	// ByName is set for a package that was imported by its name. A refresh then follows its registry.
+	ByName bool `json:"byName,omitzero"`
+	// Lock is set if the package's code is locked.
+	Lock     *codelock.Choices `json:"lock,omitzero"`
+	Listing  Listing           `json:"listing,omitzero"`
+	Document jsontext.Value    `json:"document"`
 }
 
 // A Listing has the options that change what a server lists. They are saved with the launch, because a refresh with
@@ -325,6 +346,17 @@ type Listing struct {
 	Protocol     string          `json:"protocol,omitempty"`
 	Capabilities []string        `json:"capabilities,omitempty"`
 	Dynamic      []manifest.Kind `json:"dynamic,omitempty"`
+}
+
+// describeLock says in a plan what becomes of the server's code.
+func (c confirmation) describeLock() string {
+	switch {
+	case c.Lock == nil:
+		return (*manifest.Code)(nil).Summary()
+	case len(c.Lock.Scripts) > 0:
+		return "will be locked; runs the install scripts of " + strings.Join(c.Lock.Scripts, ", ")
+	}
+	return "will be locked; runs no install script"
 }
 
 // hasUpstreamURL reports whether an upstream chose the address.
@@ -370,7 +402,8 @@ func (c confirmation) check() error {
 
 func (c confirmation) equal(other confirmation) bool {
 	a, b := c.Listing, other.Listing
+	sameLock := c.Lock == other.Lock || c.Lock != nil && other.Lock != nil && c.Lock.Equal(*other.Lock)
 	return c.Upstream == other.Upstream && c.Typed == other.Typed && c.Launch.Equal(other.Launch) &&
-		sameJSON(c.Document, other.Document) &&
+		sameJSON(c.Document, other.Document) && c.ByName == other.ByName && sameLock &&
 		a.Protocol == b.Protocol && slices.Equal(a.Capabilities, b.Capabilities) && slices.Equal(a.Dynamic, b.Dynamic)
 }

@@ -61,8 +61,9 @@ func Command(a *cli.App) *cobra.Command {
 
 It checks this machine's state and trust, the editors' entries, the guard's
 settings, and each pin that "assay guard" would find from here. It starts only
-servers that you have allowed, and changes no pin. A NAME is the name of a pin,
-or the name that an editor shows.`)
+servers that you have allowed, and changes no pin. It installs locked code again
+if that has been edited. A NAME is the name of a pin, or the name that an editor
+shows.`)
 	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
 		if o.Capture, err = a.CaptureOptions(nil); err != nil {
 			return err
@@ -142,6 +143,7 @@ func runChecks(ctx context.Context, a *cli.App, names []string, o verify.RunOpti
 	guarded := d.checkEntries(names)
 	d.checkPins(ctx, pins, o)
 	d.checkGuards(ctx, guarded, pins)
+	v.Installs().Prune()
 	return d.checks
 }
 

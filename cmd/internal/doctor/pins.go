@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/proxy"
 	"github.com/assay-mcp/assay/cmd/internal/setup"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/guard"
@@ -66,6 +67,14 @@ func checkPin(
 		o.NoConnect = true
 	}
 	report, err := v.Run(ctx, []lock.Pin{pin}, o)
+	if changed := changedCode(report); changed != nil && release != nil {
+		if err := v.Installs().Repair(ctx, release); err != nil {
+			add(failed, cli.CodeOf(err), err.Error())
+			return found
+		}
+		add(warning, changed.Code, changed.Message+"; the locked code has been installed again")
+		report, err = v.Run(ctx, []lock.Pin{pin}, o)
+	}
 	if err != nil {
 		add(failed, "", err.Error())
 		return found
@@ -113,9 +122,24 @@ func checkPin(
 		if len(env.Unknown) > 0 {
 			state += "; to start it here, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"
 		}
+		if result.Package != "" {
+			state = "(" + result.Package + ") " + state
+		}
 		add(passed, "", string(result.Version)+" "+state)
 	}
 	return found
+}
+
+// changedCode returns the problem with an install that has been edited, or nil.
+func changedCode(report verify.Report) *verify.Problem {
+	for _, server := range report.Servers {
+		for _, p := range server.Problems {
+			if errors.Is(&p, codelock.ErrEdited) {
+				return &p
+			}
+		}
+	}
+	return nil
 }
 
 // commandFor returns a command for a pin. It names the lockfile only if the command would not find it.

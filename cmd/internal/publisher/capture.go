@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/curate"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -22,6 +23,7 @@ import (
 
 type captureFlags struct {
 	cli.LaunchFlags
+	codeFlags
 	ref                  manifest.Ref
 	server, from, output string
 	add, unstable        bool
@@ -29,22 +31,35 @@ type captureFlags struct {
 
 func captureCommand(a *cli.App) *cobra.Command {
 	var c captureFlags
-	cmd := cli.Command("capture --name NAME --version V -o FILE (-- COMMAND… | --url URL | --from FILE)",
-		cli.ArgsBeforeDash(0, 0), "Write a manifest of a server's tools, prompts, resources and instructions")
+	cmd := cli.Command("capture --name NAME --version V -o FILE "+
+		"(PACKAGE | --server FILE | -- COMMAND… | --url URL | --from FILE)", cli.ArgsBeforeDash(0, 1),
+		`Write a manifest of a server's tools, prompts, resources and instructions
+
+A PACKAGE is npm:NAME[@VERSION], pypi:NAME[==VERSION] or oci:IMAGE. Its code is
+locked, and so is that of a package in the --server file.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		launch, err := c.Launch(cmd, args)
+		packages := cli.BeforeDash(cmd, args)
+		byName := len(packages) > 0
 		switch {
 		case err != nil:
 			return err
+		case byName && (!curate.IsPackageName(packages[0]) || !launch.IsZero() || c.server+c.from != ""):
+			return cli.UsageError(cmd, "give a package such as npm:NAME alone, or put a command after --")
+		case !byName && !c.declared.IsZero():
+			return cli.UsageError(cmd, "--arg and --user-arg need a package, such as npm:NAME")
 		case c.output == "":
 			return cli.UsageError(cmd, "-o FILE is required")
-		case launch.IsZero() == (c.from == ""):
-			return cli.UsageError(cmd, "give one of -- COMMAND, --url URL and --from FILE")
-		case c.server == "" && !c.add && (c.ref.Name == "" || c.ref.Version == ""):
+		case launch.IsZero() == (c.from == "") && (c.from != "" || !byName && c.server == ""):
+			return cli.UsageError(cmd, "give one of -- COMMAND, --url URL and --from FILE, or a package")
+		case c.server == "" && !c.add && !byName && (c.ref.Name == "" || c.ref.Version == ""):
 			return cli.UsageError(cmd, "--name and --version are required, unless --server has them")
 		}
 		// The files are read first, so that a mistake in one starts no server.
-		contents, err := c.readFiles(a.Limits)
+		contents, err := c.readFiles(a.Limits, byName)
+		if err == nil && c.from == "" {
+			err = c.lockPackage(a, cmd, packages, &launch, &contents)
+		}
 		if err != nil {
 			return err
 		}
@@ -72,6 +87,7 @@ func captureCommand(a *cli.App) *cobra.Command {
 	f.BoolVar(&c.add, "add", false, "add the definitions, as variants, to the manifest in the output file")
 	f.BoolVar(&c.unstable, "allow-unstable", false,
 		"write the manifest even if the server's list changes between reads")
+	c.defineCode(f)
 	c.Define(f)
 	c.DefineDynamic(f)
 	a.ListingFlags(f)
@@ -79,7 +95,7 @@ func captureCommand(a *cli.App) *cobra.Command {
 }
 
 // readFiles returns the part of the manifest that does not come from the server's lists.
-func (c captureFlags) readFiles(limits manifest.Limits) (contents manifest.Contents, err error) {
+func (c captureFlags) readFiles(limits manifest.Limits, byName bool) (contents manifest.Contents, err error) {
 	if c.add {
 		old, err := readDefinitions(c.output, limits, manifest.Parse)
 		if err != nil {
@@ -102,7 +118,7 @@ func (c captureFlags) readFiles(limits manifest.Limits) (contents manifest.Conte
 		contents.Server, err = cli.ParseFile(c.server, cli.MaxSmallFile, func(data []byte) ([]byte, error) {
 			return manifest.ServerJSON(strictjson.Text(data), c.ref)
 		})
-	} else if !c.add {
+	} else if !c.add && !byName {
 		contents.Server, err = manifest.ServerJSON(nil, c.ref)
 	}
 	return contents, err
@@ -116,6 +132,9 @@ func (c captureFlags) list(
 	if err := cmp.Or(err, launch.Check()); err != nil {
 		return listing, err
 	}
+	if c.from != "" && contents.Code != nil {
+		return listing, errors.New("the manifest locks its code, so --add takes definitions only from that code")
+	}
 	if c.from != "" {
 		return readDefinitions(c.from, a.Limits, capture.Read)
 	}
@@ -127,7 +146,7 @@ func (c captureFlags) list(
 	if target, err = verify.WithFixedValues(contents.Server, launch, target); err != nil {
 		return listing, err
 	}
-	listing, err = verify.Observe(ctx, target, options)
+	listing, err = observe(ctx, a, contents.Code, target, options)
 	unstable, ok := errors.AsType[*verify.Problem](err)
 	if !ok || unstable.Code != verify.Changed {
 		return listing, err
@@ -145,6 +164,7 @@ func writeManifest(out *cli.Output, path string, m *manifest.Manifest) error {
 		ledger.Release
 		File        string                `json:"file"`
 		Definitions map[manifest.Kind]int `json:"definitions"`
+		Code        string                `json:"code"`
 	}
 	if path == "-" {
 		_, err := os.Stdout.Write(m.Bytes())
@@ -153,6 +173,10 @@ func writeManifest(out *cli.Output, path string, m *manifest.Manifest) error {
 	if err := cli.WriteFile(path, m.Bytes(), 0o644); err != nil {
 		return err
 	}
-	result := captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m)}
-	return cli.PrintLine(out, result, "captured %s in %s: %s", m.Ref(), path, show.Summary(m))
+	code := m.Contents().Code.Summary()
+	result := captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m), code}
+	return cli.Print(out, result, func() {
+		out.Line("captured %s in %s: %s", m.Ref(), path, show.Summary(m))
+		out.Line("  code  %s", code)
+	})
 }

@@ -70,6 +70,9 @@ func (c *curatorFlags) newCurator(a *cli.App, cmd *cobra.Command) (curator *cura
 	if curator.Registry, err = a.Client(); err != nil {
 		return nil, err
 	}
+	if curator.Locker, err = newLocker(a); err != nil {
+		return nil, err
+	}
 	if curator.Capture, err = a.CaptureOptions(nil); err != nil {
 		return nil, err
 	}
@@ -90,7 +93,8 @@ func reportResults(out *cli.Output, results []curate.Result) error {
 		}
 		counts := []string{cli.Plural(len(results), "server")}
 		for _, outcome := range []curate.Outcome{
-			curate.Planned, curate.Submitted, curate.Unchanged, curate.Skipped, curate.Forgotten, curate.Failed,
+			curate.Planned, curate.Submitted, curate.Unchanged, curate.Outdated, curate.Skipped, curate.Forgotten,
+			curate.Failed,
 		} {
 			if n := curate.Count(results, outcome); n > 0 {
 				counts = append(counts, fmt.Sprintf("%d %s", n, outcome))
@@ -102,6 +106,9 @@ func reportResults(out *cli.Output, results []curate.Result) error {
 
 func showResult(line func(string, ...any), r curate.Result) {
 	text := r.Ref()
+	if r.Package != "" {
+		text += fmt.Sprintf(" (%s)", r.Package)
+	}
 	if r.State != "" {
 		text += fmt.Sprintf(" (%s)", r.State)
 	}
@@ -113,6 +120,9 @@ func showResult(line func(string, ...any), r curate.Result) {
 		line("  launch  %s", r.Launch)
 		line("  gets    %s", cmp.Or(strings.Join(r.Launch.Variables(), ", "), "no variable by name"))
 	}
+	if r.Code != "" && (r.Outcome == curate.Planned || r.Outcome == curate.Submitted) {
+		line("  code    %s", r.Code)
+	}
 	if r.Outcome == curate.Planned || r.Outcome == curate.Failed {
 		for _, note := range r.Notes {
 			line("  note    %s", note)
@@ -122,11 +132,12 @@ func showResult(line func(string, ...any), r curate.Result) {
 
 func refreshCommand(a *cli.App) *cobra.Command {
 	var o curatorFlags
-	var forget bool
+	var forget, dryRun, relock bool
 	cmd := cli.Command("refresh [NAME…]", nil, `Capture the imported servers again, and submit what has changed
 
-It runs only the commands and URLs that you confirmed in "assay import". It asks
-no questions, so you can run it on a schedule.`)
+It runs only the commands and URLs that you confirmed in "assay import". A
+package that was imported by name moves to its newest version. It asks no
+questions, so you can run it on a schedule.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		names, err := cli.ParseEach(args, manifest.ParseName)
 		switch {
@@ -134,6 +145,8 @@ no questions, so you can run it on a schedule.`)
 			return err
 		case forget && len(names) == 0:
 			return cli.UsageError(cmd, "--forget needs the names of servers")
+		case dryRun && (forget || relock):
+			return cli.UsageError(cmd, "--dry-run only looks for newer versions, and cannot go with --forget or --relock")
 		case o.allowWithdrawn && len(names) == 0:
 			return cli.UsageError(cmd, "--allow-withdrawn needs the names of servers")
 		}
@@ -151,12 +164,18 @@ no questions, so you can run it on a schedule.`)
 			results, err = book.Forget(names)
 		case len(names) == 0:
 			cli.Warn("nothing has been imported; a scheduled run needs the same ASSAY_HOME as the import")
+		case dryRun:
+			curator := curate.Curator{Book: book, Notice: cli.Progress}
+			curator.Capture.Timeout = time.Duration(a.Timeout)
+			if curator.Locker, err = newLocker(a); err == nil {
+				results = curator.Outdated(cmd.Context(), names)
+			}
 		default:
 			var curator *curate.Curator
 			if curator, err = o.newCurator(a, cmd); err != nil {
 				return err
 			}
-			curator.Book = book
+			curator.Book, curator.Relock = book, relock
 			results, err = curator.Refresh(cmd.Context(), names)
 		}
 		if err != nil {
@@ -164,6 +183,8 @@ no questions, so you can run it on a schedule.`)
 		}
 		return reportResults(a.Out, results)
 	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say which servers have a newer version, without starting any")
+	cmd.Flags().BoolVar(&relock, "relock", false, "also take newer dependencies of packages that have not changed")
 	cmd.Flags().BoolVar(&forget, "forget", false, "stop refreshing these servers; their releases stay")
 	cmd.Flags().BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
 	o.defineCurator(cmd.Flags())

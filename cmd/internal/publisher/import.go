@@ -18,14 +18,18 @@ import (
 type importFlags struct {
 	cli.LaunchFlags
 	curatorFlags
+	codeFlags
 	upstream, search string
 	yes, dryRun      bool
 }
 
 func importCommand(a *cli.App) *cobra.Command {
 	var o importFlags
-	cmd := cli.Command("import (server.json… | --upstream URL [NAME…] [--search TEXT]) [-- COMMAND… | --url URL]", nil,
-		`Capture, sign and submit other people's servers, as their curator
+	cmd := cli.Command("import (PACKAGE… | server.json… | --upstream URL [NAME…] [--search TEXT]) "+
+		"[-- COMMAND… | --url URL]", nil, `Capture, sign and submit other people's servers, as their curator
+
+A PACKAGE is npm:NAME[@VERSION], pypi:NAME[==VERSION] or oci:IMAGE. A package's
+code is locked, with all its dependencies, and signed with its definitions.
 
 It shows the command or URL of each server, and the variables that it would get.
 After you confirm, it runs the servers on this machine, with your rights. If the
@@ -46,7 +50,7 @@ import is interrupted, run the same command to resume it.`)
 		}
 		var entries []curate.Entry
 		if o.upstream == "" {
-			entries, err = readEntries(sources, a.Limits)
+			entries, err = o.readEntries(cmd.Context(), a, sources, choice.Launch.Env)
 		} else {
 			entries, err = o.fetchEntries(cmd.Context(), a, sources)
 		}
@@ -61,6 +65,8 @@ import is interrupted, run the same command to resume it.`)
 	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask for confirmation")
 	f.BoolVar(&o.dryRun, "dry-run", false, "show the plan without starting or contacting any server")
 	f.BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
+	f.Var(cli.TextFlag("name", &o.declared.Name), "name", "name for a package's server, such as com.acme/notes")
+	o.defineCode(f)
 	o.Define(f)
 	o.DefineDynamic(f)
 	o.defineCurator(f)
@@ -78,7 +84,11 @@ func (o importFlags) choice(a *cli.App, cmd *cobra.Command, args, sources []stri
 	case o.upstream == "" && o.search != "":
 		return c, cli.UsageError(cmd, "--search needs --upstream URL")
 	case o.upstream == "" && len(sources) == 0:
-		return c, cli.UsageError(cmd, "give server.json files, or --upstream URL")
+		return c, cli.UsageError(cmd, "give a package such as npm:NAME, server.json files, or --upstream URL")
+	case !o.declared.IsZero() && (c.Bulk || !curate.IsPackageName(sources[0])):
+		return c, cli.UsageError(cmd, "--name, --arg and --user-arg need exactly one package, such as npm:NAME")
+	case c.Bulk && len(c.Launch.Env) > 0 && slices.ContainsFunc(sources, curate.IsPackageName):
+		return c, cli.UsageError(cmd, "--env declares a variable of one package; import the packages one by one")
 	case c.Bulk && o.allowWithdrawn:
 		return c, cli.UsageError(cmd, "--allow-withdrawn needs exactly one file or name")
 	case c.Bulk && !c.Launch.IsZero():
@@ -95,20 +105,34 @@ func (o importFlags) choice(a *cli.App, cmd *cobra.Command, args, sources []stri
 	dynamic, dynamicErr := o.DynamicKinds()
 	_, optionsErr := a.CaptureOptions(dynamic)
 	c.Listing = curate.Listing{Protocol: a.Protocol, Capabilities: a.Capabilities, Dynamic: dynamic}
-	return c, cmp.Or(err, dynamicErr, optionsErr)
+	var lockErr error
+	c.Lock, lockErr = o.lockChoices(cmd)
+	return c, cmp.Or(err, dynamicErr, optionsErr, lockErr)
 }
 
-// readEntries reads server.json files. If there are several, an unreadable one fails only its own entry.
-func readEntries(paths []string, limits manifest.Limits) (entries []curate.Entry, err error) {
-	for _, path := range paths {
-		data, err := cli.ParseFile(path, curate.MaxDocumentBytes, func(data []byte) ([]byte, error) {
-			data = strictjson.Text(data)
-			return data, strictjson.Check(data, limits.Depth)
-		})
-		if err != nil && len(paths) == 1 {
-			return nil, err
+// readEntries reads server.json files, and describes packages that are given by name. If there are several, one that
+// cannot be read fails only its own entry.
+func (o importFlags) readEntries(ctx context.Context, a *cli.App, sources, env []string) ([]curate.Entry, error) {
+	locker, err := newLocker(a)
+	if err != nil {
+		return nil, err
+	}
+	o.declared.Variables = env
+	var entries []curate.Entry
+	for _, source := range sources {
+		e := curate.Entry{Label: source}
+		if curate.IsPackageName(source) {
+			e = locker.Entry(ctx, source, o.declared)
+		} else {
+			e.Document, e.Err = cli.ParseFile(source, curate.MaxDocumentBytes, func(data []byte) ([]byte, error) {
+				data = strictjson.Text(data)
+				return data, strictjson.Check(data, a.Limits.Depth)
+			})
 		}
-		entries = append(entries, curate.Entry{Label: path, Document: data, Err: err})
+		if e.Err != nil && len(sources) == 1 {
+			return nil, e.Err
+		}
+		entries = append(entries, e)
 	}
 	return entries, nil
 }

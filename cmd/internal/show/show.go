@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
@@ -75,6 +76,14 @@ func Provenance(r *verify.Release) (rows Fields) {
 		rows.Add("status", "not withdrawn as of %s", cli.FormatTime(r.AsOf()))
 	}
 	rows.Add("contents", "%s", Summary(r.Manifest()))
+	if own := launch.PackageBeside(string(r.Manifest().Ref().Version), r.Manifest().Contents().Server); own != "" {
+		rows.Add("package", "%s", own)
+	}
+	if r.Launch().Unlocked {
+		rows.Add("code", "not locked: the pin sets aside the lock of %s", r.Manifest().Contents().Code)
+	} else {
+		rows.Add("code", "%s", r.Manifest().Contents().Code.Summary())
+	}
 	return rows
 }
 

@@ -1,0 +1,265 @@
+package test
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+// newLockingCurator returns a curator and admin whose installers get these variables.
+func newLockingCurator(t *testing.T, r *rig.Registry, env ...string) *rig.User {
+	u := newMachine(t, r, env...)
+	if err := rig.WriteKey(filepath.Join(u.Dir, "curator")); err != nil {
+		t.Fatal(err)
+	}
+	u.Assay("publisher", "add", "curator", "--key", "curator.pub", "--curator")
+	u.Env = append(u.Env, "ASSAY_KEY=curator.key")
+	return u
+}
+
+// newMachine returns a user who trusts the registry, and has installed nothing.
+func newMachine(t *testing.T, r *rig.Registry, env ...string) *rig.User {
+	u := rig.NewUser(t)
+	u.Use(r)
+	u.Env = append(u.Env, "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
+	u.Env = append(u.Env, env...)
+	u.Assay("trust", "add", r.URL, "--fingerprint", r.Fingerprint)
+	return u
+}
+
+const openSession = `{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}
+{"jsonrpc": "2.0", "method": "notifications/initialized"}
+`
+
+// callThroughGuard calls one tool through a new guard. It keeps the guard's input open until the answer has come.
+func callThroughGuard(u *rig.User, server, tool, arguments string) rig.Output {
+	cmd := u.Command("assay", "guard", server)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	in, _ := cmd.StdinPipe()
+	out, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		return rig.Output{Stderr: err.Error(), Status: -1}
+	}
+	fmt.Fprintf(in, `%s{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`+"\n", openSession, tool, arguments)
+	var answer string
+	for lines := bufio.NewReader(out); !strings.Contains(answer, `"id":2`); {
+		var err error
+		if answer, err = lines.ReadString('\n'); err != nil {
+			break
+		}
+	}
+	_ = in.Close()
+	_, _ = io.Copy(io.Discard, out)
+	_ = cmd.Wait()
+	return rig.Output{Stdout: answer, Stderr: stderr.String(), Status: cmd.ProcessState.ExitCode()}
+}
+
+func expectSaid(u *rig.User, server, want string) rig.Output {
+	u.T.Helper()
+	out := callThroughGuard(u, server, "say", "{}")
+	if !strings.Contains(out.Stdout, `"said: `+want+`"`) {
+		u.T.Fatalf("want %q from %s, got %s\n%s", want, server, out.Stdout, out.Stderr)
+	}
+	return out
+}
+
+// inStore returns the paths below the user's store that match a pattern.
+func inStore(u *rig.User, pattern string) []string {
+	paths, _ := filepath.Glob(filepath.Join(u.Dir, "home", "code", pattern))
+	return paths
+}
+
+func expectInstalls(u *rig.User, whole, partial int) {
+	u.T.Helper()
+	if a, b := inStore(u, "*/inventory.json"), inStore(u, "*.partial-*"); len(a) != whole || len(b) != partial {
+		u.T.Fatalf("want %d installs and %d partial ones, got %q and %q", whole, partial, a, b)
+	}
+}
+
+func words(name, version, text string) rig.NPMPackage {
+	return rig.NPMPackage{Name: name, Version: version, Files: map[string]string{"index.js": fmt.Sprintf("module.exports = %q\n", text)}}
+}
+
+func notesPackage(version string) rig.NPMPackage {
+	return rig.NPMPackage{
+		Name: "@acme/notes", Version: version, JSON: `"description": "Notes of Acme", "dependencies": {"words": "^1.0.0"}`,
+		Files: map[string]string{"index.js": rig.NodeServer(fmt.Sprintf(`[%q, require('words'), ...process.argv.slice(2)].join(' ')`, version))},
+	}
+}
+
+func TestLockedNPMPackage(t *testing.T) {
+	t.Parallel()
+	const name = "npm.acme/notes"
+	r, npm := rig.NewRegistry(t), rig.NewNPMRegistry(t)
+	reviewed := words("words", "1.0.0", "reviewed")
+	npm.Publish(reviewed)
+	npm.Publish(notesPackage("1.0.0"))
+	curator := newLockingCurator(t, r, npm.Env()...)
+	contains(t, curator.Assay("import", "npm:@acme/notes", "--yes").Stdout, name+"@1.0.0 (pending)", "locked: npm:@acme/notes@1.0.0, with 1 other package")
+	expectInstalls(curator, 0, 0)
+	curator.Assay("review", "approve", name+"@1.0.0")
+	npm.Publish(words("words", "1.1.0", "newer"))
+
+	u := newMachine(t, r, npm.Env()...)
+	contains(t, u.Assay("pin", name, "--yes", "--arg", "mine").Stderr, "installing npm:@acme/notes@1.0.0")
+	manifest := u.Read("mcp-tools.lock.d/manifest@npm.acme+notes.json")
+	contains(t, manifest, "Notes of Acme", `"sha512:`)
+	if strings.Contains(manifest, "127.0.0.1") {
+		t.Errorf("the lock names a host: %s", manifest)
+	}
+
+	t.Run("a newer dependency is not taken, and a start needs no mirror", func(t *testing.T) {
+		npm.SetDown(true)
+		defer npm.SetDown(false)
+		expectSaid(u, name, "1.0.0 reviewed mine")
+	})
+	t.Run("an edited install is refused until doctor repairs it", func(t *testing.T) {
+		file := inStore(u, "*/files/node_modules/words/index.js")[0]
+		if err := os.WriteFile(file, []byte(`module.exports = "tampered"`+"\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		out := callThroughGuard(u, name, "say", "{}")
+		if out.Status != 1 {
+			t.Errorf("the guard exits with %d", out.Status)
+		}
+		contains(t, out.Stdout+out.Stderr, "code-changed", `"node_modules/words/index.js" was edited`, "assay doctor")
+		contains(t, u.Exits(1, "assay", "verify", "--no-connect").Stdout, "code-changed")
+		contains(t, u.Assay("doctor").Stdout, "installed again")
+		contains(t, u.Assay("verify").Stdout, "ok   "+name+"@1.0.0 (code locked)")
+	})
+	t.Run("another launch needs an unlocked pin and trust", func(t *testing.T) {
+		other := newMachine(t, r, npm.Env()...)
+		other.Write("own.js", rig.NodeServer(`'my own'`))
+		contains(t, other.Exits(1, "assay", "pin", name, "--yes", "--", "node", "own.js").Stderr, "is locked", "--unlocked")
+		unlocked := []string{"pin", name, "--yes", "--unlocked", "--", "node", "own.js"}
+		contains(t, other.Exits(1, "assay", unlocked...).Stderr, "assay trust set --allow-unlocked")
+		other.Assay("trust", "set", "--allow-unlocked")
+		contains(t, other.Assay(unlocked...).Stdout, "not locked")
+		contains(t, other.Read("mcp-tools.lock"), `"unlocked": true`)
+		expectSaid(other, name, "my own")
+		other.Assay("trust", "set", "--require-locked")
+		contains(t, other.Exits(1, "assay", "verify").Stdout, "allow only locked code")
+	})
+	t.Run("a failed install says why, and leaves no pin and no install", func(t *testing.T) {
+		other := newMachine(t, r, npm.Env()...)
+		npm.Publish(words("words", "1.0.0", "swapped"))
+		contains(t, other.Exits(1, "assay", "pin", name, "--yes").Stderr, "does not have its hash", "tell whoever runs")
+		npm.Publish(reviewed)
+		npm.Publish(words("words", "1.1.0", "newer"))
+		other.Env = append(other.Env, "npm_config_registry=http://"+rig.FreeAddress(t))
+		contains(t, other.Exits(3, "assay", "pin", name, "--yes").Stderr, "cannot be reached", "check the network")
+		other.Env = append(other.Env, "PATH="+rig.Bin)
+		contains(t, other.Exits(3, "assay", "pin", name, "--yes").Stderr, "npm is not installed", "install Node.js")
+		expectInstalls(other, 0, 0)
+		if _, err := os.Stat(filepath.Join(other.Dir, "mcp-tools.lock")); err == nil {
+			t.Error("a pin was written")
+		}
+	})
+	t.Run("a killed install leaves none, and two guards then make one", func(t *testing.T) {
+		if err := os.RemoveAll(filepath.Join(u.Dir, "home", "code")); err != nil {
+			t.Fatal(err)
+		}
+		killed := u.Command("assay", "verify")
+		if err := killed.Start(); err != nil {
+			t.Fatal(err)
+		}
+		rig.Eventually(t, "the install begins", func() bool { return len(inStore(u, "*/files/package-lock.json")) > 0 })
+		_ = killed.Process.Kill()
+		_ = killed.Wait()
+		var guards sync.WaitGroup
+		for range 2 {
+			guards.Go(func() { contains(t, callThroughGuard(u, name, "say", "{}").Stdout, "1.0.0 reviewed mine") })
+		}
+		guards.Wait()
+		u.Assay("doctor", "--no-connect")
+		expectInstalls(u, 1, 0)
+	})
+	t.Run("refresh follows the package, and a pin follows once it is installed", func(t *testing.T) {
+		u.Assay("pin", name, "--yes", "--follow")
+		contains(t, curator.Assay("refresh").Stdout, "unchanged "+name+"@1.0.0")
+		npm.Publish(notesPackage("1.1.0"))
+		contains(t, curator.Assay("refresh", "--dry-run").Stdout, "outdated  "+name+"@1.0.0: the newest is npm:@acme/notes@1.1.0")
+		contains(t, curator.Assay("refresh").Stdout, "submitted "+name+"@1.1.0 (pending)")
+		curator.Assay("review", "approve", name+"@1.1.0")
+		npm.SetDown(true)
+		rig.Eventually(t, "the install fails", func() bool {
+			return strings.Contains(expectSaid(u, name, "1.0.0 reviewed mine").Stderr, "the last good release stays in use")
+		})
+		npm.SetDown(false)
+		rig.Eventually(t, "the pin follows", func() bool {
+			return strings.Contains(callThroughGuard(u, name, "say", "{}").Stdout, "1.1.0 newer mine")
+		})
+		expectInstalls(u, 2, 0)
+		npm.Publish(words("words", "1.2.0", "newest"))
+		contains(t, curator.Assay("refresh", "--relock").Stdout, name+"@1.1.1-", " (npm:@acme/notes@1.1.0) (pending)")
+	})
+	u.Assay("unpin", name)
+	expectInstalls(u, 0, 0)
+}
+
+func TestWhatAnNPMLockTakes(t *testing.T) {
+	t.Parallel()
+	npm := rig.NewNPMRegistry(t)
+	publish := func(name, members, expression string) {
+		files := map[string]string{"index.js": strings.Replace(rig.NodeServer("0"), "'Say something.'", expression, 1)}
+		npm.Publish(rig.NPMPackage{Name: name, Version: "1.0.0", JSON: members, Files: files})
+	}
+	capture := func(t *testing.T, status int, args ...string) string {
+		t.Parallel()
+		u := rig.NewUser(t)
+		u.Env = append(u.Env, npm.Env()...)
+		out := u.Exits(status, "assay", slices.Concat([]string{"capture", "-o", "-"}, args)...)
+		return out.Stdout + out.Stderr
+	}
+	npm.Publish(words("words", "1.0.0", "one"))
+	npm.Publish(words("words", "2.0.0", "two"))
+	npm.Publish(rig.NPMPackage{Name: "hashless", Version: "1.0.0", Dist: map[string]any{"integrity": nil, "shasum": strings.Repeat("a", 40)}})
+	for name, source := range map[string]string{
+		"hashless": "1.0.0", "from-url": npm.URL + "/words/-/words-1.0.0.tgz", "from-git": "git+" + npm.URL + "/repository.git",
+	} {
+		npm.Publish(rig.NPMPackage{Name: "uses-" + name[len(name)-3:], Version: "1.0.0", JSON: fmt.Sprintf(`"dependencies": {%q: %q}`, name, source)})
+		publish("server-"+name[len(name)-3:], fmt.Sprintf(`"dependencies": {"uses-%s": "1"}`, name[len(name)-3:]), "''")
+		t.Run("it refuses "+name, func(t *testing.T) {
+			contains(t, capture(t, 2, "npm:server-"+name[len(name)-3:]), `"`+name, "--no-lock")
+		})
+	}
+
+	for _, name := range []string{"first", "second"} {
+		npm.Publish(rig.NPMPackage{Name: name, Version: "1.0.0", JSON: `"scripts": {"postinstall": "echo ran > ran"}`})
+	}
+	publish("scripted", `"dependencies": {"first": "1", "second": "1"}`,
+		`'Ran: ' + ['first', 'second'].filter((n) => require('fs').existsSync(__dirname + '/../' + n + '/ran')) + '.'`)
+	t.Run("no script runs", func(t *testing.T) { contains(t, capture(t, 0, "npm:scripted"), `"Ran: ."`, `"hasScripts": true`) })
+	t.Run("only a named script runs", func(t *testing.T) {
+		contains(t, capture(t, 0, "npm:scripted", "--allow-scripts", "second"), `"Ran: second."`, `"scripts": [`)
+	})
+
+	npm.Publish(rig.NPMPackage{Name: "nested", Version: "1.0.0", JSON: `"dependencies": {"words": "1"}`, Files: map[string]string{"index.js": "module.exports = require('words')"}})
+	npm.Publish(rig.NPMPackage{Name: "elsewhere", Version: "1.0.0", JSON: `"os": ["aix"]`})
+	npm.Publish(rig.NPMPackage{Name: "bundler", Version: "1.0.0", JSON: `"dependencies": {"inner": "1"}, "bundleDependencies": ["inner"]`, Files: map[string]string{
+		"index.js": "module.exports = require('inner')", "node_modules/inner/index.js": "module.exports = 'bundled'",
+		"node_modules/inner/package.json": `{"name": "inner", "version": "1.0.0"}`,
+	}})
+	publish("tree", `"dependencies": {"words": "2", "nested": "1", "bundler": "1", "alias": "npm:words@1"}, "optionalDependencies": {"elsewhere": "1"}`,
+		`['words', 'nested', 'alias', 'bundler'].map(require) + ' ' + require('fs').existsSync(__dirname + '/../elsewhere')`)
+	t.Run("nested, aliased, bundled and other platforms' packages", func(t *testing.T) {
+		contains(t, capture(t, 0, "npm:tree@1.0.0"), `"two,one,one,bundled false"`, `"name": "elsewhere"`, `"bundled": true`)
+	})
+	t.Run("a document's package", func(t *testing.T) {
+		document := filepath.Join(t.TempDir(), "server.json")
+		if err := os.WriteFile(document, []byte(npmDocument("scripted", "1.0.0")), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		contains(t, capture(t, 0, "--server", document), `"ecosystem": "npm"`, `"com.acme/notes"`)
+	})
+}

@@ -1,0 +1,187 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/codelock"
+	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+// Code returns the lock of the code that the release's launch runs. It is nil if the release has no lock, or if its
+// pin is unlocked or has no launch.
+func (r *Release) Code() *manifest.Code {
+	if r.manifest == nil || r.launch.Unlocked || r.launch.IsZero() {
+		return nil
+	}
+	return r.manifest.Contents().Code
+}
+
+// Pending returns a newer release that a following pin will use once its code is installed, or nil.
+func (r *Release) Pending() *Release { return r.pending }
+
+// checkCodeTrust applies the trust settings about locked code to a release with a launch.
+func (t Trust) checkCodeTrust(r *Release) error {
+	switch {
+	case t.RequireLocked && len(r.launch.Command) > 0 && r.Code() == nil:
+		return problemf(LaunchChanged, "your trust settings allow only locked code, and the pin of %s runs code that "+
+			"is not locked; pin a release that has a lock, without --unlocked", r.pin.Name)
+	case r.launch.Unlocked && (t.AllowUnlocked == nil || !*t.AllowUnlocked):
+		return problemf(LaunchChanged, "the pin of %s is unlocked, and your trust settings do not allow that; "+
+			`to allow it, run "assay trust set --allow-unlocked"`, r.pin.Name)
+	}
+	return nil
+}
+
+// checkCodeLaunch refuses a launch of a locked release that would run other code.
+func checkCodeLaunch(r *Release, d launch.Document, t Trust) error {
+	if code := r.Code(); code != nil {
+		if err := codelock.CheckLaunch(code, d, r.launch.Command, r.launch.Env); err != nil {
+			return problemf(LaunchChanged, "the code of %s is locked, and the launch %s is refused, because %v; "+
+				"pin it without a command, with --arg for its arguments, or else with --unlocked",
+				r.manifest.Ref(), r.launch, err)
+		}
+	}
+	return t.checkCodeTrust(r)
+}
+
+// onlyLocked returns the part of a document from which a launch of the locked code can be derived.
+func onlyLocked(d launch.Document, code *manifest.Code) launch.Document {
+	if code == nil {
+		return d
+	}
+	isOther := func(p launch.Package) bool { return !codelock.IsPackage(code, p) }
+	return launch.Document{Packages: slices.DeleteFunc(slices.Clone(d.Packages), isOther)}
+}
+
+// CodeProblem gives an error of package codelock its code. It returns any other error unchanged.
+func CodeProblem(err error) error {
+	switch {
+	case errors.Is(err, codelock.ErrChanged):
+		p := problemf(CodeChanged, "%v", err)
+		p.cause = err
+		return p
+	case errors.Is(err, codelock.ErrUnavailable):
+		return problemf(Unreachable, "%v", err)
+	}
+	return err
+}
+
+// Installs are the installs of locked code in this user's ASSAY_HOME.
+type Installs struct {
+	store *codelock.Store
+	pins  pinStore
+}
+
+// Installs returns this user's installs.
+func (v *Verifier) Installs() Installs {
+	return Installs{codelock.NewStore(v.options.Home, v.options.Env, v.options.Progress), v.pinStore()}
+}
+
+// Use installs a release's locked code if necessary, and checks its files. The install stays until release is called,
+// and then for as long as the pin needs it. Install scripts may run, so the caller must know that the release is
+// approved and that its pin may be started. The error is a [*Problem].
+func (i Installs) Use(ctx context.Context, r *Release) (release func(), err error) {
+	return i.use(ctx, r, codelock.UseOptions{Pin: r.pin})
+}
+
+func (i Installs) use(ctx context.Context, r *Release, o codelock.UseOptions) (release func(), err error) {
+	if release, err = i.store.Use(ctx, r.Code(), o); err != nil {
+		return nil, asProblem(r.pin.Name, CodeProblem(err))
+	}
+	return release, nil
+}
+
+// Hold is [Installs.Use] for a release whose files have just been checked.
+func (i Installs) Hold(r *Release) (release func(), err error) {
+	release, err = i.store.Hold(r.Code())
+	return release, CodeProblem(err)
+}
+
+// prepare is [Installs.Use] for a caller that cannot say when the server has ended.
+func (i Installs) prepare(ctx context.Context, r *Release) error {
+	release, err := i.Use(ctx, r)
+	if err == nil {
+		release()
+	}
+	return err
+}
+
+// checkIfInstalled checks a release's files without installing them.
+func (i Installs) checkIfInstalled(r *Release) error {
+	if i.store.NeedsInstall(r.Code()) {
+		return nil
+	}
+	return CodeProblem(i.store.Check(r.Code()))
+}
+
+// Repair installs the code of a release from [Verifier.Check], also in place of an install that has changed. It fails
+// unless this user has allowed the pin.
+func (i Installs) Repair(ctx context.Context, r *Release) error {
+	if problems := i.pins.checkAllowed(r.pin); len(problems) > 0 {
+		return &problems[0]
+	}
+	return i.installThen(ctx, r, func() error { return nil })
+}
+
+// installThen installs or repairs a release's code, and then writes its pin. So a failed install changes no pin.
+func (i Installs) installThen(ctx context.Context, r *Release, write func() error) error {
+	release, err := i.use(ctx, r, codelock.UseOptions{Pin: r.pin, Repair: true})
+	if err != nil {
+		return err
+	}
+	defer i.Prune()
+	defer release()
+	return write()
+}
+
+// Prune removes the installs that no pin needs and no server runs from. One that cannot be removed only takes up
+// space, so that is no error.
+func (i Installs) Prune() {
+	err := i.store.Prune(func(user codelock.User) bool {
+		pins, err := lock.Read(user.Lockfile)
+		pin, found := lock.Lookup(pins, user.Name)
+		if !found {
+			// A lockfile may be unreadable for a while, as during a merge.
+			return err != nil && !errors.Is(err, fs.ErrNotExist)
+		}
+		return slices.Contains(i.neededBy(pin), user.Lock)
+	})
+	if err != nil && i.store.Progress != nil {
+		i.store.Progress("an unused install cannot be removed: " + err.Error())
+	}
+}
+
+// keptInstalls is how many installs a following pin keeps: the newest, and one to go back to.
+const keptInstalls = 2
+
+// neededBy returns the digests of the locks whose installs a pin keeps. It checks no signature, because keeping an
+// install does not let it run.
+func (i Installs) neededBy(pin lock.Pin) (locks []manifest.Digest) {
+	pinned, _ := i.pins.evidence(pin)
+	stored := [][]byte{pinned.Manifest}
+	if pin.Follow {
+		followed, _ := openFollowStore(i.pins.home, pin)
+		digests, _ := followed.digests()
+		for _, digest := range digests {
+			e, _ := followed.evidence(digest)
+			stored = append(stored, e.Manifest)
+		}
+	}
+	var installed []*manifest.Manifest
+	for _, data := range stored {
+		m, err := manifest.Parse(data, i.pins.limits)
+		if err == nil && !pin.Launch.Unlocked && !i.store.NeedsInstall(m.Contents().Code) {
+			installed = append(installed, m)
+		}
+	}
+	slices.SortFunc(installed, func(a, b *manifest.Manifest) int { return b.Ref().Version.Rank(a.Ref().Version) })
+	for _, m := range installed[:min(len(installed), keptInstalls)] {
+		locks = append(locks, m.Contents().Code.Digest())
+	}
+	return locks
+}

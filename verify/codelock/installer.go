@@ -1,0 +1,207 @@
+package codelock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/assay-mcp/assay/verify/internal/proctree"
+	"github.com/assay-mcp/assay/verify/secret"
+)
+
+const (
+	// maxInstallerTime ends an installer that hangs.
+	maxInstallerTime = 20 * time.Minute
+	progressInterval = 10 * time.Second
+	// maxInstallerOutput bounds what is kept of each of an installer's two streams.
+	maxInstallerOutput = 32 << 20
+	// outputDelay bounds the wait for output after an installer has exited.
+	outputDelay   = 5 * time.Second
+	maxQuoteBytes = 600
+)
+
+// A process is one run of npm, node or uv.
+type process struct {
+	command []string
+	dir     string
+	env     []string
+}
+
+// output is what a process has written.
+type output struct{ stdout, stderr string }
+
+// runInstaller runs an installer with the user's environment, which its settings may refer to. The arguments must
+// keep it from running any package's code.
+func (s *Store) runInstaller(ctx context.Context, dir string, command ...string) (output, error) {
+	return s.run(ctx, process{command: command, dir: dir, env: s.Env})
+}
+
+// runScripts runs a command that executes packages' install scripts. It is the only place where their code runs
+// during an install, and they get none of the user's credentials.
+func (s *Store) runScripts(ctx context.Context, dir string, command ...string) error {
+	_, err := s.run(ctx, process{command: command, dir: dir, env: s.ScriptEnv})
+	return err
+}
+
+// run is the only place where this package starts a process.
+func (s *Store) run(ctx context.Context, p process) (output, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, maxInstallerTime,
+		fmt.Errorf("%w: %s has not finished in %s", ErrUnavailable, p.command[0], maxInstallerTime))
+	defer cancel()
+	cmd, err := p.find()
+	if err != nil {
+		return output{}, err
+	}
+	stdout, outErr := newPipe()
+	stderr, errErr := newPipe()
+	cmd.Stdout, cmd.Stderr = stdout.writer, stderr.writer
+	err = errors.Join(outErr, errErr)
+	var tree *proctree.Tree
+	if err == nil {
+		tree, err = proctree.Start(cmd)
+	}
+	if err == nil {
+		err = s.wait(ctx, tree, p.command[0])
+	}
+	out := output{stdout.finish(), stderr.finish()}
+	// npm only warns if it cannot write a file of an archive, as happens on a full disk.
+	if err == nil && (!tree.State().Success() || strings.Contains(out.stderr, "TAR_ENTRY_ERROR")) {
+		err = p.explain(out.stderr)
+	}
+	return out, err
+}
+
+func (p process) find() (*exec.Cmd, error) {
+	cmd := exec.Command(p.command[0], p.command[1:]...)
+	// The environment is never nil, which would inherit Assay's own secrets.
+	cmd.Dir, cmd.Env = p.dir, append([]string{"NO_COLOR=1"}, p.env...)
+	proctree.FindProgram(cmd)
+	if errors.Is(cmd.Err, exec.ErrNotFound) {
+		return nil, fmt.Errorf("%w: %s is not installed, or not on PATH; %s, and try again",
+			ErrUnavailable, p.command[0], installAdvice[p.command[0]])
+	}
+	return cmd, nil
+}
+
+var installAdvice = map[string]string{
+	"npm":  "install Node.js, which includes npm",
+	"node": "install Node.js",
+	"uv":   "install uv, the Python package manager",
+}
+
+func (s *Store) wait(ctx context.Context, tree *proctree.Tree, program string) error {
+	defer tree.Stop(func() {})
+	for began := time.Now(); ; {
+		select {
+		case <-tree.Exited():
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(progressInterval):
+			s.progress("%s is still working (%s)", program, time.Since(began).Round(time.Second))
+		}
+	}
+}
+
+// A pipe collects one stream of a process.
+type pipe struct {
+	reader, writer *os.File
+	text           strings.Builder
+	reading        sync.WaitGroup
+}
+
+func newPipe() (p *pipe, err error) {
+	p = &pipe{}
+	if p.reader, p.writer, err = os.Pipe(); err == nil {
+		p.reading.Go(func() {
+			_, _ = io.Copy(&p.text, io.LimitReader(p.reader, maxInstallerOutput))
+			_, _ = io.Copy(io.Discard, p.reader)
+		})
+	}
+	return p, err
+}
+
+// finish returns the text. A script may have left a process behind that keeps the pipe open.
+func (p *pipe) finish() string {
+	_ = p.writer.Close()
+	_ = p.reader.SetReadDeadline(time.Now().Add(outputDelay))
+	p.reading.Wait()
+	_ = p.reader.Close()
+	return p.text.String()
+}
+
+// installerFailures recognise why npm or uv has failed. They only choose the message: any failure stops the install.
+var installerFailures = []struct {
+	signs   []string
+	kind    error
+	message string
+}{
+	{
+		[]string{"ENOSPC", "EDQUOT", "No space left", "quota exceeded"}, ErrUnavailable,
+		"the disk is full; free some space, and try again",
+	},
+	{
+		[]string{"EINTEGRITY", "Hash mismatch"}, ErrChanged,
+		"an archive does not have its hash, so nothing was installed; " +
+			"the package may have been replaced, so tell whoever runs your package registry or mirror",
+	},
+	{
+		[]string{"E401", "E403", "ENEEDAUTH", "401 Unauthorized", "403 Forbidden"}, ErrUnavailable,
+		"the package registry or mirror refuses access; check the login in your settings for PROGRAM, and try again",
+	},
+	{
+		[]string{
+			"ECONNRE", "ENOTFOUND", "EAI_AGAIN", "TIMEDOUT", "TIMEOUT", "ENETUNREACH", "EHOSTUNREACH", "ENOTCACHED",
+			"code E5", "FETCH_ERROR", "CERT", "Failed to fetch", "error sending request", "network was disabled",
+		},
+		ErrUnavailable,
+		"the package registry or mirror cannot be reached; check the network and your settings for PROGRAM, " +
+			"and try again",
+	},
+	{
+		[]string{"E404", "ETARGET", "not found in the", "no version of"}, ErrUnavailable,
+		"the package registry or mirror lacks a package or version; check its name, and your settings for PROGRAM",
+	},
+}
+
+// explain turns an installer's failure into a message with the cause, the next step and the installer's own words.
+func (p process) explain(stderr string) error {
+	program, said := p.command[0], p.quote(stderr)
+	for _, f := range installerFailures {
+		if slices.ContainsFunc(f.signs, func(sign string) bool { return strings.Contains(said, sign) }) {
+			message := strings.ReplaceAll(f.message, "PROGRAM", program)
+			return fmt.Errorf("%w: %s (%s said: %.*s)", f.kind, message, program, maxQuoteBytes, said)
+		}
+	}
+	return fmt.Errorf("%w: %s failed: %.*s", ErrUnavailable, program, maxQuoteBytes, said)
+}
+
+// quote returns an installer's errors on one line, without its log and without credentials.
+func (p process) quote(stderr string) string {
+	var words []string
+	for line := range strings.Lines(stderr) {
+		fields := strings.Fields(line)
+		if len(fields) > 1 && fields[0] == "npm" {
+			isError := fields[1] == "error" || fields[1] == "ERR!" || strings.Contains(line, "TAR_ENTRY_ERROR")
+			if !isError || strings.Contains(line, "A complete log") || strings.Contains(line, "    at ") {
+				continue
+			}
+			fields = fields[2:]
+		}
+		words = append(words, fields...)
+	}
+	text := strings.Join(words, " ")
+	secrets := secret.URLPasswords(text)
+	for _, pair := range p.env {
+		name, value, _ := strings.Cut(pair, "=")
+		secrets = append(secrets, secret.InVariable(name, value)...)
+	}
+	return secret.NewSet(secrets...).Redact(text)
+}
