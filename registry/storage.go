@@ -38,9 +38,10 @@ const (
 	secretFile     = "token.secret"
 	seenFile       = "last-status.json"
 	postgresFolder = "postgres"
-	// firstStartFile exists from before the key is generated until the ledger has begun.
-	firstStartFile = "first-start"
 )
+
+// FirstStartFile is in the data folder from before the key is generated until the ledger has begun.
+const FirstStartFile = "first-start"
 
 const minSecretLength = 26
 
@@ -137,7 +138,7 @@ func (s *storage) start(ctx context.Context, newAdminToken bool) error {
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(startLock)); err != nil {
 		return err
 	}
-	if s.dir.has(trustFile) && !s.dir.has(firstStartFile) {
+	if s.dir.has(trustFile) && !s.dir.has(FirstStartFile) {
 		// A second ledger under the same key would be a fork, and would have none of the withdrawals.
 		if err := s.requireLedger(ctx); err != nil {
 			return err
@@ -156,7 +157,7 @@ func (s *storage) start(ctx context.Context, newAdminToken bool) error {
 	if err := s.journal.Start(ctx); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(s.dir.path(firstStartFile)); err != nil {
+	if err := os.RemoveAll(s.dir.path(FirstStartFile)); err != nil {
 		return err
 	}
 	return s.writeAdminToken(ctx, newAdminToken)
@@ -233,7 +234,7 @@ func (d dataDir) writeIfMissing(name string, data []byte, mode fs.FileMode) erro
 
 // create writes the files of a new registry, and keeps any that an interrupted first start has left.
 func (d dataDir) create(ctx context.Context) error {
-	if err := d.writeIfMissing(firstStartFile, nil, 0o600); err != nil {
+	if err := d.writeIfMissing(FirstStartFile, nil, 0o600); err != nil {
 		return err
 	}
 	key, err := d.readOrCreateKey(ctx, keyFile)
@@ -245,6 +246,26 @@ func (d dataDir) create(ctx context.Context) error {
 	return cmp.Or(
 		d.writeIfMissing(secretFile, []byte(rand.Text()+rand.Text()), 0o600),
 		d.writeIfMissing(trustFile, anchor.Encode(), 0o644))
+}
+
+// NewDataFiles returns the files of a new registry's data folder by name, for a caller that must store them safely
+// before the ledger begins. If origin is empty, it is random.
+func NewDataFiles(ctx context.Context, origin ledger.Origin) (map[string][]byte, error) {
+	root, err := os.MkdirTemp("", "assay-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(root)
+	d, files := dataDir{root: root, origin: origin}, map[string][]byte{}
+	if err := d.create(ctx); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{FirstStartFile, keyFile, secretFile, trustFile} {
+		if files[name], err = d.read(name); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
 }
 
 func (d dataDir) readOrCreateKey(ctx context.Context, name string) (*signing.Key, error) {

@@ -13,9 +13,9 @@ import (
 )
 
 // Code returns the lock of the code that the release's launch runs. It is nil if the release has no lock, or if its
-// pin is unlocked or has no launch.
+// pin is unlocked or has no launch. It is also nil inside the locked image, where there is nothing to install.
 func (r *Release) Code() *manifest.Code {
-	if r.manifest == nil || r.launch.Unlocked || r.launch.IsZero() {
+	if r.manifest == nil || r.launch.Unlocked || r.launch.IsZero() || r.runContext.inImage {
 		return nil
 	}
 	return r.manifest.Contents().Code

@@ -34,7 +34,7 @@ func documentOf(m *manifest.Manifest) (launch.Document, error) {
 func (r *Release) checkLaunch(t Trust) error {
 	l := r.launch
 	d, err := documentOf(r.manifest)
-	if err := cmp.Or(err, r.checkConfinement(t)); err != nil || l.IsZero() {
+	if err := cmp.Or(err, r.checkConfinement(t)); err != nil || l.IsZero() || r.runContext.inImage {
 		return err
 	}
 	if err := checkCodeLaunch(r, d, t); err != nil {
@@ -100,8 +100,10 @@ type runContext struct {
 	base string
 	// isolatedDir, if set, is a folder in ASSAY_HOME where the command runs instead.
 	isolatedDir string
-	env         lock.Environment
-	code        *codelock.Store
+	// inImage means that this machine is a container of the release's locked image.
+	inImage bool
+	env     lock.Environment
+	code    *codelock.Store
 }
 
 func newRunContext(lockfile string, l lock.Launch, t Trust, o Options) runContext {

@@ -196,6 +196,9 @@ func (r *Release) attachPin(pin lock.Pin, t Trust, o Options) error {
 		return p
 	}
 	r.pin, r.launch, r.runContext = pin, pin.Launch, newRunContext(pin.File, pin.Launch, t, o)
+	if t.runsImageOf(r.manifest) {
+		r.runContext.inImage, r.runContext.isolatedDir = true, ""
+	}
 	return r.checkLaunch(t)
 }
 

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
@@ -55,6 +57,9 @@ type Trust struct {
 	// LoginAllow lists the private addresses to which a server may send an OAuth login. A list in the machine-wide
 	// file, even an empty one, is the most that a user may allow.
 	LoginAllow []oauth.Allowance `json:"login_allow,omitzero"`
+	// Admitted lists the releases that a platform has admitted to this machine, which is a container. The platform has
+	// checked their images. It counts only in the machine-wide file.
+	Admitted []manifest.Ref `json:"admitted,omitempty"`
 
 	// machineWide means that the machine has a trust file. The user's settings then cannot keep
 	// a registry from being asked for its status.
@@ -197,6 +202,7 @@ func (v *Verifier) Trust() (Trust, error) {
 	}
 	_, err = os.Stat(v.machineTrust)
 	machine.machineWide = err == nil
+	user.Admitted = machine.Admitted
 	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }
 
@@ -220,14 +226,24 @@ func (v *Verifier) EditTrust(edit func(*Trust) error) error {
 	return files.WriteJSON(v.trustPath(), trustFile{trustMediaType, t})
 }
 
-// trustPath is not named trust.json, so that copying a registry's file into the folder replaces nothing.
-func (v *Verifier) trustPath() string { return filepath.Join(v.options.Home, "client-trust.json") }
+// Encode returns the text of a trust file.
+func (t Trust) Encode() ([]byte, error) {
+	if err := t.check(); err != nil {
+		return nil, err
+	}
+	return json.Marshal(trustFile{trustMediaType, t})
+}
+
+// TrustFileName is not trust.json, so that copying a registry's file into the folder replaces nothing.
+const TrustFileName = "client-trust.json"
+
+func (v *Verifier) trustPath() string { return filepath.Join(v.options.Home, TrustFileName) }
 
 func machineTrustPath() string {
 	if runtime.GOOS == "windows" {
-		return filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "assay", "client-trust.json")
+		return filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "assay", TrustFileName)
 	}
-	return "/etc/assay/client-trust.json"
+	return "/etc/assay/" + TrustFileName
 }
 
 type trustFile struct {

@@ -41,6 +41,8 @@ type Options struct {
 	Command []string
 	// AllowExec uses the pin's launch even if this user has not allowed it.
 	AllowExec bool
+	// AnyHost serves HTTP under any host name, for a guard that other machines may reach.
+	AnyHost bool
 	// Interval is the time between two requests for the registry's status. The default is 15 seconds.
 	Interval time.Duration
 	// EventLog and EventLogBytes are as Path and MaxBytes in [telemetry.Options].

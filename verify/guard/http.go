@@ -40,7 +40,8 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 // serveExchange returns the response, or false if the exchange needs none.
 func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 	origin := x.HTTP.Header.Get("Origin")
-	if !outbound.IsLoopbackURL("http://"+x.HTTP.Host) || origin != "" && !outbound.IsLoopbackURL(origin) {
+	isOwnHost := g.options.AnyHost || outbound.IsLoopbackURL("http://"+x.HTTP.Host)
+	if !isOwnHost || origin != "" && !outbound.IsLoopbackURL(origin) {
 		const text = "Host and Origin must name this machine's loopback interface"
 		f := &failure{code: mcp.CodeInvalidRequest, text: text, status: http.StatusForbidden}
 		return g.errorReply(nil, f), true

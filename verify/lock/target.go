@@ -62,6 +62,17 @@ func (e Environment) filter(keep func(name string) bool) []string {
 	return kept
 }
 
+// Passable returns, sorted, the names of all variables that a launch may pass to its server, except Assay's own.
+func (e Environment) Passable() (names []string) {
+	for _, pair := range e.filter(variableName.MatchString) {
+		if name, _, _ := strings.Cut(pair, "="); !strings.HasPrefix(strings.ToUpper(name), "ASSAY_") {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // sameVariable compares two names. Windows ignores their case.
 func sameVariable(goos, a, b string) bool {
 	return a == b || goos == "windows" && strings.EqualFold(a, b)

@@ -45,6 +45,7 @@ type guardFlags struct {
 	guard.Options
 	shared sharedFlags
 	listen string
+	pod    podFlags
 }
 
 func guardCommand(a *cli.App, o *guardFlags) *cobra.Command {
@@ -66,7 +67,7 @@ If you give a COMMAND, it must be the one in the pin.`)
 		if o.listen == "" {
 			return o.serveStdio(cmd.Context(), a, args[0])
 		}
-		if host, _, err := net.SplitHostPort(o.listen); err != nil || !outbound.IsLoopback(host) {
+		if host, _, err := net.SplitHostPort(o.listen); err != nil || !outbound.IsLoopback(host) && !o.pod.inPod {
 			return cli.UsageError(cmd, "--listen takes a loopback address, such as 127.0.0.1:8090, "+
 				"because anyone who reaches the guard can use the server with your credentials")
 		}
@@ -75,6 +76,7 @@ If you give a COMMAND, it must be the one in the pin.`)
 	// This is not a setting: ASSAY_LISTEN is meant for the registry, and would take a guard off its client's stdio.
 	cmd.Flags().StringVar(&o.listen, "listen", "",
 		"serve Streamable HTTP at /mcp on this loopback `address`, not stdio")
+	o.pod.define(cmd.Flags())
 	o.shared.define(a, cmd.Flags(), &o.Options)
 	return cmd
 }
@@ -116,6 +118,9 @@ func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *
 	}
 	if o.Policy != nil {
 		o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
+	}
+	if o.pod != (podFlags{}) {
+		return o.newPodGuard(ctx, a, name)
 	}
 	v, pins, err := a.Pins([]string{name})
 	if err != nil {

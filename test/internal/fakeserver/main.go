@@ -21,6 +21,8 @@ type script struct {
 	Tools        []json.RawMessage `json:"tools"`
 	Prompts      []json.RawMessage `json:"prompts"`
 	Resources    []json.RawMessage `json:"resources"`
+	// Result, if set, answers every tools/call.
+	Result json.RawMessage `json:"result"`
 	// PageSize splits the lists; 0 gives one page.
 	PageSize int `json:"pageSize"`
 	// Fault is "hang", "die", "logs", "endless", or "coy": declare no list, and fail to give one.
@@ -83,6 +85,10 @@ func (s script) answer(r request) string {
 			`"serverInfo":{"name":"fake","version":"1"},"instructions":%s}`, instructions)
 	case "tools/list":
 		return s.page("tools", s.Tools, r.Params.Cursor)
+	case "tools/call":
+		if s.Result != nil {
+			return `"result":` + string(s.Result)
+		}
 	case "prompts/list":
 		return s.page("prompts", s.Prompts, r.Params.Cursor)
 	case "resources/list":
