@@ -306,6 +306,7 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 	for _, action := range []ledger.Action{ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke} {
 		must(c.Decide(ctx, action, model.Decision{Ref: first, Reason: "drill"}))
 	}
+	publishLocked(t, c, key)
 	must(c.Releases(ctx, "", ""))
 	must(c.Queue(ctx, first.Name))
 	must(c.Lookup(ctx, first))

@@ -146,7 +146,18 @@ paths:
       summary: Push a signed manifest
       x-access: open
       security: [{}, {token: []}]
-      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/Push'}}}}
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: '#/components/schemas/Push'}}
+          multipart/form-data:
+            schema:
+              type: object
+              description: The parts come in this order
+              required: [push, archive]
+              properties:
+                push: {type: string, description: A Push as JSON}
+                archive: {type: string, format: binary, description: "The archive of the server's own package"}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Receipt'}}}}
         default: {$ref: '#/components/responses/Error'}
@@ -173,6 +184,30 @@ paths:
         - {$ref: '#/components/parameters/exactVersion'}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Review'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/releases/archive:
+    get:
+      operationId: archive
+      summary: Return the archive of a release's own package, as it came with the submission
+      x-access: reader
+      security: [{token: []}]
+      parameters:
+        - {$ref: '#/components/parameters/name'}
+        - {$ref: '#/components/parameters/exactVersion'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Archive'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/uses:
+    get:
+      operationId: uses
+      summary: List the releases whose code lock has a package; without a token, only those that were ever approved
+      x-access: open
+      security: [{}, {token: []}]
+      parameters:
+        - {name: package, in: query, required: true, description: "ECOSYSTEM:NAME[@VERSION]", schema: {type: string}}
+        - {$ref: '#/components/parameters/after'}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Uses'}}}}
         default: {$ref: '#/components/responses/Error'}
   /api/v1/releases/approve:
     post:
@@ -507,7 +542,7 @@ components:
     Name: {type: string, maxLength: 200, pattern: "^[a-zA-Z0-9.-]+/[a-zA-Z0-9._-]+$"}
     State: {type: string, enum: [pending, approved, rejected, quarantined, revoked]}
     Role: {type: string, enum: [reader, reviewer, admin]}
-    Kind: {type: string, enum: [tool, prompt, resource, resourceTemplate, instructions, server]}
+    Kind: {type: string, enum: [tool, prompt, resource, resourceTemplate, instructions, code, server]}
     Op: {type: string, enum: [added, removed, changed]}
     Error:
       type: object
@@ -550,6 +585,7 @@ components:
       properties:
         manifest: {type: string, format: byte}
         bundle: {type: string, format: byte, description: "The publisher's Sigstore bundle"}
+        provenance: {type: string, format: byte, description: "A Sigstore bundle that attests the server's own package"}
         dryRun: {type: boolean}
     Evidence:
       type: object
@@ -719,8 +755,9 @@ components:
           items:
             allOf: [{$ref: '#/components/schemas/Release'}]
             type: object
-            description: A release that waits for a reviewer has its present reason, and these members
+            description: A release that waits for a reviewer has its present reason, its approvers and its votes
             properties:
+              code: {$ref: '#/components/schemas/CodeLabel'}
               approvers: {type: array, items: {type: string}}
               required: {type: integer, format: int64}
               votes: {type: array, items: {$ref: '#/components/schemas/Attribution'}}
@@ -765,6 +802,7 @@ components:
             properties:
               description: {type: string}
               tools: {type: integer}
+              code: {$ref: '#/components/schemas/CodeLabel'}
         total: {type: integer, description: The number of servers on all pages}
         more: {type: boolean, description: The count was stopped at total}
     Receipt:
@@ -868,10 +906,89 @@ components:
         seen: {type: array, items: {$ref: '#/components/schemas/SeenChange'}}
         newFindings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
         identity: {$ref: '#/components/schemas/Identity'}
+        code: {$ref: '#/components/schemas/CodeReview'}
         previous: {$ref: '#/components/schemas/ReleaseID'}
         changes: {type: array, items: {$ref: '#/components/schemas/Change'}}
         findings: {type: array, items: {$ref: '#/components/schemas/Finding'}}
         waived: {type: array, items: {$ref: '#/components/schemas/Waiver'}}
+    CodeLabel:
+      type: object
+      required: [locked]
+      properties:
+        locked: {type: boolean}
+        package: {type: string, description: "The server's own package, with its own version"}
+        unknown: {type: boolean, description: The manifest could not be read}
+    CodeReview:
+      allOf: [{$ref: '#/components/schemas/CodeLabel'}]
+      type: object
+      required: [summary, changes]
+      properties:
+        summary: {type: string}
+        advisories: {type: string, description: What the packages were checked against}
+        provenance:
+          type: object
+          required: [state]
+          properties:
+            state: {type: string, enum: [none, unchecked, invalid, verified]}
+            build: {$ref: '#/components/schemas/Build'}
+            claimed: {$ref: '#/components/schemas/Build'}
+            problem: {type: string}
+        changes:
+          type: object
+          required: [settings, packages, scripts, files, compared, notes]
+          properties:
+            settings: {type: array, items: {$ref: '#/components/schemas/CodeChange'}}
+            packages: {type: array, items: {$ref: '#/components/schemas/CodeChange'}}
+            scripts: {type: array, items: {type: object, properties: {package: {type: string}, runs: {type: boolean}}}}
+            files: {type: array, items: {$ref: '#/components/schemas/FileChange'}}
+            compared: {type: boolean, description: "If false, there is no older archive, and all files are listed"}
+            notes: {type: array, items: {type: string}}
+    Build:
+      type: object
+      required: [issuer, repository, workflow]
+      properties: {issuer: {type: string}, repository: {type: string}, workflow: {type: string}, commit: {type: string}}
+    CodeChange:
+      type: object
+      required: [op, name]
+      properties: {op: {$ref: '#/components/schemas/Op'}, name: {type: string}, old: {type: string}, new: {type: string}, detail: {type: string}}
+    FileChange:
+      type: object
+      required: [op, path, oldSize, newSize]
+      properties:
+        op: {$ref: '#/components/schemas/Op'}
+        path: {type: string}
+        oldSize: {type: integer, format: int64}
+        newSize: {type: integer, format: int64}
+        executable: {type: boolean, description: Present only if it has changed}
+        omitted: {type: string, enum: [binary, minified, oversized, too many changes]}
+        hunks:
+          type: array
+          items:
+            type: object
+            required: [oldStart, newStart, lines]
+            properties:
+              oldStart: {type: integer}
+              newStart: {type: integer}
+              lines: {type: array, items: {$ref: '#/components/schemas/Word'}}
+    Archive:
+      type: object
+      required: [archive]
+      properties:
+        archive: {type: string, format: byte}
+    Uses:
+      type: object
+      required: [items]
+      properties:
+        items:
+          type: array
+          items:
+            allOf: [{$ref: '#/components/schemas/Release'}]
+            type: object
+            required: [code, uses]
+            properties:
+              code: {$ref: '#/components/schemas/CodeLabel'}
+              uses: {type: array, items: {type: string}, description: The versions of the package in the lock}
+        next: {type: string}
     Change:
       type: object
       required: [op, kind, name, fields]

@@ -125,19 +125,9 @@ func post[B, T any](limit bodyLimit, f func(context.Context, model.Actor, B) (T,
 		if req.ContentLength > limit.bytes {
 			return &model.Error{Code: tooLarge, Message: limit.message}
 		}
-		data, err := io.ReadAll(io.LimitReader(req.Body, limit.bytes+1))
-		if int64(len(data)) > limit.bytes {
-			return &model.Error{Code: tooLarge, Message: limit.message}
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			err = errors.New("it did not arrive in time (read-timeout)")
-		}
-		var body B
-		if err == nil {
-			err = strictjson.Decode(data, &body)
-		}
+		body, err := readBody[B](req.Body, limit)
 		if err != nil {
-			return refuse(model.Invalid, "the request's body: %v", err)
+			return err
 		}
 		answer, err := f(req.Context(), callerOf(c).actor, body)
 		if err != nil {
@@ -145,6 +135,23 @@ func post[B, T any](limit bodyLimit, f func(context.Context, model.Actor, B) (T,
 		}
 		return send(c, http.StatusOK, answer)
 	}
+}
+
+func readBody[B any](from io.Reader, limit bodyLimit) (body B, _ error) {
+	data, err := io.ReadAll(io.LimitReader(from, limit.bytes+1))
+	if int64(len(data)) > limit.bytes {
+		return body, &model.Error{Code: tooLarge, Message: limit.message}
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = errors.New("it did not arrive in time (read-timeout)")
+	}
+	if err == nil {
+		err = strictjson.Decode(data, &body)
+	}
+	if err != nil {
+		return body, refuse(model.Invalid, "the request's body: %v", err)
+	}
+	return body, nil
 }
 
 // A query reads a request's parameters. An absent parameter leaves its target unchanged.

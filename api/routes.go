@@ -67,6 +67,7 @@ func (s *server) routes() []route {
 				return list, err
 			}))},
 		{http.MethodGet, v1 + "/search", open, get(s.search)},
+		{http.MethodGet, v1 + "/uses", open, get(s.uses)},
 		{http.MethodGet, v1 + "/ledger/status", open, get(s.status)},
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
@@ -76,11 +77,12 @@ func (s *server) routes() []route {
 				list.Items, err = r.Allowlist.CheckNames(ctx, q)
 				return list, err
 			})},
-		{http.MethodPost, v1 + "/releases", open, post(pushBody, signed(r.Reviews.Submit))},
+		{http.MethodPost, v1 + "/releases", open, s.push(pushBody)},
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.Publishers.Request))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
 		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(s.review))},
+		{http.MethodGet, v1 + "/releases/archive", reader, get(byRef(r.Code.Archive))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
 		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Allowlist.Rules))},
 
@@ -185,7 +187,12 @@ func (s *server) search(ctx context.Context, q query) (model.SearchResult, error
 		return model.SearchResult{}, err
 	}
 	search.Skip = int(min(skip, math.MaxInt32))
-	return s.catalog.Search(ctx, search)
+	result, err := s.catalog.Search(ctx, search)
+	label := s.registry.Code.Labeler()
+	for i := range result.Hits {
+		result.Hits[i].Code = label(result.Hits[i].Digest)
+	}
+	return result, err
 }
 
 func (s *server) status(ctx context.Context, q query) (ledger.Update, error) {

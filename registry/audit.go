@@ -203,9 +203,26 @@ func (a *auditor) checkReleaseRows(ctx context.Context, unseen map[manifest.Dige
 	return rows.Err()
 }
 
+// checkCode reads a release's archive and provenance, and checks the rows of its locked packages.
+func (a *auditor) checkCode(ctx context.Context, release *replayedRelease, file []byte) error {
+	for _, digest := range codeBlobs(release.submission) {
+		if _, err := a.releases.blobs.Get(digest); err != nil {
+			return err
+		}
+	}
+	m, err := manifest.Parse(file, storedLimits)
+	if err != nil {
+		return err
+	}
+	return checkPackageRows(ctx, a.view, release.row.Entry, m)
+}
+
 // checkBlobs reads a release's files. For an approved one it also checks the signatures and the rows of its tools.
 func (a *auditor) checkBlobs(ctx context.Context, release *replayedRelease) error {
 	e, err := a.releases.readBlobs(release.row.Digest, release.submission, release.approval)
+	if err == nil {
+		err = a.checkCode(ctx, release, e.Manifest)
+	}
 	if err != nil || release.approval.IsZero() {
 		return err
 	}

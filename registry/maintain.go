@@ -105,6 +105,7 @@ func (s *storage) visitBlobs(
 		switch e.Action {
 		case ledger.ReleaseSubmit:
 			digests = append(digests, oci.EmptyConfig, e.Release.Digest, e.Submission.Artifact, e.Submission.Bundle)
+			digests = append(digests, codeBlobs(*e.Submission)...)
 		case ledger.ReleaseApprove:
 			digests = append(digests, e.Approval)
 		}
@@ -279,7 +280,8 @@ func (s *storage) replaceLedger(
 
 func (s *storage) rebuildIndex(ctx context.Context, tx pgx.Tx, entries []ledger.Entry) error {
 	if _, err := tx.Exec(ctx, `
-		DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names; DELETE FROM catalog_search`); err != nil {
+		DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names; DELETE FROM catalog_search;
+		DELETE FROM locked_packages`); err != nil {
 		return err
 	}
 	all := newReplay()
@@ -295,14 +297,13 @@ func (s *storage) rebuildIndex(ctx context.Context, tx pgx.Tx, entries []ledger.
 		if err := indexRelease(ctx, tx, &release.row); err != nil {
 			return err
 		}
+		if err := reindexPackages(ctx, tx, s.blobs, release.row); err != nil {
+			return err
+		}
 		if release.approval.IsZero() {
 			continue
 		}
-		var m *manifest.Manifest
-		file, err := s.blobs.Get(release.row.Digest)
-		if err == nil {
-			m, err = manifest.Parse(file, storedLimits)
-		}
+		m, err := readManifest(s.blobs, release.row.Digest)
 		if err == nil {
 			err = indexTools(ctx, tx, release.row.ApprovalEntry, m)
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/review"
 	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -18,7 +19,12 @@ func (r *Reviews) List(ctx context.Context, f model.Filter) ([]model.Listed, err
 	if err != nil {
 		return nil, err
 	}
-	return r.explain(ctx, rows)
+	listed, err := r.explain(ctx, rows)
+	label := r.code.Labeler()
+	for i := range listed {
+		listed[i].Code = label(listed[i].Digest)
+	}
+	return listed, err
 }
 
 // Queue returns one page of the releases that wait for a person, oldest first, and how many wait in all.
@@ -72,6 +78,8 @@ func (c *candidate) holds() (holds []string) {
 		holds = []string{fmt.Sprintf("a rescan has flagged findings (%d)", len(c.Needed))}
 	case c.row.State == ledger.Approved:
 		holds = []string{"a rescan flagged it, though no finding needs a waiver now"}
+	case len(c.Holds) == 0 && review.WaitsForAge(c.row):
+		holds = []string{"its code has reached the minimum age, so the registry is about to approve it"}
 	case len(c.Holds) == 0:
 		holds = []string{"what held it at its push no longer applies, but a waiting release always needs a person"}
 	default:

@@ -54,6 +54,13 @@ type Options struct {
 	Scan          scan.Options
 	// ReviewEverything also holds a release for review if only its version has changed.
 	ReviewEverything bool
+	// MinPackageAge is how long changed locked code waits before a publisher's package updates let it pass.
+	// If it is 0, changed code always needs a person.
+	MinPackageAge time.Duration
+	// Advisories is a folder of OSV archives, or empty.
+	Advisories string
+	// ProvenanceRoot is the trusted root for packages' provenance. The default is Sigstore.
+	ProvenanceRoot *trustroot.Source
 	// Approvers is how many different people must approve a release that is held. The default is 1.
 	Approvers int
 	// MaxPending bounds how many releases of one publisher can wait for review. The default is 1,000.
@@ -79,6 +86,7 @@ type Registry struct {
 	Ledger     *Ledger
 	Releases   *Releases
 	Reviews    *Reviews
+	Code       *Code
 	Publishers *Publishers
 	Allowlist  *Allowlist
 	Catalog    *catalog.Catalog
@@ -100,6 +108,10 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	if err != nil {
 		return nil, err
 	}
+	advisories, err := openAdvisories(o.Advisories)
+	if err != nil {
+		return nil, err
+	}
 	s := newStorage(o)
 	if err = s.open(ctx, o); err == nil {
 		err = s.start(ctx, o.NewAdminToken)
@@ -116,7 +128,8 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	}
 	r.Publishers = &Publishers{ledger: l, releases: r.Releases}
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
-	r.Reviews = &Reviews{ledger: l, releases: r.Releases, options: o}
+	r.Code = newCode(r.Releases, advisories, o)
+	r.Reviews = &Reviews{ledger: l, releases: r.Releases, code: r.Code, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
 	r.Fleet = fleet.NewInventory(fleet.Options{
 		DB: s.db, Retention: o.FleetRetention, Policy: r.fleetPolicy, Log: o.Log,
@@ -141,6 +154,9 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	workers.Go(func() { r.Fleet.Maintain(ctx) })
 	// This only makes the first review faster. A review loads the names itself, and reports any error.
 	workers.Go(func() { _ = s.journal.Read(ctx, func(v *journal.View) error { return r.Reviews.tools.load(ctx, v) }) })
+	if o.MinPackageAge > 0 {
+		workers.Go(func() { r.Reviews.approveWhenOld(ctx) })
+	}
 	if webhookKey != nil {
 		workers.Go(func() { webhooks.work(ctx, l, webhookSender{o.Webhook.URL, webhookKey, r.Anchor()}.send) })
 	}

@@ -1,10 +1,12 @@
 package registry
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -29,6 +31,7 @@ const maxCachedScans, maxCachedPackages = 2 * model.PageSize, 10_000
 type Reviews struct {
 	ledger   *Ledger
 	releases *Releases
+	code     *Code
 	options  Options
 	// These caches keep a decision from scanning or reading manifests while it holds the ledger's lock.
 	scans    releaseCache[[]scan.Finding]
@@ -49,6 +52,10 @@ type candidate struct {
 	siblings []model.Release
 	// row is the release as it is, or as it would be after a push.
 	row model.Release
+	// baseline is the release that it was compared with, or nil.
+	baseline *review.Baseline
+	// upload is set only during a push.
+	upload upload
 }
 
 func (c *candidate) receipt() model.Receipt {
@@ -58,7 +65,15 @@ func (c *candidate) receipt() model.Receipt {
 // Submit takes a release. The signature authenticates the publisher, and nothing is stored
 // for a publisher that the allowlist refuses. Pushing the same bytes again changes nothing.
 func (r *Reviews) Submit(ctx context.Context, push model.Push) (model.Receipt, error) {
+	return r.SubmitStream(ctx, push, bytes.NewReader(push.Archive))
+}
+
+// SubmitStream is [Reviews.Submit] with the archive in a stream, which is read only if the signature is valid.
+func (r *Reviews) SubmitStream(ctx context.Context, push model.Push, archive io.Reader) (model.Receipt, error) {
 	c, err := r.receive(ctx, push)
+	if err == nil {
+		err = c.receiveCode(archive, push.Provenance)
+	}
 	if err != nil {
 		return model.Receipt{}, err
 	}
@@ -68,6 +83,9 @@ func (r *Reviews) Submit(ctx context.Context, push model.Push) (model.Receipt, e
 	}
 	// Store before indexing. A crash here leaves blobs that nothing names, which is harmless;
 	// the other order would list a release that nobody can fetch.
+	if err := r.code.store(c.upload); err != nil {
+		return model.Receipt{}, asRefusal(err)
+	}
 	if c.Submission.Artifact, err = r.releases.blobs.PutArtifact(c.Manifest); err != nil || known {
 		return c.receipt(), asRefusal(err)
 	}
@@ -82,6 +100,9 @@ func (r *Reviews) Submit(ctx context.Context, push model.Push) (model.Receipt, e
 		actor := "publisher:" + string(c.Submission.Publisher)
 		e := ledger.Entry{Action: ledger.ReleaseSubmit, Actor: actor, Reason: c.row.Reason, Submission: &c.Submission}
 		err := recordRelease(ctx, w, &c.row, e)
+		if err == nil {
+			err = indexPackages(ctx, w, c.row.Entry, c.Manifest)
+		}
 		if err == nil && len(c.Holds) > 0 {
 			err = r.releases.queueWebhook(ctx, w)
 		} else if err == nil {
@@ -166,7 +187,7 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 	name := c.row.Name
 	c.siblings = siblings
 	facts := review.Facts{
-		Siblings: siblings, Packages: r.packageSource(),
+		Siblings: siblings, Packages: r.packageSource(), CodeAge: r.codeAge(c.row),
 		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: r.options.ReviewEverything,
 	}
 	if facts.Baseline, err = r.baseline(ctx, v, c.row.Digest, siblings); isCorrupt(err) {
@@ -174,6 +195,10 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 		facts.BaselineDamaged = true
 		r.options.Log.Error("cannot read the last approved release", "name", name, "error", err)
 	} else if err != nil {
+		return err
+	}
+	c.baseline = facts.Baseline
+	if c.Findings, err = r.code.withFindings(c); err != nil {
 		return err
 	}
 	if facts.Matches, err = nameMatches(ctx, r.ledger, v, string(name), c.by); err != nil {
@@ -257,6 +282,9 @@ func (r *Reviews) Review(ctx context.Context, ref manifest.Ref) (model.Review, e
 			out.NewFindings = scan.New(r.scan(c.Previous), c.Findings)
 			out.Previous = &ledger.Release{Ref: c.Previous.Ref(), Digest: c.Previous.Digest()}
 		}
+		if out.Code, err = r.code.review(ctx, &c); err != nil {
+			return out, err
+		}
 		if err := r.addHistory(ctx, v, &c, &out); err != nil {
 			return out, err
 		}
@@ -268,6 +296,10 @@ func (r *Reviews) Review(ctx context.Context, ref manifest.Ref) (model.Review, e
 // Rescan scans up to [model.PageSize] approved releases that were submitted after the given entry,
 // and queues those that the scanner flags for review. It withdraws nothing.
 func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (result model.Rescan, _ error) {
+	// Without the advisories, every locked release would be flagged.
+	if _, err := r.code.loadAdvisories(); err != nil {
+		return result, err
+	}
 	rows, err := r.releases.List(ctx, model.Filter{State: ledger.Approved, After: after})
 	if err != nil {
 		return result, err
@@ -279,7 +311,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 		// The scan runs without the ledger's lock, which is taken only to flag a release.
 		c, err := read(ctx, r.ledger, func(v *journal.View) (candidate, error) { return r.examine(ctx, v, row) })
 		if err == nil && len(c.Needed) > 0 && !row.Flagged {
-			c.row, err = r.flag(ctx, by, row, len(c.Needed))
+			c.row, err = r.flag(ctx, by, row, c.Needed)
 		}
 		if refusalCode(err) == model.Corrupt {
 			result.Failed = append(result.Failed, fmt.Sprintf("%s: %v", row.Ref, err))
@@ -297,13 +329,18 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 }
 
 // flag queues a release for review, unless it has changed since it was scanned.
-func (r *Reviews) flag(ctx context.Context, by model.Actor, scanned model.Release, count int) (model.Release, error) {
+func (r *Reviews) flag(
+	ctx context.Context, by model.Actor, scanned model.Release, needed []ledger.Waiver,
+) (model.Release, error) {
 	return write(ctx, r.ledger, func(w *journal.Write) (model.Release, error) {
 		row, err := r.releases.findOne(ctx, w.View, scanned.Ref)
 		if err != nil || *row != scanned {
 			return *cmp.Or(row, &scanned), err
 		}
-		reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, count)
+		reason := fmt.Sprintf("a rescan by scanner version %s has flagged findings (%d)", scan.Version, len(needed))
+		if review.HasAdvisory(needed) {
+			reason += "; " + review.AdvisoryReason
+		}
 		e := ledger.Entry{Action: ledger.ReleaseFlag, Actor: string(by), Reason: reason}
 		if err := recordRelease(ctx, w, row, e); err != nil {
 			return scanned, err
@@ -333,10 +370,9 @@ func (r *Reviews) packageSource() review.PackageSource {
 		if storageDown {
 			return review.Packages{Unknown: true}
 		}
-		file, err := r.releases.blobs.Get(release)
-		storageDown = err != nil && !errors.Is(err, oci.ErrCorrupt)
-		m, malformed := manifest.Parse(file, storedLimits)
-		if err != nil || malformed != nil {
+		m, err := readManifest(r.releases.blobs, release)
+		if err != nil {
+			storageDown = !errors.Is(err, oci.ErrCorrupt)
 			return review.Packages{Unknown: true}
 		}
 		p := review.PackagesOf(m)

@@ -160,6 +160,7 @@ var pages = sync.OnceValue(func() *template.Template {
 		"product": func(n manifest.Name) string { return string(n[len(n.Namespace())+1:]) },
 		"space":   func(n manifest.Name) string { return string(n[:len(n.Namespace())+1]) },
 		"anchor":  paint.Anchor,
+		"source":  sourceLine,
 		"risks":   groupRisks,
 		"count": func(n int, noun string) string {
 			if n != 1 {
@@ -187,6 +188,7 @@ type frame struct {
 	// form and problems are the request's. See [frame.Field].
 	form     url.Values
 	problems map[string]string
+	labeler  func(manifest.Digest) model.CodeLabel
 }
 
 func (req *request) frame(section, title string) frame {
@@ -195,6 +197,7 @@ func (req *request) frame(section, title string) frame {
 		Role: req.session.Role, Here: "/", form: req.form, problems: req.problems,
 		Reader: req.may(model.Reader), Reviewer: req.may(model.Reviewer), Admin: req.may(model.Admin),
 	}
+	f.labeler = req.registry().Code.Labeler()
 	f.Closed = req.console.options.API.Private && !f.Reader
 	if f.Reader {
 		f.CSRF = req.csrf()

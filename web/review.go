@@ -8,6 +8,7 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/codediff"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
@@ -81,8 +82,10 @@ func showReview(req *request) error {
 	}
 	if d.Approval != nil {
 		// After a rescan the reviewer decides on the findings, so differences from another release are not shown.
-		page.Previous, page.Changes = nil, nil
+		page.Previous, page.Changes, page.Code.Changes = nil, nil, codediff.Report{}
 	}
+	// The code has a section of its own.
+	page.Changes = slices.DeleteFunc(page.Changes, func(c diff.Change) bool { return c.Kind == manifest.KindCode })
 	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
 		page.Counts[card.Op]++
 		if card.Op != "" || card.Flagged {

@@ -138,6 +138,7 @@ func (c *Console) routeTable() map[string]route {
 		"GET /":        {open, catalogPage},
 		"GET /release": {open, releasePage},
 		"GET /raw":     {open, rawPart},
+		"GET /sbom":    {open, downloadSBOM},
 		"GET /ledger":  {open, c.history},
 		"GET /names":   {open, c.names},
 

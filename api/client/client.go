@@ -38,6 +38,9 @@ func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
 
 // Publish pushes a signed manifest.
 func (c Client) Publish(ctx context.Context, push model.Push) (model.Receipt, error) {
+	if push.Archive != nil {
+		return c.publishWithArchive(ctx, push)
+	}
 	return endpoint.Post[model.Receipt](ctx, c.Endpoint, "/releases", push)
 }
 

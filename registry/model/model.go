@@ -138,8 +138,9 @@ type SearchResult struct {
 // A Hit is the current release of a server that a search has found.
 type Hit struct {
 	Release
-	Description string `json:"description"`
-	Tools       int    `json:"tools"`
+	Code        CodeLabel `json:"code"`
+	Description string    `json:"description"`
+	Tools       int       `json:"tools"`
 }
 
 // ReleaseDetails has one release with its signed files, all checked against the ledger.

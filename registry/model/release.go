@@ -129,6 +129,10 @@ type Version struct {
 type Push struct {
 	Manifest []byte `json:"manifest"`
 	Bundle   []byte `json:"bundle"`
+	// Archive is that of the locked server's own package, and Provenance is a Sigstore bundle about it.
+	// Either may be nil.
+	Archive    []byte `json:"-"`
+	Provenance []byte `json:"provenance,omitempty"`
 	// DryRun asks what would happen, and stores nothing.
 	DryRun bool `json:"dryRun,omitzero"`
 }
@@ -156,6 +160,7 @@ type Review struct {
 	// If there is none, every definition counts as added.
 	Previous *ledger.Release `json:"previous,omitempty"`
 	Changes  []diff.Change   `json:"changes"`
+	Code     CodeReview      `json:"code"`
 	Findings []scan.Finding  `json:"findings"`
 	// NewFindings has the findings that Previous does not have.
 	NewFindings []scan.Finding `json:"newFindings"`

@@ -25,6 +25,7 @@ func AttributionOf(e ledger.Entry) Attribution {
 // other fields are set as in a [Tally].
 type Listed struct {
 	Release
+	Code      CodeLabel     `json:"code"`
 	Approvers []string      `json:"approvers,omitempty"`
 	Required  int           `json:"required,omitzero"`
 	Votes     []Attribution `json:"votes,omitempty"`

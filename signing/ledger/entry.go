@@ -104,6 +104,10 @@ type Submission struct {
 	Bundle manifest.Digest `json:"bundle"`
 	// Artifact is the digest of the OCI manifest.
 	Artifact manifest.Digest `json:"artifact"`
+	// Archive is the digest of the archive of the server's own package, and Provenance that of its attestation.
+	// Each is zero unless it came with a release that has a code lock.
+	Archive    manifest.Digest `json:"archive,omitzero"`
+	Provenance manifest.Digest `json:"provenance,omitzero"`
 }
 
 // A Signer is a publisher, and the one of its identities that signed.

@@ -18,6 +18,9 @@ import (
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
+// KindCode is the kind of a change or a finding that concerns the code lock. No definition has it.
+const KindCode Kind = "code"
+
 // An Ecosystem is a kind of package registry, spelled like the registryType of a server.json.
 type Ecosystem string
 

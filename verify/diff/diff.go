@@ -121,10 +121,14 @@ func byIdentity(definitions []manifest.Definition) map[identity][]variant {
 func Manifests(old, new *manifest.Manifest) []Change {
 	var parts []manifest.Definition
 	var dynamic []manifest.Kind
+	var code *manifest.Code
 	if old != nil {
-		parts, dynamic = old.Parts(), old.Contents().Dynamic
+		parts, dynamic, code = old.Parts(), old.Contents().Dynamic, old.Contents().Code
 	}
 	changes := Definitions(parts, new.Parts())
+	if now := new.Contents().Code; now.Digest() != code.Digest() {
+		changes = append(changes, Definitions(summarize(code), summarize(now))...)
+	}
 	// A list that becomes dynamic is no longer checked. No definition shows that, so it is reported as a change to the
 	// server.
 	if now := new.Contents().Dynamic; !slices.Equal(dynamic, now) {
@@ -133,6 +137,15 @@ func Manifests(old, new *manifest.Manifest) []Change {
 			Change{Op: Changed, Kind: manifest.KindServer, Name: string(new.Ref().Name), Fields: []Field{field}})
 	}
 	return changes
+}
+
+// summarize returns a definition that stands for a code lock, if there is one. Package codediff compares the details.
+func summarize(code *manifest.Code) []manifest.Definition {
+	if code == nil {
+		return nil
+	}
+	raw, _ := json.Marshal(map[string]string{"lock": code.Summary(), "digest": code.Digest().String()})
+	return []manifest.Definition{{Kind: manifest.KindCode, Raw: raw}}
 }
 
 func lists(kinds []manifest.Kind) json.RawMessage {

@@ -93,7 +93,7 @@ func (w *walker) compareMembers(pointer string, old, new map[string]value, desce
 
 // compareItems aligns equal items first, so that one insertion does not change all that follow it.
 func (w *walker) compareItems(pointer string, old, new []string, descent int) {
-	for _, e := range edits(old, new) {
+	for _, e := range Edits(old, new) {
 		for i, j := e.Start, e.ReplStart; w.budget >= 0 && (i < e.End || j < e.ReplEnd); i, j = i+1, j+1 {
 			var a, b value
 			index := i
@@ -111,9 +111,9 @@ func (w *walker) compareItems(pointer string, old, new []string, descent int) {
 // maxTokens bounds the words of a string and the items of an array that are aligned one by one.
 const maxTokens = 1 << 16
 
-// edits returns an edit script in linear time, because lcs stops searching after about a hundred edits and accepts a
+// Edits returns an edit script in linear time, because lcs stops searching after about a hundred edits and accepts a
 // longer script. The script is verified, because a reviewer does not read text that is marked as unchanged.
-func edits(old, new []string) []lcs.Diff {
+func Edits(old, new []string) []lcs.Diff {
 	whole := []lcs.Diff{{End: len(old), ReplEnd: len(new)}}
 	if len(old) == 0 || len(new) == 0 {
 		return whole
@@ -137,7 +137,7 @@ func textWords(old, new string) []Word {
 	a, b := tokenize(old), tokenize(new)
 	// A phrase reads better as one change than as words with unchanged spaces between them.
 	var script []lcs.Diff
-	for _, e := range edits(a, b) {
+	for _, e := range Edits(a, b) {
 		if last := len(script) - 1; last >= 0 && e.Start == script[last].End+1 && a[e.Start-1] == " " {
 			script[last].End, script[last].ReplEnd = e.End, e.ReplEnd
 		} else {
@@ -160,7 +160,7 @@ func listWords(old, new []string) []Word {
 		return append(tokens, "]")
 	}
 	a, b := punctuate(old), punctuate(new)
-	return runs(a, b, edits(a, b))
+	return runs(a, b, Edits(a, b))
 }
 
 func runs(old, new []string, script []lcs.Diff) []Word {

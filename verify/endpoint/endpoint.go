@@ -82,7 +82,7 @@ func Get[T any](ctx context.Context, e Endpoint, path string, query url.Values) 
 	if len(query) > 0 {
 		path += "?" + query.Encode()
 	}
-	return call[T](ctx, e, http.MethodGet, path, nil)
+	return call[T](ctx, e, http.MethodGet, path, payload{})
 }
 
 // Post sends body to path, which is relative to [Endpoint.Prefix].
@@ -92,10 +92,21 @@ func Post[T, B any](ctx context.Context, e Endpoint, path string, body B) (T, er
 		var none T
 		return none, err
 	}
-	return call[T](ctx, e, http.MethodPost, path, data)
+	return PostBytes[T](ctx, e, path, "application/json", data)
 }
 
-func call[T any](ctx context.Context, e Endpoint, method, path string, body []byte) (answer T, err error) {
+// PostBytes is [Post] for a body that is already encoded.
+func PostBytes[T any](ctx context.Context, e Endpoint, path, contentType string, data []byte) (T, error) {
+	return call[T](ctx, e, http.MethodPost, path, payload{contentType, data})
+}
+
+// A payload is the body of a request. It is zero if there is none.
+type payload struct {
+	contentType string
+	data        []byte
+}
+
+func call[T any](ctx context.Context, e Endpoint, method, path string, body payload) (answer T, err error) {
 	if err := CheckURL(e.URL); err != nil {
 		return answer, err
 	}
@@ -138,15 +149,15 @@ func call[T any](ctx context.Context, e Endpoint, method, path string, body []by
 
 // exchange calls progress whenever a part of the answer arrives.
 func (e Endpoint) exchange(
-	ctx context.Context, method, path string, body []byte, progress func(),
+	ctx context.Context, method, path string, body payload, progress func(),
 ) (int, []byte, error) {
 	address := strings.TrimRight(e.URL, "/") + cmp.Or(e.Prefix, "/api/v1") + path
-	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body.data))
 	if err != nil {
 		return 0, nil, err
 	}
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
+	if body.contentType != "" {
+		req.Header.Set("Content-Type", body.contentType)
 	}
 	if token := strings.TrimSpace(e.Token); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)

@@ -34,3 +34,9 @@ type Token struct {
 type Page struct {
 	After int64 `json:"after"`
 }
+
+// The parts of a push that has an archive, in this order.
+const (
+	PushPart    = "push"
+	ArchivePart = "archive"
+)

@@ -69,14 +69,15 @@ func queueCommand(a *cli.App) *cobra.Command {
 		if list.Seen, err = c.SeenChanges(ctx, name); err != nil {
 			cli.Warn("what guards have seen is not known: " + err.Error())
 		}
-		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "WHY"}}
+		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "CODE", "WHY"}}
 		for _, r := range list.Releases {
 			by := show.PublisherName(r.Publisher, r.Curated)
 			why := r.Reason
 			for _, vote := range r.Votes {
 				why += "; approved " + attribution(vote)
 			}
-			rows = append(rows, []string{r.Ref.String(), by, string(r.State), cli.FormatTime(r.SubmittedAt), why})
+			submitted := cli.FormatTime(r.SubmittedAt)
+			rows = append(rows, []string{r.Ref.String(), by, string(r.State), submitted, r.Code.String(), why})
 		}
 		return cli.Print(a.Out, list, func() {
 			if len(list.Releases) == 0 && !all {
@@ -98,6 +99,13 @@ func showReview(out *cli.Output, r model.Review) {
 	rows.Add("digest", "%s", r.Digest)
 	rows.Add("publisher", "%s, %s", show.PublisherName(r.Publisher, r.Curated), r.Identity)
 	rows.Add("submitted", "%s", cli.FormatTime(r.SubmittedAt))
+	rows.Add("code", "%s", r.Code.Summary)
+	if p := r.Code.Provenance; p != nil {
+		rows.Add("provenance", "%s", p)
+		rows.Add("advisories", "%s", r.Code.Advisories)
+	} else if !r.Code.Locked && r.Code.Package != "" {
+		rows.Add("package", "%s", r.Code.Package)
+	}
 	if r.Reason != "" {
 		rows.Add("why", "%s", r.Reason)
 	}
@@ -120,6 +128,7 @@ func showReview(out *cli.Output, r model.Review) {
 		out.Line("No other release is approved, so all definitions are shown:")
 	}
 	show.Changes(out, "", r.Changes...)
+	show.CodeChanges(out, r.Code.Changes)
 	out.Line("")
 	out.Line("The scanner has %s.", cli.Plural(len(r.Findings), "finding"))
 	for _, f := range r.Findings {

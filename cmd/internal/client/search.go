@@ -13,7 +13,8 @@ import (
 
 func searchCommand(a *cli.App) *cobra.Command {
 	var q model.Search
-	cmd := cli.Command("search [TEXT]", cli.Args(0, cli.Many), `Find servers in the registry's catalog
+	var uses model.PackageQuery
+	cmd := cli.Command("search [TEXT] [--uses PACKAGE]", cli.Args(0, cli.Many), `Find servers in the registry's catalog
 
 Every word must start a word in a server's name, its description or its tools.
 TEXT may also have "quoted phrases", or be NAME@VERSION. The list is not signed;
@@ -21,6 +22,12 @@ TEXT may also have "quoted phrases", or be NAME@VERSION. The list is not signed;
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if q.Skip < 0 {
 			return cli.UsageError(cmd, "--skip must not be negative")
+		}
+		if cmd.Flags().Changed("uses") {
+			if q != (model.Search{}) {
+				return cli.UsageError(cmd, "--uses cannot be combined with --publisher, --withdrawn or --skip")
+			}
+			return searchUses(cmd.Context(), a, uses, strings.Fields(strings.ToLower(strings.Join(args, " "))))
 		}
 		c, err := a.Client()
 		if err != nil {
@@ -37,6 +44,8 @@ TEXT may also have "quoted phrases", or be NAME@VERSION. The list is not signed;
 		return cli.Print(a.Out, result, func() { showHits(a.Out, result.Hits) })
 	}
 	cmd.Flags().Var(cli.TextFlag("id", &q.Publisher), "publisher", "find only this publisher's servers")
+	cmd.Flags().Var(cli.TextFlag("package", &uses), "uses",
+		"list the releases that lock this npm:, pypi: or oci:NAME[@VERSION], and have TEXT in their name")
 	cmd.Flags().BoolVar(&q.Withdrawn, "withdrawn", false, "find the servers that have no approved release left")
 	cmd.Flags().IntVar(&q.Skip, "skip", 0, "leave out this `number` of servers")
 	return cmd
@@ -47,10 +56,12 @@ func showHits(out *cli.Output, hits []model.Hit) {
 		out.Line("no server matches")
 		return
 	}
-	rows := [][]string{{"SERVER", "VERSION", "PUBLISHER", "TOOLS", "DESCRIPTION"}}
+	rows := [][]string{{"SERVER", "VERSION", "PUBLISHER", "TOOLS", "CODE", "DESCRIPTION"}}
 	for _, h := range hits {
 		by := show.PublisherName(h.Publisher, h.Curated)
-		rows = append(rows, []string{string(h.Name), string(h.Version), by, strconv.Itoa(h.Tools), h.Description})
+		rows = append(rows, []string{
+			string(h.Name), string(h.Version), by, strconv.Itoa(h.Tools), h.Code.String(), h.Description,
+		})
 	}
 	out.Table(rows...)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/api/client"
+	"github.com/assay-mcp/assay/cmd/internal/source"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -324,6 +325,7 @@ func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest
 	case slices.Contains(generalRefusals, code):
 		c.halted = err
 		return err
+	case errors.Is(err, errNotSubmitted):
 	case code == "" || code == model.Corrupt || errors.Is(err, endpoint.ErrUnreachable):
 		return err
 	case code == model.Conflict && m.Ref().Version == own:
@@ -338,8 +340,12 @@ func (c *Curator) push(ctx context.Context, m *manifest.Manifest) (model.Receipt
 	if err != nil {
 		return model.Receipt{}, err
 	}
+	push := model.Push{Manifest: m.Bytes(), Bundle: bundle}
+	if err := c.attachArchive(ctx, &push, m); err != nil {
+		return model.Receipt{}, err
+	}
 	receipt, err := retryRateLimited(ctx, c.Notice, "the registry", func() (model.Receipt, error) {
-		return c.Registry.Publish(ctx, model.Push{Manifest: m.Bytes(), Bundle: bundle})
+		return c.Registry.Publish(ctx, push)
 	})
 	c.unansweredPushes++
 	if !errors.Is(err, endpoint.ErrUnreachable) {
@@ -348,6 +354,25 @@ func (c *Curator) push(ctx context.Context, m *manifest.Manifest) (model.Receipt
 		c.halted = err
 	}
 	return receipt, err
+}
+
+// errNotSubmitted means that the registry certainly does not have a release.
+var errNotSubmitted = errors.New("not submitted")
+
+// attachArchive adds a locked package's archive and provenance to a push. They are not needed if an earlier run's
+// push has arrived, so a package that has since been removed from the mirror does not keep that run from finishing.
+func (c *Curator) attachArchive(ctx context.Context, push *model.Push, m *manifest.Manifest) error {
+	failure := source.Attach(ctx, push, m.Contents().Code, c.Notice)
+	if failure == nil {
+		return nil
+	}
+	switch _, err := c.Registry.Lookup(ctx, m.Ref()); {
+	case codeOf(err) == string(model.NotFound):
+		return fmt.Errorf("%w: %w", errNotSubmitted, failure)
+	case err != nil:
+		return failure
+	}
+	return nil
 }
 
 // save halts the run if it fails, since the book in memory is then ahead of its file.

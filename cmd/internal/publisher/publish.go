@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/cmd/internal/signer"
+	"github.com/assay-mcp/assay/cmd/internal/source"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -35,7 +36,9 @@ const (
 
 // Commands returns the commands for people who publish their own servers.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{keygenCommand(a), captureCommand(a), scanCommand(a), diffCommand(a), publishCommand(a)}
+	return []*cobra.Command{
+		keygenCommand(a), captureCommand(a), scanCommand(a), diffCommand(a), sbomCommand(a), publishCommand(a),
+	}
 }
 
 func keygenCommand(a *cli.App) *cobra.Command {
@@ -88,7 +91,7 @@ func keygenCommand(a *cli.App) *cobra.Command {
 
 func publishCommand(a *cli.App) *cobra.Command {
 	var bundleFile string
-	var dryRun bool
+	var dryRun, noArchive bool
 	var s signer.Flags
 	var wait verify.Age
 	cmd := cli.Command("publish FILE (--key KEY | --keyless | --bundle FILE)", cli.Args(1, 1),
@@ -115,11 +118,17 @@ func publishCommand(a *cli.App) *cobra.Command {
 		if s.Keyless.On && dryRun {
 			return previewKeyless(ctx, a, c, s.Keyless, m)
 		}
-		bundle, err := signatureBundle(ctx, a, bundleFile, s, m)
+		push := model.Push{Manifest: m.Bytes(), DryRun: dryRun}
+		if clientErr == nil && !noArchive {
+			if err := source.Attach(ctx, &push, m.Contents().Code, cli.Warn); err != nil {
+				return cli.WithHint(cli.Exit(cli.Undecided, err), "--no-archive publishes without the archive and the provenance")
+			}
+		}
+		push.Bundle, err = signatureBundle(ctx, a, bundleFile, s, m)
 		if err := cmp.Or(err, clientErr); err != nil {
 			return err
 		}
-		receipt, err := c.Publish(ctx, model.Push{Manifest: m.Bytes(), Bundle: bundle, DryRun: dryRun})
+		receipt, err := c.Publish(ctx, push)
 		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.Conflict) {
 			known, _ := c.Lookup(ctx, m.Ref())
 			return cmp.Or(explainLineEnds(m, known.Digest, "published"), err)
@@ -138,6 +147,7 @@ func publishCommand(a *cli.App) *cobra.Command {
 	f.StringVar(&bundleFile, "bundle", "",
 		"`file` with a Sigstore bundle for the manifest, as from \"cosign sign-blob\"")
 	f.BoolVar(&dryRun, "dry-run", false, "show what would happen, without storing anything")
+	f.BoolVar(&noArchive, "no-archive", false, "do not send the locked package's archive and provenance for review")
 	f.Var(cli.TextFlag("duration", &wait), "wait",
 		"wait for the review, for at most this long or --timeout, and exit 0 only if it is approved")
 	f.Lookup("wait").NoOptDefVal = defaultWait.String()

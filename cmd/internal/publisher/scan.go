@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/codediff"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/scan"
 )
@@ -192,14 +193,15 @@ func (d document) parts() ([]manifest.Definition, error) {
 
 func diffCommand(a *cli.App) *cobra.Command {
 	var report struct {
-		Changes     []diff.Change  `json:"changes"`
-		NewFindings []scan.Finding `json:"newFindings"`
+		Changes     []diff.Change    `json:"changes"`
+		Code        *codediff.Report `json:"code,omitempty"`
+		NewFindings []scan.Finding   `json:"newFindings"`
 	}
 	cmd := cli.Command("diff OLD NEW", cli.Args(2, 2), `Compare two manifests, saved lists or releases, word by word
 
 Each argument is a manifest, a saved list, or NAME@VERSION in the registry. It
-also lists the scanner's findings that only NEW has. The exit status is 1 if the
-two differ.`)
+also compares their locked code, and lists the scanner's findings that only NEW
+has. The exit status is 1 if the two differ.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sides, err := cli.ParseEach(args, func(arg string) (document, error) {
 			return loadDocument(cmd.Context(), a, arg)
@@ -210,6 +212,7 @@ two differ.`)
 		old, next := sides[0], sides[1]
 		if old.manifest != nil && next.manifest != nil {
 			report.Changes = diff.Manifests(old.manifest, next.manifest)
+			report.Code = compareCode(cmd.Context(), a, old.manifest, next.manifest)
 		} else {
 			// A saved list has no server document, so that is neither compared nor scanned.
 			old.manifest, next.manifest = nil, nil
@@ -227,6 +230,9 @@ two differ.`)
 				a.Out.Line("no differences")
 			}
 			show.Changes(a.Out, "", report.Changes...)
+			if report.Code != nil {
+				show.CodeChanges(a.Out, *report.Code)
+			}
 			show.Findings(a.Out, "new finding: ", report.NewFindings...)
 		}))
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/signing/trustroot"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/web"
 )
@@ -53,7 +54,8 @@ type options struct {
 
 	listen, logFormat, logLevel string
 	trustedProxies              []string
-	readTimeout                 verify.Age
+	readTimeout, minPackageAge  verify.Age
+	provenanceRoot              string
 }
 
 // A running registry says where it can be reached.
@@ -85,6 +87,10 @@ folder.`)
 		if o.registry.Sigstore, err = sigstore.Source(); err != nil {
 			return err
 		}
+		if o.registry.ProvenanceRoot, err = provenanceRoot(o.provenanceRoot); err != nil {
+			return err
+		}
+		o.registry.MinPackageAge = time.Duration(o.minPackageAge)
 		if o.registry.Scan, err = a.ScanOptions(); err != nil {
 			return err
 		}
@@ -136,8 +142,20 @@ func (o *options) defineReviews(f *pflag.FlagSet) {
 	f.BoolVar(&r.ReviewEverything, "review-everything", false, "also review a release that differs only in its version")
 	f.Var((*cli.Positive)(&r.Approvers), "approvers", "how many different people must approve a release (default 1)")
 	f.Var((*cli.Positive)(&r.MaxPending), "max-pending", "maximum pending releases for each publisher (default 1000)")
+	f.Var(cli.TextFlag("duration", &o.minPackageAge), "min-package-age",
+		"with package updates, approve changed locked code after it has waited this long (default: never)")
+	f.StringVar(&r.Advisories, "advisories", "", "`folder` of OSV zip archives to check locked packages against")
+	f.StringVar(&o.provenanceRoot, "provenance-root", "",
+		"trusted_root.json `file` for provenance, or \"public\" (default: as for keyless signatures)")
 	f.StringVar(&r.Webhook.URL, "webhook-url", "", "`URL` to notify when a release needs review or is withdrawn")
 	f.StringVar(&r.Webhook.Secret, "webhook-secret", "", "`secret` that signs webhooks; prefer ASSAY_WEBHOOK_SECRET")
+}
+
+func provenanceRoot(setting string) (*trustroot.Source, error) {
+	if setting == "public" {
+		return signer.RootFlags{TUF: setting}.Source()
+	}
+	return signer.RootFlags{File: setting}.Source()
 }
 
 // defineAccess defines who may call the registry, and how often.

@@ -54,6 +54,7 @@ type Facts struct {
 	Waivers []ledger.Waiver
 	// PackageUpdates is the publisher's setting, and ReviewEverything is the registry's.
 	PackageUpdates, ReviewEverything bool
+	CodeAge                          CodeAge
 }
 
 // An Assessment says what a candidate needs before it can be approved.
@@ -104,6 +105,7 @@ func Assess(c Candidate, in Facts) Assessment {
 		a.Needed = append(a.Needed, ledger.Waiver{Rule: lookalikeRule, Definition: c.Manifest.Parts()[0].Digest})
 	}
 	hold(in.ReviewEverything && len(a.Holds) == 0, "this registry reviews every release")
+	a.holdForCode(c, in)
 	return a
 }
 
@@ -162,6 +164,10 @@ func policyFor(old, next *manifest.Manifest, packageUpdates bool) ledger.Policy 
 	later, _ := launch.Parse(after.Server)
 	policy := ledger.PolicyVersionOnly
 	for _, change := range diff.Manifests(old, next) {
+		if change.Kind == manifest.KindCode {
+			// [Assessment.holdForCode] decides on that.
+			continue
+		}
 		if change.Op != diff.Changed || len(change.Fields) == 0 {
 			return ""
 		}

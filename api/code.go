@@ -1,0 +1,87 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/assay-mcp/assay/api/internal/body"
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/verify/codediff"
+)
+
+// multipartOverhead is the room for the boundaries and headers of a push in two parts.
+const multipartOverhead = 64 << 10
+
+// push takes a push as JSON, or as a form with that JSON and then the archive. The archive is a part of its own so
+// that the registry reads it only after it has checked the signature.
+func (s *server) push(limit bodyLimit) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		req := c.Request()
+		if kind, _, _ := mime.ParseMediaType(req.Header.Get(echo.HeaderContentType)); kind != echo.MIMEMultipartForm {
+			return post(limit, signed(s.registry.Reviews.Submit))(c)
+		}
+		req.Body = http.MaxBytesReader(c.Response(), req.Body, limit.bytes+codediff.MaxArchiveBytes+multipartOverhead)
+		push, archive, err := readPushForm(req, limit)
+		var receipt model.Receipt
+		if err == nil {
+			receipt, err = s.registry.Reviews.SubmitStream(req.Context(), push, archive)
+		}
+		// A client that is still sending would see a broken connection instead of the answer.
+		_, _ = io.Copy(io.Discard, req.Body)
+		if err != nil {
+			return err
+		}
+		return send(c, http.StatusOK, receipt)
+	}
+}
+
+func readPushForm(req *http.Request, limit bodyLimit) (push model.Push, archive io.Reader, _ error) {
+	malformed := refuse(model.Invalid, "a push as a form has the part %q and then the part %q",
+		body.PushPart, body.ArchivePart)
+	form, err := req.MultipartReader()
+	if err != nil {
+		return push, nil, malformed
+	}
+	first, err := form.NextPart()
+	if err != nil || first.FormName() != body.PushPart {
+		return push, nil, malformed
+	}
+	if push, err = readBody[model.Push](first, limit); err != nil {
+		return push, nil, err
+	}
+	second, err := form.NextPart()
+	if err != nil || second.FormName() != body.ArchivePart {
+		return push, nil, malformed
+	}
+	return push, second, nil
+}
+
+// uses also lists the releases that were never approved, if the caller has a reader's token.
+func (s *server) uses(ctx context.Context, q query) (list body.List[model.Use], err error) {
+	var wanted model.PackageQuery
+	var after int64
+	if err := cmp.Or(q.text("package", &wanted), q.number("after", &after)); err != nil {
+		return list, err
+	}
+	if wanted.Name == "" {
+		return list, refuse(model.Invalid, "package is required")
+	}
+	var who caller
+	scheme, secret, _ := strings.Cut(q.c.Request().Header.Get(echo.HeaderAuthorization), " ")
+	if strings.EqualFold(scheme, "Bearer") {
+		if who, err = s.authenticate(ctx, secret); err != nil {
+			return list, err
+		}
+	}
+	if list.Items, after, err = s.registry.Code.Uses(ctx, wanted, after, who.role.Includes(model.Reader)); after != 0 {
+		list.Next = strconv.FormatInt(after, 10)
+	}
+	return list, err
+}
