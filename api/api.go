@@ -71,7 +71,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 	limit := o.Rate.WithDefaults().limiter(o.now)
 	limitCheckIns := rateLimiter(checkInsAtOnce, checkInsPerSecond, o.now, refuse(rateLimited,
 		"too many check-ins from this address: the limit is %d a second", checkInsPerSecond))
-	for _, route := range slices.Concat(s.routes(), s.fleetRoutes()) {
+	for _, route := range slices.Concat(s.routes(), s.orgRoutes(), s.fleetRoutes()) {
 		handle := s.require(route.access)(route.handle)
 		if route.path == checkInPath {
 			handle = limitCheckIns(handle)

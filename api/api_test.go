@@ -324,6 +324,9 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 	must(c.BlockPublisher(ctx, model.Block{Publisher: "acme", Reason: "drill"}))
 	must(c.RevokeToken(ctx, must(c.CreateToken(ctx, "ci", model.Reader, time.Hour)).ID))
 	must(c.Tokens(ctx))
+	must(c.ApplyOrgPolicy(ctx, model.PolicyRequest{Text: "checkIn: true", Reason: "drill"}))
+	must(c.OrgPolicy(ctx))
+	f.signInAtIssuer()
 	must(c.Audit(ctx))
 	callFleetRoutes(t, c)
 	for _, target := range []string{

@@ -261,6 +261,42 @@ paths:
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/RulingResult'}}}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/org/policy:
+    get:
+      operationId: orgPolicy
+      summary: Return the organisation's policy
+      x-access: open
+      security: [{}, {token: []}]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/OrgPolicy'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: applyOrgPolicy
+      summary: Replace the organisation's policy
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PolicyRequest'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/PolicyChange'}}}}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v1/signin:
+    get:
+      operationId: signInSettings
+      summary: Say how a person gets a token from the OIDC issuer
+      x-access: anyone
+      security: []
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/SignInSettings'}}}}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      operationId: signIn
+      summary: Return a signed statement of who holds an ID token
+      x-access: anyone
+      security: []
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/SignInRequest'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/SignInAnswer'}}}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/rescan:
     post:
       operationId: rescan
@@ -842,6 +878,51 @@ components:
       required: [after]
       properties:
         after: {type: integer, format: int64, description: "0, or the value of next in the answer before"}
+    OrgPolicy:
+      type: object
+      required: [digest, policy]
+      properties:
+        digest: {type: string, description: "The SHA-256 of the text, or empty if there is no policy"}
+        policy: {type: string, description: The text of the file}
+        entry: {type: integer, format: int64}
+        time: {type: string, format: date-time}
+        actor: {type: string}
+        reason: {type: string}
+    PolicyRequest:
+      type: object
+      required: [policy]
+      properties:
+        policy: {type: string}
+        reason: {type: string}
+        dryRun: {type: boolean}
+    PolicyChange:
+      allOf:
+        - {$ref: '#/components/schemas/OrgPolicy'}
+        - type: object
+          required: [changed, previous, warnings]
+          properties:
+            changed: {type: boolean}
+            previous: {$ref: '#/components/schemas/OrgPolicy'}
+            warnings: {type: array, items: {type: string}}
+    SignInSettings:
+      type: object
+      required: [issuer, clientId, authorizationEndpoint, tokenEndpoint, scopes]
+      properties:
+        issuer: {type: string}
+        clientId: {type: string}
+        authorizationEndpoint: {type: string}
+        tokenEndpoint: {type: string}
+        scopes: {type: array, items: {type: string}}
+    SignInRequest:
+      type: object
+      required: [token]
+      properties:
+        token: {type: string}
+    SignInAnswer:
+      type: object
+      required: [person]
+      properties:
+        person: {type: string, format: byte, description: A DSSE envelope}
     Rescan:
       type: object
       required: [scanned, flagged, failed]

@@ -30,6 +30,8 @@ type SignIn struct {
 	NameClaim string
 	// These are the groups that have each role.
 	Readers, Reviewers, Admins []string
+	// Scopes are what "assay signin" asks for, in addition to openid and email.
+	Scopes []string
 }
 
 // Check reports settings that are incomplete or unsafe. With such settings, [New] accepts no token from the issuer.
@@ -124,16 +126,25 @@ func (s *server) authenticate(ctx context.Context, secret string) (caller, error
 		token, err := s.registry.Tokens.Authenticate(ctx, secret)
 		return caller{token.Actor(), token.Role, token.ID}, err
 	}
-	token, err := s.issuer.Verify(ctx, secret)
-	if errors.Is(err, issuer.ErrUnavailable) {
-		// The client sees only the refusal. The log also gets the cause.
-		refusal := refuse(unavailable, "the sign-in token cannot be checked now; the registry's log has the cause")
-		return caller{}, fmt.Errorf("%w: %w", refusal, err)
-	} else if err != nil {
-		return caller{}, refusedToken(err)
+	token, err := s.verifyToken(ctx, secret)
+	if err != nil {
+		return caller{}, err
 	}
 	actor, role, err := s.options.SignIn.identify(token)
 	return caller{actor: actor, role: role}, err
+}
+
+// verifyToken checks an OIDC token. There must be an issuer.
+func (s *server) verifyToken(ctx context.Context, raw string) (*oidc.IDToken, error) {
+	token, err := s.issuer.Verify(ctx, raw)
+	if errors.Is(err, issuer.ErrUnavailable) {
+		// The client sees only the refusal. The log also gets the cause.
+		refusal := refuse(unavailable, "the sign-in token cannot be checked now; the registry's log has the cause")
+		return nil, fmt.Errorf("%w: %w", refusal, err)
+	} else if err != nil {
+		return nil, refusedToken(err)
+	}
+	return token, nil
 }
 
 // A CodeFlow signs a person in through their browser, using an authorization code with PKCE. The client id is the

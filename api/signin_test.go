@@ -162,8 +162,27 @@ type provider struct {
 	api       http.Handler
 }
 
-func newProvider(t *testing.T) *provider {
-	p := &provider{fixture: newFixture(t), now: time.Now()}
+func newProvider(t *testing.T) *provider { return newFixture(t).withProvider() }
+
+// signInAtIssuer makes the calls of "assay signin", as a person who has no role.
+func (f *fixture) signInAtIssuer() {
+	p := f.withProvider()
+	p.discovery.Store(`{"issuer":"URL","jwks_uri":"URL/keys",
+		"authorization_endpoint":"URL/a","token_endpoint":"URL/t"}`)
+	try(p.api, "GET", "/api/v1/signin", "", "")
+	signIn := func(change func(*personClaims)) int {
+		return try(p.api, "POST", "/api/v1/signin", "", fmt.Sprintf(`{"token":%q}`, p.token(change))).Code
+	}
+	if got := signIn(func(c *personClaims) { c.Groups = nil }); got != http.StatusOK {
+		f.Errorf("a person without a role: got %d", got)
+	}
+	if got := signIn(func(c *personClaims) { c.Audience = []string{"other"} }); got != http.StatusUnauthorized {
+		f.Errorf("a token for another audience: got %d", got)
+	}
+}
+
+func (f *fixture) withProvider() *provider {
+	p := &provider{fixture: f, now: time.Now()}
 	p.rotate()
 	p.discovery.Store(`{"issuer":"URL","jwks_uri":"URL/keys"}`)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -180,7 +199,7 @@ func newProvider(t *testing.T) *provider {
 			http.Redirect(w, r, "/keys", http.StatusFound)
 		}
 	}))
-	t.Cleanup(server.Close)
+	f.Cleanup(server.Close)
 	p.url = server.URL
 	p.start(p.settings())
 	return p

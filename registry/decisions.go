@@ -116,7 +116,11 @@ func (r *Reviews) examineForApproval(
 
 // tally returns who has approved a release, and the votes that count. One person may have cast several.
 func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (model.Tally, []review.Vote, error) {
-	t := model.Tally{Release: c.explained(), Required: r.options.Approvers}
+	settings, err := r.reviewSettings(ctx, v)
+	if err != nil {
+		return model.Tally{}, nil, err
+	}
+	t := model.Tally{Release: c.explained(), Required: settings.Approvers}
 	if c.Approval != nil && !c.row.Flagged {
 		past, err := r.pastVotes(ctx, v, c)
 		t.Approvers, t.Votes = c.Approval.Reviewers, past

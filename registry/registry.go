@@ -89,6 +89,7 @@ type Registry struct {
 	Code       *Code
 	Publishers *Publishers
 	Allowlist  *Allowlist
+	Org        *Org
 	Catalog    *catalog.Catalog
 	Tokens     *auth.Tokens
 	Sessions   *auth.Sessions
@@ -129,10 +130,11 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	r.Publishers = &Publishers{ledger: l, releases: r.Releases}
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Code = newCode(r.Releases, advisories, o)
-	r.Reviews = &Reviews{ledger: l, releases: r.Releases, code: r.Code, options: o}
+	r.Org = &Org{ledger: l}
+	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
 	r.Fleet = fleet.NewInventory(fleet.Options{
-		DB: s.db, Retention: o.FleetRetention, Policy: r.fleetPolicy, Log: o.Log,
+		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, Log: o.Log,
 	})
 	r.Requests = &fleet.Requests{DB: s.db}
 	r.Catalog = catalog.New(catalog.Options{
@@ -164,11 +166,6 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		workers.Go(func() { attachments.work(ctx, l, r.Releases.syncAttachment) })
 	}
 	return r, nil
-}
-
-// fleetPolicy is [fleet.Options.Policy].
-func (r *Registry) fleetPolicy(context.Context) (manifest.Digest, bool, error) {
-	return manifest.Digest{}, false, nil
 }
 
 // Close stops the registry and its private Postgres.

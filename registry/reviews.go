@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
@@ -31,6 +32,7 @@ const maxCachedScans, maxCachedPackages = 2 * model.PageSize, 10_000
 type Reviews struct {
 	ledger   *Ledger
 	releases *Releases
+	org      *Org
 	code     *Code
 	options  Options
 	// These caches keep a decision from scanning or reading manifests while it holds the ledger's lock.
@@ -186,10 +188,15 @@ func (r *Reviews) checkQueue(ctx context.Context, v *journal.View, id ledger.Pub
 func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, siblings []model.Release) (err error) {
 	name := c.row.Name
 	c.siblings = siblings
+	settings, err := r.reviewSettings(ctx, v)
+	if err != nil {
+		return err
+	}
 	facts := review.Facts{
 		Siblings: siblings, Packages: r.packageSource(), CodeAge: r.codeAge(c.row),
-		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: r.options.ReviewEverything,
+		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: settings.Everything,
 	}
+	facts.CodeAge.Minimum = time.Duration(settings.MinPackageAge)
 	if facts.Baseline, err = r.baseline(ctx, v, c.row.Digest, siblings); isCorrupt(err) {
 		// Damage to an old release must not prevent the review of a release that replaces it.
 		facts.BaselineDamaged = true

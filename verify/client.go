@@ -18,7 +18,11 @@ import (
 // A registryClient fetches and verifies what the trusted registries say. It holds one reading of the trust files, so
 // each decision makes a new one.
 type registryClient struct {
-	trust  Trust
+	// trust is configured, restricted by policies. policyErr says why a policy is missing from those.
+	configured, trust Trust
+	policies          []*OrgPolicy
+	policyErr         error
+
 	roots  signing.RootSource
 	limits manifest.Limits
 	// given is the address and the token from the user's settings. Its URL may be empty.
@@ -31,21 +35,21 @@ type registryClient struct {
 
 // client fails only if a trust file is unreadable.
 func (v *Verifier) client() (*registryClient, error) {
-	t, err := v.Trust()
+	t, err := v.configuredTrust()
 	if err != nil {
 		return nil, err
 	}
 	o := v.options
-	if t.machineWide && o.Timeout != 0 {
-		o.Timeout = max(o.Timeout, machineWideTimeout)
-	}
 	roots := t.Sigstore.Roots(trustroot.Options{
 		Cache: filepath.Join(o.Home, trustroot.Folder), Offline: o.Offline, Client: outbound.RedirectingClient(0),
 	})
-	return &registryClient{
-		trust: t, roots: roots, limits: o.Limits, offline: o.Offline, home: o.Home, statuses: v.statuses, now: v.now,
+	c := &registryClient{
+		configured: t, roots: roots, limits: o.Limits, offline: o.Offline, home: o.Home,
+		statuses: v.statuses, now: v.now,
 		given: endpoint.Endpoint{URL: o.Registry, Token: o.Token, Timeout: o.Timeout},
-	}, nil
+	}
+	c.applyPolicies()
+	return c, nil
 }
 
 // withClient calls f with a new client, and returns its error as a problem of the named server.
@@ -88,8 +92,16 @@ func (c *registryClient) identify(ctx context.Context, at endpoint.Endpoint) (Re
 	return c.trust.registry(claimed.Origin)
 }
 
-// locate returns the address of a trusted registry.
+// locate returns the address of a trusted registry, with the user's sign-in if there is no other token.
 func (c *registryClient) locate(ctx context.Context, r Registry) (endpoint.Endpoint, error) {
+	at, err := c.address(ctx, r)
+	if err != nil {
+		return at, err
+	}
+	return c.withSignIn(ctx, at), nil
+}
+
+func (c *registryClient) address(ctx context.Context, r Registry) (endpoint.Endpoint, error) {
 	switch {
 	case c.given.URL == "" && r.URL == "":
 		return c.given, problemf(Unreachable,

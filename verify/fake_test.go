@@ -35,6 +35,9 @@ type fakeRegistry struct {
 	skew time.Duration
 	lie  func(w http.ResponseWriter, r *http.Request) bool
 
+	// omitPolicy signs statuses as a replica does that knows nothing of policies.
+	omitPolicy bool
+
 	url, home string
 }
 
@@ -108,14 +111,19 @@ func (f *fakeRegistry) tree() tlog.HashReader {
 
 func (f *fakeRegistry) update(held int64) ledger.Update {
 	size, withdrawn := int64(len(f.entries)), ledger.Withdrawn{}
+	var policy ledger.NamedPolicy
 	for i, data := range f.entries {
-		withdrawn.Apply(must(ledger.ParseEntry(data, int64(i))))
+		e := must(ledger.ParseEntry(data, int64(i)))
+		withdrawn.Apply(e)
+		if !f.omitPolicy {
+			policy.Apply(e)
+		}
 	}
 	u := ledger.Update{Withdrawn: must(withdrawn.Encode())}
 	u.Status = must(ledger.Status{
 		Origin: f.anchor.Origin, Epoch: f.anchor.Epoch, Size: size,
 		Root: manifest.Digest(must(tlog.TreeHash(size, f.tree()))),
-		Time: time.Now().Add(f.skew), Withdrawn: manifest.Sum(u.Withdrawn),
+		Time: time.Now().Add(f.skew), Withdrawn: manifest.Sum(u.Withdrawn), NamedPolicy: policy,
 	}.Sign(f.key))
 	if held > 0 && held < size {
 		u.Consistency = digests(must(tlog.ProveTree(size, held, f.tree())))

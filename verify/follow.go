@@ -244,7 +244,7 @@ func (r *Release) runsPackage() bool {
 func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
 	upgraded := &Release{
 		manifest: next.manifest, evidence: next.evidence, approval: next.approval,
-		pin: r.pin, launch: r.launch, runContext: r.runContext,
+		pin: r.pin, launch: r.launch, runContext: r.runContext, selfService: r.selfService,
 	}
 	notFollowed := func(code Code, why error) error {
 		return problemf(code, "%s is approved but not followed, since %v; pin the server again to take it",

@@ -292,7 +292,8 @@ func (s pinStore) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *mani
 	// An edited lockfile must not get its launch allowed, or run, by a routine update.
 	if len(s.checkAllowed(*old)) > 0 {
 		return given, problemf(NotAllowed, "you have not allowed the present pin of %s, "+
-			"so its launch is not carried over; allow it first, or give -- COMMAND or --url URL", old.Name)
+			"so its launch is not carried over; allow it first, or give --signed-launch, -- COMMAND or --url URL",
+			old.Name)
 	}
 	l := old.Launch
 	if len(given.Headers) > 0 {

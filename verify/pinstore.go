@@ -99,6 +99,9 @@ func (s pinStore) checkAllowed(pin lock.Pin) []Problem {
 	return append([]Problem{*asProblem(pin.Name, p)}, problems...)
 }
 
+// IsAllowed reports whether this user has allowed the whole pin. It verifies nothing else.
+func (v *Verifier) IsAllowed(pin lock.Pin) bool { return len(v.pinStore().checkAllowed(pin)) == 0 }
+
 // checkAllowedLaunch is enough for a check that starts nothing. A pin that was never allowed passes, but a launch that
 // differs from the allowed one, or cannot be compared with it, does not.
 func (s pinStore) checkAllowedLaunch(pin lock.Pin) (*allowance, []Problem) {

@@ -45,6 +45,8 @@ type PinOptions struct {
 	Arguments []string
 	// Unlocked sets [lock.Launch.Unlocked]. If it is nil, a launch that is carried over keeps its choice.
 	Unlocked *bool
+	// SignedLaunch derives the launch from the manifest, whatever the previous pin has.
+	SignedLaunch bool
 	// Unsigned lists the live server instead of asking a registry.
 	Unsigned bool
 	// NewPublisher accepts another signer or registry than the previous pin has, or none.
@@ -98,7 +100,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if o.Unsigned {
 		p.Release, o.Launch, err = v.listUnsigned(ctx, t, o, p.Previous, before)
 	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
-		o.Launch, err = store.signedLaunch(o, p.Previous, before, p.Release.manifest)
+		o.Launch, err = o.signedPinLaunch(store, p.Previous, before, p.Release.manifest)
 	}
 	if err := cmp.Or(err, o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
@@ -151,6 +153,19 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		r.noteBlock(store.home)
 	}
 	return p, nil
+}
+
+// signedPinLaunch is [pinStore.signedLaunch] with [PinOptions.SignedLaunch].
+func (o PinOptions) signedPinLaunch(s pinStore, old *lock.Pin, before, m *manifest.Manifest) (lock.Launch, error) {
+	if !o.SignedLaunch {
+		return s.signedLaunch(o, old, before, m)
+	}
+	l, err := s.signedLaunch(o, nil, nil, m)
+	if err == nil && l.IsZero() {
+		err = problemf(LaunchChanged,
+			"the manifest of %s describes no launch; pin it with -- COMMAND or --url URL", m.Ref())
+	}
+	return l, err
 }
 
 // listUnsigned makes the manifest of an unsigned pin from the live server, and returns the launch that it used.

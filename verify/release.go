@@ -28,6 +28,8 @@ type Release struct {
 	// launch is the pin's, moved to this release's version if the pin follows the catalog.
 	launch     lock.Launch
 	runContext runContext
+	// selfService means that the user has not allowed the pin, and that the organisation's policy lets it run.
+	selfService bool
 	// candidates and withdrawal are set only for a pin that follows the catalog.
 	candidates *candidateReleases
 	withdrawal *Problem
@@ -195,6 +197,9 @@ func (r *Release) attachPin(pin lock.Pin, t Trust, o Options) error {
 		p.Kind, p.Name = d.Kind, d.Name
 		return p
 	}
+	r.selfService = r.isSelfService(pin, t) && len(pinStore{o.Home, o.Limits}.checkAllowed(pin)) > 0
+	// Nobody has looked at the repository that such a pin came from, so its command must not run there.
+	t.BoundLaunches = t.BoundLaunches || r.selfService
 	r.pin, r.launch, r.runContext = pin, pin.Launch, newRunContext(pin.File, pin.Launch, t, o)
 	if t.runsImageOf(r.manifest) {
 		r.runContext.inImage, r.runContext.isolatedDir = true, ""

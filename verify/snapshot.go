@@ -39,6 +39,8 @@ type snapshot struct {
 	// Leaves has the 32-byte hash of each entry, from which any proof can be computed.
 	Leaves   []byte            `json:"leaves"`
 	Releases []snapshotRelease `json:"releases"`
+	// Policy is the entry with the organisation's policy, if the status names one.
+	Policy []byte `json:"policy,omitempty"`
 }
 
 type snapshotRelease struct {
@@ -81,6 +83,9 @@ func (c *registryClient) export(ctx context.Context, refs []manifest.Ref) ([]byt
 	state, err := c.replay(ctx, registry, func(e ledger.Entry, data []byte) {
 		leaf := tlog.RecordHash(data)
 		s.Leaves = append(s.Leaves, leaf[:]...)
+		if e.Action == ledger.PolicyApply {
+			s.Policy = data
+		}
 		if i, ok := wanted[e.Index]; ok {
 			s.Releases[i].Entry = data
 		}
@@ -164,12 +169,12 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		}
 		return json.Marshal(update)
 	case "/ledger/proof":
-		i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == number("entry") })
-		if i >= 0 {
+		if entry := s.entry(number("entry")); entry != nil {
 			proof, _ := tlog.ProveRecord(size, number("entry"), s.tree())
-			return json.Marshal(ledger.Proof{Entry: s.Releases[i].Entry, Hashes: digests(proof)})
+			return json.Marshal(ledger.Proof{Entry: entry, Hashes: digests(proof)})
 		}
-		return nil, problemf(Unreachable, "the snapshot lacks a pinned release; export it again with this lockfile")
+		return nil, problemf(Unreachable,
+			"the snapshot lacks a pinned release or the organisation's policy; export it again with this lockfile")
 	case "/versions":
 		var offered versionList
 		for _, r := range s.Releases {
@@ -189,6 +194,17 @@ func (s snapshot) answer(path string, query url.Values) ([]byte, error) {
 		return json.Marshal(s.newest(matching).Evidence)
 	}
 	return nil, problemf(Unreachable, "this needs the registry itself, not a snapshot")
+}
+
+// entry returns the ledger's entry at an index, or nil if the snapshot does not have it.
+func (s snapshot) entry(index int64) []byte {
+	if i := slices.IndexFunc(s.Releases, func(r snapshotRelease) bool { return r.Index == index }); i >= 0 {
+		return s.Releases[i].Entry
+	}
+	if _, err := ledger.ParseEntry(s.Policy, index); err == nil {
+		return s.Policy
+	}
+	return nil
 }
 
 // newest chooses as the registry does: by not being withdrawn, then by version, then by time of approval.

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -19,8 +17,8 @@ const (
 	// A registry renews its status each minute, so an answer much older than that is a replay.
 	// A short max_age narrows the window, but not below what an honest registry needs.
 	minFresh, maxFresh = 2 * time.Minute, 15 * time.Minute
-	// machineWideTimeout is the time that a registry has to answer under machine-wide trust, whatever the user has set.
-	machineWideTimeout = 10 * time.Second
+	// managedTimeout is the time that a registry has to answer on a managed machine, whatever the user has set.
+	managedTimeout = 10 * time.Second
 )
 
 var (
@@ -52,14 +50,14 @@ func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
 func (c *registryClient) store(r Registry) *statusStore { return c.statuses.of(c.home, r.Origin) }
 
 // status asks a registry for a fresh status, and for proof that its ledger includes the releases' approvals.
-// Offline, it only reads the stored status. Under machine-wide trust it always asks.
+// Offline, it only reads the stored status. On a managed machine it always asks.
 func (c *registryClient) status(ctx context.Context, r Registry, releases []*Release) *statusResult {
 	check := &statusCheck{store: c.store(r), registry: r, maxAge: c.trust.MaxAge, releases: releases, now: c.now}
 	s := &statusResult{registry: r}
-	asks := !c.offline || c.trust.machineWide
+	asks := !c.offline || c.trust.managed
 	if c.offline {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, machineWideTimeout)
+		ctx, cancel = context.WithTimeout(ctx, managedTimeout)
 		defer cancel()
 	}
 	if asks {
@@ -84,10 +82,10 @@ func (c *registryClient) status(ctx context.Context, r Registry, releases []*Rel
 	return s
 }
 
-// runCheck returns the address that it asked last. An address in machine-wide trust is asked before the user's.
+// runCheck returns the address that it asked last. On a managed machine, the trusted address is asked first.
 func (c *registryClient) runCheck(ctx context.Context, check *statusCheck) (endpoint.Endpoint, error) {
-	if r := check.registry; c.trust.machineWide && r.URL != "" && c.given.URL != "" && c.given.URL != r.URL {
-		required := c.trustedAddress(r)
+	if r := check.registry; c.trust.managed && r.URL != "" && c.given.URL != "" && c.given.URL != r.URL {
+		required := c.withSignIn(ctx, c.trustedAddress(r))
 		// If this address is a snapshot, the user's address may still have a newer status.
 		if err := check.run(ctx, required); !isUndecided(err) && !isSnapshot(required.URL) {
 			return required, err
@@ -165,7 +163,8 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 	}
 	a.list = signedList(a.status, update.Withdrawn, held.list, draft)
 	if held.status.Size > 0 {
-		if err := a.status.Continues(held.status, update.Consistency); err != nil {
+		err := cmp.Or(a.status.Continues(held.status, update.Consistency), a.status.Replaces(held.status.NamedPolicy))
+		if err != nil {
 			c.keepConflicting(a, held)
 			return statusProblem(err)
 		}
@@ -175,7 +174,9 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 	}
 	c.store.fetcher.confirm(a)
 
-	// The status is stored before anything else can fail, so that its withdrawals are never forgotten.
+	// The policy is fetched first, so that other processes do not find a status without it.
+	noPolicy := c.store.fetchPolicy(ctx, at, a.status)
+	// The status is stored whatever else fails, so that its withdrawals are never forgotten.
 	stale := c.checkFresh(a.status, held, isSnapshot(at.URL))
 	proven, forked := c.proveConsistency(ctx, at, a, held)
 	unsaved := c.store.update(c.registry, func(m *ledgerState) *ledgerState {
@@ -186,7 +187,10 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 		}
 		return next
 	})
-	return cmp.Or(forked, stale, unsaved, c.proveApprovals(ctx, at, a.status, held))
+	if unsaved == nil {
+		c.store.removeReplacedPolicy(held.status, a.status)
+	}
+	return cmp.Or(forked, stale, unsaved, noPolicy, c.proveApprovals(ctx, at, a.status, held))
 }
 
 func isNewer(s ledger.Status, held *ledgerState) bool {
@@ -296,9 +300,7 @@ func (c *statusCheck) proveApprovals(
 		if held.logged[digest] || r.approval.Entry >= s.Size {
 			continue
 		}
-		proof, err := get[ledger.Proof](ctx, at, "/ledger/proof", url.Values{
-			"entry": {strconv.FormatInt(r.approval.Entry, 10)}, "size": {strconv.FormatInt(s.Size, 10)},
-		})
+		proof, err := getProof(ctx, at, r.approval.Entry, s.Size)
 		if err != nil && !isRefusal(err) {
 			failure = err
 			break

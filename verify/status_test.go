@@ -178,7 +178,7 @@ func TestMachineWideTrustAlwaysAsksTheRegistry(t *testing.T) {
 			set(f, &v.options)
 			w := must(v.Watch(pin))
 			expectWatch(t, w, time.Minute, pass, pass, "")
-			if got := w.Interval(365 * 24 * time.Hour); got != machineWideInterval {
+			if got := w.Interval(365 * 24 * time.Hour); got != managedInterval {
 				t.Errorf("the interval is %s", got)
 			}
 			f.withdraw(ledger.ReleaseRevoke, pin)

@@ -118,6 +118,11 @@ func getStatus(ctx context.Context, at endpoint.Endpoint, size int64, list manif
 	return get[ledger.Update](ctx, at, "/ledger/status", query)
 }
 
+func getProof(ctx context.Context, at endpoint.Endpoint, entry, size int64) (ledger.Proof, error) {
+	query := url.Values{"entry": {strconv.FormatInt(entry, 10)}, "size": {strconv.FormatInt(size, 10)}}
+	return get[ledger.Proof](ctx, at, "/ledger/proof", query)
+}
+
 func getEntries(ctx context.Context, at endpoint.Endpoint, start int64) (ledger.Page, error) {
 	return get[ledger.Page](ctx, at, "/ledger/entries", url.Values{"start": {strconv.FormatInt(start, 10)}})
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -233,6 +234,8 @@ func (s *statusStores) of(home string, origin ledger.Origin) *statusStore {
 type statusStore struct {
 	dir, prefix string
 	fetcher     statusFetcher
+	// lastPolicy was read or fetched last. It counts in this process even if it could not be written.
+	lastPolicy atomic.Pointer[OrgPolicy]
 
 	// mu guards the fields below. It is never held over the network.
 	mu sync.Mutex

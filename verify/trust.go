@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,7 +28,8 @@ const (
 	defaultMaxAge  = 7 * 24 * time.Hour
 )
 
-// Trust says which registries and signers this user trusts. It never comes from a lockfile or a registry.
+// Trust says which registries and signers this user trusts. It never comes from a lockfile, and a registry's
+// policy can only make it stricter.
 type Trust struct {
 	Registries []Registry `json:"registries"`
 	// MaxAge bounds how long a status is relied on without a newer one. The default is 7 days.
@@ -52,7 +52,7 @@ type Trust struct {
 	// RequireLocked refuses every command that does not run locked code.
 	RequireLocked bool `json:"require_locked,omitzero"`
 	// Sigstore is the instance that keyless publishers must use. Without it their releases are refused.
-	// In the machine-wide file it is the only one that a user may choose.
+	// In the machine-wide file it replaces the user's choice.
 	Sigstore *trustroot.Source `json:"sigstore,omitempty"`
 	// LoginAllow lists the private addresses to which a server may send an OAuth login. A list in the machine-wide
 	// file, even an empty one, is the most that a user may allow.
@@ -61,9 +61,17 @@ type Trust struct {
 	// checked their images. It counts only in the machine-wide file.
 	Admitted []manifest.Ref `json:"admitted,omitempty"`
 
-	// machineWide means that the machine has a trust file. The user's settings then cannot keep
-	// a registry from being asked for its status.
-	machineWide bool
+	// managed means that the machine has a trust file, or that an organisation's policy applies. The user's settings
+	// then cannot keep a registry from being asked for its status.
+	managed bool
+	// registriesRequired means that the registries are those of the machine-wide file.
+	registriesRequired bool
+	// unsignedForbidden means that the machine or a policy refuses unsigned pins, so the user cannot allow them.
+	unsignedForbidden bool
+	// leastOnChange is the most lenient choice that a pin may make.
+	leastOnChange lock.OnChange
+	// selfService has the registries whose policy has [OrgPolicy.SelfService].
+	selfService []ledger.Origin
 }
 
 // A Registry is a trusted registry.
@@ -132,6 +140,9 @@ func (t Trust) registry(origin ledger.Origin) (Registry, error) {
 }
 
 func (t Trust) checkUnsigned(name manifest.Name) error {
+	if t.unsignedForbidden {
+		return problemf(Unapproved, "the pin of %s is unsigned, and your organisation allows only signed pins", name)
+	}
 	if t.BoundLaunches {
 		return problemf(Unapproved,
 			"the pin of %s is unsigned, and your trust settings allow only signed launches", name)
@@ -153,6 +164,7 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	// An unsigned manifest could name any package, and so bind any launch.
 	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned) && !t.BoundLaunches
 	t.AllowUnsigned = &allow
+	t.unsignedForbidden = t.unsignedForbidden || machine.AllowUnsigned != nil && !*machine.AllowUnsigned
 	t.RequireLocked = t.RequireLocked || machine.RequireLocked
 	if machine.AllowUnlocked != nil && !*machine.AllowUnlocked {
 		t.AllowUnlocked = new(false)
@@ -164,21 +176,17 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	t.LoginAllow = slices.DeleteFunc(slices.Clone(t.LoginAllow), func(a oauth.Allowance) bool {
 		return machine.LoginAllow != nil && !slices.ContainsFunc(machine.LoginAllow, a.Within)
 	})
-	if t.Sigstore != nil && machine.Sigstore != nil && t.Sigstore.Fingerprint() != machine.Sigstore.Fingerprint() {
-		t.Sigstore = nil
-	}
+	t.leastOnChange = stricter(cmp.Or(t.leastOnChange, lock.ServeSigned), machine.OnChange)
+	t.Sigstore = cmp.Or(machine.Sigstore, t.Sigstore)
 	if len(machine.Registries) > 0 {
-		t.Registries = slices.DeleteFunc(t.Registries, func(r Registry) bool {
-			same := func(m Registry) bool { return m.Fingerprint() == r.Fingerprint() }
-			return !slices.ContainsFunc(machine.Registries, same)
-		})
-	}
-	for i, r := range t.Registries {
-		if required, err := machine.registry(r.Origin); err == nil {
-			t.Registries[i].URL = cmp.Or(required.URL, r.URL)
+		required := slices.Clone(machine.Registries)
+		for i, r := range required {
+			own, _ := t.registry(r.Origin)
+			required[i].URL = cmp.Or(r.URL, own.URL)
 		}
+		t.Registries, t.registriesRequired = required, true
 	}
-	t.machineWide = t.machineWide || machine.machineWide
+	t.managed = t.managed || machine.managed
 	return t
 }
 
@@ -190,8 +198,14 @@ func stricter(a, b lock.OnChange) lock.OnChange {
 	return a
 }
 
-// Trust returns the trust that applies: the user's, restricted by the machine's and by [Options.MaxAge].
+// Trust returns the trust that applies: the user's, restricted by the machine's, by [Options.MaxAge], and by the
+// stored policies of the trusted registries.
 func (v *Verifier) Trust() (Trust, error) {
+	return withClient(v, "", func(c *registryClient) (Trust, error) { return c.trust, nil })
+}
+
+// configuredTrust is [Verifier.Trust] without the policies.
+func (v *Verifier) configuredTrust() (Trust, error) {
 	user, err := readTrust(v.trustPath())
 	if err != nil {
 		return Trust{}, err
@@ -201,7 +215,7 @@ func (v *Verifier) Trust() (Trust, error) {
 		return Trust{}, err
 	}
 	_, err = os.Stat(v.machineTrust)
-	machine.machineWide = err == nil
+	machine.managed = err == nil
 	user.Admitted = machine.Admitted
 	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }
@@ -239,11 +253,16 @@ const TrustFileName = "client-trust.json"
 
 func (v *Verifier) trustPath() string { return filepath.Join(v.options.Home, TrustFileName) }
 
-func machineTrustPath() string {
-	if runtime.GOOS == "windows" {
-		return filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "assay", TrustFileName)
+// machineTrustPath lets a variable name the file only on a machine that has none, so that no user can replace it.
+func machineTrustPath() (string, error) {
+	path, named := filepath.Join(systemFolder(), TrustFileName), os.Getenv("ASSAY_MACHINE_TRUST")
+	if _, err := os.Lstat(path); named == "" || !errors.Is(err, fs.ErrNotExist) {
+		return path, nil
 	}
-	return "/etc/assay/" + TrustFileName
+	if _, err := os.Stat(named); err != nil {
+		return "", fmt.Errorf("ASSAY_MACHINE_TRUST: %w", err)
+	}
+	return named, nil
 }
 
 type trustFile struct {

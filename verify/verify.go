@@ -36,8 +36,8 @@ type Options struct {
 	Registry string
 	// Token is an API token, for a private registry.
 	Token string
-	// Offline uses the stored status instead of asking for a fresh one. Under a machine-wide trust file the registry is
-	// still asked, and the stored status is used only if it does not answer.
+	// Offline uses the stored status instead of asking for a fresh one. Under a machine-wide trust file or an
+	// organisation's policy the registry is still asked, and the stored status is used only if it does not answer.
 	Offline bool
 	// MaxAge shortens the trust's max_age. It cannot lengthen it.
 	MaxAge Age
@@ -94,8 +94,12 @@ func New(o Options) (*Verifier, error) {
 			return nil, err
 		}
 	}
+	machineTrust, err := machineTrustPath()
+	if err != nil {
+		return nil, err
+	}
 	statuses := &statusStores{byOrigin: map[ledger.Origin]*statusStore{}}
-	return &Verifier{options: o, machineTrust: machineTrustPath(), now: time.Now, statuses: statuses}, nil
+	return &Verifier{options: o, machineTrust: machineTrust, now: time.Now, statuses: statuses}, nil
 }
 
 // Env returns the variables from which launches are filled.
@@ -160,8 +164,26 @@ type decision struct {
 	err, mismatch error
 }
 
-// decide checks each pin. It asks each registry for its status only once.
+// decide checks each pin. If a status brings another policy, it checks them again under that.
 func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.Pin) []decision {
+	decisions, statuses := v.decideOnce(ctx, c, pins)
+	for try := 0; c.applyPolicies(); try++ {
+		if try == maxPolicyChanges {
+			c.policyErr = problemf(Unreachable, "the organisation's policy keeps changing")
+			break
+		}
+		decisions, statuses = v.decideOnce(ctx, c, pins)
+	}
+	for i, pin := range pins {
+		if err := c.checkPolicies(pin, statuses); err != nil && decisions[i].err == nil {
+			decisions[i] = decision{err: asProblem(pin.Name, err)}
+		}
+	}
+	return decisions
+}
+
+// decideOnce asks each registry for its status only once.
+func (v *Verifier) decideOnce(ctx context.Context, c *registryClient, pins []lock.Pin) ([]decision, statusResults) {
 	decisions := make([]decision, len(pins))
 	signed := map[ledger.Origin][]*Release{}
 	for i, pin := range pins {
@@ -178,11 +200,14 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 			signed[pin.Registry] = append(signed[pin.Registry], d.release)
 		}
 	}
-	statuses := map[ledger.Origin]*statusResult{}
+	statuses := statusResults{}
 	for _, r := range c.trust.Registries {
 		if len(signed[r.Origin]) > 0 {
 			statuses[r.Origin] = c.status(ctx, r, signed[r.Origin])
 		}
+	}
+	if len(pins) > 0 {
+		c.askForPolicies(ctx, policyWait, statuses)
 	}
 	for i, pin := range pins {
 		d := &decisions[i]
@@ -201,7 +226,7 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 			d.release, d.err = nil, asProblem(pin.Name, d.err)
 		}
 	}
-	return decisions
+	return decisions, statuses
 }
 
 // Target returns how to start or reach a checked release, with the placeholders filled in. It also holds what
@@ -212,7 +237,7 @@ func (v *Verifier) Target(r *Release) (capture.Target, error) {
 	if r == nil || r.manifest == nil {
 		return capture.Target{}, problemf(Unapproved, "the release was not verified")
 	}
-	if problems := v.pinStore().checkAllowed(r.pin); len(problems) > 0 {
+	if problems := v.pinStore().checkMayRun(r); len(problems) > 0 {
 		return capture.Target{}, &problems[0]
 	}
 	return v.listingTarget(context.Background(), r)
@@ -333,7 +358,7 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 	}
 	var unallowed []Problem
 	switch {
-	case o.AllowExec:
+	case o.AllowExec, r.selfService:
 	case o.NoConnect:
 		_, unallowed = v.pinStore().checkAllowedLaunch(pin)
 	default:

@@ -199,7 +199,7 @@ func TestMachineFileOnlyTightens(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	got = Trust{MaxAge: 10}.restrictedBy(Trust{Registries: []Registry{theirs}, MaxAge: 100, AllowUnsigned: &yes})
-	if len(got.Registries) != 0 || got.MaxAge != 10 || *got.AllowUnsigned {
+	if len(got.Registries) != 1 || got.MaxAge != 10 || *got.AllowUnsigned {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -17,8 +19,8 @@ import (
 const (
 	// successorWait limits the search for a release to suggest in place of a withdrawn one.
 	successorWait = 3 * time.Second
-	// machineWideInterval is the longest time between two checks under machine-wide trust.
-	machineWideInterval = 15 * time.Second
+	// managedInterval is the longest time between two checks on a managed machine.
+	managedInterval = 15 * time.Second
 	// minLifetime prevents a flood of requests when max_age is shorter than a status's usual age.
 	minLifetime = time.Second
 )
@@ -35,10 +37,22 @@ type Watch struct {
 	withdrawals *ledgerState
 	// withdrawn stays until a fresh status lifts it.
 	withdrawn *Problem
+	// terms are from the last check that had every policy.
+	terms Terms
 
 	// lifetime is for [Watch.Lifetime], or 0 if there is no status that could run out.
-	lifetime    atomic.Int64
-	machineWide atomic.Bool
+	lifetime atomic.Int64
+	managed  atomic.Bool
+}
+
+// Terms say under which conditions a watched server may be used.
+type Terms struct {
+	// Policies are those of the trusted registries.
+	Policies []*OrgPolicy
+	// Person is who is signed in, or nil.
+	Person *ledger.Person
+	// OnChange is the pin's choice, or else the user's. The machine-wide file and a policy can make it stricter.
+	OnChange lock.OnChange
 }
 
 // Watch makes the checks that need no registry. Errors are as for [Verifier.Check].
@@ -50,6 +64,7 @@ func (v *Verifier) Watch(pin lock.Pin) (*Watch, error) {
 		}
 		w := &Watch{verifier: v, pinned: r, release: r, seen: []manifest.Digest{pin.Digest},
 			withdrawals: &ledgerState{}}
+		w.terms = c.terms(pin)
 		if err == nil && pin.Follow {
 			w.follower, err = newFollower(c, r)
 		}
@@ -78,7 +93,7 @@ func (w *Watch) Withdrawn(r *Release) *Problem {
 // It installs and checks no code: the caller must call [Installs.Use] before each start.
 func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error) {
 	pin := w.release.pin
-	if problems := w.verifier.pinStore().checkAllowed(pin); len(problems) > 0 && !allowExec {
+	if problems := w.verifier.pinStore().checkMayRun(w.release); len(problems) > 0 && !allowExec {
 		return capture.Target{}, &problems[0]
 	}
 	target, err := w.release.target()
@@ -95,11 +110,12 @@ func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error)
 	return target, nil
 }
 
-// OnChange returns the pin's choice, or else the user's. The machine-wide file can make it stricter.
-func (w *Watch) OnChange() (lock.OnChange, error) {
-	t, err := w.verifier.Trust()
-	machine, machineErr := readTrust(w.verifier.machineTrust)
-	return stricter(cmp.Or(w.release.pin.Guard.OnChange, t.OnChange), machine.OnChange), cmp.Or(err, machineErr)
+// Terms returns the conditions as of the last [Watch.Check].
+func (w *Watch) Terms() Terms { return w.terms }
+
+func (c *registryClient) terms(pin lock.Pin) Terms {
+	onChange := stricter(cmp.Or(pin.Guard.OnChange, c.trust.OnChange), c.trust.leastOnChange)
+	return Terms{Policies: c.policies, Person: c.signedIn(), OnChange: onChange}
 }
 
 // Lifetime returns how long after the last [Watch.Check] its status reaches max_age. Nothing may be
@@ -109,10 +125,10 @@ func (w *Watch) Lifetime() time.Duration {
 }
 
 // Interval returns how long to wait after a [Watch.Check] before the next one. That is the wanted
-// time, as far as max_age and machine-wide trust allow it. Any goroutine may call it.
+// time, as far as max_age and a managed machine allow it. Any goroutine may call it.
 func (w *Watch) Interval(wanted time.Duration) time.Duration {
-	if w.machineWide.Load() {
-		wanted = min(wanted, machineWideInterval)
+	if w.managed.Load() {
+		wanted = min(wanted, managedInterval)
 	}
 	return min(wanted, w.Lifetime())
 }
@@ -122,20 +138,32 @@ func (w *Watch) Interval(wanted time.Duration) time.Duration {
 // such a note, although its withdrawals count. After a status with an unknown key or epoch, Check refuses until a
 // status verifies. A refusal never quotes an unsigned answer.
 func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem, refusal *Problem) {
+	pin := w.pinned.pin
 	c, err := w.verifier.client()
-	var registry Registry
-	if err == nil {
-		registry, err = w.release.checkStillTrusted(c.trust)
-	}
 	if err != nil {
-		return nil, asProblem(w.pinned.pin.Name, err)
+		return nil, asProblem(pin.Name, err)
 	}
-	if w.pinned.approval == nil {
-		return nil, nil
+	// The other registries are asked at the same time, so that they cannot delay a withdrawal for long.
+	others := statusResults{pin.Registry: nil}
+	var asking sync.WaitGroup
+	asking.Go(func() { c.askForPolicies(ctx, wait, others) })
+	var r Release
+	if registry, err := c.trust.registry(pin.Registry); err == nil {
+		r, refusal = w.check(ctx, c, registry, wait)
 	}
-	w.machineWide.Store(c.trust.machineWide)
-	r, refusal := w.check(ctx, c, registry, wait)
-	if refusal != nil {
+	asking.Wait()
+
+	c.applyPolicies()
+	w.managed.Store(c.trust.managed)
+	if c.policyErr == nil {
+		w.terms = c.terms(pin)
+	}
+	if err := w.release.checkStillTrusted(c.trust); err != nil {
+		refusal = asProblem(pin.Name, err)
+	} else if err := c.checkPolicies(pin, others); err != nil && refusal == nil {
+		refusal = asProblem(pin.Name, err)
+	}
+	if refusal != nil || r.approval == nil {
 		w.lifetime.Store(0)
 		return nil, refusal
 	}
@@ -215,24 +243,24 @@ func (w *Watch) checkRelease(ctx context.Context, c *registryClient, status *sta
 	return *r, nil
 }
 
-// checkStillTrusted returns the release's registry. It fails if the trust has changed and now excludes the release.
-func (r *Release) checkStillTrusted(t Trust) (Registry, error) {
-	if err := t.checkCodeTrust(r); err != nil {
-		return Registry{}, err
+// checkStillTrusted fails if the trust has changed and now excludes the release.
+func (r *Release) checkStillTrusted(t Trust) error {
+	if err := cmp.Or(t.checkCodeTrust(r), r.checkConfinement(t)); err != nil {
+		return err
 	}
 	if r.approval == nil {
-		return Registry{}, t.checkUnsigned(r.pin.Name)
+		return t.checkUnsigned(r.pin.Name)
 	}
 	registry, err := t.registry(r.pin.Registry)
 	if err != nil {
-		return registry, err
+		return err
 	}
 	if t.BoundLaunches && r.runContext.isolatedDir == "" {
-		return registry, problemf(LaunchChanged,
+		return problemf(LaunchChanged,
 			"your trust settings now allow only signed launches; restart the server")
 	}
 	if _, err := registry.OpenApproval(r.evidence.Approval, r.manifest.Digest()); err != nil {
-		return registry, problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)
+		return problemf(BadSignature, "the registry's countersignature is no longer trusted: %v", err)
 	}
-	return registry, nil
+	return nil
 }

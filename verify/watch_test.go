@@ -70,7 +70,7 @@ func TestMachineBoundsTheChoiceOnChange(t *testing.T) {
 		_ = v.EditTrust(func(t *Trust) error { t.OnChange = c.user; return nil })
 		_ = os.WriteFile(v.machineTrust, must(json.Marshal(trustFile{trustMediaType, Trust{OnChange: c.machine}})),
 			0o600)
-		if got := must(must(v.Watch(pin)).OnChange()); got != c.want {
+		if got := must(v.Watch(pin)).Terms().OnChange; got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

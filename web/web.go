@@ -34,8 +34,8 @@ type Options struct {
 
 // Check reports settings that are incomplete or unsafe.
 func (o Options) Check() error {
-	if (o.ClientSecret != "" || len(o.Scopes) > 0) && (o.URL == "" || o.API.SignIn.Issuer == "") {
-		return errors.New("oidc-client-secret and oidc-scopes need console-url and oidc-issuer")
+	if o.ClientSecret != "" && o.URL == "" || (o.ClientSecret != "" || len(o.Scopes) > 0) && o.API.SignIn.Issuer == "" {
+		return errors.New("oidc-client-secret and oidc-scopes need oidc-issuer, and the secret needs console-url")
 	}
 	if o.URL == "" {
 		return nil
@@ -143,6 +143,7 @@ func (c *Console) routeTable() map[string]route {
 		"GET /names":   {open, c.names},
 
 		"POST /sign-out":  {model.Reader, c.signOut},
+		"GET /policy":     {model.Reader, policyPage},
 		"GET /queue":      {model.Reader, queuePage},
 		"GET /review":     {model.Reader, showReview},
 		"GET /publishers": {model.Reader, c.publishers},

@@ -159,7 +159,7 @@ func (a *authenticator) authenticate(req *http.Request) (*principal, error) {
 	if len(name) > maxNameBytes || strings.ContainsFunc(name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
 		return nil, errors.New("its name or subject is not 1 to 255 visible characters")
 	}
-	known := policy.Principal{ID: name, Groups: person.Groups, GroupsError: person.GroupsError}
+	known := policy.Principal{ID: name, Groups: person.Groups, GroupsError: person.GroupsError, Verified: true}
 	return &principal{Principal: known, subject: person.Subject, expiry: token.Expiry}, nil
 }
 

@@ -163,7 +163,7 @@ func (g *Gateway) maintain() {
 			if upgraded {
 				g.pool.endShared(s)
 			}
-			if upgraded || refused != wasRefused[i] {
+			if s.rulesChanged.Swap(false) || upgraded || refused != wasRefused[i] {
 				broadcast(g.clients.All(), s, listChanges...)
 			}
 			wasRefused[i] = refused

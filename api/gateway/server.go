@@ -27,7 +27,6 @@ const resourceScheme = "assay://"
 type server struct {
 	name   manifest.Name
 	prefix string
-	policy *policy.Policy
 	notice func(string)
 	// Either guard or refusal is set. A pin that is wrong or not allowed gets no guard.
 	guard   *guard.Guard
@@ -37,7 +36,9 @@ type server struct {
 	era atomic.Pointer[knownEra]
 	// failing says that its last handshake failed, and upgraded that its pin has followed to another release.
 	failing, upgraded atomic.Bool
-	warnings          rateGate
+	// rulesChanged says that the organisation's policy has changed since clients were last told.
+	rulesChanged atomic.Bool
+	warnings     rateGate
 }
 
 type knownEra struct {
@@ -62,7 +63,7 @@ func newServers(pins []lock.Pin, o Options) (servers, error) {
 	}
 	var all servers
 	for i, name := range names {
-		all = append(all, &server{name: name, prefix: chosen[i], policy: o.Policy, notice: o.Guard.Notice})
+		all = append(all, &server{name: name, prefix: chosen[i], notice: o.Guard.Notice})
 	}
 	slices.SortFunc(all, func(a, b *server) int { return strings.Compare(a.prefix, b.prefix) })
 	return all, nil
@@ -79,6 +80,9 @@ func (all servers) openGuards(
 		own.OnEvent = func(e telemetry.Event) {
 			if e.Event == telemetry.EventFollowed {
 				s.upgraded.Store(true)
+			}
+			if e.Event == telemetry.EventPolicy {
+				s.rulesChanged.Store(true)
 			}
 			metrics.Count(e)
 			if o.OnEvent != nil {
@@ -114,7 +118,7 @@ func (all servers) reportUnmatchedRules(p *policy.Policy, notice func(string)) {
 			known = append(known, s.policyCall(&principal{}, d.Kind, d.Name))
 		}
 	}
-	for _, text := range p.UnmatchedNames(known) {
+	for _, text := range (policy.Set{}).With(p).UnmatchedNames(known) {
 		notice("the policy, " + text)
 	}
 }
@@ -153,7 +157,7 @@ func (s *server) policyCall(p *principal, kind manifest.Kind, name string) polic
 
 // shows reports false for a definition that the policy would never let the principal use.
 func (s *server) shows(p *principal, kind manifest.Kind, name string) bool {
-	return !s.policy.Hides(s.policyCall(p, kind, name))
+	return s.guard.Shows(s.policyCall(p, kind, name))
 }
 
 // isDynamic reports whether the server's list of that kind is user data, which is not signed.

@@ -42,6 +42,7 @@ const (
 	ReleaseQuarantine Action = "release.quarantine"
 	ReleaseReinstate  Action = "release.reinstate"
 	ReleaseRevoke     Action = "release.revoke"
+	PolicyApply       Action = "policy.apply"
 )
 
 // An Entry is one decision.
@@ -69,6 +70,8 @@ type Entry struct {
 	Waiver *Waiver `json:"waiver,omitempty"`
 	// Approval is set by [ReleaseApprove], to the digest of the countersignature's bundle.
 	Approval manifest.Digest `json:"approval,omitzero"`
+	// Policy is set by [PolicyApply], to the whole text of the organisation's policy.
+	Policy string `json:"policy,omitempty"`
 }
 
 // Encode returns the bytes that the log holds.

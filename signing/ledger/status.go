@@ -35,6 +35,29 @@ type Status struct {
 	Time   time.Time       `json:"time"`
 	// Withdrawn is the digest of the encoded [Withdrawn] list.
 	Withdrawn manifest.Digest `json:"withdrawn"`
+	NamedPolicy
+}
+
+// A NamedPolicy identifies the organisation's policy that is in force. It is zero until one has been applied.
+type NamedPolicy struct {
+	// Policy is the digest of its text, and PolicyEntry is the index of the entry that holds the text.
+	Policy      manifest.Digest `json:"policy,omitzero"`
+	PolicyEntry int64           `json:"policyEntry,omitzero"`
+}
+
+// Apply changes p if the entry applies a policy.
+func (p *NamedPolicy) Apply(e Entry) {
+	if e.Action == PolicyApply {
+		*p = NamedPolicy{manifest.Sum([]byte(e.Policy)), e.Index}
+	}
+}
+
+// Replaces checks that p is old's policy, or a later one.
+func (p NamedPolicy) Replaces(old NamedPolicy) error {
+	if p != old && p.PolicyEntry <= old.PolicyEntry {
+		return fmt.Errorf("%w to a policy from before entry %d", ErrRollback, old.PolicyEntry)
+	}
+	return nil
 }
 
 // An Update is a registry's answer to a client that asks for its status.
@@ -144,6 +167,7 @@ type Replay struct {
 	// edge has the roots of the complete subtrees, by stored hash index. No other hash is read again.
 	edge      map[int64]tlog.Hash
 	withdrawn Withdrawn
+	policy    NamedPolicy
 }
 
 // Size returns the number of entries so far.
@@ -169,11 +193,12 @@ func (r *Replay) Add(data []byte) (Entry, error) {
 		return Entry{}, err
 	}
 	r.withdrawn.Apply(e)
+	r.policy.Apply(e)
 	return e, nil
 }
 
 // Matches checks that the entries so far are exactly the log that s describes, and that they
-// lead to its list of withdrawals.
+// lead to its list of withdrawals and its policy.
 func (r *Replay) Matches(s Status) error {
 	if r.size != s.Size {
 		return fmt.Errorf("the ledger has %d entries, and its signed status says %d", r.size, s.Size)
@@ -183,6 +208,9 @@ func (r *Replay) Matches(s Status) error {
 	}
 	if list, err := r.withdrawn.Encode(); err != nil || manifest.Sum(list) != s.Withdrawn {
 		return errors.New("the ledger's entries do not lead to its signed list of withdrawals")
+	}
+	if r.policy != s.NamedPolicy {
+		return errors.New("the ledger's entries do not lead to the policy that its status names")
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func (ls *lister) verifyListing(v *view, kind manifest.Kind, live []manifest.Def
 		if c.problem != nil {
 			drifted = append(drifted, c)
 		}
-		if c.isWithheld(pin.onChange) {
+		if c.isWithheld(pin.rules.current().OnChange) {
 			l.entries[c.live.Name] = entry{c.live, c.problem.Code}
 		} else {
 			l.entries[c.live.Name] = entry{Definition: c.signed}
@@ -78,7 +78,7 @@ func (ls *lister) verifyListing(v *view, kind manifest.Kind, live []manifest.Def
 		}
 	}
 	for _, c := range drifted {
-		if c.problem.Code == verify.Changed && pin.onChange == lock.Block {
+		if c.problem.Code == verify.Changed && pin.rules.current().OnChange == lock.Block {
 			pin.block.set(c, driftRecord(pin.release(), c.problem.Message, drifted))
 			// Another goroutine may already have lifted the block, but this listing is refused all the same.
 			return nil, cmp.Or(pin.err(), errLifted)
@@ -104,7 +104,7 @@ func reportDrift(pin *pinState, release *verify.Release, drifted []comparison) {
 	for _, c := range drifted {
 		e := telemetry.DefinitionEvent(telemetry.EventReplaced, c.live).ForRelease(release)
 		e.Code, e.Reason = c.problem.Code, "it differs from the signed one"
-		if c.isWithheld(pin.onChange) {
+		if c.isWithheld(pin.rules.current().OnChange) {
 			e.Event = telemetry.EventWithheld
 		}
 		if e.Code == verify.Added {

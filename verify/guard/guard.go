@@ -48,11 +48,14 @@ type Options struct {
 	// EventLog and EventLogBytes are as Path and MaxBytes in [telemetry.Options].
 	EventLog      string
 	EventLogBytes int
-	// Policy decides on each call, for Principal. If it is nil, calls are only checked against their schema.
+	// Policy is the user's own, and may be nil. It decides on each call together with the organisation's. Principal is
+	// the caller while nobody is signed in.
 	Policy    *policy.Policy
 	Principal policy.Principal
 	// PolicyState is shared by the guards of a gateway. If it is nil, the guard has its own.
 	PolicyState *PolicyState
+	// Collectors sends events to the collectors that organisations name. If it is nil, the guard has its own.
+	Collectors *telemetry.Collectors
 	// Timeout bounds one listing, with all its pages. The default is 30 seconds.
 	Timeout time.Duration
 	Limits  manifest.Limits
@@ -85,9 +88,14 @@ type Guard struct {
 	options  Options
 	events   *telemetry.Recorder
 	state    *pinState
+	rules    *ruleKeeper
 	sessions *sessionSet
 	clients  httpClients
 	schemas  schemaCache
+	// oneUser is false for a gateway's guard.
+	oneUser bool
+	// ownCollectors is used if the options have none.
+	ownCollectors telemetry.Collectors
 	// lastTool is the tool that the guard's one user called last. A gateway keeps its own for each client.
 	lastTool atomic.Pointer[string]
 	// Only tests change these two.
@@ -98,15 +106,17 @@ type Guard struct {
 // If the release is blocked or withdrawn, or there is no status, New succeeds and [Guard.Err] says so.
 // The caller must call [Guard.Close].
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
-	logging := telemetry.Options{Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: o.OnEvent}
+	g := &Guard{options: o.withDefaults(), drainWait: drainWait, answerTime: policy.AnswerTime}
+	g.options.Collectors, g.oneUser = cmp.Or(o.Collectors, &g.ownCollectors), o.PolicyState == nil
+	g.rules = newRuleKeeper(&g.options, pin)
+	logging := telemetry.Options{
+		Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: g.rules.publish,
+	}
 	events, err := telemetry.NewRecorder(v.Home(), pin, logging)
 	if err != nil {
 		return nil, withAdvice(err, pin)
 	}
-	g := &Guard{
-		options: o.withDefaults(), events: events, sessions: newSessionSet(context.WithoutCancel(ctx)),
-		drainWait: drainWait, answerTime: policy.AnswerTime,
-	}
+	g.events, g.sessions = events, newSessionSet(context.WithoutCancel(ctx))
 	g.clients.legacy.Max = maxClients
 	if err := g.start(ctx, v, pin); err != nil {
 		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
@@ -117,10 +127,18 @@ func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Gua
 }
 
 func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (err error) {
-	if g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions); err != nil {
+	g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions)
+	// A policy that this machine has not seen yet may let the pin run.
+	if err != nil && v.RefreshPolicies(ctx) {
+		g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions)
+	}
+	if err != nil {
 		return err
 	}
-	if g.options.PolicyState == nil {
+	g.state.rules = g.rules
+	if g.oneUser {
+		// The first check waits only briefly, and a client lists its tools right after it.
+		v.SignedIn(ctx)
 		if g.options.Policy.HasLimits() {
 			g.events.Notice("the policy's limits are ignored, because only the gateway applies them")
 		}
@@ -179,6 +197,7 @@ func (g *Guard) Close() {
 	}
 	g.sessions.close()
 	g.events.Close()
+	g.ownCollectors.Close()
 }
 
 // A sessionSet has a guard's open sessions and its background goroutines.

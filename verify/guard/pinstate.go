@@ -39,7 +39,7 @@ type launchable struct {
 // When the server may no longer be used, it ends the sessions.
 type pinState struct {
 	pin      lock.Pin
-	onChange lock.OnChange
+	rules    *ruleKeeper
 	options  *Options
 	events   *telemetry.Recorder
 	sessions *sessionSet
@@ -75,9 +75,6 @@ func newPinState(
 		return st.adoptRelease()
 	})
 	if err != nil {
-		return nil, err
-	}
-	if st.onChange, err = st.watch.OnChange(); err != nil {
 		return nil, err
 	}
 	st.block = &blockState{home: v.Home(), pin: st.pin, events: events, onBlock: st.endSessions}
@@ -134,6 +131,8 @@ func (st *pinState) firstCheck(ctx context.Context) (fresh bool, err error) {
 	defer st.mu.Unlock()
 	st.checkBegan = time.Now()
 	notes, refusal := st.watch.Check(ctx, startWait)
+	// The rules come first, because they name the collectors. A failure is reported by apply.
+	_, _ = st.rules.update(st.watch.Terms())
 	started := telemetry.Event{Event: telemetry.EventStarted}.ForRelease(st.watch.Release())
 	if err := recordOrRefuse(ctx, st.events, started); err != nil {
 		return false, err
@@ -172,6 +171,8 @@ func (st *pinState) apply(notes []verify.Problem, refusal *verify.Problem) (fres
 	if st.sessions.ctx.Err() != nil {
 		return false
 	}
+	rulesChanged, unusable := st.rules.update(st.watch.Terms())
+	refusal = cmp.Or(refusal, unusable)
 	was := st.release().Manifest().Ref()
 	if refusal == nil && st.release() != st.watch.Release() {
 		if err := st.adoptRelease(); err != nil {
@@ -211,6 +212,12 @@ func (st *pinState) apply(notes []verify.Problem, refusal *verify.Problem) (fres
 	case refusal == nil && before != nil:
 		reason := fmt.Sprintf("%s may be used again", now)
 		st.events.Announce(telemetry.Event{Event: telemetry.EventResumed, Reason: reason}, "")
+	}
+	if rulesChanged {
+		st.events.Announce(telemetry.Event{Event: telemetry.EventPolicy, Reason: st.rules.current().describe()}, "")
+		for _, s := range st.sessions.all() {
+			st.sessions.spawn(s.announceLists)
+		}
 	}
 	st.checkedAt.Store(time.Now().UnixNano())
 	st.announceNotes(notes)

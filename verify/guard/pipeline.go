@@ -226,7 +226,7 @@ func (p *pipeline) checkPolicy() error {
 	if err := p.decide(); err != nil || p.decision.Action == policy.Deny || p.caller.Charge == nil {
 		return err
 	}
-	refund, refusal := p.caller.Charge(p.guard.options.Policy.LimitsOn(p.call))
+	refund, refusal := p.caller.Charge(p.guard.Policies().LimitsOn(p.call))
 	if refusal != nil {
 		return &failure{code: refusal.Code, text: refusal.Message, data: refusal.Data}
 	}
@@ -245,7 +245,7 @@ func (p *pipeline) confirm() error {
 	} else {
 		p.confirmByElicitation()
 	}
-	if p.guard.options.Policy != nil {
+	if len(p.guard.Policies()) > 0 {
 		e := telemetry.DecisionEvent(p.request.Method, p.call, p.decision).ForRelease(p.release)
 		if err := recordOrRefuse(p.request.ctx, p.guard.events, e); err != nil {
 			return err
@@ -309,6 +309,7 @@ func (p *pipeline) send() (reply, error) {
 	switch {
 	case listMethods[r.Method] != "":
 		members, err = s.lists.list(r, listMethods[r.Method])
+		members = p.withoutHidden(listMethods[r.Method], members)
 	case isDiscovery(r.Method):
 		if r.Method == mcp.MethodInitialize {
 			s.initialize.Store(r)
@@ -392,7 +393,7 @@ func (p *pipeline) replyWithError(err error) reply {
 // refuse answers a request that no session has accepted.
 func (g *Guard) refuse(r *request, err error) reply {
 	g.showAdvice(err)
-	call := policy.Call{Kind: callMethods[r.Method], Name: mcp.String(r.params["name"]), Principal: g.options.Principal}
+	call := policy.Call{Kind: callMethods[r.Method], Name: mcp.String(r.params["name"]), Principal: g.rules.principal()}
 	g.RecordUnsent(r.Method, call, err)
 	return g.errorReply(r.ID, err)
 }

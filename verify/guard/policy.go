@@ -49,7 +49,7 @@ type Caller struct {
 
 // localCaller describes the client of a guard that serves one user.
 func (g *Guard) localCaller(s *session, r *request) *Caller {
-	c := &Caller{Principal: g.options.Principal, Subject: g.options.Principal.ID, Stateless: r.stateless()}
+	c := &Caller{Principal: g.rules.principal(), Subject: g.options.Principal.ID, Stateless: r.stateless()}
 	if c.Stateless {
 		c.Capabilities = r.meta[mcp.MetaCapabilities]
 	} else if greeting := s.initialize.Load(); greeting != nil {
@@ -79,6 +79,8 @@ func (c *Caller) continues(call policy.Call) bool {
 type PolicyState struct {
 	Confirmer *policy.Confirmer
 	Risks     RiskStore
+
+	compiledPolicies
 }
 
 // A RiskStore has the risk labels of each subject's calls.
@@ -106,7 +108,7 @@ func (p *processRisks) AddRisk(_ context.Context, _ string, add policy.Risk) (po
 // decide stores a call's risk labels in the same step that allows it. Otherwise, concurrent calls
 // would not see each other's labels.
 func (p *pipeline) decide() error {
-	p.decision = p.guard.options.Policy.Decide(p.call)
+	p.decision = p.guard.Policies().Decide(p.call)
 	if p.decision.Risk == 0 || p.decision.Action == policy.Deny {
 		return nil
 	}
@@ -122,7 +124,7 @@ func (p *pipeline) addRisk(add policy.Risk) error {
 	seen, err := p.guard.options.PolicyState.Risks.AddRisk(p.request.ctx, p.caller.Subject, add)
 	if seen&^(p.call.Seen|p.decision.Risk) != 0 {
 		p.call.Seen = seen
-		p.decision = p.guard.options.Policy.Decide(p.call)
+		p.decision = p.guard.Policies().Decide(p.call)
 	}
 	return err
 }
@@ -170,10 +172,13 @@ func (p *pipeline) afterConfirmation() error {
 			return err
 		}
 	}
-	// A person takes minutes to answer, and the server may have changed meanwhile.
+	// A person takes minutes to answer, and the server or the organisation's policy may have changed meanwhile.
 	confirmed := p.call.Definition.Digest
 	if err := p.checkListing(); err != nil {
 		return err
+	}
+	if d := p.guard.Policies().Decide(p.call); d.Action == policy.Deny {
+		return denial(d, false)
 	}
 	if p.kind != manifest.KindResource && p.call.Definition.Digest != confirmed {
 		return failf(mcp.CodeRefused, "the definition has changed since the call was confirmed; call again")
@@ -233,7 +238,7 @@ func (p *pipeline) checkMention(kind manifest.Kind, name, arguments jsontext.Val
 // allowMention lets a subscription or a completion pass only if the rules allow the use itself,
 // because it too carries the client's text to the server. The user is never asked to confirm one.
 func (g *Guard) allowMention(method string, call policy.Call) error {
-	d := g.options.Policy.Decide(call)
+	d := g.Policies().Decide(call)
 	if d.Action == policy.Confirm {
 		d.Action, d.Reason = policy.Deny, d.Reason+", and a subscription or a completion cannot be confirmed"
 	}
@@ -331,8 +336,8 @@ func (g *Guard) Precheck(method string, call policy.Call) *mcp.Error {
 	switch {
 	case method == mcp.MethodSubscribe, method == mcp.MethodListen:
 		err = g.allowMention(method, call)
-	case g.options.Policy.Hides(call):
-		d := g.options.Policy.Decide(call)
+	case g.Policies().Hides(call):
+		d := g.Policies().Decide(call)
 		g.events.Record(telemetry.DecisionEvent(method, call, d))
 		err = denial(d, false)
 		g.RecordUnsent(method, call, err)

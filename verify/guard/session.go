@@ -43,7 +43,7 @@ type session struct {
 // open starts or dials the server, if it may be used now. Messages that belong to no request go to
 // out, which is nil if stateless clients share the session.
 func (g *Guard) open(out outlet) (*session, error) {
-	if err := g.state.admit(); err != nil {
+	if err := cmp.Or(g.state.admit(), g.checkAccess()); err != nil {
 		return nil, err
 	}
 	checked := g.state.release()
@@ -213,7 +213,7 @@ func (st *sessionState) releaseFor(kind manifest.Kind, live []manifest.Definitio
 		return p != nil && p.Code == verify.Changed
 	}
 	// A deploy may come within seconds of its approval, and so before the next poll.
-	if st.pin.onChange != lock.ServeSigned && slices.ContainsFunc(live, changed) {
+	if st.pin.rules.current().OnChange != lock.ServeSigned && slices.ContainsFunc(live, changed) {
 		if !st.pin.checkNow() {
 			// The change may well be approved, so it must not block the server.
 			return nil, errHungUp

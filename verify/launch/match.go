@@ -262,10 +262,36 @@ func (d Document) Bind(call Invocation) (Package, error) {
 			return err
 		}
 		if !call.matchesArguments(p.Arguments, c.Arguments) {
-			return errors.New("the arguments are not those that the manifest's package declares")
+			return errors.New("the arguments are not those that the manifest's package declares" +
+				call.nameExtraArgument(p.Arguments, c.Arguments))
 		}
 		return nil
 	})
+}
+
+// maxSearchedArguments limits the search for an argument to name in an error.
+const maxSearchedArguments = 64
+
+// nameExtraArgument returns the end of a sentence that names the first argument which is not declared, if it finds
+// one. It names none once the placeholders are filled in, because their values may be secret.
+func (call Invocation) nameExtraArgument(declared []Input, args []string) string {
+	if call.Env != nil || len(args) > maxSearchedArguments {
+		return ""
+	}
+	for _, word := range args {
+		name, _, _ := strings.Cut(word, "=")
+		isDeclared := slices.ContainsFunc(declared, func(in Input) bool { return in.Name == name || in.Value == word })
+		if strings.HasPrefix(name, "-") && !isDeclared {
+			return fmt.Sprintf(": it has no %.80q", name)
+		}
+	}
+	for i := range slices.Backward(args) {
+		without := slices.Concat(args[:i], args[i+1:])
+		if call.matchesArguments(declared, without) || call.matchesArguments(declared, args[:i]) {
+			return fmt.Sprintf(": it has no place for %.80q", args[i])
+		}
+	}
+	return ""
 }
 
 func (d Document) bind(call Invocation, check func(Package, Command) error) (Package, error) {

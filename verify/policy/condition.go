@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -59,6 +60,8 @@ func stringFunction[T string | bool](name string, result *cel.Type, f func(strin
 type condition struct {
 	program        cel.Program
 	readsArguments bool
+	// groups takes the place of the program in an entry under "access". The principal must be in one of them.
+	groups []string
 	// withLimit makes the same program with another cost limit. It is nil if the policy has set the limit.
 	withLimit func(cost uint64) (cel.Program, error)
 }
@@ -105,6 +108,9 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 }
 
 func (c condition) holds(ctx context.Context, in input) (bool, error) {
+	if c.groups != nil {
+		return c.hasMember(in.principal)
+	}
 	if c.program == nil {
 		return true, nil
 	}
@@ -125,6 +131,13 @@ func (c condition) holds(ctx context.Context, in input) (bool, error) {
 	return bool(holds), nil
 }
 
+func (c condition) hasMember(p Principal) (bool, error) {
+	if p.GroupsError != nil {
+		return false, fmt.Errorf("the caller's groups are not known: %w", p.GroupsError)
+	}
+	return slices.ContainsFunc(c.groups, func(group string) bool { return slices.Contains(p.Groups, group) }), nil
+}
+
 // mayHold reports whether the condition could hold for some arguments.
 func (c condition) mayHold(ctx context.Context, in input) bool {
 	partial, err := cel.PartialVars(in.variables, cel.AttributePattern(varArgs), cel.AttributePattern(varStrings))
@@ -138,6 +151,7 @@ func (c condition) mayHold(ctx context.Context, in input) bool {
 // An input holds the variables of one call. A variable that is a function is computed when a rule first reads it.
 type input struct {
 	variables map[string]any
+	principal Principal
 	// size is the length of the call's arguments.
 	size int
 }
@@ -154,8 +168,12 @@ func newInput(c Call) input {
 	if c.Principal.GroupsError != nil {
 		groups = types.NewErr("the caller's groups are not known: %v", c.Principal.GroupsError)
 	}
-	return input{size: len(c.Arguments), variables: map[string]any{
-		"server": string(c.Server), "principal": c.Principal.ID, "groups": groups,
+	var id any = c.Principal.ID
+	if c.Principal.unknown {
+		id = types.NewErr("the caller is not known: %v", c.Principal.GroupsError)
+	}
+	return input{principal: c.Principal, size: len(c.Arguments), variables: map[string]any{
+		"server": string(c.Server), "principal": id, "groups": groups,
 		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
 		varArgs: sync.OnceValue(func() ref.Val { return value(arguments()) }),
 		varStrings: sync.OnceValue(func() ref.Val {

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -39,6 +39,7 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	p.path = path
 	return p, nil
 }
 
@@ -52,7 +53,18 @@ func Parse(data []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := refuseTags(root, strings.Split(string(strictjson.Text(data)), "\n")); err != nil {
+	p, err := parseDocument(root, string(strictjson.Text(data)))
+	if err != nil {
+		return nil, err
+	}
+	p.digest = manifest.Sum(data)
+	return p, nil
+}
+
+// parseDocument reads a whole policy file, or the section "calls" of an organisation's policy. source is the text of
+// the file that root is in.
+func parseDocument(root *yaml.Node, source string) (*Policy, error) {
+	if err := refuseTags(root, strings.Split(source, "\n")); err != nil {
 		return nil, err
 	}
 	top, err := yamlfile.Members(root, "key", []string{"rules", "default", "mode", "risk", "limits", "max_cost"})
@@ -61,20 +73,17 @@ func Parse(data []byte) (*Policy, error) {
 	}
 	if len(top) == 0 {
 		// An empty file is more likely to be truncated than meant to allow everything.
-		return nil, errors.New(`line 1: the policy is empty; write "default: allow" if that is meant`)
+		return nil, yamlfile.Errorf(cmp.Or(root, &yaml.Node{Line: 1}),
+			`the policy is empty; write "default: allow" if that is meant`)
 	}
-	p := &Policy{digest: manifest.Sum(data), defaultAction: Allow}
+	p := &Policy{defaultAction: Allow}
 	if n := top["default"]; n != nil {
 		if p.defaultAction, err = parseAction(n); err != nil {
 			return nil, err
 		}
 	}
-	if n := top["mode"]; n != nil {
-		mode, err := yamlfile.Choice(n, "mode", "enforce", "observe")
-		if err != nil {
-			return nil, err
-		}
-		p.observe = mode == "observe"
+	if p.observe, err = parseMode(top["mode"]); err != nil {
+		return nil, err
 	}
 	var cost uint64
 	if n := top["max_cost"]; n != nil {
@@ -112,6 +121,14 @@ func refuseTags(n *yaml.Node, lines []string) error {
 		}
 	}
 	return nil
+}
+
+func parseMode(n *yaml.Node) (observe bool, _ error) {
+	if n == nil {
+		return false, nil
+	}
+	mode, err := yamlfile.Choice(n, "mode", "enforce", "observe")
+	return mode == "observe", err
 }
 
 func parseAction(n *yaml.Node) (Action, error) {
@@ -184,7 +201,7 @@ func (e entry) selector(cost uint64) (s selector, err error) {
 }
 
 func (p *Policy) parseRules(list *yaml.Node, cost uint64) error {
-	keys := []string{"name", "action", "when", "message"}
+	keys := []string{"name", "action", "when", "message", "mode"}
 	return parseEntries(list, "rules", keys, []string{ruleDefault, ruleRisk}, func(e entry) (err error) {
 		var r rule
 		if r.name, err = e.name("rule"); err != nil {
@@ -194,6 +211,9 @@ func (p *Policy) parseRules(list *yaml.Node, cost uint64) error {
 			return yamlfile.Errorf(e.node, "rule %q needs an action: allow, deny or confirm", r.name)
 		}
 		if r.action, err = parseAction(e.members["action"]); err != nil {
+			return err
+		}
+		if r.observe, err = parseMode(e.members["mode"]); err != nil {
 			return err
 		}
 		if n := e.members["message"]; n != nil {

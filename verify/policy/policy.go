@@ -18,7 +18,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
@@ -38,6 +40,13 @@ type Principal struct {
 	Groups []string
 	// GroupsError is set if the groups are unknown. A condition that reads them then fails, which denies the call.
 	GroupsError error
+	// Verified means that an OIDC issuer vouches for the ID and the groups. If they come from a registry's statement,
+	// Registry names it. An organisation's policy reads them only if they are verified, and not by another registry.
+	Verified bool
+	Registry ledger.Origin
+
+	// unknown makes a condition that reads the ID fail too.
+	unknown bool
 }
 
 // A Call is a tools/call, a prompts/get or a resources/read.
@@ -90,7 +99,11 @@ func (c Call) ruleTime() time.Duration {
 
 // A Policy is a parsed policy file. It is safe for concurrent use. A nil Policy allows every call.
 type Policy struct {
-	digest        manifest.Digest
+	digest manifest.Digest
+	// path is the file that a user's policy was loaded from.
+	path string
+	// org is the organisation's policy that this one is a section of, or nil for a user's file.
+	org           *verify.OrgPolicy
 	rules         []rule
 	defaultAction Action
 	observe       bool
@@ -101,6 +114,9 @@ type Policy struct {
 
 // Digest returns the SHA-256 of the file.
 func (p *Policy) Digest() manifest.Digest { return p.digest }
+
+// Path returns the file that [Load] read.
+func (p *Policy) Path() string { return p.path }
 
 // Observing returns a copy of p in observe mode, which records its decisions but allows every call.
 func (p *Policy) Observing() *Policy {
@@ -114,10 +130,11 @@ func (p *Policy) Decide(c Call) Decision {
 	if p == nil {
 		return Decision{Action: Allow, Rule: ruleDefault}
 	}
+	c = p.view(c)
 	var d Decision
 	for i, reading := range c.readings() {
 		next := p.firstMatch(reading)
-		if i == 0 || d.Action == Allow && next.Action != Allow || d.Action == Confirm && next.Action == Deny {
+		if i == 0 || next.isStricterThan(d) {
 			d = next
 		}
 	}
@@ -126,37 +143,70 @@ func (p *Policy) Decide(c Call) Decision {
 		var why string
 		d.Risk, why = p.assessRisk(c)
 		if why != "" && d.Action == Allow {
-			d.Action, d.Rule, d.Reason = Confirm, ruleRisk, why
+			d.Action, d.Observed, d.Rule, d.Reason = Confirm, "", ruleRisk, why
 		}
 	}
 	if p.observe {
-		d.Observed, d.Action = d.Action, Allow
+		d.Observed, d.Action = cmp.Or(d.Observed, d.Action), Allow
 	}
 	return d
 }
 
+func (d Decision) isStricterThan(other Decision) bool {
+	strictness := func(a Action) int { return slices.Index([]Action{Allow, Confirm, Deny}, a) }
+	return cmp.Or(strictness(d.Action)-strictness(other.Action), strictness(d.Observed)-strictness(other.Observed)) > 0
+}
+
+// firstMatch passes over the rules in observe mode. If the call is then allowed, it reports the first that matched.
 func (p *Policy) firstMatch(c reading) Decision {
 	ctx, cancel := context.WithTimeout(context.Background(), c.ruleTime())
 	defer cancel()
 	in := newInput(c.Call)
+	enforced := Decision{Action: p.defaultAction, Rule: ruleDefault}
+	enforced.Reason = explain(p.defaultAction, p.possessive("the policy's ")+"default")
+	var observed Decision
 	for _, r := range p.rules {
-		if !r.covers(c) {
+		if !r.covers(c) || r.observe && observed.Action != "" {
 			continue
 		}
-		switch matched, err := r.when.holds(ctx, in); {
-		case err != nil:
-			reason := fmt.Sprintf("rule %q could not be evaluated, which denies the call", r.name)
-			return Decision{Action: Deny, Rule: r.name, Reason: reason, Detail: fmt.Sprintf("%.300s", err)}
-		case matched:
-			d := Decision{Action: r.action, Rule: r.name, Reason: explain(r.action, fmt.Sprintf("rule %q", r.name))}
-			if d.Reason != "" && r.message != "" {
-				d.Reason += ": " + r.message
-			}
-			return d
+		if d := p.apply(ctx, r, in); r.observe {
+			observed = d
+		} else if d.Action != "" {
+			enforced = d
+			break
 		}
 	}
-	return Decision{Action: p.defaultAction, Rule: ruleDefault,
-		Reason: explain(p.defaultAction, "the policy's default")}
+	if enforced.Action == Allow && observed.Action != "" {
+		observed.Observed, observed.Action = observed.Action, Allow
+		return observed
+	}
+	return enforced
+}
+
+// apply returns the zero decision if the rule's condition does not hold.
+func (p *Policy) apply(ctx context.Context, r rule, in input) Decision {
+	matched, err := r.when.holds(ctx, in)
+	if err == nil && !matched {
+		return Decision{}
+	}
+	who := fmt.Sprintf("%srule %q", p.possessive(""), r.name)
+	if err != nil {
+		reason := who + " could not be evaluated, which denies the call"
+		return Decision{Action: Deny, Rule: r.name, Reason: reason, Detail: fmt.Sprintf("%.300s", err)}
+	}
+	d := Decision{Action: r.action, Rule: r.name, Reason: explain(r.action, who)}
+	if d.Reason != "" && r.message != "" {
+		d.Reason += ": " + r.message
+	}
+	return d
+}
+
+// possessive says whose a rule is. For a user's own file it returns own.
+func (p *Policy) possessive(own string) string {
+	if p.org != nil {
+		return "the organisation's "
+	}
+	return own
 }
 
 func explain(a Action, who string) string {
@@ -171,7 +221,7 @@ func explain(a Action, who string) string {
 
 // Hides reports whether the rules deny c for all possible arguments, so that it can be left out of a listing.
 func (p *Policy) Hides(c Call) bool {
-	return p != nil && !p.observe && slices.ContainsFunc(c.readings(), p.hides)
+	return p != nil && !p.observe && slices.ContainsFunc(p.view(c).readings(), p.hides)
 }
 
 func (p *Policy) hides(c reading) bool {
@@ -180,7 +230,7 @@ func (p *Policy) hides(c reading) bool {
 	in := newInput(c.Call)
 	for _, r := range p.rules {
 		switch {
-		case !r.covers(c):
+		case r.observe || !r.covers(c):
 		case r.when.readsArguments:
 			if r.action != Deny && r.when.mayHold(ctx, in) {
 				return false
@@ -206,6 +256,8 @@ type rule struct {
 	selector
 	name, message string
 	action        Action
+	// observe means that the rule is only logged.
+	observe bool
 }
 
 // A Risk is a set of labels. Join two with the | operator.
@@ -297,7 +349,7 @@ func (p *Policy) LimitsOn(c Call) (applying []Limit) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.ruleTime())
 	defer cancel()
-	for _, reading := range c.readings() {
+	for _, reading := range p.view(c).readings() {
 		in := newInput(reading.Call)
 		for _, l := range p.limits {
 			if !l.covers(reading) || slices.Contains(applying, l.Limit) {

@@ -261,7 +261,7 @@ func FuzzPolicy(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _ = p.Try([]byte(calls))
+		_, _ = policy.Set{p}.Try([]byte(calls))
 		if utf8.ValidString(text) && !strings.Contains(text, "\r") {
 			if _, err := policy.Parse([]byte(strings.ReplaceAll(text, "\n", "\r\n"))); err != nil {
 				t.Errorf("with CRLF: %v", err)

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -25,9 +24,9 @@ type Trial struct {
 	OK       bool   `json:"ok"`
 }
 
-// Try decides each call in a YAML or JSON list of samples, as if p were enforced. For the risk tiers, the calls of one
-// principal count as one conversation in which every confirmation is accepted.
-func (p *Policy) Try(samples []byte) ([]Trial, error) {
+// Try decides each call in a YAML or JSON list of samples, as if all were enforced. For the risk tiers, the calls of
+// one principal count as one conversation in which every confirmation is accepted.
+func (s Set) Try(samples []byte) ([]Trial, error) {
 	list, err := yamlfile.Parse(samples, "indent with plain spaces")
 	if err != nil {
 		return nil, err
@@ -35,6 +34,10 @@ func (p *Policy) Try(samples []byte) ([]Trial, error) {
 	if list == nil || list.Kind != yaml.SequenceNode || len(list.Content) == 0 {
 		return nil, errors.New("want a list of calls, such as " +
 			`"- {tool: send_email, args: {to: bob@example.com}, expect: allow}"`)
+	}
+	var enforced Set
+	for _, p := range s {
+		enforced = append(enforced, p.enforcing())
 	}
 	var trials []Trial
 	seen := map[string]Risk{}
@@ -44,14 +47,23 @@ func (p *Policy) Try(samples []byte) ([]Trial, error) {
 			return nil, err
 		}
 		c.Seen = seen[c.Principal.ID]
-		d := p.Decide(c)
-		d.Action, d.Observed = cmp.Or(d.Observed, d.Action), ""
+		d := enforced.Decide(c)
 		if d.Action != Deny {
 			seen[c.Principal.ID] |= d.Risk
 		}
 		trials = append(trials, Trial{node.Line, c.Kind, c.Name, d, expected, expected == "" || expected == d.Action})
 	}
 	return trials, nil
+}
+
+// enforcing returns a copy of p in which nothing is in observe mode.
+func (p *Policy) enforcing() *Policy {
+	enforcing := *p
+	enforcing.observe, enforcing.rules = false, slices.Clone(p.rules)
+	for i := range enforcing.rules {
+		enforcing.rules[i].observe = false
+	}
+	return &enforcing
 }
 
 func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
@@ -69,6 +81,7 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 		}
 	}
 	c.Server, c.Principal.ID = manifest.Name(text["server"]), text["principal"]
+	c.Principal.Verified = m["principal"] != nil || m["groups"] != nil
 	named := 0
 	for key, kind := range map[string]manifest.Kind{"tool": manifest.KindTool, "prompt": manifest.KindPrompt,
 		"uri": manifest.KindResource} {

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -99,43 +98,13 @@ type scope struct {
 	names   map[manifest.Kind][]pattern
 }
 
+func (s scope) coversServer(server manifest.Name) bool {
+	return s.servers == nil || slices.ContainsFunc(s.servers, func(p pattern) bool { return p.matchesServer(server) })
+}
+
 func (s scope) covers(r reading) bool {
-	if s.servers != nil && !slices.ContainsFunc(s.servers, func(p pattern) bool { return p.matchesServer(r.Server) }) {
+	if !s.coversServer(r.Server) {
 		return false
 	}
 	return len(s.names) == 0 || slices.ContainsFunc(s.names[r.Kind], func(p pattern) bool { return p.matches(r) })
-}
-
-// UnmatchedNames describes each server, tool or prompt pattern in the file that matches none of the known calls.
-func (p *Policy) UnmatchedNames(known []Call) (unmatched []string) {
-	if p == nil {
-		return nil
-	}
-	report := func(what string, patterns []pattern, matches func(pattern, Call) bool) {
-		for _, name := range patterns {
-			if !slices.ContainsFunc(known, func(c Call) bool { return matches(name, c) }) {
-				unmatched = append(unmatched, fmt.Sprintf("line %d: %.200q matches no %s", name.line, name.text, what))
-			}
-		}
-	}
-	check := func(s scope) {
-		report("pinned server's whole name", s.servers, func(name pattern, c Call) bool {
-			return name.matchesServer(c.Server)
-		})
-		for _, kind := range []manifest.Kind{manifest.KindTool, manifest.KindPrompt} {
-			report("pinned "+string(kind), s.names[kind], func(name pattern, c Call) bool {
-				return c.Kind == kind && slices.ContainsFunc(c.readings(), name.matches)
-			})
-		}
-	}
-	for _, r := range p.rules {
-		check(r.scope)
-	}
-	for _, t := range p.tiers {
-		check(t.scope)
-	}
-	for _, l := range p.limits {
-		check(l.scope)
-	}
-	return unmatched
 }

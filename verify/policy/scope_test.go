@@ -85,7 +85,7 @@ func TestANameMayHaveItsPrefix(t *testing.T) {
 		`line 2: "Mai*" matches no pinned tool`, `line 2: "sned" matches no pinned tool`,
 		`line 3: "mail" matches no pinned server's whole name`, `line 3: "send" matches no pinned prompt`,
 	}
-	if diff := cmp.Diff(want, p.UnmatchedNames([]policy.Call{call("send", ""), aliased})); diff != "" {
+	if diff := cmp.Diff(want, (policy.Set{p}).UnmatchedNames([]policy.Call{call("send", ""), aliased})); diff != "" {
 		t.Error(diff)
 	}
 }

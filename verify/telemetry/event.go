@@ -34,6 +34,7 @@ const (
 	EventResumed     = "resumed"
 	EventStatus      = "status"
 	EventFollowed    = "followed"
+	EventPolicy      = "policy"
 	EventAnomaly     = "anomaly"
 )
 

@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -23,12 +24,14 @@ type Attempt struct {
 
 type endpoints struct {
 	oauth2.Endpoint
-	fetched time.Time
+	offersRefresh bool
+	fetched       time.Time
 }
 
-func (i *Issuer) endpoint(ctx context.Context) (oauth2.Endpoint, error) {
+// Endpoint returns where people sign in, and whether the issuer has the scope that asks for a refresh token.
+func (i *Issuer) Endpoint(ctx context.Context) (_ oauth2.Endpoint, offersRefresh bool, _ error) {
 	if known := i.endpoints.Load(); known != nil && i.now().Sub(known.fetched) < keyLife {
-		return known.Endpoint, nil
+		return known.Endpoint, known.offersRefresh, nil
 	}
 	var d document
 	err := i.limiter.Wait(ctx)
@@ -37,18 +40,19 @@ func (i *Issuer) endpoint(ctx context.Context) (oauth2.Endpoint, error) {
 	}
 	if err = cmp.Or(err, d.checkEndpoint("authorization_endpoint", d.Authorize),
 		d.checkEndpoint("token_endpoint", d.Token)); err != nil {
-		return oauth2.Endpoint{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return oauth2.Endpoint{}, false, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	found := &endpoints{oauth2.Endpoint{AuthURL: d.Authorize, TokenURL: d.Token}, i.now()}
+	offersRefresh = slices.Contains(d.Scopes, oidc.ScopeOfflineAccess)
+	found := &endpoints{oauth2.Endpoint{AuthURL: d.Authorize, TokenURL: d.Token}, offersRefresh, i.now()}
 	i.endpoints.Store(found)
-	return found.Endpoint, nil
+	return found.Endpoint, offersRefresh, nil
 }
 
 // Start returns a new attempt, and where to send the browser.
 func (i *Issuer) Start(ctx context.Context, config oauth2.Config) (a Attempt, address string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	if config.Endpoint, err = i.endpoint(ctx); err != nil {
+	if config.Endpoint, _, err = i.Endpoint(ctx); err != nil {
 		return a, "", err
 	}
 	a = Attempt{State: rand.Text(), Verifier: oauth2.GenerateVerifier(), Nonce: rand.Text()}
@@ -63,7 +67,7 @@ func (i *Issuer) Finish(ctx context.Context, config oauth2.Config, a Attempt, st
 	}
 	ctx, cancel := context.WithTimeout(oidc.ClientContext(ctx, outbound.Client(0)), fetchTimeout)
 	defer cancel()
-	if config.Endpoint, err = i.endpoint(ctx); err != nil {
+	if config.Endpoint, _, err = i.Endpoint(ctx); err != nil {
 		return nil, err
 	}
 	if config.ClientSecret == "" {

@@ -147,10 +147,11 @@ func CheckURL(issuer string) error {
 }
 
 type document struct {
-	Issuer    string `json:"issuer"`
-	Keys      string `json:"jwks_uri"`
-	Authorize string `json:"authorization_endpoint"`
-	Token     string `json:"token_endpoint"`
+	Issuer    string   `json:"issuer"`
+	Keys      string   `json:"jwks_uri"`
+	Authorize string   `json:"authorization_endpoint"`
+	Token     string   `json:"token_endpoint"`
+	Scopes    []string `json:"scopes_supported"`
 }
 
 func discover(ctx context.Context, issuer string) (d document, err error) {

@@ -23,7 +23,7 @@ import (
 func Commands(a *cli.App) []*cobra.Command {
 	return []*cobra.Command{
 		publisherCommand(a), allowlistCommand(a), namesCommand(a), reviewCommand(a), rescanCommand(a),
-		tokenCommand(a), auditCommand(a), fleet.Command(a),
+		tokenCommand(a), orgCommand(a), auditCommand(a), fleet.Command(a),
 		decisionCommand(a, ledger.ReleaseQuarantine, "quarantine NAME[@VERSION]",
 			"Withdraw a release, or all releases of a name, until it is reinstated"),
 		decisionCommand(a, ledger.ReleaseReinstate, "reinstate NAME[@VERSION]", "End a quarantine"),

@@ -156,8 +156,17 @@ func (a *App) Resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, e
 	return v.Resolve(ctx, ref)
 }
 
-// Client returns a client for the registry that the settings name, or else for the only trusted one.
+// Client returns a client for the registry that the settings name, or else for the only trusted one. Without a token
+// in the settings, it has that of the user's sign-in.
 func (a *App) Client() (client.Client, error) {
+	c, err := a.configuredClient()
+	if v, noHome := a.Verifier(); err == nil && noHome == nil && c.Token == "" {
+		c.Endpoint = v.WithSignIn(context.Background(), c.Endpoint)
+	}
+	return c, err
+}
+
+func (a *App) configuredClient() (client.Client, error) {
 	c := client.Client{Endpoint: endpoint.Endpoint{URL: a.Registry, Token: a.token, Timeout: time.Duration(a.Timeout)}}
 	if c.URL != "" {
 		return c, endpoint.CheckURL(c.URL)

@@ -160,7 +160,7 @@ func classify(err error) (status int, hint string) {
 const unreachableHint = "check ASSAY_REGISTRY and that the registry is up, then try again"
 
 var refusalHints = map[model.Code]string{
-	model.Unauthenticated:     "set ASSAY_TOKEN; the first token is in admin.token, in the registry's data folder",
+	model.Unauthenticated:     `set ASSAY_TOKEN or run "assay signin"; the data folder has admin.token`,
 	model.UnknownPublisher:    `ask to be enrolled with "assay publisher request ID --key KEY --namespace NS"`,
 	model.UnreviewedPublisher: `an admin approves it with "assay publisher approve ID"`,
 	model.WrongNamespace:      `an admin grants a namespace with "assay publisher add ID --key PUB --namespace NS"`,

@@ -139,6 +139,9 @@ func Interactive() bool {
 	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))
 }
 
+// ErrDeclined is the error of [Output.Confirm] if the user says no.
+var ErrDeclined = Exitf(Failed, "you declined, so nothing was changed")
+
 // Confirm asks a yes-or-no question, unless yes is already set. It returns nil only if the user agrees,
 // and all earlier output has been written.
 func (o *Output) Confirm(ctx context.Context, yes bool, question string) error {
@@ -151,7 +154,7 @@ func (o *Output) Confirm(ctx context.Context, yes bool, question string) error {
 	}
 	answer, err := ask(ctx, question+" [y/N]", readAnswer)
 	if err == nil && answer != "y" && answer != "yes" {
-		return Exitf(Failed, "you declined, so nothing was changed")
+		return ErrDeclined
 	}
 	return err
 }

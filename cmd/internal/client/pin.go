@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -56,6 +57,7 @@ pin takes one from the packages or remotes in the manifest.`)
 	}
 	f := cmd.Flags()
 	f.BoolVar(&o.Unsigned, "unsigned", false, "pin the definitions that the server lists now, without a registry")
+	f.BoolVar(&o.SignedLaunch, "signed-launch", false, "take the launch from the manifest, not from the existing pin")
 	f.BoolVar(&follow, "follow", false, "pin only the name and publisher, and use new releases as they are approved")
 	f.StringArrayVar(&o.Arguments, "arg", nil, "`argument` for the server, added to the command from the manifest")
 	f.BoolVar(&unlocked, "unlocked", false, "use the command or URL as it is, instead of the release's locked code")
@@ -81,6 +83,9 @@ func completePinOptions(a *cli.App, cmd *cobra.Command, args []string, l cli.Lau
 	dynamic, err := l.DynamicKinds()
 	if err != nil {
 		return err
+	}
+	if o.SignedLaunch && (o.Unsigned || cmd.Flags().Changed("url") || cmd.ArgsLenAtDash() >= 0) {
+		return cli.UsageError(cmd, "--signed-launch goes with none of --unsigned, --url and -- COMMAND")
 	}
 	ref := args[0]
 	if o.Unsigned {
@@ -133,30 +138,38 @@ until you have allowed its pin on this machine.`)
 		if err != nil {
 			return err
 		}
-		// Every pin is checked before any is allowed.
-		var proposals []*verify.Proposal
+		// A pin that is broken or declined holds up no other.
+		status, before := 0, 0
 		for _, pin := range pins {
 			p, err := v.ProposeAllow(pin)
 			if err != nil {
-				return fmt.Errorf("%s: %w", pin.Name, err)
+				status = cli.WorseStatus(status, reportUnallowable(v, pin, err))
+				continue
 			}
-			if p != nil {
-				proposals = append(proposals, p)
+			if p == nil {
+				before++
+				continue
 			}
-		}
-		for _, p := range proposals {
-			shown := withFollowedRelease(cmd.Context(), a.Out, v, p)
-			if err := accept(cmd.Context(), a.Out, shown, yes, "Allow it?"); err != nil {
+			err = accept(cmd.Context(), a.Out, withFollowedRelease(cmd.Context(), a.Out, v, p), yes, "Allow it?")
+			switch {
+			case errors.Is(err, cli.ErrDeclined):
+				status = cli.WorseStatus(status, cli.Failed)
+				cli.Notice("%s was not allowed", pin.Name)
+			case err != nil:
 				return err
+			default:
+				done.Allowed = append(done.Allowed, show.PinnedFrom(p))
+				installAhead(cmd.Context(), v, p.Pin, p.Release)
 			}
-			done.Allowed = append(done.Allowed, show.PinnedFrom(p))
-			installAhead(cmd.Context(), v, p.Pin, p.Release)
 		}
 		if err := editors.RememberPath(v.Home()); err != nil {
 			return err
 		}
-		return cli.PrintLine(a.Out, done, "allowed %s; %d had been allowed before",
-			cli.Plural(len(proposals), "pin"), len(pins)-len(proposals))
+		summary := fmt.Sprintf("allowed %s; %d had been allowed before", cli.Plural(len(done.Allowed), "pin"), before)
+		if left := len(pins) - before - len(done.Allowed); left > 0 {
+			summary += fmt.Sprintf("; %d not allowed", left)
+		}
+		return cmp.Or(cli.PrintLine(a.Out, done, "%s", summary), cli.ExitWith(status))
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
 	a.LockFlags(cmd.Flags())
@@ -177,6 +190,15 @@ func installAhead(ctx context.Context, v *verify.Verifier, pin lock.Pin, pinned 
 	if err != nil {
 		cli.Warn(fmt.Sprintf("the code of %s is not installed yet: %v", pin.Name, err))
 	}
+}
+
+// reportUnallowable prints why a pin cannot be allowed and what to run about it, and returns the exit status.
+func reportUnallowable(v *verify.Verifier, pin lock.Pin, cause error) int {
+	err := fmt.Errorf("%s: %w", pin.Name, cause)
+	if next := cli.NextCommand(v, pin, cli.CodeOf(err)); next != "" {
+		err = cli.WithHint(err, "run: "+next)
+	}
+	return cli.Report(err)
 }
 
 // followWait limits the wait for a fresh status. After it, the last stored status is used.

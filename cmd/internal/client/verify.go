@@ -22,7 +22,8 @@ import (
 func Commands(a *cli.App) []*cobra.Command {
 	return []*cobra.Command{
 		trustCommand(a), resolveCommand(a), pinCommand(a), updateCommand(a), unpinCommand(a), allowCommand(a),
-		verifyCommand(a), snapshotCommand(a), loginCommand(a), logoutCommand(a), searchCommand(a),
+		verifyCommand(a), snapshotCommand(a), loginCommand(a), logoutCommand(a),
+		signInCommand(a), signOutCommand(a), searchCommand(a),
 	}
 }
 

@@ -48,8 +48,6 @@ type check struct {
 	pin lock.Pin
 }
 
-const trustCommand = "assay trust add URL --fingerprint FP  # both from the registry's operator"
-
 // Command returns the command "assay doctor".
 func Command(a *cli.App) *cobra.Command {
 	type report struct {
@@ -103,7 +101,9 @@ type doctor struct {
 	// pins are those that a guard would find from here, and pinsErr says why some could not be read.
 	pins    []lock.Pin
 	pinsErr error
-	checks  []check
+	// selfService means that a guard may pin an approved server by itself.
+	selfService bool
+	checks      []check
 }
 
 // add adds a check. The result is valid until the next one is added.
@@ -136,6 +136,7 @@ func runChecks(ctx context.Context, a *cli.App, names []string, o verify.RunOpti
 		d.add(warning, "editor", err.Error(), "")
 	}
 	d.verifier, d.entries = v, entries
+	d.checkPolicies(ctx)
 	d.pins, d.pinsErr = a.ReachablePins()
 	names = d.resolveEntryNames(names)
 	pins := d.pinsToCheck(names)
@@ -159,7 +160,7 @@ func (d *doctor) checkTrust(t verify.Trust) {
 		d.add(passed, "trust", "no registry is trusted, so only unsigned pins pass", "")
 	default:
 		d.add(failed, "trust", "no registry is trusted and unsigned pins are refused, so nothing can pass",
-			trustCommand)
+			cli.TrustCommand)
 	}
 }
 
@@ -237,6 +238,9 @@ func (d *doctor) checkEntries(names []string) (guarded []*editors.Server) {
 		case s.LostProgram():
 			d.add(failed, subject, fmt.Sprintf("the PATH or command of %q does not lead to assay", s.Key),
 				"assay config wrap"+scope)
+		case !pinned && d.selfService && name.Namespace() != "local" && !s.NamesLockfile(home):
+			message := fmt.Sprintf("%q guards %s, which its guard will pin if it is approved", s.Key, name)
+			d.add(warning, subject, message, "")
 		case !pinned && d.pinsErr == nil && len(names) == 0 && !s.NamesLockfile(home):
 			run := "assay install " + string(name) + scope
 			if name.Namespace() == "local" {

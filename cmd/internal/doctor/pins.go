@@ -17,11 +17,11 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/setup"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/codelock"
-	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
+	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // checkPins checks each pin. If the registry is unreachable it uses the last status, as a guard does.
@@ -59,7 +59,7 @@ func checkPin(
 	o.Capture.Warn = func(text string) { cli.Warn(env.Redact(text)) }
 	o.NoConnect = o.NoConnect || len(env.Unknown) > 0
 	add := func(s status, code verify.Code, message string) {
-		found = append(found, check{Status: s, Code: code, Message: message, Run: suggestCommand(v, pin, code)})
+		found = append(found, check{Status: s, Code: code, Message: message, Run: cli.NextCommand(v, pin, code)})
 	}
 	// A blocked server is never started, not even to check it.
 	if blocked := guard.Blocked(v, pin, release); blocked != nil {
@@ -83,7 +83,7 @@ func checkPin(
 	if result.OK && o.NoConnect {
 		if p, err := v.ProposeAllow(pin); err != nil {
 			add(failed, cli.CodeOf(err), err.Error())
-		} else if p != nil {
+		} else if p != nil && !p.Release.IsSelfService() {
 			add(failed, verify.NotAllowed, "you have not allowed this pin")
 		}
 	}
@@ -104,7 +104,8 @@ func checkPin(
 	if login, err := v.LoginStatus(pin); err != nil && login.URL != "" && !result.Connected {
 		add(failed, "", "the stored login cannot be read: "+err.Error())
 	} else if login.State == oauth.Ended {
-		found = append(found, check{Status: failed, Message: "the login has ended", Run: commandFor(v, pin, "login")})
+		run := cli.PinCommand(v, pin, "login")
+		found = append(found, check{Status: failed, Message: "the login has ended", Run: run})
 	}
 	// Many variables are optional, so unset ones are not mentioned for a server that has started.
 	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool {
@@ -142,48 +143,6 @@ func changedCode(report verify.Report) *verify.Problem {
 	return nil
 }
 
-// commandFor returns a command for a pin. It names the lockfile only if the command would not find it.
-func commandFor(v *verify.Verifier, pin lock.Pin, verb string) string {
-	where := " --lock " + diff.ShellWord(pin.File)
-	if pin.File == v.GlobalLockfile() {
-		where = " --global"
-	} else if near, _ := lock.Find("."); near == pin.File {
-		where = ""
-	}
-	return "assay " + verb + " " + diff.ShellWord(string(pin.Name)) + where
-}
-
-// suggestCommand returns the command that helps with a problem, or "" if the problem's own message says what to do.
-func suggestCommand(v *verify.Verifier, pin lock.Pin, code verify.Code) string {
-	command := func(verb string) string { return commandFor(v, pin, verb) }
-	switch code {
-	case verify.NotAllowed:
-		return command("allow")
-	case verify.Blocked:
-		return command("incident")
-	case verify.Changed, verify.Added, verify.Duplicate:
-		return command("verify") + "  # shows the difference"
-	case verify.Revoked, verify.Quarantined:
-		if pin.Follow {
-			return command("incident")
-		}
-		return command("update")
-	case verify.BadSignature, verify.WrongPublisher, verify.LaunchChanged, verify.Unfinished:
-		return command("pin") + "  # shows what it would trust"
-	case verify.Stale:
-		return command("verify") + " --no-connect  # once the registry can be reached"
-	case verify.Rollback, verify.Fork:
-		return "assay audit  # and ask the registry's operator"
-	case verify.Unapproved:
-		t, _ := v.Trust()
-		trusted := slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.Origin == pin.Registry })
-		if pin.Signer != nil && !trusted {
-			return trustCommand
-		}
-	}
-	return ""
-}
-
 // checkGuards tries the guard of each entry, and a plain "assay guard" for each pin that has no entry.
 func (d *doctor) checkGuards(ctx context.Context, entries []*editors.Server, pins []lock.Pin) {
 	withoutEntry := slices.Clone(pins)
@@ -210,6 +169,7 @@ func (d *doctor) checkGuards(ctx context.Context, entries []*editors.Server, pin
 // and adds the reason unless that has been reported already.
 func (d *doctor) tryGuard(ctx context.Context, t *guardTrial, subject, who string) {
 	refusal := t.run(ctx, d.app)
+	d.showOwnPolicy(t.policy)
 	if refusal == nil {
 		return
 	}
@@ -231,6 +191,8 @@ type guardTrial struct {
 	entry *editors.Server
 	// pin may have only a name until the guard's lockfile has been read.
 	pin lock.Pin
+	// policy is the user's own policy that the guard would apply, once its settings have been read.
+	policy *policy.Policy
 }
 
 // isFor reports whether the guard would use the pin. If it has not found its lockfile, only the names are compared.
@@ -257,6 +219,7 @@ func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
 	if err != nil {
 		return err
 	}
+	t.policy = o.Policy
 	if err := checkWritable(cmp.Or(o.EventLog, filepath.Join(a.Home, "events.jsonl"))); err != nil {
 		return fmt.Errorf("the event log cannot be written: %w", err)
 	}

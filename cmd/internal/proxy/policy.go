@@ -8,14 +8,16 @@ import (
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
 func policyCommand(a *cli.App) *cobra.Command {
 	var report struct {
-		OK     bool            `json:"ok"`
-		Policy manifest.Digest `json:"policy"`
-		Calls  []policy.Trial  `json:"calls"`
+		OK       bool            `json:"ok"`
+		Policy   manifest.Digest `json:"policy"`
+		Calls    []policy.Trial  `json:"calls"`
+		Warnings []string        `json:"warnings,omitempty"`
 	}
 	cmd := cli.Command("test POLICY [CALLS]", cli.Args(1, 2), `Check a policy, and try it on sample calls
 
@@ -35,17 +37,24 @@ CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
   - tool: send_email
     args: {to: eve@outside.example}
     expect: deny`)
+	var org bool
+	cmd.Flags().BoolVar(&org, "org", false, `read POLICY as an organisation's policy, as "assay org apply" does`)
+	a.LockFlags(cmd.Flags())
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		p, err := policy.Load(args[0])
+		p, digest, err := loadRules(args[0], org)
 		if err != nil {
 			return err
+		}
+		report.Warnings = unmatchedNames(a, p)
+		for _, warning := range report.Warnings {
+			cli.Warn(args[0] + ": " + warning)
 		}
 		if len(args) > 1 {
 			if report.Calls, err = cli.ParseFile(args[1], cli.MaxSmallFile, p.Try); err != nil {
 				return err
 			}
 		}
-		report.Policy = p.Digest()
+		report.Policy = digest
 		report.OK = !slices.ContainsFunc(report.Calls, func(c policy.Trial) bool { return !c.OK })
 		return cli.FailIf(!report.OK, cli.Print(a.Out, report, func() {
 			showTrials(a.Out, report.Calls)
@@ -53,6 +62,44 @@ CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
 		}))
 	}
 	return cli.Group("policy", "Work with the rules that a guard or a gateway applies to calls", cmd)
+}
+
+// loadRules returns the rules in a user's policy file or in an organisation's, and the file's digest.
+func loadRules(path string, org bool) (rules policy.Set, digest manifest.Digest, err error) {
+	if !org {
+		p, err := policy.Load(path)
+		if err != nil {
+			return nil, digest, err
+		}
+		return policy.Set{p}, p.Digest(), nil
+	}
+	whole, err := cli.ParseFile(path, cli.MaxSmallFile, func(data []byte) (whole *verify.OrgPolicy, err error) {
+		whole, rules, err = policy.ParseOrg(data)
+		return whole, err
+	})
+	if err != nil {
+		return nil, digest, err
+	}
+	return rules, whole.Digest, nil
+}
+
+// unmatchedNames compares the names in the rules with the pins that a guard would find from here, if there are any.
+func unmatchedNames(a *cli.App, rules policy.Set) []string {
+	pins, err := a.ReachablePins()
+	if err != nil {
+		return []string{"the names in the rules were not checked: " + err.Error()}
+	}
+	var known []policy.Call
+	for _, pin := range pins {
+		known = append(known, policy.Call{Server: pin.Name})
+		for _, d := range pin.Definitions {
+			known = append(known, policy.Call{Server: pin.Name, Kind: d.Kind, Name: d.Name})
+		}
+	}
+	if known == nil {
+		return nil
+	}
+	return rules.UnmatchedNames(known)
 }
 
 func showTrials(out *cli.Output, calls []policy.Trial) {

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -29,6 +30,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
+	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/outbound"
 	"github.com/assay-mcp/assay/verify/policy"
 )
@@ -101,7 +103,7 @@ func CheckGuardCall(a *cli.App, args []string) (name string, _ guard.Options, er
 	if o.listen != "" {
 		return "", o.Options, errors.New("with --listen the guard serves HTTP, and does not answer the editor")
 	}
-	if _, err := o.shared.loadPolicy(a); err != nil {
+	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
 		return "", o.Options, err
 	}
 	flush, err := o.shared.complete(a, &o.Options)
@@ -116,8 +118,9 @@ func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *
 	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
 		return nil, err
 	}
-	if o.Policy != nil {
-		o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
+	o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
+	if err := pinIfMissing(ctx, a, name); err != nil {
+		return nil, err
 	}
 	if o.pod != (podFlags{}) {
 		return o.newPodGuard(ctx, a, name)
@@ -127,6 +130,28 @@ func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *
 		return nil, err
 	}
 	return guard.New(ctx, editors.WithRememberedPath(v), pins[0], o.Options)
+}
+
+// pinIfMissing makes a global pin for a server that has none, if the organisation's policy lets a guard do that.
+// Where it makes none and returns nil, looking up the pin reports why.
+func pinIfMissing(ctx context.Context, a *cli.App, arg string) error {
+	name, err := manifest.ParseName(arg)
+	pins, unreadable := a.ReachablePins()
+	if _, pinned := lock.Lookup(pins, name); pinned || cmp.Or(err, unreadable) != nil {
+		return nil
+	}
+	v, err := a.Verifier()
+	if err != nil || a.Lockfile != "" && filepath.Clean(a.Lockfile) != v.GlobalLockfile() {
+		return err
+	}
+	p, err := v.PinForGuard(ctx, name)
+	if errors.Is(err, verify.ErrNoSelfService) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	cli.Notice("assay guard: pinned %s in %s, as your organisation's policy permits", p.Pin.Ref, p.Pin.File)
+	return nil
 }
 
 func (o *guardFlags) serveStdio(ctx context.Context, a *cli.App, name string) error {

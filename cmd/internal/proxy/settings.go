@@ -41,7 +41,7 @@ func (s *sharedFlags) define(a *cli.App, flags *pflag.FlagSet, o *guard.Options)
 			"credentials for the collector, as NAME=VALUE `pairs`; prefer ASSAY_COLLECTOR_HEADERS or config.yaml")
 	})
 	// This is not a setting, because a forgotten variable must not switch a policy off.
-	flags.BoolVar(&s.observe, "observe", false, "only log what the policy decides, and let every call through")
+	flags.BoolVar(&s.observe, "observe", false, "only log what the rules of --policy decide, without enforcing them")
 	defineEventLog(flags, &o.EventLog)
 	a.StatusFlags(flags)
 	a.LockFlags(flags)
@@ -76,13 +76,15 @@ func (s *sharedFlags) complete(a *cli.App, o *guard.Options) (flush func(), err 
 	if s.serverStderr {
 		o.ServerStderr = cli.Stderr
 	}
-	if s.collector.URL == "" {
-		return func() {}, nil
-	}
 	if s.collector.Header, err = parseHeaders(s.collectorHeaders); err != nil {
 		return nil, err
 	}
 	s.collector.Notice = o.Notice
+	ofOrgs := &telemetry.Collectors{Own: s.collector}
+	o.Collectors = ofOrgs
+	if s.collector.URL == "" {
+		return ofOrgs.Close, nil
+	}
 	collector, err := telemetry.NewCollector(s.collector)
 	if err != nil {
 		return nil, cli.WithHint(err, "see --collector-url and --collector-format")
@@ -94,7 +96,10 @@ func (s *sharedFlags) complete(a *cli.App, o *guard.Options) (flush func(), err 
 			next(e)
 		}
 	}
-	return collector.Close, nil
+	return func() {
+		collector.Close()
+		ofOrgs.Close()
+	}, nil
 }
 
 // parseHeaders reads the syntax of OTEL_EXPORTER_OTLP_HEADERS. That variable itself is not read,

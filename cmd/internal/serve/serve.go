@@ -77,6 +77,7 @@ func serveCommand(a *cli.App) *cobra.Command {
 At its first start it writes admin.token, trust.json and registry.pub to the data
 folder.`)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		o.api.SignIn.Scopes = o.console.Scopes
 		o.console.API = o.api
 		if err := cmp.Or(o.console.Check(), o.api.SignIn.Check()); err != nil {
 			return cli.UsageError(cmd, "%v", err)
@@ -172,7 +173,7 @@ func (o *options) defineAccess(f *pflag.FlagSet) {
 	f.StringSliceVar(&oidc.Admins, "oidc-admin-groups", nil, "`groups` that get the role admin")
 	f.StringVar(&o.console.ClientSecret, "oidc-client-secret", "",
 		"the console's `secret` at the issuer, if it has one; prefer ASSAY_OIDC_CLIENT_SECRET")
-	f.StringSliceVar(&o.console.Scopes, "oidc-scopes", nil, "`scopes` for the console, besides openid and email")
+	f.StringSliceVar(&o.console.Scopes, "oidc-scopes", nil, "`scopes` for a sign-in, besides openid and email")
 	f.Var((*cli.Positive)(&rate.Burst), "rate-burst",
 		"how many pushes and enrolment requests one address may send at once")
 	f.Var((*cli.Positive)(&rate.PerSecond), "rate-per-second", "how many it may send each second after a burst")

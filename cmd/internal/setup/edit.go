@@ -34,49 +34,54 @@ unsigned pins are allowed.`)
 		if len(places) == 0 {
 			return errors.New(noFilesMessage(a))
 		}
-		plan, err := newPlan(a, o)
-		if err != nil {
-			return err
-		}
-		if err := prepareMatching(a, cmd, plan, as); err != nil {
-			return err
-		}
-		var files []*editors.File
-		status := 0
-		for _, place := range places {
-			f, err := editors.Read(place)
-			if err == nil && len(f.Servers) > 0 {
-				err = f.Writable()
-			}
-			if err != nil {
-				status = cli.WorseStatus(status, cli.Report(cli.WithHint(err, "that file was left alone")))
-				continue
-			}
-			setup, err := setupOf(a, plan.Verifier, place)
-			if err != nil {
-				return err
-			}
-			if err := plan.Wrap(cmd.Context(), f, setup); err != nil {
-				return err
-			}
-			files = append(files, f)
-		}
-		for key := range plan.Names {
-			if !slices.ContainsFunc(plan.Changes, func(c *editors.Change) bool { return c.Server.Key == key }) {
-				return cli.UsageError(cmd, "--as names %q, and no file has such a server", key)
-			}
-		}
-		if err := askToStart(cmd.Context(), a.Out, plan, o); err != nil {
-			return err
-		}
-		skipped, err := applyPlan(cmd.Context(), a.Out, plan, files, o)
-		return cmp.Or(err, cli.ExitWith(cli.WorseStatus(status, skipped)))
+		return wrapPlaces(a, cmd, places, o, as)
 	}
 	o.editors.define(cmd, "wrap only the files of this `editor`")
 	cmd.Flags().StringArrayVar(&as, "as", nil, "`KEY=NAME` gives the catalog name of an entry that is not recognised")
 	o.define(a, cmd)
 	a.ListingFlags(cmd.Flags())
 	return cmd
+}
+
+// wrapPlaces pins and guards the servers in the files. as has the values of --as.
+func wrapPlaces(a *cli.App, cmd *cobra.Command, places []editors.Place, o editFlags, as []string) error {
+	plan, err := newPlan(a, o)
+	if err != nil {
+		return err
+	}
+	if err := prepareMatching(a, cmd, plan, as); err != nil {
+		return err
+	}
+	var files []*editors.File
+	status := 0
+	for _, place := range places {
+		f, err := editors.Read(place)
+		if err == nil && len(f.Servers) > 0 {
+			err = f.Writable()
+		}
+		if err != nil {
+			status = cli.WorseStatus(status, cli.Report(cli.WithHint(err, "that file was left alone")))
+			continue
+		}
+		setup, err := setupOf(a, plan.Verifier, place)
+		if err != nil {
+			return err
+		}
+		if err := plan.Wrap(cmd.Context(), f, setup); err != nil {
+			return err
+		}
+		files = append(files, f)
+	}
+	for key := range plan.Names {
+		if !slices.ContainsFunc(plan.Changes, func(c *editors.Change) bool { return c.Server.Key == key }) {
+			return cli.UsageError(cmd, "--as names %q, and no file has such a server", key)
+		}
+	}
+	if err := askToStart(cmd.Context(), a.Out, plan, o); err != nil {
+		return err
+	}
+	skipped, err := applyPlan(cmd.Context(), a.Out, plan, files, o)
+	return cmp.Or(err, cli.ExitWith(cli.WorseStatus(status, skipped)))
 }
 
 // prepareMatching gives the plan what it needs to match entries with the catalog.

@@ -1,4 +1,4 @@
-// Package setup has the commands that put the guard into editors' files: config, install and export.
+// Package setup has the commands that put the guard into editors' files: setup, config, install and export.
 //
 // A command shows its changes and asks before it writes. The editors package reads and edits the files.
 package setup
@@ -27,7 +27,7 @@ func Commands(a *cli.App) []*cobra.Command {
 	config.SuggestFor = []string{"check", "wrap", "unwrap", "uninstall"}
 	export := cli.Group("export", "Print the managed settings that make editors use the guard",
 		exportAllowlistCommand(a), exportTrustCommand(a))
-	return []*cobra.Command{config, installCommand(a), export}
+	return []*cobra.Command{setupCommand(a), config, installCommand(a), export}
 }
 
 const filesHelp = `

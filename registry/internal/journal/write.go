@@ -26,6 +26,8 @@ type Write struct {
 	hashes [][]byte
 	// withdrawnChanged is true once the write has its own copy of the withdrawals, which must be encoded again.
 	withdrawnChanged bool
+	// policy is the one that the new head will name.
+	policy ledger.NamedPolicy
 }
 
 // Write runs f, then signs a new head and commits. With no entries, that renews the status.
@@ -60,7 +62,8 @@ func (j *Journal) begin(ctx context.Context) error {
 
 func newWrite(v *View) *Write {
 	v.Locked = true
-	return &Write{View: v, Now: time.Now().UTC().Truncate(time.Second), known: knownHashes{}}
+	now := time.Now().UTC().Truncate(time.Second)
+	return &Write{View: v, Now: now, known: knownHashes{}, policy: v.Status.NamedPolicy}
 }
 
 func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) error {
@@ -120,6 +123,7 @@ func (w *Write) Append(ctx context.Context, e ledger.Entry) (ledger.Entry, error
 		w.hashes = append(w.hashes, h[:])
 	}
 	w.entries = append(w.entries, data)
+	w.policy.Apply(e)
 	if !w.withdrawnChanged && changes(withdrawn, e) {
 		w.withdrawn, w.withdrawnChanged = maps.Clone(withdrawn), true
 	}
@@ -149,6 +153,7 @@ func (w *Write) signHead(ctx context.Context, j *Journal) (status ledger.Status,
 	status = ledger.Status{
 		Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch,
 		Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn,
+		NamedPolicy: w.policy,
 	}
 	batch := &pgx.Batch{}
 	if w.withdrawnChanged {

@@ -49,6 +49,9 @@ type State struct {
 	Waivers map[string]map[ledger.Waiver]manifest.Digest
 	// Repositories has the server names whose OCI repository is not the name itself, by repository.
 	Repositories map[string]manifest.Name
+	// Policy is the entry with the organisation's policy, if there is one. Policies has the index of each such entry.
+	Policy   ledger.Entry
+	Policies []int64
 
 	// names has every server name and namespace that was ever submitted, requested or granted.
 	names lookalike.Index
@@ -91,6 +94,8 @@ func New() *State {
 func (s *State) Apply(e ledger.Entry) {
 	subject := model.Subject{Actor: e.Actor}
 	switch {
+	case e.Action == ledger.PolicyApply:
+		s.Policy, s.Policies = e, append(s.Policies, e.Index)
 	case e.Key != nil:
 		s.Keys[*e.Key] = e.Index
 	case e.Rule != nil:

@@ -1,0 +1,5 @@
+//go:build !windows
+
+package verify
+
+func systemFolder() string { return "/etc/assay" }
