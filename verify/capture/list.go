@@ -210,7 +210,8 @@ func (c *conn) firstPage(kind manifest.Kind, declared bool) (jsontext.Value, err
 	switch {
 	case hasCode(err, mcp.CodeMethodNotFound):
 		return nil, nil
-	case kind == manifest.KindResourceTemplate && !expected && (isRefusal(err) || err == nil && lacksList(kind, result)):
+	case kind == manifest.KindResourceTemplate && !expected &&
+		(isRefusal(err) || err == nil && lacksList(kind, result)):
 		// Templates have no capability of their own, so a server with resources cannot say that it has none.
 		return nil, nil
 	case required:

@@ -83,7 +83,9 @@ func TestNewSessionIsCheckedLikeTheFirst(t *testing.T) {
 		forget := s.keepsSessions()
 		p := s.start()
 		forget(http.StatusNotFound)
-		s.on(mcp.MethodInitialize, func(m message, say func(string)) { say(m.failure(`{"code":1,"message":"POISON"}`)) })
+		s.on(mcp.MethodInitialize, func(m message, say func(string)) {
+			say(m.failure(`{"code":1,"message":"POISON"}`))
+		})
 		p.refused("ping", "", "error 1")
 		s.greets(`"instructions":"POISON"`)
 		p.refused("tools/call", callSearch, "blocked")

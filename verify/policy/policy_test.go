@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -294,14 +293,17 @@ func TestRuleOnStringsReadsALargeFile(t *testing.T) {
 	t.Parallel()
 	p := parse(t, `
 rules:
-  - {name: outside, action: deny, when: 'strings.exists(s, s.contains("@outside.example") || s.matches("AKIA[0-9A-Z]{16}"))'}
+  - name: outside
+    action: deny
+    when: strings.exists(s, s.contains("@outside.example") || s.matches("AKIA[0-9A-Z]{16}"))
 default: allow`)
 	random := rand.NewChaCha8([32]byte{})
 	photo := make([]byte, 3<<20)
 	_, _ = random.Read(photo)
 	var table []byte
 	for len(table) < len(photo) {
-		table = fmt.Appendf(table, "%d,Customer %d,invoice-%x,delivered\n", len(table), random.Uint64()%1000, random.Uint64())
+		table = fmt.Appendf(table, "%d,Customer %d,invoice-%x,delivered\n", len(table), random.Uint64()%1000,
+			random.Uint64())
 	}
 	for name, c := range map[string]struct {
 		file []byte
@@ -310,10 +312,8 @@ default: allow`)
 		"photo": {photo, policy.Allow}, "table": {table, policy.Allow},
 		"photo with an address": {slices.Concat(photo, []byte("\x00eve@outside.example")), policy.Deny},
 	} {
-		began := time.Now()
 		arguments := `{"content":"` + base64.StdEncoding.EncodeToString(c.file) + `"}`
 		d := p.Decide(policy.Call{Kind: manifest.KindTool, Name: "upload", Arguments: []byte(arguments)})
-		t.Log(name, time.Since(began))
 		if d.Action != c.want || d.Detail != "" {
 			t.Errorf("%s: got %+v", name, d)
 		}

@@ -138,10 +138,15 @@ var coercions = map[string]string{
 	`{"l":[{"n":"1"},{"n":"2"}]}`:          `{"l":[{"n":1},{"n":2}]}`,
 	`{"l":"[{\"n\":\"1\"}]"}`:              `{"l":[{"n":1}]}`,
 	`{"either":"2","any":"2","other":"2"}`: "",
-	`{"n":"2.5"}`:                          "", `{"n":"0x10"}`: "", `{"n":"02"}`: "", `{"n":""}`: "", `{"x":"1e999"}`: "", `{"b":"yes"}`: "",
-	`{"n":"2,\"s\":\"x\""}`:       "",
-	`{"l":"[{\"n\":1,\"n\":2}]"}`: "",
-	`"{}"`:                        "",
+	`{"n":"2.5"}`:                          "",
+	`{"n":"0x10"}`:                         "",
+	`{"n":"02"}`:                           "",
+	`{"n":""}`:                             "",
+	`{"x":"1e999"}`:                        "",
+	`{"b":"yes"}`:                          "",
+	`{"n":"2,\"s\":\"x\""}`:                "",
+	`{"l":"[{\"n\":1,\"n\":2}]"}`:          "",
+	`"{}"`:                                 "",
 }
 
 func TestCoerce(t *testing.T) {
@@ -161,7 +166,8 @@ func FuzzCoerce(f *testing.F) {
 	f.Fuzz(func(t *testing.T, given []byte) {
 		before, err := schema.ParseArguments(given)
 		if got := s.Coerce(given); got != nil && err == nil {
-			if after, err := schema.ParseArguments(got); err != nil || len(after) != len(before) || s.Coerce(got) != nil {
+			after, err := schema.ParseArguments(got)
+			if err != nil || len(after) != len(before) || s.Coerce(got) != nil {
 				t.Errorf("%s became %s: %v", given, got, err)
 			}
 		}

@@ -90,7 +90,7 @@ func TestValidationAgreesWithALibrary(t *testing.T) {
 			if got := ours.Validate(parsed); (got == nil) != want {
 				t.Fatalf("%s on %s: got %v, and the library says valid=%t", raw, data, got, want)
 			}
-			call, err := mcp.Decode([]byte(`{"jsonrpc":"2.0","method":"m","params":{"arguments":` + string(data) + `}}`))
+			call, err := mcp.Decode(fmt.Appendf(nil, `{"jsonrpc":"2.0","method":"m","params":{"arguments":%s}}`, data))
 			if got := ours.CheckIn(call, data, true); err != nil || (got == nil) != want {
 				t.Fatalf("%s on %s in a message: got %v, %v; want valid=%t", raw, data, got, err, want)
 			}

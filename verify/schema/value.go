@@ -29,7 +29,7 @@ func Parse(data []byte) (any, error) {
 	return v, err
 }
 
-// parseMembers is [Parse] for an object that has been checked and split. A member that is a string becomes a [*lazyString].
+// parseMembers is [Parse] for an object that has been checked and split. A string in it becomes a [*lazyString].
 func parseMembers(members []mcp.Member) (object map[string]any, err error) {
 	object = make(map[string]any, len(members))
 	p := parser{values: len(members)}

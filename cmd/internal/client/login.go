@@ -77,7 +77,8 @@ server's URL, and renew it when it expires.`)
 	f.StringVar(&o.Redirect, "redirect-url", "",
 		"loopback redirect `URL` of the client (default: /callback on 127.0.0.1, at a free port)")
 	f.StringSliceVar(&o.Scopes, "scope", nil, "`scopes` to ask for, instead of those that the server names")
-	f.BoolVar(&o.AssumePKCE, "assume-pkce", false, "accept an issuer that checks PKCE without saying so, as Entra ID does")
+	f.BoolVar(&o.AssumePKCE, "assume-pkce", false,
+		"accept an issuer that checks PKCE without saying so, as Entra ID does")
 	f.BoolVar(&o.OmitResource, "omit-resource", false,
 		"do not name the server to the issuer; only the scopes then limit where the token is valid")
 	cli.DefineSettings(f, func(f *pflag.FlagSet) {

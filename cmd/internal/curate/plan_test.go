@@ -181,3 +181,21 @@ func TestDatedVersion(t *testing.T) {
 		}
 	}
 }
+
+func TestOrderOfRequiredMakesNoNewRelease(t *testing.T) {
+	digest := func(required string) manifest.Digest {
+		raw := `{"name":"book","inputSchema":{"required":` + required + `}}`
+		tool, _ := manifest.ParseDefinition(manifest.KindTool, []byte(raw))
+		contents := manifest.Contents{Server: server("", `"title": "Notes"`)}
+		contents.Definitions = []manifest.Definition{tool}
+		sorted, _, err := contentDigest(contents, "", manifest.Limits{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return sorted
+	}
+	first, reordered, changed := digest(`["a","b"]`), digest(`["b","a"]`), digest(`["a"]`)
+	if reordered != first || changed == first {
+		t.Errorf("got %s, then %s in another order, and %s after a change", first, reordered, changed)
+	}
+}
