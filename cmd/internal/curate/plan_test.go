@@ -23,7 +23,7 @@ func pkg(kind, identifier, version, more string) string {
 	return fmt.Sprintf(`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`, kind, identifier, version, more)
 }
 
-func remote(url, more string) string {
+func remoteJSON(url, more string) string {
 	return fmt.Sprintf(`"remotes": [{"type": "streamable-http", "url": %q%s}]`, url, more)
 }
 
@@ -42,20 +42,20 @@ func TestPlan(t *testing.T) {
 		launch, reason string
 	}{
 		{"a document names no variable", pkg("oci", "acme/notes:1", "", asks), Choice{}, "docker run -i --rm acme/notes:1", ""},
-		{"nor a header", remote(url, `, "headers": [{"name": "X-Key", "value": "${KEY}"}]`), Choice{}, url, ""},
+		{"nor a header", remoteJSON(url, `, "headers": [{"name": "X-Key", "value": "${KEY}"}]`), Choice{}, url, ""},
 		{"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{}, "", "filled in from your environment"},
-		{"nor one in a URL", remote(url+"?k=${KEY}", ""), Choice{}, "", "only you can fill"},
+		{"nor one in a URL", remoteJSON(url+"?k=${KEY}", ""), Choice{}, "", "only you can fill"},
 		{"nor an option", pkg("npm", "--call=id", "1.0.0", ""), Choice{}, "", "not the plain name"},
 		{"a named variable", npm, Choice{Launch: env}, "npx -y notes@1.0.0 (with TOKEN)", ""},
 		{"in bulk, one that is not asked for", npm, Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0", ""},
 		{"in bulk, one that is", pkg("npm", "notes", "1.0.0", asks), Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0 (with TOKEN)", ""},
-		{"in bulk, a header that is not", remote(url, ""), Choice{Launch: header, Bulk: true}, url, ""},
-		{"in bulk, a header that is", remote(url, `, "headers": [{"name": "x-key"}]`), Choice{Launch: header, Bulk: true}, url + " (X-Key: ${KEY})", ""},
-		{"a header chooses the remote", npm + "," + remote(url, ""), Choice{Launch: header}, url + " (X-Key: ${KEY})", ""},
+		{"in bulk, a header that is not", remoteJSON(url, ""), Choice{Launch: header, Bulk: true}, url, ""},
+		{"in bulk, a header that is", remoteJSON(url, `, "headers": [{"name": "x-key"}]`), Choice{Launch: header, Bulk: true}, url + " (X-Key: ${KEY})", ""},
+		{"a header chooses the remote", npm + "," + remoteJSON(url, ""), Choice{Launch: header}, url + " (X-Key: ${KEY})", ""},
 		{"Assay's own secret", npm, Choice{Launch: lock.Launch{Env: []string{"ASSAY_TOKEN"}}}, "", "own secret"},
-		{"a private remote", remote("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
-		{"one that the curator gave", remote("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
-		{"a secret in a URL", remote(url+"?token=abc", ""), Choice{}, "", "seems to contain a secret"},
+		{"a private remote", remoteJSON("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
+		{"one that the curator gave", remoteJSON("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
+		{"a secret in a URL", remoteJSON(url+"?token=abc", ""), Choice{}, "", "seems to contain a secret"},
 		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "needs one exact version"},
 		{"a moving tag", pkg("oci", "acme/notes:latest", "", ""), Choice{}, "", "no tag that names one version"},
 		{"nothing to run", `"packages": null`, Choice{}, "", "no package and no remote"},
@@ -69,7 +69,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestFollow(t *testing.T) {
-	npm, image, url := pkg("npm", "notes", "1.0.0", ""), pkg("oci", "acme.example:5000/notes:1", "", ""), remote("https://acme.example/mcp", "")
+	npm, image, url := pkg("npm", "notes", "1.0.0", ""), pkg("oci", "acme.example:5000/notes:1", "", ""), remoteJSON("https://acme.example/mcp", "")
 	for _, c := range []struct{ name, before, typed, version, after, launch, reason string }{
 		{"a new version", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0", ""},
 		{"the curator's arguments", npm, "npx -y notes@1.0.0 /srv", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0 /srv", ""},
@@ -82,7 +82,7 @@ func TestFollow(t *testing.T) {
 		{"a new argument", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "packageArguments": [{"value": "--all"}]`), "", "not confirmed"},
 		{"another variant", pkg("oci", "db:1-readonly", "", ""), "", "2.0.0", pkg("oci", "db:2-admin", "", ""), "", "not confirmed"},
 		{"a new fixed variable", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "environmentVariables": [{"name": "A", "value": "1"}]`), "", "not confirmed"},
-		{"another remote", url, "", "2.0.0", remote("https://other.example/mcp", ""), "", "not confirmed: https://other"},
+		{"another remote", url, "", "2.0.0", remoteJSON("https://other.example/mcp", ""), "", "not confirmed: https://other"},
 		{"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "", "does not have the launch"},
 		{"an older version", npm, "", "0.9.0", pkg("npm", "notes", "0.9.0", ""), "", "is older"},
 	} {
