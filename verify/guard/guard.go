@@ -21,8 +21,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/inventory"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -71,6 +73,8 @@ type Options struct {
 	// that is logged. Either may be nil, and neither may block.
 	Notice  func(string)
 	OnEvent func(telemetry.Event)
+	// Inventory reports the guard in this machine's check-ins. It may be nil.
+	Inventory *inventory.Reporter
 }
 
 func (o Options) withDefaults() Options {
@@ -90,6 +94,7 @@ type Guard struct {
 	state    *pinState
 	rules    *ruleKeeper
 	sessions *sessionSet
+	tracker  *inventory.Tracker
 	clients  httpClients
 	schemas  schemaCache
 	// oneUser is false for a gateway's guard.
@@ -108,22 +113,44 @@ type Guard struct {
 func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Guard, error) {
 	g := &Guard{options: o.withDefaults(), drainWait: drainWait, answerTime: policy.AnswerTime}
 	g.options.Collectors, g.oneUser = cmp.Or(o.Collectors, &g.ownCollectors), o.PolicyState == nil
-	g.rules = newRuleKeeper(&g.options, pin)
+	g.rules, g.tracker = newRuleKeeper(&g.options, pin), o.Inventory.Track(v, pin)
 	logging := telemetry.Options{
-		Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: g.rules.publish,
+		Path: o.EventLog, MaxBytes: o.EventLogBytes, Notice: o.Notice, OnEvent: g.publish,
 	}
 	events, err := telemetry.NewRecorder(v.Home(), pin, logging)
 	if err != nil {
+		g.tracker.Stop()
 		return nil, withAdvice(err, pin)
 	}
 	g.events, g.sessions = events, newSessionSet(context.WithoutCancel(ctx))
 	g.clients.legacy.Max = maxClients
 	if err := g.start(ctx, v, pin); err != nil {
 		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
+		release, code := pin.Release, cmp.Or(codeOf(err), verify.Unreachable)
+		if g.state != nil {
+			release, _ = g.standing()
+		}
+		g.tracker.Start(func() (ledger.Release, verify.Code) { return release, code })
 		g.Close()
 		return nil, withAdvice(err, pin)
 	}
+	g.tracker.Start(g.standing)
 	return g, nil
+}
+
+func (g *Guard) publish(e telemetry.Event) {
+	g.tracker.Observe(e)
+	g.rules.publish(e)
+}
+
+// standing is the guard's [inventory.Standing].
+func (g *Guard) standing() (ledger.Release, verify.Code) {
+	m := g.state.release().Manifest()
+	release := ledger.Release{Ref: m.Ref(), Digest: m.Digest()}
+	if g.state.block.problem.Load() != nil {
+		return release, verify.Blocked
+	}
+	return release, codeOf(g.Err())
 }
 
 func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (err error) {
@@ -197,6 +224,7 @@ func (g *Guard) Close() {
 	}
 	g.sessions.close()
 	g.events.Close()
+	g.tracker.Stop()
 	g.ownCollectors.Close()
 }
 

@@ -26,7 +26,7 @@ type Record struct {
 	Actor  string        `json:"actor"`
 	// Subject is the release, publisher, rule or key that the decision is about.
 	Subject string `json:"subject"`
-	// Name, Version and Digest are set if the subject is a release.
+	// Name and Version are set for a release, and Digest for a release or a policy.
 	Name    manifest.Name    `json:"name,omitempty"`
 	Version manifest.Version `json:"version,omitempty"`
 	Digest  string           `json:"digest,omitempty"`
@@ -55,6 +55,9 @@ func newRecord(e ledger.Entry) Record {
 		r.Subject = e.Rule.String()
 	case e.Key != nil:
 		r.Subject = e.Key.String()
+	case e.Policy != "":
+		r.Subject, r.Digest = "the organisation's policy", manifest.Sum([]byte(e.Policy)).String()
+		r.Details = e.Policy
 	}
 	switch {
 	case e.Submission != nil:

@@ -159,6 +159,7 @@ func (o *guardFlags) serveStdio(ctx context.Context, a *cli.App, name string) er
 	flush, err := o.shared.complete(a, &o.Options)
 	if err == nil {
 		defer flush()
+		defer startCheckIns(a, &o.Options, false).Close()
 		g, err = o.newGuard(ctx, a, name)
 	}
 	if err != nil {
@@ -188,6 +189,7 @@ func (o *guardFlags) serveHTTP(ctx context.Context, a *cli.App, name string) err
 		return err
 	}
 	defer flush()
+	defer startCheckIns(a, &o.Options, false).Close()
 	g, err := o.newGuard(ctx, a, name)
 	if err != nil {
 		return err
@@ -308,6 +310,7 @@ func (o *gatewayFlags) serve(ctx context.Context, a *cli.App) error {
 		return err
 	}
 	defer flush()
+	defer startCheckIns(a, &o.Guard, true).Close()
 	g, err := o.newGateway(ctx, a)
 	if err != nil {
 		return err

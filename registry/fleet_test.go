@@ -1,0 +1,67 @@
+package registry
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/checkin"
+	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/signing/manifest"
+)
+
+func TestFleetHistory(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	must(f.Org.Apply(ctx, "test", model.PolicyRequest{Text: "checkIn: true\n"}))
+	var sequence int64
+	checkIn := func(device int, servers ...checkin.Server) {
+		t.Helper()
+		sequence++
+		report := checkin.Report{Sequence: sequence, Servers: servers}
+		r := checkin.Verified{Device: manifest.Sum(fmt.Append(nil, device)), Report: report}
+		if err := f.Fleet.CheckIn(ctx, r, ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	notes := ledger.Release{Ref: ref("com.acme/Notes@1"), Digest: manifest.Sum(nil)}
+	devices := func(ever bool) []model.Device {
+		return must(f.Fleet.Devices(ctx, model.DeviceFilter{Server: ref("com.acme/notes"), Ever: ever}))
+	}
+	yesterday := time.Now().UTC().Add(-24 * time.Hour).Truncate(time.Second)
+	used := checkin.Server{
+		Release: notes, State: checkin.OK, Present: true, Calls: 7, FirstUsed: yesterday,
+		LastUsed: yesterday.AddDate(5, 0, 0), Credentials: []checkin.Text{"KEY"},
+	}
+
+	// A machine that has lost its own history takes nothing from the registry's.
+	checkIn(0, used)
+	checkIn(0, checkin.Server{Release: notes, State: checkin.OK, Present: true})
+	checkIn(0)
+	s := devices(true)[0].Servers[0]
+	if s.Present || s.Calls != 7 || !s.FirstUsed.Equal(yesterday) || s.LastUsed.After(time.Now()) ||
+		len(s.Credentials) != 1 || len(devices(false)) != 0 {
+		t.Errorf("the history is %+v, and %d devices have it now", s, len(devices(false)))
+	}
+
+	for device := range model.PageSize + 1 {
+		checkIn(device, used)
+	}
+	next := model.DeviceFilter{Server: notes.Ref, After: devices(false)[model.PageSize-1].ID}
+	if page := must(f.Fleet.Devices(ctx, next)); len(page) != 1 {
+		t.Errorf("the second page has %d devices, want 1", len(page))
+	}
+	if counts := must(f.Fleet.Policies(ctx)); len(counts) != 1 || counts[0].Machines != model.PageSize+1 {
+		t.Errorf("the counts by policy are %v", counts)
+	}
+
+	f.sql(`UPDATE devices SET present_until = now()`)
+	if n := must(f.Fleet.Count(ctx, notes.Name, notes.Version)); n != 0 || len(devices(true)) == 0 {
+		t.Errorf("%d absent machines are counted, and %d are in the history", n, len(devices(true)))
+	}
+	f.sql(`UPDATE devices SET last_seen = now() - interval '401 days'`)
+	checkIn(0, used)
+	if err := f.Fleet.Prune(ctx); err != nil || len(devices(true)) != 1 {
+		t.Errorf("pruning leaves %d devices (%v), want 1", len(devices(true)), err)
+	}
+}
