@@ -136,6 +136,9 @@ func warnAbout(ctx context.Context, v *journal.View, p *verify.OrgPolicy, rules 
 		}
 	}
 	warnings := names.Unmatched()
+	if rules.HasLimits() {
+		warnings = append(warnings, "only gateways apply the limits under calls; guards ignore them")
+	}
 	unsignedRefused := p.Trust.BoundLaunches || p.Trust.AllowUnsigned != nil && !*p.Trust.AllowUnsigned
 	if rules.NamesServers() && !unsignedRefused {
 		warnings = append(warnings, "a user can avoid a rule that names a server by pinning that server unsigned, "+

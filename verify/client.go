@@ -26,11 +26,12 @@ type registryClient struct {
 	roots  signing.RootSource
 	limits manifest.Limits
 	// given is the address and the token from the user's settings. Its URL may be empty.
-	given    endpoint.Endpoint
-	offline  bool
-	home     string
-	statuses *statusStores
-	now      func() time.Time
+	given endpoint.Endpoint
+	// neverAsks holds on a managed machine too, unlike offline.
+	offline, neverAsks bool
+	home               string
+	statuses           *statusStores
+	now                func() time.Time
 }
 
 // client fails only if a trust file is unreadable.
@@ -45,7 +46,7 @@ func (v *Verifier) client() (*registryClient, error) {
 	})
 	c := &registryClient{
 		configured: t, roots: roots, limits: o.Limits, offline: o.Offline, home: o.Home,
-		statuses: v.statuses, now: v.now,
+		statuses: v.statuses, now: v.now, neverAsks: v.neverAsks,
 		given: endpoint.Endpoint{URL: o.Registry, Token: o.Token, Timeout: o.Timeout},
 	}
 	c.applyPolicies()

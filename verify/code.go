@@ -30,6 +30,9 @@ func (t Trust) checkCodeTrust(r *Release) error {
 	case t.RequireLocked && len(r.launch.Command) > 0 && r.Code() == nil:
 		return problemf(LaunchChanged, "your trust settings allow only locked code, and the pin of %s runs code that "+
 			"is not locked; pin a release that has a lock, without --unlocked", r.pin.Name)
+	case r.launch.Unlocked && t.unlockedForbidden:
+		return problemf(LaunchChanged,
+			"the pin of %s is unlocked, and your organisation does not allow that", r.pin.Name)
 	case r.launch.Unlocked && (t.AllowUnlocked == nil || !*t.AllowUnlocked):
 		return problemf(LaunchChanged, "the pin of %s is unlocked, and your trust settings do not allow that; "+
 			`to allow it, run "assay trust set --allow-unlocked"`, r.pin.Name)

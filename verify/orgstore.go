@@ -166,13 +166,17 @@ func (v *Verifier) OrgPolicies() ([]*OrgPolicy, error) {
 	return withClient(v, "", func(c *registryClient) ([]*OrgPolicy, error) { return c.policies, c.policyErr })
 }
 
-// RefreshPolicies asks the trusted registries for their policies, and reports whether any has changed. A registry that
-// does not answer is no error here, because each check decides whether its stored policy may still be used.
-func (v *Verifier) RefreshPolicies(ctx context.Context) (changed bool) {
+// RefreshPolicies asks the trusted registries for their policies, and returns why one has not answered. A caller may
+// ignore that, because each check decides for itself whether the stored policy may still be used.
+func (v *Verifier) RefreshPolicies(ctx context.Context) error {
 	c, err := v.client()
 	if err != nil {
-		return false
+		return err
 	}
-	c.askForPolicies(ctx, policyWait, statusResults{})
-	return c.applyPolicies()
+	asked := statusResults{}
+	c.askForPolicies(ctx, policyWait, asked)
+	for _, r := range c.trust.Registries {
+		err = cmp.Or(err, asked[r.Origin].err)
+	}
+	return err
 }

@@ -136,3 +136,13 @@ func TestTheMachinesRegistriesAreTrustedWithoutTheUser(t *testing.T) {
 	}
 	expect(t, f.verifier(), f.approve("1.0.0"), pass, "")
 }
+
+func TestWithoutNetworkAsksNothingUnderAPolicy(t *testing.T) {
+	f := newFake(t)
+	f.applyPolicy("checkIn: true")
+	pin := f.approve("1.0.0")
+	expect(t, f.verifier(), pin, pass, "")
+	f.withdraw(ledger.ReleaseRevoke, pin)
+	expect(t, f.verifier().WithoutNetwork(), pin, pass, "")
+	expect(t, offline(f.verifier(), 0), pin, Revoked, "")
+}

@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -65,10 +66,13 @@ var ErrNoSelfService = errors.New("no policy lets a guard pin a server")
 // PinForGuard makes a following global pin of an approved server, if the organisation's policy permits that. It does
 // not record that the user allows the pin, so the pin needs that if the policy changes.
 func (v *Verifier) PinForGuard(ctx context.Context, name manifest.Name) (*Proposal, error) {
-	v.RefreshPolicies(ctx)
+	unanswered := v.RefreshPolicies(ctx)
 	t, err := v.Trust()
 	if err != nil {
 		return nil, err
+	}
+	if len(t.selfService) == 0 && t.registriesRequired && unanswered != nil {
+		return nil, fmt.Errorf("%s is not pinned, and no policy could be fetched: %w", name, unanswered)
 	}
 	if len(t.selfService) == 0 {
 		return nil, ErrNoSelfService

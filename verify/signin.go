@@ -220,7 +220,7 @@ func (c *registryClient) withSignIn(ctx context.Context, at endpoint.Endpoint) e
 // from arriving. The renewal then goes on, because its request has used up the old refresh token.
 func (c *registryClient) renewSignIn(ctx context.Context, r Registry) {
 	path := c.signInPath(r)
-	if c.offline && !c.trust.managed || !readSignIn(path).isDue() {
+	if !c.usesNetwork() || !readSignIn(path).isDue() {
 		return
 	}
 	wait := renewWait

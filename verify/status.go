@@ -49,12 +49,14 @@ func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
 
 func (c *registryClient) store(r Registry) *statusStore { return c.statuses.of(c.home, r.Origin) }
 
+func (c *registryClient) usesNetwork() bool { return !c.offline || c.trust.managed && !c.neverAsks }
+
 // status asks a registry for a fresh status, and for proof that its ledger includes the releases' approvals.
 // Offline, it only reads the stored status. On a managed machine it always asks.
 func (c *registryClient) status(ctx context.Context, r Registry, releases []*Release) *statusResult {
 	check := &statusCheck{store: c.store(r), registry: r, maxAge: c.trust.MaxAge, releases: releases, now: c.now}
 	s := &statusResult{registry: r}
-	asks := !c.offline || c.trust.managed
+	asks := c.usesNetwork()
 	if c.offline {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, managedTimeout)

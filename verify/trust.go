@@ -66,8 +66,8 @@ type Trust struct {
 	managed bool
 	// registriesRequired means that the registries are those of the machine-wide file.
 	registriesRequired bool
-	// unsignedForbidden means that the machine or a policy refuses unsigned pins, so the user cannot allow them.
-	unsignedForbidden bool
+	// These mean that the machine or a policy refuses such pins, so the user cannot allow them.
+	unsignedForbidden, unlockedForbidden bool
 	// leastOnChange is the most lenient choice that a pin may make.
 	leastOnChange lock.OnChange
 	// selfService has the registries whose policy has [OrgPolicy.SelfService].
@@ -167,7 +167,7 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	t.unsignedForbidden = t.unsignedForbidden || machine.AllowUnsigned != nil && !*machine.AllowUnsigned
 	t.RequireLocked = t.RequireLocked || machine.RequireLocked
 	if machine.AllowUnlocked != nil && !*machine.AllowUnlocked {
-		t.AllowUnlocked = new(false)
+		t.AllowUnlocked, t.unlockedForbidden = new(false), true
 	}
 	t.restrictConfinement(machine)
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))

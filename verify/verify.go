@@ -71,8 +71,10 @@ func (o *Options) readEnvironment() error {
 type Verifier struct {
 	options      Options
 	machineTrust string
-	now          func() time.Time
-	statuses     *statusStores
+	// neverAsks is set by [Verifier.WithoutNetwork].
+	neverAsks bool
+	now       func() time.Time
+	statuses  *statusStores
 }
 
 // New returns a Verifier.
@@ -110,6 +112,14 @@ func (v *Verifier) WithVariables(values map[string]string) *Verifier {
 	with := *v
 	with.options.Env = v.options.Env.With(values)
 	return &with
+}
+
+// WithoutNetwork returns a Verifier that uses only the stored status, even on a managed machine. It is for a caller
+// that only reports what another process would decide, from settings that anyone may have written.
+func (v *Verifier) WithoutNetwork() *Verifier {
+	without := *v
+	without.options.Offline, without.neverAsks = true, true
+	return &without
 }
 
 // Home returns the folder that holds this user's trust and state.

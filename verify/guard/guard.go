@@ -155,8 +155,9 @@ func (g *Guard) standing() (ledger.Release, verify.Code) {
 
 func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (err error) {
 	g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions)
-	// A policy that this machine has not seen yet may let the pin run.
-	if err != nil && v.RefreshPolicies(ctx) {
+	if err != nil {
+		// A policy that this machine has not seen yet may let the pin run.
+		_ = v.RefreshPolicies(ctx)
 		g.state, err = newPinState(v, pin, &g.options, g.events, g.sessions)
 	}
 	if err != nil {

@@ -131,6 +131,10 @@ func (st *pinState) firstCheck(ctx context.Context) (fresh bool, err error) {
 	defer st.mu.Unlock()
 	st.checkBegan = time.Now()
 	notes, refusal := st.watch.Check(ctx, startWait)
+	if refusal != nil && refusal.Code == verify.Stale && st.release().IsSelfService() {
+		// No command has verified this pin before, so there is no stored status to go on from.
+		notes, refusal = st.watch.Check(ctx, pollWait)
+	}
 	// The rules come first, because they name the collectors. A failure is reported by apply.
 	_, _ = st.rules.update(st.watch.Terms())
 	started := telemetry.Event{Event: telemetry.EventStarted}.ForRelease(st.watch.Release())

@@ -58,7 +58,7 @@ of a user lifts it. Every section is optional.
 		}
 		// The admin's own machine gets the policy at once, so that they can try it.
 		if v, err := a.Verifier(); err == nil && !request.DryRun {
-			v.RefreshPolicies(cmd.Context())
+			_ = v.RefreshPolicies(cmd.Context())
 		}
 		return cli.Print(a.Out, change, func() { showPolicyChange(a.Out, change, request.DryRun) })
 	}

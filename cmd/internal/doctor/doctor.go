@@ -136,8 +136,8 @@ func runChecks(ctx context.Context, a *cli.App, names []string, o verify.RunOpti
 		d.add(warning, "editor", err.Error(), "")
 	}
 	d.verifier, d.entries = v, entries
-	d.checkPolicies(ctx)
 	d.pins, d.pinsErr = a.ReachablePins()
+	d.checkPolicies(ctx)
 	names = d.resolveEntryNames(names)
 	pins := d.pinsToCheck(names)
 	pins = append(pins, d.shadowedGlobalPins(pins)...)

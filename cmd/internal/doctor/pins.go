@@ -223,8 +223,6 @@ func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
 	if err := checkWritable(cmp.Or(o.EventLog, filepath.Join(a.Home, "events.jsonl"))); err != nil {
 		return fmt.Errorf("the event log cannot be written: %w", err)
 	}
-	staysOffline := a.Offline
-	a.Offline = true
 	v, pins, err := a.Pins([]string{name})
 	if err != nil {
 		return err
@@ -233,7 +231,7 @@ func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
 	if t.pin.File, err = filepath.Abs(t.pin.File); err != nil {
 		return err
 	}
-	return t.checkPin(ctx, v, o, staysOffline)
+	return t.checkPin(ctx, v.WithoutNetwork(), o, a.Offline)
 }
 
 // checkPin uses the last status, which the doctor has just renewed for the pins that it checked.

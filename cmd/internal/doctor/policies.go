@@ -3,18 +3,28 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // checkPolicies shows the organisations' policies that a guard would apply, and who is signed in.
 func (d *doctor) checkPolicies(ctx context.Context) {
-	d.verifier.RefreshPolicies(ctx)
+	// If there are pins, their own checks report a registry that does not answer.
+	if err := d.verifier.RefreshPolicies(ctx); err != nil && len(d.pins) == 0 {
+		run := ""
+		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Status == http.StatusUnauthorized {
+			run = "assay signin"
+		}
+		d.add(warning, "registry", err.Error(), run)
+	}
 	policies, err := d.verifier.OrgPolicies()
 	if err != nil {
 		d.add(failed, "policy", err.Error(), "").Code = cli.CodeOf(err)

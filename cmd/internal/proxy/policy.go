@@ -97,6 +97,9 @@ func unmatchedNames(a *cli.App, rules policy.Set) []string {
 		}
 	}
 	if known == nil {
+		if len(rules.UnmatchedNames(nil)) > 0 {
+			cli.Notice("nothing is pinned here, so the names of servers and tools were not checked")
+		}
 		return nil
 	}
 	return rules.UnmatchedNames(known)

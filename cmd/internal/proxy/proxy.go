@@ -115,7 +115,7 @@ func CheckGuardCall(a *cli.App, args []string) (name string, _ guard.Options, er
 }
 
 func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *guard.Guard, err error) {
-	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
+	if o.Policy, err = o.shared.startPolicy(ctx, a); err != nil {
 		return nil, err
 	}
 	o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
@@ -275,7 +275,7 @@ listens only on a loopback address.`)
 }
 
 func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App) (_ *gateway.Gateway, err error) {
-	if o.Policy, err = o.shared.loadPolicy(a); err != nil {
+	if o.Policy, err = o.shared.startPolicy(ctx, a); err != nil {
 		return nil, err
 	}
 	o.Aliases = map[manifest.Name]string{}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/url"
@@ -56,7 +57,7 @@ func defineEventLog(flags *pflag.FlagSet, path *string) {
 
 // loadPolicy returns nil if no policy is named.
 func (s *sharedFlags) loadPolicy(a *cli.App) (*policy.Policy, error) {
-	if s.policyFile == "" && s.observe {
+	if s.policyFile == "" && s.observe && !hasOrgPolicy(a) {
 		return nil, errors.New("--observe needs a policy: give one with --policy")
 	} else if s.policyFile == "" {
 		return nil, nil
@@ -66,6 +67,28 @@ func (s *sharedFlags) loadPolicy(a *cli.App) (*policy.Policy, error) {
 		p = p.Observing()
 	}
 	return p, err
+}
+
+// hasOrgPolicy reports whether this machine has stored an organisation's policy.
+func hasOrgPolicy(a *cli.App) bool {
+	v, err := a.Verifier()
+	if err != nil {
+		return false
+	}
+	policies, _ := v.OrgPolicies()
+	return len(policies) > 0
+}
+
+// startPolicy is [sharedFlags.loadPolicy] for a guard or a gateway that is starting. It tells a user who gives
+// --observe that the organisation's rules hold all the same.
+func (s *sharedFlags) startPolicy(ctx context.Context, a *cli.App) (*policy.Policy, error) {
+	if v, err := a.Verifier(); err == nil && s.observe {
+		_ = v.RefreshPolicies(ctx)
+		if hasOrgPolicy(a) {
+			cli.Warn("--observe does not apply to the organisation's policy, which is enforced")
+		}
+	}
+	return s.loadPolicy(a)
 }
 
 // complete fills in the rest of a guard's options, and connects the collector if there is one.

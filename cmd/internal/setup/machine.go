@@ -21,7 +21,9 @@ It gets your organisation's policy, and then does what "assay config wrap
 		if err != nil {
 			return err
 		}
-		v.RefreshPolicies(cmd.Context())
+		if err := v.RefreshPolicies(cmd.Context()); err != nil {
+			return err
+		}
 		policies, err := v.OrgPolicies()
 		if err != nil {
 			return err
