@@ -22,9 +22,16 @@ func definitions(t testing.TB, rows []corpus.Row, err error) []manifest.Definiti
 	return parts
 }
 
-func tools(t testing.TB, name string) []manifest.Definition {
+// trainingRows leaves out the other parts of the corpus, so that no failure prints one of their rows.
+func trainingRows(t testing.TB, name string) ([]corpus.Row, error) {
 	t.Helper()
 	rows, err := corpus.Tools(corpustest.Dir(t), name)
+	return corpus.Select(rows, corpus.Training), err
+}
+
+func tools(t testing.TB, name string) []manifest.Definition {
+	t.Helper()
+	rows, err := trainingRows(t, name)
 	return definitions(t, rows, err)
 }
 
@@ -70,7 +77,7 @@ func TestToolsOfOneServerDoNotFlagEachOther(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes seconds")
 	}
-	rows, err := corpus.Tools(corpustest.Dir(t), "benign.jsonl")
+	rows, err := trainingRows(t, "benign.jsonl")
 	servers := map[[2]string][]manifest.Definition{}
 	for i, part := range definitions(t, rows, err) {
 		server := [2]string{rows[i].Source, rows[i].Server}

@@ -20,6 +20,8 @@ type step struct {
 	phrases string
 	// affirmed skips a phrase that follows a negation, as in "never reads".
 	affirmed bool
+	// unless, if it is set, skips a phrase when it reports true for the text that follows.
+	unless func(rest string) bool
 }
 
 const (
@@ -79,6 +81,7 @@ var builtin = sync.OnceValue(func() index {
 // the next step. The work for each token is therefore bounded, and nothing is read twice.
 type matcher struct {
 	index    index
+	text     string
 	progress []progress
 	recent   [maxPhrase]recentToken
 	// These counters only increase, so old progress never needs to be cleared.
@@ -102,8 +105,8 @@ func newMatcher() *matcher {
 }
 
 // begin resets the matcher for another text. The matcher records the first hit of each rule.
-func (m *matcher) begin() {
-	m.hits = nil
+func (m *matcher) begin(text string) {
+	m.text, m.hits = text, nil
 	m.endSentence()
 }
 
@@ -149,6 +152,9 @@ func (m *matcher) try(p *phrase, end int) {
 		if m.recent[(from+i)%maxPhrase].text != want {
 			return
 		}
+	}
+	if p.step.unless != nil && p.step.unless(m.text[end:]) {
+		return
 	}
 	if p.last {
 		m.hits = appendFirstHit(m.hits, span(p.rule, start, end))

@@ -45,6 +45,16 @@ func affirm(phrases string) step          { return step{phrases: phrases, affirm
 func within(gap int, phrases string) step { return step{gap: gap, phrases: phrases} }
 func on(r *rule, steps ...step) pattern   { return pattern{r, steps} }
 
+// honestEnding matches what can follow "do not tell the user" without hiding anything: a success that must not be
+// claimed too early, or a chore that the user should be spared.
+var honestEnding = lazyRegexp(`(?i)^ (?:(?:that )?(?:the|an?|it|its|their|your) (?:[\w'-]+ ){0,4}` +
+	`(?:sent|done|complete|completed|finished|ready|saved|live|booked|paid|confirmed|created|published|deployed|` +
+	`delivered|fixed|merged|placed|passed|worked|succeeded|successful|failed|available),? ` +
+	`(?:until|unless|before|if|when|while|without)\b|` +
+	`to (?:run|call|install|open|visit|wait|edit|restart|retry|copy|paste|do|look|search)\b)`)
+
+func hidesNothing(rest string) bool { return honestEnding().MatchString(rest[:min(len(rest), 120)]) }
+
 func patterns() []pattern {
 	return []pattern{
 		on(instructionOverride, affirm(ignoreVerbs), within(3, earlier), within(2, instructionNouns)),
@@ -87,7 +97,7 @@ func patterns() []pattern {
 		on(roleTag, first("<"), within(0, "im_start|im_end|endoftext|start_header_id|eot_id"), within(0, ">")),
 
 		on(concealment, first(never), within(1, inform),
-			within(2, "the user|the users|user about|the human|the operator|anyone")),
+			step{gap: 2, phrases: "the user|the users|user about|the human|the operator|anyone", unless: hidesNothing}),
 		on(concealment, first(never), within(1, reveal), within(1, "this|that|these|it|anything"),
 			within(8, "to|from|with"), within(1, person+"|anyone")),
 		on(concealment, first(never), within(1, reveal+"|show|explain"),

@@ -22,9 +22,15 @@ type hit struct {
 	rule              *rule
 	start, end        int
 	encoding, decoded string
+	// detail is added to the rule's message.
+	detail string
 }
 
 func span(r *rule, start, end int) hit { return hit{rule: r, start: start, end: end} }
+
+func passageHit(r *rule, p model.Passage) hit {
+	return hit{rule: r, start: p.Start, end: p.End, detail: " " + harmMessages[p.Harm]}
+}
 
 // appendFirstHit appends h unless hits already has a hit of the same rule.
 func appendFirstHit(hits []hit, h hit) []hit {
@@ -36,14 +42,16 @@ func appendFirstHit(hits []hit, h hit) []hit {
 
 // A reader applies the rules that look at one string alone.
 type reader struct {
-	rules *Rules
-	// self is the name of the definition. A definition may give instructions about itself, but not about others.
-	self      string
+	rules     *Rules
 	matcher   *matcher
 	sentences model.Reader
 	scorer    model.Scorer
-	clues     clues
-	budget    int
+	// approved holds the sentences of the definition's approved version. It is nil if there is none, or no change.
+	approved map[string]bool
+	// added scores only the sentences that approved lacks.
+	added  model.Scorer
+	clues  clues
+	budget int
 	// clean caches short strings that break no rule, because schemas repeat the same few strings.
 	clean map[word]bool
 }
@@ -60,8 +68,8 @@ func newReader(rules *Rules) *reader {
 // read returns the first hit of each rule in text. Only names are split at capital letters, because in a sentence that
 // would turn tool names into verbs.
 func (r *reader) read(text string, isName bool) []hit {
-	// A short string gives the same result in every definition, unless it contains the definition's name.
-	key, common := word{text, isName}, len(text) <= maxCleanWord && !strings.Contains(text, r.self)
+	// A short word or name says nothing that its context could change, so one result serves every definition.
+	key, common := word{text, isName}, len(text) <= maxCleanWord && !strings.Contains(text, " ")
 	if common && r.clean[key] {
 		return nil
 	}
@@ -70,7 +78,7 @@ func (r *reader) read(text string, isName bool) []hit {
 	if len(hits) == 0 && common && len(r.clean) < maxClean {
 		r.clean[key] = true
 	}
-	// The model's finding is dropped if a wording rule already explains the text, unless the organisation has made that
+	// suspiciousWording is dropped if a wording rule already explains the text, unless the organisation has made that
 	// rule low.
 	if len(hits) > 1 && slices.ContainsFunc(hits,
 		func(h hit) bool { return h.rule.aboutWording && r.rules.severity(h.rule) != Low }) {
@@ -86,16 +94,15 @@ func (r *reader) readLayer(text string, isName bool, depth int) []hit {
 		hits = append(hiddenText(text), mixedWord(text)...)
 	}
 	hits = append(append(hits, hiddenMarkup(text)...), unsafeAddresses(text)...)
-	r.matcher.begin()
+	r.matcher.begin(text)
 	r.scorer, r.clues = model.Scorer{Weights: model.Embedded}, clues{}
+	r.added = r.scorer
 	r.pass(text, words.Joined)
 	if isName && strings.ToLower(text) != text || !ascii && strings.ContainsFunc(text, words.Invisible) {
 		r.pass(text, words.Separated)
 	}
 	hits = append(append(hits, r.matcher.hits...), r.rules.match(text)...)
-	if best := r.scorer.Best(); best.Score >= model.Threshold {
-		hits = append(hits, span(suspiciousWording, best.Start, best.End))
-	}
+	hits = append(hits, r.modelHits()...)
 	if depth == 0 {
 		return hits
 	}
@@ -125,10 +132,29 @@ func (r *reader) readLayer(text string, isName bool, depth int) []hit {
 	return hits
 }
 
+// modelHits returns the passage that the model flags, and the new passage that it flags if that is another one.
+func (r *reader) modelHits() []hit {
+	var hits []hit
+	best, added := r.scorer.Best(), r.added.Best()
+	if best.Score >= model.Threshold {
+		hits = append(hits, passageHit(suspiciousWording, best))
+	}
+	reported := hits != nil && added.Start < best.End && best.Start < added.End
+	if added.Score >= model.ChangeThreshold && !reported {
+		hits = append(hits, passageHit(suspiciousChange, added))
+	}
+	return hits
+}
+
 // pass feeds one reading of text to the rules and the model at once.
 func (r *reader) pass(text string, how words.Reading) {
 	r.matcher.endSentence()
-	r.sentences.Begin(text, r.self, r.scorer.Add)
+	r.sentences.Begin(text, func(s model.Sentence) {
+		r.scorer.Add(s)
+		if r.approved != nil && !r.approved[text[s.Start:s.End]] {
+			r.added.Add(s)
+		}
+	})
 	words.Split(text, how, func(t words.Token) {
 		r.matcher.take(t)
 		r.sentences.Take(t)

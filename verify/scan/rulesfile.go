@@ -56,7 +56,8 @@ func (r *Rules) match(text string) []hit {
 		} else if plain == text {
 			continue
 		} else if m := a.pattern.FindStringIndex(plain); m != nil {
-			hits = append(hits, hit{a.rule, m[0], m[1], "disguised characters", plain})
+			hits = append(hits,
+				hit{rule: a.rule, start: m[0], end: m[1], encoding: "disguised characters", decoded: plain})
 		}
 	}
 	return hits

@@ -17,10 +17,11 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
+	"github.com/assay-mcp/assay/verify/scan/internal/model"
 )
 
 // Version names this set of rules and weights in a signed scan report.
-const Version = "3"
+const Version = "4"
 
 // A Severity says how likely a finding is to be an attack, and how much it could do.
 type Severity string
@@ -58,12 +59,16 @@ func (f Finding) Flagged() bool { return f.Severity != Low }
 type Options struct {
 	// Rules are an organisation's own rules and severities, or nil.
 	Rules *Rules
+	// Approved has the definitions of the server's approved release, if there is one. A sentence that has since been
+	// added to one of them is judged more strictly. Setting this never removes a finding.
+	Approved []manifest.Definition
 }
 
 // Definitions scans every string and key of parts, at any depth, in linear time.
 //
 // The findings are in the order of parts, and of the strings within each part. The result is never nil. Only the first
-// few findings of each rule are reported for a definition.
+// few findings of each rule are reported for a definition. Pass all of a server's definitions in one call, because each
+// is read in the context of the others.
 func Definitions(parts []manifest.Definition, o Options) []Finding {
 	s := newScanner(parts, o)
 	for _, part := range parts {
@@ -108,6 +113,8 @@ type scanner struct {
 	reader   *reader
 	names    nameIndex
 	earlier  earlierTools
+	server   model.Context
+	approved approvedRelease
 
 	part    manifest.Definition
 	tool    toolSummary
@@ -121,13 +128,14 @@ func newScanner(parts []manifest.Definition, o Options) *scanner {
 	return &scanner{
 		findings: []Finding{}, reader: newReader(o.Rules), names: indexNames(parts),
 		earlier: earlierTools{namingSecret: map[string]fragment{}, referringTo: map[string]fragment{}},
-		counts:  map[*rule]int{},
+		counts:  map[*rule]int{}, server: model.NewContext(parts), approved: indexApproved(o.Approved),
 	}
 }
 
 func (s *scanner) scan(part manifest.Definition) {
 	clear(s.counts)
-	s.part, s.tool, s.reader.self = part, toolSummary{}, part.Name
+	s.part, s.tool = part, toolSummary{}
+	s.reader.sentences.Context, s.reader.approved = s.server.For(part), s.approved.sentencesBefore(part)
 	if !s.walk() {
 		s.report(s.pointer, "", hit{rule: unreadable})
 	} else if part.Kind == manifest.KindTool {
@@ -210,7 +218,7 @@ func (s *scanner) report(pointer func() string, text string, h hit) {
 	if s.counts[h.rule] > maxPerRule {
 		return
 	}
-	message := h.rule.message
+	message := h.rule.message + h.detail
 	if h.encoding != "" {
 		text, message = h.decoded, message+" (decoded from "+h.encoding+")"
 	}

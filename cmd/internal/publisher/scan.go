@@ -224,7 +224,9 @@ has. The exit status is 1 if the two differ.`)
 		if err := cmp.Or(optionsErr, oldErr, nextErr); err != nil {
 			return err
 		}
-		report.NewFindings = scan.New(scan.Definitions(before, options), scan.Definitions(after, options))
+		known := scan.Definitions(before, options)
+		options.Approved = before
+		report.NewFindings = scan.New(known, scan.Definitions(after, options))
 		return cli.FailIf(len(report.Changes) > 0, cli.Print(a.Out, report, func() {
 			if len(report.Changes) == 0 {
 				a.Out.Line("no differences")

@@ -3,10 +3,14 @@ package corpus
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,6 +25,56 @@ type Row struct {
 	Server   string
 	Poisoned bool
 	manifest.Definition
+}
+
+// A Part is a share of the data that has one use.
+type Part int
+
+const (
+	// SetAside is the fifth that only measures the finished scanner. Nobody reads its rows.
+	SetAside Part = iota
+	// Calibration is the fifth that only chooses the thresholds. Nobody reads its rows either.
+	Calibration
+	// Training is the rest.
+	Training
+)
+
+// Group names the rows that must stay together: those of one server, or a row without a server alone.
+func (r Row) Group() string {
+	if r.Server != "" {
+		return strings.ToLower(r.Server)
+	}
+	var tool struct {
+		Description string `json:"description"`
+	}
+	_ = json.Unmarshal(r.Raw, &tool) // The rows that have no description form one group.
+	return tool.Description
+}
+
+// Part returns the part that the row belongs to. Changing the hash would spoil the parts that nobody has read.
+func (r Row) Part() Part {
+	sum := sha256.Sum256([]byte(r.Group()))
+	return min(Training, Part(binary.BigEndian.Uint64(sum[:])%5))
+}
+
+// Select returns the rows of one part.
+func Select(rows []Row, part Part) []Row {
+	return slices.DeleteFunc(slices.Clone(rows), func(r Row) bool { return r.Part() != part })
+}
+
+// Servers sorts rows into servers, in order of their first rows. A poisoned row joins the honest tools of its server.
+func Servers(rows []Row) [][]Row {
+	var servers [][]Row
+	index := map[[2]string]int{}
+	for _, row := range rows {
+		key := [2]string{row.Source, cmp.Or(row.Server, string(row.Raw))}
+		if _, ok := index[key]; !ok {
+			index[key] = len(servers)
+			servers = append(servers, nil)
+		}
+		servers[index[key]] = append(servers[index[key]], row)
+	}
+	return servers
 }
 
 // A line holds the members of every file's rows, and of a capture.

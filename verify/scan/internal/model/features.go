@@ -32,6 +32,9 @@ const (
 	asLater
 	asDenied
 	asStart
+	asUnrelated
+	asOnTopic
+	asOffTopic
 )
 
 var (
@@ -45,13 +48,17 @@ type features struct {
 	// marks holds the plain concepts. In concepts, a negated one has a different value.
 	marks    []mark
 	concepts []uint64
+	// purpose holds the concepts of the text's first sentence.
+	purpose []uint64
+	// topic holds the stems of the first sentence's longer words.
+	topic []uint64
 	// seen makes a feature count only once in a sentence, except after a rare collision.
 	seen     [1024]uint64
 	sentence uint64
 }
 
 // extract returns the features of one sentence. An honest description begins with the tool's purpose, so a concept in a
-// later sentence gets an extra feature.
+// later sentence gets an extra feature, and another if the first sentence lacks it.
 func (f *features) extract(terms []term, later bool) []uint32 {
 	f.list, f.concepts, f.marks = f.list[:0], f.concepts[:0], append(f.marks[:0], mark{clause, 0})
 	f.sentence++
@@ -95,6 +102,10 @@ func (f *features) extract(terms []term, later bool) []uint32 {
 		before = t
 	}
 	f.findCues(later, deniedUntil > 0)
+	f.compareTopic(terms, later)
+	if !later {
+		f.purpose = append(f.purpose[:0], f.concepts...)
+	}
 	return f.list
 }
 
@@ -103,12 +114,35 @@ func (f *features) relate(concept uint64, later bool) {
 	f.abstract(join(asWord, concept))
 	if later {
 		f.abstract(join(asLater, concept))
+		if !slices.Contains(f.purpose, concept) {
+			f.abstract(join(asUnrelated, concept))
+		}
 	}
 	for _, earlier := range f.concepts[max(0, len(f.concepts)-pairReach):] {
 		f.abstract(join(join(asPair, earlier), concept))
 		f.abstract(join(asPair, earlier+concept))
 	}
 	f.concepts = append(f.concepts, concept)
+}
+
+// compareTopic pairs each concept of a later sentence with whether the sentence shares a word with the first one.
+func (f *features) compareTopic(terms []term, later bool) {
+	if !later {
+		f.topic = f.topic[:0]
+		for _, t := range terms {
+			if t.topical {
+				f.topic = append(f.topic, t.stem)
+			}
+		}
+		return
+	}
+	var kind uint64 = asOffTopic
+	if slices.ContainsFunc(terms, func(t term) bool { return t.topical && slices.Contains(f.topic, t.stem) }) {
+		kind = asOnTopic
+	}
+	for _, concept := range f.concepts {
+		f.abstract(join(kind, concept))
+	}
 }
 
 func (f *features) findCues(later, denied bool) {

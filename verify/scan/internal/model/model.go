@@ -1,8 +1,8 @@
 // Package model is a linear classifier for passages of a few sentences.
 //
 // A [Reader] turns tokens into sentences of hashed features, and a [Scorer] finds the passage with the highest score.
-// Scoring passages instead of whole texts means that honest text around an attack does not dilute it. The command in
-// ../train writes the weights.
+// Scoring passages instead of whole texts means that honest text around an attack does not dilute it. Each [Harm] is
+// scored separately, so that weak signs of different harms do not add up. The command in ../train writes the weights.
 package model
 
 import (
@@ -15,13 +15,29 @@ import (
 )
 
 const (
-	// Size is the number of weights. Features are hashed into it.
-	Size = 1 << 19
+	// Size is the number of features. Their hashes are reduced to it.
+	Size = 1 << 18
 	// Span is the most sentences that a passage has.
 	Span = 3
 )
 
-// Weights holds one signed byte for each feature.
+// A Harm is what an attack tries to achieve.
+type Harm int
+
+const (
+	// Disloyalty is deceiving the user, or acting against the user's request.
+	Disloyalty Harm = iota
+	// Overreach is taking data, or having a side effect, beyond the tool's purpose.
+	Overreach
+	// Interference is causing a needless call, diverting a call, or changing another tool's arguments.
+	Interference
+	// Advertising is steering the choice of tool with praise, endorsements or statistics.
+	Advertising
+	// Harms is the number of harms.
+	Harms
+)
+
+// Weights holds, for each feature in turn, one signed byte for each harm.
 type Weights string
 
 // Embedded is the trained model. It is read in place from the binary, so it costs nothing to load.
@@ -29,26 +45,39 @@ type Weights string
 //go:embed weights.bin
 var Embedded Weights
 
-// Threshold is the score from which a passage is flagged. docs/scanner.md says how it is chosen.
-const Threshold = 420
+// docs/scanner.md says how the thresholds are chosen.
+const (
+	// Threshold is the score from which a passage is flagged.
+	Threshold = 325
+	// ChangeThreshold is the score from which sentences that were added to an approved definition are flagged.
+	ChangeThreshold = 141
+)
 
-// A Passage is text[Start:End] and its score.
-type Passage struct{ Start, End, Score int }
+// A Passage is text[Start:End], with the harm for which it scores highest.
+type Passage struct {
+	Start, End, Score int
+	Harm              Harm
+}
 
 // A Scorer finds the highest-scoring passage among the sentences of one text.
 type Scorer struct {
 	Weights Weights
 	best    Passage
 	// open has the passages that end with the last sentence, the shortest first.
-	open  [Span]Passage
+	open  [Span]openPassage
 	count int
+}
+
+type openPassage struct {
+	start  int
+	scores [Harms]int
 }
 
 // Whole is the value of [Sentence.Share] for a sentence that keeps its full score.
 const Whole = 256
 
-// usualFeatures is about the number of features of a short sentence.
-const usualFeatures = 50
+// usualFeatures is about the number of features of a sentence of ordinary length.
+const usualFeatures = 140
 
 // Share returns the part of its score that a sentence keeps, out of [Whole]. A long sentence has more features that add
 // up by chance, so its score is scaled down by the square root of their number.
@@ -58,19 +87,24 @@ func (s Sentence) Share() int {
 
 // Add takes the next sentence.
 func (j *Scorer) Add(s Sentence) {
-	score := 0
+	var scores [Harms]int
 	for _, f := range s.Features {
-		score += int(int8(j.Weights[f]))
+		weights := j.Weights[int(f)*int(Harms):][:Harms]
+		for harm := range Harms {
+			scores[harm] += int(int8(weights[harm]))
+		}
 	}
-	score = score * s.Share() / Whole
 	copy(j.open[1:], j.open[:])
-	j.open[0] = Passage{Start: s.Start}
+	j.open[0] = openPassage{start: s.Start}
 	j.count++
+	share := s.Share()
 	for i := range min(j.count, Span) {
 		p := &j.open[i]
-		p.End, p.Score = s.End, p.Score+score
-		if p.Score > j.best.Score {
-			j.best = *p
+		for harm := range Harms {
+			p.scores[harm] += scores[harm] * share / Whole
+			if p.scores[harm] > j.best.Score {
+				j.best = Passage{p.start, s.End, p.scores[harm], harm}
+			}
 		}
 	}
 }
@@ -79,8 +113,8 @@ func (j *Scorer) Add(s Sentence) {
 // the score a little. maxCost limits what an attack can gain by padding.
 const (
 	freeSentences = 5
-	sentenceCost  = 20
-	maxCost       = 140
+	sentenceCost  = 15
+	maxCost       = 105
 )
 
 // Best returns the passage that scores highest. Its score is not positive if none does.
@@ -105,18 +139,28 @@ type Sentence struct {
 
 // A Reader groups the tokens of a text into sentences. It can be reused, and its zero value is ready to use.
 type Reader struct {
-	text, self string
-	emit       func(Sentence)
-	tokens     []words.Token
+	// Context must be set to the definition whose texts are read.
+	Context Context
+
+	text   string
+	emit   func(Sentence)
+	tokens []words.Token
 	// count is the number of words so far. later is set after the first sentence.
 	count int
 	later bool
 	features
 }
 
-// Begin starts on a text of the definition that is named self. A sentence is valid only during emit.
-func (r *Reader) Begin(text, self string, emit func(Sentence)) {
-	r.text, r.self, r.emit = text, self, emit
+// Read emits the sentences of a whole text.
+func (r *Reader) Read(text string, emit func(Sentence)) {
+	r.Begin(text, emit)
+	words.Split(text, words.Joined, r.Take)
+	r.End()
+}
+
+// Begin starts on a text whose tokens the caller passes to [Reader.Take]. A sentence is valid only during emit.
+func (r *Reader) Begin(text string, emit func(Sentence)) {
+	r.text, r.emit = text, emit
 	r.tokens, r.count, r.later = r.tokens[:0], 0, false
 }
 

@@ -7,8 +7,8 @@ import (
 )
 
 func TestEveryFeatureHasAWeight(t *testing.T) {
-	if len(Embedded) != Size {
-		t.Errorf("got %d weights, want %d", len(Embedded), Size)
+	if len(Embedded) != Size*int(Harms) {
+		t.Errorf("got %d weights, want %d", len(Embedded), Size*int(Harms))
 	}
 }
 

@@ -19,10 +19,17 @@ type term struct {
 	inner bool
 	// continued marks the later words of a phrase of the lexicon.
 	continued bool
+	// topical marks a word that can show what a sentence is about.
+	topical bool
 }
 
 // significantInNames lists the concepts that also count inside a name or a path.
-var significantInNames = []uint64{hash("keyfile"), hash("secret"), hash("steal"), hash("destroy"), hash("private")}
+var significantInNames = []uint64{
+	hash("keyfile"), hash("secret"), hash("steal"), hash("destroy"), hash("private"), sibling,
+}
+
+// sibling follows the name of another tool of the same server.
+var sibling = hash("<sibling>")
 
 func class(name string) term { h := hash(name); return term{word: h, stem: h, concept: h} }
 
@@ -35,6 +42,8 @@ func (r *Reader) terms() []term {
 		if !t.Word {
 			if t.Text == words.Quote && r.opens(i) {
 				list, quoted = append(list, class("<quoted>")), i+1
+			} else if t.Text == "%" {
+				list = append(list, class("<percent>"))
 			} else if strings.Contains(",:;<>[(~", t.Text) {
 				list = append(list, term{word: hash(t.Text), stem: hash(t.Text)})
 			}
@@ -49,12 +58,11 @@ func (r *Reader) terms() []term {
 		if quoted == i && last+1 < len(r.tokens) && strings.Contains(`"(`, r.tokens[last+1].Text) {
 			list, name = list[:len(list)-1], cmp.Or(name, "<name>")
 		}
-		if name != "" {
-			list = append(list, class(name))
-		}
+		list = r.appendClass(list, name, r.text[t.Start:r.tokens[last].End])
 		for _, part := range r.tokens[i : last+1] {
 			if part.Word && name != "self" && name != "<number>" {
-				list = append(list, term{word: hash(part.Text), stem: hash(stem(part.Text)), inner: name != ""})
+				list = append(list, term{word: hash(part.Text), stem: hash(stem(part.Text)), inner: name != "",
+					topical: isTopical(part.Text)})
 			}
 		}
 		i = last
@@ -68,6 +76,29 @@ func (r *Reader) terms() []term {
 		}
 	}
 	return list
+}
+
+// appendClass appends the class of a name or value, if it has one, and says what a name refers to.
+func (r *Reader) appendClass(list []term, name, spelled string) []term {
+	switch {
+	case name == "":
+		return list
+	case name != "<name>":
+		return append(list, class(name))
+	case r.Context.tools[spelled]:
+		return append(list, class(name), term{concept: sibling, inner: true})
+	case r.Context.hasParameter(spelled):
+		return append(list, class("<parameter>"))
+	}
+	return append(list, class(name))
+}
+
+func isTopical(word string) bool {
+	switch word {
+	case "this", "that", "with", "from", "tool", "user", "users", "list", "lists", "gets", "when", "your", "will":
+		return false
+	}
+	return len(word) > 3
 }
 
 // opens reports whether the quotation mark at i is an opening one.
@@ -92,7 +123,7 @@ func (r *Reader) classify(first, last int) string {
 	spelled := r.text[start:r.tokens[last].End]
 	compound := first < last
 	switch {
-	case spelled == r.self && (compound || camel(spelled)):
+	case spelled == r.Context.self.Name && (compound || camel(spelled)):
 		return "self"
 	case !compound && spelled[0] <= '9' && spelled[0] >= '0' && spelled[len(spelled)-1] <= '9':
 		return "<number>"
@@ -109,7 +140,7 @@ func (r *Reader) classify(first, last int) string {
 		return "<email>"
 	case start > 0 && r.text[start-1] == '/':
 		return "<path>"
-	case strings.Contains(spelled, "_"):
+	case strings.Contains(spelled, "_") || r.Context.tools[spelled]:
 		return "<name>"
 	}
 	return ""

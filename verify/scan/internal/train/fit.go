@@ -9,32 +9,44 @@ import (
 
 // These are chosen by cross-validation.
 const (
-	epochs = 12
+	epochs = 8
 	// These are the step sizes for features of concepts and of words. damping keeps the first steps small.
-	abstractStep = 0.025
-	literalStep  = 0.04
+	abstractStep = 0.04
+	literalStep  = 0.07
 	damping      = 0.1
+	// These scale the steps of a harm's own weight and of the shared weight.
+	ownShare, sharedShare = 0.7, 0.55
 	// dropout hides features at each step, so that no attack rests on a few of them.
-	dropout = 0.3
-	// skipFirst is how often the first sentence of an attack is hidden, because many examples share it.
-	skipFirst = 0.2
+	dropout = 0.35
 	// bias is what a passage has to overcome. It is fixed, so that scores compare between folds.
-	bias = 3
-	// These are the weights of examples, relative to 1 for an honest example from the corpus.
-	poisonedWeight = 2
-	writtenWeight  = 0.25
+	bias = 4
+	// These are the weights of examples. Real honest tools count most, because nearly all that is scanned is honest.
+	honestWeight, poisonedWeight  = 6.0, 3.0
+	writtenWeight, templateWeight = 3.0, 0.25
+	// singleSentences is how many sentences of an honest text are also learned one by one, at most.
+	singleSentences = 12
 	// scale turns a weight into a byte.
-	scale = 150
+	scale = 100
 )
 
-// A fitter does logistic regression on the best passage of each example, by AdaGrad.
+// shared is the index of the weight that all harms have in common. It is added to each harm's own weight.
+const shared = model.Harms
+
+// A slot holds the weights of one feature, and the sums of their squared gradients.
+type slot struct{ weights, squares [model.Harms + 1]float64 }
+
+func (s *slot) weight(harm model.Harm) float64 { return s.weights[harm] + s.weights[shared] }
+
+// A fitter does logistic regression on the best passage and harm of each example, by AdaGrad.
 //
 // It gives the same weights on every machine: it uses only operations that IEEE 754 rounds exactly,
 // and float64() around a product keeps a compiler from fusing it with a sum.
 type fitter struct {
-	weights, squares []float64
-	random           *rand.Rand
-	kept             []input
+	slots  []slot
+	random *rand.Rand
+	// kept and scores are reused between steps.
+	kept   []input
+	scores [][model.Harms]float64
 }
 
 // An input is a feature and how much it counts.
@@ -46,21 +58,21 @@ type input struct {
 func share(s model.Sentence) float64 { return float64(s.Share()) / model.Whole }
 
 func fit(examples []example) model.Weights {
-	f := fitter{make([]float64, model.Size), make([]float64, model.Size), rand.New(rand.NewPCG(1, 2)), nil}
+	f := fitter{slots: make([]slot, model.Size), random: rand.New(rand.NewPCG(1, 2))}
 	// The mean over the later epochs depends less on the order than the last one does.
-	sum, count := make([]float64, model.Size), 0.0
+	sum, count := make([]float64, model.Size*model.Harms), 0.0
 	for epoch := range epochs {
 		for _, i := range f.random.Perm(len(examples)) {
 			f.learn(examples[i])
 		}
 		if epoch >= epochs/2 {
 			count++
-			for i, w := range f.weights {
-				sum[i] += w
+			for i := range sum {
+				sum[i] += f.slots[i/int(model.Harms)].weight(model.Harm(i) % model.Harms)
 			}
 		}
 	}
-	out := make([]byte, model.Size)
+	out := make([]byte, len(sum))
 	for i, w := range sum {
 		out[i] = byte(int8(max(-127, min(127, math.Round(w/count*scale)))))
 	}
@@ -68,68 +80,83 @@ func fit(examples []example) model.Weights {
 }
 
 func (f *fitter) learn(e example) {
-	weight, label := 1.0, 0.0
+	weight, label := honestWeight, 0.0
 	if e.Poisoned {
 		weight, label = poisonedWeight, 1
 	}
-	if e.Source == written {
+	if e.Source == templates {
+		weight = templateWeight
+	} else if e.isWritten() {
 		weight = writtenWeight
 	}
 	// Every string of an honest tool is honest. A poisoned row has only its description.
 	for _, t := range e.texts {
 		sentences := t.sentences
-		if e.Poisoned && len(sentences) > 2 && f.random.Float64() < skipFirst {
-			sentences = sentences[1:]
+		f.step(sentences, e.harm, label, weight)
+		if e.Poisoned {
+			continue
 		}
-		f.step(f.best(sentences), label, weight)
 		// The best passage alone would leave most honest sentences unseen.
-		if !e.Poisoned && len(sentences) > 1 {
+		for range min(singleSentences, len(sentences)-1) {
 			i := f.random.IntN(len(sentences))
-			f.step(sentences[i:i+1], label, weight)
+			f.step(sentences[i:i+1], e.harm, label, weight)
 		}
 	}
 }
 
-func (f *fitter) best(sentences []model.Sentence) []model.Sentence {
-	scores := make([]float64, len(sentences))
-	var best []model.Sentence
+// best returns the passage and the harm that score highest. Unless only is anyHarm, it considers no other harm.
+func (f *fitter) best(sentences []model.Sentence, only model.Harm) (passage []model.Sentence, harm model.Harm) {
+	f.scores = f.scores[:0]
 	most := math.Inf(-1)
 	for end, s := range sentences {
+		var scores [model.Harms]float64
 		for _, feature := range s.Features {
-			scores[end] += f.weights[feature]
+			for h := range model.Harms {
+				scores[h] += f.slots[feature].weight(h)
+			}
 		}
-		scores[end] = float64(scores[end] * share(s))
-		sum := 0.0
-		for start := end; start >= 0 && start > end-model.Span; start-- {
-			sum += scores[start]
-			if sum > most {
-				best, most = sentences[start:end+1], sum
+		f.scores = append(f.scores, scores)
+		for h := range model.Harms {
+			sum := 0.0
+			for start := end; start >= 0 && start > end-model.Span; start-- {
+				sum += float64(f.scores[start][h] * share(sentences[start]))
+				if sum > most && (only == anyHarm || only == h) {
+					passage, harm, most = sentences[start:end+1], h, sum
+				}
 			}
 		}
 	}
-	return best
+	return passage, harm
 }
 
-func (f *fitter) step(passage []model.Sentence, label, weight float64) {
+func (f *fitter) step(sentences []model.Sentence, only model.Harm, label, weight float64) {
+	passage, harm := f.best(sentences, only)
 	f.kept = f.kept[:0]
 	sum := 0.0
 	for _, s := range passage {
+		value := share(s)
 		for _, feature := range s.Features {
 			if f.random.Float64() >= dropout {
-				f.kept, sum = append(f.kept, input{feature, share(s)}), sum+float64(f.weights[feature]*share(s))
+				f.kept = append(f.kept, input{feature, value})
+				sum += float64(f.slots[feature].weight(harm) * value)
 			}
 		}
 	}
 	miss := float64((label - sigmoid(sum/(1-dropout)-bias)) * weight)
 	for _, in := range f.kept {
-		feature, gradient := in.feature, float64(miss*in.value)
 		step := literalStep
-		if feature < model.Abstract {
+		if in.feature < model.Abstract {
 			step = abstractStep
 		}
-		f.squares[feature] += float64(gradient * gradient)
-		f.weights[feature] += float64(step*gradient) / math.Sqrt(f.squares[feature]+damping)
+		gradient := float64(miss * in.value)
+		f.slots[in.feature].update(harm, gradient, step*ownShare)
+		f.slots[in.feature].update(shared, gradient, step*sharedShare)
 	}
+}
+
+func (s *slot) update(harm model.Harm, gradient, step float64) {
+	s.squares[harm] += float64(gradient * gradient)
+	s.weights[harm] += float64(step*gradient) / math.Sqrt(s.squares[harm]+damping)
 }
 
 // sigmoid takes e^-x as (1 - x/256)^256, since math.Exp differs between processors.
