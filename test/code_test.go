@@ -255,6 +255,15 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 	t.Run("nested, aliased, bundled and other platforms' packages", func(t *testing.T) {
 		contains(t, capture(t, 0, "npm:tree@1.0.0"), `"two,one,one,bundled false"`, `"name": "elsewhere"`, `"bundled": true`)
 	})
+	npm.Publish(rig.NPMPackage{Name: "large", Version: "1.0.0", Files: map[string]string{"data": strings.Repeat("0", 1<<20)}})
+	publish("outgrows", `"dependencies": {"large": "1"}`, "''")
+	t.Run("a file that cannot be written leaves no install", func(t *testing.T) {
+		t.Parallel()
+		u := rig.NewUser(t)
+		u.Env = append(slices.Concat(u.Env, npm.Env()), "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
+		contains(t, u.Exits(3, rig.Tool(t, "sh"), "-c", "ulimit -f 400; assay capture npm:outgrows -o -").Stderr, "EFBIG")
+		expectInstalls(u, 0, 0)
+	})
 	t.Run("a document's package", func(t *testing.T) {
 		document := filepath.Join(t.TempDir(), "server.json")
 		if err := os.WriteFile(document, []byte(npmDocument("scripted", "1.0.0")), 0o644); err != nil {

@@ -16,6 +16,7 @@ func TestREADME(t *testing.T) {
 	bash, server := rig.Tool(t, "bash"), rig.NPM(t, "mcp-server-filesystem")
 	rig.Tool(t, "npx")
 	u := rig.NewUser(t)
+	u.Env = append(u.Env, filesystemStandIn(t).Env()...)
 	if err := os.Symlink(filepath.Dir(filepath.Dir(server)), filepath.Join(u.Dir, "node_modules")); err != nil {
 		t.Fatal(err)
 	}
@@ -27,7 +28,7 @@ func TestREADME(t *testing.T) {
 			printed += u.Exits(0, bash, "-ec", local.Replace(block)).Stdout
 		}
 	}
-	contains(t, printed, "ok   local/files@0.0.0 (unsigned)", "ok   com.acme/files@1.0.0")
+	contains(t, printed, "ok   local/files@0.0.0 (unsigned)", "ok   com.acme/files@2026.8.31 (code locked)")
 }
 
 func TestClientLinksNoServerCode(t *testing.T) {

@@ -75,6 +75,9 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if o.Unsigned && o.Follow != nil && *o.Follow {
 		return nil, errors.New("an unsigned pin has no catalog to follow")
 	}
+	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
+		return nil, errors.New("--arg adds to the command from a signed manifest, so it cannot go with a command or URL")
+	}
 	pins, err := lock.Read(o.File)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

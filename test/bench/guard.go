@@ -30,8 +30,22 @@ type guarded struct {
 func (b *bench) guarded() (*guarded, error) {
 	echo, echoErr := b.build("./test/bench/internal/echo")
 	relay, relayErr := b.build("./test/bench/internal/relay")
+	if err := errors.Join(echoErr, relayErr); err != nil {
+		return nil, err
+	}
+	u, err := b.newPublisher(
+		[]string{"capture", "--name", echoName, "--version", "1.0.0", "-o", "manifest.json", "--", echo},
+		[]string{"publish", "manifest.json", "--key", "acme.key"},
+		[]string{"review", "approve", echoName + "@1.0.0", "--waive", "test data"},
+		[]string{"pin", echoName, "--yes", "--", echo},
+	)
+	return &guarded{user: u, echo: echo, relay: relay}, err
+}
+
+// newPublisher starts a registry, and runs the commands as its admin, whose acme.key may publish in com.acme.
+func (b *bench) newPublisher(commands ...[]string) (*user, error) {
 	data, err := os.MkdirTemp("", "assay-bench-guard-")
-	if err := errors.Join(echoErr, relayErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	b.cleanup(func() { os.RemoveAll(data) })
@@ -44,19 +58,15 @@ func (b *bench) guarded() (*guarded, error) {
 	if err == nil {
 		err = rig.WriteKey(filepath.Join(u.dir, "acme"))
 	}
-	for _, args := range [][]string{
+	for _, args := range append([][]string{
 		{"publisher", "add", "acme", "--key", "acme.pub", "--namespace", "com.acme"},
 		{"trust", "add", filepath.Join(r.Data, "trust.json")},
-		{"capture", "--name", echoName, "--version", "1.0.0", "-o", "manifest.json", "--", echo},
-		{"publish", "manifest.json", "--key", "acme.key"},
-		{"review", "approve", echoName + "@1.0.0", "--waive", "test data"},
-		{"pin", echoName, "--yes", "--", echo},
-	} {
+	}, commands...) {
 		if err == nil {
 			err = u.assay(args...)
 		}
 	}
-	return &guarded{user: u, echo: echo, relay: relay}, err
+	return u, err
 }
 
 func (g *guarded) guard() *exec.Cmd   { return g.command("guard", echoName) }
@@ -124,18 +134,7 @@ func (g *guarded) calls(label, style string, size int, atMost float64) error {
 
 // start measures the time from a server's start to its first list of tools. It has no target.
 func (g *guarded) start() error {
-	toList := func(command func() *exec.Cmd) side {
-		return func() (time.Duration, error) {
-			began := time.Now()
-			c, err := connect(command())
-			if err != nil {
-				return 0, err
-			}
-			defer c.close()
-			return time.Since(began), nil
-		}
-	}
-	guard, relay, err := g.bench.alternate(toList(g.guard), toList(g.relayed))
+	guard, relay, err := g.bench.alternate(timeToList(g.guard, "echo19"), timeToList(g.relayed, "echo19"))
 	if err == nil {
 		const work = "start to the first tools/list through the guard"
 		g.bench.report(figure{Work: work, Unit: "ms", Value: guard.median(), Baseline: relay.median()})

@@ -21,7 +21,10 @@ type stdioClient struct {
 }
 
 // connect starts the command, and returns when it has listed its tools.
-func connect(cmd *exec.Cmd) (*stdioClient, error) {
+func connect(cmd *exec.Cmd) (*stdioClient, error) { return connectFor(cmd, "echo19") }
+
+// connectFor is connect for any server that lists this tool.
+func connectFor(cmd *exec.Cmd, tool string) (*stdioClient, error) {
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	cmd.Stderr = os.Stderr
@@ -35,7 +38,7 @@ func connect(cmd *exec.Cmd) (*stdioClient, error) {
 		_, err = io.WriteString(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
 	}
 	if err == nil {
-		_, err = c.ask(`"echo19"`, "tools/list", "%s", "{}")
+		_, err = c.ask(`"`+tool+`"`, "tools/list", "%s", "{}")
 	}
 	if err != nil {
 		c.close()

@@ -28,6 +28,7 @@ type row struct {
 func rows() []row {
 	return []row{
 		{"guard", guardRows},
+		{"locked", lockedRow},
 		{"catalog", catalogRows},
 		{"scale", scaleRows},
 		{"reviewer", reviewerRows},

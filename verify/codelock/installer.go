@@ -44,7 +44,7 @@ func (s *Store) runInstaller(ctx context.Context, dir string, command ...string)
 }
 
 // runScripts runs a command that executes packages' install scripts. It is the only place where their code runs
-// during an install, and they get none of the user's credentials.
+// during an install, and they get only the variables that every program needs.
 func (s *Store) runScripts(ctx context.Context, dir string, command ...string) error {
 	_, err := s.run(ctx, process{command: command, dir: dir, env: s.ScriptEnv})
 	return err

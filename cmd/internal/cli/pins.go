@@ -164,6 +164,11 @@ func PinnedByFlag(flags *pflag.FlagSet, by *string) {
 	})
 }
 
+// ArgumentsFlag defines the flag for [verify.PinOptions.Arguments].
+func ArgumentsFlag(flags *pflag.FlagSet, arguments *[]string) {
+	flags.StringArrayVar(arguments, "arg", nil, "`argument` for the server, added to the command from the manifest")
+}
+
 // UserName returns the name of the user who runs this process, or "" if it is unknown.
 func UserName() string {
 	if me, err := user.Current(); err == nil {

@@ -59,7 +59,7 @@ pin takes one from the packages or remotes in the manifest.`)
 	f.BoolVar(&o.Unsigned, "unsigned", false, "pin the definitions that the server lists now, without a registry")
 	f.BoolVar(&o.SignedLaunch, "signed-launch", false, "take the launch from the manifest, not from the existing pin")
 	f.BoolVar(&follow, "follow", false, "pin only the name and publisher, and use new releases as they are approved")
-	f.StringArrayVar(&o.Arguments, "arg", nil, "`argument` for the server, added to the command from the manifest")
+	cli.ArgumentsFlag(f, &o.Arguments)
 	f.BoolVar(&unlocked, "unlocked", false, "use the command or URL as it is, instead of the release's locked code")
 	f.BoolVar(&o.NewPublisher, "new-publisher", false, "accept a publisher or key that differs from the existing pin's")
 	f.Var(cli.TextFlag("choice", &o.Guard.OnChange), "on-change", onChangeHelp)
@@ -101,9 +101,6 @@ func completePinOptions(a *cli.App, cmd *cobra.Command, args []string, l cli.Lau
 	}
 	if o.Launch, err = l.Launch(cmd, args); err != nil {
 		return err
-	}
-	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
-		return cli.UsageError(cmd, "--arg adds to the manifest's command, so it cannot go with a command or URL")
 	}
 	if o.Launch.Dir, err = cli.WorkingDir(slices.Concat(o.Launch.Command, o.Arguments), o.File); err != nil {
 		return err

@@ -198,7 +198,8 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	c := &Change{setup: setup, pin: p.planned(setup.Lockfile, ref.Name)}
 	// Adding a pinned server to another editor does not change its pin.
 	old, pinned := lock.Lookup(pins, ref.Name)
-	if c.pin == nil && pinned && ref.Version == "" && l.Equal(lock.Launch{}) && (!p.Exact || !old.Follow) {
+	keepsLaunch := l.Equal(lock.Launch{}) && len(p.Pin.Arguments) == 0
+	if c.pin == nil && pinned && ref.Version == "" && keepsLaunch && (!p.Exact || !old.Follow) {
 		c.pin, err = p.existingPin(ctx, setup.Lockfile, old)
 	} else if c.pin == nil {
 		c.pin, err = p.fromCatalog(ctx, setup.Lockfile, ref, l)

@@ -201,6 +201,7 @@ func installCommand(a *cli.App) *cobra.Command {
 	var o editFlags
 	var l cli.LaunchFlags
 	var key string
+	var arguments []string
 	cmd := cli.Command("install NAME[@VERSION] [FILE…] [--editor EDITOR] [-- COMMAND… | --url URL]",
 		cli.ArgsBeforeDash(1, cli.Many), `Pin a server from the catalog, and add it to editors' files behind the guard
 
@@ -225,6 +226,7 @@ project has no such file, it creates .mcp.json. If NAME is only a word, such as
 		if err != nil {
 			return err
 		}
+		plan.Pin.Arguments = arguments
 		var files []*editors.File
 		for _, place := range places {
 			f, err := editors.ReadOrNew(place)
@@ -238,7 +240,7 @@ project has no such file, it creates .mcp.json. If NAME is only a word, such as
 			if err != nil {
 				return err
 			}
-			if given.Dir, err = cli.WorkingDir(given.Command, setup.Lockfile); err != nil {
+			if given.Dir, err = cli.WorkingDir(slices.Concat(given.Command, arguments), setup.Lockfile); err != nil {
 				return err
 			}
 			if err := plan.Install(cmd.Context(), f, setup, ref, given, key); errors.Is(err, editors.ErrTaken) {
@@ -253,6 +255,7 @@ project has no such file, it creates .mcp.json. If NAME is only a word, such as
 		return cmp.Or(err, cli.ExitWith(status))
 	}
 	o.editors.define(cmd, "add the server for this `editor`")
+	cli.ArgumentsFlag(cmd.Flags(), &arguments)
 	cmd.Flags().StringVar(&key, "as", "", "`name` that the editor shows (default: the part of NAME after the slash)")
 	o.define(a, cmd)
 	l.Define(cmd.Flags())

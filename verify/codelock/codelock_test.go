@@ -1,0 +1,155 @@
+package codelock
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/internal/files"
+	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/lock"
+)
+
+var notes = &manifest.Code{Ecosystem: manifest.NPM, Name: "notes", Version: "1.0.0", Entry: "index.js"}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// storeWithNotes returns a store with an install that no installer has made.
+func storeWithNotes(t *testing.T) *Store {
+	s := NewStore(t.TempDir(), lock.Environment{}, nil)
+	must(t, files.WritePrivate(entryPath(s.Dir(notes), notes), []byte("reviewed")))
+	all, err := takeInventory(s.Dir(notes))
+	must(t, err)
+	must(t, files.WriteJSON(filepath.Join(s.dir, key(notes), inventoryFile), inventoryRecord{notes.Digest(), all}))
+	must(t, s.Check(notes))
+	return s
+}
+
+func TestEveryChangeToAnInstallIsFound(t *testing.T) {
+	for want, change := range map[string]func(entry string) error{
+		"was edited": func(entry string) error {
+			before, err := os.Stat(entry)
+			if err != nil {
+				return err
+			}
+			// The size and the date stay the same.
+			return errors.Join(os.WriteFile(entry, []byte("tampered"), 0o600), os.Chtimes(entry, before.ModTime(), before.ModTime()))
+		},
+		`index.js" was edited`: func(entry string) error {
+			outside := filepath.Join(t.TempDir(), "index.js")
+			return errors.Join(os.Rename(entry, outside), os.Symlink(outside, entry))
+		},
+		"was added":   func(entry string) error { return os.WriteFile(entry+".node", nil, 0o600) },
+		"was removed": os.Remove,
+		"missing or damaged": func(entry string) error {
+			return os.Remove(filepath.Join(entry, "..", "..", "..", "..", inventoryFile))
+		},
+	} {
+		s := storeWithNotes(t)
+		must(t, change(entryPath(s.Dir(notes), notes)))
+		if _, err := s.Use(t.Context(), notes, UseOptions{}); !errors.Is(err, ErrEdited) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestPruneKeepsWhatIsHeldOrNeeded(t *testing.T) {
+	s, pin := storeWithNotes(t), lock.Pin{File: "mcp-tools.lock"}
+	pin.Name = "com.acme/notes"
+	release, err := s.Use(t.Context(), notes, UseOptions{Pin: pin})
+	must(t, err)
+	never := func(User) bool { return false }
+	must(t, s.Prune(never))
+	release()
+	must(t, s.Prune(func(u User) bool { return u.Name == pin.Name && u.Lock == notes.Digest() }))
+	must(t, s.Check(notes))
+	must(t, s.Prune(never))
+	if !s.NeedsInstall(notes) {
+		t.Error("an unused install was kept")
+	}
+}
+
+func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
+	d := launch.Document{Packages: []launch.Package{
+		{Registry: launch.NPM, Identifier: "notes", Version: "1.0.0"},
+		{Registry: launch.NPM, Identifier: "other", Version: "1.0.0"},
+	}}
+	for command, want := range map[string]string{
+		"npx -y notes@1.0.0 --folder x":        "",
+		"/usr/bin/npx --offline notes@1.0.0":   "",
+		"npx -y notes":                         "another package or version",
+		"npx -y notes@1.0.1":                   "another package or version",
+		"npx -y other@1.0.0 notes@1.0.0":       "another package or version",
+		"npx -p notes@1.0.0 sh":                "another package or version",
+		"uvx notes@1.0.0":                      "another package or version",
+		"npx --node-options=-r./x notes@1.0.0": "select other code",
+		"sh -c npx notes@1.0.0":                "not the npx, uvx or docker command",
+	} {
+		err := CheckLaunch(notes, d, strings.Fields(command), nil)
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", command, err, want)
+		}
+	}
+	command := []string{"npx", "notes@1.0.0", "a"}
+	if err := CheckLaunch(notes, d, command, []string{"Node_Options"}); err == nil || !strings.Contains(err.Error(), "load other code") {
+		t.Errorf("NODE_OPTIONS: got %v", err)
+	}
+	s := NewStore(t.TempDir(), lock.Environment{}, nil)
+	got, err := s.Command(notes, capture.Target{Command: command, Env: []string{"NODE_PATH=.", "A=b"}})
+	must(t, err)
+	if !slices.Equal(got.Command, []string{"node", entryPath(s.Dir(notes), notes), "a"}) || !slices.Equal(got.Env, []string{"A=b"}) {
+		t.Errorf("got %q with %q", got.Command, got.Env)
+	}
+}
+
+func TestAnInstallersErrorHidesCredentials(t *testing.T) {
+	p := process{command: []string{"uv"}, env: []string{"INDEX_TOKEN=t0ken-of-the-us3r"}}
+	text := p.explain("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r").Error()
+	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") || !strings.Contains(text, "cannot be reached") {
+		t.Error(text)
+	}
+}
+
+func FuzzRequirements(f *testing.F) {
+	f.Add("--index-url x\na==1.0 ; os_name == 'nt' \\\r\n  --hash=sha256:" + strings.Repeat("a", 64) + "\n")
+	f.Add("a @ https://example.com/a.whl\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		packages, err := parseRequirements(text)
+		code := manifest.Code{Ecosystem: manifest.PyPI, Name: "a", Version: "1.0", Entry: "a", Python: ">=3", Packages: packages}
+		if err != nil || code.Check() != nil {
+			return
+		}
+		again := code
+		if again.Packages, err = parseRequirements(string(formatRequirements(packages))); err != nil || again.Digest() != code.Digest() {
+			t.Errorf("%q does not come back: %v", text, err)
+		}
+	})
+}
+
+func FuzzNPMLock(f *testing.F) {
+	f.Add([]byte(`{"lockfileVersion": 3, "packages": {"": {}, "node_modules/a": {"version": "1.0.0", "os": "!aix",
+		"integrity": "sha1-AAAA sha256-` + strings.Repeat("A", 43) + `="}}}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_ = findForeignDependency(string(data))
+		packages, err := parseNPMLock(data)
+		code := &manifest.Code{Ecosystem: manifest.NPM, Name: "a", Version: "1.0.0", Entry: "a.js", Packages: packages}
+		if err != nil || code.Check() != nil {
+			return
+		}
+		for path, entry := range newNPMLock(packagesFor(code, "linux", "x64")).Packages {
+			if path != "" && entry.Integrity == "" {
+				t.Errorf("npm would install %s without a hash", path)
+			}
+		}
+	})
+}
