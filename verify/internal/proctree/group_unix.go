@@ -3,6 +3,7 @@
 package proctree
 
 import (
+	"cmp"
 	"os/exec"
 	"syscall"
 )
@@ -11,7 +12,8 @@ import (
 type group struct{ id int }
 
 func startGroup(cmd *exec.Cmd) (group, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setpgid = true
 	dieWithParent(cmd.SysProcAttr)
 	if err := cmd.Start(); err != nil {
 		return group{}, err
