@@ -10,14 +10,13 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
-// codeAge returns how long a release has waited, and how long changed code must wait.
-func (r *Reviews) codeAge(row model.Release) review.CodeAge {
-	age := review.CodeAge{Minimum: r.options.MinPackageAge}
-	if !row.SubmittedAt.IsZero() {
-		// The time of a submission is rounded down to a second.
-		age.Waited = time.Since(row.SubmittedAt) - time.Second
+// timeWaited returns how long ago a release was submitted, or 0 during its push.
+func timeWaited(row model.Release) time.Duration {
+	if row.SubmittedAt.IsZero() {
+		return 0
 	}
-	return age
+	// The time of a submission is rounded down to a second.
+	return time.Since(row.SubmittedAt) - time.Second
 }
 
 // approveWhenOld approves the releases that wait only for their minimum age, as each reaches it, until ctx ends.
@@ -44,7 +43,7 @@ func (r *Reviews) approveOld(ctx context.Context) error {
 		}
 		for _, row := range rows {
 			filter.After = row.Entry
-			if age := r.codeAge(row); !review.WaitsForAge(row) || age.Waited < age.Minimum {
+			if !review.WaitsForAge(row) || timeWaited(row) < r.options.MinPackageAge {
 				continue
 			}
 			if err := r.approveUnlessHeld(ctx, row); err != nil && ctx.Err() == nil {

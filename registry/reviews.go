@@ -193,10 +193,10 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 		return err
 	}
 	facts := review.Facts{
-		Siblings: siblings, Packages: r.packageSource(), CodeAge: r.codeAge(c.row),
+		Siblings: siblings, Packages: r.packageSource(),
 		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: settings.Everything,
 	}
-	facts.CodeAge.Minimum = time.Duration(settings.MinPackageAge)
+	facts.CodeAge = review.CodeAge{Waited: timeWaited(c.row), Minimum: time.Duration(settings.MinPackageAge)}
 	if facts.Baseline, err = r.baseline(ctx, v, c.row.Digest, siblings); isCorrupt(err) {
 		// Damage to an old release must not prevent the review of a release that replaces it.
 		facts.BaselineDamaged = true

@@ -121,7 +121,8 @@ func publishCommand(a *cli.App) *cobra.Command {
 		push := model.Push{Manifest: m.Bytes(), DryRun: dryRun}
 		if clientErr == nil && !noArchive {
 			if err := source.Attach(ctx, &push, m.Contents().Code, cli.Warn); err != nil {
-				return cli.WithHint(cli.Exit(cli.Undecided, err), "--no-archive publishes without the archive and the provenance")
+				return cli.WithHint(cli.Exit(cli.Undecided, err),
+					"--no-archive publishes without the archive and the provenance")
 			}
 		}
 		push.Bundle, err = signatureBundle(ctx, a, bundleFile, s, m)

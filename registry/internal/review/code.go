@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/codediff"
 	"github.com/assay-mcp/assay/verify/scan"
 )
@@ -74,7 +75,7 @@ func (a *Assessment) holdForCode(c Candidate, in Facts) {
 	case len(a.Holds) > 0 || !in.PackageUpdates || in.CodeAge.Minimum == 0:
 		reason = fmt.Sprintf("the code differs from %s", was)
 	case in.CodeAge.Waited < in.CodeAge.Minimum:
-		reason = waitingReason + in.CodeAge.Minimum.String()
+		reason = waitingReason + verify.Age(in.CodeAge.Minimum).String()
 	default:
 		a.Policy = ledger.PolicyPackageVersion
 		return
@@ -139,8 +140,9 @@ func AdvisoryFindings(m *manifest.Manifest, advisories *osv.Database) (findings 
 		}
 		seen[p.String()] = true
 		for _, a := range advisories.Affecting(ecosystem, p.Name, p.Version) {
+			subject := manifest.Sum(fmt.Appendln(nil, ecosystem, p, a.ID))
 			findings = append(findings, scan.Finding{
-				Kind: manifest.KindCode, Name: p.String(), Definition: manifest.Sum(fmt.Appendln(nil, ecosystem, p, a.ID)),
+				Kind: manifest.KindCode, Name: p.String(), Definition: subject,
 				Rule: advisoryRule, Severity: scan.High, Pointer: fmt.Sprintf("/code/packages/%d", i),
 				Message: strings.TrimSuffix(a.ID+": "+a.Summary, ": "),
 				Advice:  "Read the advisory " + a.ID + ", and lock a version that it does not affect if there is one.",
