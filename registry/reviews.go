@@ -205,6 +205,10 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 		return err
 	}
 	c.baseline = facts.Baseline
+	// An approved release has no new sentences, and its baseline may be a later release.
+	if c.baseline != nil && c.Approval == nil {
+		c.Findings = r.scan(c.Manifest, c.baseline.Manifest)
+	}
 	if c.Findings, err = r.code.withFindings(c); err != nil {
 		return err
 	}
@@ -247,7 +251,7 @@ func (r *Reviews) examine(ctx context.Context, v *journal.View, row model.Releas
 	if c.Candidate, _, err = r.releases.load(ctx, v, &row); err != nil {
 		return c, err
 	}
-	c.Findings = r.scan(c.Manifest)
+	c.Findings = r.scan(c.Manifest, nil)
 	// A release can be read even if the allowlist would now refuse it.
 	c.by, err = admitName(ctx, r.ledger, v, c.Submission.Identity.Fingerprint(), row.Name, forDecision)
 	if err != nil && refusalCode(err) == "" {
@@ -286,7 +290,7 @@ func (r *Reviews) Review(ctx context.Context, ref manifest.Ref) (model.Review, e
 			Holds: c.holds(), Risks: review.Risks(c.Previous, c.Manifest),
 		}
 		if c.Previous != nil {
-			out.NewFindings = scan.New(r.scan(c.Previous), c.Findings)
+			out.NewFindings = scan.New(r.scan(c.Previous, nil), c.Findings)
 			out.Previous = &ledger.Release{Ref: c.Previous.Ref(), Digest: c.Previous.Digest()}
 		}
 		if out.Code, err = r.code.review(ctx, &c); err != nil {
@@ -356,12 +360,17 @@ func (r *Reviews) flag(
 	})
 }
 
-// scan returns a manifest's findings, which the caller must not change.
-func (r *Reviews) scan(m *manifest.Manifest) []scan.Finding {
-	findings, ok := r.scans.get(m.Digest())
+// scan returns a manifest's findings, which the caller must not change. If approved is not nil, the sentences that are
+// new since that release are judged more strictly.
+func (r *Reviews) scan(m, approved *manifest.Manifest) []scan.Finding {
+	key, options := m.Digest(), r.options.Scan
+	if approved != nil {
+		key, options.Approved = manifest.Sum([]byte(key.Hex()+approved.Digest().Hex())), approved.Parts()
+	}
+	findings, ok := r.scans.get(key)
 	if !ok {
-		findings = scan.Definitions(m.Parts(), r.options.Scan)
-		r.scans.put(m.Digest(), findings, maxCachedScans)
+		findings = scan.Definitions(m.Parts(), options)
+		r.scans.put(key, findings, maxCachedScans)
 	}
 	return findings
 }
