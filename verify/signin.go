@@ -82,11 +82,17 @@ func readSignIn(path string) (record signInRecord) {
 	return record
 }
 
+// SignIns keeps this user's sign-ins to the trusted registries.
+type SignIns struct{ verifier *Verifier }
+
+// SignIns returns this user's sign-ins to registries. [Verifier.Logins] has those to MCP servers.
+func (v *Verifier) SignIns() SignIns { return SignIns{v} }
+
 // SignIn gets a token from the registry's issuer, and stores it for later calls to that registry. It calls visit with
 // the page for the person's browser, and waits for the browser at the loopback address redirect until ctx ends.
-func (v *Verifier) SignIn(ctx context.Context, redirect string, visit func(page string)) (ledger.Person, error) {
+func (s SignIns) SignIn(ctx context.Context, redirect string, visit func(page string)) (ledger.Person, error) {
 	var none ledger.Person
-	c, err := v.client()
+	c, err := s.verifier.client()
 	if err != nil {
 		return none, err
 	}
@@ -158,12 +164,12 @@ func (s *signInRecord) accept(ctx context.Context, r Registry, granted *oauth2.T
 }
 
 // SignOut removes this user's sign-ins from this machine.
-func (v *Verifier) SignOut() error { return os.RemoveAll(signInFolder(v.options.Home)) }
+func (s SignIns) SignOut() error { return os.RemoveAll(signInFolder(s.verifier.Home())) }
 
-// SignedIn returns who is signed in to the first trusted registry that has a valid sign-in, or nil. It renews a
+// Person returns who is signed in to the first trusted registry that has a valid sign-in, or nil. It renews a
 // sign-in that is about to expire.
-func (v *Verifier) SignedIn(ctx context.Context) *ledger.Person {
-	c, err := v.client()
+func (s SignIns) Person(ctx context.Context) *ledger.Person {
+	c, err := s.verifier.client()
 	if err != nil {
 		return nil
 	}
@@ -194,9 +200,9 @@ func (c *registryClient) validSignIn(r Registry) (signInRecord, *ledger.Person) 
 	return record, &person
 }
 
-// WithSignIn returns the endpoint with the token of this user's sign-in at that address, unless it has a token.
-func (v *Verifier) WithSignIn(ctx context.Context, at endpoint.Endpoint) endpoint.Endpoint {
-	if c, err := v.client(); err == nil {
+// WithToken returns the endpoint with the token of this user's sign-in at that address, unless it has a token.
+func (s SignIns) WithToken(ctx context.Context, at endpoint.Endpoint) endpoint.Endpoint {
+	if c, err := s.verifier.client(); err == nil {
 		return c.withSignIn(ctx, at)
 	}
 	return at

@@ -176,13 +176,13 @@ type decision struct {
 
 // decide checks each pin. If a status brings another policy, it checks them again under that.
 func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.Pin) []decision {
-	decisions, statuses := v.decideOnce(ctx, c, pins)
+	decisions, statuses := decideOnce(ctx, v, c, pins)
 	for try := 0; c.applyPolicies(); try++ {
 		if try == maxPolicyChanges {
 			c.policyErr = problemf(Unreachable, "the organisation's policy keeps changing")
 			break
 		}
-		decisions, statuses = v.decideOnce(ctx, c, pins)
+		decisions, statuses = decideOnce(ctx, v, c, pins)
 	}
 	for i, pin := range pins {
 		if err := c.checkPolicies(pin, statuses); err != nil && decisions[i].err == nil {
@@ -193,7 +193,7 @@ func (v *Verifier) decide(ctx context.Context, c *registryClient, pins ...lock.P
 }
 
 // decideOnce asks each registry for its status only once.
-func (v *Verifier) decideOnce(ctx context.Context, c *registryClient, pins []lock.Pin) ([]decision, statusResults) {
+func decideOnce(ctx context.Context, v *Verifier, c *registryClient, pins []lock.Pin) ([]decision, statusResults) {
 	decisions := make([]decision, len(pins))
 	signed := map[ledger.Origin][]*Release{}
 	for i, pin := range pins {

@@ -166,7 +166,7 @@ func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (er
 	g.state.rules = g.rules
 	if g.oneUser {
 		// The first check waits only briefly, and a client lists its tools right after it.
-		v.SignedIn(ctx)
+		v.SignIns().Person(ctx)
 		if g.options.Policy.HasLimits() {
 			g.events.Notice("the policy's limits are ignored, because only the gateway applies them")
 		}

@@ -13,7 +13,7 @@ import (
 // ruleAccess stands in [Decision.Rule] when the organisation's list of groups made the decision.
 const ruleAccess = "access"
 
-var errNotSignedIn = errors.New(`nobody is signed in; "assay signin" does that`)
+var errNotSignedIn = errors.New(`nobody is signed in; a guard needs "assay signin", and a gateway needs OIDC`)
 
 // ParseOrg reads an organisation's whole policy, and compiles its rules. Errors include the line number.
 func ParseOrg(data []byte) (*verify.OrgPolicy, Set, error) {

@@ -161,7 +161,7 @@ func (a *App) Resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, e
 func (a *App) Client() (client.Client, error) {
 	c, err := a.configuredClient()
 	if v, noHome := a.Verifier(); err == nil && noHome == nil && c.Token == "" {
-		c.Endpoint = v.WithSignIn(context.Background(), c.Endpoint)
+		c.Endpoint = v.SignIns().WithToken(context.Background(), c.Endpoint)
 	}
 	return c, err
 }

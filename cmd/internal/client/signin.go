@@ -29,7 +29,7 @@ To log in to an MCP server instead, use "assay login".`)
 			return err
 		}
 		if status {
-			person := v.SignedIn(cmd.Context())
+			person := v.SignIns().Person(cmd.Context())
 			if person == nil {
 				return cli.WithHint(cli.Exitf(cli.Failed, "you are not signed in"), `run "assay signin"`)
 			}
@@ -37,7 +37,7 @@ To log in to an MCP server instead, use "assay login".`)
 		}
 		ctx, cancel := context.WithTimeoutCause(cmd.Context(), loginWait, fmt.Errorf("%s have passed", loginWait))
 		defer cancel()
-		person, err := v.SignIn(ctx, redirect, func(page string) { cli.ShowLoginPage(page, !noBrowser) })
+		person, err := v.SignIns().SignIn(ctx, redirect, func(page string) { cli.ShowLoginPage(page, !noBrowser) })
 		switch {
 		case err == nil:
 			return showPerson(a.Out, person)
@@ -71,7 +71,7 @@ func signOutCommand(a *cli.App) *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		v, err := a.Verifier()
 		if err == nil {
-			err = v.SignOut()
+			err = v.SignIns().SignOut()
 		}
 		if err != nil {
 			return err

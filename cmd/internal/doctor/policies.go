@@ -33,7 +33,7 @@ func (d *doctor) checkPolicies(ctx context.Context) {
 		d.selfService = d.selfService || p.SelfService
 		d.add(passed, "policy", fmt.Sprintf("that of %s applies to every server (%s)", p.Origin, p.Digest), "")
 	}
-	if person := d.verifier.SignedIn(ctx); person != nil {
+	if person := d.verifier.SignIns().Person(ctx); person != nil {
 		groups := cmp.Or(person.GroupsError, strings.Join(person.Groups, ", "), "none")
 		d.add(passed, "sign-in", fmt.Sprintf("%s; groups: %s", person.Name, groups), "")
 	} else if slices.ContainsFunc(policies, func(p *verify.OrgPolicy) bool { return p.Access != nil }) {

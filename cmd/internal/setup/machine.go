@@ -32,7 +32,7 @@ It gets your organisation's policy, and then does what "assay config wrap
 			a.Out.Line("the policy of %s applies here (%s)", p.Origin, p.Digest)
 		}
 		namesGroups := slices.ContainsFunc(policies, func(p *verify.OrgPolicy) bool { return p.Access != nil })
-		if namesGroups && v.SignedIn(cmd.Context()) == nil {
+		if namesGroups && v.SignIns().Person(cmd.Context()) == nil {
 			defer cli.Notice(`hint: some servers are only for certain groups; run "assay signin" to use them`)
 		}
 		places, err := findPlaces(a, cmd, nil, o.editors)
