@@ -27,7 +27,7 @@ func (r *Release) Pending() *Release { return r.pending }
 // checkCodeTrust applies the trust settings about locked code to a release with a launch.
 func (t Trust) checkCodeTrust(r *Release) error {
 	switch {
-	case t.RequireLocked && len(r.launch.Command) > 0 && r.Code() == nil:
+	case t.RequireLocked && len(r.launch.Command) > 0 && r.Code() == nil && !r.runContext.inImage:
 		return problemf(LaunchChanged, "your trust settings allow only locked code, and the pin of %s runs code that "+
 			"is not locked; pin a release that has a lock, without --unlocked", r.pin.Name)
 	case r.launch.Unlocked && t.unlockedForbidden:

@@ -216,7 +216,11 @@ func (v *Verifier) configuredTrust() (Trust, error) {
 	}
 	_, err = os.Stat(v.machineTrust)
 	machine.managed = err == nil
-	user.Admitted = machine.Admitted
+	user.Admitted = nil
+	// A file that ASSAY_MACHINE_TRUST names is the user's own, and must not lift a requirement of locked code.
+	if filepath.Dir(v.machineTrust) == systemFolder() {
+		user.Admitted = machine.Admitted
+	}
 	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }
 

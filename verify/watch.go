@@ -255,7 +255,7 @@ func (r *Release) checkStillTrusted(t Trust) error {
 	if err != nil {
 		return err
 	}
-	if t.BoundLaunches && r.runContext.isolatedDir == "" {
+	if t.BoundLaunches && r.runContext.isolatedDir == "" && !r.runContext.inImage {
 		return problemf(LaunchChanged,
 			"your trust settings now allow only signed launches; restart the server")
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/client"
 	"github.com/assay-mcp/assay/cmd/internal/doctor"
 	"github.com/assay-mcp/assay/cmd/internal/fleet"
+	"github.com/assay-mcp/assay/cmd/internal/kubernetes"
 	"github.com/assay-mcp/assay/cmd/internal/proxy"
 	"github.com/assay-mcp/assay/cmd/internal/publisher"
 	"github.com/assay-mcp/assay/cmd/internal/serve"
@@ -76,6 +77,7 @@ Exit status:
 	addSection(root, "Publish:", publisher.Commands(a)...)
 	addSection(root, "Curate:", append(publisher.CuratorCommands(a), fleet.RequestsCommand(a))...)
 	addSection(root, "Run a registry:", slices.Concat(serve.Commands(a), admin.Commands(a))...)
+	addSection(root, "Run on Kubernetes:", kubernetes.Command(a))
 
 	versionCommand := cli.Command("version", cli.Args(0, 0), "Print the version of Assay")
 	versionCommand.RunE = func(*cobra.Command, []string) error { return cli.PrintLine(a.Out, a.Build, "%s", a.Build) }

@@ -1,0 +1,37 @@
+{{- if .Values.gateway.enabled }}
+{{- $part := dict "root" $ "part" "gateway" }}
+{{ include "assay.deployment" $part }}
+      initContainers:
+        - name: trust
+          {{- include "assay.container" $part | nindent 10 }}
+          command: [/assay, kubernetes, prepare, --trust-dir=/etc/assay]
+          args: {{- include "assay.trustArgs" . | nindent 12 }}
+          volumeMounts:
+            - {name: anchor, mountPath: /anchor, readOnly: true}
+            - {name: trust, mountPath: /etc/assay}
+      containers:
+        - name: gateway
+          {{- include "assay.container" $part | nindent 10 }}
+          command: [/assay, gateway, --catalog, "--listen=:8090"]
+          env:
+            {{- include "assay.databaseURL" . | nindent 12 }}
+            - {name: ASSAY_HOME, value: /data/home}
+            - {name: TMPDIR, value: /data}
+            - {name: ASSAY_WORKLOAD, value: "{{ .Release.Namespace }}/{{ .Release.Name }}-gateway"}
+            - {name: ASSAY_OIDC_ISSUER, value: {{ .Values.gateway.oidc.issuer | quote }}}
+            - {name: ASSAY_OIDC_AUDIENCE, value: {{ .Values.gateway.oidc.audience | quote }}}
+            {{- range .Values.gateway.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports: [{name: main, containerPort: 8090}]
+          {{- include "assay.probes" (dict "scheme" "HTTP" "ready" "/readyz") | nindent 10 }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: trust, mountPath: /etc/assay, readOnly: true}
+      volumes:
+        - {name: data, emptyDir: {}}
+        - {name: trust, emptyDir: {}}
+        {{- include "assay.anchorVolume" . | nindent 8 }}
+---
+{{ include "assay.network" (merge (dict "port" 8090 "from" .Values.networkPolicy.from) $part) }}
+{{- end }}
