@@ -146,3 +146,16 @@ func TestWithoutNetworkAsksNothingUnderAPolicy(t *testing.T) {
 	expect(t, f.verifier().WithoutNetwork(), pin, pass, "")
 	expect(t, offline(f.verifier(), 0), pin, Revoked, "")
 }
+
+func TestAPolicyCanRequireLockedAndConfinedCode(t *testing.T) {
+	for key, code := range map[string]Code{"require_locked": LaunchChanged, "require_confined": Unconfined} {
+		f := newFake(t)
+		pin := f.approve("1.0.0")
+		pin.Launch.Command = []string{"server"}
+		w := must(f.verifier().Watch(pin))
+		expectWatch(t, w, time.Minute, pass, pass, "")
+		f.applyPolicy("trust: {" + key + ": true}")
+		expect(t, f.verifier(), pin, code, "allow only")
+		expectWatch(t, w, time.Minute, pass, code, "allow only")
+	}
+}
