@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"errors"
 
 	"github.com/assay-mcp/assay/signing/checkin"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -49,16 +50,28 @@ func (r Recipient) Withdrawal(release manifest.Digest) Code {
 	return ""
 }
 
-// Send sends a check-in. Neither [Options.Offline] nor the user's own address keeps it from the address in the
-// machine-wide trust file. A machine that has only a snapshot sends nothing.
+// Send sends a check-in, whatever [Options.Offline] says. As for a status, managed trust has its own address tried
+// before the user's.
 func (r Recipient) Send(ctx context.Context, signed checkin.Signed) error {
-	at, err := r.client.locate(ctx, r.registry)
-	if r.registry.URL != "" && r.registry.URL != at.URL && (r.client.trust.managed || isSnapshot(at.URL)) {
-		at = r.client.withSignIn(ctx, r.client.trustedAddress(r.registry))
+	c, trusted := r.client, r.registry.URL
+	if c.trust.managed && trusted != "" && c.given.URL != "" && c.given.URL != trusted && !isSnapshot(trusted) {
+		err := sendCheckIn(ctx, c.withSignIn(ctx, c.trustedAddress(r.registry)), signed)
+		if !errors.Is(err, endpoint.ErrUnreachable) || isSnapshot(c.given.URL) {
+			return err
+		}
 	}
-	if err != nil || isSnapshot(at.URL) {
+	at, err := c.locate(ctx, r.registry)
+	if err != nil {
 		return err
 	}
-	_, err = endpoint.Post[struct{}](ctx, at, "/check-ins", signed)
+	return sendCheckIn(ctx, at, signed)
+}
+
+// sendCheckIn sends nothing to a snapshot.
+func sendCheckIn(ctx context.Context, at endpoint.Endpoint, signed checkin.Signed) error {
+	if isSnapshot(at.URL) {
+		return nil
+	}
+	_, err := endpoint.Post[struct{}](ctx, at, "/check-ins", signed)
 	return err
 }

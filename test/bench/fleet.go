@@ -28,6 +28,8 @@ import (
 
 const (
 	serversPerMachine = 5
+	// readsPerTurn makes a turn long enough for many check-ins.
+	readsPerTurn = 10 * burstOfReads
 	// rareMachines have the release that "fleet list --server" asks for, whatever the size of the fleet.
 	rareMachines = 100
 	rareRelease  = "com.acme/rare@1.0.0"
@@ -55,7 +57,7 @@ func fleetRows(b *bench) error {
 	if err != nil {
 		return err
 	}
-	reads := b.caller(large.URL, nil).burst(large.pages, 10*burstOfReads, connections)
+	reads := b.caller(large.URL, nil).burst(large.pages, readsPerTurn, connections)
 	perSecond := float64(b.machines) / checkin.Interval.Seconds()
 	var sent int
 	var busy time.Duration
@@ -75,7 +77,7 @@ func fleetRows(b *bench) error {
 	})
 	b.report(figure{
 		Work: "/v0.1 list during those check-ins, beside none", Unit: "/s", AtLeast: 0.5,
-		Value: 10_000 * burstOfReads / loaded.median(), Baseline: 10_000 * burstOfReads / idle.median(),
+		Value: 1000 * readsPerTurn / loaded.median(), Baseline: 1000 * readsPerTurn / idle.median(),
 	})
 	ofLarge, ofSmall, err := b.alternate(listRare(large), listRare(small))
 	if err != nil {

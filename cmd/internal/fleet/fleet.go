@@ -53,7 +53,7 @@ It needs a reader's token. Machines check in if the organisation's policy has
 		return cli.Print(a.Out, report, func() {
 			switch {
 			case len(report.Devices) > 0:
-				showDevices(a.Out, report.Devices)
+				showDevices(a.Out, report.Devices, server == "")
 			case server == "":
 				a.Out.Line("no machine has checked in; %s", noCheckIns)
 			case f.Ever:
@@ -93,7 +93,7 @@ func formatTime(t time.Time) string {
 	return cli.FormatTime(t)
 }
 
-func showDevices(out *cli.Output, devices []model.Device) {
+func showDevices(out *cli.Output, devices []model.Device, withUnguarded bool) {
 	rows := [][]string{{"DEVICE", "USER", "WHERE", "CLIENT", "LAST SEEN", "SERVER", "STATE", "CALLS"}}
 	for _, d := range devices {
 		device := append(identify(d), string(d.Client), formatTime(d.LastSeen))
@@ -104,6 +104,9 @@ func showDevices(out *cli.Output, devices []model.Device) {
 				state += " (past)"
 			}
 			add(s.Ref.String(), state, strconv.FormatInt(s.Calls, 10))
+		}
+		if !withUnguarded {
+			continue
 		}
 		for _, e := range d.Unguarded {
 			add(fmt.Sprintf("%s in %s", e.Key, e.Editor), "unguarded", "-")

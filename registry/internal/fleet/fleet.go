@@ -76,7 +76,9 @@ func (in *Inventory) CheckIn(ctx context.Context, r checkin.Verified, signedInAs
 	if _, wanted, err := in.Policy(ctx); err != nil || !wanted {
 		return cmp.Or(err, model.Errorf(model.Conflict, "the organisation's policy does not have checkIn: true"))
 	}
-	return pgx.BeginFunc(ctx, in.DB, func(tx pgx.Tx) error {
+	// Postgres keeps the plans that it made while the tables were empty, and those would read every row.
+	byIndex := pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL enable_seqscan = off`}
+	return pgx.BeginTxFunc(ctx, in.DB, byIndex, func(tx pgx.Tx) error {
 		isNew, err := storeDevice(ctx, tx, r, signedInAs)
 		if err != nil {
 			return err
