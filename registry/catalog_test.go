@@ -85,9 +85,10 @@ func TestToolNamesAreFoundInTheSpool(t *testing.T) {
 	if err := f.storage.journal.Read(t.Context(), func(v *journal.View) error {
 		return tools.load(t.Context(),
 			v)
-	}); err != nil || len(tools.chunks) < 2 {
-		t.Fatalf("got %d runs: %v", len(tools.chunks), err)
+	}); err != nil {
+		t.Fatal(err)
 	}
+	tools.spool()
 	var asked []string
 	for n := 1; n <= 10000; n += 7 {
 		asked = append(asked, fmt.Sprintf("%xz", md5.Sum(fmt.Append(nil, n))))

@@ -23,18 +23,20 @@ const (
 	maxToolNameBytes = 256
 	maxToolMatches   = 200
 	serversPerTool   = 5
-	chunkBytes       = 256 << 10
+	// maxRecentBytes bounds the names that wait in memory to be written to the spool.
+	maxRecentBytes = 8 << 20
 )
 
 // toolNames has each name in the table tool_names, to find the names that resemble a new tool's.
-// There are several times more tools than servers, so the names are kept in a spool file, in chunks.
+// There are several times more tools than servers, so the names are kept in a spool file.
 type toolNames struct {
 	file spool.File
 	// mu guards the fields below.
 	mu     sync.Mutex
-	chunks []spool.Span
-	// last is the chunk that is still in memory, until it is full and can be written.
-	last lookalike.EncodedWords
+	// spooled has the parts of each bucket that are in the file, and recent has the rest.
+	spooled     [len(lookalike.Buckets{})][]spool.Span
+	recent      lookalike.Buckets
+	recentBytes int
 	// entry is the last ledger entry whose tools are loaded. Approvals commit in the order of their entries.
 	entry int64
 }
@@ -62,11 +64,8 @@ func (t *toolNames) load(ctx context.Context, v *journal.View) error {
 	rows, _ := v.Query(ctx,
 		`SELECT DISTINCT tool FROM tool_names WHERE approval_entry > $1`, pgx.QueryExecModeExec, t.entry)
 	_, err := pgx.ForEachRow(rows, []any{&tool}, func() error {
-		t.last = t.last.Append(tool)
-		if len(t.last) >= chunkBytes {
-			if span, err := t.file.Put(t.last); err == nil {
-				t.chunks, t.last = append(t.chunks, span), nil
-			}
+		if t.recentBytes += t.recent.Add(tool); t.recentBytes >= maxRecentBytes {
+			t.spool()
 		}
 		return nil
 	})
@@ -76,20 +75,37 @@ func (t *toolNames) load(ctx context.Context, v *journal.View) error {
 	return err
 }
 
+// spool moves the recent names to the file. What cannot be written stays in memory. The caller must hold mu.
+func (t *toolNames) spool() {
+	t.recentBytes = 0
+	for i, list := range t.recent {
+		if len(list) == 0 {
+			continue
+		}
+		span, err := t.file.Put(list)
+		if err != nil {
+			return
+		}
+		t.spooled[i], t.recent[i] = append(t.spooled[i], span), nil
+	}
+}
+
 // similarTo returns all the known names that any of the tools resembles.
 func (t *toolNames) similarTo(tools []string) (_ *lookalike.Words, err error) {
-	t.mu.Lock()
-	chunks, last := t.chunks, t.last
-	t.mu.Unlock()
 	filter := lookalike.NewFilter(tools)
-	var chunk []byte
-	for _, span := range chunks {
-		if chunk, err = t.file.Append(chunk[:0], span); err != nil {
-			return nil, err
+	var list []byte
+	for _, i := range filter.Buckets() {
+		t.mu.Lock()
+		spans, recent := t.spooled[i], t.recent[i]
+		t.mu.Unlock()
+		for _, span := range spans {
+			if list, err = t.file.Append(list[:0], span); err != nil {
+				return nil, err
+			}
+			filter.AddSimilar(list)
 		}
-		filter.AddSimilar(chunk)
+		filter.AddSimilar(recent)
 	}
-	filter.AddSimilar(last)
 	return &filter.Words, nil
 }
 
@@ -104,24 +120,32 @@ func (t *toolNames) matches(ctx context.Context, v *journal.View, c review.Candi
 		return nil, err
 	}
 	var matches []model.ToolMatch
+	var others []string
 	for _, tool := range tools {
 		for _, match := range known.Check(tool) {
-			// A curator's servers come from many authors, so there another namespace counts as another publisher.
-			rows, _ := v.Query(ctx, `
-				SELECT DISTINCT name FROM tool_names JOIN releases USING (approval_entry)
-				WHERE tool = $1 AND state = $2 AND name <> $3
-					AND (publisher <> $4 OR $5 AND split_part(lower(name), '/', 1) <> $6)
-				ORDER BY name LIMIT $7`, match.Name, ledger.Approved, name,
-				c.Submission.Publisher, c.Submission.Curated, name.Namespace(), serversPerTool)
-			servers, err := pgx.CollectRows(rows, pgx.RowTo[manifest.Name])
-			if err != nil {
-				return nil, err
-			}
-			if len(servers) > 0 {
-				matches = append(matches, model.ToolMatch{Tool: tool, Match: match, Servers: servers})
-			}
+			matches, others = append(matches, model.ToolMatch{Tool: tool, Match: match}), append(others, match.Name)
 		}
 	}
+	// A curator's servers come from many authors, so there another namespace counts as another publisher.
+	// The inner limit keeps a tool that thousands of servers have from costing more than a rare one.
+	rows, _ := v.Query(ctx, `
+		SELECT array(
+			SELECT DISTINCT name FROM (
+				SELECT name FROM tool_names t JOIN releases USING (approval_entry)
+				WHERE t.tool = other.tool AND state = $2 AND name <> $3
+					AND (publisher <> $4 OR $5 AND split_part(lower(name), '/', 1) <> $6)
+				LIMIT $7) AS found
+			ORDER BY name)
+		FROM unnest($1::text[]) WITH ORDINALITY AS other (tool, place) ORDER BY place`,
+		others, ledger.Approved, name, c.Submission.Publisher, c.Submission.Curated, name.Namespace(), serversPerTool)
+	servers, err := pgx.CollectRows(rows, pgx.RowTo[[]manifest.Name])
+	if err != nil {
+		return nil, err
+	}
+	for i := range matches {
+		matches[i].Servers = servers[i]
+	}
+	matches = slices.DeleteFunc(matches, func(m model.ToolMatch) bool { return len(m.Servers) == 0 })
 	slices.SortStableFunc(matches, func(a, b model.ToolMatch) int { return cmp.Compare(a.Level, b.Level) })
 	return matches[:min(len(matches), maxToolMatches)], nil
 }

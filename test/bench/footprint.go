@@ -6,11 +6,11 @@ import (
 	"net/url"
 )
 
-const maxResident = 500
+const maxResident, maxReviewerGrowth = 500, 2
 
 func asAdmin(s *site) http.Header { return http.Header{"Authorization": {"Bearer " + s.Token}} }
 
-// reviewerRows have no target. They show that what people wait for stays usable.
+// reviewerRows show that what people wait for stays usable. Only some have a target.
 func reviewerRows(b *bench) error {
 	p, err := b.pair()
 	if err != nil {
@@ -19,19 +19,20 @@ func reviewerRows(b *bench) error {
 	fixed := func(paths ...string) func(*site) []string { return func(*site) []string { return paths } }
 	for _, work := range []struct {
 		what  string
+		atMost float64
 		paths func(*site) []string
 	}{
-		{"console's catalog", fixed("/", "/?skip=9000", "/?signer=owner")},
-		{"console's most recent", fixed("/?sort=recent")},
-		{"console's search", fixed("/?q=workspace+report", "/?q=export_", "/?q=absent")},
-		{"/api/v1/releases", fixed("/api/v1/releases", "/api/v1/releases?state=revoked",
+		{"console's catalog", maxReviewerGrowth, fixed("/", "/?skip=9000", "/?signer=owner")},
+		{"console's most recent", 0, fixed("/?sort=recent")},
+		{"console's search", maxReviewerGrowth, fixed("/?q=workspace+report", "/?q=export_", "/?q=absent")},
+		{"/api/v1/releases", 0, fixed("/api/v1/releases", "/api/v1/releases?state=revoked",
 			"/api/v1/releases?after=30000")},
-		{"the review queue", fixed("/api/v1/releases?queued=true")},
-		{"/api/v1/publishers", fixed("/api/v1/publishers", "/api/v1/publishers?after=m")},
-		{"/metrics", fixed("/metrics")},
-		{"a review", (*site).reviews},
+		{"the review queue", 0, fixed("/api/v1/releases?queued=true")},
+		{"/api/v1/publishers", 0, fixed("/api/v1/publishers", "/api/v1/publishers?after=m")},
+		{"/metrics", 0, fixed("/metrics")},
+		{"a review", maxReviewerGrowth, (*site).reviews},
 	} {
-		if err := p.reads(work.what, 1, 0, asAdmin, work.paths); err != nil {
+		if err := p.reads(work.what, 1, work.atMost, asAdmin, work.paths); err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,7 @@ func (b *bench) site(servers int) (*site, error) {
 		return nil, err
 	}
 	s.started = time.Since(began)
-	// The console's search ends when every summary is there, and a review when every tool's name is.
+	// The console's search ends when every server is indexed, and a review when every tool's name is.
 	if err := inTurn(
 		func() error { return s.walk(c, listPath) },
 		// Releases that are not the latest are prepared last, which would otherwise go on beneath the rows.

@@ -157,15 +157,38 @@ func (w *Words) check(word string, find search) []Match {
 // The bytes may be kept in a file, but are valid only in the process that made them.
 type EncodedWords []byte
 
-// Append adds a word: its alphabet, the number of its keys, the keys, its length and its bytes.
+// Append adds a word.
 func (s EncodedWords) Append(word string) EncodedWords {
 	p := newProbe(lowerASCII(word))
-	keys := p.indexKeys()
-	s = append(binary.LittleEndian.AppendUint32(s, alphabet(p.coreRunes)), byte(len(keys)))
+	return s.appendEntry(word, alphabet(p.coreRunes), p.indexKeys()...)
+}
+
+// appendEntry adds a word's alphabet, the number of its keys, the keys, its length and its bytes.
+func (s EncodedWords) appendEntry(word string, letters uint32, keys ...uint32) EncodedWords {
+	s = append(binary.LittleEndian.AppendUint32(s, letters), byte(len(keys)))
 	for _, key := range keys {
 		s = binary.LittleEndian.AppendUint32(s, key)
 	}
 	return append(binary.AppendUvarint(s, uint64(len(word))), word...)
+}
+
+const bucketBits = 14
+
+// Buckets spreads words over many lists by their keys, so that a [Filter] needs to read only a few of the lists.
+type Buckets [1 << bucketBits]EncodedWords
+
+func bucketOf(key uint32) int { return int(scramble(key) >> (32 - bucketBits)) }
+
+// Add adds a word to the list for each of its keys, and returns the number of bytes that this takes.
+func (b *Buckets) Add(word string) (size int) {
+	p := newProbe(lowerASCII(word))
+	for _, key := range p.indexKeys() {
+		list := &b[bucketOf(key)]
+		size -= len(*list)
+		*list = list.appendEntry(word, alphabet(p.coreRunes), key)
+		size += len(*list)
+	}
+	return size
 }
 
 // A Filter keeps only those encoded words that resemble one of a few given words. For the given words, its
@@ -196,8 +219,18 @@ func NewFilter(words []string) *Filter {
 	return s
 }
 
+// Buckets returns the positions in a [Buckets] of the lists that can have a word which the filter wants.
+func (s *Filter) Buckets() (positions []int) {
+	for key := range s.wanted {
+		positions = append(positions, bucketOf(key))
+	}
+	slices.Sort(positions)
+	return slices.Compact(positions)
+}
+
 func (s *Filter) hint(key uint32) (at *uint64, bit uint64) {
-	key = scramble(key) >> 14
+	// The words of one bucket share the high bits of their scrambled keys, so those cannot tell them apart.
+	key = scramble(key) % (1 << (32 - bucketBits))
 	return &s.hints[key/64], 1 << (key % 64)
 }
 
