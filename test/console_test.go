@@ -1,75 +1,20 @@
 package test
 
 import (
-	"context"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
 
+	"github.com/assay-mcp/assay/test/internal/browser"
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
-
-// A tab is a page in headless Chromium.
-type tab struct {
-	*testing.T
-	ctx context.Context
-}
-
-func newTab(t *testing.T) tab {
-	options := []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(rig.Tool(t, "chromium")), chromedp.WSURLReadTimeout(time.Minute),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		// Nothing but the loopback interface resolves.
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-	}
-	for flag := range strings.FieldsSeq("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync no-proxy-server") {
-		options = append(options, chromedp.Flag(flag, true))
-	}
-	// The limit only keeps a missing element from hanging the run.
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	return tab{t, ctx}
-}
-
-func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
-	b.Helper()
-	if err := chromedp.Do(b.ctx, steps...); err != nil {
-		b.Fatal(err)
-	}
-}
-
-// follow takes steps that lead to another page, and waits for that.
-func (b tab) follow(steps ...chromedp.Action[chromedp.Void]) {
-	b.Helper()
-	if response, err := chromedp.RunResponse(b.ctx, steps...); err != nil || response.Status != 200 {
-		b.Fatalf("%+v, %v", response, err)
-	}
-}
-
-func (b tab) wants(expression, want string) {
-	b.Helper()
-	if got, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")")); err != nil || got != want {
-		b.Fatalf("%s is %q (%v), want %q", expression, got, err, want)
-	}
-}
-
-func (b tab) shows(selector, want string) {
-	b.Helper()
-	b.wants(fmt.Sprintf("document.querySelector(%q)?.innerText", selector), want)
-}
 
 func TestConsoleInABrowser(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
-	b := newTab(t)
+	b := browser.New(t)
 	r := rig.NewRegistry(t)
 	u := rig.NewAdmin(t, r)
 	const tools = `{"tools":[{"name":"list","description":"List the notes.","inputSchema":{"type":"object"}},{"name":"search","description":%q,"inputSchema":{"type":"object"}}]}`
@@ -81,24 +26,24 @@ func TestConsoleInABrowser(t *testing.T) {
 	pin := []string{"pin", "com.acme/notes@1.1.0", "--yes", "--", "fakeserver", "tools.json"}
 	u.Exits(1, "assay", pin...)
 
-	b.do(chromedp.Navigate(r.URL + "/queue"))
-	b.shows("h1", "Sign in")
-	b.follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
-	b.follow(chromedp.KeyEvent("j\r"))
-	b.shows(".card[id^=tool] ins", ` <img src=x onerror="window.ran=1">`)
-	b.shows(".folds summary .name:not(:empty)", "list")
-	b.wants("window.ran", "undefined")
-	b.do(chromedp.KeyEvent("a"))
-	b.wants("document.activeElement.innerText", "Approve")
-	b.follow(chromedp.KeyEvent("\r"))
-	b.shows("#state", "approved")
-	b.wants("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin + '/static/'))", "true")
+	b.Do(chromedp.Navigate(r.URL + "/queue"))
+	b.Shows("h1", "Sign in")
+	b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+	b.Follow(chromedp.KeyEvent("j\r"))
+	b.Shows(".card[id^=tool] ins", ` <img src=x onerror="window.ran=1">`)
+	b.Shows(".folds summary .name:not(:empty)", "list")
+	b.Wants("window.ran", "undefined")
+	b.Do(chromedp.KeyEvent("a"))
+	b.Wants("document.activeElement.innerText", "Approve")
+	b.Follow(chromedp.KeyEvent("\r"))
+	b.Shows("#state", "approved")
+	b.Wants("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin + '/static/'))", "true")
 	u.Assay(pin...)
 	u.Assay("verify")
 
-	b.do(chromedp.Click("[value=revoke]"), chromedp.SendKeys("[name=reason]", "leaked key"))
-	b.follow(chromedp.Click("#rule"))
-	b.shows("#state", "revoked")
+	b.Do(chromedp.Click("[value=revoke]"), chromedp.SendKeys("[name=reason]", "leaked key"))
+	b.Follow(chromedp.Click("#rule"))
+	b.Shows("#state", "revoked")
 	if out := u.Exits(1, "assay", "verify"); !strings.Contains(out.Stdout+out.Stderr, "leaked key") {
 		t.Errorf("verify does not give the reason: %+v", out)
 	}

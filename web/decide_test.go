@@ -185,3 +185,39 @@ func TestReleasePageListsOtherReleasesThatAWithdrawalAffects(t *testing.T) {
 	b.get(address("/release", twin.Ref)).is(200, `id="state" class="tag quarantined`, "2.0.0, which was revoked")
 	s.visit(base, "").get(address("/release", bad.Ref)).is(200).lacks("Same package version")
 }
+
+func TestEveryRequestIsOnAPage(t *testing.T) {
+	s := newSite(t)
+	_, base := s.serve(Options{})
+	const requests = model.PageSize + 7
+	for i := range requests {
+		key := must(signing.GenerateKey())
+		request := ledger.Enrolment{Origin: s.registry.Anchor().Origin}
+		request.Publisher, request.Identity = ledger.PublisherID(fmt.Sprint("a", i)), key.Identity()
+		request.Namespaces = []ledger.Namespace{ledger.Namespace(fmt.Sprint("org.n", i))}
+		must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key))))
+	}
+	b := s.visit(base, model.Reader)
+	b.get("/publishers").is(200, "1 to 30 of 207", "id=acme", "requests=30").lacks("Nobody may publish")
+	b.get("/publishers?requests=180").is(200, "181 to 207 of 207", "id=a206", "requests=150").lacks(`rel="next"`)
+}
+
+func TestAVoteEndsWhenItsBaselineIsWithdrawn(t *testing.T) {
+	s := newSiteWith(t, registry.Options{Approvers: 2})
+	vote := func(by model.Actor, r ledger.Release) model.Tally {
+		return must(s.registry.Reviews.Approve(t.Context(), by, model.ApprovalRequest{Ref: r.Ref}))
+	}
+	baseline := s.pending("com.acme/notes@1.0.0", "Search.")
+	vote("oidc:ada", baseline)
+	vote("oidc:bob", baseline)
+	next := s.pending("com.acme/notes@1.1.0", "Search all.")
+	vote("oidc:ada", next)
+	must(s.registry.Reviews.Decide(t.Context(), "test", ledger.ReleaseRevoke,
+		model.Decision{Ref: baseline.Ref, Reason: "malware"}))
+	if tally := vote("oidc:bob", next); tally.State != ledger.Pending || len(tally.Approvers) != 1 {
+		t.Errorf("got %+v", tally)
+	}
+	if tally := vote("oidc:ada", next); tally.State != ledger.Approved {
+		t.Errorf("got %+v", tally)
+	}
+}

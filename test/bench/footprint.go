@@ -18,9 +18,9 @@ func reviewerRows(b *bench) error {
 	}
 	fixed := func(paths ...string) func(*site) []string { return func(*site) []string { return paths } }
 	for _, work := range []struct {
-		what  string
+		what   string
 		atMost float64
-		paths func(*site) []string
+		paths  func(*site) []string
 	}{
 		{"console's catalog", maxReviewerGrowth, fixed("/", "/?skip=9000", "/?signer=owner")},
 		{"console's most recent", 0, fixed("/?sort=recent")},

@@ -26,6 +26,7 @@ func TestKeyless(t *testing.T) {
 	for name, play := range map[string]func(scene){
 		"a person": person, "a browser login": login, "cosign": cosign, "no root or another": roots, "a dry run": dryRun,
 		"GitHub Actions": github, "a reusable workflow": reusable, "GitLab": gitlab, "the allowlist file": allowlistFile,
+		"the console": console,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := scene{rig.NewUser(t), sigstore}

@@ -40,7 +40,7 @@ func isolated(t *testing.T) bool {
 		}
 		return true
 	}
-	for _, name := range []string{"fulcio", "timestamp-server", "rekor-posix", "cosign", "unshare", "ip", "script"} {
+	for _, name := range []string{"fulcio", "timestamp-server", "rekor-posix", "cosign", "unshare", "ip", "script", "chromium"} {
 		rig.Tool(t, name)
 	}
 	if out, err := exec.Command("unshare", "-nm", "true").CombinedOutput(); err != nil {
