@@ -289,6 +289,9 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 		Namespaces: []ledger.Namespace{"com.acme"}}
 	must(c.RequestPublisher(ctx, must(ledger.Enrolment{Origin: must(c.Anchor(ctx)).Origin, Signer: acme.Signer,
 		Namespaces: acme.Namespaces}.Sign(key))))
+	must(c.RefusePublisher(ctx, model.PublisherDecision{Publisher: "acme", Reason: "drill"}))
+	must(c.RequestPublisher(ctx, must(ledger.Enrolment{Origin: must(c.Anchor(ctx)).Origin, Signer: acme.Signer,
+		Namespaces: acme.Namespaces}.Sign(key))))
 	must(c.ApprovePublisher(ctx, "acme"))
 	must(c.AddPublisher(ctx, acme))
 	first, second := manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"},

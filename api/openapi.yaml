@@ -356,6 +356,16 @@ paths:
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
         default: {$ref: '#/components/responses/Error'}
+  /api/v1/publishers/refuse:
+    post:
+      operationId: refusePublisher
+      summary: Remove a request, for a reason
+      x-access: admin
+      security: [{token: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: '#/components/schemas/PublisherRuling'}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Amendment'}}}}
+        default: {$ref: '#/components/responses/Error'}
   /api/v1/publishers/block:
     post:
       operationId: blockPublisher
@@ -944,6 +954,8 @@ components:
         name: {type: string}
         matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
         allowed: {type: boolean}
+        answer: {type: string, description: "Yes or no, in one sentence"}
+        takenBy: {type: string, description: The publisher of the name's last release}
         reasons: {type: array, items: {type: string}}
     NameAnswers:
       type: object
@@ -1143,7 +1155,7 @@ components:
       required: [id, state, identities, namespaces]
       properties:
         id: {type: string}
-        state: {type: string, enum: [unreviewed, approved, blocked]}
+        state: {type: string, enum: [unreviewed, approved, blocked, refused]}
         identities: {type: array, items: {$ref: '#/components/schemas/Identity'}}
         namespaces: {type: array, items: {type: string}}
         retired: {type: array, items: {$ref: '#/components/schemas/Identity'}}
@@ -1157,6 +1169,16 @@ components:
       required: [matches]
       properties:
         matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
+        competing:
+          description: For a request, the other publishers that hold or ask for one of its namespaces
+          type: array
+          items:
+            type: object
+            required: [namespace, publisher, state]
+            properties:
+              namespace: {type: string}
+              publisher: {type: string}
+              state: {type: string, enum: [unreviewed, approved, blocked]}
     Publishers:
       type: object
       required: [items]
@@ -1172,6 +1194,7 @@ components:
         namespaces: {type: array, items: {type: string}}
         curator: {type: boolean}
         maintainers: {type: array, items: {type: string}}
+        transfer: {type: boolean, description: Take the namespaces from the blocked publishers that hold them}
     Enrolment:
       type: object
       required: [request, bundle]
@@ -1184,6 +1207,7 @@ components:
       properties:
         publisher: {type: string}
         reason: {type: string}
+        entry: {type: integer, format: int64, description: Approve only if this is the publisher's last ledger entry}
     Block:
       type: object
       required: [publisher, reason]
@@ -1198,6 +1222,7 @@ components:
       properties:
         changes: {type: array, items: {type: string}}
         quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        notes: {type: array, items: {type: string}}
     Retirement:
       type: object
       required: [publisher, key]

@@ -99,10 +99,8 @@ func (s *server) routes() []route {
 			withoutDeadline(get(func(ctx context.Context, _ query) (model.Audit, error) { return r.Audit(ctx) }))},
 
 		{http.MethodPost, v1 + "/publishers", admin, post(smallBody, r.Publishers.Add)},
-		{http.MethodPost, v1 + "/publishers/approve", admin,
-			post(smallBody, func(ctx context.Context, by model.Actor, p body.Publisher) (model.PublisherChange, error) {
-				return r.Publishers.Approve(ctx, by, p.ID)
-			})},
+		{http.MethodPost, v1 + "/publishers/approve", admin, post(smallBody, r.Publishers.Approve)},
+		{http.MethodPost, v1 + "/publishers/refuse", admin, post(smallBody, r.Publishers.Refuse)},
 		{http.MethodPost, v1 + "/publishers/block", admin, post(smallBody, r.Publishers.Block)},
 		{http.MethodPost, v1 + "/publishers/retire", admin, post(smallBody, r.Publishers.RetireKey)},
 		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.Publishers.Set)},

@@ -14,7 +14,6 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/lookalike"
 )
 
 // maxRules bounds the allow, deny and protect entries together.
@@ -70,7 +69,12 @@ func (a *Allowlist) Apply(ctx context.Context, by model.Actor, list model.Allowl
 		for _, p := range all {
 			existing[p.ID] = p
 		}
-		for _, d := range list.Publishers {
+		// The blocked ones go first, so that one file can move a namespace from them to another publisher.
+		isBlocked := func(d model.DeclaredPublisher) bool { return d.State == ledger.PublisherBlocked }
+		blocked := slices.DeleteFunc(slices.Clone(list.Publishers), func(d model.DeclaredPublisher) bool {
+			return !isBlocked(d)
+		})
+		for _, d := range append(blocked, slices.DeleteFunc(slices.Clone(list.Publishers), isBlocked)...) {
 			if declared[d.ID] {
 				return model.Errorf(model.Invalid, "the publisher %s is declared twice", d.ID)
 			}
@@ -350,14 +354,13 @@ func admitName(
 		return none, model.Errorf(model.WrongNamespace,
 			"the publisher %s may not publish in the namespace %s; it has %v", p.ID, namespace, p.Namespaces)
 	default:
-		_, holder, err := holderOf(ctx, v, p.ID, namespace)
+		holder, err := holderOf(ctx, l, v, p.ID, namespace)
 		if err != nil {
 			return none, err
 		}
 		// What a curator pushed before the namespace's owner enrolled can still be decided on.
-		if holder != "" && to == forPush {
-			return none, model.Errorf(model.WrongNamespace, "the namespace %s belongs to the publisher %s, "+
-				"so a curator needs an allow entry for it", namespace, holder)
+		if holder != nil && to == forPush {
+			return none, model.Errorf(model.WrongNamespace, "%s, so a curator needs an allow entry for it", holder)
 		}
 		a.why = fmt.Sprintf("the publisher %s is a curator, and nobody holds the namespace %s", p.ID, namespace)
 	}
@@ -382,63 +385,6 @@ func checkMayEnable(
 		return err
 	}
 	return review.CheckNotMaintainer(by, a.publisher.ID, a.publisher.Maintainers)
-}
-
-// nameMatches returns what a name could be mistaken for. The admission is zero if the publisher is unknown.
-func nameMatches(ctx context.Context, l *Ledger, v *journal.View, name string, a admission) ([]lookalike.Match, error) {
-	matches, err := fromState(ctx, l, v, func(s *state.State) []lookalike.Match {
-		return s.NameMatches(name, a.publisher)
-	})
-	if a.exempt {
-		for i := range matches {
-			matches[i].Level = lookalike.Notice
-		}
-	}
-	slices.SortStableFunc(matches, func(a, b lookalike.Match) int { return cmp.Compare(a.Level, b.Level) })
-	return matches, err
-}
-
-// CheckNames says for each name, in order, whether the query's key may use it in this registry.
-func (a *Allowlist) CheckNames(ctx context.Context, q model.NameQuery) ([]model.NameAnswer, error) {
-	if len(q.Names) > model.PageSize {
-		return nil, model.Errorf(model.Invalid, "one call checks at most the limit of %d names", model.PageSize)
-	}
-	return read(ctx, a.ledger, func(v *journal.View) ([]model.NameAnswer, error) {
-		return collect(q.Names, func(name string) (model.NameAnswer, error) { return a.checkName(ctx, v, name, q.Key) })
-	})
-}
-
-func (a *Allowlist) checkName(
-	ctx context.Context, v *journal.View, text string, key *manifest.Digest,
-) (model.NameAnswer, error) {
-	var by admission
-	name, err := manifest.ParseName(text)
-	switch {
-	case err != nil:
-		err = model.Errorf(model.Invalid, "%v", err)
-	case key != nil:
-		by, err = admitName(ctx, a.ledger, v, *key, name, forPush)
-	default:
-		err = checkNotDenied(ctx, a.ledger, v, name)
-	}
-	answer := model.NameAnswer{Name: text}
-	if key != nil || refusalCode(err) == model.DeniedName {
-		answer.Allowed = new(err == nil)
-	}
-	switch {
-	case refusalCode(err) != "":
-		answer.Reasons = []string{err.Error()}
-	case err != nil:
-		return answer, err
-	case key != nil:
-		answer.Reasons = []string{by.why}
-	}
-	answer.Matches, err = nameMatches(ctx, a.ledger, v, text, by)
-	if key != nil && slices.ContainsFunc(answer.Matches, review.IsLookalike) {
-		answer.Reasons = append(answer.Reasons,
-			"the name is a lookalike, so its first release needs a reviewer's waiver")
-	}
-	return answer, err
 }
 
 // collect returns the result of f for each item, and stops at the first error.

@@ -46,6 +46,9 @@ func (all replay) add(e ledger.Entry) {
 	if e.Publisher != nil {
 		all.publishers[e.Publisher.ID] = e
 	}
+	if e.Action == ledger.PublisherRefuse {
+		delete(all.publishers, e.Publisher.ID)
+	}
 	if e.Action == ledger.ReleaseSubmit {
 		all.releases[e.Release.Digest] = &replayedRelease{submission: *e.Submission}
 	}

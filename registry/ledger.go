@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -155,32 +156,65 @@ func (l *Ledger) Entries(ctx context.Context, start int64) (ledger.Page, error) 
 }
 
 // History returns a page of the entries that match and have an index below before. 0 starts at the head.
-func (l *Ledger) History(ctx context.Context, filter model.Subject, before int64) (model.History, error) {
+func (l *Ledger) History(ctx context.Context, filter model.EntryFilter, before int64) (model.History, error) {
+	return l.history(ctx, func(s *state.State, size int64) state.Found {
+		return s.FindEntries(filter, min(cmp.Or(before, size), size), size, model.ConsolePage)
+	})
+}
+
+// HistoryAt returns a page with one entry, or with none if the ledger is shorter.
+func (l *Ledger) HistoryAt(ctx context.Context, index int64) (model.History, error) {
+	return l.history(ctx, func(_ *state.State, size int64) state.Found {
+		if index >= size {
+			return state.Found{}
+		}
+		return state.Found{Entries: []int64{index}, Total: 1}
+	})
+}
+
+func (l *Ledger) history(ctx context.Context, find func(s *state.State, size int64) state.Found) (model.History, error) {
 	// This renews the status if it is old.
 	if _, err := l.Status(ctx, 0, manifest.Digest{}); err != nil {
 		return model.History{}, err
 	}
 	return read(ctx, l, func(v *journal.View) (page model.History, err error) {
-		found, err := fromState(ctx, l, v, func(s *state.State) []int64 {
-			return s.FindEntries(filter, min(cmp.Or(before, v.Status.Size), v.Status.Size), model.ConsolePage+1)
+		found, err := fromState(ctx, l, v, func(s *state.State) state.Found {
+			page.Actions = s.Actions()
+			return find(s, v.Status.Size)
 		})
 		if err != nil {
 			return page, err
 		}
-		if len(found) > model.ConsolePage {
-			found, page.Older = found[:model.ConsolePage], found[model.ConsolePage-1]
+		page.Total, page.Newer, page.Previous = found.Total, found.Newer, found.Previous
+		if found.Newer+len(found.Entries) < found.Total {
+			page.Older = found.Entries[len(found.Entries)-1]
 		}
-		for _, index := range found {
-			e, err := v.Entry(ctx, index)
-			if err != nil {
-				return page, err
-			}
-			page.Entries = append(page.Entries, e)
+		page.Entries, err = collect(found.Entries, func(index int64) (ledger.Entry, error) { return v.Entry(ctx, index) })
+		if err != nil {
+			return page, err
+		}
+		if page.Public, err = fromState(ctx, l, v, func(s *state.State) map[manifest.Digest]bool {
+			return everApproved(s, page.Entries)
+		}); err != nil {
+			return page, err
 		}
 		withdrawn, err := v.Withdrawn(ctx)
 		page.Status, page.Withdrawn = v.Status, len(withdrawn)
 		return page, err
 	})
+}
+
+// everApproved says of the releases that the entries are about whether each was ever approved.
+func everApproved(s *state.State, entries []ledger.Entry) map[manifest.Digest]bool {
+	approved := map[manifest.Digest]bool{}
+	for _, e := range entries {
+		if e.Release != nil {
+			approved[e.Release.Digest] = slices.ContainsFunc(s.Releases.Named(e.Release.Name), func(r model.Release) bool {
+				return r.Digest == e.Release.Digest && r.ApprovalEntry != 0
+			})
+		}
+	}
+	return approved
 }
 
 // Gauges returns the figures to monitor. It first renews an old status, so that its age shows whether signing works.

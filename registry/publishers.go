@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -71,7 +72,7 @@ func (r *Publishers) recordRequest(ctx context.Context, w *journal.Write, p ledg
 		return model.Errorf(model.QueueFull,
 			"the limit of %d requests is waiting already; ask an admin to add you", maxUnreviewed)
 	}
-	if err := checkUnclaimed(ctx, w.View, p); err != nil {
+	if err := checkUnclaimed(ctx, r.ledger, w.View, p); err != nil {
 		return err
 	}
 	e := ledger.Entry{Action: ledger.PublisherRequest, Actor: "publisher:" + string(p.ID), Publisher: &p}
@@ -83,7 +84,7 @@ func (r *Publishers) recordRequest(ctx context.Context, w *journal.Write, p ledg
 
 // Add approves a new publisher, or adds to an approved one.
 func (r *Publishers) Add(ctx context.Context, by model.Actor, g model.Grant) (model.PublisherChange, error) {
-	return r.edit(ctx, by, edit{id: g.Publisher, create: true}, func(_ *journal.View, p *ledger.Publisher) error {
+	return r.edit(ctx, by, edit{id: g.Publisher, create: true}, func(w *journal.Write, p *ledger.Publisher) error {
 		if p.State == ledger.PublisherBlocked {
 			return model.Errorf(model.BlockedPublisher,
 				"the publisher %s is blocked; mark any leaked key as that, then approve it again", p.ID)
@@ -96,28 +97,102 @@ func (r *Publishers) Add(ctx context.Context, by model.Actor, g model.Grant) (mo
 		p.Namespaces = slices.Concat(p.Namespaces, g.Namespaces)
 		p.Maintainers = slices.Concat(p.Maintainers, g.Maintainers)
 		p.Curator = p.Curator || g.Curator
+		if g.Transfer {
+			return r.takeNamespaces(ctx, w, by, g)
+		}
 		return nil
 	})
 }
 
-// Approve approves a request, or lifts a block. Quarantined releases stay quarantined.
+// Approve approves a request, or lifts a block. Lifting restores the state before the block, so a request that was
+// never approved waits again. Quarantined releases stay quarantined.
 func (r *Publishers) Approve(
-	ctx context.Context, by model.Actor, id ledger.PublisherID,
+	ctx context.Context, by model.Actor, d model.PublisherDecision,
 ) (model.PublisherChange, error) {
-	return r.edit(ctx, by, edit{id: id}, func(v *journal.View, p *ledger.Publisher) error {
-		p.State = ledger.PublisherApproved
-		approvedBefore, err := fromState(ctx, r.ledger, v, func(s *state.State) bool { return s.EverApproved[id] })
-		if err != nil || approvedBefore {
+	if d.Reason != "" {
+		if err := review.CheckReason(d.Reason); err != nil {
+			return model.PublisherChange{}, err
+		}
+	}
+	return r.edit(ctx, by, edit{id: d.Publisher, reason: d.Reason}, func(w *journal.Write, p *ledger.Publisher) error {
+		last, err := publisherEntry(ctx, w.View, `WHERE id = $1`, string(p.ID))
+		if err != nil {
 			return err
 		}
-		return checkUnclaimed(ctx, v, *p)
+		if d.Entry != 0 && d.Entry != last.Index {
+			if p.State == ledger.PublisherApproved || last.Action == ledger.PublisherUnblock && last.Actor == string(by) {
+				// The same decision has arrived twice. It must not go on to approve the request that it has restored.
+				return nil
+			}
+			return model.Errorf(model.Conflict, "the publisher %s has changed since it was shown; look at it again", p.ID)
+		}
+		approvedBefore, err := fromState(ctx, r.ledger, w.View, func(s *state.State) bool { return s.EverApproved[p.ID] })
+		switch {
+		case err != nil:
+		case approvedBefore:
+			p.State = ledger.PublisherApproved
+		case p.State == ledger.PublisherBlocked:
+			p.State = ledger.PublisherUnreviewed
+		default:
+			p.State, err = ledger.PublisherApproved, checkUnclaimed(ctx, r.ledger, w.View, *p)
+		}
+		return err
 	})
+}
+
+// Refuse removes a request. Unlike after a block, anyone may send one with the same id or key again.
+func (r *Publishers) Refuse(
+	ctx context.Context, by model.Actor, d model.PublisherDecision,
+) (model.PublisherChange, error) {
+	if err := review.CheckReason(d.Reason); err != nil {
+		return model.PublisherChange{}, err
+	}
+	return write(ctx, r.ledger, func(w *journal.Write) (c model.PublisherChange, _ error) {
+		p, err := publisherByID(ctx, w.View, d.Publisher)
+		if err != nil {
+			return c, err
+		}
+		if p == nil {
+			return r.refusedBefore(ctx, w.View, d)
+		}
+		if p.State != ledger.PublisherUnreviewed {
+			return c, model.Errorf(model.Conflict, "the publisher %s is %s, and only a request can be refused", p.ID, p.State)
+		}
+		next := *p
+		next.State = ledger.PublisherRefused
+		return r.replace(ctx, w, by, *p, next, d.Reason)
+	})
+}
+
+// refusedBefore answers a refusal of a request that does not exist, or no longer does.
+func (r *Publishers) refusedBefore(
+	ctx context.Context, v *journal.View, d model.PublisherDecision,
+) (c model.PublisherChange, _ error) {
+	index, err := fromState(ctx, r.ledger, v, func(s *state.State) int64 { return s.RefusedRequests[d.Publisher] })
+	if err != nil || index == 0 {
+		return c, cmp.Or(err, noPublisher(d.Publisher))
+	}
+	last, err := v.Entry(ctx, index)
+	if err == nil {
+		c.Publisher, c.Notes = *last.Publisher, unrecorded(last, d.Reason)
+	}
+	return c, err
+}
+
+// unrecorded says that the reason for a decision that changed nothing is dropped, unless it is the one on record.
+func unrecorded(last ledger.Entry, reason string) []string {
+	if reason == "" || reason == last.Reason {
+		return nil
+	}
+	note := fmt.Sprintf("nothing changed, so your reason was not recorded; the last decision on the %s publisher %s "+
+		"was made by %s: %s", last.Publisher.State, last.Publisher.ID, last.Actor, last.Reason)
+	return []string{strings.TrimSuffix(note, ": ")}
 }
 
 // Block blocks a publisher and quarantines its approved and pending releases, in one transaction.
 func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (model.PublisherChange, error) {
 	e := edit{id: b.Publisher, reason: b.Reason, dryRun: b.DryRun}
-	return r.edit(ctx, by, e, func(_ *journal.View, p *ledger.Publisher) error {
+	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		p.State = ledger.PublisherBlocked
 		return review.CheckReason(b.Reason)
 	})
@@ -126,7 +201,7 @@ func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (
 // RetireKey stops a key from signing new releases. Its earlier releases stay in use, unless the key has leaked.
 func (r *Publishers) RetireKey(ctx context.Context, by model.Actor, k model.Retirement) (model.PublisherChange, error) {
 	e := edit{id: k.Publisher, reason: k.Reason, dryRun: k.DryRun}
-	return r.edit(ctx, by, e, func(_ *journal.View, p *ledger.Publisher) error {
+	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		identity, found := identityOf(p, k.Key)
 		if !found {
 			return model.Errorf(model.NotFound, "the publisher %s has no key %s", p.ID, k.Key)
@@ -143,7 +218,7 @@ func (r *Publishers) RetireKey(ctx context.Context, by model.Actor, k model.Reti
 
 // Set changes what a publisher may do from now on. Its releases stay in use.
 func (r *Publishers) Set(ctx context.Context, by model.Actor, s model.Settings) (model.PublisherChange, error) {
-	return r.edit(ctx, by, edit{id: s.Publisher}, func(_ *journal.View, p *ledger.Publisher) error {
+	return r.edit(ctx, by, edit{id: s.Publisher}, func(_ *journal.Write, p *ledger.Publisher) error {
 		p.Namespaces, p.Maintainers = *cmp.Or(s.Namespaces, &p.Namespaces), *cmp.Or(s.Maintainers, &p.Maintainers)
 		p.Curator, p.PackageUpdates = *cmp.Or(s.Curator, &p.Curator), *cmp.Or(s.PackageUpdates, &p.PackageUpdates)
 		return nil
@@ -160,32 +235,43 @@ type edit struct {
 
 // edit changes one publisher in a transaction of its own.
 func (r *Publishers) edit(
-	ctx context.Context, by model.Actor, e edit, change func(*journal.View, *ledger.Publisher) error,
+	ctx context.Context, by model.Actor, e edit, change func(*journal.Write, *ledger.Publisher) error,
 ) (model.PublisherChange, error) {
 	c, err := writeUnless(ctx, r.ledger, e.dryRun, func(w *journal.Write) (none model.PublisherChange, _ error) {
-		find, next := existingPublisher, ledger.Publisher{ID: e.id, State: ledger.PublisherApproved}
-		if e.create {
-			find = publisherByID
-		}
-		old, err := find(ctx, w.View, e.id)
-		if err != nil {
-			return none, err
+		last, err := publisherEntry(ctx, w.View, `WHERE id = $1`, string(e.id))
+		old, next := last.Publisher, ledger.Publisher{ID: e.id, State: ledger.PublisherApproved}
+		if err != nil || old == nil && !e.create {
+			return none, cmp.Or(err, noPublisher(e.id))
 		}
 		if old != nil && (!e.create || old.State != ledger.PublisherUnreviewed) {
 			next = *old
 		}
-		if err := change(w.View, &next); err != nil {
+		if err := change(w, &next); err != nil {
 			return none, err
 		}
-		return r.replace(ctx, w, by, *cmp.Or(old, &ledger.Publisher{}), next, e.reason)
+		c, err := r.replace(ctx, w, by, *cmp.Or(old, &ledger.Publisher{}), next, e.reason)
+		switch {
+		case err != nil || old == nil:
+		case len(c.Changes) == 0:
+			c.Notes = unrecorded(last, e.reason)
+		case old.State == ledger.PublisherBlocked && next.State == ledger.PublisherUnreviewed:
+			c.Notes = []string{fmt.Sprintf("the block is lifted; %s was never approved, so its request waits again", e.id)}
+		}
+		return c, err
 	})
 	if err != nil || len(c.Quarantined) > 0 || c.State == ledger.PublisherBlocked {
 		return c, err
 	}
-	c.PublisherInfo, err = readState(ctx, r.ledger, func(s *state.State) model.PublisherInfo {
-		return s.PublisherInfo(c.Publisher)
+	c.PublisherInfo, err = read(ctx, r.ledger, func(v *journal.View) (model.PublisherInfo, error) {
+		return r.info(ctx, v, c.Publisher)
 	})
 	return c, err
+}
+
+// stateActions has the action that brings a publisher into each state.
+var stateActions = map[ledger.PublisherState]ledger.Action{
+	ledger.PublisherApproved: ledger.PublisherApprove, ledger.PublisherBlocked: ledger.PublisherBlock,
+	ledger.PublisherUnreviewed: ledger.PublisherUnblock, ledger.PublisherRefused: ledger.PublisherRefuse,
 }
 
 // replace is the one way in which an admin changes a publisher. It records next in place of old, which is zero for
@@ -194,6 +280,9 @@ func (r *Publishers) replace(
 	ctx context.Context, w *journal.Write, by model.Actor, old, next ledger.Publisher, reason string,
 ) (c model.PublisherChange, err error) {
 	if next, err = checkPublisher(ctx, w.View, next); err != nil {
+		return c, err
+	}
+	if err := checkNotReserved(ctx, r.ledger, w.View, old, next); err != nil {
 		return c, err
 	}
 	changes, widens := review.ComparePublishers(old, next)
@@ -206,10 +295,8 @@ func (r *Publishers) replace(
 	blocked := next.State == ledger.PublisherBlocked
 	if len(changes) > 0 {
 		e := ledger.Entry{Action: ledger.PublisherUpdate, Actor: string(by), Reason: reason, Publisher: &next}
-		if next.State != old.State && blocked {
-			e.Action = ledger.PublisherBlock
-		} else if next.State != old.State {
-			e.Action = ledger.PublisherApprove
+		if next.State != old.State {
+			e.Action = stateActions[next.State]
 		}
 		if err := recordPublisher(ctx, w, e); err != nil {
 			return c, err
@@ -256,26 +343,40 @@ func checkPublisher(ctx context.Context, v *journal.View, p ledger.Publisher) (l
 // List returns up to [model.PageSize] publishers whose ids come after the given one.
 // Those that wait for review come with the names that they resemble.
 func (r *Publishers) List(ctx context.Context, after ledger.PublisherID) ([]model.PublisherInfo, error) {
-	return r.list(ctx, `WHERE id > $1 ORDER BY id LIMIT $2`, after, model.PageSize)
-}
-
-// Requests returns the oldest publishers that wait for review, up to [model.PageSize].
-func (r *Publishers) Requests(ctx context.Context) ([]model.PublisherInfo, error) {
-	return r.list(ctx, `WHERE state = $1 ORDER BY entry LIMIT $2`, ledger.PublisherUnreviewed, model.PageSize)
-}
-
-func (r *Publishers) list(ctx context.Context, clause string, args ...any) ([]model.PublisherInfo, error) {
 	return read(ctx, r.ledger, func(v *journal.View) ([]model.PublisherInfo, error) {
-		publishers, err := selectPublishers(ctx, v, clause, args...)
-		if err != nil {
+		return r.list(ctx, v, `WHERE id > $1 ORDER BY id LIMIT $2`, after, model.PageSize)
+	})
+}
+
+// Page returns some of the requests, oldest first, or else some of the other publishers, by id. It also counts them all.
+func (r *Publishers) Page(
+	ctx context.Context, requests bool, skip int,
+) (page []model.PublisherInfo, total int, err error) {
+	where, order := `WHERE state <> 'unreviewed'`, ` ORDER BY id`
+	if requests {
+		where, order = `WHERE state = 'unreviewed'`, ` ORDER BY entry`
+	}
+	page, err = read(ctx, r.ledger, func(v *journal.View) ([]model.PublisherInfo, error) {
+		if err := v.QueryRow(ctx, `SELECT count(*) FROM publishers `+where).Scan(&total); err != nil {
 			return nil, err
 		}
-		return collect(publishers, func(p ledger.Publisher) (model.PublisherInfo, error) {
-			if p.State != ledger.PublisherUnreviewed {
-				return model.PublisherInfo{Publisher: p}, nil
-			}
-			return r.info(ctx, v, p)
-		})
+		return r.list(ctx, v, where+order+` OFFSET $1 LIMIT $2`, skip, model.ConsolePage)
+	})
+	return page, total, err
+}
+
+func (r *Publishers) list(
+	ctx context.Context, v *journal.View, clause string, args ...any,
+) ([]model.PublisherInfo, error) {
+	publishers, err := selectPublishers(ctx, v, clause, args...)
+	if err != nil {
+		return nil, err
+	}
+	return collect(publishers, func(p ledger.Publisher) (model.PublisherInfo, error) {
+		if p.State != ledger.PublisherUnreviewed {
+			return model.PublisherInfo{Publisher: p}, nil
+		}
+		return r.info(ctx, v, p)
 	})
 }
 
@@ -285,6 +386,11 @@ func (r *Publishers) Details(ctx context.Context, id ledger.PublisherID) (model.
 		if d.Last, err = publisherEntry(ctx, v, `WHERE id = $1`, string(id)); err != nil || d.Last.Publisher == nil {
 			return d, cmp.Or(err, noPublisher(id))
 		}
+		if d.EverApproved, err = fromState(ctx, r.ledger, v, func(s *state.State) bool {
+			return s.EverApproved[id]
+		}); err != nil {
+			return d, err
+		}
 		if d.PublisherInfo, err = r.info(ctx, v, *d.Last.Publisher); err == nil {
 			d.InUse, err = r.releases.inUse(ctx, v, func(row model.Release) bool { return row.Publisher == id })
 		}
@@ -293,7 +399,13 @@ func (r *Publishers) Details(ctx context.Context, id ledger.PublisherID) (model.
 }
 
 func (r *Publishers) info(ctx context.Context, v *journal.View, p ledger.Publisher) (model.PublisherInfo, error) {
-	return fromState(ctx, r.ledger, v, func(s *state.State) model.PublisherInfo { return s.PublisherInfo(p) })
+	info, err := fromState(ctx, r.ledger, v, func(s *state.State) model.PublisherInfo { return s.PublisherInfo(p) })
+	if err != nil || p.State != ledger.PublisherUnreviewed {
+		return info, err
+	}
+	claims, err := claimsOn(ctx, r.ledger, v, p.ID, p.Namespaces...)
+	info.Competing = claims[:min(len(claims), maxCompeting)]
+	return info, err
 }
 
 // publisherEntry finds a publisher's row, and returns the proven entry that it refers to. Without a row, that is zero.
@@ -356,27 +468,6 @@ func selectPublishers(ctx context.Context, v *journal.View, clause string, args 
 	})
 }
 
-// holderOf returns one of the namespaces that an approved publisher other than except holds, and that publisher.
-func holderOf(
-	ctx context.Context, v *journal.View, except ledger.PublisherID, namespaces ...ledger.Namespace,
-) (namespace ledger.Namespace, holder ledger.PublisherID, err error) {
-	err = v.QueryRow(ctx, `
-		SELECT namespace, id FROM namespaces JOIN publishers ON id = publisher
-		WHERE namespace = ANY($1) AND id <> $2 AND state = $3 LIMIT 1`,
-		namespaces, except, ledger.PublisherApproved).Scan(&namespace, &holder)
-	return namespace, holder, ignoreNoRows(err)
-}
-
-// checkUnclaimed refuses namespaces that another approved publisher holds.
-func checkUnclaimed(ctx context.Context, v *journal.View, p ledger.Publisher) error {
-	namespace, holder, err := holderOf(ctx, v, p.ID, p.Namespaces...)
-	if holder != "" {
-		err = model.Errorf(model.Conflict, `the namespace %s belongs to the publisher %s; `+
-			`only an admin can share it, with "assay publisher add"`, namespace, holder)
-	}
-	return err
-}
-
 // recordPublisher appends a publisher's new record to the ledger, and stores its rows.
 func recordPublisher(ctx context.Context, w *journal.Write, e ledger.Entry) error {
 	e, err := w.Append(ctx, e)
@@ -389,6 +480,9 @@ func recordPublisher(ctx context.Context, w *journal.Write, e ledger.Entry) erro
 func indexPublisher(ctx context.Context, tx pgx.Tx, e ledger.Entry) error {
 	p, batch := e.Publisher, &pgx.Batch{}
 	batch.Queue(`DELETE FROM publishers WHERE id = $1`, p.ID)
+	if p.State == ledger.PublisherRefused {
+		return tx.SendBatch(ctx, batch).Close()
+	}
 	batch.Queue(`INSERT INTO publishers (id, state, entry) VALUES ($1, $2, $3)`, p.ID, p.State, e.Index)
 	for _, key := range review.AllIdentities(*p) {
 		batch.Queue(`INSERT INTO identities (fingerprint, publisher) VALUES ($1, $2)`, key.Fingerprint().String(), p.ID)

@@ -173,7 +173,7 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	must(f.Publishers.Request(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
 	f.enrol("holder", "org.wanted")
 	must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "late", Reason: "no"}))
-	_, err := f.Publishers.Approve(t.Context(), "test", "late")
+	_, err := f.Publishers.Approve(t.Context(), "test", model.PublisherDecision{Publisher: "late"})
 	refused(t, err, model.Conflict, "belongs to the publisher holder")
 }
 

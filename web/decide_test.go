@@ -41,7 +41,8 @@ func TestAFormApprovesOnlyWhatItShowed(t *testing.T) {
 	s.pending("com.acme/notes@1.2.0", "Other.")
 	b.post("/release/rule", form("name", "com.acme/notes", "version", "1.2.0", "ruling", "reject", "reason",
 		"unclear")).is(303)
-	b.get("/ledger?actor=token:reviewer").is(200, "release.reject", "release.waive", "a drill").lacks("release.submit")
+	b.get("/ledger?actor=token:reviewer").is(200, "release.reject", "release.waive", "a drill").
+		lacks(`data-action="release.submit"`)
 }
 
 func TestPublishers(t *testing.T) {
@@ -56,7 +57,8 @@ func TestPublishers(t *testing.T) {
 	stale := form("id", "acrne", "shown", b.get("/publisher?id=acrne").field("shown"))
 	b.post("/publisher/block", form("id", "acrne", "reason", "an imitator")).is(303)
 	b.post("/publisher/approve", stale).is(409, "has changed")
-	b.post("/publisher/approve", form("id", "acrne", "shown", b.get("/publisher?id=acrne").field("shown"))).is(303)
+	b.post("/publisher/approve", form("id", "acrne", "shown", b.get("/publisher?id=acrne").field("shown"))).
+		is(200, "its request waits again")
 
 	s.approve(s.pending("com.acme/notes@1.0.0", "Search."))
 	s.pending("com.acme/wiki@1.0.0", "Search.")
@@ -128,7 +130,7 @@ func TestAStaleFormApprovesNothing(t *testing.T) {
 	// The publisher is blocked again, with the same record.
 	must(s.registry.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "a doubt"}))
 	stale = form("id", "acme", "shown", b.get("/publisher?id=acme").is(200, "a doubt").field("shown"))
-	must(s.registry.Publishers.Approve(ctx, "test", "acme"))
+	must(s.registry.Publishers.Approve(ctx, "test", model.PublisherDecision{Publisher: "acme"}))
 	must(s.registry.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "malware"}))
 	b.post("/publisher/approve", stale).is(409, "has changed")
 }

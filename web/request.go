@@ -130,6 +130,15 @@ func (req *request) ref() (ref manifest.Ref, err error) {
 	return ref, err
 }
 
+// base returns the registry's URL, for use in commands that people copy.
+func (req *request) base() string {
+	own := url.URL{Scheme: "http", Host: req.r.Host}
+	if req.r.TLS != nil {
+		own.Scheme = "https"
+	}
+	return cmp.Or(req.console.options.URL, own.String())
+}
+
 // with returns this page's address, with one field replaced.
 func (req *request) with(field, value string) string {
 	query := req.r.URL.Query()

@@ -89,11 +89,14 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
-	route, ours := c.routes[method+" "+r.URL.Path]
-	if !ours {
-		c.next.ServeHTTP(w, r)
-		return
+	if route, ours := c.routes[method+" "+r.URL.Path]; ours {
+		c.serveRoute(w, r, route)
+	} else {
+		c.passOn(w, r)
 	}
+}
+
+func (c *Console) serveRoute(w http.ResponseWriter, r *http.Request, route route) {
 	h := w.Header()
 	h.Set("Content-Security-Policy", contentSecurityPolicy)
 	h.Set("X-Content-Type-Options", "nosniff")
@@ -139,24 +142,25 @@ func (c *Console) routeTable() map[string]route {
 		"GET /release": {open, releasePage},
 		"GET /raw":     {open, rawPart},
 		"GET /sbom":    {open, downloadSBOM},
-		"GET /ledger":  {open, c.history},
-		"GET /names":   {open, c.names},
+		"GET /ledger":  {open, ledgerPage},
+		"GET /names":   {open, namesPage},
 
 		"POST /sign-out":  {model.Reader, c.signOut},
 		"GET /policy":     {model.Reader, policyPage},
 		"GET /queue":      {model.Reader, queuePage},
 		"GET /review":     {model.Reader, showReview},
-		"GET /publishers": {model.Reader, c.publishers},
+		"GET /publishers": {model.Reader, publishersPage},
 		"GET /fleet":      {model.Reader, fleetPage},
 		"GET /requests":   {model.Reader, requestsPage},
-		"GET /publisher":  {model.Reader, c.publisher},
+		"GET /publisher":  {model.Reader, publisherPage},
 
 		"POST /review/approve":  {model.Reviewer, approve},
 		"POST /requests/answer": {model.Reviewer, answerRequest},
 		"POST /release/rule":    {model.Reviewer, decide},
 
-		"POST /publisher/approve": {model.Admin, c.approvePublisher},
-		"GET /publisher/block":    {model.Admin, c.blockPage},
-		"POST /publisher/block":   {model.Admin, c.block},
+		"POST /publisher/approve": {model.Admin, approvePublisher},
+		"POST /publisher/refuse":  {model.Admin, refusePublisher},
+		"GET /publisher/block":    {model.Admin, blockPage},
+		"POST /publisher/block":   {model.Admin, blockPublisher},
 	}
 }

@@ -169,7 +169,13 @@ func (c Client) AddPublisher(ctx context.Context, g model.Grant) (model.Publishe
 
 // ApprovePublisher approves a request, or lifts a block.
 func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/approve", body.Publisher{ID: id})
+	d := model.PublisherDecision{Publisher: id}
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/approve", d)
+}
+
+// RefusePublisher removes a request.
+func (c Client) RefusePublisher(ctx context.Context, d model.PublisherDecision) (model.PublisherChange, error) {
+	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/refuse", d)
 }
 
 // BlockPublisher blocks a publisher, and quarantines its releases.

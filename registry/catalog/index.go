@@ -218,18 +218,27 @@ func (x *Index) submittedAfter(entry int64) int {
 	return sort.Search(len(x.submitted), func(i int) bool { return x.submitted[i].entry > entry })
 }
 
-// Apply updates the index with an entry about a release, and returns that release's publisher.
-func (x *Index) Apply(e ledger.Entry) ledger.PublisherID {
+// HasName reports whether a release with that name was ever submitted.
+func (x *Index) HasName(name string) bool { return len(x.listings(manifest.Name(name))) > 0 }
+
+// Submitted returns the release at a position that [Index.Apply] has returned, and its publisher.
+func (x *Index) Submitted(position int) (manifest.Ref, ledger.PublisherID) {
+	return x.submitted[position].ref, x.submitted[position].signer.Publisher
+}
+
+// Apply updates the index with an entry about a release. It returns that release's position in the order of
+// submission, or -1 if it was never submitted.
+func (x *Index) Apply(e ledger.Entry) int {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.changes.Add(1)
 	if e.Action == ledger.ReleaseSubmit {
 		x.submit(e)
-		return e.Submission.Publisher
+		return len(x.submitted) - 1
 	}
 	i := slices.IndexFunc(x.listings(e.Release.Name), func(l *listing) bool { return l.digest == e.Release.Digest })
 	if i < 0 {
-		return ""
+		return -1
 	}
 	s := x.byName[e.Release.Name.Lower()]
 	l := s.listings[i]
@@ -237,7 +246,15 @@ func (x *Index) Apply(e ledger.Entry) ledger.PublisherID {
 		s.lastEntry = e.Index
 		x.relist(s, i, e.Time.Unix())
 	}
-	return l.signer.Publisher
+	return x.positionOf(l.entry)
+}
+
+// positionOf returns the position of the release that an entry has submitted. Most often that is the last one.
+func (x *Index) positionOf(entry int64) int {
+	if last := len(x.submitted) - 1; x.submitted[last].entry == entry {
+		return last
+	}
+	return x.submittedAfter(entry - 1)
 }
 
 func (x *Index) submit(e ledger.Entry) {
@@ -263,10 +280,7 @@ func (x *Index) submit(e ledger.Entry) {
 }
 
 func (x *Index) replace(s *server, i int, f facts) *listing {
-	l, position := &listing{facts: f}, len(x.submitted)-1
-	if x.submitted[position].entry != f.entry {
-		position = x.submittedAfter(f.entry - 1)
-	}
+	l, position := &listing{facts: f}, x.positionOf(f.entry)
 	s.listings[i], x.submitted[position], x.states[position] = l, l, f.packedState
 	return l
 }

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"fmt"
+
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lookalike"
@@ -10,6 +12,35 @@ import (
 type PublisherInfo struct {
 	ledger.Publisher
 	Matches []lookalike.Match `json:"matches"`
+	// Competing has, for a request, the other publishers that hold or ask for one of its namespaces.
+	Competing []Claim `json:"competing,omitempty"`
+}
+
+// A Claim is a namespace in a publisher's record.
+type Claim struct {
+	Namespace ledger.Namespace      `json:"namespace"`
+	Publisher ledger.PublisherID    `json:"publisher"`
+	State     ledger.PublisherState `json:"state"`
+}
+
+func (c Claim) String() string {
+	switch c.State {
+	case ledger.PublisherUnreviewed:
+		return fmt.Sprintf("%s also asks for the namespace %s", c.Publisher, c.Namespace)
+	case ledger.PublisherBlocked:
+		return fmt.Sprintf("the namespace %s is reserved for the blocked publisher %s", c.Namespace, c.Publisher)
+	}
+	return fmt.Sprintf("the namespace %s belongs to the publisher %s", c.Namespace, c.Publisher)
+}
+
+// A PublisherDecision approves or refuses a request, or lifts a block.
+type PublisherDecision struct {
+	Publisher ledger.PublisherID `json:"publisher"`
+	// Reason is required for a refusal.
+	Reason string `json:"reason,omitempty"`
+	// Entry, if set, is the publisher's last ledger entry as the admin was shown it. An approval is refused if
+	// there is a later one.
+	Entry int64 `json:"entry,omitzero"`
 }
 
 // A PublisherChange has a publisher's record after a change, what changed, and the releases that this quarantined.
@@ -17,6 +48,8 @@ type PublisherChange struct {
 	PublisherInfo
 	Changes     []string  `json:"changes"`
 	Quarantined []Release `json:"quarantined"`
+	// Notes says what was left unchanged, and what a person should look at.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // A Grant lets one identity publish as a publisher. Its lists are added to those that the publisher has.
@@ -25,6 +58,8 @@ type Grant struct {
 	Namespaces  []ledger.Namespace `json:"namespaces"`
 	Curator     bool               `json:"curator,omitzero"`
 	Maintainers []string           `json:"maintainers,omitempty"`
+	// Transfer takes the namespaces away from the blocked publishers for which they are reserved.
+	Transfer bool `json:"transfer,omitzero"`
 }
 
 // A Block stops a publisher from publishing, and quarantines its releases.
@@ -97,8 +132,12 @@ type NameAnswer struct {
 	Name    string            `json:"name"`
 	Matches []lookalike.Match `json:"matches"`
 	// Allowed says whether a push would be accepted for review. If the query has no key, it is set
-	// only for a name that is denied to everyone.
+	// only for a name that nobody may use.
 	Allowed *bool `json:"allowed,omitempty"`
+	// Answer says yes or no in one sentence.
+	Answer string `json:"answer,omitempty"`
+	// TakenBy is the publisher of the name's last release, if it has any.
+	TakenBy ledger.PublisherID `json:"takenBy,omitempty"`
 	// Reasons explains the answer, and says what would hold the release for review.
 	Reasons []string `json:"reasons,omitempty"`
 }

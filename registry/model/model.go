@@ -164,15 +164,18 @@ type PublisherDetails struct {
 	PublisherInfo
 	// Last is the ledger entry that last changed the publisher.
 	Last ledger.Entry
+	// EverApproved is false for a request, also while it is blocked.
+	EverApproved bool
 	// InUse has its approved and pending releases.
 	InUse []Release
 }
 
-// A Subject is what a ledger entry is about, and who made it. In a filter, an empty field matches all entries.
-type Subject struct {
-	Name      manifest.Name
-	Publisher ledger.PublisherID
-	Actor     string
+// An EntryFilter selects entries of the ledger. An empty field matches all entries.
+type EntryFilter struct {
+	// Name, Actor and Action are parts of those texts, in any case. A whole name or actor matches only itself.
+	Name, Actor, Action string
+	Version             string
+	Publisher           ledger.PublisherID
 }
 
 // A History is a page of the ledger, newest first, with the status that proves it.
@@ -180,8 +183,14 @@ type History struct {
 	Status    ledger.Status
 	Withdrawn int
 	Entries   []ledger.Entry
-	// Older is where the next page starts, or 0 on the last page.
-	Older int64
+	// Public has the releases among the entries that were ever approved, which anyone may therefore see.
+	Public map[manifest.Digest]bool
+	// Actions has every action that occurs in the ledger.
+	Actions []string
+	// Total counts the entries that match, and Newer those on the pages before this one.
+	Total, Newer int
+	// Previous and Older are where the previous and the next page start, or 0 if there is no such page.
+	Previous, Older int64
 }
 
 // An Audit is the result of replaying the ledger against the database and the blobs.

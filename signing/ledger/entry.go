@@ -30,6 +30,8 @@ const (
 	PublisherApprove  Action = "publisher.approve"
 	PublisherUpdate   Action = "publisher.update"
 	PublisherBlock    Action = "publisher.block"
+	PublisherUnblock  Action = "publisher.unblock"
+	PublisherRefuse   Action = "publisher.refuse"
 	RuleAdd           Action = "rule.add"
 	RuleRemove        Action = "rule.remove"
 	ReleaseSubmit     Action = "release.submit"

@@ -41,6 +41,8 @@ const (
 	PublisherUnreviewed PublisherState = "unreviewed"
 	PublisherApproved   PublisherState = "approved"
 	PublisherBlocked    PublisherState = "blocked"
+	// PublisherRefused is only in the entry that refuses a request. The id and the key are free again afterwards.
+	PublisherRefused PublisherState = "refused"
 )
 
 // A PublisherID is a publisher's short name, such as "acme".

@@ -3,19 +3,12 @@ package body
 
 import (
 	"github.com/assay-mcp/assay/registry/model"
-	"github.com/assay-mcp/assay/signing/ledger"
 )
 
 // A List is one page. Next, if set, is the value of "after" for the following one.
 type List[T any] struct {
 	Items []T    `json:"items"`
 	Next  string `json:"next,omitempty"`
-}
-
-// Publisher names a publisher to approve.
-type Publisher struct {
-	ID     ledger.PublisherID `json:"publisher"`
-	Reason string             `json:"reason,omitempty"`
 }
 
 // NewToken asks for a token.

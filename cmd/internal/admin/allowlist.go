@@ -120,9 +120,7 @@ func showAllowlistChange(out *cli.Output, c model.AllowlistChange, dryRun bool) 
 	for _, r := range c.Quarantined {
 		out.Line("quarantine %s", r.Ref)
 	}
-	for _, note := range c.Notes {
-		out.Line("note: %s", note)
-	}
+	showNotes(out, c.Notes)
 	switch {
 	case len(c.Changes) == 0:
 		out.Line("nothing to change")
@@ -143,7 +141,7 @@ func namesCommand(a *cli.App) *cobra.Command {
 		`Show what names resemble, and whether they may be used
 
 With "-" it reads the names from standard input. The exit status is 1 if a name
-is a lookalike, or may not be used.`)
+is invalid, is a lookalike, or may not be used.`)
 	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
 		if against != "" && (who.Given() || against == "-" && slices.Contains(names, "-")) {
 			return cli.UsageError(cmd, "--against takes a file, and cannot be used with --key or --issuer")
@@ -165,11 +163,14 @@ is a lookalike, or may not be used.`)
 			return err
 		}
 		refused := slices.ContainsFunc(all.Results, func(r model.NameAnswer) bool {
-			return !slices.Contains([]string{"ok", "invalid"}, nameVerdict(r))
+			return !slices.Contains([]string{"ok", "taken"}, nameVerdict(r))
 		})
 		return cli.FailIf(refused, cli.Print(a.Out, all, func() {
 			for _, r := range all.Results {
 				a.Out.Line("%s: %s", r.Name, nameVerdict(r))
+				if r.Answer != "" {
+					a.Out.Line("  %s", r.Answer)
+				}
 				for _, reason := range r.Reasons {
 					a.Out.Line("  %s", reason)
 				}
@@ -186,14 +187,16 @@ is a lookalike, or may not be used.`)
 }
 
 func nameVerdict(r model.NameAnswer) string {
+	_, invalid := manifest.ParseName(r.Name)
 	switch {
-	case r.Allowed != nil && !*r.Allowed:
+	case r.Allowed != nil && !*r.Allowed && invalid == nil:
 		return "not allowed"
 	case slices.ContainsFunc(r.Matches, func(m lookalike.Match) bool { return m.Level == lookalike.Lookalike }):
 		return "lookalike"
-	}
-	if _, err := manifest.ParseName(r.Name); err != nil {
+	case invalid != nil:
 		return "invalid"
+	case r.TakenBy != "" && r.Allowed == nil:
+		return "taken"
 	}
 	return "ok"
 }
@@ -235,7 +238,7 @@ func checkAgainstFile(file string, names []string) (answers []model.NameAnswer, 
 	for _, name := range names {
 		answer := model.NameAnswer{Name: name, Matches: index.Check(name)}
 		if _, err := manifest.ParseName(name); err != nil {
-			answer.Reasons = []string{err.Error()}
+			answer.Allowed, answer.Reasons = new(false), []string{err.Error()}
 		}
 		answers = append(answers, answer)
 	}

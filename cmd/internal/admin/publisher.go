@@ -39,7 +39,7 @@ func publisherCommand(a *cli.App) *cobra.Command {
 		return cli.Print(a.Out, publisherList{all}, func() { showPublishers(a.Out, all...) })
 	})
 	return cli.Group("publisher", "Enrol, change and block publishers", approve, list,
-		requestCommand(a), addCommand(a), setCommand(a), retireCommand(a), blockCommand(a))
+		requestCommand(a), addCommand(a), setCommand(a), retireCommand(a), refuseCommand(a), blockCommand(a))
 }
 
 // withPublisherID returns the RunE of a command whose only argument is a publisher's id.
@@ -119,6 +119,7 @@ func addCommand(a *cli.App) *cobra.Command {
 	who.Define(cmd.Flags(), "public key `file` of the publisher")
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	cmd.Flags().StringSliceVar(&g.Maintainers, "maintainer", nil, maintainerHelp)
+	cmd.Flags().BoolVar(&g.Transfer, "transfer", false, "take the namespaces from the blocked publishers that hold them")
 	cmd.Flags().BoolVar(&g.Curator, "curator", false, curatorHelp)
 	return cmd
 }
@@ -175,6 +176,17 @@ func retireCommand(a *cli.App) *cobra.Command {
 	return cmd
 }
 
+func refuseCommand(a *cli.App) *cobra.Command {
+	var d model.PublisherDecision
+	cmd := cli.Command("refuse ID --reason TEXT", cli.Args(1, 1), "Refuse a request, which may then be sent again")
+	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) error {
+		d.Publisher = id
+		return send(a, cmd, client.Client.RefusePublisher, d, showPublisherChange)
+	})
+	requireReason(cmd, &d.Reason)
+	return cmd
+}
+
 func blockCommand(a *cli.App) *cobra.Command {
 	var block model.Block
 	cmd := cli.Command("block ID --reason TEXT", cli.Args(1, 1), "Block a publisher and quarantine its releases")
@@ -194,7 +206,7 @@ func changePrinter(dryRun bool) func(*cli.Output, model.PublisherChange) {
 	}
 	return func(out *cli.Output, m model.PublisherChange) {
 		changes := formatEach(string(m.ID)+" %s", m.Changes)
-		showAllowlistChange(out, model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined}, true)
+		showAllowlistChange(out, model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined, Notes: m.Notes}, true)
 	}
 }
 
@@ -206,6 +218,7 @@ func showPublisherChange(out *cli.Output, m model.PublisherChange) {
 	for _, r := range m.Quarantined {
 		out.Line("%s is %s", r.Ref, r.State)
 	}
+	showNotes(out, m.Notes)
 }
 
 func showPublishers(out *cli.Output, publishers ...model.PublisherInfo) {
@@ -223,6 +236,9 @@ func showPublishers(out *cli.Output, publishers ...model.PublisherInfo) {
 	out.Table(rows...)
 	for _, p := range publishers {
 		show.Matches(out, "the publisher "+string(p.ID), p.Matches)
+		for _, claim := range p.Competing {
+			out.Line("the request of %s competes: %s", p.ID, claim)
+		}
 	}
 }
 

@@ -127,7 +127,7 @@ func (p publisher) declared(read func(string) ([]byte, error)) (d model.Declared
 			*into = append(*into, identity)
 		}
 	}
-	if len(p.Keys)+len(p.Retired)+len(p.Leaked) == 0 || len(p.Namespaces) == 0 && !p.Curator {
+	if len(p.Keys)+len(p.Retired)+len(p.Leaked) == 0 || len(p.Namespaces) == 0 && !p.Curator && !p.Blocked {
 		return d, errors.New("it needs keys and, unless it is a curator, namespaces")
 	}
 	return d, nil

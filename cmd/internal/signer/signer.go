@@ -142,8 +142,9 @@ func (i IdentityFlags) Identity(cmd *cobra.Command) (signing.Identity, error) {
 
 // Fingerprint returns the identity's fingerprint. Here --key may also be a fingerprint itself.
 func (i IdentityFlags) Fingerprint(cmd *cobra.Command) (manifest.Digest, error) {
-	if strings.HasPrefix(i.key, "sha256:") && !i.keyless.Keyless() {
-		return manifest.ParseDigest(i.key)
+	// "assay publisher list" prints the word "key" before a fingerprint.
+	if text := strings.TrimPrefix(i.key, "key "); strings.HasPrefix(text, "sha256:") && !i.keyless.Keyless() {
+		return manifest.ParseDigest(text)
 	}
 	identity, err := i.Identity(cmd)
 	return identity.Fingerprint(), err

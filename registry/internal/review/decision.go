@@ -89,7 +89,6 @@ func PlanDecision(action ledger.Action, d model.Decision, rows []model.Release, 
 		switch {
 		case slices.Contains(t.done, row.State):
 			done++
-			p.noteUnrecorded(row, d.Reason)
 		case !Changes(action, row.State):
 		case action == ledger.ReleaseReinstate && d.Quarantine != 0 && d.Quarantine != row.SetbackEntry:
 			return Plan{}, model.Errorf(model.Conflict,
@@ -117,13 +116,20 @@ func PlanDecision(action ledger.Action, d model.Decision, rows []model.Release, 
 	case d.Version != "" && (action == ledger.ReleaseQuarantine || action == ledger.ReleaseRevoke):
 		p.quarantineSamePackage(t.verb, rows, packages)
 	}
+	for _, step := range p.Steps {
+		if row := rows[step.Index]; step.Action == "" && slices.Contains(t.done, row.State) {
+			p.noteUnrecorded(row, d)
+		}
+	}
 	return p, nil
 }
 
 // noteUnrecorded says that a repeated decision's reason is dropped, unless it is the reason on record.
-func (p *Plan) noteUnrecorded(row model.Release, reason string) {
+func (p *Plan) noteUnrecorded(row model.Release, d model.Decision) {
 	switch {
-	case row.Reason == reason || row.Flagged && strings.HasSuffix(row.Reason, "reinstated: "+reason):
+	case row.Reason == d.Reason || row.Flagged && strings.HasSuffix(row.Reason, "reinstated: "+d.Reason):
+	case d.Version == "" && row.SetbackEntry == 0:
+		// It was never quarantined, so a reinstatement of all releases is not about it.
 	case row.IsRefused():
 		p.note("%s was already %s, so your reason was not recorded; the reason on record is: %s",
 			row.Ref, row.State, row.Reason)

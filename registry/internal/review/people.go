@@ -125,7 +125,8 @@ func NormalizePublisher(p ledger.Publisher) (ledger.Publisher, error) {
 	p.Retired = Without(p.Retired, p.Leaked)
 	p.Identities = Without(p.Identities, slices.Concat(p.Retired, p.Leaked))
 	p.Namespaces = slices.Compact(slices.Sorted(slices.Values(p.Namespaces)))
-	if len(p.Namespaces) == 0 && !p.Curator || len(AllIdentities(p)) == 0 {
+	// A blocked publisher may have lost its last namespace to a transfer.
+	if len(p.Namespaces) == 0 && !p.Curator && p.State != ledger.PublisherBlocked || len(AllIdentities(p)) == 0 {
 		return invalid("the publisher %s needs a key and, unless it is a curator, a namespace", p.ID)
 	}
 	for _, n := range p.Namespaces {

@@ -48,7 +48,7 @@ type Facts struct {
 	// Siblings has the releases of the candidate's name, and Packages tells what each of them runs.
 	Siblings []model.Release
 	Packages PackageSource
-	// Matches has the names that the candidate's name resembles.
+	// Matches has the names that the candidate's name resembles. None is a lookalike once a person has accepted it.
 	Matches []lookalike.Match
 	// Waivers has the waivers in force for the name.
 	Waivers []ledger.Waiver
@@ -99,8 +99,7 @@ func Assess(c Candidate, in Facts) Assessment {
 	}
 	a.Carried, a.Needed = matchWaivers(c.Findings, waivers)
 	hold(len(a.Needed) > 0, "the scanner has flagged findings (%d)", len(a.Needed))
-	// If the name has an approved release, a person has already accepted the name.
-	if i := slices.IndexFunc(in.Matches, IsLookalike); i >= 0 && in.Baseline == nil && c.Approval == nil {
+	if i := slices.IndexFunc(in.Matches, IsLookalike); i >= 0 && c.Approval == nil {
 		hold(true, "the name is a lookalike of %s", in.Matches[i].Name)
 		a.Needed = append(a.Needed, ledger.Waiver{Rule: lookalikeRule, Definition: c.Manifest.Parts()[0].Digest})
 	}

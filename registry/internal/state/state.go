@@ -7,8 +7,6 @@ package state
 
 import (
 	"cmp"
-	"encoding/binary"
-	"hash/maphash"
 	"maps"
 	"math"
 	"slices"
@@ -37,6 +35,8 @@ type State struct {
 	Rules []model.Rule
 	// EverApproved says of every publisher whether it was ever approved.
 	EverApproved map[ledger.PublisherID]bool
+	// RefusedRequests has the entry that last refused a request with each id.
+	RefusedRequests map[ledger.PublisherID]int64
 	// Votes has the votes so far on each release that waits for review.
 	Votes map[manifest.Digest][]review.Vote
 	// PastVotes has the entries of the votes on each release that has been approved since.
@@ -60,10 +60,7 @@ type State struct {
 	// ids has every publisher's id. They are compared only at enrolment, so they need no index.
 	ids        lookalike.EncodedWords
 	namespaces map[ledger.Namespace]namespaceUse
-	// subjects has a hash of each entry's subject, which takes little memory. The seed is secret, so nobody
-	// can choose subjects that collide.
-	subjects []subjectHash
-	seed     maphash.Seed
+	subjects   subjects
 }
 
 // A WaiverEntry is a waiver, and the index of the entry that gave it.
@@ -86,34 +83,31 @@ func New() *State {
 		Votes: map[manifest.Digest][]review.Vote{}, Waivers: map[string]map[ledger.Waiver]manifest.Digest{},
 		Repositories: map[string]manifest.Name{}, namespaces: map[ledger.Namespace]namespaceUse{},
 		PastVotes: map[manifest.Digest][]int64{}, WaiverEntries: map[string][]WaiverEntry{},
-		seed: maphash.MakeSeed(),
+		RefusedRequests: map[ledger.PublisherID]int64{},
 	}
 }
 
 // Apply updates the state with the ledger's next entry.
 func (s *State) Apply(e ledger.Entry) {
-	subject := model.Subject{Actor: e.Actor}
+	release := -1
 	switch {
 	case e.Action == ledger.PolicyApply:
 		s.Policy, s.Policies = e, append(s.Policies, e.Index)
 	case e.Key != nil:
 		s.Keys[*e.Key] = e.Index
 	case e.Rule != nil:
-		subject.Publisher = e.Rule.Publisher
 		s.protectedNames = nil
 		s.Rules = slices.DeleteFunc(s.Rules, func(r model.Rule) bool { return r.Rule == *e.Rule })
 		if e.Action == ledger.RuleAdd {
 			s.Rules = append(s.Rules, model.Rule{Rule: *e.Rule, Reason: e.Reason})
 		}
 	case e.Publisher != nil:
-		subject.Publisher = e.Publisher.ID
 		s.applyPublisher(e.Publisher, e.Index)
 	case e.Release != nil:
-		subject.Name = e.Release.Name
-		subject.Publisher = s.Releases.Apply(e)
+		release = s.Releases.Apply(e)
 		s.applyRelease(e)
 	}
-	s.subjects = append(s.subjects, s.hash(subject))
+	s.subjects.add(e, release)
 }
 
 func (s *State) applyPublisher(p *ledger.Publisher, entry int64) {
@@ -121,6 +115,9 @@ func (s *State) applyPublisher(p *ledger.Publisher, entry int64) {
 		s.ids = s.ids.Append(string(p.ID))
 	}
 	s.EverApproved[p.ID] = s.EverApproved[p.ID] || p.State == ledger.PublisherApproved
+	if p.State == ledger.PublisherRefused {
+		s.RefusedRequests[p.ID] = entry
+	}
 	for _, namespace := range p.Namespaces {
 		s.names.AddNamespace(string(namespace))
 		if p.State == ledger.PublisherApproved {
@@ -248,31 +245,4 @@ func (s *State) withoutOwn(publisher ledger.PublisherID, matches []lookalike.Mat
 		own := ledger.Rule{Kind: ledger.Protect, Name: strings.ToLower(m.Name), Publisher: publisher}
 		return publisher != "" && slices.ContainsFunc(s.Rules, func(r model.Rule) bool { return r.Rule == own })
 	})
-}
-
-// A subjectHash has five bytes for each field of a subject, which are zero if the field is empty.
-// Among a million names, about one search in 500,000 also shows another name's entries.
-type subjectHash [3][5]byte
-
-func (s *State) hash(subject model.Subject) (sum subjectHash) {
-	for i, field := range [...]string{subject.Name.Lower(), string(subject.Publisher), subject.Actor} {
-		if field != "" {
-			var whole [8]byte
-			binary.LittleEndian.PutUint64(whole[:], maphash.String(s.seed, field)|1<<39)
-			sum[i] = [5]byte(whole[:])
-		}
-	}
-	return sum
-}
-
-// FindEntries returns the indexes of up to limit entries that match and are below before, newest first.
-func (s *State) FindEntries(filter model.Subject, before int64, limit int) (found []int64) {
-	want := s.hash(filter)
-	for i := before - 1; i >= 0 && len(found) < limit; i-- {
-		h := s.subjects[i]
-		if h == (subjectHash{cmp.Or(want[0], h[0]), cmp.Or(want[1], h[1]), cmp.Or(want[2], h[2])}) {
-			found = append(found, i)
-		}
-	}
-	return found
 }
