@@ -172,7 +172,9 @@ func (l *Ledger) HistoryAt(ctx context.Context, index int64) (model.History, err
 	})
 }
 
-func (l *Ledger) history(ctx context.Context, find func(s *state.State, size int64) state.Found) (model.History, error) {
+func (l *Ledger) history(
+	ctx context.Context, find func(s *state.State, size int64) state.Found,
+) (model.History, error) {
 	// This renews the status if it is old.
 	if _, err := l.Status(ctx, 0, manifest.Digest{}); err != nil {
 		return model.History{}, err
@@ -189,7 +191,7 @@ func (l *Ledger) history(ctx context.Context, find func(s *state.State, size int
 		if found.Newer+len(found.Entries) < found.Total {
 			page.Older = found.Entries[len(found.Entries)-1]
 		}
-		page.Entries, err = collect(found.Entries, func(index int64) (ledger.Entry, error) { return v.Entry(ctx, index) })
+		page.Entries, err = collect(found.Entries, func(i int64) (ledger.Entry, error) { return v.Entry(ctx, i) })
 		if err != nil {
 			return page, err
 		}
@@ -209,7 +211,8 @@ func everApproved(s *state.State, entries []ledger.Entry) map[manifest.Digest]bo
 	approved := map[manifest.Digest]bool{}
 	for _, e := range entries {
 		if e.Release != nil {
-			approved[e.Release.Digest] = slices.ContainsFunc(s.Releases.Named(e.Release.Name), func(r model.Release) bool {
+			named := s.Releases.Named(e.Release.Name)
+			approved[e.Release.Digest] = slices.ContainsFunc(named, func(r model.Release) bool {
 				return r.Digest == e.Release.Digest && r.ApprovalEntry != 0
 			})
 		}

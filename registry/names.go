@@ -69,7 +69,8 @@ func (a *Allowlist) checkName(
 	var siblings []model.Release
 	name, refusal := manifest.ParseName(text)
 	if refusal == nil {
-		if by, siblings, refusal = a.releases.checkNewRelease(ctx, v, key, name); refusalCode(refusal) == "" && refusal != nil {
+		by, siblings, refusal = a.releases.checkNewRelease(ctx, v, key, name)
+		if refusal != nil && refusalCode(refusal) == "" {
 			return answer, refusal
 		}
 	}
@@ -90,7 +91,7 @@ func (a *Allowlist) checkName(
 		answer.Answer = "Yes, this key may publish it."
 		if answer.TakenBy != "" {
 			answer.Reasons = append(answer.Reasons,
-				fmt.Sprintf("the name is taken: the publisher %s has released it, so this would be a new version", answer.TakenBy))
+				fmt.Sprintf("the name is taken by the publisher %s, so this would be a new version", answer.TakenBy))
 		}
 	case answer.TakenBy != "":
 		answer.Answer = fmt.Sprintf("No, not for a new server: the name is taken by the publisher %s.", answer.TakenBy)
@@ -100,7 +101,8 @@ func (a *Allowlist) checkName(
 		}
 	}
 	if slices.ContainsFunc(answer.Matches, review.IsLookalike) {
-		answer.Reasons = append(answer.Reasons, "the name is a lookalike, so its first release needs a reviewer's waiver")
+		answer.Reasons = append(answer.Reasons,
+			"the name is a lookalike, so its first release needs a reviewer's waiver")
 	}
 	return answer, nil
 }

@@ -103,7 +103,8 @@ func (r *Publishers) takeNamespaces(ctx context.Context, w *journal.Write, by mo
 		}
 		next := *old
 		next.Namespaces = review.Without(old.Namespaces, g.Namespaces)
-		if _, err := r.replace(ctx, w, by, *old, next, "transferred to the publisher "+string(g.Publisher)); err != nil {
+		reason := "transferred to the publisher " + string(g.Publisher)
+		if _, err := r.replace(ctx, w, by, *old, next, reason); err != nil {
 			return err
 		}
 	}

@@ -120,13 +120,17 @@ func (r *Publishers) Approve(
 			return err
 		}
 		if d.Entry != 0 && d.Entry != last.Index {
-			if p.State == ledger.PublisherApproved || last.Action == ledger.PublisherUnblock && last.Actor == string(by) {
+			justLifted := last.Action == ledger.PublisherUnblock && last.Actor == string(by)
+			if p.State == ledger.PublisherApproved || justLifted {
 				// The same decision has arrived twice. It must not go on to approve the request that it has restored.
 				return nil
 			}
-			return model.Errorf(model.Conflict, "the publisher %s has changed since it was shown; look at it again", p.ID)
+			return model.Errorf(model.Conflict,
+				"the publisher %s has changed since it was shown; look at it again", p.ID)
 		}
-		approvedBefore, err := fromState(ctx, r.ledger, w.View, func(s *state.State) bool { return s.EverApproved[p.ID] })
+		approvedBefore, err := fromState(ctx, r.ledger, w.View, func(s *state.State) bool {
+			return s.EverApproved[p.ID]
+		})
 		switch {
 		case err != nil:
 		case approvedBefore:
@@ -156,7 +160,8 @@ func (r *Publishers) Refuse(
 			return r.refusedBefore(ctx, w.View, d)
 		}
 		if p.State != ledger.PublisherUnreviewed {
-			return c, model.Errorf(model.Conflict, "the publisher %s is %s, and only a request can be refused", p.ID, p.State)
+			return c, model.Errorf(model.Conflict,
+				"the publisher %s is %s, and only a request can be refused", p.ID, p.State)
 		}
 		next := *p
 		next.State = ledger.PublisherRefused
@@ -255,7 +260,7 @@ func (r *Publishers) edit(
 		case len(c.Changes) == 0:
 			c.Notes = unrecorded(last, e.reason)
 		case old.State == ledger.PublisherBlocked && next.State == ledger.PublisherUnreviewed:
-			c.Notes = []string{fmt.Sprintf("the block is lifted; %s was never approved, so its request waits again", e.id)}
+			c.Notes = []string{"the block is lifted; this publisher was never approved, so its request waits again"}
 		}
 		return c, err
 	})
@@ -348,7 +353,7 @@ func (r *Publishers) List(ctx context.Context, after ledger.PublisherID) ([]mode
 	})
 }
 
-// Page returns some of the requests, oldest first, or else some of the other publishers, by id. It also counts them all.
+// Page returns some of the requests, oldest first, or else some of the other publishers, by id, and their total.
 func (r *Publishers) Page(
 	ctx context.Context, requests bool, skip int,
 ) (page []model.PublisherInfo, total int, err error) {

@@ -142,19 +142,13 @@ func (r *Reviews) receive(ctx context.Context, push model.Push) (c candidate, _ 
 // It reports whether the same release was pushed before.
 func (r *Reviews) checkPush(ctx context.Context, v *journal.View, c *candidate) (known bool, err error) {
 	ref := c.Manifest.Ref()
-	if c.by, err = admitName(ctx, r.ledger, v, c.Submission.Identity.Fingerprint(), ref.Name, forPush); err != nil {
+	var siblings []model.Release
+	key := c.Submission.Identity.Fingerprint()
+	if c.by, siblings, err = r.releases.checkNewRelease(ctx, v, &key, ref.Name); err != nil {
 		return false, err
 	}
 	publisher := c.by.publisher.ID
 	c.Submission.Publisher, c.Submission.Curated, c.Assessment = publisher, c.by.curated, review.Assessment{}
-	siblings, err := r.releases.named(ctx, v, ref.Name)
-	if err != nil {
-		return false, err
-	}
-	if len(siblings) > 0 && siblings[0].Name != ref.Name {
-		return false, model.Errorf(model.Conflict, "this server is published as %s, and names that differ only in "+
-			"case are one name; spell it that way", siblings[0].Name)
-	}
 	if i := slices.IndexFunc(siblings, func(row model.Release) bool { return row.Version == ref.Version }); i >= 0 {
 		c.row = siblings[i]
 		if c.row.Digest != c.Manifest.Digest() {

@@ -173,7 +173,11 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	must(f.Publishers.Request(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
 	f.enrol("holder", "org.wanted")
 	must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "late", Reason: "no"}))
-	_, err := f.Publishers.Approve(t.Context(), "test", model.PublisherDecision{Publisher: "late"})
+	late := model.PublisherDecision{Publisher: "late"}
+	if lifted := must(f.Publishers.Approve(t.Context(), "test", late)); lifted.State != ledger.PublisherUnreviewed {
+		t.Errorf("lifting the block leaves the request %s", lifted.State)
+	}
+	_, err := f.Publishers.Approve(t.Context(), "test", late)
 	refused(t, err, model.Conflict, "belongs to the publisher holder")
 }
 

@@ -32,7 +32,7 @@ const (
 type toolNames struct {
 	file spool.File
 	// mu guards the fields below.
-	mu     sync.Mutex
+	mu sync.Mutex
 	// spooled has the parts of each bucket that are in the file, and recent has the rest.
 	spooled     [len(lookalike.Buckets{})][]spool.Span
 	recent      lookalike.Buckets

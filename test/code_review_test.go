@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/test/internal/browser"
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
@@ -85,12 +86,12 @@ func TestReviewOfAnNPMPackage(t *testing.T) {
 	contains(t, u.Assay("review", "list").Stdout, "npm:@acme/notes@1.0.1")
 
 	t.Run("the console shows the line", func(t *testing.T) {
-		b := newTab(t)
-		b.do(chromedp.Navigate(r.URL + "/queue"))
-		b.follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
-		b.follow(chromedp.KeyEvent("j\r"))
-		b.shows(".hunk .added", "+"+addedLine)
-		b.shows("#provenance", "none came with the submission")
+		b := browser.New(t)
+		b.Do(chromedp.Navigate(r.URL + "/queue"))
+		b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+		b.Follow(chromedp.KeyEvent("j\r"))
+		b.Shows(".hunk .added", "+"+addedLine)
+		b.Shows("#provenance", "none came with the submission")
 	})
 	u.Assay("review", "approve", name+"@1.0.1")
 

@@ -3,6 +3,7 @@ package test
 import (
 	"bufio"
 	"io"
+	"net/http"
 	"os"
 	"runtime"
 	"strings"
@@ -13,6 +14,20 @@ import (
 	"github.com/assay-mcp/assay/test/internal/browser"
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
+
+func consolePage(t *testing.T, address string) string {
+	t.Helper()
+	resp, err := http.Get(address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		t.Fatalf("%s answers %d, %v", address, resp.StatusCode, err)
+	}
+	return string(body)
+}
 
 func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 	rig.Slow(t)

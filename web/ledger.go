@@ -20,14 +20,11 @@ func ledgerPage(req *request) (err error) {
 		Single bool
 	}{Anchor: req.registry().Anchor(), Single: req.form.Has("entry")}
 	if page.Single {
-		index, malformed := strconv.ParseUint(req.form.Get("entry"), 10, 63)
-		if page.History, err = req.registry().Ledger.HistoryAt(req.ctx, int64(index)); err != nil {
-			return err
-		}
-		if malformed != nil || page.History.Total == 0 {
-			return refuse(model.NotFound, "the ledger has no entry %.40q", req.form.Get("entry"))
-		}
-	} else if page.History, err = req.registry().Ledger.History(req.ctx, req.entryFilter(), req.number("before")); err != nil {
+		page.History, err = req.ledgerEntry()
+	} else {
+		page.History, err = req.registry().Ledger.History(req.ctx, req.entryFilter(), req.number("before"))
+	}
+	if err != nil {
 		return err
 	}
 	h := page.History
@@ -39,7 +36,16 @@ func ledgerPage(req *request) (err error) {
 	if h.Older > 0 {
 		page.Next = req.with("before", strconv.FormatInt(h.Older, 10))
 	}
-	return show(req, http.StatusOK, "history", page)
+	return show(req, http.StatusOK, "ledger", page)
+}
+
+func (req *request) ledgerEntry() (model.History, error) {
+	index, malformed := strconv.ParseUint(req.form.Get("entry"), 10, 63)
+	h, err := req.registry().Ledger.HistoryAt(req.ctx, int64(index))
+	if err == nil && (malformed != nil || h.Total == 0) {
+		err = refuse(model.NotFound, "the ledger has no entry %.40q", req.form.Get("entry"))
+	}
+	return h, err
 }
 
 func (req *request) entryFilter() model.EntryFilter {

@@ -24,13 +24,14 @@ func namesPage(req *request) error {
 	}{req.frame("names", "Check a name"), answers, len(answers) > 0 && strings.HasPrefix(answers[0].Answer, "No")})
 }
 
-// parseFingerprint takes a fingerprint with the words that the commands print around it, as in "key sha256:… (retired)".
+// parseFingerprint takes a fingerprint with the words that commands print around it, as in "key sha256:… (retired)".
 // It returns nil for an empty text.
 func parseFingerprint(text string) (*manifest.Digest, error) {
 	var found []manifest.Digest
 	words := strings.Fields(strings.ToLower(text))
 	for _, word := range words {
-		if d, err := manifest.ParseDigest("sha256:" + strings.TrimPrefix(strings.Trim(word, `,"`), "sha256:")); err == nil {
+		digits := strings.TrimPrefix(strings.Trim(word, `,"`), "sha256:")
+		if d, err := manifest.ParseDigest("sha256:" + digits); err == nil {
 			found = append(found, d)
 		}
 	}
@@ -39,7 +40,7 @@ func parseFingerprint(text string) (*manifest.Digest, error) {
 		return nil, nil
 	case len(found) != 1:
 		return nil, refuse(model.Invalid,
-			`give one fingerprint, which is "sha256:" and 64 hex digits; the publisher's page shows it for every identity`)
+			`give one fingerprint, which is "sha256:" and 64 hex digits; a publisher's page shows it`)
 	}
 	return &found[0], nil
 }

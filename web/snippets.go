@@ -39,7 +39,9 @@ cosign verify-blob-attestation --key registry.pub --trusted-root root.json --ins
   --type ` + ledger.ApprovalPredicateType + ` --bundle approval.json manifest.json`
 
 var (
-	plainWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9-][A-Za-z0-9._+/@:=-]*$`) })
+	plainWord = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^[A-Za-z0-9-][A-Za-z0-9._+/@:=-]*$`)
+	})
 	// A backslash is moved outside the quotes too, because fish treats it as an escape inside them.
 	inQuotes = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`)
 )
@@ -195,7 +197,7 @@ func headerArguments(remote launch.Remote, url string) (arguments, hint string) 
 		if header.IsRequired() && plainWord().MatchString(header.Name) {
 			variable := names.next("HEADER_", header.Name)
 			arguments += " --header " + quote(header.Name+": ${"+variable+"}")
-			hint += fmt.Sprintf(" The server's header %s comes from the variable %s when it starts.", header.Name, variable)
+			hint += fmt.Sprintf(" The header %s comes from the variable %s at each start.", header.Name, variable)
 		}
 	}
 	if arguments != "" && url != "" && !strings.ContainsFunc(url, isNotPrintableASCII) {

@@ -39,22 +39,22 @@ func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
 // Publish pushes a signed manifest.
 func (c Client) Publish(ctx context.Context, push model.Push) (model.Receipt, error) {
 	if push.Archive != nil {
-		return c.publishWithArchive(ctx, push)
+		return publishWithArchive(ctx, c, push)
 	}
 	return endpoint.Post[model.Receipt](ctx, c.Endpoint, "/releases", push)
 }
 
 // Releases lists the releases of one name or of all, in one state or in any.
 func (c Client) Releases(ctx context.Context, name manifest.Name, state ledger.State) ([]model.Listed, error) {
-	return c.releases(ctx, url.Values{"name": {string(name)}, "state": {string(state)}})
+	return listReleases(ctx, c, url.Values{"name": {string(name)}, "state": {string(state)}})
 }
 
 // Queue lists what waits for a reviewer, of one name or of all.
 func (c Client) Queue(ctx context.Context, name manifest.Name) ([]model.Listed, error) {
-	return c.releases(ctx, url.Values{"name": {string(name)}, "queued": {"true"}})
+	return listReleases(ctx, c, url.Values{"name": {string(name)}, "queued": {"true"}})
 }
 
-func (c Client) releases(ctx context.Context, query url.Values) ([]model.Listed, error) {
+func listReleases(ctx context.Context, c Client, query url.Values) ([]model.Listed, error) {
 	return list[model.Listed](ctx, c, "/releases", withoutEmpty(query))
 }
 

@@ -20,7 +20,7 @@ import (
 const minUploadTimeout = 2 * time.Minute
 
 // publishWithArchive sends a push as a form of two parts.
-func (c Client) publishWithArchive(ctx context.Context, push model.Push) (none model.Receipt, _ error) {
+func publishWithArchive(ctx context.Context, c Client, push model.Push) (none model.Receipt, _ error) {
 	var data bytes.Buffer
 	form := multipart.NewWriter(&data)
 	part, err := form.CreateFormField(body.PushPart)

@@ -119,7 +119,7 @@ func addCommand(a *cli.App) *cobra.Command {
 	who.Define(cmd.Flags(), "public key `file` of the publisher")
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	cmd.Flags().StringSliceVar(&g.Maintainers, "maintainer", nil, maintainerHelp)
-	cmd.Flags().BoolVar(&g.Transfer, "transfer", false, "take the namespaces from the blocked publishers that hold them")
+	cmd.Flags().BoolVar(&g.Transfer, "transfer", false, "take the namespaces from blocked publishers that hold them")
 	cmd.Flags().BoolVar(&g.Curator, "curator", false, curatorHelp)
 	return cmd
 }
@@ -206,7 +206,8 @@ func changePrinter(dryRun bool) func(*cli.Output, model.PublisherChange) {
 	}
 	return func(out *cli.Output, m model.PublisherChange) {
 		changes := formatEach(string(m.ID)+" %s", m.Changes)
-		showAllowlistChange(out, model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined, Notes: m.Notes}, true)
+		report := model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined, Notes: m.Notes}
+		showAllowlistChange(out, report, true)
 	}
 }
 

@@ -131,7 +131,8 @@ func (s *State) matcher(f model.EntryFilter) func(subject) bool {
 			return true
 		}
 		ref, publisher := s.Releases.Submitted(int(e.about))
-		return (f.Publisher == "" || f.Publisher == publisher) && (f.Version == "" || f.Version == string(ref.Version)) &&
-			name(string(ref.Name)) && (e.actor >= 0 || f.Actor == "" || actor(publisherActor+string(publisher)))
+		return (f.Publisher == "" || f.Publisher == publisher) && name(string(ref.Name)) &&
+			(f.Version == "" || f.Version == string(ref.Version)) &&
+			(e.actor >= 0 || f.Actor == "" || actor(publisherActor+string(publisher)))
 	}
 }

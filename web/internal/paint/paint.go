@@ -164,7 +164,8 @@ type textContext struct {
 }
 
 // latinTwins are the Cyrillic and Greek letters that can pass for a Latin letter or a digit.
-const latinTwins = "аеорсухіјѕһԁԛԝӏьгпбѡѵүҽԍАВЕКМНОРСТХУІЈЅЗЬԚԜӀҮҺԌѴ" + "αγικνορστυχωηϲϳϱΑΒΕΖΗΙΚΜΝΟΡΤΥΧϹϜϿͿ"
+const latinTwins = "аеорсухіјѕһԁԛԝӏьгпбѡѵүҽԍАВЕКМНОРСТХУІЈЅЗЬԚԜӀҮҺԌѴ" +
+	"αγικνορστυχωηϲϳϱΑΒΕΖΗΙΚΜΝΟΡΤΥΧϹϜϿͿ"
 
 // ordinaryWords finds the words that are wholly Cyrillic or wholly Greek, and have a letter without a Latin twin.
 func ordinaryWords(s string) (positions []bool) {
