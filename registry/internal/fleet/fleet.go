@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// DefaultRetention is how long a device and its history are kept after its last check-in.
-	DefaultRetention = 400 * 24 * time.Hour
+	// defaultRetention is how long a device and its history are kept after its last check-in.
+	defaultRetention = 400 * 24 * time.Hour
 	// A device counts as present for this long after a check-in. A pod gets a new id at each start, and checks in
 	// for as long as it runs, so it is soon known to be gone.
 	machinePresence = 30 * 24 * time.Hour
@@ -59,7 +59,7 @@ type Inventory struct {
 
 // NewInventory returns the inventory in a database. The caller runs [Inventory.Maintain].
 func NewInventory(o Options) *Inventory {
-	o.Retention = cmp.Or(o.Retention, DefaultRetention)
+	o.Retention = cmp.Or(o.Retention, defaultRetention)
 	in := &Inventory{Options: o, OldClients: &OldClients{db: o.DB}, writers: make(chan struct{}, maxWriters)}
 	in.room.Store(maxDevices)
 	return in
