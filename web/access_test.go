@@ -17,7 +17,7 @@ import (
 var needs = map[model.Role][]string{
 	anyone: {"GET /static/console.css", "GET /static/console.js", "GET /static/icon.svg", "GET /sign-in",
 		"POST /sign-in", "GET /sign-in/oidc", "GET /sign-in/callback"},
-	open: {"GET /", "GET /release", "GET /raw", "GET /ledger", "GET /names"},
+	open: {"GET /", "GET /sbom", "GET /release", "GET /raw", "GET /ledger", "GET /names"},
 	model.Reader: {"POST /sign-out", "GET /queue", "GET /fleet", "GET /policy", "GET /requests",
 		"GET /review", "GET /publishers", "GET /publisher"},
 	model.Reviewer: {"POST /review/approve", "POST /release/rule", "POST /requests/answer"},
