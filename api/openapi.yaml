@@ -1011,6 +1011,7 @@ components:
         locked: {type: boolean}
         package: {type: string, description: "The server's own package, with its own version"}
         unknown: {type: boolean, description: The manifest could not be read}
+        permissions: {type: object, description: As in the manifest; absent if the release runs unconfined}
     CodeReview:
       allOf: [{$ref: '#/components/schemas/CodeLabel'}]
       type: object

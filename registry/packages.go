@@ -56,16 +56,17 @@ func readManifest(blobs *oci.Store, release manifest.Digest) (*manifest.Manifest
 
 // labelOf takes the package from the lock or, without one, from the server document.
 func labelOf(m *manifest.Manifest) model.CodeLabel {
+	label := model.CodeLabel{Permissions: m.Contents().Permissions}
 	if lock := m.Contents().Code; lock != nil {
-		return model.CodeLabel{Locked: true, Package: lock.String()}
+		label.Locked, label.Package = true, lock.String()
+		return label
 	}
 	// A document that cannot be read has no packages.
 	d, _ := launch.Parse(m.Contents().Server)
-	versions := d.Versions()
-	if len(versions) == 0 {
-		return model.CodeLabel{}
+	if versions := d.Versions(); len(versions) > 0 {
+		label.Package = fmt.Sprintf("%.200s", versions[0])
 	}
-	return model.CodeLabel{Package: fmt.Sprintf("%.200s", versions[0])}
+	return label
 }
 
 // indexKey returns a package's ECOSYSTEM:NAME and its version, in the one spelling that the index has for them.

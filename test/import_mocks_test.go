@@ -26,6 +26,7 @@ func onLoopback(t *testing.T, handle http.HandlerFunc) string {
 
 // fakeRunners puts an npx, a uvx and a docker first on the user's PATH. They append their arguments
 // to the file "ran", and run fakeserver on tools.json. Their packages exist nowhere, so no code is locked.
+// They use the curator's own folder, so they are not confined.
 func fakeRunners(u *rig.User) {
 	if runtime.GOOS == "windows" {
 		u.T.Skip("the fake runners are shell scripts")
@@ -39,7 +40,7 @@ cd "$(dirname "$0")/.." && echo "$*" >> ran && exec fakeserver tools.json
 	// inherited by a parallel test's child, and then cannot be run.
 	u.Exits(0, "sh", "-ec", "mkdir bin; for name in npx uvx docker; do cp runner bin/$name; done; chmod 755 bin/*")
 	u.Env = append(u.Env, "PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
-	u.Env = append(u.Env, "ASSAY_NO_LOCK=true")
+	u.Env = append(u.Env, "ASSAY_NO_LOCK=true", "ASSAY_NO_SANDBOX=true")
 }
 
 // newCurator returns an admin of r who also has a curator's key, and the fake runners.

@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 // Code returns the lock of the code that the release's launch runs. It is nil if the release has no lock, or if its
@@ -68,6 +69,8 @@ func CodeProblem(err error) error {
 		p := problemf(CodeChanged, "%v", err)
 		p.cause = err
 		return p
+	case sandbox.IsUnavailable(err):
+		return problemf(Unconfined, "the install scripts did not run, since %v", err)
 	case errors.Is(err, codelock.ErrUnavailable):
 		return problemf(Unreachable, "%v", err)
 	}
@@ -93,7 +96,7 @@ func (i Installs) Use(ctx context.Context, r *Release) (release func(), err erro
 }
 
 func (i Installs) use(ctx context.Context, r *Release, o codelock.UseOptions) (release func(), err error) {
-	if release, err = i.store.Use(ctx, r.Code(), o); err != nil {
+	if release, err = i.store.ForScripts(r.scriptSandbox()).Use(ctx, r.Code(), o); err != nil {
 		return nil, asProblem(r.pin.Name, CodeProblem(err))
 	}
 	return release, nil

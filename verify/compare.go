@@ -13,6 +13,7 @@ import (
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 type definitionKey struct {
@@ -257,6 +258,9 @@ func listingProblem(err error) *Problem {
 	var twice *capture.DuplicateError
 	if errors.As(err, &twice) {
 		return duplicateProblem(twice.Kind, twice.Name)
+	}
+	if sandbox.IsUnavailable(err) {
+		return problemf(Unconfined, "%v", err)
 	}
 	return problemf(Unreachable, "%v", err)
 }

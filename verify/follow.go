@@ -256,6 +256,9 @@ func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
 	if r.Code() != nil && upgraded.Code() == nil {
 		return upgraded, notFollowed(LaunchChanged, errors.New("its code is not locked"))
 	}
+	if wider := next.manifest.Contents().Permissions.Beyond(r.manifest.Contents().Permissions); len(wider) > 0 {
+		return upgraded, notFollowed(LaunchChanged, fmt.Errorf("it now %s", strings.Join(wider, " and ")))
+	}
 	earlier, _ := documentOf(r.manifest)
 	later, err := documentOf(next.manifest)
 	if err == nil && next.manifest.Digest() != r.manifest.Digest() {

@@ -104,10 +104,14 @@ type runContext struct {
 	inImage bool
 	env     lock.Environment
 	code    *codelock.Store
+	// home, lockfile and mayRunUnconfined are for the sandbox.
+	home, lockfile   string
+	mayRunUnconfined bool
 }
 
 func newRunContext(lockfile string, l lock.Launch, t Trust, o Options) runContext {
 	c := runContext{base: filepath.Dir(lockfile), env: o.Env, code: codelock.NewStore(o.Home, o.Env, o.Progress)}
+	c.home, c.lockfile, c.mayRunUnconfined = o.Home, lockfile, isTrue(t.AllowUnconfined)
 	// Many servers treat their folder as the user's project, and ASSAY_HOME must never be that.
 	if l.Dir == "" && sameFolder(c.base, o.Home) {
 		c.base = ""
@@ -172,7 +176,13 @@ func (r *Release) target() (capture.Target, error) {
 	if err != nil {
 		return capture.Target{}, err
 	}
-	return r.runContext.code.Command(r.Code(), withFixedValues(d, r.launch, t))
+	if t, err = r.runContext.code.Command(r.Code(), withFixedValues(d, r.launch, t)); err != nil {
+		return capture.Target{}, err
+	}
+	if t, err = r.runContext.confine(t, r.pin.Name, r.Permissions(), r.Code()); t.Sandbox != nil {
+		t.Sandbox.Withheld = withheldVariables(d, r.launch, r.Permissions())
+	}
+	return t, err
 }
 
 // WithFixedValues returns the target of a launch with the variables and headers whose values a server.json fixes.

@@ -47,6 +47,10 @@ type PinOptions struct {
 	Unlocked *bool
 	// SignedLaunch derives the launch from the manifest, whatever the previous pin has.
 	SignedLaunch bool
+	// Grants, if set, confine the server, in addition to any permissions of its release. The grants of the previous
+	// pin stay, unless Launch has a command too or DropGrants is set.
+	Grants     *manifest.Permissions
+	DropGrants bool
 	// Unsigned lists the live server instead of asking a registry.
 	Unsigned bool
 	// NewPublisher accepts another signer or registry than the previous pin has, or none.
@@ -103,7 +107,9 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if o.Unsigned {
 		p.Release, o.Launch, err = v.listUnsigned(ctx, t, o, p.Previous, before)
 	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
-		o.Launch, err = o.signedPinLaunch(store, p.Previous, before, p.Release.manifest)
+		var chosen lock.Launch
+		chosen, err = o.signedPinLaunch(store, p.Previous, before, p.Release.manifest)
+		o.Launch = store.withGrants(chosen, o, p.Previous, p.Release.manifest.Contents().Permissions)
 	}
 	if err := cmp.Or(err, o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
 		return nil, err
@@ -182,10 +188,18 @@ func (v *Verifier) listUnsigned(
 	if err == nil && launch.IsZero() {
 		err = errors.New("an unsigned pin is made from the live server: give -- COMMAND or --url URL")
 	}
+	launch = v.pinStore().withGrants(launch, o, old, nil)
+	if err == nil && t.RequireConfined && len(launch.Command) > 0 && launch.Permissions == nil {
+		err = problemf(Unconfined, "your trust settings allow only confined servers; pin it with --sandbox")
+	}
 	if err := cmp.Or(err, launch.Check(), launch.RefuseSecrets()); err != nil {
 		return nil, launch, err
 	}
-	target, err := newRunContext(o.File, launch, t, v.options).target(launch)
+	run := newRunContext(o.File, launch, t, v.options)
+	target, err := run.target(launch)
+	if err == nil {
+		target, err = run.confine(target, o.Ref.Name, launch.Permissions, nil)
+	}
 	if err != nil {
 		return nil, launch, err
 	}

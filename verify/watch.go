@@ -248,6 +248,9 @@ func (r *Release) checkStillTrusted(t Trust) error {
 	if err := cmp.Or(t.checkCodeTrust(r), r.checkConfinement(t)); err != nil {
 		return err
 	}
+	if r.runContext.mayRunUnconfined && !isTrue(t.AllowUnconfined) && r.Permissions() != nil {
+		return problemf(Unconfined, "your trust settings no longer let a server run unconfined; restart the server")
+	}
 	if r.approval == nil {
 		return t.checkUnsigned(r.pin.Name)
 	}

@@ -19,6 +19,19 @@ type CodeLabel struct {
 	Package string `json:"package,omitempty"`
 	// Unknown is true if the release's manifest could not be read.
 	Unknown bool `json:"unknown,omitzero"`
+	// Permissions is nil for a release that runs unconfined.
+	Permissions *manifest.Permissions `json:"permissions,omitzero"`
+}
+
+// Brief is the label with its confinement, for one cell of a table.
+func (l CodeLabel) Brief() string { return l.String() + "; " + l.Confinement() }
+
+// Confinement says in a word or two whether the release has permissions.
+func (l CodeLabel) Confinement() string {
+	if l.Permissions == nil {
+		return l.Permissions.String()
+	}
+	return "confined"
 }
 
 func (l CodeLabel) String() string {

@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/oauth"
+	"github.com/assay-mcp/assay/verify/sandbox"
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
@@ -28,6 +29,8 @@ type Target struct {
 	Dir     string
 	// Env is the child's whole environment; nil inherits.
 	Env []string
+	// Sandbox, if set, confines the command. [Options.Warn] is told what the server was denied.
+	Sandbox *sandbox.Spec
 
 	URL    string
 	Header http.Header
@@ -117,6 +120,8 @@ type lister struct {
 	outcomes listOutcomes
 
 	logWarning sync.Once
+	// denials has each [sandbox.Denial] that has been shown.
+	denials sync.Map
 	// warning is held while Options.Warn is called.
 	warning sync.Mutex
 }
@@ -179,6 +184,20 @@ func (l *lister) warn(text string) {
 		defer l.warning.Unlock()
 		l.options.Warn(l.prefix() + text)
 	}
+}
+
+// sandbox returns the target's sandbox, or nil.
+func (l *lister) sandbox() *sandbox.Spec {
+	if l.target.Sandbox == nil {
+		return nil
+	}
+	spec := *l.target.Sandbox
+	spec.OnDenial = func(d sandbox.Denial) {
+		if _, shown := l.denials.LoadOrStore(d, true); !shown {
+			l.warn(d.String())
+		}
+	}
+	return &spec
 }
 
 func (l *lister) warnOfLog(line []byte) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 var errTimeout, errSilent = errors.New("timed out"), errors.New("the server is silent")
@@ -66,7 +67,11 @@ func (l *lister) connect(ctx context.Context) (*conn, error) {
 		c.client = mcp.NewClient(transport, ownResults)
 	} else {
 		command := mcp.Command{Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, OnLog: l.warnOfLog}
+		command.Sandbox = l.sandbox()
 		transport, err := mcp.Start(command)
+		if sandbox.IsUnavailable(err) {
+			return nil, err
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%w; check the command, and that its program is installed and executable", err)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/verify/internal/proctree"
+	"github.com/assay-mcp/assay/verify/sandbox"
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
@@ -32,6 +33,8 @@ type process struct {
 	command []string
 	dir     string
 	env     []string
+	// sandbox is nil for a process that runs unconfined.
+	sandbox *sandbox.Spec
 }
 
 // output is what a process has written.
@@ -46,7 +49,7 @@ func (s *Store) runInstaller(ctx context.Context, dir string, command ...string)
 // runScripts runs a command that executes packages' install scripts. It is the only place where their code runs
 // during an install, and they get only the variables that every program needs.
 func (s *Store) runScripts(ctx context.Context, dir string, command ...string) error {
-	_, err := s.run(ctx, process{command: command, dir: dir, env: s.ScriptEnv})
+	_, err := s.run(ctx, process{command: command, dir: dir, env: s.ScriptEnv, sandbox: s.scriptSandbox(dir)})
 	return err
 }
 
@@ -63,9 +66,9 @@ func (s *Store) run(ctx context.Context, p process) (output, error) {
 	stderr, errErr := newPipe()
 	cmd.Stdout, cmd.Stderr = stdout.writer, stderr.writer
 	err = errors.Join(outErr, errErr)
-	var tree *proctree.Tree
+	var tree *sandbox.Process
 	if err == nil {
-		tree, err = proctree.Start(cmd)
+		tree, err = sandbox.Start(cmd, p.sandbox)
 	}
 	if err == nil {
 		err = s.wait(ctx, tree, p.command[0])
@@ -96,7 +99,7 @@ var installAdvice = map[string]string{
 	"uv":   "install uv, the Python package manager",
 }
 
-func (s *Store) wait(ctx context.Context, tree *proctree.Tree, program string) error {
+func (s *Store) wait(ctx context.Context, tree *sandbox.Process, program string) error {
 	defer tree.Stop(func() {})
 	for began := time.Now(); ; {
 		select {

@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/files"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 // A Store has one user's installs, for any number of processes. Its folder holds:
@@ -36,6 +37,8 @@ type Store struct {
 	Env, ScriptEnv []string
 	// Progress receives messages for a person. It may be nil.
 	Progress func(string)
+	// scripts confines install scripts, unless it is nil.
+	scripts *sandbox.Spec
 }
 
 // NewStore returns the store in a user's ASSAY_HOME.
@@ -47,7 +50,7 @@ func NewStore(home string, env lock.Environment, progress func(string)) *Store {
 	}
 	// A launch without placeholders can always be filled in.
 	base, _ := lock.Launch{}.TargetIn(env, "")
-	return &Store{dir: dir, Env: env.Inherited(), ScriptEnv: base.Env, Progress: progress}
+	return &Store{dir: dir, Env: env.Inherited(), ScriptEnv: base.Env, Progress: progress, scripts: &sandbox.Spec{}}
 }
 
 const (

@@ -65,6 +65,8 @@ type Options struct {
 	MaxPages int
 	// MaxMessageBytes bounds one JSON-RPC message. The default is 32 MiB.
 	MaxMessageBytes int
+	// DataDir, if set, replaces the private data folder of a confined server.
+	DataDir string
 	// Speaker begins each error that a client is given. The default is "assay guard".
 	Speaker string
 	// ServerStderr receives the unchecked text that a stdio server writes there. It may be nil.

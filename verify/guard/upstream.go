@@ -11,7 +11,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
@@ -77,6 +76,7 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 		defer close(started)
 		u.process, err = mcp.Start(mcp.Command{
 			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: u.options.ServerStderr,
+			Sandbox: u.sandbox(),
 			OnMessage: func(m mcp.Message, err error) {
 				<-started
 				if bad, ok := errors.AsType[*mcp.MalformedError](err); ok {
@@ -91,7 +91,7 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 		})
 	}
 	if err != nil {
-		return unreachable(failf(mcp.CodeServerFailed, "%v", err).withAdvice(advice(verify.Unreachable, pin.pin)))
+		return u.startFailure(err)
 	}
 	return nil
 }
@@ -137,6 +137,8 @@ func (u *upstream) sendOnce(ctx context.Context, r *request, m mcp.Message, head
 	c := &call{request: r, answer: make(chan reply, 1)}
 	u.register(c, &m)
 	defer u.unregister(c)
+	var answer reply
+	defer u.openCall(r, m)(&answer)
 	if u.process != nil {
 		if err := u.process.Send(ctx, m); err != nil && ctx.Err() == nil {
 			u.state.end(unreachable(serverFailure(err, u.state.pin.pin)))
@@ -149,7 +151,6 @@ func (u *upstream) sendOnce(ctx context.Context, r *request, m mcp.Message, head
 	if u.remote != nil {
 		u.post(ctx, c, m, header)
 	}
-	var answer reply
 	select {
 	case answer = <-c.answer:
 	case <-ctx.Done():

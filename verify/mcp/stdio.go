@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/verify/internal/proctree"
+	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 // A Command says how to start a server.
@@ -29,6 +30,8 @@ type Command struct {
 	// OnMessage, if set, gets each message, [*MalformedError] or [*SizeError], and [Stdio.Receive] only reports
 	// the end. A message that is malformed or too large then does not end the connection.
 	OnMessage func(Message, error)
+	// Sandbox, if set, confines the server.
+	Sandbox *sandbox.Spec
 	// Stderr gets a copy of the server's stderr. It may be nil.
 	Stderr io.Writer
 }
@@ -43,7 +46,7 @@ func (e *ExitError) Error() string { return fmt.Sprintf("the server exited (%s)"
 
 // A process is a running server, and our ends of its standard streams.
 type process struct {
-	tree                  *proctree.Tree
+	tree                  *sandbox.Process
 	stdin, stdout, stderr *os.File
 }
 
@@ -67,7 +70,7 @@ func startProcess(c Command) (*process, error) {
 		cmd.Dir, cmd.Env = c.Dir, c.Env
 		proctree.FindProgram(cmd)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
-		p.tree, err = proctree.Start(cmd)
+		p.tree, err = sandbox.Start(cmd, c.Sandbox)
 	}
 	if err != nil {
 		closeAll(inW, outR, errR)
@@ -121,11 +124,12 @@ func Start(c Command) (*Stdio, error) {
 	}
 	go func() {
 		defer close(s.logDone)
+		log := io.MultiWriter(&s.log, explainer{p.tree})
 		if c.Stderr != nil {
-			_, _ = io.Copy(io.MultiWriter(&s.log, c.Stderr), p.stderr)
+			_, _ = io.Copy(io.MultiWriter(log, c.Stderr), p.stderr)
 		}
 		// Keep reading if the copy fails, because a server blocks on a pipe that nobody reads.
-		_, _ = io.Copy(&s.log, p.stderr)
+		_, _ = io.Copy(log, p.stderr)
 	}()
 	go func() {
 		defer close(s.done)
@@ -140,6 +144,17 @@ func Start(c Command) (*Stdio, error) {
 	}()
 	return s, nil
 }
+
+// An explainer lets the sandbox look for denied paths in a server's stderr.
+type explainer struct{ process *sandbox.Process }
+
+func (e explainer) Write(p []byte) (int, error) {
+	e.process.ExplainError(string(p))
+	return len(p), nil
+}
+
+// Process returns the server's process.
+func (s *Stdio) Process() *sandbox.Process { return s.tree }
 
 // Stderr returns the end of what the server has written there.
 func (s *Stdio) Stderr() string { return s.log.String() }

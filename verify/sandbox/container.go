@@ -20,9 +20,8 @@ func startContainer(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	run := childCommand(cmd, cmd.Path, args)
-	run.Dir, run.Env = cmd.Dir, cmd.Env
-	tree, err := proctree.Start(run)
+	cmd.Args = args
+	tree, err := proctree.Start(cmd)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"fmt"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,9 +26,31 @@ func (e environment) get(name string) string {
 	return ""
 }
 
+func (e environment) without(name string) environment {
+	return slices.DeleteFunc(slices.Clone(e), func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
+}
+
 func (e environment) with(name, value string) environment {
-	isNamed := func(pair string) bool { return strings.HasPrefix(pair, name+"=") }
-	return append(slices.DeleteFunc(slices.Clone(e), isNamed), name+"="+value)
+	return append(e.without(name), name+"="+value)
+}
+
+// withhold returns a copy of cmd without the withheld variables, and reports those that had a value.
+func withhold(cmd *exec.Cmd, spec *Spec) (*exec.Cmd, error) {
+	env := environment(cmd.Environ())
+	for _, name := range spec.Withheld {
+		value := env.get(name)
+		holdsValue := func(word string) bool { return len(value) >= minReplacedBytes && strings.Contains(word, value) }
+		if slices.ContainsFunc(cmd.Args, holdsValue) {
+			return nil, fmt.Errorf("its command needs %s, which its permissions do not give it; "+
+				"pin it with --secret %[1]s=HOST, or with --env %[1]s for the real value", name)
+		}
+		if env = env.without(name); value != "" && spec.OnDenial != nil {
+			spec.OnDenial(Denial{Kind: Credential, Target: name, Flag: "--env " + name})
+		}
+	}
+	without := childCommand(cmd, cmd.Path, cmd.Args)
+	without.Dir, without.Env = cmd.Dir, env
+	return without, nil
 }
 
 // outsideVariables name things that a confined command cannot reach.

@@ -167,7 +167,7 @@ func (l *layout) addGrants(grants []grant) error {
 	}
 	for _, g := range grants {
 		if err := l.checkGrant(g, writable); err != nil {
-			return fmt.Errorf("%q cannot be granted, since %w", g.path, err)
+			return fmt.Errorf("%q cannot be granted, since %s", g.path, err.Error())
 		}
 		real, followed := resolve(g.path)
 		l.links = append(l.links, followed...)

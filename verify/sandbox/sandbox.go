@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -38,6 +37,10 @@ type Spec struct {
 	Install string
 	// Hidden paths cannot be read, and Protected ones cannot be changed, even inside a granted folder.
 	Hidden, Protected []string
+	// Empty has folders that exist for the command even if they are not granted, with nothing in them.
+	Empty []string
+	// Withheld names variables that the command does not get.
+	Withheld []string
 	// Optional starts the command unconfined if the machine cannot confine it. OnDenial is told of that.
 	Optional bool
 	// OnDenial is told once of each thing that the command was denied. It may be nil, and must not block.
@@ -47,7 +50,9 @@ type Spec struct {
 // An UnavailableError says why a command cannot be confined on this machine. Nothing was started.
 type UnavailableError struct{ Reason string }
 
-func (e *UnavailableError) Error() string { return "the server cannot be confined here: " + e.Reason }
+func (e *UnavailableError) Error() string {
+	return "this machine cannot confine the server (unconfined): " + e.Reason
+}
 
 func unavailablef(format string, args ...any) error {
 	return &UnavailableError{fmt.Sprintf(format, args...)}
@@ -85,6 +90,10 @@ func Start(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 func confine(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	if cmd.Err != nil {
 		return nil, cmd.Err
+	}
+	cmd, err := withhold(cmd, spec)
+	if err != nil {
+		return nil, err
 	}
 	if isContainerRuntime(cmd.Path) {
 		return startContainer(cmd, spec)
@@ -169,9 +178,6 @@ func newBox(cmd *exec.Cmd, spec *Spec) (_ *box, err error) {
 		return nil, err
 	}
 	b := &box{cmd: cmd, spec: spec, env: cmd.Env}
-	if cmd.Env == nil {
-		b.env = os.Environ()
-	}
 	b.denials.report = spec.OnDenial
 	if b.dir, err = filepath.Abs(cmd.Dir); err != nil {
 		return nil, err

@@ -32,7 +32,11 @@ func (b *box) start() (*proctree.Tree, error) {
 	}
 	c := jail.Config{Program: b.program, Dir: b.dir, Names: egress.Names(), Listeners: b.proxy.Listeners()}
 	c.Args, c.Env = b.inside(insideHome, insideTemp, insideFiles)
-	c.Entries, c.Writes = b.layout.entries(b.dir, bundles), b.layout.linuxRules()
+	folders := []string{b.dir}
+	for _, path := range b.spec.Empty {
+		folders = append(folders, absolute(b.dir, path))
+	}
+	c.Entries, c.Writes = b.layout.entries(folders, bundles), b.layout.linuxRules()
 
 	// This path still works after an upgrade has replaced the binary.
 	cmd := childCommand(b.cmd, "/proc/self/exe", []string{jail.Name})
@@ -62,15 +66,19 @@ func (l *layout) linuxRules() jail.WriteRules {
 	return rules
 }
 
-// entries returns the command's file system.
-func (l *layout) entries(dir string, bundles map[string][]byte) []jail.Entry {
+// entries returns the command's file system. The folders exist in it, even if they are empty there.
+func (l *layout) entries(folders []string, bundles map[string][]byte) []jail.Entry {
 	all := sandboxEntries(bundles)
 	add := func(kind jail.Kind, paths ...string) {
 		for _, path := range paths {
 			all = append(all, jail.Entry{Kind: kind, Path: path, Source: path})
 		}
 	}
-	add(jail.Folder, l.follow(dir))
+	for _, path := range folders {
+		if real := l.follow(path); !jail.WithinAny(real, kernelFolders()) {
+			add(jail.Folder, real)
+		}
+	}
 	add(jail.ReadOnly, l.code...)
 	for _, path := range l.read {
 		if !jail.WithinAny(path, l.rules.Granted) {

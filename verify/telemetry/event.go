@@ -58,6 +58,8 @@ type Event struct {
 	Sent   *bool       `json:"sent,omitempty"`
 	Code   verify.Code `json:"code,omitempty"`
 	Reason string      `json:"reason,omitempty"`
+	// Grant is the flag of "assay pin" that would allow what the sandbox has denied.
+	Grant string `json:"grant,omitempty"`
 
 	// These describe a policy's decision. Observed is what a policy that only observes would have done.
 	Principal    string              `json:"principal,omitempty"`
@@ -132,6 +134,7 @@ func (e *Event) line() jsontext.Value {
 	}
 	text("code", string(e.Code), false)
 	text("reason", e.Reason, false)
+	text("grant", e.Grant, false)
 	text("principal", e.Principal, false)
 	text("action", string(e.Action), false)
 	text("observed", string(e.Observed), false)

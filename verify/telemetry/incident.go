@@ -55,6 +55,8 @@ type Incident struct {
 	OtherSightings []Sighting `json:"otherSightings"`
 	// Anomalies are the newest 1,000 that the log has of this server, whatever the release.
 	Anomalies []Event `json:"anomalies"`
+	// Denials are the newest different things that the sandbox has denied this server, whatever the release.
+	Denials []Event `json:"denials,omitempty"`
 	// Credentials names the variables whose values the server was given.
 	Credentials []string  `json:"credentials"`
 	Related     []Related `json:"related"`
@@ -118,6 +120,8 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	if in.Digest.IsZero() && !in.Withdrawn {
 		return nil, fmt.Errorf("nothing is known of %s; the pin is at %s", in.Ref, current.Version)
 	}
+	// A log that cannot be read has been reported with the calls.
+	in.Denials, _ = Denials(v.Home(), o.EventLog, pin)
 	in.findRelated(pin, pins)
 	in.suggestCommands(pin)
 	return in, nil

@@ -77,7 +77,7 @@ func queueCommand(a *cli.App) *cobra.Command {
 				why += "; approved " + attribution(vote)
 			}
 			submitted := cli.FormatTime(r.SubmittedAt)
-			rows = append(rows, []string{r.Ref.String(), by, string(r.State), submitted, r.Code.String(), why})
+			rows = append(rows, []string{r.Ref.String(), by, string(r.State), submitted, r.Code.Brief(), why})
 		}
 		return cli.Print(a.Out, list, func() {
 			if len(list.Releases) == 0 && !all {
@@ -96,6 +96,7 @@ func queueCommand(a *cli.App) *cobra.Command {
 func showReview(out *cli.Output, r model.Review) {
 	out.Line("%s is %s", r.Ref, r.State)
 	var rows show.Fields
+	rows.Add("permissions", "%s", r.Code.Permissions)
 	rows.Add("digest", "%s", r.Digest)
 	rows.Add("publisher", "%s, %s", show.PublisherName(r.Publisher, r.Curated), r.Identity)
 	rows.Add("submitted", "%s", cli.FormatTime(r.SubmittedAt))

@@ -183,6 +183,8 @@ func ProblemHint(p verify.Problem) string {
 		if errors.Is(&p, codelock.ErrEdited) {
 			return `find out what has changed the files; "assay doctor" then installs the locked code again`
 		}
+	case verify.Unconfined:
+		return `to run a server with all your rights, capture it with --no-sandbox; for a pin, see "assay trust list"`
 	case verify.NotAllowed:
 		return `"assay allow" shows the pin and allows it; in CI, use --allow-exec`
 	case verify.Revoked, verify.Quarantined:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -25,6 +26,7 @@ const onChangeHelp = "what the guard does when a definition changes: block, with
 func pinCommand(a *cli.App) *cobra.Command {
 	var o verify.PinOptions
 	var l cli.LaunchFlags
+	var grants cli.GrantFlags
 	var yes, follow, unlocked, dryRun bool
 	cmd := cli.Command("pin NAME[@VERSION] [--unsigned] [-- COMMAND… | --url URL]", cli.ArgsBeforeDash(1, 1),
 		`Verify a release and record it in the lockfile
@@ -35,6 +37,14 @@ pin takes one from the packages or remotes in the manifest.`)
 		if err := completePinOptions(a, cmd, args, l, &o); err != nil {
 			return err
 		}
+		project, err := filepath.Abs(filepath.Dir(o.File))
+		if err != nil {
+			return err
+		}
+		if o.Grants, err = grants.Grants(project); err != nil {
+			return err
+		}
+		o.DropGrants = cmd.Flags().Changed("sandbox") && !grants.Sandbox
 		o.Follow = cli.IfChanged(cmd, "follow", &follow)
 		o.Unlocked = cli.IfChanged(cmd, "unlocked", &unlocked)
 		o.RefuseUndeclared = cmd.Flags().Changed("allow-undeclared") && !o.Guard.AllowUndeclared
@@ -72,6 +82,7 @@ pin takes one from the packages or remotes in the manifest.`)
 	f.BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
 	f.BoolVar(&dryRun, "dry-run", false, "show the pin without writing it; an unsigned server is still started")
 	cli.PinnedByFlag(f, &o.By)
+	grants.DefineGrants(f)
 	l.Define(f)
 	l.DefineDynamic(f)
 	a.LockFlags(f)

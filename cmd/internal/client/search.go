@@ -60,7 +60,7 @@ func showHits(out *cli.Output, hits []model.Hit) {
 	for _, h := range hits {
 		by := show.PublisherName(h.Publisher, h.Curated)
 		rows = append(rows, []string{
-			string(h.Name), string(h.Version), by, strconv.Itoa(h.Tools), h.Code.String(), h.Description,
+			string(h.Name), string(h.Version), by, strconv.Itoa(h.Tools), h.Code.Brief(), h.Description,
 		})
 	}
 	out.Table(rows...)

@@ -115,7 +115,7 @@ replaces the one that was trusted before.`)
 
 func trustSetCommand(a *cli.App) *cobra.Command {
 	var maxAge verify.Age
-	var unsigned, bound, unlocked, locked bool
+	var unsigned, bound, unlocked, locked, unconfined, confined, pinHosts bool
 	var onChange lock.OnChange
 	var loginAllow []string
 	cmd := cli.Command("set", cli.Args(0, 0), "Change the trust settings")
@@ -137,6 +137,11 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 			if f.Changed("require-locked") {
 				t.RequireLocked = locked
 			}
+			t.AllowUnconfined = cmp.Or(cli.IfChanged(cmd, "allow-unconfined", &unconfined), t.AllowUnconfined)
+			t.AllowPinHosts = cmp.Or(cli.IfChanged(cmd, "allow-pin-hosts", &pinHosts), t.AllowPinHosts)
+			if f.Changed("require-confined") {
+				t.RequireConfined = confined
+			}
 			if f.Changed("login-allow") {
 				t.LoginAllow, err = cli.ParseEach(loginAllow, cli.ParseText[oauth.Allowance])
 			}
@@ -148,6 +153,9 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 	f.BoolVar(&bound, "bound-launches", false, "refuse a command or URL that the signed manifest does not declare")
 	f.BoolVar(&unlocked, "allow-unlocked", false, "accept pins that set a release's code lock aside")
 	f.BoolVar(&locked, "require-locked", false, "refuse every command that does not run locked code")
+	f.BoolVar(&unconfined, "allow-unconfined", false, "run a server unconfined if this machine cannot confine it")
+	f.BoolVar(&confined, "require-confined", false, "refuse every command that would run unconfined")
+	f.BoolVar(&pinHosts, "allow-pin-hosts", false, "accept pins that add hosts to a release's permissions")
 	f.Var(cli.TextFlag("choice", &onChange), "on-change", onChangeHelp)
 	f.StringSliceVar(&loginAllow, "login-allow", nil,
 		"private address `ranges` that an OAuth login may use, such as 10.20.0.0/16, or \"proxy\"; replaces the list")
@@ -198,6 +206,14 @@ func showTrust(a *cli.App) error {
 			a.Out.Line("only locked code is started")
 		} else if t.AllowUnlocked != nil && *t.AllowUnlocked {
 			a.Out.Line("a pin may set a release's code lock aside")
+		}
+		if t.RequireConfined {
+			a.Out.Line("only confined servers are started")
+		} else if t.AllowUnconfined != nil && *t.AllowUnconfined {
+			a.Out.Line("a server runs unconfined if this machine cannot confine it")
+		}
+		if t.AllowPinHosts != nil && *t.AllowPinHosts {
+			a.Out.Line("a pin may add hosts to a release's permissions")
 		}
 		if len(t.LoginAllow) > 0 {
 			a.Out.Line("a login may also go to %v", t.LoginAllow)

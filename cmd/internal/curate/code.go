@@ -65,7 +65,10 @@ func (k Locker) Observe(
 	if t, err = k.Store.Command(code, t); err != nil {
 		return listing, err
 	}
-	release, err := k.Store.Use(ctx, code, codelock.UseOptions{Repair: true})
+	if t.Sandbox != nil {
+		t.Sandbox.Code = k.Store.CodeFolders(code)
+	}
+	release, err := k.Store.ForScripts(t.Sandbox).Use(ctx, code, codelock.UseOptions{Repair: true})
 	if err != nil {
 		return listing, verify.CodeProblem(err)
 	}

@@ -33,6 +33,9 @@ type Curator struct {
 	Locker  Locker
 	// Relock chooses a package's dependencies again although its own version has not changed.
 	Relock bool
+	// NoSandbox captures every server unconfined. Private has the paths that no confined server may read.
+	NoSandbox bool
+	Private   []string
 	// Notice receives messages about progress and waiting.
 	Notice func(string)
 	// AllowWithdrawn captures a server although a reviewer has rejected, quarantined or revoked its release.
@@ -207,6 +210,11 @@ type Result struct {
 	// Code says whether the code is locked. Package is the package's own version, if Version is a dated one.
 	Code    string `json:"code,omitempty"`
 	Package string `json:"package,omitempty"`
+	// Captured says how the server runs during its capture, and Permissions how its release runs.
+	Captured    string `json:"captured,omitempty"`
+	Permissions string `json:"permissions,omitempty"`
+	// Unconfined says that the server failed because this machine cannot confine it.
+	Unconfined bool `json:"unconfined,omitzero"`
 	// Newest is the version that an [Outdated] server would move to.
 	Newest string `json:"newest,omitempty"`
 	// State is the registry's answer, if this run submitted a release.
@@ -219,10 +227,14 @@ type Result struct {
 func (r *Result) describe(last record) {
 	r.Version, r.Digest, r.Launch = last.Release.Version, last.Release.Digest, last.Confirmed.Launch
 	r.Code, r.Package = last.Code.Summary(), launch.PackageBeside(string(r.Version), last.Confirmed.Document)
+	r.Permissions, _ = last.Confirmed.describePermissions()
 }
 
 func (r Result) failed(err error) Result {
 	r.Outcome, r.Reason = Failed, err.Error()
+	if p, ok := errors.AsType[*verify.Problem](err); ok && p.Code == verify.Unconfined {
+		r.Unconfined, r.Reason = true, r.Reason+"; --no-sandbox runs it with all your rights"
+	}
 	return r
 }
 
@@ -407,6 +419,10 @@ func (c *Curator) captureServer(ctx context.Context, confirmed confirmation) (ma
 		if err := os.MkdirAll(target.Dir, 0o700); err != nil {
 			return contents, err
 		}
+	}
+	contents.Permissions, _ = confirmed.Sandbox.Signed(confirmed.Launch)
+	if !c.NoSandbox && confirmed.Sandbox.Confines(confirmed.Launch, confirmed.isPackage()) {
+		target = confirmed.confine(target, append(slices.Clone(c.Private), c.Book.path))
 	}
 	o := c.Capture
 	if confirmed.hasUpstreamURL() {

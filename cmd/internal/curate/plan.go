@@ -4,7 +4,8 @@
 // the launches, [Curator.Import] captures, signs and submits the servers, and records them in the [Book].
 // [Curator.Refresh] runs only launches from the book. [Curator.Resign] signs releases again after a key has leaked.
 //
-// A confirmed command runs with all the rights of the curator's account.
+// A package runs confined. A command that the curator has typed has all the rights of that account, unless it is
+// given permissions.
 package curate
 
 import (
@@ -146,7 +147,8 @@ type Choice struct {
 	Launch  lock.Launch
 	Listing Listing
 	// Lock says how to lock a package's code. If it is nil, the code is not locked.
-	Lock *codelock.Choices
+	Lock    *codelock.Choices
+	Sandbox Confinement
 	// Bulk gives each variable and header only to the servers whose documents ask for it.
 	Bulk bool
 }
@@ -196,6 +198,7 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	if c.ByName = e.ByName; CanLock(d.Document, c.Launch) {
 		c.Lock = choice.Lock
 	}
+	c.Sandbox = choice.Sandbox.For(c.Launch)
 	if err == nil {
 		err = c.check()
 	}
@@ -203,7 +206,9 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 		return r.failed(err)
 	}
 	r.Outcome, r.Launch, r.Notes, r.confirmation = Planned, c.Launch, notes(d, c), &c
-	r.Code = c.describeLock()
+	r.Code, r.Captured = c.describeLock(), c.Sandbox.describe(c.Launch, c.isPackage())
+	permissions, folderNotes := c.describePermissions()
+	r.Permissions, r.Notes = permissions, append(r.Notes, folderNotes...)
 	if e.Status == statusDeprecated {
 		r.Notes = append(r.Notes, "the upstream marks it as deprecated")
 	}
@@ -336,6 +341,7 @@ type confirmation struct {
 	ByName bool `json:"byName,omitzero"`
 	// Lock is set if the package's code is locked.
 	Lock     *codelock.Choices `json:"lock,omitzero"`
+	Sandbox  Confinement       `json:"sandbox,omitzero"`
 	Listing  Listing           `json:"listing,omitzero"`
 	Document jsontext.Value    `json:"document"`
 }
@@ -404,6 +410,6 @@ func (c confirmation) equal(other confirmation) bool {
 	a, b := c.Listing, other.Listing
 	sameLock := c.Lock == other.Lock || c.Lock != nil && other.Lock != nil && c.Lock.Equal(*other.Lock)
 	return c.Upstream == other.Upstream && c.Typed == other.Typed && c.Launch.Equal(other.Launch) &&
-		sameJSON(c.Document, other.Document) && c.ByName == other.ByName && sameLock &&
+		sameJSON(c.Document, other.Document) && c.ByName == other.ByName && sameLock && c.Sandbox.equal(other.Sandbox) &&
 		a.Protocol == b.Protocol && slices.Equal(a.Capabilities, b.Capabilities) && slices.Equal(a.Dynamic, b.Dynamic)
 }

@@ -131,6 +131,7 @@ func runChecks(ctx context.Context, a *cli.App, names []string, o verify.RunOpti
 		d.add(passed, "home", v.Home(), "")
 	}
 	d.checkTrust(t)
+	d.checkSandbox(ctx)
 	entries, unreadable := editors.List(".", v.Home())
 	for _, err := range unreadable {
 		d.add(warning, "editor", err.Error(), "")

@@ -128,7 +128,7 @@ func checkPin(
 		}
 		add(passed, "", string(result.Version)+" "+state)
 	}
-	return found
+	return append(found, checkDenials(v, pin, release)...)
 }
 
 // changedCode returns the problem with an install that has been edited, or nil.

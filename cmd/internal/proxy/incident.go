@@ -56,6 +56,7 @@ check in, and needs a reader's token.`)
 			showChanges(a.Out, report.Incident)
 			showCalls(a.Out, report.Incident)
 			showAnomalies(a.Out, report.Incident, report.Destinations)
+			showDenials(a.Out, report.Denials)
 			showExposure(a.Out, report.Incident)
 		})
 	}
@@ -172,6 +173,18 @@ func showAnomalies(out *cli.Output, in *telemetry.Incident, suspects []telemetry
 		} else {
 			out.Line("  %s: last named at %s", s.Host, cli.FormatTime(s.LastSeen))
 		}
+	}
+}
+
+func showDenials(out *cli.Output, denials []telemetry.Event) {
+	if len(denials) > 0 {
+		heading(out, "Denied by the sandbox", len(denials))
+	}
+	for _, e := range denials {
+		if e.Grant != "" {
+			e.Reason += "; " + e.Grant + " would allow it"
+		}
+		out.Line("  %s  %s", cli.FormatTime(e.Time), e.Reason)
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 type captureFlags struct {
 	cli.LaunchFlags
 	codeFlags
+	sandboxFlags
 	ref                  manifest.Ref
 	server, from, output string
 	add, unstable        bool
@@ -39,6 +40,8 @@ A PACKAGE is npm:NAME[@VERSION], pypi:NAME[==VERSION] or oci:IMAGE. Its code is
 locked, and so is that of a package in the --server file.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		launch, err := c.Launch(cmd, args)
+		confinement, confineErr := c.confinement(&launch)
+		err = cmp.Or(err, confineErr)
 		packages := cli.BeforeDash(cmd, args)
 		byName := len(packages) > 0
 		switch {
@@ -57,13 +60,25 @@ locked, and so is that of a package in the --server file.`)
 		}
 		// The files are read first, so that a mistake in one starts no server.
 		contents, err := c.readFiles(a.Limits, byName)
+		typed := !launch.IsZero()
 		if err == nil && c.from == "" {
 			err = c.lockPackage(a, cmd, packages, &launch, &contents)
 		}
 		if err != nil {
 			return err
 		}
-		listing, err := c.list(cmd.Context(), a, launch, contents)
+		// A manifest keeps its permissions when definitions are added to it.
+		confinement.Grants = confinement.Grants.Union(contents.Permissions)
+		if c.from == "" && launch.URL == "" {
+			confinement = confinement.For(launch)
+		}
+		permissions, notes := confinement.Signed(launch)
+		contents.Permissions = permissions.Union(contents.Permissions)
+		for _, note := range notes {
+			cli.Warn(note)
+		}
+		confinement.Off = !confinement.Confines(launch, !typed || contents.Code != nil)
+		listing, err := c.list(cmd.Context(), a, launch, contents, confinement)
 		if err != nil {
 			return err
 		}
@@ -88,6 +103,7 @@ locked, and so is that of a package in the --server file.`)
 	f.BoolVar(&c.unstable, "allow-unstable", false,
 		"write the manifest even if the server's list changes between reads")
 	c.defineCode(f)
+	c.defineSandbox(f)
 	c.Define(f)
 	c.DefineDynamic(f)
 	a.ListingFlags(f)
@@ -126,9 +142,13 @@ func (c captureFlags) readFiles(limits manifest.Limits, byName bool) (contents m
 
 // list returns the server's definitions, from the server itself or from a saved list.
 func (c captureFlags) list(
-	ctx context.Context, a *cli.App, launch lock.Launch, contents manifest.Contents,
+	ctx context.Context, a *cli.App, launch lock.Launch, contents manifest.Contents, confinement curate.Confinement,
 ) (listing manifest.Listing, err error) {
 	options, err := a.CaptureOptions(contents.Dynamic)
+	if c.from != "" && confinement.Grants != nil {
+		// The variables of secrets are only signed here, since nothing is started.
+		launch.Env = nil
+	}
 	if err := cmp.Or(err, launch.Check()); err != nil {
 		return listing, err
 	}
@@ -142,7 +162,11 @@ func (c captureFlags) list(
 	if err != nil {
 		return listing, err
 	}
-	target.Env = lock.Inherited()
+	if confinement.Off {
+		target.Env = lock.Inherited()
+	} else {
+		target = confinement.Confine(target, launch, a.Home, os.Getenv("ASSAY_KEY"))
+	}
 	if target, err = verify.WithFixedValues(contents.Server, launch, target); err != nil {
 		return listing, err
 	}
@@ -165,6 +189,7 @@ func writeManifest(out *cli.Output, path string, m *manifest.Manifest) error {
 		File        string                `json:"file"`
 		Definitions map[manifest.Kind]int `json:"definitions"`
 		Code        string                `json:"code"`
+		Permissions *manifest.Permissions `json:"permissions,omitzero"`
 	}
 	if path == "-" {
 		_, err := os.Stdout.Write(m.Bytes())
@@ -173,10 +198,11 @@ func writeManifest(out *cli.Output, path string, m *manifest.Manifest) error {
 	if err := cli.WriteFile(path, m.Bytes(), 0o644); err != nil {
 		return err
 	}
-	code := m.Contents().Code.Summary()
-	result := captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m), code}
+	code, permissions := m.Contents().Code.Summary(), m.Contents().Permissions
+	result := captured{ledger.Release{Ref: m.Ref(), Digest: m.Digest()}, path, show.CountKinds(m), code, permissions}
 	return cli.Print(out, result, func() {
 		out.Line("captured %s in %s: %s", m.Ref(), path, show.Summary(m))
 		out.Line("  code  %s", code)
+		out.Line("  permissions  %s", permissions)
 	})
 }

@@ -67,6 +67,7 @@ func (c *curatorFlags) newCurator(a *cli.App, cmd *cobra.Command) (curator *cura
 		return nil, cli.UsageError(cmd, "--key KEY is required")
 	}
 	curator = &curate.Curator{Notice: cli.Progress, AllowWithdrawn: c.allowWithdrawn}
+	curator.Private = []string{a.Home, c.key.File}
 	if curator.Registry, err = a.Client(); err != nil {
 		return nil, err
 	}
@@ -87,7 +88,15 @@ func reportResults(out *cli.Output, results []curate.Result) error {
 		Servers []curate.Result `json:"servers"`
 	}
 	ok := curate.Count(results, curate.Failed) == 0
-	return cli.FailIf(!ok, cli.Print(out, report{ok, results}, func() {
+	status := 0
+	for _, r := range results {
+		if r.Outcome == curate.Failed && r.Unconfined {
+			status = cli.WorseStatus(status, cli.Undecided)
+		} else if r.Outcome == curate.Failed {
+			status = cli.Failed
+		}
+	}
+	err := cli.Print(out, report{ok, results}, func() {
 		for _, r := range results {
 			showResult(out.Line, r)
 		}
@@ -101,7 +110,8 @@ func reportResults(out *cli.Output, results []curate.Result) error {
 			}
 		}
 		out.Line("%s", strings.Join(counts, ", "))
-	}))
+	})
+	return cmp.Or(err, cli.ExitWith(status))
 }
 
 func showResult(line func(string, ...any), r curate.Result) {
@@ -123,6 +133,12 @@ func showResult(line func(string, ...any), r curate.Result) {
 	if r.Code != "" && (r.Outcome == curate.Planned || r.Outcome == curate.Submitted) {
 		line("  code    %s", r.Code)
 	}
+	if r.Outcome == curate.Planned && r.Captured != "" {
+		line("  runs    %s", r.Captured)
+	}
+	if r.Permissions != "" && (r.Outcome == curate.Planned || r.Outcome == curate.Submitted) {
+		line("  release %s", r.Permissions)
+	}
 	if r.Outcome == curate.Planned || r.Outcome == curate.Failed {
 		for _, note := range r.Notes {
 			line("  note    %s", note)
@@ -132,7 +148,7 @@ func showResult(line func(string, ...any), r curate.Result) {
 
 func refreshCommand(a *cli.App) *cobra.Command {
 	var o curatorFlags
-	var forget, dryRun, relock bool
+	var forget, dryRun, relock, noSandbox bool
 	cmd := cli.Command("refresh [NAME…]", nil, `Capture the imported servers again, and submit what has changed
 
 It runs only the commands and URLs that you confirmed in "assay import". A
@@ -175,7 +191,7 @@ questions, so you can run it on a schedule.`)
 			if curator, err = o.newCurator(a, cmd); err != nil {
 				return err
 			}
-			curator.Book, curator.Relock = book, relock
+			curator.Book, curator.Relock, curator.NoSandbox = book, relock, noSandbox
 			results, err = curator.Refresh(cmd.Context(), names)
 		}
 		if err != nil {
@@ -185,6 +201,7 @@ questions, so you can run it on a schedule.`)
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say which servers have a newer version, without starting any")
 	cmd.Flags().BoolVar(&relock, "relock", false, "also take newer dependencies of packages that have not changed")
+	defineNoSandbox(cmd.Flags(), &noSandbox)
 	cmd.Flags().BoolVar(&forget, "forget", false, "stop refreshing these servers; their releases stay")
 	cmd.Flags().BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
 	o.defineCurator(cmd.Flags())

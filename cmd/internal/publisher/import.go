@@ -19,6 +19,7 @@ type importFlags struct {
 	cli.LaunchFlags
 	curatorFlags
 	codeFlags
+	sandboxFlags
 	upstream, search string
 	yes, dryRun      bool
 }
@@ -32,8 +33,10 @@ A PACKAGE is npm:NAME[@VERSION], pypi:NAME[==VERSION] or oci:IMAGE. A package's
 code is locked, with all its dependencies, and signed with its definitions.
 
 It shows the command or URL of each server, and the variables that it would get.
-After you confirm, it runs the servers on this machine, with your rights. If the
-import is interrupted, run the same command to resume it.`)
+After you confirm, it runs the servers on this machine. A package runs confined,
+and so does a command with --sandbox. With that flag, or one that grants a host,
+a folder or a secret, the release gets those permissions, and always runs
+confined. If the import is interrupted, run the same command to resume it.`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sources := cli.BeforeDash(cmd, args)
 		choice, err := o.choice(a, cmd, args, sources)
@@ -67,6 +70,7 @@ import is interrupted, run the same command to resume it.`)
 	f.BoolVar(&o.allowWithdrawn, "allow-withdrawn", false, allowWithdrawnHelp)
 	f.Var(cli.TextFlag("name", &o.declared.Name), "name", "name for a package's server, such as com.acme/notes")
 	o.defineCode(f)
+	o.defineSandbox(f)
 	o.Define(f)
 	o.DefineDynamic(f)
 	o.defineCurator(f)
@@ -77,7 +81,9 @@ import is interrupted, run the same command to resume it.`)
 // choice checks the flags, and returns what they say about starting and listing the servers.
 func (o importFlags) choice(a *cli.App, cmd *cobra.Command, args, sources []string) (c curate.Choice, err error) {
 	c.Bulk = len(sources) != 1 || o.search != ""
-	c.Launch, err = o.Launch(cmd, args)
+	if c.Launch, err = o.Launch(cmd, args); err == nil {
+		c.Sandbox, err = o.confinement(&c.Launch)
+	}
 	switch {
 	case err != nil:
 		return c, err

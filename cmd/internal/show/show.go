@@ -84,6 +84,9 @@ func Provenance(r *verify.Release) (rows Fields) {
 	} else {
 		rows.Add("code", "%s", r.Manifest().Contents().Code.Summary())
 	}
+	if r.Launch().URL == "" {
+		rows.Add("permissions", "%s", r.Permissions())
+	}
 	return rows
 }
 

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -84,6 +85,8 @@ func Assess(c Candidate, in Facts) Assessment {
 		a.Previous, a.Policy = base.Manifest, policyFor(base.Manifest, c.Manifest, in.PackageUpdates)
 		was := base.Manifest.Ref().Version
 		order, comparable := c.Manifest.Ref().Version.Compare(was)
+		wider := c.Manifest.Contents().Permissions.Beyond(base.Manifest.Contents().Permissions)
+		hold(len(wider) > 0, "its permissions are wider than those of %s: it %s", was, strings.Join(wider, "; it "))
 		hold(a.Policy == "", "more than the version differs from %s", was)
 		hold(!comparable || order <= 0, "the version is not a semantic version above %s", was)
 		hold(c.Submission.Signer != base.Approval.Signer || c.Submission.Curated != base.Approval.Curated,
