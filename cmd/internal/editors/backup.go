@@ -2,6 +2,7 @@ package editors
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -175,8 +176,9 @@ func (b Backups) Revert(f *File) (*Reversal, error) {
 	if err != nil {
 		return nil, err
 	}
+	atEnd := end.serversByID()
 	for _, s := range f.Servers {
-		switch then := end.find(s); {
+		switch then := atEnd[s.id()]; {
 		case then == nil:
 			r.Removed = append(r.Removed, s.Key)
 		case !sameValue(then.entry.Object, s.entry.Object):
@@ -202,13 +204,15 @@ func (r *Reversal) Apply() error {
 	return os.RemoveAll(r.backups.folder(r.file.Place))
 }
 
-func (f *File) find(s *Server) *Server {
-	for _, other := range f.Servers {
-		if other.Key == s.Key && slices.Equal(other.group, s.group) {
-			return other
-		}
+// id tells an entry from the others of its file.
+func (s *Server) id() string { return keyPath(s.group).with(s.Key).id() }
+
+func (f *File) serversByID() map[string]*Server {
+	servers := map[string]*Server{}
+	for _, s := range f.Servers {
+		servers[s.id()] = s
 	}
-	return nil
+	return servers
 }
 
 func (s step) revert(p Place, data []byte) ([]byte, error) {
@@ -226,15 +230,16 @@ func (s step) revert(p Place, data []byte) ([]byte, error) {
 		}
 	}
 	before, after, now := files[0], files[1], files[2]
+	inBefore, inAfter, inNow := before.serversByID(), after.serversByID(), now.serversByID()
+	renamed := slices.DeleteFunc(slices.Clone(now.Servers), func(s *Server) bool { return inAfter[s.id()] != nil })
 	for _, written := range after.Servers {
-		was, is := before.find(written), now.find(written)
+		was, is := inBefore[written.id()], inNow[written.id()]
 		if was != nil && sameValue(was.entry.Object, written.entry.Object) {
 			continue
 		}
 		// An entry that was renamed is recognised by the pin that it guards.
-		for _, other := range now.Servers {
-			if is == nil && after.find(other) == nil && slices.Equal(other.group, written.group) &&
-				other.Guards == written.Guards {
+		for _, other := range renamed {
+			if is == nil && slices.Equal(other.group, written.group) && other.Guards == written.Guards {
 				is = other
 			}
 		}
@@ -249,10 +254,10 @@ func (s step) revert(p Place, data []byte) ([]byte, error) {
 				now.root.remove(is.group[0])
 			}
 		case bytes.Equal(packed(is.entry.Object), packed(written.entry.Object)):
-			servers.set(is.Key, was.entry.Object)
+			*is.entry.Object = *was.entry.Object
 		default:
-			carrySecretsBack(was.entry, written.entry, is.entry)
-			restore(was.entry, written.entry, is.entry)
+			carrySecretsBack(was, written, is)
+			restore(was.body, written.body, is.body, is.shape.env)
 		}
 	}
 	if !now.Changed() {
@@ -261,18 +266,19 @@ func (s step) revert(p Place, data []byte) ([]byte, error) {
 	return now.Bytes()
 }
 
-// restore undoes, in is, each change of a member that was made between was and written.
-func restore(was, written, is object) {
+// restore undoes, in is, each change of a member that was made between was and written. It looks inside the
+// member that envName names.
+func restore(was, written, is object, envName string) {
 	for i, m := range was.members() {
 		name := nameOf(m)
-		if name != "env" && !sameValue(m.Value.Value, written.get(name)) {
+		if name != envName && !sameValue(m.Value.Value, written.get(name)) {
 			is.setAt(min(i, len(is.Members)), name, m.Value.Value)
 		}
 	}
 	for _, m := range written.members() {
 		name := nameOf(m)
-		if env := is.child(name); name == "env" && env.Object != nil {
-			restore(was.child(name), written.child(name), env)
+		if env := is.child(name); name == envName && env.Object != nil {
+			restore(was.child(name), written.child(name), env, "")
 			if len(env.Members) == 0 && was.get(name) == nil {
 				is.remove(name)
 			}
@@ -284,18 +290,19 @@ func restore(was, written, is object) {
 
 // carrySecretsBack handles a secret that was moved into a variable and later replaced there. It puts the new value
 // into was, where the old value used to be.
-func carrySecretsBack(was, written, is object) {
-	for _, m := range written.child("env").members() {
+func carrySecretsBack(was, written, is *Server) {
+	for _, m := range written.env().members() {
 		name, old := nameOf(m), textOf(m.Value.Value)
-		fresh := is.child("env").text(name)
-		if fresh == "" || old == "" || fresh == old || was.child("env").get(name) != nil {
+		fresh := is.env().text(name)
+		if fresh == "" || old == "" || fresh == old || was.env().get(name) != nil {
 			continue
 		}
-		for i, member := range was.Members {
-			if !slices.Contains([]string{"args", "url", "httpUrl", "headers"}, nameOf(member)) {
+		for i, member := range was.body.Members {
+			sh := was.shape
+			if !hasWord(strings.Join([]string{cmp.Or(sh.args, sh.command), sh.urls, sh.headers}, " "), nameOf(member)) {
 				continue
 			}
-			for v := range was.Members[i].Value.All() {
+			for v := range was.body.Members[i].Value.All() {
 				if text := textOf(v.Value); strings.Contains(text, old) {
 					at := strings.LastIndex(text, old)
 					v.Value = hujson.String(text[:at] + fresh + text[at+len(old):])

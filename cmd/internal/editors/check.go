@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net/url"
 	"path/filepath"
@@ -68,6 +67,8 @@ type pinnedServer struct {
 	pin lock.Pin
 }
 
+func (s pinnedServer) pinID() pinID { return pinID{s.pin.File, s.pin.Name.Lower()} }
+
 func (c *Check) report(s *Server, code Code, level Level, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
 	c.findings = append(c.findings, Finding{s.Place.String(), s.Line, s.Editor, s.Key, code, level, message})
@@ -97,8 +98,8 @@ func (c *Check) Add(f *File, lockfile string) error {
 	if len(f.Servers) == 0 {
 		return nil
 	}
-	pins, err := lock.Read(lockfile)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	pins, err := readPinSet(lockfile)
+	if err != nil {
 		return err
 	}
 	for _, s := range f.Servers {
@@ -111,18 +112,21 @@ func (c *Check) Add(f *File, lockfile string) error {
 	return nil
 }
 
-func (c *Check) checkUnguarded(s *Server, lockfile string, pins []lock.Pin) {
+func (c *Check) checkUnguarded(s *Server, lockfile string, pins *pinSet) {
+	if s.isExtension() {
+		c.report(s, Unguarded, Warning, "an extension starts it, so it cannot be guarded; give it a command instead")
+		return
+	}
 	t, err := s.translate(filepath.Dir(lockfile))
 	if err != nil {
 		c.report(s, Unguarded, Error, "it has no guard, and cannot be wrapped: %v", err)
 		return
 	}
-	for _, pin := range pins {
-		if t.adoptPinned(t.launch, pin.Launch) {
-			c.report(s, Unguarded, Error, "it is pinned as %s, but the editor starts it without the guard", pin.Name)
-			c.pinned = append(c.pinned, pinnedServer{s, pin})
-			return
-		}
+	adopts := func(pin lock.Pin) bool { return t.adoptPinned(t.launch, pin.Launch) }
+	if pin, found := pins.find(s.Key, t.launch, adopts); found {
+		c.report(s, Unguarded, Error, "it is pinned as %s, but the editor starts it without the guard", pin.Name)
+		c.pinned = append(c.pinned, pinnedServer{s, pin})
+		return
 	}
 	// Many people can read a CI log, so the message has no argument of the command, even a harmless one.
 	does := "reaches a URL"
@@ -132,25 +136,24 @@ func (c *Check) checkUnguarded(s *Server, lockfile string, pins []lock.Pin) {
 	} else if address, err := url.Parse(t.launch.URL); err == nil && address.Host != "" {
 		does = "reaches " + address.Host
 	}
-	if i := slices.IndexFunc(pins, func(pin lock.Pin) bool { return keyMatchesName(s.Key, pin.Name) }); i >= 0 {
+	if pin, found := pins.named(s.Key); found {
 		c.report(s, LaunchChanged, Error, "it %s in another way, and without a guard; %s is pinned to %s",
-			does, pins[i].Name, pins[i].Launch)
+			does, pin.Name, pin.Launch)
 		return
 	}
 	c.report(s, Unpinned, Error, "it %s, with no pin and no guard", does)
 }
 
-func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
-	pin, ok := lock.Lookup(pins, s.Guards.Name)
+func (c *Check) checkGuarded(s *Server, lockfile string, pins *pinSet) {
+	pin, ok := pins.lookup(s.Guards.Name)
 	if !ok || s.Guards.Version != "" && s.Guards.Version != pin.Version {
 		c.report(s, Unpinned, Error, "%s is not pinned in %s", s.Guards, Place{Path: lockfile})
 		return
 	}
 	c.pinned = append(c.pinned, pinnedServer{s, pin})
-	i := slices.IndexFunc(pins, func(other lock.Pin) bool { return keyMatchesName(s.Key, other.Name) })
-	if i >= 0 && !keyMatchesName(s.Key, pin.Name) {
+	if other, found := pins.named(s.Key); found && !keyMatchesName(s.Key, pin.Name) {
 		c.report(s, LaunchChanged, Error, "it has the name of the pin %s, but guards %s; "+
-			"rename the entry, or remove the other pin", pins[i].Name, pin.Name)
+			"rename the entry, or remove the other pin", other.Name, pin.Name)
 	}
 	if s.pinned != nil && !slices.Equal(s.pinned, pin.Launch.Command) {
 		c.report(s, LaunchChanged, Error, `the command after "--" is not the pinned one, %s`, pin.Launch)
@@ -162,7 +165,7 @@ func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
 			pin.Name)
 	}
 	isUnpinned := func(name string) bool { return s.Root != "" && !slices.Contains(pin.Launch.Variables(), name) }
-	for _, m := range s.entry.child("env").members() {
+	for _, m := range s.env().members() {
 		if name := nameOf(m); isUnpinned(name) && !isReservedVariable(name) && !strings.Contains(name, "=") {
 			c.report(s, LaunchChanged, Error, "it sets the variable %.80q, which the pin of %s does not name",
 				name, pin.Name)
@@ -181,7 +184,7 @@ func (c *Check) checkGuarded(s *Server, lockfile string, pins []lock.Pin) {
 // refuseWeakenedGuard returns an error if the entry keeps its guard from applying the lockfile and the user's trust
 // settings.
 func (s *Server) refuseWeakenedGuard(lockfile string) error {
-	if slices.Contains(s.flags, "--allow-exec") || s.entry.child("env").get("ASSAY_ALLOW_EXEC") != nil {
+	if slices.Contains(s.flags, "--allow-exec") || s.env().get("ASSAY_ALLOW_EXEC") != nil {
 		return errors.New("its guard runs whatever the lockfile says, allowed or not; remove allow-exec")
 	}
 	if s.Root == "" {
@@ -200,12 +203,10 @@ func (s *Server) refuseWeakenedGuard(lockfile string) error {
 // Finish verifies the pins that the files use, as "verify --no-connect" does, and returns every finding.
 func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, error) {
 	var pins []lock.Pin
-	indexOf := func(pin lock.Pin) int {
-		return slices.IndexFunc(pins, func(p lock.Pin) bool { return p.File == pin.File && p.Name == pin.Name })
-	}
+	indexes := map[pinID]int{}
 	for _, s := range c.pinned {
-		if indexOf(s.pin) < 0 {
-			pins = append(pins, s.pin)
+		if _, known := indexes[s.pinID()]; !known {
+			indexes[s.pinID()], pins = len(pins), append(pins, s.pin)
 		}
 	}
 	report, err := v.Run(ctx, pins, verify.RunOptions{NoConnect: true})
@@ -213,7 +214,7 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 		return nil, err
 	}
 	for _, s := range c.pinned {
-		for _, problem := range report.Servers[indexOf(s.pin)].Problems {
+		for _, problem := range report.Servers[indexes[s.pinID()]].Problems {
 			c.report(s.Server, Code(problem.Code), Error, "%s", problem.Message)
 		}
 	}
@@ -223,6 +224,8 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 
 // compareTools reports tools with equal or similar names in servers that one editor offers together.
 func (c *Check) compareTools() {
+	// Each server is compared with this many before it, which is more than an editor can offer to a model.
+	const maxCompared = 100
 	words := make([]lookalike.Words, len(c.pinned))
 	for i, s := range c.pinned {
 		var tools []string
@@ -233,7 +236,8 @@ func (c *Check) compareTools() {
 			}
 		}
 		tools = slices.Compact(tools)
-		for j, other := range c.pinned[:i] {
+		for j := max(0, i-maxCompared); j < i; j++ {
+			other := c.pinned[j]
 			if !s.offeredWith(other.Server) || s.pin.Name == other.pin.Name {
 				continue
 			}
@@ -299,6 +303,10 @@ func approvalRules() []approvalRule {
 		{[]string{"mcpAllowlist"}, starts(""), someTools},
 		{[]string{"tools", "allowed"}, starts("mcp_"), someTools},
 		{[]string{"allowedTools"}, starts("@"), someTools},
+		{[]string{"permissionMode"}, is("bypassPermissions"), allTools},
+		{[]string{"agent", "always_allow_tool_actions"}, is("true"), allTools},
+		{[]string{"agent", "tool_permissions", "default"}, is("allow"), allTools},
+		{[]string{"GOOSE_MODE"}, is("auto"), allTools},
 	}
 	for _, settings := range [][]string{nil, {"settings"}, {"customizations", "vscode", "settings"}} {
 		at := func(name string) []string { return append(slices.Clone(settings), name) }
@@ -330,6 +338,10 @@ func (c *Check) checkApprovals(f *File) {
 	for _, s := range f.Servers {
 		for setting := range strings.FieldsSeq("trust sandboxEnabled autoApprove alwaysAllow") {
 			apply(s.entry, s.Key, approvalRule{[]string{setting}, isOn, "lets the server's tools run without asking"})
+		}
+		approves := func(mode string) bool { return mode == "approve" }
+		for _, path := range [][]string{{"default_tools_approval_mode"}, {"tools", "*", "approval_mode"}} {
+			apply(s.entry, s.Key, approvalRule{path, approves, "lets tools run without asking"})
 		}
 	}
 	// Copilot CLI saves each "always allow" as an object.

@@ -97,9 +97,12 @@ func TestEveryEditorsFileComesBackByteForByte(t *testing.T) {
 		"CRLF": strings.NewReplacer("\n", "\r\n").Replace, "UTF-16LE": utf16(unicode.LittleEndian), "UTF-16BE": utf16(unicode.BigEndian),
 	} {
 		for name := range strings.SplitSeq(Names, ", ") {
+			if Editor(name).client().shape != nil || Editor(name) == Cline {
+				continue
+			}
 			t.Run(name+" "+encoding, func(t *testing.T) {
 				b := newFixture(t, ClaudeCode, "")
-				if b.Place = must(Primary(Editor(name), "")); name != string(ClaudeDesktop) {
+				if b.Place = must(Primary(Editor(name), "")); Editor(name).HasProjectFiles() {
 					b.Place = must(Primary(Editor(name), t.TempDir()))
 				}
 				b.write(sample)

@@ -9,7 +9,6 @@
 package editors
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,35 +19,6 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
-
-// An Editor is an MCP client.
-type Editor string
-
-// The editors.
-const (
-	ClaudeCode    Editor = "claude-code"
-	ClaudeDesktop Editor = "claude-desktop"
-	Cursor        Editor = "cursor"
-	VSCode        Editor = "vscode"
-	Copilot       Editor = "copilot"
-	Gemini        Editor = "gemini"
-	AmazonQ       Editor = "amazon-q"
-)
-
-// Names lists the editors, for help and errors.
-const Names = "claude-code, claude-desktop, cursor, vscode, copilot, gemini, amazon-q"
-
-// ParseEditor accepts one of [Names], or the spelling of the product, such as "VS Code" or "gemini-cli".
-func ParseEditor(s string) (Editor, error) {
-	letters := strings.NewReplacer("-", "", "_", "", " ", "").Replace
-	given := strings.TrimSuffix(letters(strings.ToLower(s)), "cli")
-	for name := range strings.SplitSeq(Names, ", ") {
-		if letters(name) == given || given == "claude" && Editor(name) == ClaudeCode {
-			return Editor(name), nil
-		}
-	}
-	return "", fmt.Errorf("%.40q is not an editor: want one of %s", s, Names)
-}
 
 const program = "assay"
 
@@ -97,57 +67,19 @@ func (p Place) String() string {
 	return p.Path
 }
 
-// A location lists an editor's files in one folder, as patterns. New servers go into the first file.
-type location struct {
-	editor   Editor
-	dir      string
-	patterns string
-}
-
-const amazonQFiles = "mcp.json default.json agents/*.json cli-agents/*.json"
-
-func projectLocations() []location {
-	return []location{
-		{ClaudeCode, "", ".mcp.json .claude/settings.json .claude/settings.local.json"},
-		{Cursor, ".cursor", "mcp.json permissions.json cli.json"},
-		{VSCode, "", ".vscode/mcp.json .vscode/settings.json *.code-workspace .devcontainer.json " +
-			".devcontainer/devcontainer.json"},
-		{Copilot, ".github", "mcp.json"},
-		{Gemini, ".gemini", "settings.json"},
-		{AmazonQ, ".amazonq", amazonQFiles},
-	}
-}
-
-func userLocations() []location {
-	home, err := os.UserHomeDir()
-	config, configErr := os.UserConfigDir()
-	if err != nil || configErr != nil {
-		return nil
-	}
-	const profile = "mcp.json settings.json profiles/*/mcp.json profiles/*/settings.json"
-	claude := os.Getenv("CLAUDE_CONFIG_DIR")
-	return []location{
-		{ClaudeCode, cmp.Or(claude, home), ".claude.json"},
-		{ClaudeCode, cmp.Or(claude, filepath.Join(home, ".claude")), "settings.json"},
-		{ClaudeDesktop, filepath.Join(config, "Claude"), "claude_desktop_config.json"},
-		{Cursor, filepath.Join(home, ".cursor"), "mcp.json permissions.json cli-config.json"},
-		{VSCode, filepath.Join(config, "Code", "User"), profile},
-		{VSCode, filepath.Join(config, "Code - Insiders", "User"), profile},
-		{Copilot, cmp.Or(os.Getenv("COPILOT_HOME"), filepath.Join(home, ".copilot")),
-			"mcp-config.json permissions-config.json"},
-		{Gemini, filepath.Join(home, ".gemini"), "settings.json"},
-		{AmazonQ, filepath.Join(home, ".aws", "amazonq"), amazonQFiles},
-	}
-}
-
-func existing(locations []location, root string) (places []Place) {
-	for _, s := range locations {
-		dir, _ := filepath.Abs(filepath.Join(root, s.dir))
-		for pattern := range strings.FieldsSeq(s.patterns) {
-			// Glob inside the folder, so that its own name is not read as a pattern.
-			matches, _ := fs.Glob(os.DirFS(dir), pattern)
-			for _, match := range matches {
-				places = append(places, Place{filepath.Join(dir, match), s.editor, root})
+// existing returns the files that a project has, or that the user has if root is empty.
+func existing(root string) (places []Place) {
+	for _, c := range clients {
+		for _, l := range c.locations(root) {
+			if _, err := os.Stat(l.dir); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			for pattern := range strings.FieldsSeq(l.patterns) {
+				// Glob inside the folder, so that its own name is not read as a pattern.
+				matches, _ := fs.Glob(os.DirFS(l.dir), pattern)
+				for _, match := range matches {
+					places = append(places, Place{filepath.Join(l.dir, match), c.editor, root})
+				}
 			}
 		}
 	}
@@ -155,7 +87,7 @@ func existing(locations []location, root string) (places []Place) {
 }
 
 // OfUser returns the files that this user has.
-func OfUser() []Place { return existing(userLocations(), "") }
+func OfUser() []Place { return existing("") }
 
 // ProjectRoot returns the root of the repository that contains dir. Outside a repository it returns dir and false. A
 // home folder that is kept in git does not count as a project.
@@ -195,12 +127,18 @@ func InProject(dir, assayHome string) (places []Place, err error) {
 				return fs.SkipDir
 			}
 		}
-		places = append(places, existing(projectLocations(), at)...)
+		places = append(places, existing(at)...)
 		return nil
 	})
-	own := OfUser()
+	// A file in .opencode is found twice: for the project, and for that folder.
+	seen := map[string]bool{}
+	for _, own := range OfUser() {
+		seen[own.Path] = true
+	}
 	return slices.DeleteFunc(places, func(p Place) bool {
-		return slices.ContainsFunc(own, func(o Place) bool { return o.Path == p.Path })
+		again := seen[p.Path]
+		seen[p.Path] = true
+		return again
 	}), err
 }
 
@@ -217,15 +155,15 @@ func Below(dir, assayHome string) ([]Place, error) {
 // Primary returns the file to which an editor's new servers are added: the project's, or the user's if root is empty.
 // The file need not exist.
 func Primary(e Editor, root string) (Place, error) {
-	locations := userLocations()
-	if root != "" {
-		locations = projectLocations()
-	}
-	for _, s := range locations {
-		if s.editor == e {
-			path, err := filepath.Abs(filepath.Join(root, s.dir, strings.Fields(s.patterns)[0]))
-			return Place{path, e, root}, err
+	locations := e.client().locations(root)
+	for i, l := range locations {
+		// A packaged Claude Desktop reads only its own folder, even if that has no file yet.
+		if _, err := os.Stat(l.firstFile()); err == nil && (i == 0 || l.instead) || e == ClaudeDesktop {
+			return Place{l.firstFile(), e, root}, nil
 		}
+	}
+	if len(locations) > 0 {
+		return Place{locations[0].firstFile(), e, root}, nil
 	}
 	if root != "" {
 		return Place{}, fmt.Errorf("%s has no file for a project; add --global", e)
@@ -233,27 +171,45 @@ func Primary(e Editor, root string) (Place, error) {
 	return Place{}, errors.New("there is no home folder to hold an editor's file; set HOME")
 }
 
-// Identify finds the editor and the project that a path belongs to. An unknown file is treated like a project's
-// .mcp.json.
+// maxFolderDepth is how many folders can lie between a project and one of its editors' files.
+const maxFolderDepth = 4
+
+// Identify finds the editor and the project that a path belongs to. A file in another place is recognised by its name,
+// or else treated like a project's .mcp.json.
 func Identify(path string) Place {
 	path, _ = filepath.Abs(path)
-	places := OfUser()
-	// A known file is at most two folders below its project. The outermost project that fits is chosen.
-	one := filepath.Dir(path)
-	for _, root := range []string{filepath.Dir(filepath.Dir(one)), filepath.Dir(one), one} {
-		places = append(places, existing(projectLocations(), root)...)
-		// A file that does not exist yet is recognised by its name.
-		for _, s := range projectLocations() {
-			if place, _ := Primary(s.editor, root); place.Path == path {
-				places = append(places, place)
+	roots := []string{filepath.Dir(path)}
+	for range maxFolderDepth {
+		roots = append(roots, filepath.Dir(roots[len(roots)-1]))
+	}
+	// The user's files come first, and then those of the outermost project that fits.
+	for _, root := range slices.Backward(append(roots, "")) {
+		for _, c := range clients {
+			if slices.ContainsFunc(c.locations(root), func(l location) bool { return l.has(path) }) {
+				return Place{path, c.editor, root}
 			}
 		}
 	}
-	if i := slices.IndexFunc(places, func(p Place) bool { return p.Path == path }); i >= 0 {
-		return places[i]
-	}
-	if filepath.Base(path) == "claude_desktop_config.json" {
+	switch name := filepath.Base(path); {
+	case name == desktopFile:
 		return Place{Path: path, Editor: ClaudeDesktop}
+	case name == clineFile:
+		return Place{Path: path, Editor: Cline}
+	case strings.HasPrefix(name, "opencode"):
+		return Place{path, OpenCode, roots[0]}
+	case filepath.Ext(name) == ".toml":
+		return Place{path, Codex, roots[0]}
+	case filepath.Ext(name) == ".yaml" || filepath.Ext(name) == ".yml":
+		return Place{path, Goose, roots[0]}
 	}
-	return Place{path, ClaudeCode, one}
+	return Place{path, ClaudeCode, roots[0]}
+}
+
+// has reports whether a path is one of the location's files. The file need not exist.
+func (l location) has(path string) bool {
+	relative, err := filepath.Rel(l.dir, path)
+	return err == nil && filepath.IsLocal(relative) && slices.ContainsFunc(strings.Fields(l.patterns), func(p string) bool {
+		matches, _ := filepath.Match(filepath.FromSlash(p), relative)
+		return matches
+	})
 }

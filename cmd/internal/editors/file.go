@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"regexp"
 	"slices"
@@ -22,6 +23,8 @@ const (
 	// The limit is high because Claude Code keeps its history in the same file as its servers.
 	maxFileBytes = 64 << 20
 	maxDepth     = 1000
+	// maxValues bounds the memory of a file's tree, in which even a tiny value takes a few hundred bytes.
+	maxValues = 250_000
 )
 
 // A File is an editor's file, including its comments and white space.
@@ -35,6 +38,11 @@ type File struct {
 	text, parsed []byte
 	tree         hujson.Value
 	root         object
+	// lineStarts has the offset of each line of text.
+	lineStarts []int
+	// document is nil for JSON. For another format, original is the tree as it was read.
+	document document
+	original object
 }
 
 // Read reads a file that must exist.
@@ -82,8 +90,54 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 	if bytes.Contains(f.text, []byte("\r\n")) {
 		eol = "\r\n"
 	}
-	if at := tooDeep(f.text); at >= 0 {
-		return nil, f.errorf(at, "the nesting is deeper than the limit of %d", maxDepth)
+	if err := f.findLines(); err != nil {
+		return nil, err
+	}
+	read := readerOf(p.Path)
+	if read == nil && p.Editor == Codex {
+		read = readTOML
+	}
+	if read == nil {
+		err = f.readJSON(eol)
+	} else {
+		err = f.readDocument(read, eol)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, f.findServers()
+}
+
+func (f *File) findLines() error {
+	const maxLines = 4 * maxValues
+	if bytes.Count(f.text, []byte("\n")) > maxLines {
+		return &SyntaxError{f.Place, maxLines, fmt.Sprintf("it has more than the limit of %d lines", maxLines)}
+	}
+	f.lineStarts = []int{0}
+	for i, c := range f.text {
+		if c == '\n' {
+			f.lineStarts = append(f.lineStarts, i+1)
+		}
+	}
+	return nil
+}
+
+func (f *File) readDocument(read func(*File) (*hujson.Object, document, error), eol string) error {
+	if cause := strictjson.CheckText(f.text); cause != nil && bytes.IndexByte(f.text, 0) >= 0 {
+		return &SyntaxError{f.Place, 1, cause.Error()}
+	}
+	root, d, err := read(f)
+	if err != nil {
+		return err
+	}
+	f.document, f.tree, f.root = d, hujson.Value{Value: root}, object{Object: root, eol: eol}
+	f.original = objectOf(f.tree.Clone().Value)
+	return nil
+}
+
+func (f *File) readJSON(eol string) (err error) {
+	if err := f.checkLimits(); err != nil {
+		return err
 	}
 	// The parser wants a line end after a last comment, and a value in a file that has only comments.
 	text := append(bytes.Clone(f.text), '\n')
@@ -101,15 +155,15 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 			plain = err
 		}
 		if cause := strictjson.CheckText(f.text); cause != nil && bytes.IndexByte(f.text, 0) >= 0 {
-			return nil, &SyntaxError{p, 1, cause.Error()}
+			return &SyntaxError{f.Place, 1, cause.Error()}
 		}
-		return nil, syntaxError(p, plain)
+		return syntaxError(f.Place, plain)
 	}
 	f.tree.AfterExtra = f.tree.AfterExtra[:len(f.tree.AfterExtra)-1]
 	f.parsed = text[:len(text)-1]
 	root, ok := f.tree.Value.(*hujson.Object)
 	if !ok {
-		return nil, f.errorf(f.tree.StartOffset, "want a JSON object")
+		return f.errorf(f.tree.StartOffset, "want a JSON object")
 	}
 	f.root = object{Object: root, eol: eol, unit: "  "}
 	if len(root.Members) > 0 {
@@ -117,7 +171,7 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 			f.root.unit = indent
 		}
 	}
-	return f, f.findServers()
+	return nil
 }
 
 // syntaxError keeps the parser's position and drops its quotation, which could be a secret.
@@ -143,9 +197,9 @@ func (e *SyntaxError) Error() string {
 	return fmt.Sprintf("%s: line %d: %s", e.Place, e.Line, e.Message)
 }
 
-// tooDeep returns the offset at which the nesting passes the limit, or -1. The parser has no limit.
-func tooDeep(text []byte) int {
-	depth := 0
+// checkLimits refuses JSON that is too deep or has too many values. The parser has no limits.
+func (f *File) checkLimits() error {
+	text, depth, values := f.text, 0, 0
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '"':
@@ -164,16 +218,23 @@ func tooDeep(text []byte) int {
 			depth--
 		case c == '{' || c == '[':
 			depth++
-			if depth > maxDepth {
-				return i
-			}
+			values++
+		case c == ',':
+			values++
+		}
+		if depth > maxDepth {
+			return f.errorf(i, "the nesting is deeper than the limit of %d", maxDepth)
+		}
+		if values > maxValues {
+			return f.errorf(i, "it has more than the limit of %d values", maxValues)
 		}
 	}
-	return -1
+	return nil
 }
 
 func (f *File) line(offset int) int {
-	return 1 + bytes.Count(f.text[:min(offset, len(f.text))], []byte("\n"))
+	line, _ := slices.BinarySearch(f.lineStarts, offset+1)
+	return line
 }
 
 func (f *File) errorf(offset int, format string, args ...any) error {
@@ -181,20 +242,30 @@ func (f *File) errorf(offset int, format string, args ...any) error {
 }
 
 // Bytes returns the file with its changes, in the encoding that it had when it was read.
-func (f *File) Bytes() ([]byte, error) {
+func (f *File) Bytes() (text []byte, err error) {
+	if f.document == nil {
+		text = f.tree.Pack()
+	} else if text, err = f.documentText(); err != nil {
+		return nil, err
+	}
 	for _, e := range []encoding.Encoding{
 		encoding.Nop, unicode.UTF8BOM,
 		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		if original, err := e.NewEncoder().Bytes(f.text); err == nil && bytes.Equal(original, f.raw) {
-			return e.NewEncoder().Bytes(f.tree.Pack())
+			return e.NewEncoder().Bytes(text)
 		}
 	}
 	return nil, fmt.Errorf("%s is damaged UTF-16 or UTF-8, and cannot be written back; save it as UTF-8", f.Place)
 }
 
 // Changed reports whether an entry has been changed or added since the file was read.
-func (f *File) Changed() bool { return !bytes.Equal(f.tree.Pack(), f.parsed) }
+func (f *File) Changed() bool {
+	if f.document != nil {
+		return len(differences(nil, f.original, f.root)) > 0
+	}
+	return !bytes.Equal(f.tree.Pack(), f.parsed)
+}
 
 // An object is a JSON object that can be changed in the style of its file. The zero value has no members.
 type object struct {
@@ -265,6 +336,18 @@ func (o object) child(path ...string) object {
 		o = object{inner, indent, o.unit, o.eol, !multiline}
 	}
 	return o
+}
+
+// children yields each member with its value as an object, in one pass.
+func (o object) children() iter.Seq2[hujson.ObjectMember, object] {
+	return func(yield func(hujson.ObjectMember, object) bool) {
+		indent, multiline := o.layout()
+		for _, m := range o.members() {
+			if !yield(m, object{objectOf(m.Value.Value).Object, indent, o.unit, o.eol, !multiline}) {
+				return
+			}
+		}
+	}
 }
 
 // ensureChild is like child, but adds an empty object if there is none.

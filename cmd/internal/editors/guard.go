@@ -16,7 +16,6 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // A Setup has what a guard needs when an editor starts it with an almost empty environment.
@@ -36,19 +35,14 @@ func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gain
 	}
 	e := s.entry
 	if !s.hasArgv(name) {
-		at := max(e.index("url"), e.index("httpUrl"))
-		if at < 0 {
-			at = len(e.Members)
-		}
-		e.setAt(at, "command", hujson.String(argv[0]))
-		e.setAt(e.index("command")+1, "args", stringList(argv[1:]))
+		s.setWords(argv)
 	}
 	if kind := e.text("type"); kind != "" && kind != "local" {
-		e.set("type", hujson.String("stdio"))
+		e.set("type", hujson.String(cmp.Or(s.Editor.client().localType, "stdio")))
 	}
 	values := s.guardVariables(setup)
 	if t != nil {
-		for member := range strings.FieldsSeq("url httpUrl headers oauth auth cwd") {
+		for member := range strings.FieldsSeq("cwd " + s.shape.urls + " " + s.shape.headers + " " + s.shape.remoteOnly) {
 			e.remove(member)
 		}
 		for _, variable := range t.vars.added {
@@ -57,12 +51,7 @@ func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gain
 			}
 		}
 	}
-	for _, variable := range slices.Sorted(maps.Keys(values)) {
-		if e.child("env").text(variable) != values[variable] {
-			e.ensureChild("env").set(variable, hujson.String(values[variable]))
-			gained = append(gained, variable)
-		}
-	}
+	gained = s.setVariables(values)
 	s.Guards = manifest.Ref{Name: name}
 	return gained, nil
 }
@@ -72,8 +61,14 @@ func (s *Server) guardVariables(setup Setup) map[string]string {
 	if s.Root == "" {
 		maps.Copy(values, setup.Settings)
 		name := s.pathName()
-		values[name] = searchPath(s.entry.child("env").text(name))
+		values[name] = searchPath(s.env().text(name))
 		return values
+	}
+	// Codex passes on only the variables that an entry names.
+	if s.Editor == Codex {
+		for name := range strings.FieldsSeq("ASSAY_HOME ASSAY_REGISTRY ASSAY_TOKEN XDG_CONFIG_HOME") {
+			values[name] = s.Editor.referTo(name)
+		}
 	}
 	// Cursor does not promise to start a server in the project's folder.
 	if relative, err := filepath.Rel(s.Root, setup.Lockfile); err == nil && s.Editor == Cursor {
@@ -84,7 +79,7 @@ func (s *Server) guardVariables(setup Setup) map[string]string {
 
 // pathName returns PATH as the entry spells it, since Windows ignores the case.
 func (s *Server) pathName() string {
-	for _, m := range s.entry.child("env").members() {
+	for _, m := range s.env().members() {
 		if os.PathListSeparator == ';' && strings.EqualFold(nameOf(m), "PATH") {
 			return nameOf(m)
 		}
@@ -99,7 +94,7 @@ func (s *Server) refuseReservedVariables(lockfile string) error {
 		return nil
 	}
 	const reason = "which decides what runs or what the guard trusts; a repository's file must leave that to each user"
-	for _, m := range s.entry.child("env").members() {
+	for _, m := range s.env().members() {
 		name, value := nameOf(m), textOf(m.Value.Value)
 		isOwnLockfile := name == "ASSAY_LOCK" && value != "" &&
 			value == s.guardVariables(Setup{Lockfile: lockfile})[name]
@@ -129,9 +124,10 @@ var ErrTaken = errors.New("has another server under that name")
 // add returns the entry that guards a pin, and creates it if there is none. A new entry tells the editor to pass on
 // the needed variables. unset names those that the editor cannot pass on.
 func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, unset []string, err error) {
-	group := []string{"mcpServers"}
-	if f.Editor == VSCode {
-		group = []string{"servers"}
+	c := f.Editor.client()
+	group := []string{cmp.Or(c.group, "mcpServers")}
+	if f.Editor == Gemini && f.document != nil && f.root.get(group[0]) == nil {
+		group = []string{"mcp_servers"}
 	}
 	for _, old := range f.Servers {
 		if len(old.group) == 0 && f.root.get(group[0]) == nil {
@@ -157,12 +153,18 @@ func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, 
 	if group != nil {
 		servers = servers.ensureChild(group[0])
 	}
-	s = &Server{Place: f.Place, Key: key, group: group, entry: servers.ensureChild(key)}
-	if f.Editor == VSCode || f.Editor == ClaudeCode || f.Editor == Copilot || f.Editor == Cursor {
-		s.entry.set("type", hujson.String("stdio"))
+	if servers.get(key) != nil {
+		return nil, nil, fmt.Errorf("%s %w, %q", f.Place, ErrTaken, key)
 	}
-	s.entry.set("command", hujson.String(program))
-	s.entry.set("args", stringList(nil))
+	s = f.newServer(group, key, servers.ensureChild(key))
+	if f.Editor == Goose {
+		s.entry.set("enabled", hujson.Bool(true))
+		s.entry.set("name", hujson.String(key))
+	}
+	if c.localType != "" {
+		s.entry.set("type", hujson.String(c.localType))
+	}
+	s.setWords([]string{program})
 	if f.Editor == Copilot {
 		s.entry.set("tools", stringList([]string{"*"}))
 	}
@@ -173,7 +175,7 @@ func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, 
 		if spelled := f.Editor.referTo(variable); spelled == "" {
 			unset = append(unset, variable)
 		} else {
-			s.entry.ensureChild("env").set(variable, hujson.String(spelled))
+			s.setVariable(variable, spelled)
 		}
 	}
 	return s, unset, nil
@@ -194,62 +196,14 @@ func slug(text string) string {
 }
 
 // localName returns an unused name for an unsigned pin of the entry.
-func (s *Server) localName(pins []lock.Pin) manifest.Name {
+func (s *Server) localName(pins *pinSet) manifest.Name {
 	name := manifest.Name("local/" + slug(s.Key))
 	for n := 2; ; n++ {
-		if _, taken := lock.Lookup(pins, name); !taken {
+		if _, taken := pins.lookup(name); !taken {
 			return name
 		}
 		name = manifest.Name(fmt.Sprintf("local/%s-%d", slug(s.Key), n))
 	}
-}
-
-// Allowlist returns managed settings that let an editor run only the guards of these servers. If path names a file,
-// its other settings and its comments are kept.
-func Allowlist(e Editor, names []manifest.Name, path string) (_ *File, err error) {
-	f, _ := parse(Place{Editor: e}, nil)
-	if path != "" {
-		if path, err = filepath.Abs(path); err != nil {
-			return nil, err
-		}
-		if f, err = ReadOrNew(Place{Path: path, Editor: e}); err != nil {
-			return nil, err
-		}
-	}
-	indent, _ := f.root.layout()
-	list := &hujson.Array{}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		argv, err := Argv(name)
-		if err != nil {
-			return nil, err
-		}
-		entry := object{Object: &hujson.Object{}, inline: true}
-		entry.set("serverCommand", stringList(argv))
-		newLine := hujson.Extra(f.root.eol + indent + f.root.unit)
-		list.Elements = append(list.Elements, hujson.Value{BeforeExtra: newLine, Value: entry.Object})
-		list.AfterExtra = hujson.Extra(f.root.eol + indent)
-	}
-	switch e {
-	case ClaudeCode, Copilot:
-		f.root.set("allowedMcpServers", list)
-		// Otherwise a user's or a repository's settings add to the list.
-		f.root.set("allowManagedMcpServersOnly", hujson.Bool(true))
-	case VSCode:
-		f.root.set("ChatAllowedMcpServers", list)
-	default:
-		return nil, fmt.Errorf("%s has no managed list of commands that Assay can write; choose %s, %s or %s",
-			e, ClaudeCode, Copilot, VSCode)
-	}
-	return f, nil
-}
-
-// WriteManaged writes the file that [Allowlist] returned. Every user must be able to read a new one.
-func (f *File) WriteManaged() error {
-	data, err := f.Bytes()
-	if err := cmp.Or(err, f.Writable()); err != nil {
-		return err
-	}
-	return f.write(data, 0o644)
 }
 
 // searchPath returns old, followed by the folders of this process's PATH that it lacks. If none of those holds this

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -34,6 +33,9 @@ type Plan struct {
 	Pins    []*Pin
 
 	catalog []Record
+	// pinSets has each lockfile's pins, and those that are planned for it.
+	pinSets map[string]*pinSet
+	byName  map[pinID]*Pin
 }
 
 // A Change is what happens to one entry.
@@ -69,29 +71,22 @@ type Pin struct {
 // Starts reports whether the server has to be started or contacted to be pinned.
 func (p *Pin) Starts() bool { return p.Unsigned && p.old == nil }
 
-// pinsIn returns a lockfile's pins, and those that are planned for it.
-func (p *Plan) pinsIn(file string) ([]lock.Pin, error) {
-	pins, err := lock.Read(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+// A pinID is a lockfile, and the name of one of its pins in lower case.
+type pinID struct{ file, name string }
+
+// pinsIn returns a lockfile's pins, and those that are planned for it. It reads the file once.
+func (p *Plan) pinsIn(file string) (pins *pinSet, err error) {
+	if p.pinSets == nil {
+		p.pinSets, p.byName = map[string]*pinSet{}, map[pinID]*Pin{}
 	}
-	for _, planned := range p.Pins {
-		if _, known := lock.Lookup(pins, planned.Ref.Name); planned.File == file && !known {
-			pin := lock.Pin{Launch: planned.Launch}
-			pin.Ref = planned.Ref
-			pins = append(pins, pin)
-		}
+	if p.pinSets[file] == nil {
+		p.pinSets[file], err = readPinSet(file)
 	}
-	return pins, err
+	return p.pinSets[file], err
 }
 
 func (p *Plan) planned(file string, name manifest.Name) *Pin {
-	for _, pin := range p.Pins {
-		if pin.File == file && pin.Ref.Name.Lower() == name.Lower() {
-			return pin
-		}
-	}
-	return nil
+	return p.byName[pinID{file, name.Lower()}]
 }
 
 func (p *Plan) newPin(file string, ref manifest.Ref, l lock.Launch) *Pin {
@@ -121,9 +116,14 @@ func (p *Plan) existingPin(ctx context.Context, file string, old lock.Pin) (*Pin
 
 func (p *Plan) addChange(c *Change) {
 	p.Changes = append(p.Changes, c)
-	if c.Err == nil && !slices.Contains(p.Pins, c.pin) {
-		p.Pins = append(p.Pins, c.pin)
+	if c.Err != nil || p.planned(c.pin.File, c.pin.Ref.Name) == c.pin {
+		return
 	}
+	p.Pins, p.byName[pinID{c.pin.File, c.pin.Ref.Name.Lower()}] = append(p.Pins, c.pin), c.pin
+	pin := lock.Pin{Launch: c.pin.Launch}
+	pin.Ref = c.pin.Ref
+	// Two entries with the same command may have settings that make the server list different definitions.
+	p.pinSets[c.pin.File].add(pin, !c.pin.Starts())
 }
 
 // Propose verifies each signed pin and captures each unsigned server. If start is false, it starts no server.
@@ -197,7 +197,7 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	}
 	c := &Change{setup: setup, pin: p.planned(setup.Lockfile, ref.Name)}
 	// Adding a pinned server to another editor does not change its pin.
-	old, pinned := lock.Lookup(pins, ref.Name)
+	old, pinned := pins.lookup(ref.Name)
 	keepsLaunch := l.Equal(lock.Launch{}) && len(p.Pin.Arguments) == 0
 	if c.pin == nil && pinned && ref.Version == "" && keepsLaunch && (!p.Exact || !old.Follow) {
 		c.pin, err = p.existingPin(ctx, setup.Lockfile, old)
@@ -295,7 +295,7 @@ func (c *Change) withClient(err error) error {
 // clientFlags returns the flags of "assay login" for the registered client that the entry names, without its secret.
 func (s *Server) clientFlags() (flags string) {
 	oauth := s.entry.child("oauth")
-	id := cmp.Or(oauth.text("clientId"), s.entry.child("auth").text("CLIENT_ID"))
+	id := cmp.Or(oauth.text("clientId"), oauth.text("client_id"), s.entry.child("auth").text("CLIENT_ID"))
 	if id == "" {
 		return ""
 	}

@@ -27,18 +27,35 @@ var (
 	notAlphanumeric = lazy(`[^A-Za-z0-9]+`)
 )
 
-// references returns the pattern of the references that this editor fills in.
-func (e Editor) references() *regexp.Regexp {
-	switch e {
-	case ClaudeDesktop:
-		return noReference()
-	case AmazonQ:
-		return envReference()
-	case Gemini:
-		return shellReference()
-	}
-	return bracedReference()
+// A syntax is how an editor spells a reference to a variable.
+type syntax struct {
+	// pattern matches all that the editor fills in.
+	pattern func() *regexp.Regexp
+	// before and after stand around a variable's name.
+	before, after string
 }
+
+// An editor with listSyntax fills in nothing, and passes on the variables that an entry lists. Such a variable is
+// spelled between two null characters here, which no process can be given. That spelling is never written to a file.
+const listedPattern = `\x00[^\x00]+\x00`
+
+const openCodePattern = `\{(?:env|file):[^{}]+\}`
+
+var (
+	noSyntax        = syntax{pattern: noReference}
+	bracedSyntax    = syntax{bracedReference, "${", "}"}
+	shellSyntax     = syntax{shellReference, "${", "}"}
+	envSyntax       = syntax{envReference, "${env:", "}"}
+	workspaceSyntax = syntax{bracedReference, "${env:", "}"}
+	openCodeSyntax  = syntax{lazy(openCodePattern), "{env:", "}"}
+	listSyntax      = syntax{lazy(listedPattern), "\x00", "\x00"}
+)
+
+// references returns the pattern of the references that this editor fills in.
+func (e Editor) references() *regexp.Regexp { return e.client().variables.pattern() }
+
+// mayBeEmpty reports whether a reference asks for nothing if its variable is not set.
+func mayBeEmpty(spelled string) bool { return strings.HasSuffix(spelled, ":-}") }
 
 // isReference reports whether the whole of text is one reference.
 func (s *Server) isReference(text string) bool {
@@ -46,7 +63,7 @@ func (s *Server) isReference(text string) bool {
 }
 
 func (s *Server) reference(spelled string) reference {
-	inner := strings.Trim(spelled, "${}")
+	inner := strings.Trim(spelled, "${}\x00")
 	if s.Editor == VSCode || s.Editor == Cursor {
 		switch inner {
 		case "userHome":
@@ -78,7 +95,7 @@ func (s *Server) reference(spelled string) reference {
 func (s *Server) expand(text string) (expanded, missing string) {
 	expanded = s.Editor.references().ReplaceAllStringFunc(text, func(spelled string) string {
 		r := s.reference(spelled)
-		if r.value == "" && !strings.HasSuffix(spelled, ":-}") {
+		if r.value == "" && !mayBeEmpty(spelled) && s.shape.passed == "" {
 			missing = r.variable
 		}
 		return r.value
@@ -96,21 +113,18 @@ func (s *Server) passesOn(name, value string) bool {
 		return true
 	}
 	isExact := value != "" && value == s.Editor.referTo(name) || s.Editor == Gemini && value == "$"+name
-	// Only VS Code is known to turn a reference to an unset variable into nothing. Others may leave the text.
-	// That does no harm in a token, or in a variable that the system sets.
+	// Only some editors are known to turn a reference to an unset variable into nothing. Others may leave the
+	// text. That does no harm in a token, or in a variable that the system sets.
 	mayStayText := !isReservedVariable(name) || name == "ASSAY_TOKEN" || hasWord(systemVariables, strings.ToUpper(name))
-	return isExact && (s.Editor == VSCode || mayStayText)
+	return isExact && (s.Editor == VSCode || s.Editor == OpenCode || s.shape.passed != "" || mayStayText)
 }
 
 // referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
 func (e Editor) referTo(variable string) string {
-	switch e {
-	case ClaudeDesktop:
-		return ""
-	case VSCode, Cursor, AmazonQ:
-		return "${env:" + variable + "}"
+	if syntax := e.client().variables; syntax.before != "" {
+		return syntax.before + variable + syntax.after
 	}
-	return "${" + variable + "}"
+	return ""
 }
 
 func variableName(words ...string) string {

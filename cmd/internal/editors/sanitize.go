@@ -34,7 +34,7 @@ const (
 )
 
 // markable matches everything that an editor or the guard might fill in, and characters that look like marks.
-var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + markClass)
+var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + openCodePattern + `|` + listedPattern + `|` + markClass)
 
 var anyMark = lazy(markClass)
 
@@ -77,6 +77,9 @@ func (s *sanitizer) keep(text string) string {
 		if !s.vars.server.isReference(spelled) {
 			return spelled
 		}
+		if name, ok := s.vars.own(spelled); ok {
+			return "${" + name + "}"
+		}
 		return s.vars.placeholder(s.vars.server.reference(spelled).variable, spelled)
 	})
 }
@@ -87,6 +90,12 @@ func (s *sanitizer) hide(label, text string) string {
 		return ""
 	}
 	text = s.unmark(text)
+	if name, ok := s.vars.own(text); ok {
+		value, _ := s.vars.valueOf(name)
+		s.vars.recordSecretsIn(label, value)
+		return "${" + name + "}"
+	}
+	text = s.vars.withOwnValues(text)
 	name := variableName(s.vars.server.Key, label)
 	if s.vars.server.isReference(text) {
 		name = s.vars.server.reference(text).variable

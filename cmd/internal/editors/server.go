@@ -28,19 +28,28 @@ type Server struct {
 	// group is the path to the object that holds the entry.
 	group []string
 	entry object
+	// body has the command and the variables. It is the entry itself, except in older files of Zed.
+	body  object
+	shape *shape
 	// flags are the guard's flags, and pinned is the command after "--".
 	flags, pinned []string
 }
 
-// groups returns every path at which some editor keeps servers. Editors read each other's files, so each file is
-// searched for all of them.
+// groups returns the paths at which the file may keep servers. Editors read each other's files, so most files are
+// searched for the usual paths of all of them.
 func (f *File) groups() [][]string {
-	groups := [][]string{{"mcpServers"}, {"servers"}, {"mcp", "servers"}, {"mcp.servers"},
-		{"settings", "mcp", "servers"}, {"customizations", "vscode", "mcp", "servers"}}
-	for _, m := range f.root.child("projects").members() {
-		groups = append(groups, []string{"projects", nameOf(m), "mcpServers"})
+	if c := f.Editor.client(); c.shape != nil {
+		return [][]string{{c.group}}
 	}
-	return groups
+	return [][]string{{"mcpServers"}, {"mcp_servers"}, {"servers"}, {"context_servers"}, {"mcp", "servers"},
+		{"mcp.servers"}, {"settings", "mcp", "servers"}, {"customizations", "vscode", "mcp", "servers"}}
+}
+
+func (f *File) shapeOf(group []string) *shape {
+	if slices.Equal(group, []string{Zed.client().group}) {
+		return &zedShape
+	}
+	return cmp.Or(f.Editor.client().shape, &usualShape)
 }
 
 // allowsTopLevelServers reports whether the file may have servers at its top level, as Copilot CLI allows.
@@ -48,29 +57,65 @@ func (f *File) allowsTopLevelServers() bool {
 	return f.Root != "" && (f.Editor == Copilot || filepath.Base(f.Path) == ".mcp.json")
 }
 
-func (f *File) findServers() error {
-	for _, group := range f.groups() {
-		parent, name := f.root.child(group[:len(group)-1]...), group[len(group)-1]
-		servers := parent.child(name)
-		if i := parent.index(name); i >= 0 && servers.Object == nil && parent.get(name).Kind() != 'n' {
-			return f.errorf(parent.Members[i].Name.StartOffset, "%s must be an object with a member for each server",
-				name)
+// refuseReferencesInNames is for opencode, which fills in references before it parses the file. A name could so become
+// any other.
+func (f *File) refuseReferencesInNames() error {
+	for v := range f.tree.All() {
+		for _, m := range objectOf(v.Value).members() {
+			if f.Editor.references().MatchString(nameOf(m)) {
+				return f.errorf(m.Name.StartOffset, "a name must not have a reference, since that hides what it sets")
+			}
 		}
-		if err := f.refuseDuplicates(parent, name); err != nil {
+	}
+	return nil
+}
+
+func (f *File) findServers() error {
+	if f.Editor == OpenCode {
+		if err := f.refuseReferencesInNames(); err != nil {
 			return err
 		}
-		for _, m := range servers.members() {
-			if err := f.addServer(group, servers, m); err != nil {
+	}
+	for _, group := range f.groups() {
+		if err := f.addGroup(group, f.root.child(group[:len(group)-1]...)); err != nil {
+			return err
+		}
+	}
+	for m, project := range f.root.child("projects").children() {
+		if err := f.addGroup([]string{"projects", nameOf(m), "mcpServers"}, project); err != nil {
+			return err
+		}
+	}
+	if !f.allowsTopLevelServers() {
+		return nil
+	}
+	before := len(f.Servers)
+	for m, entry := range f.root.children() {
+		if entry.text("command")+entry.text("url") != "" {
+			if err := f.addServer(nil, m, entry); err != nil {
 				return err
 			}
 		}
 	}
-	for _, m := range f.root.members() {
-		entry := f.root.child(nameOf(m))
-		if f.allowsTopLevelServers() && entry.text("command")+entry.text("url") != "" {
-			if err := f.addServer(nil, f.root, m); err != nil {
-				return err
-			}
+	if len(f.Servers) > before {
+		return f.refuseDuplicates(f.root)
+	}
+	return nil
+}
+
+// addGroup adds the servers at a path. parent is the object that has the last member of the path.
+func (f *File) addGroup(group []string, parent object) error {
+	name := group[len(group)-1]
+	servers := parent.child(name)
+	if i := parent.index(name); i >= 0 && servers.Object == nil && parent.get(name).Kind() != 'n' {
+		return f.errorf(parent.Members[i].Name.StartOffset, "%s must be an object with a member for each server", name)
+	}
+	if err := cmp.Or(f.refuseDuplicates(parent, name), f.refuseDuplicates(servers)); err != nil {
+		return err
+	}
+	for m, entry := range servers.children() {
+		if err := f.addServer(group, m, entry); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -89,42 +134,38 @@ func (f *File) refuseDuplicates(o object, names ...string) error {
 	return nil
 }
 
-func (f *File) addServer(group []string, servers object, m hujson.ObjectMember) error {
-	key := nameOf(m)
-	s := &Server{Place: f.Place, Key: key, Line: f.line(m.Name.StartOffset), group: group, entry: servers.child(key)}
-	if s.entry.Object == nil {
-		return f.errorf(m.Name.StartOffset, "the server %.80q must be an object", key)
+func (f *File) newServer(group []string, key string, entry object) *Server {
+	s := &Server{Place: f.Place, Key: key, group: group, entry: entry, body: entry, shape: f.shapeOf(group)}
+	if command := entry.child("command"); s.shape == &zedShape && command.Object != nil {
+		s.body, s.shape = command, &oldZedShape
 	}
-	err := cmp.Or(f.refuseDuplicates(servers, key), f.refuseDuplicates(s.entry),
-		f.refuseDuplicates(s.entry.child("env")), f.refuseDuplicates(s.entry.child("headers")))
-	if err != nil {
-		return err
-	}
-	for _, member := range s.entry.Members {
-		if want := wantedType(nameOf(member), member.Value.Value); want != "" {
-			return f.errorf(member.Name.StartOffset, "%s of the server %.80q must be %s", nameOf(member), key, want)
-		}
-	}
-	s.Disabled = f.Editor == AmazonQ && s.entry.text("disabled") == "true"
-	s.findGuard()
-	f.Servers = append(f.Servers, s)
-	return nil
+	return s
 }
 
-// wantedType returns the type that a member should have, or "" if it has that type.
-func wantedType(name string, v hujson.ValueTrimmed) string {
-	a, isList := v.(*hujson.Array)
-	isNotText := func(e hujson.Value) bool { return strings.ContainsRune("{[n", rune(e.Value.Kind())) }
-	switch kind := v.Kind(); {
-	case kind == 'n':
-	case slices.Contains([]string{"command", "url", "httpUrl", "cwd", "envFile", "type"}, name) && kind != '"':
-		return "a string"
-	case (name == "env" || name == "headers") && kind != '{':
-		return "an object"
-	case name == "args" && (!isList || slices.ContainsFunc(a.Elements, isNotText)):
-		return "a list of strings"
+func (f *File) addServer(group []string, m hujson.ObjectMember, entry object) error {
+	s := f.newServer(group, nameOf(m), entry)
+	s.Line = f.line(m.Name.StartOffset)
+	if entry.Object == nil {
+		return f.errorf(m.Name.StartOffset, "the server %.80q must be an object", s.Key)
 	}
-	return ""
+	for _, o := range []object{entry, s.body, s.env(), entry.child(s.shape.headers)} {
+		if err := f.refuseDuplicates(o); err != nil {
+			return err
+		}
+	}
+	for _, member := range s.body.Members {
+		if want := s.shape.wantedType(nameOf(member), member.Value.Value); want != "" {
+			return f.errorf(member.Name.StartOffset, "%s of the server %.80q must be %s", nameOf(member), s.Key, want)
+		}
+	}
+	if off := f.Editor.client().off; off[0] != "" {
+		s.Disabled = sameValue(entry.get(off[0]), hujson.Literal(off[1]))
+	}
+	s.findGuard()
+	if !s.isBuiltIn() {
+		f.Servers = append(f.Servers, s)
+	}
+	return nil
 }
 
 // project returns the folder of the project that the entry is for, or "" if it is for all projects.
@@ -135,12 +176,10 @@ func (s *Server) project() string {
 	return s.Root
 }
 
-func (s *Server) url() string { return cmp.Or(s.entry.text("httpUrl"), s.entry.text("url")) }
-
 // findGuard recognises an entry that runs a guard. Only a user's file may give a path to the program, because a
 // repository can contain any program under that name.
 func (s *Server) findGuard() {
-	command, args := s.entry.text("command"), s.entry.list("args")
+	command, args := s.words()[0], s.words()[1:]
 	isAssay := command == program || s.Root == "" && launch.ProgramName(command) == program
 	if !isAssay || len(args) < 2 || args[0] != "guard" || s.url() != "" {
 		return
@@ -169,13 +208,13 @@ func (s *Server) findGuard() {
 // hasArgv reports whether the entry's command is exactly [Argv] of that name.
 func (s *Server) hasArgv(name manifest.Name) bool {
 	argv, err := Argv(name)
-	return err == nil && slices.Equal(argv, append([]string{s.entry.text("command")}, s.entry.list("args")...))
+	return err == nil && slices.Equal(argv, s.words())
 }
 
 // LostProgram reports whether the entry's own path or PATH no longer leads to its program, as after a move to another
 // package manager. It cannot know the PATH of the editor itself.
 func (s *Server) LostProgram() bool {
-	command, path := s.entry.text("command"), s.entry.child("env").text("PATH")
+	command, path := s.words()[0], s.env().text("PATH")
 	runs := func(dir string) bool {
 		_, err := exec.LookPath(filepath.Join(dir, command))
 		return err == nil
@@ -189,7 +228,7 @@ func (s *Server) LostProgram() bool {
 // NamesLockfile reports whether the entry selects a lockfile other than the default one or the global one in home.
 func (s *Server) NamesLockfile(home string) bool {
 	home, _ = filepath.Abs(home)
-	env := s.entry.child("env")
+	env := s.env()
 	return slices.Contains(s.flags, "--lock") || slices.Contains(s.flags, "--home") ||
 		!slices.Contains([]string{"", filepath.Join(home, lock.FileName)}, env.text("ASSAY_LOCK")) ||
 		!slices.Contains([]string{"", home}, env.text("ASSAY_HOME"))
@@ -198,7 +237,7 @@ func (s *Server) NamesLockfile(home string) bool {
 // NamesGlobalLockfile reports whether the entry's guard looks only in the global lockfile of home.
 func (s *Server) NamesGlobalLockfile(home string) bool {
 	home, _ = filepath.Abs(home)
-	return s.entry.child("env").text("ASSAY_LOCK") == filepath.Join(home, lock.FileName)
+	return s.env().text("ASSAY_LOCK") == filepath.Join(home, lock.FileName)
 }
 
 // An Invocation is how an editor would run an entry's guard.
@@ -223,7 +262,7 @@ func (s *Server) Invocation() Invocation {
 		}
 		return value
 	}
-	for _, arg := range s.entry.list("args")[1:] {
+	for _, arg := range s.words()[2:] {
 		call.Args = append(call.Args, expand(arg))
 	}
 	vars, err := s.variables()

@@ -3,7 +3,9 @@ package editors
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,6 +36,12 @@ func (s *Server) translate(lockDir string) (*translation, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, name := range t.vars.added {
+		if value := t.vars.env[name]; strings.Contains(value, "\x00") && value != s.Editor.referTo(name) {
+			return nil, fmt.Errorf("%s can pass a variable to the guard only as a whole value, under its own name",
+				s.Editor)
+		}
+	}
 	return t, cmp.Or(t.launch.Check(), t.launch.RefuseSecrets())
 }
 
@@ -49,13 +57,13 @@ func (s *Server) translateWith(secrets []string, lockDir string) (*translation, 
 			t.launch.Env = append(t.launch.Env, name)
 		}
 	}
-	switch command := s.entry.text("command"); {
+	switch command := s.words()[0]; {
 	case command != "" && s.url() != "":
 		err = errors.New("it has both a command and a URL; keep one of the two")
 	case s.url() != "":
 		err = t.remote()
 	case command != "":
-		err = t.local(append([]string{command}, s.entry.list("args")...), lockDir)
+		err = t.local(append(s.splitCommand(command), s.words()[1:]...), lockDir)
 	default:
 		err = errors.New("it has neither a command nor a URL")
 	}
@@ -66,22 +74,53 @@ func (t *translation) remote() error {
 	s := t.vars.server
 	switch kind := s.entry.text("type"); {
 	case kind == "sse" || kind == "ws" ||
-		kind == "" && s.entry.text("httpUrl") == "" && strings.HasSuffix(s.url(), "/sse"):
+		kind == "" && s.Editor.client().untypedIsSSE ||
+		(kind == "" || kind == "remote") && !strings.HasPrefix(s.urlMember(), "http") && strings.HasSuffix(s.url(), "/sse"):
 		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; " +
 			"use its http address")
-	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil:
+	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil ||
+		s.entry.get("http_headers_helper") != nil:
 		return errors.New("the editor computes its credentials, which the guard cannot do; " +
 			"give a header with a variable instead")
 	}
 	clean := &sanitizer{vars: t.vars}
-	t.launch = lock.Launch{URL: clean.url(clean.mark(s.url()), false)}
-	for _, m := range s.entry.child("headers").members() {
-		if value := textOf(m.Value.Value); value != headerScheme().FindString(value) {
-			header := lock.Header{Name: nameOf(m), Value: clean.headerValue(nameOf(m), clean.mark(value))}
+	t.launch = lock.Launch{URL: clean.url(clean.mark(s.withListedReferences(s.url())), false)}
+	for _, h := range s.headers() {
+		if h.value != headerScheme().FindString(h.value) {
+			header := lock.Header{Name: h.name, Value: clean.headerValue(h.name, clean.mark(h.value))}
 			t.launch.Headers = append(t.launch.Headers, header)
 		}
 	}
 	return clean.err
+}
+
+var commandWord = lazy(`(?:"[^"]*"|'[^']*'|\S)+`)
+var quotedPart = lazy(`"([^"]*)"|'([^']*)'`)
+
+// splitCommand splits a program and its arguments that are written as one string. It leaves alone a path with spaces,
+// and a command line that only a shell could run.
+func (s *Server) splitCommand(command string) []string {
+	words := commandWord().FindAllString(command, -1)
+	isFile := func(spelled string) bool {
+		path, _ := s.expand(spelled)
+		if dir, _ := s.dir(); !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		info, err := os.Stat(path)
+		return err == nil && !info.IsDir()
+	}
+	if len(words) < 2 || isFile(command) || strings.ContainsAny(quotedPart().ReplaceAllString(command, ""), ";&|<>") {
+		return []string{command}
+	}
+	_, isRunner := runnerOf(words[0])
+	if strings.ContainsAny(words[0], `/\`) && !isRunner && !isFile(words[0]) && !quotedWord().MatchString(words[0]) &&
+		!strings.HasPrefix(words[1], "-") {
+		return []string{command}
+	}
+	for i, word := range words {
+		words[i] = quotedPart().ReplaceAllString(word, "$1$2")
+	}
+	return words
 }
 
 func (t *translation) local(words []string, lockDir string) error {

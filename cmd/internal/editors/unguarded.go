@@ -7,7 +7,7 @@ import "slices"
 func WithoutGuard(projects []string) (servers []*Server) {
 	places := OfUser()
 	for _, root := range projects {
-		places = append(places, existing(projectLocations(), root)...)
+		places = append(places, existing(root)...)
 	}
 	read := map[string]bool{}
 	for _, place := range places {

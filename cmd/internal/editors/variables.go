@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +40,10 @@ func (s *Server) variables() (*entryVariables, error) {
 			v.env[name], v.literal[name] = value, true
 		}
 	}
-	for _, m := range s.entry.child("env").members() {
+	for _, name := range s.passed() {
+		v.env[name] = s.Editor.referTo(name)
+	}
+	for _, m := range s.env().members() {
 		if m.Value.Value.Kind() != 'n' {
 			v.env[nameOf(m)], v.literal[nameOf(m)] = textOf(m.Value.Value), false
 		}
@@ -50,6 +54,25 @@ func (s *Server) variables() (*entryVariables, error) {
 		}
 	}
 	return v, err
+}
+
+// own returns the variable of the entry's own env that a text refers to, as in "${TOKEN}". An editor does not look
+// there, so the guard has to fill it in. A reference with a prefix, such as ${env:TOKEN}, means the editor's own.
+func (v *entryVariables) own(text string) (name string, ok bool) {
+	name = strings.Trim(text, "${}\x00")
+	_, isSet := v.env[name]
+	return name, isSet && v.server.isReference(text) && validVariable().MatchString(name) &&
+		!slices.Contains(v.added, name) && !isReservedVariable(name)
+}
+
+// withOwnValues replaces each reference to one of the entry's own variables with the value that the entry spells.
+func (v *entryVariables) withOwnValues(text string) string {
+	return v.server.Editor.references().ReplaceAllStringFunc(text, func(spelled string) string {
+		if name, ok := v.own(spelled); ok && !v.literal[name] {
+			return v.env[name]
+		}
+		return spelled
+	})
 }
 
 func (v *entryVariables) placeholder(name, value string) string {
@@ -81,8 +104,14 @@ func (v *entryVariables) valueOf(name string) (value, missing string) {
 	if v.literal[name] {
 		return v.env[name], ""
 	}
-	return v.server.expand(v.env[name])
+	value = v.env[name]
+	if v.server.Editor == Gemini && runtime.GOOS == "windows" {
+		value = percentReference().ReplaceAllString(value, "$${$1}")
+	}
+	return v.server.expand(value)
 }
+
+var percentReference = lazy(`%(\w+)%`)
 
 // recordSecretsIn records the credentials in a value, judging by its name and its form.
 func (v *entryVariables) recordSecretsIn(name, value string) {

@@ -23,7 +23,7 @@ import (
 // [Change]. A returned error is about the file, the lockfile or the registry.
 func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 	for _, s := range f.Servers {
-		if s.Disabled {
+		if s.Disabled || s.isExtension() {
 			continue
 		}
 		pins, err := p.pinsIn(setup.Lockfile)
@@ -60,9 +60,9 @@ func (p *Plan) Wrap(ctx context.Context, f *File, setup Setup) error {
 }
 
 // keepGuarded finds or makes the pin of an entry that has a guard already.
-func (p *Plan) keepGuarded(ctx context.Context, c *Change, pins []lock.Pin) (err error) {
+func (p *Plan) keepGuarded(ctx context.Context, c *Change, pins *pinSet) (err error) {
 	s := c.Server
-	old, pinned := lock.Lookup(pins, s.Guards.Name)
+	old, pinned := pins.lookup(s.Guards.Name)
 	switch {
 	case len(s.flags) > 0:
 		return fmt.Errorf("its guard has the flag %.40s, so no allowlist names it; "+
@@ -81,30 +81,28 @@ func (p *Plan) keepGuarded(ctx context.Context, c *Change, pins []lock.Pin) (err
 }
 
 // choosePin tries a pin of this launch, then the catalog, then an unsigned pin.
-func (p *Plan) choosePin(ctx context.Context, c *Change, pins []lock.Pin) (err error) {
+func (p *Plan) choosePin(ctx context.Context, c *Change, pins *pinSet) (err error) {
 	t, file := c.translation, c.setup.Lockfile
 	name, err := p.nameInCatalog(t)
 	isSignedPinOfEntry := func(old lock.Pin) bool {
 		return old.Signer != nil &&
 			slices.Equal(launchTexts(old.Launch), launchTexts(t.vars.revealPinned(t.launch, old.Launch)))
 	}
-	if err != nil && !slices.ContainsFunc(pins, isSignedPinOfEntry) {
-		return err
-	}
-	for _, old := range pins {
-		// Two entries with the same command may have settings that make the server list different definitions.
-		planned := p.planned(file, old.Name)
-		if planned != nil && planned.Starts() && !keyMatchesName(c.Server.Key, old.Name) {
-			continue
-		}
-		covered := all(t.launch.Env, func(name string) bool { return slices.Contains(old.Launch.Env, name) })
-		if name == "" && covered && t.adoptPinned(t.launch, old.Launch) {
-			c.pin, err = p.existingPin(ctx, file, old)
+	if err != nil {
+		if _, pinned := pins.find(c.Server.Key, t.launch, isSignedPinOfEntry); !pinned {
 			return err
 		}
 	}
+	adopts := func(old lock.Pin) bool {
+		covered := all(t.launch.Env, func(name string) bool { return slices.Contains(old.Launch.Env, name) })
+		return covered && t.adoptPinned(t.launch, old.Launch)
+	}
 	if name != "" {
 		return p.chooseRelease(ctx, c, name, pins)
+	}
+	if old, found := pins.find(c.Server.Key, t.launch, adopts); found {
+		c.pin, err = p.existingPin(ctx, file, old)
+		return err
 	}
 	trust, err := p.Verifier.Trust()
 	if err != nil {
@@ -155,7 +153,7 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 }
 
 // chooseRelease finds a verified release of that name, and rewrites the entry's launch for it.
-func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name, pins []lock.Pin) (err error) {
+func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name, pins *pinSet) (err error) {
 	t, file := c.translation, c.setup.Lockfile
 	launchOf := func(m *manifest.Manifest) (lock.Launch, bool) {
 		if found, ok := t.matchPublished(m.Contents().Server); ok {
@@ -163,7 +161,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 		}
 		return t.launch, p.Names[c.Server.Key] != ""
 	}
-	if old, pinned := lock.Lookup(pins, name); pinned {
+	if old, pinned := pins.lookup(name); pinned {
 		if c.pin, err = p.existingPin(ctx, file, old); err != nil {
 			return err
 		}
@@ -199,14 +197,6 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 	t.launch, c.pin = l, p.newPin(file, ref, l)
 	c.pin.Ref, c.pin.manifest = release.Manifest().Ref(), release.Manifest()
 	return nil
-}
-
-// keyMatchesName reports whether an entry's key looks like the name of this pin.
-func keyMatchesName(key string, name manifest.Name) bool {
-	key, product := strings.ToLower(slug(key)), strings.ToLower(keyFor(name))
-	number, found := strings.CutPrefix(product, key+"-")
-	return key == product || key == strings.ToLower(slug(string(name))) ||
-		found && name.Namespace() == "local" && strings.Trim(number, "0123456789") == ""
 }
 
 const (

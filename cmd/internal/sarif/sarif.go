@@ -40,11 +40,16 @@ type (
 				Rules   []rule `json:"rules"`
 			} `json:"driver"`
 		} `json:"tool"`
+		// Automation has the category. A service keeps one result for each tool and category.
+		Automation struct {
+			ID string `json:"id"`
+		} `json:"automationDetails"`
 		Results []result `json:"results"`
 	}
 	rule struct {
 		ID               string  `json:"id"`
 		ShortDescription message `json:"shortDescription"`
+		FullDescription  message `json:"fullDescription"`
 		Help             message `json:"help,omitzero"`
 		Properties       struct {
 			Tags     []string `json:"tags"`
@@ -86,9 +91,10 @@ var grades = map[scan.Severity]struct{ level, score string }{
 // escapes keeps a publisher's text from becoming a link or a placeholder in a message.
 var escapes = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, "{", "{{", "}", "}}")
 
-func newLog(toolVersion string) *Log {
+func newLog(command, toolVersion string) *Log {
 	l := &Log{Schema: "https://json.schemastore.org/sarif-2.1.0.json", Version: "2.1.0"}
 	l.Runs[0].Tool.Driver.Name, l.Runs[0].Tool.Driver.Version = "assay", toolVersion
+	l.Runs[0].Automation.ID = "assay/" + command + "/"
 	return l
 }
 
@@ -108,6 +114,10 @@ func (l *Log) add(it item) {
 	index := slices.IndexFunc(run.Tool.Driver.Rules, func(r rule) bool { return r.ID == it.rule })
 	if index < 0 {
 		r := rule{ID: it.rule, ShortDescription: message{it.summary}, Help: message{it.help}}
+		r.FullDescription.Text = it.summary + "."
+		if it.help != it.summary {
+			r.FullDescription.Text += " " + it.help
+		}
 		r.Properties.Tags, r.Properties.Severity = []string{"security"}, grade.score
 		index = len(run.Tool.Driver.Rules)
 		run.Tool.Driver.Rules = append(run.Tool.Driver.Rules, r)
@@ -147,7 +157,7 @@ func (l *Log) Write(path string) error {
 }
 
 // ForScan returns an empty log for [Log.AddFindings].
-func ForScan() *Log { return newLog(scan.Version) }
+func ForScan() *Log { return newLog("scan", scan.Version) }
 
 // AddFindings adds the findings in one file, given its text and the definitions that were read from it.
 func (l *Log) AddFindings(file string, content []byte, parts []manifest.Definition, findings []scan.Finding) {
@@ -180,7 +190,7 @@ var configSummaries = map[editors.Code]string{
 
 // ForConfig returns the log of "assay config check".
 func ForConfig(findings []editors.Finding) *Log {
-	l := newLog("1")
+	l := newLog("config-check", "1")
 	for _, f := range findings {
 		severity := scan.High
 		if f.Level == editors.Warning {
@@ -214,7 +224,7 @@ func ForVerify(lockfile string, report verify.Report) (*Log, error) {
 			lockfile = relative
 		}
 	}
-	l := newLog("1")
+	l := newLog("verify", "1")
 	for _, s := range report.Servers {
 		before, _, _ := bytes.Cut(content, []byte(`"`+s.Name+`"`))
 		for i, p := range slices.Concat(s.Problems, s.Notes) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -266,7 +265,7 @@ project has no such file, it creates .mcp.json. If NAME is only a word, such as
 // installPlaces returns the files to add a server to. They need not exist yet.
 func installPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editorChoice) ([]editors.Place, error) {
 	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil && info.IsDir() || err != nil && filepath.Ext(path) != ".json" {
+		if info, err := os.Stat(path); err == nil && info.IsDir() || err != nil && !editors.IsFileName(path) {
 			const text = "%q is not an editor's file; install takes one name, and a command comes after --"
 			return nil, cli.UsageError(cmd, text, path)
 		}
@@ -279,16 +278,16 @@ func installPlaces(a *cli.App, cmd *cobra.Command, paths []string, choice editor
 		return nil, err
 	}
 	root, _ := editors.ProjectRoot(".")
-	onlyDesktop := slices.Equal(chosen, []editors.Editor{editors.ClaudeDesktop})
+	onlyUserFiles := len(chosen) > 0 && !slices.ContainsFunc(chosen, editors.Editor.HasProjectFiles)
 	if a.Global {
 		root = ""
-	} else if home, _ := os.UserHomeDir(); root == home && !onlyDesktop {
+	} else if home, _ := os.UserHomeDir(); root == home && !onlyUserFiles {
 		return nil, cli.UsageError(cmd, "your home folder is not a project; add --global, or go to a project's folder")
 	}
 	var places []editors.Place
 	for _, e := range chosen {
 		place, err := editors.Primary(e, root)
-		if e == editors.ClaudeDesktop {
+		if !e.HasProjectFiles() {
 			place, err = editors.Primary(e, "")
 		}
 		if err != nil {

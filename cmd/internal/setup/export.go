@@ -60,7 +60,7 @@ decide what a guard runs.`)
 		return err
 	}
 	f := cmd.Flags()
-	f.StringVar(&editor, "editor", string(editors.ClaudeCode), "`editor` to write for: claude-code, copilot or vscode")
+	f.StringVar(&editor, "editor", string(editors.ClaudeCode), "`editor` to write for: "+editors.AllowlistNames)
 	f.StringVarP(&file, "output", "o", "", "put the list in this `file`, and keep its other settings")
 	f.BoolVar(&pinnedOnly, "pinned", false, "list the servers in the lockfile instead of those in the catalog")
 	a.LockFlags(f)

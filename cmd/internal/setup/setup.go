@@ -95,7 +95,7 @@ func namedPlaces(a *cli.App, paths []string, chosen []editors.Editor) (places []
 		if len(chosen) == 1 {
 			place.Editor = chosen[0]
 		}
-		if a.Global || place.Editor == editors.ClaudeDesktop {
+		if a.Global || !place.Editor.HasProjectFiles() {
 			place.Root = ""
 		}
 		places = append(places, place)
@@ -109,8 +109,8 @@ func defaultPlaces(a *cli.App, chosen []editors.Editor) ([]editors.Place, error)
 	}
 	places, err := editors.InProject(".", a.Home)
 	for _, place := range editors.OfUser() {
-		// Claude Desktop has only the user's file, so choosing it implies --global.
-		if place.Editor == editors.ClaudeDesktop && slices.Contains(chosen, place.Editor) {
+		// Some editors have only the user's file, so choosing one implies --global.
+		if !place.Editor.HasProjectFiles() && slices.Contains(chosen, place.Editor) {
 			places = append(places, place)
 		}
 	}
