@@ -76,6 +76,8 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 			if slices.Contains(tr.launch.Env, "NAME") && tr.vars.env["NAME"] == value {
 				words[3] = "NAME"
 			}
+			// A program and its arguments in one string are split.
+			words = append(strings.Fields(words[0]), words[1:]...)
 			if got := targetOf(tr).Command; !slices.Equal(got, words) {
 				t.Errorf("%q: the server would get %q", words, got)
 			}
