@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/review"
@@ -158,9 +160,19 @@ func (r *Reviews) refusals(ctx context.Context, v *journal.View, c *candidate) (
 	})
 }
 
-// texts returns the definitions that a model reads.
-func texts(m *manifest.Manifest) []manifest.Definition {
-	return slices.Concat(m.Contents().Instructions(), m.Contents().Definitions)
+// texts returns the definitions that a model reads. Of a greeting only the instructions count, because unrelated
+// servers declare the same capabilities, and the same instructions come with another version number.
+func texts(m *manifest.Manifest) (all []manifest.Definition) {
+	for _, d := range m.Contents().Instructions() {
+		var greeting struct {
+			Instructions string `json:"instructions"`
+		}
+		if json.Unmarshal(d.Raw, &greeting) == nil && greeting.Instructions != "" {
+			d.Digest = manifest.Sum([]byte(greeting.Instructions))
+			all = append(all, d)
+		}
+	}
+	return append(all, m.Contents().Definitions...)
 }
 
 // newDefinitions returns the texts of m that previous, which may be nil, does not have.
@@ -203,7 +215,7 @@ func (t *refusedTexts) sharing(
 		}
 		for _, i := range t.holders[d.Digest] {
 			if int(i) < len(refused) && len(found[refused[i]]) < maxSameText {
-				found[refused[i]] = append(found[refused[i]], label)
+				found[refused[i]] = review.Without(append(found[refused[i]], label), nil)
 			}
 		}
 	}

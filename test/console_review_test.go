@@ -124,6 +124,7 @@ func (v consoleVisit) showsEarlierRefusals() {
 		submit(u, release, tool)
 		v.open("/review", release)
 		v.Says("#refusals", "com.acme/weather@1.0.0 was revoked by token:admin", "it sends the location away")
+		v.Wants(`document.querySelectorAll("#refusals p").length`, "1")
 		contains(v.t, u.Assay("review", "show", release).Stdout,
 			"revoked by token:admin", "it sends the location away", `the same tool "weather"`)
 	}
