@@ -146,6 +146,7 @@ func TestLockedNPMPackage(t *testing.T) {
 		other.Assay("trust", "set", "--allow-unlocked")
 		contains(t, other.Assay(unlocked...).Stdout, "not locked")
 		contains(t, other.Read("mcp-tools.lock"), `"unlocked": true`)
+		contains(t, other.Assay("verify").Stderr, "is not locked")
 		expectSaid(other, name, "my own")
 		other.Assay("trust", "set", "--require-locked")
 		contains(t, other.Exits(1, "assay", "verify").Stdout, "allow only locked code")

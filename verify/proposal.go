@@ -80,7 +80,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		return nil, errors.New("an unsigned pin has no catalog to follow")
 	}
 	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
-		return nil, errors.New("--arg adds to the command from a signed manifest, so it cannot go with a command or URL")
+		return nil, errors.New("--arg adds to a signed manifest's command, so it cannot go with a command or URL")
 	}
 	pins, err := lock.Read(o.File)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

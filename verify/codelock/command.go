@@ -27,8 +27,8 @@ func loadsCode(variable string) bool {
 func IsPackage(code *manifest.Code, p launch.Package) bool {
 	v := p.PackageVersion()
 	if code.Ecosystem != manifest.OCI {
-		locked := launch.Package{Registry: launch.Registry(code.Ecosystem), Identifier: code.Name, Version: code.Version}
-		return v.Same(locked.PackageVersion())
+		registry := launch.Registry(code.Ecosystem)
+		return v.Same(launch.Package{Registry: registry, Identifier: code.Name, Version: code.Version}.PackageVersion())
 	}
 	if v.Registry == launch.OCI && v.Digest != "" {
 		return v.Digest == code.Image.String()

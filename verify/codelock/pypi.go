@@ -163,10 +163,11 @@ func (s *Store) installPyPI(ctx context.Context, dir string, code *manifest.Code
 	if err := s.makeVenv(ctx, dir, code.Python); err != nil {
 		return err
 	}
-	if err := files.WritePrivate(filepath.Join(dir, "requirements.txt"), formatRequirements(code.Packages)); err != nil {
+	const list = "requirements.txt"
+	if err := files.WritePrivate(filepath.Join(dir, list), formatRequirements(code.Packages)); err != nil {
 		return err
 	}
 	// Files are copied, since an edit to a linked file would also change uv's cache, and so every later install.
-	_, err := s.uvPip(ctx, dir, "sync", "--require-hashes", "--link-mode=copy", "--compile-bytecode", "requirements.txt")
+	_, err := s.uvPip(ctx, dir, "sync", "--require-hashes", "--link-mode=copy", "--compile-bytecode", list)
 	return err
 }

@@ -104,6 +104,9 @@ func showReport(out *cli.Output, report verify.Report) {
 		for _, p := range s.Notes {
 			out.Line("  note, %s: %s", p.Code, p.Message)
 		}
+		if s.OK && !s.Locked {
+			cli.Notice("note: the code of %s is not locked, so only its definitions are covered", s.Name)
+		}
 	}
 }
 

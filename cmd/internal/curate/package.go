@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -44,7 +45,8 @@ func parsePackageName(arg string) (codelock.Spec, error) {
 	if spec.Version == "latest" {
 		spec.Version = ""
 	}
-	p := launch.Package{Registry: launch.Registry(prefix), Identifier: spec.Name, Version: cmp.Or(spec.Version, "1.0.0")}
+	version := cmp.Or(spec.Version, "1.0.0")
+	p := launch.Package{Registry: launch.Registry(prefix), Identifier: spec.Name, Version: version}
 	if _, err := p.Spec(); err != nil {
 		return spec, fmt.Errorf("%.200q is not a package's name with, at most, one exact version: "+
 			"want a form such as npm:@acme/notes@1.4.0 or pypi:notes==1.4.0", arg)
@@ -210,8 +212,7 @@ func (k Locker) newest(ctx context.Context, c confirmation) (confirmation, error
 	if err != nil {
 		return c, err
 	}
-	order, _ := manifest.Version(p.version).Compare(manifest.Version(d.Version))
-	if order < 0 || p.version == d.Version && p.identifier == entry.Identifier {
+	if isOlder(p.version, d.Version) || p.version == d.Version && p.identifier == entry.Identifier {
 		return c, nil
 	}
 	document, err := d.at(p)
@@ -219,6 +220,25 @@ func (k Locker) newest(ctx context.Context, c confirmation) (confirmation, error
 		return c, err
 	}
 	return c.follow(document)
+}
+
+// isOlder compares semantic versions in full, and others, such as Python's 1.0rc1, by their leading numbers.
+func isOlder(version, than string) bool {
+	if order, ok := manifest.Version(version).Compare(manifest.Version(than)); ok {
+		return order < 0
+	}
+	numbers := func(version string) (all []int) {
+		rest := strings.TrimLeft(version, "0123456789.")
+		for word := range strings.SplitSeq(strings.TrimSuffix(version, rest), ".") {
+			if n, err := strconv.Atoi(word); err == nil {
+				all = append(all, n)
+			}
+		}
+		return all
+	}
+	a, b := numbers(version), numbers(than)
+	shared := min(len(a), len(b))
+	return slices.Compare(a[:shared], b[:shared]) < 0
 }
 
 // Outdated says which of the servers have a newer version. It starts and changes nothing.

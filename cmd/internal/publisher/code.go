@@ -40,7 +40,7 @@ func (c *codeFlags) defineCode(f *pflag.FlagSet) {
 func (c codeFlags) lockChoices(cmd *cobra.Command) (*codelock.Choices, error) {
 	switch {
 	case c.noLock && !c.choices.Equal(codelock.Choices{}):
-		return nil, cli.UsageError(cmd, "--entry and --allow-scripts are part of a lock, so they cannot go with --no-lock")
+		return nil, cli.UsageError(cmd, "--entry and --allow-scripts cannot go with --no-lock")
 	case c.noLock:
 		return nil, nil
 	}

@@ -162,7 +162,7 @@ questions, so you can run it on a schedule.`)
 		case forget && len(names) == 0:
 			return cli.UsageError(cmd, "--forget needs the names of servers")
 		case dryRun && (forget || relock):
-			return cli.UsageError(cmd, "--dry-run only looks for newer versions, and cannot go with --forget or --relock")
+			return cli.UsageError(cmd, "--dry-run cannot go with --forget or --relock")
 		case o.allowWithdrawn && len(names) == 0:
 			return cli.UsageError(cmd, "--allow-withdrawn needs the names of servers")
 		}
