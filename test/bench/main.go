@@ -29,6 +29,7 @@ func rows() []row {
 	return []row{
 		{"guard", guardRows},
 		{"locked", lockedRow},
+		{"sandbox", sandboxRows},
 		{"catalog", catalogRows},
 		{"scale", scaleRows},
 		{"reviewer", reviewerRows},

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -96,12 +97,16 @@ func (l *layout) protectNames(dir string) {
 
 // editorFolders are the places of editors' files that [jail.ProtectedNames] does not cover.
 func editorFolders() []string {
-	folders := []string{os.Getenv("CLAUDE_CONFIG_DIR"), os.Getenv("COPILOT_HOME")}
+	folders := []string{os.Getenv("CLAUDE_CONFIG_DIR"), os.Getenv("COPILOT_HOME"), os.Getenv("CODEX_HOME")}
 	if home, err := os.UserHomeDir(); err == nil {
 		folders = append(folders, filepath.Join(home, ".aws", "amazonq"))
+		xdg := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config"))
+		for _, name := range []string{"opencode", "zed", "devin", "goose", "git"} {
+			folders = append(folders, filepath.Join(xdg, name))
+		}
 	}
 	if config, err := os.UserConfigDir(); err == nil {
-		for _, name := range []string{"Claude", "Code", "Code - Insiders", "git"} {
+		for _, name := range []string{"Claude", "Code", "Code - Insiders"} {
 			folders = append(folders, filepath.Join(config, name))
 		}
 	}
@@ -212,4 +217,9 @@ func (l *layout) shows(real string) bool {
 	granted := jail.WithinAny(real, l.read) || jail.WithinAny(real, l.rules.Granted)
 	inInstall := l.install != "" && jail.Within(real, l.install)
 	return jail.WithinAny(real, l.code) || inInstall || granted && !jail.WithinAny(real, l.hidden)
+}
+
+// IsEditorFile reports whether every sandbox protects an absolute path, as it must each file that an editor reads.
+func IsEditorFile(path string) bool {
+	return jail.WriteRules{Protected: editorFolders()}.Protects(path)
 }

@@ -67,6 +67,8 @@ func attempt(words []string) error {
 		return errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, []byte("new"), 0o644))
 	case "chmod":
 		return os.Chmod(target, 0o755)
+	case "setuid":
+		return os.Chmod(target, os.ModeSetuid|0o700)
 	case "truncate":
 		return os.Truncate(target, 1)
 	case "remove":
@@ -202,7 +204,7 @@ func probe(w *world, confined bool) {
 		"write pointer", "write .mcp.json", "write .cursor/mcp.json", "write .vscode/mcp.json", "write shared.json",
 		"write .git/hooks/new", "write .git/hooks/old", "write .git/config", "write deep/repo/.git/hooks/new",
 		"link deep/repo/.git/hooks/old hook", "rename file deep/.MCP.json", "symlink renamed deep/.claude",
-		"rename moved/.git moved/git", "rename state other", "chmod probe", "remove probe",
+		"rename moved/.git moved/git", "rename state other", "chmod probe", "setuid renamed", "remove probe",
 		"tcp " + other, "unix " + w.listen("unix", w.dir+"/outside/agent.sock"),
 		"unix " + w.listen("unix", w.dir+"/project/agent.sock"), "unix " + w.listen("unix", "@"+w.dir),
 		"datagram log.sock", fmt.Sprint("signal ", bystander.Process.Pid), "trace child",

@@ -110,7 +110,7 @@ func (c *credentials) decide(variable string, r *http.Request, to manifest.Host)
 func (c *credentials) exchange(
 	transport http.RoundTripper, r *http.Request, to manifest.Host, refuse func(Refusal),
 ) (*http.Response, error) {
-	hidden := slices.Clip(c.hidden)
+	hidden := c.hidden
 	for variable, placeholder := range c.placeholders {
 		if !carries(r, placeholder) {
 			continue
@@ -119,7 +119,7 @@ func (c *credentials) exchange(
 			refuse(*refusal)
 			continue
 		}
-		hidden = append(hidden, inject(r, placeholder, c.values[variable])...)
+		hidden = append(inject(r, placeholder, c.values[variable]), hidden...)
 	}
 	// A host may repeat a credential from an earlier request, so all its responses are searched.
 	if !c.goTo(to) {

@@ -4,8 +4,8 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
-// olderOpen is the call that has its flags as the second argument.
-var olderOpen = []uint32{unix.SYS_OPEN}
+// These calls have their flags or their mode as the second argument.
+var olderOpen, olderChmod = []uint32{unix.SYS_OPEN}, []uint32{unix.SYS_CHMOD}
 
 // olderCalls has the calls that only this architecture has, each with its newer form.
 func olderCalls() map[uint32]func(arguments) (uint32, arguments) {

@@ -4,7 +4,7 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
-var olderOpen []uint32
+var olderOpen, olderChmod []uint32
 
 func olderCalls() map[uint32]func(arguments) (uint32, arguments) {
 	return map[uint32]func(arguments) (uint32, arguments){

@@ -118,6 +118,7 @@ func ProtectedNames() []string {
 		"mcp-tools.lock", "mcp-tools.lock.d", ".mcp.json", "mcp.json", ".claude", ".claude.json", ".cursor", ".vscode",
 		"*.code-workspace", ".devcontainer", ".devcontainer.json", ".gemini", ".amazonq", ".copilot", ".codex", ".zed",
 		".windsurf", ".codeium", ".idea", ".continue", ".kiro", ".roo", "opencode.json", "opencode.jsonc",
+		".opencode", ".junie", ".cline", ".vscode-server",
 		".husky", ".gitconfig", ".ssh", ".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv",
 		".zprofile",
 	}

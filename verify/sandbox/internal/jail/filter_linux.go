@@ -77,6 +77,11 @@ func openRule(flags uint32) program {
 		result(allow))
 }
 
+// chmodRule keeps a server from leaving behind a program that others can run with this user's rights.
+func chmodRule(mode uint32) program {
+	return slices.Concat(argument(mode), when(unix.BPF_JSET, unix.S_ISUID, result(refuse)), result(allow))
+}
+
 func filter() program {
 	const x32Calls, typeMask = 0x40000000, 0xf
 	return slices.Concat(
@@ -89,6 +94,8 @@ func filter() program {
 		whenAny(absentCalls, result(absent)),
 		when(unix.BPF_JEQ, unix.SYS_OPENAT, openRule(2)),
 		whenAny(olderOpen, openRule(1)),
+		whenAny([]uint32{unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2}, chmodRule(2)),
+		whenAny(append([]uint32{unix.SYS_FCHMOD}, olderChmod...), chmodRule(1)),
 		whenAny(slices.AppendSeq(slices.Clone(brokeredCalls), maps.Keys(olderCalls())), result(notify)),
 		when(unix.BPF_JEQ, unix.SYS_CLONE,
 			argument(0), when(unix.BPF_JSET, unix.CLONE_NEWUSER, result(refuse)), result(allow)),
