@@ -26,7 +26,7 @@ func TestReviewPageOfTheManual(t *testing.T) {
 		server := strings.Replace(rig.NodeServer("''"),
 			"{name: 'say', description: 'Say something.', inputSchema: {type: 'object'}}", tools, 1)
 		npm.Publish(rig.NPMPackage{Name: "@acme/notes", Version: version, Files: map[string]string{
-			"index.js": server, "save.js": "exports.save = async (note) => {\n" + code + "  await store.put(note);\n};\n",
+			"index.js": server, "core.js": "exports.save = async (note) => {\n" + code + "  await store.put(note);\n};\n",
 		}})
 		curator.Assay(append([]string{"import", "npm:@acme/notes@" + version, "--name", name, "--yes"}, permissions...)...)
 	}
@@ -42,7 +42,7 @@ func TestReviewPageOfTheManual(t *testing.T) {
 	b.Open(r.URL + "/review?version=1.1.0&name=" + name)
 	b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
 	b.Says("main", "run_script", "runs code", "stats.example")
-	b.Says("#code", "save.js", "body: note.text")
+	b.Says("#code", "core.js", "body: note.text")
 	if *screenshot == "" {
 		return
 	}
