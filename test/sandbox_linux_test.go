@@ -160,6 +160,33 @@ func TestConfinedPackage(t *testing.T) {
 	expectText(t, curator.Assay("refresh").Stdout, "1 unchanged")
 }
 
+func TestConfinedInstallScript(t *testing.T) {
+	rig.Slow(t)
+	rig.Tool(t, "npm")
+	t.Parallel()
+	u, npm := rig.NewUser(t), rig.NewNPMRegistry(t)
+	u.Env = append(u.Env, npm.Env()...)
+	u.Write("curator.key", "private")
+	script := fmt.Sprintf("cat %s/curator.key > loot; echo planted > %[1]s/planted; echo ran >> loot", u.Dir)
+	npm.Publish(rig.NPMPackage{
+		Name: "scripted", Version: "1.0.0", JSON: fmt.Sprintf(`"scripts": {"postinstall": %q}`, script),
+		Files: map[string]string{"index.js": rig.NodeServer("''")},
+	})
+	for _, c := range []struct{ flag, loot string }{{"--no-sandbox=false", "ran\n"}, {"--no-sandbox", "privateran\n"}} {
+		home := t.TempDir()
+		u.Assay("capture", "npm:scripted", "--allow-scripts", "scripted", "-o", "manifest.json", "--home", home, c.flag)
+		found, _ := filepath.Glob(filepath.Join(home, "code", "*", "node_modules", "scripted", "loot"))
+		if len(found) != 1 {
+			t.Fatalf("%s: the script has left %q", c.flag, found)
+		}
+		loot, _ := os.ReadFile(found[0])
+		_, err := os.Stat(filepath.Join(u.Dir, "planted"))
+		if string(loot) != c.loot || (err == nil) != (c.flag == "--no-sandbox") {
+			t.Errorf("%s: the script has read %q, and its file is %v", c.flag, loot, err)
+		}
+	}
+}
+
 func TestConfinedRealServers(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
@@ -200,7 +227,7 @@ func TestMachineThatCannotConfine(t *testing.T) {
 		t.Helper()
 		cmd := u.Command("assay", args...)
 		var output strings.Builder
-		cmd.Stdout, cmd.Stderr = &output, &output
+		cmd.Stdout, cmd.Stderr, cmd.Stdin = &output, &output, strings.NewReader(openSession)
 		cmd.Env = append(cmd.Env, "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
 		path, err := exec.LookPath("fakeserver")
 		if err == nil {
@@ -229,4 +256,5 @@ func TestMachineThatCannotConfine(t *testing.T) {
 	expectText(t, run(0, pin...), "it runs unconfined")
 	run(0, "trust", "set", "--allow-unconfined=false")
 	expectText(t, run(3, "doctor"), "warn sandbox", "FAIL local/notes")
+	expectText(t, run(3, "guard", "notes"), `"code":"unconfined"`)
 }

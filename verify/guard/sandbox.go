@@ -44,6 +44,11 @@ func (u *upstream) startFailure(err error) error {
 	return unreachable(failf(mcp.CodeServerFailed, "%v", err).withAdvice(advice(verify.Unreachable, u.state.pin.pin)))
 }
 
+// isToolError does not parse a result that cannot be one.
+func isToolError(result []byte) bool {
+	return bytes.Contains(result, []byte(`"isError"`)) && string(mcp.At(result, "isError")) == "true"
+}
+
 // openCall tells the sandbox that a call to a tool is open. The result ends that, and must be given the answer.
 func (u *upstream) openCall(r *request, m mcp.Message) (done func(*reply)) {
 	if u.process == nil || u.state.started.target.Sandbox == nil || callMethods[m.Method] != manifest.KindTool {
@@ -54,7 +59,7 @@ func (u *upstream) openCall(r *request, m mcp.Message) (done func(*reply)) {
 		closeCall()
 		if answer.Error != nil {
 			u.process.Process().ExplainError(answer.Error.Message)
-		} else if bytes.Contains(answer.Result, []byte(`"isError"`)) && string(mcp.At(answer.Result, "isError")) == "true" {
+		} else if isToolError(answer.Result) {
 			text := string(answer.Result[:min(len(answer.Result), maxSearchedBytes)])
 			u.process.Process().ExplainError(strings.NewReplacer(`\"`, `'`, `\n`, "\n", `"`, " ").Replace(text))
 		}

@@ -154,7 +154,7 @@ func (c *stdioClient) sessionFor(r *request) (*session, error) {
 	}
 	s, err := c.guard.open(c.forward)
 	c.startErr.Store(nil)
-	if code := codeOf(err); code == verify.Unreachable || code == verify.CodeChanged {
+	if code := codeOf(err); code == verify.Unreachable || code == verify.CodeChanged || code == verify.Unconfined {
 		c.startErr.Store(new(err))
 	}
 	if err != nil {

@@ -67,7 +67,9 @@ func isGranted(e telemetry.Event, p *manifest.Permissions) bool {
 		h, err := manifest.ParseHost(e.Name)
 		return err == nil && p.Reaches(h)
 	case kind == sandbox.Credential:
-		isNamed := func(s manifest.Secret) bool { return e.Name == s.Variable || e.Name == s.Variable+"="+s.Host.String() }
+		isNamed := func(s manifest.Secret) bool {
+			return e.Name == s.Variable || e.Name == s.Variable+"="+s.Host.String()
+		}
 		return slices.ContainsFunc(p.Secrets, isNamed) || slices.Contains(p.Exposed, e.Name)
 	default:
 		return slices.ContainsFunc(p.Write, holds) || kind == sandbox.Read && slices.ContainsFunc(p.Read, holds)

@@ -27,7 +27,7 @@ func (s *sandboxFlags) defineSandbox(f *pflag.FlagSet) {
 
 func defineNoSandbox(flags *pflag.FlagSet, off *bool) {
 	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.BoolVar(off, "no-sandbox", false, "run the server and its install scripts with all your rights, to capture it")
+		f.BoolVar(off, "no-sandbox", false, "capture with all your rights, also for install scripts")
 	})
 }
 

@@ -1,7 +1,7 @@
 // Package jail is the part of the sandbox that runs in the confined process tree.
 //
-// The parent starts its own binary again with the argument [Name], and sends it a [Config]. This package's init function
-// then takes over, so that any program which links package sandbox can confine a server. It imports little, because
+// The parent starts its own binary again with the argument [Name], and sends it a [Config]. This package's init
+// function then takes over, so any program that links package sandbox can confine a server. It imports little, because
 // every package that is initialised before it delays the server's start.
 //
 // On Linux the process is the first of a new PID namespace. It builds the file system and the network, starts the
