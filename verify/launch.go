@@ -173,6 +173,9 @@ func (r *Release) target() (capture.Target, error) {
 		d.Packages = []launch.Package{bound}
 	}
 	t, err := r.runContext.target(r.launch)
+	if p, ok := d.Find(r.launch.Command); ok && err == nil {
+		err = p.CheckRequired(t.Env, r.launch.Env)
+	}
 	if err != nil {
 		return capture.Target{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -135,6 +136,29 @@ func ServerJSON(base []byte, ref Ref) ([]byte, error) {
 		set("description", fmt.Sprintf("The MCP server %.85s", ref.Name))
 	}
 	return joinMembers(members), nil
+}
+
+// DescribedServerJSON is [ServerJSON] without a base document. It has the description that the server gives of itself
+// in a greeting, cut to the length that the schema allows.
+func DescribedServerJSON(ref Ref, greetings []Greeting) ([]byte, error) {
+	const maxDescription = 100
+	for _, g := range greetings {
+		var info struct {
+			Description string `json:"description"`
+		}
+		// A description of another type counts as none.
+		_ = json.Unmarshal(g.ServerInfo, &info)
+		text := []rune(strings.Join(strings.Fields(info.Description), " "))
+		if len(text) > maxDescription {
+			text = append(text[:maxDescription-1], '…')
+		}
+		if len(text) > 0 {
+			return ServerJSON(joinMembers([]strictjson.Member{
+				{Key: "$schema", Value: quote(ServerSchema)}, {Key: "description", Value: quote(string(text))},
+			}), ref)
+		}
+	}
+	return ServerJSON(nil, ref)
 }
 
 // parseServer checks only what a decision reads: documents in the public registry often

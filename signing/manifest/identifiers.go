@@ -67,6 +67,16 @@ func ParseVersion(s string) (Version, error) {
 	return Version(s), nil
 }
 
+// CheckFilled fails if the version is a template's placeholder, such as ${VERSION} or {{version}}. It is for new
+// releases. [ParseVersion] accepts such a version, because a registry may have stored one.
+func (v Version) CheckFilled() error {
+	bare := strings.Trim(string(v), "_@")
+	if strings.ContainsAny(string(v), "${}<>%") || strings.HasSuffix(strings.ToUpper(bare), "VERSION") {
+		return fmt.Errorf("the version %q is a placeholder that was never filled in; give one such as 1.4.0", v)
+	}
+	return nil
+}
+
 // Compare orders two semantic versions, with or without a leading "v". It returns false
 // if either is of another form.
 func (v Version) Compare(other Version) (order int, ok bool) {

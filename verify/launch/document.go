@@ -67,7 +67,6 @@ type Remote struct {
 }
 
 // An Input is an argument, an environment variable, a header, or a {variable} in the value of one of those.
-// Its default is only a suggestion, so it is not read.
 type Input struct {
 	// Type is "named" for an option. Any other argument is positional.
 	Type string `json:"type"`
@@ -81,6 +80,8 @@ type Input struct {
 	Secret    bool             `json:"isSecret"`
 	Repeated  bool             `json:"isRepeated"`
 
+	// Default is only a suggestion, so no server is given it.
+	Default     string `json:"default"`
 	Description string `json:"description"`
 	ValueHint   string `json:"valueHint"`
 }
@@ -259,7 +260,7 @@ func (t template) expression(i int) string {
 	return `[^` + excluded + `]+`
 }
 
-var variableName = pattern(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var variableName = pattern(`^[A-Za-z_][\w.-]*$`)
 
 // Environment returns the variables that the package declares, including those that it gives to Docker with -e.
 func (p Package) Environment() []Input {
@@ -327,6 +328,21 @@ func (p Package) Environ(env, named []string) []string {
 		env = append(env, v.name+"="+v.value)
 	}
 	return env
+}
+
+// CheckRequired fails if the launch names a variable that the package requires, and env has no value for it. Such a
+// server often starts with other tools, which would look like a change. One with a default may do without a value.
+func (p Package) CheckRequired(env, named []string) error {
+	var unset []string
+	for _, in := range p.OpenVariables() {
+		if in.IsRequired() && in.Default == "" && slices.Contains(named, in.Name) && lookup(env, in.Name) == "" {
+			unset = append(unset, in.Name)
+		}
+	}
+	if len(unset) > 0 {
+		return fmt.Errorf("the launch needs the environment variable %s, which is not set", strings.Join(unset, " and "))
+	}
+	return nil
 }
 
 func lookup(env []string, name string) string {

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -26,18 +27,37 @@ func (r Remote) FixedURL() (string, error) {
 	return url, nil
 }
 
-// values returns what each {name} of the remote stands for in a URL: one label, one path segment or one placeholder.
+// valueExpression matches what a variable may stand for, between the parts of the URL that come before and after it.
+func valueExpression(before, after string) string {
+	const host, port = `[\w-]+(?:\.[\w-]+)*`, `(?::\d+)?`
+	endsHost := after == "" || after[0] == '/'
+	switch {
+	case before == "" && endsHost:
+		return `https?://` + host + port + `(?:/[\w~-][\w.~-]*)*`
+	case strings.HasSuffix(before, "://") && endsHost:
+		return host + port
+	case strings.HasSuffix(before, "://") && after[0] == ':':
+		return host
+	case strings.Count(before, "/") > 2 || strings.Contains(before, "?"):
+		return `[\w~-][\w.~-]*`
+	}
+	return `[\w-]+`
+}
+
+// values returns what each {name} of the remote stands for in a URL: a placeholder, one of its choices, one label, one
+// path segment, or the whole host or start of the URL where the remote leaves that open.
 func (r Remote) values(url string) ([]string, bool) {
 	expression := "^"
 	names := urlVariable().FindAllString(r.URL, maxVariables)
+	places := urlVariable().FindAllStringIndex(r.URL, maxVariables)
 	for i, text := range urlVariable().Split(r.URL, maxVariables+1) {
 		expression += regexp.QuoteMeta(text)
 		if i == len(names) {
 			break
 		}
-		expression += `([\w-]+|\$\{\w+\}`
-		if v := r.variable(names[i]); v.Value != "" {
-			expression += "|" + regexp.QuoteMeta(v.Value)
+		expression += "(" + valueExpression(r.URL[:places[i][0]], r.URL[places[i][1]:]) + `|\$\{\w+\}`
+		for _, value := range r.variable(names[i]).listedValues() {
+			expression += "|" + regexp.QuoteMeta(value)
 		}
 		expression += ")"
 	}
@@ -52,6 +72,17 @@ func (r Remote) values(url string) ([]string, bool) {
 }
 
 func (r Remote) variable(braced string) Input { return r.Variables[strings.Trim(braced, "{}")] }
+
+// listedValues returns the values that the document itself gives for a variable.
+func (in Input) listedValues() []string {
+	return slices.DeleteFunc(append(slices.Clone(in.Choices), in.Value), func(value string) bool { return value == "" })
+}
+
+// IdentifiesURL is like [Document.FindRemote], but ignores a remote that leaves its host to the user. Any server's URL
+// could match that.
+func (d Document) IdentifiesURL(url string) bool {
+	return slices.ContainsFunc(d.remotesAt(url), func(r Remote) bool { return r.checkPlaces(Request{URL: url}) == nil })
+}
 
 // FindRemote returns the remote that matches a URL. The URL may hold placeholders.
 func (d Document) FindRemote(url string) (Remote, bool) {
@@ -98,9 +129,10 @@ func (d Document) BindRemote(request Request) (Remote, error) {
 	return Remote{}, err
 }
 
-func (r Remote) check(request Request) error {
+// filledValues calls f for each variable of the remote whose value is known, with the part of the URL before it.
+func (r Remote) filledValues(request Request, f func(name, before, value string) error) error {
 	values, _ := r.values(request.URL)
-	for i, name := range urlVariable().FindAllString(r.URL, maxVariables) {
+	for i, at := range urlVariable().FindAllStringIndex(r.URL, maxVariables) {
 		value := values[i]
 		if placeholder().MatchString(value) {
 			if request.Getenv == nil {
@@ -108,18 +140,33 @@ func (r Remote) check(request Request) error {
 			}
 			value = request.Getenv(strings.Trim(value, "${}"))
 		}
+		if err := f(r.URL[at[0]:at[1]], r.URL[:at[0]], value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkPlaces fails if a value that the document does not list decides where the URL leads.
+func (r Remote) checkPlaces(request Request) error {
+	return r.filledValues(request, func(name, before, value string) error {
+		if slices.Contains(r.variable(name).listedValues(), value) || staysInPlace(before, value) {
+			return nil
+		}
+		return fmt.Errorf("the value of %.80s would lead the URL away from the manifest's remote; "+
+			"the publisher can list it among the variable's choices", name)
+	})
+}
+
+func (r Remote) check(request Request) error {
+	err := r.filledValues(request, func(name, _, value string) error {
 		if !r.variable(name).accepts(value) {
 			return fmt.Errorf("the URL has a value for %.80s that the manifest's remote does not allow", name)
 		}
-	}
-	if request.Getenv == nil {
 		return nil
-	}
-	for _, at := range placeholder().FindAllStringIndex(request.URL, -1) {
-		name := strings.Trim(request.URL[at[0]:at[1]], "${}")
-		if !staysInPlace(request.URL[:at[0]], request.Getenv(name)) {
-			return fmt.Errorf("the value of %s would lead the URL away from the manifest's remote", name)
-		}
+	})
+	if err := cmp.Or(err, r.checkPlaces(request)); err != nil {
+		return err
 	}
 	for _, in := range r.Headers {
 		for _, value := range request.Header.Values(in.Name) {

@@ -134,6 +134,8 @@ type Launch struct {
 	Dir string `json:"dir,omitempty"`
 	// Env names the variables that the command gets, in addition to those that every program needs.
 	Env []string `json:"env,omitempty"`
+	// Optional names the placeholders that may be unset or empty. A header with such a value is then left out.
+	Optional []string `json:"optional,omitempty"`
 	// Unlocked uses the launch as it is written, although the release has a code lock.
 	Unlocked bool `json:"unlocked,omitzero"`
 	// Permissions, if set, make the command run confined. They are granted in addition to the release's.
@@ -152,7 +154,7 @@ type Header struct {
 
 var (
 	placeholder  = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
-	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	variableName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 	headerName   = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 	headerValue  = regexp.MustCompile(`^([A-Za-z-]{1,16} )?` + placeholder.String() + `$`)
 	plainWord    = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./${}-]+$`)
@@ -194,7 +196,7 @@ func (l Launch) Check() error {
 		return errors.New("headers go with a URL")
 	case slices.ContainsFunc(l.Headers, func(h Header) bool { return !h.valid() }):
 		return errHeader
-	case slices.ContainsFunc(l.Env, func(name string) bool { return !variableName.MatchString(name) }):
+	case slices.ContainsFunc(slices.Concat(l.Env, l.Optional), isNoVariableName):
 		return errors.New("give an environment variable by its name alone; its value is read when the server starts")
 	case l.URL != "" && !strings.HasPrefix(l.URL, "${") && !isHTTP(placeholder.ReplaceAllString(l.URL, "0")):
 		return errors.New("the server's URL must start with http:// or https://")
@@ -206,6 +208,8 @@ func (l Launch) Check() error {
 	}
 	return l.Permissions.Check()
 }
+
+func isNoVariableName(name string) bool { return !variableName.MatchString(name) }
 
 func isHTTP(s string) bool {
 	u, err := url.Parse(s)
@@ -231,6 +235,7 @@ func (l Launch) Variables() []string {
 // Equal reports whether two launches are the same in every part.
 func (l Launch) Equal(other Launch) bool {
 	return slices.Equal(l.Command, other.Command) && l.Dir == other.Dir && slices.Equal(l.Env, other.Env) &&
+		slices.Equal(l.Optional, other.Optional) &&
 		l.Unlocked == other.Unlocked && l.URL == other.URL && slices.Equal(l.Headers, other.Headers) && l.Permissions.Equal(other.Permissions)
 }
 
@@ -260,6 +265,9 @@ func (l Launch) String() string {
 	}
 	for _, h := range l.Headers {
 		words = append(words, "("+h.Name+": "+h.Value+")")
+	}
+	if len(l.Optional) > 0 {
+		words = append(words, "(optional: "+strings.Join(l.Optional, ", ")+")")
 	}
 	return strings.Join(words, " ")
 }

@@ -132,7 +132,7 @@ func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 		return placeholder.ReplaceAllStringFunc(text, func(match string) string {
 			name := match[2 : len(match)-1]
 			value := env.Get(name)
-			if value == "" {
+			if value == "" && !slices.Contains(l.Optional, name) {
 				missing = name
 			}
 			return value
@@ -141,7 +141,9 @@ func (l Launch) TargetIn(env Environment, dir string) (capture.Target, error) {
 	label := Launch{Command: l.Command, URL: l.URL}.String()
 	t := capture.Target{Label: label, URL: expand(l.URL), Header: http.Header{}}
 	for _, h := range l.Headers {
-		t.Header.Add(h.Name, expand(h.Value))
+		if expand(placeholder.FindString(h.Value)) != "" || !placeholder.MatchString(h.Value) {
+			t.Header.Add(h.Name, expand(h.Value))
+		}
 	}
 	for _, word := range l.Command {
 		t.Command = append(t.Command, expand(word))

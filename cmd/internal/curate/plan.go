@@ -91,6 +91,9 @@ func parseDocument(data []byte) (d document, err error) {
 		if d.Version, err = manifest.ParseVersion(head.Version); err != nil {
 			return d, err
 		}
+		if err := d.Version.CheckFilled(); err != nil {
+			return d, err
+		}
 	}
 	// Find anything that would keep the manifest from being signed before a server is started.
 	m, err := build(manifest.Contents{Server: data}, noVersion, manifest.Limits{})

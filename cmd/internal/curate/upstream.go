@@ -1,12 +1,15 @@
 package curate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -125,11 +128,13 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 		}
 		var page struct {
 			Servers  []jsontext.Value `json:"servers"`
-			Metadata *struct {
-				Next string `json:"nextCursor"`
-			} `json:"metadata"`
+			Metadata pageMembers      `json:"metadata"`
+			// Some upstreams put the cursor here, or at the top.
+			Pagination pageMembers `json:"pagination"`
 		}
-		if json.Unmarshal(data, &page, lenient) != nil || page.Servers == nil && page.Metadata == nil {
+		var top pageMembers
+		if json.Unmarshal(data, &page, lenient) != nil || page.Servers == nil && page.Metadata == nil ||
+			json.Unmarshal(data, &top, lenient) != nil {
 			return nil, u.wrapError(errors.New("its answer is not a list of the MCP Registry API"))
 		}
 		size += len(data)
@@ -140,16 +145,48 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 		for _, raw := range page.Servers {
 			all = append(all, u.parse(raw))
 		}
-		if page.Metadata == nil || page.Metadata.Next == "" {
+		next, err := nextCursor(page.Metadata, page.Pagination, top)
+		if err != nil {
+			return nil, u.wrapError(err)
+		}
+		if next == "" {
+			var total int
+			if json.Unmarshal(page.Metadata["total"], &total) == nil && total > len(all) {
+				u.Notice(fmt.Sprintf("%s says that it has %d entries, but listed only %d", u.URL, total, len(all)))
+			}
 			return newest(all, search), nil
 		}
-		if slices.Contains(cursors, page.Metadata.Next) {
+		if slices.Contains(cursors, next) {
 			return nil, u.wrapError(errors.New("its list repeats a page"))
 		}
-		cursors = append(cursors, page.Metadata.Next)
-		query.Set("cursor", page.Metadata.Next)
+		cursors = append(cursors, next)
+		query.Set("cursor", next)
 		u.Notice(fmt.Sprintf("read %d entries from %s", len(all), u.URL))
 	}
+}
+
+// pageMembers are the members of a page, or of one of its parts.
+type pageMembers map[string]jsontext.Value
+
+// nextCursor returns the cursor of the next page, or "" after the last. It fails if a page has more to come, and says
+// so in a way that cannot be followed.
+func nextCursor(parts ...pageMembers) (cursor string, err error) {
+	for _, members := range parts {
+		for _, key := range slices.Sorted(maps.Keys(members)) {
+			name, value := strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(key)), members[key]
+			switch {
+			case slices.Contains([]string{"null", "false", `""`}, string(value)):
+			case name == "nextcursor" && value.Kind() == '0':
+				return string(value), nil
+			case name == "nextcursor" && json.Unmarshal(value, &cursor) == nil:
+				return cursor, nil
+			case strings.HasPrefix(name, "next") || name == "hasmore" || strings.HasPrefix(name, "hasnext"):
+				err = fmt.Errorf("its list has more pages, but it gives %.40q instead of the API's nextCursor; "+
+					"name the servers to import", key)
+			}
+		}
+	}
+	return "", err
 }
 
 // newest keeps the newest version of each server that matches search, because an upstream may ignore the query.
@@ -212,8 +249,8 @@ func (u Upstream) getOnce(ctx context.Context, path string) ([]byte, error) {
 		return readAtMost(resp.Body, maxPageBytes)
 	case status == http.StatusNotFound:
 		return nil, errNotFound
-	case status == http.StatusTooManyRequests:
-		return nil, errTooManyRequests
+	case status == http.StatusTooManyRequests || status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout:
+		return nil, &busyError{status, retryAfter(resp.Header.Get("Retry-After"))}
 	case status/100 == 3:
 		return nil, fmt.Errorf("it redirects to %.200q, and only the address that you name is contacted",
 			resp.Header.Get("Location"))
@@ -228,27 +265,65 @@ func (u Upstream) wrapError(err error) error {
 const (
 	firstPause   = time.Second
 	longestPause = 30 * time.Second
-	// maxPauses allows about ten minutes of waiting.
-	maxPauses = 24
+	// maxPauses allows about ten minutes of waiting for a rate limit. A service that is down gets fewer tries.
+	maxPauses, maxPausesWhileDown = 24, 4
+	// longestRetryAfter is the longest pause that a service can ask for. One that wants more is not asked again.
+	longestRetryAfter = 5 * time.Minute
 )
 
-var errTooManyRequests = errors.New("it answers HTTP 429, too many requests")
+// A busyError is an answer that may be different later.
+type busyError struct {
+	status int
+	// after is how long the service has asked to wait, or 0.
+	after time.Duration
+}
 
-// retryRateLimited repeats a call while a rate limit refuses it.
+func (e *busyError) Error() string {
+	text := fmt.Sprintf("it answers HTTP %d, %s", e.status, strings.ToLower(http.StatusText(e.status)))
+	if e.after > longestRetryAfter {
+		text += "; try again in " + e.after.Round(time.Second).String()
+	}
+	return text
+}
+
+// retryAfter reads a Retry-After header, which has seconds or a date.
+func retryAfter(header string) time.Duration {
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if date, err := http.ParseTime(header); err == nil {
+		return max(0, time.Until(date))
+	}
+	return 0
+}
+
+// retryRateLimited repeats a call while a rate limit refuses it, or an upstream is briefly unavailable.
 func retryRateLimited[T any](ctx context.Context, notice func(string), who string, call func() (T, error)) (T, error) {
-	pause := firstPause
+	backoff := firstPause
 	for pauses := 0; ; pauses++ {
 		answer, err := call()
-		if pauses == maxPauses || !errors.Is(err, errTooManyRequests) && codeOf(err) != "rate-limited" {
+		busy, isBusy := errors.AsType[*busyError](err)
+		if codeOf(err) == "rate-limited" {
+			busy, isBusy = &busyError{status: http.StatusTooManyRequests}, true
+		}
+		if !isBusy || busy.after > longestRetryAfter {
 			return answer, err
 		}
-		notice(who + " limits the rate of requests; waiting " + pause.String())
+		limit, reason := maxPauses, " limits the rate of requests"
+		if busy.status != http.StatusTooManyRequests {
+			limit, reason = maxPausesWhileDown, " is unavailable"
+		}
+		if pauses >= limit {
+			return answer, err
+		}
+		pause := cmp.Or(busy.after, backoff)
+		notice(who + reason + "; waiting " + pause.Round(time.Second).String())
 		select {
 		case <-ctx.Done():
 			return answer, ctx.Err()
 		case <-time.After(pause):
 		}
-		pause = min(2*pause, longestPause)
+		backoff = min(2*backoff, longestPause)
 	}
 }
 

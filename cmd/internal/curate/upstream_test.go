@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,4 +62,46 @@ func TestListIsBounded(t *testing.T) {
 func TestLatestChecksTheName(t *testing.T) {
 	e := upstreamOf(t, says(`{"server": {"name": "a.b/other"}}`)).Latest(t.Context(), "a.b/notes")
 	wantError(t, "Latest", e.Err, "another server")
+}
+
+func TestListIsReadWholeOrFails(t *testing.T) {
+	const first = `{"servers": [{"server": {"name": "a.b/one"}}], %s}`
+	for more, want := range map[string]string{
+		`"metadata": {"next_cursor": "2"}`: "", `"metadata": {"nextCursor": 2}`: "", `"nextCursor": "2"`: "",
+		`"metadata": {"nextPage": 2}`: `"nextPage"`, `"pagination": {"has_more": true}`: `"has_more"`,
+	} {
+		entries, err := upstreamOf(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.FormValue("cursor") == "2" {
+				fmt.Fprint(w, `{"servers": [{"server": {"name": "a.b/two"}}], "metadata": {"next_cursor": null}}`)
+			} else {
+				fmt.Fprintf(w, first, more)
+			}
+		}).List(t.Context(), "")
+		if want != "" {
+			wantError(t, more, err, want)
+		} else if len(entries) != 2 {
+			t.Errorf("%s: got %d entries (%v)", more, len(entries), err)
+		}
+	}
+}
+
+func TestAnUnavailableUpstreamIsAskedAgain(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits as long as it is asked to")
+	}
+	var asked atomic.Int32
+	u := upstreamOf(t, func(w http.ResponseWriter, r *http.Request) {
+		if n := asked.Add(1); n != 2 {
+			w.Header().Set("Retry-After", map[int32]string{1: "2", 3: "3600"}[n])
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		fmt.Fprint(w, `{"servers": []}`)
+	})
+	var notices []string
+	u.Notice = func(text string) { notices = append(notices, text) }
+	if _, err := u.List(t.Context(), ""); err != nil || fmt.Sprint(notices) != "[the upstream is unavailable; waiting 2s]" {
+		t.Errorf("got %v after %q", err, notices)
+	}
+	_, err := u.List(t.Context(), "")
+	wantError(t, "List", err, "try again in 1h")
 }

@@ -316,6 +316,9 @@ func TestEntriesAsPeopleWriteThem(t *testing.T) {
 
 		`{"command": "notes", "args": ["--key", "${KEY}"], "env": {"KEY": "hunter2"}}`: "notes --key ${KEY} (with KEY)",
 		`{"command": "notes", "args": ["${DIR}/data"], "env": {"DIR": "/srv"}}`:        "notes ${DIR}/data (with DIR)",
+
+		`{"command": "notes", "args": ["${x-key}"], "env": {"x-key": "hunter2"}}`: "notes ${X_KEY} (with x-key)",
+		`{"command": "notes", "args": ["--key", "${KEY:-}"]}`:                     "notes --key ${KEY} (optional: KEY)",
 	} {
 		f := must(parse(Place{"/project/x.json", Cursor, "/project"}, []byte(`{"mcpServers": {"s": `+text+`}}`)))
 		if got := must(f.Servers[0].translate("/project")).launch.String(); got != want {

@@ -218,7 +218,7 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 		return err
 	}
 	// An editor may refuse an entry that refers to a variable which is not set.
-	var optional []string
+	optional := slices.Clone(c.pin.Launch.Optional)
 	d, err := launch.Parse(c.pin.manifest.Contents().Server)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.pin.Ref, err)

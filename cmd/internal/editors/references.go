@@ -78,13 +78,13 @@ func (s *Server) reference(spelled string) reference {
 		}
 	}
 	name, fallback, _ := strings.Cut(strings.TrimPrefix(inner, "env:"), ":-")
-	if !validVariable().MatchString(name) {
-		name = variableName(name)
-	}
 	r := reference{name, fallback}
-	// This leaves out Assay's own secrets.
+	if !validVariable().MatchString(name) {
+		r.variable = variableName(name)
+	}
+	// This leaves out Assay's own secrets. A value that only the editor knows can be given in the carrying variable.
 	for _, pair := range lock.Inherited() {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
+		if other, value, _ := strings.Cut(pair, "="); value != "" && (other == name || other == r.variable) {
 			r.value = value
 		}
 	}

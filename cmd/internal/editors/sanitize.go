@@ -78,7 +78,7 @@ func (s *sanitizer) keep(text string) string {
 			return spelled
 		}
 		if name, ok := s.vars.own(spelled); ok {
-			return "${" + name + "}"
+			return s.vars.ownPlaceholder(name)
 		}
 		return s.vars.placeholder(s.vars.server.reference(spelled).variable, spelled)
 	})
@@ -93,7 +93,7 @@ func (s *sanitizer) hide(label, text string) string {
 	if name, ok := s.vars.own(text); ok {
 		value, _ := s.vars.valueOf(name)
 		s.vars.recordSecretsIn(label, value)
-		return "${" + name + "}"
+		return s.vars.ownPlaceholder(name)
 	}
 	text = s.vars.withOwnValues(text)
 	name := variableName(s.vars.server.Key, label)

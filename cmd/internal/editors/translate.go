@@ -42,7 +42,23 @@ func (s *Server) translate(lockDir string) (*translation, error) {
 				s.Editor)
 		}
 	}
+	t.findOptional()
 	return t, cmp.Or(t.launch.Check(), t.launch.RefuseSecrets())
+}
+
+// findOptional marks the launch's placeholders that the entry allows to be empty.
+func (t *translation) findOptional() {
+	s, placeholders := t.vars.server, t.launch
+	placeholders.Env = nil
+	optional := slices.Clone(t.launch.Optional)
+	for _, name := range placeholders.Variables() {
+		value := t.vars.env[name]
+		isOptionalHeader := func(h entryHeader) bool { return h.optional && h.value == value }
+		if s.isReference(value) && mayBeEmpty(value) || slices.ContainsFunc(s.headers(), isOptionalHeader) {
+			optional = append(optional, name)
+		}
+	}
+	t.launch.Optional = slices.Compact(slices.Sorted(slices.Values(optional)))
 }
 
 func (s *Server) translateWith(secrets []string, lockDir string) (*translation, error) {

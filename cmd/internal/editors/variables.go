@@ -61,8 +61,16 @@ func (s *Server) variables() (*entryVariables, error) {
 func (v *entryVariables) own(text string) (name string, ok bool) {
 	name = strings.Trim(text, "${}\x00")
 	_, isSet := v.env[name]
-	return name, isSet && v.server.isReference(text) && validVariable().MatchString(name) &&
-		!slices.Contains(v.added, name) && !isReservedVariable(name)
+	return name, isSet && v.server.isReference(text) && !slices.Contains(v.added, name) && !isReservedVariable(name)
+}
+
+// ownPlaceholder returns the placeholder for one of the entry's own variables. A name such as x-api-key cannot be in
+// a placeholder, so another variable gets its value too.
+func (v *entryVariables) ownPlaceholder(name string) string {
+	if validVariable().MatchString(name) {
+		return "${" + name + "}"
+	}
+	return v.placeholder(variableName(name), v.env[name])
 }
 
 // withOwnValues replaces each reference to one of the entry's own variables with the value that the entry spells.

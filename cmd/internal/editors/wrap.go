@@ -282,8 +282,7 @@ func (t *translation) match(document []byte) (match, bool) {
 			l.URL = r.URL
 		}
 	}
-	_, ok := d.FindRemote(l.URL)
-	return match{launch: l}, ok
+	return match{launch: l}, d.IdentifiesURL(l.URL)
 }
 
 func matchCommand(d launch.Document, l lock.Launch) (match, bool) {
@@ -353,6 +352,7 @@ func (t *translation) adopt(l, pinned lock.Launch) bool {
 	}
 	t.launch = pinned
 	t.launch.Env = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Env, pinned.Env))))
+	t.findOptional()
 	return true
 }
 

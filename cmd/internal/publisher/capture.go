@@ -84,8 +84,16 @@ locked, and so is that of a package in the --server file.`)
 		}
 		contents.Greetings = slices.Concat(contents.Greetings, listing.Greetings)
 		contents.Definitions = slices.Concat(contents.Definitions, listing.SpelledAs(contents.Definitions).Definitions)
+		if c.server == "" && !c.add && !byName {
+			if contents.Server, err = manifest.DescribedServerJSON(c.ref, contents.Greetings); err != nil {
+				return err
+			}
+		}
 		m, err := manifest.Build(contents, a.Limits)
 		if err != nil {
+			return err
+		}
+		if err := m.Ref().Version.CheckFilled(); err != nil {
 			return err
 		}
 		if err := launch.RefuseSecretsIn(m, lock.Environment{}); err != nil {
