@@ -7,6 +7,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -23,6 +24,8 @@ type script struct {
 	Resources    []json.RawMessage `json:"resources"`
 	// Result, if set, answers every tools/call.
 	Result json.RawMessage `json:"result"`
+	// Protocol is the version that it speaks, if that is not 2025-11-25.
+	Protocol string `json:"protocol"`
 	// PageSize splits the lists; 0 gives one page.
 	PageSize int `json:"pageSize"`
 	// Fault is "hang", "die", "logs", "endless", or "coy": declare no list, and fail to give one.
@@ -81,8 +84,8 @@ func (s script) answer(r request) string {
 	switch r.Method {
 	case "initialize":
 		instructions, _ := json.Marshal(s.Instructions)
-		return fmt.Sprintf(`"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{},"prompts":{},"resources":{}},`+
-			`"serverInfo":{"name":"fake","version":"1"},"instructions":%s}`, instructions)
+		return fmt.Sprintf(`"result":{"protocolVersion":%q,"capabilities":{"tools":{},"prompts":{},"resources":{}},`+
+			`"serverInfo":{"name":"fake","version":"1"},"instructions":%s}`, cmp.Or(s.Protocol, "2025-11-25"), instructions)
 	case "tools/list":
 		return s.page("tools", s.Tools, r.Params.Cursor)
 	case "tools/call":
