@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
@@ -26,6 +28,10 @@ type OIDC struct {
 	GroupsClaim string
 	// NameClaim names the claim by which principals are known. The default is a verified "email".
 	NameClaim string
+	// Scopes are those that a client should ask the issuer for, separated by spaces.
+	Scopes string
+	// PublicURL is the address of /mcp that clients are given. The default is from the audience, or from the request.
+	PublicURL string
 }
 
 // A principal is who a request is from. It comes from the token, never from what a client says of itself.
@@ -72,11 +78,19 @@ func newAuthenticator(o OIDC, origins []string, notice func(string)) (*authentic
 	case o == OIDC{}:
 		return a, nil
 	case o.Issuer == "":
-		return nil, errors.New("the other oidc settings need oidc-issuer")
+		return nil, errors.New("public-url and the other oidc settings need oidc-issuer")
 	case err != nil:
 		return nil, fmt.Errorf("oidc-issuer: %w", err)
 	case strings.TrimSpace(o.Audience) == "":
 		return nil, errors.New("oidc-issuer needs oidc-audience, a value that the issuer uses for this gateway alone")
+	}
+	if o.PublicURL != "" && issuer.CheckURL(o.PublicURL) != nil {
+		return nil, errors.New("public-url: want the https URL that clients are given, without a query, " +
+			"such as https://gateway.acme.example/mcp")
+	}
+	a.Scopes = strings.Join(strings.Fields(strings.ReplaceAll(o.Scopes, ",", " ")), " ")
+	if strings.ContainsFunc(a.Scopes, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return nil, errors.New(`oidc-scopes: a scope is ASCII text without quotes or backslashes, such as "mcp:use"`)
 	}
 	a.issuer = issuer.New(o.Issuer, o.Audience, time.Now)
 	return a, nil
@@ -128,7 +142,10 @@ func (a *authenticator) challenge(w http.ResponseWriter, req *http.Request, caus
 		a.notice(cause.Error())
 		return "the token cannot be checked now; the gateway's log has the cause", http.StatusServiceUnavailable
 	}
-	challenge := fmt.Sprintf("Bearer resource_metadata=%q", a.publicOrigin(req)+metadataPath+"/mcp")
+	challenge := fmt.Sprintf("Bearer resource_metadata=%q", a.publicBase(req)+metadataPath+"/mcp")
+	if a.Scopes != "" {
+		challenge += fmt.Sprintf(", scope=%q", a.Scopes)
+	}
 	if !errors.Is(cause, errNoToken) {
 		challenge += `, error="invalid_token"`
 	}
@@ -163,8 +180,11 @@ func (a *authenticator) authenticate(req *http.Request) (*principal, error) {
 	return &principal{Principal: known, subject: person.Subject, expiry: token.Expiry}, nil
 }
 
-// publicOrigin is where clients reach the gateway. Behind a proxy, only an audience that is a URL shows that.
-func (a *authenticator) publicOrigin(req *http.Request) string {
+// publicBase is where clients reach the gateway, without the final /mcp. Behind a proxy, only a setting shows that.
+func (a *authenticator) publicBase(req *http.Request) string {
+	if a.PublicURL != "" {
+		return strings.TrimSuffix(strings.TrimRight(a.PublicURL, "/"), "/mcp")
+	}
 	if u, err := url.Parse(a.Audience); err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http") {
 		return u.Scheme + "://" + u.Host
 	}
@@ -182,8 +202,13 @@ func (a *authenticator) serveMetadata(w http.ResponseWriter, req *http.Request) 
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Access-Control-Allow-Origin", "*")
+	var scopes jsontext.Value
+	if a.Scopes != "" {
+		scopes = mcp.Strings(strings.Fields(a.Scopes)...)
+	}
 	_, _ = w.Write(mcp.Object(
-		mcp.Member{Key: "resource", Value: mcp.Quote(a.publicOrigin(req) + "/mcp")},
+		mcp.Member{Key: "resource", Value: mcp.Quote(a.publicBase(req) + "/mcp")},
 		mcp.Member{Key: "authorization_servers", Value: mcp.Strings(a.Issuer)},
+		mcp.Member{Key: "scopes_supported", Value: scopes},
 		mcp.Member{Key: "bearer_methods_supported", Value: mcp.Strings("header")}))
 }

@@ -255,3 +255,14 @@ func TestAGuardsMetricsAreOnlyForThisMachine(t *testing.T) {
 		}
 	}
 }
+
+func TestClientsAreToldTheScopesAndThePublicURL(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, true, true)
+	s.signIn()
+	s.options.OIDC.Scopes, s.options.OIDC.PublicURL = "api://app/use, profile", "https://gateway.acme.example/mcp/"
+	challenge := s.start().connect("").post("tools/list", `{}`).header.Get("WWW-Authenticate")
+	s.has(challenge, `scope="api://app/use profile"`, `resource_metadata="https://gateway.acme.example`+metadataPath)
+	s.has(s.get(metadataPath+"/mcp"), `"resource":"https://gateway.acme.example/mcp"`,
+		`"scopes_supported":["api://app/use","profile"]`)
+}

@@ -29,7 +29,7 @@ type call struct {
 
 // route finds the server and the client's own connection to it, which the caller must release.
 func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call, *mcp.Error) {
-	s, name := g.servers.resolve(kind, qualified)
+	s, name := g.servers.all().resolve(kind, qualified)
 	if s == nil {
 		code := mcp.CodeInvalidParams
 		if isURI(kind) && !r.Stateless {
@@ -80,11 +80,20 @@ func (g *Gateway) call(r *request) mcp.Message {
 	if refusal != nil {
 		return mcp.Message{Error: refusal}
 	}
-	defer c.conn.release()
+	defer c.conn.hold(r.ctx, r.HTTP.Context())()
 	bridged := r.Stateless && !c.conn.stateless
 	// The prefix alone is not enough: a stateless server may be another gateway, whose states have it too.
 	if state := r.params.Text(mcp.KeyState); bridged && strings.HasPrefix(state, suspendedPrefix) {
 		return resume(r, state)
+	}
+	if r.client.hasLostState(c.conn) {
+		const text = "%s was restarted, and has lost whatever it remembered of your earlier calls. " +
+			"This call was not sent; send it again if it does not depend on them"
+		return c.refuse(errorf(mcp.CodeServerFailed, text, c.server.name))
+	}
+	if hasDeclinedPage(r) {
+		const text = "%s needs a visit to a web page, which the user declined"
+		return c.refuse(errorf(mcp.CodeRefused, text, c.server.name))
 	}
 	// The parameters are built afresh, so that the server gets no member that the gateway has not read.
 	c.serverParams = mcp.Members{}.WithText(nameKey(kind), c.name).With("arguments", r.params.Get("arguments"))
@@ -107,6 +116,12 @@ func (g *Gateway) call(r *request) mcp.Message {
 	return c.send(r.ctx, c.relay)
 }
 
+// refuse logs and answers a call that is not sent.
+func (c *call) refuse(refusal *mcp.Error) mcp.Message {
+	c.server.guard.RecordUnsent(c.Method, c.server.policyCall(c.principal, c.kind, c.name), errors.New(refusal.Message))
+	return mcp.Message{Error: refusal}
+}
+
 func (g *Gateway) complete(r *request) mcp.Message {
 	ref := r.params.At("ref")
 	kind, key := manifest.KindPrompt, "name"
@@ -117,7 +132,7 @@ func (g *Gateway) complete(r *request) mcp.Message {
 	if refusal != nil {
 		return mcp.Message{Error: refusal}
 	}
-	defer c.conn.release()
+	defer c.conn.hold(r.ctx, r.HTTP.Context())()
 	if !c.conn.offers("completions") {
 		return mcp.Message{Result: []byte(`{"completion":{"values":[]}}`)}
 	}
@@ -159,6 +174,7 @@ func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message
 		})
 	}
 	answer := c.conn.do(ctx, r, c.serverParams)
+	c.client.noteAnswer(c.conn, answer.Err == nil && !answer.Confirming)
 	if answer.Confirming {
 		return success(mcp.Parse(answer.Result).WithMeta(mcp.MetaServerInfo, nil))
 	}
@@ -170,8 +186,8 @@ func (c *call) translate(answer mcp.Message) mcp.Message {
 	if e := answer.Error; e != nil {
 		if c.Stateless && e.Code == mcp.CodeResourceNotFound {
 			e.Code = mcp.CodeInvalidParams
-		} else if c.Stateless && e.Code == mcp.CodeURLRequired {
-			e.Code = mcp.CodeServerFailed
+		} else if e.Code == mcp.CodeURLRequired {
+			return c.askToVisit(c.server, e)
 		}
 		return mcp.Message{Error: e}
 	}

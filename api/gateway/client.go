@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
@@ -33,12 +34,16 @@ type client struct {
 	// In a session, requests has the context.CancelFunc of each open request, by its id.
 	requests  sync.Map
 	questions mcp.Questions
+	// serving counts the requests that have not been answered, including those whose client has hung up.
+	serving atomic.Int32
 
 	// mu guards the rest.
 	mu sync.Mutex
 	// lastTool is the tool that the client called last, and lastServer is that tool's server.
 	lastTool   string
 	lastServer *server
+	// remembering has the number of the connection on which each server may remember the client's calls.
+	remembering map[manifest.Name]int
 	// A session has a log level, and for each subscribed URI the function that ends the subscription.
 	logLevel   string
 	subscribed map[string]func()
@@ -49,7 +54,7 @@ type client struct {
 
 func newClient(s *mcp.Session, who *principal, p profile) *client {
 	c := &client{
-		Session: s, profile: p,
+		Session: s, profile: p, remembering: map[manifest.Name]int{},
 		subscribed: map[string]func(){}, listeners: map[*listener]bool{}, suspended: map[string]*bridgedCall{},
 	}
 	c.principal.Store(who)
@@ -71,13 +76,18 @@ func (c *client) deliver(m mcp.Message) bool {
 	return true
 }
 
+// announce tells the client that lists have changed.
+func (c *client) announce(methods ...string) {
+	for _, method := range methods {
+		c.deliver(mcp.Message{Method: method})
+	}
+}
+
 // broadcast tells the clients that may know of a server that its lists have changed.
 func broadcast(to []*client, s *server, methods ...string) {
 	for _, c := range to {
 		if s.visibleTo(c.principal.Load()) {
-			for _, method := range methods {
-				c.deliver(mcp.Message{Method: method})
-			}
+			c.announce(methods...)
 		}
 	}
 }
@@ -101,6 +111,30 @@ func (c *client) noteTool(s *server, name string) string {
 	}
 	c.lastTool, c.lastServer = name, s
 	return previous
+}
+
+// noteAnswer takes the outcome of a call. If the call ended with its connection, the client has been told so.
+func (c *client) noteAnswer(conn *connection, fromServer bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A stateless server promises to remember nothing, but a client with a session may rely on its process.
+	if fromServer && (!conn.stateless || !c.profile.stateless() && !conn.server.isRemote()) {
+		c.remembering[conn.server.name] = conn.number
+		conn.hasState.Store(true)
+	} else if conn.lost() && c.remembering[conn.server.name] == conn.number {
+		delete(c.remembering, conn.server.name)
+	}
+}
+
+// hasLostState reports, once, that a connection has replaced one on which the server answered the client's calls.
+func (c *client) hasLostState(conn *connection) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	number, remembers := c.remembering[conn.server.name]
+	if remembers && number != conn.number {
+		delete(c.remembering, conn.server.name)
+	}
+	return remembers && number != conn.number
 }
 
 func (c *client) cancel(id jsontext.Value) {
@@ -176,6 +210,10 @@ func newProfile(version string, declared mcp.Members) profile {
 
 func (p profile) stateless() bool { return p.version == mcp.StatelessVersion }
 
+func (p profile) opensPages() bool {
+	return mcp.Parse([]byte(p.capabilities)).At("elicitation").Has("url")
+}
+
 // canAnswer reports whether the client has declared the capability that a question needs.
 func (p profile) canAnswer(question mcp.Message) bool {
 	declared := mcp.Parse([]byte(p.capabilities))
@@ -187,7 +225,7 @@ func (p profile) canAnswer(question mcp.Message) bool {
 	case mcp.MethodElicit:
 		modes := declared.At("elicitation")
 		if mcp.Parse(question.Params).Text("mode") == "url" {
-			return modes.Has("url")
+			return p.opensPages()
 		}
 		return declared.Has("elicitation") && (len(modes) == 0 || modes.Has("form"))
 	}

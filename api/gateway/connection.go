@@ -17,6 +17,8 @@ const (
 	discoverTimeout = 2 * time.Second
 	// eraMemory is how long the gateway remembers that a server has refused an era.
 	eraMemory = 10 * time.Minute
+	// A call waits callPatience times the timeout for a server's start, which may take startPatience times as long.
+	callPatience, startPatience = 2, 10
 )
 
 // A connectionKey says whom a connection is for. Calls use a client's own connection, so whatever the server
@@ -44,6 +46,12 @@ type connection struct {
 	handshake
 	// missedList says that a list was answered without waiting for this connection.
 	missedList atomic.Bool
+	// lateAnswers counts the lists that nobody waits for any more.
+	lateAnswers atomic.Int32
+	// hasState says that the server has answered a call here, and may remember it.
+	hasState atomic.Bool
+	// checking says that the gateway is finding out whether the server hangs.
+	checking atomic.Bool
 
 	// The pool's lock guards these.
 	users    int
@@ -74,9 +82,8 @@ func (h handshake) close() {
 // serverFailed reports whether the handshake failed for a reason other than the guard's refusal.
 func (h handshake) serverFailed() bool { return h.err != nil && h.err.Code != mcp.CodeRefused }
 
-// run lasts as long as the connection.
-func (c *connection) run() {
-	defer c.end()
+// start makes the handshake, and arranges for the connection and its server to end together.
+func (c *connection) start() {
 	c.handshake = c.dial()
 	c.readyAt = time.Now()
 	if c.ctx.Err() == nil {
@@ -85,19 +92,19 @@ func (c *connection) run() {
 	close(c.ready)
 	if c.err != nil {
 		c.warn(c.cause.Error())
+		c.end()
 		return
 	}
-	defer c.close()
+	context.AfterFunc(c.ctx, c.close)
+	context.AfterFunc(c.guarded.Context(), func() {
+		c.warn("its process or session has ended, and the next request starts another")
+		c.end()
+	})
 	if c.missedList.Load() {
 		c.announce(listChanges...)
 	}
 	if c.stateless {
 		c.pool.running.Go(c.watchLists)
-	}
-	select {
-	case <-c.guarded.Done():
-		c.warn("its process or session has ended, and the next request starts another")
-	case <-c.ctx.Done():
 	}
 }
 
@@ -117,40 +124,52 @@ func (c *connection) dial() handshake {
 	}
 	ctx, abandon := context.WithCancel(c.ctx)
 	defer abandon()
-	attempt := make(chan handshake, 1)
-	go func() { attempt <- c.greet(ctx, stateless) }()
-	var unanswered <-chan time.Time
+	patience := c.pool.timeout
 	if stateless {
-		unanswered = time.After(discoverTimeout)
+		patience = discoverTimeout
 	}
-	var first, second handshake
-	select {
-	case first = <-attempt:
-		if first.err == nil {
-			return first
+	preferred, fallback := c.attempt(ctx, stateless), (<-chan handshake)(nil)
+	var first, second *handshake
+	for unanswered := time.After(patience); first == nil || second == nil; {
+		select {
+		case h := <-preferred:
+			if first = &h; h.err == nil {
+				if second != nil {
+					second.close()
+				} else if fallback != nil {
+					go func() { (<-fallback).close() }()
+				}
+				return h
+			}
+		case <-unanswered:
+			// The server either ignores this era's greeting or is still starting. The other era's answer tells which.
+		case h := <-fallback:
+			if second = &h; h.err == nil {
+				time.AfterFunc(discoverTimeout, abandon)
+			}
 		}
-		second = c.greet(c.ctx, !stateless)
-	case <-unanswered:
-		// The server either ignores server/discover or is still starting. Its answer to initialize tells which.
-		second = c.greet(c.ctx, false)
-		if second.err == nil {
-			defer time.AfterFunc(discoverTimeout, abandon).Stop()
-		}
-		if first = <-attempt; first.err == nil {
-			second.close()
-			return first
+		if fallback == nil {
+			fallback = c.attempt(ctx, !stateless)
 		}
 	}
 	if second.err == nil {
 		c.server.era.Store(&knownEra{!stateless, time.Now()})
 	} else if first.err.Code != mcp.CodeMethodNotFound && first.err.Code != mcp.CodeUnsupportedVersion {
-		return first
+		return *first
 	}
-	return second
+	return *second
+}
+
+// attempt greets the server in the background.
+func (c *connection) attempt(ctx context.Context, stateless bool) <-chan handshake {
+	done := make(chan handshake, 1)
+	go func() { done <- c.greet(ctx, stateless) }()
+	return done
 }
 
 func (c *connection) greet(ctx context.Context, stateless bool) handshake {
-	ctx, cancel := context.WithTimeout(ctx, c.pool.timeout)
+	timeout := startPatience * c.pool.timeout
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	h := handshake{stateless: stateless}
 	hello := guard.Request{Method: mcp.MethodDiscover, Params: c.addRequestMeta(nil).JSON()}
@@ -175,7 +194,7 @@ func (c *connection) greet(ctx context.Context, stateless bool) handshake {
 	}
 	switch offered := h.greeting.Get("supportedVersions"); {
 	case ctx.Err() != nil:
-		fail(mcp.CodeServerFailed, fmt.Sprintf("did not answer within %s (timeout)", c.pool.timeout))
+		fail(mcp.CodeServerFailed, fmt.Sprintf("did not answer within %s (timeout)", timeout))
 	case offered != nil && !bytes.Contains(offered, mcp.Quote(mcp.StatelessVersion)):
 		fail(mcp.CodeUnsupportedVersion, "does not speak revision "+mcp.StatelessVersion)
 	case h.err == nil && !stateless:
@@ -225,11 +244,28 @@ func (c *connection) await(ctx context.Context) *mcp.Error {
 		return c.err
 	case <-ctx.Done():
 		return errorf(mcp.CodeServerFailed, "%s has not answered yet", c.server.name)
+	case <-time.After(callPatience * c.pool.timeout):
+		const text = "%s has not answered within %s (timeout); it may still be starting, so try again later"
+		return errorf(mcp.CodeServerFailed, text, c.server.name, callPatience*c.pool.timeout)
 	}
 }
 
+// endIfHung is for a connection on which a request was given up. It ends the connection if the server then answers
+// nothing at all within the timeout, and nobody else waits for it.
+func (c *connection) endIfHung() {
+	if c.checking.Swap(true) {
+		return
+	}
+	c.pool.spawn(func() {
+		defer c.checking.Store(false)
+		if !c.guarded.Responds() && c.pool.endIfUnused(c) {
+			c.server.warn("it has stopped answering, so its process or session was ended")
+		}
+	})
+}
+
 func (c *connection) lost() bool {
-	return c.ctx.Err() != nil || isClosed(c.ready) && (c.err != nil || isClosed(c.guarded.Done()))
+	return c.ctx.Err() != nil || isClosed(c.ready) && (c.err != nil || c.guarded.Context().Err() != nil)
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -182,3 +182,53 @@ func TestClientLearnsThatAServerHasEndedItsSubscription(t *testing.T) {
 	}
 	s.has(listening.next(), `"result"`)
 }
+
+func TestRoundsOfWaitingDoNotCountAsQuestions(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, true)
+	rounds := 0
+	s.reply = func(mcp.Members) string {
+		const waiting = `"result":{"resultType":"input_required","requestState":"waiting"`
+		switch rounds++; {
+		case rounds <= 2:
+			return waiting + `}`
+		case rounds <= maxRounds+1:
+			return waiting + `,"inputRequests":{"who":{` + who + `}}}`
+		}
+		return ""
+	}
+	s.has(s.start().connect("").call("notes.echo", `{}`), "Echo")
+}
+
+func TestAPageThatALegacyServerRequiresBecomesAQuestion(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, true, false)
+	visited := false
+	s.reply = func(mcp.Members) string {
+		if visited = !visited; !visited {
+			return ""
+		}
+		return `"error":{"code":-32042,"message":"no","data":{"elicitations":[{"mode":"url","elicitationId":"1",` +
+			`"url":"https://notes.example/connect","message":"Connect."}]}}`
+	}
+	p := s.start().connectWith("", `{"elicitation":{"url":{}}}`)
+	s.has(p.call("notes.echo", `{}`), "Echo")
+	s.has(strings.Join(p.asked, ""), "[notes] Connect.")
+	p.action = "decline"
+	s.has(p.call("notes.echo", `{}`), "the user declined")
+	s.calls(3)
+	s.change(func() { visited = false })
+	s.has(s.connect("").call("notes.echo", `{}`), "-32021", `"url":{}`)
+}
+
+func TestToolsThatNeedTasksAreNotListed(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	jobs := newUpstream(t, false)
+	jobs.tools = `[{"name":"must","execution":{"taskSupport":"required"}},` +
+		`{"name":"may","execution":{"taskSupport":"optional"}}]`
+	s.pinUpstream("local/jobs", jobs)
+	list := s.start().connect("").do("tools/list", `{}`)
+	s.has(list, "jobs.may")
+	s.lacks(list, "jobs.must")
+}

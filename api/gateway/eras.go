@@ -3,7 +3,9 @@ package gateway
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,13 +24,16 @@ const (
 	inputRequired = "input_required"
 	// maxRounds bounds how often one call may ask for input, and maxQuestions how much it may ask each time.
 	maxRounds, maxQuestions = 32, 32
-	// emptyRoundDelay slows down a server that asks for nothing but another round.
-	emptyRoundDelay = 250 * time.Millisecond
+	// A server that asks for nothing but another round may be waiting for a person. The pause between such rounds
+	// doubles up to maxRoundPause, and the call ends after maxWaiting.
+	firstRoundPause, maxRoundPause, maxWaiting = 250 * time.Millisecond, 2 * time.Second, 30 * time.Minute
 
 	// suspendedPrefix begins a requestState that is a random handle. It is valid once, and only in this process.
 	suspendedPrefix = "assay-call."
 	maxSuspended    = 64
 	questionKey     = "question"
+	// pageKey begins the key of a question that was made from error -32042.
+	pageKey = "assay-page-"
 )
 
 // questionOf reads a member of inputRequests.
@@ -40,7 +45,8 @@ func questionOf(member mcp.Member) mcp.Message {
 // sendInRounds serves a legacy client from a stateless server. It sends the client each question as a
 // request, and calls the server again with the answers.
 func (c *call) sendInRounds() mcp.Message {
-	for range maxRounds {
+	pause, waitingSince := firstRoundPause, time.Now()
+	for rounds := 0; rounds < maxRounds; {
 		answer := c.send(c.ctx, c.relay)
 		result := mcp.Parse(answer.Result)
 		if result.Text("resultType") != inputRequired {
@@ -64,12 +70,55 @@ func (c *call) sendInRounds() mcp.Message {
 			responses = mcp.With(responses, response, member.Key)
 		}
 		c.serverParams = c.serverParams.With(mcp.KeyState, result.Get(mcp.KeyState)).With(mcp.KeyResponses, responses)
-		if len(requests) == 0 {
-			sleep(c.ctx, emptyRoundDelay)
+		if len(requests) > 0 {
+			rounds, pause, waitingSince = rounds+1, firstRoundPause, time.Now()
+			continue
 		}
+		// A client that has hung up can never get the result.
+		if !sleep(c.ctx, pause) || c.HTTP.Context().Err() != nil || time.Since(waitingSince) > maxWaiting {
+			const text = "%s was still waiting when the call was cancelled, or after the limit of %s"
+			return failure(mcp.CodeServerFailed, text, c.server.name, maxWaiting)
+		}
+		pause = min(2*pause, maxRoundPause)
 	}
 	const text = "%s asks for more than the limit of %d rounds of %d questions"
 	return failure(mcp.CodeServerFailed, text, c.server.name, maxRounds, maxQuestions)
+}
+
+// askToVisit passes on error -32042, with which a legacy server says that a person must visit web pages before the call
+// can succeed. A stateless client gets the pages as questions, and then calls again.
+func (r *request) askToVisit(s *server, e *mcp.Error) mcp.Message {
+	var pages []jsontext.Value
+	var questions mcp.Members
+	for _, page := range mcp.Parse(e.Data).Items("elicitations") {
+		if params := mcp.Parse(page); params.Text("url") != "" && len(pages) < maxQuestions {
+			params = s.labelQuestion(params).WithText("mode", "url")
+			question := mcp.Members{}.WithText("method", mcp.MethodElicit)
+			question = question.With("params", params.Without("elicitationId").JSON())
+			questions = questions.With(fmt.Sprint(pageKey, len(pages)), question.JSON())
+			pages = append(pages, params.JSON())
+		}
+	}
+	switch {
+	case !r.Stateless:
+		e.Data = mcp.With(e.Data, mcp.Array(pages), "elicitations")
+	case len(pages) == 0 || callKinds[r.Method] == "":
+		e.Code = mcp.CodeServerFailed
+	case !r.client.profile.opensPages():
+		const text = "%s needs the user to visit a web page, which the client cannot open"
+		e = errorf(mcp.CodeMissingCapability, text, s.name)
+		e.Data = []byte(`{"requiredCapabilities":{"elicitation":{"url":{}}}}`)
+	default:
+		return success(mcp.Members{}.WithText("resultType", inputRequired).With("inputRequests", questions.JSON()))
+	}
+	return mcp.Message{Error: e}
+}
+
+// hasDeclinedPage reports whether a request answers a question from [request.askToVisit] with anything but consent.
+func hasDeclinedPage(r *request) bool {
+	return slices.ContainsFunc(r.params.At(mcp.KeyResponses), func(m mcp.Member) bool {
+		return strings.HasPrefix(m.Key, pageKey) && mcp.Parse(m.Value).Text("action") != "accept"
+	})
 }
 
 // A bridgedCall serves a stateless client from a legacy server. When the server asks a question, the client
@@ -105,9 +154,11 @@ func (c *call) sendToLegacyServer() mcp.Message {
 		done: make(chan mcp.Message, 1), questions: make(chan mcp.Message, maxQuestions),
 	}
 	c.conn.retain()
+	release := c.conn.hold(ctx)
 	go func() {
-		defer c.conn.release()
-		b.done <- c.send(ctx, b.receive)
+		answer := c.send(ctx, b.receive)
+		release()
+		b.done <- answer
 	}()
 	return b.wait(c.request)
 }

@@ -69,7 +69,10 @@ func newFixture(t testing.TB, statelessClient, statelessServer bool) *fixture {
 }
 
 func (s *fixture) pin(name manifest.Name, modern bool, dynamic ...manifest.Kind) *upstream {
-	u := newUpstream(s, modern)
+	return s.pinUpstream(name, newUpstream(s, modern), dynamic...)
+}
+
+func (s *fixture) pinUpstream(name manifest.Name, u *upstream, dynamic ...manifest.Kind) *upstream {
 	o := verify.PinOptions{File: s.lockfile, Ref: manifest.Ref{Name: name}, Unsigned: true}
 	o.Launch.URL, o.Capture.Dynamic = u.url, dynamic
 	if err := must(s.verifier.ProposePin(s.Context(), o)).Accept(); err != nil {

@@ -4,15 +4,17 @@
 // they do for a single server. The gateway adds what many servers and many people need: a prefix for each
 // server's names, translation between the two eras of MCP, principals, and quotas.
 //
-// Every server is used with the gateway's own credentials, whoever the principal is.
+// With OIDC, each principal has their own logins and data folders, unless the operator has shared a server.
 // docs/gateway.md is the manual.
 package gateway
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,25 +33,56 @@ type Options struct {
 	// Policy may be nil.
 	Policy *policy.Policy
 	// Aliases replace the default prefixes of these servers.
-	Aliases map[manifest.Name]string
+	Aliases   map[manifest.Name]string
+	ToolNames ToolNames
+	// Catalog says that pins are made without a person, and that there may be none.
+	Catalog bool
+	// Shared names the servers that all principals use with the gateway's own credentials and data.
+	Shared []manifest.Name
 	// Without OIDC, the gateway serves only this machine.
 	OIDC OIDC
 	// Origins are those of the web pages that may call the gateway.
 	Origins []string
 	// DatabaseURL names the Postgres database that several instances share. Without it, there is one instance.
 	DatabaseURL string
-	// MaxConnections bounds the processes and sessions of servers. The default is 256, or 8 for each pin
-	// if that is more.
+	// MaxConnections bounds the processes and sessions of servers. By default there may be 16,384 remote sessions,
+	// and 256 processes or 8 for each pin.
 	MaxConnections int
 	// RequestsPerSecond limits each principal, who may send ten times as many in a burst. The default is
 	// 100 with OIDC, and no limit without it.
 	RequestsPerSecond int
 }
 
+func (o *Options) isShared(name manifest.Name) bool {
+	return slices.ContainsFunc(o.Shared, func(shared manifest.Name) bool { return shared.Lower() == name.Lower() })
+}
+
+// checkNames refuses a setting for a server that is not pinned, which is likely to be a slip. A catalog may get that
+// server later.
+func (o *Options) checkNames(pins []lock.Pin) error {
+	if len(pins) == 0 && !o.Catalog {
+		return errors.New("nothing is pinned")
+	}
+	for name, alias := range o.Aliases {
+		if _, pinned := lock.Lookup(pins, name); !pinned && !o.Catalog {
+			return fmt.Errorf("the alias %q is for %s, which is not pinned", alias, name)
+		}
+		if !aliasPattern.MatchString(alias) {
+			return fmt.Errorf("the alias %.80q is not 1 to 64 letters, digits, hyphens and underscores", alias)
+		}
+	}
+	for _, name := range o.Shared {
+		if _, pinned := lock.Lookup(pins, name); !pinned && !o.Catalog {
+			return fmt.Errorf("--shared names %.200s, which is not pinned", name)
+		}
+	}
+	return nil
+}
+
 // A Gateway is an [http.Handler] for /mcp, /healthz, /readyz and /metrics.
 type Gateway struct {
 	routes          *http.ServeMux
-	servers         servers
+	servers         *serverSet
 	auth            *authenticator
 	quota           *quota
 	clients         *clients
@@ -82,31 +115,29 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if g.auth, err = newAuthenticator(o.OIDC, o.Origins, o.Guard.Notice); err != nil {
 		return nil, err
 	}
-	if g.servers, err = newServers(pins, o); err != nil {
-		return nil, err
-	}
+	g.servers = &serverSet{verifier: v, metrics: g.metrics}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	g.serving, g.drain = context.WithCancel(g.ctx)
-	limit := cmp.Or(o.MaxConnections, max(256, 8*len(pins)))
 	g.pool = &pool{
-		ctx: g.ctx, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second),
-		limit: limit, principalLimit: limit, connections: map[connectionKey]*connection{},
+		ctx: g.ctx, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second), servers: g.servers,
+		limit: o.MaxConnections, manyPrincipals: g.auth.issuer != nil, connections: map[connectionKey]*connection{},
 	}
 	if g.auth.issuer != nil {
-		g.pool.principalLimit = max(limit/4, 2*len(pins))
 		o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 100)
 	}
 	g.quota = newQuota(o.RequestsPerSecond)
-	o.Guard.Command, o.Guard.Policy = nil, o.Policy
 	if o.Guard.PolicyState, err = g.openPolicyState(ctx, o); err == nil {
-		err = g.servers.openGuards(ctx, v, pins, o.Guard, g.metrics)
+		g.servers.options = o
+		err = g.servers.start(ctx, pins)
 	}
 	if err != nil {
 		g.Close()
 		return nil, err
 	}
-	g.servers.reportUnmatchedRules(o.Policy, o.Guard.Notice)
-	g.metrics.gauge("assay_gateway_servers_usable", "Pinned servers that are not refused.", g.servers.usable)
+	g.servers.onChange = func(s *server) { broadcast(g.clients.All(), s, listChanges...) }
+	g.servers.all().reportUnmatchedRules(o.Policy, o.Guard.Notice)
+	usable := func() int { return g.servers.all().usable() }
+	g.metrics.gauge("assay_gateway_servers_usable", "Pinned servers that are not refused.", usable)
 	g.metrics.gauge("assay_gateway_connections", "Processes and sessions of servers.", g.pool.size)
 	g.routes = http.NewServeMux()
 	g.routes.HandleFunc("/mcp", g.serveMCP)
@@ -121,10 +152,22 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) { g.routes.ServeHTTP(w, req) }
 
+// SetPins replaces the pins. Unchanged servers keep their sessions, and refused ones are checked again from time to
+// time, so call it regularly. If it fails, it has still removed the servers whose pins are gone or changed.
+func (g *Gateway) SetPins(ctx context.Context, pins []lock.Pin) error {
+	return g.servers.setPins(ctx, pins)
+}
+
+// SetPolicy replaces [Options.Policy].
+func (g *Gateway) SetPolicy(p *policy.Policy) {
+	g.servers.setPolicy(p)
+	g.servers.all().reportUnmatchedRules(p, g.servers.options.Guard.Notice)
+}
+
 // A Server is a pin as clients know it.
 type Server struct {
 	Name manifest.Name `json:"name"`
-	// Prefix and a dot come before the names of its tools and prompts.
+	// Prefix and a separator come before the names of its tools and prompts.
 	Prefix string `json:"prefix"`
 	// Refused says why it may not be used now.
 	Refused string `json:"refused,omitempty"`
@@ -132,8 +175,9 @@ type Server struct {
 
 // Servers returns the pins, in the order of their prefixes.
 func (g *Gateway) Servers() []Server {
-	all := make([]Server, len(g.servers))
-	for i, s := range g.servers {
+	servers := g.servers.all()
+	all := make([]Server, len(servers))
+	for i, s := range servers {
 		all[i] = Server{Name: s.name, Prefix: s.prefix}
 		if err := s.err(); err != nil {
 			all[i].Refused = err.Error()
@@ -145,28 +189,37 @@ func (g *Gateway) Servers() []Server {
 // serveReady names no server, because it asks for no token.
 func (g *Gateway) serveReady(w http.ResponseWriter, req *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	usable := g.servers.usable()
-	ready := usable > 0 && g.serving.Err() == nil && (g.database == nil || g.database.ping(req.Context()) == nil)
+	all := g.servers.all()
+	usable := all.usable()
+	ready := usable > 0 || len(all) == 0 && g.servers.options.Catalog
+	ready = ready && g.serving.Err() == nil && (g.database == nil || g.database.ping(req.Context()) == nil)
 	if !ready {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	fmt.Fprintf(w, `{"ready":%t,"servers":%d,"usable":%d}`+"\n", ready, len(g.servers), usable)
+	fmt.Fprintf(w, `{"ready":%t,"servers":%d,"usable":%d}`+"\n", ready, len(all), usable)
 }
 
 // maintain ends idle sessions and connections. It also tells clients when a server is refused, may be
 // used again, or has a new release.
 func (g *Gateway) maintain() {
-	wasRefused := make([]bool, len(g.servers))
 	for {
-		for i, s := range g.servers {
+		rulesChanged := false
+		for _, s := range g.servers.all() {
 			upgraded, refused := s.upgraded.Swap(false), s.err() != nil
 			if upgraded {
 				g.pool.endShared(s)
 			}
-			if s.rulesChanged.Swap(false) || upgraded || refused != wasRefused[i] {
+			rulesChanged = s.rulesChanged.Swap(false) || rulesChanged
+			if upgraded || refused != s.wasRefused {
 				broadcast(g.clients.All(), s, listChanges...)
 			}
-			wasRefused[i] = refused
+			s.wasRefused = refused
+		}
+		if rulesChanged {
+			// Those who have just lost a whole server must be told too.
+			for _, c := range g.clients.All() {
+				c.announce(listChanges...)
+			}
 		}
 		g.clients.Expire()
 		g.pool.expire()
@@ -194,13 +247,7 @@ func (g *Gateway) Close() {
 	g.cancel()
 	g.running.Wait()
 	g.pool.wait()
-	var closing sync.WaitGroup
-	for _, s := range g.servers {
-		if s.guard != nil {
-			closing.Go(s.guard.Close)
-		}
-	}
-	closing.Wait()
+	g.servers.close()
 	if g.database != nil {
 		g.database.db.Close()
 	}

@@ -25,8 +25,6 @@ func TestPrefixes(t *testing.T) {
 		{"a.b/notes a-b/notes", nil, "--alias"},
 		{"a/notes b/notes c/a_notes", nil, "--alias"},
 		{"a/x b/y", map[manifest.Name]string{"a/x": "z", "b/y": "z"}, "--alias"},
-		{"a/x", map[manifest.Name]string{"a/y": "z"}, "not pinned"},
-		{"a/x", map[manifest.Name]string{"a/x": "y.z"}, "letters"},
 	} {
 		var names []manifest.Name
 		for name := range strings.FieldsSeq(c.names) {

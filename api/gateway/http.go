@@ -109,7 +109,7 @@ func (g *Gateway) serveStateless(r *request) {
 	if !g.openClient(r, newProfile(mcp.StatelessVersion, r.params.At("_meta").At(mcp.MetaCapabilities))) {
 		return
 	}
-	defer r.client.Release()
+	defer r.client.Hold(r.Exchange)()
 	answer := g.dispatch(r)
 	if answer.Error == nil {
 		result := mcp.Parse(answer.Result)
@@ -141,7 +141,7 @@ func (g *Gateway) serveSession(r *request) {
 	if r.rejected(err) {
 		return
 	}
-	defer c.Release()
+	defer c.Hold(r.Exchange)()
 	c.principal.Store(r.principal)
 	r.client = c
 	switch {
@@ -187,7 +187,8 @@ func (g *Gateway) dispatch(r *request) mcp.Message {
 	if serve == nil {
 		return failure(mcp.CodeMethodNotFound, "method not found")
 	}
-	if r.client.OpenRequests() > maxOpenRequests {
+	defer r.client.serving.Add(-1)
+	if r.client.serving.Add(1) > maxOpenRequests {
 		return failure(mcp.CodeRefused, "more than the limit of %d requests are open", maxOpenRequests)
 	}
 	if refusal := g.quota.chargeRequest(r); refusal != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,7 +18,8 @@ import (
 
 const (
 	// A server that is slower than defaultListTimeout is left out of a greeting or a list, so that it does not
-	// delay the others. A server whose last handshake failed gets failingListTimeout.
+	// delay the others. A server whose last handshake failed, or whose last list was late, gets
+	// failingListTimeout.
 	defaultListTimeout, failingListTimeout = 10 * time.Second, time.Second
 
 	// capabilities are the gateway's own, because the set of usable servers changes.
@@ -27,37 +27,77 @@ const (
 		`"resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}`
 )
 
-// askServers calls ask for all wanted servers at once, with each one's index. It uses the client's own
-// connection if there is one, because a list may depend on earlier calls, and always for user data.
-func (g *Gateway) askServers(
-	r *request, kind manifest.Kind, wanted func(*server) bool, ask func(context.Context, int, *connection),
-) {
+// A question is what one server is asked for a greeting or a list. Its answer is nil if the server gives none.
+type question func(context.Context, *connection) mcp.Members
+
+// askServers asks all wanted servers at once, and returns their answers in the same order.
+func (g *Gateway) askServers(r *request, wanted servers, kind manifest.Kind, ask question) []mcp.Members {
+	answers := make([]mcp.Members, len(wanted))
 	var asking sync.WaitGroup
-	began := time.Now()
-	for i, s := range g.servers {
-		if s.guard == nil || !wanted(s) {
-			continue
-		}
-		asking.Go(func() {
-			// A server may have ended an idle session, which shows only when that is used. So there is a retry.
-			for retry := true; retry; {
-				c := g.listConnection(r, s, s.isDynamic(kind))
-				if c == nil {
-					s.warn("it is left out of a list, since every connection is in use (max-connections)")
-					return
-				}
-				retry = false
-				if c.readyWithin(r.ctx, g.listTimeout) {
-					ctx, cancel := context.WithTimeout(r.ctx, g.listTimeout)
-					ask(ctx, i, c)
-					cancel()
-					retry = c.lost() && c.began.Before(began) && s.err() == nil
-				}
-				c.release()
-			}
-		})
+	for i, s := range wanted {
+		asking.Go(func() { answers[i] = g.askServer(r, s, kind, ask) })
 	}
 	asking.Wait()
+	return answers
+}
+
+// askServer uses the client's own connection if there is one, because a list may depend on earlier calls. It always
+// does so for user data.
+func (g *Gateway) askServer(r *request, s *server, kind manifest.Kind, ask question) (answer mcp.Members) {
+	began := time.Now()
+	// A server may have ended an idle session, which shows only when that is used. So there is a retry.
+	for retry := true; retry; {
+		c := g.listConnection(r, s, s.isDynamic(kind))
+		if c == nil {
+			s.warn("it is left out of a list, since every connection is in use (max-connections)")
+			return nil
+		}
+		retry = false
+		if c.readyWithin(r.ctx, g.listTimeout) {
+			answer = c.answerWithin(r.ctx, g.listTimeout, ask)
+			retry = c.lost() && c.began.Before(began) && s.err() == nil
+		}
+		c.release()
+	}
+	return answer
+}
+
+// answerWithin stops waiting after the timeout, but lets the server go on. Later lists do not wait behind a late
+// answer, and clients are told to list again once it has come.
+func (c *connection) answerWithin(ctx context.Context, timeout time.Duration, ask question) mcp.Members {
+	if c.lateAnswers.Load() > 0 {
+		return nil
+	}
+	if c.server.silent.Load() {
+		timeout = min(timeout, failingListTimeout)
+	}
+	answered := make(chan mcp.Members, 1)
+	c.retain()
+	go func() {
+		defer c.release()
+		answered <- ask(c.ctx, c)
+	}()
+	select {
+	case answer := <-answered:
+		return answer
+	case <-ctx.Done():
+		return nil
+	case <-time.After(timeout):
+	}
+	c.lateAnswers.Add(1)
+	c.server.silent.Store(true)
+	c.warn(fmt.Sprintf("it is left out of lists, since it has not answered within %s", timeout))
+	go func() {
+		answer := <-answered
+		c.lateAnswers.Add(-1)
+		if answer == nil {
+			c.endIfHung()
+		} else if c.server.announcements.allow(time.Minute) {
+			// A server that is always late must not make clients list without end.
+			c.announce(listChanges...)
+		}
+	}()
+	return nil
 }
 
 func (g *Gateway) listConnection(r *request, s *server, private bool) *connection {
@@ -88,15 +128,17 @@ func (c *connection) readyWithin(ctx context.Context, timeout time.Duration) boo
 
 // greeting has the gateway's capabilities, and the signed instructions of each server that answers.
 func (g *Gateway) greeting(r *request) mcp.Members {
-	parts := make([]string, len(g.servers))
-	wanted := func(s *server) bool { return len(s.guard.Signed().Instructions()) > 0 && s.visibleTo(r.principal) }
-	g.askServers(r, manifest.KindInstructions, wanted, func(_ context.Context, i int, c *connection) {
-		const format = "# %s\n\nThe names of this server's tools and prompts begin with \"%s.\".\n\n%s"
-		if text := c.greeting.Text("instructions"); text != "" && c.server.err() == nil {
-			parts[i] = fmt.Sprintf(format, c.server.name, c.server.prefix, text)
-		}
+	wanted := g.servers.all().where(func(s *server) bool {
+		return len(s.guard.Signed().Instructions()) > 0 && s.visibleTo(r.principal)
 	})
-	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	greet := func(_ context.Context, c *connection) mcp.Members { return c.greeting }
+	var parts []string
+	for i, greeting := range g.askServers(r, wanted, manifest.KindInstructions, greet) {
+		const format = "# %s\n\nThe names of this server's tools and prompts begin with \"%s%s\".\n\n%s"
+		if s, text := wanted[i], greeting.Text("instructions"); text != "" && s.err() == nil {
+			parts = append(parts, fmt.Sprintf(format, s.name, s.prefix, s.toolNames.Separator(), text))
+		}
+	}
 	result := mcp.Members{}.With("capabilities", []byte(capabilities))
 	if len(parts) > 0 {
 		result = result.WithText("instructions", strings.Join(parts, "\n\n"))
@@ -117,32 +159,25 @@ func (g *Gateway) list(r *request, kind manifest.Kind) mcp.Message {
 	if err != nil || cursorErr != nil || cursor != nil && len(cursors) == 0 {
 		return invalid
 	}
-	for prefix := range cursors {
-		if !slices.ContainsFunc(g.servers, func(s *server) bool { return s.prefix == prefix && s.isDynamic(kind) }) {
-			return invalid
+	wanted := g.servers.all().where(func(s *server) bool {
+		if cursor != nil {
+			return cursors.Has(s.prefix) && s.isDynamic(kind)
 		}
+		return s.isDynamic(kind) && !s.isClosedTo(r.principal) || s.showsSigned(r.principal, kind)
+	})
+	if cursor != nil && len(wanted) != len(cursors) {
+		return invalid
 	}
-	wanted := func(s *server) bool {
-		return cursors.Has(s.prefix) || cursor == nil && (s.isDynamic(kind) || s.showsSigned(r.principal, kind))
-	}
-	pages, items := make([]mcp.Members, len(g.servers)), make([][]jsontext.Value, len(g.servers))
-	g.askServers(r, kind, wanted, func(ctx context.Context, i int, c *connection) {
-		if !c.offers(mcp.Capability(kind)) {
-			return
-		}
+	pages := g.askServers(r, wanted, kind, func(ctx context.Context, c *connection) mcp.Members {
 		var params mcp.Members
 		if cursors.Has(c.server.prefix) {
 			params = params.WithText("cursor", cursors.Get(c.server.prefix))
 		}
-		answer := c.do(ctx, guard.Request{Method: r.Method}, params)
-		if e := answer.Error; e != nil && e.Code != mcp.CodeMethodNotFound && !c.lost() && r.ctx.Err() == nil {
-			c.server.warn(fmt.Sprintf("it is left out of a list: %v", cmp.Or(answer.Err, error(e))))
-		}
-		pages[i] = mcp.Parse(answer.Result)
-		items[i] = c.visibleItems(r.principal, kind, pages[i])
+		return c.listPage(ctx, kind, params)
 	})
 	next := url.Values{}
-	for i, s := range g.servers {
+	var items []jsontext.Value
+	for i, s := range wanted {
 		// A later page that lacks one of its servers would look like the end of that server's list.
 		if cursors.Has(s.prefix) && pages[i] == nil {
 			return invalid
@@ -150,25 +185,42 @@ func (g *Gateway) list(r *request, kind manifest.Kind) mcp.Message {
 		if s.isDynamic(kind) && pages[i].Has("nextCursor") {
 			next.Set(s.prefix, pages[i].Text("nextCursor"))
 		}
+		items = append(items, s.visibleItems(r, kind, pages[i].Items(kind.List()))...)
 	}
-	result := mcp.Members{}.With(kind.List(), mcp.Array(slices.Concat(items...)))
+	result := mcp.Members{}.With(kind.List(), mcp.Array(items))
 	if len(next) > 0 {
 		result = result.WithText("nextCursor", next.Encode())
 	}
 	return success(r.uncached(result))
 }
 
-// visibleItems returns the definitions of a page that the principal is shown, under the gateway's names.
+// listPage returns nil if the server gives no page.
+func (c *connection) listPage(ctx context.Context, kind manifest.Kind, params mcp.Members) mcp.Members {
+	if !c.offers(mcp.Capability(kind)) {
+		return nil
+	}
+	answer := c.do(ctx, guard.Request{Method: mcp.ListMethod(kind)}, params)
+	if e := answer.Error; e == nil {
+		c.server.silent.Store(false)
+	} else if e.Code != mcp.CodeMethodNotFound && !c.lost() {
+		c.server.warn(fmt.Sprintf("it is left out of a list: %v", cmp.Or(answer.Err, error(e))))
+	}
+	return mcp.Parse(answer.Result)
+}
+
+// visibleItems returns the definitions that a request's principal is shown, under the gateway's names.
 // They otherwise keep their signed bytes.
-func (c *connection) visibleItems(p *principal, kind manifest.Kind, page mcp.Members) (items []jsontext.Value) {
-	for _, item := range page.Items(kind.List()) {
+func (s *server) visibleItems(r *request, kind manifest.Kind, all []jsontext.Value) (items []jsontext.Value) {
+	for _, item := range all {
 		d := mcp.Parse(item)
 		// A legacy client would refuse the whole list because of one output schema that is not an object.
-		if c.stateless && !c.profile.stateless() && d.At("outputSchema").Text("type") != "object" {
+		if !r.Stateless && d.At("outputSchema").Text("type") != "object" {
 			d = d.Without("outputSchema")
 		}
-		if c.server.shows(p, kind, d.Text(nameKey(kind))) {
-			items = append(items, c.server.rename(kind, d).JSON())
+		// The gateway offers no tasks, so every call of such a tool would fail.
+		needsTasks := d.At("execution").Text("taskSupport") == "required"
+		if !needsTasks && s.shows(r.principal, kind, d.Text(nameKey(kind))) {
+			items = append(items, s.rename(kind, d).JSON())
 		}
 	}
 	return items

@@ -130,7 +130,7 @@ func (g *Gateway) serveMetrics(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, text, status)
 		return
 	default:
-		for _, s := range g.servers {
+		for _, s := range g.servers.all() {
 			if s.visibleTo(p) {
 				visible = append(visible, s.name)
 			}

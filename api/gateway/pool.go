@@ -2,24 +2,30 @@ package gateway
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-// retryInterval keeps requests from starting a broken server again and again.
-const retryInterval = 3 * time.Second
+const (
+	// retryInterval keeps requests from starting a broken server again and again.
+	retryInterval = 3 * time.Second
+	// These are the default limits. A session with a remote server costs far less than a process.
+	defaultProcesses, processesPerServer, defaultRemoteSessions = 256, 8, 16384
+)
 
 // A pool has the connections to the servers, each of which may be a process.
 type pool struct {
 	ctx     context.Context
 	clients *clients
 	timeout time.Duration
-	// limit bounds all connections, and principalLimit those of one principal.
-	limit, principalLimit int
-	running               sync.WaitGroup
+	servers *serverSet
+	// limit bounds all connections together. If it is 0, processes and remote sessions each have their default.
+	limit int
+	// manyPrincipals says that one principal may hold only a part of the connections.
+	manyPrincipals bool
+	running        sync.WaitGroup
 
 	// mu guards the rest, and each connection's users and lastUsed.
 	mu          sync.Mutex
@@ -34,8 +40,8 @@ func (p *pool) acquire(key connectionKey, subject string) (*connection, *mcp.Err
 	c := p.connections[key]
 	if c == nil || c.lost() && !c.failedRecently() {
 		delete(p.connections, key)
-		if p.ctx.Err() != nil || !p.makeRoom(subject) {
-			const text = "every connection to the servers is in use (max-connections); try again later"
+		if p.ctx.Err() != nil || !p.makeRoom(key.server, subject) {
+			const text = "this server or caller has no connection to spare (max-connections); try again later"
 			return nil, errorf(mcp.CodeRefused, text)
 		}
 		p.lastNumber++
@@ -49,7 +55,7 @@ func (p *pool) acquire(key connectionKey, subject string) (*connection, *mcp.Err
 		}
 		c.ctx, c.end = context.WithCancel(parent)
 		p.connections[key] = c
-		p.running.Go(c.run)
+		p.running.Go(c.start)
 	}
 	c.users++
 	return c, nil
@@ -86,29 +92,94 @@ func (c *connection) release() {
 	c.lastUsed = time.Now()
 }
 
-// makeRoom reports whether there may be another connection. If it must, it ends the one that has been idle
-// longest. Principals who are at their own limit can displace only their own connections.
-func (p *pool) makeRoom(subject string) bool {
-	var all, own []*connection
-	for _, c := range p.connections {
-		if c.ctx.Err() != nil {
-			continue
+// hold returns a function that releases the connection. If one of the contexts ends first, the client has given up:
+// the connection is then released at once, although the server may still be working, and ends if the server hangs.
+func (c *connection) hold(wanted ...context.Context) (release func()) {
+	once := sync.OnceFunc(c.release)
+	giveUp := func() {
+		once()
+		c.endIfHung()
+	}
+	var stops []func() bool
+	for _, ctx := range wanted {
+		stops = append(stops, context.AfterFunc(ctx, giveUp))
+	}
+	return func() {
+		for i, stop := range stops {
+			if stop() && wanted[i].Err() != nil {
+				giveUp()
+			}
 		}
-		all = append(all, c)
-		if c.subject == subject {
-			own = append(own, c)
+		once()
+	}
+}
+
+func (p *pool) endIfUnused(c *connection) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	unused := c.users == 0 && c.ctx.Err() == nil
+	if unused {
+		c.end()
+	}
+	return unused
+}
+
+// A share is a part of the connections, with the most that it may hold.
+type share struct {
+	limit int
+	has   func(*connection) bool
+}
+
+// shares returns the limits that a new connection counts against, the narrowest first.
+func (p *pool) shares(s *server, subject string) []share {
+	competes := func(other *server) bool { return p.limit > 0 || other.isRemote() == s.isRemote() }
+	servers, limit := len(p.servers.all().where(competes)), p.limit
+	if limit == 0 && s.isRemote() {
+		limit = defaultRemoteSessions
+	} else if limit == 0 {
+		limit = max(defaultProcesses, processesPerServer*servers)
+	}
+	var all []share
+	if p.manyPrincipals {
+		own := func(c *connection) bool { return c.subject == subject && competes(c.server) }
+		all = append(all, share{max(limit/4, 2*servers), own})
+	}
+	if servers > 1 {
+		all = append(all, share{max(limit/2, 1), func(c *connection) bool { return c.server == s }})
+	}
+	return append(all, share{limit, func(c *connection) bool { return competes(c.server) }})
+}
+
+// makeRoom reports whether there may be another connection. Where a share is full, it ends an idle connection of
+// that share.
+func (p *pool) makeRoom(s *server, subject string) bool {
+	for _, share := range p.shares(s, subject) {
+		var idlest *connection
+		count := 0
+		for _, c := range p.connections {
+			if c.ctx.Err() != nil || !share.has(c) {
+				continue
+			}
+			count++
+			if c.users == 0 && (idlest == nil || c.givesWayBefore(idlest)) {
+				idlest = c
+			}
+		}
+		if count >= share.limit && idlest == nil {
+			return false
+		} else if count >= share.limit {
+			idlest.end()
 		}
 	}
-	if len(own) >= p.principalLimit {
-		all = own
-	} else if len(all) < p.limit {
-		return true
+	return true
+}
+
+// givesWayBefore prefers to end a connection on which no state is lost, and then the one that has been idle longer.
+func (c *connection) givesWayBefore(other *connection) bool {
+	if mine := c.hasState.Load(); mine != other.hasState.Load() {
+		return !mine
 	}
-	idle := slices.DeleteFunc(all, func(c *connection) bool { return c.users > 0 })
-	if len(idle) > 0 {
-		slices.MinFunc(idle, func(a, b *connection) int { return a.lastUsed.Compare(b.lastUsed) }).end()
-	}
-	return len(idle) > 0
+	return c.lastUsed.Before(other.lastUsed)
 }
 
 // expire ends idle connections. It keeps the shared ones, through which clients learn of changes.
@@ -116,7 +187,11 @@ func (p *pool) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for key, c := range p.connections {
-		if c.owner != nil && c.users == 0 && time.Since(c.lastUsed) > mcp.MaxIdle {
+		maxIdle := mcp.MaxIdle
+		if !isClosed(c.ready) {
+			maxIdle = callPatience * p.timeout
+		}
+		if c.owner != nil && c.users == 0 && time.Since(c.lastUsed) > maxIdle {
 			c.end()
 		}
 		if c.ctx.Err() != nil && !c.failedRecently() {

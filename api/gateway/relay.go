@@ -25,9 +25,7 @@ func (c *connection) announce(methods ...string) {
 		broadcast(slices.DeleteFunc(c.pool.clients.All(), others), c.server, methods...)
 		return
 	}
-	for _, method := range methods {
-		c.owner.deliver(mcp.Message{Method: method})
-	}
+	c.owner.announce(methods...)
 }
 
 // relayUnsolicited takes what a server says outside any request.
@@ -88,12 +86,15 @@ func (c *connection) attribute(question mcp.Message) jsontext.Value {
 	if question.Method != mcp.MethodElicit {
 		return question.Params
 	}
-	params := mcp.Parse(question.Params)
-	params = params.WithText("message", fmt.Sprintf("[%s] %s", c.server.prefix, params.Text("message")))
+	params := c.server.labelQuestion(mcp.Parse(question.Params))
 	if params.Text("mode") == "url" && !c.profile.stateless() && !params.Has("elicitationId") {
 		params = params.WithText("elicitationId", rand.Text())
 	}
 	return params.JSON()
+}
+
+func (s *server) labelQuestion(params mcp.Members) mcp.Members {
+	return params.WithText("message", fmt.Sprintf("[%s] %s", s.prefix, params.Text("message")))
 }
 
 // relayResponse passes on a client's response. It can reach only that client's own connections.
@@ -111,7 +112,7 @@ func (g *Gateway) relayResponse(from *client, m mcp.Message) {
 
 // sendToServers sends a message over the client's existing connections to legacy servers.
 func (g *Gateway) sendToServers(from *client, m mcp.Message, wanted func(*connection) bool) {
-	for _, s := range g.servers {
+	for _, s := range g.servers.all() {
 		if c := g.pool.find(connectionKey{s, from, from.profile}); c != nil {
 			if wanted(c) && c.await(from.Context) == nil && !c.stateless {
 				c.guarded.Send(m)

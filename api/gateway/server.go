@@ -1,44 +1,41 @@
 package gateway
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
-	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
-	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// resourceScheme begins every URI that clients see. The server's prefix, a slash and its own URI follow.
-const resourceScheme = "assay://"
-
-// A server is one pin.
+// A server is one pin. When the pin or its prefix changes, another server takes its place.
 type server struct {
-	name   manifest.Name
-	prefix string
-	notice func(string)
+	pin       lock.Pin
+	name      manifest.Name
+	prefix    string
+	toolNames ToolNames
+	notice    func(string)
+	// personal says that each principal has their own login and data folder.
+	personal bool
 	// Either guard or refusal is set. A pin that is wrong or not allowed gets no guard.
 	guard   *guard.Guard
-	refusal error
+	refusal *refusedPin
 
 	// era is set once the server has refused the other era.
 	era atomic.Pointer[knownEra]
 	// failing says that its last handshake failed, and upgraded that its pin has followed to another release.
 	failing, upgraded atomic.Bool
-	// rulesChanged says that the organisation's policy has changed since clients were last told.
-	rulesChanged atomic.Bool
-	warnings     rateGate
+	// silent says that a list was late, and that none has come since.
+	silent atomic.Bool
+	// rulesChanged says that a policy has changed since clients were last told.
+	rulesChanged            atomic.Bool
+	warnings, announcements rateGate
+	// wasRefused is what clients were last told. Only [Gateway.maintain] uses it.
+	wasRefused bool
 }
 
 type knownEra struct {
@@ -49,59 +46,11 @@ type knownEra struct {
 // servers are in the order of their prefixes.
 type servers []*server
 
-func newServers(pins []lock.Pin, o Options) (servers, error) {
-	if len(pins) == 0 {
-		return nil, errors.New("nothing is pinned")
+func (all servers) find(name manifest.Name) *server {
+	if i := slices.IndexFunc(all, func(s *server) bool { return s.name.Lower() == name.Lower() }); i >= 0 {
+		return all[i]
 	}
-	var names []manifest.Name
-	for _, pin := range pins {
-		names = append(names, pin.Name)
-	}
-	chosen, err := prefixes(names, o.Aliases)
-	if err != nil {
-		return nil, err
-	}
-	var all servers
-	for i, name := range names {
-		all = append(all, &server{name: name, prefix: chosen[i], notice: o.Guard.Notice})
-	}
-	slices.SortFunc(all, func(a, b *server) int { return strings.Compare(a.prefix, b.prefix) })
-	return all, nil
-}
-
-func (all servers) openGuards(
-	ctx context.Context, v *verify.Verifier, pins []lock.Pin, o guard.Options, metrics *Metrics,
-) error {
-	var opening sync.WaitGroup
-	for _, s := range all {
-		pin, _ := lock.Lookup(pins, s.name)
-		own := o
-		own.Speaker = speaker
-		own.OnEvent = func(e telemetry.Event) {
-			if e.Event == telemetry.EventFollowed {
-				s.upgraded.Store(true)
-			}
-			if e.Event == telemetry.EventPolicy {
-				s.rulesChanged.Store(true)
-			}
-			metrics.Count(e)
-			if o.OnEvent != nil {
-				o.OnEvent(e)
-			}
-		}
-		opening.Go(func() { s.guard, s.refusal = guard.New(ctx, v, pin, own) })
-	}
-	opening.Wait()
-	var err error
-	if !slices.ContainsFunc(all, func(s *server) bool { return s.guard != nil }) {
-		err, all = all[0].refusal, all[1:]
-	}
-	for _, s := range all {
-		if s.refusal != nil {
-			s.notice(fmt.Sprintf("%s is left out: %v", s.name, s.refusal))
-		}
-	}
-	return err
+	return nil
 }
 
 // reportUnmatchedRules tells the operator of names in the policy that match nothing, because a rule with
@@ -123,6 +72,11 @@ func (all servers) reportUnmatchedRules(p *policy.Policy, notice func(string)) {
 	}
 }
 
+// where returns the wanted servers among those that have a guard.
+func (all servers) where(wanted func(*server) bool) servers {
+	return slices.DeleteFunc(slices.Clone(all), func(s *server) bool { return s.guard == nil || !wanted(s) })
+}
+
 func (all servers) usable() (n int) {
 	for _, s := range all {
 		if s.err() == nil {
@@ -135,7 +89,7 @@ func (all servers) usable() (n int) {
 // err returns why the server may not be used now, or nil.
 func (s *server) err() error {
 	if s.guard == nil {
-		return s.refusal
+		return s.refusal.err
 	}
 	return s.guard.Err()
 }
@@ -160,6 +114,11 @@ func (s *server) shows(p *principal, kind manifest.Kind, name string) bool {
 	return s.guard.Shows(s.policyCall(p, kind, name))
 }
 
+func (s *server) isRemote() bool { return s.pin.Launch.URL != "" }
+
+// isClosedTo reports whether the organisation keeps the whole server for other groups.
+func (s *server) isClosedTo(p *principal) bool { return s.guard.Policies().Closes(s.name, p.Principal) }
+
 // isDynamic reports whether the server's list of that kind is user data, which is not signed.
 func (s *server) isDynamic(kind manifest.Kind) bool {
 	return s.guard != nil && slices.Contains(s.guard.Signed().Dynamic, kind)
@@ -180,93 +139,4 @@ func (s *server) visibleTo(p *principal) bool {
 		}
 		return s.showsSigned(p, kind)
 	})
-}
-
-var aliasPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-
-// prefixes returns the prefix of each server's names. The order of the names does not affect the choice.
-func prefixes(names []manifest.Name, aliases map[manifest.Name]string) ([]string, error) {
-	short := make([]string, len(names))
-	for i, name := range names {
-		_, short[i], _ = strings.Cut(string(name), "/")
-	}
-	aliased := map[int]bool{}
-	for name, alias := range aliases {
-		i := slices.IndexFunc(names, func(n manifest.Name) bool { return n.Lower() == name.Lower() })
-		switch {
-		case i < 0:
-			return nil, fmt.Errorf("the alias %q is for %s, which is not pinned", alias, name)
-		case aliased[i]:
-			return nil, fmt.Errorf("%s has two aliases", names[i])
-		case !aliasPattern.MatchString(alias):
-			return nil, fmt.Errorf("the alias %.80q is not 1 to 64 letters, digits, hyphens and underscores", alias)
-		}
-		short[i], aliased[i] = alias, true
-	}
-	// If two short names clash, neither is used. Otherwise a new pin could take over an old one's calls.
-	all := slices.Clone(short)
-	for i, name := range names {
-		if !aliased[i] && clash(short, i) >= 0 {
-			all[i] = strings.NewReplacer(".", "-", "/", "_").Replace(string(name))
-		}
-	}
-	for i := range all {
-		if j := clash(all, i); j >= 0 {
-			const text = "the tools of %s and %s would both begin with %q; " +
-				"give one another name with --alias %[1]s=NAME"
-			return nil, fmt.Errorf(text, names[i], names[j], all[i]+".")
-		}
-	}
-	return all, nil
-}
-
-// clash finds another prefix that could produce the same name, as "a" with the tool "b.c" and "a.b" with
-// the tool "c" do. It returns -1 if there is none.
-func clash(all []string, i int) int {
-	mine := strings.ToLower(all[i]) + "."
-	for j, other := range all {
-		other = strings.ToLower(other) + "."
-		if j != i && (strings.HasPrefix(mine, other) || strings.HasPrefix(other, mine)) {
-			return j
-		}
-	}
-	return -1
-}
-
-func isURI(kind manifest.Kind) bool {
-	return kind == manifest.KindResource || kind == manifest.KindResourceTemplate
-}
-
-// nameKey returns the member by which a client addresses a definition.
-func nameKey(kind manifest.Kind) string {
-	switch kind {
-	case manifest.KindResource:
-		return "uri"
-	case manifest.KindResourceTemplate:
-		return "uriTemplate"
-	}
-	return "name"
-}
-
-// qualify returns the name under which clients know one of the server's definitions.
-func (s *server) qualify(kind manifest.Kind, name string) string {
-	if isURI(kind) {
-		return resourceScheme + s.prefix + "/" + name
-	}
-	return s.prefix + "." + name
-}
-
-// rename qualifies the name in a definition, or the URI in a resource's contents.
-func (s *server) rename(kind manifest.Kind, o mcp.Members) mcp.Members {
-	return o.WithText(nameKey(kind), s.qualify(kind, o.Text(nameKey(kind))))
-}
-
-// resolve undoes [server.qualify]. At most one prefix fits.
-func (all servers) resolve(kind manifest.Kind, qualified string) (*server, string) {
-	for _, s := range all {
-		if name, ok := strings.CutPrefix(qualified, s.qualify(kind, "")); ok {
-			return s, name
-		}
-	}
-	return nil, ""
 }

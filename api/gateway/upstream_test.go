@@ -38,6 +38,10 @@ type upstream struct {
 	hangs, ignoresDiscover bool
 	got                    []received
 	forgetsCapabilities    bool
+	// gate, if set, makes the requests with that method wait until it is closed.
+	gate map[string]chan struct{}
+	// reply, if set, may answer a call with the members of a response.
+	reply func(params mcp.Members) string
 	// expired is a session that it no longer knows.
 	expired string
 	// streams has a channel for each session's GET and each subscription, and answers one for each question.
@@ -64,6 +68,18 @@ func (u *upstream) change(do func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	do()
+}
+
+// stall makes requests with these methods wait until resume is called.
+func (u *upstream) stall(methods ...string) (resume func()) {
+	gate := make(chan struct{})
+	u.change(func() {
+		u.gate = map[string]chan struct{}{}
+		for _, method := range methods {
+			u.gate[method] = gate
+		}
+	})
+	return func() { close(gate) }
 }
 
 func (u *upstream) received(method string) (all []received) {
@@ -119,12 +135,25 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	method, params := m.Text("method"), m.At("params")
 	var list string
 	var silent, expired bool
+	var gate chan struct{}
+	var reply string
 	u.change(func() {
+		if gate = u.gate[method]; u.reply != nil && method == "tools/call" {
+			reply = u.reply(params)
+		}
 		u.got, list, silent = append(u.got, received{m, req.Method, req.Header}), u.tools, u.hangs ||
 			u.ignoresDiscover && method == "server/discover"
 		expired = u.expired != "" && u.expired == req.Header.Get(mcp.SessionHeader)
 	})
+	if gate != nil {
+		select {
+		case <-gate:
+		case <-req.Context().Done():
+		}
+	}
 	switch {
+	case reply != "":
+		emit(w, `"id":%s,%s`, m.Get("id"), reply)
 	case expired:
 		w.WriteHeader(http.StatusNotFound)
 	case silent:

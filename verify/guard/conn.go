@@ -97,8 +97,11 @@ func (c *Conn) Send(m mcp.Message) {
 	}
 }
 
-// Done is closed when the server has ended, or may no longer be used.
-func (c *Conn) Done() <-chan struct{} { return c.session.state.ctx.Done() }
+// Context ends when the server has ended, or may no longer be used.
+func (c *Conn) Context() context.Context { return c.session.state.ctx }
+
+// Responds reports whether the server gives any answer to a request that changes nothing, within the timeout.
+func (c *Conn) Responds() bool { return c.session.responds() }
 
 // Close ends the server's process or session.
 func (c *Conn) Close() { c.session.state.end(errHungUp) }

@@ -220,6 +220,9 @@ func (g *Guard) Err() error { return g.state.err() }
 // Signed returns the contents of the pinned release. The caller must not change them.
 func (g *Guard) Signed() manifest.Contents { return g.state.release().Manifest().Contents() }
 
+// IsConfined reports whether the server's command runs in a sandbox.
+func (g *Guard) IsConfined() bool { return g.state.current.Load().target.Sandbox != nil }
+
 // Close ends every session, and returns when the processes that the guard started have ended.
 func (g *Guard) Close() {
 	if g.state != nil {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"net/http"
 	"sync"
 
@@ -24,6 +25,14 @@ type httpClients struct {
 type httpClient struct {
 	*mcp.Session
 	server *session
+}
+
+// endIfHung is for a client that has given up on a request. It ends the session if the server then answers nothing
+// at all, and the client no longer waits for anything.
+func (c httpClient) endIfHung() {
+	if !c.server.responds() && c.OpenRequests() == 0 {
+		c.End()
+	}
 }
 
 // ServeHTTP is the Streamable HTTP endpoint, for clients of both eras. It asks for no credential,
@@ -84,7 +93,7 @@ func (g *Guard) serveWithoutResponse(x *mcp.Exchange) error {
 	if err != nil {
 		return asFailure(err)
 	}
-	defer c.Release()
+	defer c.Hold(x)()
 	switch {
 	case x.HTTP.Method != http.MethodPost:
 		c.ServeStream(x.HTTP.Context(), x)
@@ -136,7 +145,7 @@ func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 		return httpClient{client, s}, err
 	})
 	if err == nil {
-		defer c.Release()
+		defer c.Hold(x)()
 		err = c.server.accept(r)
 	}
 	if err != nil {
@@ -159,7 +168,7 @@ func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
 	x.KeepAlive()
 	c, err := g.clients.legacy.Find("", x)
 	if err == nil {
-		defer c.Release()
+		defer c.Hold(x)()
 		err = c.server.accept(r)
 	} else if refusal := g.Err(); refusal != nil {
 		// The session has ended for a reason, which "not found" would hide.
@@ -168,7 +177,11 @@ func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
 	if err != nil {
 		return g.refuse(r, asFailure(err)), true
 	}
+	stop := context.AfterFunc(x.HTTP.Context(), c.endIfHung)
 	answer, wanted := g.serve(c.server, r)
+	if stop() && !wanted {
+		go c.endIfHung()
+	}
 	if !wanted {
 		x.StartStream()
 	}

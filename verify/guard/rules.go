@@ -26,17 +26,23 @@ type ruleSet struct {
 	verify.Terms
 	// compiled has the organisations' rules, and then the user's.
 	compiled policy.Set
+	// ofOrgs has only the organisations' rules.
+	ofOrgs policy.Set
 }
 
-// A ruleKeeper keeps a guard's rules current. The user's policy is fixed, and the organisations' come with each status.
+// A ruleKeeper keeps a guard's rules current. The organisations' policies come with each status.
 type ruleKeeper struct {
 	options *Options
 	pin     lock.Pin
 	set     atomic.Pointer[ruleSet]
+
+	// mu guards own, which is the user's policy. It is held while the set is replaced.
+	mu  sync.Mutex
+	own *policy.Policy
 }
 
 func newRuleKeeper(o *Options, pin lock.Pin) *ruleKeeper {
-	k := &ruleKeeper{options: o, pin: pin}
+	k := &ruleKeeper{options: o, pin: pin, own: o.Policy}
 	k.set.Store(&ruleSet{Terms: verify.Terms{OnChange: lock.Block}, compiled: policy.Set{}.With(o.Policy)})
 	return k
 }
@@ -46,6 +52,8 @@ func (k *ruleKeeper) current() *ruleSet { return k.set.Load() }
 // update takes the outcome of a check, and reports whether it changes what the client may use. If a policy cannot be
 // compiled, the rules stay as they were and the server must be refused.
 func (k *ruleKeeper) update(terms verify.Terms) (changed bool, _ *verify.Problem) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	was := k.current()
 	next := &ruleSet{Terms: terms}
 	for _, org := range terms.Policies {
@@ -53,9 +61,9 @@ func (k *ruleKeeper) update(terms verify.Terms) (changed bool, _ *verify.Problem
 		if err != nil {
 			return false, verify.UnreadablePolicy(org.Origin, err)
 		}
-		next.compiled = append(next.compiled, compiled...)
+		next.ofOrgs = append(next.ofOrgs, compiled...)
 	}
-	next.compiled = next.compiled.With(k.options.Policy)
+	next.compiled = next.ofOrgs.With(k.own)
 	k.set.Store(next)
 	before, now := was.Person, next.Person
 	sameGroups := before == now || before != nil && now != nil && slices.Equal(before.Groups, now.Groups)
@@ -133,6 +141,16 @@ func (c *compiledPolicies) compile(org *verify.OrgPolicy) (policy.Set, error) {
 
 // Policies returns the policies that decide on calls now.
 func (g *Guard) Policies() policy.Set { return g.rules.current().compiled }
+
+// SetPolicy replaces [Options.Policy]. The caller must tell its clients that their lists may have changed.
+func (g *Guard) SetPolicy(p *policy.Policy) {
+	k := g.rules
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	next := *k.current()
+	k.own, next.compiled = p, next.ofOrgs.With(p)
+	k.set.Store(&next)
+}
 
 // Shows reports false for a definition that the policies would never let the call's principal use.
 func (g *Guard) Shows(call policy.Call) bool {

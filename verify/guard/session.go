@@ -162,6 +162,20 @@ func (s *session) respond(m mcp.Message) {
 	}
 }
 
+// responds reports false if the server gives no answer at all to a request that changes nothing.
+func (s *session) responds() bool {
+	m := mcp.Message{Method: "ping"}
+	own := &request{out: discard, sent: func() {}, ctx: s.state.ctx}
+	if latest := s.lists.latest.Load(); latest != nil && latest.stateless() {
+		meta := mcp.With(latest.params["_meta"], nil, mcp.KeyProgress)
+		m, own.meta = mcp.Message{Method: mcp.MethodDiscover, Params: mcp.With(nil, meta, "_meta")}, latest.meta
+	}
+	ctx, cancel := s.lists.withTimeout(own)
+	defer cancel()
+	_, err := s.server.roundTrip(ctx, own, m, nil)
+	return err == nil || ctx.Err() == nil
+}
+
 // elicit asks a client of the legacy era to confirm a call. It returns the result, or nil if there is none.
 func (s *session) elicit(r *request, question jsontext.Value, wait time.Duration) jsontext.Value {
 	ctx, cancel := context.WithTimeout(r.ctx, wait)

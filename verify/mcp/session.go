@@ -57,6 +57,17 @@ func (s *Session) Release() {
 	s.requests.Add(-1)
 }
 
+// Hold returns a function that calls [Session.Release]. If the client hangs up first, that releases the session, so
+// a request that never ends cannot keep it from giving way to another.
+func (s *Session) Hold(x *Exchange) (release func()) {
+	once := sync.OnceFunc(s.Release)
+	stop := context.AfterFunc(x.HTTP.Context(), once)
+	return func() {
+		stop()
+		once()
+	}
+}
+
 // ServeStream answers a DELETE by ending the session. It answers a GET with the queued messages, until
 // ctx or the session ends.
 func (s *Session) ServeStream(ctx context.Context, x *Exchange) {

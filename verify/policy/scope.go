@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // A glob is a name in which "*" stands for any text. It holds the pieces between the stars.
@@ -30,6 +31,8 @@ type pattern struct {
 	// globs holds the pattern as each URI parser reads it. Patterns for servers, tools and prompts use only the literal
 	// parser.
 	globs [parserCount][]glob
+	// isHashed says that the text may be a portable name that ends in a hash.
+	isHashed bool
 }
 
 // gatewayScheme begins a resource's URI as a gateway's clients see it: assay://PREFIX/URI.
@@ -42,6 +45,7 @@ func newPattern(kind manifest.Kind, text string, line int) pattern {
 	}
 	if kind != manifest.KindResource {
 		p.globs[literal] = []glob{strings.Split(p.text, "*")}
+		p.isHashed = mcp.EndsInHash(p.text)
 		return p
 	}
 	prefix, own := "", p.text
@@ -74,9 +78,14 @@ func (p pattern) matchesServer(server manifest.Name) bool {
 // pattern must contain the whole prefix, or "read*" would cover every tool of a server named "reader".
 func (p pattern) matches(r reading) bool {
 	_, short, _ := strings.Cut(string(r.Server), "/")
-	prefix := cmp.Or(r.Prefix, short) + "."
+	short = cmp.Or(r.Prefix, short)
+	prefix := short + "."
 	if r.Kind == manifest.KindResource {
-		prefix = gatewayScheme + cmp.Or(r.Prefix, short) + "/"
+		prefix = gatewayScheme + short + "/"
+	} else if strings.HasPrefix(p.text, short+mcp.PortableSeparator) {
+		prefix = short + mcp.PortableSeparator
+	} else if p.isHashed && p.text == mcp.PortableName(short, r.Name) {
+		return true
 	}
 	names := r.names
 	if strings.ContainsAny(p.text, "@?#") {

@@ -60,3 +60,9 @@ func (s Set) LimitsOn(c Call) (applying []Limit) {
 func (s Set) Closes(server manifest.Name, principal Principal) bool {
 	return slices.ContainsFunc(s, func(p *Policy) bool { return p.closes(server, principal) })
 }
+
+// Grants reports whether an organisation's policy gives any group this server by its name, or by a pattern of names.
+func (s Set) Grants(server manifest.Name) bool {
+	grants := func(r rule) bool { return r.when.groups != nil && r.servers != nil && r.coversServer(server) }
+	return slices.ContainsFunc(s, func(p *Policy) bool { return slices.ContainsFunc(p.rules, grants) })
+}

@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/assay-mcp/assay/verify/mcp"
+)
+
+func (s *fixture) busyConnections() (n int) {
+	pool := s.gateway.pool
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	for _, c := range pool.connections {
+		n += min(c.users, 1)
+	}
+	return n
+}
+
+const slowCall = `{"name":"notes.slow","_meta":{"progressToken":1}}`
+
+func TestClientsThatGiveUpFreeTheirConnections(t *testing.T) {
+	inEveryEra(t, func(s *fixture) {
+		s.options.MaxConnections = 1
+		s.start()
+		for _, capabilities := range []string{`{}`, `{"roots":{}}`, `{"sampling":{}}`} {
+			r := s.connectWith("", capabilities).post("tools/call", slowCall)
+			s.has(r.next(), mcp.MethodProgress)
+			r.hangUp()
+			s.eventually("the connection is free", func() bool { return s.busyConnections() == 0 })
+		}
+		s.has(s.connect("").call("notes.echo", `{}`), "Echo")
+	})
+}
+
+func TestAHungServerIsEndedOnceItsClientGivesUp(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	s.options.Guard.Timeout = time.Second
+	r := s.start().connect("").post("tools/call", slowCall)
+	s.has(r.next(), mcp.MethodProgress)
+	s.stall("ping")
+	r.hangUp()
+	s.eventually("only the shared connection is left", func() bool { return s.gateway.pool.size() == 1 })
+}
+
+func TestOneServerCannotTakeEveryConnection(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	s.pin("local/mail", false)
+	s.options.MaxConnections = 4
+	s.start()
+	for range 2 {
+		s.has(s.connect("").post("tools/call", slowCall).next(), mcp.MethodProgress)
+	}
+	p := s.connect("")
+	s.has(p.call("notes.echo", `{}`), "max-connections")
+	s.has(p.call("mail.echo", `{}`), "Echo")
+}
+
+func TestASessionIsToldThatItsServerWasEvicted(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	s.options.MaxConnections = 1
+	p := s.start().connect("")
+	s.has(p.call("notes.echo", `{}`), "Echo")
+	s.has(s.connect("").call("notes.echo", `{}`), "Echo")
+	s.has(p.call("notes.echo", `{}`), "has lost whatever it remembered")
+	s.calls(2)
+	s.has(p.call("notes.echo", `{}`), "Echo")
+}
+
+func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	resume := s.stall("tools/list")
+	s.options.Guard.Timeout = time.Hour
+	p := s.start().connect("")
+	s.gateway.listTimeout = 10 * time.Millisecond
+	changes := p.listen()
+	s.lacks(p.do("tools/list", `{}`), "notes.echo")
+	// A list that waited now would not return before the test's own limit.
+	s.gateway.listTimeout = time.Hour
+	s.lacks(s.connect("").do("tools/list", `{}`), "notes.echo")
+	resume()
+	s.has(changes.next(), "tools/list_changed")
+	s.has(p.do("tools/list", `{}`), "notes.echo")
+}
+
+func TestAServerMayStartForLongerThanTheTimeout(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	resume := s.stall("initialize", "server/discover")
+	s.options.Guard.Timeout = time.Second
+	s.start().gateway.listTimeout = 10 * time.Millisecond
+	p := s.connect("")
+	changes := p.listen()
+	s.eventually("the timeout has passed", func() bool { return len(s.received("server/discover")) > 0 })
+	resume()
+	s.has(changes.next(), "tools/list_changed")
+	s.eventually("it is listed", func() bool { return strings.Contains(p.do("tools/list", `{}`), "notes.echo") })
+	if starts := len(s.received("initialize")); starts != 1 {
+		t.Errorf("the server was started %d times", starts)
+	}
+}

@@ -1,0 +1,133 @@
+package test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/oauth2"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+// A gatewayIssuer gives tokens for the audience "gateway". Its sign-in page believes the parameter "as".
+type gatewayIssuer struct {
+	url string
+	key *ecdsa.PrivateKey
+}
+
+func newGatewayIssuer(t *testing.T) *gatewayIssuer {
+	i := &gatewayIssuer{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		switch r.URL.Path {
+		case "/authorize":
+			code := i.token(r.FormValue("as"), fmt.Sprintf(`,"nonce":%q`, r.FormValue("nonce")))
+			http.Redirect(w, r, r.FormValue("redirect_uri")+"?code="+code+"&state="+r.FormValue("state"), http.StatusFound)
+		case "/token":
+			fmt.Fprintf(w, `{"access_token":"unused","token_type":"bearer","id_token":%q}`, r.FormValue("code"))
+		default:
+			fmt.Fprintf(w, `{"issuer":%q,"jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","keys":[%s]}`,
+				"http://"+r.Host, must(jose.JSONWebKey{Key: i.key.Public(), Use: "sig"}.MarshalJSON()))
+		}
+	}))
+	t.Cleanup(server.Close)
+	i.url = server.URL
+	return i
+}
+
+func (i *gatewayIssuer) token(subject, moreClaims string) string {
+	claims := fmt.Appendf(nil, `{"iss":%q,"aud":"gateway","sub":%q,"exp":%d%s}`, i.url, subject, time.Now().Add(time.Hour).Unix(), moreClaims)
+	return must(must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims)).CompactSerialize())
+}
+
+func (i *gatewayIssuer) start(t *testing.T, u *rig.User, flags ...string) string {
+	args := []string{"gateway", "--listen", "127.0.0.1:0", "--oidc-issuer", i.url, "--oidc-audience", "gateway"}
+	return startAndReadURL(t, u.Command("assay", append(args, flags...)...))
+}
+
+func (i *gatewayIssuer) connect(t *testing.T, url, subject, moreClaims string) *mcp.ClientSession {
+	client := oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.token(subject, moreClaims)}))
+	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client})
+	t.Cleanup(func() { _ = session.Close() })
+	return session
+}
+
+// callText returns the text of a call's result, or its error.
+func callText(t *testing.T, session *mcp.ClientSession, tool string, arguments any) string {
+	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments})
+	if err != nil {
+		return err.Error()
+	}
+	return string(must(json.Marshal(result)))
+}
+
+func TestTheGatewayTakesChangedPinsAndPoliciesWithoutARestart(t *testing.T) {
+	t.Parallel()
+	rig.Slow(t)
+	u, issuer := rig.NewUser(t), newGatewayIssuer(t)
+	u.Env = append(u.Env, "NOTES_TOKEN=the-shared-key")
+	u.Write("live.json", `{"tools": [{"name": "search"}], "result": {"content": [{"type": "text", "text": "@PID@"}]}}`)
+	pin := func(name string, flags ...string) {
+		u.Assay(slices.Concat([]string{"pin", name, "--unsigned", "--yes"}, flags, []string{"--", "fakeserver", "live.json"})...)
+	}
+	pin("notes")
+	pin("keyed", "--env", "NOTES_TOKEN")
+	pin("team", "--env", "NOTES_TOKEN")
+	u.Write("policy.yaml", "default: allow")
+	session := issuer.connect(t, issuer.start(t, u, "--policy", "policy.yaml", "--shared", "team", "--tool-names", "portable"), "ada", "")
+	lists := func(want string) {
+		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
+	}
+	lists("notes__search team__search")
+	process := callText(t, session, "notes__search", nil)
+
+	pin("mail")
+	u.Assay("unpin", "team")
+	lists("mail__search notes__search")
+	u.Write("policy.yaml", "rules: [{name: no-mail, servers: [local/mail], action: deny}]")
+	lists("notes__search")
+	u.Write("policy.yaml", "rules: [")
+	pin("files")
+	lists("files__search notes__search")
+	if now := callText(t, session, "notes__search", nil); now != process {
+		t.Errorf("the unchanged server answered %s, and now %s", process, now)
+	}
+}
+
+func TestTheGatewayServesTheCatalogToEachGroup(t *testing.T) {
+	t.Parallel()
+	rig.Slow(t)
+	u, issuer := rig.NewAdmin(t, rig.NewRegistry(t)), newGatewayIssuer(t)
+	fakeRunners(u)
+	release := func(name string) {
+		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "`+name+`", "version": "1.0.0", "transport": {"type": "stdio"}}]}`)
+		u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search the notes."}]}`)
+		u.Release("com.acme/"+name, "1.0.0", "--server", "server.json", "--from", "tools.json")
+	}
+	applyPolicy(u, "access: [{groups: [finance], servers: [com.acme/payroll]}]")
+	url := issuer.start(t, u, "--catalog", "--status-interval", "100ms")
+	ada, bob := issuer.connect(t, url, "ada", `,"groups":["finance"]`), issuer.connect(t, url, "bob", `,"groups":["sales"]`)
+	lists := func(session *mcp.ClientSession, want string) {
+		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
+	}
+	release("notes")
+	release("payroll")
+	lists(ada, "notes.search payroll.search")
+	lists(bob, "notes.search")
+	contains(t, callText(t, bob, "payroll.search", nil), "only certain groups")
+
+	applyPolicy(u, "access: [{groups: [sales], servers: [com.acme/payroll]}]")
+	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
+	lists(ada, "")
+	lists(bob, "payroll.search")
+}
