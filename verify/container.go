@@ -29,14 +29,19 @@ func (v *Verifier) CheckContainer(ctx context.Context, c Container) (*Release, e
 	}
 	ref := r.manifest.Ref()
 	if image, locked := lockedImage(r.manifest); locked && !strings.HasSuffix(c.Image, "@"+image.String()) {
-		const text = "%.300q is not the locked image of %s; name the image with @%s"
+		const text = "%.300q is not the locked image of %s; name the image with @%s, or name the image's own release"
 		return nil, asProblem(ref.Name, problemf(CodeChanged, text, c.Image, ref, image))
 	}
-	// The guard in the container will make this check too.
 	t, err := v.Trust()
 	if err != nil {
 		return nil, err
 	}
+	if c.Launch.URL != "" {
+		if err := t.checkHTTPContainer(r.manifest); err != nil {
+			return nil, asProblem(ref.Name, err)
+		}
+	}
+	// The guard in the container will make this check too.
 	t.Admitted = []manifest.Ref{ref}
 	pin := lock.NewPin(v.GlobalLockfile(), r.manifest)
 	pin.Launch, pin.Registry, pin.Signer = c.Launch, r.approval.Origin, &r.approval.Signer
@@ -44,6 +49,18 @@ func (v *Verifier) CheckContainer(ctx context.Context, c Container) (*Release, e
 		return nil, asProblem(ref.Name, err)
 	}
 	return r, nil
+}
+
+// checkHTTPContainer applies the settings about locked code and confinement to a server that its guard does not
+// start. To the guard it is a remote server, which those settings do not cover.
+func (t Trust) checkHTTPContainer(m *manifest.Manifest) error {
+	if _, locked := lockedImage(m); t.RequireLocked && !locked {
+		return problemf(LaunchChanged, "your trust settings allow only locked code, and %s locks no image", m.Ref())
+	}
+	if t.RequireConfined || m.Contents().Permissions != nil && !isTrue(t.AllowUnconfined) {
+		return problemf(Unconfined, "%s must run confined, and a guard can confine only a server on stdio", m.Ref())
+	}
+	return nil
 }
 
 func lockedImage(m *manifest.Manifest) (_ manifest.Digest, locked bool) {

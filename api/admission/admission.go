@@ -139,6 +139,9 @@ func (o Options) mutate(ctx context.Context, r *request) ([]patch, error) {
 		}
 	}
 	guards := injection{image: o.Image, trust: trust, workload: r.Namespace + "/" + r.Object.workload()}
+	if user := r.Object.Spec.SecurityContext.User; user != nil {
+		guards.podIsRoot = *user == 0
+	}
 	return guards.patches(r.Object, servers)
 }
 

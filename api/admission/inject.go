@@ -33,12 +33,21 @@ var guardMounts = []mount{
 	{Name: "assay-home", Path: homeDir},
 }
 
-// ownSettings lets Assay's containers pass Pod Security's restricted level, and a namespace's quota.
+// imageUser is the user of Assay's image.
+const imageUser = 65532
+
+// ownSettings lets Assay's containers pass Pod Security's restricted level, and a namespace's quota. It has a place
+// for one more member of the security context.
 const ownSettings = `{
-	"securityContext": {"runAsNonRoot": true, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+	"securityContext": {%s"runAsNonRoot": true, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
 		"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}},
 	"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
 }`
+
+// startupSettings give a sidecar two minutes to listen. The pod's other containers wait for that.
+const startupSettings = `{"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 120}`
+
+func isToken(v variable) bool { return v.Name == tokenVariable }
 
 func isInjected(name string) bool {
 	return name == prepareContainer || strings.HasPrefix(name, sidecarPrefix)
@@ -53,6 +62,8 @@ type injection struct {
 	image    string
 	trust    []byte
 	workload string
+	// podIsRoot means that the pod's containers run as root unless they name another user.
+	podIsRoot bool
 }
 
 // patches returns the changes that guard the servers. There are none if the pod has them all already.
@@ -60,14 +71,16 @@ func (in injection) patches(p *pod, servers []*server) ([]patch, error) {
 	inits, containers := slices.Clone(p.Spec.InitContainers), slices.Clone(p.Spec.Containers)
 	own, guards := []container{in.prepare(inits, servers)}, []string{prepareContainer}
 	for _, s := range servers {
+		changed := s.container
 		if s.url != "" {
 			own, guards = append(own, in.sidecar(inits, s)), append(guards, s.sidecarName())
-			continue
+			changed.Env = slices.DeleteFunc(slices.Clone(changed.Env), isToken)
+		} else {
+			changed, guards = in.wrap(s), append(guards, s.container.Name)
 		}
-		guards = append(guards, s.container.Name)
 		for _, list := range [][]container{inits, containers} {
 			if i := slices.IndexFunc(list, func(c container) bool { return c.Name == s.container.Name }); i >= 0 {
-				list[i] = in.wrap(s)
+				list[i] = changed
 			}
 		}
 	}
@@ -126,8 +139,12 @@ func (in injection) sidecar(existing []container, s *server) container {
 	c := in.ownContainer(existing, s.sidecarName())
 	c.Command = append(s.guardCommand(), "--url", escape(s.url), "--listen", escape(s.listen))
 	c.RestartPolicy = "Always"
+	if c.StartupProbe == nil {
+		// The kubelet's own probes cannot reach a loopback address.
+		c.StartupProbe = &probe{Rest: jsontext.Value(startupSettings)}
+		c.StartupProbe.Exec.Command = []string{imageBinary, "kubernetes", "listening", s.listen}
+	}
 	// A private registry's token is declared on the server's container, as it is for a server on stdio.
-	isToken := func(v variable) bool { return v.Name == tokenVariable }
 	if i := slices.IndexFunc(s.container.Env, isToken); i >= 0 {
 		c.Env = withEntry(c.Env, s.container.Env[i], isToken)
 	}
@@ -138,7 +155,12 @@ func (in injection) sidecar(existing []container, s *server) container {
 func (in injection) ownContainer(existing []container, name string) container {
 	c, found := findContainer(existing, name)
 	if !found {
-		c = container{Name: name, Rest: jsontext.Value(ownSettings)}
+		// A kubelet would not start this container as root. Elsewhere no user is named, since a platform may choose one.
+		user := ""
+		if in.podIsRoot {
+			user = fmt.Sprintf(`"runAsUser": %d, `, imageUser)
+		}
+		c = container{Name: name, Rest: fmt.Appendf(nil, ownSettings, user)}
 	}
 	c.Image, c.Args, c.RestartPolicy = in.image, nil, ""
 	return c

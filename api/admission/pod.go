@@ -26,6 +26,9 @@ type pod struct {
 		Containers          []container `json:"containers"`
 		EphemeralContainers []container `json:"ephemeralContainers"`
 		Volumes             []volume    `json:"volumes"`
+		SecurityContext     struct {
+			User *int64 `json:"runAsUser"`
+		} `json:"securityContext"`
 	} `json:"spec"`
 }
 
@@ -37,7 +40,15 @@ type container struct {
 	Env           []variable     `json:"env,omitempty"`
 	Mounts        []mount        `json:"volumeMounts,omitempty"`
 	RestartPolicy string         `json:"restartPolicy,omitempty"`
+	StartupProbe  *probe         `json:"startupProbe,omitzero"`
 	Rest          jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
+}
+
+type probe struct {
+	Exec struct {
+		Command []string `json:"command"`
+	} `json:"exec,omitzero"`
+	Rest jsontext.Value `json:",embed"` //nolint:staticcheck // It knows this option by its former name.
 }
 
 type variable struct {

@@ -162,6 +162,7 @@ type podSpec struct {
 type container struct {
 	Name, Image, RestartPolicy string
 	Command, Args              []string
+	StartupProbe               struct{ Exec struct{ Command []string } }
 	Env                        []struct {
 		Name, Value string
 		ValueFrom   *struct{ SecretKeyRef struct{ Name, Key string } }

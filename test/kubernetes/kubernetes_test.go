@@ -93,6 +93,7 @@ func install(t *testing.T) *installation {
 		"registry.ociRepository=" + rig.DockerRegistry(t, "REGISTRY_STORAGE_DELETE_ENABLED=true").Address + "/mcp",
 		"webhook.url=https://" + in.webhookAddress, "trust.require_locked=true,trust.bound_launches=true",
 		"gateway.enabled=true,gateway.oidc.issuer=https://issuer.invalid,gateway.oidc.audience=gateway",
+		"gateway.databaseSecret=db",
 	}, ",")}
 	out, err := in.helm(append([]string{"install", "assay", chart()}, in.values...)...)
 	check(t, err)
@@ -237,6 +238,15 @@ func (in *installation) testStdio() {
 		t.Fatalf("the command is %q", command)
 	}
 	check(t, in.search(in.runOnStdio(p)))
+	// A kubelet starts no container as root that says runAsNonRoot.
+	asRoot := strings.NewReplacer(`"spec": {`, `"spec": {"securityContext": {"runAsUser": 0}, `, ", "+security, "")
+	in.addNamespace("root", "required")
+	call[struct{}](in.cluster, http.MethodPatch, "/api/v1/namespaces/root",
+		`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}}`)
+	rig.Eventually(t, "Assay's container has its own user in a pod of root", func() bool {
+		pod := in.tryPod("root", asRoot.Replace(podJSON(notes, notesContainer())))
+		return pod.status == http.StatusCreated && bytes.Contains(pod.body, []byte("65532"))
+	})
 	rig.Eventually(t, "the pod is in the fleet", func() bool {
 		return strings.Contains(in.admin.Assay("fleet", "list", "--json").Stdout, `"workload": "strict/assistant"`)
 	})
@@ -270,12 +280,20 @@ func (in *installation) testSidecar() {
 	address := rig.FreeAddress(in.t)
 	p := in.createPod("strict", podJSON(fmt.Sprintf(`"server.assay-mcp.github.io/notes": "com.acme/pages@1.0.0",
 		"url.assay-mcp.github.io/notes": %q, "listen.assay-mcp.github.io/notes": %q`, web.URL, address),
-		notesContainer(`"image": "`+serverImage+`"`)))
+		notesContainer(`"image": "`+serverImage+`"`, `"env": [{"name": "ASSAY_TOKEN"}]`)))
+	if len(p.Containers[0].Env) > 0 {
+		in.t.Errorf("the server gets the registry's token: %+v", p.Containers[0].Env)
+	}
 	if len(p.InitContainers) != 2 || p.InitContainers[1].RestartPolicy != "Always" || p.Containers[0].Command != nil {
 		in.t.Fatalf("the pod has no sidecar: %+v", p.podSpec)
 	}
 	initialize(in.t, p)
+	probe := container{Image: assayImage, Command: p.InitContainers[1].StartupProbe.Exec.Command}
+	if p.command(probe).Run() == nil {
+		in.t.Error("the probe passes before the guard listens")
+	}
 	p.serve(p.InitContainers[1], address)
+	check(in.t, p.command(probe).Run())
 	check(in.t, in.search(in.connect(&mcp.StreamableClientTransport{Endpoint: "http://" + address + "/mcp"})))
 }
 
@@ -291,11 +309,13 @@ func (in *installation) testRefusals() {
 	for cause, pod := range map[string]string{
 		"unapproved":       podJSON(named("com.acme/waiting"), notesContainer()),
 		"only locked code": podJSON(named("com.acme/unlocked"), notesContainer()),
-		imageDigest:        podJSON(notes, notesContainer(`"image": "mirror.example/acme/notes:1.0.0"`, command)),
-		"code-changed":     podJSON(notes, notesContainer(strings.ReplaceAll(image, "111", "222"), command)),
-		`no "command"`:     podJSON(notes, notesContainer(image)),
-		"not understood":   podJSON(strings.Replace(notes, "/notes", "/nots", 1), notesContainer()),
-		"loopback URL":     podJSON(notes+`, "url.assay-mcp.github.io/notes": "http://a.example/"`, notesContainer()),
+		"locks no image": podJSON(named("com.acme/unlocked")+`, "url.assay-mcp.github.io/notes": "http://127.0.0.1:1/"`,
+			notesContainer()),
+		imageDigest:      podJSON(notes, notesContainer(`"image": "mirror.example/acme/notes:1.0.0"`, command)),
+		"code-changed":   podJSON(notes, notesContainer(strings.ReplaceAll(image, "111", "222"), command)),
+		`no "command"`:   podJSON(notes, notesContainer(image)),
+		"not understood": podJSON(strings.Replace(notes, "/notes", "/nots", 1), notesContainer()),
+		"loopback URL":   podJSON(notes+`, "url.assay-mcp.github.io/notes": "http://a.example/"`, notesContainer()),
 		"would hide": withVolume(podJSON(notes, notesContainer(image, command,
 			`"volumeMounts": [{"name": "mine", "mountPath": "/etc/assay/client-trust.json"}]`))),
 		"only a guard may mount": podJSON(notes, notesContainer(),

@@ -27,8 +27,10 @@ registry:
 gateway:
   enabled: false
   replicas: 2
-  # An image with /assay and the runtimes of your servers. The default can reach only remote servers.
+  # An image with /assay, the runtimes of your servers and a numeric USER. The default can reach only remote servers.
   image: ""
+  # As registry.databaseSecret, but for another database and account: the servers in the gateway's pod can read it.
+  databaseSecret: ""
   oidc: {issuer: "", audience: ""}
   env: []
   resources:

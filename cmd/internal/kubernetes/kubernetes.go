@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -32,7 +33,7 @@ const readTimeout = 30 * time.Second
 // Command returns the group of commands.
 func Command(a *cli.App) *cobra.Command {
 	return cli.Group("kubernetes", "Commands that the Helm chart runs in its pods",
-		webhookCommand(a), prepareCommand(a), keysCommand(a))
+		webhookCommand(a), prepareCommand(a), listeningCommand(), keysCommand(a))
 }
 
 // trustFlags describe the trust of guards in pods.
@@ -170,6 +171,18 @@ func prepareCommand(a *cli.App) *cobra.Command {
 	f.StringVar(&trustDir, "trust-dir", "", "`folder` for the trust file")
 	f.StringVar(&binDir, "bin", "", "`folder` for a copy of this program")
 	f.StringArrayVar(&admitted, "admitted", nil, "`release` that the webhook has admitted to this pod")
+	return cmd
+}
+
+func listeningCommand() *cobra.Command {
+	cmd := cli.Command("listening HOST:PORT", cli.Args(1, 1), "Succeed if this pod's guard accepts connections")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		conn, err := new(net.Dialer).DialContext(cmd.Context(), "tcp", args[0])
+		if err != nil {
+			return cli.Exit(cli.Failed, err)
+		}
+		return conn.Close()
+	}
 	return cmd
 }
 

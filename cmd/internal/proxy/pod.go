@@ -46,5 +46,7 @@ func (o *guardFlags) newPodGuard(ctx context.Context, a *cli.App, name string) (
 	}
 	host, _, _ := net.SplitHostPort(o.listen)
 	o.Command, o.AnyHost = nil, !outbound.IsLoopback(host)
+	// A pod's stderr is its log, and no client shows that to a model.
+	o.ServerStderr = cli.Stderr
 	return guard.New(ctx, v, pin, o.Options)
 }

@@ -65,12 +65,16 @@ livenessProbe:
 readinessProbe:
   httpGet: {path: {{ .ready }}, port: main, scheme: {{ .scheme }}}
   timeoutSeconds: 6
+# Nodes go on sending requests to a pod for a moment after its end has begun.
+lifecycle:
+  preStop: {sleep: {seconds: 5}}
 {{- end }}
 
+{{/* Takes the name of a Secret. */}}
 {{- define "assay.databaseURL" -}}
 - name: ASSAY_DATABASE_URL
   valueFrom:
-    secretKeyRef: {name: {{ .Values.registry.databaseSecret | quote }}, key: url}
+    secretKeyRef: {name: {{ . | quote }}, key: url}
 {{- end }}
 
 {{/* The volume with the registry's public trust.json. It leaves out the key, which is in the same Secret. */}}

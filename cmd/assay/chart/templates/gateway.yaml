@@ -14,8 +14,10 @@
           {{- include "assay.container" $part | nindent 10 }}
           command: [/assay, gateway, --catalog, "--listen=:8090"]
           env:
-            {{- include "assay.databaseURL" . | nindent 12 }}
+            {{- include "assay.databaseURL" .Values.gateway.databaseSecret | nindent 12 }}
             - {name: ASSAY_HOME, value: /data/home}
+            # npm and uv keep their caches in HOME, and the image's own is read-only.
+            - {name: HOME, value: /data}
             - {name: TMPDIR, value: /data}
             - {name: ASSAY_WORKLOAD, value: "{{ .Release.Namespace }}/{{ .Release.Name }}-gateway"}
             - {name: ASSAY_OIDC_ISSUER, value: {{ .Values.gateway.oidc.issuer | quote }}}

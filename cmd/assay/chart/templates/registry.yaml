@@ -1,7 +1,7 @@
 {{- $part := dict "root" $ "part" "registry" }}
 {{- $values := .Values.registry }}
 {{- define "assay.registryEnv" -}}
-{{ include "assay.databaseURL" . }}
+{{ include "assay.databaseURL" .Values.registry.databaseSecret }}
 - {name: ASSAY_DATA, value: /data/registry}
 - {name: ASSAY_OCI_REPOSITORY, value: {{ .Values.registry.ociRepository | quote }}}
 - {name: ASSAY_ORIGIN, value: {{ .Values.registry.origin | quote }}}
