@@ -668,7 +668,12 @@ components:
         lastSeen: {type: string, format: date-time}
         truncated: {type: boolean}
         servers: {type: array, items: {$ref: '#/components/schemas/DeviceServer'}}
+        packages: {$ref: '#/components/schemas/Packages'}
         unguarded: {type: array, items: {type: object, properties: {editor: {type: string}, key: {type: string}}}}
+    Packages:
+      description: The package's own version for each release whose version is dated, by NAME@VERSION
+      type: object
+      additionalProperties: {type: string}
     DeviceServer:
       allOf: [{$ref: '#/components/schemas/ReleaseID'}]
       type: object
@@ -940,6 +945,7 @@ components:
         failed: {type: array, items: {type: string}}
         scanned: {type: integer, format: int64}
         flagged: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        packages: {$ref: '#/components/schemas/Packages'}
         next: {type: integer, format: int64}
     NameQuery:
       type: object
@@ -1137,6 +1143,7 @@ components:
           items: {$ref: '#/components/schemas/Release'}
         changed: {type: array, items: {type: string}, description: The versions whose state the ruling changes}
         machines: {type: integer, description: How many machines have one of the releases}
+        packages: {$ref: '#/components/schemas/Packages'}
         followed:
           description: Each publisher's newest approved release of the name, which following pins use
           type: array

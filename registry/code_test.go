@@ -92,6 +92,13 @@ func TestLockedReleases(t *testing.T) {
 		}
 		expect(reviews, waiting, ledger.Pending)
 		time.Sleep(time.Until(waiting.SubmittedAt.Add(time.Second + time.Millisecond)))
+		// The organisation's policy overrules that replica's options.
+		for _, review := range []string{"{min_package_age: 1h}", "{everything: true}"} {
+			must(f.Org.Apply(ctx, "test", model.PolicyRequest{Text: "review: " + review}))
+			expect(later, waiting, ledger.Pending)
+		}
+		must(f.Org.Apply(ctx, "test", model.PolicyRequest{Text: "review: {min_package_age: 1ns}"}))
+		expect(reviews, waiting, ledger.Pending)
 		expect(later, waiting, ledger.Approved)
 
 		waiting = submit("1.0.3", bundle)

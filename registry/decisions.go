@@ -228,7 +228,7 @@ func (r *Reviews) Decide(
 	rows, _ := r.named(ctx, d.Name)
 	_, _ = review.PlanDecision(action, d, rows, packages)
 
-	return writeUnless(ctx, r.ledger, d.DryRun, func(w *journal.Write) (result model.DecisionResult, _ error) {
+	decide := func(w *journal.Write) (result model.DecisionResult, _ error) {
 		rows, err := r.releases.named(ctx, w.View, d.Name)
 		if err != nil {
 			return result, err
@@ -250,7 +250,10 @@ func (r *Reviews) Decide(
 		}
 		result.Followed, result.Notes = model.Followed(rows), plan.Notes
 		return result, nil
-	})
+	}
+	result, err := writeUnless(ctx, r.ledger, d.DryRun, decide)
+	result.Packages = r.code.packagesOf(slices.Concat(result.Releases, result.Followed))
+	return result, err
 }
 
 // SamePackage returns the other releases of a name that run a package version of this one, or cannot be read.

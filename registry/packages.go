@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/launch"
 )
@@ -40,6 +41,56 @@ func (c *Code) Labeler() func(release manifest.Digest) model.CodeLabel {
 		c.labels.put(release, label, maxCachedLabels)
 		return label
 	}
+}
+
+// packagesOf returns the own versions of the packages of those releases whose version is dated.
+func (c *Code) packagesOf(releases []model.Release) model.Packages {
+	packages, label := model.Packages{}, c.Labeler()
+	for _, r := range releases {
+		if !launch.IsDated(string(r.Version)) {
+			continue
+		}
+		if own := label(r.Digest).Package; own != "" {
+			packages[r.Ref.String()] = own
+		}
+	}
+	return packages
+}
+
+// addPackages fills in each device's packages. A device may report any release, so only this registry's are read.
+func (c *Code) addPackages(ctx context.Context, devices []model.Device) error {
+	reported := map[ledger.Release]bool{}
+	for _, d := range devices {
+		for _, s := range d.Servers {
+			if launch.IsDated(string(s.Version)) {
+				reported[s.Release] = true
+			}
+		}
+	}
+	if len(reported) == 0 {
+		return nil
+	}
+	known, err := read(ctx, c.releases.ledger, func(v *journal.View) (rows []model.Release, _ error) {
+		for r := range reported {
+			row, err := c.releases.findOne(ctx, v, r.Ref)
+			if err == nil {
+				rows = append(rows, *row)
+			} else if refusalCode(err) == "" {
+				return nil, err
+			}
+		}
+		return rows, nil
+	})
+	packages := c.packagesOf(known)
+	for i, d := range devices {
+		devices[i].Packages = model.Packages{}
+		for _, s := range d.Servers {
+			if own, ok := packages[s.Ref.String()]; ok {
+				devices[i].Packages[s.Ref.String()] = own
+			}
+		}
+	}
+	return err
 }
 
 func readManifest(blobs *oci.Store, release manifest.Digest) (*manifest.Manifest, error) {

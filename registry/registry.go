@@ -134,7 +134,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
 	r.Fleet = fleet.NewInventory(fleet.Options{
-		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, Log: o.Log,
+		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, AddPackages: r.Code.addPackages, Log: o.Log,
 	})
 	r.Requests = &fleet.Requests{DB: s.db}
 	r.Catalog = catalog.New(catalog.Options{

@@ -330,6 +330,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 			result.Flagged = append(result.Flagged, c.row)
 		}
 	}
+	result.Packages = r.code.packagesOf(result.Flagged)
 	return result, nil
 }
 

@@ -100,6 +100,42 @@ func TestRunningGuardsAndGatewaysTakeANewPolicy(t *testing.T) {
 	waitUntil(t, "the tool is back", func() bool { return listedTools(t, guard) == "search delete_note" })
 }
 
+func TestSelfServiceRunsLockedCode(t *testing.T) {
+	t.Parallel()
+	const name = "npm.acme/notes"
+	r, npm := rig.NewRegistry(t), rig.NewNPMRegistry(t)
+	npm.Publish(words("words", "1.0.0", "reviewed"))
+	npm.Publish(notesPackage("1.0.0"))
+	curator := newLockingCurator(t, r, npm.Env()...)
+	curator.Assay("import", "npm:@acme/notes", "--yes")
+	curator.Assay("review", "approve", name+"@1.0.0")
+	applyPolicy(curator, "selfService: true\ntrust: {require_locked: true}")
+	npm.Publish(words("words", "1.1.0", "newer"))
+
+	u := newMachine(t, r, npm.Env()...)
+	expectSaid(u, name, "1.0.0 reviewed")
+	if err := os.WriteFile(inStore(u, "*/files/node_modules/words/index.js")[0], nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	contains(t, callThroughGuard(u, name, "say", "{}").Stderr, "assay doctor")
+	contains(t, u.Assay("doctor").Stdout, "installed again")
+}
+
+func TestFleetNamesALoginAmongTheCredentials(t *testing.T) {
+	u, _ := pinnedBehindLogin(t)
+	r := rig.NewRegistry(t)
+	u.Use(r)
+	u.Assay("trust", "add", r.URL, "--fingerprint", r.Fingerprint)
+	u.Assay("trust", "set", "--allow-unsigned")
+	applyPolicy(u, "checkIn: true")
+	guardedNotes(t, u)
+	const want = "Credentials to rotate\n  OAuth login\n"
+	waitUntil(t, "the fleet's report names the login", func() bool {
+		return strings.Contains(u.Try("assay", "incident", "notes", "--fleet").Stdout, want)
+	})
+	contains(t, u.Assay("incident", "notes").Stdout, want)
+}
+
 // A signInIssuer is an OIDC issuer that signs in one person without asking, and accepts each refresh token once.
 type signInIssuer struct {
 	*httptest.Server
@@ -190,7 +226,8 @@ func TestSignInGivesAGuardItsUsersGroups(t *testing.T) {
 	issuer.lifetime.Store(3600)
 	_, admin := pinnedTwoTools(t,
 		"--oidc-issuer", issuer.URL, "--oidc-audience", "assay", "--oidc-reader-groups", "finance")
-	applyPolicy(admin, `access:
+	applyPolicy(admin, `checkIn: true
+access:
   - {groups: [finance], servers: [com.acme/notes]}
   - {groups: [support], servers: [com.acme/notes], tools: [search]}`)
 	u := &rig.User{T: t, Dir: admin.Dir, Env: append(slices.Clone(admin.Env), "ASSAY_TOKEN=")}
@@ -216,8 +253,17 @@ func TestSignInGivesAGuardItsUsersGroups(t *testing.T) {
 	if u.Read("live.json.started") != starts {
 		t.Error("a server that is closed to its user was started")
 	}
+	fleet := func() string { return admin.Assay("fleet", "list").Stdout }
+	waitUntil(t, "the machine is listed without a verified name", func() bool {
+		tools()
+		return strings.Contains(fleet(), "(unverified)")
+	})
 	signIn(t, u)
-	contains(t, tools(), "tools: search.")
+	waitUntil(t, "the check-in has the verified name", func() bool {
+		contains(t, tools(), "tools: search.")
+		listed := fleet()
+		return strings.Contains(listed, "ada@acme.example") && !strings.Contains(listed, "unverified")
+	})
 	contains(t, u.Exits(1, "assay", "review", "list").Stderr, "no group")
 
 	// A renewal brings the new group, and with it a role in the registry.

@@ -126,9 +126,9 @@ func (i Installs) checkIfInstalled(r *Release) error {
 }
 
 // Repair installs the code of a release from [Verifier.Check], also in place of an install that has changed. It fails
-// unless this user has allowed the pin.
+// unless this user, or the organisation's policy, has allowed the pin.
 func (i Installs) Repair(ctx context.Context, r *Release) error {
-	if problems := i.pins.checkAllowed(r.pin); len(problems) > 0 {
+	if problems := i.pins.checkMayRun(r); len(problems) > 0 {
 		return &problems[0]
 	}
 	return i.installThen(ctx, r, func() error { return nil })

@@ -46,6 +46,21 @@ func (l CodeLabel) String() string {
 	return "not locked"
 }
 
+// Packages has the package's own version, such as "npm:notes@1.4.0", for each release in a list whose version is
+// dated. Its keys are NAME@VERSION.
+type Packages map[string]string
+
+// Beside returns the text to put after a release's version. It is empty unless that version is dated.
+func (p Packages) Beside(ref manifest.Ref) string {
+	if own := p[ref.String()]; own != "" {
+		return " (" + own + ")"
+	}
+	return ""
+}
+
+// Name returns NAME@VERSION, with [Packages.Beside].
+func (p Packages) Name(ref manifest.Ref) string { return ref.String() + p.Beside(ref) }
+
 // A CodeReview is what a reviewer reads about a release's code.
 type CodeReview struct {
 	CodeLabel

@@ -17,6 +17,7 @@ type Device struct {
 	SignedInAs string           `json:"signedInAs,omitempty"`
 	LastSeen   time.Time        `json:"lastSeen"`
 	Servers    []checkin.Server `json:"servers"`
+	Packages   Packages         `json:"packages,omitempty"`
 }
 
 // A DeviceFilter narrows a list of devices. Its zero value lists the present ones, with their present servers.

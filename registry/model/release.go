@@ -240,14 +240,16 @@ type DecisionResult struct {
 	// Notes says what was left unchanged, and what a person should look at.
 	Notes []string `json:"notes"`
 	// Machines is how many machines have one of the releases, according to their check-ins.
-	Machines int `json:"machines,omitzero"`
+	Machines int      `json:"machines,omitzero"`
+	Packages Packages `json:"packages,omitempty"`
 }
 
 // A Rescan is the result of scanning one page of the approved releases again.
 type Rescan struct {
 	Scanned int `json:"scanned"`
 	// Flagged has the releases with flagged findings that nobody has waived.
-	Flagged []Release `json:"flagged"`
+	Flagged  []Release `json:"flagged"`
+	Packages Packages  `json:"packages,omitempty"`
 	// Failed names the releases that are damaged in storage, and so were not scanned.
 	Failed []string `json:"failed"`
 	// Next, if set, is where the next page starts.

@@ -88,7 +88,7 @@ type Server struct {
 	// FirstUsed and LastUsed bound the time in which guards let it run. They are zero if guards always refused it.
 	FirstUsed time.Time `json:"firstUsed,omitzero"`
 	LastUsed  time.Time `json:"lastUsed,omitzero"`
-	// Credentials names the variables whose values the server gets.
+	// Credentials names the variables whose values the server gets, and has "OAuth login" if it gets such a token.
 	Credentials []Text `json:"credentials"`
 	// Callers names the people who have called it through a gateway.
 	Callers []Text   `json:"callers"`

@@ -125,7 +125,7 @@ func (r *Reporter) save() (sends []func() error) {
 		if t.isStopped() {
 			stopped = append(stopped, t)
 		}
-		news = append(news, t.take()...)
+		news = append(news, t.withCredentials(t.take())...)
 	}
 	r.forget(stopped)
 	for _, to := range recipients {
@@ -152,7 +152,9 @@ func (r *Reporter) send(s store, h *history, key *signing.Key) error {
 		Machine: r.options.Machine(h.projects()), Servers: h.servers(s.to.Withdrawal, time.Now()),
 	}
 	report.Policy = s.to.Digest
-	isFull := func(s checkin.Server) bool { return len(s.Callers) == checkin.MaxCallers }
+	isFull := func(s checkin.Server) bool {
+		return len(s.Callers) == checkin.MaxCallers || len(s.Credentials) == checkin.MaxCredentials
+	}
 	report.Truncated = slices.ContainsFunc(report.Servers, isFull)
 	signed, err := report.Sign(key)
 	if err != nil {

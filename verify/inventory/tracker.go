@@ -17,9 +17,11 @@ import (
 // A Standing says which release a guard stands for now, and why it refuses it. The code is empty if it does not.
 type Standing func() (ledger.Release, verify.Code)
 
-// A Tracker collects what one guard has to report. Its methods do nothing on a nil Tracker, and never wait for I/O.
+// A Tracker collects what one guard has to report. Its exported methods do nothing on a nil Tracker, and never
+// wait for I/O.
 type Tracker struct {
 	reporter *Reporter
+	verifier *verify.Verifier
 	pin      lock.Pin
 
 	// mu guards the fields below.
@@ -47,7 +49,7 @@ func (r *Reporter) Track(v *verify.Verifier, pin lock.Pin) *Tracker {
 	if r == nil {
 		return nil
 	}
-	t := &Tracker{reporter: r, pin: pin, news: map[manifest.Digest]*checkin.Server{}}
+	t := &Tracker{reporter: r, verifier: v, pin: pin, news: map[manifest.Digest]*checkin.Server{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.verifier, r.trackers = v, append(r.trackers, t)
@@ -169,13 +171,22 @@ func (t *Tracker) take() (updates []update) {
 		if u.current {
 			u.State = t.state
 		}
-		for _, name := range t.pin.Launch.Variables() {
-			u.Credentials = union(u.Credentials, checkin.MaxCredentials, checkin.NewText(name))
-		}
 		updates = append(updates, u)
 	}
 	clear(t.news)
 	t.urgent = false
+	return updates
+}
+
+// withCredentials adds the names of the server's credentials. It reads the disk, so it is no part of [Tracker.take].
+func (t *Tracker) withCredentials(updates []update) []update {
+	var names []checkin.Text
+	for _, name := range verify.Credentials(t.verifier, t.pin) {
+		names = union(names, checkin.MaxCredentials, checkin.NewText(name))
+	}
+	for i := range updates {
+		updates[i].Credentials = names
+	}
 	return updates
 }
 

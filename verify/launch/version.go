@@ -287,10 +287,13 @@ func (i image) normalized() PackageVersion {
 
 var datedVersion = pattern(`[-.]\d{14}$`)
 
+// IsDated reports whether a release's version is a dated one, such as 1.4.1-20260302091500, and so not its package's.
+func IsDated(version string) bool { return datedVersion().MatchString(version) }
+
 // PackageBeside returns the package version to show beside a release's version, such as "npm:notes@1.4.0". That is
-// needed only for a dated version, such as 1.4.1-20260302091500, so it is empty for any other. It is untrusted text.
+// needed only for a dated version, so it is empty for any other. It is untrusted text.
 func PackageBeside(version string, server []byte) string {
-	if !datedVersion().MatchString(version) {
+	if !IsDated(version) {
 		return ""
 	}
 	d, _ := Parse(server)

@@ -57,7 +57,7 @@ type Incident struct {
 	Anomalies []Event `json:"anomalies"`
 	// Denials are the newest different things that the sandbox has denied this server, whatever the release.
 	Denials []Event `json:"denials,omitempty"`
-	// Credentials names the variables whose values the server was given.
+	// Credentials is the result of [verify.Credentials].
 	Credentials []string  `json:"credentials"`
 	Related     []Related `json:"related"`
 	// Next has commands to run, each with a comment.
@@ -94,7 +94,7 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	if err != nil {
 		return nil, err
 	}
-	in := &Incident{Release: pin.Release, Credentials: pin.Launch.Variables()}
+	in := &Incident{Release: pin.Release, Credentials: verify.Credentials(v, pin)}
 	signed, err := in.readStatus(ctx, v, pin)
 	if err != nil {
 		return nil, err

@@ -193,7 +193,7 @@ nobody has waived.`)
 		}
 		err = cli.Print(a.Out, found, func() {
 			for _, r := range found.Flagged {
-				a.Out.Line("%s: %s", r.Ref, r.Reason)
+				a.Out.Line("%s: %s", found.Packages.Name(r.Ref), r.Reason)
 			}
 			for _, failure := range found.Failed {
 				a.Out.Line("not scanned: %s", failure)
@@ -296,6 +296,7 @@ type decisionReport struct {
 	Followed []model.Release    `json:"followed"`
 	Notes    []string           `json:"notes"`
 	Machines int                `json:"machines,omitzero"`
+	Packages model.Packages     `json:"packages,omitempty"`
 }
 
 // decisionCommand returns the command that rejects, quarantines, reinstates or revokes releases.
@@ -361,9 +362,9 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 			verb = "would be"
 		}
 		if d.Version == "" || r.Version == d.Version {
-			out.Line("%s %s %s", r.Ref, verb, r.State)
+			out.Line("%s %s %s", result.Packages.Name(r.Ref), verb, r.State)
 		} else {
-			out.Line("%s %s %s: %s", r.Ref, verb, r.State, r.Reason)
+			out.Line("%s %s %s: %s", result.Packages.Name(r.Ref), verb, r.State, r.Reason)
 		}
 	}
 	showNotes(out, result.Notes)
@@ -379,7 +380,7 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 		will = "would"
 	}
 	for _, r := range result.Followed {
-		out.Line("following pins of the publisher %s %s use %s", r.Publisher, will, r.Ref)
+		out.Line("following pins of the publisher %s %s use %s", r.Publisher, will, result.Packages.Name(r.Ref))
 	}
 	if len(result.Followed) == 0 {
 		out.Line("following pins %s refuse to start: no approved release is left", will)

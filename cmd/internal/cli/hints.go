@@ -50,7 +50,7 @@ func NextCommand(v *verify.Verifier, pin lock.Pin, code verify.Code) string {
 	case verify.Stale:
 		return command("verify") + " --no-connect  # once the registry can be reached"
 	case verify.Rollback, verify.Fork:
-		return "assay audit  # and ask the registry's operator"
+		return "assay audit --ledger-only  # and ask the registry's operator"
 	case verify.Unapproved:
 		t, _ := v.Trust()
 		trusted := slices.ContainsFunc(t.Registries, func(r verify.Registry) bool { return r.Origin == pin.Registry })

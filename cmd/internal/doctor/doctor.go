@@ -176,11 +176,13 @@ func (d *doctor) resolveEntryNames(names []string) []string {
 	return names
 }
 
+const inspectLockfile = "git status " + lock.FileName + "  # fix it, or restore it"
+
 // pinsToCheck returns the named pins, or all pins if there are no names. It reports those that it cannot find.
 func (d *doctor) pinsToCheck(names []string) (pins []lock.Pin) {
 	if len(names) == 0 {
 		if d.pinsErr != nil {
-			d.add(failed, "lockfile", d.pinsErr.Error(), "git status "+lock.FileName+"  # fix it, or restore it")
+			d.add(failed, "lockfile", d.pinsErr.Error(), inspectLockfile)
 		} else if len(d.pins) == 0 {
 			d.add(warning, "lockfile", "nothing is pinned, here or globally", "assay config wrap")
 		}
@@ -191,7 +193,9 @@ func (d *doctor) pinsToCheck(names []string) (pins []lock.Pin) {
 		pins = append(pins, named...)
 		if err != nil {
 			run := "assay config wrap  # or give the server's whole name, such as com.acme/notes"
-			if _, invalid := manifest.ParseName(name); invalid == nil {
+			if d.pinsErr != nil {
+				run = inspectLockfile
+			} else if parsed, invalid := manifest.ParseName(name); invalid == nil && parsed.Namespace() != "local" {
 				run = "assay pin " + diff.ShellWord(name) + " --follow"
 			}
 			d.add(failed, name, err.Error(), run)

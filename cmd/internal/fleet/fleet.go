@@ -103,7 +103,7 @@ func showDevices(out *cli.Output, devices []model.Device, withUnguarded bool) {
 			if !s.Present {
 				state += " (past)"
 			}
-			add(s.Ref.String(), state, strconv.FormatInt(s.Calls, 10))
+			add(d.Packages.Name(s.Ref), state, strconv.FormatInt(s.Calls, 10))
 		}
 		if !withUnguarded {
 			continue

@@ -27,7 +27,8 @@ type incident struct {
 	NotHeard    []string `json:"notHeard"`
 	Credentials []string `json:"credentials"`
 	// Gaps say what could not be found out, so that silence is not taken for good news.
-	Gaps []string `json:"gaps"`
+	Gaps     []string       `json:"gaps"`
+	Packages model.Packages `json:"packages,omitempty"`
 }
 
 // An affected person has run the server, or has called it through a gateway.
@@ -88,7 +89,7 @@ func Incident(ctx context.Context, a *cli.App, ref manifest.Ref) error {
 func isWithdrawal(s ledger.State) bool { return s == ledger.Revoked || s == ledger.Quarantined }
 
 func newIncident(ref manifest.Ref, releases []model.Listed, devices []model.Device) *incident {
-	in := &incident{Ref: ref}
+	in := &incident{Ref: ref, Packages: model.Packages{}}
 	in.Withdrawn = slices.DeleteFunc(releases, func(r model.Listed) bool { return !isWithdrawal(r.State) })
 	people := map[string]*affected{}
 	add := func(name string, verified bool, device string, credentials []checkin.Text) {
@@ -101,6 +102,7 @@ func newIncident(ref manifest.Ref, releases []model.Listed, devices []model.Devi
 		}
 	}
 	for _, d := range devices {
+		maps.Copy(in.Packages, d.Packages)
 		if d.Truncated {
 			in.Gaps = append(in.Gaps, "the device "+shortID(d.ID)+" had more to report than a check-in can hold")
 		}
@@ -155,7 +157,8 @@ func (in *incident) show(out *cli.Output) {
 			used = fmt.Sprintf("first used %s, last used %s, %s",
 				formatTime(u.FirstUsed), formatTime(u.LastUsed), cli.Plural(int(u.Calls), "call"))
 		}
-		who := []string{shortID(u.Device), person(u.User, u.Verified), u.Where, string(u.Version)}
+		version := string(u.Version) + in.Packages.Beside(u.Ref)
+		who := []string{shortID(u.Device), person(u.User, u.Verified), u.Where, version}
 		machines = append(machines, slices.Concat(who, []string{string(u.State), used}))
 		if u.NotHeard {
 			notHeard = append(notHeard, append(who, "last seen "+formatTime(u.LastSeen)))

@@ -45,7 +45,9 @@ type Options struct {
 	// Policy returns the digest of the organisation's policy, and whether it asks for check-ins.
 	// The digest is zero if there is no policy.
 	Policy func(context.Context) (digest manifest.Digest, checkIn bool, err error)
-	Log    *slog.Logger
+	// AddPackages fills in [model.Device.Packages].
+	AddPackages func(context.Context, []model.Device) error
+	Log         *slog.Logger
 }
 
 // An Inventory knows which machines run which servers.

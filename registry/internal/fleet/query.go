@@ -64,7 +64,11 @@ func (in *Inventory) Devices(ctx context.Context, f model.DeviceFilter) ([]model
 				'lastUsed', last_used, 'credentials', credentials, 'callers', callers, 'changes', changes
 			)) ORDER BY name, first_used), '[]') FROM device_servers WHERE device = id AND `+servers+`)
 		FROM devices WHERE id = ANY (ARRAY(`+page+`)) ORDER BY id`, args)
-	return pgx.CollectRows(rows, scanDevice)
+	found, err := pgx.CollectRows(rows, scanDevice)
+	if err != nil {
+		return nil, err
+	}
+	return found, in.AddPackages(ctx, found)
 }
 
 func scanDevice(row pgx.CollectableRow) (d model.Device, err error) {
