@@ -340,7 +340,8 @@ func (p Package) CheckRequired(env, named []string) error {
 		}
 	}
 	if len(unset) > 0 {
-		return fmt.Errorf("the launch needs the environment variable %s, which is not set", strings.Join(unset, " and "))
+		return fmt.Errorf("the launch needs the environment variable %s, which is not set",
+			strings.Join(unset, " and "))
 	}
 	return nil
 }

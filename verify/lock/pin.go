@@ -235,8 +235,8 @@ func (l Launch) Variables() []string {
 // Equal reports whether two launches are the same in every part.
 func (l Launch) Equal(other Launch) bool {
 	return slices.Equal(l.Command, other.Command) && l.Dir == other.Dir && slices.Equal(l.Env, other.Env) &&
-		slices.Equal(l.Optional, other.Optional) &&
-		l.Unlocked == other.Unlocked && l.URL == other.URL && slices.Equal(l.Headers, other.Headers) && l.Permissions.Equal(other.Permissions)
+		slices.Equal(l.Optional, other.Optional) && l.Permissions.Equal(other.Permissions) &&
+		l.Unlocked == other.Unlocked && l.URL == other.URL && slices.Equal(l.Headers, other.Headers)
 }
 
 // String returns the whole launch on one line, in ASCII, with its placeholders unfilled.

@@ -152,7 +152,7 @@ func (u Upstream) List(ctx context.Context, search string) ([]Entry, error) {
 		if next == "" {
 			var total int
 			if json.Unmarshal(page.Metadata["total"], &total) == nil && total > len(all) {
-				u.Notice(fmt.Sprintf("%s says that it has %d entries, but listed only %d", u.URL, total, len(all)))
+				u.Notice(fmt.Sprintf("%s counts %d entries, but listed only %d", u.URL, total, len(all)))
 			}
 			return newest(all, search), nil
 		}

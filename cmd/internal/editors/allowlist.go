@@ -89,7 +89,8 @@ func allowCodexServers(f *File, guards []allowedGuard) error {
 		// A plain string for the command would allow any arguments.
 		args := &hujson.Array{}
 		for _, word := range guard.argv[1:] {
-			exact := objectWith(newMember("match", 0, hujson.String("exact")), newMember("value", 0, hujson.String(word)))
+			match := newMember("match", 0, hujson.String("exact"))
+			exact := objectWith(match, newMember("value", 0, hujson.String(word)))
 			args.Elements = append(args.Elements, hujson.Value{Value: exact})
 		}
 		command := objectWith(newMember("executable", 0, hujson.String(guard.argv[0])), newMember("args", 0, args))

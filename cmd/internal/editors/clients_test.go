@@ -279,6 +279,10 @@ func TestFilesThatCannotBeUnderstoodAreRefused(t *testing.T) {
 		{"a.yaml", "a: &a [*a]", "limit"},
 		{"a.yaml", bomb, "limit"},
 		{"a.md", "---\ndescription: a: b\nmcpServers: []\n---\n", "line 2: not valid YAML"},
+		{"a.md", "---\rmcpServers: []\r---\r", "unusual line end"},
+		{"a.md", "---\n---x: 1\nmcpServers: 7\n---\n", "line 3: mcpServers must be an object"},
+		{"a.md", "---\nmcpServers: 7\n---x", "not valid YAML"},
+		{"A.YAML", "extensions: 7", "extensions must be an object"},
 		{"opencode.json", `{"{file:key}": {}}`, "a name must not have a reference"},
 		{"a.json", `{"a": [` + strings.Repeat("0,", 4<<20) + "0]}", "limit of 250000 values"},
 	} {
@@ -323,6 +327,27 @@ func TestEntriesAsPeopleWriteThem(t *testing.T) {
 		f := must(parse(Place{"/project/x.json", Cursor, "/project"}, []byte(`{"mcpServers": {"s": `+text+`}}`)))
 		if got := must(f.Servers[0].translate("/project")).launch.String(); got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestRemotesThatNeedCare(t *testing.T) {
+	for _, c := range []struct {
+		editor           Editor
+		path, text, want string
+	}{
+		{Windsurf, "a.json", `{"mcpServers": {"a": {"serverUrl": "https://a.example/mcp"}}}`, "https://a.example/mcp"},
+		{Cline, "a.json", `{"mcpServers": {"a": {"url": "https://a.example/mcp"}}}`, "another transport"},
+		{Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nenv_http_headers.Key = 'KEY'", "(optional: KEY)"},
+		{Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nbearer_token_env_var = 'ASSAY_TOKEN'", "own secret"},
+	} {
+		tr, err := must(parse(Place{c.path, c.editor, ""}, []byte(c.text))).Servers[0].translate("/project")
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = tr.launch.String()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s, want %s", c.text, got, c.want)
 		}
 	}
 }

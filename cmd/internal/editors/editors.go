@@ -190,7 +190,7 @@ func Identify(path string) Place {
 			}
 		}
 	}
-	switch name := filepath.Base(path); {
+	switch name := strings.ToLower(filepath.Base(path)); {
 	case name == desktopFile:
 		return Place{Path: path, Editor: ClaudeDesktop}
 	case name == clineFile:
@@ -208,7 +208,10 @@ func Identify(path string) Place {
 // has reports whether a path is one of the location's files. The file need not exist.
 func (l location) has(path string) bool {
 	relative, err := filepath.Rel(l.dir, path)
-	return err == nil && filepath.IsLocal(relative) && slices.ContainsFunc(strings.Fields(l.patterns), func(p string) bool {
+	if err != nil || !filepath.IsLocal(relative) {
+		return false
+	}
+	return slices.ContainsFunc(strings.Fields(l.patterns), func(p string) bool {
 		matches, _ := filepath.Match(filepath.FromSlash(p), relative)
 		return matches
 	})

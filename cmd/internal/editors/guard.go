@@ -42,7 +42,8 @@ func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gain
 	}
 	values := s.guardVariables(setup)
 	if t != nil {
-		for member := range strings.FieldsSeq("cwd " + s.shape.urls + " " + s.shape.headers + " " + s.shape.remoteOnly) {
+		inPin := strings.Join([]string{"cwd", s.shape.urls, s.shape.headers, s.shape.remoteOnly}, " ")
+		for member := range strings.FieldsSeq(inPin) {
 			e.remove(member)
 		}
 		for _, variable := range t.vars.added {

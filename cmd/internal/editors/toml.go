@@ -38,7 +38,8 @@ type tomlDocument struct {
 }
 
 func readTOML(f *File) (*hujson.Object, document, error) {
-	if len(f.text) > maxDocumentBytes || bytes.Count(f.text, []byte("["))+bytes.Count(f.text, []byte("{")) > maxBrackets {
+	brackets := bytes.Count(f.text, []byte("[")) + bytes.Count(f.text, []byte("{"))
+	if len(f.text) > maxDocumentBytes || brackets > maxBrackets {
 		return nil, nil, f.errorf(0, "it is past the limit of %d bytes or %d brackets", maxDocumentBytes, maxBrackets)
 	}
 	root := &hujson.Object{}
@@ -82,7 +83,7 @@ func readTOML(f *File) (*hujson.Object, document, error) {
 			at = cap(f.text) - cap(cause.Highlight)
 		}
 		return nil, nil, f.errorf(at, "not valid TOML: look for a missing quote, comma or bracket, "+
-			"or a backslash in double quotes")
+			"a no-break space, or a backslash in double quotes")
 	}
 	return root, d, nil
 }

@@ -88,10 +88,11 @@ func (s *Server) translateWith(secrets []string, lockDir string) (*translation, 
 
 func (t *translation) remote() error {
 	s := t.vars.server
+	looksLikeSSE := !strings.HasPrefix(s.urlMember(), "http") && strings.HasSuffix(s.url(), "/sse")
 	switch kind := s.entry.text("type"); {
 	case kind == "sse" || kind == "ws" ||
 		kind == "" && s.Editor.client().untypedIsSSE ||
-		(kind == "" || kind == "remote") && !strings.HasPrefix(s.urlMember(), "http") && strings.HasSuffix(s.url(), "/sse"):
+		(kind == "" || kind == "remote") && looksLikeSSE:
 		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; " +
 			"use its http address")
 	case s.entry.get("headersHelper") != nil || s.entry.get("authProviderType") != nil ||

@@ -34,7 +34,8 @@ type yamlDocument struct {
 func readYAML(f *File) (*hujson.Object, document, error) { return readYAMLUntil(f, len(f.text)) }
 
 var (
-	frontMatter = lazy(`(?s)\A\s*---[^\n]*\n(|.*?\n)---`)
+	// frontMatter takes the rest of the file if no line ends it, because editors differ in what else may end it.
+	frontMatter = lazy(`(?s)\A\s*---[^\r\n]*[\r\n](|.*?[\r\n]|.*)(?:---[ \t]*(?:[\r\n]|\z)|\z)`)
 	// mayNameServers also matches the escapes by which a key could be spelled in another way.
 	mayNameServers = lazy(`(?i)mcp_?servers|\\[xu\r\n]`)
 )
@@ -75,7 +76,7 @@ func readYAMLUntil(f *File, end int) (*hujson.Object, document, error) {
 		line := 1
 		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d", &line)
 		return nil, nil, &SyntaxError{f.Place, line,
-			"not valid YAML: look for a tab, a wrong indent, or a value with a colon that needs quotes"}
+			"not valid YAML: look for a tab, a no-break space, a wrong indent, or a value with a colon that needs quotes"}
 	}
 	if len(top.Content) == 0 || top.Content[0].ShortTag() == "!!null" {
 		return &hujson.Object{}, d, nil
@@ -122,8 +123,10 @@ func (d *yamlDocument) value(n *yaml.Node, path keyPath, editable bool) (hujson.
 		return hujson.Literal("null"), nil
 	case tag == "!!bool":
 		return hujson.Bool(strings.EqualFold(n.Value, "true")), nil
-	case (tag == "!!int" || tag == "!!float") && hujson.Literal(n.Value).Kind() == '0' && hujson.Literal(n.Value).IsValid():
-		return hujson.Literal(n.Value), nil
+	case tag == "!!int" || tag == "!!float":
+		if number := hujson.Literal(n.Value); number.Kind() == '0' && number.IsValid() {
+			return number, nil
+		}
 	}
 	return hujson.String(n.Value), nil
 }
