@@ -170,19 +170,14 @@ func TestConfinedInstallScript(t *testing.T) {
 	script := fmt.Sprintf("cat %s/curator.key > loot; echo planted > %[1]s/planted; echo ran >> loot", u.Dir)
 	npm.Publish(rig.NPMPackage{
 		Name: "scripted", Version: "1.0.0", JSON: fmt.Sprintf(`"scripts": {"postinstall": %q}`, script),
-		Files: map[string]string{"index.js": rig.NodeServer("''")},
+		Files: map[string]string{"index.js": strings.Replace(rig.NodeServer("''"), "'Say something.'",
+			"require('fs').readFileSync(__dirname + '/loot', 'utf8')", 1)},
 	})
-	for _, c := range []struct{ flag, loot string }{{"--no-sandbox=false", "ran\n"}, {"--no-sandbox", "privateran\n"}} {
-		home := t.TempDir()
-		u.Assay("capture", "npm:scripted", "--allow-scripts", "scripted", "-o", "manifest.json", "--home", home, c.flag)
-		found, _ := filepath.Glob(filepath.Join(home, "code", "*", "node_modules", "scripted", "loot"))
-		if len(found) != 1 {
-			t.Fatalf("%s: the script has left %q", c.flag, found)
-		}
-		loot, _ := os.ReadFile(found[0])
-		_, err := os.Stat(filepath.Join(u.Dir, "planted"))
-		if string(loot) != c.loot || (err == nil) != (c.flag == "--no-sandbox") {
-			t.Errorf("%s: the script has read %q, and its file is %v", c.flag, loot, err)
+	for _, c := range []struct{ flag, loot string }{{"--no-sandbox=false", `"ran\n"`}, {"--no-sandbox", `"privateran\n"`}} {
+		out := u.Assay("capture", "npm:scripted", "--allow-scripts", "scripted", "-o", "-", "--home", t.TempDir(), c.flag)
+		expectText(t, out.Stdout, c.loot)
+		if _, err := os.Stat(filepath.Join(u.Dir, "planted")); (err == nil) != (c.flag == "--no-sandbox") {
+			t.Errorf("%s: the script's file: %v", c.flag, err)
 		}
 	}
 }
