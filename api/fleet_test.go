@@ -29,17 +29,17 @@ func signedCheckIn(key *signing.Key, origin ledger.Origin, sequence int64) check
 // callFleetRoutes calls each route of the fleet once, with an admin's client.
 func callFleetRoutes(t *testing.T, c client.Client) {
 	ctx := t.Context()
-	must(c.ApplyOrgPolicy(ctx, model.PolicyRequest{Text: "checkIn: true\n"}))
+	must(c.Org().ApplyPolicy(ctx, model.PolicyRequest{Text: "checkIn: true\n"}))
 	signed := signedCheckIn(must(signing.GenerateKey()), must(c.Anchor(ctx)).Origin, 1)
 	must(endpoint.Post[health](ctx, c.Endpoint, "/check-ins", signed))
-	must(c.Devices(ctx, model.DeviceFilter{}))
-	must(c.FleetPolicies(ctx))
-	must(c.SeenChanges(ctx, ""))
-	must(c.OldClients(ctx))
-	id := must(c.AddRequest(ctx, model.NewRequest{Name: "memory", Reason: "notes"})).ID
-	must(c.AnswerRequest(ctx, model.RequestAnswer{ID: id, State: model.RequestDeclined, Reason: "use notes"}))
-	must(c.Request(ctx, id))
-	must(c.Requests(ctx))
+	must(c.Org().Devices(ctx, model.DeviceFilter{}))
+	must(c.Org().FleetPolicies(ctx))
+	must(c.Org().SeenChanges(ctx, ""))
+	must(c.Org().OldClients(ctx))
+	id := must(c.Org().AddRequest(ctx, model.NewRequest{Name: "memory", Reason: "notes"})).ID
+	must(c.Org().AnswerRequest(ctx, model.RequestAnswer{ID: id, State: model.RequestDeclined, Reason: "use notes"}))
+	must(c.Org().Request(ctx, id))
+	must(c.Org().Requests(ctx))
 }
 
 func TestCheckIns(t *testing.T) {

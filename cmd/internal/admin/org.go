@@ -49,7 +49,7 @@ of a user lifts it. Every section is optional.
 		if err != nil {
 			return err
 		}
-		change, err := c.ApplyOrgPolicy(cmd.Context(), request)
+		change, err := c.Org().ApplyPolicy(cmd.Context(), request)
 		if err != nil {
 			return err
 		}
@@ -99,14 +99,14 @@ If machines check in and you are a reader, it also shows how many of them have
 each version.`)
 	cmd.RunE = withClient(a, func(ctx context.Context, c client.Client) (err error) {
 		var report policyReport
-		if report.OrgPolicy, err = c.OrgPolicy(ctx); err != nil {
+		if report.OrgPolicy, err = c.Org().Policy(ctx); err != nil {
 			return err
 		}
 		if report.Digest == "" {
 			return cli.PrintLine(a.Out, report, `there is no policy; an admin sets one with "assay org apply FILE"`)
 		}
 		if c.Token != "" {
-			if report.Machines, err = c.FleetPolicies(ctx); err != nil {
+			if report.Machines, err = c.Org().FleetPolicies(ctx); err != nil {
 				cli.Warn("the machines were not counted: " + err.Error())
 			}
 		}

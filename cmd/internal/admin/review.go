@@ -66,7 +66,7 @@ func queueCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if list.Seen, err = c.SeenChanges(ctx, name); err != nil {
+		if list.Seen, err = c.Org().SeenChanges(ctx, name); err != nil {
 			cli.Warn("what guards have seen is not known: " + err.Error())
 		}
 		rows := [][]string{{"RELEASE", "PUBLISHER", "STATE", "SUBMITTED", "CODE", "WHY"}}

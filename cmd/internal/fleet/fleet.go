@@ -47,7 +47,7 @@ It needs a reader's token. Machines check in if the organisation's policy has
 		if err != nil {
 			return err
 		}
-		if report.Devices, err = c.Devices(cmd.Context(), f); err != nil {
+		if report.Devices, err = c.Org().Devices(cmd.Context(), f); err != nil {
 			return err
 		}
 		return cli.Print(a.Out, report, func() {
@@ -134,7 +134,7 @@ func changesCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if report.Changes, err = c.SeenChanges(cmd.Context(), name); err != nil {
+		if report.Changes, err = c.Org().SeenChanges(cmd.Context(), name); err != nil {
 			return err
 		}
 		if len(report.Changes) == 0 {
@@ -176,10 +176,10 @@ which a version of Assay that knows no policy has called in the last 30 days.`)
 		if err != nil {
 			return err
 		}
-		if report.Devices, err = c.Devices(cmd.Context(), model.DeviceFilter{Outdated: true}); err != nil {
+		if report.Devices, err = c.Org().Devices(cmd.Context(), model.DeviceFilter{Outdated: true}); err != nil {
 			return err
 		}
-		if report.OldClients, err = c.OldClients(cmd.Context()); err != nil {
+		if report.OldClients, err = c.Org().OldClients(cmd.Context()); err != nil {
 			return err
 		}
 		var devices, addresses [][]string

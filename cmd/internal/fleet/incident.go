@@ -57,7 +57,7 @@ func Incident(ctx context.Context, a *cli.App, ref manifest.Ref) error {
 	if err != nil {
 		return err
 	}
-	devices, err := c.Devices(ctx, model.DeviceFilter{Server: ref, Ever: true})
+	devices, err := c.Org().Devices(ctx, model.DeviceFilter{Server: ref, Ever: true})
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func Incident(ctx context.Context, a *cli.App, ref manifest.Ref) error {
 	if len(releases)+len(devices) == 0 {
 		return cli.Exitf(cli.Failed, "%s is not in this registry, and no machine has reported it", ref)
 	}
-	old, err := c.OldClients(ctx)
+	old, err := c.Org().OldClients(ctx)
 	if err != nil {
 		return err
 	}

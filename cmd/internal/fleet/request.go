@@ -54,7 +54,7 @@ NAME is the server's name, its package such as npm:PACKAGE, or its URL. Without
 		if i := slices.IndexFunc(own, isOpen); i >= 0 {
 			return cli.PrintLine(a.Out, own[i], "your request %s for %s is still open", own[i].ID, name)
 		}
-		r, err := c.AddRequest(cmd.Context(), model.NewRequest{
+		r, err := c.Org().AddRequest(cmd.Context(), model.NewRequest{
 			Name: checkin.Text(name), Reason: reason, User: checkin.NewText(cli.UserName()),
 		})
 		if err == nil {
@@ -92,7 +92,7 @@ func (f requestFolder) fetch(ctx context.Context, c client.Client, name checkin.
 		if err != nil {
 			return nil, err
 		}
-		r, err := c.Request(ctx, id)
+		r, err := c.Org().Request(ctx, id)
 		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.NotFound) {
 			// The request was made to another registry, or is older than its retention.
 			continue
@@ -138,7 +138,7 @@ func RequestsCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		requests, err := c.Requests(cmd.Context())
+		requests, err := c.Org().Requests(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -162,7 +162,8 @@ func answerCommand(a *cli.App, verb string, state model.RequestState, help strin
 		if err != nil {
 			return err
 		}
-		r, err := c.AnswerRequest(cmd.Context(), model.RequestAnswer{ID: args[0], State: state, Reason: reason})
+		answer := model.RequestAnswer{ID: args[0], State: state, Reason: reason}
+		r, err := c.Org().AnswerRequest(cmd.Context(), answer)
 		if err != nil {
 			return err
 		}
