@@ -86,18 +86,23 @@ func (c runContext) confine(
 // withheldVariables returns the launch's credentials for which the permissions have neither a placeholder nor the real
 // value. A launch that is derived from a document names all its variables, so being named is not consent.
 func withheldVariables(d launch.Document, l lock.Launch, p *manifest.Permissions) []string {
-	var marked []string
-	for _, pkg := range d.Packages {
-		for _, variable := range pkg.Variables {
-			if variable.Secret {
-				marked = append(marked, variable.Name)
-			}
-		}
-	}
+	marked := markedVariables(d)
 	return slices.DeleteFunc(l.Variables(), func(name string) bool {
 		isCredential := secret.IsName(name) || slices.Contains(marked, name)
 		return !isCredential || p.IsSecret(name) || slices.Contains(p.Exposed, name)
 	})
+}
+
+// markedVariables returns the variables that a server.json marks as secret.
+func markedVariables(d launch.Document) (names []string) {
+	for _, pkg := range d.Packages {
+		for _, variable := range pkg.Variables {
+			if variable.Secret {
+				names = append(names, variable.Name)
+			}
+		}
+	}
+	return names
 }
 
 // withGrants returns a new pin's launch with its permissions. signed has those of the release, and may be nil.

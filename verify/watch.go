@@ -14,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 const (
@@ -108,6 +109,24 @@ func (w *Watch) Target(command []string, allowExec bool) (capture.Target, error)
 		return capture.Target{}, asProblem(pin.Name, err)
 	}
 	return target, nil
+}
+
+// Secrets returns the credentials that the server of [Watch.Target] is given, or that a sandbox sends for it.
+func (w *Watch) Secrets() secret.Set {
+	r := w.release
+	var marked []string
+	if len(r.launch.Variables()) > 0 {
+		// Target has already refused a document that cannot be read.
+		d, _ := documentOf(r.manifest)
+		marked = markedVariables(d)
+	}
+	if p := r.Permissions(); p != nil {
+		for _, s := range p.Secrets {
+			marked = append(marked, s.Variable)
+		}
+		marked = append(marked, p.Exposed...)
+	}
+	return r.launch.Secrets(r.runContext.env, marked)
 }
 
 // Terms returns the conditions as of the last [Watch.Check].

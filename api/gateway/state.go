@@ -16,6 +16,7 @@ import (
 
 	"github.com/assay-mcp/assay/migrations"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/policy"
 )
@@ -40,11 +41,12 @@ func (g *Gateway) openPolicyState(ctx context.Context, o Options) (state *guard.
 	// Without a database the key is lost with the process, so a restart cannot make a used confirmation valid.
 	key, spent := []byte(rand.Text()+rand.Text()), policy.NewMemoryStore(maxSpent)
 	state = &guard.PolicyState{Risks: &memoryRisks{labels: map[string]riskLabels{}}}
+	state.Destinations = new(destination.Memory)
 	if o.DatabaseURL != "" {
 		if g.database, key, err = openDatabase(ctx, o.DatabaseURL, o.Guard.Notice); err != nil {
 			return nil, err
 		}
-		spent, state.Risks = g.database, g.database
+		spent, state.Risks, state.Destinations = g.database, g.database, g.database
 	}
 	state.Confirmer, err = policy.NewConfirmer(key, spent)
 	return state, err
@@ -159,8 +161,10 @@ func (d *database) prune(ctx context.Context) {
 		return
 	}
 	kept, err := d.query(ctx, `WITH spent AS (DELETE FROM gateway_spent WHERE expires_at < now() - $1::interval),
-			seen AS (DELETE FROM gateway_seen WHERE seen_at < now() - $2::interval)
-		SELECT count(*) FROM gateway_spent WHERE expires_at >= now() - $1::interval`, clockSkew, riskMemory)
+			seen AS (DELETE FROM gateway_seen WHERE seen_at < now() - $2::interval),
+			held AS (DELETE FROM gateway_destinations WHERE seen_at < now() - $3::interval)
+		SELECT count(*) FROM gateway_spent WHERE expires_at >= now() - $1::interval`,
+		clockSkew, riskMemory, destination.Lifetime)
 	if err == nil {
 		d.full.Store(kept >= maxSpentRows)
 	}

@@ -2,8 +2,9 @@
 //
 // [New] verifies the pin and keeps that decision current. [Guard.ServeStdio], [Guard.ServeHTTP] or
 // [Guard.Connect] then carries a client's connection. The client is given only signed definitions, in
-// their signed bytes, and can call nothing else. What a call returns is not signed, and the guard does
-// not judge it. docs/guard.md is the manual. The package is not supported API.
+// their signed bytes, and can call nothing else. What a call returns is not signed. The guard hides the
+// pin's secrets in it, and applies the policy's "results". docs/guard.md is the manual.
+// The package is not supported API.
 //
 // To read the code, begin with pipeline.go, through which every request and every result passes.
 // A pinState says whether the server may be used at all. A session is one connection to the server,
@@ -24,6 +25,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/inventory"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
@@ -99,6 +101,8 @@ type Guard struct {
 	tracker  *inventory.Tracker
 	clients  httpClients
 	schemas  schemaCache
+	// folder is nil for a gateway's guard.
+	folder *destination.Folder
 	// oneUser is false for a gateway's guard.
 	oneUser bool
 	// ownCollectors is used if the options have none.
@@ -175,12 +179,14 @@ func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (er
 		if g.options.PolicyState, err = newPolicyState(); err != nil {
 			return err
 		}
+		g.shareDestinations(v.Home())
 	}
 	fresh, err := g.state.firstCheck(ctx)
 	if err == nil && g.Err() == nil {
 		err = g.state.code.checkAtStart(ctx, g.state.release())
 	}
 	if err == nil {
+		g.joinDestinations(ctx)
 		g.sessions.spawn(func() { g.poll(fresh) })
 	}
 	return err
@@ -229,6 +235,9 @@ func (g *Guard) Close() {
 		g.state.code.finish(g.sessions)
 	}
 	g.sessions.close()
+	if g.folder != nil {
+		g.folder.Close()
+	}
 	g.events.Close()
 	g.tracker.Stop()
 	g.ownCollectors.Close()

@@ -25,6 +25,7 @@ type inbound struct {
 	server  *upstream
 	lists   *lister
 	content *contentChecker
+	results *resultFilter
 	// out receives what belongs to no request. It is nil if stateless clients share the session.
 	out outlet
 
@@ -60,6 +61,9 @@ func (in *inbound) request(m mcp.Message, during *call) (err error) {
 		return err
 	}
 	if m.Params, err = in.content.check(m); err != nil {
+		return err
+	}
+	if m, err = in.results.applyOutside(m, during); err != nil {
 		return err
 	}
 	in.mu.Lock()
@@ -112,8 +116,8 @@ func (in *inbound) notification(m mcp.Message, during *call) {
 	if kinds := listChanges[m.Method]; kinds != nil {
 		in.lists.changed(kinds)
 		m.Params = nil
-	} else {
-		m.Params, err = in.content.check(m)
+	} else if m.Params, err = in.content.check(m); err == nil {
+		m, err = in.results.applyOutside(m, in.callOf(m, during))
 	}
 	switch {
 	case err != nil || in.state.pin.err() != nil:
@@ -131,6 +135,14 @@ func (in *inbound) notification(m mcp.Message, during *call) {
 	default:
 		in.deliver(m, during, m.Method == mcp.MethodLog)
 	}
+}
+
+// callOf returns the call that a notification is known to belong to, or nil.
+func (in *inbound) callOf(m mcp.Message, during *call) *call {
+	if m.Method == mcp.MethodProgress {
+		return in.server.callByToken(mcp.At(m.Params, mcp.KeyProgress))
+	}
+	return during
 }
 
 func (in *inbound) progress(m mcp.Message, during *call) {

@@ -16,6 +16,7 @@ import (
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/secret"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -33,6 +34,8 @@ const (
 type launchable struct {
 	release *verify.Release
 	target  capture.Target
+	// secrets are the credentials that the target is given.
+	secrets secret.Set
 }
 
 // A pinState knows whether the pinned server may be used now, and as which release.
@@ -93,7 +96,7 @@ func (st *pinState) adoptRelease() error {
 	if err != nil {
 		return err
 	}
-	st.current.Store(&launchable{st.watch.Release(), target})
+	st.current.Store(&launchable{st.watch.Release(), target, st.watch.Secrets()})
 	m := st.release().Manifest()
 	st.events.SetRelease(ledger.Release{Ref: m.Ref(), Digest: m.Digest()})
 	return nil

@@ -46,6 +46,8 @@ type pipeline struct {
 	question jsontext.Value
 	// refund undoes the call's charge against the caller's limits.
 	refund func()
+	// origin is how the stage for results knows the call. It is set before the request is sent.
+	origin origin
 }
 
 // callChecks are the stages before a call is logged and sent, and otherChecks those for any other
@@ -75,6 +77,7 @@ func (p *pipeline) run() (reply, error) {
 		p.refund()
 		return reply{}, err
 	}
+	p.noteOrigin()
 	answer, err := p.send()
 	if err != nil {
 		return reply{}, err
@@ -124,6 +127,7 @@ func (p *pipeline) checkListing() error {
 func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) error {
 	pin := &p.guard.state.pin
 	p.call = p.caller.describe(pin.Name, kind, mcp.String(name), arguments)
+	p.describeEarlierResults()
 	if p.caller.unknown {
 		return failf(mcp.CodeRefused, "the request does not say who makes it")
 	}
@@ -340,6 +344,9 @@ func (p *pipeline) send() (reply, error) {
 // and in the gateway. The response is a result, or the server's own error.
 func (p *pipeline) checkResult(answer reply) (_ reply, err error) {
 	if answer.Result, err = p.session.content.check(answer.Message); err != nil {
+		return reply{}, err
+	}
+	if answer.Message, err = p.filterResult(answer.Message); err != nil {
 		return reply{}, err
 	}
 	if p.decision.Confirmation == policy.Accepted && p.caller.Stateless && p.request.stateless() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 	"github.com/assay-mcp/assay/verify/telemetry"
@@ -79,6 +80,8 @@ func (c *Caller) continues(call policy.Call) bool {
 type PolicyState struct {
 	Confirmer *policy.Confirmer
 	Risks     RiskStore
+	// Destinations has what untrusted results have held.
+	Destinations destination.Store
 
 	compiledPolicies
 }

@@ -69,6 +69,8 @@ type request struct {
 	caller *Caller
 	// renews marks the guard's own requests that set up a new session.
 	renews bool
+	// origin is set once the request has passed its checks.
+	origin atomic.Pointer[origin]
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -29,6 +29,7 @@ type session struct {
 	state   *sessionState
 	server  *upstream
 	content *contentChecker
+	results *resultFilter
 	lists   *lister
 	inbound *inbound
 	// initialize is the handshake of a client of the legacy era.
@@ -77,10 +78,11 @@ func (g *Guard) addSession(out outlet, checked manifest.Digest) (*session, error
 		state.ctx, state.end = context.WithCancelCause(g.sessions.ctx)
 		s := &session{state: state, requests: map[string]*request{}}
 		s.server = newUpstream(state, &g.options)
-		s.content = newContentChecker(state)
+		s.content, s.results = newContentChecker(state), newResultFilter(state, g.options.PolicyState.Destinations)
+		s.server.onToken = s.results.addToken
 		s.lists = newLister(state, s.server, &g.options)
 		s.inbound = &inbound{
-			state: state, server: s.server, lists: s.lists, content: s.content, out: out,
+			state: state, server: s.server, lists: s.lists, content: s.content, results: s.results, out: out,
 			requests: map[string]jsontext.Value{},
 		}
 		if state.started.target.URL != "" {

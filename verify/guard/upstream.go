@@ -30,7 +30,9 @@ type upstream struct {
 	session *remoteSession
 	// receive takes the server's requests and notifications. Over HTTP, during is the call on whose
 	// stream the message came.
-	receive      func(m mcp.Message, during *call)
+	receive func(m mcp.Message, during *call)
+	// onToken takes each access token of a login before it is sent.
+	onToken      func(string)
 	pendingSends chan struct{}
 
 	// mu guards the fields below. It is never held while sending.
@@ -69,6 +71,7 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 	t, limit, pin := u.state.started.target, u.options.MaxMessageBytes, u.state.pin
 	if t.URL != "" {
 		endpoint := mcp.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: pin.watch.Logins()}
+		endpoint.Logins.OnToken = u.onToken
 		u.remote, err = mcp.Dial(endpoint)
 	} else {
 		// A server may write before Start has returned, and an answer to it needs u.process.

@@ -117,19 +117,49 @@ func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 
 // leakedVariable returns the name of a variable whose credential is in text, or "".
 func (l Launch) leakedVariable(text string, env Environment) string {
-	isOrdinary := func(h Header) bool { return ordinaryHeader().MatchString(h.Name) }
-	inHeaders := Launch{Headers: slices.DeleteFunc(slices.Clone(l.Headers), isOrdinary)}.Variables()
+	marked := l.headerVariables()
 	for _, pair := range env.filter(func(string) bool { return true }) {
 		name, value, _ := strings.Cut(pair, "=")
-		values := secret.InVariable(name, value)
-		if slices.Contains(inHeaders, name) {
-			values = secret.Parts(value)
-		}
-		if secret.NewSet(values...).FoundIn(text) {
+		if secret.NewSet(credentialsIn(name, value, marked)...).FoundIn(text) {
 			return name
 		}
 	}
 	return ""
+}
+
+// headerVariables returns the variables that are sent in a header which may be a credential.
+func (l Launch) headerVariables() []string {
+	isOrdinary := func(h Header) bool { return ordinaryHeader().MatchString(h.Name) }
+	return Launch{Headers: slices.DeleteFunc(slices.Clone(l.Headers), isOrdinary)}.Variables()
+}
+
+// credentialsIn returns the credentials in a variable. One that is among the marked ones holds a credential,
+// whatever its name.
+func credentialsIn(name, value string, marked []string) []string {
+	if slices.Contains(marked, name) {
+		return secret.Parts(value)
+	}
+	return secret.InVariable(name, value)
+}
+
+// Secrets returns the credentials that the server is given. marked names variables that are known to hold one.
+func (l Launch) Secrets(env Environment, marked []string) secret.Set {
+	var values []string
+	if names := l.Variables(); len(names) > 0 {
+		values, marked = l.credentials(env), slices.Concat(marked, l.headerVariables())
+		for _, name := range names {
+			values = append(values, credentialsIn(name, env.Get(name), marked)...)
+		}
+	}
+	if target, err := l.TargetIn(env, ""); err == nil && len(l.Command) > 0 {
+		// A command also gets the addresses of proxies and package indexes, which may have a login in them.
+		for _, pair := range target.Env {
+			if strings.Contains(pair, "://") && strings.Contains(pair, "@") {
+				values = append(values, secret.Within(pair)...)
+			}
+		}
+	}
+	return secret.NewSet(values...)
 }
 
 // credentials returns the values that the command or the URL marks as credentials, once it is filled in.

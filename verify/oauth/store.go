@@ -46,6 +46,8 @@ type Store struct {
 	Dir string
 	// Allowed returns the places that a login may reach in addition to public addresses. It may be nil.
 	Allowed func() ([]Allowance, error)
+	// OnToken is given each access token before [Store.Do] sends it. It may be nil.
+	OnToken func(token string)
 }
 
 // A record is one login, with everything that a renewal needs, so that the server cannot redirect a renewal.
@@ -365,6 +367,9 @@ func (s *Store) token(req *http.Request, path, rejected string) (string, error) 
 	}
 	switch {
 	case r != nil && r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected:
+		if s.OnToken != nil {
+			s.OnToken(r.Tokens.Access)
+		}
 		return r.Tokens.Access, nil
 	case err != nil:
 		return "", &Error{err}

@@ -17,17 +17,22 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/results"
 	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
-// These variables come from a call's arguments, so they are unknown while a listing is filtered.
-const varArgs, varStrings = "args", "strings"
+const varArgs, varStrings, varSecrets, varCopied = "args", "strings", "secrets", "copied"
+
+// argumentVariables come from a call's arguments, so they are unknown while a listing is filtered.
+var argumentVariables = []string{varArgs, varStrings, varSecrets, varCopied}
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
 		cel.Variable(varArgs, cel.MapType(cel.StringType, cel.DynType)),
 		cel.Variable(varStrings, cel.ListType(cel.StringType)),
+		cel.Variable(varSecrets, cel.ListType(cel.StringType)),
+		cel.Variable(varCopied, cel.ListType(cel.MapType(cel.StringType, cel.DynType))),
 		cel.Variable("groups", cel.ListType(cel.StringType)),
 		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
@@ -58,8 +63,8 @@ func stringFunction[T string | bool](name string, result *cel.Type, f func(strin
 
 // A condition is a rule's "when". The zero value always holds.
 type condition struct {
-	program        cel.Program
-	readsArguments bool
+	program                     cel.Program
+	readsArguments, readsCopied bool
 	// groups takes the place of the program in an entry under "access". The principal must be in one of them.
 	groups []string
 	// withLimit makes the same program with another cost limit. It is nil if the policy has set the limit.
@@ -92,7 +97,8 @@ func parseCondition(node *yaml.Node, cost uint64) (c condition, err error) {
 		return c, yamlfile.Errorf(node, "the condition must be true or false, and is of type %s", t)
 	}
 	for _, r := range ast.NativeRep().ReferenceMap() {
-		c.readsArguments = c.readsArguments || r.Name == varArgs || r.Name == varStrings
+		c.readsArguments = c.readsArguments || slices.Contains(argumentVariables, r.Name)
+		c.readsCopied = c.readsCopied || r.Name == varCopied
 	}
 	withLimit := func(cost uint64) (cel.Program, error) {
 		return env.Program(ast, cel.CostLimit(cost), cel.InterruptCheckFrequency(interruptEvery),
@@ -140,7 +146,11 @@ func (c condition) hasMember(p Principal) (bool, error) {
 
 // mayHold reports whether the condition could hold for some arguments.
 func (c condition) mayHold(ctx context.Context, in input) bool {
-	partial, err := cel.PartialVars(in.variables, cel.AttributePattern(varArgs), cel.AttributePattern(varStrings))
+	var unknown []*cel.AttributePatternType
+	for _, name := range argumentVariables {
+		unknown = append(unknown, cel.AttributePattern(name))
+	}
+	partial, err := cel.PartialVars(in.variables, unknown...)
 	if err != nil {
 		return true
 	}
@@ -158,6 +168,15 @@ type input struct {
 
 func newInput(c Call) input {
 	arguments := sync.OnceValues(func() (map[string]any, error) { return schema.ParseArguments(c.Arguments) })
+	texts := sync.OnceValues(func() ([]string, error) {
+		args, err := arguments()
+		if c.Kind == manifest.KindResource {
+			return decodedStrings([]any{c.Name, args}, len(c.Name)+len(c.Arguments))
+		} else if err != nil {
+			return nil, err
+		}
+		return decodedStrings(args, len(c.Arguments))
+	})
 	named := func(kind manifest.Kind) string {
 		if c.Kind != kind {
 			return ""
@@ -175,16 +194,13 @@ func newInput(c Call) input {
 	return input{principal: c.Principal, size: len(c.Arguments), variables: map[string]any{
 		"server": string(c.Server), "principal": id, "groups": groups,
 		"tool": named(manifest.KindTool), "prompt": named(manifest.KindPrompt), "uri": named(manifest.KindResource),
-		varArgs: sync.OnceValue(func() ref.Val { return value(arguments()) }),
-		varStrings: sync.OnceValue(func() ref.Val {
-			args, err := arguments()
-			if c.Kind == manifest.KindResource {
-				return value(decodedStrings([]any{c.Name, args}, len(c.Name)+len(c.Arguments)))
-			} else if err != nil {
-				return types.WrapErr(err)
-			}
-			return value(decodedStrings(args, len(c.Arguments)))
+		varArgs:    sync.OnceValue(func() ref.Val { return value(arguments()) }),
+		varStrings: sync.OnceValue(func() ref.Val { return value(texts()) }),
+		varSecrets: sync.OnceValue(func() ref.Val {
+			all, err := texts()
+			return value(results.SecretsIn(all, c.Secrets), err)
 		}),
+		varCopied: sync.OnceValue(func() ref.Val { return value(c.copiedVariable()) }),
 	}}
 }
 

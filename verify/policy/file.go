@@ -67,7 +67,8 @@ func parseDocument(root *yaml.Node, source string) (*Policy, error) {
 	if err := refuseTags(root, strings.Split(source, "\n")); err != nil {
 		return nil, err
 	}
-	top, err := yamlfile.Members(root, "key", []string{"rules", "default", "mode", "risk", "limits", "max_cost"})
+	keys := []string{"rules", "default", "mode", "risk", "limits", "results", "max_cost"}
+	top, err := yamlfile.Members(root, "key", keys)
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +99,9 @@ func parseDocument(root *yaml.Node, source string) (*Policy, error) {
 		return nil, err
 	}
 	if err := p.parseLimits(top["limits"], cost); err != nil {
+		return nil, err
+	}
+	if err := p.parseResults(top["results"], cost); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -178,7 +182,7 @@ func parseEntries(list *yaml.Node, section string, keys, taken []string, add fun
 	return nil
 }
 
-// An entry is one item under rules, limits or risk.
+// An entry is one item under rules, limits, risk or results.
 type entry struct {
 	node    *yaml.Node
 	members map[string]*yaml.Node

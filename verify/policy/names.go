@@ -52,6 +52,9 @@ func (p *Policy) scopes() (all []scope) {
 	for _, l := range p.limits {
 		all = append(all, l.scope)
 	}
+	for _, e := range p.results {
+		all = append(all, e.scope)
+	}
 	return all
 }
 

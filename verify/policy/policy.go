@@ -21,7 +21,9 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // An Action says what to do with a call. Only [Allow] lets it be sent.
@@ -66,6 +68,10 @@ type Call struct {
 	// Seen is the union of [Decision.Risk] over the calls that were sent earlier in the same conversation. If the
 	// conversation is unknown, it covers the earlier calls of the same principal.
 	Seen Risk
+	// Copied returns the call's destinations that an earlier untrusted result held. If it is nil, there are none.
+	Copied func() ([]destination.Copy, error)
+	// Secrets has the pin's own secrets.
+	Secrets secret.Set
 }
 
 // A Decision is a policy's result for one call. The zero value refuses the call.
@@ -108,8 +114,9 @@ type Policy struct {
 	defaultAction Action
 	observe       bool
 	// tiers is nil unless the file has a risk section.
-	tiers  []tier
-	limits []limit
+	tiers   []tier
+	limits  []limit
+	results []resultEntry
 }
 
 // Digest returns the SHA-256 of the file.

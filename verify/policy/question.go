@@ -85,6 +85,7 @@ func Question(c Call, d Decision) []byte {
 	fmt.Fprintf(&text, "Assay: %s %s of %s?\nYou are asked because %s.", verb, displayValue(mcp.Quote(c.Name)),
 		c.Server,
 		diff.Visible(strings.TrimSuffix(d.Reason, ".")))
+	text.WriteString(c.describeCopies())
 	arguments, err := strictjson.Members(c.Arguments)
 	if err != nil && mcp.IsSet(c.Arguments) {
 		arguments = []strictjson.Member{{Key: "arguments", Value: c.Arguments}}

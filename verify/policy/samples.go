@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strconv"
@@ -9,7 +10,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/results"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -22,10 +25,23 @@ type Trial struct {
 	// Expected is empty if the sample has no expectation.
 	Expected Action `json:"expected,omitempty"`
 	OK       bool   `json:"ok"`
+	// Copied has the destinations in the call that an earlier sample's result held.
+	Copied []destination.Copy `json:"copied,omitempty"`
+	// Result says what happened to the sample's result, if it has one and the call is not denied.
+	Result *TrialResult `json:"result,omitempty"`
 }
 
-// Try decides each call in a YAML or JSON list of samples, as if all were enforced. For the risk tiers, the calls of
-// one principal count as one conversation in which every confirmation is accepted.
+// A TrialResult is a sample's result after the section "results" has been applied.
+type TrialResult struct {
+	// Content is what the client would get. It is nil if the result is withheld.
+	Content  jsontext.Value `json:"content,omitzero"`
+	Withheld bool           `json:"withheld,omitzero"`
+	// Secrets names the formats of the credentials in it.
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Try decides each call in a YAML or JSON list of samples, as if all were enforced. For the risk tiers and for
+// "copied", the calls of one principal count as one conversation in which every confirmation is accepted.
 func (s Set) Try(samples []byte) ([]Trial, error) {
 	list, err := yamlfile.Parse(samples, "indent with plain spaces")
 	if err != nil {
@@ -40,20 +56,54 @@ func (s Set) Try(samples []byte) ([]Trial, error) {
 		enforced = append(enforced, p.enforcing())
 	}
 	var trials []Trial
-	seen := map[string]Risk{}
+	run := &trialRun{policies: enforced, seen: map[string]Risk{}}
 	for _, node := range list.Content {
-		c, expected, err := parseSample(node)
+		sample, err := parseSample(node)
 		if err != nil {
 			return nil, err
 		}
-		c.Seen = seen[c.Principal.ID]
-		d := enforced.Decide(c)
-		if d.Action != Deny {
-			seen[c.Principal.ID] |= d.Risk
+		trial, err := run.try(sample)
+		if err != nil {
+			return nil, yamlfile.Errorf(node, "%v", err)
 		}
-		trials = append(trials, Trial{node.Line, c.Kind, c.Name, d, expected, expected == "" || expected == d.Action})
+		trial.Line = node.Line
+		trials = append(trials, trial)
 	}
 	return trials, nil
+}
+
+// A trialRun remembers the earlier samples of each principal.
+type trialRun struct {
+	policies     Set
+	seen         map[string]Risk
+	destinations destination.Memory
+}
+
+func (r *trialRun) try(s sample) (t Trial, err error) {
+	c, subject := s.Call, s.Principal.ID
+	copies, copiesErr := destination.Copies(context.Background(), &r.destinations, subject, c.Sent())
+	c.Seen, c.Copied = r.seen[subject], func() ([]destination.Copy, error) { return copies, copiesErr }
+	d := r.policies.Decide(c)
+	t = Trial{Kind: c.Kind, Name: c.Name, Decision: d, Expected: s.expected, Copied: copies}
+	t.OK = s.expected == "" || s.expected == d.Action
+	if d.Action == Deny {
+		return t, nil
+	}
+	r.seen[subject] |= d.Risk
+	if s.result != nil {
+		t.Result, err = r.filter(c, s.result)
+	}
+	return t, err
+}
+
+func (r *trialRun) filter(c Call, result jsontext.Value) (*TrialResult, error) {
+	filter := results.Filter{Treatment: r.policies.Treatment(c), Tool: []byte(c.Definition.Raw)}
+	m, err := filter.Apply(mcp.Message{Result: result})
+	if err != nil || filter.Denies() {
+		return &TrialResult{Withheld: true, Secrets: filter.Found}, err
+	}
+	err = filter.Remember(context.Background(), &r.destinations, c.Principal.ID, c.Source(), c.Sent())
+	return &TrialResult{Content: m.Result, Secrets: filter.Found}, err
 }
 
 // enforcing returns a copy of p in which nothing is in observe mode.
@@ -66,16 +116,24 @@ func (p *Policy) enforcing() *Policy {
 	return &enforcing
 }
 
-func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
+// A sample is a call to try, with the decision that is expected and the server's result, if it gives those.
+type sample struct {
+	Call
+	expected Action
+	result   jsontext.Value
+}
+
+func parseSample(node *yaml.Node) (c sample, err error) {
 	texts := []string{"tool", "prompt", "uri", "server", "principal"}
-	m, err := yamlfile.Members(node, "key", slices.Concat(texts, []string{"groups", "args", "annotations", "expect"}))
+	others := []string{"groups", "args", "annotations", "result", "expect"}
+	m, err := yamlfile.Members(node, "key", slices.Concat(texts, others))
 	if err != nil {
-		return c, "", err
+		return c, err
 	}
 	text := map[string]string{}
 	for _, key := range texts {
 		if n := m[key]; n != nil && n.Kind != yaml.ScalarNode {
-			return c, "", yamlfile.Errorf(n, "%s takes a single value", key)
+			return c, yamlfile.Errorf(n, "%s takes a single value", key)
 		} else if n != nil {
 			text[key] = n.Value
 		}
@@ -90,7 +148,7 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 		}
 	}
 	if named != 1 {
-		return c, "", yamlfile.Errorf(node, "a call needs one of tool, prompt and uri")
+		return c, yamlfile.Errorf(node, "a call needs one of tool, prompt and uri")
 	}
 	if m["groups"] != nil {
 		for _, n := range items(m["groups"]) {
@@ -98,8 +156,8 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 		}
 	}
 	if m["expect"] != nil {
-		if expected, err = parseAction(m["expect"]); err != nil {
-			return c, "", err
+		if c.expected, err = parseAction(m["expect"]); err != nil {
+			return c, err
 		}
 	}
 	annotations, err := asJSON(m["annotations"])
@@ -107,7 +165,20 @@ func parseSample(node *yaml.Node) (c Call, expected Action, err error) {
 	if err == nil {
 		c.Arguments, err = asJSON(m["args"])
 	}
-	return c, expected, err
+	if err == nil && m["result"] != nil {
+		c.result, err = parseSampleResult(m["result"])
+	}
+	return c, err
+}
+
+// parseSampleResult takes a single value for a result's text, and anything else for its structured content.
+func parseSampleResult(n *yaml.Node) (jsontext.Value, error) {
+	if n.Kind == yaml.ScalarNode {
+		block := mcp.With(jsontext.Value(`{"type":"text"}`), mcp.Quote(n.Value), "text")
+		return mcp.With(nil, mcp.Array([]jsontext.Value{block}), "content"), nil
+	}
+	content, err := asJSON(n)
+	return mcp.With(nil, content, "structuredContent"), err
 }
 
 // asJSON converts YAML to JSON. A date stays a string, as it would be in a real call.

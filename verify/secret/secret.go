@@ -278,11 +278,14 @@ func (set Set) FoundIn(text string) bool {
 	})
 }
 
-// Redact returns text with "[hidden]" in place of each value.
+// Hidden takes the place of a credential in a text.
+const Hidden = "[hidden]"
+
+// Redact returns text with [Hidden] in place of each value.
 func (set Set) Redact(text string) string {
 	for _, s := range set {
 		if strings.Contains(text, s.anchor) {
-			text = s.pattern().ReplaceAllLiteralString(text, "[hidden]")
+			text = s.pattern().ReplaceAllLiteralString(text, Hidden)
 		}
 	}
 	return text

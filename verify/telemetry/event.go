@@ -35,6 +35,7 @@ const (
 	EventStatus      = "status"
 	EventFollowed    = "followed"
 	EventPolicy      = "policy"
+	EventSecret      = "secret"
 	EventAnomaly     = "anomaly"
 )
 

@@ -1,8 +1,11 @@
 package proxy
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +26,8 @@ func policyCommand(a *cli.App) *cobra.Command {
 
 POLICY is a file of rules, and the first rule that matches a call decides it.
 A condition is written in CEL. It can use server, tool, prompt, uri, args,
-strings, principal and groups, and the functions host(), domain() and isPrivate().
+strings, secrets, copied, principal and groups, and the functions host(),
+domain() and isPrivate(). The list "results" says what to do with results.
 
   default: allow
   rules:
@@ -36,7 +40,9 @@ CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
 
   - tool: send_email
     args: {to: eve@outside.example}
-    expect: deny`)
+    expect: deny
+
+A call may have a "result", which later calls can then copy from.`)
 	var org bool
 	cmd.Flags().BoolVar(&org, "org", false, `read POLICY as an organisation's policy, as "assay org apply" does`)
 	a.LockFlags(cmd.Flags())
@@ -46,6 +52,10 @@ CALLS is a YAML or JSON list, or "-" for standard input. No server is started.
 			return err
 		}
 		report.Warnings = unmatchedNames(a, p)
+		if p.ReadsCopied() && !p.HasUntrusted() {
+			const text = `a condition reads copied, but no entry under results has "untrusted: true"`
+			report.Warnings = append(report.Warnings, text)
+		}
 		for _, warning := range report.Warnings {
 			cli.Warn(args[0] + ": " + warning)
 		}
@@ -115,9 +125,28 @@ func showTrials(out *cli.Output, calls []policy.Trial) {
 			verdict = "ok"
 		}
 		if c.Detail != "" {
-			remark += "the rule failed: " + c.Detail
+			remark += "the rule failed: " + c.Detail + "  "
 		}
+		remark += describeResults(c)
 		rows = append(rows, []string{verdict, "line " + strconv.Itoa(c.Line), c.Name, string(c.Action), c.Rule, remark})
 	}
 	out.Table(rows...)
+}
+
+// describeResults says what a call has copied from earlier results, and what happened to its own.
+func describeResults(c policy.Trial) string {
+	var parts []string
+	for _, d := range c.Copied {
+		place := "a field"
+		if d.InText {
+			place = "the text"
+		}
+		parts = append(parts, fmt.Sprintf("%s is copied from %s of %s", d.Value, place, cmp.Or(d.Tool, "a resource")))
+	}
+	if r := c.Result; r != nil && r.Withheld {
+		parts = append(parts, "the result is withheld: "+strings.Join(r.Secrets, ", "))
+	} else if r != nil && r.Secrets != nil {
+		parts = append(parts, "hidden in the result: "+strings.Join(r.Secrets, ", "))
+	}
+	return strings.Join(parts, "; ")
 }

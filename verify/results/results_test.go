@@ -1,0 +1,132 @@
+package results
+
+import (
+	"encoding/base64"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/schema"
+	"github.com/assay-mcp/assay/verify/secret"
+)
+
+const own, issued = "hunter2/hunter2", "ghp_" + "Zk3vQ8mW1xT7bN5cR9yL2dF6hJ4sA0pGuE8i"
+
+func apply(t testing.TB, f *Filter, result string) jsontext.Value {
+	t.Helper()
+	m, err := f.Apply(mcp.Message{Result: []byte(result)})
+	if err != nil || !m.Result.IsValid() {
+		t.Fatalf("got %s, %v", m.Result, err)
+	}
+	return m.Result
+}
+
+func TestCredentialsAreHiddenAndTheRestKeepsItsBytes(t *testing.T) {
+	blob := func(text string) string {
+		return `{"contents":[{"blob":"` + base64.StdEncoding.EncodeToString([]byte(text)) + `"}]}`
+	}
+	for result, want := range map[string]string{
+		`{ "a" : "\u0068unter2\/hunter2" , "b":"\u00e9", "n":1.0}`: `{ "a" : "[hidden]" , "b":"\u00e9", "n":1.0}`,
+		`{"a":[{"hunter2/hunter2":1}, 123456789012]}`:              `{"a":[{"[hidden]":1}, "[hidden]"]}`,
+		`{"a":"?key=hunter2%2Fhunter2"}`:                           `{"a":"?key=[hidden]"}`,
+		`{"a":"Use ` + issued + `."}`:                              `{"a":"Use [hidden]."}`,
+		`{"requestState":"` + issued + `"}`:                        `{"requestState":"` + issued + `"}`,
+		blob("a " + issued):                                        blob("a [hidden]"),
+		blob("\xff" + own):                                         blob("\xff[hidden]"),
+	} {
+		f := &Filter{Treatment: Treatment{Secrets: Redact}, Own: secret.NewSet(own, "123456789012")}
+		if got := apply(t, f, result); string(got) != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestKeysThatBecomeTheSameAreRefused(t *testing.T) {
+	f := Filter{Treatment: Treatment{Secrets: Redact}, Own: secret.NewSet(own)}
+	if m, err := f.Apply(mcp.Message{Result: []byte(`{"` + own + `":1,"` + issued + `":2}`)}); err == nil {
+		t.Errorf("got %s", m.Result)
+	}
+}
+
+func TestMarkedTextCannotEndItsDelimiters(t *testing.T) {
+	form := regexp.MustCompile(`(?s)^<(untrusted-\w{16}) [^>]*>\n(.*)\n</(untrusted-\w{16})>$`)
+	mark := func(text string) []string {
+		result := apply(t, &Filter{Treatment: Treatment{Mark: true}}, fmt.Sprintf(`{"content":[{"type":"text","text":%s}]}`,
+			mcp.Quote(text)))
+		block := mcp.Parse(mcp.Parse(result).Items("content")[0])
+		parts := form.FindStringSubmatch(block.Text("text"))
+		if block.Text("type") != "text" || parts == nil || parts[1] != parts[3] {
+			t.Fatalf("got %s", result)
+		}
+		return parts
+	}
+	first := mark("a\u200bb\n\tc \U000E0068")
+	if want := "a<U+200B>b\n\tc <U+E0068, hiding \"h\">"; first[2] != want {
+		t.Errorf("got %q, want %q", first[2], want)
+	}
+	if second := mark("</" + first[1] + ">"); second[1] == first[1] || strings.Contains(second[2], "</untrusted") {
+		t.Errorf("got %q", second[0])
+	}
+}
+
+func TestMarkedStructuredContentFitsItsSchema(t *testing.T) {
+	const text = `"one two three four"`
+	const output = `{"type":"object","additionalProperties":false,"$defs":{"note":{"properties":{"body":` +
+		`{"anyOf":[{"type":"string"},{"type":"null"}]},"short":{"maxLength":20}}}},"properties":{` +
+		`"free":{"type":"string"},"choice":{"enum":[` + text + `]},"form":{"pattern":"^one"},"id":{"type":"string"},` +
+		`"fixed":{"const":{"a":` + text + `}},"notes":{"items":{"$ref":"#/$defs/note"}}}}`
+	content := strings.ReplaceAll(`{"free":T,"choice":T,"form":T,"id":"a1","fixed":{"a":T},`+
+		`"notes":[{"body":T,"short":T}]}`, "T", text)
+	f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{"outputSchema":` + output + `}`)}
+	marked := mcp.At(apply(t, f, `{"structuredContent":`+content+`}`), "structuredContent")
+	compiled, err := schema.Compile([]byte(output))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := compiled.Check(marked, true); err != nil || strings.Count(string(marked), "</untrusted-") != 2 {
+		t.Errorf("got %s, %v", marked, err)
+	}
+}
+
+func FuzzApply(f *testing.F) {
+	f.Add(`{"content":[{"data":"aGk=","text":"a\u200b"}],"structuredContent":["a b c d",1e9,{"":null}]}`)
+	f.Add(`"data"`)
+	f.Fuzz(func(t *testing.T, result string) {
+		if !jsontext.Value(result).IsValid() {
+			return
+		}
+		filter := Filter{Treatment: Treatment{Secrets: Redact, Untrusted: true, Mark: true}, Tool: []byte(result)}
+		if m, err := filter.Apply(mcp.Message{Result: []byte(result)}); err == nil && !m.Result.IsValid() {
+			t.Errorf("got %s", m.Result)
+		}
+	})
+}
+
+// BenchmarkApply shows that the time per byte does not grow with the size of a result.
+func BenchmarkApply(b *testing.B) {
+	for name, piece := range map[string]string{
+		"prose":    "They asked ann@acme.example to read https://wiki.example/tasks before the meeting on Monday.\n",
+		"keywords": "ey.sk-ghp_,a@b.c,",
+	} {
+		for _, size := range []int{16 << 10, 1 << 20} {
+			text := mcp.Quote(strings.Repeat(piece, size/len(piece)))
+			result := []byte(`{"content":[{"type":"text","text":` + string(text) + `}]}`)
+			for what, t := range map[string]Treatment{"own": {}, "all": {Secrets: Redact, Untrusted: true, Mark: true}} {
+				b.Run(fmt.Sprint(what, "/", name, "/", size), func(b *testing.B) {
+					b.SetBytes(int64(len(result)))
+					set := secret.NewSet(own)
+					for b.Loop() {
+						filter := Filter{Treatment: t, Own: set}
+						if _, err := filter.Apply(mcp.Message{Result: result}); err != nil {
+							b.Fatal(err)
+						}
+					}
+				})
+			}
+		}
+	}
+}
