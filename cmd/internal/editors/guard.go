@@ -52,7 +52,11 @@ func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gain
 			}
 		}
 	}
-	gained = s.setVariables(values)
+	for _, variable := range slices.Sorted(maps.Keys(values)) {
+		if s.setVariable(variable, values[variable]) {
+			gained = append(gained, variable)
+		}
+	}
 	s.Guards = manifest.Ref{Name: name}
 	return gained, nil
 }

@@ -2,7 +2,6 @@ package editors
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -177,14 +176,4 @@ func (s *Server) isBuiltIn() bool {
 // isExtension reports whether the entry only has settings for a server that one of Zed's extensions starts.
 func (s *Server) isExtension() bool {
 	return s.shape == &zedShape && s.words()[0] == "" && s.url() == "" && s.entry.get("settings") != nil
-}
-
-// setVariables sets each variable, and returns the names of those that changed.
-func (s *Server) setVariables(values map[string]string) (changed []string) {
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if s.setVariable(name, values[name]) {
-			changed = append(changed, name)
-		}
-	}
-	return changed
 }
