@@ -27,10 +27,7 @@ type Server struct {
 
 	// group is the path to the object that holds the entry.
 	group []string
-	entry object
-	// body has the command and the variables. It is the entry itself, except in older files of Zed.
-	body  object
-	shape *shape
+	shapedEntry
 	// flags are the guard's flags, and pinned is the command after "--".
 	flags, pinned []string
 }
@@ -135,7 +132,8 @@ func (f *File) refuseDuplicates(o object, names ...string) error {
 }
 
 func (f *File) newServer(group []string, key string, entry object) *Server {
-	s := &Server{Place: f.Place, Key: key, group: group, entry: entry, body: entry, shape: f.shapeOf(group)}
+	s := &Server{Place: f.Place, Key: key, group: group}
+	s.shapedEntry = shapedEntry{editor: f.Editor, shape: f.shapeOf(group), entry: entry, body: entry}
 	if command := entry.child("command"); s.shape == &zedShape && command.Object != nil {
 		s.body, s.shape = command, &oldZedShape
 	}

@@ -57,8 +57,17 @@ func (sh *shape) wantedType(name string, v hujson.ValueTrimmed) string {
 	return ""
 }
 
+// A shapedEntry reads and changes an entry by the names that its editor gives to the members.
+type shapedEntry struct {
+	editor Editor
+	shape  *shape
+	entry  object
+	// body has the command and the variables. It is the entry itself, except in older files of Zed.
+	body object
+}
+
 // words returns the entry's program and arguments. The program is "" if it has none.
-func (s *Server) words() []string {
+func (s shapedEntry) words() []string {
 	if s.shape.args != "" {
 		return append([]string{s.body.text(s.shape.command)}, s.body.list(s.shape.args)...)
 	}
@@ -69,7 +78,7 @@ func (s *Server) words() []string {
 }
 
 // setWords makes the entry run a command. A new member takes the place of the URL.
-func (s *Server) setWords(words []string) {
+func (s shapedEntry) setWords(words []string) {
 	at := s.body.index(s.urlMember())
 	if at < 0 {
 		at = len(s.body.Members)
@@ -83,7 +92,7 @@ func (s *Server) setWords(words []string) {
 }
 
 // urlMember returns the name of the member that has the entry's URL, or "".
-func (s *Server) urlMember() string {
+func (s shapedEntry) urlMember() string {
 	for name := range strings.FieldsSeq(s.shape.urls) {
 		if s.entry.text(name) != "" {
 			return name
@@ -92,17 +101,17 @@ func (s *Server) urlMember() string {
 	return ""
 }
 
-func (s *Server) url() string {
+func (s shapedEntry) url() string {
 	if name := s.urlMember(); name != "" {
 		return s.entry.text(name)
 	}
 	return ""
 }
 
-func (s *Server) env() object { return s.body.child(s.shape.env) }
+func (s shapedEntry) env() object { return s.body.child(s.shape.env) }
 
 // passed returns the variables that the editor passes on by name. Codex also takes an object with a "name".
-func (s *Server) passed() (names []string) {
+func (s shapedEntry) passed() (names []string) {
 	if list, ok := s.body.get(s.shape.passed).(*hujson.Array); ok && s.shape.passed != "" {
 		for _, e := range list.Elements {
 			names = append(names, cmp.Or(textOf(e.Value), objectOf(e.Value).text("name")))
@@ -112,8 +121,8 @@ func (s *Server) passed() (names []string) {
 }
 
 // setVariable gives the guard a variable, and reports whether that changed the entry.
-func (s *Server) setVariable(name, value string) bool {
-	if s.shape.passed == "" || value != s.Editor.referTo(name) {
+func (s shapedEntry) setVariable(name, value string) bool {
+	if s.shape.passed == "" || value != s.editor.referTo(name) {
 		changed := s.env().text(name) != value
 		if changed {
 			s.body.ensureChild(s.shape.env).set(name, hujson.String(value))
@@ -138,7 +147,7 @@ type entryHeader struct {
 	optional    bool
 }
 
-func (s *Server) headers() (headers []entryHeader) {
+func (s shapedEntry) headers() (headers []entryHeader) {
 	for _, m := range s.entry.child(s.shape.headers).members() {
 		headers = append(headers, entryHeader{name: nameOf(m), value: s.withListedReferences(textOf(m.Value.Value))})
 	}
@@ -146,34 +155,34 @@ func (s *Server) headers() (headers []entryHeader) {
 		return headers
 	}
 	for _, m := range s.entry.child("env_http_headers").members() {
-		headers = append(headers, entryHeader{nameOf(m), s.Editor.referTo(textOf(m.Value.Value)), true})
+		headers = append(headers, entryHeader{nameOf(m), s.editor.referTo(textOf(m.Value.Value)), true})
 	}
 	if name := s.entry.text("bearer_token_env_var"); name != "" {
-		headers = append(headers, entryHeader{name: "Authorization", value: "Bearer " + s.Editor.referTo(name)})
+		headers = append(headers, entryHeader{name: "Authorization", value: "Bearer " + s.editor.referTo(name)})
 	}
 	return headers
 }
 
 // withListedReferences marks the references that Goose fills in, in a URL or a header: those to the entry's own
 // variables.
-func (s *Server) withListedReferences(text string) string {
+func (s shapedEntry) withListedReferences(text string) string {
 	if s.shape != &gooseShape {
 		return text
 	}
 	return shellReference().ReplaceAllStringFunc(text, func(spelled string) string {
 		if name := strings.Trim(spelled, "${}"); s.env().get(name) != nil || slices.Contains(s.passed(), name) {
-			return s.Editor.referTo(name)
+			return s.editor.referTo(name)
 		}
 		return spelled
 	})
 }
 
 // isBuiltIn reports whether the entry switches on a part of the editor itself, and names no server.
-func (s *Server) isBuiltIn() bool {
+func (s shapedEntry) isBuiltIn() bool {
 	return s.shape == &gooseShape && hasWord("builtin platform frontend", s.entry.text("type"))
 }
 
 // isExtension reports whether the entry only has settings for a server that one of Zed's extensions starts.
-func (s *Server) isExtension() bool {
+func (s shapedEntry) isExtension() bool {
 	return s.shape == &zedShape && s.words()[0] == "" && s.url() == "" && s.entry.get("settings") != nil
 }

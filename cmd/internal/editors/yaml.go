@@ -75,8 +75,8 @@ func readYAMLUntil(f *File, end int) (*hujson.Object, document, error) {
 		// The parser's message could quote a secret.
 		line := 1
 		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d", &line)
-		return nil, nil, &SyntaxError{f.Place, line,
-			"not valid YAML: look for a tab, a no-break space, a wrong indent, or a value with a colon that needs quotes"}
+		return nil, nil, &SyntaxError{f.Place, line, "not valid YAML: look for a tab, a no-break space, " +
+			"a wrong indent, or a value with a colon that needs quotes"}
 	}
 	if len(top.Content) == 0 || top.Content[0].ShortTag() == "!!null" {
 		return &hujson.Object{}, d, nil
