@@ -43,6 +43,7 @@ type server struct {
 	catalog  *catalog.Catalog
 	// issuer is nil unless sign-in with OIDC is configured.
 	issuer  *issuer.Issuer
+	uploads *uploads
 	options Options
 }
 
@@ -52,7 +53,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 	if o.now == nil {
 		o.now = time.Now
 	}
-	s := &server{registry: r, catalog: r.Catalog, options: o}
+	s := &server{registry: r, catalog: r.Catalog, uploads: newUploads(r), options: o}
 	if err := o.SignIn.Check(); err != nil {
 		o.Log.Error("sign-in is off", "error", err)
 	} else if o.SignIn.Issuer != "" {

@@ -162,7 +162,7 @@ func TestOCIAgainstEveryRole(t *testing.T) {
 		h := f.handler(Options{Private: private})
 		for _, role := range []access{anyone, reader, reviewer, admin} {
 			for path, want := range map[string]int{"/v2/": 200, "/v2/a/b/tags/list": 404, "/v2/a/b/manifests/1": 404,
-				"/v2/a/b/blobs/x": 404, "/v2/a/b/referrers/x": 404} {
+				"/v2/a/b/blobs/x": 404, "/v2/a/b/referrers/x": 400} {
 				if private && role == anyone {
 					want = http.StatusUnauthorized
 				}

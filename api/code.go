@@ -3,9 +3,11 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 
@@ -20,21 +22,32 @@ import (
 const multipartOverhead = 64 << 10
 
 // push takes a push as JSON, or as a form with that JSON and then the archive. The archive is a part of its own so
-// that the registry reads it only after it has checked the signature.
+// that the registry loads it only after it has checked the signature.
 func (s *server) push(limit bodyLimit) echo.HandlerFunc {
+	formBytes := limit.bytes + codediff.MaxArchiveBytes + multipartOverhead
+	asJSON := s.uploads.admit(limit.bytes, post(limit, signed(s.registry.Reviews.Submit)))
+	asForm := s.uploads.admit(formBytes, s.pushForm(limit, formBytes))
+	return func(c echo.Context) error {
+		kind, _, _ := mime.ParseMediaType(c.Request().Header.Get(echo.HeaderContentType))
+		if kind == echo.MIMEMultipartForm {
+			return asForm(c)
+		}
+		return asJSON(c)
+	}
+}
+
+func (s *server) pushForm(limit bodyLimit, formBytes int64) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		req := c.Request()
-		if kind, _, _ := mime.ParseMediaType(req.Header.Get(echo.HeaderContentType)); kind != echo.MIMEMultipartForm {
-			return post(limit, signed(s.registry.Reviews.Submit))(c)
+		if req.ContentLength > formBytes {
+			return refuse(tooLarge, "%s, or the archive than %d", limit.message, codediff.MaxArchiveBytes)
 		}
-		req.Body = http.MaxBytesReader(c.Response(), req.Body, limit.bytes+codediff.MaxArchiveBytes+multipartOverhead)
+		req.Body = http.MaxBytesReader(c.Response(), req.Body, formBytes)
 		push, archive, err := readPushForm(req, limit)
 		var receipt model.Receipt
 		if err == nil {
 			receipt, err = s.registry.Reviews.SubmitStream(req.Context(), push, archive)
 		}
-		// A client that is still sending would see a broken connection instead of the answer.
-		_, _ = io.Copy(io.Discard, req.Body)
 		if err != nil {
 			return err
 		}
@@ -50,6 +63,9 @@ func readPushForm(req *http.Request, limit bodyLimit) (push model.Push, archive 
 		return push, nil, malformed
 	}
 	first, err := form.NextPart()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return push, nil, refuse(model.Invalid, "the push did not arrive in time (read-timeout)")
+	}
 	if err != nil || first.FormName() != body.PushPart {
 		return push, nil, malformed
 	}

@@ -75,6 +75,11 @@ func (s *server) pull(c echo.Context) error {
 		return refuse(model.NotFound, "there is no such route")
 	case m[2] == "tags":
 		return s.tags(c, m[1])
+	case m[2] == "referrers":
+		if _, err := manifest.ParseDigest(m[3]); err != nil {
+			return sendOCIError(c, http.StatusBadRequest, "DIGEST_INVALID",
+				"referrers are listed by a digest: sha256: and 64 hexadecimal digits")
+		}
 	}
 	q := registry.OCIRequest{Repository: m[1], Kind: m[2], Reference: m[3], ArtifactType: c.QueryParam("artifactType")}
 	data, err := s.registry.Releases.OCIContent(req.Context(), q)

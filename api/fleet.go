@@ -50,7 +50,7 @@ func (s *server) fleetRoutes() []route {
 
 func (s *server) checkIn() echo.HandlerFunc {
 	devices := throttle.Every(deviceBurst, devicePeriod, s.options.now())
-	return func(c echo.Context) error {
+	return s.uploads.admit(checkInBody.bytes, func(c echo.Context) error {
 		return post(checkInBody, func(ctx context.Context, _ model.Actor, signed checkin.Signed) (health, error) {
 			report, err := signed.Open(s.registry.Anchor().Origin)
 			if err != nil {
@@ -61,9 +61,9 @@ func (s *server) checkIn() echo.HandlerFunc {
 				return health{}, refuse(rateLimited,
 					"too many check-ins from this device: the limit is %d in %s", deviceBurst, devicePeriod)
 			}
-			return health{true}, s.registry.Fleet.CheckIn(ctx, report, s.signedInAs(c))
+			return health{OK: true}, s.registry.Fleet.CheckIn(ctx, report, s.signedInAs(c))
 		})(c)
-	}
+	})
 }
 
 // signedInAs returns the name that the issuer vouches for, whether or not that person has a role here. It returns ""

@@ -134,6 +134,7 @@ var (
 	upGauge      = prometheus.NewDesc("assay_up", "1 if the database answers and holds the ledger.", nil, nil)
 	entriesGauge = prometheus.NewDesc("assay_ledger_entries", "Size of the ledger.", nil, nil)
 	ageGauge     = prometheus.NewDesc("assay_status_age_seconds", "Age of the newest signed status.", nil, nil)
+	diskGauge    = prometheus.NewDesc("assay_disk_full", "1 if the database has no room for new releases.", nil, nil)
 	queueGauge   = prometheus.NewDesc("assay_queue_length",
 		"Releases and publishers that await review, and jobs that await delivery.", []string{"queue"}, nil)
 )
@@ -143,7 +144,7 @@ const scrapeTimeout = 5 * time.Second
 type gauges struct{ registry *registry.Registry }
 
 func (gauges) Describe(to chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{upGauge, entriesGauge, ageGauge, queueGauge} {
+	for _, d := range []*prometheus.Desc{upGauge, entriesGauge, ageGauge, diskGauge, queueGauge} {
 		to <- d
 	}
 }
@@ -152,6 +153,11 @@ func (c gauges) Collect(to chan<- prometheus.Metric) {
 	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
 		to <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
 	}
+	full := 0.0
+	if c.registry.Ledger.DiskFull() {
+		full = 1
+	}
+	gauge(diskGauge, full)
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	g, err := c.registry.Ledger.Gauges(ctx)

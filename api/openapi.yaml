@@ -601,6 +601,7 @@ components:
       required: [ok]
       properties:
         ok: {type: boolean}
+        warning: {type: string, description: Present while the disk of the database is full}
     Identity:
       type: object
       description: A key, or an issuer with a subject, or an issuer with a repository and a workflow

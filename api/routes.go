@@ -5,6 +5,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -48,11 +49,9 @@ func (s *server) routes() []route {
 	}
 	return []route{
 		{http.MethodGet, "/healthz", anyone, get(func(context.Context, query) (health, error) {
-			return health{true}, nil
+			return health{OK: true}, nil
 		})},
-		{http.MethodGet, "/readyz", anyone, get(func(ctx context.Context, _ query) (health, error) {
-			return health{true}, r.Ledger.Ready(ctx)
-		})},
+		{http.MethodGet, "/readyz", anyone, s.ready},
 		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error {
 			return sendBytes(c, "application/yaml", openAPI)
 		}},
@@ -72,11 +71,11 @@ func (s *server) routes() []route {
 		{http.MethodGet, v1 + "/ledger/proof", open, get(s.proof)},
 		{http.MethodGet, v1 + "/ledger/entries", open, get(s.entries)},
 		{http.MethodGet, v1 + "/releases/state", open, get(byRef(r.Releases.Lookup))},
-		{http.MethodPost, v1 + "/names/check", open, post(namesBody,
+		{http.MethodPost, v1 + "/names/check", open, s.uploads.admit(namesBody.bytes, post(namesBody,
 			func(ctx context.Context, _ model.Actor, q model.NameQuery) (list body.List[model.NameAnswer], err error) {
 				list.Items, err = r.Allowlist.CheckNames(ctx, q)
 				return list, err
-			})},
+			}))},
 		{http.MethodPost, v1 + "/releases", open, s.push(pushBody)},
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.Publishers.Request))},
 
@@ -106,7 +105,8 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/publishers/set", admin, post(smallBody, r.Publishers.Set)},
 		{http.MethodPost, v1 + "/rules", admin, post(smallBody, r.Allowlist.AddRule)},
 		{http.MethodPost, v1 + "/rules/remove", admin, post(smallBody, r.Allowlist.RemoveRule)},
-		{http.MethodPost, v1 + "/allowlist", admin, post(allowlistBody, r.Allowlist.Apply)},
+		{http.MethodPost, v1 + "/allowlist", admin,
+			s.uploads.admit(allowlistBody.bytes, post(allowlistBody, r.Allowlist.Apply))},
 		{http.MethodGet, v1 + "/tokens", admin, get(singlePage(r.Tokens.List))},
 		{http.MethodPost, v1 + "/tokens", admin,
 			post(smallBody, func(ctx context.Context, _ model.Actor, t body.NewToken) (model.Token, error) {
@@ -131,7 +131,25 @@ func withoutDeadline(next echo.HandlerFunc) echo.HandlerFunc {
 }
 
 type health struct {
-	OK bool `json:"ok"`
+	OK      bool   `json:"ok"`
+	Warning string `json:"warning,omitempty"`
+}
+
+// ready answers 200 while only the reserve of a disk is left, because a load balancer must still let withdrawals and
+// statuses through.
+func (s *server) ready(c echo.Context) error {
+	err := s.registry.Ledger.Ready(c.Request().Context())
+	if refusal, ok := errors.AsType[*model.Error](err); ok && refusal.Code == model.DiskFull {
+		return refuse(unavailable, "%s", refusal.Message)
+	}
+	if err != nil {
+		return err
+	}
+	answer := health{OK: true}
+	if s.registry.Ledger.DiskFull() {
+		answer.Warning = "the database's disk is full; only a reserve, if there is one, is left for withdrawals"
+	}
+	return send(c, http.StatusOK, answer)
 }
 
 // signed adapts a call whose author is identified by a signature instead of a token.

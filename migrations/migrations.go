@@ -9,6 +9,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
@@ -19,16 +20,29 @@ var files embed.FS
 
 // Up brings a Postgres database to this version's schema. Several processes may call it at once.
 // It refuses a database that a later version has migrated.
-func Up(ctx context.Context, db *sql.DB) error { return up(ctx, db, files, goose.DefaultTablename) }
+func Up(ctx context.Context, db *sql.DB) error {
+	// Another program may have goose's default table, so the registry has its own. The first release used the default
+	// one, and its databases keep that: it is how the first release knows to refuse one that has been upgraded.
+	const choose = `SELECT CASE WHEN to_regclass('ledger_head') IS NULL THEN $1
+		WHEN to_regclass($1) IS NOT NULL THEN $1 ELSE $2 END`
+	var table string
+	if err := db.QueryRowContext(ctx, choose, "assay_db_version", goose.DefaultTablename).Scan(&table); err != nil {
+		return err
+	}
+	return up(ctx, db, files, table)
+}
 
 func up(ctx context.Context, db *sql.DB, files fs.FS, table string) error {
-	const retrySeconds, retries = 1, 600
-	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(retrySeconds, retries))
+	const lease, heartbeat, retry, retries = 10 * time.Second, 2 * time.Second, 500 * time.Millisecond, 1200
+	// The lock is a row with a lease. A session's lock would stay on a pooler's connection after its holder has gone.
+	locker, err := lock.NewPostgresTableLocker(lock.WithTableName("assay_migration_lock"),
+		lock.WithTableLeaseDuration(lease), lock.WithTableHeartbeatInterval(heartbeat),
+		lock.WithTableLockTimeout(retry, retries))
 	if err != nil {
 		return err
 	}
 	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
-		goose.WithSessionLocker(locker), goose.WithTableName(table))
+		goose.WithLocker(locker), goose.WithTableName(table))
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ type Code struct {
 func newCode(releases *Releases, advisories *osv.Folder, o Options) *Code {
 	return &Code{
 		ledger: releases.ledger, releases: releases, log: o.Log, advisories: advisories,
-		sigstore: sigstore{cmp.Or(o.ProvenanceRoot, o.Sigstore), o.Dir}, comparing: make(chan struct{}, 1),
+		sigstore: sigstore{cmp.Or(o.ProvenanceRoot, o.Sigstore), o.Dir, o.Log}, comparing: make(chan struct{}, 1),
 	}
 }
 

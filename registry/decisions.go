@@ -251,7 +251,11 @@ func (r *Reviews) Decide(
 		result.Followed, result.Notes = model.Followed(rows), plan.Notes
 		return result, nil
 	}
-	result, err := writeUnless(ctx, r.ledger, d.DryRun, decide)
+	run := withdraw[model.DecisionResult]
+	if action == ledger.ReleaseReinstate {
+		run = writeUnless
+	}
+	result, err := run(ctx, r.ledger, d.DryRun, decide)
 	result.Packages = r.code.packagesOf(slices.Concat(result.Releases, result.Followed))
 	return result, err
 }

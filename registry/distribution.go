@@ -11,6 +11,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -130,7 +131,7 @@ func (r *Releases) syncAttachment(ctx context.Context, e ledger.Entry) error {
 	if e.Release == nil {
 		return nil
 	}
-	return pgx.BeginFunc(ctx, r.ledger.journal.DB, func(tx pgx.Tx) error {
+	return postgres.Leased(ctx, r.ledger.journal.DB, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, e.Release.Digest.String())
 		if err != nil {
 			return err

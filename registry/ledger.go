@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -24,6 +24,8 @@ const (
 	// because a timer could be missed, for example while the machine sleeps.
 	renewAfter     = 10 * time.Second
 	entriesPerPage = 1000
+	// readyTimeout is how long a database may take to count as answering.
+	readyTimeout = 3 * time.Second
 )
 
 // A Ledger serves the signed status, the entries and their proofs. It also runs every transaction of the
@@ -33,6 +35,7 @@ type Ledger struct {
 	// The follower's lock guards state, which is used only through [fromState].
 	follower journal.Follower
 	state    *state.State
+	disk     disk
 }
 
 func newLedger(j *journal.Journal) *Ledger { return &Ledger{journal: j, state: state.New()} }
@@ -55,6 +58,21 @@ var errDryRun = errors.New("dry run")
 
 // writeUnless is [write], except that a dry run rolls the transaction back and still returns the result.
 func writeUnless[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
+	if err := l.disk.checkRoom(); err != nil {
+		var none T
+		return none, err
+	}
+	return transact(ctx, l, dryRun, f)
+}
+
+// withdraw is [writeUnless] for a decision that takes trust away. It alone may use the disk's reserve.
+func withdraw[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
+	done := l.disk.reserve.Release()
+	defer done()
+	return transact(ctx, l, dryRun, f)
+}
+
+func transact[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
 	var result T
 	err := l.journal.Write(ctx, func(w *journal.Write) (err error) {
 		if result, err = f(w); err == nil && dryRun {
@@ -62,6 +80,7 @@ func writeUnless[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*jou
 		}
 		return err
 	})
+	l.disk.record(err)
 	if errors.Is(err, errDryRun) {
 		return result, nil
 	}
@@ -89,13 +108,13 @@ func (l *Ledger) catchUp(ctx context.Context) (int64, error) {
 
 // asRefusal turns damaged data and a full disk into errors that the caller may be shown.
 func asRefusal(err error) error {
-	const uniqueViolation, diskFull = "23505", "53100"
+	const uniqueViolation = "23505"
 	pg, _ := errors.AsType[*pgconn.PgError](err)
 	if pg != nil && pg.Code == uniqueViolation {
 		// Every write checks for the row first, under the lock, so someone else must have written it.
 		err = fmt.Errorf("%w: the table %s has a row that the registry did not write", journal.ErrCorrupt, pg.TableName)
 	}
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || pg != nil && pg.Code == diskFull {
+	if reserve.IsNoSpace(err) || isDatabaseFull(err) {
 		return model.Errorf(model.DiskFull, "the registry's disk is full, so nothing was changed")
 	}
 	if isCorrupt(err) {
@@ -108,10 +127,19 @@ func isCorrupt(err error) bool {
 	return errors.Is(err, journal.ErrCorrupt) || errors.Is(err, oci.ErrCorrupt)
 }
 
-// Ready returns nil if the database answers, and holds the ledger that this replica knows.
+// Ready returns nil if the database answers in time, holds the ledger that this replica knows, and has room at least
+// for withdrawals.
 func (l *Ledger) Ready(ctx context.Context) error {
+	if l.disk.reserve.Refill() == reserve.UsedUp {
+		return model.Errorf(model.DiskFull, "the registry's disk is full, and its reserve for withdrawals is used up")
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
 	return asRefusal(l.journal.Read(ctx, func(*journal.View) error { return nil }))
 }
+
+// DiskFull reports whether the database has no room for new releases.
+func (l *Ledger) DiskFull() bool { return l.disk.isFull() }
 
 // Status returns a fresh status for a client that holds a ledger of that size, and the list of withdrawals with
 // that digest. Both are zero for a new client.
@@ -128,12 +156,35 @@ func (l *Ledger) Status(ctx context.Context, size int64, withdrawn manifest.Dige
 	if err != nil || age <= renewAfter {
 		return update, err
 	}
-	if err := l.journal.Write(ctx, func(*journal.Write) error { return nil }); err != nil {
+	if err := l.renew(ctx); err != nil {
 		// The older status still has every withdrawal, and the client checks its age.
 		l.journal.Log.Error("cannot renew the status", "error", err)
 		return update, nil
 	}
 	return read(ctx, l, answer)
+}
+
+var errRenewed = errors.New("the status has just been renewed")
+
+// renew signs the status again, unless another request has done so while this one waited.
+func (l *Ledger) renew(ctx context.Context) error {
+	ifOld := func(w *journal.Write) error {
+		if time.Since(w.Status.Time).Abs() <= renewAfter {
+			return errRenewed
+		}
+		return nil
+	}
+	err := l.journal.Write(ctx, ifOld)
+	// A renewal seldom needs room, and whatever fills the disk may take some of the reserve at each release.
+	if isDatabaseFull(err) {
+		done := l.disk.reserve.Release()
+		defer done()
+		err = l.journal.Write(ctx, ifOld)
+	}
+	if errors.Is(err, errRenewed) {
+		return nil
+	}
+	return err
 }
 
 // Prove returns an entry, and its proof in the ledger of size entries.

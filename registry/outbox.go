@@ -27,6 +27,7 @@ const (
 	outboxPoll = 250 * time.Millisecond
 	// outboxLease is how long other replicas leave a running job alone. They take it over if this replica dies.
 	outboxLease      = 45 * time.Second
+	updateTimeout    = 10 * time.Second
 	webhookTimeout   = 10 * time.Second
 	minWebhookSecret = 16
 )
@@ -56,15 +57,12 @@ func (q queue) work(ctx context.Context, l *Ledger, do jobFunc) {
 		if err == nil {
 			continue
 		}
-		pause := outboxPoll
+		wait := outboxPoll
 		if !errors.Is(err, pgx.ErrNoRows) && ctx.Err() == nil {
 			l.journal.Log.Warn("a job will be tried again", "queue", q.name, "error", err)
-			pause = time.Second
+			wait = time.Second
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		pause(ctx, wait)
 	}
 }
 
@@ -84,7 +82,7 @@ func (q queue) runOne(ctx context.Context, l *Ledger, do jobFunc) error {
 		failure = do(ctx, e)
 	}
 	// A replica that is stopping still updates the job, so that others need not wait for the lease to end.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), updateTimeout)
 	defer cancel()
 	if failure == nil || attempts == q.maxAttempts {
 		if failure != nil {
@@ -94,7 +92,11 @@ func (q queue) runOne(ctx context.Context, l *Ledger, do jobFunc) error {
 		return err
 	}
 	backoff := min(time.Second<<min(max(attempts-1, 0), 12), q.maxBackoff)
-	_, err := db.Exec(ctx, `UPDATE outbox SET due = now() + $3 WHERE queue = $1 AND entry = $2`, q.name, index, backoff)
+	// If this replica was frozen, another may have finished the job, and what this one did afterwards may be out of
+	// date. So the job is queued again even if it is gone.
+	_, err := db.Exec(ctx, `
+		INSERT INTO outbox (queue, entry, attempts, due) VALUES ($1, $2, $3, now() + $4)
+		ON CONFLICT (queue, entry) DO UPDATE SET due = excluded.due`, q.name, index, attempts, backoff)
 	return errors.Join(fmt.Errorf("entry %d, attempt %d: %w", index, attempts, failure), err)
 }
 

@@ -196,7 +196,7 @@ func unrecorded(last ledger.Entry, reason string) []string {
 
 // Block blocks a publisher and quarantines its approved and pending releases, in one transaction.
 func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (model.PublisherChange, error) {
-	e := edit{id: b.Publisher, reason: b.Reason, dryRun: b.DryRun}
+	e := edit{id: b.Publisher, reason: b.Reason, dryRun: b.DryRun, withdraws: true}
 	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		p.State = ledger.PublisherBlocked
 		return review.CheckReason(b.Reason)
@@ -205,7 +205,7 @@ func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (
 
 // RetireKey stops a key from signing new releases. Its earlier releases stay in use, unless the key has leaked.
 func (r *Publishers) RetireKey(ctx context.Context, by model.Actor, k model.Retirement) (model.PublisherChange, error) {
-	e := edit{id: k.Publisher, reason: k.Reason, dryRun: k.DryRun}
+	e := edit{id: k.Publisher, reason: k.Reason, dryRun: k.DryRun, withdraws: true}
 	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		identity, found := identityOf(p, k.Key)
 		if !found {
@@ -236,13 +236,19 @@ type edit struct {
 	create bool
 	reason string
 	dryRun bool
+	// withdraws says that the change takes trust away.
+	withdraws bool
 }
 
 // edit changes one publisher in a transaction of its own.
 func (r *Publishers) edit(
 	ctx context.Context, by model.Actor, e edit, change func(*journal.Write, *ledger.Publisher) error,
 ) (model.PublisherChange, error) {
-	c, err := writeUnless(ctx, r.ledger, e.dryRun, func(w *journal.Write) (none model.PublisherChange, _ error) {
+	run := writeUnless[model.PublisherChange]
+	if e.withdraws {
+		run = withdraw
+	}
+	c, err := run(ctx, r.ledger, e.dryRun, func(w *journal.Write) (none model.PublisherChange, _ error) {
 		last, err := publisherEntry(ctx, w.View, `WHERE id = $1`, string(e.id))
 		old, next := last.Publisher, ledger.Publisher{ID: e.id, State: ledger.PublisherApproved}
 		if err != nil || old == nil && !e.create {

@@ -20,6 +20,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/auth"
 	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
@@ -27,7 +28,6 @@ import (
 )
 
 const (
-	connectTimeout    = 10 * time.Second
 	defaultMaxPending = 1000
 	adminTokenLife    = 365 * 24 * time.Hour
 	// startLock is the advisory lock under which replicas start one after another.
@@ -114,18 +114,27 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		return nil, err
 	}
 	s := newStorage(o)
+	var room *reserve.Reserve
+	if o.DatabaseURL == "" && o.Dir != "" {
+		room = &reserve.Reserve{Path: s.dir.path(reserveFile)}
+	}
+	// A registry that cannot start cannot withdraw anything either.
+	done := room.Release()
 	if err = s.open(ctx, o); err == nil {
 		err = s.start(ctx, o.NewAdminToken)
 	}
+	done()
 	if err != nil {
 		return nil, errors.Join(asRefusal(err), s.close())
 	}
 
 	l := newLedger(s.journal)
+	l.disk.reserve = room
 	r := &Registry{storage: s, Ledger: l, Tokens: auth.NewTokens(s.db, s.tokenSecret)}
 	r.Sessions = auth.NewSessions(s.db, r.Tokens)
 	r.Releases = &Releases{
-		ledger: l, blobs: s.blobs, remote: s.remote, sigstore: sigstore{o.Sigstore, o.Dir}, webhook: webhookKey != nil,
+		ledger: l, blobs: s.blobs, remote: s.remote, webhook: webhookKey != nil,
+		sigstore: sigstore{o.Sigstore, o.Dir, o.Log},
 	}
 	r.Publishers = &Publishers{ledger: l, releases: r.Releases}
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
@@ -156,6 +165,9 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	workers.Go(func() { r.Fleet.Maintain(ctx) })
 	// This only makes the first review faster. A review loads the names itself, and reports any error.
 	workers.Go(func() { _ = s.journal.Read(ctx, func(v *journal.View) error { return r.Reviews.tools.load(ctx, v) }) })
+	if room != nil {
+		workers.Go(func() { l.disk.watch(ctx, s.db) })
+	}
 	if o.MinPackageAge > 0 {
 		workers.Go(func() { r.Reviews.approveWhenOld(ctx) })
 	}

@@ -200,7 +200,7 @@ func TestFirstAdminToken(t *testing.T) {
 
 func TestLaterSchemaIsRefused(t *testing.T) {
 	f := newFixture(t)
-	f.sql(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (99999, true)`)
+	f.sql(`INSERT INTO assay_db_version (version_id, is_applied) VALUES (99999, true)`)
 	if _, err := Open(t.Context(), Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}); err == nil ||
 		!strings.Contains(err.Error(), "upgrade Assay") {
 		t.Errorf("got %v", err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 
@@ -359,11 +360,14 @@ func (r *Releases) quarantine(
 type sigstore struct {
 	source *trustroot.Source
 	dir    string
+	log    *slog.Logger
 }
 
 func (s sigstore) roots() signing.RootSource {
 	cache := filepath.Join(s.dir, trustroot.Folder)
-	return s.source.Roots(trustroot.Options{Cache: cache, Client: outbound.RedirectingClient(0)})
+	return s.source.Roots(trustroot.Options{
+		Cache: cache, Client: outbound.RedirectingClient(0), Warn: func(message string) { s.log.Warn(message) },
+	})
 }
 
 // missingRoot returns the error to report if a signature could not be checked for lack of a root, and otherwise nil.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/migrations"
@@ -25,6 +24,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
@@ -37,6 +37,7 @@ const (
 	trustFile      = "trust.json"
 	secretFile     = "token.secret"
 	seenFile       = "last-status.json"
+	reserveFile    = "reserve"
 	postgresFolder = "postgres"
 )
 
@@ -91,30 +92,12 @@ func (s *storage) open(ctx context.Context, o Options) (err error) {
 	return s.connect(ctx, s.postgres.URL())
 }
 
-func (s *storage) connect(ctx context.Context, url string) error {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// The library's message repeats the URL, and cannot hide the password in one that it cannot parse.
-		return model.Errorf(model.Invalid,
-			"the database URL is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+func (s *storage) connect(ctx context.Context, url string) (err error) {
+	s.db, err = postgres.Open(ctx, url, migrations.Up)
+	if errors.Is(err, postgres.ErrURL) || errors.Is(err, postgres.ErrNotDurable) {
+		return model.Errorf(model.Invalid, "%v", err)
 	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
-	// Without a ping, a connection from before a restart of Postgres would fail its first request.
-	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
-	if s.db, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
-		return err
-	}
-	var durability string
-	if err := s.db.QueryRow(ctx, `SHOW synchronous_commit`).Scan(&durability); err != nil {
-		return fmt.Errorf("cannot reach the database: %w", err)
-	}
-	if durability == "off" {
-		return model.Errorf(model.Invalid,
-			"the database has synchronous_commit off, so a crash could undo an acknowledged revocation; turn it on")
-	}
-	db := stdlib.OpenDB(*config.ConnConfig)
-	defer db.Close()
-	return migrations.Up(ctx, db)
+	return err
 }
 
 func (s *storage) close() error {
@@ -127,17 +110,25 @@ func (s *storage) close() error {
 	return nil
 }
 
-// start loads the registry's key, secret and origin, or creates them at the first start. The files are written
-// before the ledger begins. A crash between the two leaves files that the next start uses.
+// start is [storage.loadOrCreate] under a lock, so that replicas start one after another.
 func (s *storage) start(ctx context.Context, newAdminToken bool) error {
-	conn, err := pgx.ConnectConfig(ctx, s.db.Config().ConnConfig)
+	// The lock has a pool of its own, because the registry's may allow only one connection.
+	locking, err := pgxpool.NewWithConfig(ctx, s.db.Config())
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx)
-	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(startLock)); err != nil {
-		return err
-	}
+	defer locking.Close()
+	return postgres.Leased(ctx, locking, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(startLock)); err != nil {
+			return err
+		}
+		return s.loadOrCreate(ctx, newAdminToken)
+	})
+}
+
+// loadOrCreate loads the registry's key, secret and origin, or creates them at the first start. The files are written
+// before the ledger begins. A crash between the two leaves files that the next start uses.
+func (s *storage) loadOrCreate(ctx context.Context, newAdminToken bool) error {
 	if s.dir.has(trustFile) && !s.dir.has(FirstStartFile) {
 		// A second ledger under the same key would be a fork, and would have none of the withdrawals.
 		if err := s.requireLedger(ctx); err != nil {

@@ -40,7 +40,7 @@ func openKMS(ctx context.Context, ref string, timeout time.Duration) (*Key, erro
 	// The library would hand this context's deadline to every later run.
 	remote, err := kms.Get(context.WithoutCancel(ctx), ref, crypto.SHA256)
 	if errors.Is(err, exec.ErrNotFound) {
-		return nil, fmt.Errorf("the KMS plugin %s is not on PATH", p.name)
+		return nil, fmt.Errorf("the KMS plugin %s is not on PATH, and Assay has no KMS built in", p.name)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)

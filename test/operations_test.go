@@ -113,8 +113,12 @@ func TestFullDisk(t *testing.T) {
 		assay revoke com.acme/notes@1 --reason 'a withdrawal needs no blob'
 		rm data/oci/filler
 		assay publish 2.json --key acme.key
-		assay audit`)
-	contains(t, out.Stdout, "publish exits 3", "approve exits 3", "is revoked", "ok: ")
+		assay audit
+		mkdir small; mount -t tmpfs -o size=4k tmpfs small
+		assay backup small/full.tar --data data || echo "backup exits $?"
+		assay backup small/ledger.tar --ledger-only || echo "ledger-only exits $?"`)
+	contains(t, out.Stdout, "publish exits 3", "approve exits 3", "is revoked", "ok: ", "backup exits 3", "ledger-only exits 3")
+	contains(t, out.Stderr, "cannot write small/full.tar: no space left", "cannot write small/ledger.tar: no space left")
 	if strings.Count(out.Stderr, "assay: the registry's disk is full") != 2 {
 		t.Errorf("got %s", out.Stderr)
 	}

@@ -1,10 +1,17 @@
+//go:build unix
+
 package test
 
 import (
 	"crypto/rand"
+	"flag"
 	"fmt"
+	mathrand "math/rand/v2"
+	"net/http"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +20,7 @@ import (
 
 	ociname "github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
@@ -25,6 +33,8 @@ type composeFile struct {
 type stack struct {
 	postgres, oci *rig.Service
 	env           []string
+	// user and password are those of the database.
+	user, password string
 }
 
 func newStack(t *testing.T) stack {
@@ -44,23 +54,57 @@ func newStack(t *testing.T) stack {
 		return env
 	}
 	var s stack
-	s.postgres, _ = rig.Postgres(t, services["postgres"].Environment["POSTGRES_USER"], services["postgres"].Environment["POSTGRES_PASSWORD"])
+	s.user, s.password = services["postgres"].Environment["POSTGRES_USER"], services["postgres"].Environment["POSTGRES_PASSWORD"]
+	s.postgres, _ = rig.Postgres(t, s.user, s.password)
 	s.oci = rig.DockerRegistry(t, environment("oci", strings.NewReplacer())...)
 	s.env = environment("assay", strings.NewReplacer("postgres:5432", s.postgres.Address, "oci:5000", s.oci.Address))
 	return s
 }
 
-// Three replicas take concurrent writes while one after another thing is killed.
+func (s stack) databaseURL(at *rig.Service) string {
+	return fmt.Sprintf("postgres://%s:%s@%s/%[1]s?sslmode=disable", s.user, s.password, at.Address)
+}
+
+// A balancer passes requests to the replicas in turn, except to the one that is down.
+type balancer struct {
+	addresses []string
+	turn      atomic.Int64
+	// down is the number of a replica, or -1.
+	down atomic.Int64
+}
+
+func (b *balancer) listen(t *testing.T) (url string) {
+	b.down.Store(-1)
+	proxy := &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			i := b.turn.Add(1) % int64(len(b.addresses))
+			if i == b.down.Load() {
+				i = (i + 1) % int64(len(b.addresses))
+			}
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", b.addresses[i]
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	}
+	return onLoopback(t, proxy.ServeHTTP)
+}
+
+var soakSeed = flag.Uint64("soak-seed", 1, "seed for the order of the faults in TestReplicasLoseNothing")
+var soakRounds = flag.Int("soak-rounds", 1, "how often TestReplicasLoseNothing causes each fault")
+
+// Three replicas take concurrent writes while one thing after another is killed or frozen. During each fault, a release
+// that a guard is running is revoked.
 func TestReplicasLoseNothing(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	s := newStack(t)
+	pooler := rig.PgBouncer(t, s.postgres, s.user, s.password)
 	const writers = 3
 	// They start at once on an empty database, with one folder as their shared secret.
 	data, addresses := t.TempDir(), []string{rig.FreeAddress(t), rig.FreeAddress(t), rig.FreeAddress(t)}
+	databases := []string{s.databaseURL(s.postgres), s.databaseURL(pooler), s.databaseURL(pooler)}
 	replicas := make([]*rig.Registry, len(addresses))
 	start := func(i int) {
-		r, err := rig.ServeWith(s.env, data, "--listen", addresses[i])
+		r, err := rig.ServeWith(s.env, data, "--listen", addresses[i], "--database-url", databases[i]+"&application_name="+addresses[i])
 		if err != nil {
 			t.Error(err)
 			return
@@ -75,24 +119,32 @@ func TestReplicasLoseNothing(t *testing.T) {
 	if wg.Wait(); t.Failed() {
 		return
 	}
+	front := &balancer{addresses: addresses}
 	u := rig.NewAdmin(t, replicas[0])
-	u.Write("tools.json", `[{"name":"search"}]`)
-	u.Release("com.acme/notes", "1.0.0", "--from", "tools.json")
+	u.Env = append(u.Env, "ASSAY_REGISTRY="+front.listen(t))
+	u.Write("live.json", `{"tools": [{"name": "search", "inputSchema": {"type": "object"}}]}`)
+	u.Release("com.acme/notes", "1.0.0", "--", "fakeserver", "live.json")
 	template := u.Read("manifest.json")
 
-	// insist repeats a command on one replica after another until it is not "could not check".
-	var turn, finished atomic.Int64
+	// insist repeats a command until it is not "could not check".
+	var failures, finished atomic.Int64
 	insist := func(want int, args ...string) (out rig.Output) {
 		for deadline := time.Now().Add(3 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-			at := "http://" + addresses[turn.Add(1)%int64(len(addresses))]
-			if out = u.Try("assay", append(args, "--registry", at)...); out.Status != 3 {
+			if out = u.Try("assay", args...); out.Status != 3 {
 				break
 			}
+			failures.Add(1)
 		}
 		if out.Status != want {
 			t.Errorf("%q: %+v", args, out)
 		}
 		return out
+	}
+	release := func(name string) {
+		file := filepath.Base(name) + ".json"
+		u.Write(file, strings.ReplaceAll(template, "com.acme/notes", name))
+		insist(0, "publish", file, "--key", "acme.key")
+		insist(0, "review", "approve", name+"@1.0.0")
 	}
 	var mu sync.Mutex
 	var over atomic.Bool
@@ -101,10 +153,7 @@ func TestReplicasLoseNothing(t *testing.T) {
 		wg.Go(func() {
 			for n := 0; !over.Load(); n++ {
 				name, state := fmt.Sprintf("com.acme/s%d-%d", writer, n), "approved"
-				file := filepath.Base(name) + ".json"
-				u.Write(file, strings.ReplaceAll(template, "com.acme/notes", name))
-				insist(0, "publish", file, "--key", "acme.key")
-				insist(0, "review", "approve", name+"@1.0.0")
+				release(name)
 				// Every client shares one memory of the ledger, so a fork or a rollback would fail here.
 				if insist(0, "resolve", name); n%2 == 0 {
 					insist(0, "revoke", name, "--reason", "drill")
@@ -123,20 +172,54 @@ func TestReplicasLoseNothing(t *testing.T) {
 		from := finished.Load()
 		rig.Eventually(t, "the writers go on", func() bool { return finished.Load() >= from+2 })
 	}
-	outage := func(service *rig.Service) {
-		from := turn.Load()
+	outage := func(service *rig.Service, revoke func()) {
+		from := failures.Load()
 		service.Stop()
-		rig.Eventually(t, "the writers have run into the outage", func() bool { return turn.Load() >= from+6*writers })
+		rig.Eventually(t, "the writers have run into the outage", func() bool { return failures.Load() >= from+2*writers })
+		if service == s.postgres {
+			defer revoke()
+		} else {
+			revoke()
+		}
 		service.Start()
-		progress()
 	}
-	for i := range replicas {
+	kill := func(i int, revoke func()) {
 		replicas[i].Kill()
-		progress()
+		front.down.Store(int64(i))
+		revoke()
 		start(i)
 	}
-	outage(s.postgres)
-	outage(s.oci)
+	freeze := func(i int, revoke func()) {
+		thaw := freezeInsideAWrite(t, replicas[i], databases[0], func() { front.down.Store(int64(i)) })
+		began := time.Now()
+		revoke()
+		t.Logf("beside a frozen replica, a revocation takes %v", time.Since(began))
+		thaw()
+	}
+	random := mathrand.New(mathrand.NewPCG(*soakSeed, 0))
+	faults := slices.Repeat([]func(revoke func()){
+		func(revoke func()) { kill(random.IntN(len(replicas)), revoke) },
+		func(revoke func()) { kill(random.IntN(len(replicas)), revoke) },
+		func(revoke func()) { freeze(0, revoke) },
+		func(revoke func()) { freeze(1+random.IntN(2), revoke) },
+		func(revoke func()) { outage(s.postgres, revoke) },
+		func(revoke func()) { outage(s.oci, revoke) },
+	}, *soakRounds)
+	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	var guards sync.WaitGroup
+	defer guards.Wait()
+	for n, fault := range faults {
+		name := fmt.Sprintf("com.acme/guarded-%d", n)
+		release(name)
+		insist(0, "pin", name, "--yes", "--", "fakeserver", "live.json")
+		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", name)})
+		fault(func() {
+			insist(0, "revoke", name, "--reason", "drill")
+			guards.Go(func() { awaitRevocation(t, session) })
+		})
+		front.down.Store(-1)
+		progress()
+	}
 	over.Store(true)
 	wg.Wait()
 
@@ -153,6 +236,25 @@ func TestReplicasLoseNothing(t *testing.T) {
 		}
 	}
 	insist(0, "audit")
+	t.Logf("%d releases were acknowledged", len(acknowledged))
+}
+
+// awaitRevocation waits until a guard with the default settings refuses, and closes the session.
+func awaitRevocation(t *testing.T, session *mcp.ClientSession) {
+	defer session.Close()
+	const promised = 30 * time.Second
+	for began := time.Now(); ; time.Sleep(250 * time.Millisecond) {
+		late := time.Since(began) > promised
+		_, err := session.ListTools(t.Context(), nil)
+		if err != nil && strings.Contains(err.Error(), "was revoked") {
+			t.Logf("a revocation reaches its guard in %v", time.Since(began))
+			return
+		}
+		if late {
+			t.Errorf("%v after the revocation, the guard answers with the error %v", promised, err)
+			return
+		}
+	}
 }
 
 func referrerCount(reference ociname.Reference) int {

@@ -43,6 +43,7 @@ func (v *Verifier) client() (*registryClient, error) {
 	o := v.options
 	roots := t.Sigstore.Roots(trustroot.Options{
 		Cache: filepath.Join(o.Home, trustroot.Folder), Offline: o.Offline, Client: outbound.RedirectingClient(0),
+		Warn: o.Progress,
 	})
 	c := &registryClient{
 		configured: t, roots: roots, limits: o.Limits, offline: o.Offline, home: o.Home,

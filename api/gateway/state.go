@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,9 +11,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/assay-mcp/assay/migrations"
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/guard"
@@ -88,40 +87,20 @@ type database struct {
 
 // openDatabase also returns the key with which all instances seal confirmations.
 func openDatabase(ctx context.Context, url string, notice func(string)) (_ *database, key []byte, err error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// The library's message repeats the URL, password and all.
-		return nil, nil, errors.New("database-url is malformed; want postgres://USER:PASSWORD@HOST:PORT/DATABASE")
-	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, queryTimeout)
-	// A connection from before a restart of Postgres would fail its first query.
-	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
-	d := &database{notice: notice}
-	if d.db, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
-		return nil, nil, err
-	}
-	var durability string
-	if err = d.db.QueryRow(ctx, `SHOW synchronous_commit`).Scan(&durability); err != nil {
+	db, err := postgres.Open(ctx, url, migrations.UpGateway)
+	if errors.Is(err, postgres.ErrUnreachable) {
 		err = fmt.Errorf("%w: %w", ErrDatabase, err)
-	} else if durability == "off" {
-		err = errors.New("the database has synchronous_commit off, so a crash could make a used confirmation " +
-			"valid again; turn it on")
-	} else {
-		db := stdlib.OpenDB(*config.ConnConfig)
-		defer db.Close()
-		err = migrations.UpGateway(ctx, db)
-	}
-	if err == nil {
-		// The update changes nothing. It makes the statement return a key that is already there.
-		const insert = `INSERT INTO gateway_key (key) VALUES ($1)
-			ON CONFLICT (one) DO UPDATE SET one = true RETURNING key`
-		err = d.db.QueryRow(ctx, insert, []byte(rand.Text()+rand.Text())).Scan(&key)
 	}
 	if err != nil {
-		d.db.Close()
 		return nil, nil, err
 	}
-	return d, key, nil
+	// The update changes nothing. It makes the statement return a key that is already there.
+	const insert = `INSERT INTO gateway_key (key) VALUES ($1) ON CONFLICT (one) DO UPDATE SET one = true RETURNING key`
+	if err := db.QueryRow(ctx, insert, []byte(rand.Text()+rand.Text())).Scan(&key); err != nil {
+		db.Close()
+		return nil, nil, err
+	}
+	return &database{db: db, notice: notice}, key, nil
 }
 
 func (d *database) ping(ctx context.Context) error {

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -97,6 +98,8 @@ type Options struct {
 	Offline bool
 	// Client fetches from the TUF repository. It is required for a source that has one.
 	Client *http.Client
+	// Warn, if it is not nil, is told when a refresh has failed and the cached copy is used.
+	Warn func(message string)
 }
 
 // An Instance is what a source gives.
@@ -106,8 +109,8 @@ type Instance struct {
 	SigningConfig []byte
 }
 
-// Load returns the instance. A TUF repository is asked once a day. While the cached copy is valid, Load waits at most
-// one second for its answer.
+// Load returns the instance. A TUF repository is asked once a day. If that fails while the cached copy is
+// valid, Load returns the copy, and asks again after ten minutes.
 func (s Source) Load(ctx context.Context, o Options) (Instance, error) {
 	c := cached{Root: s.Root}
 	if s.TUF != "" {
@@ -137,10 +140,12 @@ const (
 
 	refreshAfter = 24 * time.Hour
 	retryAfter   = 10 * time.Minute
-	// shortWait applies while there is a valid copy to go on with, and longWait when there is none.
-	shortWait = time.Second
-	longWait  = 30 * time.Second
-	lockPoll  = 50 * time.Millisecond
+	// A refresh makes at least four requests. While there is a valid copy to go on with, each has requestWait,
+	// so a slow link is enough, and a silent repository delays a start only by that.
+	requestWait = 5 * time.Second
+	updateWait  = 30 * time.Second
+	lockWait    = time.Second
+	lockPoll    = 50 * time.Millisecond
 )
 
 // cached is the result of the last complete update. The library's own files are used only to notice a rollback,
@@ -175,16 +180,17 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	dir := filepath.Join(o.Cache, s.Fingerprint().Hex())
 	path := filepath.Join(dir, "current.json")
 	now, old := time.Now(), readCached(path)
-	valid, wait := now.Before(old.Expires), longWait
+	valid, client := now.Before(old.Expires), o.Client
 	switch {
 	case valid && (o.Offline || now.Before(old.Refresh)):
 		return old, nil
 	case o.Offline:
 		return cached{}, fmt.Errorf("%w %s offline, and no copy from it is still valid", ErrUnreachable, s.TUF)
 	case valid:
-		wait = shortWait
+		client = new(*o.Client)
+		client.Timeout = requestWait
 	}
-	ctx, cancel := context.WithTimeout(ctx, wait)
+	ctx, cancel := context.WithTimeout(ctx, updateWait)
 	defer cancel()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return cached{}, err
@@ -192,7 +198,7 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	// The lock protects the library's files in the metadata folder during an update.
 	lock := flock.New(filepath.Join(dir, "lock"))
 	defer lock.Close()
-	locking, stopLocking := context.WithTimeout(ctx, shortWait)
+	locking, stopLocking := context.WithTimeout(ctx, lockWait)
 	defer stopLocking()
 	metadataDir := filepath.Join(dir, "metadata")
 	if _, err := lock.TryLockContext(locking, lockPoll); err != nil && valid {
@@ -210,12 +216,16 @@ func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if other := readCached(path); now.Before(other.Expires) && now.Before(other.Refresh) {
 		return other, nil
 	}
-	c, err := s.update(ctx, o.Client, metadataDir)
+	c, err := s.update(ctx, client, metadataDir)
 	switch {
 	case err == nil:
 		c.Refresh = now.Add(refreshAfter)
 	case valid:
 		c, c.Refresh = old, now.Add(retryAfter)
+		if o.Warn != nil {
+			o.Warn(fmt.Sprintf("cannot refresh Sigstore's trusted root from %s, so the copy that is valid until %s "+
+				"is used: %.300s", s.TUF, old.Expires.UTC().Format(time.DateOnly), err.Error()))
+		}
 	case errors.As(err, new(*url.Error)) || errors.As(err, new(*metadata.ErrDownloadHTTP)) || ctx.Err() != nil:
 		return cached{}, fmt.Errorf("%w %s: %w", ErrUnreachable, s.TUF, err)
 	default:
@@ -290,5 +300,10 @@ type boundClient struct {
 }
 
 func (c boundClient) Do(r *http.Request) (*http.Response, error) {
-	return c.client.Do(r.WithContext(c.ctx))
+	resp, err := c.client.Do(r.WithContext(c.ctx))
+	// The search for a newer root ends at the first one that is missing, for which S3 answers 403.
+	if err == nil && resp.StatusCode == http.StatusForbidden && strings.HasSuffix(r.URL.Path, ".root.json") {
+		resp.StatusCode = http.StatusNotFound
+	}
+	return resp, err
 }

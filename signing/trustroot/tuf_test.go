@@ -159,3 +159,58 @@ func TestHeldLockStopsNoUpdateAndHidesNoRollback(t *testing.T) {
 	c.serve(older)
 	_ = c.refuses("version")
 }
+
+// through returns a client whose answers pass through change.
+func (c client) through(change func(*http.Response)) client {
+	c.Client = &http.Client{Transport: changingTransport(change)}
+	return c
+}
+
+type changingTransport func(*http.Response)
+
+func (change changingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := http.DefaultTransport.RoundTrip(r)
+	if err == nil {
+		change(resp)
+	}
+	return resp, err
+}
+
+func TestSlowLinkIsEnoughForARefresh(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for six answers")
+	}
+	c := newClient(t)
+	c.publish("one", nextYear)
+	c.gets("one")
+	c.publish("two", nextYear)
+	c.age(false)
+	c.through(func(*http.Response) { time.Sleep(300 * time.Millisecond) }).gets("two")
+}
+
+func TestFailedRefreshIsReported(t *testing.T) {
+	c := newClient(t)
+	var warnings []string
+	c.Warn = func(message string) { warnings = append(warnings, message) }
+	c.publish("one", nextYear)
+	c.gets("one")
+	c.server.Close()
+	c.age(false)
+	c.gets("one")
+	c.gets("one")
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "cannot refresh") {
+		t.Errorf("got the warnings %q", warnings)
+	}
+}
+
+func TestMirrorMayDenyWhatItLacks(t *testing.T) {
+	c := newClient(t).through(func(resp *http.Response) {
+		if resp.StatusCode == http.StatusNotFound {
+			resp.StatusCode = http.StatusForbidden
+		}
+	})
+	_ = c.refuses("403")
+	c.rotate()
+	c.publish("one", nextYear)
+	c.gets("one")
+}

@@ -86,7 +86,13 @@ func writeBackup(ctx context.Context, path string, write func(io.Writer) error) 
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(f.Name())
-	if err := cmp.Or(write(f), f.Sync(), f.Close()); err != nil {
+	to := &destination{file: f}
+	err = write(to)
+	// The destination's own error comes first, because the registry takes any full disk for its own.
+	if cause := cmp.Or(to.err, f.Sync(), f.Close()); cause != nil {
+		return cli.Exitf(cli.Undecided, "cannot write %s: %w", path, errors.Unwrap(cause))
+	}
+	if err != nil {
 		return err
 	}
 
@@ -98,6 +104,18 @@ func writeBackup(ctx context.Context, path string, write func(io.Writer) error) 
 	}
 	defer lock.Close()
 	return installBackup(f.Name(), path, before)
+}
+
+// A destination remembers the first write that failed.
+type destination struct {
+	file *os.File
+	err  error
+}
+
+func (d *destination) Write(data []byte) (int, error) {
+	n, err := d.file.Write(data)
+	d.err = cmp.Or(d.err, err)
+	return n, err
 }
 
 // installBackup renames fresh to path, unless that would lose something. before describes the file

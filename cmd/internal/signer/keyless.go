@@ -168,6 +168,7 @@ func (r RootFlags) Source() (_ *trustroot.Source, err error) {
 // TUFOptions returns the options for loading a trusted root, with a cache in the home folder.
 func TUFOptions(a *cli.App) (o trustroot.Options) {
 	o.Client = outbound.RedirectingClient(0)
+	o.Warn = cli.Warn
 	if a.Home != "" {
 		o.Cache = filepath.Join(a.Home, trustroot.Folder)
 	}

@@ -43,6 +43,11 @@ type Journal struct {
 	SeenFile string
 	Log      *slog.Logger
 
+	// turn holds a value during a write. The other writes of this replica wait for it without a connection,
+	// so that reads go on while another replica holds the head's lock.
+	turn     chan struct{}
+	makeTurn sync.Once
+
 	// mu guards seen, the newest status that this replica has seen, and SeenFile.
 	mu   sync.Mutex
 	seen ledger.Status

@@ -9,11 +9,10 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
-
-const commitTimeout = 30 * time.Second
 
 // A Write is a transaction that holds the lock on the head. Its view stays at the head that it began with.
 type Write struct {
@@ -67,24 +66,23 @@ func newWrite(v *View) *Write {
 }
 
 func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) error {
-	tx, err := j.DB.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	if err != nil {
-		return err
+	j.makeTurn.Do(func() { j.turn = make(chan struct{}, 1) })
+	select {
+	case j.turn <- struct{}{}:
+		defer func() { <-j.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	defer func() { _ = tx.Rollback(ctx) }()
-	w, err := f(tx)
-	if err != nil {
+	var status ledger.Status
+	var signed []byte
+	// A crash before the commit loses the signed status with everything else: it has not left the process.
+	if err := postgres.Leased(ctx, j.DB, func(tx pgx.Tx) error {
+		w, err := f(tx)
+		if err == nil {
+			status, signed, err = w.signHead(ctx, j)
+		}
 		return err
-	}
-	status, signed, err := w.signHead(ctx, j)
-	if err != nil {
-		return err
-	}
-	// A caller that disconnects must not leave the outcome unknown. A crash before the commit loses
-	// the signed status with everything else: it has not left the process.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
-	defer cancel()
-	if err := tx.Commit(ctx); err != nil {
+	}); err != nil {
 		return err
 	}
 	j.remember(status, signed)

@@ -52,6 +52,14 @@ func (r *Remote) Detach(ctx context.Context, server manifest.Name, artifact mani
 	repository := r.host.Repo(r.prefix, Repository(server))
 	subject := repository.Digest(artifact.String())
 	listed, err := r.referrers(ctx, subject)
+	if isDenied(err) {
+		// The release may have been withdrawn before its repository was made. A denial does not show that there is no
+		// approval, so an empty image makes the repository, and then the list must be readable.
+		empty := newImage(blobType, []byte(emptyConfig), "", nil, nil)
+		if err = r.push(ctx, repository.Digest(empty.descriptor.Digest.String()), empty); err == nil {
+			listed, err = r.referrers(ctx, subject)
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,8 @@ const maxBlobBytes = 256 << 20
 // usualBlobBytes is the default limit on a manifest. Larger blobs are read twice.
 const usualBlobBytes = 8 << 20
 
+const blobType = "application/vnd.assay.blob.v1"
+
 // ErrCorrupt means that a blob is missing, or does not match its digest.
 var ErrCorrupt = errors.New("the registry's storage is damaged")
 
@@ -84,7 +86,8 @@ const callTimeout = 20 * time.Second
 func (s *Store) Put(data []byte) (manifest.Digest, error) {
 	digest := manifest.Sum(data)
 	_, err := s.Get(digest)
-	if err != nil && !errors.Is(err, ErrCorrupt) {
+	// If the credentials are wrong, the write is refused too.
+	if err != nil && !errors.Is(err, ErrCorrupt) && !isDenied(err) {
 		return digest, err
 	}
 	return digest, s.call(func(ctx context.Context) error { return s.backend.put(ctx, digest, data, err == nil) })
@@ -230,6 +233,23 @@ func hasStatus(err error, statuses ...int) bool {
 	return errors.As(err, &refusal) && slices.Contains(statuses, refusal.StatusCode)
 }
 
+// isDenied reports whether an OCI registry has refused access. Harbor and Artifactory can give the same answer for a
+// repository that does not exist yet.
+func isDenied(err error) bool { return hasStatus(err, http.StatusUnauthorized, http.StatusForbidden) }
+
+// deniedAsMissing is the transport of a push. The OCI client first asks whether the content is there, and would give up
+// if that is denied. The upload that follows shows whether the credentials are right.
+type deniedAsMissing struct{ next http.RoundTripper }
+
+func (d deniedAsMissing) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := d.next.RoundTrip(req)
+	if err == nil && req.Method == http.MethodHead &&
+		(resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden) {
+		resp.StatusCode = http.StatusNotFound
+	}
+	return resp, err
+}
+
 func (r *Remote) open(ctx context.Context, digest manifest.Digest) (io.ReadCloser, error) {
 	layer, err := remote.Layer(r.blobs().Digest(digest.String()), r.options(ctx)...)
 	if err != nil {
@@ -250,7 +270,7 @@ func (r *Remote) put(ctx context.Context, digest manifest.Digest, data []byte, i
 			return nil
 		}
 	}
-	return r.push(ctx, tag, newImage("application/vnd.assay.blob.v1", data, "", nil, nil))
+	return r.push(ctx, tag, newImage(blobType, data, "", nil, nil))
 }
 
 type rawManifest struct {
@@ -262,11 +282,12 @@ func (m rawManifest) RawManifest() ([]byte, error)        { return m.data, nil }
 func (m rawManifest) MediaType() (types.MediaType, error) { return m.mediaType, nil }
 
 func (r *Remote) push(ctx context.Context, to name.Reference, image Image) error {
+	options := append(r.options(ctx), remote.WithTransport(deniedAsMissing{r.transport}))
 	for _, blob := range [][]byte{[]byte(emptyConfig), image.layer} {
 		layer := static.NewLayer(blob, "application/octet-stream")
-		if err := remote.WriteLayer(to.Context(), layer, r.options(ctx)...); err != nil {
+		if err := remote.WriteLayer(to.Context(), layer, options...); err != nil {
 			return err
 		}
 	}
-	return remote.Put(to, rawManifest{image.Manifest, types.OCIManifestSchema1}, r.options(ctx)...)
+	return remote.Put(to, rawManifest{image.Manifest, types.OCIManifestSchema1}, options...)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
@@ -65,6 +67,10 @@ func locate(ctx context.Context, o Options, major int) (installation, error) {
 		return installation{}, context.Cause(ctx)
 	}
 	inst, err := download(ctx, o, major)
+	if errors.Is(err, errLibc) {
+		return installation{}, fmt.Errorf("%s, which is not installed, and %w; the download needs glibc 2.36 or "+
+			"musl 1.2.4, so install your distribution's Postgres, or set --database-url", need, err)
+	}
 	if err != nil {
 		return installation{}, fmt.Errorf("%s, which is not installed, and %w; "+
 			"install it, or set --postgres-bin or --postgres-mirror", need, err)
@@ -122,6 +128,14 @@ var searchPath = func() (groups [][]string) {
 
 var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d{1,4})`)
 
+var (
+	errLibc = errors.New("cannot run on this system's C library")
+	// libcComplaint matches what the loaders of glibc and musl print about a program that needs a newer library.
+	libcComplaint = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`GLIBC_[\w.]+' not found|Error relocating`)
+	})
+)
+
 // inspect runs the binary, because a folder's name neither gives the version nor shows that it loads.
 func inspect(ctx context.Context, dir string) (installation, error) {
 	dir, err := filepath.Abs(dir)
@@ -140,6 +154,10 @@ func inspect(ctx context.Context, dir string) (installation, error) {
 	cmd := exec.CommandContext(ctx, inst.program("postgres"), "--version")
 	cmd.Env = environment()
 	out, err := cmd.CombinedOutput()
+	// The program exists, so what the system cannot find is its loader, which belongs to the C library.
+	if err != nil && (errors.Is(err, fs.ErrNotExist) || libcComplaint().Match(out)) {
+		return installation{}, fmt.Errorf("%s %w (%.200q)", cmd.Path, errLibc, cmp.Or(string(out), err.Error()))
+	}
 	if err != nil {
 		return installation{}, fmt.Errorf("%s does not run (%w): %.200q", cmd.Path, err, out)
 	}

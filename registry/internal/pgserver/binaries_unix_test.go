@@ -3,6 +3,7 @@
 package pgserver
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -40,6 +41,22 @@ func TestChoiceOfBinaries(t *testing.T) {
 		searchPath = func() [][]string { return c.groups }
 		if got, _ := findInstalled(t.Context(), c.major); got.bin != c.want {
 			t.Errorf("%s: chose %+v, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestBinariesForAnotherCLibrary(t *testing.T) {
+	for name, program := range map[string]string{
+		"old glibc": "#!/bin/sh\necho \"libc.so.6: version \\`GLIBC_2.36' not found\" >&2; exit 1\n",
+		"old musl":  "#!/bin/sh\necho 'Error relocating postgres: symbol not found' >&2; exit 127\n",
+		"no loader": "#!/absent/loader\n",
+	} {
+		dir := t.TempDir()
+		for _, file := range []string{"initdb", "postgres"} {
+			check(t, os.WriteFile(filepath.Join(dir, file), []byte(program), 0o700))
+		}
+		if _, err := locate(t.Context(), Options{Bin: dir}, noCluster); !errors.Is(err, errLibc) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

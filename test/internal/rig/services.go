@@ -43,6 +43,8 @@ type Service struct {
 	command func() *exec.Cmd
 	ready   func() bool
 	running *exec.Cmd
+	// stopSignal is SIGQUIT unless it is set.
+	stopSignal syscall.Signal
 }
 
 // Start returns once the service answers.
@@ -55,9 +57,12 @@ func (s *Service) Start() {
 	Eventually(s.t, s.running.Path+" answers", s.ready)
 }
 
-// Stop sends SIGQUIT, on which both programs end at once and take their children along.
+// PID returns the id of the service's process.
+func (s *Service) PID() int { return s.running.Process.Pid }
+
+// Stop ends the service at once, together with its children.
 func (s *Service) Stop() {
-	_ = s.running.Process.Signal(syscall.SIGQUIT)
+	_ = s.running.Process.Signal(cmp.Or(s.stopSignal, syscall.SIGQUIT))
 	_ = s.running.Wait()
 }
 
@@ -75,10 +80,48 @@ func DockerRegistry(t testing.TB, env ...string) *Service {
 		cmd.Env = append(os.Environ(), env...)
 		return cmd
 	}
-	s.ready = func() bool {
-		conn, err := net.Dial("tcp", s.Address)
-		return err == nil && conn.Close() == nil
+	s.ready = s.listens
+	s.Start()
+	t.Cleanup(s.Stop)
+	return s
+}
+
+func (s *Service) listens() bool {
+	conn, err := net.Dial("tcp", s.Address)
+	return err == nil && conn.Close() == nil
+}
+
+// PgBouncer starts Debian's pooler in front of a Postgres. It lends its connections in turn, each for one transaction,
+// so anything that a client leaves in a session soon meets another client.
+func PgBouncer(t testing.TB, postgres *Service, user, password string) *Service {
+	t.Helper()
+	program, dir := Tool(t, "pgbouncer"), t.TempDir()
+	s := &Service{t: t, Address: FreeAddress(t), stopSignal: syscall.SIGKILL}
+	_, port, _ := net.SplitHostPort(s.Address)
+	_, postgresPort, _ := net.SplitHostPort(postgres.Address)
+	config, users := filepath.Join(dir, "pgbouncer.ini"), filepath.Join(dir, "users")
+	settings := fmt.Appendf(nil, `[databases]
+* = host=127.0.0.1 port=%s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = md5
+auth_file = %s
+pool_mode = transaction
+server_round_robin = 1
+server_login_retry = 1
+`, postgresPort, port, users)
+	err := cmp.Or(os.WriteFile(config, settings, 0o600), os.WriteFile(users, fmt.Appendf(nil, "%q %q\n", user, password), 0o600))
+	if err != nil {
+		t.Fatal(err)
 	}
+	args := []string{config}
+	if os.Geteuid() == 0 {
+		args = []string{"--user", "nobody", config}
+	}
+	s.command = func() *exec.Cmd { return exec.Command(program, args...) }
+	s.ready = s.listens
 	s.Start()
 	t.Cleanup(s.Stop)
 	return s
