@@ -147,7 +147,7 @@ func (s *server) ready(c echo.Context) error {
 	}
 	answer := health{OK: true}
 	if s.registry.Ledger.DiskFull() {
-		answer.Warning = "the database's disk is full; only a reserve, if there is one, is left for withdrawals"
+		answer.Warning = "the database's disk is full, and only its reserve for withdrawals is left"
 	}
 	return send(c, http.StatusOK, answer)
 }

@@ -35,10 +35,12 @@ type Ledger struct {
 	// The follower's lock guards state, which is used only through [fromState].
 	follower journal.Follower
 	state    *state.State
-	disk     disk
+	reserve  reserve.Reserve
 }
 
-func newLedger(j *journal.Journal) *Ledger { return &Ledger{journal: j, state: state.New()} }
+func newLedger(j *journal.Journal, room reserve.Reserve) *Ledger {
+	return &Ledger{journal: j, state: state.New(), reserve: room}
+}
 
 // read returns what f finds in one snapshot of the database.
 func read[T any](ctx context.Context, l *Ledger, f func(*journal.View) (T, error)) (result T, err error) {
@@ -58,18 +60,26 @@ var errDryRun = errors.New("dry run")
 
 // writeUnless is [write], except that a dry run rolls the transaction back and still returns the result.
 func writeUnless[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
-	if err := l.disk.checkRoom(); err != nil {
+	if l.DiskFull() {
 		var none T
-		return none, err
+		return none, model.Errorf(model.DiskFull,
+			"the registry's disk is full, so nothing was changed; its reserve is only for withdrawals")
 	}
-	return transact(ctx, l, dryRun, f)
+	result, err := transact(ctx, l, dryRun, f)
+	if reserve.IsDatabaseFull(err) {
+		l.reserve.Refused()
+	}
+	return result, asRefusal(err)
 }
 
-// withdraw is [writeUnless] for a decision that takes trust away. It alone may use the disk's reserve.
+// withdraw is [writeUnless] for a decision that takes trust away, which may use the disk's reserve. f may run twice.
 func withdraw[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
-	done := l.disk.reserve.Release()
-	defer done()
-	return transact(ctx, l, dryRun, f)
+	var result T
+	err := l.reserve.Use(ctx, func() (err error) {
+		result, err = transact(ctx, l, dryRun, f)
+		return err
+	})
+	return result, asRefusal(err)
 }
 
 func transact[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
@@ -80,11 +90,10 @@ func transact[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journa
 		}
 		return err
 	})
-	l.disk.record(err)
 	if errors.Is(err, errDryRun) {
 		return result, nil
 	}
-	return result, asRefusal(err)
+	return result, err
 }
 
 // fromState brings the state up to the view's head, and returns what get finds there. get runs under the state's
@@ -114,7 +123,7 @@ func asRefusal(err error) error {
 		// Every write checks for the row first, under the lock, so someone else must have written it.
 		err = fmt.Errorf("%w: the table %s has a row that the registry did not write", journal.ErrCorrupt, pg.TableName)
 	}
-	if reserve.IsNoSpace(err) || isDatabaseFull(err) {
+	if reserve.IsNoSpace(err) {
 		return model.Errorf(model.DiskFull, "the registry's disk is full, so nothing was changed")
 	}
 	if isCorrupt(err) {
@@ -130,7 +139,7 @@ func isCorrupt(err error) bool {
 // Ready returns nil if the database answers in time, holds the ledger that this replica knows, and has room at least
 // for withdrawals.
 func (l *Ledger) Ready(ctx context.Context) error {
-	if l.disk.reserve.Refill() == reserve.UsedUp {
+	if l.reserve.State() == reserve.UsedUp {
 		return model.Errorf(model.DiskFull, "the registry's disk is full, and its reserve for withdrawals is used up")
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
@@ -139,7 +148,7 @@ func (l *Ledger) Ready(ctx context.Context) error {
 }
 
 // DiskFull reports whether the database has no room for new releases.
-func (l *Ledger) DiskFull() bool { return l.disk.isFull() }
+func (l *Ledger) DiskFull() bool { return l.reserve.State() != reserve.Roomy }
 
 // Status returns a fresh status for a client that holds a ledger of that size, and the list of withdrawals with
 // that digest. Both are zero for a new client.
@@ -176,10 +185,8 @@ func (l *Ledger) renew(ctx context.Context) error {
 	}
 	err := l.journal.Write(ctx, ifOld)
 	// A renewal seldom needs room, and whatever fills the disk may take some of the reserve at each release.
-	if isDatabaseFull(err) {
-		done := l.disk.reserve.Release()
-		defer done()
-		err = l.journal.Write(ctx, ifOld)
+	if reserve.IsDatabaseFull(err) {
+		err = l.reserve.Use(ctx, func() error { return l.journal.Write(ctx, ifOld) })
 	}
 	if errors.Is(err, errRenewed) {
 		return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
@@ -360,7 +361,8 @@ func (s *storage) useNextKey(ctx context.Context) (none ledger.Anchor, _ error) 
 	if err := s.journal.Start(ctx); err != nil {
 		return none, err
 	}
-	l, anchor, identity := newLedger(s.journal), s.journal.Anchor, s.journal.Key.Identity()
+	l := newLedger(s.journal, &reserve.Table{DB: s.db})
+	anchor, identity := s.journal.Anchor, s.journal.Key.Identity()
 	first, err := write(ctx, l, func(w *journal.Write) (int64, error) {
 		keys, err := fromState(ctx, l, w.View, func(s *state.State) map[signing.Identity]int64 {
 			return maps.Clone(s.Keys)

@@ -62,7 +62,10 @@ func (q queue) work(ctx context.Context, l *Ledger, do jobFunc) {
 			l.journal.Log.Warn("a job will be tried again", "queue", q.name, "error", err)
 			wait = time.Second
 		}
-		pause(ctx, wait)
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
 	}
 }
 

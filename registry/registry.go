@@ -20,7 +20,6 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/auth"
 	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
-	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
@@ -114,22 +113,12 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		return nil, err
 	}
 	s := newStorage(o)
-	var room *reserve.Reserve
-	if o.DatabaseURL == "" && o.Dir != "" {
-		room = &reserve.Reserve{Path: s.dir.path(reserveFile)}
-	}
-	// A registry that cannot start cannot withdraw anything either.
-	done := room.Release()
-	if err = s.open(ctx, o); err == nil {
-		err = s.start(ctx, o.NewAdminToken)
-	}
-	done()
+	room, err := s.serve(ctx, o)
 	if err != nil {
 		return nil, errors.Join(asRefusal(err), s.close())
 	}
 
-	l := newLedger(s.journal)
-	l.disk.reserve = room
+	l := newLedger(s.journal, room)
 	r := &Registry{storage: s, Ledger: l, Tokens: auth.NewTokens(s.db, s.tokenSecret)}
 	r.Sessions = auth.NewSessions(s.db, r.Tokens)
 	r.Releases = &Releases{
@@ -165,9 +154,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	workers.Go(func() { r.Fleet.Maintain(ctx) })
 	// This only makes the first review faster. A review loads the names itself, and reports any error.
 	workers.Go(func() { _ = s.journal.Read(ctx, func(v *journal.View) error { return r.Reviews.tools.load(ctx, v) }) })
-	if room != nil {
-		workers.Go(func() { l.disk.watch(ctx, s.db) })
-	}
+	workers.Go(func() { room.Watch(ctx, s.db) })
 	if o.MinPackageAge > 0 {
 		workers.Go(func() { r.Reviews.approveWhenOld(ctx) })
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing"
@@ -108,6 +109,23 @@ func (s *storage) close() error {
 		return s.postgres.Stop()
 	}
 	return nil
+}
+
+// serve opens and starts the storage of a replica, and returns the reserve on its database's disk.
+func (s *storage) serve(ctx context.Context, o Options) (reserve.Reserve, error) {
+	start := func() error {
+		if err := s.open(ctx, o); err != nil {
+			return err
+		}
+		return s.start(ctx, o.NewAdminToken)
+	}
+	if o.DatabaseURL != "" || o.Dir == "" {
+		err := start()
+		return &reserve.Table{DB: s.db}, err
+	}
+	// The start may use the reserve, because a registry that cannot start cannot withdraw anything either.
+	file := &reserve.File{Path: s.dir.path(reserveFile)}
+	return file, file.Use(ctx, start)
 }
 
 // start is [storage.loadOrCreate] under a lock, so that replicas start one after another.

@@ -97,9 +97,8 @@ func TestHangingPostgresIsReported(t *testing.T) {
 	rig.Eventually(t, "it is ready again", func() bool { return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ") })
 }
 
-func TestWithdrawalsWorkWhenThePrivatePostgresHasNoRoom(t *testing.T) {
-	t.Parallel()
-	// The small disk is mounted in a namespace of this test's own.
+// onSmallDisk runs a script with a disk of 128 MiB at ./disk, which is mounted in a namespace of this test's own.
+func onSmallDisk(t *testing.T, script string) rig.Output {
 	unshare := rig.Tool(t, "unshare")
 	u := rig.NewUser(t)
 	if u.Try(unshare, "--map-root-user", "--mount", "true").Status != 0 {
@@ -109,33 +108,61 @@ func TestWithdrawalsWorkWhenThePrivatePostgresHasNoRoom(t *testing.T) {
 	u.Env = append(u.Env, "ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	must(0, rig.WriteKey(filepath.Join(u.Dir, "acme")))
-	out := u.Exits(0, unshare, "--map-root-user", "--mount", "bash", "-ec", `
-		start() { assay serve --data data >up & pid=$!; exec 3<up; read <&3; }
-		fill() { cat /dev/zero >>data/filler 2>/dev/null || true; }
+	return u.Exits(0, unshare, "--map-root-user", "--mount", "bash", "-ec", `
+		mkdir disk; mount -t tmpfs -o size=128m tmpfs disk; mkfifo up
+		trap 'kill $(jobs -p); wait' EXIT
+		start() { exec 3<&-; assay serve "$@" >up & pid=$!; exec 3<up; read <&3; }
+		publish() {
+			export ASSAY_TOKEN=$(cat $1/admin.token)
+			assay publisher add acme --key acme.pub --namespace com.acme
+			assay capture --name com.acme/notes --version 9.9.9 --from tools.json -o new.json
+			for v in $(seq $2); do sed s/9.9.9/$v/ new.json >$v.json; assay publish $v.json --key acme.key; done
+		}
+		fill() { cat /dev/zero >>disk/filler 2>/dev/null || true; }
 		get() { exec 4<>/dev/tcp/${ASSAY_LISTEN/://}; printf 'GET %s HTTP/1.0\r\n\r\n' $1 >&4; cat <&4; }
 		ready() { echo "$1:" $(get /readyz | sed -n '1p;$p' | tr -d '\r'); }
-		mkdir data; mount -t tmpfs -o size=128m tmpfs data; mkfifo up
-		trap 'kill $pid; wait' EXIT; start
-		export ASSAY_TOKEN=$(cat data/admin.token)
-		assay publisher add acme --key acme.pub --namespace com.acme
-		for v in 1 2 3 4; do assay capture --name com.acme/notes --version $v --from tools.json -o $v.json; done
-		for v in 1 2 3; do assay publish $v.json --key acme.key; done
-		ready before
-		fill; ready full; get /metrics | grep ^assay_disk
-		assay publish 4.json --key acme.key || echo "publish exits $?"
-		assay review approve com.acme/notes@1 || echo "approve exits $?"
-		# A reason this long needs a new page in a table.
+		await() { for _ in $(seq 600); do eval "$1" && return; sleep 0.2; done; echo "never: $1"; false; }
+		# A few reasons of this length fill a page of a table.
 		reason=$(head -c 750 /dev/urandom | base64 -w0)
-		assay revoke com.acme/notes@1 --reason $reason
-		fill; assay revoke com.acme/notes@2 --reason $reason
-		kill $pid; wait; fill; start
+		`+script)
+}
+
+func TestWithdrawalsWorkOnTheFullDiskOfThePrivatePostgres(t *testing.T) {
+	t.Parallel()
+	out := onSmallDisk(t, `
+		start --data disk; publish disk 8; ready before
+		fill; ready full; get /metrics | grep ^assay_disk
+		assay publish new.json --key acme.key || echo "publish exits $?"
+		assay review approve com.acme/notes@1 || echo "approve exits $?"
+		for v in $(seq 7); do fill; assay revoke com.acme/notes@$v --reason $reason; done
+		kill $pid; wait; fill; start --data disk
 		fill; assay publisher block acme --reason $reason
-		: >data/reserve; fill; ready emptied
-		rm data/filler; ready after
+		rm disk/filler; ready after
 		assay audit`)
 	contains(t, out.Stdout, `before: HTTP/1.0 200 OK {"ok":true}`, `full: HTTP/1.0 200 OK {"ok":true,"warning":`, "assay_disk_full 1",
-		"publish exits 3", "approve exits 3", "notes@1 is revoked", "notes@2 is revoked", `after: HTTP/1.0 200 OK {"ok":true}`, "ok: ")
+		"publish exits 3", "approve exits 3", "notes@7 is revoked", `after: HTTP/1.0 200 OK {"ok":true}`, "ok: ")
 	contains(t, out.Stderr, "its reserve is only for withdrawals")
+}
+
+func TestWithdrawalsWorkOnTheFullDiskOfAnOutsidePostgres(t *testing.T) {
+	t.Parallel()
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
+	if len(found) == 0 {
+		rig.Missing(t, "Debian's Postgres")
+	}
+	out := onSmallDisk(t, `
+		PATH=`+found[0]+`:$PATH; export PGHOST=127.0.0.1 PGPORT=`+strings.TrimPrefix(rig.FreeAddress(t), "127.0.0.1:")+` PGUSER=assay
+		unshare --map-user=65534 initdb --no-sync --auth=trust -U assay disk/pg >/dev/null
+		unshare --map-user=65534 postgres -D disk/pg -h $PGHOST -k '' & await 'pg_isready -q'
+		start --data data --database-url postgres:///postgres; publish data 8
+		await "psql -Atc \"SELECT pg_relation_size('disk_reserve') >= 36 << 20\" postgres | grep -q t"
+		for v in $(seq 8); do fill; assay revoke com.acme/notes@$v --reason $reason; done
+		ready full
+		assay publish new.json --key acme.key || echo "publish exits $?"
+		rm disk/filler; await 'get /metrics | grep -q "^assay_disk_full 0"'
+		assay publish new.json --key acme.key
+		assay audit`)
+	contains(t, out.Stdout, "notes@8 is revoked", `full: HTTP/1.0 200 OK {"ok":true,"warning":`, "publish exits 3", "ok: ")
 }
 
 func TestConcurrentUploadsShareTheMemory(t *testing.T) {

@@ -21,7 +21,8 @@ const (
 	socketPort = "5432" // only names the socket
 
 	// inheritedData is the data folder as seen by a child that got it as its first extra file.
-	// The kernel follows this link without checking the folders above its target.
+	// The kernel follows this link without checking the folders above its target, so they can stay closed.
+	// CAP_DAC_READ_SEARCH would also get Postgres past them, but would let it read the registry's key.
 	inheritedData = "/proc/self/fd/3"
 )
 

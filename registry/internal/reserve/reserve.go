@@ -1,28 +1,30 @@
-// Package reserve keeps some of a disk for the writes that must work when the rest is full.
+// Package reserve keeps some of the database's disk for the writes that must work when the rest is full.
 //
-// A [Reserve] is a file of random bytes, which no file system can compress. [Reserve.Release] empties it for the length
-// of one write. It then takes back all that it can, so that whatever filled the disk does not get the space.
+// A [File] keeps it on this machine's disk, and a [Table] on that of a Postgres elsewhere. Each frees its space for the
+// length of one write. It then takes back all that it can, so that whatever filled the disk does not get the space.
 package reserve
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
-	"io"
-	"os"
 	"runtime"
-	"sync"
 	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const (
 	// size is enough for Postgres to begin two segments of its write-ahead log, and to grow its tables a little.
 	size = 36 << 20
-	// step is how much is written at a time. The disk counts as full if it has less than that free.
+	// The disk counts as full if it has less than step free.
 	step = 256 << 10
+	poll = time.Second
 )
 
 // A State says how much room a disk has.
-type State int
+type State int32
 
 const (
 	// Roomy means that the reserve is whole, and that the disk has more room.
@@ -33,39 +35,9 @@ const (
 	UsedUp
 )
 
-// IsNoSpace reports whether an error says that a disk or a quota is full.
-func IsNoSpace(err error) bool {
-	// These are ERROR_HANDLE_DISK_FULL and ERROR_DISK_FULL.
-	onWindows := errors.Is(err, syscall.Errno(39)) || errors.Is(err, syscall.Errno(112))
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || runtime.GOOS == "windows" && onWindows
-}
-
-// A Reserve is safe for concurrent use. A nil one keeps nothing, and is always [Roomy].
-type Reserve struct {
-	Path string
-
-	// mu guards the file and the fields below.
-	mu sync.Mutex
-	// users counts the releases that are not over. While there are any, the file stays empty.
-	users int
-}
-
-// Refill makes the reserve as large as it can be, and returns the disk's state. It finds that out by writing,
-// so it also notices a quota. Any failure other than a lack of space is left to the real writes to report.
-func (r *Reserve) Refill() State {
-	if r == nil {
-		return Roomy
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.refill()
-}
-
-func (r *Reserve) refill() State {
-	if r.users > 0 {
-		return Full
-	}
-	held, err := r.grow()
+// stateAfter returns the state after an attempt to fill a reserve. Any failure other than a lack of space is left to
+// the real writes to report.
+func stateAfter(held int64, err error) State {
 	switch {
 	case !IsNoSpace(err):
 		return Roomy
@@ -75,47 +47,39 @@ func (r *Reserve) refill() State {
 	return Full
 }
 
-// grow writes one step more than the reserve's size, and gives that step back.
-func (r *Reserve) grow() (held int64, _ error) {
-	file, err := os.OpenFile(r.Path, os.O_CREATE|os.O_WRONLY, 0o600)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	if held, err = file.Seek(0, io.SeekEnd); err != nil {
-		return 0, err
-	}
-	for err == nil && held < size+step {
-		var n int
-		n, err = file.Write(filling())
-		held += int64(n)
-	}
-	return held, errors.Join(err, file.Truncate(min(held, size)))
+// A Reserve is safe for concurrent use.
+type Reserve interface {
+	State() State
+	// Use runs write with the reserve's space, if it needs that. It may run write again after a failure.
+	Use(ctx context.Context, write func() error) error
+	// Refused says that the database has refused a write for lack of space.
+	Refused()
+	// Watch keeps the reserve filled until ctx ends.
+	Watch(ctx context.Context, db *pgxpool.Pool)
 }
 
-var filling = sync.OnceValue(func() []byte {
-	data := make([]byte, step)
-	_, _ = rand.Read(data)
-	return data
-})
+// IsNoSpace reports whether an error says that a disk or a quota is full, here or in Postgres.
+func IsNoSpace(err error) bool {
+	const windowsHandleDiskFull, windowsDiskFull = syscall.Errno(39), syscall.Errno(112)
+	if runtime.GOOS == "windows" && (errors.Is(err, windowsHandleDiskFull) || errors.Is(err, windowsDiskFull)) {
+		return true
+	}
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || IsDatabaseFull(err)
+}
 
-// Release frees the reserve if the disk is full. The caller must call done when it has written.
-func (r *Reserve) Release() (done func()) {
-	if r == nil {
-		return func() {}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.refill() == Roomy {
-		return func() {}
-	}
-	r.users++
-	// If this fails, the write that follows reports the full disk.
-	_ = os.Truncate(r.Path, 0)
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.users--
-		r.refill()
+// IsDatabaseFull reports whether an error says that Postgres has no space.
+func IsDatabaseFull(err error) bool {
+	const diskFull = "53100"
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pg.Code == diskFull
+}
+
+// nextPoll waits, and returns false if ctx ends first.
+func nextPoll(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(poll):
+		return true
 	}
 }
