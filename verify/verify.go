@@ -47,7 +47,8 @@ type Options struct {
 	// Env has the variables that fill in a pin's launch, and that its server gets.
 	// The zero value is this process's environment.
 	Env lock.Environment
-	// Progress receives messages for a person while locked code is installed. It may be nil.
+	// Progress receives messages for a person while locked code is installed, and when Sigstore's root cannot be
+	// refreshed. It may be nil.
 	Progress func(string)
 }
 
