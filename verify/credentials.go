@@ -38,3 +38,14 @@ func Credentials(v *Verifier, pin lock.Pin) []string {
 	}
 	return slices.Concat(likely, others)
 }
+
+// CredentialVariables returns the variables that are set in env, and with which the release's launch may give its
+// server a credential.
+func (r *Release) CredentialVariables(env lock.Environment) []string {
+	d, _ := documentOf(r.manifest)
+	marked, permissions := markedVariables(d), r.Permissions()
+	return slices.DeleteFunc(r.launch.Variables(), func(name string) bool {
+		isMarked := slices.Contains(marked, name) || permissions != nil && permissions.IsSecret(name)
+		return env.Get(name) == "" || !isMarked && !r.launch.MayBeCredential(name, env)
+	})
+}

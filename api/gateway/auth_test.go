@@ -10,6 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
+
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
@@ -265,4 +269,25 @@ func TestClientsAreToldTheScopesAndThePublicURL(t *testing.T) {
 	s.has(challenge, `scope="api://app/use profile"`, `resource_metadata="https://gateway.acme.example`+metadataPath)
 	s.has(s.get(metadataPath+"/mcp"), `"resource":"https://gateway.acme.example/mcp"`,
 		`"scopes_supported":["api://app/use","profile"]`)
+}
+
+func TestAPinWithTheGatewaysCredentialMustBeShared(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	s.signIn()
+	s.verifier = s.verifier.WithVariables(map[string]string{"COLOUR": "blue-green"})
+	headers := map[manifest.Name]string{"local/a": "X-Login", "local/b": "X-Login", "local/c": "X-Region"}
+	for name, header := range headers {
+		o := verify.PinOptions{File: s.lockfile, Ref: manifest.Ref{Name: name}, Unsigned: true}
+		o.Launch = lock.Launch{URL: s.url, Headers: []lock.Header{{Name: header, Value: "${COLOUR}"}}}
+		if err := must(s.verifier.ProposePin(t.Context(), o)).Accept(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.options.Shared = []manifest.Name{"local/b"}
+	p := s.start().connect(s.token("ada", ""))
+	s.has(p.call("b.echo", `{}`), "Echo")
+	s.has(p.call("c.echo", `{}`), "Echo")
+	s.has(p.call("a.echo", `{}`), "its pin is refused")
+	s.has(s.gateway.Servers()[0].Refused, "COLOUR", "--shared local/a")
 }

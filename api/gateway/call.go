@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -47,6 +48,7 @@ func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call
 	if refusal := s.guard.Precheck(r.Method, described); refusal != nil {
 		return nil, refusal
 	}
+	g.pool.logins.await(r, s)
 	conn, refusal := g.pool.acquire(connectionKey{s, r.client, r.client.profile}, r.principal.subject)
 	if refusal == nil {
 		if refusal = conn.await(r.ctx); refusal != nil {
@@ -55,6 +57,9 @@ func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call
 	}
 	if refusal != nil {
 		s.guard.RecordUnsent(r.Method, described, errors.New(refusal.Message))
+		if conn != nil && isClosed(conn.ready) && conn.needsLogin {
+			refusal = g.pool.logins.demand(r, s)
+		}
 		return nil, refusal
 	}
 	caller := &guard.Caller{
@@ -75,10 +80,13 @@ func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call
 
 // call serves tools/call, prompts/get and resources/read.
 func (g *Gateway) call(r *request) mcp.Message {
+	if hasDeclinedPage(r) {
+		return failure(mcp.CodeRefused, "the call needs a visit to a web page, which the user declined")
+	}
 	kind := callKinds[r.Method]
 	c, refusal := g.route(r, kind, r.params.Text(nameKey(kind)))
 	if refusal != nil {
-		return mcp.Message{Error: refusal}
+		return r.askToVisit(refusal)
 	}
 	defer c.conn.hold(r.ctx, r.HTTP.Context())()
 	bridged := r.Stateless && !c.conn.stateless
@@ -90,10 +98,6 @@ func (g *Gateway) call(r *request) mcp.Message {
 		const text = "%s was restarted, and has lost whatever it remembered of your earlier calls. " +
 			"This call was not sent; send it again if it does not depend on them"
 		return c.refuse(errorf(mcp.CodeServerFailed, text, c.server.name))
-	}
-	if hasDeclinedPage(r) {
-		const text = "%s needs a visit to a web page, which the user declined"
-		return c.refuse(errorf(mcp.CodeRefused, text, c.server.name))
 	}
 	// The parameters are built afresh, so that the server gets no member that the gateway has not read.
 	c.serverParams = mcp.Members{}.WithText(nameKey(kind), c.name).With("arguments", r.params.Get("arguments"))
@@ -166,7 +170,7 @@ func (c *call) askForLogs() {
 
 // send makes one round of the call, and returns the answer in the client's era.
 func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message {
-	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller}
+	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller, Until: c.HTTP.Context()}
 	if c.Stateless {
 		r.Header = c.HTTP.Header.Clone()
 		maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
@@ -175,6 +179,9 @@ func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message
 	}
 	answer := c.conn.do(ctx, r, c.serverParams)
 	c.client.noteAnswer(c.conn, answer.Err == nil && !answer.Confirming)
+	if c.server.needsLogin(answer.Err) {
+		return c.askToVisit(c.conn.pool.logins.demand(c.request, c.server))
+	}
 	if answer.Confirming {
 		return success(mcp.Parse(answer.Result).WithMeta(mcp.MetaServerInfo, nil))
 	}
@@ -187,7 +194,7 @@ func (c *call) translate(answer mcp.Message) mcp.Message {
 		if c.Stateless && e.Code == mcp.CodeResourceNotFound {
 			e.Code = mcp.CodeInvalidParams
 		} else if e.Code == mcp.CodeURLRequired {
-			return c.askToVisit(c.server, e)
+			return c.askToVisit(c.server.labelPages(e))
 		}
 		return mcp.Message{Error: e}
 	}
@@ -229,18 +236,18 @@ func (c *call) attributeQuestions(result mcp.Members) mcp.Members {
 	return result.With("inputRequests", requests.JSON())
 }
 
-// editItems applies edit to each object in an array member.
+// editItems applies edit to each object in an array member that may have a URI.
 func editItems(o mcp.Members, key string, edit func(mcp.Members) mcp.Members) mcp.Members {
-	items := o.Items(key)
-	if len(items) == 0 {
+	if !o.Has(key) {
 		return o
 	}
-	for i, item := range items {
-		if item.Kind() == '{' {
-			items[i] = edit(mcp.Parse(item)).JSON()
+	return o.With(key, mcp.EditItems(o.Get(key), func(item jsontext.Value) jsontext.Value {
+		// A key may be spelled with escapes.
+		if item.Kind() != '{' || !bytes.Contains(item, []byte(`"uri"`)) && !bytes.Contains(item, []byte(`\u`)) {
+			return nil
 		}
-	}
-	return o.With(key, mcp.Array(items))
+		return edit(mcp.Parse(item)).JSON()
+	}))
 }
 
 // renameContent qualifies the URI of a resource in a result. The resource can then be read through the

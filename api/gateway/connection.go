@@ -71,6 +71,8 @@ type handshake struct {
 	// err tells a client why it failed, and cause tells the operator.
 	err   *mcp.Error
 	cause error
+	// needsLogin says that the principal must log in first.
+	needsLogin bool
 }
 
 func (h handshake) close() {
@@ -79,8 +81,10 @@ func (h handshake) close() {
 	}
 }
 
-// serverFailed reports whether the handshake failed for a reason other than the guard's refusal.
-func (h handshake) serverFailed() bool { return h.err != nil && h.err.Code != mcp.CodeRefused }
+// serverFailed reports whether the handshake failed for a reason other than the guard's refusal or a login.
+func (h handshake) serverFailed() bool {
+	return h.err != nil && h.err.Code != mcp.CodeRefused && !h.needsLogin
+}
 
 // start makes the handshake, and arranges for the connection and its server to end together.
 func (c *connection) start() {
@@ -91,7 +95,9 @@ func (c *connection) start() {
 	}
 	close(c.ready)
 	if c.err != nil {
-		c.warn(c.cause.Error())
+		if !c.needsLogin {
+			c.warn(c.cause.Error())
+		}
 		c.end()
 		return
 	}
@@ -133,7 +139,7 @@ func (c *connection) dial() handshake {
 	for unanswered := time.After(patience); first == nil || second == nil; {
 		select {
 		case h := <-preferred:
-			if first = &h; h.err == nil {
+			if first = &h; h.err == nil || h.needsLogin {
 				if second != nil {
 					second.close()
 				} else if fallback != nil {
@@ -154,7 +160,7 @@ func (c *connection) dial() handshake {
 	}
 	if second.err == nil {
 		c.server.era.Store(&knownEra{!stateless, time.Now()})
-	} else if first.err.Code != mcp.CodeMethodNotFound && first.err.Code != mcp.CodeUnsupportedVersion {
+	} else if code := first.err.Code; code != mcp.CodeMethodNotFound && code != mcp.CodeUnsupportedVersion {
 		return *first
 	}
 	return *second
@@ -182,12 +188,13 @@ func (c *connection) greet(ctx context.Context, stateless bool) handshake {
 			mcp.Member{Key: "capabilities", Value: []byte(c.profile.capabilities)},
 			mcp.Member{Key: "clientInfo", Value: []byte(selfInfo)})
 	}
-	if h.guarded, h.cause = c.server.guard.Connect(unsolicited); h.cause != nil {
+	if h.guarded, h.cause = c.server.guard.Connect(unsolicited, c.person()); h.cause != nil {
 		h.err = guard.ClientError(speaker, h.cause)
 		return h
 	}
 	answer := h.guarded.Do(ctx, hello)
 	h.greeting, h.err, h.cause = mcp.Parse(answer.Result), answer.Error, answer.Err
+	h.needsLogin = c.server.needsLogin(h.cause)
 	fail := func(code int, text string) {
 		h.err = errorf(code, "%s %s", c.server.name, text)
 		h.cause = fmt.Errorf("it %s; run `assay verify %s` for details", text, c.server.name)

@@ -85,28 +85,38 @@ func (c *call) sendInRounds() mcp.Message {
 	return failure(mcp.CodeServerFailed, text, c.server.name, maxRounds, maxQuestions)
 }
 
-// askToVisit passes on error -32042, with which a legacy server says that a person must visit web pages before the call
-// can succeed. A stateless client gets the pages as questions, and then calls again.
-func (r *request) askToVisit(s *server, e *mcp.Error) mcp.Message {
-	var pages []jsontext.Value
+// labelPages applies [server.labelQuestion] to the pages in a server's error -32042.
+func (s *server) labelPages(e *mcp.Error) *mcp.Error {
+	if pages := mcp.At(e.Data, "elicitations"); pages != nil {
+		label := func(page jsontext.Value) jsontext.Value { return s.labelQuestion(mcp.Parse(page)).JSON() }
+		e.Data = mcp.With(e.Data, mcp.EditItems(pages, label), "elicitations")
+	}
+	return e
+}
+
+// askToVisit answers a call with an error. Error -32042 says that a person must first visit web pages, and exists only
+// in the legacy era. A stateless client gets those pages as questions, and then calls again.
+func (r *request) askToVisit(e *mcp.Error) mcp.Message {
+	if e.Code != mcp.CodeURLRequired || !r.Stateless {
+		return mcp.Message{Error: e}
+	}
 	var questions mcp.Members
 	for _, page := range mcp.Parse(e.Data).Items("elicitations") {
-		if params := mcp.Parse(page); params.Text("url") != "" && len(pages) < maxQuestions {
-			params = s.labelQuestion(params).WithText("mode", "url")
-			question := mcp.Members{}.WithText("method", mcp.MethodElicit)
-			question = question.With("params", params.Without("elicitationId").JSON())
-			questions = questions.With(fmt.Sprint(pageKey, len(pages)), question.JSON())
-			pages = append(pages, params.JSON())
+		params, key := mcp.Parse(page), fmt.Sprint(pageKey, len(questions))
+		if strings.HasPrefix(params.Text("elicitationId"), loginKey) {
+			key = loginKey
+		}
+		if params.Text("url") != "" && len(questions) < maxQuestions {
+			params = params.Only("message", "url").WithText("mode", "url")
+			question := mcp.Members{}.WithText("method", mcp.MethodElicit).With("params", params.JSON())
+			questions = questions.With(key, question.JSON())
 		}
 	}
 	switch {
-	case !r.Stateless:
-		e.Data = mcp.With(e.Data, mcp.Array(pages), "elicitations")
-	case len(pages) == 0 || callKinds[r.Method] == "":
+	case len(questions) == 0:
 		e.Code = mcp.CodeServerFailed
 	case !r.client.profile.opensPages():
-		const text = "%s needs the user to visit a web page, which the client cannot open"
-		e = errorf(mcp.CodeMissingCapability, text, s.name)
+		e = errorf(mcp.CodeMissingCapability, "the call needs a visit to a web page, which the client cannot open")
 		e.Data = []byte(`{"requiredCapabilities":{"elicitation":{"url":{}}}}`)
 	default:
 		return success(mcp.Members{}.WithText("resultType", inputRequired).With("inputRequests", questions.JSON()))

@@ -40,7 +40,8 @@ type Options struct {
 	// Shared names the servers that all principals use with the gateway's own credentials and data.
 	Shared []manifest.Name
 	// Without OIDC, the gateway serves only this machine.
-	OIDC OIDC
+	OIDC   OIDC
+	Logins Logins
 	// Origins are those of the web pages that may call the gateway.
 	Origins []string
 	// DatabaseURL names the Postgres database that several instances share. Without it, there is one instance.
@@ -89,6 +90,7 @@ type Gateway struct {
 	pool            *pool
 	metrics         *Metrics
 	maxMessageBytes int
+	requestBudget   *mcp.Budget
 	// listTimeout is defaultListTimeout, except in tests.
 	listTimeout time.Duration
 	// database is nil for a single instance.
@@ -110,6 +112,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 		clients:         &clients{Max: maxClients, MaxPerOwner: maxClientsPerPrincipal},
 		metrics:         NewMetrics(),
 		maxMessageBytes: cmp.Or(o.Guard.MaxMessageBytes, mcp.DefaultMaxMessageBytes),
+		requestBudget:   mcp.NewBudget(),
 		listTimeout:     defaultListTimeout,
 	}
 	if g.auth, err = newAuthenticator(o.OIDC, o.Origins, o.Guard.Notice); err != nil {
@@ -125,8 +128,12 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if g.auth.issuer != nil {
 		o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 100)
 	}
+	o.Guard.Budget = mcp.NewBudget()
 	g.quota = newQuota(o.RequestsPerSecond)
 	if o.Guard.PolicyState, err = g.openPolicyState(ctx, o); err == nil {
+		g.pool.logins, err = newLoginService(o.Logins, g.auth, g.servers, g.database)
+	}
+	if err == nil {
 		g.servers.options = o
 		err = g.servers.start(ctx, pins)
 	}
@@ -146,6 +153,9 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	g.routes.HandleFunc("GET /metrics", g.serveMetrics)
 	g.routes.HandleFunc("GET "+metadataPath, g.auth.serveMetadata)
 	g.routes.HandleFunc("GET "+metadataPath+"/mcp", g.auth.serveMetadata)
+	if g.pool.logins != nil {
+		g.pool.logins.addRoutes(g.routes)
+	}
 	g.running.Go(g.maintain)
 	return g, nil
 }

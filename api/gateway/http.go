@@ -62,7 +62,7 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
 	x := mcp.NewExchange(w, req)
 	defer x.Close()
 	r := &request{Exchange: x, ctx: req.Context(), principal: g.auth.admit(x, w)}
-	if r.principal == nil || r.rejected(x.Read(g.maxMessageBytes)) {
+	if r.principal == nil || r.rejected(x.Read(g.maxMessageBytes, g.requestBudget)) {
 		return
 	}
 	r.params = mcp.Parse(x.Params)

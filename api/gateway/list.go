@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,12 +43,13 @@ func (g *Gateway) askServers(r *request, wanted servers, kind manifest.Kind, ask
 }
 
 // askServer uses the client's own connection if there is one, because a list may depend on earlier calls. It always
-// does so for user data.
+// does so for user data, and for a server that wants a login.
 func (g *Gateway) askServer(r *request, s *server, kind manifest.Kind, ask question) (answer mcp.Members) {
 	began := time.Now()
 	// A server may have ended an idle session, which shows only when that is used. So there is a retry.
 	for retry := true; retry; {
-		c := g.listConnection(r, s, s.isDynamic(kind))
+		private := s.isDynamic(kind) || s.wantsLogin.Load()
+		c := g.listConnection(r, s, private)
 		if c == nil {
 			s.warn("it is left out of a list, since every connection is in use (max-connections)")
 			return nil
@@ -57,9 +59,28 @@ func (g *Gateway) askServer(r *request, s *server, kind manifest.Kind, ask quest
 			answer = c.answerWithin(r.ctx, g.listTimeout, ask)
 			retry = c.lost() && c.began.Before(began) && s.err() == nil
 		}
+		retry = retry || answer == nil && !private && s.wantsLogin.Load()
+		if isClosed(c.ready) && c.needsLogin {
+			answer = s.signedPage(kind)
+		}
 		c.release()
 	}
 	return answer
+}
+
+// signedPage stands in for a server that lists nothing without a login, so that a first call can ask for one.
+func (s *server) signedPage(kind manifest.Kind) mcp.Members {
+	if s.err() != nil || !slices.Contains(manifest.ListKinds(), kind) {
+		return nil
+	}
+	var items []jsontext.Value
+	named := map[string]bool{}
+	for _, d := range s.guard.Signed().Definitions {
+		if d.Kind == kind && !named[d.Name] {
+			items, named[d.Name] = append(items, jsontext.Value(d.Raw)), true
+		}
+	}
+	return mcp.Members{}.With(kind.List(), mcp.Array(items))
 }
 
 // answerWithin stops waiting after the timeout, but lets the server go on. Later lists do not wait behind a late
@@ -129,7 +150,8 @@ func (c *connection) readyWithin(ctx context.Context, timeout time.Duration) boo
 // greeting has the gateway's capabilities, and the signed instructions of each server that answers.
 func (g *Gateway) greeting(r *request) mcp.Members {
 	wanted := g.servers.all().where(func(s *server) bool {
-		return len(s.guard.Signed().Instructions()) > 0 && s.visibleTo(r.principal)
+		hasInstructions := func(g manifest.Greeting) bool { return g.Instructions != "" }
+		return slices.ContainsFunc(s.guard.Signed().Greetings, hasInstructions) && s.visibleTo(r.principal)
 	})
 	greet := func(_ context.Context, c *connection) mcp.Members { return c.greeting }
 	var parts []string
@@ -202,6 +224,8 @@ func (c *connection) listPage(ctx context.Context, kind manifest.Kind, params mc
 	answer := c.do(ctx, guard.Request{Method: mcp.ListMethod(kind)}, params)
 	if e := answer.Error; e == nil {
 		c.server.silent.Store(false)
+	} else if c.server.needsLogin(answer.Err) {
+		return c.server.signedPage(kind)
 	} else if e.Code != mcp.CodeMethodNotFound && !c.lost() {
 		c.server.warn(fmt.Sprintf("it is left out of a list: %v", cmp.Or(answer.Err, error(e))))
 	}

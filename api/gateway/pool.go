@@ -21,6 +21,8 @@ type pool struct {
 	clients *clients
 	timeout time.Duration
 	servers *serverSet
+	// logins is nil if principals cannot log in.
+	logins *loginService
 	// limit bounds all connections together. If it is 0, processes and remote sessions each have their default.
 	limit int
 	// manyPrincipals says that one principal may hold only a part of the connections.

@@ -29,6 +29,8 @@ type server struct {
 	era atomic.Pointer[knownEra]
 	// failing says that its last handshake failed, and upgraded that its pin has followed to another release.
 	failing, upgraded atomic.Bool
+	// wantsLogin says that a personal server has asked for a login, or that a principal has one.
+	wantsLogin atomic.Bool
 	// silent says that a list was late, and that none has come since.
 	silent atomic.Bool
 	// rulesChanged says that a policy has changed since clients were last told.

@@ -141,14 +141,19 @@ func (set *serverSet) open(ctx context.Context, s, old *server) {
 
 func (s *server) reportRefusal() { s.notice(fmt.Sprintf("%s is left out: %v", s.name, s.refusal.err)) }
 
-// checkSharing refuses a pin that would give its server a value from the gateway's environment, unless the operator
-// has said that the server is shared. Any variable counts, because a name does not show whether its value is secret.
+// checkSharing refuses a pin that would give its server one of the gateway's credentials, unless the operator has said
+// that the server is shared.
 func (set *serverSet) checkSharing(pin lock.Pin) error {
 	o := set.options
-	given := slices.DeleteFunc(pin.Launch.Variables(), func(name string) bool {
-		return set.verifier.Env().Get(name) == ""
-	})
-	if len(given) == 0 || o.OIDC.Issuer == "" && !o.Catalog || o.isShared(pin.Name) {
+	if len(pin.Launch.Variables()) == 0 || o.OIDC.Issuer == "" && !o.Catalog || o.isShared(pin.Name) {
+		return nil
+	}
+	watch, err := set.verifier.Watch(pin)
+	if err != nil {
+		return err
+	}
+	given := watch.Release().CredentialVariables(set.verifier.Env())
+	if len(given) == 0 {
 		return nil
 	}
 	const text = "every caller would use %s with the gateway's own %s; if that is intended, give --shared %[1]s"

@@ -31,6 +31,8 @@ type bench struct {
 	sites   map[int]*site
 	// machines is the size of the larger fleet.
 	machines int
+	// people is the number of the gateway's sessions.
+	people int
 
 	json     bool
 	row      string

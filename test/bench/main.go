@@ -30,6 +30,7 @@ func rows() []row {
 		{"guard", guardRows},
 		{"locked", lockedRow},
 		{"sandbox", sandboxRows},
+		{"gateway", gatewayRows},
 		{"catalog", catalogRows},
 		{"scale", scaleRows},
 		{"reviewer", reviewerRows},
@@ -55,6 +56,7 @@ func run() int {
 		"`folder` that keeps the filled registries from run to run")
 	flag.IntVar(&b.servers, "servers", 20_000, "the size of the smaller registry; the larger has ten times as many")
 	flag.IntVar(&b.machines, "machines", 100_000, "the size of the larger fleet; the smaller has a tenth as many")
+	flag.IntVar(&b.people, "people", 1000, "how many people use the gateway")
 	flag.BoolVar(&b.json, "json", false, "print each figure as a line of JSON")
 	flag.Parse()
 	wanted := strings.Split(*chosen, ",")

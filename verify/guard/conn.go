@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"github.com/assay-mcp/assay/verify/oauth"
+
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/verify/mcp"
@@ -29,6 +31,8 @@ type Request struct {
 	Header http.Header
 	// Out takes what the server says about this request, and reports whether it could. It may be nil.
 	Out func(mcp.Message) bool
+	// Until ends when the response is no longer held. Until then it counts against [Options.Budget]. It may be nil.
+	Until context.Context
 	// Caller is who asks. A request that names a tool, a prompt or a resource is refused without one.
 	Caller *Caller
 }
@@ -42,10 +46,18 @@ type Reply struct {
 	Confirming bool
 }
 
+// A Person is one of a gateway's principals, whose connections use nothing that others have stored.
+type Person struct {
+	// Subject chooses the data folder of a confined server.
+	Subject string
+	// Logins replaces the logins of this machine's user. It may be nil.
+	Logins *oauth.Store
+}
+
 // Connect starts or dials the server. Messages that belong to no request go to unasked, which is nil
 // in the stateless era. The caller must call [Conn.Close], and pass an error to a client only through
-// [ClientError].
-func (g *Guard) Connect(unasked func(mcp.Message) bool) (*Conn, error) {
+// [ClientError]. Without a person, the connection has the logins and data of this machine's user.
+func (g *Guard) Connect(unasked func(mcp.Message) bool, person *Person) (*Conn, error) {
 	c, opened := &Conn{guard: g}, make(chan struct{})
 	defer close(opened)
 	var out outlet
@@ -56,7 +68,7 @@ func (g *Guard) Connect(unasked func(mcp.Message) bool) (*Conn, error) {
 		}
 	}
 	var err error
-	if c.session, err = g.open(out); err != nil {
+	if c.session, err = g.open(out, person); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -76,6 +88,7 @@ func (c *Conn) Do(ctx context.Context, asked Request) Reply {
 	r, err := parseRequest(mcp.Message{Method: asked.Method, Params: asked.Params})
 	if err == nil {
 		r.header, r.caller = asked.Header, cmp.Or(asked.Caller, &Caller{unknown: true})
+		r.until = asked.Until
 		r.ID = strconv.AppendInt(nil, c.lastID.Add(1), 10)
 		err = c.session.accept(r)
 	}

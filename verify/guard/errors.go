@@ -34,6 +34,8 @@ type failure struct {
 	status int
 	// asToolResult marks an error that MCP reports in a tool's result, so that the model can try again.
 	asToolResult bool
+	// needsLogin marks a remote server's demand for a login.
+	needsLogin bool
 	// localHint is added to the text for a client on this machine, and remoteHint for a gateway's client.
 	localHint, remoteHint string
 
@@ -195,7 +197,7 @@ func serverFailure(err error, pin lock.Pin) *failure {
 		f.text = fmt.Sprintf("the server answered HTTP %d, and wants a login", status.Code)
 		// A login shows no withheld text and lifts no block, so the client may be told the command.
 		f.advice = "run `" + telemetry.Command("login", pin) + "`, and try again"
-		f.localHint = "; " + f.advice
+		f.needsLogin, f.localHint = true, "; "+f.advice
 		f.remoteHint = "; ask the operator to run `assay login " + string(pin.Name) + "`"
 	} else if _, login := errors.AsType[*oauth.Error](err); login {
 		f.text = "the login cannot be read or renewed"
@@ -209,6 +211,12 @@ func serverFailure(err error, pin lock.Pin) *failure {
 		f.text = "the server sent a malformed message, which was not passed on"
 	}
 	return f
+}
+
+// NeedsLogin reports whether a request failed because the server wants a login, or one with more scopes.
+func NeedsLogin(err error) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.needsLogin
 }
 
 // relayedStatus keeps the HTTP statuses from which a client learns a server's era. Others, such as 401,

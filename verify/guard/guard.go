@@ -17,6 +17,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -67,8 +68,8 @@ type Options struct {
 	MaxPages int
 	// MaxMessageBytes bounds one JSON-RPC message. The default is 32 MiB.
 	MaxMessageBytes int
-	// DataDir, if set, replaces the private data folder of a confined server.
-	DataDir string
+	// Budget bounds the large messages that are held at once. It may be nil.
+	Budget *mcp.Budget
 	// Speaker begins each error that a client is given. The default is "assay guard".
 	Speaker string
 	// ServerStderr receives the unchecked text that a stdio server writes there. It may be nil.
@@ -129,7 +130,7 @@ func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Gua
 		return nil, withAdvice(err, pin)
 	}
 	g.events, g.sessions = events, newSessionSet(context.WithoutCancel(ctx))
-	g.clients.legacy.Max = maxClients
+	g.clients.legacy.Max, g.clients.budget = maxClients, mcp.NewBudget()
 	if err := g.start(ctx, v, pin); err != nil {
 		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
 		release, code := pin.Release, cmp.Or(codeOf(err), verify.Unreachable)
@@ -226,6 +227,12 @@ func (g *Guard) Err() error { return g.state.err() }
 // Signed returns the contents of the pinned release. The caller must not change them.
 func (g *Guard) Signed() manifest.Contents { return g.state.release().Manifest().Contents() }
 
+// Remote returns the URL of a remote server, and the headers that its pin gives it. Both may hold secrets.
+func (g *Guard) Remote() (url string, header http.Header) {
+	t := g.state.current.Load().target
+	return t.URL, t.Header
+}
+
 // IsConfined reports whether the server's command runs in a sandbox.
 func (g *Guard) IsConfined() bool { return g.state.current.Load().target.Sandbox != nil }
 
@@ -275,9 +282,9 @@ func (set *sessionSet) add(connect func() (*session, error)) (*session, error) {
 		return nil, err
 	}
 	set.open[s] = true
-	set.background.Go(s.lists.relistOnChange)
-	set.servers.Go(func() {
-		s.server.run()
+	set.servers.Add(1)
+	s.server.closeAtEnd(func() {
+		defer set.servers.Done()
 		set.mu.Lock()
 		defer set.mu.Unlock()
 		delete(set.open, s)

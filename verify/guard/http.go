@@ -15,6 +15,8 @@ const maxClients = 64
 // httpClients has the connections to the server that clients on HTTP use.
 type httpClients struct {
 	legacy mcp.Sessions[httpClient]
+	// budget is for requests.
+	budget *mcp.Budget
 
 	// mu guards stateless, the one connection that all stateless clients share.
 	mu        sync.Mutex
@@ -55,7 +57,7 @@ func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 		f := &failure{code: mcp.CodeInvalidRequest, text: text, status: http.StatusForbidden}
 		return g.errorReply(nil, f), true
 	}
-	err := asFailure(x.Read(g.options.MaxMessageBytes))
+	err := asFailure(x.Read(g.options.MaxMessageBytes, g.clients.budget))
 	if !x.IsRequest() {
 		if err == nil {
 			err = g.serveWithoutResponse(x)
@@ -72,7 +74,7 @@ func (g *Guard) serveExchange(x *mcp.Exchange) (reply, bool) {
 	if err != nil {
 		return g.refuse(r, err), true
 	}
-	r.header, r.out = x.HTTP.Header, x.Send
+	r.header, r.out, r.until = x.HTTP.Header, x.Send, x.HTTP.Context()
 	if x.Stateless {
 		return g.serveStateless(x, r), true
 	}
@@ -122,7 +124,15 @@ func (g *Guard) serveStateless(x *mcp.Exchange, r *request) reply {
 		return g.refuse(r, err)
 	}
 	defer r.cancelWith(x.HTTP.Context())()
-	answer, _ := g.serve(s, r)
+	answer, wanted := g.serve(s, r)
+	if !wanted && r.Method != mcp.MethodListen {
+		// The next request then starts a process that works.
+		go func() {
+			if !s.responds() && s.server.openCalls() == 0 {
+				s.state.end(errHungUp)
+			}
+		}()
+	}
 	return answer
 }
 
@@ -131,14 +141,14 @@ func (g *Guard) statelessSession() (s *session, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.stateless == nil || t.stateless.state.ctx.Err() != nil {
-		t.stateless, err = g.open(nil)
+		t.stateless, err = g.open(nil, nil)
 	}
 	return t.stateless, err
 }
 
 func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 	c, err := g.clients.legacy.Open("", "", func(client *mcp.Session) (httpClient, error) {
-		s, err := g.open(client.Queue)
+		s, err := g.open(client.Queue, nil)
 		if err == nil {
 			client.Context, client.End = s.state.ctx, func() { s.state.end(errHungUp) }
 		}

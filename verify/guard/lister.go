@@ -42,8 +42,9 @@ type lister struct {
 	options *Options
 	// latest is the client's last request since the handshake. A listing in the background uses its era.
 	latest atomic.Pointer[request]
-	// changes wakes relistOnChange.
-	changes chan struct{}
+	// changes wakes relistOnChange, which starts with the first change.
+	changes   chan struct{}
+	relisting sync.Once
 
 	// mu guards the maps below and those of each view. It is never held while the server is asked.
 	mu    sync.Mutex
@@ -227,6 +228,8 @@ func (ls *lister) changed(kinds []manifest.Kind) {
 	if first {
 		ls.state.events.Record(telemetry.Event{Event: telemetry.EventListChanged, Kind: kinds[0]})
 	}
+	// spawn waits for a lock that is held while a session connects, and the server's reader must not wait for that.
+	ls.relisting.Do(func() { go ls.state.pin.sessions.spawn(ls.relistOnChange) })
 	select {
 	case ls.changes <- struct{}{}:
 	default:

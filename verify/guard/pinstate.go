@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -48,6 +49,8 @@ type pinState struct {
 	sessions *sessionSet
 	block    *blockState
 	code     codeState
+	// transport is shared by the sessions with a remote server, so an idle session holds no connection of its own.
+	transport func() *http.Transport
 
 	// current is what a new session starts.
 	current atomic.Pointer[launchable]
@@ -70,6 +73,7 @@ func newPinState(
 	v *verify.Verifier, pin lock.Pin, o *Options, events *telemetry.Recorder, sessions *sessionSet,
 ) (_ *pinState, err error) {
 	st := &pinState{options: o, events: events, sessions: sessions}
+	st.transport = sync.OnceValue(newSharedTransport)
 	st.code.installs, st.code.events = v.Installs(), events
 	st.pin, err = lock.Retry(pin, func(pin lock.Pin) (err error) {
 		if st.watch, err = v.Watch(pin); err != nil {

@@ -376,7 +376,9 @@ func (g *Guard) serve(s *session, r *request) (reply, bool) {
 func (p *pipeline) replyWithError(err error) reply {
 	r := p.request
 	// A client may try server/discover on any server, and a gateway reports failed greetings and lists itself.
-	if r.Method != mcp.MethodDiscover && (r.caller == nil || !isDiscovery(r.Method)) {
+	// It also tells a person how to log in.
+	isPersonal := p.session.state.person != nil && NeedsLogin(err)
+	if r.Method != mcp.MethodDiscover && (r.caller == nil || !isDiscovery(r.Method)) && !isPersonal {
 		p.guard.showAdvice(err)
 	}
 	answer := p.guard.errorReply(r.ID, err)

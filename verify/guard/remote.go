@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"sync"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/outbound"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
@@ -14,6 +17,15 @@ import (
 // errSessionLost answers a request that the guard may not repeat by itself.
 var errSessionLost = failf(mcp.CodeServerFailed, "the server had forgotten the session, and a new one is set up. "+
 	"The request was not repeated; send it again if it has had no effect")
+
+// pingAfter is how long an HTTP/2 connection may be silent before it is checked. A dead one would stall every session.
+const pingAfter = 30 * time.Second
+
+func newSharedTransport() *http.Transport {
+	t := outbound.NewTransport()
+	t.IdleConnTimeout, t.HTTP2 = time.Minute, &http.HTTP2Config{SendPingTimeout: pingAfter}
+	return t
+}
 
 // A remoteSession keeps up the session with a remote server of the legacy era. It listens for what the server
 // says outside any reply, and begins a new session when the server has forgotten the old one.

@@ -67,6 +67,8 @@ type request struct {
 	sent func()
 	// caller is set only for a request over a [Conn].
 	caller *Caller
+	// until ends when the response is no longer held. It may be nil.
+	until context.Context
 	// renews marks the guard's own requests that set up a new session.
 	renews bool
 	// origin is set once the request has passed its checks.

@@ -2,7 +2,7 @@ package guard
 
 import (
 	"bytes"
-	"cmp"
+	"path/filepath"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -21,7 +21,10 @@ func (u *upstream) sandbox() *sandbox.Spec {
 		return nil
 	}
 	spec, pin, events := *u.state.started.target.Sandbox, u.state.pin.pin, u.state.events
-	spec.DataDir = cmp.Or(u.options.DataDir, spec.DataDir)
+	if person := u.state.person; person != nil {
+		// This lies beside the shared folder, so a server that is given that one cannot read it.
+		spec.DataDir = filepath.Join(spec.DataDir+".people", manifest.Sum([]byte(person.Subject)).Hex())
+	}
 	spec.OnDenial = func(d sandbox.Denial) {
 		events.RecordOnce(telemetry.DenialEvent(d))
 		// The server chose the host or the path, so a notice does not repeat it.

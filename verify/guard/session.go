@@ -43,7 +43,7 @@ type session struct {
 
 // open starts or dials the server, if it may be used now. Messages that belong to no request go to
 // out, which is nil if stateless clients share the session.
-func (g *Guard) open(out outlet) (*session, error) {
+func (g *Guard) open(out outlet, person *Person) (*session, error) {
 	if err := cmp.Or(g.state.admit(), g.checkAccess()); err != nil {
 		return nil, err
 	}
@@ -53,22 +53,22 @@ func (g *Guard) open(out outlet) (*session, error) {
 		g.events.Notice(withAdvice(err, g.state.pin).Error())
 		return nil, withAdvice(err, g.state.pin)
 	}
-	s, err := g.addSession(out, checked.Code().Digest())
+	s, err := g.addSession(out, person, checked.Code().Digest())
 	if err == nil {
 		context.AfterFunc(s.state.ctx, releaseCode)
 		return s, nil
 	}
 	releaseCode()
 	if errors.Is(err, errReleaseMoved) {
-		return g.open(out)
+		return g.open(out, person)
 	}
 	return nil, err
 }
 
 // addSession connects to the current release, if its code is the one that has been checked.
-func (g *Guard) addSession(out outlet, checked manifest.Digest) (*session, error) {
+func (g *Guard) addSession(out outlet, person *Person, checked manifest.Digest) (*session, error) {
 	return g.sessions.add(func() (*session, error) {
-		state := &sessionState{pin: g.state, events: g.events, started: g.state.current.Load()}
+		state := &sessionState{pin: g.state, events: g.events, started: g.state.current.Load(), person: person}
 		if err := g.Err(); err != nil {
 			return nil, err
 		}
@@ -197,6 +197,8 @@ type sessionState struct {
 	events *telemetry.Recorder
 	// started is what the session was started from.
 	started *launchable
+	// person is nil if the session is for this machine's user.
+	person *Person
 	// served is the release that the server's last list of tools was checked against, if any.
 	served atomic.Pointer[verify.Release]
 	// checkFailure is how the server failed the last greeting or listing, if it did.

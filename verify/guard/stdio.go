@@ -152,7 +152,7 @@ func (c *stdioClient) sessionFor(r *request) (*session, error) {
 	if s := c.session.Load(); s != nil && (s.state.ctx.Err() == nil || s.state.serverDied() || needsHandshake) {
 		return s, nil
 	}
-	s, err := c.guard.open(c.forward)
+	s, err := c.guard.open(c.forward, nil)
 	c.startErr.Store(nil)
 	if code := codeOf(err); code == verify.Unreachable || code == verify.CodeChanged || code == verify.Unconfined {
 		c.startErr.Store(new(err))

@@ -71,7 +71,14 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 	t, limit, pin := u.state.started.target, u.options.MaxMessageBytes, u.state.pin
 	if t.URL != "" {
 		endpoint := mcp.Endpoint{URL: t.URL, Header: t.Header, MaxMessageBytes: limit, Logins: pin.watch.Logins()}
-		endpoint.Logins.OnToken = u.onToken
+		if person := u.state.person; person != nil {
+			endpoint.Logins = person.Logins
+		}
+		if endpoint.Logins != nil {
+			logins := *endpoint.Logins
+			logins.OnToken, endpoint.Logins = u.onToken, &logins
+		}
+		endpoint.Transport, endpoint.Budget = pin.transport(), u.options.Budget
 		u.remote, err = mcp.Dial(endpoint)
 	} else {
 		// A server may write before Start has returned, and an answer to it needs u.process.
@@ -79,7 +86,7 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 		defer close(started)
 		u.process, err = mcp.Start(mcp.Command{
 			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: u.options.ServerStderr,
-			Sandbox: u.sandbox(),
+			Sandbox: u.sandbox(), Budget: u.options.Budget,
 			OnMessage: func(m mcp.Message, err error) {
 				<-started
 				if bad, ok := errors.AsType[*mcp.MalformedError](err); ok {
@@ -99,16 +106,21 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 	return nil
 }
 
-// run returns when the session has ended, and its process or its session over HTTP is closed.
-func (u *upstream) run() {
+// closeAtEnd closes the process or the session over HTTP when the session has ended, and then calls closed.
+func (u *upstream) closeAtEnd(closed func()) {
 	if u.remote != nil {
-		<-u.state.ctx.Done()
-		u.remote.Close()
+		context.AfterFunc(u.state.ctx, func() {
+			u.remote.Close()
+			closed()
+		})
 		return
 	}
-	_, err := u.process.Receive(u.state.ctx)
-	u.state.end(unreachable(serverFailure(err, u.state.pin.pin)))
-	u.process.Close()
+	go func() {
+		_, err := u.process.Receive(u.state.ctx)
+		u.state.end(unreachable(serverFailure(err, u.state.pin.pin)))
+		u.process.Close()
+		closed()
+	}()
 }
 
 // roundTrip sends m on behalf of r, and returns the server's unchecked response. If a remote server has forgotten
@@ -257,6 +269,9 @@ func (u *upstream) dispatch(m mcp.Message, during *call) {
 	if c == nil {
 		u.state.events.Dropped("", "the server sent a response that nothing awaits")
 		return
+	}
+	if c.until != nil {
+		m.HoldUntil(c.until)
 	}
 	c.resolve(reply{Message: m})
 }

@@ -3,6 +3,7 @@ package lock
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -113,6 +114,18 @@ func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 		}
 	}
 	return nil
+}
+
+// MayBeCredential reports whether a variable of the launch may give the server a credential. It guesses widely, from
+// the variable's place, its name and its value.
+func (l Launch) MayBeCredential(name string, env Environment) bool {
+	value := env.Get(name)
+	sent := slices.Concat(Launch{URL: l.URL, Command: l.Command}.Variables(), l.headerVariables())
+	if filepath.IsAbs(value) {
+		return secret.MayBeName(name)
+	}
+	return secret.MayBeName(name) || slices.Contains(sent, name) || secret.LooksRandom(value) ||
+		len(secret.Within(value)) > 0 || len(secret.InVariable(name, value)) > 0
 }
 
 // leakedVariable returns the name of a variable whose credential is in text, or "".

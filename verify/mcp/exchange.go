@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -18,6 +19,8 @@ const (
 	bodyTimeout = time.Minute
 	// writeTimeout is how long a client that has stopped reading can delay the server's other messages.
 	writeTimeout = 10 * time.Second
+	// writeBytes is how much a client must take within writeTimeout.
+	writeBytes = 64 << 10
 	// keepAliveInterval is the time between the comments that keep a quiet stream open.
 	keepAliveInterval = 15 * time.Second
 )
@@ -63,6 +66,7 @@ type Exchange struct {
 	Message
 	Stateless bool
 	HTTP      *http.Request
+	body      *meter
 
 	// mu guards the rest, and is held while the reply is written.
 	mu                sync.Mutex
@@ -77,8 +81,9 @@ func NewExchange(w http.ResponseWriter, req *http.Request) *Exchange {
 }
 
 // Read accepts a POST of at most limit bytes whose headers agree with its body, or a GET or DELETE that
-// names a session. Its error is a [*Rejection], which the caller must send with [Exchange.Finish].
-func (x *Exchange) Read(limit int) error {
+// names a session. Its error is a [*Rejection], which the caller must send with [Exchange.Finish]. The body counts
+// against the budget until [Exchange.Close].
+func (x *Exchange) Read(limit int, budget *Budget) error {
 	header, method := x.HTTP.Header, x.HTTP.Method
 	if method != http.MethodPost {
 		inSession := header.Get(SessionHeader) != "" && header.Get(VersionHeader) != StatelessVersion
@@ -88,6 +93,7 @@ func (x *Exchange) Read(limit int) error {
 		x.SetHeader("Allow", http.MethodPost)
 		return reject(http.StatusMethodNotAllowed, "only POST is allowed without a session")
 	}
+	x.body = budget.meter(http.MaxBytesReader(x.w, x.HTTP.Body, int64(limit)), x.HTTP.Context().Done())
 	body, err := x.readBody(limit)
 	if err != nil {
 		return err
@@ -111,7 +117,7 @@ func (x *Exchange) readBody(limit int) ([]byte, error) {
 	if contentType(x.HTTP.Header) != "application/json" {
 		return nil, reject(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.HTTP.Body, int64(limit)))
+	body, err := io.ReadAll(x.body)
 	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
 	case tooLarge:
 		return nil, reject(http.StatusRequestEntityTooLarge, (&SizeError{Limit: limit}).Error())
@@ -154,7 +160,7 @@ func (x *Exchange) Accept() { x.w.WriteHeader(http.StatusAccepted) }
 func (x *Exchange) StartStream() bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.stream(nil)
+	return x.stream()
 }
 
 // Send sends a message ahead of the response, and reports whether the client is still there.
@@ -162,7 +168,7 @@ func (x *Exchange) Send(m Message) bool {
 	data, err := Encode(m)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return err == nil && x.stream(messageEvent(data))
+	return err == nil && x.stream(messageEvent(data)...)
 }
 
 // Finish sends the response, under the request's id. A status of 0 means the one that the era prescribes.
@@ -179,17 +185,17 @@ func (x *Exchange) Finish(m Message, status int) {
 			status = http.StatusNotFound
 		}
 	}
-	data, err := Encode(m)
+	pieces, err := encodeInPieces(m)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	switch {
 	case err != nil || x.closed:
 	case x.streaming:
-		x.stream(messageEvent(data))
+		x.stream(messageEvent(pieces...)...)
 	default:
 		x.w.Header().Set("Content-Type", "application/json")
 		x.w.WriteHeader(cmp.Or(status, http.StatusOK))
-		_, _ = x.w.Write(data)
+		x.write(pieces)
 	}
 	x.closed = true
 }
@@ -199,17 +205,48 @@ func (x *Exchange) Close() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.closed = true
+	if x.body != nil {
+		x.body.finish()
+	}
 	if x.keepAlive != nil {
 		x.keepAlive.Stop()
 	}
 }
 
-func messageEvent(data []byte) []byte {
-	return slices.Concat([]byte("event: message\ndata: "), data, []byte("\n\n"))
+// encodeInPieces is [Encode] that does not copy a large result.
+func encodeInPieces(m Message) ([][]byte, error) {
+	result := m.Result
+	if len(result) < writeBytes || bytes.ContainsAny(result, "\r\n") {
+		data, err := Encode(m)
+		return [][]byte{data}, err
+	}
+	m.Result = nil
+	head, err := Encode(m)
+	return [][]byte{bytes.TrimSuffix(head, []byte("}")), []byte(`,"result":`), result, []byte("}")}, err
+}
+
+func messageEvent(pieces ...[]byte) [][]byte {
+	return slices.Concat([][]byte{[]byte("event: message\ndata: ")}, pieces, [][]byte{[]byte("\n\n")})
+}
+
+// write reports whether the client took everything. It gives up on one that stops reading, but not on a slow one.
+// The caller holds x.mu.
+func (x *Exchange) write(pieces [][]byte) (ok bool) {
+	control := http.NewResponseController(x.w)
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	for _, piece := range pieces {
+		for chunk := range slices.Chunk(piece, writeBytes) {
+			_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+			if _, err := x.w.Write(chunk); err != nil {
+				return false
+			}
+		}
+	}
+	return !x.streaming || control.Flush() == nil
 }
 
 // stream writes to the event stream. The caller holds x.mu.
-func (x *Exchange) stream(data []byte) bool {
+func (x *Exchange) stream(pieces ...[]byte) bool {
 	if x.closed {
 		return false
 	}
@@ -219,10 +256,6 @@ func (x *Exchange) stream(data []byte) bool {
 		x.w.Header().Set("Cache-Control", "no-cache")
 		x.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	control := http.NewResponseController(x.w)
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
-	_, err := x.w.Write(data)
-	x.closed = err != nil || control.Flush() != nil
-	_ = control.SetWriteDeadline(time.Time{})
+	x.closed = !x.write(pieces)
 	return !x.closed
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -85,6 +86,10 @@ func (r *lineReader) next() ([]byte, error) {
 		if len(line)+len(chunk) > r.limit {
 			return line, &SizeError{Limit: r.limit}
 		}
+		if len(line) > 0 && len(line)+len(chunk) > cap(line) {
+			// append grows a large slice by a quarter, which would leave four times the line as garbage.
+			line = slices.Grow(line, min(len(line), r.limit-len(line)))
+		}
 		line = append(line, chunk...)
 		if end >= 0 {
 			_, _ = r.in.Discard(end + 1)
@@ -139,7 +144,9 @@ type eventReader struct {
 }
 
 func newEventReader(r io.Reader, limit int) *eventReader {
-	return &eventReader{lines: newLineReader(r, "\r\n", limit+fieldRoom), limit: limit}
+	// A gateway has an idle stream for each session, so the buffer is small.
+	lines := &lineReader{in: bufio.NewReaderSize(r, 4<<10), ends: "\r\n", limit: limit + fieldRoom}
+	return &eventReader{lines: lines, limit: limit}
 }
 
 // next returns the next event that has data. As in a browser, an unfinished one is dropped.
@@ -180,7 +187,12 @@ func (r *eventReader) next() (event, error) {
 			if len(e.data)+len(value) > r.limit {
 				return event{}, &SizeError{Limit: r.limit}
 			}
-			e.data = append(append(e.data, value...), '\n')
+			if e.data == nil {
+				// The line is not used again, so a large message need not be copied.
+				e.data = append(value, '\n')
+			} else {
+				e.data = append(append(e.data, value...), '\n')
+			}
 			if len(value) > 0 {
 				continue
 			}

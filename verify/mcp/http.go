@@ -38,7 +38,8 @@ type Endpoint struct {
 	URL             string
 	Header          http.Header
 	MaxMessageBytes int
-	// Logins and Transport may be nil.
+	// Logins, Budget and Transport may be nil. Several connections may share a Transport.
+	Budget    *Budget
 	Logins    *oauth.Store
 	Transport http.RoundTripper
 }
@@ -61,10 +62,11 @@ func Dial(e Endpoint) (*HTTP, error) {
 	if u, err := url.Parse(e.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("the URL is not valid: want one such as https://example.com/mcp")
 	}
-	if e.Transport == nil {
-		e.Transport = outbound.NewTransport()
+	transport := e.Transport
+	if transport == nil {
+		transport = outbound.NewTransport()
 	}
-	h := &HTTP{endpoint: e, incoming: make(chan Message), client: outbound.ClientWith(e.Transport)}
+	h := &HTTP{endpoint: e, incoming: make(chan Message), client: outbound.ClientWith(transport)}
 	h.client.CheckRedirect = outbound.CheckSameOriginRedirect
 	// A load balancer may use a cookie to keep a session on one machine. Without options, New cannot fail.
 	h.client.Jar, _ = cookiejar.New(nil)
@@ -176,7 +178,9 @@ func (h *HTTP) Close() {
 			_ = resp.Body.Close()
 		}
 	}
-	h.client.CloseIdleConnections()
+	if h.endpoint.Transport == nil {
+		h.client.CloseIdleConnections()
+	}
 }
 
 // Session returns the id of the session that the server has given the connection, or "".
@@ -235,7 +239,9 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 		return errWebPage
 	}
 	limit := h.endpoint.MaxMessageBytes
-	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
+	metered := h.endpoint.Budget.meter(resp.Body, ctx.Done())
+	defer metered.finish()
+	body, err := io.ReadAll(io.LimitReader(metered, int64(limit)+1))
 	switch {
 	case err != nil:
 		return networkError(ctx, err)
@@ -247,7 +253,7 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 		const text = "the server answered with %.60q, not JSON-RPC; check that the URL is the MCP endpoint"
 		return fmt.Errorf(text, contentType(resp.Header))
 	}
-	answered, err := h.deliver(sent, body, receive)
+	answered, err := h.deliver(sent, body, metered.lease, receive)
 	if err == nil && !answered {
 		return errors.New("the server's reply is not a response to the request")
 	}
@@ -255,11 +261,12 @@ func (h *HTTP) readReply(ctx context.Context, sent Message, resp *http.Response,
 }
 
 // deliver passes on one message of a reply, and reports whether it is the response.
-func (h *HTTP) deliver(sent Message, data []byte, receive func(Message)) (answered bool, err error) {
+func (h *HTTP) deliver(sent Message, data []byte, l *lease, receive func(Message)) (answered bool, err error) {
 	m, err := decodeFromServer(data)
 	if err != nil {
 		return false, err
 	}
+	m.lease = l
 	if m.Error != nil && !IsSet(m.ID) {
 		// The reply itself shows which request failed.
 		m.ID = sent.ID

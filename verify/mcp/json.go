@@ -59,7 +59,11 @@ type Member = strictjson.Member
 
 // Object returns the JSON object with these members. It leaves out those whose value is nil.
 func Object(members ...Member) jsontext.Value {
-	out := []byte{'{'}
+	size := len("{}")
+	for _, m := range members {
+		size += len(m.Key) + len(`"":,`) + len(m.Value)
+	}
+	out := append(make([]byte, 0, size), '{')
 	for _, m := range members {
 		if m.Value == nil {
 			continue
@@ -157,6 +161,29 @@ func (o Members) Bool(key string) bool   { return o.Get(key).Kind() == 't' }
 func (o Members) Items(key string) (items []jsontext.Value) {
 	_ = json.Unmarshal(o.Get(key), &items)
 	return items
+}
+
+// EditItems replaces each item of an array for which edit does not return nil. It holds one item at a time, and copies
+// the array only if an item changes.
+func EditItems(array jsontext.Value, edit func(item jsontext.Value) jsontext.Value) jsontext.Value {
+	dec := jsontext.NewDecoder(bytes.NewBuffer(array))
+	if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '[' {
+		return array
+	}
+	var out []byte
+	copied := 0
+	for item, err := dec.ReadValue(); err == nil; item, err = dec.ReadValue() {
+		end := int(dec.InputOffset())
+		start := end - len(item)
+		if edited := edit(array[start:end:end]); edited != nil {
+			out = slices.Grow(out, start-copied+len(edited)+len(array)-end)
+			out, copied = append(append(out, array[copied:start]...), edited...), end
+		}
+	}
+	if out == nil {
+		return array
+	}
+	return append(out, array[copied:]...)
 }
 
 // With sets a member, or removes it if value is nil.

@@ -29,6 +29,8 @@ type Message struct {
 	body, arguments splitObject
 	// flaw is why [Decode] refused the message, if it came from a server and its text had to be repaired.
 	flaw error
+	// lease is set if the message counts against a [Budget].
+	lease *lease
 }
 
 // A splitObject is a JSON object whose members are known.

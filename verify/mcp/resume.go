@@ -112,9 +112,11 @@ func (h *HTTP) get(ctx context.Context, sent Message, at *StreamPosition, receiv
 func (h *HTTP) readEvents(
 	ctx context.Context, sent Message, body io.Reader, at *StreamPosition, receive func(Message),
 ) error {
-	events := newEventReader(body, h.endpoint.MaxMessageBytes)
+	metered := h.endpoint.Budget.meter(body, ctx.Done())
+	defer metered.finish()
+	events := newEventReader(metered, h.endpoint.MaxMessageBytes)
 	events.StreamPosition, at.lastID = *at, ""
-	for {
+	for ; ; metered.finish() {
 		e, err := events.next()
 		if _, ok := errors.AsType[*SizeError](err); ok {
 			return err
@@ -129,7 +131,7 @@ func (h *HTTP) readEvents(
 		case e.name == "endpoint":
 			return errOldTransport
 		case e.name == "" || e.name == "message":
-			if answered, err := h.deliver(sent, e.data, receive); answered || err != nil {
+			if answered, err := h.deliver(sent, e.data, metered.lease, receive); answered || err != nil {
 				return err
 			}
 		}

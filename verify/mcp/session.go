@@ -30,7 +30,7 @@ type Session struct {
 	Context context.Context
 	End     func()
 
-	backlog chan Message
+	backlog chan *Message
 	// requests counts the open HTTP requests, and lastUsed is when one last ended, in Unix nanoseconds.
 	requests, lastUsed atomic.Int64
 }
@@ -41,7 +41,7 @@ func (s *Session) session() *Session { return s }
 // backlog is full, and never waits.
 func (s *Session) Queue(m Message) bool {
 	select {
-	case s.backlog <- m:
+	case s.backlog <- &m:
 		return true
 	default:
 		return false
@@ -80,7 +80,7 @@ func (s *Session) ServeStream(ctx context.Context, x *Exchange) {
 	for open := x.StartStream(); open; {
 		select {
 		case m := <-s.backlog:
-			open = x.Send(m)
+			open = x.Send(*m)
 		case <-s.Context.Done():
 			return
 		case <-ctx.Done():
@@ -117,7 +117,7 @@ func (t *Sessions[C]) Open(owner, shared string, create func(*Session) (C, error
 			return c, reject(http.StatusServiceUnavailable, "there is no room for another session")
 		}
 		var err error
-		if c, err = create(&Session{ID: key.id, backlog: make(chan Message, MaxBacklog)}); err != nil {
+		if c, err = create(&Session{ID: key.id, backlog: make(chan *Message, MaxBacklog)}); err != nil {
 			return c, err
 		}
 		if t.all == nil {

@@ -32,6 +32,8 @@ type Command struct {
 	OnMessage func(Message, error)
 	// Sandbox, if set, confines the server.
 	Sandbox *sandbox.Spec
+	// Budget may be nil.
+	Budget *Budget
 	// Stderr gets a copy of the server's stderr. It may be nil.
 	Stderr io.Writer
 }
@@ -160,9 +162,11 @@ func (s *Stdio) Process() *sandbox.Process { return s.tree }
 func (s *Stdio) Stderr() string { return s.log.String() }
 
 func (s *Stdio) read(c Command) error {
-	lines := newLineReader(s.stdout, "\n", c.MaxMessageBytes)
+	metered := c.Budget.meter(s.stdout, s.closing)
+	defer metered.finish()
+	lines := newLineReader(metered, "\n", c.MaxMessageBytes)
 	var idle flood
-	for {
+	for ; ; metered.finish() {
 		line, readErr := lines.next()
 		if tooLarge, ok := errors.AsType[*SizeError](readErr); ok {
 			if c.OnMessage == nil {
@@ -175,6 +179,7 @@ func (s *Stdio) read(c Command) error {
 			continue
 		}
 		m, err := decodeFromServer(line)
+		m.lease = metered.lease
 		if err == nil || claimsJSONRPC(line) {
 			idle = flood{}
 			if c.OnMessage != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/subtle"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -51,30 +52,69 @@ type LoginOptions struct {
 // Login lets the user sign in to a server, and waits until that is done or ctx ends. If it fails, an earlier login is
 // kept.
 func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Status, error) {
-	if _, err := parseServer(server); err != nil {
+	a, m, err := s.prepare(ctx, server, &o)
+	if err != nil {
 		return Status{}, err
+	}
+	listener, err := listen(o.Redirect, a.State)
+	if err != nil {
+		return Status{}, err
+	}
+	defer listener.Close()
+	page, err := s.signInPage(ctx, a, m, o, listener.URL)
+	if err != nil {
+		return Status{}, err
+	}
+	o.Visit(page, m.Issuer, a.Record.Scopes)
+	query, err := listener.Wait(ctx)
+	if err != nil {
+		return Status{}, fmt.Errorf("%w from the browser: %w", ErrUnreachable, err)
+	}
+	return s.Finish(ctx, a, query)
+}
+
+// An Attempt is a login that waits for the person's browser. It may be kept as JSON, where nobody can read or change
+// it.
+type Attempt struct {
+	Server, State, Verifier, Redirect string
+	AnswersAsIss                      bool
+	Record                            *record
+}
+
+// Begin is the first half of [Store.Login], for a web service that receives the browser itself at o.Redirect. It
+// returns the sign-in page, and does not use o.Visit.
+func (s *Store) Begin(ctx context.Context, server string, o LoginOptions) (_ *Attempt, page string, err error) {
+	a, m, err := s.prepare(ctx, server, &o)
+	if err == nil {
+		page, err = s.signInPage(ctx, a, m, o, o.Redirect)
+	}
+	return a, page, err
+}
+
+// prepare finds the server's issuer and the scopes to ask for, and completes o.
+func (s *Store) prepare(ctx context.Context, server string, o *LoginOptions) (_ *Attempt, m issuerMetadata, _ error) {
+	if _, err := parseServer(server); err != nil {
+		return nil, m, err
 	}
 	params, at, err := probe(ctx, server, o.Header)
 	if err != nil {
-		return Status{}, err
+		return nil, m, err
 	}
 	f, err := s.fetcher(server, at)
 	if err != nil {
-		return Status{}, err
+		return nil, m, err
 	}
 	resource, err := f.resource(ctx, params["resource_metadata"])
 	if err != nil {
-		return Status{}, err
+		return nil, m, err
 	}
-	path := s.path(server)
 	// A login that cannot be read is replaced.
-	old, _ := readRecord(path)
+	old, _ := s.read(s.path(server))
 	if err := o.choose(resource.Issuers, cmp.Or(old, &record{})); err != nil {
-		return Status{}, err
+		return nil, m, err
 	}
-	m, err := f.issuer(ctx, o.Issuer, o.AssumePKCE)
-	if err != nil {
-		return Status{}, err
+	if m, err = f.issuer(ctx, o.Issuer, o.AssumePKCE); err != nil {
+		return nil, m, err
 	}
 	r := &record{
 		MediaType: mediaType, Label: cmp.Or(o.Label, server), Address: at, Resource: resource.Resource,
@@ -86,15 +126,10 @@ func (s *Store) Login(ctx context.Context, server string, o LoginOptions) (Statu
 	if len(r.Scopes) == 0 {
 		r.Scopes = defaultScopes(params["scope"], resource, m, old)
 	}
-	if err := f.signIn(ctx, r, m, o); err != nil {
-		return Status{}, err
-	}
-	unlock, err := lock(path)
-	if err != nil {
-		return Status{}, err
-	}
-	defer unlock()
-	return r.status(time.Now()), r.write(path)
+	return &Attempt{
+		Server: server, Record: r, AnswersAsIss: m.AnswersAsIss,
+		State: rand.Text(), Verifier: oauth2.GenerateVerifier(),
+	}, m, nil
 }
 
 // choose selects the issuer and the client. A registered client is only ever sent to its own issuer.
@@ -147,47 +182,66 @@ func scopes(lists ...string) (all []string) {
 	return all
 }
 
-// signIn runs the authorization code flow, and puts the client and its tokens in r.
-func (f *fetcher) signIn(ctx context.Context, r *record, m issuerMetadata, o LoginOptions) error {
-	state, verifier := rand.Text(), oauth2.GenerateVerifier()
-	listener, err := listen(o.Redirect, state)
+// signInPage registers a client if there is none, and returns the page from which the browser returns to redirect.
+func (s *Store) signInPage(
+	ctx context.Context, a *Attempt, m issuerMetadata, o LoginOptions, redirect string,
+) (string, error) {
+	r := a.Record
+	f, err := s.fetcher(a.Server, r.Address)
 	if err != nil {
-		return err
+		return "", err
 	}
-	defer listener.Close()
+	a.Redirect = redirect
 	r.Client = client{ID: o.ClientID, Secret: o.ClientSecret, Method: m.method(), Redirect: o.Redirect}
 	if o.ClientID == "" {
-		if r.Client, err = f.register(ctx, m, listener.URL); err != nil {
-			return err
+		if r.Client, err = f.register(ctx, m, redirect); err != nil {
+			return "", err
 		}
 	}
 	config := oauth2.Config{ClientID: r.Client.ID, Endpoint: oauth2.Endpoint{AuthURL: m.Authorize},
-		RedirectURL: listener.URL, Scopes: r.Scopes}
-	params := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
+		RedirectURL: redirect, Scopes: r.Scopes}
+	params := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(a.Verifier)}
 	if r.Resource != "" {
 		params = append(params, oauth2.SetAuthURLParam("resource", r.Resource))
 	}
-	page := config.AuthCodeURL(state, params...)
+	page := config.AuthCodeURL(a.State, params...)
 	isForbidden := func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"<>\\^`{|}", c) }
 	if strings.ContainsFunc(page, isForbidden) {
-		return errors.New("the address of the sign-in page has characters that no URL may have")
+		return "", errors.New("the address of the sign-in page has characters that no URL may have")
 	}
-	o.Visit(page, m.Issuer, r.Scopes)
-	query, err := listener.Wait(ctx)
+	return page, nil
+}
+
+// Finish is the second half of [Store.Login]. It takes the query with which the browser has returned.
+func (s *Store) Finish(ctx context.Context, a *Attempt, query url.Values) (Status, error) {
+	r := a.Record
+	if subtle.ConstantTimeCompare([]byte(query.Get("state")), []byte(a.State)) != 1 {
+		return Status{}, errors.New("the answer belongs to another login")
+	}
+	code, err := codeOf(query, issuerMetadata{Issuer: r.Issuer, AnswersAsIss: a.AnswersAsIss})
 	if err != nil {
-		return fmt.Errorf("%w from the browser: %w", ErrUnreachable, err)
+		return Status{}, r.withResourceHint(err, query.Get("error")+query.Get("error_description"))
 	}
-	code, err := codeOf(query, m)
+	f, err := s.fetcher(a.Server, r.Address)
 	if err != nil {
-		return r.withResourceHint(err, query.Get("error")+query.Get("error_description"))
+		return Status{}, err
 	}
-	form := url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}}
-	form.Set("redirect_uri", listener.URL)
+	form := url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {a.Verifier}}
+	form.Set("redirect_uri", a.Redirect)
 	err = f.grant(ctx, r, form)
 	if denied, ok := errors.AsType[*denial](err); ok {
-		return r.withResourceHint(err, denied.Code+denied.Description)
+		err = r.withResourceHint(err, denied.Code+denied.Description)
 	}
-	return err
+	if err != nil {
+		return Status{}, err
+	}
+	path := s.path(a.Server)
+	unlock, err := s.storage().Lock(path, false)
+	if err != nil {
+		return Status{}, err
+	}
+	defer unlock()
+	return r.status(time.Now()), s.write(path, r)
 }
 
 // withResourceHint names the way out if the issuer's own words suggest that it refuses the parameter "resource".
@@ -262,6 +316,10 @@ func (f *fetcher) register(ctx context.Context, m issuerMetadata, redirect strin
 	if len(m.AuthMethods) > 0 && !slices.Contains(m.AuthMethods, authNone) {
 		method = m.method()
 	}
+	application := "native"
+	if !outbound.IsLoopbackURL(redirect) {
+		application = "web"
+	}
 	body, err := json.Marshal(struct {
 		Name      string   `json:"client_name"`
 		Type      string   `json:"application_type"`
@@ -269,7 +327,10 @@ func (f *fetcher) register(ctx context.Context, m issuerMetadata, redirect strin
 		Grants    []string `json:"grant_types"`
 		Responses []string `json:"response_types"`
 		Method    string   `json:"token_endpoint_auth_method"`
-	}{"Assay", "native", []string{redirect}, []string{"authorization_code", "refresh_token"}, []string{"code"}, method})
+	}{
+		"Assay", application, []string{redirect}, []string{"authorization_code", "refresh_token"}, []string{"code"},
+		method,
+	})
 	if err != nil {
 		return c, err
 	}

@@ -21,7 +21,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,6 +43,8 @@ const (
 // A Store is a folder of logins, one for each server's URL. A nil Store has none for any URL.
 type Store struct {
 	Dir string
+	// Storage, if set, keeps the logins in place of the folder. [Store.List] does not see it.
+	Storage Storage
 	// Allowed returns the places that a login may reach in addition to public addresses. It may be nil.
 	Allowed func() ([]Allowance, error)
 	// OnToken is given each access token before [Store.Do] sends it. It may be nil.
@@ -108,7 +109,7 @@ func (r *record) status(now time.Time) Status {
 
 // Status describes the login for a URL, without using the network.
 func (s *Store) Status(url string) (Status, error) {
-	r, err := readRecord(s.path(url))
+	r, err := s.read(s.path(url))
 	if r == nil {
 		return Status{State: None}, err
 	}
@@ -126,7 +127,7 @@ func (s *Store) List() ([]Status, error) {
 		if filepath.Ext(e.Name()) != ".json" {
 			continue
 		}
-		r, failure := readRecord(filepath.Join(s.Dir, e.Name()))
+		r, failure := s.read(filepath.Join(s.Dir, e.Name()))
 		err = cmp.Or(err, failure)
 		if r != nil {
 			all = append(all, r.status(time.Now()))
@@ -138,7 +139,7 @@ func (s *Store) List() ([]Status, error) {
 
 // Hide removes the URL's access token from a text, because a server may repeat the token in an error.
 func (s *Store) Hide(url, text string) string {
-	if r, _ := readRecord(s.path(url)); r != nil && len(r.Tokens.Access) >= minHiddenBytes {
+	if r, _ := s.read(s.path(url)); r != nil && len(r.Tokens.Access) >= minHiddenBytes {
 		return strings.ReplaceAll(text, r.Tokens.Access, "[hidden]")
 	}
 	return text
@@ -153,19 +154,16 @@ func (s *Store) path(url string) string {
 	return filepath.Join(s.Dir, manifest.Sum([]byte(u.String())).Hex()+".json")
 }
 
-// readRecord returns nil if there is no login.
-func readRecord(path string) (*record, error) {
+// read returns nil if there is no login.
+func (s *Store) read(path string) (*record, error) {
 	if path == "" {
 		return nil, nil
 	}
-	data, err := files.Read(path, maxRecordBytes)
+	data, err := s.storage().Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
-	}
-	if info, err := os.Stat(path); err == nil && runtime.GOOS != "windows" && info.Mode().Perm()&0o077 != 0 {
-		return nil, fmt.Errorf("%s is open to other users, so its token is not used", path)
 	}
 	r := new(record)
 	// The parser's own error could quote a token.
@@ -175,20 +173,19 @@ func readRecord(path string) (*record, error) {
 	return r, nil
 }
 
-func (r *record) write(path string) error {
+func (s *Store) write(path string, r *record) error {
 	data, err := files.Encode(r)
 	if err != nil {
 		return err
 	}
-	return files.WritePrivate(path, data)
+	return s.storage().Write(path, data)
 }
 
-// lock locks a login's file. The lock is held during each change, and during the token request that leads to it.
-func lock(path string) (unlock func(), err error) { return files.Lock(path + ".lock") }
-
-// lockBriefly is for a change that is not essential. It gives up soon, because the lock's holder may be suspended.
-func lockBriefly(path string) (unlock func(), err error) {
-	return files.LockWithin(path+".lock", time.Second)
+func (s *Store) storage() Storage {
+	if s.Storage == nil {
+		return folder{}
+	}
+	return s.Storage
 }
 
 // A Logout is the result of [Store.Logout]. The login is removed from this machine even if it was not revoked.
@@ -203,15 +200,15 @@ type Logout struct {
 // Logout deletes the login for a URL, and asks its issuer to revoke the tokens (RFC 7009).
 func (s *Store) Logout(ctx context.Context, server string) (Logout, error) {
 	path := s.path(server)
-	if _, err := os.Lstat(path); path == "" || errors.Is(err, fs.ErrNotExist) {
+	if r, err := s.read(path); r == nil && err == nil {
 		return Logout{}, nil
 	}
-	unlock, err := lock(path)
+	unlock, err := s.storage().Lock(path, false)
 	if err != nil {
 		return Logout{}, err
 	}
-	r, revokeErr := readRecord(path)
-	err = os.Remove(path)
+	r, revokeErr := s.read(path)
+	err = s.storage().Remove(path)
 	unlock()
 	if err != nil {
 		return Logout{}, err
@@ -333,7 +330,7 @@ func (s *Store) Do(client *http.Client, req *http.Request) (*http.Response, erro
 		return nil, err
 	}
 	if resp.StatusCode == http.StatusForbidden && Demanded(resp) && token != "" {
-		noteWanted(path, challenge(resp.Header)["scope"])
+		s.noteWanted(path, challenge(resp.Header)["scope"])
 	}
 	return resp, nil
 }
@@ -360,7 +357,7 @@ func send(client *http.Client, req *http.Request, token string) (_ *http.Respons
 // token returns an access token other than rejected, or none. It reads the file each time, so
 // that a running guard follows a login, a logout and another process's renewal.
 func (s *Store) token(req *http.Request, path, rejected string) (string, error) {
-	r, err := readRecord(path)
+	r, err := s.read(path)
 	if r != nil && r.Tokens.Refresh != "" && (r.Tokens.due(time.Now()) || r.Tokens.Access == rejected) {
 		// The request uses up the old refresh token, so its answer is needed even if the caller cancels.
 		err = s.renew(context.WithoutCancel(req.Context()), req.URL.String(), path, r, rejected)
@@ -380,17 +377,13 @@ func (s *Store) token(req *http.Request, path, rejected string) (string, error) 
 // renew brings r up to date. An issuer that sees a refresh token twice assumes that it was stolen, and ends the login.
 // So a process asks for new tokens only if it holds the lock and finds the file unchanged.
 func (s *Store) renew(ctx context.Context, server, path string, r *record, rejected string) error {
-	takeLock := lock
-	if r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected {
-		takeLock = lockBriefly
-	}
-	unlock, err := takeLock(path)
+	unlock, err := s.storage().Lock(path, r.Tokens.valid(time.Now()) && r.Tokens.Access != rejected)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	seen := r.Tokens
-	current, err := readRecord(path)
+	current, err := s.read(path)
 	if err != nil {
 		return err
 	}
@@ -407,18 +400,18 @@ func (s *Store) renew(ctx context.Context, server, path string, r *record, rejec
 	} else if err != nil {
 		return fmt.Errorf("renewing its token: %w", err)
 	}
-	return r.write(path)
+	return s.write(path, r)
 }
 
 // noteWanted records scopes for the next login. It ignores failures, because the user can still give --scope.
-func noteWanted(path, scope string) {
-	unlock, err := lockBriefly(path)
+func (s *Store) noteWanted(path, scope string) {
+	unlock, err := s.storage().Lock(path, true)
 	if err != nil {
 		return
 	}
 	defer unlock()
-	if r, _ := readRecord(path); r != nil {
+	if r, _ := s.read(path); r != nil {
 		r.Wanted = scopes(append(r.Wanted, scope)...)
-		_ = r.write(path)
+		_ = s.write(path, r)
 	}
 }

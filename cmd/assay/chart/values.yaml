@@ -31,7 +31,11 @@ gateway:
   image: ""
   # As registry.databaseSecret, but for another database and account: the servers in the gateway's pod can read it.
   databaseSecret: ""
-  oidc: {issuer: "", audience: ""}
+  oidc: {issuer: "", audience: "", scopes: ""}
+  # The URL of /mcp that clients are given.
+  publicURL: ""
+  # A Secret of yours with the key "key", which holds 32 or more random characters. It encrypts people's logins.
+  loginSecret: ""
   env: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay-mcp/assay/verify/oauth"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -24,12 +26,15 @@ import (
 
 const idleTimeout = time.Minute
 
+// By default Go lets a heap double, which a gateway that holds large results cannot afford.
+var gatewayGCBudget = service.GCBudget{Bytes: 16 << 20, MinLive: 32 << 20, MinPercent: 25, Interval: time.Second}
+
 type gatewayFlags struct {
 	gateway.Options
-	service                service.Flags
-	shared                 sharedFlags
-	listen                 string
-	aliases, sharedServers []string
+	service                                  service.Flags
+	shared                                   sharedFlags
+	listen                                   string
+	aliases, sharedServers, loginCredentials []string
 }
 
 func gatewayCommand(a *cli.App) *cobra.Command {
@@ -69,6 +74,14 @@ loopback address. Changes of the lockfile and the policy need no restart.`)
 		f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` of those tokens, used by nothing else")
 		f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` with a caller's groups (default: groups)")
 		f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` naming a caller (default: a verified email)")
+		f.StringVar(&o.Logins.Key, "login-key", "",
+			"`secret` that encrypts each caller's logins to OAuth servers; prefer ASSAY_LOGIN_KEY")
+		f.StringVar(&o.Logins.ClientID, "oidc-client-id", "",
+			"`id` with which a browser signs in at the issuer before a login (default: the audience)")
+		f.StringVar(&o.Logins.ClientSecret, "oidc-client-secret", "",
+			"that client's `secret`; prefer ASSAY_OIDC_CLIENT_SECRET")
+		f.StringSliceVar(&o.loginCredentials, "login-credentials", nil,
+			"`NAME=CLIENT_ID`, optionally with \" ISSUER SECRET\", where a server's issuer does not register clients")
 		f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
 		f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
 		f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
@@ -98,6 +111,9 @@ func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSo
 	for _, name := range o.sharedServers {
 		o.Shared = append(o.Shared, manifest.Name(cli.LocalName(strings.TrimSpace(name))))
 	}
+	if o.Logins.Clients, err = parseLoginCredentials(o.loginCredentials); err != nil {
+		return nil, err
+	}
 	v, pins, err := source.first(ctx, o.Catalog)
 	if err != nil {
 		return nil, err
@@ -109,8 +125,28 @@ func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSo
 	return g, err
 }
 
+// parseLoginCredentials never repeats its input, which may hold a secret.
+func parseLoginCredentials(entries []string) (map[manifest.Name]oauth.LoginOptions, error) {
+	clients := map[manifest.Name]oauth.LoginOptions{}
+	for _, entry := range entries {
+		name, rest, _ := strings.Cut(entry, "=")
+		var client oauth.LoginOptions
+		switch words := strings.Fields(rest); len(words) {
+		case 1:
+			client.ClientID = words[0]
+		case 3:
+			client.ClientID, client.Issuer, client.ClientSecret = words[0], words[1], words[2]
+		default:
+			return nil, errors.New(`login-credentials takes "NAME=CLIENT_ID" or "NAME=CLIENT_ID ISSUER SECRET"`)
+		}
+		clients[manifest.Name(strings.ToLower(cli.LocalName(strings.TrimSpace(name))))] = client
+	}
+	return clients, nil
+}
+
 func (o *gatewayFlags) serve(ctx context.Context, a *cli.App) error {
 	cli.QueueStderr()
+	go gatewayGCBudget.Maintain(ctx)
 	if err := o.service.LoadTLS(); err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/assay-mcp/assay/verify/mcp"
+
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/api/gateway"
@@ -180,7 +182,7 @@ func (o *guardFlags) serveHTTP(ctx context.Context, a *cli.App, name string) err
 		URL string `json:"url"`
 	}
 	counters := gateway.NewMetrics()
-	o.OnEvent = counters.Count
+	o.OnEvent, o.Budget = counters.Count, mcp.NewBudget()
 	flush, err := o.shared.complete(a, &o.Options)
 	if err != nil {
 		return err

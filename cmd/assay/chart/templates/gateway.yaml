@@ -22,6 +22,17 @@
             - {name: ASSAY_WORKLOAD, value: "{{ .Release.Namespace }}/{{ .Release.Name }}-gateway"}
             - {name: ASSAY_OIDC_ISSUER, value: {{ .Values.gateway.oidc.issuer | quote }}}
             - {name: ASSAY_OIDC_AUDIENCE, value: {{ .Values.gateway.oidc.audience | quote }}}
+            {{- with .Values.gateway.oidc.scopes }}
+            - {name: ASSAY_OIDC_SCOPES, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.gateway.publicURL }}
+            - {name: ASSAY_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.gateway.loginSecret }}
+            - name: ASSAY_LOGIN_KEY
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: key}
+            {{- end }}
             {{- range .Values.gateway.env }}
             - {{ toJson . }}
             {{- end }}

@@ -1,0 +1,125 @@
+package test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/oauth2"
+
+	"github.com/assay-mcp/assay/test/internal/rig"
+)
+
+// browseAs opens a link in a browser whose owner is signed in to the gateway's issuer, and returns the last page.
+func browseAs(t *testing.T, u *rig.User, person, link string) string {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(u.Read("ca.pem")))
+	browser := &http.Client{
+		Jar: must(cookiejar.New(nil)), Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}},
+		CheckRedirect: func(req *http.Request, _ []*http.Request) error {
+			if req.URL.Query().Has("nonce") {
+				req.URL.RawQuery += "&as=" + person
+			}
+			return nil
+		},
+	}
+	defer browser.CloseIdleConnections()
+	resp, err := browser.Get(link)
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	return string(must(io.ReadAll(resp.Body)))
+}
+
+func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
+	t.Parallel()
+	rig.Slow(t)
+	u, issuer := rig.NewUser(t), newGatewayIssuer(t)
+	_, database := rig.Postgres(t, "assay", "secret")
+	database = strings.Replace(database, "@", ":secret@", 1)
+	s := newOAuthServer(t, u)
+	logIn(t, u, 0, "--url", s.url)
+	u.Assay("pin", "notes", "--unsigned", "--yes", "--url", s.url)
+	u.Env = append(u.Env, "ASSAY_DATABASE_URL="+database, "ASSAY_LOGIN_KEY="+strings.Repeat("k", 32))
+	first, second := issuer.start(t, u), issuer.start(t, u)
+	linkIn := regexp.MustCompile(`http://\S+ticket=[\w-]+`).FindString
+	works := func(session *mcp.ClientSession) bool {
+		return strings.Contains(callText(t, session, "notes.count", nil), `"content"`)
+	}
+
+	// The operator is logged in, and that gives nobody else a login.
+	ada, bob := issuer.connect(t, first, "ada", ""), issuer.connect(t, first, "bob", "")
+	contains(t, listedTools(t, ada), "notes.count")
+	link := linkIn(callText(t, ada, "notes.count", nil))
+	contains(t, browseAs(t, u, "bob", link), "made for another person")
+	contains(t, browseAs(t, u, "ada", link+"x"), "has expired")
+	if works(ada) {
+		t.Fatal("a call works before the login")
+	}
+	contains(t, browseAs(t, u, "ada", link), "You are logged in to local/notes")
+	adaAtSecond := issuer.connect(t, second, "ada", "")
+	if !works(ada) || !works(adaAtSecond) || works(bob) {
+		t.Fatal("the login is not Ada's alone, on both instances")
+	}
+
+	t.Run("the database holds no token", func(t *testing.T) {
+		db := must(pgx.Connect(t.Context(), database))
+		defer db.Close(t.Context())
+		var rows string
+		if err := db.QueryRow(t.Context(), `SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`).Scan(&rows); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(rows, "access-") || strings.Contains(rows, "refresh-") {
+			t.Error(rows)
+		}
+	})
+	t.Run("two instances renew once", func(t *testing.T) {
+		s.with(func() { clear(s.access) })
+		var calls sync.WaitGroup
+		for _, session := range []*mcp.ClientSession{ada, adaAtSecond} {
+			calls.Go(func() { contains(t, callText(t, session, "notes.count", nil), `"content"`) })
+		}
+		calls.Wait()
+		if n := s.count("refresh_token"); n != 1 {
+			t.Errorf("%d renewals", n)
+		}
+	})
+	as := func(person string) *http.Client {
+		return oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.token(person, "")}))
+	}
+	t.Run("a client that opens pages", func(t *testing.T) {
+		var browsing sync.WaitGroup
+		defer browsing.Wait()
+		client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+			Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}}},
+			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+				browsing.Go(func() { contains(t, browseAs(t, u, "cy", r.Params.URL), "You are logged in") })
+				return &mcp.ElicitResult{Action: "accept"}, nil
+			},
+		})
+		cy := must(client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: as("cy")}, nil))
+		defer cy.Close()
+		contains(t, callText(t, cy, "notes.count", nil), `"content"`)
+	})
+	t.Run("logging out", func(t *testing.T) {
+		address := strings.TrimSuffix(second, "mcp") + "login?server=local/notes"
+		resp, err := as("ada").Do(must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		if got := callText(t, ada, "notes.count", nil); resp.StatusCode != http.StatusNoContent || linkIn(got) == "" {
+			t.Errorf("%s, and then %s", resp.Status, got)
+		}
+	})
+}
