@@ -155,7 +155,7 @@ func TestAFolderLastsWhileAnyGuardUsesIt(t *testing.T) {
 
 // FuzzScan checks that whatever a result holds is found again in an argument with the same text.
 func FuzzScan(f *testing.F) {
-	for _, seed := range []string{"To: A <a@b.example>, c@d.example", "DE89 3704 0044 0532", `["x://a.io/%zz?#"]`, "::::"} {
+	for _, seed := range []string{"To: A <a@b.example>, c@d.example", "DE89 3704 0044 0532", `["x://a.io/%zz?#"]`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -23,16 +23,18 @@ func TestResultEntriesAddUpUnlessAnEarlierOneExempts(t *testing.T) {
 	}
 	usual := results.Treatment{Untrusted: true, Secrets: results.Redact}
 	strictest := results.Treatment{Untrusted: true, Secrets: results.Deny, Mark: true}
+	trusted := results.Treatment{Secrets: results.Deny, Mark: true}
+	redacted := results.Treatment{Secrets: results.Redact}
 	for name, c := range map[string]struct {
 		call Call
 		want results.Treatment
 	}{
 		"exempt":                   {tool("clock", "{}"), results.Treatment{}},
 		"added up":                 {tool("vault", "{}"), strictest},
-		"exempt by a condition":    {tool("fetch", `{"url":"https://wiki.example"}`), results.Treatment{Secrets: results.Redact}},
+		"exempt by a condition":    {tool("fetch", `{"url":"https://wiki.example"}`), redacted},
 		"a condition that fails":   {tool("fetch", "{}"), usual},
 		"a message without a call": {Call{Server: "com.acme/notes"}, strictest},
-		"an exempt server":         {Call{Server: "com.acme/own"}, results.Treatment{Secrets: results.Deny, Mark: true}},
+		"an exempt server":         {Call{Server: "com.acme/own"}, trusted},
 	} {
 		if got := (Set{p}).Treatment(c.call); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)

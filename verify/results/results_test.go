@@ -3,6 +3,7 @@ package results
 import (
 	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
@@ -55,8 +56,8 @@ func TestKeysThatBecomeTheSameAreRefused(t *testing.T) {
 func TestMarkedTextCannotEndItsDelimiters(t *testing.T) {
 	form := regexp.MustCompile(`(?s)^<(untrusted-\w{16}) [^>]*>\n(.*)\n</(untrusted-\w{16})>$`)
 	mark := func(text string) []string {
-		result := apply(t, &Filter{Treatment: Treatment{Mark: true}}, fmt.Sprintf(`{"content":[{"type":"text","text":%s}]}`,
-			mcp.Quote(text)))
+		given := fmt.Sprintf(`{"content":[{"type":"text","text":%s}]}`, mcp.Quote(text))
+		result := apply(t, &Filter{Treatment: Treatment{Mark: true}}, given)
 		block := mcp.Parse(mcp.Parse(result).Items("content")[0])
 		parts := form.FindStringSubmatch(block.Text("text"))
 		if block.Text("type") != "text" || parts == nil || parts[1] != parts[3] {
@@ -108,14 +109,18 @@ func FuzzApply(f *testing.F) {
 
 // BenchmarkApply shows that the time per byte does not grow with the size of a result.
 func BenchmarkApply(b *testing.B) {
+	noise := make([]byte, 12<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // This never fails.
 	for name, piece := range map[string]string{
 		"prose":    "They asked ann@acme.example to read https://wiki.example/tasks before the meeting on Monday.\n",
 		"keywords": "ey.sk-ghp_,a@b.c,",
+		"base64":   base64.StdEncoding.EncodeToString(noise),
 	} {
 		for _, size := range []int{16 << 10, 1 << 20} {
 			text := mcp.Quote(strings.Repeat(piece, size/len(piece)))
 			result := []byte(`{"content":[{"type":"text","text":` + string(text) + `}]}`)
-			for what, t := range map[string]Treatment{"own": {}, "all": {Secrets: Redact, Untrusted: true, Mark: true}} {
+			all := Treatment{Secrets: Redact, Untrusted: true, Mark: true}
+			for what, t := range map[string]Treatment{"own": {}, "all": all} {
 				b.Run(fmt.Sprint(what, "/", name, "/", size), func(b *testing.B) {
 					b.SetBytes(int64(len(result)))
 					set := secret.NewSet(own)

@@ -24,6 +24,11 @@ const (
 	reach = 48
 	// commandReach is the same for a credential in a command line.
 	commandReach = 512
+	// In a long word, such as compact JSON or base64, a rule reads only this far before and after its keyword.
+	maxBefore, maxAfter = 128, 640
+	// maxRest bounds how many more tokenCharacters are hidden if a credential is longer than that.
+	maxRest         = 16 << 10
+	tokenCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+/=_-"
 	// minWordBytes is the shortest word that can hold a credential.
 	minWordBytes = 12
 
@@ -108,11 +113,11 @@ func Find(text string) (found []Match) {
 				continue
 			}
 			part, open := pending[k.rule]
-			if !open || part.End < wordStart {
+			if start := max(wordStart, i-maxBefore); !open || part.End < start {
 				found = k.rule.appendMatches(found, text, part)
-				part = Match{Start: wordStart}
+				part = Match{Start: start}
 			}
-			part.End = endOfWord(text, max(part.End, i+k.rule.reach(text)))
+			part.End = k.rule.extend(text, i, part.End)
 			pending[k.rule] = part
 		}
 	}
@@ -123,14 +128,18 @@ func Find(text string) (found []Match) {
 	return found
 }
 
-func (r *rule) reach(text string) int {
+// extend returns where the rule stops reading, given a keyword at i. It reads at least up to end.
+func (r *rule) extend(text string, i, end int) int {
 	switch {
 	case r.ID == "private-key":
 		return len(text)
+	case r.ID == "jwt":
+		// A token has no limit on its length, and matches only as a whole.
+		return endOfWord(text, max(end, i))
 	case strings.HasPrefix(r.ID, "curl-"):
-		return commandReach
+		end = max(end, i+commandReach)
 	}
-	return reach
+	return endOfWord(text[:min(len(text), i+maxAfter)], max(end, i+reach))
 }
 
 func endOfWord(text string, i int) int {
@@ -151,15 +160,20 @@ func hasLongWord(text string) bool {
 }
 
 func (r *rule) appendMatches(found []Match, text string, part Match) []Match {
-	text = text[part.Start:part.End]
-	if !hasLongWord(text) {
+	read := text[part.Start:part.End]
+	if !hasLongWord(read) {
 		return found
 	}
-	for _, groups := range r.pattern().FindAllStringSubmatchIndex(text, -1) {
+	for _, groups := range r.pattern().FindAllStringSubmatchIndex(read, -1) {
 		start, end := r.credential(groups)
-		value := text[start:end]
+		value := read[start:end]
 		isExample := slices.ContainsFunc(r.examples(), func(e *regexp.Regexp) bool { return e.MatchString(value) })
 		if !isExample && entropy(value) > r.Entropy {
+			if end == len(read) {
+				// The credential may go on beyond what the rule has read.
+				rest := text[part.End:min(len(text), part.End+maxRest)]
+				end += len(rest) - len(strings.TrimLeft(rest, tokenCharacters))
+			}
 			found = append(found, Match{r.ID, part.Start + start, part.Start + end})
 		}
 	}

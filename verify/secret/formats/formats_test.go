@@ -24,13 +24,16 @@ func TestEveryRuleCompiles(t *testing.T) {
 }
 
 func TestRedact(t *testing.T) {
-	key := "-----BEGIN OPENSSH PRIVATE KEY-----\n" + strings.Repeat(random+"\n", 9) + "-----END OPENSSH PRIVATE KEY-----"
+	const label = " OPENSSH PRIVATE KEY-----"
+	key := "-----BEGIN" + label + "\n" + strings.Repeat(random+"\n", 30) + "-----END" + label
+	long := strings.Repeat(random, 40)
 	for _, credential := range []string{
 		"ghp_" + random, "sk_live_" + random[:24], "AKIA" + "Q3ZK7WMX2TBN5CRY", "AIza" + random[:35], "npm_" + random,
 		"xoxb-" + "1029384756102-5647382910564-" + random[:24], "glpat-" + random[:20], key,
-		"eyJ" + random + ".eyJ" + random + "." + random,
+		"eyJ" + random + ".eyJ" + long + "." + random, "ops_" + "eyJ" + long,
 	} {
-		for _, around := range []string{"%s", "Use %s, or (%s).", "KEY=%s\nOTHER=%s\n", `{"a":"%s"}`} {
+		compact := strings.Repeat(`{"task":"keys"},`, 60)
+		for _, around := range []string{"%s", "Use %s, or (%s).", "KEY=%s\nOTHER=%s\n", compact + `"%s",` + compact} {
 			text, want := strings.ReplaceAll(around, "%s", credential), strings.ReplaceAll(around, "%s", "[hidden]")
 			if got := Redact(text, Find(text)); got != want {
 				t.Errorf("got %q, want %q", got, want)
