@@ -40,7 +40,8 @@ func (r *Release) checkConfinement(t Trust) error {
 	signed = cmp.Or(signed, &manifest.Permissions{})
 	// A placeholder for a variable that the release does not protect only narrows what the server has.
 	isOwn := func(s manifest.Secret) bool { return !signed.IsSecret(s.Variable) }
-	network := manifest.Permissions{Hosts: granted.Hosts, Secrets: slices.DeleteFunc(slices.Clone(granted.Secrets), isOwn)}
+	network := manifest.Permissions{Hosts: granted.Hosts}
+	network.Secrets = slices.DeleteFunc(slices.Clone(granted.Secrets), isOwn)
 	if added := network.Beyond(signed); len(added) > 0 {
 		return problemf(LaunchChanged, "with this pin the server %s, which its release does not permit; "+
 			`to let pins add hosts, run "assay trust set --allow-pin-hosts"`, strings.Join(added, " and "))

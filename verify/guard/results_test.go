@@ -1,10 +1,14 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/telemetry"
@@ -54,6 +58,20 @@ func TestThePinsOwnSecretsNeverReachTheClient(t *testing.T) {
 		}
 		s.lacks(s.logText(), token)
 	})
+}
+
+func TestALoginsTokenNeverReachesTheClient(t *testing.T) {
+	s := newFixture(t, mode{httpServer: true})
+	dir, name := s.verifier.Logins().Dir, manifest.Sum([]byte(s.pin.Launch.URL)).Hex()+".json"
+	login := `{"mediaType":"application/vnd.assay.login.v1+json","tokens":{"access":"an-access-token"}}`
+	err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, name), []byte(login), 0o600))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.on("tools/call", func(m message, say func(string)) {
+		say(m.result(textResult("You sent " + m.header.Get("Authorization"))))
+	})
+	s.has(s.start().ok("tools/call", callSearch), "You sent Bearer [hidden]")
 }
 
 func TestWellKnownCredentialsAreRedactedOrDenied(t *testing.T) {
