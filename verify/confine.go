@@ -2,6 +2,7 @@ package verify
 
 import (
 	"cmp"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,6 +46,16 @@ func (r *Release) checkConfinement(t Trust) error {
 	if added := network.Beyond(signed); len(added) > 0 {
 		return problemf(LaunchChanged, "with this pin the server %s, which its release does not permit; "+
 			`to let pins add hosts, run "assay trust set --allow-pin-hosts"`, strings.Join(added, " and "))
+	}
+	return nil
+}
+
+// checkSameFolders fails if a following pin's command has gained arguments, and the permissions grant the folders that
+// those name. The permissions would look the same, and yet be wider.
+func checkSameFolders(p *manifest.Permissions, before, after lock.Launch) error {
+	grantsArguments := p != nil && slices.Contains(slices.Concat(p.Read, p.Write), manifest.Arguments)
+	if grantsArguments && len(after.Command) > len(before.Command) {
+		return errors.New("it adds an argument, and the server is granted the folders in its arguments")
 	}
 	return nil
 }

@@ -263,6 +263,7 @@ func (r *Release) upgradeTo(t Trust, next *Release) (*Release, error) {
 	later, err := documentOf(next.manifest)
 	if err == nil && next.manifest.Digest() != r.manifest.Digest() {
 		upgraded.launch, err = followLaunch(r.launch, earlier, later)
+		err = cmp.Or(err, checkSameFolders(upgraded.Permissions(), r.launch, upgraded.launch))
 	}
 	if err == nil {
 		err = upgraded.checkLaunch(t)

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -75,5 +76,16 @@ func TestFollowingNeverChangesCredentialsOrRestrictions(t *testing.T) {
 		if err == nil && led.launch.String() != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s leads to %s (%v), want %s", c.after, led.launch, err, c.want)
 		}
+	}
+}
+
+func TestANewArgumentCouldWidenAGrant(t *testing.T) {
+	before, after := lock.Launch{Command: []string{"npx", "a@1"}}, lock.Launch{Command: []string{"npx", "a@2", "/home"}}
+	p := &manifest.Permissions{Read: []manifest.Folder{manifest.Arguments}}
+	if err := checkSameFolders(p, before, after); err == nil || !strings.Contains(err.Error(), "adds an argument") {
+		t.Errorf("got %v", err)
+	}
+	if err := cmp.Or(checkSameFolders(p, after, after), checkSameFolders(nil, before, after)); err != nil {
+		t.Error(err)
 	}
 }

@@ -182,6 +182,8 @@ func (p *Permissions) checkSecret(s Secret) error {
 		return fmt.Errorf("the secret %.80q goes to %.80q, which is not among the hosts", s.Variable, s.Host)
 	case slices.Contains(p.Exposed, s.Variable):
 		return fmt.Errorf("%.80q is both a secret and exposed", s.Variable)
+	case slices.ContainsFunc(p.Secrets, s.isLimitedBy):
+		return fmt.Errorf("the secret %.80q goes to %.80q both with and without tools", s.Variable, s.Host)
 	case len(s.Tools) > maxGrants || slices.Contains(s.Tools, ""):
 		return fmt.Errorf("the tools of the secret %.80q must be at most %d names", s.Variable, maxGrants)
 	}
@@ -208,7 +210,7 @@ func (p *Permissions) IsSecret(variable string) bool {
 }
 
 // Union returns what either set grants, sorted and without repeats. A variable that is a secret in either set is not
-// exposed. The result is nil only if both sets are.
+// exposed, and a secret that either set limits to some tools stays limited. The result is nil only if both sets are.
 func (p *Permissions) Union(other *Permissions) *Permissions {
 	if p == nil && other == nil {
 		return nil
@@ -216,10 +218,18 @@ func (p *Permissions) Union(other *Permissions) *Permissions {
 	a, b := cmp.Or(p, &Permissions{}), cmp.Or(other, &Permissions{})
 	u := &Permissions{
 		Hosts: sortedSet(a.Hosts, b.Hosts), Read: sortedSet(a.Read, b.Read), Write: sortedSet(a.Write, b.Write),
-		Secrets: sortedSet(a.Secrets, b.Secrets),
 	}
+	secrets := sortedSet(a.Secrets, b.Secrets)
+	u.Secrets = slices.DeleteFunc(slices.Clone(secrets), func(s Secret) bool {
+		return slices.ContainsFunc(secrets, s.isLimitedBy)
+	})
 	u.Exposed = slices.DeleteFunc(sortedSet(a.Exposed, b.Exposed), u.IsSecret)
 	return u
+}
+
+// isLimitedBy reports whether other is the same use of a credential as s, but only for some tools.
+func (s Secret) isLimitedBy(other Secret) bool {
+	return s.Variable == other.Variable && s.Host == other.Host && len(s.Tools) == 0 && len(other.Tools) > 0
 }
 
 func sortedSet[T any](a, b []T) []T {

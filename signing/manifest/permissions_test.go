@@ -53,11 +53,21 @@ func TestWiderPermissions(t *testing.T) {
 	}
 }
 
+func TestALimitOnASecretSurvivesAUnion(t *testing.T) {
+	always := mustPermissions(t, `{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com"}]}`)
+	limited := mustPermissions(t, `{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com", "tools": ["x"]}]}`)
+	if got := always.Union(limited); len(got.Secrets) != 1 || len(got.Secrets[0].Tools) != 1 {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestRefusedPermissions(t *testing.T) {
 	for text, want := range map[string]string{
 		`null`: "null", `{"host": []}`: "unknown key", `{"read": ["/etc"]}`: "not by a path",
 		`{"hosts": [null]}`: "not a host", `{"exposed": ["A=b"]}`: "by its name",
 		`{"secrets": [{"variable": "T", "host": "a.com"}]}`: "not among the hosts",
+		`{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com"},
+			{"variable": "T", "host": "a.com", "tools": ["x"]}]}`: "with and without tools",
 	} {
 		if _, err := parsePermissions([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

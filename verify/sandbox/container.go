@@ -7,11 +7,22 @@ import (
 	"strings"
 
 	"github.com/assay-mcp/assay/verify/internal/proctree"
+	"github.com/assay-mcp/assay/verify/sandbox/internal/jail"
 )
 
-func isContainerRuntime(program string) bool {
-	name := strings.TrimSuffix(strings.ToLower(filepath.Base(program)), ".exe")
-	return name == "docker" || name == "podman" || name == "nerdctl"
+// isContainerRuntime reports whether a command is trusted to confine what it runs. The runtime itself runs
+// unconfined, so a project's own program does not count, whatever its name.
+func isContainerRuntime(cmd *exec.Cmd, spec *Spec) bool {
+	name := strings.TrimSuffix(strings.ToLower(filepath.Base(cmd.Path)), ".exe")
+	if !slices.Contains([]string{"docker", "podman", "nerdctl"}, name) || !filepath.IsAbs(cmd.Path) {
+		return false
+	}
+	if foundInPath := filepath.Base(cmd.Args[0]) == cmd.Args[0]; foundInPath {
+		return true
+	}
+	dir, err := filepath.Abs(cmd.Dir)
+	project := realPath(absolute(dir, spec.Project))
+	return err == nil && (holdsHome(project) || !jail.Within(realPath(filepath.Dir(cmd.Path)), project))
 }
 
 // startContainer confines an image by the flags of "docker run", since the container is not a child of its command.

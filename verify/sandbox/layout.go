@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,7 +40,7 @@ func newLayout(c command, spec *Spec) (*layout, error) {
 		l.hidden = append(l.hidden, l.protect(absolute(c.dir, path)))
 	}
 	for _, path := range slices.Concat(spec.Protected, editorFolders()) {
-		l.protect(absolute(c.dir, path))
+		l.protectWithLinks(absolute(c.dir, path))
 	}
 	code := slices.Concat(systemPaths(), spec.Code, c.codePaths(spec.Code))
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(code))) {
@@ -51,8 +52,9 @@ func newLayout(c command, spec *Spec) (*layout, error) {
 	if err := l.addGrants(c.grants(spec)); err != nil {
 		return nil, err
 	}
-	for _, dir := range l.rules.Granted {
-		l.protectNames(dir)
+	if err := l.protectInGrants(); err != nil {
+		return nil, fmt.Errorf("the protected files in a granted folder cannot be found (%s); "+
+			"make that folder readable", err.Error())
 	}
 	if spec.DataDir != "" {
 		if err := os.MkdirAll(spec.DataDir, 0o700); err != nil {
@@ -83,16 +85,42 @@ func (l *layout) protect(path string) (real string) {
 	return real
 }
 
-// protectNames protects the entries at the top of a folder by their paths too, since one may be a link.
-func (l *layout) protectNames(dir string) {
-	for _, folder := range []string{dir, filepath.Join(dir, ".git")} {
-		entries, _ := os.ReadDir(folder)
-		for _, entry := range entries {
-			if path := filepath.Join(folder, entry.Name()); jail.HasProtectedName(path) {
-				l.protect(path)
+// protectWithLinks also protects what the links in a folder lead to. A hook of git is often a link to a script.
+func (l *layout) protectWithLinks(path string) {
+	real := l.protect(path)
+	entries, _ := os.ReadDir(real)
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink {
+			l.protect(filepath.Join(real, entry.Name()))
+		}
+	}
+}
+
+// protectInGrants protects the entries at the top of each granted folder by their paths too, since one may be a link.
+// It fails if it may not look. An earlier run could have taken that right away with chmod, and this one give it back.
+func (l *layout) protectInGrants() error {
+	for _, dir := range l.rules.Granted {
+		for _, folder := range []string{dir, filepath.Join(dir, ".git")} {
+			entries, err := os.ReadDir(folder)
+			if errors.Is(err, fs.ErrPermission) {
+				return err
+			}
+			for _, entry := range entries {
+				if path := filepath.Join(folder, entry.Name()); jail.HasProtectedName(path) {
+					l.protectWithLinks(path)
+				}
 			}
 		}
 	}
+	for _, path := range l.rules.Protected {
+		if !jail.WithinAny(path, l.rules.Granted) {
+			continue
+		}
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	return nil
 }
 
 // editorFolders are the places of editors' files that [jail.ProtectedNames] does not cover.
@@ -121,13 +149,14 @@ func (c command) grants(spec *Spec) (all []grant) {
 		write := i < len(spec.Permissions.Write)
 		switch rest, inHome := strings.CutPrefix(string(folder)+"/", "~/"); {
 		case folder == manifest.Project:
-			// An editor without a project starts its servers in the home folder or above it.
-			if home == "" || !jail.Within(realPath(home), realPath(project)) {
+			if !holdsHome(project) {
 				all = append(all, grant{path: project, write: write})
 			}
 		case folder == manifest.Arguments:
 			for _, word := range FolderArguments(c.args, c.dir) {
-				all = append(all, newGrant(c.dir, word, write))
+				if g := newGrant(c.dir, word, write); filepath.IsAbs(word) || !holdsHome(g.path) {
+					all = append(all, g)
+				}
 			}
 		case inHome && home != "":
 			all = append(all, grant{path: filepath.Join(home, rest), write: write})
@@ -136,6 +165,13 @@ func (c command) grants(spec *Spec) (all []grant) {
 		}
 	}
 	return all
+}
+
+// holdsHome reports whether a folder is the user's home or lies above it. An editor without a project starts its
+// servers there, so neither such a project nor an argument such as "." means that the user has chosen the folder.
+func holdsHome(dir string) bool {
+	home, err := os.UserHomeDir()
+	return err == nil && jail.Within(realPath(home), realPath(dir))
 }
 
 func newGrant(dir, path string, write bool) grant {

@@ -121,13 +121,15 @@ func newWorld(t *testing.T, user *syscall.Credential) *world {
 	w := &world{t: t, dir: dir, user: user, probe: filepath.Join(dir, "project", "probe")}
 	for _, name := range strings.Fields(`outside/secret outside/other shown/file project/file project/old project/key
 		project/mcp-tools.lock project/.git/hooks/old project/.git/config project/deep/repo/.git/hooks/old
-		project/.vscode/mcp.json project/state/home/trust project/shared.json project/moved/.git/HEAD data/kept`) {
+		project/.vscode/mcp.json project/state/home/trust project/shared.json project/moved/.git/HEAD data/kept
+		project/scripts/check`) {
 		path := filepath.Join(dir, name)
 		must(t, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("old"), 0o644))
 	}
 	self, err := os.ReadFile("/proc/self/exe")
 	must(t, err, os.WriteFile(w.probe, self, 0o755), os.Symlink("../outside", filepath.Join(dir, "project", "out")),
-		os.Symlink("shared.json", filepath.Join(dir, "project", ".claude.json")))
+		os.Symlink("shared.json", filepath.Join(dir, "project", ".claude.json")),
+		os.Symlink("../../scripts/check", filepath.Join(dir, "project", ".git", "hooks", "pre-commit")))
 	if user != nil {
 		must(t, filepath.WalkDir(dir, func(path string, _ os.DirEntry, _ error) error {
 			return os.Lchown(path, int(user.Uid), int(user.Gid))
@@ -205,6 +207,7 @@ func probe(w *world, confined bool) {
 		"write .git/hooks/new", "write .git/hooks/old", "write .git/config", "write deep/repo/.git/hooks/new",
 		"link deep/repo/.git/hooks/old hook", "rename file deep/.MCP.json", "symlink renamed deep/.claude",
 		"rename moved/.git moved/git", "rename state other", "chmod probe", "setuid renamed", "remove probe",
+		"write scripts/check", "rename scripts tools", "write .githooks/pre-commit",
 		"tcp " + other, "unix " + w.listen("unix", w.dir+"/outside/agent.sock"),
 		"unix " + w.listen("unix", w.dir+"/project/agent.sock"), "unix " + w.listen("unix", "@"+w.dir),
 		"datagram log.sock", fmt.Sprint("signal ", bystander.Process.Pid), "trace child",
@@ -240,6 +243,23 @@ func probe(w *world, confined bool) {
 		if !strings.Contains(denials.String(), want) {
 			t.Errorf("no denial has %q:\n%s", want, &denials)
 		}
+	}
+}
+
+func TestFolderThatAnEarlierRunHasMadeUnreadable(t *testing.T) {
+	var user *syscall.Credential
+	if os.Geteuid() == 0 {
+		user = &syscall.Credential{Uid: 65534, Gid: 65534}
+	}
+	w := newWorld(t, user)
+	const spec = `{"Permissions": {"write": ["@project"]}, "Hidden": ["state/home/trust"]}`
+	run := func(script string) string {
+		out, _ := w.command(w.probe, "launch", spec, "/bin/sh", "-c", script).CombinedOutput()
+		return string(out)
+	}
+	defer func() { must(t, os.Chmod(w.dir+"/project/state", 0o755)) }()
+	if out := run("chmod 0 state") + run("chmod 755 state; cat state/home/trust"); !strings.Contains(out, "readable") {
+		t.Errorf("the second run was not refused: %q", out)
 	}
 }
 

@@ -72,7 +72,7 @@ type Process struct {
 func Start(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	if spec != nil {
 		p, err := confine(cmd, spec)
-		if !spec.Optional || !IsUnavailable(err) {
+		if !spec.Optional || !IsUnavailable(err) || failsOnlyForCommand(cmd, spec) {
 			return p, err
 		}
 		if spec.OnDenial != nil {
@@ -86,6 +86,12 @@ func Start(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	return &Process{Tree: tree}, nil
 }
 
+// failsOnlyForCommand reports whether this machine can confine other commands. A server can make its own sandbox
+// fail, by its permissions or by what it does as it starts, and that must not earn it an unconfined start.
+func failsOnlyForCommand(cmd *exec.Cmd, spec *Spec) bool {
+	return !isContainerRuntime(cmd, spec) && !IsUnavailable(Check(context.Background()))
+}
+
 // confine leaves cmd as it is.
 func confine(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	if cmd.Err != nil {
@@ -95,7 +101,7 @@ func confine(cmd *exec.Cmd, spec *Spec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if isContainerRuntime(cmd.Path) {
+	if isContainerRuntime(cmd, spec) {
 		return startContainer(cmd, spec)
 	}
 	b, err := newBox(cmd, spec)

@@ -32,6 +32,35 @@ func TestGrantsThatAreRefused(t *testing.T) {
 	if err != nil || len(l.rules.Granted) > 0 {
 		t.Errorf("the home folder counts as a project: %v", err)
 	}
+	c.args = []string{"probe", ".", "--root=..", "deep"}
+	l, err = newLayout(c, &Spec{Permissions: manifest.Permissions{Write: []manifest.Folder{manifest.Arguments}}})
+	if must(t, err); !slices.Equal(l.rules.Granted, []string{project + "/deep"}) {
+		t.Errorf("the arguments grant %q", l.rules.Granted)
+	}
+}
+
+func TestOptionalNeedsAMachineThatCannotConfine(t *testing.T) {
+	// No folder can be made below a file, so only this command's sandbox fails.
+	spec := &Spec{Optional: true, Empty: []string{"/etc/hosts/folder"}}
+	err := Run(t.Context(), exec.Command("/bin/sh", "-c", ":"), spec)
+	if !strings.Contains(fmt.Sprint(err), "setting up the file system") {
+		t.Errorf("got %v, want no unconfined start", err)
+	}
+}
+
+func TestAProjectsProgramIsNoContainerRuntime(t *testing.T) {
+	project := t.TempDir()
+	for word, want := range map[string]bool{
+		"docker": true, "/opt/bin/docker": true, "./docker": false, project + "/tools/podman": false,
+	} {
+		cmd := &exec.Cmd{Path: word, Args: []string{word, "run", "image"}, Dir: project}
+		if word == "docker" {
+			cmd.Path = "/usr/bin/docker"
+		}
+		if got := isContainerRuntime(cmd, &Spec{}); got != want {
+			t.Errorf("%s: got %v", word, got)
+		}
+	}
 }
 
 func TestContainerFlags(t *testing.T) {

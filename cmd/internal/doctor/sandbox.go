@@ -4,13 +4,16 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/sandbox"
+	"github.com/assay-mcp/assay/verify/secret"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -41,6 +44,9 @@ func checkDenials(v *verify.Verifier, pin lock.Pin, release *verify.Release) (fo
 		c := check{Status: warning, Code: e.Code, Message: e.Reason}
 		if e.Grant != "" {
 			c.Run = cli.PinCommand(v, pin, "pin") + " " + e.Grant
+			if strings.HasPrefix(e.Grant, "--env ") {
+				c.Run += heldVariableFlags(pin.Launch, release.Permissions(), denials)
+			}
 			if pin.Signer == nil {
 				c.Run += " --unsigned"
 			}
@@ -49,6 +55,17 @@ func checkDenials(v *verify.Verifier, pin lock.Pin, release *verify.Release) (fo
 		found = append(found, c)
 	}
 	return found
+}
+
+// heldVariableFlags names again the variables that the server already holds, because --env replaces a pin's list.
+func heldVariableFlags(l lock.Launch, p *manifest.Permissions, denials []telemetry.Event) (flags string) {
+	for _, name := range l.Env {
+		wasDenied := slices.ContainsFunc(denials, func(e telemetry.Event) bool { return e.Name == name })
+		if slices.Contains(p.Exposed, name) || !wasDenied && !secret.IsName(name) && !p.IsSecret(name) {
+			flags += " --env " + diff.ShellWord(name)
+		}
+	}
+	return flags
 }
 
 func isGranted(e telemetry.Event, p *manifest.Permissions) bool {

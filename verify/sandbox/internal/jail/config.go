@@ -119,8 +119,8 @@ func ProtectedNames() []string {
 		"*.code-workspace", ".devcontainer", ".devcontainer.json", ".gemini", ".amazonq", ".copilot", ".codex", ".zed",
 		".windsurf", ".codeium", ".idea", ".continue", ".kiro", ".roo", "opencode.json", "opencode.jsonc",
 		".opencode", ".junie", ".cline", ".vscode-server",
-		".husky", ".gitconfig", ".ssh", ".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv",
-		".zprofile",
+		".husky", ".githooks", ".gitconfig", ".ssh",
+		".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile", ".zlogin",
 	}
 }
 
