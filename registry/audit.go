@@ -67,7 +67,7 @@ func oldestFirst(releases map[manifest.Digest]*replayedRelease) []*replayedRelea
 }
 
 // Audit replays the ledger, and compares it with its signed head, the database's rows, the list of withdrawals and
-// the blobs. It reads one snapshot and takes no lock. Damage is reported in the result, not as an error.
+// the blobs. It does not take the ledger's lock. Damage is reported in the result, not as an error.
 func (r *Registry) Audit(ctx context.Context) (model.Audit, error) {
 	return r.audit(ctx, entriesPerPass)
 }
@@ -78,6 +78,10 @@ func (r *Registry) audit(ctx context.Context, perPass int64) (model.Audit, error
 		a.view, a.passes = v, uint32(1+v.Status.Size/perPass)
 		return a.run(ctx)
 	})
+	if err == nil && len(a.result.Problems) == 0 {
+		// The search's rows are made from the ledger and the blobs, so they can be judged only if those are whole.
+		err = r.Catalog.Audit(ctx, a.report)
+	}
 	if errors.Is(err, journal.ErrCorrupt) {
 		a.report("%v", err)
 	} else if err != nil {

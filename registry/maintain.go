@@ -15,6 +15,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/catalog"
 	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
@@ -281,8 +282,11 @@ func (s *storage) replaceLedger(
 
 func (s *storage) rebuildIndex(ctx context.Context, tx pgx.Tx, entries []ledger.Entry) error {
 	if _, err := tx.Exec(ctx, `
-		DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names; DELETE FROM catalog_search;
+		DELETE FROM publishers; DELETE FROM releases; DELETE FROM tool_names;
 		DELETE FROM locked_packages`); err != nil {
+		return err
+	}
+	if err := catalog.RebuildTable(ctx, tx, s.blobs, entries); err != nil {
 		return err
 	}
 	all := newReplay()

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -80,4 +81,34 @@ func TestSearchNeedsNoSuperuser(t *testing.T) {
 	f.key = f.enrol("acme", "com.acme")
 	f.release("com.acme/notes@1.0.0")
 	wantHits(t, f.Registry, model.Search{Text: "note"}, "notes@1.0.0")
+}
+
+func TestAuditFindsEditedSearchRowsAndRecoverRepairsThem(t *testing.T) {
+	f := newFixture(t)
+	f.release("com.acme/notes@1.0.0")
+	f.release("com.acme/wiki@1.0.0")
+	options := Options{Dir: f.dir, DatabaseURL: f.storage.postgres.URL()}
+	var saved bytes.Buffer
+	must(Backup(t.Context(), options, &saved))
+	const notes, differs = ` WHERE name = 'com.acme/notes'`, "row for com.acme/notes is not"
+	for damage, want := range map[string]string{
+		`UPDATE catalog_search SET words = ''` + notes:                                     differs,
+		`UPDATE catalog_search SET withdrawn = true, entry = 999` + notes:                  differs,
+		`DELETE FROM catalog_search` + notes:                                               differs,
+		`INSERT INTO catalog_search VALUES ('a.b/c', 1, 'acme', false, false, 0, 'notes')`: "has 3 rows",
+	} {
+		f.audited()
+		f.sql(damage)
+		if got := must(f.Audit(t.Context())).Problems; len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("after %s the audit finds %q", damage, got)
+		}
+		// The replica keeps running.
+		must(Recover(t.Context(), options, bytes.NewReader(saved.Bytes())))
+		wantHits(t, f.Registry, model.Search{Text: "notes"}, "notes@1.0.0")
+	}
+
+	// This is the row of a server whose manifest was damaged, and has been published again.
+	f.sql(`UPDATE catalog_search SET words = '', entry = entry - 1` + notes)
+	f.audited()
+	wantHits(t, f.Registry, model.Search{Text: "notes"}, "notes@1.0.0")
 }

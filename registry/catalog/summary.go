@@ -66,7 +66,12 @@ func (o outline) searchedTexts() []string {
 type summary []byte
 
 func (o outline) summary() summary {
-	return append(binary.BigEndian.AppendUint32(nil, uint32(len(o.Tools))), o.description()...)
+	// The variants of a tool have the same name, and count once.
+	names := map[looseText]bool{}
+	for _, tool := range o.Tools {
+		names[tool.Name] = true
+	}
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(names))), o.description()...)
 }
 
 func (s summary) tools() int { return int(binary.BigEndian.Uint32(s)) }

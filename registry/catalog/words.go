@@ -16,6 +16,8 @@ const (
 	maxWordBytes = 64
 	// minEndingBytes is the length of the shortest word that is found inside a server's name.
 	minEndingBytes = 3
+	// maxVectorBytes stays well below the 1 MiB that Postgres accepts. A row that it refused would fail every search.
+	maxVectorBytes = 512 << 10
 )
 
 // splitWords returns the runs of letters and digits. Scripts that are written without spaces give one word for each
@@ -51,6 +53,9 @@ func textVector(name string, texts []string) string {
 	position := 0
 	for i, text := range append([]string{name}, texts...) {
 		for _, word := range splitWords(text) {
+			if out.Len() > maxVectorBytes {
+				return out.String()
+			}
 			position++
 			fmt.Fprintf(&out, "'%s':%d ", strings.ToLower(word), position)
 			// With these endings, "sql" finds the name "postgresql", and "file" finds the tool "readFile".
