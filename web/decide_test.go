@@ -223,3 +223,17 @@ func TestAVoteEndsWhenItsBaselineIsWithdrawn(t *testing.T) {
 		t.Errorf("got %+v", tally)
 	}
 }
+
+func TestListsOfReleasesHaveLabelsAndPages(t *testing.T) {
+	s := newSite(t)
+	_, base := s.serve(Options{})
+	s.approve(s.pending("com.acme/notes@1", "One."))
+	s.pending("com.acme/notes@2", "Two.")
+	b := s.visit(base, model.Admin)
+	for _, path := range []string{"/publisher", "/publisher/block"} {
+		b.get(path+"?id=acme&skip=1").is(200, "not locked", "Releases 2 to 2 of 2", `href="`+path+`?id=acme&amp;skip=0"`)
+		b.get(path + "?id=acme&skip=7").is(200)
+	}
+	s.visit(base, "").get("/ledger?version=1").is(200, "not locked")
+	s.visit(base, "").get("/ledger?version=2").is(200).lacks("not locked")
+}

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 
@@ -60,17 +59,19 @@ func fleetPage(req *request) (err error) {
 		Charts  []*serverChart
 		Changes []model.SeenChange
 		Devices []model.Device
-	}{frame: req.frame("fleet", "Fleet")}
+	}{}
 	f, inventory := &page.Filter, req.registry().Fleet
 	f.Ever, f.Outdated, f.After = req.form.Has("ever"), req.form.Has("outdated"), req.form.Get("after")
-	if err := cmp.Or(req.text("name", &f.Server.Name), req.text("version", &f.Server.Version)); err != nil {
-		return err
+	req.explain("version", req.text("version", &f.Server.Version))
+	if !req.explain("name", req.text("name", &f.Server.Name)) && f.Server.Name == "" && f.Server.Version != "" {
+		req.explain("name", refuse(model.Invalid, "a version needs a server's name"))
 	}
-	if f.Server.Name == "" && f.Server.Version != "" {
-		return refuse(model.Invalid, "a version needs a server's name")
-	}
+	page.frame = req.frame("fleet", "Fleet")
 	if page.FleetSummary, err = inventory.Summary(req.ctx); err != nil {
 		return err
+	}
+	if len(req.problems) > 0 {
+		return show(req, http.StatusOK, "fleet", page)
 	}
 	counts, err := inventory.Versions(req.ctx, f.Server.Name)
 	if err != nil {
@@ -126,7 +127,10 @@ func answerRequest(req *request) error {
 	answer := model.RequestAnswer{
 		ID: req.form.Get("id"), State: model.RequestState(req.form.Get("state")), Reason: req.form.Get("reason"),
 	}
-	if _, err := req.registry().Requests.Answer(req.ctx, req.session.Actor, answer); err != nil {
+	_, err := req.registry().Requests.Answer(req.ctx, req.session.Actor, answer)
+	if req.explain("reason", err) {
+		return requestsPage(req)
+	} else if err != nil {
 		return err
 	}
 	return req.redirect("/requests")

@@ -2,6 +2,7 @@ package web
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/assay-mcp/assay/registry/model"
@@ -40,6 +41,11 @@ func TestFleetAndRequestPages(t *testing.T) {
 	request := must(s.registry.Requests.Add(ctx, model.NewRequest{Name: markup, Reason: markup}, ""))
 	b.get("/requests").is(http.StatusOK, escaped, "Decline").lacks(markup)
 	b.post("/requests/answer", form("id", request.ID, "state", "open", "reason", "x")).is(http.StatusBadRequest)
+	long := strings.Repeat("长", 400)
+	b.post("/requests/answer", form("id", request.ID, "state", "declined", "reason", long)).
+		is(http.StatusBadRequest, `value="`+long+`" aria-invalid`, "limit of 1000 bytes")
+	b.get("/fleet?name=notes").is(http.StatusBadRequest, `value="notes" aria-invalid`).lacks("shop/agent")
+	b.get("/fleet?version=1").is(http.StatusBadRequest, `id="problem-name"`, `name="version" value="1"`)
 	b.post("/requests/answer", form("id", request.ID, "state", "declined", "reason", "too new")).is(http.StatusSeeOther)
 	b.get("/requests").is(http.StatusOK, ">declined<", "too new")
 }

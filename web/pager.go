@@ -13,13 +13,17 @@ type pager struct {
 
 // pager describes a page that shows some items of a list, after as many as the field says.
 func (req *request) pager(field string, pageSize, shown, total int) pager {
-	skip := int(req.number(field))
+	address := func(skip int) string { return req.with(field, strconv.Itoa(skip)) }
+	return newPager(int(req.number(field)), pageSize, shown, total, address)
+}
+
+func newPager(skip, pageSize, shown, total int, address func(skip int) string) pager {
 	p := pager{First: skip + 1, Last: skip + shown, Total: total}
 	if skip > 0 {
-		p.Previous = req.with(field, strconv.Itoa(max(min(skip, total)-pageSize, 0)))
+		p.Previous = address(max(min(skip, total)-pageSize, 0))
 	}
 	if shown > 0 && p.Last < total {
-		p.Next = req.with(field, strconv.Itoa(p.Last))
+		p.Next = address(p.Last)
 	}
 	return p
 }

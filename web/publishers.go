@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"net/http"
 
 	"github.com/assay-mcp/assay/registry/model"
@@ -45,11 +46,13 @@ func (req *request) publisherID() (ledger.PublisherID, error) {
 	return id, nil
 }
 
-func publisherPage(req *request) error { return showPublisher(req, "publisher", "Publisher ") }
+func publisherPage(req *request) error {
+	return showPublisher(req, "/publisher", "publisher", "Publisher ")
+}
 
-func blockPage(req *request) error { return showPublisher(req, "block", "Block ") }
+func blockPage(req *request) error { return showPublisher(req, "/publisher/block", "block", "Block ") }
 
-func showPublisher(req *request, name, title string) error {
+func showPublisher(req *request, path, name, title string) error {
 	id, err := req.publisherID()
 	if err != nil {
 		return err
@@ -58,12 +61,20 @@ func showPublisher(req *request, name, title string) error {
 	if err != nil {
 		return err
 	}
-	const maxListed = 1000
+	const pageSize = 100
+	skip := min(int(req.number("skip")), len(p.InUse))
+	listed := p.InUse[skip:min(skip+pageSize, len(p.InUse))]
+	// This page also answers forms, whose addresses are not its own.
+	address := func(skip int) string { return fmt.Sprintf("%s?id=%s&skip=%d", path, id, skip) }
 	return show(req, http.StatusOK, name, struct {
 		frame
 		model.PublisherDetails
 		Listed []model.Release
-	}{req.frame("publishers", title+string(p.ID)), p, p.InUse[:min(len(p.InUse), maxListed)]})
+		Page   pager
+	}{
+		req.frame("publishers", title+string(p.ID)), p, listed,
+		newPager(skip, pageSize, len(listed), len(p.InUse), address),
+	})
 }
 
 // approvePublisher also lifts a block, which a form that was loaded before the block must not do.
