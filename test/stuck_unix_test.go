@@ -97,19 +97,23 @@ func TestHangingPostgresIsReported(t *testing.T) {
 	rig.Eventually(t, "it is ready again", func() bool { return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ") })
 }
 
-// onSmallDisk runs a script with a disk of 128 MiB at ./disk, which is mounted in a namespace of this test's own.
+// onSmallDisk runs a script with a disk of 192 MiB at ./disk, which is mounted in a namespace of this test's own.
 func onSmallDisk(t *testing.T, script string) rig.Output {
 	unshare := rig.Tool(t, "unshare")
 	u := rig.NewUser(t)
 	if u.Try(unshare, "--map-root-user", "--mount", "true").Status != 0 {
 		rig.Missing(t, "the right to make a namespace")
 	}
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
+	if len(found) == 0 {
+		rig.Missing(t, "Debian's Postgres")
+	}
 	address := rig.FreeAddress(t)
-	u.Env = append(u.Env, "ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
+	u.Env = append(u.Env, "PATH="+found[0]+":"+os.Getenv("PATH"), "ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	must(0, rig.WriteKey(filepath.Join(u.Dir, "acme")))
 	return u.Exits(0, unshare, "--map-root-user", "--mount", "bash", "-ec", `
-		mkdir disk; mount -t tmpfs -o size=128m tmpfs disk; mkfifo up
+		mkdir disk; mount -t tmpfs -o size=192m tmpfs disk; mkfifo up
 		trap 'kill $(jobs -p); wait' EXIT
 		start() { exec 3<&-; assay serve "$@" >up & pid=$!; exec 3<up; read <&3; }
 		publish() {
@@ -136,22 +140,23 @@ func TestWithdrawalsWorkOnTheFullDiskOfThePrivatePostgres(t *testing.T) {
 		assay review approve com.acme/notes@1 || echo "approve exits $?"
 		for v in $(seq 7); do fill; assay revoke com.acme/notes@$v --reason $reason; done
 		kill $pid; wait; fill; start --data disk
-		fill; assay publisher block acme --reason $reason
+		# Postgres crashes when it has no room for the next segment of its write-ahead log.
+		sql() { PGSERVICEFILE=disk/postgres/pg_service.conf psql service=assay -Atc "$1"; }
+		fill; await '! sql "UPDATE ledger_head SET restored = false; SELECT pg_switch_wal()"'
+		await 'assay publisher block acme --reason $reason'
+		kill -STOP $pid; : >disk/reserve; fill; kill -CONT $pid
+		await 'ready emptied | grep -q "503.*used up"'
 		rm disk/filler; ready after
 		assay audit`)
 	contains(t, out.Stdout, `before: HTTP/1.0 200 OK {"ok":true}`, `full: HTTP/1.0 200 OK {"ok":true,"warning":`, "assay_disk_full 1",
 		"publish exits 3", "approve exits 3", "notes@7 is revoked", `after: HTTP/1.0 200 OK {"ok":true}`, "ok: ")
-	contains(t, out.Stderr, "its reserve is only for withdrawals")
+	contains(t, out.Stderr, "its reserve is only for withdrawals", "PANIC")
 }
 
 func TestWithdrawalsWorkOnTheFullDiskOfAnOutsidePostgres(t *testing.T) {
 	t.Parallel()
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
-	if len(found) == 0 {
-		rig.Missing(t, "Debian's Postgres")
-	}
 	out := onSmallDisk(t, `
-		PATH=`+found[0]+`:$PATH; export PGHOST=127.0.0.1 PGPORT=`+strings.TrimPrefix(rig.FreeAddress(t), "127.0.0.1:")+` PGUSER=assay
+		export PGHOST=127.0.0.1 PGPORT=`+strings.TrimPrefix(rig.FreeAddress(t), "127.0.0.1:")+` PGUSER=assay
 		unshare --map-user=65534 initdb --no-sync --auth=trust -U assay disk/pg >/dev/null
 		unshare --map-user=65534 postgres -D disk/pg -h $PGHOST -k '' & await 'pg_isready -q'
 		start --data data --database-url postgres:///postgres; publish data 8
