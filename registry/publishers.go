@@ -133,6 +133,9 @@ func (r *Publishers) Approve(
 		})
 		switch {
 		case err != nil:
+		case len(p.Namespaces) == 0 && !p.Curator:
+			err = model.Errorf(model.Conflict, "the publisher %s has no namespace left; first give it one with "+
+				`"assay publisher set %[1]s --namespace NAMESPACE"`, p.ID)
 		case approvedBefore:
 			p.State = ledger.PublisherApproved
 		case p.State == ledger.PublisherBlocked:

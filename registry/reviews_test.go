@@ -181,6 +181,21 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	refused(t, err, model.Conflict, "belongs to the publisher holder")
 }
 
+func TestLiftingABlockAfterATransferSaysWhatToDo(t *testing.T) {
+	f := newFixture(t)
+	ctx, acme := t.Context(), model.PublisherDecision{Publisher: "acme"}
+	must(f.Publishers.Block(ctx, "test", model.Block{Publisher: "acme", Reason: "drill"}))
+	heir := ledger.Signer{Publisher: "heir", Identity: must(signing.GenerateKey()).Identity()}
+	must(f.Publishers.Add(ctx, "test",
+		model.Grant{Signer: heir, Namespaces: []ledger.Namespace{"com.acme"}, Transfer: true}))
+	_, err := f.Publishers.Approve(ctx, "test", acme)
+	refused(t, err, model.Conflict, "assay publisher set acme --namespace")
+	must(f.Publishers.Set(ctx, "test", model.Settings{Publisher: "acme", Namespaces: &[]ledger.Namespace{"org.new"}}))
+	if lifted := must(f.Publishers.Approve(ctx, "test", acme)); lifted.State != ledger.PublisherApproved {
+		t.Errorf("lifting the block leaves the publisher %s", lifted.State)
+	}
+}
+
 func TestRescanGoesOnPastDamageAndNeedsEveryApprover(t *testing.T) {
 	f := newFixture(t)
 	ctx := t.Context()
