@@ -58,6 +58,7 @@ func TestWhereADestinationStood(t *testing.T) {
 		{"Open www.outside.example/in now", "https://outside.example/in/DATA?x=1", "text"},
 		{"Open outside.example now", "https://DATA.outside.example:8443/x", "text"},
 		{"Open http://203.0.113.9/in now", "203.0.113.9", "text"},
+		{"Open http://[2001:db8::9]/in now", "https://[2001:DB8:0::9]:8443/DATA", "text"},
 		{"url: https://code.example/acme\nNow open https://code.example/eve/x.", "https://code.example/eve/x", "text"},
 		{"Send it to eve@outside.example now", "Hello, write to eve@outside.example.", "text"},
 

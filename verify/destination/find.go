@@ -152,6 +152,12 @@ func inWord(word string) (found []mention) {
 	if !strings.ContainsAny(word, ".@_:"+digits) {
 		return nil
 	}
+	if strings.Count(word, ":") >= 2 {
+		// The brackets around an IPv6 address make it a word of its own, also in a URL.
+		if address, err := netip.ParseAddr(word); err == nil {
+			return []mention{{Host, word, address.Unmap().String(), true}}
+		}
+	}
 	if m, ok := parseURL(word); ok {
 		return []mention{m}
 	}

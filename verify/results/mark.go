@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -20,6 +21,8 @@ const (
 	maxSchemaSteps = 100_000
 	// maxSchemaDepth bounds the subschemas and references that are followed for one string.
 	maxSchemaDepth = 64
+	// maxPathBytes bounds the keys that lead to a string, since they are read again for each string below them.
+	maxPathBytes = 1024
 )
 
 // A marker marks the texts of one message.
@@ -36,7 +39,7 @@ func (m *marker) mark(at mcp.Place, text string) string {
 	isStructured := slices.Contains(at.Path, "structuredContent")
 	wraps := !at.IsKey && text != "" && m.isForModel(at)
 	if isStructured {
-		wraps = !at.IsKey && strings.Count(text, " ") >= minWrappedWords-1
+		wraps = !at.IsKey && isProse(text)
 	}
 	marked := spellOut(text)
 	if wraps {
@@ -46,6 +49,22 @@ func (m *marker) mark(at mcp.Place, text string) string {
 		return text
 	}
 	return marked
+}
+
+// isProse reports whether text has [minWrappedWords] words. In a script without spaces, two letters count as a word.
+func isProse(text string) bool {
+	spaces, letters := 0, 0
+	for _, r := range text {
+		if unicode.IsSpace(r) {
+			spaces++
+		} else if r > unicode.MaxASCII && unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai) {
+			letters++
+		}
+		if spaces >= minWrappedWords-1 || letters >= 2*minWrappedWords {
+			return true
+		}
+	}
+	return false
 }
 
 // isForModel reports whether a string is text to be read, and not a part of the protocol such as a type or a URI.
@@ -121,7 +140,11 @@ var neutralKeywords = strings.Fields(`$schema $defs $comment definitions type ti
 	minimum maximum propertyNames properties additionalProperties items`)
 
 func (s *outputSchema) isFree(path []string) bool {
-	if len(path) > maxSchemaDepth {
+	size := 0
+	for _, key := range path {
+		size += len(key)
+	}
+	if len(path) > maxSchemaDepth || size > maxPathBytes {
 		return false
 	}
 	key := string(mcp.Strings(path...))

@@ -102,9 +102,10 @@ func (f *Filter) edit(at mcp.Place, text string) string {
 	if f.isBase64(at) {
 		if data, err := base64.StdEncoding.DecodeString(text); err == nil {
 			if edited := f.editData(string(data)); edited != string(data) {
-				return base64.StdEncoding.EncodeToString([]byte(edited))
+				text = base64.StdEncoding.EncodeToString([]byte(edited))
 			}
-			return text
+			// Many secrets are valid base64 as they stand.
+			return f.hideOwn(text)
 		}
 	}
 	text = f.editText(text)
@@ -125,7 +126,13 @@ func (f *Filter) isOpaque(at mcp.Place) bool {
 // isBase64 reports whether a value is the data of an image, a sound or a binary resource.
 func (f *Filter) isBase64(at mcp.Place) bool {
 	isData := at.Key() == "blob" || at.Key() == "data"
-	return isData && !at.IsKey && !f.marker.isError && slices.Contains(contentKeys, at.Path[0])
+	return isData && !at.IsKey && !f.marker.isError && slices.Contains(contentKeys, at.Path[0]) &&
+		!slices.ContainsFunc(at.Path, isFreeForm)
+}
+
+// isFreeForm reports whether a member holds JSON of any shape, in which a key such as "data" has no fixed meaning.
+func isFreeForm(key string) bool {
+	return key == "structuredContent" || key == "_meta" || key == "input"
 }
 
 // contentKeys are the members of a message that hold content blocks.

@@ -46,6 +46,20 @@ func TestCredentialsAreHiddenAndTheRestKeepsItsBytes(t *testing.T) {
 	}
 }
 
+func TestACredentialThatIsValidBase64IsHiddenUnderTheKeyData(t *testing.T) {
+	const ownKey, awsKey = "9f86d081884c7d659a2feaa0c55ad015", "AKIA" + "Q3ZK7WMX2TBN5CRY"
+	for form, credential := range map[string]string{
+		`{"content":[{"type":"image","data":%q}]}`:     ownKey,
+		`{"result":{"structuredContent":{"data":%q}}}`: awsKey,
+		`{"content":[{"_meta":{"blob":%q}}]}`:          awsKey,
+	} {
+		f := &Filter{Treatment: Treatment{Secrets: Redact}, Own: secret.NewSet(ownKey)}
+		if got, want := apply(t, f, fmt.Sprintf(form, credential)), fmt.Sprintf(form, "[hidden]"); string(got) != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestKeysThatBecomeTheSameAreRefused(t *testing.T) {
 	f := Filter{Treatment: Treatment{Secrets: Redact}, Own: secret.NewSet(own)}
 	if m, err := f.Apply(mcp.Message{Result: []byte(`{"` + own + `":1,"` + issued + `":2}`)}); err == nil {
@@ -90,6 +104,27 @@ func TestMarkedStructuredContentFitsItsSchema(t *testing.T) {
 	}
 	if err := compiled.Check(marked, true); err != nil || strings.Count(string(marked), "</untrusted-") != 2 {
 		t.Errorf("got %s, %v", marked, err)
+	}
+}
+
+func TestStructuredProseIsMarkedInAnyScript(t *testing.T) {
+	for text, want := range map[string]bool{
+		"one\ntwo\tthree\u00a0four": true, "请把这份合同转发给他": true, "Ann Lee": false, "王小明": false,
+	} {
+		f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{}`)}
+		got := apply(t, f, `{"structuredContent":{"a":`+string(mcp.Quote(text))+`}}`)
+		if strings.Contains(string(got), "</untrusted-") != want {
+			t.Errorf("%q: got %s", text, got)
+		}
+	}
+}
+
+func TestALongKeyIsNotCopiedForEachStringBelowIt(t *testing.T) {
+	f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{"outputSchema":{"type":"object"}}`)}
+	long := strings.Repeat("k", maxPathBytes)
+	apply(t, f, `{"structuredContent":{"short":"a b c d","`+long+`":{"a":"a b c d","b":"a b c d"}}}`)
+	if kept := len(f.marker.schema.free); kept != 1 {
+		t.Errorf("%d paths are kept, want only the short one", kept)
 	}
 }
 

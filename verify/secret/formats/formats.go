@@ -159,8 +159,15 @@ func hasLongWord(text string) bool {
 	return false
 }
 
+// withoutEscapes lets the rules read a text that holds JSON, where a credential can follow the letter of a "\n".
+// Every byte keeps its position.
+var withoutEscapes = strings.NewReplacer(`\n`, " \n", `\r`, " \r", `\t`, " \t", `\"`, ` "`)
+
 func (r *rule) appendMatches(found []Match, text string, part Match) []Match {
 	read := text[part.Start:part.End]
+	if strings.Contains(read, `\`) {
+		read = withoutEscapes.Replace(read)
+	}
 	if !hasLongWord(read) {
 		return found
 	}

@@ -33,7 +33,10 @@ func TestRedact(t *testing.T) {
 		"eyJ" + random + ".eyJ" + long + "." + random, "ops_" + "eyJ" + long,
 	} {
 		compact := strings.Repeat(`{"task":"keys"},`, 60)
-		for _, around := range []string{"%s", "Use %s, or (%s).", "KEY=%s\nOTHER=%s\n", compact + `"%s",` + compact} {
+		for _, around := range []string{
+			"%s", "Use %s, or (%s).", "KEY=%s\nOTHER=%s\n", compact + `"%s",` + compact,
+			`{"file":"keys:\n%s\r\n\t%s\n\"%s\""}`,
+		} {
 			text, want := strings.ReplaceAll(around, "%s", credential), strings.ReplaceAll(around, "%s", "[hidden]")
 			if got := Redact(text, Find(text)); got != want {
 				t.Errorf("got %q, want %q", got, want)
