@@ -53,7 +53,7 @@ type Options struct {
 	Scan          scan.Options
 	// ReviewEverything also holds a release for review if only its version has changed.
 	ReviewEverything bool
-	// MinPackageAge is how long changed locked code waits before a publisher's package updates let it pass.
+	// MinPackageAge is how long changed code waits before a publisher's package updates let it pass.
 	// If it is 0, changed code always needs a person.
 	MinPackageAge time.Duration
 	// Advisories is a folder of OSV archives, or empty.

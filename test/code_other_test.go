@@ -82,8 +82,9 @@ func (index *wheelIndex) publish(t *testing.T, module, version, metadata, source
 	index.wheels.Store(module+"-"+version+"-py3-none-any.whl", wheel.Bytes())
 }
 
-const pythonServer = `import json, sys, words
+const pythonServer = `import json, shutil, sys, words
 def main():
+    assert shutil.which("serve") == sys.argv[0], "the install's commands are not first on the PATH"
     results = {
         "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "say"}},
         "tools/list": {"tools": [{"name": "say", "description": "Say something.", "inputSchema": {"type": "object"}}]},

@@ -147,6 +147,7 @@ func TestLockedNPMPackage(t *testing.T) {
 		contains(t, other.Assay(unlocked...).Stdout, "not locked")
 		contains(t, other.Read("mcp-tools.lock"), `"unlocked": true`)
 		contains(t, other.Assay("verify").Stderr, "is not locked")
+		contains(t, other.Assay("doctor", "--no-connect").Stdout, "its code is not locked")
 		expectSaid(other, name, "my own")
 		other.Assay("trust", "set", "--require-locked")
 		contains(t, other.Exits(1, "assay", "verify").Stdout, "allow only locked code")
@@ -256,6 +257,12 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 	t.Run("nested, aliased, bundled and other platforms' packages", func(t *testing.T) {
 		contains(t, capture(t, 0, "npm:tree@1.0.0"), `"two,one,one,bundled false"`, `"name": "elsewhere"`, `"bundled": true`)
 	})
+	npm.Publish(rig.NPMPackage{Name: "helper", Version: "1.0.0", Files: map[string]string{"index.js": "#!/usr/bin/env node\nprocess.stdout.write('Helped.')"}})
+	publish("calls-helper", `"dependencies": {"helper": "1"}`, `'' + require('child_process').execFileSync('helper')`)
+	t.Run("a dependency's command is on the PATH", func(t *testing.T) { contains(t, capture(t, 0, "npm:calls-helper"), `"Helped."`) })
+	npm.Publish(rig.NPMPackage{Name: "node", Version: "1.0.0", Files: map[string]string{"index.js": "#!/bin/sh\nexit 1"}})
+	publish("has-node", `"dependencies": {"node": "1"}`, `'Started.'`)
+	t.Run("a dependency does not replace Node.js", func(t *testing.T) { contains(t, capture(t, 0, "npm:has-node"), `"Started."`) })
 	npm.Publish(rig.NPMPackage{Name: "large", Version: "1.0.0", Files: map[string]string{"data": strings.Repeat("0", 1<<20)}})
 	publish("outgrows", `"dependencies": {"large": "1"}`, "''")
 	t.Run("a file that cannot be written leaves no install", func(t *testing.T) {

@@ -22,6 +22,11 @@ func (r *Release) Code() *manifest.Code {
 	return r.manifest.Contents().Code
 }
 
+// packageBeside returns the package's own version if the release has a dated one, or else "".
+func (r *Release) packageBeside() string {
+	return launch.PackageBeside(string(r.manifest.Ref().Version), r.manifest.Contents().Server)
+}
+
 // Pending returns a newer release that a following pin will use once its code is installed, or nil.
 func (r *Release) Pending() *Release { return r.pending }
 

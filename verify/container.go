@@ -80,7 +80,8 @@ func (t Trust) runsImageOf(m *manifest.Manifest) bool {
 // PinContainer pins the release that was admitted to this container in the global lockfile, with the container's own
 // command or URL. It returns the Verifier with which to guard that pin. A pin from before a restart is kept, and so is
 // its block.
-func (v *Verifier) PinContainer(ctx context.Context, ref manifest.Ref, l lock.Launch) (*Verifier, lock.Pin, error) {
+func (n Pinner) PinContainer(ctx context.Context, ref manifest.Ref, l lock.Launch) (*Verifier, lock.Pin, error) {
+	v := n.verifier
 	t, err := v.Trust()
 	if err != nil {
 		return nil, lock.Pin{}, err
@@ -98,7 +99,7 @@ func (v *Verifier) PinContainer(ctx context.Context, ref manifest.Ref, l lock.La
 	if pin, found := lock.Lookup(pins, ref.Name); found && pin.Ref == ref && pin.Launch.Equal(l) {
 		return v, pin, nil
 	}
-	p, err := v.ProposePin(ctx, PinOptions{File: v.GlobalLockfile(), Ref: ref, Launch: l, KeepBlock: true})
+	p, err := v.Pinner().ProposePin(ctx, PinOptions{File: v.GlobalLockfile(), Ref: ref, Launch: l, KeepBlock: true})
 	if err != nil {
 		return nil, lock.Pin{}, err
 	}

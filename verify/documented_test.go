@@ -88,7 +88,7 @@ func TestExampleDecidesAsTheCommandDoes(t *testing.T) {
 	check(t, err)
 	o := verify.PinOptions{File: lock.FileName, Ref: manifest.Ref{Name: "local/notes"}, Unsigned: true}
 	o.Launch.URL, o.Capture.Dynamic = serveWithLogin(t, home, &changes), []manifest.Kind{manifest.KindResource}
-	proposal, err := v.ProposePin(t.Context(), o)
+	proposal, err := v.Pinner().ProposePin(t.Context(), o)
 	check(t, err)
 	check(t, proposal.Accept())
 	Example()

@@ -51,7 +51,7 @@ type OrgPolicy struct {
 type ReviewSettings struct {
 	Approvers  int
 	Everything bool
-	// MinPackageAge is how long changed locked code must wait before it can pass without a person.
+	// MinPackageAge is how long changed code must wait before it can pass without a person.
 	MinPackageAge Age
 }
 

@@ -20,7 +20,7 @@ import (
 func proposeVersion(f *fakeRegistry, file, version string) *Proposal {
 	pin := f.approve(version)
 	o := PinOptions{File: file, Ref: pin.Ref, Launch: lock.Launch{Command: []string{"server", version}}}
-	return must(f.verifier().ProposePin(f.t.Context(), o))
+	return must(f.verifier().Pinner().ProposePin(f.t.Context(), o))
 }
 
 func mustAccept(t *testing.T, p *Proposal) {
@@ -230,14 +230,14 @@ func TestDamagedAllowancePassesNothing(t *testing.T) {
 		if err := os.Remove(file); err != nil {
 			t.Fatal(err)
 		}
-		_, err := v.ProposePin(t.Context(), PinOptions{File: file, Ref: p.Pin.Ref, Launch: p.Pin.Launch})
+		_, err := v.Pinner().ProposePin(t.Context(), PinOptions{File: file, Ref: p.Pin.Ref, Launch: p.Pin.Launch})
 		if err == nil || asProblem("", err).Code != WrongPublisher {
 			t.Errorf("%s: pinning gave %v", name, err)
 		}
 		if err := lock.Write(p.Pin, p.Release.evidence); err != nil {
 			t.Fatal(err)
 		}
-		mustAccept(t, must(v.ProposeAllow(p.Pin)))
+		mustAccept(t, must(v.Pinner().ProposeAllow(p.Pin)))
 		if _, err := startable(v, file); err != nil {
 			t.Errorf("%s: allowed again: %v", name, err)
 		}

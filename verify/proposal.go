@@ -15,6 +15,12 @@ import (
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
+// A Pinner makes, moves and removes this user's pins. It checks each release with its [Verifier].
+type Pinner struct{ verifier *Verifier }
+
+// Pinner returns the [Pinner] for this user's trust and state.
+func (v *Verifier) Pinner() Pinner { return Pinner{v} }
+
 // A Proposal is a pin for a person to review. Nothing is written or allowed until [Proposal.Accept].
 type Proposal struct {
 	Pin     lock.Pin
@@ -29,7 +35,7 @@ type Proposal struct {
 
 // Accept records the pin, and that this user allows it. Pinning lifts a guard's block,
 // unless [PinOptions.KeepBlock] or [PinOptions.Amend] is set. Allowing does not.
-// Pinning first installs a release's locked code, under the context that [Verifier.ProposePin] was given.
+// Pinning first installs a release's locked code, under the context that [Pinner.ProposePin] was given.
 func (p *Proposal) Accept() error { return p.accept() }
 
 // PinOptions say what to pin.
@@ -75,7 +81,7 @@ type PinOptions struct {
 }
 
 // ProposePin verifies a release, or lists an unsigned server, and returns the pin that it would write.
-func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
+func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
 	if o.Unsigned && o.Follow != nil && *o.Follow {
 		return nil, errors.New("an unsigned pin has no catalog to follow")
 	}
@@ -86,11 +92,11 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	t, err := v.Trust()
+	t, err := n.verifier.Trust()
 	if err != nil {
 		return nil, err
 	}
-	p, store := &Proposal{}, v.pinStore()
+	p, store := &Proposal{}, n.verifier.pinStore()
 	var before *manifest.Manifest
 	old, replaces := lock.Lookup(pins, o.Ref.Name)
 	if replaces {
@@ -105,8 +111,8 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		return nil, err
 	}
 	if o.Unsigned {
-		p.Release, o.Launch, err = v.listUnsigned(ctx, t, o, p.Previous, before)
-	} else if p.Release, err = v.Resolve(ctx, o.Ref); err == nil {
+		p.Release, o.Launch, err = n.listUnsigned(ctx, t, o, p.Previous, before)
+	} else if p.Release, err = n.verifier.Resolve(ctx, o.Ref); err == nil {
 		var chosen lock.Launch
 		chosen, err = o.signedPinLaunch(store, p.Previous, before, p.Release.manifest)
 		o.Launch = store.withGrants(chosen, o, p.Previous, p.Release.manifest.Contents().Permissions)
@@ -138,7 +144,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 	default:
 		err = checkSamePublisher(old, pin)
 	}
-	if err := cmp.Or(err, r.attachPin(pin, t, v.options)); err != nil {
+	if err := cmp.Or(err, r.attachPin(pin, t, n.verifier.options)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)
 	}
 	if damaged {
@@ -157,7 +163,7 @@ func (v *Verifier) ProposePin(ctx context.Context, o PinOptions) (*Proposal, err
 		// The block is lifted last, so that a crash leaves the server blocked.
 		return drift.Archive(store.home, pin)
 	}
-	p.accept = func() error { return v.Installs().installThen(ctx, r, write) }
+	p.accept = func() error { return n.verifier.Installs().installThen(ctx, r, write) }
 	if o.KeepBlock || o.Amend {
 		r.noteBlock(store.home)
 	}
@@ -178,24 +184,24 @@ func (o PinOptions) signedPinLaunch(s pinStore, old *lock.Pin, before, m *manife
 }
 
 // listUnsigned makes the manifest of an unsigned pin from the live server, and returns the launch that it used.
-func (v *Verifier) listUnsigned(
+func (n Pinner) listUnsigned(
 	ctx context.Context, t Trust, o PinOptions, old *lock.Pin, before *manifest.Manifest,
 ) (*Release, lock.Launch, error) {
 	if err := t.checkUnsigned(o.Ref.Name); err != nil {
 		return nil, o.Launch, err
 	}
-	launch, err := v.pinStore().chooseLaunch(o.Launch, old, nil, nil)
+	launch, err := n.verifier.pinStore().chooseLaunch(o.Launch, old, nil, nil)
 	if err == nil && launch.IsZero() {
 		err = errors.New("an unsigned pin is made from the live server: give -- COMMAND or --url URL")
 	}
-	launch = v.pinStore().withGrants(launch, o, old, nil)
+	launch = n.verifier.pinStore().withGrants(launch, o, old, nil)
 	if err == nil && t.RequireConfined && len(launch.Command) > 0 && launch.Permissions == nil {
 		err = problemf(Unconfined, "your trust settings allow only confined servers; pin it with --sandbox")
 	}
 	if err := cmp.Or(err, launch.Check(), launch.RefuseSecrets()); err != nil {
 		return nil, launch, err
 	}
-	run := newRunContext(o.File, launch, t, v.options)
+	run := newRunContext(o.File, launch, t, n.verifier.options)
 	target, err := run.target(launch)
 	if err == nil {
 		target, err = run.confine(target, o.Ref.Name, launch.Permissions, nil)
@@ -209,8 +215,8 @@ func (v *Verifier) listUnsigned(
 			o.Capture.Dynamic = before.Contents().Dynamic
 		}
 	}
-	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), v.options.Limits
-	o.Capture.Logins = v.Logins()
+	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), n.verifier.options.Limits
+	o.Capture.Logins = n.verifier.Logins()
 	listing, err := Observe(ctx, target, o.Capture)
 	if err != nil {
 		return nil, launch, asProblem(o.Ref.Name, err)
@@ -223,23 +229,23 @@ func (v *Verifier) listUnsigned(
 		return nil, launch, err
 	}
 	contents := manifest.Contents{Server: server, Listing: listing, Dynamic: o.Capture.Dynamic}
-	m, err := manifest.Build(contents, v.options.Limits)
+	m, err := manifest.Build(contents, n.verifier.options.Limits)
 	if err != nil {
 		return nil, launch, err
 	}
 	r := &Release{manifest: m, evidence: ledger.Evidence{Manifest: m.Bytes()}}
-	return r, launch, launch.RefuseSecretsIn(m, v.options.Env)
+	return r, launch, launch.RefuseSecretsIn(m, n.verifier.options.Env)
 }
 
 // ProposeAllow compares a pin that someone else wrote with what this user last allowed. It returns nil if the pin is
 // allowed already. It checks the signatures, but asks no registry whether the release is withdrawn.
-func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
-	w, err := v.Watch(pin)
+func (n Pinner) ProposeAllow(pin lock.Pin) (*Proposal, error) {
+	w, err := n.verifier.Watch(pin)
 	if err != nil {
 		return nil, err
 	}
 	r := w.pinned
-	a, err := v.pinStore().allowance(pin)
+	a, err := n.verifier.pinStore().allowance(pin)
 	// Allowing the pin again repairs a damaged record.
 	if errors.Is(err, errDamagedAllowance) {
 		r.note(problemf(NotAllowed, "%v, so what has changed since cannot be shown; read the launch with care", err))
@@ -248,11 +254,11 @@ func (v *Verifier) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err
 	}
-	p := &Proposal{Pin: pin, Release: r, accept: func() error { return v.pinStore().allow(pin, r) }}
+	p := &Proposal{Pin: pin, Release: r, accept: func() error { return n.verifier.pinStore().allow(pin, r) }}
 	var before *manifest.Manifest
 	if a != nil {
 		p.Previous = &a.Pin
-		before, _ = manifest.Parse(a.Manifest, v.options.Limits)
+		before, _ = manifest.Parse(a.Manifest, n.verifier.options.Limits)
 	}
 	p.Changes = diff.Manifests(before, r.manifest)
 	return p, nil
@@ -296,16 +302,17 @@ type Update struct {
 
 // ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it names that already.
 // It moves to an older release only if the pinned one is withdrawn. Errors are as for [Verifier.Check].
-func (v *Verifier) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
-	return withClient(v, pin.Name, func(c *registryClient) (*Update, error) { return v.proposeUpdate(ctx, c, pin) })
+func (n Pinner) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
+	propose := func(c *registryClient) (*Update, error) { return n.proposeUpdate(ctx, c, pin) }
+	return withClient(n.verifier, pin.Name, propose)
 }
 
-func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
+func (n Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
 	if pin.Signer == nil {
 		return nil, problemf(Unapproved, "%s is unsigned, so no registry has a newer release of it", pin.Name)
 	}
 	// The old release is verified too, so that the changes are shown against text that was signed.
-	watch, err := v.Watch(pin)
+	watch, err := n.verifier.Watch(pin)
 	if err != nil {
 		return nil, err
 	}
@@ -321,7 +328,7 @@ func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin loc
 		return nil, err
 	}
 	old := watch.pinned
-	u := &Update{Pin: pin, Previous: pin, Release: r, store: v.pinStore(), before: old.manifest}
+	u := &Update{Pin: pin, Previous: pin, Release: r, store: n.verifier.pinStore(), before: old.manifest}
 	u.Withdrawn, u.Allowed = watch.Withdrawn(old), len(u.store.checkAllowed(pin)) == 0
 	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
 		return nil, nil
@@ -332,7 +339,7 @@ func (v *Verifier) proposeUpdate(ctx context.Context, c *registryClient, pin loc
 	fresh := lock.NewPin(pin.File, r.manifest)
 	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
 	u.Changes = diff.Manifests(old.manifest, r.manifest)
-	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, v.options))
+	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, n.verifier.options))
 }
 
 // Write moves the pin in its lockfile. With allow it also allows the new pin, but only if this user
@@ -360,11 +367,11 @@ func (u *Update) KeepsBlock() bool {
 
 // Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.
 // A block stays, as do the drift records and the event log.
-func (v *Verifier) Unpin(pin lock.Pin) error {
-	keepDriftEvidence(v.options.Home, pin, v.pinStore().previousManifest(pin))
-	if err := v.pinStore().remove(pin); err != nil {
+func (n Pinner) Unpin(pin lock.Pin) error {
+	keepDriftEvidence(n.verifier.options.Home, pin, n.verifier.pinStore().previousManifest(pin))
+	if err := n.verifier.pinStore().remove(pin); err != nil {
 		return err
 	}
-	defer v.Installs().Prune()
-	return v.pinStore().resetFollowing(pin)
+	defer n.verifier.Installs().Prune()
+	return n.verifier.pinStore().resetFollowing(pin)
 }

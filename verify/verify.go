@@ -20,7 +20,6 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/endpoint"
-	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
 )
@@ -359,8 +358,7 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 		return fail(*asProblem(pin.Name, d.err))
 	}
 	r := d.release
-	result.Locked = r.Code() != nil
-	result.Package = launch.PackageBeside(string(r.manifest.Ref().Version), r.manifest.Contents().Server)
+	result.Locked, result.Package = r.Code() != nil, r.packageBeside()
 	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
 	if v.pinStore().unfinished(pin) {
 		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
@@ -402,6 +400,7 @@ func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o 
 	}
 	served, problems, removed := r.compareByRelease(listings)
 	result.Release, result.Connected = served.ledgerRelease(), true
+	result.Locked, result.Package = r.Code() != nil, served.packageBeside()
 	if o.Strict {
 		problems = append(problems, removed...)
 	} else {

@@ -75,7 +75,7 @@ func (s *fixture) pin(name manifest.Name, modern bool, dynamic ...manifest.Kind)
 func (s *fixture) pinUpstream(name manifest.Name, u *upstream, dynamic ...manifest.Kind) *upstream {
 	o := verify.PinOptions{File: s.lockfile, Ref: manifest.Ref{Name: name}, Unsigned: true}
 	o.Launch.URL, o.Capture.Dynamic = u.url, dynamic
-	if err := must(s.verifier.ProposePin(s.Context(), o)).Accept(); err != nil {
+	if err := must(s.verifier.Pinner().ProposePin(s.Context(), o)).Accept(); err != nil {
 		s.Fatal(err)
 	}
 	u.change(func() { u.got = nil })

@@ -63,6 +63,15 @@ func TestEveryChangeToAnInstallIsFound(t *testing.T) {
 	}
 }
 
+func TestOnlyAnAddedFinderFileIsIgnored(t *testing.T) {
+	if got := (inventory{}).difference(inventory{"a/.DS_Store": "1"}); got != "" {
+		t.Error(got)
+	}
+	if got := (inventory{"a/.DS_Store": "1"}).difference(inventory{"a/.DS_Store": "2"}); !strings.Contains(got, "was edited") {
+		t.Errorf("a package's own file: got %q", got)
+	}
+}
+
 func TestPruneKeepsWhatIsHeldOrNeeded(t *testing.T) {
 	s, pin := storeWithNotes(t), lock.Pin{File: "mcp-tools.lock"}
 	pin.Name = "com.acme/notes"
@@ -107,7 +116,7 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 	s := NewStore(t.TempDir(), lock.Environment{}, nil)
 	got, err := s.Command(notes, capture.Target{Command: command, Env: []string{"NODE_PATH=.", "A=b"}})
 	must(t, err)
-	if !slices.Equal(got.Command, []string{"node", entryPath(s.Dir(notes), notes), "a"}) || !slices.Equal(got.Env, []string{"A=b"}) {
+	if !slices.Equal(got.Command[1:], []string{entryPath(s.Dir(notes), notes), "a"}) || got.Env[0] != "A=b" {
 		t.Errorf("got %q with %q", got.Command, got.Env)
 	}
 }

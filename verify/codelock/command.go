@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -78,13 +79,37 @@ func (s *Store) Command(code *manifest.Code, t capture.Target) (capture.Target, 
 	dir := s.Dir(code)
 	t.Env = slices.DeleteFunc(slices.Clone(t.Env), loadsCode)
 	if code.Ecosystem == manifest.NPM {
+		// Node.js is found before the PATH changes, so that no package can put its own command in that place.
+		// If it is missing, the install or the start reports that.
 		t.Command = append([]string{"node", entryPath(dir, code)}, c.Arguments...)
+		if node, err := (process{command: t.Command, env: t.Env}).find(); err == nil && node.Err == nil {
+			t.Command[0] = node.Path
+			t.Env = prependToPath(t.Env, filepath.Join(dir, "node_modules", ".bin"))
+		}
 		return t, nil
 	}
 	// Python would otherwise add files to the install.
 	t.Env = append(t.Env, "PYTHONDONTWRITEBYTECODE=1")
-	t.Command = append([]string{venvProgram(dir, "python"), entryPath(dir, code)}, c.Arguments...)
+	python := venvProgram(dir, "python")
+	t.Env = prependToPath(t.Env, filepath.Dir(python))
+	t.Command = append([]string{python, entryPath(dir, code)}, c.Arguments...)
 	return t, nil
+}
+
+// prependToPath makes a server find its packages' commands before the machine's, as it does under npx and uvx.
+func prependToPath(env []string, dir string) []string {
+	// A PATH cannot name such a folder.
+	if strings.ContainsRune(dir, filepath.ListSeparator) {
+		return env
+	}
+	for i, pair := range slices.Backward(env) {
+		name, value, _ := strings.Cut(pair, "=")
+		if value != "" && (name == "PATH" || runtime.GOOS == "windows" && strings.EqualFold(name, "PATH")) {
+			env[i] = name + "=" + dir + string(filepath.ListSeparator) + value
+			return env
+		}
+	}
+	return append(env, "PATH="+dir)
 }
 
 func entryPath(dir string, code *manifest.Code) string {

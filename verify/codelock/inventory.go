@@ -46,10 +46,8 @@ func takeInventory(dir string) (inventory, error) {
 			return err
 		case path == dir:
 			return fmt.Errorf("%s is not a folder", dir)
-		// The Finder leaves this file in each folder that a person looks at.
-		case entry.Name() != ".DS_Store":
-			jobs <- job{path, entry.Type()}
 		}
+		jobs <- job{path, entry.Type()}
 		return nil
 	})
 	close(jobs)
@@ -78,6 +76,8 @@ func describeFile(path string, kind fs.FileMode, buffer []byte) (string, error) 
 
 // difference describes the first way in which now differs from the inventory, or returns "".
 func (before inventory) difference(now inventory) string {
+	// The Finder adds this file to each folder that a person looks at. One that came in a package is checked.
+	maps.DeleteFunc(now, func(file, _ string) bool { return filepath.Base(file) == ".DS_Store" && before[file] == "" })
 	if maps.Equal(before, now) {
 		return ""
 	}

@@ -220,18 +220,15 @@ func (s *Store) installNPM(ctx context.Context, dir string, code *manifest.Code)
 			withScripts = append(withScripts, "./"+p.Path)
 		}
 	}
-	if withScripts == nil {
-		return nil
-	}
-	s.progress("running the install scripts of %s", strings.Join(code.Scripts, ", "))
-	// npm would take this summary in place of the packages' own package.json, and it has no scripts.
+	// npm would take this summary in place of the packages' own package.json, and it has no commands or scripts.
 	if err := files.WriteOrRemove(filepath.Join(dir, "node_modules", ".package-lock.json"), nil, 0); err != nil {
 		return err
 	}
-	// The first command links the packages' programs, which the scripts may call.
-	if _, err := s.runInstaller(ctx, dir, npm("rebuild", "--bin-links")...); err != nil {
+	// This runs no script. It links the packages' commands, which the server and the scripts may call.
+	if _, err := s.runInstaller(ctx, dir, npm("rebuild", "--bin-links")...); err != nil || withScripts == nil {
 		return err
 	}
+	s.progress("running the install scripts of %s", strings.Join(code.Scripts, ", "))
 	rebuild := npm("rebuild", "--ignore-scripts=false", "--rebuild-bundle=false")
 	return s.runScripts(ctx, dir, append(rebuild, withScripts...)...)
 }

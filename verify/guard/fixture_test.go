@@ -71,7 +71,7 @@ func newFixture(t *testing.T, w mode) *fixture {
 }
 
 func (s *fixture) repin() {
-	p := must(s.verifier.ProposePin(s.Context(), s.pinning))
+	p := must(s.verifier.Pinner().ProposePin(s.Context(), s.pinning))
 	if err := p.Accept(); err != nil {
 		s.Fatal(err)
 	}

@@ -41,7 +41,7 @@ func NextCommand(v *verify.Verifier, pin lock.Pin, code verify.Code) string {
 		}
 		return command("update")
 	case verify.LaunchChanged:
-		if p, _ := v.ProposeAllow(pin); p != nil {
+		if p, _ := v.Pinner().ProposeAllow(pin); p != nil {
 			return command("allow")
 		}
 		return repinCommand(v, pin, code)

@@ -53,7 +53,7 @@ pin takes one from the packages or remotes in the manifest.`)
 		if err != nil {
 			return err
 		}
-		p, err := v.ProposePin(cmd.Context(), o)
+		p, err := v.Pinner().ProposePin(cmd.Context(), o)
 		if err != nil {
 			return err
 		}
@@ -149,7 +149,7 @@ until you have allowed its pin on this machine.`)
 		// A pin that is broken or declined holds up no other.
 		status, before := 0, 0
 		for _, pin := range pins {
-			p, err := v.ProposeAllow(pin)
+			p, err := v.Pinner().ProposeAllow(pin)
 			if err != nil {
 				status = cli.WorseStatus(status, reportUnallowable(v, pin, err))
 				continue
@@ -256,7 +256,7 @@ func unpinCommand(a *cli.App) *cobra.Command {
 		for _, pin := range pins {
 			if !dryRun {
 				verb = "removed"
-				if err := v.Unpin(pin); err != nil {
+				if err := v.Pinner().Unpin(pin); err != nil {
 					return err
 				}
 			}

@@ -79,7 +79,7 @@ func proposeUpdates(ctx context.Context, v *verify.Verifier, pins []lock.Pin) (r
 			r.Skipped = append(r.Skipped, pin.Name)
 			continue
 		}
-		u, err := v.ProposeUpdate(ctx, pin)
+		u, err := v.Pinner().ProposeUpdate(ctx, pin)
 		switch problem, _ := errors.AsType[*verify.Problem](err); {
 		case problem != nil:
 			problem.Kind, problem.Name = manifest.KindServer, string(pin.Name)

@@ -81,7 +81,7 @@ func checkPin(
 	}
 	result := report.Servers[0]
 	if result.OK && o.NoConnect {
-		if p, err := v.ProposeAllow(pin); err != nil {
+		if p, err := v.Pinner().ProposeAllow(pin); err != nil {
 			add(failed, cli.CodeOf(err), err.Error())
 		} else if p != nil && !p.Release.IsSelfService() {
 			add(failed, verify.NotAllowed, "you have not allowed this pin")
@@ -119,6 +119,11 @@ func checkPin(
 		state := "starts, and its definitions match the pin"
 		if !result.Connected {
 			state = "passes the checks that come before a start"
+		}
+		if result.Locked {
+			state += "; its code is locked"
+		} else {
+			state += "; its code is not locked"
 		}
 		if len(env.Unknown) > 0 {
 			state += "; to start it here, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"

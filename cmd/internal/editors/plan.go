@@ -132,9 +132,9 @@ func (p *Plan) Propose(ctx context.Context, start bool) {
 		switch {
 		case pin.Proposal != nil:
 		case pin.old != nil:
-			pin.Proposal, pin.err = p.Verifier.ProposeAllow(*pin.old)
+			pin.Proposal, pin.err = p.Verifier.Pinner().ProposeAllow(*pin.old)
 		case !pin.Unsigned:
-			pin.Proposal, pin.err = p.Verifier.ProposePin(ctx, pin.PinOptions)
+			pin.Proposal, pin.err = p.Verifier.Pinner().ProposePin(ctx, pin.PinOptions)
 		case start:
 			pin.Proposal, pin.err = p.proposeUnsigned(ctx, pin)
 		}
@@ -151,7 +151,7 @@ func (p *Plan) proposeUnsigned(ctx context.Context, pin *Pin) (proposal *verify.
 	if err != nil {
 		return nil, err
 	}
-	proposal, err = p.Verifier.WithVariables(values).ProposePin(ctx, o)
+	proposal, err = p.Verifier.WithVariables(values).Pinner().ProposePin(ctx, o)
 	if problem, ok := errors.AsType[*verify.Problem](err); ok {
 		message := vars.redact(err.Error())
 		return nil, &verify.Problem{Code: problem.Code, Kind: problem.Kind, Name: problem.Name, Message: message}
@@ -209,7 +209,7 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	}
 	// Check the pin before the file is changed.
 	if c.pin.old != nil && c.pin.Proposal == nil {
-		if c.pin.Proposal, err = p.Verifier.ProposeAllow(*c.pin.old); err != nil {
+		if c.pin.Proposal, err = p.Verifier.Pinner().ProposeAllow(*c.pin.old); err != nil {
 			return err
 		}
 	}
@@ -253,7 +253,7 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 
 func (p *Plan) fromCatalog(ctx context.Context, file string, ref manifest.Ref, l lock.Launch) (pin *Pin, err error) {
 	pin = p.newPin(file, ref, l)
-	if pin.Proposal, err = p.Verifier.ProposePin(ctx, pin.PinOptions); err != nil {
+	if pin.Proposal, err = p.Verifier.Pinner().ProposePin(ctx, pin.PinOptions); err != nil {
 		return nil, err
 	}
 	pin.Ref, pin.Launch, pin.manifest = pin.Proposal.Pin.Ref, pin.Proposal.Pin.Launch, pin.Proposal.Release.Manifest()

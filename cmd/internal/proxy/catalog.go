@@ -190,7 +190,7 @@ func (c *catalog) pin(ctx context.Context, listed manifest.Ref) (lock.Pin, bool)
 	if time.Since(last) < pinRetryPause || ctx.Err() != nil {
 		return lock.Pin{}, false
 	}
-	p, err := c.verifier.ProposePin(ctx, verify.PinOptions{
+	p, err := c.verifier.Pinner().ProposePin(ctx, verify.PinOptions{
 		File: c.lockfile, Ref: manifest.Ref{Name: listed.Name}, Follow: new(true), SignedLaunch: true, KeepBlock: true,
 	})
 	if err == nil {

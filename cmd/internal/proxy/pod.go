@@ -40,7 +40,7 @@ func (o *guardFlags) newPodGuard(ctx context.Context, a *cli.App, name string) (
 	if err != nil {
 		return nil, err
 	}
-	v, pin, err := v.PinContainer(ctx, ref, lock.Launch{Command: o.Command, URL: o.pod.url})
+	v, pin, err := v.Pinner().PinContainer(ctx, ref, lock.Launch{Command: o.Command, URL: o.pod.url})
 	if err != nil {
 		return nil, err
 	}

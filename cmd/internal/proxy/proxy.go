@@ -143,7 +143,7 @@ func pinIfMissing(ctx context.Context, a *cli.App, arg string) error {
 	if err != nil || a.Lockfile != "" && filepath.Clean(a.Lockfile) != v.GlobalLockfile() {
 		return err
 	}
-	p, err := v.PinForGuard(ctx, name)
+	p, err := v.Pinner().PinForGuard(ctx, name)
 	if errors.Is(err, verify.ErrNoSelfService) {
 		return nil
 	} else if err != nil {

@@ -144,7 +144,7 @@ func (o *options) defineReviews(f *pflag.FlagSet) {
 	f.Var((*cli.Positive)(&r.Approvers), "approvers", "how many different people must approve a release (default 1)")
 	f.Var((*cli.Positive)(&r.MaxPending), "max-pending", "maximum pending releases for each publisher (default 1000)")
 	f.Var(cli.TextFlag("duration", &o.minPackageAge), "min-package-age",
-		"with package updates, approve changed locked code after it has waited this long (default: never)")
+		"with package updates, approve changed code after it has waited this long (default: locked code never)")
 	f.StringVar(&r.Advisories, "advisories", "", "`folder` of OSV zip archives to check locked packages against")
 	f.StringVar(&o.provenanceRoot, "provenance-root", "",
 		"trusted_root.json `file` for provenance, or \"public\" (default: as for keyless signatures)")

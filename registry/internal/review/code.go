@@ -32,7 +32,7 @@ const waitingReason = "the code has changed, so it is approved automatically onl
 // The time at which a package was published is not used, because the registry has only the publisher's word for it.
 type CodeAge struct {
 	Waited time.Duration
-	// Minimum is 0 if changed code always needs a person.
+	// Minimum is 0 if the operator has set none. Changed locked code then always needs a person.
 	Minimum time.Duration
 }
 
@@ -59,7 +59,11 @@ func (a *Assessment) holdForCode(c Candidate, in Facts) {
 	}
 	old, next, was := a.Previous.Contents().Code, c.Manifest.Contents().Code, a.Previous.Ref().Version
 	var reason string
+	// Without a lock, a new version of a package is the only sign of changed code.
+	unlockedUpdate := old == nil && next == nil && a.Policy == ledger.PolicyPackageVersion
 	switch {
+	case unlockedUpdate && len(a.Holds) == 0 && in.CodeAge.Minimum > 0 && in.CodeAge.Waited < in.CodeAge.Minimum:
+		reason = waitingReason + verify.Age(in.CodeAge.Minimum).String()
 	case old.Digest() == next.Digest():
 		return
 	case next == nil:

@@ -69,6 +69,34 @@ func TestChangedCodeWaits(t *testing.T) {
 	}
 }
 
+func TestAMinimumAgeAlsoHoldsAnUnlockedPackageUpdate(t *testing.T) {
+	release := func(version, packageVersion string) *manifest.Manifest {
+		server := `{"name": "com.acme/notes", "description": "Notes", "version": "` + version + `", "packages": [
+			{"registryType": "npm", "identifier": "notes", "version": "` + packageVersion + `", "transport": {"type": "stdio"}}]}`
+		m, err := manifest.Build(manifest.Contents{Server: []byte(server)}, manifest.Limits{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return m
+	}
+	for _, c := range []struct {
+		packageVersion string
+		age            CodeAge
+		want           string
+	}{
+		{"1.0.1", CodeAge{}, ""},
+		{"1.0.1", CodeAge{Minimum: time.Hour}, waitingReason + "1h0m0s"},
+		{"1.0.1", CodeAge{Waited: time.Hour, Minimum: time.Hour}, ""},
+		{"1.0.0", CodeAge{Minimum: time.Hour}, ""},
+	} {
+		facts := Facts{Baseline: &Baseline{Manifest: release("1.0.0", "1.0.0")}, PackageUpdates: true, CodeAge: c.age}
+		a := Assess(Candidate{Manifest: release("1.0.1", c.packageVersion)}, facts)
+		if got := strings.Join(a.Holds, "; "); got != c.want {
+			t.Errorf("%+v: held because %q", c, got)
+		}
+	}
+}
+
 func TestProvenanceThatDisappearsOrMovesIsFlagged(t *testing.T) {
 	from := func(repository string) model.Provenance {
 		return model.Provenance{State: model.ProvenanceVerified, Build: &signing.Build{Repository: repository}}
