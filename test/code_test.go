@@ -198,6 +198,15 @@ func TestLockedNPMPackage(t *testing.T) {
 			return strings.Contains(expectSaid(u, name, "1.0.0 reviewed mine").Stderr, "the last good release stays in use")
 		})
 		npm.SetDown(false)
+		// One session stays open, because a closing guard does not wait for a slow install.
+		guard := u.Command("assay", "guard", name)
+		in, _ := guard.StdinPipe()
+		if err := guard.Start(); err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _, _ = in.Close(), guard.Wait() }()
+		fmt.Fprint(in, openSession)
+		rig.Eventually(t, "the next release is installed", func() bool { return len(inStore(u, "*/inventory.json")) == 2 })
 		rig.Eventually(t, "the pin follows", func() bool {
 			return strings.Contains(callThroughGuard(u, name, "say", "{}").Stdout, "1.1.0 newer mine")
 		})
@@ -269,7 +278,11 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 		t.Parallel()
 		u := rig.NewUser(t)
 		u.Env = append(slices.Concat(u.Env, npm.Env()), "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
-		contains(t, u.Exits(3, rig.Tool(t, "sh"), "-c", "ulimit -f 400; assay capture npm:outgrows -o -").Stderr, "EFBIG")
+		said := u.Exits(3, rig.Tool(t, "sh"), "-c", "ulimit -f 400; assay capture npm:outgrows -o -").Stderr
+		// npm either reports the failed write, or is first ended by the signal for it.
+		if !strings.Contains(said, "EFBIG") {
+			contains(t, said, "file size limit exceeded")
+		}
 		expectInstalls(u, 0, 0)
 	})
 	t.Run("a document's package", func(t *testing.T) {

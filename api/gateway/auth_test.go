@@ -280,7 +280,7 @@ func TestAPinWithTheGatewaysCredentialMustBeShared(t *testing.T) {
 	for name, header := range headers {
 		o := verify.PinOptions{File: s.lockfile, Ref: manifest.Ref{Name: name}, Unsigned: true}
 		o.Launch = lock.Launch{URL: s.url, Headers: []lock.Header{{Name: header, Value: "${COLOUR}"}}}
-		if err := must(s.verifier.ProposePin(t.Context(), o)).Accept(); err != nil {
+		if err := must(s.verifier.Pinner().ProposePin(t.Context(), o)).Accept(); err != nil {
 			t.Fatal(err)
 		}
 	}

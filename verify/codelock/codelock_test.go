@@ -123,7 +123,7 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 
 func TestAnInstallersErrorHidesCredentials(t *testing.T) {
 	p := process{command: []string{"uv"}, env: []string{"INDEX_TOKEN=t0ken-of-the-us3r"}}
-	text := p.explain("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r").Error()
+	text := p.explain(p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r")).Error()
 	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") || !strings.Contains(text, "cannot be reached") {
 		t.Error(text)
 	}

@@ -1,6 +1,7 @@
 package codelock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,8 @@ func (s *Store) run(ctx context.Context, p process) (output, error) {
 	out := output{stdout.finish(), stderr.finish()}
 	// npm only warns if it cannot write a file of an archive, as happens on a full disk.
 	if err == nil && (!tree.State().Success() || strings.Contains(out.stderr, "TAR_ENTRY_ERROR")) {
-		err = p.explain(out.stderr)
+		// A process that a signal has ended may have said nothing.
+		err = p.explain(cmp.Or(p.quote(out.stderr), tree.State().String()))
 	}
 	return out, err
 }
@@ -175,8 +177,8 @@ var installerFailures = []struct {
 }
 
 // explain turns an installer's failure into a message with the cause, the next step and the installer's own words.
-func (p process) explain(stderr string) error {
-	program, said := p.command[0], p.quote(stderr)
+func (p process) explain(said string) error {
+	program := p.command[0]
 	for _, f := range installerFailures {
 		if slices.ContainsFunc(f.signs, func(sign string) bool { return strings.Contains(said, sign) }) {
 			message := strings.ReplaceAll(f.message, "PROGRAM", program)
