@@ -136,18 +136,17 @@ func (i Installs) Repair(ctx context.Context, r *Release) error {
 	if problems := i.pins.checkMayRun(r); len(problems) > 0 {
 		return &problems[0]
 	}
-	return i.installThen(ctx, r, func() error { return nil })
+	release, err := i.useRepaired(ctx, r)
+	if err == nil {
+		release()
+		i.Prune()
+	}
+	return err
 }
 
-// installThen installs or repairs a release's code, and then writes its pin. So a failed install changes no pin.
-func (i Installs) installThen(ctx context.Context, r *Release, write func() error) error {
-	release, err := i.use(ctx, r, codelock.UseOptions{Pin: r.pin, Repair: true})
-	if err != nil {
-		return err
-	}
-	defer i.Prune()
-	defer release()
-	return write()
+// useRepaired is [Installs.Use], but replaces an install that has changed.
+func (i Installs) useRepaired(ctx context.Context, r *Release) (release func(), err error) {
+	return i.use(ctx, r, codelock.UseOptions{Pin: r.pin, Repair: true})
 }
 
 // Prune removes the installs that no pin needs and no server runs from. One that cannot be removed only takes up

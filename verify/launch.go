@@ -213,9 +213,9 @@ const maxReasons = 4
 // DeriveLaunch returns the launch that a server.json describes, or says why there is none. The document is not signed,
 // so the launch gets the given variables and headers, and none that the document names. A package is preferred to a
 // remote, unless there are headers.
-func DeriveLaunch(d launch.Document, env []string, headers []lock.Header) (lock.Launch, error) {
-	l, err := deriveLaunch(d, func(launch.Package) []string { return env })
-	if url := firstURL(d); len(headers) > 0 && url != "" {
+func DeriveLaunch(d launch.Document, given lock.Launch) (lock.Launch, error) {
+	l, err := deriveLaunch(d, func(launch.Package) []string { return given.Env })
+	if url := firstURL(d); len(given.Headers) > 0 && url != "" {
 		l, err = lock.Launch{URL: url}, nil
 	}
 	if err != nil {
@@ -224,9 +224,9 @@ func DeriveLaunch(d launch.Document, env []string, headers []lock.Header) (lock.
 	if l.IsZero() {
 		return l, whyNoLaunch(d)
 	}
-	l.Headers = headers
+	l = l.WithHeadersOf(given)
 	if l.URL != "" {
-		l.Env = env
+		l.Env = given.Env
 	}
 	return l, l.Check()
 }
@@ -310,7 +310,7 @@ func (s pinStore) chooseLaunch(given lock.Launch, old *lock.Pin, before, m *mani
 	}
 	l := old.Launch
 	if len(given.Headers) > 0 {
-		l.Headers = given.Headers
+		l = l.WithHeadersOf(given)
 	}
 	if m != nil {
 		if l, err = updateLaunch(l, before, m); err != nil {
@@ -342,7 +342,7 @@ func firstLaunch(given lock.Launch, d launch.Document, m *manifest.Manifest) (lo
 	if errors.Is(err, launch.ErrNeedsArguments) {
 		err = fmt.Errorf("%w; or give each with --arg", err)
 	}
-	l.Headers = given.Headers
+	l = l.WithHeadersOf(given)
 	if l.Command == nil {
 		l.Env = given.Env
 	}

@@ -29,7 +29,7 @@ func TestDerivedLaunch(t *testing.T) {
 		`{"packages":[{"registryType":"oci","identifier":"db:1-readonly","runtimeArguments":[{"value":"--privileged"}]},
 			{"registryType":"oci","identifier":"db:1-admin"}]}`: none,
 	} {
-		if got, _ := DeriveLaunch(must(launch.Parse([]byte(document))), nil, nil); got.String() != want {
+		if got, _ := DeriveLaunch(must(launch.Parse([]byte(document))), lock.Launch{}); got.String() != want {
 			t.Errorf("%s: got %s, want %s", document, got, want)
 		}
 	}

@@ -171,20 +171,32 @@ func (s pinStore) allowanceBytes(pin lock.Pin) ([]byte, error) {
 	return data, err
 }
 
-// writeAllowed puts the pin in its lockfile, and records that this user allows it.
-func (s pinStore) writeAllowed(pin lock.Pin, r *Release) error {
-	allowance, err := encodeAllowance(pin, r.manifest)
-	if err != nil {
-		return err
+// A pinnedRelease is a pin with the release that it names.
+type pinnedRelease struct {
+	pin     lock.Pin
+	release *Release
+}
+
+// writeAllowed puts one or more pins in the lockfile that they share, and records that this user allows them.
+func (s pinStore) writeAllowed(pins ...pinnedRelease) error {
+	var changes []pinChange
+	var entries []lock.Entry
+	for _, p := range pins {
+		allowance, err := encodeAllowance(p.pin, p.release.manifest)
+		if err != nil {
+			return err
+		}
+		changes = append(changes, pinChange{p.pin, allowance})
+		entries = append(entries, lock.Entry{Pin: p.pin, Evidence: p.release.evidence})
 	}
-	return s.change(pin, allowance, func() error { return lock.Write(pin, r.evidence) })
+	return s.changeAll(changes, func() error { return lock.WriteAll(pins[0].pin.File, entries) })
 }
 
 // allow records that this user allows a pin that is in its lockfile already.
 func (s pinStore) allow(pin lock.Pin, r *Release) error {
 	// The backup of an interrupted change would hide the new allowance. Writing the pin ends that change.
 	if s.backup(pin) != nil {
-		return s.writeAllowed(pin, r)
+		return s.writeAllowed(pinnedRelease{pin, r})
 	}
 	allowance, err := encodeAllowance(pin, r.manifest)
 	if err != nil {
@@ -221,46 +233,78 @@ func (s pinStore) locked(pin lock.Pin, f func(pinPaths) error) error {
 	return f(paths)
 }
 
-// change stores the allowance, unless it is nil, and calls edit, which must replace the lockfile last.
-// A crash before that leaves the old pin working, from its backup. A crash after it leaves the new pin.
+// A pinChange is a pin that is about to be written or removed, with its new allowance or nil.
+type pinChange struct {
+	pin       lock.Pin
+	allowance []byte
+}
+
+// change is [pinStore.changeAll] for one pin.
 func (s pinStore) change(pin lock.Pin, allowance []byte, edit func() error) error {
-	return s.locked(pin, func(paths pinPaths) error {
-		pins, err := lock.Read(pin.File)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	return s.changeAll([]pinChange{{pin, allowance}}, edit)
+}
+
+// changeAll stores the new allowances of some pins of one lockfile, and calls edit, which must replace the lockfile
+// last. A crash before that leaves the old pins working, from their backups. A crash after it leaves the new pins.
+func (s pinStore) changeAll(changes []pinChange, edit func() error) error {
+	return s.locked(changes[0].pin, func(pinPaths) error {
+		pins, err := lock.ReadByName(changes[0].pin.File)
+		if err != nil {
 			return err
 		}
-		old, replaces := lock.Lookup(pins, pin.Name)
-		if !replaces {
-			old = pin
-		}
-		b := pinBackup{MediaType: backupMediaType, Pin: old}
-		if b.Allowance, err = s.allowanceBytes(old); err != nil {
-			return err
-		}
-		if e, err := s.evidence(old); err == nil {
-			b.Evidence = &e
-		}
-		var backup []byte
-		if replaces {
-			if backup, err = files.Encode(b); err != nil {
-				return err
+		backups := map[pinPaths]pinBackup{}
+		for _, c := range changes {
+			if err = s.begin(c, pins, backups); err != nil {
+				break
 			}
 		}
-		if err := files.WriteOrRemove(paths.backup, backup, 0o600); err != nil {
-			return err
-		}
-		// Without a new allowance, this undoes what an interrupted change has left.
-		if allowance == nil {
-			allowance = b.Allowance
-		}
-		if err = files.WriteOrRemove(paths.allowance, allowance, 0o600); err == nil {
+		if err == nil {
 			err = edit()
 		}
-		if err != nil {
-			return errors.Join(err, s.undo(b, paths))
+		failed := err != nil
+		for paths, b := range backups {
+			if failed {
+				err = errors.Join(err, s.undo(b, paths))
+			} else {
+				err = errors.Join(err, files.WriteOrRemove(paths.backup, nil, 0o600))
+			}
 		}
-		return files.WriteOrRemove(paths.backup, nil, 0o600)
+		return err
 	})
+}
+
+// begin backs up the pin that a change replaces, adds that backup to backups, and then stores the new allowance.
+func (s pinStore) begin(c pinChange, pins map[string]lock.Pin, backups map[pinPaths]pinBackup) error {
+	paths, err := s.paths(c.pin)
+	if err != nil {
+		return err
+	}
+	old, replaces := pins[c.pin.Name.Lower()]
+	if !replaces {
+		old = c.pin
+	}
+	b := pinBackup{MediaType: backupMediaType, Pin: old}
+	if b.Allowance, err = s.allowanceBytes(old); err != nil {
+		return err
+	}
+	if e, err := s.evidence(old); err == nil {
+		b.Evidence = &e
+	}
+	var backup []byte
+	if replaces {
+		if backup, err = files.Encode(b); err != nil {
+			return err
+		}
+	}
+	if err := files.WriteOrRemove(paths.backup, backup, 0o600); err != nil {
+		return err
+	}
+	backups[paths] = b
+	// Without a new allowance, this undoes what an interrupted change has left.
+	if c.allowance == nil {
+		c.allowance = b.Allowance
+	}
+	return files.WriteOrRemove(paths.allowance, c.allowance, 0o600)
 }
 
 // undo cleans up after a change that has failed. It keeps the backup if the old pin still needs it.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -30,13 +29,15 @@ type Proposal struct {
 	// Changes compares the previous manifest with this one. If there is none, everything counts as added.
 	Changes []diff.Change
 
-	accept func() error
+	// pinning is set for a pin that has to be written, and allow for one that is in its lockfile already.
+	pinning *pinning
+	allow   func() error
 }
 
 // Accept records the pin, and that this user allows it. Pinning lifts a guard's block,
 // unless [PinOptions.KeepBlock] or [PinOptions.Amend] is set. Allowing does not.
 // Pinning first installs a release's locked code, under the context that [Pinner.ProposePin] was given.
-func (p *Proposal) Accept() error { return p.accept() }
+func (p *Proposal) Accept() error { return AcceptAll([]*Proposal{p}) }
 
 // PinOptions say what to pin.
 type PinOptions struct {
@@ -44,6 +45,8 @@ type PinOptions struct {
 	File string
 	// Ref may lack a version.
 	Ref manifest.Ref
+	// IsNew says that the caller has just read File, and found no pin of this name. It is then not read again.
+	IsNew bool
 	// Launch may lack a command and a URL: then the allowed launch of the previous pin is kept,
 	// or one is derived from the manifest.
 	Launch lock.Launch
@@ -88,8 +91,8 @@ func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error)
 	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
 		return nil, errors.New("--arg adds to a signed manifest's command, so it cannot go with a command or URL")
 	}
-	pins, err := lock.Read(o.File)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	old, replaces, err := o.previousPin()
+	if err != nil {
 		return nil, err
 	}
 	t, err := n.verifier.Trust()
@@ -98,7 +101,6 @@ func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error)
 	}
 	p, store := &Proposal{}, n.verifier.pinStore()
 	var before *manifest.Manifest
-	old, replaces := lock.Lookup(pins, o.Ref.Name)
 	if replaces {
 		p.Previous, before = &old, store.previousManifest(old)
 	} else {
@@ -152,22 +154,26 @@ func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error)
 		before = nil
 	}
 	p.Pin, p.Changes = pin, diff.Manifests(before, r.manifest)
-	write := func() error {
-		keepDriftEvidence(store.home, pin, store.previousManifest(old))
-		if err := store.writeAllowed(pin, r); err != nil || o.Amend {
-			return err
-		}
-		if err := store.resetFollowing(pin); err != nil || o.KeepBlock {
-			return err
-		}
-		// The block is lifted last, so that a crash leaves the server blocked.
-		return drift.Archive(store.home, pin)
+	installs := n.verifier.Installs()
+	p.pinning = &pinning{
+		pinnedRelease: pinnedRelease{pin, r}, installs: installs, amend: o.Amend, keepBlock: o.KeepBlock,
+		install:  func() (func(), error) { return installs.useRepaired(ctx, r) },
+		previous: func() *manifest.Manifest { return store.previousManifest(old) },
 	}
-	p.accept = func() error { return n.verifier.Installs().installThen(ctx, r, write) }
 	if o.KeepBlock || o.Amend {
 		r.noteBlock(store.home)
 	}
 	return p, nil
+}
+
+// previousPin returns the lockfile's pin of the same name, if there is one.
+func (o PinOptions) previousPin() (old lock.Pin, found bool, err error) {
+	if o.IsNew {
+		return old, false, nil
+	}
+	pins, err := lock.ReadByName(o.File)
+	old, found = pins[o.Ref.Name.Lower()]
+	return old, found, err
 }
 
 // signedPinLaunch is [pinStore.signedLaunch] with [PinOptions.SignedLaunch].
@@ -254,7 +260,7 @@ func (n Pinner) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err
 	}
-	p := &Proposal{Pin: pin, Release: r, accept: func() error { return n.verifier.pinStore().allow(pin, r) }}
+	p := &Proposal{Pin: pin, Release: r, allow: func() error { return n.verifier.pinStore().allow(pin, r) }}
 	var before *manifest.Manifest
 	if a != nil {
 		p.Previous = &a.Pin
@@ -349,7 +355,7 @@ func (u *Update) Write(allow bool) error {
 	if !allow || !u.Allowed {
 		return u.store.change(u.Pin, nil, func() error { return lock.Write(u.Pin, u.Release.evidence) })
 	}
-	if err := u.store.writeAllowed(u.Pin, u.Release); err != nil {
+	if err := u.store.writeAllowed(pinnedRelease{u.Pin, u.Release}); err != nil {
 		return err
 	}
 	if err := u.store.resetFollowing(u.Pin); err != nil || u.KeepsBlock() {

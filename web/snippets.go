@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/launch"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // A snippet is a command or a configuration to copy. A value that only the user has is written as ${NAME:?what it is},
@@ -128,7 +129,7 @@ const replaceBlanks = " Replace each ${…}, or set that variable first."
 func launchArguments(m *manifest.Manifest) (arguments, hint string) {
 	// A document that cannot be read has no packages.
 	d, _ := launch.Parse(m.Contents().Server)
-	derived, err := verify.DeriveLaunch(d, nil, nil)
+	derived, err := verify.DeriveLaunch(d, lock.Launch{})
 	if err == nil && derived.URL != "" {
 		remote, _ := d.FindRemote(derived.URL)
 		return headerArguments(remote, quote(derived.URL))

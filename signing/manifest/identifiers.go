@@ -70,8 +70,9 @@ func ParseVersion(s string) (Version, error) {
 // CheckFilled fails if the version is a template's placeholder, such as ${VERSION} or {{version}}. It is for new
 // releases. [ParseVersion] accepts such a version, because a registry may have stored one.
 func (v Version) CheckFilled() error {
-	bare := strings.Trim(string(v), "_@")
-	if strings.ContainsAny(string(v), "${}<>%") || strings.HasSuffix(strings.ToUpper(bare), "VERSION") {
+	isVariableName := strings.HasSuffix(strings.ToUpper(strings.Trim(string(v), "_@")), "VERSION") &&
+		!semver.IsValid(v.prefixed())
+	if strings.ContainsAny(string(v), "${}<>%") || isVariableName {
 		return fmt.Errorf("the version %q is a placeholder that was never filled in; give one such as 1.4.0", v)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -132,32 +133,59 @@ func Retry(pin Pin, check func(Pin) error) (Pin, error) {
 	return pin, err
 }
 
+// An Entry is a pin with the files that are kept beside its lockfile.
+type Entry struct {
+	Pin      Pin
+	Evidence ledger.Evidence
+}
+
 // Write puts the pin and its evidence in pin.File, in place of any pin of that name.
 // If it fails, the files are as they were.
 func Write(pin Pin, evidence ledger.Evidence) error {
-	if err := pin.check(); err != nil {
-		return err
-	}
-	return edit(pin, evidence, func(pins []Pin) []Pin {
-		if old, ok := Lookup(pins, pin.Name); ok && old.Equal(pin) {
-			return pins
+	return WriteAll(pin.File, []Entry{{pin, evidence}})
+}
+
+// WriteAll is [Write] for many pins of the lockfile at path, which it reads and replaces only once.
+func WriteAll(path string, entries []Entry) error {
+	for _, e := range entries {
+		if err := e.Pin.check(); err != nil {
+			return err
 		}
-		return append(without(pins, pin), pin)
+		if e.Pin.File != path {
+			return fmt.Errorf("the pin of %s belongs in %s, not in %s", e.Pin.Name, e.Pin.File, path)
+		}
+	}
+	return edit(path, entries, func(pins map[string]Pin) {
+		for _, e := range entries {
+			if old, ok := pins[e.Pin.Name.Lower()]; !ok || !old.Equal(e.Pin) {
+				pins[e.Pin.Name.Lower()] = e.Pin
+			}
+		}
 	})
 }
 
 // Remove takes the pin of that name and its evidence out of pin.File. If it fails, the files are as they were.
 func Remove(pin Pin) error {
-	return edit(pin, ledger.Evidence{}, func(pins []Pin) []Pin { return without(pins, pin) })
+	return edit(pin.File, []Entry{{Pin: pin}}, func(pins map[string]Pin) { delete(pins, pin.Name.Lower()) })
 }
 
-func without(pins []Pin, pin Pin) []Pin {
-	return slices.DeleteFunc(pins, func(p Pin) bool { return byName(p, pin) == 0 })
+// ReadByName is [Read], with each pin under its name in lower case. A missing file has no pins.
+func ReadByName(path string) (map[string]Pin, error) {
+	pins, err := Read(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	named := map[string]Pin{}
+	for _, pin := range pins {
+		named[pin.Name.Lower()] = pin
+	}
+	return named, nil
 }
 
-func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
-	dir := pin.File + ".d"
-	if err := cmp.Or(files.RefuseLink(pin.File), files.RefuseLink(dir)); err != nil {
+// edit changes a lockfile's pins, and replaces the evidence of the entries.
+func edit(path string, entries []Entry, change func(pins map[string]Pin)) error {
+	dir := path + ".d"
+	if err := cmp.Or(files.RefuseLink(path), files.RefuseLink(dir)); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -169,30 +197,32 @@ func edit(pin Pin, evidence ledger.Evidence, change func([]Pin) []Pin) error {
 	}
 	defer unlock()
 
-	pins, err := Read(pin.File)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	pins, err := ReadByName(path)
+	if err != nil {
 		return err
 	}
-	pins = change(pins)
-	slices.SortFunc(pins, byName)
-	lockfile, err := files.Encode(document{mediaType, pins})
+	change(pins)
+	lockfile, err := files.Encode(document{mediaType, slices.SortedFunc(maps.Values(pins), byName)})
 	if err != nil {
 		return err
 	}
 	if len(lockfile) > maxBytes {
 		return fmt.Errorf("%s would be larger than the limit of %d bytes; keep some pins in another lockfile",
-			pin.File, maxBytes)
+			path, maxBytes)
+	}
+	list := []file{
+		{filepath.Join(dir, ".gitattributes"), []byte("* -text\n")},
+		{filepath.Join(dir, ".gitignore"), []byte(".lock\n")},
+	}
+	for _, e := range entries {
+		list = append(list,
+			file{e.Pin.evidencePath("manifest"), e.Evidence.Manifest},
+			file{e.Pin.evidencePath("publisher"), e.Evidence.Bundle},
+			file{e.Pin.evidencePath("approval"), e.Evidence.Approval})
 	}
 	// The lockfile comes last. Until then the evidence may not match the old pin, so package verify
 	// keeps a backup of the old evidence, for readers and in case of a crash.
-	return replace([]file{
-		{filepath.Join(dir, ".gitattributes"), []byte("* -text\n")},
-		{filepath.Join(dir, ".gitignore"), []byte(".lock\n")},
-		{pin.evidencePath("manifest"), evidence.Manifest},
-		{pin.evidencePath("publisher"), evidence.Bundle},
-		{pin.evidencePath("approval"), evidence.Approval},
-		{pin.File, lockfile},
-	})
+	return replace(append(list, file{path, lockfile}))
 }
 
 // A file with nil data is absent.

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -109,4 +110,40 @@ func TestTargetGetsOnlyWhatIsNamed(t *testing.T) {
 		!strings.Contains(err.Error(), "own secret") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestManyPinsAreWrittenTogetherOrNotAtAll(t *testing.T) {
+	file := filepath.Join(t.TempDir(), FileName)
+	if err := write(file, "a/b", "old"); err != nil {
+		t.Fatal(err)
+	}
+	var entries []Entry
+	for _, name := range []manifest.Name{"a/b", "a/c"} {
+		release := ledger.Release{Ref: manifest.Ref{Name: name, Version: "2"}, Digest: manifest.Sum([]byte("new"))}
+		entries = append(entries, Entry{Pin{File: file, Release: release}, ledger.Evidence{Manifest: []byte("new")}})
+	}
+	expect := func(want string) {
+		t.Helper()
+		pins, err := Read(file)
+		var got []string
+		for _, pin := range pins {
+			e, _ := pin.Evidence(manifest.Limits{})
+			got = append(got, pin.Ref.String()+" "+string(e.Manifest))
+		}
+		if err != nil || strings.Join(got, ", ") != want {
+			t.Errorf("got %q, %v, want %s", got, err, want)
+		}
+	}
+	obstacle := filepath.Join(file+".d", "approval@a+c.json")
+	if err := os.Mkdir(obstacle, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := WriteAll(file, entries); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+		t.Fatalf("got %v", err)
+	}
+	expect("a/b@1 old")
+	if err := errors.Join(os.Remove(obstacle), WriteAll(file, entries)); err != nil {
+		t.Fatal(err)
+	}
+	expect("a/b@2 new, a/c@2 new")
 }

@@ -164,14 +164,42 @@ var (
 		`write 'Authorization: Bearer ${TOKEN}', in single quotes`)
 )
 
-// ParseHeader reads "Name: ${VAR}" or "Name: Scheme ${VAR}".
-func ParseHeader(s string) (Header, error) {
-	name, value, _ := strings.Cut(s, ":")
-	h := Header{strings.TrimSpace(name), strings.TrimSpace(value)}
-	if !h.valid() {
-		return Header{}, errHeader
+// optionalPlaceholder matches ${VAR:-}, which is how people write a variable that may be unset.
+var optionalPlaceholder = pattern(`\$\{([A-Za-z_]\w*):-\}`)
+
+// ParseHeaders returns the launch with headers that are each written as "Name: ${VAR}" or "Name: Scheme ${VAR}".
+// A variable that is always written as ${VAR:-} is optional.
+func (l Launch) ParseHeaders(lines []string) (Launch, error) {
+	required := l.Variables()
+	for _, line := range lines {
+		name, value, _ := strings.Cut(line, ":")
+		h := Header{strings.TrimSpace(name), optionalPlaceholder().ReplaceAllString(strings.TrimSpace(value), "$${$1}")}
+		if !h.valid() {
+			return Launch{}, errHeader
+		}
+		l.Headers = append(l.Headers, h)
+		if variable := placeholder.FindStringSubmatch(h.Value)[1]; optionalPlaceholder().MatchString(value) {
+			l.Optional = append(l.Optional, variable)
+		} else {
+			required = append(required, variable)
+		}
 	}
-	return h, nil
+	isRequired := func(name string) bool { return slices.Contains(required, name) }
+	l.Optional = slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(l.Optional, isRequired))))
+	return l, nil
+}
+
+// WithHeadersOf returns the launch with the headers of another, and with that one's choice of which are optional.
+func (l Launch) WithHeadersOf(other Launch) Launch {
+	l.Headers = nil
+	inRest, inHeaders := l.Variables(), Launch{Headers: other.Headers}.Variables()
+	optional := slices.Concat(
+		slices.DeleteFunc(slices.Clone(l.Optional), func(name string) bool { return !slices.Contains(inRest, name) }),
+		slices.DeleteFunc(slices.Clone(other.Optional), func(name string) bool {
+			return !slices.Contains(inHeaders, name) || slices.Contains(inRest, name)
+		}))
+	l.Headers, l.Optional = other.Headers, slices.Sorted(slices.Values(optional))
+	return l
 }
 
 func (h Header) valid() bool {

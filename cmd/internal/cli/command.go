@@ -172,8 +172,7 @@ func (l *LaunchFlags) Launch(cmd *cobra.Command, args []string) (launch lock.Lau
 	if launch.Command, err = AfterDash(cmd, args); err != nil {
 		return launch, err
 	}
-	launch.Headers, err = ParseEach(l.headers, lock.ParseHeader)
-	return launch, err
+	return launch.ParseHeaders(l.headers)
 }
 
 // DynamicKinds returns the kinds of definition that are left unsigned.

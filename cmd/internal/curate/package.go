@@ -188,7 +188,7 @@ func (e Entry) Launch(env []string) (lock.Launch, error) {
 	if err != nil {
 		return lock.Launch{}, err
 	}
-	l, err := verify.DeriveLaunch(d.WithoutOpenArguments(), env, nil)
+	l, err := verify.DeriveLaunch(d.WithoutOpenArguments(), lock.Launch{Env: env})
 	l.Command = append(l.Command, e.Examples...)
 	return l, err
 }

@@ -231,7 +231,7 @@ func (choice Choice) launch(d document) (lock.Launch, error) {
 		return given, nil
 	}
 	if choice.Bulk {
-		bare, err := verify.DeriveLaunch(d.Document, nil, nil)
+		bare, err := verify.DeriveLaunch(d.Document, lock.Launch{})
 		if err != nil {
 			return bare, err
 		}
@@ -244,7 +244,7 @@ func (choice Choice) launch(d document) (lock.Launch, error) {
 			return bare.URL == "" || !slices.ContainsFunc(wanted, isHeader)
 		})
 	}
-	return verify.DeriveLaunch(d.Document, given.Env, given.Headers)
+	return verify.DeriveLaunch(d.Document, given)
 }
 
 func notes(d document, c confirmation) (notes []string) {
@@ -296,7 +296,7 @@ func (c confirmation) follow(server []byte) (confirmation, error) {
 	}
 	moved, ok := c.move(now.Document)
 	if !c.Typed {
-		derived, err := verify.DeriveLaunch(now.Document, c.Launch.Env, c.Launch.Headers)
+		derived, err := verify.DeriveLaunch(now.Document, c.Launch)
 		if err == nil && (!ok || !derived.Equal(moved)) {
 			return c, needsImport(now.Ref, "has a launch that you have not confirmed: "+derived.String())
 		}

@@ -222,41 +222,77 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 	return c.findings, nil
 }
 
-// compareTools reports tools with equal or similar names in servers that one editor offers together.
+// compareTools reports tools with equal or similar names in servers that one editor offers together. For each tool it
+// names only the first such server, so that the findings do not grow with the number of pairs.
 func (c *Check) compareTools() {
-	// Each server is compared with this many before it, which is more than an editor can offer to a model.
-	const maxCompared = 100
-	words := make([]lookalike.Words, len(c.pinned))
-	for i, s := range c.pinned {
-		var tools []string
-		for _, d := range s.pin.Definitions {
-			if d.Kind == manifest.KindTool {
-				tools = append(tools, d.Name)
-				words[i].Add(d.Name)
+	type offer struct {
+		editor  Editor
+		project string
+		isUsers bool
+		pin     manifest.Name
+	}
+	var words lookalike.Words
+	// having has the earlier servers that have a tool, by its name in lower case.
+	having, added := map[string][]pinnedServer{}, map[offer]bool{}
+	for _, s := range c.pinned {
+		tools := s.tools()
+		c.compareWithEarlier(s, tools, &words, having)
+		o := offer{s.Editor, s.project(), s.Root == "", s.pin.Name}
+		if added[o] {
+			continue
+		}
+		added[o] = true
+		for lower, tool := range tools {
+			words.Add(tool)
+			having[lower] = append(having[lower], s)
+		}
+	}
+}
+
+// tools returns the names of the pinned tools, each under its spelling in lower case.
+func (s pinnedServer) tools() map[string]string {
+	tools := map[string]string{}
+	for _, d := range s.pin.Definitions {
+		if d.Kind == manifest.KindTool {
+			tools[strings.ToLower(d.Name)] = d.Name
+		}
+	}
+	return tools
+}
+
+func (c *Check) compareWithEarlier(
+	s pinnedServer, tools map[string]string, words *lookalike.Words, having map[string][]pinnedServer,
+) {
+	firstWith := func(tool string) *Server {
+		for _, other := range having[strings.ToLower(tool)] {
+			if s.pin.Name != other.pin.Name && s.offeredWith(other.Server) {
+				return other.Server
 			}
 		}
-		tools = slices.Compact(tools)
-		for j := max(0, i-maxCompared); j < i; j++ {
-			other := c.pinned[j]
-			if !s.offeredWith(other.Server) || s.pin.Name == other.pin.Name {
+		return nil
+	}
+	var others []*Server
+	shared := map[*Server][]string{}
+	for _, tool := range slices.Sorted(maps.Values(tools)) {
+		if other := firstWith(tool); other != nil {
+			if shared[other] == nil {
+				others = append(others, other)
+			}
+			shared[other] = append(shared[other], tool)
+		}
+		for _, match := range words.Check(tool) {
+			if match.Level != lookalike.Lookalike || tools[strings.ToLower(match.Name)] != "" {
 				continue
 			}
-			var shared []string
-			for _, tool := range tools {
-				for _, match := range words[j].Check(tool) {
-					if strings.EqualFold(match.Name, tool) {
-						shared = append(shared, tool)
-					} else if match.Level == lookalike.Lookalike && !slices.Contains(tools, match.Name) {
-						c.report(s.Server, ToolLookalike, Warning, "its tool %+.80q looks like %+.80q of %.80q: %s",
-							tool, match.Name, other.Key, match.Message)
-					}
-				}
-			}
-			if len(shared) > 0 {
-				c.report(s.Server, ToolCollision, Warning, "%.80q has tools of the same names: %.300s",
-					other.Key, strings.Join(shared, ", "))
+			if other := firstWith(match.Name); other != nil {
+				c.report(s.Server, ToolLookalike, Warning, "its tool %+.80q looks like %+.80q of %.80q: %s",
+					tool, match.Name, other.Key, match.Message)
 			}
 		}
+	}
+	for _, other := range others {
+		c.report(s.Server, ToolCollision, Warning, "%.80q has tools of the same names: %.300s",
+			other.Key, strings.Join(shared[other], ", "))
 	}
 }
 

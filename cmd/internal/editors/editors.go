@@ -171,40 +171,6 @@ func Primary(e Editor, root string) (Place, error) {
 	return Place{}, errors.New("there is no home folder to hold an editor's file; set HOME")
 }
 
-// maxFolderDepth is how many folders can lie between a project and one of its editors' files.
-const maxFolderDepth = 4
-
-// Identify finds the editor and the project that a path belongs to. A file in another place is recognised by its name,
-// or else treated like a project's .mcp.json.
-func Identify(path string) Place {
-	path, _ = filepath.Abs(path)
-	roots := []string{filepath.Dir(path)}
-	for range maxFolderDepth {
-		roots = append(roots, filepath.Dir(roots[len(roots)-1]))
-	}
-	// The user's files come first, and then those of the outermost project that fits.
-	for _, root := range slices.Backward(append(roots, "")) {
-		for _, c := range clients {
-			if slices.ContainsFunc(c.locations(root), func(l location) bool { return l.has(path) }) {
-				return Place{path, c.editor, root}
-			}
-		}
-	}
-	switch name := strings.ToLower(filepath.Base(path)); {
-	case name == desktopFile:
-		return Place{Path: path, Editor: ClaudeDesktop}
-	case name == clineFile:
-		return Place{Path: path, Editor: Cline}
-	case strings.HasPrefix(name, "opencode"):
-		return Place{path, OpenCode, roots[0]}
-	case filepath.Ext(name) == ".toml":
-		return Place{path, Codex, roots[0]}
-	case filepath.Ext(name) == ".yaml" || filepath.Ext(name) == ".yml":
-		return Place{path, Goose, roots[0]}
-	}
-	return Place{path, ClaudeCode, roots[0]}
-}
-
 // has reports whether a path is one of the location's files. The file need not exist.
 func (l location) has(path string) bool {
 	relative, err := filepath.Rel(l.dir, path)

@@ -114,7 +114,7 @@ func (p *Plan) choosePin(ctx context.Context, c *Change, pins *pinSet) (err erro
 			c.Server.Key, diff.ShellWord(t.requestName()), c.Server.Editor)
 	}
 	c.pin = p.newPin(file, manifest.Ref{Name: c.Server.localName(pins)}, t.launch)
-	c.pin.Unsigned, c.pin.Follow, c.pin.vars = true, nil, t.vars
+	c.pin.IsNew, c.pin.Unsigned, c.pin.Follow, c.pin.vars = true, true, nil, t.vars
 	return nil
 }
 
@@ -195,7 +195,7 @@ func (p *Plan) chooseRelease(ctx context.Context, c *Change, name manifest.Name,
 			release.Manifest().Ref())
 	}
 	t.launch, c.pin = l, p.newPin(file, ref, l)
-	c.pin.Ref, c.pin.manifest = release.Manifest().Ref(), release.Manifest()
+	c.pin.IsNew, c.pin.Ref, c.pin.manifest = true, release.Manifest().Ref(), release.Manifest()
 	return nil
 }
 

@@ -73,7 +73,7 @@ func (c captureFlags) lockPackage(
 	}
 	d, err := launch.Parse(contents.Server)
 	if err == nil && l.IsZero() {
-		if *l, err = verify.DeriveLaunch(d, l.Env, l.Headers); err != nil {
+		if *l, err = verify.DeriveLaunch(d, *l); err != nil {
 			return fmt.Errorf("the server.json cannot be started as it is: %w", err)
 		}
 	}

@@ -110,6 +110,9 @@ func publishCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if err := m.Ref().Version.CheckFilled(); err != nil {
+			return cli.WithHint(err, "capture the manifest again with that version")
+		}
 		c, clientErr := a.Client()
 		// A keyless signature is logged permanently, so none is made unless there is a registry to take it.
 		if s.Keyless.On && clientErr != nil {

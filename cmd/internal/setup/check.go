@@ -78,6 +78,9 @@ func checkFiles(ctx context.Context, a *cli.App, places []editors.Place) (report
 	for _, place := range places {
 		report.Files = append(report.Files, place.String())
 		f, err := editors.Read(place)
+		if err == nil {
+			err = f.CheckFormat()
+		}
 		if err != nil {
 			finding := editors.Finding{File: place.String(), Editor: place.Editor, Code: editors.Unreadable}
 			finding.Level, finding.Line, finding.Message = editors.Error, 1, err.Error()

@@ -55,6 +55,9 @@ func wrapPlaces(a *cli.App, cmd *cobra.Command, places []editors.Place, o editFl
 	status := 0
 	for _, place := range places {
 		f, err := editors.Read(place)
+		if err == nil {
+			err = f.CheckFormat()
+		}
 		if err == nil && len(f.Servers) > 0 {
 			err = f.Writable()
 		}

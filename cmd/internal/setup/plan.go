@@ -140,12 +140,14 @@ func applyPlan(
 }
 
 func acceptPins(plan *editors.Plan) error {
+	var proposals []*verify.Proposal
 	for _, pin := range plan.Pins {
 		if pin.Proposal != nil {
-			if err := pin.Proposal.Accept(); err != nil {
-				return err
-			}
+			proposals = append(proposals, pin.Proposal)
 		}
+	}
+	if err := verify.AcceptAll(proposals); err != nil {
+		return err
 	}
 	return editors.RememberPath(plan.Verifier.Home())
 }
