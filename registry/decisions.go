@@ -214,6 +214,9 @@ func (r *Reviews) countersign(
 	return indexTools(ctx, w, c.row.ApprovalEntry, c.Manifest)
 }
 
+// decisionReadTimeout is how long a decision waits for a manifest, so that storage that hangs delays it little.
+const decisionReadTimeout = 5 * time.Second
+
 // Decide rejects, quarantines, reinstates or revokes, in one transaction. Withdrawing a release also quarantines
 // the others of its name that run the same package version. Repeating a decision changes nothing.
 func (r *Reviews) Decide(
@@ -224,7 +227,7 @@ func (r *Reviews) Decide(
 	}
 	// The storage may be slow, so a first plan fills the cache before the lock is taken.
 	// The write meets any error again.
-	packages := r.packageSource()
+	packages := r.packageSource(r.releases.blobs.WithTimeout(decisionReadTimeout))
 	rows, _ := r.named(ctx, d.Name)
 	_, _ = review.PlanDecision(action, d, rows, packages)
 
@@ -265,7 +268,7 @@ func (r *Reviews) Decide(
 func (r *Reviews) SamePackage(ctx context.Context, release ledger.Release) ([]model.Release, error) {
 	rows, err := r.named(ctx, release.Name)
 	states := []ledger.State{ledger.Pending, ledger.Approved, ledger.Quarantined, ledger.Revoked}
-	return r.packageSource().Sharing(release.Digest, rows, states...), err
+	return r.packageSource(r.releases.blobs).Sharing(release.Digest, rows, states...), err
 }
 
 func (r *Reviews) named(ctx context.Context, name manifest.Name) ([]model.Release, error) {

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -10,6 +11,21 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
+
+func TestCheckInOutlastsAFrozenReplica(t *testing.T) {
+	f := newFixture(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(f.Org.Apply(ctx, "test", model.PolicyRequest{Text: "checkIn: true\n"}))
+	// A frozen replica leaves a transaction that has the mark of a lease, and no keeper.
+	frozen := must(f.storage.db.Begin(ctx))
+	defer func() { _ = frozen.Rollback(ctx) }()
+	must(frozen.Exec(ctx, `SELECT pg_advisory_xact_lock_shared(x'61737301'::int, pg_backend_pid()); LOCK devices`))
+	r := checkin.Verified{Device: manifest.Sum(nil), Report: checkin.Report{Sequence: 1}}
+	if err := f.Fleet.CheckIn(ctx, r, ""); err != nil {
+		t.Error(err)
+	}
+}
 
 func TestFleetHistory(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()

@@ -87,7 +87,7 @@ func (q queue) runOne(ctx context.Context, l *Ledger, do jobFunc) error {
 	// A replica that is stopping still updates the job, so that others need not wait for the lease to end.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), updateTimeout)
 	defer cancel()
-	if failure == nil || attempts == q.maxAttempts {
+	if failure == nil || q.maxAttempts > 0 && attempts >= q.maxAttempts {
 		if failure != nil {
 			l.journal.Log.Error("a job is given up", "queue", q.name, "entry", index, "error", failure)
 		}

@@ -90,7 +90,7 @@ type Registry struct {
 	Allowlist  *Allowlist
 	Org        *Org
 	Catalog    *catalog.Catalog
-	Tokens     *auth.Tokens
+	Tokens     Tokens
 	Sessions   *auth.Sessions
 	Fleet      *fleet.Inventory
 	Requests   *fleet.Requests
@@ -119,8 +119,8 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	}
 
 	l := newLedger(s.journal, room)
-	r := &Registry{storage: s, Ledger: l, Tokens: auth.NewTokens(s.db, s.tokenSecret)}
-	r.Sessions = auth.NewSessions(s.db, r.Tokens)
+	r := &Registry{storage: s, Ledger: l, Tokens: Tokens{auth.NewTokens(s.db, s.tokenSecret), room}}
+	r.Sessions = auth.NewSessions(s.db, r.Tokens.Tokens)
 	r.Releases = &Releases{
 		ledger: l, blobs: s.blobs, remote: s.remote, webhook: webhookKey != nil,
 		sigstore: sigstore{o.Sigstore, o.Dir, o.Log},

@@ -187,7 +187,7 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 		return err
 	}
 	facts := review.Facts{
-		Siblings: siblings, Packages: r.packageSource(),
+		Siblings: siblings, Packages: r.packageSource(r.releases.blobs),
 		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: settings.Everything,
 	}
 	facts.CodeAge = review.CodeAge{Waited: timeWaited(c.row), Minimum: time.Duration(settings.MinPackageAge)}
@@ -372,7 +372,7 @@ func (r *Reviews) scan(m, approved *manifest.Manifest) []scan.Finding {
 
 // packageSource returns a reader of releases' packages for one decision. The reader never fails, because a
 // withdrawal must work without the blobs: what it cannot read is unknown. It waits for failing storage only once.
-func (r *Reviews) packageSource() review.PackageSource {
+func (r *Reviews) packageSource(blobs *oci.Store) review.PackageSource {
 	var storageDown bool
 	return func(release manifest.Digest) review.Packages {
 		if p, ok := r.packages.get(release); ok {
@@ -381,7 +381,7 @@ func (r *Reviews) packageSource() review.PackageSource {
 		if storageDown {
 			return review.Packages{Unknown: true}
 		}
-		m, err := readManifest(r.releases.blobs, release)
+		m, err := readManifest(blobs, release)
 		if err != nil {
 			storageDown = !errors.Is(err, oci.ErrCorrupt)
 			return review.Packages{Unknown: true}

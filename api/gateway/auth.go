@@ -96,6 +96,10 @@ func newAuthenticator(o OIDC, origins []string, notice func(string)) (*authentic
 	return a, nil
 }
 
+// owner returns the name under which a principal's logins and data are stored. They outlast a change of the issuer,
+// and another issuer may give the same subject to another person.
+func (a *authenticator) owner(subject string) string { return a.Issuer + " " + subject }
+
 // isLocal reports false for other machines, and for web pages whose own host name points at this one.
 func isLocal(req *http.Request) bool {
 	return outbound.IsLoopbackURL("http://"+req.Host) && outbound.IsLoopbackURL("http://"+req.RemoteAddr)

@@ -123,7 +123,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	g.serving, g.drain = context.WithCancel(g.ctx)
 	g.pool = &pool{
 		ctx: g.ctx, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second), servers: g.servers,
-		limit: o.MaxConnections, manyPrincipals: g.auth.issuer != nil, connections: map[connectionKey]*connection{},
+		limit: o.MaxConnections, auth: g.auth, connections: map[connectionKey]*connection{},
 	}
 	if g.auth.issuer != nil {
 		o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 100)

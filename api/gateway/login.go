@@ -76,13 +76,14 @@ func newLoginService(o Logins, auth *authenticator, servers *serverSet, d *datab
 	return &loginService{o, auth, servers, d, sealer, issuer.New(auth.Issuer, o.ClientID, time.Now)}, err
 }
 
-// store returns a principal's login for one server. It is nil, and so empty, if the service is.
+// store returns a principal's login for one server.
 func (l *loginService) store(s *server, subject string) *oauth.Store {
-	if l == nil {
-		return nil
-	}
-	kept := &vault{database: l.database, sealer: l.sealer, server: s, owner: l.auth.Issuer + " " + subject}
-	return &oauth.Store{Storage: kept, Allowed: l.servers.verifier.Logins().Allowed}
+	return l.storeIn(&vault{server: s, owner: l.auth.owner(subject)})
+}
+
+func (l *loginService) storeIn(v *vault) *oauth.Store {
+	v.database, v.sealer = l.database, l.sealer
+	return &oauth.Store{Storage: v, Allowed: l.servers.verifier.Logins().Allowed}
 }
 
 // person returns nil for a server that uses the gateway's own login and data. A connection without an owner gets those
@@ -94,7 +95,11 @@ func (c *connection) person() *guard.Person {
 	case c.owner == nil:
 		return &guard.Person{}
 	}
-	return &guard.Person{Subject: c.subject, Logins: c.pool.logins.store(c.server, c.subject)}
+	person := &guard.Person{Subject: c.pool.auth.owner(c.subject)}
+	if l := c.pool.logins; l != nil {
+		person.Logins = l.storeIn(&vault{server: c.server, owner: person.Subject, optional: true})
+	}
+	return person
 }
 
 // needsLogin reports whether an error means that the principal must log in, and remembers that the server wants that.
@@ -291,7 +296,11 @@ func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	var out oauth.Logout
-	if s := l.servers.all().find(manifest.Name(req.URL.Query().Get("server"))); s != nil && s.guard != nil {
+	s := l.servers.all().find(manifest.Name(req.URL.Query().Get("server")))
+	if s != nil && s.guard == nil {
+		// A login is found by the server's address, which only a guard knows.
+		err = s.err()
+	} else if s != nil {
 		address, _ := s.guard.Remote()
 		out, err = l.store(s, p.subject).Logout(req.Context(), address)
 	}

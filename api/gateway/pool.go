@@ -21,13 +21,12 @@ type pool struct {
 	clients *clients
 	timeout time.Duration
 	servers *serverSet
+	auth    *authenticator
 	// logins is nil if principals cannot log in.
 	logins *loginService
 	// limit bounds all connections together. If it is 0, processes and remote sessions each have their default.
-	limit int
-	// manyPrincipals says that one principal may hold only a part of the connections.
-	manyPrincipals bool
-	running        sync.WaitGroup
+	limit   int
+	running sync.WaitGroup
 
 	// mu guards the rest, and each connection's users and lastUsed.
 	mu          sync.Mutex
@@ -142,7 +141,7 @@ func (p *pool) shares(s *server, subject string) []share {
 		limit = max(defaultProcesses, processesPerServer*servers)
 	}
 	var all []share
-	if p.manyPrincipals {
+	if p.auth.issuer != nil {
 		own := func(c *connection) bool { return c.subject == subject && competes(c.server) }
 		all = append(all, share{max(limit/4, 2*servers), own})
 	}

@@ -59,6 +59,8 @@ type vault struct {
 	server   *server
 	// owner is the issuer and the subject.
 	owner string
+	// optional lets a server that has never wanted a login be used without the database.
+	optional bool
 	// looked says that this vault has been read before.
 	looked atomic.Bool
 }
@@ -67,9 +69,8 @@ func (v *vault) id(name string) string {
 	return manifest.Sum(mcp.Strings(v.owner, v.server.name.Lower(), name)).Hex()
 }
 
-// Read lets a server that has never wanted a login be used without the database.
 func (v *vault) Read(name string) ([]byte, error) {
-	needed := v.server.wantsLogin.Load()
+	needed := !v.optional || v.server.wantsLogin.Load()
 	if v.looked.Swap(true) && !needed {
 		return nil, fs.ErrNotExist
 	}

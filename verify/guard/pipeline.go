@@ -210,14 +210,20 @@ func (p *pipeline) schemaRefusal(compiled *schema.Schema, arguments []byte, err 
 
 // useCoerced gives the converted arguments to the later stages and to the server, so that all see the same values.
 func (p *pipeline) useCoerced(arguments jsontext.Value) error {
+	given := p.call.Arguments
 	p.coerced, p.call.Arguments = arguments, arguments
 	p.request.Params = mcp.With(p.request.Params, arguments, "arguments")
 	if p.header == nil {
 		return nil
 	}
-	header, err := mcp.ParamHeaders(nil, p.call.Definition.Raw, arguments)
-	maps.Copy(p.header, header)
-	return asFailure(err)
+	// An argument that has become null or an object no longer has a header.
+	before, beforeErr := mcp.ParamHeaders(nil, p.call.Definition.Raw, given)
+	for name := range before {
+		p.header.Del(name)
+	}
+	after, err := mcp.ParamHeaders(nil, p.call.Definition.Raw, arguments)
+	maps.Copy(p.header, after)
+	return asFailure(cmp.Or(beforeErr, err))
 }
 
 // checkPolicy makes the policy's decision, and counts the call against its limits. The next stage enforces

@@ -147,6 +147,21 @@ func TestQuotedNumberNeedsTheSwitchAndRulesSeeTheNumber(t *testing.T) {
 	})
 }
 
+func TestHeadersFollowConvertedArguments(t *testing.T) {
+	inModes(t, func(w mode) bool { return w.stateless && w.httpServer }, func(s *fixture) {
+		s.lists(`{"name":"pay","inputSchema":{"properties":{"to":{"type":["integer","null"],"x-mcp-header":"To"}}}}`)
+		s.pinning.Guard.CoerceArguments = true
+		s.repin()
+		p := s.start()
+		for i, c := range []struct{ given, header string }{{"2", "[2]"}, {"null", "[]"}} {
+			p.ok("tools/call", `"name":"pay","arguments":{"to":"`+c.given+`"}`)
+			got := s.received("tools/call")[i]
+			s.has(got.raw, `"arguments":{"to":`+c.given+`}`)
+			s.has(fmt.Sprint(got.header.Values("Mcp-Param-To")), c.header)
+		}
+	})
+}
+
 func TestCutCharacterReachesTheClient(t *testing.T) {
 	inModes(t, overStdio, func(s *fixture) {
 		p := s.start()

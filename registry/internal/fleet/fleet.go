@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/checkin"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -78,9 +79,12 @@ func (in *Inventory) CheckIn(ctx context.Context, r checkin.Verified, signedInAs
 	if _, wanted, err := in.Policy(ctx); err != nil || !wanted {
 		return cmp.Or(err, model.Errorf(model.Conflict, "the organisation's policy does not have checkIn: true"))
 	}
-	// Postgres keeps the plans that it made while the tables were empty, and those would read every row.
-	byIndex := pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL enable_seqscan = off`}
-	return pgx.BeginTxFunc(ctx, in.DB, byIndex, func(tx pgx.Tx) error {
+	// Without a lease, a frozen replica would keep the device's row, and its next check-ins would hold every writer.
+	return postgres.Leased(ctx, in.DB, func(tx pgx.Tx) error {
+		// Postgres keeps the plans that it made while the tables were empty, and those would read every row.
+		if _, err := tx.Exec(ctx, `SET LOCAL enable_seqscan = off`); err != nil {
+			return err
+		}
 		isNew, err := storeDevice(ctx, tx, r, signedInAs)
 		if err != nil {
 			return err

@@ -23,7 +23,7 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 func TestAnEndlessBlobIsNotKept(t *testing.T) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	_, err := (&Store{backend: endless{}}).Get(EmptyConfig)
+	_, err := newStore(endless{}).Get(EmptyConfig)
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrCorrupt) || allocated > 8*usualBlobBytes {
 		t.Errorf("got %v after allocating %d bytes", err, allocated)
@@ -31,7 +31,7 @@ func TestAnEndlessBlobIsNotKept(t *testing.T) {
 }
 
 func TestALargeBlobIsReadWhole(t *testing.T) {
-	s := &Store{backend: folder(t.TempDir())}
+	s := newStore(folder(t.TempDir()))
 	for _, size := range []int{usualBlobBytes, usualBlobBytes + 1} {
 		want := bytes.Repeat([]byte("a"), size)
 		digest, err := s.Put(want)

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -19,8 +18,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -56,31 +53,29 @@ type backend interface {
 // A Store keeps blobs by digest.
 type Store struct {
 	backend backend
-	// stalled is true after a timeout. Then only the holder of probe waits for the backend. Each caller holds a
-	// database connection, so a few that wait would otherwise block every status and withdrawal.
-	stalled atomic.Bool
-	probe   sync.Mutex
+	timeout time.Duration
+	// A backend may answer reads while its writes hang.
+	reads, writes *breaker
 }
 
-var errStalled = errors.New("the registry's storage does not answer")
-
-func (s *Store) call(f func(context.Context) error) error {
-	if s.stalled.Load() {
-		if !s.probe.TryLock() {
-			return errStalled
-		}
-		defer s.probe.Unlock()
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	err := f(ctx)
-	var late net.Error
-	s.stalled.Store(err != nil && (ctx.Err() != nil || errors.As(err, &late) && late.Timeout()))
-	return err
+func newStore(b backend) *Store {
+	s := &Store{backend: b, timeout: callTimeout}
+	s.reads = &breaker{probe: func(ctx context.Context) error {
+		_, err := s.read(ctx, EmptyConfig)
+		return err
+	}}
+	s.writes = &breaker{probe: func(ctx context.Context) error {
+		return b.put(ctx, EmptyConfig, []byte(emptyConfig), false)
+	}}
+	return s
 }
 
-// callTimeout bounds one operation on a backend, since some happen under the ledger's lock.
-const callTimeout = 20 * time.Second
+// WithTimeout returns the same store with another limit on the time of each operation.
+func (s *Store) WithTimeout(timeout time.Duration) *Store {
+	other := *s
+	other.timeout = timeout
+	return &other
+}
 
 // Put stores data durably, and replaces a damaged copy where the backend allows that.
 func (s *Store) Put(data []byte) (manifest.Digest, error) {
@@ -90,12 +85,13 @@ func (s *Store) Put(data []byte) (manifest.Digest, error) {
 	if err != nil && !errors.Is(err, ErrCorrupt) && !isDenied(err) {
 		return digest, err
 	}
-	return digest, s.call(func(ctx context.Context) error { return s.backend.put(ctx, digest, data, err == nil) })
+	put := func(ctx context.Context) error { return s.backend.put(ctx, digest, data, err == nil) }
+	return digest, s.writes.call(s.timeout, put)
 }
 
 // Get returns the blob with that digest.
 func (s *Store) Get(digest manifest.Digest) (data []byte, err error) {
-	err = s.call(func(ctx context.Context) error {
+	err = s.reads.call(s.timeout, func(ctx context.Context) error {
 		data, err = s.read(ctx, digest)
 		return err
 	})
@@ -142,7 +138,7 @@ type folder string
 // Open returns a store in a folder, and creates the folder if needed.
 func Open(dir string) (*Store, error) {
 	dir = filepath.Join(dir, "blobs", "sha256")
-	return &Store{backend: folder(dir)}, os.MkdirAll(dir, 0o700)
+	return newStore(folder(dir)), os.MkdirAll(dir, 0o700)
 }
 
 func (f folder) open(_ context.Context, digest manifest.Digest) (io.ReadCloser, error) {
@@ -198,7 +194,7 @@ func OpenRemote(reference string) (*Store, *Remote, error) {
 			"such as registry.acme.example/mcp")
 	}
 	r := &Remote{repository.Registry, prefix, schemeCheck{allowed, remote.DefaultTransport}}
-	return &Store{backend: r}, r, nil
+	return newStore(r), r, nil
 }
 
 // A schemeCheck refuses plain HTTP where it is not allowed. Without it, the OCI client falls back

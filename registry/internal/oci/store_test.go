@@ -7,44 +7,67 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A silent backend answers nothing until its channel is closed.
-type silent struct {
-	backend
-	back chan struct{}
-}
+// A silent backend answers each kind of operation only once its channel is closed.
+type silent struct{ reads, writes chan struct{} }
 
-func (s silent) open(ctx context.Context, _ manifest.Digest) (io.ReadCloser, error) {
+func awaitClose(ctx context.Context, back chan struct{}) error {
 	select {
-	case <-s.back:
-		return io.NopCloser(strings.NewReader(emptyConfig)), nil
+	case <-back:
+		return nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
 }
 
-func TestOnlyOneCallerWaitsForAStalledBackend(t *testing.T) {
+func (s silent) open(ctx context.Context, _ manifest.Digest) (io.ReadCloser, error) {
+	return io.NopCloser(strings.NewReader(emptyConfig)), awaitClose(ctx, s.reads)
+}
+
+func (s silent) put(ctx context.Context, _ manifest.Digest, _ []byte, _ bool) error {
+	return awaitClose(ctx, s.writes)
+}
+
+func TestOnlyTheFirstCallerWaitsForAStalledBackend(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		back, probed := make(chan struct{}), make(chan error)
-		s := &Store{backend: silent{back: back}}
+		b := silent{make(chan struct{}), make(chan struct{})}
+		s := newStore(b)
+		// The clock here is not real.
+		expect := func(want error, wait time.Duration, call func() error) {
+			t.Helper()
+			began := time.Now()
+			if err := call(); !errors.Is(err, want) || time.Since(began) != wait {
+				t.Errorf("got %v after %v, want %v after %v", err, time.Since(began), want, wait)
+			}
+		}
 		get := func() error {
-			_, err := s.Get(EmptyConfig)
+			_, err := s.WithTimeout(5 * time.Second).Get(EmptyConfig)
 			return err
 		}
-		if err := get(); !errors.Is(err, context.DeadlineExceeded) {
-			t.Fatal(err)
+		put := func() error {
+			_, err := s.Put([]byte(emptyConfig))
+			return err
 		}
-		go func() { probed <- get() }()
+		expect(context.DeadlineExceeded, 5*time.Second, get)
+		expect(errStalled, probeWait, get)
+		expect(errStalled, 0, put)
+		time.Sleep(callTimeout)
+		expect(errStalled, probeWait, put)
+
+		close(b.reads)
 		synctest.Wait()
-		if err := get(); !errors.Is(err, errStalled) {
-			t.Errorf("a second caller gets %v", err)
-		}
-		close(back)
-		if err := <-probed; err != nil || s.stalled.Load() {
-			t.Errorf("the backend is back, and the store says %v", err)
-		}
+		expect(nil, 0, get)
+		expect(context.DeadlineExceeded, callTimeout, put)
+		expect(nil, 0, get)
+		expect(errStalled, probeWait, put)
+
+		// The first call after the backend is back works, although no probe was running.
+		time.Sleep(callTimeout)
+		close(b.writes)
+		expect(nil, 0, put)
 	})
 }
