@@ -145,7 +145,7 @@ type eventReader struct {
 
 func newEventReader(r io.Reader, limit int) *eventReader {
 	// A gateway has an idle stream for each session, so the buffer is small.
-	lines := &lineReader{in: bufio.NewReaderSize(r, 4<<10), ends: "\r\n", limit: limit + fieldRoom}
+	lines := &lineReader{in: bufio.NewReaderSize(r, 2<<10), ends: "\r\n", limit: limit + fieldRoom}
 	return &eventReader{lines: lines, limit: limit}
 }
 

@@ -26,8 +26,8 @@ import (
 
 const idleTimeout = time.Minute
 
-// By default Go lets a heap double, which a gateway that holds large results cannot afford.
-var gatewayGCBudget = service.GCBudget{Bytes: 16 << 20, MinLive: 32 << 20, MinPercent: 25, Interval: time.Second}
+// By default Go lets a heap double, which a gateway that holds large results or many sessions cannot afford.
+var gatewayGCBudget = service.GCBudget{Bytes: 8 << 20, MinLive: 8 << 20, MinPercent: 10, Interval: time.Second / 4}
 
 type gatewayFlags struct {
 	gateway.Options
