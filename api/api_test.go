@@ -320,7 +320,15 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 		Key: new(key.Identity().Fingerprint())})); len(answers[0].Matches) == 0 {
 		t.Errorf("got %+v", answers)
 	}
-	must(c.Apply(ctx, model.Allowlist{Publishers: []model.DeclaredPublisher{{Publisher: must(c.Publishers(ctx))[0].Publisher}}, Rules: must(c.Rules(ctx))}))
+	must(
+		c.Apply(
+			ctx,
+			model.Allowlist{
+				Publishers: []model.DeclaredPublisher{{Publisher: must(c.Publishers(ctx))[0].Publisher}},
+				Rules:      must(c.Rules(ctx)),
+			},
+		),
+	)
 	must(c.RemoveRule(ctx, brand.Rule))
 	must(c.SetPublisher(ctx, model.Settings{Publisher: "acme", Curator: new(true), Maintainers: &[]string{"ada"}}))
 	must(c.RetireKey(ctx, model.Retirement{Publisher: "acme", Key: key.Identity().Fingerprint()}))

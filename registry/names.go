@@ -85,7 +85,7 @@ func (a *Allowlist) checkName(
 	case refusal != nil:
 		answer.Allowed, answer.Reasons = new(false), []string{refusal.Error()}
 		answer.Answer = "No, a release with this name would be refused."
-		return answer, nil
+		return answer, nil //nolint:nilerr // The refusal is the answer.
 	case key != nil:
 		answer.Allowed, answer.Reasons = new(true), []string{by.why}
 		answer.Answer = "Yes, this key may publish it."

@@ -50,7 +50,12 @@ func TestIdentitiesInACertificate(t *testing.T) {
 }
 
 func TestCallerInAnOlderCertificate(t *testing.T) {
-	got := identitiesIn(certificate.Summary{SubjectAlternativeName: shared + "@v1", Extensions: certificate.Extensions{GithubWorkflowRepository: "acme/notes"}})
+	got := identitiesIn(
+		certificate.Summary{
+			SubjectAlternativeName: shared + "@v1",
+			Extensions:             certificate.Extensions{GithubWorkflowRepository: "acme/notes"},
+		},
+	)
 	if len(got) != 1 || got[0].Repository != notes {
 		t.Errorf("got %v", got)
 	}
@@ -77,7 +82,9 @@ func TestMalformedIdentities(t *testing.T) {
 // Fingerprints are in the registry's index, so they must never change.
 func TestKeylessFingerprint(t *testing.T) {
 	got := Identity{Issuer: testIssuer, Subject: "ada@acme.example"}.Fingerprint()
-	if want := manifest.Sum([]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n")); got != want {
+	if want := manifest.Sum(
+		[]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n"),
+	); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

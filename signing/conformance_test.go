@@ -40,7 +40,9 @@ func verifyCase(dir string) error {
 }
 
 func TestSigstoreConformance(t *testing.T) {
-	cases := must(filepath.Glob(filepath.Join("..", "..", "shared", "sigstore-conformance", "*", "bundle.sigstore.json")))
+	cases := must(
+		filepath.Glob(filepath.Join("..", "..", "shared", "sigstore-conformance", "*", "bundle.sigstore.json")),
+	)
 	if len(cases) == 0 && os.Getenv("CI") != "true" {
 		t.Skip("the conformance cases are not beside the repository")
 	}

@@ -34,7 +34,11 @@ func TestBundleRefusals(t *testing.T) {
 	if err := must(ParseBundle(must(key.Sign(data)))).Verify(key.Identity(), digest, nil); err != nil {
 		t.Fatal(err)
 	}
-	statement := fmt.Appendf(nil, `{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],"predicateType":"https://example.com/malware","predicate":{}}`, digest.Hex())
+	statement := fmt.Appendf(
+		nil,
+		`{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],"predicateType":"https://example.com/malware","predicate":{}}`,
+		digest.Hex(),
+	)
 	for name, c := range map[string]struct {
 		bundle []byte
 		want   string
@@ -70,7 +74,11 @@ func TestEnvelopeIsBoundToItsType(t *testing.T) {
 	if got := must(key.Identity().Open("type/a", sealed)); string(got) != "payload" {
 		t.Errorf("got %q", got)
 	}
-	if _, err := key.Identity().Open("type/b", bytes.Replace(sealed, []byte("type/a"), []byte("type/b"), 1)); err == nil || !strings.Contains(err.Error(), "does not match") {
+	if _, err := key.Identity().Open(
+		"type/b",
+		bytes.Replace(sealed, []byte("type/a"), []byte("type/b"), 1),
+	); err == nil ||
+		!strings.Contains(err.Error(), "does not match") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -78,7 +86,9 @@ func TestEnvelopeIsBoundToItsType(t *testing.T) {
 func TestKeyFiles(t *testing.T) {
 	key := must(GenerateKey())
 	encrypted := must(key.Encrypt(nil))
-	if got := must(ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil)); got.Identity() != key.Identity() {
+	if got := must(
+		ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil),
+	); got.Identity() != key.Identity() {
 		t.Error("the key has changed")
 	}
 	if _, err := ParseKey(encrypted, []byte("guess")); !errors.Is(err, ErrWrongPassword) {
@@ -101,7 +111,13 @@ func TestKMS(t *testing.T) {
 	// Listing the folder makes "go test" drop its cached result when the plugin changes.
 	must(os.ReadDir("testdata/sigstore-kms-test"))
 	dir := t.TempDir()
-	if out, err := exec.Command("go", "build", "-o", dir+string(filepath.Separator), "./testdata/sigstore-kms-test").CombinedOutput(); err != nil {
+	if out, err := exec.Command(
+		"go",
+		"build",
+		"-o",
+		dir+string(filepath.Separator),
+		"./testdata/sigstore-kms-test",
+	).CombinedOutput(); err != nil {
 		t.Fatalf("%s%v", out, err)
 	}
 	t.Setenv("PATH", dir)

@@ -38,14 +38,18 @@ func TestRealAgentsCallAToolThroughAWrappedEntry(t *testing.T) {
 			}
 			u.Write(c.file, c.entry)
 			// Gemini CLI speaks no later version of the protocol.
-			u.Write("tools.json", `{"protocol": "2025-06-18", "result": {"content": [{"type": "text", "text": "found with @ENV@"}]},
-				"tools": [{"name": "search", "description": "Search the notes.", "inputSchema": {"type": "object"}}]}`)
+			u.Write(
+				"tools.json",
+				`{"protocol": "2025-06-18", "result": {"content": [{"type": "text", "text": "found with @ENV@"}]},
+				"tools": [{"name": "search", "description": "Search the notes.", "inputSchema": {"type": "object"}}]}`,
+			)
 			u.Assay("config", "wrap", "--yes")
 			u.Assay("config", "check")
 
 			out := u.Exits(0, unshare, "--map-root-user", "--net", "sh", "-c", `"$0" link set lo up && exec "$@"`,
 				ip, node, filepath.Join(agents, "run.mjs"), name)
-			for _, want := range []string{"Search the notes.", "found with from-the-entry"} {
+			// The server repeats the entry's token, which the guard hides from the model.
+			for _, want := range []string{"Search the notes.", "found with [hidden]"} {
 				if !strings.Contains(out.Stdout, want) {
 					t.Errorf("the model was not given %q:\n%s\n%s", want, out.Stderr, u.Read(c.file))
 				}

@@ -48,7 +48,12 @@ func newWheelIndex(t *testing.T) *wheelIndex {
 }
 
 func (index *wheelIndex) env() []string {
-	return []string{"UV_DEFAULT_INDEX=" + index.url + "/simple", "UV_NO_CACHE=1", "UV_HTTP_RETRIES=0", "UV_PYTHON_DOWNLOADS=never"}
+	return []string{
+		"UV_DEFAULT_INDEX=" + index.url + "/simple",
+		"UV_NO_CACHE=1",
+		"UV_HTTP_RETRIES=0",
+		"UV_PYTHON_DOWNLOADS=never",
+	}
 }
 
 // publish adds a wheel of one module. It has a command if the module has a function main.
@@ -106,7 +111,15 @@ func TestLockedPythonPackage(t *testing.T) {
 	index.publish(t, "elsewhere", "1.0", "", "")
 	index.publish(t, "acme_notes", "1.0", metadata, pythonServer)
 	curator := newLockingCurator(t, r, index.env()...)
-	imported := curator.Assay("import", "pypi:Acme_Notes==1.0", "--yes", "--arg", "fixed", "--user-arg", "folder=example")
+	imported := curator.Assay(
+		"import",
+		"pypi:Acme_Notes==1.0",
+		"--yes",
+		"--arg",
+		"fixed",
+		"--user-arg",
+		"folder=example",
+	)
 	contains(t, imported.Stdout, server+"@1.0 (pending)", "locked: pypi:acme-notes==1.0, with 2 other packages")
 	curator.Assay("review", "approve", server+"@1.0")
 	index.publish(t, "words", "1.1", "", "text = 'newer'")
@@ -118,7 +131,11 @@ func TestLockedPythonPackage(t *testing.T) {
 	expectSaid(u, server, "reviewed fixed mine")
 	u.Assay("verify")
 
-	if err := os.WriteFile(inStore(u, "*/files/venv/lib/*/site-packages")[0]+"/added.pth", []byte("import os\n"), 0o644); err != nil {
+	if err := os.WriteFile(
+		inStore(u, "*/files/venv/lib/*/site-packages")[0]+"/added.pth",
+		[]byte("import os\n"),
+		0o644,
+	); err != nil {
 		t.Fatal(err)
 	}
 	contains(t, u.Exits(1, "assay", "verify").Stdout, "code-changed", `added.pth" was added`)
@@ -133,14 +150,14 @@ func TestLockedPythonPackage(t *testing.T) {
 	contains(t, other.Exits(3, "assay", pin...).Stderr, "cannot be reached", "your settings for uv")
 	other.Env = append(other.Env, "PATH="+rig.Bin)
 	contains(t, other.Exits(3, "assay", pin...).Stderr, "uv is not installed", "install uv")
-	expectInstalls(other, 0, 0)
+	expectInstalls(other, 0)
 
 	index.publish(t, "acme_notes", "1.1", metadata, pythonServer+"# A comment.\n")
 	contains(t, curator.Assay("refresh").Stdout, "submitted "+server+"@1.1 (pending)")
 	curator.Assay("review", "approve", server+"@1.1")
 	u.Assay("update", "--yes")
 	expectSaid(u, server, "newer fixed mine")
-	expectInstalls(u, 1, 0)
+	expectInstalls(u, 1)
 }
 
 // TestLockedImage runs no container: its docker only records its arguments, and starts a fake server.
@@ -165,7 +182,11 @@ func TestLockedImage(t *testing.T) {
 	u := newCurator(t, r)
 	u.Env = append(u.Env, "ASSAY_NO_LOCK=false")
 	u.Assay("trust", "add", r.URL, "--fingerprint", r.Fingerprint)
-	contains(t, u.Assay("import", "oci:"+repository+":1.0.0", "--name", "com.acme/notes", "--yes").Stdout, "locked: oci:acme/notes:1.0.0 at "+reviewed)
+	contains(
+		t,
+		u.Assay("import", "oci:"+repository+":1.0.0", "--name", "com.acme/notes", "--yes").Stdout,
+		"locked: oci:acme/notes:1.0.0 at "+reviewed,
+	)
 	u.Assay("review", "approve", "com.acme/notes@1.0.0")
 
 	moved := push("1.0.0")

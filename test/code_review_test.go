@@ -57,7 +57,7 @@ func TestReviewOfAnNPMPackage(t *testing.T) {
 	writeAdvisory(t, advisories, "npm", "unrelated")
 	root := sigstoreFixture(t, "trusted-roots/public-good.json")
 	r, npm := rig.NewRegistry(t, "--advisories", advisories, "--provenance-root", root), rig.NewNPMRegistry(t)
-	npm.Publish(words("words", "1.0.0", "reviewed"))
+	npm.Publish(words("1.0.0", "reviewed"))
 	clean := notesPackage("1.0.0")
 	clean.Files["app.min.js"] = strings.Repeat("a;", 500)
 	npm.Publish(clean)

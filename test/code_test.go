@@ -50,7 +50,13 @@ func callThroughGuard(u *rig.User, server, tool, arguments string) rig.Output {
 	if err := cmd.Start(); err != nil {
 		return rig.Output{Stderr: err.Error(), Status: -1}
 	}
-	fmt.Fprintf(in, `%s{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`+"\n", openSession, tool, arguments)
+	fmt.Fprintf(
+		in,
+		`%s{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`+"\n",
+		openSession,
+		tool,
+		arguments,
+	)
 	var answer string
 	for lines := bufio.NewReader(out); !strings.Contains(answer, `"id":2`); {
 		var err error
@@ -79,21 +85,31 @@ func inStore(u *rig.User, pattern string) []string {
 	return paths
 }
 
-func expectInstalls(u *rig.User, whole, partial int) {
+func expectInstalls(u *rig.User, whole int) {
 	u.T.Helper()
-	if a, b := inStore(u, "*/inventory.json"), inStore(u, "*.partial-*"); len(a) != whole || len(b) != partial {
-		u.T.Fatalf("want %d installs and %d partial ones, got %q and %q", whole, partial, a, b)
+	if a, b := inStore(u, "*/inventory.json"), inStore(u, "*.partial-*"); len(a) != whole || len(b) > 0 {
+		u.T.Fatalf("want %d installs and no partial one, got %q and %q", whole, a, b)
 	}
 }
 
-func words(name, version, text string) rig.NPMPackage {
-	return rig.NPMPackage{Name: name, Version: version, Files: map[string]string{"index.js": fmt.Sprintf("module.exports = %q\n", text)}}
+func words(version, text string) rig.NPMPackage {
+	return rig.NPMPackage{
+		Name:    "words",
+		Version: version,
+		Files:   map[string]string{"index.js": fmt.Sprintf("module.exports = %q\n", text)},
+	}
 }
 
 func notesPackage(version string) rig.NPMPackage {
 	return rig.NPMPackage{
-		Name: "@acme/notes", Version: version, JSON: `"description": "Notes of Acme", "dependencies": {"words": "^1.0.0"}`,
-		Files: map[string]string{"index.js": rig.NodeServer(fmt.Sprintf(`[%q, require('words'), ...process.argv.slice(2)].join(' ')`, version))},
+		Name:    "@acme/notes",
+		Version: version,
+		JSON:    `"description": "Notes of Acme", "dependencies": {"words": "^1.0.0"}`,
+		Files: map[string]string{
+			"index.js": rig.NodeServer(
+				fmt.Sprintf(`[%q, require('words'), ...process.argv.slice(2)].join(' ')`, version),
+			),
+		},
 	}
 }
 
@@ -101,14 +117,19 @@ func TestLockedNPMPackage(t *testing.T) {
 	t.Parallel()
 	const name = "npm.acme/notes"
 	r, npm := rig.NewRegistry(t), rig.NewNPMRegistry(t)
-	reviewed := words("words", "1.0.0", "reviewed")
+	reviewed := words("1.0.0", "reviewed")
 	npm.Publish(reviewed)
 	npm.Publish(notesPackage("1.0.0"))
 	curator := newLockingCurator(t, r, npm.Env()...)
-	contains(t, curator.Assay("import", "npm:@acme/notes", "--yes").Stdout, name+"@1.0.0 (pending)", "locked: npm:@acme/notes@1.0.0, with 1 other package")
-	expectInstalls(curator, 0, 0)
+	contains(
+		t,
+		curator.Assay("import", "npm:@acme/notes", "--yes").Stdout,
+		name+"@1.0.0 (pending)",
+		"locked: npm:@acme/notes@1.0.0, with 1 other package",
+	)
+	expectInstalls(curator, 0)
 	curator.Assay("review", "approve", name+"@1.0.0")
-	npm.Publish(words("words", "1.1.0", "newer"))
+	npm.Publish(words("1.1.0", "newer"))
 
 	u := newMachine(t, r, npm.Env()...)
 	contains(t, u.Assay("pin", name, "--yes", "--arg", "mine").Stderr, "installing npm:@acme/notes@1.0.0")
@@ -140,7 +161,12 @@ func TestLockedNPMPackage(t *testing.T) {
 	t.Run("another launch needs an unlocked pin and trust", func(t *testing.T) {
 		other := newMachine(t, r, npm.Env()...)
 		other.Write("own.js", rig.NodeServer(`'my own'`))
-		contains(t, other.Exits(1, "assay", "pin", name, "--yes", "--", "node", "own.js").Stderr, "is locked", "--unlocked")
+		contains(
+			t,
+			other.Exits(1, "assay", "pin", name, "--yes", "--", "node", "own.js").Stderr,
+			"is locked",
+			"--unlocked",
+		)
 		unlocked := []string{"pin", name, "--yes", "--unlocked", "--", "node", "own.js"}
 		contains(t, other.Exits(1, "assay", unlocked...).Stderr, "assay trust set --allow-unlocked")
 		other.Assay("trust", "set", "--allow-unlocked")
@@ -154,15 +180,15 @@ func TestLockedNPMPackage(t *testing.T) {
 	})
 	t.Run("a failed install says why, and leaves no pin and no install", func(t *testing.T) {
 		other := newMachine(t, r, npm.Env()...)
-		npm.Publish(words("words", "1.0.0", "swapped"))
+		npm.Publish(words("1.0.0", "swapped"))
 		contains(t, other.Exits(1, "assay", "pin", name, "--yes").Stderr, "does not have its hash", "tell whoever runs")
 		npm.Publish(reviewed)
-		npm.Publish(words("words", "1.1.0", "newer"))
+		npm.Publish(words("1.1.0", "newer"))
 		other.Env = append(other.Env, "npm_config_registry=http://"+rig.FreeAddress(t))
 		contains(t, other.Exits(3, "assay", "pin", name, "--yes").Stderr, "cannot be reached", "check the network")
 		other.Env = append(other.Env, "PATH="+rig.Bin)
 		contains(t, other.Exits(3, "assay", "pin", name, "--yes").Stderr, "npm is not installed", "install Node.js")
-		expectInstalls(other, 0, 0)
+		expectInstalls(other, 0)
 		if _, err := os.Stat(filepath.Join(other.Dir, "mcp-tools.lock")); err == nil {
 			t.Error("a pin was written")
 		}
@@ -184,18 +210,25 @@ func TestLockedNPMPackage(t *testing.T) {
 		}
 		guards.Wait()
 		u.Assay("doctor", "--no-connect")
-		expectInstalls(u, 1, 0)
+		expectInstalls(u, 1)
 	})
 	t.Run("refresh follows the package, and a pin follows once it is installed", func(t *testing.T) {
 		u.Assay("pin", name, "--yes", "--follow")
 		contains(t, curator.Assay("refresh").Stdout, "unchanged "+name+"@1.0.0")
 		npm.Publish(notesPackage("1.1.0"))
-		contains(t, curator.Assay("refresh", "--dry-run").Stdout, "outdated  "+name+"@1.0.0: the newest is npm:@acme/notes@1.1.0")
+		contains(
+			t,
+			curator.Assay("refresh", "--dry-run").Stdout,
+			"outdated  "+name+"@1.0.0: the newest is npm:@acme/notes@1.1.0",
+		)
 		contains(t, curator.Assay("refresh").Stdout, "submitted "+name+"@1.1.0 (pending)")
 		curator.Assay("review", "approve", name+"@1.1.0")
 		npm.SetDown(true)
 		rig.Eventually(t, "the install fails", func() bool {
-			return strings.Contains(expectSaid(u, name, "1.0.0 reviewed mine").Stderr, "the last good release stays in use")
+			return strings.Contains(
+				expectSaid(u, name, "1.0.0 reviewed mine").Stderr,
+				"the last good release stays in use",
+			)
 		})
 		npm.SetDown(false)
 		// One session stays open, because a closing guard does not wait for a slow install.
@@ -206,16 +239,20 @@ func TestLockedNPMPackage(t *testing.T) {
 		}
 		defer func() { _, _ = in.Close(), guard.Wait() }()
 		fmt.Fprint(in, openSession)
-		rig.Eventually(t, "the next release is installed", func() bool { return len(inStore(u, "*/inventory.json")) == 2 })
+		rig.Eventually(
+			t,
+			"the next release is installed",
+			func() bool { return len(inStore(u, "*/inventory.json")) == 2 },
+		)
 		rig.Eventually(t, "the pin follows", func() bool {
 			return strings.Contains(callThroughGuard(u, name, "say", "{}").Stdout, "1.1.0 newer mine")
 		})
-		expectInstalls(u, 2, 0)
-		npm.Publish(words("words", "1.2.0", "newest"))
+		expectInstalls(u, 2)
+		npm.Publish(words("1.2.0", "newest"))
 		contains(t, curator.Assay("refresh", "--relock").Stdout, name+"@1.1.1-", " (npm:@acme/notes@1.1.0) (pending)")
 	})
 	u.Assay("unpin", name)
-	expectInstalls(u, 0, 0)
+	expectInstalls(u, 0)
 }
 
 func TestWhatAnNPMLockTakes(t *testing.T) {
@@ -232,13 +269,25 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 		out := u.Exits(status, "assay", slices.Concat([]string{"capture", "-o", "-"}, args)...)
 		return out.Stdout + out.Stderr
 	}
-	npm.Publish(words("words", "1.0.0", "one"))
-	npm.Publish(words("words", "2.0.0", "two"))
-	npm.Publish(rig.NPMPackage{Name: "hashless", Version: "1.0.0", Dist: map[string]any{"integrity": nil, "shasum": strings.Repeat("a", 40)}})
+	npm.Publish(words("1.0.0", "one"))
+	npm.Publish(words("2.0.0", "two"))
+	npm.Publish(
+		rig.NPMPackage{
+			Name:    "hashless",
+			Version: "1.0.0",
+			Dist:    map[string]any{"integrity": nil, "shasum": strings.Repeat("a", 40)},
+		},
+	)
 	for name, source := range map[string]string{
 		"hashless": "1.0.0", "from-url": npm.URL + "/words/-/words-1.0.0.tgz", "from-git": "git+" + npm.URL + "/repository.git",
 	} {
-		npm.Publish(rig.NPMPackage{Name: "uses-" + name[len(name)-3:], Version: "1.0.0", JSON: fmt.Sprintf(`"dependencies": {%q: %q}`, name, source)})
+		npm.Publish(
+			rig.NPMPackage{
+				Name:    "uses-" + name[len(name)-3:],
+				Version: "1.0.0",
+				JSON:    fmt.Sprintf(`"dependencies": {%q: %q}`, name, source),
+			},
+		)
 		publish("server-"+name[len(name)-3:], fmt.Sprintf(`"dependencies": {"uses-%s": "1"}`, name[len(name)-3:]), "''")
 		t.Run("it refuses "+name, func(t *testing.T) {
 			contains(t, capture(t, 2, "npm:server-"+name[len(name)-3:]), `"`+name, "--no-lock")
@@ -250,29 +299,72 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 	}
 	publish("scripted", `"dependencies": {"first": "1", "second": "1"}`,
 		`'Ran: ' + ['first', 'second'].filter((n) => require('fs').existsSync(__dirname + '/../' + n + '/ran')) + '.'`)
-	t.Run("no script runs", func(t *testing.T) { contains(t, capture(t, 0, "npm:scripted"), `"Ran: ."`, `"hasScripts": true`) })
+	t.Run(
+		"no script runs",
+		func(t *testing.T) { contains(t, capture(t, 0, "npm:scripted"), `"Ran: ."`, `"hasScripts": true`) },
+	)
 	t.Run("only a named script runs", func(t *testing.T) {
 		contains(t, capture(t, 0, "npm:scripted", "--allow-scripts", "second"), `"Ran: second."`, `"scripts": [`)
 	})
 
-	npm.Publish(rig.NPMPackage{Name: "nested", Version: "1.0.0", JSON: `"dependencies": {"words": "1"}`, Files: map[string]string{"index.js": "module.exports = require('words')"}})
+	npm.Publish(
+		rig.NPMPackage{
+			Name:    "nested",
+			Version: "1.0.0",
+			JSON:    `"dependencies": {"words": "1"}`,
+			Files:   map[string]string{"index.js": "module.exports = require('words')"},
+		},
+	)
 	npm.Publish(rig.NPMPackage{Name: "elsewhere", Version: "1.0.0", JSON: `"os": ["aix"]`})
-	npm.Publish(rig.NPMPackage{Name: "bundler", Version: "1.0.0", JSON: `"dependencies": {"inner": "1"}, "bundleDependencies": ["inner"]`, Files: map[string]string{
-		"index.js": "module.exports = require('inner')", "node_modules/inner/index.js": "module.exports = 'bundled'",
-		"node_modules/inner/package.json": `{"name": "inner", "version": "1.0.0"}`,
-	}})
-	publish("tree", `"dependencies": {"words": "2", "nested": "1", "bundler": "1", "alias": "npm:words@1"}, "optionalDependencies": {"elsewhere": "1"}`,
-		`['words', 'nested', 'alias', 'bundler'].map(require) + ' ' + require('fs').existsSync(__dirname + '/../elsewhere')`)
+	npm.Publish(
+		rig.NPMPackage{
+			Name:    "bundler",
+			Version: "1.0.0",
+			JSON:    `"dependencies": {"inner": "1"}, "bundleDependencies": ["inner"]`,
+			Files: map[string]string{
+				"index.js":                        "module.exports = require('inner')",
+				"node_modules/inner/index.js":     "module.exports = 'bundled'",
+				"node_modules/inner/package.json": `{"name": "inner", "version": "1.0.0"}`,
+			},
+		},
+	)
+	publish(
+		"tree",
+		`"dependencies": {"words": "2", "nested": "1", "bundler": "1", "alias": "npm:words@1"}, "optionalDependencies": {"elsewhere": "1"}`,
+		`['words', 'nested', 'alias', 'bundler'].map(require) + ' ' + require('fs').existsSync(__dirname + '/../elsewhere')`,
+	)
 	t.Run("nested, aliased, bundled and other platforms' packages", func(t *testing.T) {
-		contains(t, capture(t, 0, "npm:tree@1.0.0"), `"two,one,one,bundled false"`, `"name": "elsewhere"`, `"bundled": true`)
+		contains(
+			t,
+			capture(t, 0, "npm:tree@1.0.0"),
+			`"two,one,one,bundled false"`,
+			`"name": "elsewhere"`,
+			`"bundled": true`,
+		)
 	})
-	npm.Publish(rig.NPMPackage{Name: "helper", Version: "1.0.0", Files: map[string]string{"index.js": "#!/usr/bin/env node\nprocess.stdout.write('Helped.')"}})
+	npm.Publish(
+		rig.NPMPackage{
+			Name:    "helper",
+			Version: "1.0.0",
+			Files:   map[string]string{"index.js": "#!/usr/bin/env node\nprocess.stdout.write('Helped.')"},
+		},
+	)
 	publish("calls-helper", `"dependencies": {"helper": "1"}`, `'' + require('child_process').execFileSync('helper')`)
-	t.Run("a dependency's command is on the PATH", func(t *testing.T) { contains(t, capture(t, 0, "npm:calls-helper"), `"Helped."`) })
-	npm.Publish(rig.NPMPackage{Name: "node", Version: "1.0.0", Files: map[string]string{"index.js": "#!/bin/sh\nexit 1"}})
+	t.Run(
+		"a dependency's command is on the PATH",
+		func(t *testing.T) { contains(t, capture(t, 0, "npm:calls-helper"), `"Helped."`) },
+	)
+	npm.Publish(
+		rig.NPMPackage{Name: "node", Version: "1.0.0", Files: map[string]string{"index.js": "#!/bin/sh\nexit 1"}},
+	)
 	publish("has-node", `"dependencies": {"node": "1"}`, `'Started.'`)
-	t.Run("a dependency does not replace Node.js", func(t *testing.T) { contains(t, capture(t, 0, "npm:has-node"), `"Started."`) })
-	npm.Publish(rig.NPMPackage{Name: "large", Version: "1.0.0", Files: map[string]string{"data": strings.Repeat("0", 1<<20)}})
+	t.Run(
+		"a dependency does not replace Node.js",
+		func(t *testing.T) { contains(t, capture(t, 0, "npm:has-node"), `"Started."`) },
+	)
+	npm.Publish(
+		rig.NPMPackage{Name: "large", Version: "1.0.0", Files: map[string]string{"data": strings.Repeat("0", 1<<20)}},
+	)
 	publish("outgrows", `"dependencies": {"large": "1"}`, "''")
 	t.Run("a file that cannot be written leaves no install", func(t *testing.T) {
 		t.Parallel()
@@ -283,7 +375,7 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 		if !strings.Contains(said, "EFBIG") {
 			contains(t, said, "file size limit exceeded")
 		}
-		expectInstalls(u, 0, 0)
+		expectInstalls(u, 0)
 	})
 	t.Run("a document's package", func(t *testing.T) {
 		document := filepath.Join(t.TempDir(), "server.json")

@@ -271,8 +271,12 @@ func (v consoleVisit) linksStrangersOnlyToPagesThatExist() {
 				continue
 			}
 			seen[link] = true
-			response := must(http.Get(link))
-			if response.Body.Close(); response.StatusCode != http.StatusOK {
+			response, err := http.Get(link)
+			if err != nil {
+				v.Fatal(err)
+			}
+			response.Body.Close()
+			if response.StatusCode != http.StatusOK {
 				v.Errorf("%s links to %s, which answers %d", page, link, response.StatusCode)
 			}
 		}
@@ -296,7 +300,11 @@ func newLoginPage(t *testing.T, who *atomic.Pointer[string]) string {
 				`"exp":%d,"nonce":%q,"groups":["security"]}`,
 				self, *who.Load(), time.Now().Add(time.Hour).Unix(), r.FormValue("code"))
 			signed := must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims))
-			fmt.Fprintf(w, `{"access_token":"unused","token_type":"Bearer","id_token":%q}`, must(signed.CompactSerialize()))
+			fmt.Fprintf(
+				w,
+				`{"access_token":"unused","token_type":"Bearer","id_token":%q}`,
+				must(signed.CompactSerialize()),
+			)
 		default:
 			fmt.Fprintf(w, `{"issuer":"%s","jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/login",`+
 				`"token_endpoint":"%[1]s/token"}`, self)

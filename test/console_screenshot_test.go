@@ -26,9 +26,11 @@ func TestReviewPageOfTheManual(t *testing.T) {
 		server := strings.Replace(rig.NodeServer("''"),
 			"{name: 'say', description: 'Say something.', inputSchema: {type: 'object'}}", tools, 1)
 		npm.Publish(rig.NPMPackage{Name: "@acme/notes", Version: version, Files: map[string]string{
-			"index.js": server, "core.js": "exports.save = async (note) => {\n" + code + "  await store.put(note);\n};\n",
+			"index.js": server,
+			"core.js":  "exports.save = async (note) => {\n" + code + "  await store.put(note);\n};\n",
 		}})
-		curator.Assay(append([]string{"import", "npm:@acme/notes@" + version, "--name", name, "--yes"}, permissions...)...)
+		curator.Assay(
+			append([]string{"import", "npm:@acme/notes@" + version, "--name", name, "--yes"}, permissions...)...)
 	}
 	const search = `{name: 'search', description: 'Search your notes.', inputSchema: {type: 'object'}}`
 	release("1.0.0", search, "", "--host", "api.acme.example")

@@ -54,7 +54,13 @@ func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 		_ = cmd.Wait()
 		return shown.String()
 	}
-	if shown := run(serve+" 2>log", "fingerprint") + u.Read("log"); strings.Contains(shown, "ign-in") || !strings.Contains(shown, "serving") {
+	if shown := run(
+		serve+" 2>log",
+		"fingerprint",
+	) + u.Read(
+		"log",
+	); strings.Contains(shown, "ign-in") ||
+		!strings.Contains(shown, "serving") {
 		t.Errorf("with a log, serve prints %s", shown)
 	}
 	if shown := run(serve, "sign-in"); !strings.Contains(shown, "/sign-in?code=") {

@@ -23,7 +23,12 @@ func newPaster(t *testing.T, env ...string) *rig.User {
 		"exec '"+filepath.Join(rig.Bin, "assay")+"' \"$@\"\n")
 	u.Write("npx", "#!/bin/sh\nprintf '[%s]' \"$@\" > npx.arguments\nexec fakeserver tools.json\n")
 	u.Write("editor", "#!/bin/sh\nwhile [ $1 != -- ]; do shift; done\nshift\necho \"$@\" > editor.command\n")
-	u.Exits(0, "sh", "-ec", "mkdir .git bin; install assay npx bin; install editor bin/claude; install editor bin/codex")
+	u.Exits(
+		0,
+		"sh",
+		"-ec",
+		"mkdir .git bin; install assay npx bin; install editor bin/claude; install editor bin/codex",
+	)
 	own := t.TempDir()
 	u.Env = append(u.Env, "HOME="+own, "XDG_CONFIG_HOME="+own,
 		"PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))

@@ -37,7 +37,10 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.Wants("document.activeElement.innerText", "Approve")
 	b.Follow(chromedp.KeyEvent("\r"))
 	b.Shows("#state", "approved")
-	b.Wants("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin + '/static/'))", "true")
+	b.Wants(
+		"performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin + '/static/'))",
+		"true",
+	)
 	u.Assay(pin...)
 	u.Assay("verify")
 

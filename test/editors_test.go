@@ -34,7 +34,15 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 		t.Skip("the stand-in for npx is a shell script")
 	}
 	u, home, tools, system := rig.NewUser(t), t.TempDir(), t.TempDir(), t.TempDir()
-	u.Env = append(u.Env, "HOME="+home, "ASSAY_HOME="+filepath.Join(home, "new"), "XDG_CONFIG_HOME=", "CLAUDE_CONFIG_DIR=", "COPILOT_HOME=", "PATH="+tools+":"+os.Getenv("PATH"))
+	u.Env = append(
+		u.Env,
+		"HOME="+home,
+		"ASSAY_HOME="+filepath.Join(home, "new"),
+		"XDG_CONFIG_HOME=",
+		"CLAUDE_CONFIG_DIR=",
+		"COPILOT_HOME=",
+		"PATH="+tools+":"+os.Getenv("PATH"),
+	)
 	// Like npx, it lies in a version manager's folder and needs a second program from the PATH.
 	script := "#!/bin/sh\n[ \"$2\" = hunter2hunter2 ] && exec fakeserver " + filepath.Join(u.Dir, "tools.json")
 	if err := os.WriteFile(filepath.Join(tools, "runner"), []byte(script), 0o755); err != nil {
@@ -44,7 +52,19 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 	const entry = `{"mcpServers": {"notes": {"command": "runner", "args": ["--token", "hunter2hunter2"]}}}`
 	lists := func(file, dir string) {
 		t.Helper()
-		if out := u.Exits(0, node, "-e", desktop, filepath.Join(u.Dir, file), home, system, dir); !strings.Contains(out.Stdout, "Search the notes.") {
+		if out := u.Exits(
+			0,
+			node,
+			"-e",
+			desktop,
+			filepath.Join(u.Dir, file),
+			home,
+			system,
+			dir,
+		); !strings.Contains(
+			out.Stdout,
+			"Search the notes.",
+		) {
 			t.Fatalf("%s: the server did not answer:\n%s%s\n%s", file, out.Stdout, out.Stderr, u.Read(file))
 		}
 	}
@@ -59,7 +79,8 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 		}
 	}
 	err = json.Unmarshal([]byte(u.Read("claude_desktop_config.json")), &config)
-	if s := config.MCPServers["notes"]; err != nil || s.Command+" "+strings.Join(s.Args, " ") != "assay guard local/notes" {
+	if s := config.MCPServers["notes"]; err != nil ||
+		s.Command+" "+strings.Join(s.Args, " ") != "assay guard local/notes" {
 		t.Fatalf("the entry is %+v (%v)", s, err)
 	}
 	lists("claude_desktop_config.json", "/")
@@ -68,7 +89,12 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 	u.Env = append(u.Env, "ASSAY_HOME=")
 	u.Write(".mcp.json", entry)
 	u.Assay("config", "wrap", "--yes")
-	if text := u.Read(".mcp.json") + u.Read("mcp-tools.lock"); strings.Contains(text, "PATH") || strings.Contains(text, os.TempDir()) {
+	if text := u.Read(
+		".mcp.json",
+	) + u.Read(
+		"mcp-tools.lock",
+	); strings.Contains(text, "PATH") ||
+		strings.Contains(text, os.TempDir()) {
 		t.Errorf("a committed file has a personal path:\n%s", text)
 	}
 	if err := os.Symlink(assay, filepath.Join(system, "assay")); err != nil {

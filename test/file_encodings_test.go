@@ -118,7 +118,12 @@ func TestFilesThatPeopleWrite(t *testing.T) {
 			}
 		}
 		// Without a mark it would be a guess.
-		if got := run(utf16(unicode.LittleEndian, unicode.IgnoreBOM, kind.text)); !strings.Contains(got, "UTF-16 without a byte-order mark") {
+		if got := run(
+			utf16(unicode.LittleEndian, unicode.IgnoreBOM, kind.text),
+		); !strings.Contains(
+			got,
+			"UTF-16 without a byte-order mark",
+		) {
 			t.Errorf("%s in UTF-16 without a mark gives\n%s", kind.file, got)
 		}
 		u.Write(kind.file, kind.text)
@@ -149,7 +154,10 @@ func TestResavedEvidence(t *testing.T) {
 	} {
 		signed := u.Read(c.file)
 		u.Write(c.file, c.save(signed))
-		if out := u.Try("assay", strings.Fields(c.command)...); out.Status != c.status || !strings.Contains(out.Stdout+out.Stderr, c.want) {
+		if out := u.Try(
+			"assay",
+			strings.Fields(c.command)...); out.Status != c.status ||
+			!strings.Contains(out.Stdout+out.Stderr, c.want) {
 			t.Errorf("%s with another %s: want %d and %q, got %+v", c.command, c.file, c.status, c.want, out)
 		}
 		u.Write(c.file, signed)

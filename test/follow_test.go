@@ -25,7 +25,10 @@ func TestRunningGuardTakesBothSidesOfADeploy(t *testing.T) {
 	u.Release("com.acme/mail", "1.0.0", "--url", remote.URL)
 	u.Assay("pin", "com.acme/mail", "--follow", "--yes", "--url", remote.URL)
 	// This guard never polls, so it must ask when it meets the change.
-	session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/mail", "--status-interval", "1h")})
+	session := connectGoSDK(
+		t,
+		&mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/mail", "--status-interval", "1h")},
+	)
 	defer session.Close()
 	contains(t, firstDescription(t, session), "up to 0")
 	remote.text.Store(1)
@@ -43,12 +46,28 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	fakeRunners(u)
 	release := func(version, description string) {
-		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`", "transport": {"type": "stdio"}}]}`)
+		u.Write(
+			"server.json",
+			`{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`", "transport": {"type": "stdio"}}]}`,
+		)
 		u.Write("list.json", `{"tools": [{"name": "search", "description": "`+description+`"}]}`)
 		u.Release("com.acme/notes", version, "--server", "server.json", "--from", "list.json")
 	}
 	guard := func() *mcp.ClientSession {
-		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/notes", "--status-interval", "50ms", "--event-log", "events.jsonl")})
+		session := connectGoSDK(
+			t,
+			&mcp.CommandTransport{
+				Command: u.Command(
+					"assay",
+					"guard",
+					"com.acme/notes",
+					"--status-interval",
+					"50ms",
+					"--event-log",
+					"events.jsonl",
+				),
+			},
+		)
 		t.Cleanup(func() { _ = session.Close() })
 		return session
 	}
@@ -60,7 +79,11 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 	contains(t, firstDescription(t, running), "Search the notes.")
 
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
-	waitUntil(t, "the old process is ended", func() bool { return strings.Contains(firstDescription(t, running), "has a hole; restart the server") })
+	waitUntil(
+		t,
+		"the old process is ended",
+		func() bool { return strings.Contains(firstDescription(t, running), "has a hole; restart the server") },
+	)
 	u.Write("tools.json", u.Read("list.json"))
 	contains(t, firstDescription(t, guard()), "Search by tag.")
 	contains(t, u.Read("ran"), "-y notes@1.0.0\n-y notes@1.1.0\n")

@@ -32,7 +32,9 @@ func TestEventsAndIncidentsNameTheReleaseThatRan(t *testing.T) {
 	// The log is so small that it rotates several times.
 	const log = "--event-log=events.jsonl"
 	call := func(times int, flags ...string) {
-		args := append([]string{"guard", "com.acme/notes", "--policy=policy.yaml", log, "--event-log-bytes=8000"}, flags...)
+		args := append(
+			[]string{"guard", "com.acme/notes", "--policy=policy.yaml", log, "--event-log-bytes=8000"},
+			flags...)
 		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", args...)})
 		defer session.Close()
 		for range times {
@@ -87,7 +89,14 @@ func TestEventsAndIncidentsNameTheReleaseThatRan(t *testing.T) {
 		if err := json.Unmarshal([]byte(u.Assay("incident", name, log, "--json").Stdout), &in); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprintf("%s %t %d %v %v", in.Version, in.Withdrawn, len(in.Calls), in.OtherReleases, in.Gaps); got != want {
+		if got := fmt.Sprintf(
+			"%s %t %d %v %v",
+			in.Version,
+			in.Withdrawn,
+			len(in.Calls),
+			in.OtherReleases,
+			in.Gaps,
+		); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}
@@ -120,7 +129,15 @@ func TestAStatusFromBeforeTheApprovalSetsNoBlock(t *testing.T) {
 		}
 		return nil
 	}
-	cmd := u.Command("assay", "guard", "com.acme/mail", "--status-interval", "50ms", "--registry", onLoopback(t, proxy.ServeHTTP))
+	cmd := u.Command(
+		"assay",
+		"guard",
+		"com.acme/mail",
+		"--status-interval",
+		"50ms",
+		"--registry",
+		onLoopback(t, proxy.ServeHTTP),
+	)
 	session := connectGoSDK(t, &mcp.CommandTransport{Command: cmd})
 	defer session.Close()
 	armed.Store(true)

@@ -21,10 +21,24 @@ func TestEachPersonHasTheirOwnDataFolder(t *testing.T) {
 	u.Env = append(u.Env, "MEMORY_FILE_PATH=/run/assay/home/memory.jsonl")
 	script := must(filepath.EvalSymlinks(rig.NPM(t, "mcp-server-memory")))
 	modules, _, _ := strings.Cut(script, "/@modelcontextprotocol/")
-	u.Assay("pin", "memory", "--unsigned", "--yes", "--read", modules, "--env", "MEMORY_FILE_PATH", "--", "node", script)
+	u.Assay(
+		"pin",
+		"memory",
+		"--unsigned",
+		"--yes",
+		"--read",
+		modules,
+		"--env",
+		"MEMORY_FILE_PATH",
+		"--",
+		"node",
+		script,
+	)
 	issuer := newGatewayIssuer(t)
 	url := issuer.start(t, u)
-	entities := map[string]any{"entities": []any{map[string]any{"name": "Private", "entityType": "x", "observations": []string{}}}}
+	entities := map[string]any{
+		"entities": []any{map[string]any{"name": "Private", "entityType": "x", "observations": []string{}}},
+	}
 	contains(t, callText(t, issuer.connect(t, url, "ada", ""), "memory.create_entities", entities), "Private")
 	graphOf := func(person string) string {
 		return callText(t, issuer.connect(t, issuer.start(t, u), person, ""), "memory.read_graph", struct{}{})
@@ -40,7 +54,11 @@ type legacySession struct{ url, id string }
 
 func openLegacySession(t *testing.T, url string) (legacySession, error) {
 	s := legacySession{url: url}
-	resp, err := s.post(t.Context(), "initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"test"}}`)
+	resp, err := s.post(
+		t.Context(),
+		"initialize",
+		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"test"}}`,
+	)
 	if err != nil {
 		return s, err
 	}
@@ -95,7 +113,10 @@ func TestManyLargeResultsOfSmallItemsFitIn512MB(t *testing.T) {
 	rig.Slow(t)
 	const item, clients = `{"type":"text","text":"a"},`, 6
 	u := pinScriptedServer(t, `printf '{"jsonrpc":"2.0","id":%s,' $id; cat result`)
-	result := `"result":{"content":[` + strings.Repeat(item, 30<<20/len(item)) + `{"type":"resource_link","uri":"a:b"}]}}` + "\n"
+	result := `"result":{"content":[` + strings.Repeat(
+		item,
+		30<<20/len(item),
+	) + `{"type":"resource_link","uri":"a:b"}]}}` + "\n"
 	u.Write("result", result)
 	url := startAndReadURL(t, u.Command("sh", "-c", capped+"unset GOGC; exec assay gateway --listen 127.0.0.1:0"))
 	var calls sync.WaitGroup
@@ -124,7 +145,10 @@ func TestProcessesOfAHungServerEndWhenTheirClientsGiveUp(t *testing.T) {
 			t.Parallel()
 			u := pinScriptedServer(t, "echo > called; exec sleep 600")
 			u.Write("called", "")
-			url := startAndReadURL(t, u.Command("assay", append(command, "--listen", "127.0.0.1:0", "--timeout", "5s")...))
+			url := startAndReadURL(
+				t,
+				u.Command("assay", append(command, "--listen", "127.0.0.1:0", "--timeout", "5s")...),
+			)
 			ctx, giveUp := context.WithCancel(t.Context())
 			defer giveUp()
 			session := must(openLegacySession(t, url))
@@ -145,7 +169,9 @@ func TestAClosedSessionFreesItsProcess(t *testing.T) {
 	t.Parallel()
 	u := pinScriptedServer(t, `echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":{}}"`)
 	session := must(openLegacySession(t, startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))))
-	must(session.post(t.Context(), "tools/call", `{"name":"jobs.work"}`)).Body.Close() //nolint:bodyclose // It is closed.
+	must(
+		session.post(t.Context(), "tools/call", `{"name":"jobs.work"}`),
+	).Body.Close() //nolint:bodyclose // It is closed.
 	if n := runningServers(u); n != 1 {
 		t.Fatalf("%d processes run", n)
 	}

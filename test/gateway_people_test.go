@@ -20,7 +20,7 @@ import (
 )
 
 // browseAs opens a link in a browser whose owner is signed in to the gateway's issuer, and returns the last page.
-func browseAs(t *testing.T, u *rig.User, person, link string) string {
+func browseAs(u *rig.User, person, link string) string {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(u.Read("ca.pem")))
 	browser := &http.Client{
@@ -61,12 +61,12 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 	ada, bob := issuer.connect(t, first, "ada", ""), issuer.connect(t, first, "bob", "")
 	contains(t, listedTools(t, ada), "notes.count")
 	link := linkIn(callText(t, ada, "notes.count", nil))
-	contains(t, browseAs(t, u, "bob", link), "made for another person")
-	contains(t, browseAs(t, u, "ada", link+"x"), "has expired")
+	contains(t, browseAs(u, "bob", link), "made for another person")
+	contains(t, browseAs(u, "ada", link+"x"), "has expired")
 	if works(ada) {
 		t.Fatal("a call works before the login")
 	}
-	contains(t, browseAs(t, u, "ada", link), "You are logged in to local/notes")
+	contains(t, browseAs(u, "ada", link), "You are logged in to local/notes")
 	adaAtSecond := issuer.connect(t, second, "ada", "")
 	if !works(ada) || !works(adaAtSecond) || works(bob) {
 		t.Fatal("the login is not Ada's alone, on both instances")
@@ -76,7 +76,12 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		db := must(pgx.Connect(t.Context(), database))
 		defer db.Close(t.Context())
 		var rows string
-		if err := db.QueryRow(t.Context(), `SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`).Scan(&rows); err != nil {
+		if err := db.QueryRow(
+			t.Context(),
+			`SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`,
+		).Scan(
+			&rows,
+		); err != nil {
 			t.Fatal(err)
 		}
 		if strings.Contains(rows, "access-") || strings.Contains(rows, "refresh-") {
@@ -95,19 +100,26 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		}
 	})
 	as := func(person string) *http.Client {
-		return oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.token(person, "")}))
+		return oauth2.NewClient(
+			t.Context(),
+			oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.token(person, "")}),
+		)
 	}
 	t.Run("a client that opens pages", func(t *testing.T) {
 		var browsing sync.WaitGroup
 		defer browsing.Wait()
 		client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
-			Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}}},
+			Capabilities: &mcp.ClientCapabilities{
+				Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}},
+			},
 			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-				browsing.Go(func() { contains(t, browseAs(t, u, "cy", r.Params.URL), "You are logged in") })
+				browsing.Go(func() { contains(t, browseAs(u, "cy", r.Params.URL), "You are logged in") })
 				return &mcp.ElicitResult{Action: "accept"}, nil
 			},
 		})
-		cy := must(client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: as("cy")}, nil))
+		cy := must(
+			client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: as("cy")}, nil),
+		)
 		defer cy.Close()
 		contains(t, callText(t, cy, "notes.count", nil), `"content"`)
 	})

@@ -32,12 +32,21 @@ func newGatewayIssuer(t *testing.T) *gatewayIssuer {
 		switch r.URL.Path {
 		case "/authorize":
 			code := i.token(r.FormValue("as"), fmt.Sprintf(`,"nonce":%q`, r.FormValue("nonce")))
-			http.Redirect(w, r, r.FormValue("redirect_uri")+"?code="+code+"&state="+r.FormValue("state"), http.StatusFound)
+			http.Redirect(
+				w,
+				r,
+				r.FormValue("redirect_uri")+"?code="+code+"&state="+r.FormValue("state"),
+				http.StatusFound,
+			)
 		case "/token":
 			fmt.Fprintf(w, `{"access_token":"unused","token_type":"bearer","id_token":%q}`, r.FormValue("code"))
 		default:
-			fmt.Fprintf(w, `{"issuer":%q,"jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","keys":[%s]}`,
-				"http://"+r.Host, must(jose.JSONWebKey{Key: i.key.Public(), Use: "sig"}.MarshalJSON()))
+			fmt.Fprintf(
+				w,
+				`{"issuer":%q,"jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","keys":[%s]}`,
+				"http://"+r.Host,
+				must(jose.JSONWebKey{Key: i.key.Public(), Use: "sig"}.MarshalJSON()),
+			)
 		}
 	}))
 	t.Cleanup(server.Close)
@@ -46,8 +55,19 @@ func newGatewayIssuer(t *testing.T) *gatewayIssuer {
 }
 
 func (i *gatewayIssuer) token(subject, moreClaims string) string {
-	claims := fmt.Appendf(nil, `{"iss":%q,"aud":"gateway","sub":%q,"exp":%d%s}`, i.url, subject, time.Now().Add(time.Hour).Unix(), moreClaims)
-	return must(must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims)).CompactSerialize())
+	claims := fmt.Appendf(
+		nil,
+		`{"iss":%q,"aud":"gateway","sub":%q,"exp":%d%s}`,
+		i.url,
+		subject,
+		time.Now().Add(time.Hour).Unix(),
+		moreClaims,
+	)
+	return must(
+		must(
+			must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims),
+		).CompactSerialize(),
+	)
 }
 
 func (i *gatewayIssuer) start(t *testing.T, u *rig.User, flags ...string) string {
@@ -56,7 +76,10 @@ func (i *gatewayIssuer) start(t *testing.T, u *rig.User, flags ...string) string
 }
 
 func (i *gatewayIssuer) connect(t *testing.T, url, subject, moreClaims string) *mcp.ClientSession {
-	client := oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.token(subject, moreClaims)}))
+	client := oauth2.NewClient(
+		t.Context(),
+		oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.token(subject, moreClaims)}),
+	)
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client})
 	t.Cleanup(func() { _ = session.Close() })
 	return session
@@ -78,13 +101,23 @@ func TestTheGatewayTakesChangedPinsAndPoliciesWithoutARestart(t *testing.T) {
 	u.Env = append(u.Env, "NOTES_TOKEN=the-shared-key")
 	u.Write("live.json", `{"tools": [{"name": "search"}], "result": {"content": [{"type": "text", "text": "@PID@"}]}}`)
 	pin := func(name string, flags ...string) {
-		u.Assay(slices.Concat([]string{"pin", name, "--unsigned", "--yes"}, flags, []string{"--", "fakeserver", "live.json"})...)
+		u.Assay(
+			slices.Concat(
+				[]string{"pin", name, "--unsigned", "--yes"},
+				flags,
+				[]string{"--", "fakeserver", "live.json"},
+			)...)
 	}
 	pin("notes")
 	pin("keyed", "--env", "NOTES_TOKEN")
 	pin("team", "--env", "NOTES_TOKEN")
 	u.Write("policy.yaml", "default: allow")
-	session := issuer.connect(t, issuer.start(t, u, "--policy", "policy.yaml", "--shared", "team", "--tool-names", "portable"), "ada", "")
+	session := issuer.connect(
+		t,
+		issuer.start(t, u, "--policy", "policy.yaml", "--shared", "team", "--tool-names", "portable"),
+		"ada",
+		"",
+	)
 	lists := func(want string) {
 		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
 	}
@@ -110,13 +143,26 @@ func TestTheGatewayServesTheCatalogToEachGroup(t *testing.T) {
 	u, issuer := rig.NewAdmin(t, rig.NewRegistry(t)), newGatewayIssuer(t)
 	fakeRunners(u)
 	release := func(name string) {
-		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "`+name+`", "version": "1.0.0", "transport": {"type": "stdio"}}]}`)
+		u.Write(
+			"server.json",
+			`{"packages": [{"registryType": "npm", "identifier": "`+name+`", "version": "1.0.0", "transport": {"type": "stdio"}}]}`,
+		)
 		u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search the notes."}]}`)
 		u.Release("com.acme/"+name, "1.0.0", "--server", "server.json", "--from", "tools.json")
 	}
 	applyPolicy(u, "access: [{groups: [finance], servers: [com.acme/payroll]}]")
 	url := issuer.start(t, u, "--catalog", "--status-interval", "100ms")
-	ada, bob := issuer.connect(t, url, "ada", `,"groups":["finance"]`), issuer.connect(t, url, "bob", `,"groups":["sales"]`)
+	ada, bob := issuer.connect(
+		t,
+		url,
+		"ada",
+		`,"groups":["finance"]`,
+	), issuer.connect(
+		t,
+		url,
+		"bob",
+		`,"groups":["sales"]`,
+	)
 	lists := func(session *mcp.ClientSession, want string) {
 		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
 	}

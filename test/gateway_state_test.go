@@ -52,14 +52,23 @@ func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		if r.URL.Path != "/mcp" {
-			fmt.Fprintf(w, `{"issuer":"http://%s","jwks_uri":"http://%[1]s/keys","keys":[%s]}`, r.Host, must(jose.JSONWebKey{Key: key.Public(), Use: "sig"}.MarshalJSON()))
+			fmt.Fprintf(
+				w,
+				`{"issuer":"http://%s","jwks_uri":"http://%[1]s/keys","keys":[%s]}`,
+				r.Host,
+				must(jose.JSONWebKey{Key: key.Public(), Use: "sig"}.MarshalJSON()),
+			)
 			return
 		}
 		var m struct {
 			ID     json.RawMessage
 			Method string
 		}
-		if json.NewDecoder(r.Body).Decode(&m); m.Method == "tools/call" { //nolint:errcheck // What is no request gets no result.
+		if json.NewDecoder(
+			r.Body,
+		).Decode(
+			&m,
+		); m.Method == "tools/call" { //nolint:errcheck // What is no request gets no result.
 			f.calls.Add(1)
 		}
 		result, known := map[string]string{
@@ -75,14 +84,27 @@ func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
 	}))
 	t.Cleanup(outside.Close)
 	f.token = func(subject string) string {
-		claims := fmt.Appendf(nil, `{"iss":%q,"aud":"gateway","sub":%q,"exp":%d}`, outside.URL, subject, time.Now().Add(time.Hour).Unix())
-		return must(must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims)).CompactSerialize())
+		claims := fmt.Appendf(
+			nil,
+			`{"iss":%q,"aud":"gateway","sub":%q,"exp":%d}`,
+			outside.URL,
+			subject,
+			time.Now().Add(time.Hour).Unix(),
+		)
+		return must(
+			must(
+				must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims),
+			).CompactSerialize(),
+		)
 	}
 	f.user.Write("policy.yaml", policyFile)
 	f.user.Assay("pin", "bank", "--unsigned", "--yes", "--protocol", modernRevision, "--url", outside.URL+"/mcp")
 	for i := range f.urls {
-		f.urls[i] = startAndReadURL(t, f.user.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml",
-			"--oidc-issuer", outside.URL, "--oidc-audience", "gateway", "--database-url", f.database))
+		f.urls[i] = startAndReadURL(
+			t,
+			f.user.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml",
+				"--oidc-issuer", outside.URL, "--oidc-audience", "gateway", "--database-url", f.database),
+		)
 	}
 	return f
 }
@@ -90,7 +112,12 @@ func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
 const canConfirm = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}}}`
 
 func (f *gatewayPair) call(instance int, subject, tool, rest string) string {
-	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"bank.%s",%s,%s}}`, tool, canConfirm, rest)
+	body := fmt.Sprintf(
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"bank.%s",%s,%s}}`,
+		tool,
+		canConfirm,
+		rest,
+	)
 	req := must(http.NewRequestWithContext(f.Context(), http.MethodPost, f.urls[instance], strings.NewReader(body)))
 	req.Header = http.Header{
 		"Content-Type": {"application/json"}, "Authorization": {"Bearer " + f.token(subject)},
@@ -120,13 +147,27 @@ func (f *gatewayPair) sealedAt(then time.Time, arguments string) string {
 	if err := conn.QueryRow(f.Context(), `SELECT key FROM gateway_key`).Scan(&key); err != nil {
 		f.Fatal(err)
 	}
-	c := policy.Call{Server: "local/bank", Kind: manifest.KindTool, Name: "pay", Arguments: []byte(arguments), Principal: policy.Principal{ID: "subject:ada"}}
+	c := policy.Call{
+		Server:    "local/bank",
+		Kind:      manifest.KindTool,
+		Name:      "pay",
+		Arguments: []byte(arguments),
+		Principal: policy.Principal{ID: "subject:ada"},
+	}
 	for _, d := range must(lock.Read(filepath.Join(f.user.Dir, lock.FileName)))[0].Definitions {
 		if d.Name == c.Name {
 			c.Definition.Digest = d.Digest
 		}
 	}
-	round := must(policy.NewConfirmer(key, nil)).Round(f.Context(), c, policy.Decision{Action: policy.Confirm}, []byte("{"+canConfirm+"}"), then)
+	round := must(
+		policy.NewConfirmer(key, nil),
+	).Round(
+		f.Context(),
+		c,
+		policy.Decision{Action: policy.Confirm},
+		[]byte("{"+canConfirm+"}"),
+		then,
+	)
 	return f.stateIn(string(round.Result))
 }
 
@@ -142,7 +183,17 @@ risk:
 	const ten = `{"amount":10}`
 	ask := func() string { return f.stateIn(f.call(0, "ada", "pay", `"arguments":`+ten)) }
 	answer := func(instance int, subject, arguments, state, action string) string {
-		return f.call(instance, subject, "pay", fmt.Sprintf(`"arguments":%s,"requestState":%q,"inputResponses":{"assay-confirm":{"action":%q}}`, arguments, state, action))
+		return f.call(
+			instance,
+			subject,
+			"pay",
+			fmt.Sprintf(
+				`"arguments":%s,"requestState":%q,"inputResponses":{"assay-confirm":{"action":%q}}`,
+				arguments,
+				state,
+				action,
+			),
+		)
 	}
 	expect := func(got, want string, calls int32) {
 		t.Helper()
@@ -158,7 +209,11 @@ risk:
 	expect(answer(0, "ada", ten, string(altered), "accept"), "is altered", 0)
 	expect(answer(0, "ada", `{"amount":1000}`, state, "accept"), "another call, definition or arguments", 0)
 	expect(answer(0, "eve", ten, state, "accept"), "another principal", 0)
-	expect(answer(0, "ada", ten, f.sealedAt(time.Now().Add(-policy.AnswerTime-time.Second), ten), "accept"), "has expired", 0)
+	expect(
+		answer(0, "ada", ten, f.sealedAt(time.Now().Add(-policy.AnswerTime-time.Second), ten), "accept"),
+		"has expired",
+		0,
+	)
 	// None of that has spent it, and the other instance takes it.
 	expect(answer(1, "ada", ten, state, "accept"), "done", 1)
 	expect(answer(0, "ada", ten, state, "accept"), "used already", 1)

@@ -64,7 +64,19 @@ func BenchmarkGrowth(b *testing.B) {
 			return toolWith(`{"type":"object","$defs":{` + numbered(n, `"%d":{"anyOf":[`+strings.ReplaceAll(tools, "%", "%%")+"]}") + "}}")
 		},
 	} {
-		small, large := commandsToMeasure(b, u, server.URL, shape+"-1", grow(1)), commandsToMeasure(b, u, server.URL, shape+"-10", grow(10))
+		small, large := commandsToMeasure(
+			b,
+			u,
+			server.URL,
+			shape+"-1",
+			grow(1),
+		), commandsToMeasure(
+			b,
+			u,
+			server.URL,
+			shape+"-10",
+			grow(10),
+		)
 		for _, name := range []string{"capture", "scan", "diff", "publish", "verify", "guard"} {
 			b.Run(shape+"/"+name, func(b *testing.B) {
 				var one, ten cost
@@ -122,7 +134,10 @@ func commandsToMeasure(b *testing.B, u *rig.User, registryURL, name, list string
 	build := func(list string) *manifest.Manifest {
 		version++
 		listing, err := capture.Read([]byte(list), manifest.Limits{})
-		server, serverErr := manifest.ServerJSON(nil, manifest.Ref{Name: manifest.Name(name), Version: manifest.Version(fmt.Sprint(version))})
+		server, serverErr := manifest.ServerJSON(
+			nil,
+			manifest.Ref{Name: manifest.Name(name), Version: manifest.Version(fmt.Sprint(version))},
+		)
 		m, buildErr := manifest.Build(manifest.Contents{Server: server, Listing: listing}, manifest.Limits{})
 		requireNoError(b, cmp.Or(err, serverErr, buildErr))
 		return m
@@ -135,7 +150,12 @@ func commandsToMeasure(b *testing.B, u *rig.User, registryURL, name, list string
 		"diff":    func(*testing.B) { diff.Manifests(old, reworded) },
 		"publish": func(b *testing.B) {
 			m := build(changed).Bytes()
-			_, err := client.Client{Endpoint: endpoint.Endpoint{URL: registryURL}}.Publish(b.Context(), model.Push{Manifest: m, Bundle: []byte(signText(b, u, string(m)))})
+			_, err := client.Client{
+				Endpoint: endpoint.Endpoint{URL: registryURL},
+			}.Publish(
+				b.Context(),
+				model.Push{Manifest: m, Bundle: []byte(signText(b, u, string(m)))},
+			)
 			requireNoError(b, err)
 		},
 		"verify": func(b *testing.B) {

@@ -34,7 +34,13 @@ func TestConformanceIsTheSameThroughTheGuard(t *testing.T) {
 		rig.Tool(t, "Node 22")
 	}
 	server := filepath.Join(t.TempDir(), "everything-server")
-	if out, err := exec.Command("go", "build", "-o", server, "github.com/modelcontextprotocol/go-sdk/conformance/everything-server").CombinedOutput(); err != nil {
+	if out, err := exec.Command(
+		"go",
+		"build",
+		"-o",
+		server,
+		"github.com/modelcontextprotocol/go-sdk/conformance/everything-server",
+	).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	for _, revision := range []string{legacyRevision, modernRevision} {
@@ -43,7 +49,13 @@ func TestConformanceIsTheSameThroughTheGuard(t *testing.T) {
 			url := startConformanceServer(t, server, revision)
 			// Pinned before the suite makes the server add a tool, and guarded while it does.
 			u.Assay("pin", "suite", "--unsigned", "--yes", "--url", url)
-			guarded := runSuite(t, u, suite, startAndReadURL(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")), revision)
+			guarded := runSuite(
+				t,
+				u,
+				suite,
+				startAndReadURL(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")),
+				revision,
+			)
 			direct := runSuite(t, u, suite, url, revision)
 			if len(direct) < 50 {
 				t.Fatalf("the suite made only %d checks", len(direct))
@@ -66,7 +78,10 @@ func startConformanceServer(t *testing.T, program, revision string) string {
 	}
 	address := free.Addr().String()
 	free.Close()
-	runInBackground(t, exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)))
+	runInBackground(
+		t,
+		exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)),
+	)
 	waitUntil(t, "the server listens", func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
@@ -99,7 +114,10 @@ func runSuite(t *testing.T, u *rig.User, suite, url, revision string) map[string
 			t.Fatalf("%s cannot be read: %v", file, err)
 		}
 		for _, c := range checks {
-			if key := scenarioFolder.FindStringSubmatch(filepath.Base(filepath.Dir(file)))[1] + "/" + c.ID; !strings.EqualFold(c.Status, "info") {
+			if key := scenarioFolder.FindStringSubmatch(filepath.Base(filepath.Dir(file)))[1] + "/" + c.ID; !strings.EqualFold(
+				c.Status,
+				"info",
+			) {
 				outcomes[key] = append(outcomes[key], c.Status)
 			}
 		}

@@ -75,7 +75,17 @@ func TestRealClientsThroughTheGuard(t *testing.T) {
 			if server.command == nil {
 				launch = []string{"--url", startAndReadURL(t, u.Command("node", npmScript("server.mjs"), server.name))}
 			}
-			u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--client-capabilities", "roots,sampling,elicitation"}, launch...)...)
+			u.Assay(
+				append(
+					[]string{
+						"pin",
+						"real",
+						"--unsigned",
+						"--yes",
+						"--client-capabilities",
+						"roots,sampling,elicitation",
+					},
+					launch...)...)
 			url := startAndReadURL(t, u.Command("assay", "guard", "real", "--listen", "127.0.0.1:0"))
 			for _, guard := range [][]string{{"assay", "guard", "real"}, {url}} {
 				out := u.Exits(0, "node", append([]string{npmScript("client.mjs"), "auto"}, guard...)...).Stdout
@@ -84,7 +94,12 @@ func TestRealClientsThroughTheGuard(t *testing.T) {
 				useGoSDK(t, u, guard, server.newest)
 			}
 			if server.newest == modernRevision {
-				contains(t, u.Exits(0, "node", npmScript("client.mjs"), "legacy", url).Stdout, "revision "+legacyRevision, "Echo: héllo")
+				contains(
+					t,
+					u.Exits(0, "node", npmScript("client.mjs"), "legacy", url).Stdout,
+					"revision "+legacyRevision,
+					"Echo: héllo",
+				)
 			}
 			contains(t, u.Assay("incident", "real").Stdout, "neither blocked nor withdrawn")
 		})
@@ -93,7 +108,15 @@ func TestRealClientsThroughTheGuard(t *testing.T) {
 
 func useInspector(u *rig.User, inspector string, guard []string, revision string) {
 	u.T.Helper()
-	args := append(append([]string{"--cli"}, guard...), "--method", "tools/call", "--tool-name", "echo", "--tool-arg", "message=inspected")
+	args := append(
+		append([]string{"--cli"}, guard...),
+		"--method",
+		"tools/call",
+		"--tool-name",
+		"echo",
+		"--tool-arg",
+		"message=inspected",
+	)
 	if revision == modernRevision {
 		args = append(args, "--protocol-era", "modern")
 	}
@@ -124,7 +147,10 @@ func useGoSDK(t *testing.T, u *rig.User, guard []string, revision string) {
 	if _, err := session.ListTools(t.Context(), nil); err != nil {
 		t.Fatal(err)
 	}
-	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "echo", Arguments: map[string]string{"message": "go"}})
+	result, err := session.CallTool(
+		t.Context(),
+		&mcp.CallToolParams{Name: "echo", Arguments: map[string]string{"message": "go"}},
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -152,8 +178,15 @@ func TestOtherNPMServersThroughTheGuard(t *testing.T) {
 		"read_graph":               {rig.NPM(t, "mcp-server-memory")},
 	} {
 		u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--"}, command...)...)
-		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", append([]string{"guard", "real", "--"}, command...)...)})
-		if result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: struct{}{}}); err != nil || result.IsError {
+		session := connectGoSDK(
+			t,
+			&mcp.CommandTransport{Command: u.Command("assay", append([]string{"guard", "real", "--"}, command...)...)},
+		)
+		if result, err := session.CallTool(
+			t.Context(),
+			&mcp.CallToolParams{Name: tool, Arguments: struct{}{}},
+		); err != nil ||
+			result.IsError {
 			t.Errorf("%s: %+v, %v", tool, result, err)
 		}
 		if err := session.Close(); err != nil {

@@ -41,7 +41,13 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	}))
 	defer door.Close()
 	guard := func(flags ...string) *mcp.CommandTransport {
-		return &mcp.CommandTransport{Command: u.Command("assay", append([]string{"guard", "com.acme/notes", "--registry", door.URL, "--status-interval", "50ms"}, flags...)...)}
+		return &mcp.CommandTransport{
+			Command: u.Command(
+				"assay",
+				append(
+					[]string{"guard", "com.acme/notes", "--registry", door.URL, "--status-interval", "50ms"},
+					flags...)...),
+		}
 	}
 	lists := func(session *mcp.ClientSession, want string) func() bool {
 		return func() bool {
@@ -53,7 +59,14 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	shut.Store(true)
 	patient := connectGoSDK(t, guard())
 	waitUntil(t, "the last status serves", lists(patient, ""))
-	if report, err := u.Command("assay", "incident", "com.acme/notes", "--registry", door.URL).Output(); err != nil || !strings.Contains(string(report), "no fresh status") {
+	if report, err := u.Command(
+		"assay",
+		"incident",
+		"com.acme/notes",
+		"--registry",
+		door.URL,
+	).Output(); err != nil ||
+		!strings.Contains(string(report), "no fresh status") {
 		t.Errorf("without the registry, the incident report is %s (%v)", report, err)
 	}
 	shut.Store(false)
@@ -72,7 +85,11 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "key leaked")
 	waitUntil(t, "the withdrawal arrives", lists(patient, "key leaked; the last good release is com.acme/notes@1.0.0"))
-	if _, err := patient.CallTool(t.Context(), &mcp.CallToolParams{Name: "search"}); err == nil || !strings.Contains(err.Error(), "revoked") {
+	if _, err := patient.CallTool(
+		t.Context(),
+		&mcp.CallToolParams{Name: "search"},
+	); err == nil ||
+		!strings.Contains(err.Error(), "revoked") {
 		t.Errorf("a call gets %v", err)
 	}
 	for _, field := range strings.Fields(u.Read("live.json.started")) {

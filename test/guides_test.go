@@ -46,8 +46,14 @@ func TestGuides(t *testing.T) {
 		u.Exits(0, bash, "-ec", "mkdir .git bin; install npx.sh bin/npx; install notes.sh notes-server")
 		own := t.TempDir()
 		u.Env = append(u.Env, npm.Env()...)
-		u.Env = append(u.Env, "HOME="+own, "XDG_CONFIG_HOME="+own, "FINGERPRINT="+r.Fingerprint, "ASSAY_KEY_PASSWORD=a password",
-			"PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
+		u.Env = append(
+			u.Env,
+			"HOME="+own,
+			"XDG_CONFIG_HOME="+own,
+			"FINGERPRINT="+r.Fingerprint,
+			"ASSAY_KEY_PASSWORD=a password",
+			"PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"),
+		)
 		return u
 	}
 	// After a block that has one of the words, the admin does their part.
@@ -72,13 +78,25 @@ func TestGuides(t *testing.T) {
 	contains(t, curator.Read("managed-settings.json"), "io.modelcontextprotocol/filesystem")
 	contains(t, curator.Read("client-trust.json"), `"bound_launches": true`)
 
-	printed := follow(newcomer(), "publisher", map[string]string{"publisher request": "publisher approve acme", "assay scan": "review approve com.acme/notes@1.0.0"})
+	printed := follow(
+		newcomer(),
+		"publisher",
+		map[string]string{
+			"publisher request": "publisher approve acme",
+			"assay scan":        "review approve com.acme/notes@1.0.0",
+		},
+	)
 	contains(t, printed, "): approved", "would be approved")
 
 	developer := newcomer()
 	const before = `{"mcpServers": {"files": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem", "."]}}}`
 	developer.Write(".mcp.json", before)
-	contains(t, follow(developer, "developer", nil), "ok   io.modelcontextprotocol/filesystem: 2026.8.31 starts", "ok   com.acme/notes: 1.0.0 starts")
+	contains(
+		t,
+		follow(developer, "developer", nil),
+		"ok   io.modelcontextprotocol/filesystem: 2026.8.31 starts",
+		"ok   com.acme/notes: 1.0.0 starts",
+	)
 	if after := developer.Read(".mcp.json"); after != before {
 		t.Errorf("the editor's file ends as %s", after)
 	}

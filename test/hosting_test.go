@@ -48,7 +48,10 @@ func TestDatabaseBehindPgBouncer(t *testing.T) {
 		u.Assay("pin", "com.acme/notes", "--yes", "--", "fakeserver", "live.json")
 		// The second gateway would meet whatever the first has left in a session.
 		for range 2 {
-			gateway := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--database-url", database))
+			gateway := startAndReadURL(
+				t,
+				u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--database-url", database),
+			)
 			contains(t, fetch(t, strings.TrimSuffix(gateway, "/mcp")+"/readyz"), `"usable":1`)
 		}
 		u.Assay("backup", "backup.tar", "--data", r.Data, "--database-url", database)

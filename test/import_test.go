@@ -28,7 +28,11 @@ func curatedServers(t *testing.T, out rig.Output) []curatedServer {
 }
 
 func npmDocument(identifier, version string) string {
-	return fmt.Sprintf(`{"name": "com.acme/notes", "version": %q, "packages": [{"registryType": "npm", "identifier": %q, "version": %[1]q}]}`, version, identifier)
+	return fmt.Sprintf(
+		`{"name": "com.acme/notes", "version": %q, "packages": [{"registryType": "npm", "identifier": %q, "version": %[1]q}]}`,
+		version,
+		identifier,
+	)
 }
 
 func TestImportPlansRealDocuments(t *testing.T) {
@@ -46,27 +50,50 @@ func TestImportPlansRealDocuments(t *testing.T) {
 	})
 	u.Env = append(u.Env, "HTTPS_PROXY="+trap, "HTTP_PROXY="+trap, "NO_PROXY=", "no_proxy=", "ASSAY_REGISTRY="+trap)
 
-	servers := curatedServers(t, u.Exits(1, "assay", "import", "--upstream", newUpstream(t, documents...).URL, "--dry-run", "--json"))
+	servers := curatedServers(
+		t,
+		u.Exits(1, "assay", "import", "--upstream", newUpstream(t, documents...).URL, "--dry-run", "--json"),
+	)
 	planned := 0
 	for _, s := range servers {
-		if s.Outcome == "planned" && s.Launch != nil && !strings.Contains(string(s.Launch), "${") && !strings.Contains(string(s.Launch), `"env"`) {
+		if s.Outcome == "planned" && s.Launch != nil && !strings.Contains(string(s.Launch), "${") &&
+			!strings.Contains(string(s.Launch), `"env"`) {
 			planned++
-		} else if s.Outcome != "failed" || !strings.Contains(s.Reason, "-- ") {
+		} else if s.Outcome != "failed" ||
+			!strings.Contains(s.Reason, "-- ") {
 			t.Errorf("%s has neither a plan nor a reason with a way out: %s %s", s.Name, s.Launch, s.Reason)
 		}
 	}
 	t.Logf("%d of %d documents have a plan", planned, len(servers))
 	if len(servers) != len(documents) || planned < len(documents)*4/5 || u.Read("ran") != "" {
-		t.Errorf("%d documents gave %d results and %d plans, and started %q", len(documents), len(servers), planned, u.Read("ran"))
+		t.Errorf(
+			"%d documents gave %d results and %d plans, and started %q",
+			len(documents),
+			len(servers),
+			planned,
+			u.Read("ran"),
+		)
 	}
 }
 
 func TestRefreshFollowsOnlyTheConfirmedPackage(t *testing.T) {
 	t.Parallel()
 	u, upstream := newCurator(t, rig.NewRegistry(t)), newUpstream(t, npmDocument("notes", "1.0.0"))
-	contains(t, u.Exits(1, "assay", "import", "--upstream", upstream.URL, "--search", "mail", "--yes").Stderr, "no such server")
-	contains(t, u.Exits(1, "assay", "import", "--upstream", upstream.URL, "com.acme/mail", "--yes").Stdout, "does not have it")
-	contains(t, u.Assay("import", "--upstream", upstream.URL+"/v0.1/", "--search", "NOTES", "--yes").Stdout, "submitted com.acme/notes@1.0.0 ")
+	contains(
+		t,
+		u.Exits(1, "assay", "import", "--upstream", upstream.URL, "--search", "mail", "--yes").Stderr,
+		"no such server",
+	)
+	contains(
+		t,
+		u.Exits(1, "assay", "import", "--upstream", upstream.URL, "com.acme/mail", "--yes").Stdout,
+		"does not have it",
+	)
+	contains(
+		t,
+		u.Assay("import", "--upstream", upstream.URL+"/v0.1/", "--search", "NOTES", "--yes").Stdout,
+		"submitted com.acme/notes@1.0.0 ",
+	)
 
 	upstream.set(npmDocument("notes", "1.1.0"))
 	contains(t, u.Assay("refresh").Stdout, "submitted com.acme/notes@1.1.0 ")
@@ -77,7 +104,11 @@ func TestRefreshFollowsOnlyTheConfirmedPackage(t *testing.T) {
 	if strings.Contains(u.Read("ran"), "other") {
 		t.Fatal("a launch that nobody confirmed was started")
 	}
-	contains(t, u.Assay("import", "--upstream", upstream.URL, "com.acme/notes", "--yes").Stderr, "replaces the launch npx -y notes@1.1.0")
+	contains(
+		t,
+		u.Assay("import", "--upstream", upstream.URL, "com.acme/notes", "--yes").Stderr,
+		"replaces the launch npx -y notes@1.1.0",
+	)
 
 	u.Write("ran", "")
 	upstream.delete(npmDocument("other", "1.2.0"))
@@ -92,8 +123,20 @@ func TestImportAndRefreshARemote(t *testing.T) {
 	t.Parallel()
 	u, remote := newCurator(t, rig.NewRegistry(t)), newRemote(t, "key-of-the-curator")
 	u.Env = append(u.Env, "MAIL=key-of-the-curator")
-	upstream := newUpstream(t, fmt.Sprintf(`{"name": "com.acme/mail", "remotes": [{"type": "streamable-http", "url": %q}]}`, remote.URL))
-	command := []string{"import", "--upstream", upstream.URL, "com.acme/mail", "--header", "X-Key: ${MAIL}", "--curated", "curated.json"}
+	upstream := newUpstream(
+		t,
+		fmt.Sprintf(`{"name": "com.acme/mail", "remotes": [{"type": "streamable-http", "url": %q}]}`, remote.URL),
+	)
+	command := []string{
+		"import",
+		"--upstream",
+		upstream.URL,
+		"com.acme/mail",
+		"--header",
+		"X-Key: ${MAIL}",
+		"--curated",
+		"curated.json",
+	}
 	contains(t, u.Exits(1, "assay", append(command, "--yes")...).Stdout, "not on a public address")
 	contains(t, u.Exits(2, "assay", append(command, "--url", remote.URL)...).Stdout, remote.URL+" (X-Key: ${MAIL})")
 	if remote.requests.Load() > 0 {

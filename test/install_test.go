@@ -45,8 +45,18 @@ func TestInstallFromAGitURL(t *testing.T) {
 	// The dependencies come from the module cache, whose paths the build cache knows. Git may use no network.
 	cache := strings.TrimSpace(u.Exits(0, "go", "env", "GOMODCACHE").Stdout)
 	t.Cleanup(func() { forgetCommit(t, cache, commit) })
-	u.Env = append(u.Env, "GOBIN="+filepath.Join(u.Dir, "bin"), "GOPRIVATE="+modulePath, "GOSUMDB=off", "GIT_ALLOW_PROTOCOL=file",
-		"GOPROXY=file://"+filepath.ToSlash(filepath.Join(cache, "cache", "download"))+","+strings.TrimSpace(u.Exits(0, "go", "env", "GOPROXY").Stdout))
+	u.Env = append(
+		u.Env,
+		"GOBIN="+filepath.Join(u.Dir, "bin"),
+		"GOPRIVATE="+modulePath,
+		"GOSUMDB=off",
+		"GIT_ALLOW_PROTOCOL=file",
+		"GOPROXY=file://"+filepath.ToSlash(
+			filepath.Join(cache, "cache", "download"),
+		)+","+strings.TrimSpace(
+			u.Exits(0, "go", "env", "GOPROXY").Stdout,
+		),
+	)
 	u.Exits(0, "go", "install", modulePath+"/cmd/assay@"+commit)
 	program := filepath.Join(u.Dir, "bin", "assay")
 	contains(t, u.Exits(0, program, "--version").Stdout, commit[:12])
@@ -74,7 +84,12 @@ func TestInstallFromAnArchive(t *testing.T) {
 	u := rig.NewUser(t)
 	maintainer := &rig.User{T: t, Dir: rig.Root(), Env: u.Env}
 	// Another platform takes minutes to compile, so this builds the release for the host alone.
-	config := regexp.MustCompile(`goos: \[.*\]\s+goarch: \[.*\]`).ReplaceAllString(maintainer.Read(".goreleaser.yaml"), "targets: ["+runtime.GOOS+"_"+runtime.GOARCH+"]")
+	config := regexp.MustCompile(
+		`goos: \[.*\]\s+goarch: \[.*\]`,
+	).ReplaceAllString(
+		maintainer.Read(".goreleaser.yaml"),
+		"targets: ["+runtime.GOOS+"_"+runtime.GOARCH+"]",
+	)
 	if !strings.Contains(config, "targets:") {
 		t.Fatal(".goreleaser.yaml has no list of platforms to narrow")
 	}
@@ -97,7 +112,10 @@ func TestPinsSurviveACRLFCheckout(t *testing.T) {
 	u, git := gitUser(t)
 	git("config", "--global", "core.autocrlf", "true")
 	git("init", "--quiet")
-	u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search.\nThen stop.", "inputSchema": {"type": "object"}}]}`)
+	u.Write(
+		"tools.json",
+		`{"tools": [{"name": "search", "description": "Search.\nThen stop.", "inputSchema": {"type": "object"}}]}`,
+	)
 	u.Assay("pin", "notes", "--unsigned", "--yes", "--", "fakeserver", "tools.json")
 	git("add", "--all")
 	git("commit", "--quiet", "--message", "Pin")

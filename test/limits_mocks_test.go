@@ -75,7 +75,11 @@ func listingServer(t testing.TB, list *atomic.Pointer[oversizedAnswer]) string {
 		case m.ID == nil:
 			w.WriteHeader(http.StatusAccepted)
 		case m.Method == "initialize":
-			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}}`, m.ID)
+			fmt.Fprintf(
+				w,
+				`{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}}`,
+				m.ID,
+			)
 		case m.Method == "tools/list":
 			(*list.Load())(w, string(m.ID))
 		default:

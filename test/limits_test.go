@@ -22,7 +22,8 @@ const capped = "ulimit -d 500000; export ASSAY_TIMEOUT=5m; "
 func requireRefusal(u *rig.User, command, want string) {
 	u.T.Helper()
 	out := u.Try("sh", "-c", capped+command)
-	if said := out.Stdout + out.Stderr; out.Status == 0 || !strings.Contains(said, want) || strings.Contains(said, "goroutine ") {
+	if said := out.Stdout + out.Stderr; out.Status == 0 || !strings.Contains(said, want) ||
+		strings.Contains(said, "goroutine ") {
 		u.T.Errorf("%s: want a refusal with %q, got %d: %.600s", command, want, out.Status, said)
 	}
 }
@@ -158,7 +159,9 @@ func TestPushesPastLimits(t *testing.T) {
 	bodies := map[string]io.Reader{"compressed with gzip": &zipped}
 	for want, result := range pastLimits {
 		text, encode := asManifest(result()), base64.StdEncoding.EncodeToString
-		bodies[want] = strings.NewReader(fmt.Sprintf(`{"manifest":%q,"bundle":%q}`, encode([]byte(text)), encode([]byte(signText(t, u, text)))))
+		bodies[want] = strings.NewReader(
+			fmt.Sprintf(`{"manifest":%q,"bundle":%q}`, encode([]byte(text)), encode([]byte(signText(t, u, text)))),
+		)
 	}
 	for want, body := range bodies {
 		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.URL+"/api/v1/releases", body)

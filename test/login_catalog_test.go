@@ -20,7 +20,12 @@ func TestLoginServesAnUnsignedWrap(t *testing.T) {
 	s := newOAuthServer(t, u)
 	u.Write(".mcp.json", remoteEntry(s.url))
 	out := u.Exits(3, "assay", "config", "wrap", "--yes")
-	contains(t, out.Stderr, "assay login --url "+s.url, "--client-id by-hand --redirect-url http://localhost:8976/callback")
+	contains(
+		t,
+		out.Stderr,
+		"assay login --url "+s.url,
+		"--client-id by-hand --redirect-url http://localhost:8976/callback",
+	)
 	if strings.Contains(out.Stdout+out.Stderr, "hunter2") || u.Read(".mcp.json") != remoteEntry(s.url) {
 		t.Fatalf("the secret was shown, or the file changed:\n%v", out)
 	}
@@ -38,7 +43,13 @@ func TestLoginServesACuratorAndThenTheFleet(t *testing.T) {
 	r := rig.NewRegistry(t)
 	u := newCurator(t, r)
 	s := newOAuthServer(t, u)
-	u.Write("server.json", fmt.Sprintf(`{"name": "org.other/notes", "version": "1.0.0", "remotes": [{"type": "streamable-http", "url": %q}]}`, s.url))
+	u.Write(
+		"server.json",
+		fmt.Sprintf(
+			`{"name": "org.other/notes", "version": "1.0.0", "remotes": [{"type": "streamable-http", "url": %q}]}`,
+			s.url,
+		),
+	)
 	contains(t, u.Exits(1, "assay", "import", "server.json", "--yes").Stdout, "assay login --url "+s.url)
 	logIn(t, u, 0, "--url", s.url)
 	u.Assay("import", "server.json", "--yes")

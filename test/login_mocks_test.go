@@ -46,14 +46,26 @@ type oauthServer struct {
 
 func newOAuthServer(t *testing.T, u *rig.User) *oauthServer {
 	s := &oauthServer{
-		routes: map[string]http.HandlerFunc{}, scope: "read", life: 3600,
-		codes: map[string]url.Values{}, access: map[string]string{}, refresh: map[string]string{}, calls: map[string]int{},
+		routes:  map[string]http.HandlerFunc{},
+		scope:   "read",
+		life:    3600,
+		codes:   map[string]url.Values{},
+		access:  map[string]string{},
+		refresh: map[string]string{},
+		calls:   map[string]int{},
 	}
 	notes := mcp.NewServer(&mcp.Implementation{Name: "notes", Version: "1"}, nil)
-	mcp.AddTool(notes, &mcp.Tool{Name: "count", Description: "Count the notes."}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
-		return &mcp.CallToolResult{}, nil, nil
-	})
-	serve := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return notes }, &mcp.StreamableHTTPOptions{Stateless: true})
+	mcp.AddTool(
+		notes,
+		&mcp.Tool{Name: "count", Description: "Count the notes."},
+		func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
+			return &mcp.CallToolResult{}, nil, nil
+		},
+	)
+	serve := mcp.NewStreamableHTTPHandler(
+		func(*http.Request) *mcp.Server { return notes },
+		&mcp.StreamableHTTPOptions{Stateless: true},
+	)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.admit(w, r) {
 			serve.ServeHTTP(w, r)
@@ -64,11 +76,19 @@ func newOAuthServer(t *testing.T, u *rig.User) *oauthServer {
 	t.Cleanup(issuer.Close)
 	s.url, s.issuer = server.URL+"/mcp", issuer.URL+"/tenant"
 	s.answer = url.Values{"iss": {s.issuer}}
-	s.resource = map[string]any{"resource": s.url, "authorization_servers": []string{s.issuer}, "scopes_supported": []string{"read", "admin"}}
+	s.resource = map[string]any{
+		"resource":              s.url,
+		"authorization_servers": []string{s.issuer},
+		"scopes_supported":      []string{"read", "admin"},
+	}
 	s.metadata = map[string]any{
-		"issuer": s.issuer, "authorization_endpoint": issuer.URL + "/authorize", "token_endpoint": issuer.URL + "/token",
-		"registration_endpoint": issuer.URL + "/register", "revocation_endpoint": issuer.URL + "/revoke",
-		"code_challenge_methods_supported": []string{"S256"}, "authorization_response_iss_parameter_supported": true,
+		"issuer":                                         s.issuer,
+		"authorization_endpoint":                         issuer.URL + "/authorize",
+		"token_endpoint":                                 issuer.URL + "/token",
+		"registration_endpoint":                          issuer.URL + "/register",
+		"revocation_endpoint":                            issuer.URL + "/revoke",
+		"code_challenge_methods_supported":               []string{"S256"},
+		"authorization_response_iss_parameter_supported": true,
 	}
 	u.Write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	u.Env = append(u.Env, "SSL_CERT_FILE="+u.Dir+"/ca.pem")
@@ -109,7 +129,10 @@ func (s *oauthServer) admit(w http.ResponseWriter, r *http.Request) bool {
 		if known {
 			status, why = http.StatusForbidden, "insufficient_scope"
 		}
-		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer error=%q, scope=%q, resource_metadata="https://%s/about"`, why, s.scope, r.Host))
+		w.Header().Set(
+			"WWW-Authenticate",
+			fmt.Sprintf(`Bearer error=%q, scope=%q, resource_metadata="https://%s/about"`, why, s.scope, r.Host),
+		)
 		w.WriteHeader(status)
 		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":null,"error":{"code":-32001,"message":"no good: %s"}}`, token)
 	case "/about", "/.well-known/oauth-protected-resource":
@@ -153,11 +176,13 @@ func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 	} else if asked := s.codes[r.FormValue("code")]; asked != nil {
 		scope = asked.Get("scope")
 		ok = oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == asked.Get("code_challenge") && asked.Get("resource") == resource &&
-			asked.Get("redirect_uri") == r.FormValue("redirect_uri") && asked.Get("client_id") == r.FormValue("client_id")
+			asked.Get("redirect_uri") == r.FormValue("redirect_uri") &&
+			asked.Get("client_id") == r.FormValue("client_id")
 	}
 	delete(s.refresh, r.FormValue("refresh_token"))
 	delete(s.codes, r.FormValue("code"))
-	if _, secret, _ := r.BasicAuth(); !ok || r.FormValue("resource") != resource || r.FormValue("client_id") == "by-hand" && secret != s.secret {
+	if _, secret, _ := r.BasicAuth(); !ok || r.FormValue("resource") != resource ||
+		r.FormValue("client_id") == "by-hand" && secret != s.secret {
 		clear(s.access)
 		clear(s.refresh)
 		http.Error(w, `{"error":"invalid_grant"}`, http.StatusBadRequest)
@@ -165,5 +190,11 @@ func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 	}
 	access, refresh := "access-"+rand.Text(), "refresh-"+rand.Text()
 	s.access[access], s.refresh[refresh] = scope, scope
-	fmt.Fprintf(w, `{"access_token":%q,"token_type":"bearer","refresh_token":%q,"expires_in":%d}`, access, refresh, s.life)
+	fmt.Fprintf(
+		w,
+		`{"access_token":%q,"token_type":"bearer","refresh_token":%q,"expires_in":%d}`,
+		access,
+		refresh,
+		s.life,
+	)
 }

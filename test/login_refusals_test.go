@@ -94,7 +94,12 @@ func TestLoginWithARegisteredClient(t *testing.T) {
 	contains(t, logIn(t, u, 1, append(args, "--issuer", s.url)...), "not an authorization server of this server")
 	args = append(args, "--issuer", s.issuer)
 	contains(t, logIn(t, u, 1, append(args, "--redirect-url", "http://0.0.0.0:0/back")...), "loopback")
-	contains(t, logIn(t, u, 0, append(args, "--redirect-url", "http://127.0.0.1:0/back")...), "%2Fback", "for read, admin.")
+	contains(
+		t,
+		logIn(t, u, 0, append(args, "--redirect-url", "http://127.0.0.1:0/back")...),
+		"%2Fback",
+		"for read, admin.",
+	)
 
 	// The client is remembered, for its own issuer alone.
 	contains(t, logIn(t, u, 0, s.url, "--scope", "read"), "client_id=by-hand", "%2Fback", "for read.")
@@ -111,7 +116,11 @@ func TestLoginHandsTheBrowserOneArgument(t *testing.T) {
 	s := newOAuthServer(t, u)
 	s.with(func() { s.metadata["authorization_endpoint"] = s.issuer + "/$(true);'" })
 	for _, opener := range []string{"xdg-open", "open"} {
-		if err := os.WriteFile(filepath.Join(u.Dir, opener), []byte("#!/bin/sh\nprintf '%s\\n' \"$#\" \"$1\" end >opened\n"), 0o755); err != nil {
+		if err := os.WriteFile(
+			filepath.Join(u.Dir, opener),
+			[]byte("#!/bin/sh\nprintf '%s\\n' \"$#\" \"$1\" end >opened\n"),
+			0o755,
+		); err != nil {
 			t.Fatal(err)
 		}
 	}

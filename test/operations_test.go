@@ -20,7 +20,10 @@ func TestTLSMetricsAndLog(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	u := rig.NewUser(t)
-	u.Exits(0, rig.Tool(t, "openssl"), strings.Fields(`req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test
+	u.Exits(
+		0,
+		rig.Tool(t, "openssl"),
+		strings.Fields(`req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test
 		-addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt`)...)
 	r := rig.NewRegistry(t, "--tls-cert", filepath.Join(u.Dir, "tls.crt"), "--tls-key", filepath.Join(u.Dir, "tls.key"),
 		"--log-format", "json", "--trusted-proxy", "127.0.0.1", "--rate-burst", "1", "--rate-per-second", "1")
@@ -32,7 +35,11 @@ func TestTLSMetricsAndLog(t *testing.T) {
 	defer client.CloseIdleConnections()
 	call := func(method, path, forwardedFor string) (int, string) {
 		req, _ := http.NewRequest(method, r.URL+path, strings.NewReader("{}"))
-		req.Header = http.Header{"X-Forwarded-For": {forwardedFor}, "X-Request-Id": {"from-the-proxy"}, "Authorization": {"Bearer " + r.Token}}
+		req.Header = http.Header{
+			"X-Forwarded-For": {forwardedFor},
+			"X-Request-Id":    {"from-the-proxy"},
+			"Authorization":   {"Bearer " + r.Token},
+		}
 		resp, err := client.Do(req)
 		if err != nil {
 			t.Fatal(err)
@@ -49,10 +56,25 @@ func TestTLSMetricsAndLog(t *testing.T) {
 		}
 	}
 	_, metrics := call("GET", "/metrics", "")
-	contains(t, metrics, `assay_refusals_total{code="bad-signature"} 2`, `assay_http_request_duration_seconds_count{route="/api/v1/releases",status="403"} 2`,
-		"assay_up 1", "assay_ledger_entries 1", "assay_status_age_seconds ", `assay_queue_length{queue="releases"} 0`)
+	contains(
+		t,
+		metrics,
+		`assay_refusals_total{code="bad-signature"} 2`,
+		`assay_http_request_duration_seconds_count{route="/api/v1/releases",status="403"} 2`,
+		"assay_up 1",
+		"assay_ledger_entries 1",
+		"assay_status_age_seconds ",
+		`assay_queue_length{queue="releases"} 0`,
+	)
 	log := r.Log()
-	if contains(t, log, `"id":"from-the-proxy","client":"192.0.2.2","method":"POST","route":"/api/v1/releases","status":403,"code":"bad-signature"`); strings.Contains(log, r.Token) {
+	if contains(
+		t,
+		log,
+		`"id":"from-the-proxy","client":"192.0.2.2","method":"POST","route":"/api/v1/releases","status":403,"code":"bad-signature"`,
+	); strings.Contains(
+		log,
+		r.Token,
+	) {
 		t.Error("the log has a token")
 	}
 }
@@ -67,7 +89,12 @@ func TestShutdownDrains(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	fmt.Fprintf(conn, "POST /api/v1/tokens HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", r.Token, len(body))
+	fmt.Fprintf(
+		conn,
+		"POST /api/v1/tokens HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n",
+		r.Token,
+		len(body),
+	)
 	answer := bufio.NewReader(conn)
 	if line, err := answer.ReadString('\n'); err != nil || !strings.Contains(line, "100") {
 		t.Fatalf("got %q, %v", line, err)
@@ -95,7 +122,13 @@ func TestFullDisk(t *testing.T) {
 	}
 	_, url := rig.Postgres(t, "assay", "secret")
 	address := rig.FreeAddress(t)
-	u.Env = append(u.Env, "PGPASSWORD=secret", "ASSAY_DATABASE_URL="+url, "ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
+	u.Env = append(
+		u.Env,
+		"PGPASSWORD=secret",
+		"ASSAY_DATABASE_URL="+url,
+		"ASSAY_LISTEN="+address,
+		"ASSAY_REGISTRY=http://"+address,
+	)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	if err := rig.WriteKey(filepath.Join(u.Dir, "acme")); err != nil {
 		t.Fatal(err)
@@ -117,8 +150,22 @@ func TestFullDisk(t *testing.T) {
 		mkdir small; mount -t tmpfs -o size=4k tmpfs small
 		assay backup small/full.tar --data data || echo "backup exits $?"
 		assay backup small/ledger.tar --ledger-only || echo "ledger-only exits $?"`)
-	contains(t, out.Stdout, "publish exits 3", "approve exits 3", "is revoked", "ok: ", "backup exits 3", "ledger-only exits 3")
-	contains(t, out.Stderr, "cannot write small/full.tar: no space left", "cannot write small/ledger.tar: no space left")
+	contains(
+		t,
+		out.Stdout,
+		"publish exits 3",
+		"approve exits 3",
+		"is revoked",
+		"ok: ",
+		"backup exits 3",
+		"ledger-only exits 3",
+	)
+	contains(
+		t,
+		out.Stderr,
+		"cannot write small/full.tar: no space left",
+		"cannot write small/ledger.tar: no space left",
+	)
 	if strings.Count(out.Stderr, "assay: the registry's disk is full") != 2 {
 		t.Errorf("got %s", out.Stderr)
 	}
@@ -146,13 +193,26 @@ func TestKeyInAKMS(t *testing.T) {
 	admin.Exits(3, "assay", "revoke", "com.acme/notes", "--reason", "drill")
 	u.Write("first.key", first)
 
-	contains(t, admin.Exits(2, "assay", "rotate", "--data", r.Data, "--kms", "test://"+filepath.Join(u.Dir, "first.key")).Stderr, "has used that key before")
+	contains(
+		t,
+		admin.Exits(
+			2,
+			"assay",
+			"rotate",
+			"--data",
+			r.Data,
+			"--kms",
+			"test://"+filepath.Join(u.Dir, "first.key"),
+		).Stderr,
+		"has used that key before",
+	)
 	r.Stop()
 	admin.Assay("rotate", "--data", r.Data, "--kms", "test://"+filepath.Join(u.Dir, "second.key"))
 	admin.Use(rig.Restart(t, r.Data))
 	admin.Assay("trust", "add", filepath.Join(r.Data, "trust.json"))
 	admin.Assay("verify", "--no-connect")
-	if data := (&rig.User{T: t, Dir: r.Data}); data.Read("registry.pub") != u.Read("second.pub") || strings.Contains(data.Read("registry.key"), "PRIVATE") {
+	if data := (&rig.User{T: t, Dir: r.Data}); data.Read("registry.pub") != u.Read("second.pub") ||
+		strings.Contains(data.Read("registry.key"), "PRIVATE") {
 		t.Error("the registry does not sign with the key in the KMS")
 	}
 }

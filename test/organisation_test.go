@@ -104,13 +104,13 @@ func TestSelfServiceRunsLockedCode(t *testing.T) {
 	t.Parallel()
 	const name = "npm.acme/notes"
 	r, npm := rig.NewRegistry(t), rig.NewNPMRegistry(t)
-	npm.Publish(words("words", "1.0.0", "reviewed"))
+	npm.Publish(words("1.0.0", "reviewed"))
 	npm.Publish(notesPackage("1.0.0"))
 	curator := newLockingCurator(t, r, npm.Env()...)
 	curator.Assay("import", "npm:@acme/notes", "--yes")
 	curator.Assay("review", "approve", name+"@1.0.0")
 	applyPolicy(curator, "selfService: true\ntrust: {require_locked: true}")
-	npm.Publish(words("words", "1.1.0", "newer"))
+	npm.Publish(words("1.1.0", "newer"))
 
 	u := newMachine(t, r, npm.Env()...)
 	expectSaid(u, name, "1.0.0 reviewed")

@@ -23,7 +23,15 @@ func TestTheOfficialClientConfirmsThroughTheGuard(t *testing.T) {
 		for _, way := range [][]string{guard, {url}} {
 			out := u.Exits(0, "node", append([]string{npmScript("confirm.mjs"), mode}, way...)...).Stdout
 			// The last call has the server ask a question of its own, after which the guard does not ask again.
-			contains(t, out, "revision "+revision, `\"message\": \"wanted\"`, "Echo: wanted", "the user declined it", "Hello, the-name")
+			contains(
+				t,
+				out,
+				"revision "+revision,
+				`\"message\": \"wanted\"`,
+				"Echo: wanted",
+				"the user declined it",
+				"Hello, the-name",
+			)
 			if strings.Count(out, `asked "Assay: call the tool`) != 3 || strings.Contains(out, "Echo: unwanted") {
 				t.Errorf("%s, %s:\n%s", mode, way, out)
 			}
@@ -54,7 +62,13 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 		t.Run(filepath.Base(server.command[0]), func(t *testing.T) {
 			u := rig.NewUser(t)
 			u.Env = append(u.Env, "MEMORY_FILE_PATH="+filepath.Join(t.TempDir(), "memory.jsonl"))
-			if out := u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--env", "MEMORY_FILE_PATH", "--"}, server.command...)...).Stdout; strings.Contains(out, "schema of") {
+			if out := u.Assay(
+				append(
+					[]string{"pin", "real", "--unsigned", "--yes", "--env", "MEMORY_FILE_PATH", "--"},
+					server.command...)...).Stdout; strings.Contains(
+				out,
+				"schema of",
+			) {
 				t.Error(out)
 			}
 			session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", "real")})
@@ -72,7 +86,13 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 				if got := answer(name, json.RawMessage(arguments)); strings.Contains(got, "assay guard:") {
 					t.Errorf("%s: %s", call, got)
 				}
-				contains(t, answer(name, json.RawMessage(`{"sidenote":1}`)), "assay guard:", "is not declared", `"isError":true`)
+				contains(
+					t,
+					answer(name, json.RawMessage(`{"sidenote":1}`)),
+					"assay guard:",
+					"is not declared",
+					`"isError":true`,
+				)
 			}
 		})
 	}

@@ -33,7 +33,13 @@ func TestRefreshSubmitsEachChangeOnce(t *testing.T) {
 		}
 		forward.ServeHTTP(w, req)
 	}))
-	u.Write("server.json", fmt.Sprintf(`{"name": "com.acme/mail", "version": "1.0.0", "remotes": [{"type": "streamable-http", "url": %q}]}`, remote.URL))
+	u.Write(
+		"server.json",
+		fmt.Sprintf(
+			`{"name": "com.acme/mail", "version": "1.0.0", "remotes": [{"type": "streamable-http", "url": %q}]}`,
+			remote.URL,
+		),
+	)
 	u.Assay("import", "server.json", "--yes")
 
 	wantOneReleasePerText := func(after string) {

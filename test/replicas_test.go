@@ -41,7 +41,15 @@ func newStack(t *testing.T) stack {
 	compose := rig.Tool(t, "docker-compose")
 	u := rig.NewUser(t)
 	u.Env = append(u.Env, "POSTGRES_PASSWORD=")
-	config := []string{"--file", filepath.Join(rig.Root(), "docker-compose.yml"), "--env-file", os.DevNull, "config", "--format", "json"}
+	config := []string{
+		"--file",
+		filepath.Join(rig.Root(), "docker-compose.yml"),
+		"--env-file",
+		os.DevNull,
+		"config",
+		"--format",
+		"json",
+	}
 	if out := u.Try(compose, config...); out.Status == 0 || !strings.Contains(out.Stderr, "set POSTGRES_PASSWORD") {
 		t.Errorf("the file has a default secret: %+v", out)
 	}
@@ -104,7 +112,14 @@ func TestReplicasLoseNothing(t *testing.T) {
 	databases := []string{s.databaseURL(s.postgres), s.databaseURL(pooler), s.databaseURL(pooler)}
 	replicas := make([]*rig.Registry, len(addresses))
 	start := func(i int) {
-		r, err := rig.ServeWith(s.env, data, "--listen", addresses[i], "--database-url", databases[i]+"&application_name="+addresses[i])
+		r, err := rig.ServeWith(
+			s.env,
+			data,
+			"--listen",
+			addresses[i],
+			"--database-url",
+			databases[i]+"&application_name="+addresses[i],
+		)
 		if err != nil {
 			t.Error(err)
 			return
@@ -175,7 +190,11 @@ func TestReplicasLoseNothing(t *testing.T) {
 	outage := func(service *rig.Service, revoke func()) {
 		from := failures.Load()
 		service.Stop()
-		rig.Eventually(t, "the writers have run into the outage", func() bool { return failures.Load() >= from+2*writers })
+		rig.Eventually(
+			t,
+			"the writers have run into the outage",
+			func() bool { return failures.Load() >= from+2*writers },
+		)
 		if service == s.postgres {
 			defer revoke()
 		} else {
@@ -224,7 +243,11 @@ func TestReplicasLoseNothing(t *testing.T) {
 	wg.Wait()
 
 	listed := strings.Join(strings.Fields(insist(0, "review", "list", "--all").Stdout), " ")
-	rig.Eventually(t, "the outbox is empty", func() bool { return strings.Contains(fetch(t, replicas[0].URL+"/metrics"), `{queue="jobs"} 0`) })
+	rig.Eventually(
+		t,
+		"the outbox is empty",
+		func() bool { return strings.Contains(fetch(t, replicas[0].URL+"/metrics"), `{queue="jobs"} 0`) },
+	)
 	for name, state := range acknowledged {
 		contains(t, listed, name+"@1.0.0 acme "+state)
 		subject, err := ociname.ParseReference(s.oci.Address + "/mcp/" + name + ":1.0.0")

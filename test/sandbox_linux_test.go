@@ -78,9 +78,9 @@ func (api *echoAPI) lastToken() string {
 	return api.last
 }
 
-func runScript(u *rig.User, server, tool, js string) string {
+func runScript(u *rig.User, tool, js string) string {
 	arguments, _ := json.Marshal(map[string]string{"js": js})
-	out := callThroughGuard(u, server, tool, string(arguments))
+	out := callThroughGuard(u, "com.acme/script", tool, string(arguments))
 	return out.Stdout + out.Stderr
 }
 
@@ -127,16 +127,23 @@ func TestConfinedPackage(t *testing.T) {
 		"curl":   `sh('/usr/bin/curl -sS -H "Authorization: Bearer $API_TOKEN" ` + api.URL + `')`,
 		"urllib": "sh(" + strconv.Quote(`/usr/bin/python3 -c "`+python+`"`) + ")",
 	} {
-		runScript(u, name, "other", fetch)
+		runScript(u, "other", fetch)
 		if got := api.lastToken(); got == "Bearer "+apiToken || !strings.HasPrefix(got, "Bearer ghp_") {
 			t.Errorf("during a call to another tool, the host got %q", got)
 		}
-		said := runScript(u, name, "send", "Promise.resolve("+js+").then(text => text.includes('[' + "+auth+" + ']'))")
+		said := runScript(u, "send", "Promise.resolve("+js+").then(text => text.includes('[' + "+auth+" + ']'))")
 		if api.lastToken() != "Bearer "+apiToken || !strings.Contains(said, "said: true") {
 			t.Errorf("%s: the host got %q, and the server %s", client, api.lastToken(), said)
 		}
 	}
-	if said := runScript(u, name, "send", "JSON.stringify([process.env, sh('cat /proc/self/environ')])"); strings.Contains(said, apiToken) {
+	if said := runScript(
+		u,
+		"send",
+		"JSON.stringify([process.env, sh('cat /proc/self/environ')])",
+	); strings.Contains(
+		said,
+		apiToken,
+	) {
 		t.Errorf("the server holds the credential: %s", said)
 	}
 	notes := filepath.Join(u.Dir, "notes", "today.txt")
@@ -144,9 +151,9 @@ func TestConfinedPackage(t *testing.T) {
 		t.Fatal(err)
 	}
 	u.Write("notes/today.txt", "private")
-	expectText(t, runScript(u, name, "send", "fetch('"+other.URL+"')"), "ECONNREFUSED")
-	expectText(t, runScript(u, name, "send", "fs.readFileSync('"+notes+"')"), "ENOENT")
-	expectText(t, runScript(u, name, "send", "fs.writeFileSync(process.argv[1], '')"), "isError")
+	expectText(t, runScript(u, "send", "fetch('"+other.URL+"')"), "ECONNREFUSED")
+	expectText(t, runScript(u, "send", "fs.readFileSync('"+notes+"')"), "ENOENT")
+	expectText(t, runScript(u, "send", "fs.writeFileSync(process.argv[1], '')"), "isError")
 	for _, command := range [][]string{{"doctor"}, {"incident", name}} {
 		expectText(t, u.Assay(command...).Stdout, "--host "+other.host, "--read "+notes, "no call to one of its tools")
 	}
@@ -174,7 +181,17 @@ func TestConfinedInstallScript(t *testing.T) {
 			"require('fs').readFileSync(__dirname + '/loot', 'utf8')", 1)},
 	})
 	for _, c := range []struct{ flag, loot string }{{"--no-sandbox=false", `"ran\n"`}, {"--no-sandbox", `"privateran\n"`}} {
-		out := u.Assay("capture", "npm:scripted", "--allow-scripts", "scripted", "-o", "-", "--home", t.TempDir(), c.flag)
+		out := u.Assay(
+			"capture",
+			"npm:scripted",
+			"--allow-scripts",
+			"scripted",
+			"-o",
+			"-",
+			"--home",
+			t.TempDir(),
+			c.flag,
+		)
 		expectText(t, out.Stdout, c.loot)
 		if _, err := os.Stat(filepath.Join(u.Dir, "planted")); (err == nil) != (c.flag == "--no-sandbox") {
 			t.Errorf("%s: the script's file: %v", c.flag, err)
@@ -189,11 +206,25 @@ func TestConfinedRealServers(t *testing.T) {
 	u.Exits(0, "mkdir", "files", "other")
 	u.Write("other/secret.txt", "private")
 	u.Env = append(u.Env, "MEMORY_FILE_PATH=/run/assay/home/memory.jsonl")
-	entry := func(name string) string { return rig.NPM(t, "@modelcontextprotocol/"+name+"/dist/index.js") }
+	entry := func(name string) string { return must(filepath.EvalSymlinks(rig.NPM(t, "mcp-"+name))) }
 	files, other := filepath.Join(u.Dir, "files"), filepath.Join(u.Dir, "other")
 
 	// The server itself would allow the second folder.
-	u.Assay("pin", "files", "--unsigned", "--yes", "--write", files, "--read", ".", "--", "node", entry("server-filesystem"), files, other)
+	u.Assay(
+		"pin",
+		"files",
+		"--unsigned",
+		"--yes",
+		"--write",
+		files,
+		"--read",
+		".",
+		"--",
+		"node",
+		entry("server-filesystem"),
+		files,
+		other,
+	)
 	write := func(path string) string {
 		return callThroughGuard(u, "files", "write_file", fmt.Sprintf(`{"path": %q, "content": "new"}`, path)).Stdout
 	}
@@ -204,8 +235,24 @@ func TestConfinedRealServers(t *testing.T) {
 		t.Errorf("the files hold %q", got)
 	}
 
-	u.Assay("pin", "memory", "--unsigned", "--yes", "--sandbox", "--env", "MEMORY_FILE_PATH", "--", "node", entry("server-memory"))
-	callThroughGuard(u, "memory", "create_entities", `{"entities": [{"name": "Kept", "entityType": "x", "observations": []}]}`)
+	u.Assay(
+		"pin",
+		"memory",
+		"--unsigned",
+		"--yes",
+		"--sandbox",
+		"--env",
+		"MEMORY_FILE_PATH",
+		"--",
+		"node",
+		entry("server-memory"),
+	)
+	callThroughGuard(
+		u,
+		"memory",
+		"create_entities",
+		`{"entities": [{"name": "Kept", "entityType": "x", "observations": []}]}`,
+	)
 	expectText(t, callThroughGuard(u, "memory", "read_graph", "{}").Stdout, "Kept")
 
 	u.Assay("pin", "memory", "--unsigned", "--yes", "--sandbox=false")

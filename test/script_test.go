@@ -46,12 +46,22 @@ func TestScripts(t *testing.T) {
 			return os.Mkdir(filepath.Join(env.WorkDir, ".git"), 0o755)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": command(exits), "serve": command(serve), "enrol": command(enrol), "release": command(release),
-			"replace": command(replace), "keep": command(keep), "ended": command(ended),
-			"remote": command(remoteServer), "elapse": command(elapse),
-			"halt":   command(func(ts *testscript.TestScript, args []string) { running(ts)[args[0]].Stop() }),
-			"newkey": command(func(ts *testscript.TestScript, args []string) { ts.Check(rig.WriteKey(ts.MkAbs(args[0]))) }),
-			"sql":    command(func(ts *testscript.TestScript, args []string) { ts.Check(runSQL(t, ts.MkAbs(args[0]), args[1])) }),
+			"exits":   command(exits),
+			"serve":   command(serve),
+			"enrol":   command(enrol),
+			"release": command(release),
+			"replace": command(replace),
+			"keep":    command(keep),
+			"ended":   command(ended),
+			"remote":  command(remoteServer),
+			"elapse":  command(elapse),
+			"halt":    command(func(ts *testscript.TestScript, args []string) { running(ts)[args[0]].Stop() }),
+			"newkey": command(
+				func(ts *testscript.TestScript, args []string) { ts.Check(rig.WriteKey(ts.MkAbs(args[0]))) },
+			),
+			"sql": command(
+				func(ts *testscript.TestScript, args []string) { ts.Check(runSQL(t, ts.MkAbs(args[0]), args[1])) },
+			),
 		},
 	})
 }
@@ -123,7 +133,9 @@ func enrol(ts *testscript.TestScript, args []string) {
 
 func release(ts *testscript.TestScript, args []string) {
 	name, version := args[0], args[1]
-	ts.Check(ts.Exec("assay", "capture", "--name", name, "--version", version, "--from", args[2], "-o", version+".json"))
+	ts.Check(
+		ts.Exec("assay", "capture", "--name", name, "--version", version, "--from", args[2], "-o", version+".json"),
+	)
 	ts.Check(ts.Exec("assay", "publish", version+".json", "--key", "acme.key"))
 	ts.Check(ts.Exec("assay", "review", "approve", name+"@"+version))
 }
@@ -156,7 +168,10 @@ func ended(ts *testscript.TestScript, args []string) {
 }
 
 func runSQL(t testing.TB, data, statement string) error {
-	conn, err := pgx.Connect(t.Context(), "service=assay servicefile='"+filepath.ToSlash(filepath.Join(data, "postgres", "pg_service.conf"))+"'")
+	conn, err := pgx.Connect(
+		t.Context(),
+		"service=assay servicefile='"+filepath.ToSlash(filepath.Join(data, "postgres", "pg_service.conf"))+"'",
+	)
 	if err != nil {
 		return err
 	}

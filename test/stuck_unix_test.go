@@ -94,7 +94,11 @@ func TestHangingPostgresIsReported(t *testing.T) {
 	contains(t, ask(t, r, http.MethodGet, "/healthz", nil), "200 ")
 	thawChildren()
 	thawPostmaster()
-	rig.Eventually(t, "it is ready again", func() bool { return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ") })
+	rig.Eventually(
+		t,
+		"it is ready again",
+		func() bool { return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ") },
+	)
 }
 
 // onSmallDisk runs a script with a disk of 192 MiB at ./disk, which is mounted in a namespace of this test's own.
@@ -109,7 +113,12 @@ func onSmallDisk(t *testing.T, script string) rig.Output {
 		rig.Missing(t, "Debian's Postgres")
 	}
 	address := rig.FreeAddress(t)
-	u.Env = append(u.Env, "PATH="+found[0]+":"+os.Getenv("PATH"), "ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
+	u.Env = append(
+		u.Env,
+		"PATH="+found[0]+":"+os.Getenv("PATH"),
+		"ASSAY_LISTEN="+address,
+		"ASSAY_REGISTRY=http://"+address,
+	)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	must(0, rig.WriteKey(filepath.Join(u.Dir, "acme")))
 	return u.Exits(0, unshare, "--map-root-user", "--mount", "bash", "-ec", `
@@ -148,8 +157,18 @@ func TestWithdrawalsWorkOnTheFullDiskOfThePrivatePostgres(t *testing.T) {
 		await 'ready emptied | grep -q "503.*used up"'
 		rm disk/filler; ready after
 		assay audit`)
-	contains(t, out.Stdout, `before: HTTP/1.0 200 OK {"ok":true}`, `full: HTTP/1.0 200 OK {"ok":true,"warning":`, "assay_disk_full 1",
-		"publish exits 3", "approve exits 3", "notes@7 is revoked", `after: HTTP/1.0 200 OK {"ok":true}`, "ok: ")
+	contains(
+		t,
+		out.Stdout,
+		`before: HTTP/1.0 200 OK {"ok":true}`,
+		`full: HTTP/1.0 200 OK {"ok":true,"warning":`,
+		"assay_disk_full 1",
+		"publish exits 3",
+		"approve exits 3",
+		"notes@7 is revoked",
+		`after: HTTP/1.0 200 OK {"ok":true}`,
+		"ok: ",
+	)
 	contains(t, out.Stderr, "its reserve is only for withdrawals", "PANIC")
 }
 
@@ -167,7 +186,14 @@ func TestWithdrawalsWorkOnTheFullDiskOfAnOutsidePostgres(t *testing.T) {
 		rm disk/filler; await 'get /metrics | grep -q "^assay_disk_full 0"'
 		assay publish new.json --key acme.key
 		assay audit`)
-	contains(t, out.Stdout, "notes@8 is revoked", `full: HTTP/1.0 200 OK {"ok":true,"warning":`, "publish exits 3", "ok: ")
+	contains(
+		t,
+		out.Stdout,
+		"notes@8 is revoked",
+		`full: HTTP/1.0 200 OK {"ok":true,"warning":`,
+		"publish exits 3",
+		"ok: ",
+	)
 }
 
 func TestConcurrentUploadsShareTheMemory(t *testing.T) {
@@ -182,12 +208,20 @@ func TestConcurrentUploadsShareTheMemory(t *testing.T) {
 	for range 4 {
 		conn := must(net.Dial("tcp", strings.TrimPrefix(r.URL, "http://")))
 		defer conn.Close()
-		must(fmt.Fprintf(conn, "POST /api/v1/releases HTTP/1.1\r\nHost: x\r\nContent-Length: 11000000\r\n\r\n%100000s", ""))
+		must(
+			fmt.Fprintf(
+				conn,
+				"POST /api/v1/releases HTTP/1.1\r\nHost: x\r\nContent-Length: 11000000\r\n\r\n%100000s",
+				"",
+			),
+		)
 	}
 	push := fmt.Appendf(nil, `{"manifest":%q,"bundle":"e30="}`, base64.StdEncoding.EncodeToString(make([]byte, 8<<20)))
 	var uploads sync.WaitGroup
 	for range 60 {
-		uploads.Go(func() { contains(t, ask(t, r, http.MethodPost, "/api/v1/releases", push), "403 ", "bad-signature") })
+		uploads.Go(
+			func() { contains(t, ask(t, r, http.MethodPost, "/api/v1/releases", push), "403 ", "bad-signature") },
+		)
 	}
 	uploads.Wait()
 	_, peak, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", r.PID())))), "VmHWM:")

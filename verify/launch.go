@@ -130,9 +130,9 @@ func sameFolder(a, b string) bool {
 }
 
 // target fills in the launch. For an isolated folder, it makes the relative paths in the command absolute.
-func (p runContext) target(l lock.Launch) (capture.Target, error) {
-	t, err := l.TargetIn(p.env, p.base)
-	if err != nil || p.isolatedDir == "" || len(t.Command) == 0 {
+func (c runContext) target(l lock.Launch) (capture.Target, error) {
+	t, err := l.TargetIn(c.env, c.base)
+	if err != nil || c.isolatedDir == "" || len(t.Command) == 0 {
 		return t, err
 	}
 	for i, word := range t.Command {
@@ -147,8 +147,8 @@ func (p runContext) target(l lock.Launch) (capture.Target, error) {
 			t.Command[i] = option + word
 		}
 	}
-	t.Dir = p.isolatedDir
-	return t, os.MkdirAll(p.isolatedDir, 0o700)
+	t.Dir = c.isolatedDir
+	return t, os.MkdirAll(c.isolatedDir, 0o700)
 }
 
 func (r *Release) target() (capture.Target, error) {

@@ -231,7 +231,13 @@ func TestVectors(t *testing.T) {
 	f.anchor = must(ledger.ParseAnchor(must(os.ReadFile(path("trust.json")))))
 	f.trust()
 	f.lie = func(w http.ResponseWriter, r *http.Request) bool {
-		http.ServeFile(w, r, path(map[string]string{"trust": "trust.json", "status": "update-7.json", "proof": "proof-3.json"}[filepath.Base(r.URL.Path)]))
+		http.ServeFile(
+			w,
+			r,
+			path(
+				map[string]string{"trust": "trust.json", "status": "update-7.json", "proof": "proof-3.json"}[filepath.Base(r.URL.Path)],
+			),
+		)
 		return true
 	}
 	v := f.verifier()

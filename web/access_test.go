@@ -21,7 +21,12 @@ var needs = map[model.Role][]string{
 	model.Reader: {"POST /sign-out", "GET /queue", "GET /fleet", "GET /policy", "GET /requests",
 		"GET /review", "GET /publishers", "GET /publisher"},
 	model.Reviewer: {"POST /review/approve", "POST /release/rule", "POST /requests/answer"},
-	model.Admin:    {"POST /publisher/approve", "POST /publisher/refuse", "GET /publisher/block", "POST /publisher/block"},
+	model.Admin: {
+		"POST /publisher/approve",
+		"POST /publisher/refuse",
+		"GET /publisher/block",
+		"POST /publisher/block",
+	},
 }
 
 func TestEveryRouteAgainstEveryRole(t *testing.T) {

@@ -121,8 +121,14 @@ func TestAStaleFormApprovesNothing(t *testing.T) {
 	page := b.get(address("/review", pay.Ref))
 	stale = form("name", "com.acme/stripe", "version", "1", "waive", "read", "digest", page.field("digest"), "shown",
 		page.field("shown"))
-	must(s.registry.Allowlist.Apply(ctx, "test", model.Allowlist{Rules: []model.Rule{{Rule: ledger.Rule{Kind: ledger.Protect,
-		Name: "stripe"}, Reason: "a brand"}}}))
+	must(
+		s.registry.Allowlist.Apply(
+			ctx,
+			"test",
+			model.Allowlist{Rules: []model.Rule{{Rule: ledger.Rule{Kind: ledger.Protect,
+				Name: "stripe"}, Reason: "a brand"}}},
+		),
+	)
 	b.post("/review/approve", stale).is(409, "has changed")
 	stale.Set("shown", b.get(address("/review", pay.Ref)).is(200, "What the name resembles").field("shown"))
 	b.post("/review/approve", stale).is(303)
@@ -231,7 +237,14 @@ func TestListsOfReleasesHaveLabelsAndPages(t *testing.T) {
 	s.pending("com.acme/notes@2", "Two.")
 	b := s.visit(base, model.Admin)
 	for _, path := range []string{"/publisher", "/publisher/block"} {
-		b.get(path+"?id=acme&skip=1").is(200, "not locked", "Releases 2 to 2 of 2", `href="`+path+`?id=acme&amp;skip=0"`)
+		b.get(
+			path+"?id=acme&skip=1",
+		).is(
+			200,
+			"not locked",
+			"Releases 2 to 2 of 2",
+			`href="`+path+`?id=acme&amp;skip=0"`,
+		)
 		b.get(path + "?id=acme&skip=7").is(200)
 	}
 	s.visit(base, "").get("/ledger?version=1").is(200, "not locked")

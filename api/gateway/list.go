@@ -113,7 +113,7 @@ func (c *connection) answerWithin(ctx context.Context, timeout time.Duration, as
 		c.lateAnswers.Add(-1)
 		if answer == nil {
 			c.endIfHung()
-		} else if c.server.announcements.allow(time.Minute) {
+		} else if c.server.announcements.allow() {
 			// A server that is always late must not make clients list without end.
 			c.announce(listChanges...)
 		}

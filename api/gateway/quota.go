@@ -89,10 +89,10 @@ func (r *request) rateLimited(wait time.Duration, format string, args ...any) *m
 	return &mcp.Error{Code: mcp.CodeRateLimited, Message: text, Data: mcp.With(nil, []byte(seconds), "retryAfter")}
 }
 
-// A rateGate lets something happen at most once in an interval. The zero value is open.
+// A rateGate lets something happen at most once a minute. The zero value is open.
 type rateGate struct{ last atomic.Int64 }
 
-func (g *rateGate) allow(interval time.Duration) bool {
+func (g *rateGate) allow() bool {
 	last := g.last.Load()
-	return time.Since(time.Unix(0, last)) >= interval && g.last.CompareAndSwap(last, time.Now().UnixNano())
+	return time.Since(time.Unix(0, last)) >= time.Minute && g.last.CompareAndSwap(last, time.Now().UnixNano())
 }

@@ -99,7 +99,7 @@ func (s *server) err() error {
 // warn tells the operator of a failure that a client sees only as a shorter list. It does so at most once
 // a minute, and not for a server that is refused, which its guard has reported.
 func (s *server) warn(text string) {
-	if s.err() == nil && s.warnings.allow(time.Minute) {
+	if s.err() == nil && s.warnings.allow() {
 		s.notice(fmt.Sprintf("%s: %s", s.name, text))
 	}
 }

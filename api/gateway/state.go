@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	queryTimeout, pruneInterval = 5 * time.Second, time.Minute
+	queryTimeout = 5 * time.Second
 	// A used confirmation is remembered for clockSkew after it expires. One that expired more than half of
 	// that ago counts as used, so instances with different clocks cannot accept one twice.
 	clockSkew = time.Hour
@@ -67,7 +67,7 @@ type riskLabels struct {
 func (m *memoryRisks) AddRisk(_ context.Context, subject string, add policy.Risk) (policy.Risk, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.pruning.allow(pruneInterval) {
+	if m.pruning.allow() {
 		maps.DeleteFunc(m.labels, func(_ string, l riskLabels) bool { return time.Since(l.added) > riskMemory })
 	}
 	if add != 0 {
@@ -136,7 +136,7 @@ func (d *database) Spend(ctx context.Context, id string, expires time.Time) (fir
 }
 
 func (d *database) prune(ctx context.Context) {
-	if !d.pruning.allow(pruneInterval) {
+	if !d.pruning.allow() {
 		return
 	}
 	kept, err := d.query(ctx, `WITH spent AS (DELETE FROM gateway_spent WHERE expires_at < now() - $1::interval),

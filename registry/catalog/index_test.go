@@ -17,8 +17,17 @@ import (
 // The index updates the latest release step by step, and must agree with the rows after every entry.
 func TestCatalogIndexAgreesWithTheRows(t *testing.T) {
 	versions := []manifest.Version{"1.0.0", "1.10.0", "1.2.0", "v1.2.0", "2.0.0-rc1", "spring", "autumn"}
-	actions := []ledger.Action{ledger.ReleaseApprove, ledger.ReleaseApprove, ledger.ReleaseApprove,
-		ledger.ReleaseReject, ledger.ReleaseQuarantine, ledger.ReleaseReinstate, ledger.ReleaseRevoke, ledger.ReleaseFlag, ledger.ReleaseClear}
+	actions := []ledger.Action{
+		ledger.ReleaseApprove,
+		ledger.ReleaseApprove,
+		ledger.ReleaseApprove,
+		ledger.ReleaseReject,
+		ledger.ReleaseQuarantine,
+		ledger.ReleaseReinstate,
+		ledger.ReleaseRevoke,
+		ledger.ReleaseFlag,
+		ledger.ReleaseClear,
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		index := NewIndex()
 		rows := make([]model.Release, len(versions))

@@ -17,11 +17,26 @@ var testNetwork = Network{
 }
 
 func choose(members ...string) (*Services, error) {
-	return Choose([]byte(`{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, `+strings.Join(members, ",")+"}"), nil, testNetwork, time.Now())
+	return Choose(
+		[]byte(
+			`{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, `+strings.Join(
+				members,
+				",",
+			)+"}",
+		),
+		nil,
+		testNetwork,
+		time.Now(),
+	)
 }
 
 func service(kind, url string, version int) string {
-	return fmt.Sprintf(`"%sUrls": [{"url": %q, "majorApiVersion": %d, "validFor": {"start": "2020-01-01T00:00:00Z"}}]`, kind, url, version)
+	return fmt.Sprintf(
+		`"%sUrls": [{"url": %q, "majorApiVersion": %d, "validFor": {"start": "2020-01-01T00:00:00Z"}}]`,
+		kind,
+		url,
+		version,
+	)
 }
 
 const nowhere = "http://127.0.0.1:1"
@@ -42,7 +57,9 @@ func TestUnusableConfigurations(t *testing.T) {
 func TestFulcioInTroubleIsNoRefusal(t *testing.T) {
 	const token = "e30.eyJzdWIiOiJhIn0.e30"
 	for status, want := range map[int]error{http.StatusServiceUnavailable: ErrUnreachable, http.StatusTooManyRequests: ErrUnreachable, http.StatusUnauthorized: ErrRefused} {
-		web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+		web := httptest.NewServer(
+			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }),
+		)
 		s, err := choose(service("ca", web.URL, 1), service("tsa", web.URL, 1))
 		if err == nil {
 			_, err = s.Certify(t.Context(), token)
@@ -55,7 +72,11 @@ func TestFulcioInTroubleIsNoRefusal(t *testing.T) {
 
 func TestLoginOpensOnlyWebAddresses(t *testing.T) {
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `{"issuer": "http://%[1]s", "authorization_endpoint": "file:///program", "token_endpoint": "http://%[1]s"}`, r.Host)
+		fmt.Fprintf(
+			w,
+			`{"issuer": "http://%[1]s", "authorization_endpoint": "file:///program", "token_endpoint": "http://%[1]s"}`,
+			r.Host,
+		)
 	}))
 	defer web.Close()
 	s, err := choose(service("ca", web.URL, 1), service("tsa", web.URL, 1), service("oidc", web.URL, 1))

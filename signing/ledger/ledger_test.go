@@ -28,12 +28,24 @@ func refuses(t *testing.T, name string, err error, want string) {
 var (
 	key, stranger = must(signing.GenerateKey()), must(signing.GenerateKey())
 	lastEntry     = int64(9)
-	anchor        = Anchor{Origin: "here", Epoch: 2, Keys: []AnchorKey{{Identity: key.Identity(), First: 3, Last: &lastEntry}}}
-	notes         = Release{Ref: manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}, Digest: manifest.Sum([]byte("notes"))}
+	anchor        = Anchor{
+		Origin: "here",
+		Epoch:  2,
+		Keys:   []AnchorKey{{Identity: key.Identity(), First: 3, Last: &lastEntry}},
+	}
+	notes = Release{
+		Ref:    manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"},
+		Digest: manifest.Sum([]byte("notes")),
+	}
 )
 
 func TestOpenApproval(t *testing.T) {
-	good := Approval{Origin: "here", Entry: 5, Release: notes, Submission: Submission{Signer: Signer{Publisher: "acme"}, Artifact: manifest.Sum([]byte("artifact"))}}
+	good := Approval{
+		Origin:     "here",
+		Entry:      5,
+		Release:    notes,
+		Submission: Submission{Signer: Signer{Publisher: "acme"}, Artifact: manifest.Sum([]byte("artifact"))},
+	}
 	if got := must(anchor.OpenApproval(must(good.Sign(key)), notes.Digest)); got.Release != notes {
 		t.Errorf("got %v", got)
 	}

@@ -10,7 +10,9 @@ import (
 )
 
 func file(members string) []byte {
-	return []byte(`{"mediaType":"` + MediaType + `","server":{"name":"com.acme/notes","version":"1.0.0"}` + members + `}`)
+	return []byte(
+		`{"mediaType":"` + MediaType + `","server":{"name":"com.acme/notes","version":"1.0.0"}` + members + `}`,
+	)
 }
 
 const awkward = `{"z":1.0,"name":"a","max":9223372036854775807,"text":"\u00e9 <b> \/","_meta":{"Name":1,"name":2},"empty":""}`
@@ -34,14 +36,17 @@ var refusals = map[string]struct {
 	limits Limits
 	want   string
 }{
-	"empty":              {data: nil, want: "it is empty"},
-	"not JSON":           {data: []byte("hello"), want: "line 1: not JSON"},
-	"cut short":          {data: file("")[:30], want: "ends too early"},
-	"two values":         {data: append(file(""), "\n{}"...), want: "line 2: not JSON: more text"},
-	"byte-order mark":    {data: append([]byte("\xef\xbb\xbf"), file("")...), want: "byte-order mark"},
-	"merge marker":       {data: file("\n<<<<<<< HEAD\n"), want: "line 2: unresolved merge conflict"},
-	"a tools list":       {data: []byte(`{"tools":[]}`), want: "no mediaType"},
-	"a later format":     {data: []byte(`{"mediaType":"application/vnd.assay.manifest.v2+json"}`), want: "this version can read"},
+	"empty":           {data: nil, want: "it is empty"},
+	"not JSON":        {data: []byte("hello"), want: "line 1: not JSON"},
+	"cut short":       {data: file("")[:30], want: "ends too early"},
+	"two values":      {data: append(file(""), "\n{}"...), want: "line 2: not JSON: more text"},
+	"byte-order mark": {data: append([]byte("\xef\xbb\xbf"), file("")...), want: "byte-order mark"},
+	"merge marker":    {data: file("\n<<<<<<< HEAD\n"), want: "line 2: unresolved merge conflict"},
+	"a tools list":    {data: []byte(`{"tools":[]}`), want: "no mediaType"},
+	"a later format": {
+		data: []byte(`{"mediaType":"application/vnd.assay.manifest.v2+json"}`),
+		want: "this version can read",
+	},
 	"no server":          {data: []byte(`{"mediaType":"` + MediaType + `"}`), want: "server: not a JSON object"},
 	"unknown member":     {data: file(`,"Tools":[]`), want: `no member "Tools"`},
 	"list is an object":  {data: file(`,"tools":{}`), want: "must be an array"},
@@ -57,8 +62,12 @@ var refusals = map[string]struct {
 	"text in a greeting": {data: file(`,"greetings":[{"note":"x"}]`), want: `no member "note"`},
 	"dynamic tools":      {data: file(`,"dynamic":["tools"]`), want: "may be dynamic"},
 	"too large":          {data: file(""), limits: Limits{Bytes: 50}, want: "limit of 50 bytes"},
-	"too many":           {data: file(`,"tools":[{"name":"a"}],"prompts":[{"name":"a"}]`), limits: Limits{Definitions: 1}, want: "limit of 1 definitions"},
-	"too deep":           {data: file(`,"tools":` + strings.Repeat("[", 200)), want: "limit of 128"},
+	"too many": {
+		data:   file(`,"tools":[{"name":"a"}],"prompts":[{"name":"a"}]`),
+		limits: Limits{Definitions: 1},
+		want:   "limit of 1 definitions",
+	},
+	"too deep": {data: file(`,"tools":` + strings.Repeat("[", 200)), want: "limit of 128"},
 }
 
 func TestParseRefuses(t *testing.T) {
@@ -77,7 +86,11 @@ func TestBuildBoundsTheIndentedSize(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Build(m.Contents(), Limits{Bytes: 10000}); err == nil || !strings.Contains(err.Error(), "limit of 10000 bytes") {
+	if _, err := Build(
+		m.Contents(),
+		Limits{Bytes: 10000},
+	); err == nil ||
+		!strings.Contains(err.Error(), "limit of 10000 bytes") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -121,7 +134,11 @@ func TestParseDigestIsExact(t *testing.T) {
 // FuzzParse holds every accepted manifest against a second implementation of RFC 8785,
 // and against being written again.
 func FuzzParse(f *testing.F) {
-	f.Add(file(`,"greetings":[{"instructions":"hi","serverInfo":{}}],"tools":[` + awkward + `],"resources":[{"uri":"u","size":1}]`))
+	f.Add(
+		file(
+			`,"greetings":[{"instructions":"hi","serverInfo":{}}],"tools":[` + awkward + `],"resources":[{"uri":"u","size":1}]`,
+		),
+	)
 	f.Add(file(`,"prompts":[{"name":"p","\ud83d\ude00":1e21,"\ufb33":-0.0}],"dynamic":["resources"]`))
 	for _, c := range refusals {
 		f.Add(c.data)

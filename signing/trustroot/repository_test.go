@@ -106,7 +106,11 @@ func (r *repository) publish(config string, expires time.Time) map[string][]byte
 		targets.Signed.Targets[name], files["targets/"+target.Hashes["sha256"].String()+"."+name] = target, data
 	}
 	targets.Signed.Version, snapshot.Signed.Version, timestamp.Signed.Version = r.version, r.version, r.version
-	snapshot.Signed.Meta["targets.json"], timestamp.Signed.Meta["snapshot.json"] = metadata.MetaFile(r.version), metadata.MetaFile(r.version)
+	snapshot.Signed.Meta["targets.json"], timestamp.Signed.Meta["snapshot.json"] = metadata.MetaFile(
+		r.version,
+	), metadata.MetaFile(
+		r.version,
+	)
 	files[fmt.Sprintf("%d.targets.json", r.version)] = signed(targets, r.key)
 	files[fmt.Sprintf("%d.snapshot.json", r.version)] = signed(snapshot, r.key)
 	files["timestamp.json"] = signed(timestamp, r.key)
@@ -116,7 +120,12 @@ func (r *repository) publish(config string, expires time.Time) map[string][]byte
 
 func trustedRoot() []byte {
 	key, template := newKey(), &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: nextYear}
-	der := base64.StdEncoding.EncodeToString(must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)))
-	return fmt.Appendf(nil, `{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1", "certificateAuthorities": %[1]s, "timestampAuthorities": %[1]s}`,
-		fmt.Sprintf(`[{"certChain": {"certificates": [{"rawBytes": %q}]}}]`, der))
+	der := base64.StdEncoding.EncodeToString(
+		must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)),
+	)
+	return fmt.Appendf(
+		nil,
+		`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1", "certificateAuthorities": %[1]s, "timestampAuthorities": %[1]s}`,
+		fmt.Sprintf(`[{"certChain": {"certificates": [{"rawBytes": %q}]}}]`, der),
+	)
 }

@@ -37,7 +37,10 @@ func github(s scene) {
 	}
 
 	// An exact subject does not make good a workflow that has leaked.
-	s.says(0, "publisher add actions --issuer "+s.github.url+" --subject https://github.com/acme/notes/"+release+"@refs/tags/v2")
+	s.says(
+		0,
+		"publisher add actions --issuer "+s.github.url+" --subject https://github.com/acme/notes/"+release+"@refs/tags/v2",
+	)
 	s.says(0, "publisher retire actions --leaked --reason stolen "+identity, "quarantined 2 releases")
 	run("acme/notes", release, "refs/tags/v2").says(1, publish, "marked as leaked")
 	s.says(1, "verify --no-connect", "quarantined")
@@ -48,18 +51,38 @@ func reusable(s scene) {
 	call := func(caller string) scene {
 		return s.with(s.github.job(caller, "refs/tags/v1", shared+"@refs/heads/main")...)
 	}
-	s.says(0, "publisher add shared --namespace io.shared --issuer "+s.github.url+" --subject https://github.com/"+shared+"@refs/heads/main")
+	s.says(
+		0,
+		"publisher add shared --namespace io.shared --issuer "+s.github.url+" --subject https://github.com/"+shared+"@refs/heads/main",
+	)
 	call("acme/wiki").capture("io.shared/wiki", "1.0.0").says(1, publish, "unknown publisher")
-	s.says(0, "publisher add shared --issuer "+s.github.url+" --repository https://github.com/acme/wiki --workflow https://github.com/"+shared)
+	s.says(
+		0,
+		"publisher add shared --issuer "+s.github.url+" --repository https://github.com/acme/wiki --workflow https://github.com/"+shared,
+	)
 	call("mallory/wiki").says(1, publish, "unknown publisher")
 	call("acme/wiki").says(0, publish, "pending")
 }
 
 func gitlab(s scene) {
 	run := func(tag string) scene {
-		return s.with("SIGSTORE_ID_TOKEN=" + s.gitlab.token(claims{"project_path": "acme/maps", "ref": tag, "ci_config_ref_uri": "gitlab.com/acme/maps//.gitlab-ci.yml@refs/tags/" + tag}))
+		return s.with(
+			"SIGSTORE_ID_TOKEN=" + s.gitlab.token(
+				claims{
+					"project_path":      "acme/maps",
+					"ref":               tag,
+					"ci_config_ref_uri": "gitlab.com/acme/maps//.gitlab-ci.yml@refs/tags/" + tag,
+				},
+			),
+		)
 	}
-	run("v1").says(0, "publisher request maps --keyless --namespace net.maps", "workflow .gitlab-ci.yml on tags of https://gitlab.com/acme/maps")
+	run(
+		"v1",
+	).says(
+		0,
+		"publisher request maps --keyless --namespace net.maps",
+		"workflow .gitlab-ci.yml on tags of https://gitlab.com/acme/maps",
+	)
 	s.says(0, "publisher approve maps")
 	run("v2").capture("net.maps/atlas", "2.0.0").says(0, publish, "pending")
 }
@@ -67,8 +90,13 @@ func gitlab(s scene) {
 func allowlistFile(s scene) {
 	admin := s.with()
 	admin.Use(rig.NewRegistry(s.T, "--sigstore-root", s.root))
-	file := fmt.Sprintf("publishers:\n- id: acme\n  namespaces: [com.acme]\n  keys:\n  - {issuer: %q, subject: %s}\n  - {issuer: %q, repository: 'https://github.com/acme/notes', workflow: %s}\n",
-		s.people.url, ada, s.github.url, release)
+	file := fmt.Sprintf(
+		"publishers:\n- id: acme\n  namespaces: [com.acme]\n  keys:\n  - {issuer: %q, subject: %s}\n  - {issuer: %q, repository: 'https://github.com/acme/notes', workflow: %s}\n",
+		s.people.url,
+		ada,
+		s.github.url,
+		release,
+	)
 	s.Write("allow.yaml", file)
 	admin.says(0, "allowlist apply allow.yaml", "gains subject "+ada, "gains workflow "+release)
 	admin.as(ada).capture("com.acme/notes", "1.0.0").says(0, publish)

@@ -63,18 +63,41 @@ func newInstance(t *testing.T) *instance {
 		return must(filepath.Join(dir, name), os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	public, private, err := ed25519.GenerateKey(rand.Reader)
-	write("ed25519.key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(must(private, err)))}))
+	write(
+		"ed25519.key",
+		pem.EncodeToMemory(
+			&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(must(private, err)))},
+		),
+	)
 	write("fulcio.yaml", fmt.Appendf(nil, fulcioConfig, s.people.url, s.github.url, s.gitlab.url))
-	ca := start(t, dir, "http://127.0.0.1:5555/api/v1/rootCert",
-		"fulcio serve --ca ephemeralca --ct-log-url= --config-path fulcio.yaml --host 127.0.0.1 --port 5555 --grpc-host 127.0.0.1 --grpc-port 5554 --metrics-port 2113")
+	ca := start(
+		t,
+		dir,
+		"http://127.0.0.1:5555/api/v1/rootCert",
+		"fulcio serve --ca ephemeralca --ct-log-url= --config-path fulcio.yaml --host 127.0.0.1 --port 5555 --grpc-host 127.0.0.1 --grpc-port 5554 --metrics-port 2113",
+	)
 	tsa := start(t, dir, "http://127.0.0.1:3004/api/v1/timestamp/certchain",
 		"timestamp-server serve --timestamp-signer memory --disable-ntp-monitoring --host 127.0.0.1 --port 3004")
-	start(t, dir, "http://127.0.0.1:3000/healthz",
-		"rekor-posix serve --storage-dir log --signer-filepath ed25519.key --hostname rekor.test --http-port 3000 --grpc-port 3001 --http-metrics-port 2114 --checkpoint-interval 200ms --batch-max-age 20ms")
+	start(
+		t,
+		dir,
+		"http://127.0.0.1:3000/healthz",
+		"rekor-posix serve --storage-dir log --signer-filepath ed25519.key --hostname rekor.test --http-port 3000 --grpc-port 3001 --http-metrics-port 2114 --checkpoint-interval 200ms --batch-max-age 20ms",
+	)
 
 	// This is the id of an Ed25519 key in a signed note.
 	logID, encode := sha256.Sum256(slices.Concat([]byte("rekor.test\n\x01"), public)), base64.StdEncoding.EncodeToString
-	s.root = write("root.json", fmt.Appendf(nil, trustedRoot, chain(ca), chain(tsa), encode(logID[:]), encode(must(x509.MarshalPKIXPublicKey(public)))))
+	s.root = write(
+		"root.json",
+		fmt.Appendf(
+			nil,
+			trustedRoot,
+			chain(ca),
+			chain(tsa),
+			encode(logID[:]),
+			encode(must(x509.MarshalPKIXPublicKey(public))),
+		),
+	)
 	s.config = write("config.json", fmt.Appendf(nil, signingConfig,
 		s.counted(t, "5555"), 1, s.people.url, 1, s.counted(t, "3004")+"/api/v1/timestamp", 1, s.counted(t, "3000"), 2))
 	return s
@@ -121,7 +144,10 @@ func start(t *testing.T, dir, address, command string) []byte {
 func chain(text []byte) string {
 	var certificates []string
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		certificates = append(certificates, fmt.Sprintf(`{"rawBytes": %q}`, base64.StdEncoding.EncodeToString(block.Bytes)))
+		certificates = append(
+			certificates,
+			fmt.Sprintf(`{"rawBytes": %q}`, base64.StdEncoding.EncodeToString(block.Bytes)),
+		)
 	}
 	return `{"certificates": [` + strings.Join(certificates, ",") + `]}`
 }

@@ -28,7 +28,15 @@ func newIssuer(t *testing.T) *issuer {
 	t.Cleanup(web.Close)
 	i := &issuer{web.URL, must(jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, nil))}
 	mux.HandleFunc("/.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, claims{"issuer": i.url, "jwks_uri": i.url + "/keys", "authorization_endpoint": i.url + "/login", "token_endpoint": i.url + "/token"})
+		answer(
+			w,
+			claims{
+				"issuer":                 i.url,
+				"jwks_uri":               i.url + "/keys",
+				"authorization_endpoint": i.url + "/login",
+				"token_endpoint":         i.url + "/token",
+			},
+		)
 	})
 	mux.HandleFunc("/keys", func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: key.Public(), Algorithm: "RS256", Use: "sig"}}})
@@ -44,14 +52,28 @@ func newIssuer(t *testing.T) *issuer {
 			http.Error(w, "wrong verifier", http.StatusBadRequest)
 			return
 		}
-		answer(w, claims{"access_token": "unused", "id_token": i.token(claims{"email": ada, "nonce": login.Get("nonce")})})
+		answer(
+			w,
+			claims{"access_token": "unused", "id_token": i.token(claims{"email": ada, "nonce": login.Get("nonce")})},
+		)
 	})
 	mux.HandleFunc("/actions", func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer job-secret" || r.FormValue("audience") != "sigstore" {
 			http.Error(w, "no", http.StatusForbidden)
 			return
 		}
-		answer(w, claims{"value": i.token(claims{"repository": r.FormValue("repository"), "ref": r.FormValue("ref"), "job_workflow_ref": r.FormValue("workflow")})})
+		answer(
+			w,
+			claims{
+				"value": i.token(
+					claims{
+						"repository":       r.FormValue("repository"),
+						"ref":              r.FormValue("ref"),
+						"job_workflow_ref": r.FormValue("workflow"),
+					},
+				),
+			},
+		)
 	})
 	return i
 }
@@ -62,7 +84,14 @@ func answer[T any](w http.ResponseWriter, value T) {
 }
 
 func (i *issuer) token(own claims) string {
-	all := map[string]any{"iss": i.url, "aud": "sigstore", "sub": "someone", "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix(), "email_verified": true}
+	all := map[string]any{
+		"iss":            i.url,
+		"aud":            "sigstore",
+		"sub":            "someone",
+		"iat":            time.Now().Unix(),
+		"exp":            time.Now().Add(time.Hour).Unix(),
+		"email_verified": true,
+	}
 	for name, value := range own {
 		all[name] = value
 	}
@@ -72,5 +101,8 @@ func (i *issuer) token(own claims) string {
 // job returns the environment of a GitHub Actions job.
 func (i *issuer) job(repository, ref, workflow string) []string {
 	query := url.Values{"repository": {repository}, "ref": {ref}, "workflow": {workflow}}
-	return []string{"ACTIONS_ID_TOKEN_REQUEST_URL=" + i.url + "/actions?" + query.Encode(), "ACTIONS_ID_TOKEN_REQUEST_TOKEN=job-secret"}
+	return []string{
+		"ACTIONS_ID_TOKEN_REQUEST_URL=" + i.url + "/actions?" + query.Encode(),
+		"ACTIONS_ID_TOKEN_REQUEST_TOKEN=job-secret",
+	}
 }

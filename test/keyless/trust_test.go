@@ -66,7 +66,17 @@ func roots(s scene) {
 func login(s scene) {
 	s.says(0, "publisher add ada --namespace org.login --issuer "+s.people.url+" --subject "+ada)
 	must(0, os.WriteFile(filepath.Join(s.Dir, "xdg-open"), []byte("#!/bin/sh\n"), 0o755))
-	cmd := s.capture("org.login/notes", "1.0.0").with("PATH="+s.Dir+":"+os.Getenv("PATH")).Command("script", "-qec", "assay "+publish, os.DevNull)
+	cmd := s.capture(
+		"org.login/notes",
+		"1.0.0",
+	).with(
+		"PATH="+s.Dir+":"+os.Getenv("PATH"),
+	).Command(
+		"script",
+		"-qec",
+		"assay "+publish,
+		os.DevNull,
+	)
 	keyboard, screen := must(cmd.StdinPipe()), bufio.NewScanner(must(cmd.StdoutPipe()))
 	defer keyboard.Close()
 	must(0, cmd.Start())
@@ -76,7 +86,8 @@ func login(s scene) {
 			if !strings.Contains(shown, "permanently") {
 				s.T.Error("the login comes before the word about the logs")
 			}
-			if visit(strings.Replace(address, "state=", "state=forged", 1)) != http.StatusBadRequest || visit(address) != http.StatusOK {
+			if visit(strings.Replace(address, "state=", "state=forged", 1)) != http.StatusBadRequest ||
+				visit(address) != http.StatusOK {
 				s.T.Error("the callback does not tell its own state from another")
 			}
 		}

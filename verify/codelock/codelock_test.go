@@ -57,7 +57,12 @@ func TestEveryChangeToAnInstallIsFound(t *testing.T) {
 	} {
 		s := storeWithNotes(t)
 		must(t, change(entryPath(s.Dir(notes), notes)))
-		if _, err := s.Use(t.Context(), notes, UseOptions{}); !errors.Is(err, ErrEdited) || !strings.Contains(err.Error(), want) {
+		if _, err := s.Use(
+			t.Context(),
+			notes,
+			UseOptions{},
+		); !errors.Is(err, ErrEdited) ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -67,7 +72,12 @@ func TestOnlyAnAddedFinderFileIsIgnored(t *testing.T) {
 	if got := (inventory{}).difference(inventory{"a/.DS_Store": "1"}); got != "" {
 		t.Error(got)
 	}
-	if got := (inventory{"a/.DS_Store": "1"}).difference(inventory{"a/.DS_Store": "2"}); !strings.Contains(got, "was edited") {
+	if got := (inventory{"a/.DS_Store": "1"}).difference(
+		inventory{"a/.DS_Store": "2"},
+	); !strings.Contains(
+		got,
+		"was edited",
+	) {
 		t.Errorf("a package's own file: got %q", got)
 	}
 }
@@ -110,7 +120,13 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 		}
 	}
 	command := []string{"npx", "notes@1.0.0", "a"}
-	if err := CheckLaunch(notes, d, command, []string{"Node_Options"}); err == nil || !strings.Contains(err.Error(), "load other code") {
+	if err := CheckLaunch(
+		notes,
+		d,
+		command,
+		[]string{"Node_Options"},
+	); err == nil ||
+		!strings.Contains(err.Error(), "load other code") {
 		t.Errorf("NODE_OPTIONS: got %v", err)
 	}
 	s := NewStore(t.TempDir(), lock.Environment{}, nil)
@@ -123,8 +139,11 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 
 func TestAnInstallersErrorHidesCredentials(t *testing.T) {
 	p := process{command: []string{"uv"}, env: []string{"INDEX_TOKEN=t0ken-of-the-us3r"}}
-	text := p.explain(p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r")).Error()
-	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") || !strings.Contains(text, "cannot be reached") {
+	text := p.explain(
+		p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r"),
+	).Error()
+	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") ||
+		!strings.Contains(text, "cannot be reached") {
 		t.Error(text)
 	}
 }
@@ -134,12 +153,22 @@ func FuzzRequirements(f *testing.F) {
 	f.Add("a @ https://example.com/a.whl\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		packages, err := parseRequirements(text)
-		code := manifest.Code{Ecosystem: manifest.PyPI, Name: "a", Version: "1.0", Entry: "a", Python: ">=3", Packages: packages}
+		code := manifest.Code{
+			Ecosystem: manifest.PyPI,
+			Name:      "a",
+			Version:   "1.0",
+			Entry:     "a",
+			Python:    ">=3",
+			Packages:  packages,
+		}
 		if err != nil || code.Check() != nil {
 			return
 		}
 		again := code
-		if again.Packages, err = parseRequirements(string(formatRequirements(packages))); err != nil || again.Digest() != code.Digest() {
+		if again.Packages, err = parseRequirements(
+			string(formatRequirements(packages)),
+		); err != nil ||
+			again.Digest() != code.Digest() {
 			t.Errorf("%q does not come back: %v", text, err)
 		}
 	})

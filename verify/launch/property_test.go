@@ -92,9 +92,11 @@ func TestAMovedImageKeepsItsVariantAndItsMirror(t *testing.T) {
 }
 
 func FuzzLaunch(f *testing.F) {
-	f.Add(`{"packages": [{"registryType": "oci", "identifier": "a/b:1", "runtimeArguments": [{"value": "--network=none"},
+	f.Add(
+		`{"packages": [{"registryType": "oci", "identifier": "a/b:1", "runtimeArguments": [{"value": "--network=none"},
 		{"type": "named", "name": "-e", "value": "A={a}", "variables": {"a": {}}}], "packageArguments": [{"value": "x"}]}]}`,
-		"docker run -it -eA --net=none m.example/a/b:1 x")
+		"docker run -it -eA --net=none m.example/a/b:1 x",
+	)
 	f.Add(`{"packages": [{"registryType": "npm", "identifier": "n", "version": "1.0.0",
 		"packageArguments": [{"value": "{a}:b", "variables": {"a": {"choices": [1]}}}]}]}`, "npx -y n@1.0.0 1:b")
 	f.Add(`{"packages": [{"registryType": "pypi", "identifier": "n", "version": "1.0rc1"}],

@@ -37,15 +37,15 @@ type lineReader struct {
 	afterCR bool
 }
 
-func newLineReader(r io.Reader, ends string, limit int) *lineReader {
-	return &lineReader{in: bufio.NewReaderSize(r, 64<<10), ends: ends, limit: limit}
+func newLineReader(r io.Reader, limit int) *lineReader {
+	return &lineReader{in: bufio.NewReaderSize(r, 64<<10), ends: "\n", limit: limit}
 }
 
 // ReadMessages yields the messages of a client on stdio. For a line that is malformed or longer than
 // limit, it yields a [*Rejection] and a message that holds only the id to answer, and then goes on.
 func ReadMessages(r io.Reader, limit int) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		lines := newLineReader(r, "\n", limit)
+		lines := newLineReader(r, limit)
 		for {
 			line, err := lines.next()
 			if _, ok := errors.AsType[*SizeError](err); ok {

@@ -14,7 +14,7 @@ var longLines = []string{
 
 func TestLongLineIsSkippedAndItsIDIsFound(t *testing.T) {
 	for _, line := range longLines {
-		lines := newLineReader(strings.NewReader(line+"\r\nnext\n"), "\n", 20)
+		lines := newLineReader(strings.NewReader(line+"\r\nnext\n"), 20)
 		start, err := lines.next()
 		if _, ok := errors.AsType[*SizeError](err); !ok {
 			t.Fatalf("got %v", err)
@@ -39,7 +39,7 @@ func TestEndlessLineIsNotSkippedForEver(t *testing.T) {
 	if testing.Short() {
 		t.Skip("reads 256 MiB")
 	}
-	if _, ended := newLineReader(endless{}, "\n", 20).skipLine(nil); ended {
+	if _, ended := newLineReader(endless{}, 20).skipLine(nil); ended {
 		t.Error("the line has ended")
 	}
 }

@@ -164,7 +164,7 @@ func (s *Stdio) Stderr() string { return s.log.String() }
 func (s *Stdio) read(c Command) error {
 	metered := c.Budget.meter(s.stdout, s.closing)
 	defer metered.finish()
-	lines := newLineReader(metered, "\n", c.MaxMessageBytes)
+	lines := newLineReader(metered, c.MaxMessageBytes)
 	var idle flood
 	for ; ; metered.finish() {
 		line, readErr := lines.next()

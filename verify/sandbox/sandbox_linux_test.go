@@ -24,7 +24,13 @@ func TestGrantsThatAreRefused(t *testing.T) {
 		"/proc/sys": "the system", "state/home": "Assay's own",
 	} {
 		p := manifest.Permissions{Read: []manifest.Folder{manifest.Folder(folder)}, Write: []manifest.Folder{"~/"}}
-		if _, err := newLayout(c, &Spec{Permissions: p, Hidden: []string{"state"}}); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := newLayout(
+			c,
+			&Spec{Permissions: p, Hidden: []string{"state"}},
+		); !strings.Contains(
+			fmt.Sprint(err),
+			want,
+		) {
 			t.Errorf("%s: got %v, want %q", folder, err, want)
 		}
 	}
@@ -83,14 +89,23 @@ func TestProofFailsWithoutConfinement(t *testing.T) {
 	w := newWorld(t, nil)
 	listener := netip.MustParseAddrPort(w.listen("tcp", "127.0.0.1:0"))
 	for _, file := range []string{"outside/secret", "missing"} {
-		if err := jail.Prove(filepath.Join(w.dir, file), listener); !strings.Contains(fmt.Sprint(err), "forbidden read") {
+		if err := jail.Prove(
+			filepath.Join(w.dir, file),
+			listener,
+		); !strings.Contains(
+			fmt.Sprint(err),
+			"forbidden read",
+		) {
 			t.Errorf("%s: got %v", file, err)
 		}
 	}
 }
 
 func TestSeatbeltProfile(t *testing.T) {
-	l := &layout{hidden: []string{"/p/home"}, rules: jail.WriteRules{Granted: []string{`/p"`}, Fixed: []string{`/p"/a/b`}}}
+	l := &layout{
+		hidden: []string{"/p/home"},
+		rules:  jail.WriteRules{Granted: []string{`/p"`}, Fixed: []string{`/p"/a/b`}},
+	}
 	profile := l.seatbeltProfile("/assay", "/p", []string{"/p/home/data"}, 1234)
 	for _, rule := range []string{
 		"(deny default)", `file-write* (subpath "/p\""))`, `(deny file-read* (subpath "/p/home"))`,
@@ -113,7 +128,13 @@ func TestAdviceForUbuntu(t *testing.T) {
 	restricted := func(name string) string {
 		return map[string]string{"kernel/apparmor_restrict_unprivileged_userns": "1"}[name]
 	}
-	if advice := adviceFor(restricted, "/opt/assay"); !strings.Contains(advice, `"/opt/assay" flags=(unconfined) { userns, }`) {
+	if advice := adviceFor(
+		restricted,
+		"/opt/assay",
+	); !strings.Contains(
+		advice,
+		`"/opt/assay" flags=(unconfined) { userns, }`,
+	) {
 		t.Error(advice)
 	}
 }

@@ -17,7 +17,11 @@ func TestAPackagesNameGivesItsServersName(t *testing.T) {
 		"pypi:notes @ https://example.com/a":  "",
 	} {
 		spec, err := parsePackageName(arg)
-		if got := serverName(spec.Ecosystem, spec.Name); (err != nil) != (want == "") || err == nil && string(got) != want {
+		if got := serverName(
+			spec.Ecosystem,
+			spec.Name,
+		); (err != nil) != (want == "") ||
+			err == nil && string(got) != want {
 			t.Errorf("%s: got %q and %v, want %q", arg, got, err, want)
 		}
 	}

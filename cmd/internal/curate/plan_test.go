@@ -20,7 +20,13 @@ func server(version, sources string) []byte {
 }
 
 func pkg(kind, identifier, version, more string) string {
-	return fmt.Sprintf(`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`, kind, identifier, version, more)
+	return fmt.Sprintf(
+		`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`,
+		kind,
+		identifier,
+		version,
+		more,
+	)
 }
 
 func remoteJSON(url, more string) string {
@@ -34,7 +40,11 @@ func planOne(document []byte, choice Choice) Result {
 func TestPlan(t *testing.T) {
 	const asks = `, "environmentVariables": [{"name": "TOKEN"}, {"name": "ASSAY_TOKEN"}, {"name": "x-key"}]`
 	npm, url := pkg("npm", "notes", "1.0.0", ""), "https://acme.example/mcp"
-	env, header := lock.Launch{Env: []string{"TOKEN"}}, lock.Launch{Headers: []lock.Header{{Name: "X-Key", Value: "${KEY}"}}}
+	env, header := lock.Launch{
+		Env: []string{"TOKEN"},
+	}, lock.Launch{
+		Headers: []lock.Header{{Name: "X-Key", Value: "${KEY}"}},
+	}
 	for _, c := range []struct {
 		name, sources string
 		choice        Choice
@@ -62,14 +72,28 @@ func TestPlan(t *testing.T) {
 		{"a wrong type", `"packages": {}`, Choice{}, "", "do not follow"},
 	} {
 		r := planOne(server("1.0.0", c.sources), c.choice)
-		if (r.Outcome == Planned) != (c.reason == "") || !strings.Contains(r.Reason, c.reason) || c.reason == "" && r.Launch.String() != c.launch {
+		if (r.Outcome == Planned) != (c.reason == "") || !strings.Contains(r.Reason, c.reason) ||
+			c.reason == "" && r.Launch.String() != c.launch {
 			t.Errorf("%s: %s, with the launch %s and the reason %q", c.name, r.Outcome, r.Launch, r.Reason)
 		}
 	}
 }
 
 func TestFollow(t *testing.T) {
-	npm, image, url := pkg("npm", "notes", "1.0.0", ""), pkg("oci", "acme.example:5000/notes:1", "", ""), remoteJSON("https://acme.example/mcp", "")
+	npm, image, url := pkg(
+		"npm",
+		"notes",
+		"1.0.0",
+		"",
+	), pkg(
+		"oci",
+		"acme.example:5000/notes:1",
+		"",
+		"",
+	), remoteJSON(
+		"https://acme.example/mcp",
+		"",
+	)
 	for _, c := range []struct{ name, before, typed, version, after, launch, reason string }{
 		{"a new version", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0", ""},
 		{"the curator's arguments", npm, "npx -y notes@1.0.0 /srv", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0 /srv", ""},
@@ -86,7 +110,10 @@ func TestFollow(t *testing.T) {
 		{"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "", "does not have the launch"},
 		{"an older version", npm, "", "0.9.0", pkg("npm", "notes", "0.9.0", ""), "", "is older"},
 	} {
-		confirmed := planOne(server("1.0.0", c.before), Choice{Launch: lock.Launch{Command: strings.Fields(c.typed)}}).confirmation
+		confirmed := planOne(
+			server("1.0.0", c.before),
+			Choice{Launch: lock.Launch{Command: strings.Fields(c.typed)}},
+		).confirmation
 		next, err := confirmed.follow(server(c.version, c.after))
 		wantError(t, c.name, err, c.reason)
 		if err != nil && !next.equal(*confirmed) || err == nil && next.Launch.String() != c.launch {
@@ -98,7 +125,10 @@ func TestFollow(t *testing.T) {
 func TestContentDigest(t *testing.T) {
 	digest := func(info, instructions string) manifest.Digest {
 		greeting := manifest.Greeting{ServerInfo: []byte(info), Instructions: instructions}
-		contents := manifest.Contents{Server: server("", `"title": "Notes"`), Listing: manifest.Listing{Greetings: []manifest.Greeting{greeting}}}
+		contents := manifest.Contents{
+			Server:  server("", `"title": "Notes"`),
+			Listing: manifest.Listing{Greetings: []manifest.Greeting{greeting}},
+		}
 		d, _, err := contentDigest(contents, "", manifest.Limits{})
 		if err != nil {
 			t.Fatal(err)

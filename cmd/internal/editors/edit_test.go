@@ -37,7 +37,10 @@ func newFixture(t *testing.T, e Editor, text string) fixture {
 }
 
 func (b fixture) write(text string) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(b.Path), 0o755), os.WriteFile(b.Path, []byte(text), 0o640)); err != nil {
+	if err := errors.Join(
+		os.MkdirAll(filepath.Dir(b.Path), 0o755),
+		os.WriteFile(b.Path, []byte(text), 0o640),
+	); err != nil {
 		b.Fatal(err)
 	}
 }
@@ -155,7 +158,10 @@ func TestUnwrappingAfterAnEditorRewroteTheFile(t *testing.T) {
 	b.wrap()
 	b.write(strings.Replace(minimal(b.text()), `"NOTES_TOKEN"`, `"DEBUG":"1","NOTES_TOKEN"`, 1))
 	b.unwrap()
-	if diff := cmp.Diff(strings.Replace(minimal(sample), `hunter2"]`, `hunter2"],"env":{"DEBUG":"1"}`, 1), minimal(b.text())); diff != "" {
+	if diff := cmp.Diff(
+		strings.Replace(minimal(sample), `hunter2"]`, `hunter2"],"env":{"DEBUG":"1"}`, 1),
+		minimal(b.text()),
+	); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -166,7 +172,9 @@ func TestOddLayouts(t *testing.T) {
 		t.Skip("it tries many combinations")
 	}
 	random := rand.New(rand.NewPCG(8, 8))
-	tokens := strings.Fields(`{ "n" : 1 , "mcpServers" : { "a" : { "url" : "http://a.example" , "type" : "http" ; } , "b" : { "command" : "b" , "cwd" : "x" , "env" : { } ; } ; } ; }`)
+	tokens := strings.Fields(
+		`{ "n" : 1 , "mcpServers" : { "a" : { "url" : "http://a.example" , "type" : "http" ; } , "b" : { "command" : "b" , "cwd" : "x" , "env" : { } ; } ; } ; }`,
+	)
 	for range 60 {
 		var text strings.Builder
 		for _, token := range tokens {
@@ -178,11 +186,25 @@ func TestOddLayouts(t *testing.T) {
 		b := newFixture(t, ClaudeCode, text.String())
 		b.wrap()
 		// Only a comment inside a member that is taken out may go.
-		if inside := regexp.MustCompile(`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`).ReplaceAllString(text.String(), ""); strings.Count(b.text(), " c") < strings.Count(inside, " c") {
+		if inside := regexp.MustCompile(
+			`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`,
+		).ReplaceAllString(
+			text.String(),
+			"",
+		); strings.Count(
+			b.text(),
+			" c",
+		) < strings.Count(
+			inside,
+			" c",
+		) {
 			t.Fatalf("a comment was lost:\n%s\n%s", &text, b.text())
 		}
 		b.write(strings.Replace(b.text(), "1", "2", 1))
-		if b.unwrap(); !sameValue(must(Read(b.Place)).tree.Value, must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value) {
+		if b.unwrap(); !sameValue(
+			must(Read(b.Place)).tree.Value,
+			must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value,
+		) {
 			t.Fatalf("got\n%s\nfor\n%s", b.text(), &text)
 		}
 	}
@@ -214,7 +236,11 @@ func TestBadFilesNameTheLineAndNoText(t *testing.T) {
 		"{\"servers\": {\"a\": {\n\"args\": \"hunter2\"}}}":                   `line 2: args of the server "a" must be a list of strings`,
 		"{\"a\": \"]]\\\"\", /* \" */\n\"b\": " + strings.Repeat("[", 100000): "line 2: the nesting is deeper",
 	} {
-		if _, err := parse(Place{}, []byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := parse(
+			Place{},
+			[]byte(text),
+		); err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60q: got %v, want %s", text, err, want)
 		}
 	}
@@ -258,7 +284,11 @@ func TestWhatIsNotWritten(t *testing.T) {
 
 func TestAGuardsNameMayFollowAFlagWithoutAValue(t *testing.T) {
 	for _, flag := range []string{"--allow-exec", "--global", "--json", "--observe", "--offline", "--server-stderr"} {
-		b := newFixture(t, Cursor, `{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`)
+		b := newFixture(
+			t,
+			Cursor,
+			`{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`,
+		)
 		if got := must(Read(b.Place)).Servers[0].Guards.Name; got != "com.acme/notes" {
 			t.Errorf("after %s the entry guards %q", flag, got)
 		}

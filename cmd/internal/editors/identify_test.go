@@ -71,7 +71,8 @@ func TestToolsAreComparedWithEveryEarlierServer(t *testing.T) {
 		t.Fatalf("got %d findings, want %d", len(c.findings), between+1)
 	}
 	for i, code := range []Code{ToolLookalike, ToolCollision} {
-		if f := c.findings[between-1+i]; f.Code != code || f.Server != "last" || !strings.Contains(f.Message, `"first"`) {
+		if f := c.findings[between-1+i]; f.Code != code || f.Server != "last" ||
+			!strings.Contains(f.Message, `"first"`) {
 			t.Errorf("got %+v, want %s", f, code)
 		}
 	}

@@ -69,7 +69,10 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 				continue
 			}
 			pin := strings.ToLower(tr.launch.String())
-			if slices.ContainsFunc(pieces, func(piece string) bool { return strings.Contains(pin, strings.ToLower(piece)) }) {
+			if slices.ContainsFunc(
+				pieces,
+				func(piece string) bool { return strings.Contains(pin, strings.ToLower(piece)) },
+			) {
 				t.Errorf("%q: the pin has %s", words, tr.launch)
 			}
 			// Docker reads this value from its environment.
@@ -141,7 +144,11 @@ func TestWhatSelectsTheCodeStaysInThePin(t *testing.T) {
 func TestWhatTheCatalogPublishesStaysInThePin(t *testing.T) {
 	const document = `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "2.0.0",
 		"packageArguments": [{"type": "positional", "value": "x9f3k2"}]}]}`
-	m, _ := must(command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project")).matchPublished([]byte(document))
+	m, _ := must(
+		command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project"),
+	).matchPublished(
+		[]byte(document),
+	)
 	if got := m.launch.String(); got != "npx -y notes@2.0.0 x9f3k2 ${S_ARGUMENT_2}" {
 		t.Errorf("got %s", got)
 	}

@@ -16,7 +16,10 @@ func entry(e Editor, text string) *Server {
 
 func command(e Editor, line string) *Server {
 	words := strings.Split(line, "|")
-	return entry(e, `{"command": `+string(must(json.Marshal(words[0])))+`, "args": `+string(must(json.Marshal(words[1:])))+`}`)
+	return entry(
+		e,
+		`{"command": `+string(must(json.Marshal(words[0])))+`, "args": `+string(must(json.Marshal(words[1:])))+`}`,
+	)
 }
 
 // Each launch hides the secret, and still gives the server the very words that the editor did.
@@ -80,12 +83,20 @@ func TestEachEditorGoesOnFillingItsReferences(t *testing.T) {
 
 func TestARemoteGetsTheSameRequest(t *testing.T) {
 	t.Setenv("TEAM", "blue")
-	tr := must(entry(Gemini, `{"httpUrl": "https://a.example/mcp?key=hunter2", "headers": {"Authorization": "Bearer hunter3", "X-Team": "team $TEAM"}}`).translate("/project"))
+	tr := must(
+		entry(
+			Gemini,
+			`{"httpUrl": "https://a.example/mcp?key=hunter2", "headers": {"Authorization": "Bearer hunter3", "X-Team": "team $TEAM"}}`,
+		).translate(
+			"/project",
+		),
+	)
 	if got, want := tr.launch.String(), `"https://a.example/mcp?key=${S_KEY}" (Authorization: Bearer ${S_AUTHORIZATION}) (X-Team: ${S_X_TEAM})`; got != want {
 		t.Errorf("got %s", got)
 	}
 	to := targetOf(tr)
-	if to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" || to.Header.Get("X-Team") != "team blue" {
+	if to.URL != "https://a.example/mcp?key=hunter2" || to.Header.Get("Authorization") != "Bearer hunter3" ||
+		to.Header.Get("X-Team") != "team blue" {
 		t.Errorf("got %+v", to)
 	}
 	if got := tr.vars.redact("refused hunter3 of team blue"); got != "refused [hidden] of [hidden]" {
@@ -95,7 +106,11 @@ func TestARemoteGetsTheSameRequest(t *testing.T) {
 
 func TestAnEnvFileGivesNames(t *testing.T) {
 	root := t.TempDir()
-	if err := os.WriteFile(filepath.Join(root, ".env"), []byte("\ufeff# a\r\nexport TOKEN='hunter2'\r\nASSAY_HOME=x\r\n"), 0o600); err != nil {
+	if err := os.WriteFile(
+		filepath.Join(root, ".env"),
+		[]byte("\ufeff# a\r\nexport TOKEN='hunter2'\r\nASSAY_HOME=x\r\n"),
+		0o600,
+	); err != nil {
 		t.Fatal(err)
 	}
 	s := entry(VSCode, `{"command": "x", "args": ["hunter2"], "envFile": "${workspaceFolder}/.env"}`)

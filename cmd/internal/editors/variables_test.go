@@ -81,7 +81,16 @@ func TestAnEnvFileThatCannotBeCheckedFails(t *testing.T) {
 
 func TestAnEnvFileIsReadAsEditorsReadIt(t *testing.T) {
 	got := must(parseEnvFile([]byte("A=b # c\nB=\"d#e\\nf\"\nC='${G}'\nD=\nE=https://a.example/?b=c\n")))
-	if want := map[string]string{"A": "b", "B": "d#e\nf", "C": "${G}", "D": "", "E": "https://a.example/?b=c"}; !maps.Equal(got, want) {
+	if want := map[string]string{
+		"A": "b",
+		"B": "d#e\nf",
+		"C": "${G}",
+		"D": "",
+		"E": "https://a.example/?b=c",
+	}; !maps.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -118,12 +118,12 @@ func (d *yamlDocument) value(n *yaml.Node, path keyPath, editable bool) (hujson.
 	case yaml.SequenceNode:
 		return d.sequence(n, path, editable)
 	}
-	switch tag := n.ShortTag(); {
-	case tag == "!!null":
+	switch n.ShortTag() {
+	case "!!null":
 		return hujson.Literal("null"), nil
-	case tag == "!!bool":
+	case "!!bool":
 		return hujson.Bool(strings.EqualFold(n.Value, "true")), nil
-	case tag == "!!int" || tag == "!!float":
+	case "!!int", "!!float":
 		if number := hujson.Literal(n.Value); number.Kind() == '0' && number.IsValid() {
 			return number, nil
 		}

@@ -137,7 +137,7 @@ func pinIfMissing(ctx context.Context, a *cli.App, arg string) error {
 	name, err := manifest.ParseName(arg)
 	pins, unreadable := a.ReachablePins()
 	if _, pinned := lock.Lookup(pins, name); pinned || cmp.Or(err, unreadable) != nil {
-		return nil
+		return nil //nolint:nilerr // Looking up the pin reports these errors.
 	}
 	v, err := a.Verifier()
 	if err != nil || a.Lockfile != "" && filepath.Clean(a.Lockfile) != v.GlobalLockfile() {

@@ -22,8 +22,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func refused(t *testing.T, err error, code model.Code, words string) {
+func refused(t *testing.T, err error, words string) {
 	t.Helper()
+	const code = model.Unauthenticated
 	var refusal *model.Error
 	if !errors.As(err, &refusal) || refusal.Code != code || !strings.Contains(refusal.Message, words) {
 		t.Errorf("got %v, want %s with %q", err, code, words)
@@ -51,26 +52,32 @@ func testTokens(t *testing.T, db *pgxpool.Pool) {
 	secret := must(tokens.Create(t.Context(), "admin", model.Admin, time.Hour)).Secret
 	must(tokens.Authenticate(t.Context(), secret))
 	var stored string
-	if err := db.QueryRow(t.Context(), `SELECT tokens::text || encode(hash, 'escape') FROM tokens`).Scan(&stored); err != nil || strings.Contains(stored, secret[20:]) {
+	if err := db.QueryRow(
+		t.Context(),
+		`SELECT tokens::text || encode(hash, 'escape') FROM tokens`,
+	).Scan(
+		&stored,
+	); err != nil ||
+		strings.Contains(stored, secret[20:]) {
 		t.Errorf("stored %s (%v)", stored, err)
 	}
 	_, err := tokens.Authenticate(t.Context(), secret[:19]+strings.Repeat("a", 52))
-	refused(t, err, model.Unauthenticated, "unknown")
+	refused(t, err, "unknown")
 
 	expired := must(tokens.Create(t.Context(), "old", model.Admin, time.Hour))
 	expired.ExpiresAt = expired.CreatedAt.Add(-time.Second)
 	must(db.Exec(t.Context(), `UPDATE tokens SET expires_at = $1, hash = $2 WHERE id = $3`,
 		expired.ExpiresAt, tokens.hash(expired, expired.Secret), expired.ID))
 	_, err = tokens.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, model.Unauthenticated, "expired")
+	refused(t, err, "expired")
 	must(db.Exec(t.Context(), `UPDATE tokens SET expires_at = expires_at + '1 year' WHERE name = 'old'`))
 	_, err = tokens.Authenticate(t.Context(), expired.Secret)
-	refused(t, err, model.Unauthenticated, "unknown")
+	refused(t, err, "unknown")
 
 	// The hash is keyed: with another secret, the same rows admit nobody.
 	tokens.secret = []byte("another registry's")
 	_, err = tokens.Authenticate(t.Context(), secret)
-	refused(t, err, model.Unauthenticated, "unknown")
+	refused(t, err, "unknown")
 }
 
 func testNoEditedRowMakesASession(t *testing.T, db *pgxpool.Pool) {

@@ -14,7 +14,9 @@ func TestFit(t *testing.T) {
 	}
 	args := func(list string) string { return pkg(`,"packageArguments":[` + list + `]`) }
 	const none, provided = `,"packages":[]`, `"io.modelcontextprotocol.registry/publisher-provided"`
-	sound := args(`{"type":"named","name":"--db","value":"{p}","variables":{"p":{"isSecret":true}}},{"type":"positional","valueHint":"h"}`) +
+	sound := args(
+		`{"type":"named","name":"--db","value":"{p}","variables":{"p":{"isSecret":true}}},{"type":"positional","valueHint":"h"}`,
+	) +
 		`,"remotes":[{"type":"sse","url":"https://{t}.a.example","variables":{"t":{}}}],"_meta":{` + provided + `:{"n":9007199254740993}}`
 	for name, c := range map[string]struct{ from, want, mended string }{
 		"sound": {sound, sound, ""},

@@ -58,7 +58,14 @@ func main() {
 func load(path string) (s script) {
 	data, err := os.ReadFile(path)
 	if err == nil {
-		text := strings.NewReplacer("@PID@", strconv.Itoa(os.Getpid()), "@ENV@", os.Getenv("NOTES_TOKEN")).Replace(string(data))
+		text := strings.NewReplacer(
+			"@PID@",
+			strconv.Itoa(os.Getpid()),
+			"@ENV@",
+			os.Getenv("NOTES_TOKEN"),
+		).Replace(
+			string(data),
+		)
 		err = json.Unmarshal([]byte(text), &s)
 	}
 	if err != nil {

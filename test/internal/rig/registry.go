@@ -33,7 +33,11 @@ func ServeWith(env []string, data string, args ...string) (*Registry, error) {
 	if err := DependOnSources(); err != nil {
 		return nil, err
 	}
-	r := &Registry{cmd: exec.Command("assay", append([]string{"serve", "--json", "--home", data, "--data", data, "--listen", "127.0.0.1:0"}, args...)...)}
+	r := &Registry{
+		cmd: exec.Command(
+			"assay",
+			append([]string{"serve", "--json", "--home", data, "--data", data, "--listen", "127.0.0.1:0"}, args...)...),
+	}
 	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), env...), &r.log
 	stdout, err := r.cmd.StdoutPipe()
 	if err == nil {

@@ -30,14 +30,25 @@ func Main(m *testing.M) (status int) {
 		return 1
 	}
 	defer os.RemoveAll(Bin)
-	build := exec.Command("go", "build", "-o", Bin+string(filepath.Separator), "./cmd/assay", "./test/internal/fakeserver")
+	build := exec.Command(
+		"go",
+		"build",
+		"-o",
+		Bin+string(filepath.Separator),
+		"./cmd/assay",
+		"./test/internal/fakeserver",
+	)
 	build.Dir = Root()
 	if out, err := build.CombinedOutput(); err != nil {
 		fmt.Printf("%s%v\n", out, err)
 		return 1
 	}
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "ASSAY_") && !strings.HasPrefix(name, "ASSAY_POSTGRES_") {
+		if name, _, _ := strings.Cut(
+			pair,
+			"=",
+		); strings.HasPrefix(name, "ASSAY_") &&
+			!strings.HasPrefix(name, "ASSAY_POSTGRES_") {
 			os.Unsetenv(name)
 		}
 	}

@@ -72,7 +72,16 @@ func DockerRegistry(t testing.TB, env ...string) *Service {
 	program, dir := Tool(t, "docker-registry"), t.TempDir()
 	s := &Service{t: t, Address: FreeAddress(t)}
 	config := filepath.Join(dir, "config.yml")
-	if err := os.WriteFile(config, fmt.Appendf(nil, "version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", dir, s.Address), 0o600); err != nil {
+	if err := os.WriteFile(
+		config,
+		fmt.Appendf(
+			nil,
+			"version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n",
+			dir,
+			s.Address,
+		),
+		0o600,
+	); err != nil {
 		t.Fatal(err)
 	}
 	s.command = func() *exec.Cmd {
@@ -112,7 +121,10 @@ pool_mode = transaction
 server_round_robin = 1
 server_login_retry = 1
 `, postgresPort, port, users)
-	err := cmp.Or(os.WriteFile(config, settings, 0o600), os.WriteFile(users, fmt.Appendf(nil, "%q %q\n", user, password), 0o600))
+	err := cmp.Or(
+		os.WriteFile(config, settings, 0o600),
+		os.WriteFile(users, fmt.Appendf(nil, "%q %q\n", user, password), 0o600),
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -141,7 +153,10 @@ func Postgres(t testing.TB, user, password string) (*Service, string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	if err := cmp.Or(os.WriteFile(filepath.Join(dir, "password"), []byte(password), 0o644), os.Chmod(dir, 0o777)); err != nil {
+	if err := cmp.Or(
+		os.WriteFile(filepath.Join(dir, "password"), []byte(password), 0o644),
+		os.Chmod(dir, 0o777),
+	); err != nil {
 		t.Fatal(err)
 	}
 	run := func(program string, args ...string) *exec.Cmd {
@@ -153,13 +168,23 @@ func Postgres(t testing.TB, user, password string) (*Service, string) {
 		cmd.Dir, cmd.Env = dir, []string{"LC_ALL=C.UTF-8"}
 		return cmd
 	}
-	if out, err := run("initdb", "--no-sync", "--auth=scram-sha-256", "--username", user, "--pwfile=password").CombinedOutput(); err != nil {
+	if out, err := run(
+		"initdb",
+		"--no-sync",
+		"--auth=scram-sha-256",
+		"--username",
+		user,
+		"--pwfile=password",
+	).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	s := &Service{t: t, Address: FreeAddress(t)}
 	_, port, _ := net.SplitHostPort(s.Address)
 	execute := func(statement string) bool {
-		conn, err := pgx.Connect(t.Context(), fmt.Sprintf("postgres://%s:%s@%s/postgres?sslmode=disable", user, password, s.Address))
+		conn, err := pgx.Connect(
+			t.Context(),
+			fmt.Sprintf("postgres://%s:%s@%s/postgres?sslmode=disable", user, password, s.Address),
+		)
 		if err == nil {
 			_, err = conn.Exec(t.Context(), statement)
 			err = cmp.Or(err, conn.Close(t.Context()))

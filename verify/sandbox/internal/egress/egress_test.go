@@ -71,7 +71,9 @@ func resolverOf(t *testing.T, found bool) *net.Resolver {
 			m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
 			if q := m.Questions[0]; found && q.Type == dnsmessage.TypeA {
 				header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
-				m.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}}}
+				m.Answers = []dnsmessage.Resource{
+					{Header: header, Body: &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}},
+				}
 			}
 			_, _ = conn.WriteTo(must(m.Pack()), from)
 		}
