@@ -368,7 +368,7 @@ func (u *Update) Write(allow bool) error {
 // if the new release contains the changed definitions, or a person approved it after the block.
 func (u *Update) KeepsBlock() bool {
 	block, err := drift.Block.Read(u.store.home, u.Pin)
-	return err != nil || block != nil && !u.Release.reviewedAfter(block) && !u.Release.containsChange(block)
+	return err != nil || block != nil && !reviewedAfter(u.Release, block) && !containsChange(u.Release, block)
 }
 
 // Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.

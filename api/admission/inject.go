@@ -155,7 +155,7 @@ func (in injection) sidecar(existing []container, s *server) container {
 func (in injection) ownContainer(existing []container, name string) container {
 	c, found := findContainer(existing, name)
 	if !found {
-		// A kubelet would not start this container as root. Elsewhere no user is named, since a platform may choose one.
+		// A kubelet would not start this container as root. Elsewhere a platform may choose the user.
 		user := ""
 		if in.podIsRoot {
 			user = fmt.Sprintf(`"runAsUser": %d, `, imageUser)

@@ -413,6 +413,7 @@ func (c confirmation) equal(other confirmation) bool {
 	a, b := c.Listing, other.Listing
 	sameLock := c.Lock == other.Lock || c.Lock != nil && other.Lock != nil && c.Lock.Equal(*other.Lock)
 	return c.Upstream == other.Upstream && c.Typed == other.Typed && c.Launch.Equal(other.Launch) &&
-		sameJSON(c.Document, other.Document) && c.ByName == other.ByName && sameLock && c.Sandbox.equal(other.Sandbox) &&
+		sameJSON(c.Document, other.Document) && c.ByName == other.ByName && sameLock &&
+		c.Sandbox.equal(other.Sandbox) &&
 		a.Protocol == b.Protocol && slices.Equal(a.Capabilities, b.Capabilities) && slices.Equal(a.Dynamic, b.Dynamic)
 }

@@ -62,7 +62,8 @@ func Exists(ctx context.Context, db Querier, seenFile string) (found bool, err e
 	if _, err := os.Stat(seenFile); !errors.Is(err, fs.ErrNotExist) {
 		return true, err
 	}
-	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger_head) OR EXISTS (SELECT FROM ledger_entries)`).Scan(&found)
+	const query = `SELECT EXISTS (SELECT FROM ledger_head) OR EXISTS (SELECT FROM ledger_entries)`
+	err = db.QueryRow(ctx, query).Scan(&found)
 	return found, err
 }
 
