@@ -14,7 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
-// A Standing says which release a guard stands for now, and why it refuses it. The code is empty if it does not.
+// A Standing says which release a guard has at present, and why it refuses that. The code is empty if it serves it.
 type Standing func() (ledger.Release, verify.Code)
 
 // A Tracker collects what one guard has to report. Its exported methods do nothing on a nil Tracker, and never
