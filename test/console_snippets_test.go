@@ -85,7 +85,7 @@ func TestConsoleSnippetsRunAsPasted(t *testing.T) {
 	}
 	admin.Assay("publisher", "add", "acme", "--key", "acme.pub")
 
-	const version = "0.9.0+'$(id);"
+	const version = "0.9.0+'`id`;"
 	admin.Release("com.acme/notes", version, "--", "./notes-server")
 	b.Open(r.URL + "/release?name=com.acme/notes")
 	b.Follow(chromedp.Click(".versions a:not([aria-current])"))
