@@ -46,9 +46,7 @@ func (s *catalogFixture) enrol(id ledger.PublisherID, namespaces ...ledger.Names
 func (s *catalogFixture) push(document []byte) model.Release {
 	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))},
 		manifest.Limits{})).Bytes()
-	return must(
-		s.registry.Reviews.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}),
-	).Release
+	return must(s.registry.Reviews.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
 }
 
 // submit leaves a release pending: its title differs from that of every other version.

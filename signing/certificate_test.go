@@ -82,9 +82,7 @@ func TestMalformedIdentities(t *testing.T) {
 // Fingerprints are in the registry's index, so they must never change.
 func TestKeylessFingerprint(t *testing.T) {
 	got := Identity{Issuer: testIssuer, Subject: "ada@acme.example"}.Fingerprint()
-	if want := manifest.Sum(
-		[]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n"),
-	); got != want {
+	if want := manifest.Sum([]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n")); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

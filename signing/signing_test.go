@@ -86,9 +86,7 @@ func TestEnvelopeIsBoundToItsType(t *testing.T) {
 func TestKeyFiles(t *testing.T) {
 	key := must(GenerateKey())
 	encrypted := must(key.Encrypt(nil))
-	if got := must(
-		ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil),
-	); got.Identity() != key.Identity() {
+	if got := must(ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil)); got.Identity() != key.Identity() {
 		t.Error("the key has changed")
 	}
 	if _, err := ParseKey(encrypted, []byte("guess")); !errors.Is(err, ErrWrongPassword) {

@@ -57,9 +57,7 @@ func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 	if shown := run(
 		serve+" 2>log",
 		"fingerprint",
-	) + u.Read(
-		"log",
-	); strings.Contains(shown, "ign-in") ||
+	) + u.Read("log"); strings.Contains(shown, "ign-in") ||
 		!strings.Contains(shown, "serving") {
 		t.Errorf("with a log, serve prints %s", shown)
 	}

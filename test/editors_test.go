@@ -91,9 +91,7 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 	u.Assay("config", "wrap", "--yes")
 	if text := u.Read(
 		".mcp.json",
-	) + u.Read(
-		"mcp-tools.lock",
-	); strings.Contains(text, "PATH") ||
+	) + u.Read("mcp-tools.lock"); strings.Contains(text, "PATH") ||
 		strings.Contains(text, os.TempDir()) {
 		t.Errorf("a committed file has a personal path:\n%s", text)
 	}

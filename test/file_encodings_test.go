@@ -118,9 +118,7 @@ func TestFilesThatPeopleWrite(t *testing.T) {
 			}
 		}
 		// Without a mark it would be a guess.
-		if got := run(
-			utf16(unicode.LittleEndian, unicode.IgnoreBOM, kind.text),
-		); !strings.Contains(
+		if got := run(utf16(unicode.LittleEndian, unicode.IgnoreBOM, kind.text)); !strings.Contains(
 			got,
 			"UTF-16 without a byte-order mark",
 		) {

@@ -169,9 +169,7 @@ func TestAClosedSessionFreesItsProcess(t *testing.T) {
 	t.Parallel()
 	u := pinScriptedServer(t, `echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":{}}"`)
 	session := must(openLegacySession(t, startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))))
-	must(
-		session.post(t.Context(), "tools/call", `{"name":"jobs.work"}`),
-	).Body.Close() //nolint:bodyclose // It is closed.
+	must(session.post(t.Context(), "tools/call", `{"name":"jobs.work"}`)).Body.Close() //nolint:bodyclose // It is closed.
 	if n := runningServers(u); n != 1 {
 		t.Fatalf("%d processes run", n)
 	}

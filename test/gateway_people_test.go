@@ -79,9 +79,7 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		if err := db.QueryRow(
 			t.Context(),
 			`SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`,
-		).Scan(
-			&rows,
-		); err != nil {
+		).Scan(&rows); err != nil {
 			t.Fatal(err)
 		}
 		if strings.Contains(rows, "access-") || strings.Contains(rows, "refresh-") {

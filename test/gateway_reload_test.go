@@ -64,9 +64,7 @@ func (i *gatewayIssuer) token(subject, moreClaims string) string {
 		moreClaims,
 	)
 	return must(
-		must(
-			must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims),
-		).CompactSerialize(),
+		must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims)).CompactSerialize(),
 	)
 }
 

@@ -64,11 +64,7 @@ func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
 			ID     json.RawMessage
 			Method string
 		}
-		if json.NewDecoder(
-			r.Body,
-		).Decode(
-			&m,
-		); m.Method == "tools/call" { //nolint:errcheck // What is no request gets no result.
+		if json.NewDecoder(r.Body).Decode(&m) == nil && m.Method == "tools/call" {
 			f.calls.Add(1)
 		}
 		result, known := map[string]string{
@@ -92,9 +88,7 @@ func newGatewayPair(t *testing.T, policyFile string) *gatewayPair {
 			time.Now().Add(time.Hour).Unix(),
 		)
 		return must(
-			must(
-				must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims),
-			).CompactSerialize(),
+			must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims)).CompactSerialize(),
 		)
 	}
 	f.user.Write("policy.yaml", policyFile)
@@ -159,9 +153,7 @@ func (f *gatewayPair) sealedAt(then time.Time, arguments string) string {
 			c.Definition.Digest = d.Digest
 		}
 	}
-	round := must(
-		policy.NewConfirmer(key, nil),
-	).Round(
+	round := must(policy.NewConfirmer(key, nil)).Round(
 		f.Context(),
 		c,
 		policy.Decision{Action: policy.Confirm},

@@ -84,9 +84,7 @@ func TestInstallFromAnArchive(t *testing.T) {
 	u := rig.NewUser(t)
 	maintainer := &rig.User{T: t, Dir: rig.Root(), Env: u.Env}
 	// Another platform takes minutes to compile, so this builds the release for the host alone.
-	config := regexp.MustCompile(
-		`goos: \[.*\]\s+goarch: \[.*\]`,
-	).ReplaceAllString(
+	config := regexp.MustCompile(`goos: \[.*\]\s+goarch: \[.*\]`).ReplaceAllString(
 		maintainer.Read(".goreleaser.yaml"),
 		"targets: ["+runtime.GOOS+"_"+runtime.GOARCH+"]",
 	)

@@ -19,9 +19,7 @@ func TestLoginConforms(t *testing.T) {
 	// These cover what the mock of the other tests does not.
 	for _, scenario := range []string{"metadata-default", "metadata-var2", "token-endpoint-auth-post", "offline-access-scope", "authorization-server-migration"} {
 		t.Run(scenario, func(t *testing.T) {
-			out := rig.NewUser(
-				t,
-			).Exits(
+			out := rig.NewUser(t).Exits(
 				0,
 				suite,
 				"client",

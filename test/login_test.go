@@ -96,9 +96,7 @@ func TestLoginServesCaptureVerifyAndGuard(t *testing.T) {
 	contains(t, status, `"state": "valid"`, s.issuer)
 	if all := status + u.Read(
 		"notes.json",
-	) + u.Read(
-		"mcp-tools.lock",
-	); strings.Contains(all, "access-") ||
+	) + u.Read("mcp-tools.lock"); strings.Contains(all, "access-") ||
 		strings.Contains(all, "refresh-") {
 		t.Errorf("a token was shown or written down:\n%s", all)
 	}

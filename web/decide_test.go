@@ -237,9 +237,7 @@ func TestListsOfReleasesHaveLabelsAndPages(t *testing.T) {
 	s.pending("com.acme/notes@2", "Two.")
 	b := s.visit(base, model.Admin)
 	for _, path := range []string{"/publisher", "/publisher/block"} {
-		b.get(
-			path+"?id=acme&skip=1",
-		).is(
+		b.get(path+"?id=acme&skip=1").is(
 			200,
 			"not locked",
 			"Releases 2 to 2 of 2",

@@ -53,9 +53,7 @@ func TestALockIsRefused(t *testing.T) {
 		{imageLock, `"acme/notes"`, `"acme/notes", "scripts": ["a"]`, "by its digest alone"},
 		{imageLock, `"oci"`, `"nuget"`, "none of npm, pypi and oci"},
 	} {
-		if _, err := parseCode(
-			[]byte(strings.Replace(c.lock, c.from, c.to, 1)),
-		); err == nil ||
+		if _, err := parseCode([]byte(strings.Replace(c.lock, c.from, c.to, 1))); err == nil ||
 			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s: got %v, want %q", c.to, err, c.want)
 		}

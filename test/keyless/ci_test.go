@@ -76,9 +76,7 @@ func gitlab(s scene) {
 			),
 		)
 	}
-	run(
-		"v1",
-	).says(
+	run("v1").says(
 		0,
 		"publisher request maps --keyless --namespace net.maps",
 		"workflow .gitlab-ci.yml on tags of https://gitlab.com/acme/maps",

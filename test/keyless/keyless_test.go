@@ -79,9 +79,7 @@ func person(s scene) {
 	const name = "org.person/notes"
 	grace := s.capture(name, "1.0.0").as("grace@acme.example")
 	s.says(2, publish, "no identity token", "id-token: write")
-	s.with(
-		"ASSAY_IDENTITY_TOKEN="+s.people.token(claims{"email": ada, "aud": "elsewhere"}),
-	).says(
+	s.with("ASSAY_IDENTITY_TOKEN="+s.people.token(claims{"email": ada, "aud": "elsewhere"})).says(
 		1,
 		publish,
 		"no certificate",

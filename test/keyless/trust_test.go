@@ -69,9 +69,7 @@ func login(s scene) {
 	cmd := s.capture(
 		"org.login/notes",
 		"1.0.0",
-	).with(
-		"PATH="+s.Dir+":"+os.Getenv("PATH"),
-	).Command(
+	).with("PATH="+s.Dir+":"+os.Getenv("PATH")).Command(
 		"script",
 		"-qec",
 		"assay "+publish,

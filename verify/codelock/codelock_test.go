@@ -72,9 +72,7 @@ func TestOnlyAnAddedFinderFileIsIgnored(t *testing.T) {
 	if got := (inventory{}).difference(inventory{"a/.DS_Store": "1"}); got != "" {
 		t.Error(got)
 	}
-	if got := (inventory{"a/.DS_Store": "1"}).difference(
-		inventory{"a/.DS_Store": "2"},
-	); !strings.Contains(
+	if got := (inventory{"a/.DS_Store": "1"}).difference(inventory{"a/.DS_Store": "2"}); !strings.Contains(
 		got,
 		"was edited",
 	) {
@@ -139,9 +137,7 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 
 func TestAnInstallersErrorHidesCredentials(t *testing.T) {
 	p := process{command: []string{"uv"}, env: []string{"INDEX_TOKEN=t0ken-of-the-us3r"}}
-	text := p.explain(
-		p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r"),
-	).Error()
+	text := p.explain(p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r")).Error()
 	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") ||
 		!strings.Contains(text, "cannot be reached") {
 		t.Error(text)
@@ -165,9 +161,7 @@ func FuzzRequirements(f *testing.F) {
 			return
 		}
 		again := code
-		if again.Packages, err = parseRequirements(
-			string(formatRequirements(packages)),
-		); err != nil ||
+		if again.Packages, err = parseRequirements(string(formatRequirements(packages))); err != nil ||
 			again.Digest() != code.Digest() {
 			t.Errorf("%q does not come back: %v", text, err)
 		}

@@ -57,9 +57,7 @@ func TestIndexSettingsReachTheRunnerAndTheirPasswordsNoOtherProgram(t *testing.T
 
 func TestALaunchIsFilledFromItsOwnEnvironment(t *testing.T) {
 	t.Setenv("NAMED", "of the process")
-	env := Environment{}.With(
-		map[string]string{"NAMED": "first"},
-	).With(
+	env := Environment{}.With(map[string]string{"NAMED": "first"}).With(
 		map[string]string{"NAMED": "second", "ARG": "a"},
 	)
 	target, err := Launch{Command: []string{"server", "${ARG}"}, Env: []string{"NAMED"}}.TargetIn(env, "")

@@ -186,9 +186,7 @@ func TestOddLayouts(t *testing.T) {
 		b := newFixture(t, ClaudeCode, text.String())
 		b.wrap()
 		// Only a comment inside a member that is taken out may go.
-		if inside := regexp.MustCompile(
-			`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`,
-		).ReplaceAllString(
+		if inside := regexp.MustCompile(`(?s)"url".*?example"[^,]*|"cwd".*?"x"[^,]*`).ReplaceAllString(
 			text.String(),
 			"",
 		); strings.Count(

@@ -144,9 +144,7 @@ func TestWhatSelectsTheCodeStaysInThePin(t *testing.T) {
 func TestWhatTheCatalogPublishesStaysInThePin(t *testing.T) {
 	const document = `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "2.0.0",
 		"packageArguments": [{"type": "positional", "value": "x9f3k2"}]}]}`
-	m, _ := must(
-		command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project"),
-	).matchPublished(
+	m, _ := must(command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project")).matchPublished(
 		[]byte(document),
 	)
 	if got := m.launch.String(); got != "npx -y notes@2.0.0 x9f3k2 ${S_ARGUMENT_2}" {

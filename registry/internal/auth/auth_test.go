@@ -55,9 +55,7 @@ func testTokens(t *testing.T, db *pgxpool.Pool) {
 	if err := db.QueryRow(
 		t.Context(),
 		`SELECT tokens::text || encode(hash, 'escape') FROM tokens`,
-	).Scan(
-		&stored,
-	); err != nil ||
+	).Scan(&stored); err != nil ||
 		strings.Contains(stored, secret[20:]) {
 		t.Errorf("stored %s (%v)", stored, err)
 	}
