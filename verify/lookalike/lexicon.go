@@ -93,6 +93,8 @@ func (l *lexicon) candidates(p *probe) []uint32 {
 type query struct {
 	key, alphabet uint32
 	edits         int
+	// word is what a term's core must be within those edits of. It is nil for a key that tests equality.
+	word []rune
 }
 
 // admits relies on the fact that one edit adds at most one letter to the set and removes at most one.
@@ -130,7 +132,7 @@ func appendNear(all []query, word []rune, limit int) []query {
 				if abs(shift)+abs(len(word)-size-shift) > n {
 					continue
 				}
-				all = append(all, query{pieceKey(size, i, word[from+shift:to+shift]), ours, n})
+				all = append(all, query{pieceKey(size, i, word[from+shift:to+shift]), ours, n, word})
 			}
 		}
 	}

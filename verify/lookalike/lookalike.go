@@ -160,16 +160,26 @@ type EncodedWords []byte
 // Append adds a word.
 func (s EncodedWords) Append(word string) EncodedWords {
 	p := newProbe(lowerASCII(word))
-	return s.appendEntry(word, alphabet(p.coreRunes), p.indexKeys()...)
+	return s.appendEntry(word, p, p.indexKeys()...)
 }
 
-// appendEntry adds a word's alphabet, the number of its keys, the keys, its length and its bytes.
-func (s EncodedWords) appendEntry(word string, letters uint32, keys ...uint32) EncodedWords {
-	s = append(binary.LittleEndian.AppendUint32(s, letters), byte(len(keys)))
+// appendEntry adds a word's alphabet, the number of its keys and the keys. Then come the word and its core, each after
+// its length.
+func (s EncodedWords) appendEntry(word string, p *probe, keys ...uint32) EncodedWords {
+	s = append(binary.LittleEndian.AppendUint32(s, alphabet(p.coreRunes)), byte(len(keys)))
 	for _, key := range keys {
 		s = binary.LittleEndian.AppendUint32(s, key)
 	}
-	return append(binary.AppendUvarint(s, uint64(len(word))), word...)
+	for _, text := range []string{word, p.core} {
+		s = append(binary.AppendUvarint(s, uint64(len(text))), text...)
+	}
+	return s
+}
+
+// cutText splits off the text that follows a length.
+func (s EncodedWords) cutText() (text []byte, rest EncodedWords) {
+	size, n := binary.Uvarint(s)
+	return s[n : n+int(size)], s[n+int(size):]
 }
 
 const bucketBits = 14
@@ -185,7 +195,7 @@ func (b *Buckets) Add(word string) (size int) {
 	for _, key := range p.indexKeys() {
 		list := &b[bucketOf(key)]
 		size -= len(*list)
-		*list = list.appendEntry(word, alphabet(p.coreRunes), key)
+		*list = list.appendEntry(word, p, key)
 		size += len(*list)
 	}
 	return size
@@ -238,16 +248,16 @@ func (s *Filter) hint(key uint32) (at *uint64, bit uint64) {
 func (s *Filter) AddSimilar(encoded EncodedWords) {
 	for len(encoded) > 0 {
 		letters, keys := binary.LittleEndian.Uint32(encoded), encoded[5:5+4*int(encoded[4])]
-		size, n := binary.Uvarint(encoded[5+len(keys):])
-		encoded = encoded[5+len(keys)+n:]
-		if word := encoded[:size]; s.wants(word, letters, keys) {
+		word, rest := encoded[5+len(keys):].cutText()
+		core, rest := rest.cutText()
+		if s.wants(word, core, letters, keys) {
 			s.Add(string(word))
 		}
-		encoded = encoded[size:]
+		encoded = rest
 	}
 }
 
-func (s *Filter) wants(word []byte, letters uint32, keys []byte) bool {
+func (s *Filter) wants(word, core []byte, letters uint32, keys []byte) bool {
 	var known *probe
 	for ; len(keys) > 0; keys = keys[4:] {
 		key := binary.LittleEndian.Uint32(keys)
@@ -255,7 +265,8 @@ func (s *Filter) wants(word []byte, letters uint32, keys []byte) bool {
 			continue
 		}
 		for _, w := range s.wanted[key] {
-			if !w.admits(letters) {
+			// Making a probe is the dear part, and few of the words that share a piece are near enough to need one.
+			if !w.admits(letters) || w.word != nil && distance(w.word, []rune(string(core)), w.edits) > w.edits {
 				continue
 			}
 			if known == nil {
