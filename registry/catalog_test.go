@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/catalog"
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/spool"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -83,12 +84,22 @@ func TestToolNamesAreFoundInTheSpool(t *testing.T) {
 	tools.file.Dir = f.dir
 	defer tools.file.Close()
 	if err := f.storage.journal.Read(t.Context(), func(v *journal.View) error {
-		return tools.load(t.Context(),
-			v)
+		return tools.load(t.Context(), v)
 	}); err != nil {
 		t.Fatal(err)
 	}
 	tools.spool()
+	// More names give most buckets enough parts to be joined. The first names must outlast that.
+	for range maxSpans {
+		for n := range 5000 {
+			tools.recent.Add(fmt.Sprintf("%x", md5.Sum(fmt.Append(nil, -n))))
+		}
+		tools.spool()
+	}
+	tools.join()
+	if slices.ContainsFunc(tools.spooled[:], func(spans []spool.Span) bool { return len(spans) > maxSpans }) {
+		t.Error("a bucket's parts were not joined")
+	}
 	var asked []string
 	for n := 1; n <= 10000; n += 7 {
 		asked = append(asked, fmt.Sprintf("%xz", md5.Sum(fmt.Append(nil, n))))

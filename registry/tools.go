@@ -25,6 +25,8 @@ const (
 	serversPerTool   = 5
 	// maxRecentBytes bounds the names that wait in memory to be written to the spool.
 	maxRecentBytes = 8 << 20
+	// maxSpans is how many parts a bucket may have in the spool before they are joined. A review reads each part.
+	maxSpans = 8
 )
 
 // toolNames has each name in the table tool_names, to find the names that resemble a new tool's.
@@ -71,8 +73,31 @@ func (t *toolNames) load(ctx context.Context, v *journal.View) error {
 	})
 	if err == nil {
 		t.entry = max(t.entry, v.Status.Size-1)
+		t.join()
 	}
 	return err
+}
+
+// join rewrites each bucket that has many parts as one. If that fails, the parts stay. The caller must hold mu.
+func (t *toolNames) join() {
+	var list []byte
+	for i, spans := range &t.spooled {
+		if len(spans) <= maxSpans {
+			continue
+		}
+		list = list[:0]
+		for _, span := range spans {
+			var err error
+			if list, err = t.file.Append(list, span); err != nil {
+				return
+			}
+		}
+		joined, err := t.file.Put(list)
+		if err != nil {
+			return
+		}
+		t.spooled[i] = []spool.Span{joined}
+	}
 }
 
 // spool moves the recent names to the file. What cannot be written stays in memory. The caller must hold mu.
