@@ -289,5 +289,8 @@ func TestAPinWithTheGatewaysCredentialMustBeShared(t *testing.T) {
 	s.has(p.call("b.echo", `{}`), "Echo")
 	s.has(p.call("c.echo", `{}`), "Echo")
 	s.has(p.call("a.echo", `{}`), "its pin is refused")
-	s.has(s.gateway.Servers()[0].Refused, "COLOUR", "--shared local/a")
+	s.has(s.gateway.Servers()[0].Refused, "--shared local/a", "--not-secret COLOUR")
+
+	s.options.NotSecret = []string{"COLOUR"}
+	s.has(s.start().connect(s.token("ada", "")).call("a.echo", `{}`), "Echo")
 }

@@ -178,7 +178,12 @@ func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message
 		})
 	}
 	answer := c.conn.do(ctx, r, c.serverParams)
-	c.client.noteAnswer(c.conn, answer.Err == nil && !answer.Confirming)
+	switch {
+	case answer.Err == nil && !answer.Confirming:
+		c.client.noteAnswer(c.conn)
+	case c.conn.lost():
+		c.client.forget(c.conn)
+	}
 	if c.server.needsLogin(answer.Err) {
 		return c.askToVisit(c.conn.pool.logins.demand(c.request, c.server))
 	}

@@ -113,15 +113,23 @@ func (c *client) noteTool(s *server, name string) string {
 	return previous
 }
 
-// noteAnswer takes the outcome of a call. If the call ended with its connection, the client has been told so.
-func (c *client) noteAnswer(conn *connection, fromServer bool) {
+// noteAnswer takes a server's answer to a call, which that server may remember. A stateless server promises to remember
+// nothing, but a client with a session may rely on its process.
+func (c *client) noteAnswer(conn *connection) {
+	if conn.stateless && (c.profile.stateless() || conn.server.isRemote()) {
+		return
+	}
+	conn.hasState.Store(true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A stateless server promises to remember nothing, but a client with a session may rely on its process.
-	if fromServer && (!conn.stateless || !c.profile.stateless() && !conn.server.isRemote()) {
-		c.remembering[conn.server.name] = conn.number
-		conn.hasState.Store(true)
-	} else if conn.lost() && c.remembering[conn.server.name] == conn.number {
+	c.remembering[conn.server.name] = conn.number
+}
+
+// forget is for a connection whose end the client knows of, and need not be told again.
+func (c *client) forget(conn *connection) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.remembering[conn.server.name] == conn.number {
 		delete(c.remembering, conn.server.name)
 	}
 }

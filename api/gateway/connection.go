@@ -37,6 +37,8 @@ type connection struct {
 	// subject is the principal against whose limit the connection counts.
 	subject string
 	began   time.Time
+	// vault has the principal's login. It is nil if the connection can use none.
+	vault *vault
 	// ctx ends with the connection.
 	ctx context.Context
 	end context.CancelFunc

@@ -14,7 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -39,6 +39,8 @@ type Options struct {
 	Catalog bool
 	// Shared names the servers that all principals use with the gateway's own credentials and data.
 	Shared []manifest.Name
+	// NotSecret names variables that hold no credential, so a pin that passes them need not be shared.
+	NotSecret []string
 	// Without OIDC, the gateway serves only this machine.
 	OIDC   OIDC
 	Logins Logins
@@ -52,10 +54,6 @@ type Options struct {
 	// RequestsPerSecond limits each principal, who may send ten times as many in a burst. The default is
 	// 100 with OIDC, and no limit without it.
 	RequestsPerSecond int
-}
-
-func (o *Options) isShared(name manifest.Name) bool {
-	return slices.ContainsFunc(o.Shared, func(shared manifest.Name) bool { return shared.Lower() == name.Lower() })
 }
 
 // checkNames refuses a setting for a server that is not pinned, which is likely to be a slip. A catalog may get that
@@ -75,6 +73,11 @@ func (o *Options) checkNames(pins []lock.Pin) error {
 	for _, name := range o.Shared {
 		if _, pinned := lock.Lookup(pins, name); !pinned && !o.Catalog {
 			return fmt.Errorf("--shared names %.200s, which is not pinned", name)
+		}
+	}
+	for name := range o.Logins.Clients {
+		if _, pinned := lock.Lookup(pins, name); !pinned && !o.Catalog {
+			return fmt.Errorf("--login-credentials names %.200s, which is not pinned", name)
 		}
 	}
 	return nil
@@ -118,12 +121,16 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if g.auth, err = newAuthenticator(o.OIDC, o.Origins, o.Guard.Notice); err != nil {
 		return nil, err
 	}
+	home, err := filepath.Abs(v.Home())
+	if err != nil {
+		return nil, err
+	}
 	g.servers = &serverSet{verifier: v, metrics: g.metrics}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	g.serving, g.drain = context.WithCancel(g.ctx)
 	g.pool = &pool{
 		ctx: g.ctx, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second), servers: g.servers,
-		limit: o.MaxConnections, auth: g.auth, connections: map[connectionKey]*connection{},
+		limit: o.MaxConnections, auth: g.auth, home: home, connections: map[connectionKey]*connection{},
 	}
 	if g.auth.issuer != nil {
 		o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 100)
@@ -131,7 +138,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	o.Guard.Budget = mcp.NewBudget()
 	g.quota = newQuota(o.RequestsPerSecond)
 	if o.Guard.PolicyState, err = g.openPolicyState(ctx, o); err == nil {
-		g.pool.logins, err = newLoginService(o.Logins, g.auth, g.servers, g.database)
+		g.pool.logins, err = newLoginService(o.Logins, g.pool, g.database)
 	}
 	if err == nil {
 		g.servers.options = o
@@ -155,6 +162,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	g.routes.HandleFunc("GET "+metadataPath+"/mcp", g.auth.serveMetadata)
 	if g.pool.logins != nil {
 		g.pool.logins.addRoutes(g.routes)
+		g.running.Go(func() { g.pool.logins.watchLogouts(g.ctx) })
 	}
 	g.running.Go(g.maintain)
 	return g, nil

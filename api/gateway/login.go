@@ -35,6 +35,8 @@ const (
 	// loginTime bounds the life of a link, and each step in the browser.
 	loginTime = 10 * time.Minute
 	loginPoll = 500 * time.Millisecond
+	// logoutPoll is the time between two searches for logouts at other instances.
+	logoutPoll = 2 * time.Second
 	// loginKey is the key of the question that carries the link to a stateless client.
 	loginKey       = pageKey + "login"
 	maxCookieBytes = 4000
@@ -46,7 +48,7 @@ type Logins struct {
 	Key string
 	// ClientID and ClientSecret are the gateway's own at its issuer. The default id is the audience.
 	ClientID, ClientSecret string
-	// Clients has the client for each server whose issuer does not register clients by itself.
+	// Clients has the options for each server whose issuer needs some, by its name in lower case.
 	Clients map[manifest.Name]oauth.LoginOptions
 }
 
@@ -55,6 +57,7 @@ type loginService struct {
 	Logins
 	auth     *authenticator
 	servers  *serverSet
+	pool     *pool
 	database *database
 	sealer   sealer
 	// signIns checks the ID tokens of browsers.
@@ -62,44 +65,30 @@ type loginService struct {
 }
 
 // newLoginService returns nil if there is no key.
-func newLoginService(o Logins, auth *authenticator, servers *serverSet, d *database) (*loginService, error) {
+func newLoginService(o Logins, p *pool, d *database) (*loginService, error) {
 	switch {
 	case o.Key == "" && (o.ClientSecret != "" || len(o.Clients) > 0):
 		return nil, errors.New("oidc-client-secret and login-credentials need login-key")
 	case o.Key == "":
 		return nil, nil
-	case auth.issuer == nil || d == nil:
+	case p.auth.issuer == nil || d == nil:
 		return nil, errors.New("login-key needs oidc-issuer and database-url")
 	}
 	sealer, err := newSealer(o.Key)
-	o.ClientID = cmp.Or(o.ClientID, auth.Audience)
-	return &loginService{o, auth, servers, d, sealer, issuer.New(auth.Issuer, o.ClientID, time.Now)}, err
+	o.ClientID = cmp.Or(o.ClientID, p.auth.Audience)
+	return &loginService{
+		Logins: o, auth: p.auth, servers: p.servers, pool: p, database: d, sealer: sealer,
+		signIns: issuer.New(p.auth.Issuer, o.ClientID, time.Now),
+	}, err
 }
 
-// store returns a principal's login for one server.
-func (l *loginService) store(s *server, subject string) *oauth.Store {
-	return l.storeIn(&vault{server: s, owner: l.auth.owner(subject)})
+// vault returns where a principal's login for one server is kept.
+func (l *loginService) vault(s *server, subject string) *vault {
+	return &vault{database: l.database, sealer: l.sealer, server: s, owner: l.auth.owner(subject)}
 }
 
-func (l *loginService) storeIn(v *vault) *oauth.Store {
-	v.database, v.sealer = l.database, l.sealer
+func (l *loginService) store(v *vault) *oauth.Store {
 	return &oauth.Store{Storage: v, Allowed: l.servers.verifier.Logins().Allowed}
-}
-
-// person returns nil for a server that uses the gateway's own login and data. A connection without an owner gets those
-// of nobody.
-func (c *connection) person() *guard.Person {
-	switch {
-	case !c.server.personal:
-		return nil
-	case c.owner == nil:
-		return &guard.Person{}
-	}
-	person := &guard.Person{Subject: c.pool.auth.owner(c.subject)}
-	if l := c.pool.logins; l != nil {
-		person.Logins = l.storeIn(&vault{server: c.server, owner: person.Subject, optional: true})
-	}
-	return person
 }
 
 // needsLogin reports whether an error means that the principal must log in, and remembers that the server wants that.
@@ -168,7 +157,7 @@ func (l *loginService) await(r *request, s *server) {
 	defer cancel()
 	address, _ := s.guard.Remote()
 	for {
-		status, err := l.store(s, r.principal.subject).Status(address)
+		status, err := l.store(l.vault(s, r.principal.subject)).Status(address)
 		if err != nil || status.Usable() || !sleep(ctx, loginPoll) {
 			return
 		}
@@ -252,7 +241,7 @@ func (l *loginService) serveCallback(w http.ResponseWriter, req *http.Request) e
 		return l.continueToServer(w, req, step, s)
 	}
 	s.wantsLogin.Store(true)
-	if _, err := l.store(s, step.Subject).Finish(req.Context(), step.Login, query); err != nil {
+	if _, err := l.store(l.vault(s, step.Subject)).Finish(req.Context(), step.Login, query); err != nil {
 		return loginFailure(s, err)
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -273,7 +262,7 @@ func (l *loginService) continueToServer(w http.ResponseWriter, req *http.Request
 	address, header := s.guard.Remote()
 	o := l.Clients[manifest.Name(s.name.Lower())]
 	o.Label, o.Header, o.Redirect = string(s.name), header, l.signInConfig(req).RedirectURL
-	attempt, page, err := l.store(s, step.Subject).Begin(ctx, address, o)
+	attempt, page, err := l.store(l.vault(s, step.Subject)).Begin(ctx, address, o)
 	if err != nil {
 		return loginFailure(s, err)
 	}
@@ -283,11 +272,12 @@ func (l *loginService) continueToServer(w http.ResponseWriter, req *http.Request
 
 // loginFailure gives the cause to the operator alone, because it may name the gateway's settings and network.
 func loginFailure(s *server, cause error) error {
-	s.notice(fmt.Sprintf("%s: a login failed: %v", s.name, cause))
+	s.notice(fmt.Sprintf("%s: a login failed: %v (a login's flags go in --login-credentials)", s.name, cause))
 	return fmt.Errorf("the login to %s was refused or failed, and the gateway's log says why", s.name)
 }
 
-// serveLogout deletes the caller's login to a server, and asks its issuer to revoke the tokens.
+// serveLogout deletes the caller's login to a server, asks its issuer to revoke the tokens, and ends the sessions
+// that have used them.
 func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 	p, err := l.auth.authenticate(req)
 	if err != nil {
@@ -302,7 +292,7 @@ func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 		err = s.err()
 	} else if s != nil {
 		address, _ := s.guard.Remote()
-		out, err = l.store(s, p.subject).Logout(req.Context(), address)
+		out, err = l.store(l.vault(s, p.subject)).Logout(req.Context(), address)
 	}
 	switch {
 	case err != nil:
@@ -310,6 +300,28 @@ func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 	case !out.Found:
 		http.Error(w, "you have no login to that server", http.StatusNotFound)
 	default:
+		l.endLoggedOut(req.Context())
 		w.WriteHeader(http.StatusNoContent)
+	}
+}
+
+func (l *loginService) watchLogouts(ctx context.Context) {
+	for sleep(ctx, logoutPoll) {
+		l.endLoggedOut(ctx)
+	}
+}
+
+// endLoggedOut ends the connections that began before their principal logged out, at any instance. A server checks a
+// token only when a request begins, so its open streams and calls would otherwise go on.
+func (l *loginService) endLoggedOut(ctx context.Context) {
+	// If the database fails, the next search finds the same logouts.
+	logouts, err := l.database.recentLogouts(ctx)
+	if err != nil || len(logouts) == 0 {
+		return
+	}
+	isLoggedOut := func(c *connection) bool { return c.vault != nil && c.began.Before(logouts[c.vault.lastID()]) }
+	for _, c := range l.pool.where(isLoggedOut) {
+		c.end()
+		c.owner.forget(c)
 	}
 }

@@ -10,17 +10,16 @@ import (
 	"github.com/assay-mcp/assay/verify/oauth"
 )
 
-func connectionOf(issuer, subject string, logins *loginService) *connection {
-	return &connection{
-		connectionKey: connectionKey{server: &server{personal: true}, owner: &client{}}, subject: subject,
-		pool: &pool{auth: &authenticator{OIDC: OIDC{Issuer: issuer}}, logins: logins},
-	}
-}
-
 func TestTheSameSubjectAtAnotherIssuerGetsOtherData(t *testing.T) {
-	before, after := connectionOf("https://a.example", "1", nil), connectionOf("https://b.example", "1", nil)
-	if subject := before.person().Subject; subject == after.person().Subject {
-		t.Errorf("both get the folder of %q", subject)
+	folderAt := func(issuer string) string {
+		c := &connection{
+			connectionKey: connectionKey{server: &server{personal: true}, owner: &client{}}, subject: "1",
+			pool: &pool{auth: &authenticator{OIDC: OIDC{Issuer: issuer}}},
+		}
+		return c.person().DataDir
+	}
+	if folder := folderAt("https://a.example"); folder == folderAt("https://b.example") {
+		t.Errorf("both get the folder %q", folder)
 	}
 }
 
@@ -32,12 +31,12 @@ func TestLogoutWithoutTheDatabaseFails(t *testing.T) {
 		servers: &serverSet{verifier: must(verify.New(verify.Options{Home: t.TempDir()}))},
 	}
 	const address = "https://notes.example/mcp"
-	c := connectionOf("", "ada", l)
-	c.server.refusal = &refusedPin{err: errors.New("it has no guard")}
-	if _, err := l.store(c.server, "ada").Logout(t.Context(), address); !errors.Is(err, ErrDatabase) {
+	v := l.vault(&server{refusal: &refusedPin{err: errors.New("it has no guard")}}, "ada")
+	if _, err := l.store(v).Logout(t.Context(), address); !errors.Is(err, ErrDatabase) {
 		t.Errorf("the logout gives %v", err)
 	}
-	if status, err := c.person().Logins.Status(address); err != nil || status.State != oauth.None {
+	v.optional = true
+	if status, err := l.store(v).Status(address); err != nil || status.State != oauth.None {
 		t.Errorf("a server that wants no login gets %v, %v", status, err)
 	}
 }

@@ -22,6 +22,8 @@ type pool struct {
 	timeout time.Duration
 	servers *serverSet
 	auth    *authenticator
+	// home is the absolute path of ASSAY_HOME.
+	home string
 	// logins is nil if principals cannot log in.
 	logins *loginService
 	// limit bounds all connections together. If it is 0, processes and remote sessions each have their default.
@@ -53,6 +55,10 @@ func (p *pool) acquire(key connectionKey, subject string) (*connection, *mcp.Err
 		parent := p.ctx
 		if key.owner != nil {
 			parent = key.owner.Context
+		}
+		if key.owner != nil && key.server.personal && p.logins != nil {
+			c.vault = p.logins.vault(key.server, subject)
+			c.vault.optional = true
 		}
 		c.ctx, c.end = context.WithCancel(parent)
 		p.connections[key] = c
@@ -201,14 +207,22 @@ func (p *pool) expire() {
 	}
 }
 
-// endShared ends a server's shared connections, so that the next list starts its new release.
-func (p *pool) endShared(s *server) {
+// where returns the wanted connections.
+func (p *pool) where(wanted func(*connection) bool) (found []*connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.connections {
-		if c.server == s && c.owner == nil {
-			c.end()
+		if wanted(c) {
+			found = append(found, c)
 		}
+	}
+	return found
+}
+
+// endShared ends a server's shared connections, so that the next list starts its new release.
+func (p *pool) endShared(s *server) {
+	for _, c := range p.where(func(c *connection) bool { return c.server == s && c.owner == nil }) {
+		c.end()
 	}
 }
 

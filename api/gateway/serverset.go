@@ -122,7 +122,7 @@ func (set *serverSet) open(ctx context.Context, s, old *server) {
 			next(e)
 		}
 	}
-	allowed, err := set.verifier.IsAllowed(s.pin), set.checkSharing(s.pin)
+	allowed, err := set.verifier.IsAllowed(s.pin), set.options.checkSharing(set.verifier, s.pin)
 	if err == nil {
 		s.guard, err = guard.New(ctx, set.verifier, s.pin, o)
 	}
@@ -140,34 +140,6 @@ func (set *serverSet) open(ctx context.Context, s, old *server) {
 }
 
 func (s *server) reportRefusal() { s.notice(fmt.Sprintf("%s is left out: %v", s.name, s.refusal.err)) }
-
-// checkSharing refuses a pin that would give its server one of the gateway's credentials, unless the operator has said
-// that the server is shared.
-func (set *serverSet) checkSharing(pin lock.Pin) error {
-	o := set.options
-	if len(pin.Launch.Variables()) == 0 || o.OIDC.Issuer == "" && !o.Catalog || o.isShared(pin.Name) {
-		return nil
-	}
-	watch, err := set.verifier.Watch(pin)
-	if err != nil {
-		return err
-	}
-	given := watch.Release().CredentialVariables(set.verifier.Env())
-	if len(given) == 0 {
-		return nil
-	}
-	const text = "every caller would use %s with the gateway's own %s; if that is intended, give --shared %[1]s"
-	message := fmt.Sprintf(text, pin.Name, strings.Join(given, ", "))
-	return &verify.Problem{Code: verify.NotAllowed, Kind: manifest.KindServer, Name: string(pin.Name), Message: message}
-}
-
-func (s *server) warnOfSharedData() {
-	if s.personal && !s.isRemote() && !s.guard.IsConfined() {
-		const text = "%s runs unconfined, so all callers share whatever it stores; " +
-			"pin it with --sandbox to give each their own data, or give --shared %[1]s"
-		s.notice(fmt.Sprintf(text, s.name))
-	}
-}
 
 // add offers a server in place of old, which may be nil.
 func (set *serverSet) add(s, old *server) {

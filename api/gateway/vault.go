@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -14,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
@@ -22,6 +25,8 @@ const (
 	minLoginKeyLength = 32
 	// leaseTime is longer than a token request may take. An instance that dies or freezes holds a login no longer.
 	leaseTime, leasePoll = 40 * time.Second, 50 * time.Millisecond
+	// logoutMemory is how long an instance may be cut off from the database, and still learn of a logout.
+	logoutMemory = time.Hour
 )
 
 // A sealer encrypts with the key that all instances share. A purpose binds the text to one use and one owner.
@@ -61,24 +66,27 @@ type vault struct {
 	owner string
 	// optional lets a server that has never wanted a login be used without the database.
 	optional bool
-	// looked says that this vault has been read before.
-	looked atomic.Bool
+	// lastRead is the id of the login that was asked for last, or nil.
+	lastRead atomic.Pointer[string]
 }
 
 func (v *vault) id(name string) string {
 	return manifest.Sum(mcp.Strings(v.owner, v.server.name.Lower(), name)).Hex()
 }
 
+// lastID returns "" if the vault has not been read.
+func (v *vault) lastID() string { return *cmp.Or(v.lastRead.Load(), new(string)) }
+
 func (v *vault) Read(name string) ([]byte, error) {
-	needed := !v.optional || v.server.wantsLogin.Load()
-	if v.looked.Swap(true) && !needed {
+	id, needed := v.id(name), !v.optional || v.server.wantsLogin.Load()
+	if v.lastRead.Swap(&id) != nil && !needed {
 		return nil, fs.ErrNotExist
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	var sealed []byte
 	const query = `SELECT (SELECT sealed FROM gateway_logins WHERE id = $1)`
-	if err := v.database.db.QueryRow(ctx, query, v.id(name)).Scan(&sealed); err != nil && needed {
+	if err := v.database.db.QueryRow(ctx, query, id).Scan(&sealed); err != nil && needed {
 		v.server.warn(fmt.Sprintf("a login cannot be read, since the database failed: %v", err))
 		return nil, ErrDatabase
 	}
@@ -86,7 +94,7 @@ func (v *vault) Read(name string) ([]byte, error) {
 		return nil, fs.ErrNotExist
 	}
 	v.server.wantsLogin.Store(true)
-	data, err := v.sealer.open("login "+v.id(name), sealed)
+	data, err := v.sealer.open("login "+id, sealed)
 	if err != nil {
 		v.server.warn("a stored login was encrypted with another login-key, so its owner must log in again")
 		return nil, fs.ErrNotExist
@@ -94,17 +102,36 @@ func (v *vault) Read(name string) ([]byte, error) {
 	return data, nil
 }
 
+// Write changes the row that [vault.Lock] has made.
 func (v *vault) Write(name string, data []byte) error {
-	return v.set(name, v.sealer.seal("login "+v.id(name), data))
+	const update = `UPDATE gateway_logins SET sealed = $2 WHERE id = $1 RETURNING 1`
+	id := v.id(name)
+	_, err := v.database.query(context.Background(), update, id, v.sealer.seal("login "+id, data))
+	return err
 }
 
-func (v *vault) Remove(name string) error { return v.set(name, nil) }
-
-// set changes the row that [vault.Lock] has made.
-func (v *vault) set(name string, sealed []byte) error {
-	const update = `UPDATE gateway_logins SET sealed = $2 WHERE id = $1 RETURNING 1`
-	_, err := v.database.query(context.Background(), update, v.id(name), sealed)
+// Remove also records the logout, for every instance to find.
+func (v *vault) Remove(name string) error {
+	const update = `UPDATE gateway_logins SET sealed = NULL, logged_out_at = now() WHERE id = $1 RETURNING 1`
+	_, err := v.database.query(context.Background(), update, v.id(name))
 	return err
+}
+
+// recentLogouts returns when each login was removed, by this machine's clock.
+func (d *database) recentLogouts(ctx context.Context) (map[string]time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	// An error of the query is also returned when its rows are read.
+	rows, _ := d.db.Query(ctx, `SELECT id, now() - logged_out_at FROM gateway_logins
+		WHERE logged_out_at > now() - $1::interval`, logoutMemory)
+	logouts := map[string]time.Time{}
+	var id string
+	var age time.Duration
+	_, err := pgx.ForEachRow(rows, []any{&id, &age}, func() error {
+		logouts[id] = time.Now().Add(-age)
+		return nil
+	})
+	return logouts, err
 }
 
 // Lock takes a lease. A lock of Postgres would hold a connection for as long as an issuer takes to answer.

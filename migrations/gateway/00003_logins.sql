@@ -7,5 +7,8 @@ CREATE TABLE gateway_logins (
     sealed       bytea,
     -- An instance holds this lease while it renews the login.
     locked_by    text,
-    locked_until timestamptz
+    locked_until timestamptz,
+    -- Every instance ends the sessions that used the login before this time.
+    logged_out_at timestamptz
 );
+CREATE INDEX ON gateway_logins (logged_out_at) WHERE logged_out_at IS NOT NULL;

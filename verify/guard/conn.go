@@ -48,8 +48,8 @@ type Reply struct {
 
 // A Person is one of a gateway's principals, whose connections use nothing that others have stored.
 type Person struct {
-	// Subject chooses the data folder of a confined server.
-	Subject string
+	// DataDir replaces the data folder of a confined server.
+	DataDir string
 	// Logins replaces the logins of this machine's user. It may be nil.
 	Logins *oauth.Store
 }

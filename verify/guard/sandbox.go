@@ -2,7 +2,6 @@ package guard
 
 import (
 	"bytes"
-	"path/filepath"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -22,8 +21,7 @@ func (u *upstream) sandbox() *sandbox.Spec {
 	}
 	spec, pin, events := *u.state.started.target.Sandbox, u.state.pin.pin, u.state.events
 	if person := u.state.person; person != nil {
-		// This lies beside the shared folder, so a server that is given that one cannot read it.
-		spec.DataDir = filepath.Join(spec.DataDir+".people", manifest.Sum([]byte(person.Subject)).Hex())
+		spec.DataDir = person.DataDir
 	}
 	spec.OnDenial = func(d sandbox.Denial) {
 		events.RecordOnce(telemetry.DenialEvent(d))

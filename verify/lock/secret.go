@@ -3,6 +3,7 @@ package lock
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,6 +24,12 @@ var (
 	// ordinaryHeader matches the headers that are known to carry no credential, so a server may repeat their values.
 	ordinaryHeader = pattern(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
 		`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
+	// settingName and settingValue match a variable that only configures a server. A URL has no user and no query.
+	settingName = pattern(`(?i)(^|_)(level|mode|env|format|lang|locale|tz|timezone|region|version|timeout|limit|size|` +
+		`port|host|url|endpoint|path|dir|file|tools|toolsets)$`)
+	settingValue = pattern(`^(https?://[\w.-]+(:\d+)?)?[\w.,/ -]*$`)
+	// credentialFile matches the variables that name a file or a socket with which a server can sign in.
+	credentialFile = pattern(`(?i)(^|_)(key|auth|cert|account|identity|kubeconfig|netrc|pgpassfile)(_|$)`)
 	// literalSecret matches a secret that is not a placeholder: in an assignment, in JSON or in a header.
 	literalSecret = pattern(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
 		`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
@@ -116,16 +123,34 @@ func (l Launch) RefuseSecretsIn(m *manifest.Manifest, env Environment) error {
 	return nil
 }
 
-// MayBeCredential reports whether a variable of the launch may give the server a credential. It guesses widely, from
-// the variable's place, its name and its value.
+// MayBeCredential reports whether a variable of the launch may give the server a credential. That holds for every
+// variable, except one that is recognisably a path or a setting.
 func (l Launch) MayBeCredential(name string, env Environment) bool {
 	value := env.Get(name)
-	sent := slices.Concat(Launch{URL: l.URL, Command: l.Command}.Variables(), l.headerVariables())
-	if filepath.IsAbs(value) {
-		return secret.MayBeName(name)
+	switch {
+	case secret.MayBeName(name), credentialFile().MatchString(name), slices.Contains(l.headerVariables(), name):
+		return true
+	case isLocalPath(value):
+		return false
+	case slices.Contains(Launch{URL: l.URL, Command: l.Command}.Variables(), name):
+		return true
 	}
-	return secret.MayBeName(name) || slices.Contains(sent, name) || secret.LooksRandom(value) ||
-		len(secret.Within(value)) > 0 || len(secret.InVariable(name, value)) > 0
+	inOrdinaryHeader := slices.Contains(Launch{Headers: l.Headers}.Variables(), name)
+	isSetting := inOrdinaryHeader || settingName().MatchString(name) || len(value) < secret.MinLength
+	return !isSetting || !settingValue().MatchString(value) || secret.LooksRandom(value)
+}
+
+// isLocalPath reports whether a value is an absolute path in one of this machine's top folders. A leading slash alone
+// does not show that, since base64 and the path of a webhook have one too.
+func isLocalPath(value string) bool {
+	if !filepath.IsAbs(value) {
+		return false
+	}
+	for parent := filepath.Dir(value); parent != filepath.Dir(parent); parent = filepath.Dir(value) {
+		value = parent
+	}
+	_, err := os.Stat(value)
+	return err == nil
 }
 
 // leakedVariable returns the name of a variable whose credential is in text, or "".

@@ -36,6 +36,8 @@ gateway:
   publicURL: ""
   # A Secret of yours with the key "key", which holds 32 or more random characters. It encrypts people's logins.
   loginSecret: ""
+  # A ReadWriteMany claim of yours for each person's data folders. Without it, each pod has its own and loses them.
+  dataClaim: ""
   env: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -72,18 +72,10 @@ server's URL, and renew it when it expires.`)
 	f := cmd.Flags()
 	f.StringVar(&url, "url", "", "`URL` of a server that is not pinned yet")
 	f.BoolVar(&status, "status", false, "only show the server's login, or all logins if no server is named")
-	f.StringVar(&o.ClientID, "client-id", "", "`id` of a registered client, or the URL of its metadata document")
-	f.StringVar(&o.Issuer, "issuer", "", "`URL` of the authorization server to expect; required with a client secret")
 	f.StringVar(&o.Redirect, "redirect-url", "",
 		"loopback redirect `URL` of the client (default: /callback on 127.0.0.1, at a free port)")
-	f.StringSliceVar(&o.Scopes, "scope", nil, "`scopes` to ask for, instead of those that the server names")
-	f.BoolVar(&o.AssumePKCE, "assume-pkce", false,
-		"accept an issuer that checks PKCE without saying so, as Entra ID does")
-	f.BoolVar(&o.OmitResource, "omit-resource", false,
-		"do not name the server to the issuer; only the scopes then limit where the token is valid")
+	cli.LoginFlags(f, &o)
 	cli.DefineSettings(f, func(f *pflag.FlagSet) {
-		f.StringVar(&o.ClientSecret, "client-secret", "",
-			"`secret` of --client-id; prefer ASSAY_CLIENT_SECRET, which other users cannot see")
 		f.BoolVar(&noBrowser, "no-browser", false, "print the address of the sign-in page without opening it")
 	})
 	a.LockFlags(f)

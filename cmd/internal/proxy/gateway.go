@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"net/http"
@@ -31,10 +32,10 @@ var gatewayGCBudget = service.GCBudget{Bytes: 8 << 20, MinLive: 8 << 20, MinPerc
 
 type gatewayFlags struct {
 	gateway.Options
-	service                                  service.Flags
-	shared                                   sharedFlags
-	listen                                   string
-	aliases, sharedServers, loginCredentials []string
+	service                  service.Flags
+	shared                   sharedFlags
+	listen, loginCredentials string
+	aliases, sharedServers   []string
 }
 
 func gatewayCommand(a *cli.App) *cobra.Command {
@@ -67,6 +68,8 @@ loopback address. Changes of the lockfile and the policy need no restart.`)
 			"dotted, as in notes.search, or portable, as in notes__search and at most 64 characters (default dotted)")
 		f.StringSliceVar(&o.sharedServers, "shared", nil,
 			"`name` of a server that all callers use with the gateway's own credentials and data")
+		f.StringSliceVar(&o.NotSecret, "not-secret", nil,
+			"`variable` that holds no credential, so that a pin which passes it needs no --shared")
 		f.StringVar(&oidc.PublicURL, "public-url", "", "`URL` of /mcp that clients are given, behind a proxy")
 		f.StringVar(&oidc.Scopes, "oidc-scopes", "", "`scopes` that clients should ask the issuer for")
 		f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX` sets the prefix of a server's tool names")
@@ -80,8 +83,8 @@ loopback address. Changes of the lockfile and the policy need no restart.`)
 			"`id` with which a browser signs in at the issuer before a login (default: the audience)")
 		f.StringVar(&o.Logins.ClientSecret, "oidc-client-secret", "",
 			"that client's `secret`; prefer ASSAY_OIDC_CLIENT_SECRET")
-		f.StringSliceVar(&o.loginCredentials, "login-credentials", nil,
-			"`NAME=CLIENT_ID`, optionally with \" ISSUER SECRET\", where a server's issuer does not register clients")
+		f.StringVar(&o.loginCredentials, "login-credentials", "",
+			"`text` with each server's name and the flags of \"assay login\" that its issuer needs")
 		f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
 		f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
 		f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
@@ -125,21 +128,26 @@ func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSo
 	return g, err
 }
 
-// parseLoginCredentials never repeats its input, which may hold a secret.
-func parseLoginCredentials(entries []string) (map[manifest.Name]oauth.LoginOptions, error) {
+// parseLoginCredentials reads the names of servers, each followed by its flags. Its error does not repeat the text,
+// which may hold a secret.
+func parseLoginCredentials(text string) (map[manifest.Name]oauth.LoginOptions, error) {
 	clients := map[manifest.Name]oauth.LoginOptions{}
-	for _, entry := range entries {
-		name, rest, _ := strings.Cut(entry, "=")
-		var client oauth.LoginOptions
-		switch words := strings.Fields(rest); len(words) {
-		case 1:
-			client.ClientID = words[0]
-		case 3:
-			client.ClientID, client.Issuer, client.ClientSecret = words[0], words[1], words[2]
-		default:
-			return nil, errors.New(`login-credentials takes "NAME=CLIENT_ID" or "NAME=CLIENT_ID ISSUER SECRET"`)
+	for words := strings.Fields(text); len(words) > 0; {
+		var o oauth.LoginOptions
+		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+		flags.SetOutput(io.Discard)
+		flags.SetInterspersed(false)
+		cli.LoginFlags(flags, &o)
+		name := manifest.Name(strings.ToLower(cli.LocalName(words[0])))
+		if _, twice := clients[name]; twice || flags.Parse(words[1:]) != nil || flags.NFlag() == 0 {
+			return nil, errors.New("login-credentials takes each server's name once, followed by some of " +
+				"--client-id ID, --client-secret SECRET, --issuer URL, --scope SCOPE, --assume-pkce and --omit-resource")
 		}
-		clients[manifest.Name(strings.ToLower(cli.LocalName(strings.TrimSpace(name))))] = client
+		if o.ClientSecret != "" && (o.ClientID == "" || o.Issuer == "") {
+			return nil, errors.New("in login-credentials, --client-secret needs --client-id, " +
+				"and the --issuer to which the secret may be sent")
+		}
+		clients[name], words = o, flags.Args()
 	}
 	return clients, nil
 }

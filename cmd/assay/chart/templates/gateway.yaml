@@ -40,9 +40,18 @@
           {{- include "assay.probes" (dict "scheme" "HTTP" "ready" "/readyz") | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            {{- if .Values.gateway.dataClaim }}
+            # Without a volume of its own, the folder above a mount would belong to root.
+            - {name: home, mountPath: /data/home}
+            - {name: people, mountPath: /data/home/people}
+            {{- end }}
             - {name: trust, mountPath: /etc/assay, readOnly: true}
       volumes:
         - {name: data, emptyDir: {}}
+        {{- with .Values.gateway.dataClaim }}
+        - {name: home, emptyDir: {}}
+        - {name: people, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
         - {name: trust, emptyDir: {}}
         {{- include "assay.anchorVolume" . | nindent 8 }}
 ---

@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/assay-mcp/assay/verify/oauth"
+)
+
+// LoginFlags defines the flags that a server's issuer may need, for "assay login" and for the gateway's logins.
+func LoginFlags(f *pflag.FlagSet, o *oauth.LoginOptions) {
+	f.StringVar(&o.ClientID, "client-id", "", "`id` of a registered client, or the URL of its metadata document")
+	f.StringVar(&o.Issuer, "issuer", "", "`URL` of the authorization server to expect; required with a client secret")
+	f.StringSliceVar(&o.Scopes, "scope", nil, "`scopes` to ask for, instead of those that the server names")
+	f.BoolVar(&o.AssumePKCE, "assume-pkce", false,
+		"accept an issuer that checks PKCE without saying so, as Entra ID does")
+	f.BoolVar(&o.OmitResource, "omit-resource", false,
+		"do not name the server to the issuer; only the scopes then limit where the token is valid")
+	DefineSettings(f, func(f *pflag.FlagSet) {
+		f.StringVar(&o.ClientSecret, "client-secret", "",
+			"`secret` of --client-id; prefer ASSAY_CLIENT_SECRET, which other users cannot see")
+	})
+}
