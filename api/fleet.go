@@ -109,12 +109,14 @@ func (s *server) seenChanges(ctx context.Context, q query) (list body.List[model
 }
 
 // review adds what guards have seen to a review.
-func (s *server) review(ctx context.Context, ref manifest.Ref) (model.Review, error) {
-	review, err := s.registry.Reviews.Review(ctx, ref)
-	if err == nil {
-		review.Seen, err = s.registry.Fleet.Changes(ctx, ref.Name)
-	}
-	return review, err
+func (s *server) review(c echo.Context) error {
+	return get(byRef(func(ctx context.Context, ref manifest.Ref) (model.Review, error) {
+		review, err := s.registry.Reviews.ShowTo(ctx, callerOf(c).actor, ref)
+		if err == nil {
+			review.Seen, err = s.registry.Fleet.Changes(ctx, ref.Name)
+		}
+		return review, err
+	}))(c)
 }
 
 // countMachines only logs a failure, because a decision that has been made must not be reported as failed.

@@ -669,12 +669,11 @@ components:
         lastSeen: {type: string, format: date-time}
         truncated: {type: boolean}
         servers: {type: array, items: {$ref: '#/components/schemas/DeviceServer'}}
-        packages: {$ref: '#/components/schemas/Packages'}
         unguarded: {type: array, items: {type: object, properties: {editor: {type: string}, key: {type: string}}}}
-    Packages:
-      description: The package's own version for each release whose version is dated, by NAME@VERSION
+    CodeLabels:
+      description: What the first 200 releases of an answer run, by their digests
       type: object
-      additionalProperties: {type: string}
+      additionalProperties: {$ref: '#/components/schemas/CodeLabel'}
     DeviceServer:
       allOf: [{$ref: '#/components/schemas/ReleaseID'}]
       type: object
@@ -687,6 +686,7 @@ components:
         lastUsed: {type: string, format: date-time}
         credentials: {type: array, items: {type: string}}
         callers: {type: array, items: {type: string}}
+        code: {$ref: '#/components/schemas/CodeLabel'}
         changes: {type: array, items: {$ref: '#/components/schemas/ChangedDefinition'}}
     Devices:
       type: object
@@ -706,7 +706,8 @@ components:
       type: object
       required: [release, machines]
       properties:
-        release: {type: object, properties: {name: {type: string}, version: {type: string}}}
+        release: {$ref: '#/components/schemas/ReleaseID'}
+        code: {$ref: '#/components/schemas/CodeLabel'}
         machines: {type: integer}
     SeenChanges:
       type: object
@@ -946,7 +947,7 @@ components:
         failed: {type: array, items: {type: string}}
         scanned: {type: integer, format: int64}
         flagged: {type: array, items: {$ref: '#/components/schemas/Release'}}
-        packages: {$ref: '#/components/schemas/Packages'}
+        code: {$ref: '#/components/schemas/CodeLabels'}
         next: {type: integer, format: int64}
     NameQuery:
       type: object
@@ -1017,7 +1018,7 @@ components:
       properties:
         locked: {type: boolean}
         package: {type: string, description: "The server's own package, with its own version"}
-        unknown: {type: boolean, description: The manifest could not be read}
+        unknown: {type: boolean, description: "The manifest could not be read, or is not in this registry"}
         permissions: {type: object, description: As in the manifest; absent if the release runs unconfined}
     CodeReview:
       allOf: [{$ref: '#/components/schemas/CodeLabel'}]
@@ -1120,7 +1121,9 @@ components:
         version: {type: string}
         digest: {$ref: '#/components/schemas/Digest'}
         shown:
-          description: The review's member of this name. The approval is refused if the review has changed since.
+          description: >-
+            The review's member of this name. The default is that of the last review which you were shown. The approval
+            is refused if the review has changed since.
           allOf: [{$ref: '#/components/schemas/Digest'}]
         waive: {type: string, description: "The reason for accepting all flagged findings"}
         reason: {type: string, description: "Why the release is approved"}
@@ -1144,7 +1147,7 @@ components:
           items: {$ref: '#/components/schemas/Release'}
         changed: {type: array, items: {type: string}, description: The versions whose state the ruling changes}
         machines: {type: integer, description: How many machines have one of the releases}
-        packages: {$ref: '#/components/schemas/Packages'}
+        code: {$ref: '#/components/schemas/CodeLabels'}
         followed:
           description: Each publisher's newest approved release of the name, which following pins use
           type: array
@@ -1231,6 +1234,7 @@ components:
       properties:
         changes: {type: array, items: {type: string}}
         quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        code: {$ref: '#/components/schemas/CodeLabels'}
         notes: {type: array, items: {type: string}}
     Retirement:
       type: object
@@ -1288,6 +1292,7 @@ components:
       properties:
         changes: {type: array, items: {type: string}}
         quarantined: {type: array, items: {$ref: '#/components/schemas/Release'}}
+        code: {$ref: '#/components/schemas/CodeLabels'}
         notes: {type: array, items: {type: string}}
     NewToken:
       type: object

@@ -80,7 +80,7 @@ func (s *server) routes() []route {
 		{http.MethodPost, v1 + "/publishers/request", open, post(smallBody, signed(r.Publishers.Request))},
 
 		{http.MethodGet, v1 + "/releases", reader, get(s.releases)},
-		{http.MethodGet, v1 + "/releases/review", reader, get(byRef(s.review))},
+		{http.MethodGet, v1 + "/releases/review", reader, s.review},
 		{http.MethodGet, v1 + "/releases/archive", reader, get(byRef(r.Code.Archive))},
 		{http.MethodGet, v1 + "/publishers", reader, get(s.publishers)},
 		{http.MethodGet, v1 + "/rules", reader, get(singlePage(r.Allowlist.Rules))},

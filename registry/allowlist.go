@@ -113,13 +113,15 @@ type allowlistEdit struct {
 func (a *Allowlist) edit(
 	ctx context.Context, by model.Actor, dryRun bool, change func(*allowlistEdit) error,
 ) (model.AllowlistChange, error) {
-	return writeUnless(ctx, a.ledger, dryRun, func(w *journal.Write) (_ model.AllowlistChange, err error) {
+	c, err := writeUnless(ctx, a.ledger, dryRun, func(w *journal.Write) (_ model.AllowlistChange, err error) {
 		e := &allowlistEdit{w: w, by: by, releases: a.releases, publishers: a.publishers}
 		if e.rules, err = a.rules(ctx, w.View); err == nil {
 			err = change(e)
 		}
 		return e.report, err
 	})
+	c.Code = a.publishers.code.labelsOf(c.Quarantined)
+	return c, err
 }
 
 func (e *allowlistEdit) note(format string, args ...any) {

@@ -27,6 +27,12 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 			return model.Tally{}, err
 		}
 	}
+	if req.Shown.IsZero() {
+		var err error
+		if req.Shown, err = r.lastShown(ctx, by, req.Ref); err != nil {
+			return model.Tally{}, err
+		}
+	}
 	// A large release takes seconds to scan, so the caches are filled before the lock is taken.
 	// The write meets any error again.
 	_, _ = read(ctx, r.ledger, func(v *journal.View) (candidate, error) { return r.examineForApproval(ctx, v, req) })
@@ -154,6 +160,9 @@ func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (mod
 func (r *Reviews) completeApproval(
 	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, req model.ApprovalRequest, approvers []string,
 ) error {
+	if err := forgetShown(ctx, w, c.row.Ref); err != nil {
+		return err
+	}
 	for _, waiver := range c.Needed {
 		e := ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: req.Waive, Waiver: &waiver}
 		if err := recordRelease(ctx, w, &c.row, e); err != nil {
@@ -259,7 +268,7 @@ func (r *Reviews) Decide(
 		run = writeUnless
 	}
 	result, err := run(ctx, r.ledger, d.DryRun, decide)
-	result.Packages = r.code.packagesOf(slices.Concat(result.Releases, result.Followed))
+	result.Code = r.code.labelsOf(slices.Concat(result.Releases, result.Followed))
 	return result, err
 }
 

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -79,5 +80,44 @@ func TestFleetHistory(t *testing.T) {
 	checkIn(0, used)
 	if err := f.Fleet.Prune(ctx); err != nil || len(devices(true)) != 1 {
 		t.Errorf("pruning leaves %d devices (%v), want 1", len(devices(true)), err)
+	}
+}
+
+func TestEndedPodsAreMerged(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	must(f.Org.Apply(ctx, "test", model.PolicyRequest{Text: "checkIn: true\n"}))
+	start := time.Now().UTC().Add(-30 * 24 * time.Hour).Truncate(time.Second)
+	checkIn := func(day int, workload, credential checkin.Text) {
+		t.Helper()
+		at := start.AddDate(0, 0, day)
+		r := checkin.Verified{Device: manifest.Digest{byte(day)}}
+		r.Workload, r.Servers = workload, []checkin.Server{{
+			Release: ledger.Release{Ref: ref("com.acme/notes@1"), Digest: manifest.Sum(nil)}, State: checkin.OK,
+			Present: true, Calls: 2, FirstUsed: at, LastUsed: at, Credentials: []checkin.Text{credential},
+		}}
+		if err := f.Fleet.CheckIn(ctx, r, ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for day := range 3 {
+		checkIn(day, "shop/agent", "KEY")
+	}
+	checkIn(3, "shop/agent", "OTHER_KEY")
+	checkIn(4, "shop/mailer", "KEY")
+	checkIn(5, "", "KEY")
+	checkIn(6, "", "KEY")
+	f.sql(`UPDATE devices SET last_seen = last_seen - interval '2 days'`)
+	checkIn(7, "shop/agent", "KEY")
+
+	if err := errors.Join(f.Fleet.Prune(ctx), f.Fleet.Prune(ctx)); err != nil {
+		t.Fatal(err)
+	}
+	devices := must(f.Fleet.Devices(ctx, model.DeviceFilter{Ever: true}))
+	if len(devices) != 6 {
+		t.Fatalf("%d devices are left, want all but the first two", len(devices))
+	}
+	s := devices[0].Servers[0]
+	if s.Calls != 6 || !s.FirstUsed.Equal(start) || !s.LastUsed.Equal(start.AddDate(0, 0, 2)) {
+		t.Errorf("the merged pods have %+v", s)
 	}
 }

@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -20,6 +23,9 @@ const maxCachedLabels = 10_000
 
 // maxIndexedBytes keeps a row within what Postgres can index. No package registry allows a name that long.
 const maxIndexedBytes = 1000
+
+// labelTimeout is how long a label waits for a manifest, so that storage that hangs delays a list little.
+const labelTimeout = 5 * time.Second
 
 // Labeler returns a function that says what a release runs, for one list. The function never fails, because a list
 // must work without the blobs. It waits for failing storage only once.
@@ -32,7 +38,7 @@ func (c *Code) Labeler() func(release manifest.Digest) model.CodeLabel {
 		if storageDown {
 			return model.CodeLabel{Unknown: true}
 		}
-		m, err := readManifest(c.releases.blobs, release)
+		m, err := readManifest(c.releases.blobs.WithTimeout(labelTimeout), release)
 		if err != nil {
 			storageDown = !errors.Is(err, oci.ErrCorrupt)
 			return model.CodeLabel{Unknown: true}
@@ -43,51 +49,33 @@ func (c *Code) Labeler() func(release manifest.Digest) model.CodeLabel {
 	}
 }
 
-// packagesOf returns the own versions of the packages of those releases whose version is dated.
-func (c *Code) packagesOf(releases []model.Release) model.Packages {
-	packages, label := model.Packages{}, c.Labeler()
-	for _, r := range releases {
-		if !launch.IsDated(string(r.Version)) {
-			continue
-		}
-		if own := label(r.Digest).Package; own != "" {
-			packages[r.Ref.String()] = own
-		}
+// labelsOf labels the first [model.PageSize] releases, so that a large decision is not slow to answer.
+func (c *Code) labelsOf(releases []model.Release) model.Labels {
+	labels, label := model.Labels{}, c.Labeler()
+	for _, r := range releases[:min(len(releases), model.PageSize)] {
+		labels[r.Digest] = label(r.Digest)
 	}
-	return packages
+	return labels
 }
 
-// addPackages fills in each device's packages. A device may report any release, so only this registry's are read.
-func (c *Code) addPackages(ctx context.Context, devices []model.Device) error {
-	reported := map[ledger.Release]bool{}
-	for _, d := range devices {
-		for _, s := range d.Servers {
-			if launch.IsDated(string(s.Version)) {
-				reported[s.Release] = true
-			}
+// labelReported is [fleet.Options.Label]. A machine may report any release, so only this registry's are read.
+func (c *Code) labelReported(ctx context.Context, wanted fleet.LabelTargets) error {
+	known, err := readState(ctx, c.ledger, func(s *state.State) map[ledger.Release]bool {
+		known := map[ledger.Release]bool{}
+		for r := range wanted {
+			isSame := func(row model.Release) bool { return row.Release == r }
+			known[r] = slices.ContainsFunc(s.Releases.Named(r.Name), isSame)
 		}
-	}
-	if len(reported) == 0 {
-		return nil
-	}
-	known, err := read(ctx, c.releases.ledger, func(v *journal.View) (rows []model.Release, _ error) {
-		for r := range reported {
-			row, err := c.releases.findOne(ctx, v, r.Ref)
-			if err == nil {
-				rows = append(rows, *row)
-			} else if refusalCode(err) == "" {
-				return nil, err
-			}
-		}
-		return rows, nil
+		return known
 	})
-	packages := c.packagesOf(known)
-	for i, d := range devices {
-		devices[i].Packages = model.Packages{}
-		for _, s := range d.Servers {
-			if own, ok := packages[s.Ref.String()]; ok {
-				devices[i].Packages[s.Ref.String()] = own
-			}
+	labeler := c.Labeler()
+	for r, targets := range wanted {
+		label := model.CodeLabel{Unknown: true}
+		if known[r] {
+			label = labeler(r.Digest)
+		}
+		for _, target := range targets {
+			*target = label
 		}
 	}
 	return err

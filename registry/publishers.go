@@ -26,6 +26,7 @@ const maxUnreviewed = 1000
 type Publishers struct {
 	ledger   *Ledger
 	releases *Releases
+	code     *Code
 }
 
 // Request records a signed request to enrol, and leaves the publisher unreviewed.
@@ -273,6 +274,7 @@ func (r *Publishers) edit(
 		}
 		return c, err
 	})
+	c.Code = r.code.labelsOf(c.Quarantined)
 	if err != nil || len(c.Quarantined) > 0 || c.State == ledger.PublisherBlocked {
 		return c, err
 	}

@@ -125,14 +125,14 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		ledger: l, blobs: s.blobs, remote: s.remote, webhook: webhookKey != nil,
 		sigstore: sigstore{o.Sigstore, o.Dir, o.Log},
 	}
-	r.Publishers = &Publishers{ledger: l, releases: r.Releases}
-	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Code = newCode(r.Releases, advisories, o)
+	r.Publishers = &Publishers{ledger: l, releases: r.Releases, code: r.Code}
+	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Org = &Org{ledger: l}
-	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, options: o}
+	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, db: s.db, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
 	r.Fleet = fleet.NewInventory(fleet.Options{
-		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, AddPackages: r.Code.addPackages, Log: o.Log,
+		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, Label: r.Code.labelReported, Log: o.Log,
 	})
 	r.Requests = &fleet.Requests{DB: s.db}
 	r.Catalog = catalog.New(catalog.Options{

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/review"
@@ -34,6 +36,7 @@ type Reviews struct {
 	releases *Releases
 	org      *Org
 	code     *Code
+	db       *pgxpool.Pool
 	options  Options
 	// These caches keep a decision from scanning or reading manifests while it holds the ledger's lock.
 	scans    releaseCache[[]scan.Finding]
@@ -330,7 +333,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 			result.Flagged = append(result.Flagged, c.row)
 		}
 	}
-	result.Packages = r.code.packagesOf(result.Flagged)
+	result.Code = r.code.labelsOf(result.Flagged)
 	return result, nil
 }
 

@@ -102,9 +102,7 @@ func (v consoleVisit) refusesAStaleApproval() {
 	contains(v.t, u.Assay("review", "show", "com.acme/notes@1.2.0").Stdout, `"run_code" runs code`)
 
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "it runs any code")
-	if out := u.Exits(1, "assay", "review", "approve", "com.acme/notes@1.2.0"); !strings.Contains(out.Stderr, "stale") {
-		v.Errorf("after the baseline's revocation, an approval gets %+v", out)
-	}
+	contains(v.t, u.Exits(1, "assay", "review", "approve", "com.acme/notes@1.2.0", "--home", "other").Stderr, "stale")
 	v.FollowTo(http.StatusConflict, chromedp.Click("#approve"))
 	v.Says("[role=alert]", "stale")
 	v.Says(".held", "differs from 1.0.0")

@@ -108,7 +108,7 @@ func (req *request) fleetUse(ref manifest.Ref) (_ *fleetUse, err error) {
 		return nil, err
 	}
 	use.Changes, err = req.registry().Fleet.Changes(req.ctx, ref.Name)
-	use.Changes = slices.DeleteFunc(use.Changes, func(c model.SeenChange) bool { return c.Release != ref })
+	use.Changes = slices.DeleteFunc(use.Changes, func(c model.SeenChange) bool { return c.Release.Ref != ref })
 	return use, err
 }
 

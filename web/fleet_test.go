@@ -33,6 +33,15 @@ func TestFleetAndRequestPages(t *testing.T) {
 	}
 	b.get("/fleet").is(http.StatusOK, escaped, "shop/agent", "unverified", "2 machines, 1 refusing",
 		`<rect width="100.00%"`, `<rect width="50.00%"`).lacks(markup)
+	b.get("/fleet").is(http.StatusOK, `>2</a> <span class="tag"><bdi>not locked</bdi></span> <span class="tag">runs`)
+	// A release that is not the registry's gets no label of one that is.
+	unsigned := checkin.Server{Release: first, State: checkin.OK, Present: true}
+	unsigned.Name = "local/notes"
+	r := checkin.Verified{Device: first.Digest, Report: checkin.Report{Servers: []checkin.Server{unsigned}}}
+	if err := s.registry.Fleet.CheckIn(ctx, r, ""); err != nil {
+		t.Fatal(err)
+	}
+	b.get(address("/fleet", unsigned.Ref)).is(http.StatusOK, "unknown code").lacks("runs unconfined")
 	b.get(address("/fleet", second.Ref)).is(http.StatusOK).lacks(">blocked<")
 	b.get("/queue").is(http.StatusOK, "Changes that guards have seen", escaped)
 	b.get(address("/release", first.Ref)).is(http.StatusOK, ">2 machines<", "Changes that guards have seen")

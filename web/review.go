@@ -67,7 +67,7 @@ func showReview(req *request) error {
 		return req.redirect(address("/release", d.Ref))
 	}
 	page := reviewPage{frame: req.frame("queue", "Review "+d.Ref.String())}
-	if page.Review, err = req.registry().Reviews.Review(req.ctx, d.Ref); err != nil {
+	if page.Review, err = req.registry().Reviews.ShowTo(req.ctx, req.session.Actor, d.Ref); err != nil {
 		return err
 	}
 	if page.Digest != d.Manifest.Digest() {

@@ -2,8 +2,10 @@ package admission
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -17,6 +19,7 @@ type pod struct {
 		Labels       map[string]string `json:"labels"`
 		Annotations  map[string]string `json:"annotations"`
 		Owners       []struct {
+			Kind       string `json:"kind"`
 			Name       string `json:"name"`
 			Controller bool   `json:"controller"`
 		} `json:"ownerReferences"`
@@ -87,9 +90,15 @@ func findContainer(containers []container, name string) (container, bool) {
 	return container{}, false
 }
 
-// workload returns the name of the Deployment, StatefulSet or Job that the pod belongs to, or else the pod's own.
+// A CronJob ends the name of each of its Jobs with the minutes since 1970.
+var scheduledTime = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`-\d{8}$`) })
+
+// workload returns the name of the Deployment, CronJob or other controller of the pod, or else the pod's own.
 func (p *pod) workload() string {
 	for _, owner := range p.Metadata.Owners {
+		if owner.Controller && owner.Kind == "Job" {
+			return scheduledTime().ReplaceAllString(owner.Name, "")
+		}
 		if owner.Controller {
 			// A Deployment owns its pods through a ReplicaSet, whose name ends in this hash.
 			return strings.TrimSuffix(owner.Name, "-"+p.Metadata.Labels["pod-template-hash"])

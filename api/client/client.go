@@ -79,12 +79,12 @@ func byRef(ref manifest.Ref) url.Values {
 
 // Rescan has the registry scan every approved release again, and queue those that it flags.
 func (c Client) Rescan(ctx context.Context) (all model.Rescan, err error) {
-	all.Packages = model.Packages{}
+	all.Code = model.Labels{}
 	for range maxPages {
 		page, err := endpoint.Post[model.Rescan](ctx, c.Endpoint, "/rescan", body.Page{After: all.Next})
 		all.Scanned, all.Next = all.Scanned+page.Scanned, page.Next
 		all.Flagged, all.Failed = append(all.Flagged, page.Flagged...), append(all.Failed, page.Failed...)
-		maps.Copy(all.Packages, page.Packages)
+		maps.Copy(all.Code, page.Code)
 		if err != nil || all.Next == 0 {
 			return all, err
 		}

@@ -48,6 +48,7 @@ type PublisherChange struct {
 	PublisherInfo
 	Changes     []string  `json:"changes"`
 	Quarantined []Release `json:"quarantined"`
+	Code        Labels    `json:"code,omitempty"`
 	// Notes says what was left unchanged, and what a person should look at.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -116,6 +117,7 @@ type DeclaredPublisher struct {
 type AllowlistChange struct {
 	Changes     []string  `json:"changes"`
 	Quarantined []Release `json:"quarantined"`
+	Code        Labels    `json:"code,omitempty"`
 	// Notes says what was left unchanged, and what a person should look at.
 	Notes []string `json:"notes"`
 }

@@ -17,18 +17,21 @@ type CodeLabel struct {
 	Locked bool `json:"locked"`
 	// Package is the server's own package with its own version, such as "npm:notes@1.0.0", if the release has one.
 	Package string `json:"package,omitempty"`
-	// Unknown is true if the release's manifest could not be read.
+	// Unknown is true if the release's manifest could not be read, or is not in this registry.
 	Unknown bool `json:"unknown,omitzero"`
 	// Permissions is nil for a release that runs unconfined.
 	Permissions *manifest.Permissions `json:"permissions,omitzero"`
 }
 
 // Brief is the label with its confinement, for one cell of a table.
-func (l CodeLabel) Brief() string { return l.String() + "; " + l.Confinement() }
+func (l CodeLabel) Brief() string { return strings.TrimSuffix(l.String()+"; "+l.Confinement(), "; ") }
 
-// Confinement says in a word or two whether the release has permissions.
+// Confinement says in a word or two whether the release has permissions. It is empty if that is unknown.
 func (l CodeLabel) Confinement() string {
-	if l.Permissions == nil {
+	switch {
+	case l.Unknown:
+		return ""
+	case l.Permissions == nil:
 		return l.Permissions.String()
 	}
 	return "confined"
@@ -46,20 +49,16 @@ func (l CodeLabel) String() string {
 	return "not locked"
 }
 
-// Packages has the package's own version, such as "npm:notes@1.4.0", for each release in a list whose version is
-// dated. Its keys are NAME@VERSION.
-type Packages map[string]string
+// Labels has the labels of the releases in a result, by their digests.
+type Labels map[manifest.Digest]CodeLabel
 
-// Beside returns the text to put after a release's version. It is empty unless that version is dated.
-func (p Packages) Beside(ref manifest.Ref) string {
-	if own := p[ref.String()]; own != "" {
-		return " (" + own + ")"
+// Beside returns the text to put at the end of a line about a release. It is empty if the release has no label.
+func (l Labels) Beside(release Release) string {
+	if label, ok := l[release.Digest]; ok {
+		return " (" + label.Brief() + ")"
 	}
 	return ""
 }
-
-// Name returns NAME@VERSION, with [Packages.Beside].
-func (p Packages) Name(ref manifest.Ref) string { return ref.String() + p.Beside(ref) }
 
 // A CodeReview is what a reviewer reads about a release's code.
 type CodeReview struct {

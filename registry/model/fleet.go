@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/assay-mcp/assay/signing/checkin"
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -14,10 +15,15 @@ type Device struct {
 	checkin.Machine
 	Verified bool `json:"verified"`
 	// SignedInAs is the last name that the issuer vouched for. It stays after that sign-in has ended.
-	SignedInAs string           `json:"signedInAs,omitempty"`
-	LastSeen   time.Time        `json:"lastSeen"`
-	Servers    []checkin.Server `json:"servers"`
-	Packages   Packages         `json:"packages,omitempty"`
+	SignedInAs string         `json:"signedInAs,omitempty"`
+	LastSeen   time.Time      `json:"lastSeen"`
+	Servers    []DeviceServer `json:"servers"`
+}
+
+// A DeviceServer is what a machine has reported about a release, with the registry's label for that release.
+type DeviceServer struct {
+	checkin.Server
+	Code CodeLabel `json:"code"`
 }
 
 // A DeviceFilter narrows a list of devices. Its zero value lists the present ones, with their present servers.
@@ -40,7 +46,8 @@ type PolicyCount struct {
 
 // A VersionCount says how many present machines have one release, and how many of those refuse it.
 type VersionCount struct {
-	manifest.Ref
+	ledger.Release
+	Code               CodeLabel
 	Machines, Refusing int
 }
 
@@ -51,7 +58,8 @@ type FleetSummary struct {
 
 // A SeenChange is a definition that guards have seen in a server, and that its approved release does not have.
 type SeenChange struct {
-	Release manifest.Ref `json:"release"`
+	Release ledger.Release `json:"release"`
+	Code    CodeLabel      `json:"code"`
 	checkin.Change
 	Machines int `json:"machines"`
 }

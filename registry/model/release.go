@@ -187,8 +187,9 @@ type ApprovalRequest struct {
 	manifest.Ref
 	// Digest, if set, must be the release's digest. It ties the approval to what the reviewer read.
 	Digest *manifest.Digest `json:"digest,omitempty"`
-	// Shown, if set, is that of the [Review] which the reviewer read. The approval is refused if the release that it
-	// was compared with, the findings, the lookalikes or the refusals have changed since.
+	// Shown is that of the [Review] which the reviewer read. The default is that of the last one which the registry
+	// showed to the same person, if any. The approval is refused if the release that it was compared with, the
+	// findings, the lookalikes or the refusals have changed since.
 	Shown manifest.Digest `json:"shown,omitzero"`
 	// Waive is the reason for accepting all of the release's flagged findings and lookalikes.
 	Waive string `json:"waive,omitempty"`
@@ -240,16 +241,16 @@ type DecisionResult struct {
 	// Notes says what was left unchanged, and what a person should look at.
 	Notes []string `json:"notes"`
 	// Machines is how many machines have one of the releases, according to their check-ins.
-	Machines int      `json:"machines,omitzero"`
-	Packages Packages `json:"packages,omitempty"`
+	Machines int    `json:"machines,omitzero"`
+	Code     Labels `json:"code,omitempty"`
 }
 
 // A Rescan is the result of scanning one page of the approved releases again.
 type Rescan struct {
 	Scanned int `json:"scanned"`
 	// Flagged has the releases with flagged findings that nobody has waived.
-	Flagged  []Release `json:"flagged"`
-	Packages Packages  `json:"packages,omitempty"`
+	Flagged []Release `json:"flagged"`
+	Code    Labels    `json:"code,omitempty"`
 	// Failed names the releases that are damaged in storage, and so were not scanned.
 	Failed []string `json:"failed"`
 	// Next, if set, is where the next page starts.

@@ -118,7 +118,7 @@ func showAllowlistChange(out *cli.Output, c model.AllowlistChange, dryRun bool) 
 		out.Line("%s", change)
 	}
 	for _, r := range c.Quarantined {
-		out.Line("quarantine %s", r.Ref)
+		out.Line("quarantine %s%s", r.Ref, c.Code.Beside(r))
 	}
 	showNotes(out, c.Notes)
 	switch {

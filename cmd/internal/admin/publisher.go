@@ -206,7 +206,7 @@ func changePrinter(dryRun bool) func(*cli.Output, model.PublisherChange) {
 	}
 	return func(out *cli.Output, m model.PublisherChange) {
 		changes := formatEach(string(m.ID)+" %s", m.Changes)
-		report := model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined, Notes: m.Notes}
+		report := model.AllowlistChange{Changes: changes, Quarantined: m.Quarantined, Code: m.Code, Notes: m.Notes}
 		showAllowlistChange(out, report, true)
 	}
 }
@@ -217,7 +217,7 @@ func showPublisherChange(out *cli.Output, m model.PublisherChange) {
 		out.Line("quarantined %s", cli.Plural(len(m.Quarantined), "release"))
 	}
 	for _, r := range m.Quarantined {
-		out.Line("%s is %s", r.Ref, r.State)
+		out.Line("%s is %s%s", r.Ref, r.State, m.Code.Beside(r))
 	}
 	showNotes(out, m.Notes)
 }

@@ -33,7 +33,7 @@ func reviewCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return send(a, cmd, shownReviews{a}.review, ref, showReview)
+		return send(a, cmd, client.Client.Review, ref, showReview)
 	}
 	reject := decisionCommand(a, ledger.ReleaseReject, "reject NAME@VERSION", "Reject a pending release permanently")
 	return cli.Group("review", "Read releases, and approve or reject them",
@@ -147,6 +147,7 @@ func showReview(out *cli.Output, r model.Review) {
 	for _, t := range r.Tools {
 		out.Line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
 	}
+	showNotes(out, r.Notes)
 }
 
 // approvers lists who has approved. While more approvals are needed, it also says how many.
@@ -167,7 +168,7 @@ func approveCommand(a *cli.App) *cobra.Command {
 			return err
 		}
 		request.Digest = cli.IfChanged(cmd, "digest", &digest)
-		return send(a, cmd, shownReviews{a}.approve, request, func(out *cli.Output, t model.Tally) {
+		return send(a, cmd, client.Client.Approve, request, func(out *cli.Output, t model.Tally) {
 			out.Line("%s is %s", t.Ref, t.State)
 			if t.State == ledger.Pending || t.Flagged {
 				out.Line("approved by %s", approvers(t))
@@ -193,7 +194,7 @@ nobody has waived.`)
 		}
 		err = cli.Print(a.Out, found, func() {
 			for _, r := range found.Flagged {
-				a.Out.Line("%s: %s", found.Packages.Name(r.Ref), r.Reason)
+				a.Out.Line("%s: %s%s", r.Ref, r.Reason, found.Code.Beside(r))
 			}
 			for _, failure := range found.Failed {
 				a.Out.Line("not scanned: %s", failure)
@@ -296,7 +297,7 @@ type decisionReport struct {
 	Followed []model.Release    `json:"followed"`
 	Notes    []string           `json:"notes"`
 	Machines int                `json:"machines,omitzero"`
-	Packages model.Packages     `json:"packages,omitempty"`
+	Code     model.Labels       `json:"code,omitempty"`
 }
 
 // decisionCommand returns the command that rejects, quarantines, reinstates or revokes releases.
@@ -362,9 +363,9 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 			verb = "would be"
 		}
 		if d.Version == "" || r.Version == d.Version {
-			out.Line("%s %s %s", result.Packages.Name(r.Ref), verb, r.State)
+			out.Line("%s %s %s%s", r.Ref, verb, r.State, result.Code.Beside(r))
 		} else {
-			out.Line("%s %s %s: %s", result.Packages.Name(r.Ref), verb, r.State, r.Reason)
+			out.Line("%s %s %s: %s%s", r.Ref, verb, r.State, r.Reason, result.Code.Beside(r))
 		}
 	}
 	showNotes(out, result.Notes)
@@ -380,7 +381,7 @@ func showDecision(out *cli.Output, action ledger.Action, d model.Decision, resul
 		will = "would"
 	}
 	for _, r := range result.Followed {
-		out.Line("following pins of the publisher %s %s use %s", r.Publisher, will, result.Packages.Name(r.Ref))
+		out.Line("following pins of the publisher %s %s use %s%s", r.Publisher, will, r.Ref, result.Code.Beside(r))
 	}
 	if len(result.Followed) == 0 {
 		out.Line("following pins %s refuse to start: no approved release is left", will)

@@ -94,7 +94,7 @@ func formatTime(t time.Time) string {
 }
 
 func showDevices(out *cli.Output, devices []model.Device, withUnguarded bool) {
-	rows := [][]string{{"DEVICE", "USER", "WHERE", "CLIENT", "LAST SEEN", "SERVER", "STATE", "CALLS"}}
+	rows := [][]string{{"DEVICE", "USER", "WHERE", "CLIENT", "LAST SEEN", "SERVER", "STATE", "CALLS", "CODE"}}
 	for _, d := range devices {
 		device := append(identify(d), string(d.Client), formatTime(d.LastSeen))
 		add := func(cells ...string) { rows = append(rows, slices.Concat(device, cells)) }
@@ -103,16 +103,16 @@ func showDevices(out *cli.Output, devices []model.Device, withUnguarded bool) {
 			if !s.Present {
 				state += " (past)"
 			}
-			add(d.Packages.Name(s.Ref), state, strconv.FormatInt(s.Calls, 10))
+			add(s.Ref.String(), state, strconv.FormatInt(s.Calls, 10), s.Code.Brief())
 		}
 		if !withUnguarded {
 			continue
 		}
 		for _, e := range d.Unguarded {
-			add(fmt.Sprintf("%s in %s", e.Key, e.Editor), "unguarded", "-")
+			add(fmt.Sprintf("%s in %s", e.Key, e.Editor), "unguarded", "-", "-")
 		}
 		if len(d.Servers)+len(d.Unguarded) == 0 {
-			add("-", "-", "-")
+			add("-", "-", "-", "-")
 		}
 	}
 	out.Table(rows...)
@@ -154,8 +154,8 @@ func ShowChanges(out *cli.Output, changes []model.SeenChange) {
 	var rows [][]string
 	for _, c := range changes {
 		rows = append(rows, []string{
-			"  " + c.Release.String(), string(c.Kind + " " + c.Name), "on " + cli.Plural(c.Machines, "machine"),
-			c.Definition.String(),
+			"  " + c.Release.Ref.String(), string(c.Kind + " " + c.Name), "on " + cli.Plural(c.Machines, "machine"),
+			c.Code.Brief(), c.Definition.String(),
 		})
 	}
 	out.Table(rows...)

@@ -27,8 +27,7 @@ type incident struct {
 	NotHeard    []string `json:"notHeard"`
 	Credentials []string `json:"credentials"`
 	// Gaps say what could not be found out, so that silence is not taken for good news.
-	Gaps     []string       `json:"gaps"`
-	Packages model.Packages `json:"packages,omitempty"`
+	Gaps []string `json:"gaps"`
 }
 
 // An affected person has run the server, or has called it through a gateway.
@@ -47,7 +46,7 @@ type use struct {
 	Verified bool      `json:"verified"`
 	Where    string    `json:"where"`
 	LastSeen time.Time `json:"lastSeen"`
-	checkin.Server
+	model.DeviceServer
 	NotHeard bool `json:"notHeard"`
 }
 
@@ -89,7 +88,7 @@ func Incident(ctx context.Context, a *cli.App, ref manifest.Ref) error {
 func isWithdrawal(s ledger.State) bool { return s == ledger.Revoked || s == ledger.Quarantined }
 
 func newIncident(ref manifest.Ref, releases []model.Listed, devices []model.Device) *incident {
-	in := &incident{Ref: ref, Packages: model.Packages{}}
+	in := &incident{Ref: ref}
 	in.Withdrawn = slices.DeleteFunc(releases, func(r model.Listed) bool { return !isWithdrawal(r.State) })
 	people := map[string]*affected{}
 	add := func(name string, verified bool, device string, credentials []checkin.Text) {
@@ -102,7 +101,6 @@ func newIncident(ref manifest.Ref, releases []model.Listed, devices []model.Devi
 		}
 	}
 	for _, d := range devices {
-		maps.Copy(in.Packages, d.Packages)
 		if d.Truncated {
 			in.Gaps = append(in.Gaps, "the device "+shortID(d.ID)+" had more to report than a check-in can hold")
 		}
@@ -157,9 +155,8 @@ func (in *incident) show(out *cli.Output) {
 			used = fmt.Sprintf("first used %s, last used %s, %s",
 				formatTime(u.FirstUsed), formatTime(u.LastUsed), cli.Plural(int(u.Calls), "call"))
 		}
-		version := string(u.Version) + in.Packages.Beside(u.Ref)
-		who := []string{shortID(u.Device), person(u.User, u.Verified), u.Where, version}
-		machines = append(machines, slices.Concat(who, []string{string(u.State), used}))
+		who := []string{shortID(u.Device), person(u.User, u.Verified), u.Where, string(u.Version)}
+		machines = append(machines, slices.Concat(who, []string{string(u.State), used, u.Code.Brief()}))
 		if u.NotHeard {
 			notHeard = append(notHeard, append(who, "last seen "+formatTime(u.LastSeen)))
 		}

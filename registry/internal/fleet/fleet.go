@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/checkin"
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -30,6 +32,8 @@ const (
 	// for as long as it runs, so it is soon known to be gone.
 	machinePresence = 30 * 24 * time.Hour
 	podPresence     = 3 * checkin.Interval
+	// A pod that is silent for podEnded is not expected to come back.
+	podEnded = 24 * time.Hour
 
 	maxDevices = 1_000_000
 	// maxHistory bounds the releases that are kept of one device, besides those that it has now.
@@ -46,10 +50,15 @@ type Options struct {
 	// Policy returns the digest of the organisation's policy, and whether it asks for check-ins.
 	// The digest is zero if there is no policy.
 	Policy func(context.Context) (digest manifest.Digest, checkIn bool, err error)
-	// AddPackages fills in [model.Device.Packages].
-	AddPackages func(context.Context, []model.Device) error
-	Log         *slog.Logger
+	// Label fills in the labels of releases that machines have reported.
+	Label func(context.Context, LabelTargets) error
+	Log   *slog.Logger
 }
+
+// LabelTargets has the places in an answer at which each release's label belongs.
+type LabelTargets map[ledger.Release][]*model.CodeLabel
+
+func (t LabelTargets) add(r ledger.Release, at *model.CodeLabel) { t[r] = append(t[r], at) }
 
 // An Inventory knows which machines run which servers.
 type Inventory struct {
@@ -169,11 +178,33 @@ func (in *Inventory) Maintain(ctx context.Context) {
 	}
 }
 
-// Prune deletes what is older than the retention.
+// mergeEndedPods keeps only the last of the ended pods that have reported the same things for one workload, and adds
+// the use of the others to it. A busy cluster so takes one place in the fleet for each workload, and not for each pod.
+// It adds only the pods that it has deleted itself, so two replicas never add one twice.
+const mergeEndedPods = `
+	WITH ended AS (
+		SELECT id, first_value(id) OVER (
+			PARTITION BY machine->>'workload', machine->>'user', machine->>'truncated', signed_in_as, ARRAY(
+				SELECT (digest, name, version, state, present, credentials, callers, changes)::text
+				FROM device_servers WHERE device = id ORDER BY digest)
+			ORDER BY last_seen DESC, id) AS last
+		FROM devices WHERE machine->>'workload' <> '' AND last_seen < now() - $1::interval
+	), deleted AS (
+		DELETE FROM devices d USING ended WHERE d.id = ended.id AND d.id <> last RETURNING d.id, last
+	), used AS (
+		SELECT last, digest, sum(calls) AS calls, min(first_used) AS first_used, max(last_used) AS last_used
+		FROM deleted JOIN device_servers ON device = id GROUP BY last, digest
+	)
+	UPDATE device_servers s SET calls = least(s.calls + used.calls, $2::bigint),
+		first_used = least(s.first_used, used.first_used), last_used = greatest(s.last_used, used.last_used)
+	FROM used WHERE s.device = last AND s.digest = used.digest`
+
+// Prune deletes what is older than the retention, and merges the pods that have ended.
 func (in *Inventory) Prune(ctx context.Context) error {
 	batch := &pgx.Batch{}
 	batch.Queue(`DELETE FROM devices WHERE last_seen < now() - $1::interval`, in.Retention)
 	batch.Queue(`DELETE FROM device_servers WHERE NOT present AND last_used < now() - $1::interval`, in.Retention)
+	batch.Queue(mergeEndedPods, podEnded, int64(math.MaxInt64))
 	batch.Queue(`DELETE FROM server_requests WHERE answered_at < now() - $1::interval`, in.Retention)
 	batch.Queue(`DELETE FROM old_clients WHERE last_seen < now() - $1::interval`, min(in.Retention, machinePresence))
 	batch.Queue(`SELECT (SELECT count(*) FROM devices), (SELECT count(*) FROM old_clients)`).QueryRow(

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/checkin"
@@ -68,7 +69,13 @@ func (in *Inventory) Devices(ctx context.Context, f model.DeviceFilter) ([]model
 	if err != nil {
 		return nil, err
 	}
-	return found, in.AddPackages(ctx, found)
+	labels := LabelTargets{}
+	for _, d := range found {
+		for i, s := range d.Servers {
+			labels.add(s.Release, &d.Servers[i].Code)
+		}
+	}
+	return found, in.Label(ctx, labels)
 }
 
 func scanDevice(row pgx.CollectableRow) (d model.Device, err error) {
@@ -108,13 +115,28 @@ func (in *Inventory) Versions(ctx context.Context, name manifest.Name) ([]model.
 	servers, args := serverCondition(manifest.Ref{Name: name})
 	args["limit"] = maxCounts
 	rows, _ := in.DB.Query(ctx, `
-		SELECT name, version, count(*), count(*) FILTER (WHERE state <> 'ok')
+		SELECT name, version, digest, count(*), count(*) FILTER (WHERE state <> 'ok')
 		FROM device_servers JOIN devices ON id = device WHERE present AND `+devicePresent+` AND `+servers+`
-		GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT @limit`, args)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (c model.VersionCount, _ error) {
-		err := row.Scan(&c.Name, &c.Version, &c.Machines, &c.Refusing)
+		GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT @limit`, args)
+	counts, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c model.VersionCount, _ error) {
+		err := row.Scan(&c.Name, &c.Version, digestColumn{&c.Digest}, &c.Machines, &c.Refusing)
 		return c, err
 	})
+	if err != nil {
+		return nil, err
+	}
+	labels := LabelTargets{}
+	for i, c := range counts {
+		labels.add(c.Release, &counts[i].Code)
+	}
+	return counts, in.Label(ctx, labels)
+}
+
+// A digestColumn reads a digest from a column of text.
+type digestColumn struct{ into *manifest.Digest }
+
+func (c digestColumn) ScanText(text pgtype.Text) error {
+	return c.into.UnmarshalText([]byte(text.String))
 }
 
 // Summary counts the present machines.
@@ -135,12 +157,20 @@ func (in *Inventory) Summary(ctx context.Context) (s model.FleetSummary, _ error
 // The name may be empty.
 func (in *Inventory) Changes(ctx context.Context, name manifest.Name) ([]model.SeenChange, error) {
 	rows, _ := in.DB.Query(ctx, `
-		SELECT r.name, r.version, change, count(DISTINCT device)
+		SELECT r.name, r.version, digest, change, count(DISTINCT device)
 		FROM device_servers JOIN releases r USING (digest), jsonb_array_elements(changes) change
 		WHERE changed AND r.state = $1 AND $2 IN ('', lower(r.name COLLATE "C")) AND `+serverPresent+`
-		GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT $3`, ledger.Approved, name.Lower(), model.PageSize)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (c model.SeenChange, _ error) {
-		err := row.Scan(&c.Release.Name, &c.Release.Version, &c.Change, &c.Machines)
+		GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC, 1, 2, 4 LIMIT $3`, ledger.Approved, name.Lower(), model.PageSize)
+	changes, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c model.SeenChange, _ error) {
+		err := row.Scan(&c.Release.Name, &c.Release.Version, digestColumn{&c.Release.Digest}, &c.Change, &c.Machines)
 		return c, err
 	})
+	if err != nil {
+		return nil, err
+	}
+	labels := LabelTargets{}
+	for i, c := range changes {
+		labels.add(c.Release, &changes[i].Code)
+	}
+	return changes, in.Label(ctx, labels)
 }
