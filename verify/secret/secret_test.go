@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"html"
 	"math/rand/v2"
 	"net/url"
@@ -33,11 +34,12 @@ func TestAValueIsFoundHoweverItIsEncoded(t *testing.T) {
 		"HTML in JSON":    func(s string) string { return inJSON(html.EscapeString(s)) },
 		"base64":          func(s string) string { return base64.StdEncoding.EncodeToString([]byte("u:" + s + "!")) },
 		"base64url":       func(s string) string { return base64.RawURLEncoding.EncodeToString([]byte("me:" + s)) },
+		"HTML in a query": func(s string) string { return url.QueryEscape(html.EscapeString(s)) },
 		"hex":             func(s string) string { return hex.EncodeToString([]byte(s)) },
 	}
 	alphabet := []rune("abcXYZ019 \"\\/+=&<>'#%?\n\t$é密😀")
 	random := rand.New(rand.NewPCG(13, 1))
-	for range 100 {
+	for range 1000 {
 		runes := make([]rune, 8+random.IntN(20))
 		for i := range runes {
 			runes[i] = alphabet[random.IntN(len(alphabet))]
@@ -52,6 +54,39 @@ func TestAValueIsFoundHoweverItIsEncoded(t *testing.T) {
 		if set.FoundIn("an ordinary description of a tool") {
 			t.Errorf("%q is found in a text that lacks it", string(runes))
 		}
+	}
+}
+
+func TestOnlyTheValueIsHidden(t *testing.T) {
+	const key = "k9Qw2Zr7xLm0Tb4Hs8"
+	long := strings.Repeat(key, 500) + "/end"
+	wrapped := base64.StdEncoding.EncodeToString([]byte(key))
+	set := NewSet(key, long, "Tb4Hs8-and-more", "secretpassword", "pass12")
+	for written, want := range map[string]string{
+		long:                                    Hidden,
+		url.QueryEscape(long):                   Hidden,
+		key + "-and-more":                       Hidden,
+		key + key:                               Hidden + Hidden,
+		`%6b\u0039&#81;\x77` + key[4:]:          Hidden,
+		key[:5] + "\r\n  " + key[5:]:            Hidden,
+		key[:5] + `\n` + key[5:]:                Hidden,
+		key[:5] + "\u200b" + key[5:]:            Hidden,
+		wrapped[:10] + "\n" + wrapped[10:]:      Hidden,
+		fmt.Sprintf("% x", key):                 Hidden,
+		`C:\temp\` + key:                        `C:\temp\` + Hidden,
+		"a secret password, or pass 12 of them": "a secret password, or pass 12 of them",
+	} {
+		const around = "é%20a\\n &amp; "
+		if got := set.Redact(around + written + " " + around); got != around+want+" "+around {
+			t.Errorf("%.80q: got %.80q", written, got)
+		}
+	}
+}
+
+func TestAValueIsFoundAcrossTheBorderOfAPart(t *testing.T) {
+	before := strings.Repeat(".", partBytes-5)
+	if got := NewSet("hunter2/hunter2").Redact(before + "hunter2%2Fhunter2."); got != before+Hidden+"." {
+		t.Errorf("got %q", strings.TrimPrefix(got, before))
 	}
 }
 
@@ -87,7 +122,8 @@ func FuzzSet(f *testing.F) {
 	f.Add("pä\"ss/wörd\xff", "text")
 	f.Fuzz(func(t *testing.T, value, text string) {
 		InVariable(text, value)
-		if len(value) >= MinLength && len(value) <= maxPatternBytes && !NewSet(value).FoundIn(text+" "+value) {
+		NewSet(value).Redact(text)
+		if len(value) >= MinLength && !NewSet(value).FoundIn(text+" "+value) {
 			t.Errorf("%q is not found", value)
 		}
 	})
