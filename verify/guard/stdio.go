@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +31,6 @@ type stdioClient struct {
 	previous chan struct{}
 	// unsent bounds the messages that wait for their turn.
 	unsent chan struct{}
-	jobs   chan func()
 	// open counts the messages to wait for when the client closes stdin. starting counts the open
 	// greetings and listings, and the messages that have not been sent yet.
 	open, starting atomic.Int32
@@ -64,17 +62,10 @@ func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
 func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) error {
 	c := &stdioClient{guard: g, out: out, previous: make(chan struct{}), unsent: make(chan struct{}, maxInFlight)}
 	close(c.previous)
-	c.jobs = make(chan func())
 	c.ctx, c.quit = context.WithCancel(ctx)
 	defer c.quit()
 	go func() {
-		for job := range c.jobs {
-			job()
-		}
-	}()
-	go func() {
 		defer c.quit()
-		defer close(c.jobs)
 		for m, err := range mcp.ReadMessages(in, g.options.MaxMessageBytes) {
 			if err != nil {
 				c.write(g.errorReply(m.ID, asFailure(err)).Message)
@@ -184,7 +175,7 @@ func (c *stdioClient) inOrder(method string, work func(sent func())) {
 	if method != mcp.MethodListen {
 		c.open.Add(1)
 	}
-	c.start(func() {
+	go func() {
 		sent := sync.OnceFunc(func() {
 			close(mine)
 			<-c.unsent
@@ -201,19 +192,7 @@ func (c *stdioClient) inOrder(method string, work func(sent func())) {
 		if method != mcp.MethodListen {
 			c.open.Add(-1)
 		}
-	})
-}
-
-// start runs a job in another goroutine. It keeps one goroutine for the next job, because a new one
-// would spend a tenth of a small call on growing its stack.
-func (c *stdioClient) start(job func()) {
-	select {
-	case c.jobs <- job:
-	default:
-		go job()
-	}
-	// The job starts on this thread. After the next read of stdin, it would wait for another thread to wake up.
-	runtime.Gosched()
+	}()
 }
 
 // drain answers what a client asked before it closed stdin. A script sends all its requests at once,

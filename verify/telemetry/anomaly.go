@@ -21,8 +21,8 @@ const (
 const (
 	// analysisDelay collects calls into batches, so that a single call wakes no goroutine.
 	analysisDelay = 100 * time.Millisecond
-	// These bound the queue. One call's arguments always fit, whatever their size.
-	maxPendingCalls, maxPendingBytes = 8192, 8 << 20
+	// These bound the queue.
+	maxPendingCalls, maxPendingDestinations = 8192, 32 << 10
 	// maxAnomalies is a limit for each minute, so that anomalies cannot push calls out of the log.
 	maxAnomalies = 60
 	saveInterval = 30 * time.Second
@@ -32,15 +32,15 @@ const (
 type ToolCall struct {
 	Tool, Principal string
 	// Previous is the tool that the same client called before this one, or empty.
-	Previous string
-	Version  manifest.Version
-	Release  manifest.Digest
-	// Arguments is a part of a message of MessageBytes, all of which it keeps in memory.
-	Arguments    jsontext.Value
-	MessageBytes int
+	Previous  string
+	Version   manifest.Version
+	Release   manifest.Digest
+	Arguments jsontext.Value
 
-	time time.Time
-	size int
+	// These take the place of Arguments while the call is queued.
+	time         time.Time
+	size         int
+	destinations []string
 }
 
 // An anomalyDetector compares calls with the server's baseline. It only reports, so no call waits for it.
@@ -49,12 +49,12 @@ type anomalyDetector struct {
 	events *Recorder
 
 	// queueMu guards the queue. It is held only briefly, since every call takes it.
-	queueMu      sync.Mutex
-	pending      []ToolCall
-	pendingBytes int
-	overflowed   bool
-	scheduled    bool
-	closed       bool
+	queueMu             sync.Mutex
+	pending             []ToolCall
+	pendingDestinations int
+	overflowed          bool
+	scheduled           bool
+	closed              bool
 
 	// analysisMu guards the fields below, and is held while a batch is analyzed.
 	analysisMu sync.Mutex
@@ -68,21 +68,18 @@ type anomalyDetector struct {
 
 func (d *anomalyDetector) add(call ToolCall) {
 	call.time, call.size = time.Now(), len(call.Arguments)
-	// To save memory, the queue keeps only arguments that name a destination.
-	if !hasDestination(call.Arguments) {
-		call.Arguments, call.MessageBytes = nil, 0
-	}
+	call.Arguments, call.destinations = nil, destinations(call.Arguments)
 	d.queueMu.Lock()
 	defer d.queueMu.Unlock()
-	if call.Arguments != nil && d.pendingBytes > maxPendingBytes {
-		call.Arguments, d.overflowed = nil, true
+	if call.destinations != nil && d.pendingDestinations > maxPendingDestinations {
+		call.destinations, d.overflowed = nil, true
 	}
 	if d.closed || len(d.pending) >= maxPendingCalls {
 		d.overflowed = true
 		return
 	}
 	d.pending = append(d.pending, call)
-	d.pendingBytes += call.MessageBytes
+	d.pendingDestinations += len(call.destinations)
 	if !d.scheduled {
 		d.scheduled = true
 		time.AfterFunc(analysisDelay, func() { d.analyze(false) })
@@ -95,7 +92,7 @@ func (d *anomalyDetector) analyze(final bool) {
 	defer d.analysisMu.Unlock()
 	d.queueMu.Lock()
 	calls, overflowed := d.pending, d.overflowed
-	d.pending, d.pendingBytes, d.overflowed, d.scheduled = nil, 0, false, false
+	d.pending, d.pendingDestinations, d.overflowed, d.scheduled = nil, 0, false, false
 	d.closed = d.closed || final
 	d.queueMu.Unlock()
 	if overflowed {

@@ -26,7 +26,7 @@ func TestDestinations(t *testing.T) {
 		`{"text":"left-pad@1.3.0 @ann @a.b file:///etc/x main.go a@b", "n":1.5}`:    "",
 		``: "",
 	} {
-		if got := strings.Join(slices.Collect(destinations(jsontext.Value(arguments))), " "); got != want {
+		if got := strings.Join(destinations(jsontext.Value(arguments)), " "); got != want {
 			t.Errorf("%s: got %q, want %q", arguments, got, want)
 		}
 	}
@@ -75,8 +75,8 @@ func TestASequenceIsNewOnceAndNotAtFirst(t *testing.T) {
 func TestABaselineIsBoundedAndKeepsTheRecent(t *testing.T) {
 	b := newBaseline()
 	visit := func(minute, host int) []verify.Code {
-		arguments := fmt.Appendf(nil, `{"url":"https://h%d.example"}`, host)
-		return replay(b, minute, 1, ToolCall{Tool: "fetch", Previous: fmt.Sprint(host), Arguments: arguments})
+		named := []string{fmt.Sprintf("h%d.example", host)}
+		return replay(b, minute, 1, ToolCall{Tool: "fetch", Previous: fmt.Sprint(host), destinations: named})
 	}
 	for i := range 2 * maxRemembered {
 		visit(i, i)

@@ -68,7 +68,7 @@ func newBaseline() *baseline {
 func (b *baseline) learn(call ToolCall) (found []Event) {
 	now := call.time.Unix()
 	var fresh []string
-	for destination := range destinations(call.Arguments) {
+	for _, destination := range call.destinations {
 		if hash := keyedHash(b.key, destination); remember(b.Destinations, hash, now) {
 			fresh = append(fresh, hash)
 		}

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -32,60 +31,21 @@ const (
 
 // destinations finds where a call's arguments point: the hosts of URLs and the domains of mail
 // addresses anywhere in a string, IP addresses, and the values of members such as "host".
-func destinations(arguments jsontext.Value) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		seen := map[string]bool{"": true}
-		for key, raw := range rawStrings(arguments) {
-			isHost := key != nil && namesHost(mcp.String(key))
-			if !isHost && !mayHaveHost(raw) {
-				continue
+func destinations(arguments jsontext.Value) (found []string) {
+	seen := map[string]bool{"": true}
+	// The arguments have been checked, and are only read.
+	_, _ = mcp.EditStrings(arguments, func(at mcp.Place, text string) string {
+		for host := range hostsIn(text, !at.IsKey && !at.IsNumber && namesHost(at.Key())) {
+			if len(found) == maxDestinations {
+				break
 			}
-			for host := range hostsIn(mcp.String(raw), isHost) {
-				if !seen[host] && (len(seen) > maxDestinations || !yield(host)) {
-					return
-				}
-				seen[host] = true
+			if !seen[host] {
+				seen[host], found = true, append(found, strings.Clone(host))
 			}
 		}
-	}
-}
-
-// rawStrings yields each string of valid JSON, including keys, still quoted. With a member's value it
-// also yields the key. It decodes nothing, because it runs on every call.
-func rawStrings(data []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, raw []byte) bool) {
-		var before []byte
-		for start := bytes.IndexByte(data, '"'); start >= 0; start = bytes.IndexByte(data, '"') {
-			if string(bytes.TrimSpace(data[:start])) != ":" {
-				before = nil
-			}
-			end := start + 1
-			for escaped := true; escaped; {
-				next := bytes.IndexByte(data[end:], '"')
-				if next < 0 {
-					return
-				}
-				escaped = false
-				for i := end + next - 1; data[i] == '\\'; i-- {
-					escaped = !escaped
-				}
-				end += next + 1
-			}
-			if !yield(before, data[start:end]) {
-				return
-			}
-			before, data = data[start:end], data[end:]
-		}
-	}
-}
-
-// mayHaveHost is a quick test. It reports false only for a string in which [hostsIn] finds nothing.
-func mayHaveHost(raw []byte) bool {
-	// An IP address has a dot or a colon within its first five bytes.
-	return bytes.ContainsAny(raw[:min(len(raw), 6)], ".:") ||
-		bytes.IndexByte(raw, '@') >= 0 || bytes.Contains(raw, []byte("://")) ||
-		bytes.IndexByte(raw, '/') >= 0 && bytes.Contains(raw, []byte(`\/`)) ||
-		bytes.Contains(raw, []byte(`\u00`))
+		return text
+	})
+	return found
 }
 
 func namesHost(key string) bool {
@@ -98,6 +58,9 @@ func hostsIn(text string, isHost bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		if _, err := netip.ParseAddr(text); err == nil || isHost && !strings.ContainsAny(text, "/@") {
 			yield(hostOf(text))
+			return
+		}
+		if !strings.Contains(text, "@") && !strings.Contains(text, "://") {
 			return
 		}
 		for word := range strings.FieldsFuncSeq(text, unicode.IsSpace) {
@@ -178,11 +141,4 @@ func Recall(v *verify.Verifier, pin lock.Pin, destination string) (Suspect, erro
 		s.LastSeen = time.Unix(seen, 0).UTC()
 	}
 	return s, nil
-}
-
-func hasDestination(arguments jsontext.Value) bool {
-	for range destinations(arguments) {
-		return true
-	}
-	return false
 }

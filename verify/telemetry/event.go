@@ -7,15 +7,13 @@
 package telemetry
 
 import (
-	"encoding/hex"
-	"strconv"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 )
 
@@ -39,7 +37,7 @@ const (
 	EventAnomaly     = "anomaly"
 )
 
-// An Event is one line of the event log. A new field must also be added to [Event.line].
+// An Event is one line of the event log.
 type Event struct {
 	Time     time.Time        `json:"time"`
 	Event    string           `json:"event"`
@@ -105,45 +103,8 @@ func (e Event) ForRelease(r *verify.Release) Event {
 	return e
 }
 
-// line returns the event as the log stores it, which is what json.Marshal would give. Every call waits
-// for its line, and reflection would take a tenth of a small call's time in the guard.
+// line returns the event as the log stores it.
 func (e *Event) line() jsontext.Value {
-	line := append(e.Time.AppendFormat(append(make([]byte, 0, 512), `{"time":"`...), time.RFC3339Nano), '"')
-	key := func(name string) []byte { return append(append(append(line, `,"`...), name...), `":`...) }
-	text := func(name, value string, required bool) {
-		if required || value != "" {
-			line, _ = jsontext.AppendQuote(key(name), value) // Invalid UTF-8 is replaced.
-		}
-	}
-	digest := func(name string, value manifest.Digest, required bool) {
-		if required || !value.IsZero() {
-			line = append(hex.AppendEncode(append(key(name), `"sha256:`...), value[:]), '"')
-		}
-	}
-	text("event", e.Event, true)
-	text("server", string(e.Server), true)
-	text("version", string(e.Version), true)
-	digest("release", e.Release, true)
-	text("lockfile", e.Lockfile, true)
-	line = strconv.AppendInt(key("pid"), int64(e.PID), 10)
-	text("method", e.Method, false)
-	text("kind", string(e.Kind), false)
-	text("name", e.Name, false)
-	digest("definition", e.Definition, false)
-	if e.Sent != nil {
-		line = strconv.AppendBool(key("sent"), *e.Sent)
-	}
-	text("code", string(e.Code), false)
-	text("reason", e.Reason, false)
-	text("grant", e.Grant, false)
-	text("principal", e.Principal, false)
-	text("action", string(e.Action), false)
-	text("observed", string(e.Observed), false)
-	text("rule", e.Rule, false)
-	digest("policy", e.Policy, false)
-	text("confirmation", string(e.Confirmation), false)
-	if len(e.Destinations) > 0 {
-		line = append(key("destinations"), mcp.Strings(e.Destinations...)...)
-	}
-	return append(line, '}')
+	line, _ := json.Marshal(e, jsontext.AllowInvalidUTF8(true)) // Every field can be encoded.
+	return line
 }

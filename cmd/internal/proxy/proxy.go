@@ -169,7 +169,9 @@ func (o *guardFlags) serveStdio(ctx context.Context, a *cli.App, name string) er
 		return cli.ExitWith(status)
 	}
 	defer g.Close()
-	err = g.ServeStdio(ctx, os.Stdin, os.Stdout)
+	in, out, restore := clientStreams()
+	defer restore()
+	err = g.ServeStdio(ctx, in, out)
 	if err != nil && g.Err() != nil {
 		// The guard has already printed why it refused.
 		return cli.ExitWith(cli.StatusOf(err))
