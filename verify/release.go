@@ -69,7 +69,7 @@ func (r *Release) noteSchemas() {
 			continue
 		}
 		format := "a guard will refuse calls to %s, whose schema cannot be compiled: %v"
-		compiled, err := schema.CompileTool(d)
+		compiled, err := schema.CompileTool(d, schema.Input)
 		if err == nil {
 			format, err = "a guard can check only part of the schema of %s: %v", compiled.Flaw()
 		}

@@ -68,7 +68,9 @@ func (ls *lister) verifyListing(v *view, kind manifest.Kind, live []manifest.Def
 		listed[definition.Name], ambiguous = definition, ambiguous || twice
 		c := ls.compare(v, release, definition)
 		if c.problem != nil {
-			drifted = append(drifted, c)
+			evidence := c
+			evidence.live = withoutSecrets(c.live, *ls.secrets.Load())
+			drifted = append(drifted, evidence)
 		}
 		if c.isWithheld(pin.rules.current().OnChange) {
 			l.entries[c.live.Name] = entry{c.live, c.problem.Code}

@@ -15,6 +15,7 @@ import (
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/scan"
+	"github.com/assay-mcp/assay/verify/secret"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -40,6 +41,8 @@ type lister struct {
 	state   *sessionState
 	server  *upstream
 	options *Options
+	// secrets are kept out of what is logged and stored about a live list.
+	secrets *atomic.Pointer[secret.Set]
 	// latest is the client's last request since the handshake. A listing in the background uses its era.
 	latest atomic.Pointer[request]
 	// changes wakes relistOnChange, which starts with the first change.
@@ -89,9 +92,9 @@ type entry struct {
 	withheld verify.Code
 }
 
-func newLister(state *sessionState, server *upstream, o *Options) *lister {
+func newLister(state *sessionState, server *upstream, o *Options, secrets *atomic.Pointer[secret.Set]) *lister {
 	return &lister{
-		state: state, server: server, options: o, changes: make(chan struct{}, 1),
+		state: state, server: server, options: o, secrets: secrets, changes: make(chan struct{}, 1),
 		views: map[manifest.Digest]*view{}, generation: map[manifest.Kind]int{}, due: map[manifest.Kind]bool{},
 		cursors: map[string]string{}, flagged: map[manifest.Digest]bool{},
 	}

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,7 +15,6 @@ import (
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
-	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -78,6 +75,7 @@ func (p *pipeline) run() (reply, error) {
 		return reply{}, err
 	}
 	p.noteOrigin()
+	p.restoreState()
 	answer, err := p.send()
 	if err != nil {
 		return reply{}, err
@@ -157,75 +155,6 @@ func (p *pipeline) lookUp(kind manifest.Kind, name, arguments jsontext.Value) er
 	return nil
 }
 
-// checkSchema checks a tool's headers and arguments against its signed schema.
-func (p *pipeline) checkSchema() error {
-	r, tool, pin := p.request, p.call.Definition, &p.guard.state.pin
-	if p.kind != manifest.KindTool {
-		return nil
-	}
-	// In the gateway, the client may be stateless although the server is not.
-	if p.caller.Stateless && r.header != nil || r.stateless() && p.session.server.remote != nil {
-		header, err := mcp.ParamHeaders(r.header, tool.Raw, r.params["arguments"])
-		if err != nil {
-			return asFailure(err)
-		}
-		if r.stateless() {
-			p.header = header
-		}
-	}
-	compiled, err := p.guard.schemas.compile(tool)
-	if err != nil {
-		const text = "the tool's signed schema cannot be compiled, so no call can be checked: %v; " +
-			"ask its publisher to mend it"
-		return &failure{code: mcp.CodeRefused, text: fmt.Sprintf(text, err), data: reasonData("bad-schema")}
-	}
-	if err = compiled.CheckIn(r.Message, p.call.Arguments, pin.Guard.AllowUndeclared); err == nil {
-		return nil
-	}
-	coerced := compiled.Coerce(p.call.Arguments)
-	if coerced != nil && pin.Guard.CoerceArguments {
-		if err = compiled.Check(coerced, pin.Guard.AllowUndeclared); err == nil {
-			return p.useCoerced(coerced)
-		}
-		return p.schemaRefusal(compiled, coerced, err)
-	}
-	f := p.schemaRefusal(compiled, p.call.Arguments, err)
-	if coerced != nil && compiled.Check(coerced, pin.Guard.AllowUndeclared) == nil {
-		// The switch lifts no check, so the client may be told its name.
-		f.text += "; send it without quotes, or ask the user to pin the server with --coerce-arguments"
-		f.advice = "`" + telemetry.Command("pin", *pin) + " --coerce-arguments` converts such arguments"
-	}
-	return f
-}
-
-func (p *pipeline) schemaRefusal(compiled *schema.Schema, arguments []byte, err error) *failure {
-	const logged = "the arguments do not fit the signed schema"
-	f := &failure{code: mcp.CodeInvalidParams, text: logged + ": " + err.Error(), logged: logged, asToolResult: true}
-	if pin := p.guard.state.pin; !pin.Guard.AllowUndeclared && compiled.Check(arguments, true) == nil {
-		f.text += "; leave it out"
-		f.advice = "`" + telemetry.Command("pin", pin) + " --allow-undeclared` allows undeclared arguments"
-	}
-	return f
-}
-
-// useCoerced gives the converted arguments to the later stages and to the server, so that all see the same values.
-func (p *pipeline) useCoerced(arguments jsontext.Value) error {
-	given := p.call.Arguments
-	p.coerced, p.call.Arguments = arguments, arguments
-	p.request.Params = mcp.With(p.request.Params, arguments, "arguments")
-	if p.header == nil {
-		return nil
-	}
-	// An argument that has become null or an object no longer has a header.
-	before, beforeErr := mcp.ParamHeaders(nil, p.call.Definition.Raw, given)
-	for name := range before {
-		p.header.Del(name)
-	}
-	after, err := mcp.ParamHeaders(nil, p.call.Definition.Raw, arguments)
-	maps.Copy(p.header, after)
-	return asFailure(cmp.Or(beforeErr, err))
-}
-
 // checkPolicy makes the policy's decision, and counts the call against its limits. The next stage enforces
 // the decision.
 func (p *pipeline) checkPolicy() error {
@@ -302,7 +231,7 @@ func (p *pipeline) observe() {
 	m := p.release.Manifest()
 	call := telemetry.ToolCall{
 		Tool: p.call.Name, Principal: p.call.Principal.ID, Version: m.Ref().Version, Release: m.Digest(),
-		Arguments: p.call.Arguments, MessageBytes: len(p.request.Params),
+		Arguments: p.call.Arguments,
 	}
 	if p.caller.NoteTool != nil {
 		call.Previous = p.caller.NoteTool()
@@ -442,19 +371,4 @@ func recordOrRefuse(ctx context.Context, events *telemetry.Recorder, e telemetry
 		return context.Cause(ctx)
 	}
 	return failf(mcp.CodeRefused, "the event log cannot be written").withAdvice(err.Error())
-}
-
-// A schemaCache compiles each signed tool's schema on its first call. The zero value is empty.
-type schemaCache struct {
-	// byDigest has a func() (*schema.Schema, error) for each tool.
-	byDigest sync.Map
-}
-
-func (c *schemaCache) compile(tool manifest.Definition) (*schema.Schema, error) {
-	compile, ok := c.byDigest.Load(tool.Digest)
-	if !ok {
-		once := sync.OnceValues(func() (*schema.Schema, error) { return schema.CompileTool(tool) })
-		compile, _ = c.byDigest.LoadOrStore(tool.Digest, once)
-	}
-	return compile.(func() (*schema.Schema, error))()
 }

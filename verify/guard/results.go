@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"io"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
 	"github.com/assay-mcp/assay/verify/results"
+	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/secret"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
@@ -30,8 +32,9 @@ type origin struct {
 
 // A resultFilter applies the pin's secrets and the policies' "results" to all that a server sends on one session.
 type resultFilter struct {
-	state *sessionState
-	store destination.Store
+	state   *sessionState
+	shared  *PolicyState
+	schemas *schemaCache
 	// secrets has the values from the pin's launch, and the access tokens that the server has been sent.
 	secrets atomic.Pointer[secret.Set]
 	// lastSubject made the latest request. Messages that belong to no request count as theirs.
@@ -42,8 +45,8 @@ type resultFilter struct {
 	tokens []string
 }
 
-func newResultFilter(state *sessionState, store destination.Store) *resultFilter {
-	f := &resultFilter{state: state, store: store}
+func newResultFilter(state *sessionState, shared *PolicyState, schemas *schemaCache) *resultFilter {
+	f := &resultFilter{state: state, shared: shared, schemas: schemas}
 	f.secrets.Store(&state.started.secrets)
 	f.lastSubject.Store(new(""))
 	return f
@@ -75,9 +78,10 @@ func (f *resultFilter) apply(ctx context.Context, m mcp.Message, from *origin) (
 	if len(own) == 0 && treatment == (results.Treatment{}) {
 		return m, nil
 	}
-	filter := results.Filter{Treatment: treatment, Own: own}
-	if from.call.Kind == manifest.KindTool {
-		filter.Tool = []byte(from.call.Definition.Raw)
+	filter := results.Filter{
+		Treatment: treatment, Own: own,
+		OutputSchemas: func() []*schema.Schema { return f.outputSchemas(from.call) },
+		HideState:     func(state string) string { return f.shared.Confirmer.HideState(from.call.Server, state) },
 	}
 	m, err := filter.Apply(m)
 	if err != nil {
@@ -91,10 +95,65 @@ func (f *resultFilter) apply(ctx context.Context, m mcp.Message, from *origin) (
 	}
 	// A client may have hung up, but the message can still reach its model on another stream.
 	ctx = context.WithoutCancel(ctx)
-	if err := filter.Remember(ctx, f.store, from.subject, from.call.Source(), from.call.Sent()); err != nil {
+	err = filter.Remember(ctx, f.shared.Destinations, from.subject, from.call.Source(), from.call.Sent())
+	if err != nil {
 		return m, withheldResult(err.Error())
 	}
 	return m, nil
+}
+
+// outputSchemas returns the output schema of a call's tool. A message that cannot be traced to a call, such as a
+// task's result, may come from any signed tool, and so gets the schemas of them all.
+func (f *resultFilter) outputSchemas(c policy.Call) (all []*schema.Schema) {
+	candidates := []manifest.Definition{c.Definition}
+	if c.Kind == "" {
+		candidates = f.state.servedRelease().Manifest().Contents().Definitions
+	}
+	for _, d := range candidates {
+		if d.Kind != manifest.KindTool || !mcp.Parse([]byte(d.Raw)).Has(string(schema.Output)) {
+			continue
+		}
+		// No client can check a result against a schema that cannot be read.
+		if compiled, err := f.schemas.compile(d, schema.Output); err == nil {
+			all = append(all, compiled)
+		}
+	}
+	return all
+}
+
+// restoreState gives the server back a requestState that was encrypted because it held a credential.
+func (p *pipeline) restoreState() {
+	r, confirmer := p.request, p.guard.options.PolicyState.Confirmer
+	if r.params[mcp.KeyState] == nil {
+		return
+	}
+	if state, ok := confirmer.RestoreState(p.guard.state.pin.Name, mcp.String(mcp.At(r.Params, mcp.KeyState))); ok {
+		r.Params = mcp.With(r.Params, mcp.Quote(state), mcp.KeyState)
+	}
+}
+
+// A redactingWriter hides the pin's secrets in each piece that a server writes to its stderr.
+type redactingWriter struct {
+	out     io.Writer
+	secrets secret.Set
+}
+
+func (w redactingWriter) Write(p []byte) (int, error) {
+	_, err := io.WriteString(w.out, w.secrets.Redact(string(p)))
+	return len(p), err
+}
+
+// withoutSecrets returns a live definition as it may be logged and stored.
+func withoutSecrets(d manifest.Definition, secrets secret.Set) manifest.Definition {
+	if !secrets.FoundIn(string(d.Raw)) {
+		return d
+	}
+	d.Name = secrets.Redact(d.Name)
+	raw, err := mcp.EditStrings([]byte(d.Raw), func(_ mcp.Place, text string) string { return secrets.Redact(text) })
+	if d.Raw = []byte(raw); err != nil {
+		d.Raw = []byte(mcp.Object())
+	}
+	return d
 }
 
 // withheldResult says that the server has acted, so that a model does not take it for a reason to call again.
@@ -126,7 +185,7 @@ func (p *pipeline) describeEarlierResults() {
 	if !p.guard.Policies().ReadsCopied() {
 		return
 	}
-	ctx, store, subject, sent := p.request.ctx, p.session.results.store, p.caller.Subject, p.call.Sent()
+	store, ctx, subject, sent := p.session.results.shared.Destinations, p.request.ctx, p.caller.Subject, p.call.Sent()
 	p.call.Copied = sync.OnceValues(func() ([]destination.Copy, error) {
 		return destination.Copies(ctx, store, subject, sent)
 	})

@@ -27,14 +27,19 @@ func (s *fixture) lacks(text, unwanted string) {
 	}
 }
 
+// giveToken pins the server again, with a secret.
+func (s *fixture) giveToken() {
+	if s.httpServer {
+		s.pinning.Launch.Headers = []lock.Header{{Name: "Authorization", Value: "Bearer ${NOTES_TOKEN}"}}
+	} else {
+		s.pinning.Launch.Env = []string{"NOTES_TOKEN"}
+	}
+	s.repin()
+}
+
 func TestThePinsOwnSecretsNeverReachTheClient(t *testing.T) {
 	inEveryMode(t, func(s *fixture) {
-		if s.httpServer {
-			s.pinning.Launch.Headers = []lock.Header{{Name: "Authorization", Value: "Bearer ${NOTES_TOKEN}"}}
-		} else {
-			s.pinning.Launch.Env = []string{"NOTES_TOKEN"}
-		}
-		s.repin()
+		s.giveToken()
 		leak := `"key ` + token + `"`
 		s.on("tools/call", func(m message, say func(string)) {
 			say(notification("notifications/progress", `{"progressToken":"p","progress":1,"message":`+leak+`}`))
@@ -56,8 +61,31 @@ func TestThePinsOwnSecretsNeverReachTheClient(t *testing.T) {
 			s.has(got, "key [hidden]")
 			s.lacks(got, token)
 		}
+		s.lists(search, `{"name":"`+token+`"}`)
+		p.ok("tools/list", "")
 		s.lacks(s.logText(), token)
 	})
+}
+
+func TestAStateWithASecretReachesOnlyTheServer(t *testing.T) {
+	inModes(t, func(m mode) bool { return m.stateless && m.httpClient == m.httpServer }, func(s *fixture) {
+		s.giveToken()
+		s.answers("tools/call", `{"resultType":"input_required","requestState":"step 2 `+token+`"}`)
+		p := s.start()
+		result := p.ok("tools/call", callSearch)
+		s.lacks(result, token)
+		p.ok("tools/call", callSearch+`,"requestState":`+string(mcp.At([]byte(result), mcp.KeyState)))
+		s.has(s.received("tools/call")[1].raw, `"requestState":"step 2 `+token+`"`)
+	})
+}
+
+func TestATasksResultIsMarkedWhereEveryOutputSchemaAllowsIt(t *testing.T) {
+	s := newFixture(t, mode{})
+	s.lists(search, `{"name":"report","outputSchema":{"properties":{"title":{"maxLength":10}}}}`)
+	s.repin()
+	s.answers("tasks/result", `{"content":[],"structuredContent":{"title":"a b c d","body":"a b c d"}}`)
+	p := s.connect(s.guardWithRules(`results: [{tools: [report], mark: true}]`)).greeted()
+	s.has(p.ok("tasks/result", `"taskId":"1"`), `"title":"a b c d","body":"<untrusted-`)
 }
 
 func TestALoginsTokenNeverReachesTheClient(t *testing.T) {

@@ -78,9 +78,9 @@ func (g *Guard) addSession(out outlet, person *Person, checked manifest.Digest) 
 		state.ctx, state.end = context.WithCancelCause(g.sessions.ctx)
 		s := &session{state: state, requests: map[string]*request{}}
 		s.server = newUpstream(state, &g.options)
-		s.content, s.results = newContentChecker(state), newResultFilter(state, g.options.PolicyState.Destinations)
+		s.content, s.results = newContentChecker(state), newResultFilter(state, g.options.PolicyState, &g.schemas)
 		s.server.onToken = s.results.addToken
-		s.lists = newLister(state, s.server, &g.options)
+		s.lists = newLister(state, s.server, &g.options, &s.results.secrets)
 		s.inbound = &inbound{
 			state: state, server: s.server, lists: s.lists, content: s.content, results: s.results, out: out,
 			requests: map[string]jsontext.Value{},

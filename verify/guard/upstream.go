@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 	"sync"
@@ -84,8 +85,12 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 		// A server may write before Start has returned, and an answer to it needs u.process.
 		started := make(chan struct{})
 		defer close(started)
+		var stderr io.Writer
+		if u.options.ServerStderr != nil {
+			stderr = redactingWriter{u.options.ServerStderr, u.state.started.secrets}
+		}
 		u.process, err = mcp.Start(mcp.Command{
-			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: u.options.ServerStderr,
+			Args: t.Command, Dir: t.Dir, Env: t.Env, MaxMessageBytes: limit, Stderr: stderr,
 			Sandbox: u.sandbox(), Budget: u.options.Budget,
 			OnMessage: func(m mcp.Message, err error) {
 				<-started

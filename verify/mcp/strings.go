@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -28,7 +29,8 @@ func (p Place) Key() string {
 }
 
 // EditStrings calls edit with each key, string and number in a JSON value, and returns the value with the texts that
-// edit gave back. A number that is changed becomes a string. Everything else keeps its bytes, and no tree is built.
+// edit gave back. A number becomes a string if its new text is no number. Everything else keeps its bytes, and no
+// tree is built.
 func EditStrings(value jsontext.Value, edit func(at Place, text string) string) (jsontext.Value, error) {
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))
 	var path []string
@@ -65,7 +67,12 @@ func EditStrings(value jsontext.Value, edit func(at Place, text string) string) 
 		if edited := edit(at, text); edited != text {
 			end := int(decoder.InputOffset())
 			written := bytes.TrimLeft(value[start:end], ",: \t\r\n")
-			out = append(append(out, value[done:end-len(written)]...), Quote(edited)...)
+			out = append(slices.Grow(out, end-len(written)-done+len(edited)), value[done:end-len(written)]...)
+			if at.IsNumber && jsontext.Value(edited).Kind() == '0' && jsontext.Value(edited).IsValid() {
+				out = append(out, edited...)
+			} else {
+				out, _ = jsontext.AppendQuote(out, edited) // Invalid UTF-8 is replaced.
+			}
 			done, renamed = end, renamed || at.IsKey
 		}
 	}

@@ -22,11 +22,8 @@ import (
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
-const (
-	keyState, keyResponses = "requestState", "inputResponses"
-	// keyQuestion names the question among a result's inputRequests.
-	keyQuestion = "assay-confirm"
-)
+// keyQuestion names the question among a result's inputRequests.
+const keyQuestion = "assay-confirm"
 
 // A Confirmer asks for confirmation through multi round-trip requests, for clients of the stateless era. Instances that
 // share a key and a [SpentStore] accept each other's states.
@@ -52,11 +49,11 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 	if d.Action != Allow && d.Action != Confirm {
 		return Round{Decision: d}
 	}
-	given, err := mcp.Fields(params, keyState, keyResponses)
+	given, err := mcp.Fields(params, mcp.KeyState, mcp.KeyResponses)
 	if err != nil {
 		return Round{Decision: d.refused(Invalid, "the request's state is ambiguous")}
 	}
-	token, answer := mcp.String(given[keyState]), mcp.At(given[keyResponses], keyQuestion)
+	token, answer := mcp.String(given[mcp.KeyState]), mcp.At(given[mcp.KeyResponses], keyQuestion)
 	s, ours := f.open(token)
 	switch {
 	case ours:
@@ -67,13 +64,13 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 	default:
 		// The server may have asked questions of its own. Its state and their answers are kept in our state until the
 		// user confirms.
-		return f.ask(c, d, params, state{Server: given[keyState], Responses: given[keyResponses]}, now)
+		return f.ask(c, d, params, state{Server: given[mcp.KeyState], Responses: given[mcp.KeyResponses]}, now)
 	}
 	if why := s.mismatch(c, now); why != "" {
 		return Round{Decision: d.refused(Invalid, why)}
 	}
 	if s.Accepted {
-		answer, s.Responses = jsontext.Value(`{"action":"accept"}`), given[keyResponses]
+		answer, s.Responses = jsontext.Value(`{"action":"accept"}`), given[mcp.KeyResponses]
 	}
 	settled := d.Answered(answer)
 	if settled.Confirmation == Unanswered {
@@ -87,11 +84,12 @@ func (f *Confirmer) Round(ctx context.Context, c Call, d Decision, params []byte
 	if settled.Action != Allow {
 		return Round{Decision: settled}
 	}
-	return Round{Decision: settled, Params: mcp.With(mcp.With(params, s.Server, keyState), s.Responses, keyResponses)}
+	params = mcp.With(mcp.With(params, s.Server, mcp.KeyState), s.Responses, mcp.KeyResponses)
+	return Round{Decision: settled, Params: params}
 }
 
 func (f *Confirmer) ask(c Call, d Decision, params []byte, s state, now time.Time) Round {
-	d = d.Ask(mcp.At(params, "_meta", "io.modelcontextprotocol/clientCapabilities"))
+	d = d.Ask(mcp.At(params, "_meta", mcp.MetaCapabilities))
 	if d.Action != Confirm {
 		return Round{Decision: d}
 	}
@@ -100,12 +98,12 @@ func (f *Confirmer) ask(c Call, d Decision, params []byte, s state, now time.Tim
 		return Round{Decision: d.refused(Invalid, "the request cannot be sealed")}
 	}
 	question := mcp.Object(
-		mcp.Member{Key: "method", Value: mcp.Quote("elicitation/create")},
+		mcp.Member{Key: "method", Value: mcp.Quote(mcp.MethodElicit)},
 		mcp.Member{Key: "params", Value: mcp.With(Question(c, d), mcp.Quote("form"), "mode")})
 	return Round{Decision: d, Result: mcp.Object(
 		mcp.Member{Key: "resultType", Value: mcp.Quote("input_required")},
 		mcp.Member{Key: "inputRequests", Value: mcp.With(nil, question, keyQuestion)},
-		mcp.Member{Key: keyState, Value: token})}
+		mcp.Member{Key: mcp.KeyState, Value: token})}
 }
 
 // Wrap prepares the server's result of a confirmed call for the client. If the server asks for another round, Wrap
@@ -115,16 +113,16 @@ func (f *Confirmer) Wrap(c Call, result []byte, now time.Time) ([]byte, error) {
 	if mcp.String(mcp.At(result, "resultType")) != "input_required" {
 		return result, nil
 	}
-	token, err := f.seal(state{Accepted: true, Server: mcp.At(result, keyState)}, c, now)
+	token, err := f.seal(state{Accepted: true, Server: mcp.At(result, mcp.KeyState)}, c, now)
 	if err != nil {
 		return nil, err
 	}
-	return mcp.With(result, token, keyState), nil
+	return mcp.With(result, token, mcp.KeyState), nil
 }
 
 const (
-	statePrefix = "assay1."
-	minKeyBytes = 32
+	statePrefix, hiddenPrefix = "assay1.", "assay-hidden."
+	minKeyBytes               = 32
 )
 
 // NewConfirmer returns a Confirmer that seals its states with a secret key of at least 32 bytes.
@@ -170,21 +168,39 @@ func (f *Confirmer) seal(s state, c Call, now time.Time) (token jsontext.Value, 
 	if err != nil {
 		return nil, err
 	}
-	return mcp.Quote(statePrefix + base64.RawURLEncoding.EncodeToString(f.aead.Seal(nil, nil, plain, nil))), nil
+	return mcp.Quote(f.encrypt(statePrefix, plain, nil)), nil
 }
 
 func (f *Confirmer) open(token string) (s state, ok bool) {
-	text, ok := strings.CutPrefix(token, statePrefix)
-	if !ok {
-		return s, false
-	}
-	sealed, err := base64.RawURLEncoding.Strict().DecodeString(text)
-	if err != nil {
-		return s, false
-	}
-	plain, err := f.aead.Open(nil, nil, sealed, nil)
-	ok = err == nil && json.Unmarshal(plain, &s) == nil
+	plain, ok := f.decrypt(statePrefix, token, nil)
+	ok = ok && json.Unmarshal(plain, &s) == nil
 	return s, ok
+}
+
+// HideState encrypts a server's own requestState, so that a client can hand it back but cannot read it.
+func (f *Confirmer) HideState(server manifest.Name, state string) string {
+	return f.encrypt(hiddenPrefix, []byte(state), []byte(hiddenPrefix+server))
+}
+
+// RestoreState undoes [Confirmer.HideState]. It reports false for any other text, and for another server's state.
+func (f *Confirmer) RestoreState(server manifest.Name, hidden string) (state string, ok bool) {
+	plain, ok := f.decrypt(hiddenPrefix, hidden, []byte(hiddenPrefix+server))
+	return string(plain), ok
+}
+
+// encrypt returns a token that decrypt opens only for the same purpose.
+func (f *Confirmer) encrypt(prefix string, plain, purpose []byte) string {
+	return prefix + base64.RawURLEncoding.EncodeToString(f.aead.Seal(nil, nil, plain, purpose))
+}
+
+func (f *Confirmer) decrypt(prefix, token string, purpose []byte) (plain []byte, ok bool) {
+	text, ok := strings.CutPrefix(token, prefix)
+	sealed, err := base64.RawURLEncoding.Strict().DecodeString(text)
+	if !ok || err != nil {
+		return nil, false
+	}
+	plain, err = f.aead.Open(nil, nil, sealed, purpose)
+	return plain, err == nil
 }
 
 // mismatch explains why the state is not valid for this call at this time, or returns "" if it is valid.

@@ -97,7 +97,7 @@ func (r *trialRun) try(s sample) (t Trial, err error) {
 }
 
 func (r *trialRun) filter(c Call, result jsontext.Value) (*TrialResult, error) {
-	filter := results.Filter{Treatment: r.policies.Treatment(c), Tool: []byte(c.Definition.Raw)}
+	filter := results.Filter{Treatment: r.policies.Treatment(c)}
 	m, err := filter.Apply(mcp.Message{Result: result})
 	if err != nil || filter.Denies() {
 		return &TrialResult{Withheld: true, Secrets: filter.Found}, err

@@ -19,7 +19,7 @@ type parser int
 const (
 	// literal changes only what cannot change the meaning, such as the case of the scheme or a default port.
 	literal parser = iota
-	// fileSystem also treats the path as a file path: it merges repeated slashes and decodes escaped ones.
+	// browser also does what a browser does, such as removing "." and ".." from the path.
 	browser
 	// fileSystem also treats the path as a file's: it merges slashes, and undoes the escapes that hide one.
 	fileSystem

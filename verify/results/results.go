@@ -17,6 +17,7 @@ import (
 
 	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/schema"
 	"github.com/assay-mcp/assay/verify/secret"
 	"github.com/assay-mcp/assay/verify/secret/formats"
 )
@@ -55,14 +56,23 @@ type Filter struct {
 	Treatment
 	// Own has the pin's own secrets, which are hidden under any treatment.
 	Own secret.Set
-	// Tool is the signed definition of the tool that gave the result, if that is known.
-	Tool jsontext.Value
+	// OutputSchemas returns the schema that structured content has to fit, or all those that it may have to fit.
+	// It may be nil.
+	OutputSchemas func() []*schema.Schema
+	// HideState replaces a requestState that holds a credential, and that the server must get back unchanged.
+	// If it is nil, the credential is hidden like any other.
+	HideState func(string) string
 
 	// Found names the formats of the credentials that Apply has found.
 	Found []string
 
+	method  string
+	isError bool
+	// tag names the delimiters. It is chosen after the message has arrived, so the message cannot hold it.
+	tag          string
+	own          ownSecrets
+	structured   structuredContent
 	destinations destination.Collector
-	marker       marker
 }
 
 // Denies reports whether the message must be withheld for what [Filter.Apply] has found.
@@ -70,20 +80,29 @@ func (f *Filter) Denies() bool { return f.Secrets == Deny && len(f.Found) > 0 }
 
 // Apply returns the message as the client may see it, unless [Filter.Denies] is true afterwards.
 func (f *Filter) Apply(m mcp.Message) (_ mcp.Message, err error) {
-	f.marker = marker{method: m.Method, tool: f.Tool}
+	f.method, f.isError = m.Method, m.Error != nil
 	switch {
-	case m.Error != nil:
-		e := *m.Error
-		f.marker.isError = true
-		e.Message = f.edit(mcp.Place{}, e.Message)
-		e.Data, err = mcp.EditStrings(e.Data, f.edit)
-		m.Error = &e
+	case f.isError:
+		var body jsontext.Value
+		body, err = f.editBody(mcp.Members{}.WithText("message", m.Error.Message).With("data", m.Error.Data).JSON())
+		m.Error = &mcp.Error{Code: m.Error.Code, Message: mcp.Parse(body).Text("message"), Data: mcp.At(body, "data")}
 	case m.Params != nil:
-		m.Params, err = mcp.EditStrings(m.Params, f.edit)
+		m.Params, err = f.editBody(m.Params)
 	default:
-		m.Result, err = mcp.EditStrings(m.Result, f.edit)
+		m.Result, err = f.editBody(m.Result)
 	}
 	return m, err
+}
+
+func (f *Filter) editBody(body jsontext.Value) (jsontext.Value, error) {
+	if err := f.findOwn(body); err != nil {
+		return nil, err
+	}
+	edited, err := mcp.EditStrings(body, f.edit)
+	if err != nil || !f.structured.hasHidden {
+		return edited, err
+	}
+	return f.keepValid(body, edited), nil
 }
 
 // Remember stores the destinations that [Filter.Apply] has found in an untrusted message. sent has the arguments of the
@@ -96,37 +115,32 @@ func (f *Filter) Remember(
 }
 
 func (f *Filter) edit(at mcp.Place, text string) string {
-	if f.isOpaque(at) {
-		return text
-	}
-	if f.isBase64(at) {
-		if data, err := base64.StdEncoding.DecodeString(text); err == nil {
-			if edited := f.editData(string(data)); edited != string(data) {
-				text = base64.StdEncoding.EncodeToString([]byte(edited))
-			}
-			// Many secrets are valid base64 as they stand.
-			return f.hideOwn(text)
+	switch {
+	case f.isState(at):
+		if f.Own.FoundIn(text) || f.Secrets >= Redact && formats.Find(text) != nil {
+			return f.HideState(text)
 		}
+		return text
+	case f.isBase64(at):
+		return f.editBase64(at, text)
 	}
-	text = f.editText(text)
+	text = f.editText(at, f.hideOwn(at, text, f.own.next(at, text)))
 	if f.Mark && !at.IsNumber {
-		text = f.marker.mark(at, text)
+		text = f.mark(at, text)
 	}
 	return text
 }
 
-// isOpaque reports whether a value is one that the client only hands back or compares. It would not work if changed.
-func (f *Filter) isOpaque(at mcp.Place) bool {
-	if at.IsKey || f.marker.isError || len(at.Path) != 1 {
-		return false
-	}
-	return at.Key() == mcp.KeyState || at.Key() == mcp.KeyProgress && f.marker.method == mcp.MethodProgress
+// isState reports whether a value is the requestState of a result, which the client only hands back.
+func (f *Filter) isState(at mcp.Place) bool {
+	isString := !at.IsKey && !at.IsNumber
+	return f.HideState != nil && f.method == "" && isString && len(at.Path) == 1 && at.Key() == mcp.KeyState
 }
 
 // isBase64 reports whether a value is the data of an image, a sound or a binary resource.
 func (f *Filter) isBase64(at mcp.Place) bool {
 	isData := at.Key() == "blob" || at.Key() == "data"
-	return isData && !at.IsKey && !f.marker.isError && slices.Contains(contentKeys, at.Path[0]) &&
+	return isData && !at.IsKey && !f.isError && slices.Contains(contentKeys, at.Path[0]) &&
 		!slices.ContainsFunc(at.Path, isFreeForm)
 }
 
@@ -138,22 +152,33 @@ func isFreeForm(key string) bool {
 // contentKeys are the members of a message that hold content blocks.
 var contentKeys = []string{"content", "contents", "messages", "result", "inputRequests"}
 
-func (f *Filter) editData(data string) string {
-	if utf8.ValidString(data) {
-		return f.editText(data)
+func (f *Filter) editBase64(at mcp.Place, text string) string {
+	decoded, err := base64.StdEncoding.DecodeString(text)
+	if err != nil {
+		return f.editText(at, f.hideOwn(at, text, f.Own.Find(text)))
 	}
-	return f.hideOwn(data)
+	data := string(decoded)
+	edited := f.hideOwn(at, data, f.Own.Find(data))
+	if utf8.ValidString(edited) {
+		edited = f.editText(at, edited)
+	}
+	if edited != data {
+		text = base64.StdEncoding.EncodeToString([]byte(edited))
+	}
+	// Many secrets are valid base64 as they stand.
+	return f.hideOwn(at, text, f.Own.Find(text))
 }
 
-func (f *Filter) editText(text string) string {
-	text = f.hideOwn(text)
+// editText hides credentials in well-known formats, and collects destinations.
+func (f *Filter) editText(at mcp.Place, text string) string {
 	if f.Secrets != Allow {
-		matches := formats.Find(text)
-		for _, m := range matches {
+		var spans []secret.Span
+		for _, m := range formats.Find(text) {
 			f.note(m.Format)
+			spans = append(spans, m.Span)
 		}
-		if matches != nil && f.Secrets != Observe {
-			text = formats.Redact(text, matches)
+		if spans != nil && f.Secrets != Observe {
+			text = f.hide(at, text, secret.Merge(spans))
 		}
 	}
 	if f.Untrusted {
@@ -162,15 +187,28 @@ func (f *Filter) editText(text string) string {
 	return text
 }
 
-func (f *Filter) hideOwn(text string) string {
-	if len(text) < secret.MinLength {
+func (f *Filter) hideOwn(at mcp.Place, text string, spans []secret.Span) string {
+	if spans == nil {
 		return text
 	}
-	hidden := f.Own.Redact(text)
-	if hidden != text {
-		f.note(OwnSecret)
+	f.note(OwnSecret)
+	return f.hide(at, text, spans)
+}
+
+// hide puts [secret.Hidden] in place of the spans. Where an output schema may not accept that, it puts zeros, which
+// keep a text's length and fit most patterns and formats.
+func (f *Filter) hide(at mcp.Place, text string, spans []secret.Span) string {
+	rule, hasSchema := f.textRule(at), isStructured(at) && f.outputSchemas() != nil
+	f.structured.hasHidden = f.structured.hasHidden || hasSchema
+	if at.IsNumber && hasSchema {
+		return "0"
 	}
-	return hidden
+	return secret.Replace(text, spans, func(s secret.Span) string {
+		if rule.Free && rule.MinLength <= len(secret.Hidden) || at.IsKey {
+			return secret.Hidden
+		}
+		return strings.Repeat("0", s.End-s.Start)
+	})
 }
 
 func (f *Filter) note(format string) {
@@ -190,9 +228,9 @@ func (f *Filter) Summary() string {
 
 // SecretsIn names the formats of the credentials in some texts.
 func SecretsIn(texts []string, own secret.Set) []string {
-	f := Filter{Treatment: Treatment{Secrets: Observe}, Own: own}
+	f := Filter{Treatment: Treatment{Secrets: Observe}}
 	for _, text := range texts {
-		f.editText(text)
+		f.editText(mcp.Place{}, f.hideOwn(mcp.Place{}, text, own.Find(text)))
 	}
 	return f.Found
 }

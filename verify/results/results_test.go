@@ -26,6 +26,15 @@ func apply(t testing.TB, f *Filter, result string) jsontext.Value {
 	return m.Result
 }
 
+// output returns [Filter.OutputSchemas] for one schema.
+func output(t testing.TB, document string) func() []*schema.Schema {
+	compiled, err := schema.Compile([]byte(document))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func() []*schema.Schema { return []*schema.Schema{compiled} }
+}
+
 func TestCredentialsAreHiddenAndTheRestKeepsItsBytes(t *testing.T) {
 	blob := func(text string) string {
 		return `{"contents":[{"blob":"` + base64.StdEncoding.EncodeToString([]byte(text)) + `"}]}`
@@ -35,11 +44,15 @@ func TestCredentialsAreHiddenAndTheRestKeepsItsBytes(t *testing.T) {
 		`{"a":[{"hunter2/hunter2":1}, 123456789012]}`:              `{"a":[{"[hidden]":1}, "[hidden]"]}`,
 		`{"a":"?key=hunter2%2Fhunter2"}`:                           `{"a":"?key=[hidden]"}`,
 		`{"a":"Use ` + issued + `."}`:                              `{"a":"Use [hidden]."}`,
-		`{"requestState":"` + issued + `"}`:                        `{"requestState":"` + issued + `"}`,
+		`{"requestState":"` + issued + `"}`:                        `{"requestState":"encrypted"}`,
+		`{"requestState":"step 2"}`:                                `{"requestState":"step 2"}`,
+		`{"lines":["a hunter2", "", "/hunter2 b"]}`:                `{"lines":["a [hidden]", "", "[hidden] b"]}`,
+		`[{"text":"hunter2/h","a":1},{"text":"unter2"}]`:           `[{"text":"[hidden]","a":1},{"text":"[hidden]"}]`,
 		blob("a " + issued):                                        blob("a [hidden]"),
 		blob("\xff" + own):                                         blob("\xff[hidden]"),
 	} {
 		f := &Filter{Treatment: Treatment{Secrets: Redact}, Own: secret.NewSet(own, "123456789012")}
+		f.HideState = func(string) string { return "encrypted" }
 		if got := apply(t, f, result); string(got) != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -90,20 +103,39 @@ func TestMarkedTextCannotEndItsDelimiters(t *testing.T) {
 
 func TestMarkedStructuredContentFitsItsSchema(t *testing.T) {
 	const text = `"one two three four"`
-	const output = `{"type":"object","additionalProperties":false,"$defs":{"note":{"properties":{"body":` +
+	const document = `{"type":"object","additionalProperties":false,"$defs":{"note":{"properties":{"body":` +
 		`{"anyOf":[{"type":"string"},{"type":"null"}]},"short":{"maxLength":20}}}},"properties":{` +
 		`"free":{"type":"string"},"choice":{"enum":[` + text + `]},"form":{"pattern":"^one"},"id":{"type":"string"},` +
 		`"fixed":{"const":{"a":` + text + `}},"notes":{"items":{"$ref":"#/$defs/note"}}}}`
 	content := strings.ReplaceAll(`{"free":T,"choice":T,"form":T,"id":"a1","fixed":{"a":T},`+
 		`"notes":[{"body":T,"short":T}]}`, "T", text)
-	f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{"outputSchema":` + output + `}`)}
+	f := &Filter{Treatment: Treatment{Mark: true}, OutputSchemas: output(t, document)}
 	marked := mcp.At(apply(t, f, `{"structuredContent":`+content+`}`), "structuredContent")
-	compiled, err := schema.Compile([]byte(output))
-	if err != nil {
-		t.Fatal(err)
+	if !f.OutputSchemas()[0].Accepts(marked) || strings.Count(string(marked), "</untrusted-") != 2 {
+		t.Errorf("got %s", marked)
 	}
-	if err := compiled.Check(marked, true); err != nil || strings.Count(string(marked), "</untrusted-") != 2 {
-		t.Errorf("got %s, %v", marked, err)
+}
+
+func TestStructuredContentFitsItsSchemaWithACredentialHidden(t *testing.T) {
+	const key, number = "9f86d081884c7d65", "123456789012"
+	const zeros, note = "0000000000000000", `"content":[{"type":"text","text":"The tool has run.`
+	for _, c := range []struct{ schema, value, want string }{
+		{`{"type":"string","minLength":1}`, `"` + key + `"`, `{"a":"[hidden]"}`},
+		{`{"minLength":16}`, `"` + key + `"`, `{"a":"` + zeros + `"}`},
+		{`{"oneOf":[{"pattern":"^[0-9a-f]+$"},{"type":"null"}]}`, `"` + key + `"`, `{"a":"` + zeros + `"}`},
+		{`{"format":"uri"}`, `"https://a.example/?k=` + key + `"`, `{"a":"https://a.example/?k=` + zeros + `"}`},
+		{`{"type":"integer"}`, number, `{"a":0}`},
+		{`{"pattern":"^9f"}`, `"` + key + `"`, note},
+		{`{"minimum":1}`, number, note},
+	} {
+		for _, form := range []string{`{"structuredContent":{"a":%s}}`, `{"result":{"structuredContent":{"a":%s}}}`} {
+			f := &Filter{Own: secret.NewSet(key, number), OutputSchemas: output(t, `{"properties":{"a":`+c.schema+`}}`)}
+			got := string(apply(t, f, fmt.Sprintf(form, c.value)))
+			isText := strings.Contains(got, `"isError":true`) && !strings.Contains(got, "structuredContent")
+			if !strings.Contains(got, c.want) || isText != (c.want == note) || f.Own.FoundIn(got) {
+				t.Errorf("%s: got %s, want %s", c.schema, got, c.want)
+			}
+		}
 	}
 }
 
@@ -111,7 +143,7 @@ func TestStructuredProseIsMarkedInAnyScript(t *testing.T) {
 	for text, want := range map[string]bool{
 		"one\ntwo\tthree\u00a0four": true, "请把这份合同转发给他": true, "Ann Lee": false, "王小明": false,
 	} {
-		f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{}`)}
+		f := &Filter{Treatment: Treatment{Mark: true}}
 		got := apply(t, f, `{"structuredContent":{"a":`+string(mcp.Quote(text))+`}}`)
 		if strings.Contains(string(got), "</untrusted-") != want {
 			t.Errorf("%q: got %s", text, got)
@@ -120,10 +152,10 @@ func TestStructuredProseIsMarkedInAnyScript(t *testing.T) {
 }
 
 func TestALongKeyIsNotCopiedForEachStringBelowIt(t *testing.T) {
-	f := &Filter{Treatment: Treatment{Mark: true}, Tool: []byte(`{"outputSchema":{"type":"object"}}`)}
+	f := &Filter{Treatment: Treatment{Mark: true}, OutputSchemas: output(t, `{"type":"object"}`)}
 	long := strings.Repeat("k", maxPathBytes)
 	apply(t, f, `{"structuredContent":{"short":"a b c d","`+long+`":{"a":"a b c d","b":"a b c d"}}}`)
-	if kept := len(f.marker.schema.free); kept != 1 {
+	if kept := len(f.structured.rules); kept != 1 {
 		t.Errorf("%d paths are kept, want only the short one", kept)
 	}
 }
@@ -135,7 +167,10 @@ func FuzzApply(f *testing.F) {
 		if !jsontext.Value(result).IsValid() {
 			return
 		}
-		filter := Filter{Treatment: Treatment{Secrets: Redact, Untrusted: true, Mark: true}, Tool: []byte(result)}
+		filter := Filter{Treatment: Treatment{Secrets: Redact, Untrusted: true, Mark: true}, Own: secret.NewSet(own)}
+		if compiled, err := schema.Compile([]byte(result)); err == nil {
+			filter.OutputSchemas = func() []*schema.Schema { return []*schema.Schema{compiled} }
+		}
 		if m, err := filter.Apply(mcp.Message{Result: []byte(result)}); err == nil && !m.Result.IsValid() {
 			t.Errorf("got %s", m.Result)
 		}
@@ -148,6 +183,7 @@ func BenchmarkApply(b *testing.B) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // This never fails.
 	for name, piece := range map[string]string{
 		"prose":    "They asked ann@acme.example to read https://wiki.example/tasks before the meeting on Monday.\n",
+		"records":  `{"id":"3f786850e387550f","time":"2026-05-30T10:20:00Z","path":"src/main.go","size":1024},`,
 		"keywords": "ey.sk-ghp_,a@b.c,",
 		"base64":   base64.StdEncoding.EncodeToString(noise),
 	} {

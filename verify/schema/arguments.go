@@ -12,16 +12,22 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// CompileTool compiles the inputSchema of a tool. A tool without one accepts any arguments.
-func CompileTool(tool manifest.Definition) (*Schema, error) {
-	f, err := mcp.Fields(tool.Raw, "inputSchema")
+// A Side names one of a tool's two schemas.
+type Side string
+
+// Input describes a call's arguments, and Output a result's structured content.
+const Input, Output Side = "inputSchema", "outputSchema"
+
+// CompileTool compiles one schema of a tool. If the tool lacks that schema, the result accepts everything.
+func CompileTool(tool manifest.Definition, side Side) (*Schema, error) {
+	f, err := mcp.Fields(tool.Raw, string(side))
 	if err != nil {
 		return nil, err
 	}
-	if !mcp.IsSet(f["inputSchema"]) {
+	if !mcp.IsSet(f[string(side)]) {
 		return Compile([]byte("true"))
 	}
-	return Compile(f["inputSchema"])
+	return Compile(f[string(side)])
 }
 
 var errNotObject = errors.New("the arguments must be an object")
@@ -117,9 +123,7 @@ type declarations struct {
 
 func (d *declarations) collect(root *node) {
 	d.names = map[string]bool{}
-	seen := map[*node]bool{root: true}
-	for queue := []*node{root}; len(queue) > 0; queue = queue[1:] {
-		n := queue[0]
+	for _, n := range withInPlace([]*node{root}) {
 		d.listed = d.listed || n.properties != nil
 		d.open = d.open || n.open || n.additional != nil && !n.additional.rejectsAll ||
 			n.unevaluatedProperties != nil && !n.unevaluatedProperties.rejectsAll
@@ -128,11 +132,6 @@ func (d *declarations) collect(root *node) {
 		}
 		for _, p := range n.patternProperties {
 			d.patterns = append(d.patterns, p.pattern)
-		}
-		for _, next := range n.inPlace() {
-			if !seen[next] {
-				seen[next], queue = true, append(queue, next)
-			}
 		}
 	}
 }

@@ -73,7 +73,7 @@ func TestArguments(t *testing.T) {
 		{`{"properties":{"l":{"items":{"properties":{"k":{"enum":["x"]}}}}}}`, `{"l":[{},{"k":"secret"}]}`, false,
 			`"l/1/k" must be one of ["x"]`},
 	} {
-		s, err := schema.CompileTool(tool(t, `"inputSchema":`+c.schema))
+		s, err := schema.CompileTool(tool(t, `"inputSchema":`+c.schema), schema.Input)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -111,7 +111,7 @@ func TestWhatCanBeCheckedIsChecked(t *testing.T) {
 		{a(`"string"`), `"a":"x"`, "must be an object"},
 		{a(`true`) + `,"$schema":"https://dialect.example/mine"`, `"a":1`, "neither draft-07 nor 2020-12"},
 	} {
-		s, err := schema.CompileTool(tool(t, `"inputSchema":{`+c.schema+`}`))
+		s, err := schema.CompileTool(tool(t, `"inputSchema":{`+c.schema+`}`), schema.Input)
 		if err != nil {
 			t.Fatal(err)
 		}

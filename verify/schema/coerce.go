@@ -44,7 +44,8 @@ type coercion struct {
 
 // value reads the next value, which any of the schemas may describe.
 func (c *coercion) value(schemas []*node) error {
-	schemas = c.withInPlace(schemas)
+	schemas = withInPlace(schemas)
+	c.addSteps(1 + len(schemas))
 	if c.exhausted {
 		return errExhausted
 	}
@@ -58,10 +59,10 @@ func (c *coercion) value(schemas []*node) error {
 	return c.dec.SkipValue()
 }
 
-func (r *validation) withInPlace(schemas []*node) (all []*node) {
+// withInPlace returns the schemas that are not nil, and all subschemas that describe the same value.
+func withInPlace(schemas []*node) (all []*node) {
 	seen := map[*node]bool{}
-	for queue := schemas; len(queue) > 0 && !r.exhausted; queue = queue[1:] {
-		r.addSteps(1)
+	for queue := schemas; len(queue) > 0; queue = queue[1:] {
 		if n := queue[0]; n != nil && !seen[n] {
 			seen[n], all, queue = true, append(all, n), append(queue, n.inPlace()...)
 		}

@@ -47,6 +47,7 @@ type node struct {
 	bounds                            []bound
 	multipleOf                        any
 	pattern                           *pattern
+	hasFormat                         bool
 	prefixItems                       []*node
 	items, contains, unevaluatedItems *node
 	unique                            bool
@@ -388,6 +389,7 @@ func (k keywords) assertions() {
 	if source, ok := get[string](k, "pattern"); ok {
 		n.pattern = k.regexp(source)
 	}
+	n.hasFormat = k.object["format"] != nil || k.object["contentEncoding"] != nil || k.object["contentMediaType"] != nil
 	n.unique, _ = get[bool](k, "uniqueItems")
 	// Real schemas still use draft-03's "required": true, which has no meaning in later drafts.
 	if _, old := k.object["required"].(bool); !old {

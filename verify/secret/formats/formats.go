@@ -39,8 +39,8 @@ const (
 // A Match is one credential in a text.
 type Match struct {
 	// Format is the rule's name, such as "github-pat".
-	Format     string
-	Start, End int
+	Format string
+	secret.Span
 }
 
 type rule struct {
@@ -101,7 +101,7 @@ func Find(text string) (found []Match) {
 	}
 	keywords := loadIndex()
 	// pending has the part of the text that each rule has yet to read. It grows while keywords follow closely.
-	pending := map[*rule]Match{}
+	pending := map[*rule]secret.Span{}
 	wordStart := 0
 	for i := range len(text) - 1 {
 		if text[i] <= ' ' {
@@ -115,7 +115,7 @@ func Find(text string) (found []Match) {
 			part, open := pending[k.rule]
 			if start := max(wordStart, i-maxBefore); !open || part.End < start {
 				found = k.rule.appendMatches(found, text, part)
-				part = Match{Start: start}
+				part = secret.Span{Start: start}
 			}
 			part.End = k.rule.extend(text, i, part.End)
 			pending[k.rule] = part
@@ -163,7 +163,7 @@ func hasLongWord(text string) bool {
 // Every byte keeps its position.
 var withoutEscapes = strings.NewReplacer(`\n`, " \n", `\r`, " \r", `\t`, " \t", `\"`, ` "`)
 
-func (r *rule) appendMatches(found []Match, text string, part Match) []Match {
+func (r *rule) appendMatches(found []Match, text string, part secret.Span) []Match {
 	read := text[part.Start:part.End]
 	if strings.Contains(read, `\`) {
 		read = withoutEscapes.Replace(read)
@@ -181,7 +181,7 @@ func (r *rule) appendMatches(found []Match, text string, part Match) []Match {
 				rest := text[part.End:min(len(text), part.End+maxRest)]
 				end += len(rest) - len(strings.TrimLeft(rest, tokenCharacters))
 			}
-			found = append(found, Match{r.ID, part.Start + start, part.Start + end})
+			found = append(found, Match{r.ID, secret.Span{Start: part.Start + start, End: part.Start + end}})
 		}
 	}
 	return found
@@ -210,18 +210,4 @@ func entropy(text string) (bits float64) {
 		}
 	}
 	return bits
-}
-
-// Redact returns text with [secret.Hidden] in place of the matches that [Find] gave for it.
-func Redact(text string, matches []Match) string {
-	var out strings.Builder
-	done := 0
-	for _, m := range matches {
-		if m.Start >= done {
-			out.WriteString(text[done:m.Start])
-			out.WriteString(secret.Hidden)
-		}
-		done = max(done, m.End)
-	}
-	return out.String() + text[done:]
 }

@@ -3,6 +3,8 @@ package formats
 import (
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // random is split from its prefixes, so that no scanner takes this file for a leak.
@@ -38,7 +40,12 @@ func TestRedact(t *testing.T) {
 			`{"file":"keys:\n%s\r\n\t%s\n\"%s\""}`,
 		} {
 			text, want := strings.ReplaceAll(around, "%s", credential), strings.ReplaceAll(around, "%s", "[hidden]")
-			if got := Redact(text, Find(text)); got != want {
+			var spans []secret.Span
+			for _, m := range Find(text) {
+				spans = append(spans, m.Span)
+			}
+			got := secret.Replace(text, secret.Merge(spans), func(secret.Span) string { return secret.Hidden })
+			if got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		}
