@@ -1,9 +1,6 @@
 package test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -11,12 +8,9 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
-	"github.com/go-jose/go-jose/v4"
 
 	"github.com/assay-mcp/assay/test/internal/browser"
 	"github.com/assay-mcp/assay/test/internal/rig"
@@ -281,53 +275,22 @@ func (v consoleVisit) linksStrangersOnlyToPagesThatExist() {
 	}
 }
 
-// newLoginPage starts an OIDC issuer that signs in whoever is stored, without asking.
-func newLoginPage(t *testing.T, who *atomic.Pointer[string]) string {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		self := "http://" + r.Host
-		w.Header().Set("Content-Type", "application/json")
-		switch r.URL.Path {
-		case "/keys":
-			fmt.Fprintf(w, `{"keys":[%s]}`, must(jose.JSONWebKey{Key: key.Public()}.MarshalJSON()))
-		case "/login":
-			back := url.Values{"state": {r.FormValue("state")}, "code": {r.FormValue("nonce")}}
-			http.Redirect(w, r, r.FormValue("redirect_uri")+"?"+back.Encode(), http.StatusFound)
-		case "/token":
-			claims := fmt.Appendf(nil, `{"iss":%q,"aud":"assay","sub":%q,"email":%[2]q,"email_verified":true,`+
-				`"exp":%d,"nonce":%q,"groups":["security"]}`,
-				self, *who.Load(), time.Now().Add(time.Hour).Unix(), r.FormValue("code"))
-			signed := must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)).Sign(claims))
-			fmt.Fprintf(
-				w,
-				`{"access_token":"unused","token_type":"Bearer","id_token":%q}`,
-				must(signed.CompactSerialize()),
-			)
-		default:
-			fmt.Fprintf(w, `{"issuer":"%s","jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/login",`+
-				`"token_endpoint":"%[1]s/token"}`, self)
-		}
-	}))
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
 func TestTwoReviewersSignInByOIDC(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
+	issuer := rig.NewIssuer(t, "assay")
 	// The registry must know its public address before it starts, so browsers reach it through a proxy.
-	var who atomic.Pointer[string]
 	front := httptest.NewUnstartedServer(nil)
 	address := "http://" + front.Listener.Addr().String()
 	r := rig.NewRegistry(t, "--approvers", "2", "--console-url", address,
-		"--oidc-issuer", newLoginPage(t, &who), "--oidc-audience", "assay", "--oidc-reviewer-groups", "security")
+		"--oidc-issuer", issuer.URL, "--oidc-audience", "assay", "--oidc-reviewer-groups", "security")
 	front.Config.Handler = httputil.NewSingleHostReverseProxy(must(url.Parse(r.URL)))
 	front.Start()
 	t.Cleanup(front.Close)
 	v := consoleVisit{browser.New(t), t, rig.NewAdmin(t, r), address}
 	submit(v.admin, "com.acme/notes@1.0.0", poisonedTool)
 	approveAs := func(email, reason string) {
-		who.Store(&email)
+		issuer.SignInAs(email, fmt.Sprintf(`,"email":%q,"email_verified":true,"groups":["security"]`, email))
 		v.Open(address + "/queue")
 		v.Follow(chromedp.Click("a.primary"))
 		v.Follow(chromedp.Click(".rows a.name"))

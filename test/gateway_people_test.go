@@ -100,7 +100,7 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 	as := func(person string) *http.Client {
 		return oauth2.NewClient(
 			t.Context(),
-			oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.token(person, "")}),
+			oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.Token(person, "")}),
 		)
 	}
 	t.Run("a client that opens pages", func(t *testing.T) {

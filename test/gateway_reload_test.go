@@ -1,82 +1,32 @@
 package test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"testing"
-	"time"
 
-	"github.com/go-jose/go-jose/v4"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
-// A gatewayIssuer gives tokens for the audience "gateway". Its sign-in page believes the parameter "as".
-type gatewayIssuer struct {
-	url string
-	key *ecdsa.PrivateKey
-}
+// A gatewayIssuer gives tokens for the audience "gateway".
+type gatewayIssuer struct{ *rig.Issuer }
 
 func newGatewayIssuer(t *testing.T) *gatewayIssuer {
-	i := &gatewayIssuer{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		switch r.URL.Path {
-		case "/authorize":
-			code := i.token(r.FormValue("as"), fmt.Sprintf(`,"nonce":%q`, r.FormValue("nonce")))
-			http.Redirect(
-				w,
-				r,
-				r.FormValue("redirect_uri")+"?code="+code+"&state="+r.FormValue("state"),
-				http.StatusFound,
-			)
-		case "/token":
-			fmt.Fprintf(w, `{"access_token":"unused","token_type":"bearer","id_token":%q}`, r.FormValue("code"))
-		default:
-			fmt.Fprintf(
-				w,
-				`{"issuer":%q,"jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","keys":[%s]}`,
-				"http://"+r.Host,
-				must(jose.JSONWebKey{Key: i.key.Public(), Use: "sig"}.MarshalJSON()),
-			)
-		}
-	}))
-	t.Cleanup(server.Close)
-	i.url = server.URL
-	return i
-}
-
-func (i *gatewayIssuer) token(subject, moreClaims string) string {
-	claims := fmt.Appendf(
-		nil,
-		`{"iss":%q,"aud":"gateway","sub":%q,"exp":%d%s}`,
-		i.url,
-		subject,
-		time.Now().Add(time.Hour).Unix(),
-		moreClaims,
-	)
-	return must(
-		must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)).Sign(claims)).CompactSerialize(),
-	)
+	return &gatewayIssuer{rig.NewIssuer(t, "gateway")}
 }
 
 func (i *gatewayIssuer) start(t *testing.T, u *rig.User, flags ...string) string {
-	args := []string{"gateway", "--listen", "127.0.0.1:0", "--oidc-issuer", i.url, "--oidc-audience", "gateway"}
+	args := []string{"gateway", "--listen", "127.0.0.1:0", "--oidc-issuer", i.URL, "--oidc-audience", "gateway"}
 	return startAndReadURL(t, u.Command("assay", append(args, flags...)...))
 }
 
 func (i *gatewayIssuer) connect(t *testing.T, url, subject, moreClaims string) *mcp.ClientSession {
 	client := oauth2.NewClient(
 		t.Context(),
-		oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.token(subject, moreClaims)}),
+		oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.Token(subject, moreClaims)}),
 	)
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client})
 	t.Cleanup(func() { _ = session.Close() })
