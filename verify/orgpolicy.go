@@ -105,11 +105,11 @@ func parseSwitch(node *yaml.Node, into *bool) error {
 }
 
 // minimumTrustKeys returns the members of a trust file that a policy can set. A registry cannot choose whom a machine
-// trusts, so the Sigstore instance is left out, and so are all lists.
+// trusts, so the Sigstore instance, the gateway and all lists are left out.
 func minimumTrustKeys() (keys []string) {
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[Trust]()) {
 		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if key != "" && key != "sigstore" && field.Type.Kind() != reflect.Slice {
+		if key != "" && key != "sigstore" && key != "gateway" && field.Type.Kind() != reflect.Slice {
 			keys = append(keys, key)
 		}
 	}

@@ -60,6 +60,10 @@ type Trust struct {
 	// Admitted lists the releases that a platform has admitted to this machine, which is a container. The platform has
 	// checked their images. It counts only in the machine-wide file.
 	Admitted []manifest.Ref `json:"admitted,omitempty"`
+	// Gateway says that this machine runs the organisation's gateway, so the organisation's policy believes the names
+	// and groups of that gateway's callers. Otherwise a user could start a gateway with an issuer of their own, and
+	// be in any group. It counts only in the machine-wide file, and is true on a machine without one.
+	Gateway bool `json:"gateway,omitzero"`
 
 	// managed means that the machine has a trust file, or that an organisation's policy applies. The user's settings
 	// then cannot keep a registry from being asked for its status.
@@ -216,10 +220,10 @@ func (v *Verifier) configuredTrust() (Trust, error) {
 	}
 	_, err = os.Stat(v.machineTrust)
 	machine.managed = err == nil
-	user.Admitted = nil
+	user.Admitted, user.Gateway = nil, true
 	// A file that ASSAY_MACHINE_TRUST names is the user's own, and must not lift a requirement of locked code.
 	if filepath.Dir(v.machineTrust) == systemFolder() {
-		user.Admitted = machine.Admitted
+		user.Admitted, user.Gateway = machine.Admitted, machine.Gateway || !machine.managed
 	}
 	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -62,9 +63,11 @@ var errNoToken = errors.New("there is none in the Authorization header")
 type authenticator struct {
 	OIDC
 	// issuer is nil without OIDC.
-	issuer  *issuer.Issuer
-	origins []string
-	notice  func(string)
+	issuer *issuer.Issuer
+	// believed means that an organisation's policy may read the names and groups of the issuer's tokens.
+	believed bool
+	origins  []string
+	notice   func(string)
 }
 
 func newAuthenticator(o OIDC, origins []string, notice func(string)) (*authenticator, error) {
@@ -94,6 +97,16 @@ func newAuthenticator(o OIDC, origins []string, notice func(string)) (*authentic
 	}
 	a.issuer = issuer.New(o.Issuer, o.Audience, time.Now)
 	return a, nil
+}
+
+// applyTrust decides whether the issuer is believed. See [verify.Trust.Gateway].
+func (a *authenticator) applyTrust(v *verify.Verifier) error {
+	t, err := v.Trust()
+	if a.believed = t.Gateway; err == nil && a.issuer != nil && !a.believed {
+		a.notice(`the machine-wide trust file lacks "gateway": true, ` +
+			`so an organisation's policy treats every caller as not signed in`)
+	}
+	return err
 }
 
 // owner returns the name under which a principal's logins and data are stored. They outlast a change of the issuer,
@@ -180,7 +193,7 @@ func (a *authenticator) authenticate(req *http.Request) (*principal, error) {
 	if len(name) > maxNameBytes || strings.ContainsFunc(name, func(r rune) bool { return unicode.Is(unicode.C, r) }) {
 		return nil, errors.New("its name or subject is not 1 to 255 visible characters")
 	}
-	known := policy.Principal{ID: name, Groups: person.Groups, GroupsError: person.GroupsError, Verified: true}
+	known := policy.Principal{ID: name, Groups: person.Groups, GroupsError: person.GroupsError, Verified: a.believed}
 	return &principal{Principal: known, subject: person.Subject, expiry: token.Expiry}, nil
 }
 

@@ -121,6 +121,9 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if g.auth, err = newAuthenticator(o.OIDC, o.Origins, o.Guard.Notice); err != nil {
 		return nil, err
 	}
+	if err := g.auth.applyTrust(v); err != nil {
+		return nil, err
+	}
 	home, err := filepath.Abs(v.Home())
 	if err != nil {
 		return nil, err

@@ -162,7 +162,6 @@ type podSpec struct {
 type container struct {
 	Name, Image, RestartPolicy string
 	Command, Args              []string
-	StartupProbe               struct{ Exec struct{ Command []string } }
 	Env                        []struct {
 		Name, Value string
 		ValueFrom   *struct{ SecretKeyRef struct{ Name, Key string } }
@@ -171,6 +170,13 @@ type container struct {
 		Name, MountPath string
 		ReadOnly        bool
 	}
+
+	StartupProbe, LivenessProbe, ReadinessProbe probe
+}
+
+type probe struct {
+	Exec    struct{ Command []string }
+	HTTPGet struct{ Path string }
 }
 
 type volume struct {
@@ -229,15 +235,8 @@ func (p *localPod) command(c container, more ...string) *exec.Cmd {
 	if c.Image == assayImage {
 		args = append(args, "--ro-bind", filepath.Join(rig.Bin, "assay"), "/assay")
 	} else {
-		args = append(
-			args,
-			"--ro-bind",
-			filepath.Join(rig.Bin, "fakeserver"),
-			"/server",
-			"--bind",
-			p.cluster.dir,
-			"/app",
-		)
+		args = append(args, "--ro-bind", filepath.Join(rig.Bin, "fakeserver"), "/server")
+		args = append(args, "--bind", p.cluster.dir, "/app")
 	}
 	// A binary that was built with cgo needs the machine's C library.
 	args = append(args, "--ro-bind-try", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64")

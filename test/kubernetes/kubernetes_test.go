@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
@@ -39,6 +41,7 @@ type installation struct {
 	values                          []string
 	registryAddress, webhookAddress string
 	admin                           *rig.User
+	issuer                          *rig.Issuer
 	stopWebhook                     func()
 }
 
@@ -57,13 +60,12 @@ func TestChartAndWebhook(t *testing.T) {
 	in.addNamespace("other", "")
 	in.release("com.acme/notes", "1.0.0")
 	rig.Eventually(t, "the API server uses the webhook", func() bool {
-		return strings.Contains(
-			string(in.tryPod("strict", podJSON("", notesContainer())).body),
-			"requires the annotation",
-		)
+		answer := in.tryPod("strict", podJSON("", notesContainer()))
+		return bytes.Contains(answer.body, []byte("requires the annotation"))
 	})
 	t.Run("a server on stdio is guarded", func(t *testing.T) { in.in(t).testStdio() })
 	t.Run("an HTTP server gets a sidecar", func(t *testing.T) { in.in(t).testSidecar() })
+	t.Run("the gateway serves the catalog", func(t *testing.T) { in.in(t).testGateway() })
 	t.Run("refusals name their cause", func(t *testing.T) { in.in(t).testRefusals() })
 	t.Run("a running pod keeps its guard", func(t *testing.T) { in.in(t).testUpdates() })
 	t.Run("a withdrawal reaches pods", func(t *testing.T) { in.in(t).testWithdrawal() })
@@ -78,13 +80,13 @@ func install(t *testing.T) *installation {
 		cluster:         startCluster(t),
 		registryAddress: rig.FreeAddress(t),
 		webhookAddress:  rig.FreeAddress(t),
+		issuer:          rig.NewIssuer(t, "gateway"),
 	}
 	_, database := rig.Postgres(t, "assay", "made-for-this-test")
 	in.addNamespace(ownNamespace, "required")
 	call[struct{}](in.cluster, http.MethodPost, "/api/v1/namespaces/assay/secrets", fmt.Sprintf(
-		`{"metadata": {"name": "db"}, "stringData": {"url": %q}}`,
-		strings.Replace(database, "@", ":made-for-this-test@", 1),
-	))
+		`{"metadata": {"name": "db"}, "stringData": {"url": %q, "key": %q}}`,
+		strings.Replace(database, "@", ":made-for-this-test@", 1), strings.Repeat("k", 32)))
 	if out, err := in.helm("install", "assay", chart()); err == nil || !strings.Contains(out, "databaseSecret") {
 		t.Fatalf("the chart has a default for the database: %s", out)
 	}
@@ -92,8 +94,10 @@ func install(t *testing.T) *installation {
 		"image=" + assayImage, "registry.databaseSecret=db", "registry.url=http://" + in.registryAddress,
 		"registry.ociRepository=" + rig.DockerRegistry(t, "REGISTRY_STORAGE_DELETE_ENABLED=true").Address + "/mcp",
 		"webhook.url=https://" + in.webhookAddress, "trust.require_locked=true,trust.bound_launches=true",
-		"gateway.enabled=true,gateway.oidc.issuer=https://issuer.invalid,gateway.oidc.audience=gateway",
-		"gateway.databaseSecret=db",
+		"gateway.enabled=true,gateway.oidc.audience=gateway,gateway.oidc.issuer=" + in.issuer.URL,
+		"gateway.oidc.scopes=mcp:use,gateway.publicURL=https://gateway.example/mcp",
+		"gateway.databaseSecret=db,gateway.loginSecret=db",
+		"gateway.env[0].name=ASSAY_TOOL_NAMES,gateway.env[0].value=portable",
 	}, ",")}
 	out, err := in.helm(append([]string{"install", "assay", chart()}, in.values...)...)
 	check(t, err)
@@ -111,16 +115,15 @@ func install(t *testing.T) *installation {
 		}
 	}
 	second.serve(second.Containers[0], in.registryAddress, "--listen="+in.registryAddress)
-	initialize(t, in.podOf("gateway"))
+	in.probe(second.Containers[0], "http://"+in.registryAddress)
 	in.startWebhook()
 
 	in.admin = rig.NewUser(t)
-	in.admin.Use(
-		&rig.Registry{URL: "http://" + in.registryAddress, Token: strings.TrimSpace(string(keys["admin.token"]))},
-	)
+	token := strings.TrimSpace(string(keys["admin.token"]))
+	in.admin.Use(&rig.Registry{URL: "http://" + in.registryAddress, Token: token})
 	check(t, rig.WriteKey(filepath.Join(in.admin.Dir, "acme")))
 	in.admin.Assay("publisher", "add", "acme", "--key", "acme.pub", "--namespace", "com.acme")
-	in.admin.Write("org.yaml", "checkIn: true\n")
+	in.admin.Write("org.yaml", "checkIn: true\naccess: [{groups: [staff], servers: [com.acme/remote]}]\n")
 	in.admin.Write("trust.json", string(keys["trust.json"]))
 	in.admin.Assay("trust", "add", "trust.json")
 	in.admin.Assay("org", "apply", "org.yaml")
@@ -136,10 +139,8 @@ func (in *installation) podOf(part string) *localPod {
 		}
 	}
 	d := call[deployment](in.cluster, http.MethodGet, "/apis/apps/v1/namespaces/assay/deployments/assay-"+part, "")
-	return in.createPod(
-		ownNamespace,
-		fmt.Sprintf(`{"metadata": {"generateName": "p-"}, "spec": %s}`, d.Spec.Template.Spec),
-	)
+	pod := fmt.Sprintf(`{"metadata": {"generateName": "p-"}, "spec": %s}`, d.Spec.Template.Spec)
+	return in.createPod(ownNamespace, pod)
 }
 
 func (in *installation) startWebhook() {
@@ -180,11 +181,8 @@ func notesContainer(members ...string) string {
 }
 
 func podJSON(annotations string, containers ...string) string {
-	return fmt.Sprintf(
-		`{"metadata": {"generateName": "assistant-", "annotations": {%s}}, "spec": {"containers": [%s]}}`,
-		annotations,
-		strings.Join(containers, ","),
-	)
+	const pod = `{"metadata": {"generateName": "assistant-", "annotations": {%s}}, "spec": {"containers": [%s]}}`
+	return fmt.Sprintf(pod, annotations, strings.Join(containers, ","))
 }
 
 func podsOf(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }
@@ -195,10 +193,8 @@ func (in *installation) tryPod(namespace, pod string) answer {
 
 func (in *installation) createPod(namespace, pod string) *localPod {
 	in.t.Helper()
-	return in.schedule(
-		namespace,
-		call[struct{ Spec podSpec }](in.cluster, http.MethodPost, podsOf(namespace), pod).Spec,
-	)
+	created := call[struct{ Spec podSpec }](in.cluster, http.MethodPost, podsOf(namespace), pod)
+	return in.schedule(namespace, created.Spec)
 }
 
 func (in *installation) refused(a answer, cause string) {
@@ -251,12 +247,18 @@ func (in *installation) testStdio() {
 		return strings.Contains(in.admin.Assay("fleet", "list", "--json").Stdout, `"workload": "strict/assistant"`)
 	})
 
+	// All runs of a CronJob are one workload.
+	const job = `"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "report-29979000", "uid": "1",
+		"controller": true}], "annotations"`
+	scheduled := in.tryPod("strict", strings.Replace(podJSON(notes, notesContainer()), `"annotations"`, job, 1))
+	if !bytes.Contains(scheduled.body, []byte(`"strict/report"`)) {
+		t.Errorf("the pod of a CronJob is %s", scheduled.body)
+	}
+
 	// A pod that is made from a mutated one, as a restore does, is admitted with no further change.
 	type object struct{ Spec json.RawMessage }
 	once := call[object](in.cluster, http.MethodPost, podsOf("strict"), podJSON(notes, notesContainer())).Spec
-	again := `{"metadata": {"generateName": "assistant-", "annotations": {` + notes + `}}, "spec": ` + string(
-		once,
-	) + "}"
+	again := fmt.Sprintf(`{"metadata": {"generateName": "assistant-", "annotations": {%s}}, "spec": %s}`, notes, once)
 	if twice := call[object](in.cluster, http.MethodPost, podsOf("strict"), again).Spec; !bytes.Equal(once, twice) {
 		t.Errorf("a second admission changed the pod:\n%s\n%s", once, twice)
 	}
@@ -267,7 +269,8 @@ func (in *installation) testStdio() {
 	}
 }
 
-func (in *installation) testSidecar() {
+// serveHTTP starts an MCP server with the tool "search", and returns its URL.
+func (in *installation) serveHTTP() string {
 	server := mcp.NewServer(&mcp.Implementation{Name: "web", Version: "1"}, nil)
 	mcp.AddTool(server, &mcp.Tool{Name: "search", Description: "Search the pages."},
 		func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, struct{}, error) {
@@ -275,11 +278,77 @@ func (in *installation) testSidecar() {
 		})
 	web := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil))
 	in.t.Cleanup(web.Close)
-	in.release("com.acme/pages", "1.0.0", "--url", web.URL)
+	return web.URL
+}
+
+func (in *installation) testGateway() {
+	t, url := in.t, in.serveHTTP()
+	in.admin.Write("remote.json", fmt.Sprintf(`{"remotes": [{"type": "streamable-http", "url": %q}]}`, url))
+	in.admin.Release("com.acme/remote", "1.0.0", "--server", "remote.json", "--url", url)
+	start := func(p *localPod) (endpoint string) {
+		address := rig.FreeAddress(t)
+		initialize(t, p)
+		p.serve(p.Containers[0], address, "--listen="+address)
+		return "http://" + address
+	}
+	search := func(gateway, group string) error {
+		token := &oauth2.Token{AccessToken: in.issuer.Token("ada", fmt.Sprintf(`,"groups":[%q]`, group))}
+		client := oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(token))
+		session := in.connect(&mcp.StreamableClientTransport{Endpoint: gateway + "/mcp", HTTPClient: client})
+		_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "remote__search", Arguments: struct{}{}})
+		return err
+	}
+	pod := in.podOf("gateway")
+	gateway := start(pod)
+	in.probe(pod.Containers[0], gateway)
+	if metadata := in.get(gateway + "/.well-known/oauth-protected-resource"); !strings.Contains(metadata, "mcp:use") ||
+		!strings.Contains(metadata, "https://gateway.example/mcp") {
+		t.Errorf("the metadata lacks the scopes or the public URL: %s", metadata)
+	}
+	check(t, search(gateway, "staff"))
+	if search(gateway, "guests") == nil {
+		t.Error("the organisation's policy does not hold in the gateway")
+	}
+	rig.Eventually(t, "the gateway is in the fleet", func() bool {
+		return strings.Contains(in.admin.Assay("fleet", "list").Stdout, "assay/assay-gateway")
+	})
+
+	// On any other managed machine, a user's own issuer must not put them into a group.
+	laptop := in.podOf("gateway")
+	for i, arg := range laptop.InitContainers[0].Args {
+		laptop.InitContainers[0].Args[i] = strings.Replace(arg, `"gateway":true`, `"gateway":false`, 1)
+	}
+	if search(start(laptop), "staff") == nil {
+		t.Error("a machine that is no gateway believes its own issuer")
+	}
+}
+
+// probe makes the requests of a container's HTTP probes.
+func (in *installation) probe(c container, base string) {
+	for _, p := range []probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe} {
+		in.get(base + p.HTTPGet.Path)
+	}
+}
+
+func (in *installation) get(url string) string {
+	in.t.Helper()
+	resp, err := http.Get(url)
+	check(in.t, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		in.t.Errorf("%s answers %d, %v: %s", url, resp.StatusCode, err, body)
+	}
+	return string(body)
+}
+
+func (in *installation) testSidecar() {
+	url := in.serveHTTP()
+	in.release("com.acme/pages", "1.0.0", "--url", url)
 
 	address := rig.FreeAddress(in.t)
 	p := in.createPod("strict", podJSON(fmt.Sprintf(`"server.assay-mcp.github.io/notes": "com.acme/pages@1.0.0",
-		"url.assay-mcp.github.io/notes": %q, "listen.assay-mcp.github.io/notes": %q`, web.URL, address),
+		"url.assay-mcp.github.io/notes": %q, "listen.assay-mcp.github.io/notes": %q`, url, address),
 		notesContainer(`"image": "`+serverImage+`"`, `"env": [{"name": "ASSAY_TOKEN"}]`)))
 	if len(p.Containers[0].Env) > 0 {
 		in.t.Errorf("the server gets the registry's token: %+v", p.Containers[0].Env)
@@ -288,12 +357,12 @@ func (in *installation) testSidecar() {
 		in.t.Fatalf("the pod has no sidecar: %+v", p.podSpec)
 	}
 	initialize(in.t, p)
-	probe := container{Image: assayImage, Command: p.InitContainers[1].StartupProbe.Exec.Command}
-	if p.command(probe).Run() == nil {
+	startup := container{Image: assayImage, Command: p.InitContainers[1].StartupProbe.Exec.Command}
+	if p.command(startup).Run() == nil {
 		in.t.Error("the probe passes before the guard listens")
 	}
 	p.serve(p.InitContainers[1], address)
-	check(in.t, p.command(probe).Run())
+	check(in.t, p.command(startup).Run())
 	check(in.t, in.search(in.connect(&mcp.StreamableClientTransport{Endpoint: "http://" + address + "/mcp"})))
 }
 
@@ -337,22 +406,15 @@ func (in *installation) testRefusals() {
 }
 
 func (in *installation) testUpdates() {
-	in.createPod(
-		"strict",
-		strings.Replace(podJSON(notes, notesContainer()), "generateName\": \"assistant-", "name\": \"kept", 1),
-	)
+	pod := podJSON(notes, notesContainer())
+	in.createPod("strict", strings.Replace(pod, `"generateName": "assistant-"`, `"name": "kept"`, 1))
 	path := podsOf("strict") + "/kept"
 	in.refused(in.try(http.MethodPatch, path, `{"spec": {"containers": [{"name": "notes", "image": "other"}]}}`),
 		"image of the guarded container")
-	in.refused(
-		in.try(http.MethodPatch, path, `{"metadata": {"annotations": {"server.assay-mcp.github.io/notes": "none"}}}`),
-		"annotations for Assay cannot be changed",
-	)
-	in.refused(in.try(
-		http.MethodPatch,
-		path+"/ephemeralcontainers",
-		`{"spec": {"ephemeralContainers": [{"name": "debug", "image": "shell", `+security+`}]}}`,
-	), "requires the annotation")
+	const undeclare = `{"metadata": {"annotations": {"server.assay-mcp.github.io/notes": "none"}}}`
+	in.refused(in.try(http.MethodPatch, path, undeclare), "annotations for Assay cannot be changed")
+	const debug = `{"spec": {"ephemeralContainers": [{"name": "debug", "image": "shell", ` + security + `}]}}`
+	in.refused(in.try(http.MethodPatch, path+"/ephemeralcontainers", debug), "requires the annotation")
 	call[struct{}](in.cluster, http.MethodPatch, path, `{"metadata": {"annotations": {"note": "harmless"}}}`)
 }
 

@@ -86,9 +86,10 @@ lifecycle:
 {{- end }}
 
 {{- define "assay.trustArgs" -}}
+{{- $trust := merge (dict "gateway" (eq .part "gateway")) .root.Values.trust -}}
 - --anchor=/anchor/trust.json
-- {{ printf "--registry=%s" (include "assay.registryURL" .) | quote }}
-- {{ printf "--trust=%s" (toJson .Values.trust | replace "$" "$$") | quote }}
+- {{ printf "--registry=%s" (include "assay.registryURL" .root) | quote }}
+- {{ printf "--trust=%s" (toJson $trust | replace "$" "$$") | quote }}
 {{- end }}
 
 {{/* The Service, PodDisruptionBudget and NetworkPolicy of a part. Takes "port" and "from" too. */}}

@@ -5,7 +5,7 @@
         - name: trust
           {{- include "assay.container" $part | nindent 10 }}
           command: [/assay, kubernetes, prepare, --trust-dir=/etc/assay]
-          args: {{- include "assay.trustArgs" . | nindent 12 }}
+          args: {{- include "assay.trustArgs" $part | nindent 12 }}
           volumeMounts:
             - {name: anchor, mountPath: /anchor, readOnly: true}
             - {name: trust, mountPath: /etc/assay}

@@ -10,7 +10,7 @@
             - --warn-only={{ eq .Values.webhook.mode "warn" }}
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
-            {{- include "assay.trustArgs" . | nindent 12 }}
+            {{- include "assay.trustArgs" $part | nindent 12 }}
           env: {{ toJson .Values.webhook.env }}
           ports: [{name: main, containerPort: 8443}]
           {{- include "assay.probes" (dict "scheme" "HTTPS" "ready" "/healthz") | nindent 10 }}
