@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -174,12 +175,25 @@ func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
 		out := u.Exits(3, "assay", "verify")
 		contains(t, out.Stdout+out.Stderr, want...)
 	}
+	followDoctor := func() {
+		t.Helper()
+		out, _ := u.Command("assay", "doctor").Output()
+		hint := regexp.MustCompile("run:? `?assay login ([^`\n]*)").FindSubmatch(out)
+		if hint == nil {
+			t.Fatalf("the doctor suggests no login:\n%s", out)
+		}
+		logIn(t, u, 0, strings.Fields(string(hint[1]))...)
+		u.Assay("doctor")
+	}
 	s.with(func() { s.life = 1 })
 	logIn(t, u, 0, "notes")
 	time.Sleep(time.Second)
 	contains(t, u.Assay("login", "--status").Stdout, "renewable")
 	s.with(func() {
-		s.life, s.routes["/token"] = 3600, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
+		s.life = 3600
+		s.routes["/token"] = func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
 	})
 	fails("renewing its token", "HTTP 503", "try again")
 	s.with(func() { clear(s.routes) })
@@ -190,11 +204,15 @@ func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
 		t.Fatalf("the logins are %q", files)
 	}
 	fails("open to other users")
-	logIn(t, u, 0, "notes")
+	followDoctor()
 
 	s.with(func() { clear(s.access); clear(s.refresh) })
 	fails("401", "assay login")
 	contains(t, u.Exits(1, "assay", "login", "--status", "notes").Stdout, "ended")
+	followDoctor()
+
+	u.Assay("logout", "notes")
+	followDoctor()
 }
 
 func TestLoginServesTheGateway(t *testing.T) {

@@ -14,8 +14,8 @@ type pinning struct {
 	installs Installs
 	// install installs the release's locked code, which then stays until release is called.
 	install func() (release func(), err error)
-	// previous returns the manifest of the pin that is replaced, or nil.
-	previous         func() *manifest.Manifest
+	// previous is the manifest of the pin that is replaced, or nil.
+	previous         *manifest.Manifest
 	amend, keepBlock bool
 }
 
@@ -64,7 +64,7 @@ func AcceptAll(proposals []*Proposal) error {
 func (s pinStore) accept(pinnings []*pinning) error {
 	var pins []pinnedRelease
 	for _, p := range pinnings {
-		keepDriftEvidence(s.home, p.pin, p.previous())
+		keepDriftEvidence(s.home, p.pin, p.previous)
 		pins = append(pins, p.pinnedRelease)
 	}
 	if err := s.writeAllowed(pins...); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/assay-mcp/assay/signing"
@@ -131,30 +132,69 @@ func (c *registryClient) trustedAddress(r Registry) endpoint.Endpoint {
 // Resolve fetches a release from the registry and verifies it, without a pin. A ref without a version
 // means the newest approved release. Errors are as for [Verifier.Check].
 func (v *Verifier) Resolve(ctx context.Context, ref manifest.Ref) (*Release, error) {
-	return withClient(v, ref.Name, func(c *registryClient) (*Release, error) {
-		registry, err := c.choose(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return c.resolve(ctx, registry, ref)
-	})
+	outcome := v.ResolveAll(ctx, []manifest.Ref{ref})[0]
+	return outcome.Release, outcome.Err
 }
 
-// resolve fetches a release, and checks its signatures and its status.
-func (c *registryClient) resolve(ctx context.Context, registry Registry, ref manifest.Ref) (*Release, error) {
-	at, err := c.locate(ctx, registry)
+// An Outcome is a verified release, or else the reason why there is none.
+type Outcome struct {
+	Release *Release
+	Err     error
+}
+
+// ResolveAll is [Verifier.Resolve] for each of the refs. It asks for the status only once.
+func (v *Verifier) ResolveAll(ctx context.Context, refs []manifest.Ref) []Outcome {
+	c, err := v.client()
 	if err != nil {
-		return nil, err
+		return slices.Repeat([]Outcome{{Err: err}}, len(refs))
 	}
-	r, err := c.fetch(ctx, registry, at, ref)
+	registry, err := c.choose(ctx)
+	outcomes := slices.Repeat([]Outcome{{Err: err}}, len(refs))
 	if err == nil {
-		// The status is fetched after the evidence, so that it is new enough to include the approval.
-		err = c.checkApproved(c.status(ctx, registry, []*Release{r}), r)
+		outcomes = c.resolveAll(ctx, registry, refs)
 	}
+	for i, o := range outcomes {
+		if o.Err != nil {
+			outcomes[i].Err = asProblem(refs[i].Name, o.Err)
+		}
+	}
+	return outcomes
+}
+
+func (c *registryClient) resolve(ctx context.Context, registry Registry, ref manifest.Ref) (*Release, error) {
+	outcome := c.resolveAll(ctx, registry, []manifest.Ref{ref})[0]
+	return outcome.Release, outcome.Err
+}
+
+// resolveAll fetches releases, and checks their signatures and their status.
+func (c *registryClient) resolveAll(ctx context.Context, registry Registry, refs []manifest.Ref) []Outcome {
+	at, err := c.locate(ctx, registry)
+	outcomes := slices.Repeat([]Outcome{{Err: err}}, len(refs))
 	if err != nil {
-		return nil, err
+		return outcomes
 	}
-	return r, nil
+	var fetched []*Release
+	for i, ref := range refs {
+		r, err := c.fetch(ctx, registry, at, ref)
+		outcomes[i] = Outcome{r, err}
+		if err == nil {
+			fetched = append(fetched, r)
+		}
+	}
+	if len(fetched) == 0 {
+		return outcomes
+	}
+	// The status is fetched after the evidence, so that it is new enough to include the approvals.
+	status := c.status(ctx, registry, fetched)
+	for i, o := range outcomes {
+		if o.Err != nil {
+			continue
+		}
+		if err := c.checkApproved(status, o.Release); err != nil {
+			outcomes[i] = Outcome{Err: err}
+		}
+	}
+	return outcomes
 }
 
 // fetch gets a release and checks its signatures, but not whether it has been withdrawn.

@@ -119,11 +119,11 @@ func markedVariables(d launch.Document) (names []string) {
 
 // withGrants returns a new pin's launch with its permissions. signed has those of the release, and may be nil.
 // The previous pin's grants stay, unless the user gives both a command and new grants.
-func (s pinStore) withGrants(l lock.Launch, o PinOptions, old *lock.Pin, signed *manifest.Permissions) lock.Launch {
+func (o PinOptions) withGrants(l lock.Launch, past pinHistory, signed *manifest.Permissions) lock.Launch {
 	l.Permissions = o.Grants
 	replaced := o.DropGrants || o.Grants != nil && !o.Launch.IsZero()
-	if old != nil && len(l.Command) > 0 && !replaced && len(s.checkAllowed(*old)) == 0 {
-		l.Permissions = old.Launch.Permissions.Union(o.Grants)
+	if past.isAllowed && len(l.Command) > 0 && !replaced {
+		l.Permissions = past.pin.Launch.Permissions.Union(o.Grants)
 	}
 	all := signed.Union(l.Permissions)
 	if all == nil || len(l.Command) == 0 {

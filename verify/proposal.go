@@ -1,17 +1,19 @@
 package verify
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/internal/drift"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // A Pinner makes, moves and removes this user's pins. It checks each release with its [Verifier].
@@ -47,6 +49,8 @@ type PinOptions struct {
 	Ref manifest.Ref
 	// IsNew says that the caller has just read File, and found no pin of this name. It is then not read again.
 	IsNew bool
+	// Resolved may be what [Verifier.Resolve] has just returned for Ref. The registry is then not asked again.
+	Resolved *Release
 	// Launch may lack a command and a URL: then the allowed launch of the previous pin is kept,
 	// or one is derived from the manifest.
 	Launch lock.Launch
@@ -91,120 +95,180 @@ func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error)
 	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
 		return nil, errors.New("--arg adds to a signed manifest's command, so it cannot go with a command or URL")
 	}
-	old, replaces, err := o.previousPin()
-	if err != nil {
-		return nil, err
-	}
 	t, err := n.verifier.Trust()
 	if err != nil {
 		return nil, err
 	}
-	p, store := &Proposal{}, n.verifier.pinStore()
-	var before *manifest.Manifest
-	if replaces {
-		p.Previous, before = &old, store.previousManifest(old)
-	} else {
-		old = lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}}
-	}
-	// The allowance is read too, because the lockfile may have been edited to hide who the publisher was.
-	allowed, err := store.allowance(old)
-	damaged := errors.Is(err, errDamagedAllowance)
-	if err != nil && !damaged {
+	store := n.verifier.pinStore()
+	past, err := store.history(o)
+	if err != nil {
 		return nil, err
 	}
+	choose := n.resolveSigned
 	if o.Unsigned {
-		p.Release, o.Launch, err = n.listUnsigned(ctx, t, o, p.Previous, before)
-	} else if p.Release, err = n.verifier.Resolve(ctx, o.Ref); err == nil {
-		var chosen lock.Launch
-		chosen, err = o.signedPinLaunch(store, p.Previous, before, p.Release.manifest)
-		o.Launch = store.withGrants(chosen, o, p.Previous, p.Release.manifest.Contents().Permissions)
+		choose = n.listUnsigned
 	}
-	if err := cmp.Or(err, o.Launch.Check(), o.Launch.RefuseSecrets()); err != nil {
+	r, launch, err := choose(ctx, t, o, past)
+	if err != nil {
 		return nil, err
 	}
-	r := p.Release
 	r.noteSchemas()
-	pin := lock.NewPin(o.File, r.manifest)
-	pin.Launch, pin.PinnedBy = o.Launch, o.By
-	pin.Guard = store.chooseGuard(o.Guard, p.Previous)
-	pin.Guard.AllowUndeclared = pin.Guard.AllowUndeclared && !o.RefuseUndeclared
-	pin.Guard.CoerceArguments = pin.Guard.CoerceArguments && !o.StopCoercing
-	if r.approval != nil {
-		pin.Registry, pin.Signer = r.approval.Origin, &r.approval.Signer
-		pin.Follow = allowed != nil && allowed.Pin.Follow && replaces && o.Ref.Version == ""
-	}
-	if o.Follow != nil {
-		pin.Follow = *o.Follow
-	}
-	switch {
-	case o.NewPublisher:
-	case damaged && (!replaces || signerOf(old) != signerOf(pin)):
-		err = problemf(WrongPublisher, "%v, so the publisher cannot be compared; this release is %s, "+
-			"and --new-publisher accepts that", errDamagedAllowance, signerOf(pin))
-	case allowed != nil:
-		err = cmp.Or(checkSamePublisher(allowed.Pin, pin), checkSamePublisher(old, pin))
-	default:
-		err = checkSamePublisher(old, pin)
+	pin := o.newPin(r, launch, past)
+	if !o.NewPublisher {
+		err = past.checkPublisher(pin)
 	}
 	if err := cmp.Or(err, r.attachPin(pin, t, n.verifier.options)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)
 	}
-	if damaged {
-		// The manifest beside the lockfile may hold the new text already, so everything is shown as added.
-		before = nil
-	}
-	p.Pin, p.Changes = pin, diff.Manifests(before, r.manifest)
-	installs := n.verifier.Installs()
-	p.pinning = &pinning{
-		pinnedRelease: pinnedRelease{pin, r}, installs: installs, amend: o.Amend, keepBlock: o.KeepBlock,
-		install:  func() (func(), error) { return installs.useRepaired(ctx, r) },
-		previous: func() *manifest.Manifest { return store.previousManifest(old) },
-	}
 	if o.KeepBlock || o.Amend {
 		r.noteBlock(store.home)
 	}
-	return p, nil
+	installs := n.verifier.Installs()
+	return &Proposal{
+		Pin: pin, Release: r, Previous: past.pin, Changes: past.changesTo(r.manifest),
+		pinning: &pinning{
+			pinnedRelease: pinnedRelease{pin, r}, installs: installs, amend: o.Amend, keepBlock: o.KeepBlock,
+			install:  func() (func(), error) { return installs.useRepaired(ctx, r) },
+			previous: cmp.Or(past.manifest, store.previousManifest(pin)),
+		},
+	}, nil
 }
 
-// previousPin returns the lockfile's pin of the same name, if there is one.
-func (o PinOptions) previousPin() (old lock.Pin, found bool, err error) {
-	if o.IsNew {
-		return old, false, nil
-	}
-	pins, err := lock.ReadByName(o.File)
-	old, found = pins[o.Ref.Name.Lower()]
-	return old, found, err
+// A pinHistory is what a lockfile and this user's records have under the name of a new pin.
+type pinHistory struct {
+	// pin is the one that is replaced, and manifest is the text to compare with. Either may be nil.
+	pin      *lock.Pin
+	manifest *manifest.Manifest
+	// isAllowed means that this user has allowed the whole of pin. Only then are its settings carried over, because an
+	// edit of the lockfile could have loosened them.
+	isAllowed bool
+	// allowance is what this user last allowed. It is nil if there is none, or if its record is damaged.
+	allowance *allowance
+	damaged   bool
 }
 
-// signedPinLaunch is [pinStore.signedLaunch] with [PinOptions.SignedLaunch].
-func (o PinOptions) signedPinLaunch(s pinStore, old *lock.Pin, before, m *manifest.Manifest) (lock.Launch, error) {
-	if !o.SignedLaunch {
-		return s.signedLaunch(o, old, before, m)
+func (s pinStore) history(o PinOptions) (h pinHistory, err error) {
+	old := lock.Pin{File: o.File, Release: ledger.Release{Ref: o.Ref}}
+	if !o.IsNew {
+		pins, err := lock.ReadByName(o.File)
+		if err != nil {
+			return h, err
+		}
+		if found, ok := pins[o.Ref.Name.Lower()]; ok {
+			old, h.pin, h.isAllowed = found, &found, len(s.checkAllowed(found)) == 0
+		}
 	}
-	l, err := s.signedLaunch(o, nil, nil, m)
-	if err == nil && l.IsZero() {
-		err = problemf(LaunchChanged,
-			"the manifest of %s describes no launch; pin it with -- COMMAND or --url URL", m.Ref())
+	h.allowance, err = s.allowance(old)
+	if errors.Is(err, errDamagedAllowance) {
+		h.damaged, err = true, nil
 	}
-	return l, err
+	if h.pin != nil {
+		h.manifest = s.previousManifest(old)
+	}
+	return h, err
+}
+
+// checkPublisher also compares with the allowance, because the lockfile may have been edited to hide who the publisher
+// was.
+func (h pinHistory) checkPublisher(pin lock.Pin) error {
+	if h.damaged && (h.pin == nil || signerOf(*h.pin) != signerOf(pin)) {
+		return problemf(WrongPublisher, "%v, so the publisher cannot be compared; this release is %s, "+
+			"and --new-publisher accepts that", errDamagedAllowance, signerOf(pin))
+	}
+	if h.allowance != nil {
+		if err := checkSamePublisher(h.allowance.Pin, pin); err != nil {
+			return err
+		}
+	}
+	if h.pin == nil {
+		return nil
+	}
+	return checkSamePublisher(*h.pin, pin)
+}
+
+func (h pinHistory) changesTo(m *manifest.Manifest) []diff.Change {
+	if h.damaged {
+		// The manifest beside the lockfile may hold the new text already, so everything is shown as added.
+		return diff.Manifests(nil, m)
+	}
+	return diff.Manifests(h.manifest, m)
+}
+
+func (o PinOptions) newPin(r *Release, launch lock.Launch, past pinHistory) lock.Pin {
+	pin := lock.NewPin(o.File, r.manifest)
+	pin.Launch, pin.Guard, pin.PinnedBy = launch, o.guardSettings(past), o.By
+	if r.approval != nil {
+		pin.Registry, pin.Signer = r.approval.Origin, &r.approval.Signer
+		pin.Follow = past.pin != nil && past.allowance != nil && past.allowance.Pin.Follow && o.Ref.Version == ""
+	}
+	if o.Follow != nil {
+		pin.Follow = *o.Follow
+	}
+	return pin
+}
+
+func (o PinOptions) guardSettings(past pinHistory) lock.Guard {
+	g := o.Guard
+	if past.isAllowed {
+		old := past.pin.Guard
+		g.OnChange = cmp.Or(g.OnChange, old.OnChange)
+		g.AllowUndeclared = g.AllowUndeclared || old.AllowUndeclared && !o.RefuseUndeclared
+		g.CoerceArguments = g.CoerceArguments || old.CoerceArguments && !o.StopCoercing
+		if g.Methods == nil {
+			g.Methods = old.Methods
+		}
+	}
+	g.Methods = slices.Compact(slices.Sorted(slices.Values(g.Methods)))
+	return g
+}
+
+// refuseSecrets checks the words that the user has given. One that the signed server.json spells out is public.
+func (o PinOptions) refuseSecrets(server []byte) error {
+	given := lock.Launch{Command: slices.Concat(o.Launch.Command, o.Arguments), URL: o.Launch.URL}
+	if len(o.Arguments) > 0 {
+		given.Command = slices.Insert(given.Command, 0, "server")
+	}
+	for i, word := range given.Command {
+		if secret.LooksRandom(word) && bytes.Contains(server, []byte(`"`+word+`"`)) {
+			given.Command[i] = "${PUBLISHED}"
+		}
+	}
+	return given.RefuseSecrets()
+}
+
+// resolveSigned verifies the release of a signed pin, and chooses its launch.
+func (n Pinner) resolveSigned(
+	ctx context.Context, _ Trust, o PinOptions, past pinHistory,
+) (r *Release, l lock.Launch, err error) {
+	if o.Resolved != nil {
+		r = new(*o.Resolved)
+	} else if r, err = n.verifier.Resolve(ctx, o.Ref); err != nil {
+		return nil, l, err
+	}
+	if l, err = o.signedLaunch(past, r.manifest); err != nil {
+		return nil, l, err
+	}
+	contents := r.manifest.Contents()
+	l = o.withGrants(l, past, contents.Permissions)
+	return r, l, cmp.Or(l.Check(), o.refuseSecrets(contents.Server))
 }
 
 // listUnsigned makes the manifest of an unsigned pin from the live server, and returns the launch that it used.
 func (n Pinner) listUnsigned(
-	ctx context.Context, t Trust, o PinOptions, old *lock.Pin, before *manifest.Manifest,
+	ctx context.Context, t Trust, o PinOptions, past pinHistory,
 ) (*Release, lock.Launch, error) {
 	if err := t.checkUnsigned(o.Ref.Name); err != nil {
 		return nil, o.Launch, err
 	}
-	launch, err := n.verifier.pinStore().chooseLaunch(o.Launch, old, nil, nil)
+	launch, err := chooseLaunch(o.Launch, past, nil)
 	if err == nil && launch.IsZero() {
 		err = errors.New("an unsigned pin is made from the live server: give -- COMMAND or --url URL")
 	}
-	launch = n.verifier.pinStore().withGrants(launch, o, old, nil)
+	launch = o.withGrants(launch, past, nil)
 	if err == nil && t.RequireConfined && len(launch.Command) > 0 && launch.Permissions == nil {
 		err = problemf(Unconfined, "your trust settings allow only confined servers; pin it with --sandbox")
 	}
-	if err := cmp.Or(err, launch.Check(), launch.RefuseSecrets()); err != nil {
+	if err := cmp.Or(err, launch.Check(), o.refuseSecrets(nil)); err != nil {
 		return nil, launch, err
 	}
 	run := newRunContext(o.File, launch, t, n.verifier.options)
@@ -215,6 +279,7 @@ func (n Pinner) listUnsigned(
 	if err != nil {
 		return nil, launch, err
 	}
+	before := past.manifest
 	if before != nil {
 		o.Ref.Version = cmp.Or(o.Ref.Version, before.Ref().Version)
 		if o.Capture.Dynamic == nil {
@@ -290,85 +355,6 @@ func signerOf(pin lock.Pin) string {
 		return "unsigned"
 	}
 	return fmt.Sprintf("%s's (%s, at %s)", pin.Signer.Publisher, pin.Signer.Identity, pin.Registry)
-}
-
-// An Update moves a pin to another release. Nothing is written until [Update.Write].
-type Update struct {
-	Pin, Previous lock.Pin
-	Release       *Release
-	Changes       []diff.Change
-	// Withdrawn says why the previous release may no longer be used, or is nil.
-	Withdrawn *Problem
-	// Allowed says that this user had allowed the previous pin.
-	Allowed bool
-
-	store  pinStore
-	before *manifest.Manifest
-}
-
-// ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it names that already.
-// It moves to an older release only if the pinned one is withdrawn. Errors are as for [Verifier.Check].
-func (n Pinner) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
-	propose := func(c *registryClient) (*Update, error) { return n.proposeUpdate(ctx, c, pin) }
-	return withClient(n.verifier, pin.Name, propose)
-}
-
-func (n Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
-	if pin.Signer == nil {
-		return nil, problemf(Unapproved, "%s is unsigned, so no registry has a newer release of it", pin.Name)
-	}
-	// The old release is verified too, so that the changes are shown against text that was signed.
-	watch, err := n.verifier.Watch(pin)
-	if err != nil {
-		return nil, err
-	}
-	registry, err := c.trust.registry(pin.Registry)
-	if err != nil {
-		return nil, err
-	}
-	r, err := c.resolve(ctx, registry, manifest.Ref{Name: pin.Name})
-	if err != nil {
-		return nil, err
-	}
-	if watch.withdrawals, err = c.store(registry).load(registry); err != nil {
-		return nil, err
-	}
-	old := watch.pinned
-	u := &Update{Pin: pin, Previous: pin, Release: r, store: n.verifier.pinStore(), before: old.manifest}
-	u.Withdrawn, u.Allowed = watch.Withdrawn(old), len(u.store.checkAllowed(pin)) == 0
-	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
-		return nil, nil
-	}
-	if u.Pin.Launch, err = updateLaunch(pin.Launch, old.manifest, r.manifest); err != nil {
-		return nil, err
-	}
-	fresh := lock.NewPin(pin.File, r.manifest)
-	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
-	u.Changes = diff.Manifests(old.manifest, r.manifest)
-	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, n.verifier.options))
-}
-
-// Write moves the pin in its lockfile. With allow it also allows the new pin, but only if this user
-// had allowed the old one. It then lifts a block if [Update.KeepsBlock] is false.
-func (u *Update) Write(allow bool) error {
-	keepDriftEvidence(u.store.home, u.Pin, u.before)
-	if !allow || !u.Allowed {
-		return u.store.change(u.Pin, nil, func() error { return lock.Write(u.Pin, u.Release.evidence) })
-	}
-	if err := u.store.writeAllowed(pinnedRelease{u.Pin, u.Release}); err != nil {
-		return err
-	}
-	if err := u.store.resetFollowing(u.Pin); err != nil || u.KeepsBlock() {
-		return err
-	}
-	return drift.Archive(u.store.home, u.Pin)
-}
-
-// KeepsBlock reports whether the server has a block that the update does not lift. It lifts one only
-// if the new release contains the changed definitions, or a person approved it after the block.
-func (u *Update) KeepsBlock() bool {
-	block, err := drift.Block.Read(u.store.home, u.Pin)
-	return err != nil || block != nil && !reviewedAfter(u.Release, block) && !containsChange(u.Release, block)
 }
 
 // Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.

@@ -154,16 +154,38 @@ func (v *Verifier) LoginStatus(pin lock.Pin) (oauth.Status, error) {
 // If the pin fails because "assay pin" has just replaced it, the new pin is checked instead.
 // Check starts nothing. A caller that wants to use the pin's launch gets it from [Verifier.Target].
 func (v *Verifier) Check(ctx context.Context, pin lock.Pin) (*Release, error) {
+	outcome := v.CheckAll(ctx, []lock.Pin{pin})[0]
+	return outcome.Release, outcome.Err
+}
+
+// CheckAll is [Verifier.Check] for each of the pins. It asks each registry for its status only once.
+func (v *Verifier) CheckAll(ctx context.Context, pins []lock.Pin) []Outcome {
 	c, err := v.client()
-	if err != nil {
-		return nil, err
+	outcomes := slices.Repeat([]Outcome{{Err: err}}, len(pins))
+	if err == nil {
+		v.decideEach(ctx, c, pins, func(i int, _ lock.Pin, d decision) error {
+			outcomes[i] = Outcome{d.release, d.err}
+			return d.err
+		})
 	}
-	var d decision
-	_, err = lock.Retry(pin, func(pin lock.Pin) error {
-		d = v.decide(ctx, c, pin)[0]
-		return d.err
-	})
-	return d.release, err
+	return outcomes
+}
+
+// decideEach calls use with the decision for each pin. If that fails because the pin has just been replaced, it calls
+// use again with the new pin.
+func (v *Verifier) decideEach(
+	ctx context.Context, c *registryClient, pins []lock.Pin, use func(i int, pin lock.Pin, d decision) error,
+) {
+	for i, d := range v.decide(ctx, c, pins...) {
+		replaced := false
+		_, _ = lock.Retry(pins[i], func(pin lock.Pin) error {
+			if replaced {
+				d = v.decide(ctx, c, pin)[0]
+			}
+			replaced = true
+			return use(i, pin, d)
+		})
+	}
 }
 
 // A decision is the state of one pin's check. When [Verifier.decide] returns, it has a release or a [*Problem].
@@ -280,131 +302,4 @@ func (v *Verifier) listingTarget(ctx context.Context, r *Release) (capture.Targe
 		return slices.ContainsFunc(accepted, func(r *Release) bool { return !r.HasList(kind) })
 	})
 	return target, nil
-}
-
-// RunOptions say how far [Verifier.Run] goes.
-type RunOptions struct {
-	// NoConnect stops before any server is started or contacted.
-	NoConnect bool
-	// Strict makes a removed definition a problem.
-	Strict bool
-	// AllowExec uses the pins' launches though this user has not allowed them.
-	// That runs whatever the lockfile says.
-	AllowExec bool
-	Capture   capture.Options
-}
-
-// A Report is the outcome for several pins.
-type Report struct {
-	OK      bool     `json:"ok"`
-	Servers []Result `json:"servers"`
-}
-
-// A Result is the outcome for one pin. Its release is the one that the pin names, or has followed to.
-type Result struct {
-	ledger.Release
-	OK bool `json:"ok"`
-	// Signed is false for an unsigned pin.
-	Signed bool `json:"signed"`
-	// Package is the package's own version, if the release has a dated one.
-	Package string `json:"package,omitempty"`
-	// Locked says that the launch runs locked code.
-	Locked bool `json:"locked"`
-	// Connected says that the live definitions were compared.
-	Connected bool      `json:"connected"`
-	AsOf      time.Time `json:"asOf,omitzero"`
-	Problems  []Problem `json:"problems"`
-	Notes     []Problem `json:"notes"`
-}
-
-// Run makes the whole decision for each pin: [Verifier.Check], then a listing of the live server
-// and [Release.Compare]. It fails only if the trust file is unreadable. No pins at all are not OK.
-func (v *Verifier) Run(ctx context.Context, pins []lock.Pin, o RunOptions) (Report, error) {
-	c, err := v.client()
-	if err != nil {
-		return Report{}, err
-	}
-	report := Report{OK: len(pins) > 0, Servers: []Result{}}
-	for i, d := range v.decide(ctx, c, pins...) {
-		var result Result
-		first := true
-		// The result holds the problems, so the error only says whether there are any.
-		_, _ = lock.Retry(pins[i], func(pin lock.Pin) error {
-			if !first {
-				d = v.decide(ctx, c, pin)[0]
-			}
-			first = false
-			result = v.checkServer(ctx, pin, d, o)
-			if len(result.Problems) > 0 {
-				return &result.Problems[0]
-			}
-			return nil
-		})
-		result.OK = len(result.Problems) == 0
-		report.OK = report.OK && result.OK
-		report.Servers = append(report.Servers, result)
-	}
-	return report, nil
-}
-
-// checkServer makes the checks that follow [Verifier.Check]: the pin is allowed, and the server matches it.
-func (v *Verifier) checkServer(ctx context.Context, pin lock.Pin, d decision, o RunOptions) Result {
-	result := Result{Release: pin.Release, Signed: pin.Signer != nil, Problems: []Problem{}, Notes: []Problem{}}
-	fail := func(problems ...Problem) Result {
-		result.Problems = append(result.Problems, problems...)
-		return result
-	}
-	if d.err != nil {
-		return fail(*asProblem(pin.Name, d.err))
-	}
-	r := d.release
-	result.Locked, result.Package = r.Code() != nil, r.packageBeside()
-	result.Release, result.AsOf, result.Notes = r.ledgerRelease(), r.asOf, append(result.Notes, r.notes...)
-	if v.pinStore().unfinished(pin) {
-		note := problemf(Unfinished, "a change of this pin has not finished, so the files in %s.d do not match it; "+
-			"pin the server again before you commit them", pin.File)
-		result.Notes = append(result.Notes, *asProblem(pin.Name, note))
-	}
-	var unallowed []Problem
-	switch {
-	case o.AllowExec, r.selfService:
-	case o.NoConnect:
-		_, unallowed = v.pinStore().checkAllowedLaunch(pin)
-	default:
-		unallowed = v.pinStore().checkAllowed(pin)
-	}
-	if len(unallowed) > 0 {
-		return fail(unallowed...)
-	}
-	if o.NoConnect {
-		if err := v.Installs().checkIfInstalled(r); err != nil {
-			return fail(*asProblem(result.Name, err))
-		}
-		return result
-	}
-	if next := r.pending; next != nil && !next.isBlocked(v.options.Home) {
-		if err := v.Installs().prepare(ctx, next); err != nil {
-			result.Notes = append(result.Notes, *asProblem(pin.Name, err))
-		} else {
-			r = next
-			v.Installs().Prune()
-		}
-	}
-	target, err := v.listingTarget(ctx, r)
-	if err != nil {
-		return fail(*asProblem(result.Name, err))
-	}
-	listings, err := r.list(ctx, target, o.Capture)
-	if err != nil {
-		return fail(*asProblem(result.Name, listingProblem(err)))
-	}
-	served, problems, removed := r.compareByRelease(listings)
-	result.Release, result.Connected = served.ledgerRelease(), true
-	result.Locked, result.Package = r.Code() != nil, served.packageBeside()
-	if o.Strict {
-		problems = append(problems, removed...)
-	} else {
-		result.Notes = append(result.Notes, removed...)
-	}
-	return fail(problems...)
 }

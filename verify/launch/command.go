@@ -156,6 +156,9 @@ func ProgramName(path string) string {
 	return strings.TrimSuffix(strings.TrimSuffix(name, ".exe"), ".cmd")
 }
 
+// PackageVersion returns the version that the command's spec names.
+func (c Command) PackageVersion() PackageVersion { return parseSpec(c.Registry, c.Spec) }
+
 // IsPlain reports whether the runner's options do no more than those of a derived command: they keep it from
 // asking, and pass variables on by name.
 func (c Command) IsPlain() bool {

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -36,7 +35,7 @@ type document struct {
 
 // Read returns a lockfile's pins, sorted by name. The error wraps [fs.ErrNotExist] if there is no file.
 func Read(path string) ([]Pin, error) {
-	// The time is taken first, so that a write during the read makes the revision look old, never new.
+	// The revision is taken first, so that a write during the read makes the revision look old, never new.
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -46,9 +45,8 @@ func Read(path string) ([]Pin, error) {
 		return nil, err
 	}
 	pins, err := parse(path, data)
-	read := revision{info.ModTime(), manifest.Sum(data)}
 	for i := range pins {
-		pins[i].revision = read
+		pins[i].revision = info
 	}
 	return pins, err
 }
@@ -107,12 +105,6 @@ func Find(dir string) (string, error) {
 // maxRereads bounds how often [Retry] starts again because the lockfile was rewritten.
 const maxRereads = 20
 
-// A revision tells one state of a lockfile from another. It is zero in a pin that was not read from one.
-type revision struct {
-	modified time.Time
-	digest   manifest.Digest
-}
-
 // Retry calls check with the pin. If that fails and the lockfile has been rewritten since the pin was
 // read, it calls check again with the pin that is there now. It returns the last pin and error.
 //
@@ -120,17 +112,23 @@ type revision struct {
 // that overlaps the end of "assay pin" may see the old pin with the new files.
 func Retry(pin Pin, check func(Pin) error) (Pin, error) {
 	err := check(pin)
-	for tries := 0; err != nil && tries < maxRereads && !pin.revision.digest.IsZero(); tries++ {
+	for tries := 0; err != nil && tries < maxRereads && pin.isRewritten(); tries++ {
 		// A lockfile that cannot be read any more has no better pin to offer.
 		pins, _ := Read(pin.File)
 		now, found := Lookup(pins, pin.Name)
-		if !found || now.revision.digest == pin.revision.digest && now.revision.modified.Equal(pin.revision.modified) {
+		if !found {
 			break
 		}
 		pin = now
 		err = check(pin)
 	}
 	return pin, err
+}
+
+// isRewritten reports whether the pin's lockfile has been replaced since the pin was read from it.
+func (p Pin) isRewritten() bool {
+	now, err := os.Stat(p.File)
+	return p.revision != nil && err == nil && !files.Unchanged(p.revision, now)
 }
 
 // An Entry is a pin with the files that are kept beside its lockfile.

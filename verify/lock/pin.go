@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"regexp"
 	"slices"
@@ -32,7 +33,8 @@ type Pin struct {
 	// PinnedBy says who made the pin. Nothing verifies it.
 	PinnedBy string `json:"pinnedBy,omitempty"`
 
-	revision revision
+	// revision is the state of File when the pin was read. It is nil in a pin that was not read from one.
+	revision fs.FileInfo
 }
 
 // A Definition is the digest of one greeting or definition of the pinned manifest.

@@ -78,9 +78,12 @@ func holdsSecret(words []string) bool {
 	previous := ""
 	for _, word := range words {
 		isFlagValue := strings.HasPrefix(previous, "-") && isLiteral(word) && word[0] != '-'
+		// After a flag, such a word is more often the id of a project or a commit.
+		isPositional := previous != "" && (!isFlagValue || strings.Contains(previous, "="))
 		switch {
 		case isFlagValue && secretFlag().MatchString(previous),
 			isFlagValue && secret.MayBeName(previous) && !strings.Contains(previous, "=") && isGenerated(word),
+			isPositional && secret.IsToken(word),
 			literalSecret().MatchString(word),
 			slices.ContainsFunc(secret.URLPasswords(word), isLiteral),
 			slices.ContainsFunc(secret.Within(word), isGenerated),

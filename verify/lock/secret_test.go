@@ -114,6 +114,10 @@ func TestTypedCommandWithASecretIsRefused(t *testing.T) {
 		refused bool
 	}{
 		{[]string{issued}, true},
+		{[]string{random}, true},
+		{[]string{"--stdio=true", "3f2504e0-4f89-41d3-9a0c-0305e82c3301"}, true},
+		{[]string{"-c", "exec server k9/Qw2+Zr7xLm0Pq4Rs8TuVw=="}, true},
+		{[]string{"mcpserversqlite3tools", "/tmp/" + random, "acme/notes:" + random, "marketing"}, false},
 		{[]string{"--key", random}, true},
 		{[]string{"--auth=" + random}, true},
 		{[]string{"--db-pass", "swordfish"}, true},

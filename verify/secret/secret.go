@@ -41,6 +41,8 @@ var (
 	urlPassword   = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
 	urlUser       = lazy(`://([^/@:\s"?#]+):?@`)
 	plainFileName = lazy(`^/?[a-z_.-]+\.\w+$`)
+	// tokenCharacters matches hex and base64, but no flag and no absolute path.
+	tokenCharacters = lazy(`^[\w+][\w+/-]*=*$`)
 	// portAndPath matches an ordinary URL that has an "@" in its path or query.
 	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
 	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
@@ -69,6 +71,14 @@ func LooksRandom(text string) bool {
 		}
 	}
 	return IsIssuedToken(text) || uuid().MatchString(text)
+}
+
+// IsToken is a narrower [LooksRandom], for a word that nothing else marks as a credential. The whole word must look
+// generated, so a path, a package or a name with a number in it does not count.
+func IsToken(word string) bool {
+	isMixed := func(run string) bool { return len(strings.FieldsFunc(run, unicode.IsLetter)) >= 3 }
+	return tokenCharacters().MatchString(word) && !IsFile(word) &&
+		(uuid().FindString(word) == word || slices.ContainsFunc(longRun().FindAllString(word, -1), isMixed))
 }
 
 // IsDistinctive reports whether a value is unlikely to stand in a text by chance.

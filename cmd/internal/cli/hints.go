@@ -11,6 +11,9 @@ import (
 // TrustCommand is the command with which a user trusts a registry.
 const TrustCommand = "assay trust add URL --fingerprint FP  # both from the registry's operator"
 
+// OwnCommand ends a command that makes an unsigned pin, whose launch only the user knows.
+const OwnCommand = " -- COMMAND  # with the server's own command, or with --url URL"
+
 // PinCommand returns a command for a pin. It names the lockfile only if the command would not find it.
 func PinCommand(v *verify.Verifier, pin lock.Pin, verb string) string {
 	where := " --lock " + diff.ShellWord(pin.File)
@@ -77,7 +80,7 @@ func repinCommand(v *verify.Verifier, pin lock.Pin, code verify.Code) string {
 	switch {
 	case keepsLaunch:
 	case pin.Signer == nil:
-		return command + " -- COMMAND  # with the server's own command, or with --url URL"
+		return command + OwnCommand
 	default:
 		command += " --signed-launch"
 	}

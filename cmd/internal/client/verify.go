@@ -4,18 +4,24 @@
 package client
 
 import (
+	"context"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/cmd/internal/sarif"
+	"github.com/assay-mcp/assay/cmd/internal/setup"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // Commands returns the commands of this package.
@@ -42,7 +48,7 @@ connects to the server and compares its definitions with the pinned ones.`)
 		if o.Capture, err = a.CaptureOptions(nil); err != nil {
 			return err
 		}
-		report, err := v.Run(cmd.Context(), pins, o)
+		report, err := runWithEntries(cmd.Context(), a, v, pins, o)
 		if err != nil {
 			return err
 		}
@@ -74,6 +80,26 @@ connects to the server and compares its definitions with the pinned ones.`)
 	a.LockFlags(cmd.Flags())
 	a.ListingFlags(cmd.Flags())
 	return cmd
+}
+
+// runWithEntries is [verify.Verifier.Run]. "assay config wrap" moves a server's arguments into its editor's entry, so
+// a placeholder that has no value in this shell is filled in from there.
+func runWithEntries(
+	ctx context.Context, a *cli.App, v *verify.Verifier, pins []lock.Pin, o verify.RunOptions,
+) (verify.Report, error) {
+	entries := sync.OnceValue(func() []*editors.Server {
+		servers, _ := editors.List(".", v.Home())
+		return servers
+	})
+	o.Variables = func(pin lock.Pin) map[string]string {
+		if _, err := pin.Launch.TargetIn(v.Env(), ""); err == nil {
+			return nil
+		}
+		values := setup.EntryEnv(a, v, entries(), pin).Values
+		maps.DeleteFunc(values, func(name, _ string) bool { return v.Env().Get(name) != "" })
+		return values
+	}
+	return v.Run(ctx, pins, o)
 }
 
 func showReport(out *cli.Output, report verify.Report) {

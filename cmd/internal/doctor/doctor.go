@@ -247,9 +247,11 @@ func (d *doctor) checkEntries(names []string) (guarded []*editors.Server) {
 			message := fmt.Sprintf("%q guards %s, which its guard will pin if it is approved", s.Key, name)
 			d.add(warning, subject, message, "")
 		case !pinned && d.pinsErr == nil && len(names) == 0 && !s.NamesLockfile(home):
-			run := "assay install " + string(name) + scope
+			run := "assay config wrap " + diff.ShellWord(s.Place.String())
 			if name.Namespace() == "local" {
-				run = "assay pin " + string(name) + scope + " --unsigned -- COMMAND"
+				missing := lock.Pin{File: lockfile}
+				missing.Name = name
+				run = cli.PinCommand(d.verifier, missing, "pin") + " --unsigned" + cli.OwnCommand
 			}
 			d.add(failed, subject, fmt.Sprintf("%q guards %s, which is not pinned", s.Key, name), run)
 		default:

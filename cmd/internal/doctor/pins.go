@@ -1,19 +1,13 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
-	"github.com/assay-mcp/assay/cmd/internal/proxy"
 	"github.com/assay-mcp/assay/cmd/internal/setup"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/codelock"
@@ -21,7 +15,6 @@ import (
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
-	"github.com/assay-mcp/assay/verify/policy"
 )
 
 // checkPins checks each pin. If the registry is unreachable it uses the last status, as a guard does.
@@ -50,90 +43,134 @@ func (d *doctor) checkPins(ctx context.Context, pins []lock.Pin, o verify.RunOpt
 	}
 }
 
-// checkPin returns at least one check. The caller must set their subject and redact their messages.
+// A pinExam collects the checks of one pin. The caller must set their subject and redact their messages.
+type pinExam struct {
+	// verifier has the variables of env.
+	verifier *verify.Verifier
+	pin      lock.Pin
+	env      editors.EntryEnv
+	found    []check
+}
+
+func (e *pinExam) add(s status, code verify.Code, message string) {
+	run := cli.NextCommand(e.verifier, e.pin, code)
+	e.found = append(e.found, check{Status: s, Code: code, Message: message, Run: run})
+}
+
+// checkPin returns at least one check.
 func checkPin(
 	ctx context.Context, v *verify.Verifier, pin lock.Pin, release *verify.Release, env editors.EntryEnv,
 	o verify.RunOptions,
-) (found []check) {
-	v = editors.WithRememberedPath(v).WithVariables(env.Values)
+) []check {
+	e := &pinExam{verifier: editors.WithRememberedPath(v).WithVariables(env.Values), pin: pin, env: env}
 	o.Capture.Warn = func(text string) { cli.Warn(env.Redact(text)) }
 	o.NoConnect = o.NoConnect || len(env.Unknown) > 0
-	add := func(s status, code verify.Code, message string) {
-		found = append(found, check{Status: s, Code: code, Message: message, Run: cli.NextCommand(v, pin, code)})
-	}
 	// A blocked server is never started, not even to check it.
-	if blocked := guard.Blocked(v, pin, release); blocked != nil {
-		add(failed, blocked.Code, blocked.Message)
+	if blocked := guard.Blocked(e.verifier, pin, release); blocked != nil {
+		e.add(failed, blocked.Code, blocked.Message)
 		o.NoConnect = true
 	}
-	report, err := v.Run(ctx, []lock.Pin{pin}, o)
+	result, err := e.verifyAndRepair(ctx, release, o)
+	if err != nil {
+		e.add(failed, cli.CodeOf(err), err.Error())
+		return e.found
+	}
+	if result.OK && o.NoConnect {
+		e.checkAllowed()
+	}
+	e.addProblems(result)
+	if !result.Connected {
+		e.checkLogin()
+		e.checkVariables()
+	}
+	if len(e.found) == 0 {
+		e.add(passed, "", describePass(result, env.Unknown))
+	}
+	return append(e.found, checkDenials(e.verifier, pin, release)...)
+}
+
+// verifyAndRepair verifies the pin. If its locked code has been edited, it installs that again first.
+func (e *pinExam) verifyAndRepair(
+	ctx context.Context, release *verify.Release, o verify.RunOptions,
+) (verify.Result, error) {
+	report, err := e.verifier.Run(ctx, []lock.Pin{e.pin}, o)
 	if changed := changedCode(report); changed != nil && release != nil {
-		if err := v.Installs().Repair(ctx, release); err != nil {
-			add(failed, cli.CodeOf(err), err.Error())
-			return found
+		if err := e.verifier.Installs().Repair(ctx, release); err != nil {
+			return verify.Result{}, err
 		}
-		add(warning, changed.Code, changed.Message+"; the locked code has been installed again")
-		report, err = v.Run(ctx, []lock.Pin{pin}, o)
+		e.add(warning, changed.Code, changed.Message+"; the locked code has been installed again")
+		report, err = e.verifier.Run(ctx, []lock.Pin{e.pin}, o)
 	}
 	if err != nil {
-		add(failed, "", err.Error())
-		return found
+		return verify.Result{}, err
 	}
-	result := report.Servers[0]
-	if result.OK && o.NoConnect {
-		if p, err := v.Pinner().ProposeAllow(pin); err != nil {
-			add(failed, cli.CodeOf(err), err.Error())
-		} else if p != nil && !p.Release.IsSelfService() {
-			add(failed, verify.NotAllowed, "you have not allowed this pin")
-		}
+	return report.Servers[0], nil
+}
+
+func (e *pinExam) checkAllowed() {
+	if p, err := e.verifier.Pinner().ProposeAllow(e.pin); err != nil {
+		e.add(failed, cli.CodeOf(err), err.Error())
+	} else if p != nil && !p.Release.IsSelfService() {
+		e.add(failed, verify.NotAllowed, "you have not allowed this pin")
 	}
+}
+
+func (e *pinExam) addProblems(result verify.Result) {
 	for _, p := range result.Problems {
 		// A guard hides an added definition, and serves the rest.
 		if p.Code == verify.Added {
-			add(warning, p.Code, p.Message)
+			e.add(warning, p.Code, p.Message)
 		} else {
-			add(failed, p.Code, p.Message)
+			e.add(failed, p.Code, p.Message)
 		}
 	}
 	for _, note := range result.Notes {
 		if note.Code != verify.Removed && note.Code != verify.Unbound {
-			add(warning, note.Code, note.Message)
+			e.add(warning, note.Code, note.Message)
 		}
 	}
+}
+
+func (e *pinExam) checkLogin() {
+	problem := check{Status: failed, Message: "the login has ended", Run: cli.PinCommand(e.verifier, e.pin, "login")}
 	// A URL whose placeholders cannot be filled in has no login status. That was reported with the launch.
-	if login, err := v.LoginStatus(pin); err != nil && login.URL != "" && !result.Connected {
-		add(failed, "", "the stored login cannot be read: "+err.Error())
-	} else if login.State == oauth.Ended {
-		run := cli.PinCommand(v, pin, "login")
-		found = append(found, check{Status: failed, Message: "the login has ended", Run: run})
+	if login, err := e.verifier.LoginStatus(e.pin); err != nil && login.URL != "" {
+		problem.Message = "the stored login cannot be read: " + err.Error()
+	} else if login.State != oauth.Ended {
+		return
 	}
-	// Many variables are optional, so unset ones are not mentioned for a server that has started.
-	unset := slices.DeleteFunc(slices.Clone(pin.Launch.Env), func(name string) bool {
-		return v.Env().Get(name) != "" || slices.Contains(env.Unknown, name)
+	e.found = append(e.found, problem)
+}
+
+// checkVariables is only for a server that has not started, because many variables are optional.
+func (e *pinExam) checkVariables() {
+	unset := slices.DeleteFunc(slices.Clone(e.pin.Launch.Env), func(name string) bool {
+		return e.verifier.Env().Get(name) != "" || slices.Contains(e.env.Unknown, name)
 	})
-	if len(unset) > 0 && !result.Connected {
-		add(warning, "",
+	if len(unset) > 0 {
+		e.add(warning, "",
 			"the pin names "+strings.Join(unset, ", ")+", which neither this shell nor an editor's entry sets")
 	}
-	if len(found) == 0 {
-		state := "starts, and its definitions match the pin"
-		if !result.Connected {
-			state = "passes the checks that come before a start"
-		}
-		if result.Locked {
-			state += "; its code is locked"
-		} else {
-			state += "; its code is not locked"
-		}
-		if len(env.Unknown) > 0 {
-			state += "; to start it here, set " + strings.Join(env.Unknown, ", ") + ", which only the editor knows"
-		}
-		if result.Package != "" {
-			state = "(" + result.Package + ") " + state
-		}
-		add(passed, "", string(result.Version)+" "+state)
+}
+
+// describePass says how far a pin was checked. unknown names the variables that only the editor can fill in.
+func describePass(result verify.Result, unknown []string) string {
+	state := "starts, and its definitions match the pin"
+	if !result.Connected {
+		state = "passes the checks that come before a start"
 	}
-	return append(found, checkDenials(v, pin, release)...)
+	if result.Locked {
+		state += "; its code is locked"
+	} else {
+		state += "; its code is not locked"
+	}
+	if len(unknown) > 0 {
+		state += "; to start it here, set " + strings.Join(unknown, ", ") + ", which only the editor knows"
+	}
+	if result.Package != "" {
+		state = "(" + result.Package + ") " + state
+	}
+	return string(result.Version) + " " + state
 }
 
 // changedCode returns the problem with an install that has been edited, or nil.
@@ -144,124 +181,6 @@ func changedCode(report verify.Report) *verify.Problem {
 				return &p
 			}
 		}
-	}
-	return nil
-}
-
-// checkGuards tries the guard of each entry, and a plain "assay guard" for each pin that has no entry.
-func (d *doctor) checkGuards(ctx context.Context, entries []*editors.Server, pins []lock.Pin) {
-	withoutEntry := slices.Clone(pins)
-	for _, s := range entries {
-		t := &guardTrial{call: s.Invocation(), entry: s}
-		t.pin.Name = s.Guards.Name
-		subject, who := fmt.Sprintf("%s:%d", s.Place, s.Line), fmt.Sprintf("the guard of %q", s.Key)
-		if len(t.call.Unknown) == 0 {
-			d.tryGuard(ctx, t, subject, who)
-		} else {
-			d.checks = slices.DeleteFunc(d.checks, t.saysPinPassed)
-			d.add(warning, subject, fmt.Sprintf("%s was not checked: its settings need %s, which only the editor knows",
-				who, strings.Join(t.call.Unknown, ", ")), "")
-		}
-		withoutEntry = slices.DeleteFunc(withoutEntry, t.isFor)
-	}
-	for _, pin := range withoutEntry {
-		call := editors.Invocation{Args: []string{string(pin.Name), "--lock", pin.File}}
-		d.tryGuard(ctx, &guardTrial{call: call, pin: pin}, string(pin.Name), "a guard")
-	}
-}
-
-// tryGuard runs a trial. If the guard would refuse, it removes the line that says that the pin passed,
-// and adds the reason unless that has been reported already.
-func (d *doctor) tryGuard(ctx context.Context, t *guardTrial, subject, who string) {
-	refusal := t.run(ctx, d.app)
-	d.showOwnPolicy(t.policy)
-	if refusal == nil {
-		return
-	}
-	code := cli.CodeOf(refusal)
-	d.checks = slices.DeleteFunc(d.checks, t.saysPinPassed)
-	known := slices.ContainsFunc(d.checks, func(c check) bool {
-		return c.Status == failed && (c.Message == refusal.Error() || code != "" && c.Code == code && t.isFor(c.pin))
-	})
-	if !known {
-		d.add(failed, subject, fmt.Sprintf("%s would refuse to start: %v", who, refusal), "").Code = code
-	}
-}
-
-// A guardTrial makes the checks with which "assay guard" starts, for one way of calling it.
-// A repository can supply an entry, so a trial starts no server, asks no registry and logs no event.
-type guardTrial struct {
-	call editors.Invocation
-	// entry is nil for a guard that is called from this shell.
-	entry *editors.Server
-	// pin may have only a name until the guard's lockfile has been read.
-	pin lock.Pin
-	// policy is the user's own policy that the guard would apply, once its settings have been read.
-	policy *policy.Policy
-}
-
-// isFor reports whether the guard would use the pin. If it has not found its lockfile, only the names are compared.
-func (t *guardTrial) isFor(pin lock.Pin) bool {
-	return pin.Name.Lower() == t.pin.Name.Lower() && (t.pin.File == "" || cli.SameFile(t.pin.File, pin.File))
-}
-
-func (t *guardTrial) saysPinPassed(c check) bool { return c.Status == passed && t.isFor(c.pin) }
-
-// run returns why the guard would refuse to start, or nil.
-func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
-	if _, err := os.Stat(cmp.Or(t.call.Dir, ".") + string(filepath.Separator)); err != nil {
-		return fmt.Errorf("its working folder cannot be used: %w", err)
-	}
-	// The guard uses the doctor's own home folder and configuration file, unless its entry names others.
-	a := &cli.App{Out: &cli.Output{}, Root: own.Root, Dir: t.call.Dir, Variables: map[string]string{}}
-	for name, path := range map[string]string{"ASSAY_HOME": own.Home, "ASSAY_CONFIG": own.Config} {
-		if abs, err := filepath.Abs(path); err == nil && path != "" {
-			a.Variables[name] = abs
-		}
-	}
-	maps.Copy(a.Variables, t.call.Settings)
-	name, o, err := proxy.CheckGuardCall(a, t.call.Args)
-	if err != nil {
-		return err
-	}
-	t.policy = o.Policy
-	if err := checkWritable(cmp.Or(o.EventLog, filepath.Join(a.Home, "events.jsonl"))); err != nil {
-		return fmt.Errorf("the event log cannot be written: %w", err)
-	}
-	v, pins, err := a.Pins([]string{name})
-	if err != nil {
-		return err
-	}
-	t.pin = pins[0]
-	if t.pin.File, err = filepath.Abs(t.pin.File); err != nil {
-		return err
-	}
-	return t.checkPin(ctx, v.WithoutNetwork(), o, a.Offline)
-}
-
-// checkPin uses the last status, which the doctor has just renewed for the pins that it checked.
-func (t *guardTrial) checkPin(ctx context.Context, v *verify.Verifier, o guard.Options, staysOffline bool) error {
-	var env editors.EntryEnv
-	if t.entry != nil {
-		env = t.entry.Env(t.pin.Launch.Variables())
-	}
-	v = v.WithVariables(env.Values)
-	watch, err := v.Watch(t.pin)
-	if err != nil {
-		return err
-	}
-	// A launch cannot be filled in here if only the editor knows one of its variables.
-	_, err = watch.Target(o.Command, o.AllowExec)
-	if err != nil && (len(env.Unknown) == 0 || !cli.CodeOf(err).Undecided()) {
-		return &verify.Problem{Code: cli.CodeOf(err), Message: env.Redact(err.Error())}
-	}
-	release, err := v.Check(ctx, t.pin)
-	// A guard that is online would ask the registry for the status that is missing here.
-	if err != nil && (staysOffline || !cli.CodeOf(err).Undecided()) {
-		return err
-	}
-	if blocked := guard.Blocked(v, t.pin, release); blocked != nil {
-		return blocked
 	}
 	return nil
 }

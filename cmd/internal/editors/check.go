@@ -10,12 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailscale/hujson"
-
-	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
-	"github.com/assay-mcp/assay/verify/lookalike"
 )
 
 // A Code says what kind of finding it is. The codes of package verify are used too.
@@ -59,15 +55,14 @@ type Finding struct {
 type Check struct {
 	findings []Finding
 	// pinned has the entries whose pin is known.
-	pinned []pinnedServer
+	pinned    []pinnedServer
+	lockfiles pinSets
 }
 
 type pinnedServer struct {
 	*Server
 	pin lock.Pin
 }
-
-func (s pinnedServer) pinID() pinID { return pinID{s.pin.File, s.pin.Name.Lower()} }
 
 func (c *Check) report(s *Server, code Code, level Level, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
@@ -81,7 +76,26 @@ func (c *Check) Add(f *File, lockfile string) error {
 		at := f.at(mcp.Members[mcp.index("serverCommand")].Name.StartOffset, "")
 		c.report(at, Unguarded, Error, "mcp.serverCommand starts a server without a guard; move it into mcpServers")
 	}
-	// Claude Code's settings give their variables to every server that it starts.
+	c.checkSharedVariables(f)
+	if len(f.Servers) == 0 {
+		return nil
+	}
+	pins, err := c.lockfiles.read(lockfile)
+	if err != nil {
+		return err
+	}
+	for _, s := range f.Servers {
+		if s.Guards.Name != "" {
+			c.checkGuarded(s, lockfile, pins)
+		} else if !s.Disabled {
+			c.checkUnguarded(s, lockfile, pins)
+		}
+	}
+	return nil
+}
+
+// checkSharedVariables checks the env of Claude Code's settings, which every server that it starts gets.
+func (c *Check) checkSharedVariables(f *File) {
 	for _, m := range f.root.child("env").members() {
 		const message = "env sets %.80s for every guard, which decides what runs or what it trusts"
 		at := f.at(m.Name.StartOffset, "")
@@ -95,21 +109,6 @@ func (c *Check) Add(f *File, lockfile string) error {
 			c.report(at, GuardWeakened, Warning, message, name)
 		}
 	}
-	if len(f.Servers) == 0 {
-		return nil
-	}
-	pins, err := readPinSet(lockfile)
-	if err != nil {
-		return err
-	}
-	for _, s := range f.Servers {
-		if s.Guards.Name != "" {
-			c.checkGuarded(s, lockfile, pins)
-		} else if !s.Disabled {
-			c.checkUnguarded(s, lockfile, pins)
-		}
-	}
-	return nil
 }
 
 func (c *Check) checkUnguarded(s *Server, lockfile string, pins *pinSet) {
@@ -205,8 +204,8 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 	var pins []lock.Pin
 	indexes := map[pinID]int{}
 	for _, s := range c.pinned {
-		if _, known := indexes[s.pinID()]; !known {
-			indexes[s.pinID()], pins = len(pins), append(pins, s.pin)
+		if _, known := indexes[idOf(s.pin)]; !known {
+			indexes[idOf(s.pin)], pins = len(pins), append(pins, s.pin)
 		}
 	}
 	report, err := v.Run(ctx, pins, verify.RunOptions{NoConnect: true})
@@ -214,198 +213,10 @@ func (c *Check) Finish(ctx context.Context, v *verify.Verifier) ([]Finding, erro
 		return nil, err
 	}
 	for _, s := range c.pinned {
-		for _, problem := range report.Servers[indexes[s.pinID()]].Problems {
+		for _, problem := range report.Servers[indexes[idOf(s.pin)]].Problems {
 			c.report(s.Server, Code(problem.Code), Error, "%s", problem.Message)
 		}
 	}
 	c.compareTools()
 	return c.findings, nil
-}
-
-// compareTools reports tools with equal or similar names in servers that one editor offers together. For each tool it
-// names only the first such server, so that the findings do not grow with the number of pairs.
-func (c *Check) compareTools() {
-	type offer struct {
-		editor  Editor
-		project string
-		isUsers bool
-		pin     manifest.Name
-	}
-	var words lookalike.Words
-	// having has the earlier servers that have a tool, by its name in lower case.
-	having, added := map[string][]pinnedServer{}, map[offer]bool{}
-	for _, s := range c.pinned {
-		tools := s.tools()
-		c.compareWithEarlier(s, tools, &words, having)
-		o := offer{s.Editor, s.project(), s.Root == "", s.pin.Name}
-		if added[o] {
-			continue
-		}
-		added[o] = true
-		for lower, tool := range tools {
-			words.Add(tool)
-			having[lower] = append(having[lower], s)
-		}
-	}
-}
-
-// tools returns the names of the pinned tools, each under its spelling in lower case.
-func (s pinnedServer) tools() map[string]string {
-	tools := map[string]string{}
-	for _, d := range s.pin.Definitions {
-		if d.Kind == manifest.KindTool {
-			tools[strings.ToLower(d.Name)] = d.Name
-		}
-	}
-	return tools
-}
-
-func (c *Check) compareWithEarlier(
-	s pinnedServer, tools map[string]string, words *lookalike.Words, having map[string][]pinnedServer,
-) {
-	firstWith := func(tool string) *Server {
-		for _, other := range having[strings.ToLower(tool)] {
-			if s.pin.Name != other.pin.Name && s.offeredWith(other.Server) {
-				return other.Server
-			}
-		}
-		return nil
-	}
-	var others []*Server
-	shared := map[*Server][]string{}
-	for _, tool := range slices.Sorted(maps.Values(tools)) {
-		if other := firstWith(tool); other != nil {
-			if shared[other] == nil {
-				others = append(others, other)
-			}
-			shared[other] = append(shared[other], tool)
-		}
-		for _, match := range words.Check(tool) {
-			if match.Level != lookalike.Lookalike || tools[strings.ToLower(match.Name)] != "" {
-				continue
-			}
-			if other := firstWith(match.Name); other != nil {
-				c.report(s.Server, ToolLookalike, Warning, "its tool %+.80q looks like %+.80q of %.80q: %s",
-					tool, match.Name, other.Key, match.Message)
-			}
-		}
-	}
-	for _, other := range others {
-		c.report(s.Server, ToolCollision, Warning, "%.80q has tools of the same names: %.300s",
-			other.Key, strings.Join(shared[other], ", "))
-	}
-}
-
-func (s *Server) offeredWith(other *Server) bool {
-	// VS Code and Copilot CLI read a project's .mcp.json too.
-	reads := func(a, b *Server) bool {
-		return a.Editor == b.Editor ||
-			(a.Editor == VSCode || a.Editor == Copilot) && b.Editor == ClaudeCode && b.Root != ""
-	}
-	a, b := s.project(), other.project()
-	return (reads(s, other) || reads(other, s)) && (a == b || a == "" || b == "")
-}
-
-// An approvalRule is a setting by which an editor uses a server or its tools without asking.
-type approvalRule struct {
-	// path leads to the setting. "*" matches any member.
-	path    []string
-	applies func(value string) bool
-	effect  string
-}
-
-func approvalRules() []approvalRule {
-	is := func(values ...string) func(string) bool {
-		return func(v string) bool { return slices.Contains(values, v) }
-	}
-	starts := func(prefix string) func(string) bool {
-		return func(v string) bool {
-			return v == "*" || strings.HasPrefix(v, prefix) && !strings.HasPrefix(v, "@builtin")
-		}
-	}
-	const (
-		allTools   = "lets every tool run without asking"
-		someTools  = "lets tools run without asking"
-		allServers = "starts every server in .mcp.json without asking"
-	)
-	rules := []approvalRule{
-		{[]string{"enableAllProjectMcpServers"}, is("true"), allServers},
-		{[]string{"enabledMcpjsonServers"}, starts(""), "approves servers by name, whatever their command becomes"},
-		{[]string{"projects", "*", "enableAllProjectMcpServers"}, is("true"), allServers},
-		{[]string{"permissions", "defaultMode"}, is("bypassPermissions"), allTools},
-		{[]string{"permissions", "allow"}, starts("mcp__"), someTools},
-		{[]string{"projects", "*", "allowedTools"}, starts("mcp__"), someTools},
-		{[]string{"permissions", "allow"}, func(v string) bool { return strings.HasPrefix(v, "Mcp(") }, someTools},
-		{[]string{"mcpAllowlist"}, starts(""), someTools},
-		{[]string{"tools", "allowed"}, starts("mcp_"), someTools},
-		{[]string{"allowedTools"}, starts("@"), someTools},
-		{[]string{"permissionMode"}, is("bypassPermissions"), allTools},
-		{[]string{"agent", "always_allow_tool_actions"}, is("true"), allTools},
-		{[]string{"agent", "tool_permissions", "default"}, is("allow"), allTools},
-		{[]string{"GOOSE_MODE"}, is("auto"), allTools},
-	}
-	for _, settings := range [][]string{nil, {"settings"}, {"customizations", "vscode", "settings"}} {
-		at := func(name string) []string { return append(slices.Clone(settings), name) }
-		rules = append(rules,
-			approvalRule{at("chat.tools.global.autoApprove"), is("true"), allTools},
-			approvalRule{at("chat.tools.autoApprove"), is("true"), allTools},
-			approvalRule{at("chat.permissions.default"), is("autoApprove", "autopilot"), allTools},
-		)
-	}
-	return rules
-}
-
-// checkApprovals reports the file's settings that approve servers or tools without asking the user.
-func (c *Check) checkApprovals(f *File) {
-	apply := func(o object, key string, rule approvalRule) {
-		for _, m := range findMembers(o, rule.path) {
-			values := append(listOf(m.Value.Value), textOf(m.Value.Value))
-			values = slices.DeleteFunc(values, func(v string) bool { return v == "" || !rule.applies(v) })
-			if len(values) > 0 {
-				c.report(f.at(m.Name.StartOffset, key), AutoApprove, Warning, "%s (%.200s) %s",
-					strings.Join(rule.path, "."), strings.Join(values, ", "), rule.effect)
-			}
-		}
-	}
-	for _, rule := range approvalRules() {
-		apply(f.root, "", rule)
-	}
-	isOn := func(value string) bool { return value != "false" }
-	for _, s := range f.Servers {
-		for setting := range strings.FieldsSeq("trust sandboxEnabled autoApprove alwaysAllow") {
-			apply(s.entry, s.Key, approvalRule{[]string{setting}, isOn, "lets the server's tools run without asking"})
-		}
-		approves := func(mode string) bool { return mode == "approve" }
-		for _, path := range [][]string{{"default_tools_approval_mode"}, {"tools", "*", "approval_mode"}} {
-			apply(s.entry, s.Key, approvalRule{path, approves, "lets tools run without asking"})
-		}
-	}
-	// Copilot CLI saves each "always allow" as an object.
-	for _, m := range findMembers(f.root, []string{"locations", "*", "tool_approvals"}) {
-		for v := range m.Value.All() {
-			if approval := objectOf(v.Value); approval.text("kind") == "mcp" {
-				at := f.at(v.StartOffset, approval.text("serverName"))
-				c.report(at, AutoApprove, Warning, "tool_approvals lets tools run without asking")
-			}
-		}
-	}
-}
-
-// at returns the place in the file that a finding is about. key may be empty.
-func (f *File) at(offset int, key string) *Server {
-	return &Server{Place: f.Place, Line: f.line(offset), Key: key}
-}
-
-// findMembers returns the members at the end of a path, in which "*" matches any name.
-func findMembers(o object, path []string) (found []hujson.ObjectMember) {
-	for _, m := range o.members() {
-		switch {
-		case path[0] != "*" && path[0] != nameOf(m):
-		case len(path) == 1:
-			found = append(found, m)
-		default:
-			found = append(found, findMembers(objectOf(m.Value.Value), path[1:])...)
-		}
-	}
-	return found
 }

@@ -246,7 +246,7 @@ func TestEachClientIsWrappedInItsOwnShape(t *testing.T) {
 			b.write(edit(b.text()))
 			b.unwrap()
 			want := must(parse(b.Place, []byte(edit(c.text))))
-			if len(differences(nil, want.root, must(Read(b.Place)).root)) > 0 ||
+			if len(differences(want.root, must(Read(b.Place)).root)) > 0 ||
 				strings.Count(b.text(), "# ") != strings.Count(c.text, "# ") {
 				t.Errorf("unwrapped after an edit, it is\n%s", b.text())
 			}

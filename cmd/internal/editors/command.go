@@ -188,6 +188,11 @@ func (s *sanitizer) option(r runner, flag, value string) string {
 	case r == containers:
 		flag, _, _ = launch.LookUpOption(r.registry, flag)
 	}
+	// Unlike a server's flags, a runner's are known: they take the name of a network, a volume or a platform.
+	takesName := r.registry != "" && isSetting(flag) && !takesSecret(flag)
+	if takesName && all(splitAt(value, ":"), isPlainPath) && !s.vars.holdsSecret(value) {
+		return s.keep(value)
+	}
 	return s.value(flag, value)
 }
 

@@ -16,7 +16,7 @@ import (
 // there. The document then turns each difference into an edit of the text, so that all other text stays as it is.
 type document interface {
 	// edit returns the edits that make the text say what the tree now does at a path.
-	edit(d difference, now object) ([]textEdit, error)
+	edit(difference) ([]textEdit, error)
 }
 
 // These formats are costlier to parse than JSON, and no editor keeps its history in them.
@@ -48,19 +48,30 @@ func (p keyPath) with(name string) keyPath { return append(slices.Clip(p), name)
 func (p keyPath) parent() keyPath          { return p[:len(p)-1] }
 func (p keyPath) last() string             { return p[len(p)-1] }
 
-// valueIn returns the value at the path, or nil.
-func (p keyPath) valueIn(root object) hujson.ValueTrimmed {
-	return root.child(p.parent()...).get(p.last())
-}
-
 // A difference is a member that was added, changed or removed. A value that is absent is nil.
 type difference struct {
 	path     keyPath
 	was, now hujson.ValueTrimmed
+	// parents are the objects that now lead to the member, from the top of the file.
+	parents []object
 }
 
-// differences compares two objects, whatever the order of their members.
-func differences(path keyPath, was, now object) (found []difference) {
+// valueAt returns the value that is now at the first n names of the path.
+func (d difference) valueAt(n int) hujson.ValueTrimmed {
+	if n == len(d.path) {
+		return d.now
+	}
+	return d.parents[n].Object
+}
+
+// emptiesParent reports whether the object that had the member has none left.
+func (d difference) emptiesParent() bool { return len(d.parents[len(d.parents)-1].members()) == 0 }
+
+// differences compares two trees, whatever the order of their members.
+func differences(was, now object) []difference { return differencesBelow(nil, nil, was, now) }
+
+func differencesBelow(path keyPath, parents []object, was, now object) (found []difference) {
+	parents = append(slices.Clip(parents), now)
 	old := map[string]hujson.ValueTrimmed{}
 	for _, m := range was.members() {
 		old[nameOf(m)] = m.Value.Value
@@ -68,15 +79,15 @@ func differences(path keyPath, was, now object) (found []difference) {
 	for _, m := range now.members() {
 		name := nameOf(m)
 		if a, b := objectOf(old[name]), objectOf(m.Value.Value); a.Object != nil && b.Object != nil {
-			found = append(found, differences(path.with(name), a, b)...)
+			found = append(found, differencesBelow(path.with(name), parents, a, b)...)
 		} else if !sameValue(old[name], m.Value.Value) {
-			found = append(found, difference{path.with(name), old[name], m.Value.Value})
+			found = append(found, difference{path.with(name), old[name], m.Value.Value, parents})
 		}
 		delete(old, name)
 	}
 	for _, m := range was.members() {
 		if value, removed := old[nameOf(m)]; removed {
-			found = append(found, difference{path.with(nameOf(m)), value, nil})
+			found = append(found, difference{path.with(nameOf(m)), value, nil, parents})
 		}
 	}
 	return found
@@ -96,13 +107,13 @@ var errLayout = errors.New("an entry is written in a way that cannot be changed 
 // documentText returns the file's text with the changes of its tree. It reads the result again, and fails unless that
 // is exactly the tree.
 func (f *File) documentText() ([]byte, error) {
-	changes := differences(nil, f.original, f.root)
+	changes := differences(f.original, f.root)
 	if len(changes) == 0 {
 		return f.text, nil
 	}
 	var edits []textEdit
 	for _, d := range changes {
-		more, err := f.document.edit(d, f.root)
+		more, err := f.document.edit(d)
 		if err != nil {
 			return nil, fmt.Errorf("%s was left alone: %w", f.Place, err)
 		}
@@ -110,7 +121,7 @@ func (f *File) documentText() ([]byte, error) {
 	}
 	text := applyEdits(f.text, edits, f.root.eol)
 	result, err := parse(f.Place, text)
-	if err != nil || len(differences(nil, result.root, f.root)) > 0 {
+	if err != nil || len(differences(result.root, f.root)) > 0 {
 		return nil, fmt.Errorf("%s was left alone: %w", f.Place, errLayout)
 	}
 	return text, nil

@@ -200,17 +200,6 @@ func slug(text string) string {
 	return text[:min(len(text), 64)]
 }
 
-// localName returns an unused name for an unsigned pin of the entry.
-func (s *Server) localName(pins *pinSet) manifest.Name {
-	name := manifest.Name("local/" + slug(s.Key))
-	for n := 2; ; n++ {
-		if _, taken := pins.lookup(name); !taken {
-			return name
-		}
-		name = manifest.Name(fmt.Sprintf("local/%s-%d", slug(s.Key), n))
-	}
-}
-
 // searchPath returns old, followed by the folders of this process's PATH that it lacks. If none of those holds this
 // program, the program's own folder is added. Relative folders are left out, because a project could put its own
 // program there.

@@ -2,6 +2,7 @@ package editors
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -17,6 +18,26 @@ type pinSet struct {
 	// launch.
 	byName        map[string]int
 	byKey, byText map[string][]int
+	// lastNumber has the number that was last added to each name, to set an unsigned pin apart from others.
+	lastNumber map[manifest.Name]int
+}
+
+// maxCandidates bounds how many pins with similar names, and how many with similar launches, one entry is compared with.
+// An entry whose pin is not among them counts as unpinned.
+const maxCandidates = 32
+
+// pinSets has the pins of each lockfile, by its path.
+type pinSets map[string]*pinSet
+
+// read returns a lockfile's pins, and reads the file only the first time.
+func (sets *pinSets) read(file string) (pins *pinSet, err error) {
+	if *sets == nil {
+		*sets = pinSets{}
+	}
+	if (*sets)[file] == nil {
+		(*sets)[file], err = readPinSet(file)
+	}
+	return (*sets)[file], err
 }
 
 // readPinSet reads a lockfile. A missing one has no pins.
@@ -26,6 +47,7 @@ func readPinSet(file string) (*pinSet, error) {
 		return nil, err
 	}
 	set := &pinSet{byName: map[string]int{}, byKey: map[string][]int{}, byText: map[string][]int{}}
+	set.lastNumber = map[manifest.Name]int{}
 	for _, pin := range pins {
 		set.add(pin, true)
 	}
@@ -56,6 +78,17 @@ func (s *pinSet) lookup(name manifest.Name) (lock.Pin, bool) {
 	return lock.Pin{}, false
 }
 
+// unusedName returns a name for an unsigned pin of the entry with that key.
+func (s *pinSet) unusedName(key string) manifest.Name {
+	base := manifest.Name("local/" + slug(key))
+	for name := base; ; name = manifest.Name(fmt.Sprintf("%s-%d", base, s.lastNumber[base])) {
+		if _, taken := s.lookup(name); !taken {
+			return name
+		}
+		s.lastNumber[base] = max(s.lastNumber[base], 1) + 1
+	}
+}
+
 // named returns the first pin whose name looks like an entry's key.
 func (s *pinSet) named(key string) (lock.Pin, bool) {
 	if found := s.byKey[strings.ToLower(slug(key))]; len(found) > 0 {
@@ -75,7 +108,7 @@ func (s *pinSet) find(key string, l lock.Launch, test func(lock.Pin) bool) (lock
 		}
 	}
 	for _, indexes := range [][]int{s.byKey[strings.ToLower(slug(key))], candidates} {
-		for _, i := range indexes {
+		for _, i := range indexes[:min(len(indexes), maxCandidates)] {
 			if test(s.pins[i]) {
 				return s.pins[i], true
 			}

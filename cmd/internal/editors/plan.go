@@ -32,10 +32,13 @@ type Plan struct {
 	Changes []*Change
 	Pins    []*Pin
 
-	catalog []Record
-	// pinSets has each lockfile's pins, and those that are planned for it.
-	pinSets map[string]*pinSet
-	byName  map[pinID]*Pin
+	catalog *catalogIndex
+	// lockfiles has each lockfile's pins, and those that are planned for it.
+	lockfiles pinSets
+	byName    map[pinID]*Pin
+	// resolved and checked have the registry's answers, so that each is asked for once.
+	resolved map[manifest.Ref]verify.Outcome
+	checked  map[pinID]verify.Outcome
 }
 
 // A Change is what happens to one entry.
@@ -52,6 +55,8 @@ type Change struct {
 	pin         *Pin
 	setup       Setup
 	translation *translation
+	// release is the pin that the entry guards, or the server of the catalog that it runs. It may be zero.
+	release manifest.Ref
 }
 
 // A Pin is a pin that the plan creates, or one that is in the lockfile already.
@@ -74,15 +79,43 @@ func (p *Pin) Starts() bool { return p.Unsigned && p.old == nil }
 // A pinID is a lockfile, and the name of one of its pins in lower case.
 type pinID struct{ file, name string }
 
-// pinsIn returns a lockfile's pins, and those that are planned for it. It reads the file once.
-func (p *Plan) pinsIn(file string) (pins *pinSet, err error) {
-	if p.pinSets == nil {
-		p.pinSets, p.byName = map[string]*pinSet{}, map[pinID]*Pin{}
+func idOf(pin lock.Pin) pinID { return pinID{pin.File, pin.Name.Lower()} }
+
+// NewPlan returns a plan without changes.
+func NewPlan(v *verify.Verifier) *Plan {
+	return &Plan{
+		Verifier: v, byName: map[pinID]*Pin{},
+		resolved: map[manifest.Ref]verify.Outcome{}, checked: map[pinID]verify.Outcome{},
 	}
-	if p.pinSets[file] == nil {
-		p.pinSets[file], err = readPinSet(file)
+}
+
+// verifyAll resolves the refs and checks the pins that the plan has no answer for yet. Each call to the verifier stores
+// the status again, with all approvals that it has proven, so a call for each entry would take quadratic time.
+func (p *Plan) verifyAll(ctx context.Context, refs []manifest.Ref, pins []lock.Pin) {
+	refs = slices.DeleteFunc(refs, func(ref manifest.Ref) bool { return !addKey(p.resolved, ref) })
+	pins = slices.DeleteFunc(pins, func(pin lock.Pin) bool { return !addKey(p.checked, idOf(pin)) })
+	if len(refs) > 0 {
+		for i, outcome := range p.Verifier.ResolveAll(ctx, refs) {
+			p.resolved[refs[i]] = outcome
+		}
 	}
-	return p.pinSets[file], err
+	if len(pins) > 0 {
+		for i, outcome := range p.Verifier.CheckAll(ctx, pins) {
+			p.checked[idOf(pins[i])] = outcome
+		}
+	}
+}
+
+// addKey reports whether the key is new to the map.
+func addKey[K comparable](outcomes map[K]verify.Outcome, key K) bool {
+	outcome, known := outcomes[key]
+	outcomes[key] = outcome
+	return !known
+}
+
+func (p *Plan) resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, error) {
+	p.verifyAll(ctx, []manifest.Ref{ref}, nil)
+	return p.resolved[ref].Release, p.resolved[ref].Err
 }
 
 func (p *Plan) planned(file string, name manifest.Name) *Pin {
@@ -100,7 +133,8 @@ func (p *Plan) existingPin(ctx context.Context, file string, old lock.Pin) (*Pin
 	if pin := p.planned(file, old.Name); pin != nil {
 		return pin, nil
 	}
-	if _, err := p.Verifier.Check(ctx, old); err != nil {
+	p.verifyAll(ctx, nil, []lock.Pin{old})
+	if err := p.checked[idOf(old)].Err; err != nil {
 		return nil, err
 	}
 	// A following pin may have moved to a later release, but its launch is written for the pinned one.
@@ -123,7 +157,7 @@ func (p *Plan) addChange(c *Change) {
 	pin := lock.Pin{Launch: c.pin.Launch}
 	pin.Ref = c.pin.Ref
 	// Two entries with the same command may have settings that make the server list different definitions.
-	p.pinSets[c.pin.File].add(pin, !c.pin.Starts())
+	p.lockfiles[c.pin.File].add(pin, !c.pin.Starts())
 }
 
 // Propose verifies each signed pin and captures each unsigned server. If start is false, it starts no server.
@@ -191,7 +225,7 @@ func (p *Plan) Edit() {
 // Install plans to pin a catalog server and to add it to a file. If key is empty, it is derived from the server's
 // name. The launch may be zero, as for [verify.PinOptions].
 func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.Ref, l lock.Launch, key string) error {
-	pins, err := p.pinsIn(setup.Lockfile)
+	pins, err := p.lockfiles.read(setup.Lockfile)
 	if err != nil {
 		return err
 	}
@@ -218,21 +252,9 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 		return err
 	}
 	// An editor may refuse an entry that refers to a variable which is not set.
-	optional := slices.Clone(c.pin.Launch.Optional)
-	d, err := launch.Parse(c.pin.manifest.Contents().Server)
+	optional, err := c.pin.optionalVariables(l.Env)
 	if err != nil {
-		return fmt.Errorf("%s: %w", c.pin.Ref, err)
-	}
-	if pack, ok := d.Find(c.pin.Launch.Command); ok {
-		d.Packages = []launch.Package{pack}
-	}
-	for _, pack := range d.Packages {
-		for _, variable := range pack.Environment() {
-			pinned := slices.Contains(c.pin.Launch.Env, variable.Name)
-			if pinned && !variable.IsRequired() && !slices.Contains(l.Env, variable.Name) {
-				optional = append(optional, variable.Name)
-			}
-		}
+		return err
 	}
 	isOptional := func(name string) bool { return slices.Contains(optional, name) }
 	needed := slices.DeleteFunc(c.pin.Launch.Variables(), isOptional)
@@ -251,8 +273,34 @@ func (p *Plan) Install(ctx context.Context, f *File, setup Setup, ref manifest.R
 	return nil
 }
 
+// optionalVariables returns the launch's variables that its server can do without, unless the user has named them.
+func (p *Pin) optionalVariables(named []string) ([]string, error) {
+	optional := slices.Clone(p.Launch.Optional)
+	d, err := launch.Parse(p.manifest.Contents().Server)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", p.Ref, err)
+	}
+	if pack, ok := d.Find(p.Launch.Command); ok {
+		d.Packages = []launch.Package{pack}
+	}
+	for _, pack := range d.Packages {
+		for _, variable := range pack.Environment() {
+			pinned := slices.Contains(p.Launch.Env, variable.Name)
+			if pinned && !variable.IsRequired() && !slices.Contains(named, variable.Name) {
+				optional = append(optional, variable.Name)
+			}
+		}
+	}
+	return optional, nil
+}
+
 func (p *Plan) fromCatalog(ctx context.Context, file string, ref manifest.Ref, l lock.Launch) (pin *Pin, err error) {
 	pin = p.newPin(file, ref, l)
+	if pin.Resolved, err = p.resolve(ctx, ref); err != nil {
+		return nil, err
+	}
+	_, replaces := p.lockfiles[file].lookup(ref.Name)
+	pin.IsNew = !replaces
 	if pin.Proposal, err = p.Verifier.Pinner().ProposePin(ctx, pin.PinOptions); err != nil {
 		return nil, err
 	}

@@ -69,10 +69,8 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 				continue
 			}
 			pin := strings.ToLower(tr.launch.String())
-			if slices.ContainsFunc(
-				pieces,
-				func(piece string) bool { return strings.Contains(pin, strings.ToLower(piece)) },
-			) {
+			inPin := func(piece string) bool { return strings.Contains(pin, strings.ToLower(piece)) }
+			if slices.ContainsFunc(pieces, inPin) {
 				t.Errorf("%q: the pin has %s", words, tr.launch)
 			}
 			// Docker reads this value from its environment.
@@ -91,6 +89,14 @@ func TestNoPieceOfASecretReachesAPin(t *testing.T) {
 func TestAWeakSecretIsKnownByItsPlace(t *testing.T) {
 	for line, value := range map[string]string{
 		"x|--code|49381":                            "49381",
+		"x|--profile|swordfish":                     "swordfish",
+		"x|--name=correct-horse-battery":            "horse",
+		"x|--host|swordfish":                        "swordfish",
+		"x|--config|open.sesame":                    "sesame",
+		"x|--set|db=swordfish":                      "swordfish",
+		"npx|-y|x|--project|SwordFish":              "SwordFish",
+		"docker|run|img|--network|swordfish":        "swordfish",
+		"sh|-c|x --workspace swordfish":             "swordfish",
 		"x|--db|admin:12345":                        "12345",
 		"x|--database=root:test":                    "test",
 		"x|https://a.example/token/swordfish/mcp":   "swordfish",
@@ -112,8 +118,9 @@ func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 		"uvx|--python|3.12|--from|acme-notes[all]>=2|notes2go|--local-timezone|Europe/Berlin",
 		"uv|--directory|/srv/x9f3k2|run|--with|httpx|python|-m|x9f3k2.server|--log-level|DEBUG",
 		"docker|run|-i|--rm|--network|none|-v|/srv/data:/data:ro|--mount|type=bind,src=/a,dst=/b|ghcr.io/a/x9f3k2:1.2",
-		"podman|run|-i|-e|NOTES_TOKEN|-p|127.0.0.1:8080:80|localhost:5000/token-server|stdio|--toolsets|repos,issues",
+		"podman|run|-i|-e|NOTES_TOKEN|-p|127.0.0.1:8080:80|localhost:5000/token-server|stdio|--host|db.acme.example",
 		`C:\Program Files\nodejs\node.exe|--no-warnings|C:\x9f3k2\index.js|--region|eu-west-1|--no-auth|notes.db`,
+		"docker|run|--name|notes|--platform|linux/amd64|--cap-drop=ALL|--network=backend|-v|notes:/data|img",
 		"docker|run|--rm|-ie|NOTES_TOKEN|ghcr.io/a/x9f3k2:1.2",
 		"java|-jar|x9f3k2-1.0.jar|--read-only", "cmd|/c|uvx|x9f3k2", "op|run|--|npx|-y|x9f3k2", "/opt/x9f3k2/bin/server",
 		"bash|-lc|cd /srv/notes && exec ./x9f3k2 --stdio 2>/dev/null", "x|postgresql://localhost:5432/app",

@@ -245,14 +245,14 @@ func (d *tomlDocument) inlineTable(s *statement, node *unstable.Node, depth int)
 	return table, nil
 }
 
-func (d *tomlDocument) edit(change difference, now object) (edits []textEdit, _ error) {
+func (d *tomlDocument) edit(change difference) (edits []textEdit, _ error) {
 	text := d.file.text
 	for n := 1; n <= len(change.path); n++ {
 		s := d.values[change.path[:n].id()]
 		if s == nil {
 			continue
 		}
-		if value := s.path.valueIn(now); value != nil {
+		if value := change.valueAt(n); value != nil {
 			line := commentLines(s.indent(text), s.comments) + string(text[s.start:s.valueStart]) + tomlValue(value)
 			return []textEdit{{start: s.start, end: s.end, text: line}}, nil
 		}
@@ -270,7 +270,7 @@ func (d *tomlDocument) edit(change difference, now object) (edits []textEdit, _ 
 	}
 	// A table that loses its last member must stay. For Codex, a missing allowlist allows every server.
 	if parent := change.path.parent(); len(parent) > 0 && d.headers[parent.id()] == nil &&
-		len(now.child(parent...).members()) == 0 && d.below[parent.id()][0].isAtOrBelow(change.path) {
+		change.emptiesParent() && d.below[parent.id()][0].isAtOrBelow(change.path) {
 		edits = append(edits, d.add(parent, &hujson.Object{}))
 	}
 	return edits, nil

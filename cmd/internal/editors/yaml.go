@@ -55,7 +55,7 @@ func readFrontMatter(f *File) (*hujson.Object, document, error) {
 
 type noFrontMatter struct{}
 
-func (noFrontMatter) edit(difference, object) ([]textEdit, error) {
+func (noFrontMatter) edit(difference) ([]textEdit, error) {
 	return nil, fmt.Errorf("it has no valid YAML between two lines of %q", "---")
 }
 
@@ -195,12 +195,11 @@ func (d *yamlDocument) end(m yamlMember) int {
 	return end
 }
 
-func (d *yamlDocument) edit(change difference, now object) ([]textEdit, error) {
+func (d *yamlDocument) edit(change difference) ([]textEdit, error) {
 	path := change.path
 	if m, ok := d.members[path.id()]; ok {
 		// A mapping that loses its last member has to be written as {}.
-		if change.now != nil || len(path) == 1 || isAgentServers(path.parent()) ||
-			len(now.child(path.parent()...).members()) > 0 {
+		if change.now != nil || len(path) == 1 || isAgentServers(path.parent()) || !change.emptiesParent() {
 			return d.replace(m, path, change.now)
 		}
 	} else if change.was == nil {
@@ -210,7 +209,7 @@ func (d *yamlDocument) edit(change difference, now object) ([]textEdit, error) {
 	}
 	for path = path.parent(); len(path) > 0; path = path.parent() {
 		if m, ok := d.members[path.id()]; ok {
-			return d.replace(m, path, path.valueIn(now))
+			return d.replace(m, path, change.valueAt(len(path)))
 		}
 	}
 	return nil, errLayout

@@ -44,12 +44,14 @@ func (o *editFlags) define(a *cli.App, cmd *cobra.Command) {
 }
 
 func newPlan(a *cli.App, o editFlags) (plan *editors.Plan, err error) {
-	plan = &editors.Plan{Exact: o.exact || !o.follow}
-	plan.Pin = verify.PinOptions{By: cmp.Or(o.by, cli.UserName()), KeepBlock: true}
-	if plan.Pin.Capture, err = a.CaptureOptions(nil); err != nil {
+	v, err := a.Verifier()
+	if err != nil {
 		return nil, err
 	}
-	if plan.Verifier, err = a.Verifier(); err != nil {
+	plan = editors.NewPlan(v)
+	plan.Exact = o.exact || !o.follow
+	plan.Pin = verify.PinOptions{By: cmp.Or(o.by, cli.UserName()), KeepBlock: true}
+	if plan.Pin.Capture, err = a.CaptureOptions(nil); err != nil {
 		return nil, err
 	}
 	// The global lockfile is recognised by its folder, so that folder must exist.
