@@ -9,6 +9,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -137,6 +140,7 @@ func (s *Source) Roots(o Options) signing.RootSource {
 const (
 	rootTarget   = "trusted_root.json"
 	configTarget = "signing_config.v0.2.json"
+	cachedFile   = "current.json"
 
 	refreshAfter = 24 * time.Hour
 	retryAfter   = 10 * time.Minute
@@ -158,80 +162,119 @@ type cached struct {
 }
 
 // readCached treats a missing or damaged file as a copy that has expired.
-func readCached(path string) (c cached) {
-	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &c) != nil {
+func readCached(dir string) (c cached) {
+	if data, err := os.ReadFile(filepath.Join(dir, cachedFile)); err != nil || json.Unmarshal(data, &c) != nil {
 		return cached{}
 	}
 	return c
 }
 
-func (c cached) write(path string) error {
+func (c cached) write(dir string) error {
 	data, err := json.Marshal(c)
 	if err != nil {
 		return err
 	}
-	return atomicwriter.WriteFile(path, data, 0o600)
+	return atomicwriter.WriteFile(filepath.Join(dir, cachedFile), data, 0o600)
 }
 
+func (c cached) isValid() bool { return time.Now().Before(c.Expires) }
+
+func (c cached) isFresh() bool { return c.isValid() && time.Now().Before(c.Refresh) }
+
+func (o Options) warn(format string, args ...any) {
+	if o.Warn != nil {
+		o.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
+// current returns the cached copy, after a refresh if one is due. A refresh that fails is an error only if there is no
+// valid copy to go on with.
 func (s Source) current(ctx context.Context, o Options) (cached, error) {
 	if o.Cache == "" {
 		return cached{}, errors.New("there is no folder for TUF's cache; set ASSAY_HOME")
 	}
 	dir := filepath.Join(o.Cache, s.Fingerprint().Hex())
-	path := filepath.Join(dir, "current.json")
-	now, old := time.Now(), readCached(path)
-	valid, client := now.Before(old.Expires), o.Client
+	old := readCached(dir)
 	switch {
-	case valid && (o.Offline || now.Before(old.Refresh)):
+	case old.isFresh() || old.isValid() && o.Offline:
 		return old, nil
 	case o.Offline:
 		return cached{}, fmt.Errorf("%w %s offline, and no copy from it is still valid", ErrUnreachable, s.TUF)
-	case valid:
-		client = new(*o.Client)
-		client.Timeout = requestWait
 	}
-	ctx, cancel := context.WithTimeout(ctx, updateWait)
-	defer cancel()
+	c, err := s.refresh(ctx, o, dir, old)
+	if err != nil && old.isValid() {
+		o.warn("cannot refresh Sigstore's trusted root from %s, so the copy that is valid until %s is used: %.300s",
+			s.TUF, old.Expires.UTC().Format(time.DateOnly), err.Error())
+		return old, nil
+	}
+	return c, err
+}
+
+// refresh replaces the cached copy in dir, unless another process is doing that and the old copy is still valid.
+func (s Source) refresh(ctx context.Context, o Options, dir string, old cached) (none cached, _ error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return cached{}, err
+		return none, err
 	}
 	// The lock protects the library's files in the metadata folder during an update.
 	lock := flock.New(filepath.Join(dir, "lock"))
 	defer lock.Close()
 	locking, stopLocking := context.WithTimeout(ctx, lockWait)
 	defer stopLocking()
-	metadataDir := filepath.Join(dir, "metadata")
-	if _, err := lock.TryLockContext(locking, lockPoll); err != nil && valid {
+	_, err := lock.TryLockContext(locking, lockPoll)
+	held, metadataDir := errors.Is(err, context.DeadlineExceeded), filepath.Join(dir, "metadata")
+	switch {
+	case held && old.isValid():
 		return old, nil
-	} else if errors.Is(err, context.DeadlineExceeded) {
+	case held:
 		// The lock's holder may be suspended. A copy of its files is enough to notice a rollback.
 		if metadataDir, err = copyMetadata(metadataDir); err != nil {
-			return cached{}, err
+			return none, err
 		}
 		defer func() { _ = os.RemoveAll(metadataDir) }()
-	} else if err != nil {
-		return cached{}, fmt.Errorf("cannot lock %s: %w", dir, err)
+	case err != nil:
+		return none, fmt.Errorf("cannot lock %s: %w", dir, err)
 	}
-	// Another process may have updated it meanwhile, and its copy must not be replaced by ours.
-	if other := readCached(path); now.Before(other.Expires) && now.Before(other.Refresh) {
+	if other := readCached(dir); other.isFresh() {
 		return other, nil
 	}
-	c, err := s.update(ctx, client, metadataDir)
-	switch {
-	case err == nil:
-		c.Refresh = now.Add(refreshAfter)
-	case valid:
-		c, c.Refresh = old, now.Add(retryAfter)
-		if o.Warn != nil {
-			o.Warn(fmt.Sprintf("cannot refresh Sigstore's trusted root from %s, so the copy that is valid until %s "+
-				"is used: %.300s", s.TUF, old.Expires.UTC().Format(time.DateOnly), err.Error()))
-		}
-	case errors.As(err, new(*url.Error)) || errors.As(err, new(*metadata.ErrDownloadHTTP)) || ctx.Err() != nil:
-		return cached{}, fmt.Errorf("%w %s: %w", ErrUnreachable, s.TUF, err)
-	default:
-		return cached{}, fmt.Errorf("the TUF repository %s is refused: %w", s.TUF, err)
+
+	client := new(*o.Client)
+	if old.isValid() {
+		client.Timeout = requestWait
 	}
-	return c, c.write(path)
+	ctx, cancel := context.WithTimeout(ctx, updateWait)
+	defer cancel()
+	c, err := s.update(ctx, client, metadataDir)
+	if err != nil {
+		postpone(dir)
+		return none, s.describeFailure(err)
+	}
+	c.Refresh = time.Now().Add(refreshAfter)
+	if err := c.write(dir); err != nil {
+		o.warn("cannot keep a copy of Sigstore's trusted root, so it will be fetched again: %v", err)
+	}
+	return c, nil
+}
+
+// postpone delays the next refresh. It reads the copy again, because another process may have written a newer one.
+func postpone(dir string) {
+	if c := readCached(dir); c.isValid() && !c.isFresh() {
+		c.Refresh = time.Now().Add(retryAfter)
+		// If this fails, the next use tries the refresh again.
+		_ = c.write(dir)
+	}
+}
+
+// describeFailure tells an answer that did not arrive from one that is not acceptable.
+func (s Source) describeFailure(err error) error {
+	switch {
+	case errors.As(err, new(*fs.PathError)):
+		return fmt.Errorf("cannot use the cache of the TUF repository %s: %w", s.TUF, err)
+	case errors.As(err, new(net.Error)), errors.As(err, new(*metadata.ErrDownloadHTTP)),
+		errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, context.Canceled):
+		return fmt.Errorf("%w %s: %w", ErrUnreachable, s.TUF, err)
+	}
+	return fmt.Errorf("the TUF repository %s is refused: %w", s.TUF, err)
 }
 
 // copyMetadata returns a new folder with the files from which an update starts.
@@ -252,12 +295,26 @@ func copyMetadata(dir string) (string, error) {
 	return copied, nil
 }
 
-// update follows TUF's procedure, from the newest root that an earlier update has verified.
-func (s Source) update(ctx context.Context, httpClient *http.Client, dir string) (c cached, err error) {
-	first, err := os.ReadFile(filepath.Join(dir, "root.json"))
+// newestRoot returns the newest root that an earlier update has verified, or else the first one.
+func (s Source) newestRoot(dir string) ([]byte, error) {
+	path := filepath.Join(dir, "root.json")
+	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
-		first, err = s.firstRoot(), nil
+		return s.firstRoot(), nil
+	} else if err != nil {
+		return nil, err
 	}
+	if _, err := trustedmetadata.New(data); err != nil {
+		// Starting again from the first root would accept keys that have been replaced since, so the user decides.
+		damaged := errors.New("it is damaged; remove it to start again from the first TUF root")
+		return nil, &fs.PathError{Op: "read", Path: path, Err: damaged}
+	}
+	return data, nil
+}
+
+// update follows TUF's procedure.
+func (s Source) update(ctx context.Context, httpClient *http.Client, dir string) (c cached, err error) {
+	first, err := s.newestRoot(dir)
 	if err != nil {
 		return c, err
 	}

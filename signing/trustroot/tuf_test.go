@@ -2,10 +2,13 @@ package trustroot
 
 import (
 	"errors"
+	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -39,12 +42,12 @@ func (c client) refuses(want string) error {
 
 // age makes the cached copy due for a refresh, or also expired.
 func (c client) age(expired bool) {
-	path := filepath.Join(c.Cache, c.Fingerprint().Hex(), "current.json")
-	held := readCached(path)
+	dir := filepath.Join(c.Cache, c.Fingerprint().Hex())
+	held := readCached(dir)
 	if held.Refresh = (time.Time{}); expired {
 		held.Expires = time.Time{}
 	}
-	must(0, held.write(path))
+	must(0, held.write(dir))
 }
 
 func TestCacheServesUntilItExpires(t *testing.T) {
@@ -55,7 +58,7 @@ func TestCacheServesUntilItExpires(t *testing.T) {
 	offline.Offline = true
 	_ = offline.refuses("offline")
 	c.gets("one")
-	if got := readCached(filepath.Join(c.Cache, c.Fingerprint().Hex(), "current.json")).Expires; !got.Equal(soon) {
+	if got := readCached(filepath.Join(c.Cache, c.Fingerprint().Hex())).Expires; !got.Equal(soon) {
 		t.Errorf("the copy expires at %v, and the timestamp at %v", got, soon)
 	}
 	before := c.asked()
@@ -213,4 +216,48 @@ func TestMirrorMayDenyWhatItLacks(t *testing.T) {
 	c.rotate()
 	c.publish("one", nextYear)
 	c.gets("one")
+}
+
+func TestCacheThatCannotBeWrittenStopsNothing(t *testing.T) {
+	c := newClient(t)
+	var warnings []string
+	c.Warn = func(message string) { warnings = append(warnings, message) }
+	dir := filepath.Join(c.Cache, c.Fingerprint().Hex())
+	// A folder in a file's place fails each write, also for root.
+	must(0, os.MkdirAll(filepath.Join(dir, cachedFile), 0o700))
+	c.publish("one", nextYear)
+	c.gets("one")
+
+	must(0, os.Remove(filepath.Join(dir, cachedFile)))
+	c.gets("one")
+	c.age(false)
+	must(0, os.Remove(filepath.Join(dir, "lock")))
+	must(0, os.Symlink(filepath.Join(dir, "absent", "lock"), filepath.Join(dir, "lock")))
+	c.gets("one")
+	if len(warnings) != 2 || !strings.Contains(warnings[0], "cannot keep") || !strings.Contains(warnings[1], "lock") {
+		t.Errorf("got the warnings %q", warnings)
+	}
+}
+
+func TestDamagedRootInTheCacheIsNamed(t *testing.T) {
+	c := newClient(t)
+	c.publish("one", nextYear)
+	c.gets("one")
+	c.age(true)
+	path := filepath.Join(c.Cache, c.Fingerprint().Hex(), "metadata", "root.json")
+	must(0, os.Truncate(path, 10))
+	_ = c.refuses(path + ": it is damaged; remove it")
+	must(0, os.Remove(path))
+	c.gets("one")
+}
+
+func TestAnswerThatIsCutShortCountsAsNoAnswer(t *testing.T) {
+	c := newClient(t).through(func(resp *http.Response) {
+		_ = resp.Body.Close()
+		resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
+	})
+	c.publish("one", nextYear)
+	if err := c.refuses("unexpected EOF"); !errors.Is(err, ErrUnreachable) {
+		t.Errorf("got %v", err)
+	}
 }
