@@ -51,15 +51,16 @@ type Vote struct {
 // TokenName returns the name of the API token that cast the vote, if a token did.
 func (v Vote) TokenName() (string, bool) { return strings.CutPrefix(string(v.Actor), "token:") }
 
+// signInVoteLife is how long a vote counts that was cast after a sign-in with OIDC. The issuer does not tell the
+// registry when someone leaves, and a sign-in token expires too soon for a second person to review.
+const signInVoteLife = 7 * 24 * time.Hour
+
 // counts reports whether the vote's token is still valid. If the ledger does not say which token of
 // that name cast it, every token that could have done so must be valid.
-//
-// A vote by OIDC always counts. It belongs to the person: a sign-in token lives for minutes, and the
-// issuer does not tell the registry when someone leaves.
 func (v Vote) counts(tokens []model.Token, now time.Time) bool {
 	name, byToken := v.TokenName()
 	if !byToken {
-		return true
+		return now.Sub(v.Time) < signInVoteLife
 	}
 	found := false
 	for _, t := range tokens {

@@ -28,6 +28,7 @@ func TestVoteCounts(t *testing.T) {
 	revoked, reader := valid, token("b", 1, 15)
 	revoked.Revoked, reader.Role = true, model.Reader
 	ada := model.Attribution{Actor: "token:ada", Time: day(10)}
+	signedIn := func(on int) Vote { return Vote{Attribution: model.Attribution{Actor: "oidc:ada", Time: day(on)}} }
 	tied, untied := Vote{ada, "a"}, Vote{ada, ""}
 	for name, c := range map[string]struct {
 		vote   Vote
@@ -40,7 +41,8 @@ func TestVoteCounts(t *testing.T) {
 		"revoked beside another of its name": {tied, []model.Token{second, revoked}, false},
 		"another of its name has expired":    {tied, []model.Token{token("b", 1, 15), valid}, true},
 		"lost in a restore and made again":   {tied, []model.Token{later}, false},
-		"OIDC":                               {Vote{Attribution: model.Attribution{Actor: "oidc:ada"}}, nil, true},
+		"OIDC, six days old":                 {signedIn(14), nil, true},
+		"OIDC, a week old":                   {signedIn(13), nil, false},
 
 		"no id, valid":                       {untied, []model.Token{valid}, true},
 		"no id, expired":                     {untied, []model.Token{expired}, false},
