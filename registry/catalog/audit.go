@@ -16,7 +16,7 @@ func (c *Catalog) Audit(ctx context.Context, report func(format string, args ...
 	}
 	// The rows are taken before the table is written, so that the table is at least as new as they are.
 	rows := c.index.allRows()
-	if err := c.updateTable(ctx); err != nil {
+	if err := c.updateTable(ctx, nil); err != nil {
 		return err
 	}
 	var differing []tableRow

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -115,13 +116,17 @@ func (c *Catalog) Close() {
 // Prerender renders and indexes new and changed releases until ctx ends. Requests do not depend on it: they do what is
 // missing, and report any error themselves.
 func (c *Catalog) Prerender(ctx context.Context) {
+	// At a start every release is due, and searches should not wait until all are rendered.
+	var first sync.WaitGroup
+	defer first.Wait()
+	first.Go(func() { _ = c.updateTable(ctx, nil) })
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-c.index.changed:
 			c.renderer.renderAll(ctx, c.index.takeDue())
-			_ = c.updateTable(ctx)
+			_ = c.updateTable(ctx, nil)
 		}
 	}
 }

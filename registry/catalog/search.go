@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
@@ -19,6 +20,8 @@ const (
 	// maxCounted bounds how many matches a search counts from the start of its page, so that a common word costs no
 	// more in a large catalog than in a small one.
 	maxCounted = 500
+	// tableWait is shorter than a client's timeout, so that the client learns why there is no answer.
+	tableWait = 20 * time.Second
 )
 
 // Search returns a page of servers. It finds no unapproved text.
@@ -56,7 +59,7 @@ func (c *Catalog) searchTable(ctx context.Context, q model.Search) (_ []*listing
 	if words == "" && q.Text != "" {
 		return nil, result, nil
 	}
-	if err := c.updateTable(ctx); err != nil {
+	if err := c.updateTable(ctx, time.After(tableWait)); err != nil {
 		return nil, result, fmt.Errorf("cannot update the search index: %w", err)
 	}
 	totalIsKnown := words == "" && q.Publisher == ""

@@ -3,11 +3,13 @@ package catalog
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/assay-mcp/assay/registry/internal/oci"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
@@ -22,11 +24,14 @@ type tableRow struct {
 	lastEntry int64
 }
 
-// updateTable brings the table up to the index.
-func (c *Catalog) updateTable(ctx context.Context) error {
+// updateTable brings the table up to the index. It waits for another update until giveUp, which may be nil, fires.
+func (c *Catalog) updateTable(ctx context.Context, giveUp <-chan time.Time) error {
 	select {
 	case c.updatingTable <- struct{}{}:
 		defer func() { <-c.updatingTable }()
+	case <-giveUp:
+		return model.Errorf(model.Unavailable,
+			"the search index is being built, and has %d changes to go; try again soon", c.index.countUnwritten())
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -125,6 +130,12 @@ func (row tableRow) values(blobs *oci.Store) ([]any, error) {
 		row.ref.Name.Lower(), row.lastEntry, row.signer.Publisher, row.curated, !row.active(), row.changedAt,
 		textVector(string(row.ref.Name), o.searchedTexts()),
 	}, nil
+}
+
+func (x *Index) countUnwritten() int {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return len(x.unwritten)
 }
 
 // nextRows returns the rows for the first servers in [Index.unwritten].

@@ -70,7 +70,7 @@ func (b *bench) site(servers int) (*site, error) {
 		func() error { return s.walk(c, listPath) },
 		// Releases that are not the latest are prepared last, which would otherwise go on beneath the rows.
 		func() error { return new(site).walk(c, "/v0.1/servers?limit=100&include_deleted=true") },
-		func() error { return c.get("/?q=absent", body) },
+		func() error { return awaitSearch(c, body) },
 		func() error { return c.get(s.reviews()[0], body) },
 	); err != nil {
 		return nil, err
@@ -80,6 +80,16 @@ func (b *bench) site(servers int) (*site, error) {
 	}
 	s.prepared, b.sites[servers] = time.Since(began)-s.started, s
 	return s, nil
+}
+
+// awaitSearch repeats a search for as long as it is refused because its index is being built.
+func awaitSearch(c caller, body *bytes.Buffer) error {
+	for {
+		body.Reset()
+		if err := c.get("/?q=absent", body); err == nil || !bytes.Contains(body.Bytes(), []byte("is being built")) {
+			return err
+		}
+	}
 }
 
 // walk reads a whole list.
