@@ -90,6 +90,15 @@ func New(r *registry.Registry, o Options) http.Handler {
 	return e
 }
 
+// WithWatchdog returns a handler whose requests fail within five seconds if the registry's database hangs.
+func WithWatchdog(r *registry.Registry, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx, stop := r.Watchdog.Watch(req.Context())
+		defer stop()
+		next.ServeHTTP(w, req.WithContext(ctx))
+	})
+}
+
 // withHeaders adds the headers to every response. Responses share the value slices, so nothing may modify them in
 // place.
 func withHeaders(fixed http.Header) echo.MiddlewareFunc {

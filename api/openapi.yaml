@@ -20,8 +20,10 @@ paths:
   /readyz:
     get:
       operationId: ready
-      summary: Say that the database answers and holds the ledger that this replica knows
+      summary: Say that the database answers, holds the ledger that this replica knows, and has room
       x-access: anyone
+      parameters:
+        - {name: exclude, in: query, description: Pass although the disk is full, schema: {type: string, enum: [disk]}}
       responses:
         "200": {description: Done, content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
         default: {$ref: '#/components/responses/Error'}
@@ -601,7 +603,6 @@ components:
       required: [ok]
       properties:
         ok: {type: boolean}
-        warning: {type: string, description: Present while the disk of the database is full}
     Identity:
       type: object
       description: A key, or an issuer with a subject, or an issuer with a repository and a workflow

@@ -38,7 +38,7 @@ func (s *server) signInSettings(ctx context.Context, _ query) (settings verify.S
 	}
 	at, offersRefresh, err := s.issuer.Endpoint(ctx)
 	if err != nil {
-		refusal := refuse(unavailable, "the issuer cannot be reached now; the registry's log has the cause")
+		refusal := refuse(model.Unavailable, "the issuer cannot be reached now; the registry's log has the cause")
 		return settings, fmt.Errorf("%w: %w", refusal, err)
 	}
 	o := s.options.SignIn

@@ -31,7 +31,6 @@ const (
 	forbidden   model.Code = "forbidden"
 	tooLarge    model.Code = "too-large"
 	rateLimited model.Code = "rate-limited"
-	unavailable model.Code = "unavailable"
 	// unsupported is only for the MCP Registry API.
 	unsupported model.Code = "unsupported"
 )
@@ -50,7 +49,7 @@ var statuses = map[model.Code]int{
 	unsupported:           http.StatusNotImplemented,
 	model.Corrupt:         http.StatusInternalServerError,
 	model.DiskFull:        http.StatusInsufficientStorage,
-	unavailable:           http.StatusServiceUnavailable,
+	model.Unavailable:     http.StatusServiceUnavailable,
 }
 
 // HTTPStatus returns the HTTP status for a refusal's code.
@@ -63,7 +62,7 @@ func refuse(code model.Code, format string, args ...any) error {
 // fail sends a refusal to the client. Any other error may contain paths or host names, so it is only logged.
 func (s *server) fail(err error, c echo.Context) {
 	refusal := &model.Error{
-		Code: unavailable, Message: "the registry's database or storage has failed; its log has the cause",
+		Code: model.Unavailable, Message: "the registry's database or storage has failed; its log has the cause",
 	}
 	isRefusal := errors.As(err, &refusal)
 	answer := endpoint.Error{Status: HTTPStatus(refusal.Code), Code: string(refusal.Code), Message: refusal.Message}

@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -51,7 +50,7 @@ func (s *server) routes() []route {
 		{http.MethodGet, "/healthz", anyone, get(func(context.Context, query) (health, error) {
 			return health{OK: true}, nil
 		})},
-		{http.MethodGet, "/readyz", anyone, s.ready},
+		{http.MethodGet, "/readyz", anyone, get(s.ready)},
 		{http.MethodGet, v1 + "/openapi.yaml", anyone, func(c echo.Context) error {
 			return sendBytes(c, "application/yaml", openAPI)
 		}},
@@ -131,25 +130,18 @@ func withoutDeadline(next echo.HandlerFunc) echo.HandlerFunc {
 }
 
 type health struct {
-	OK      bool   `json:"ok"`
-	Warning string `json:"warning,omitempty"`
+	OK bool `json:"ok"`
 }
 
-// ready answers 200 while only the reserve of a disk is left, because a load balancer must still let withdrawals and
+// ready reports a full disk. A load balancer asks with exclude=disk, because it must still let withdrawals and
 // statuses through.
-func (s *server) ready(c echo.Context) error {
-	err := s.registry.Ledger.Ready(c.Request().Context())
-	if refusal, ok := errors.AsType[*model.Error](err); ok && refusal.Code == model.DiskFull {
-		return refuse(unavailable, "%s", refusal.Message)
+func (s *server) ready(ctx context.Context, q query) (health, error) {
+	if q.c.QueryParam("exclude") != "disk" {
+		if err := s.registry.Ledger.CheckDisk(); err != nil {
+			return health{}, err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	answer := health{OK: true}
-	if s.registry.Ledger.DiskFull() {
-		answer.Warning = "the database's disk is full, and only its reserve for withdrawals is left"
-	}
-	return send(c, http.StatusOK, answer)
+	return health{OK: true}, s.registry.Ledger.Ready(ctx)
 }
 
 // signed adapts a call whose author is identified by a signature instead of a token.
@@ -204,7 +196,7 @@ func (s *server) search(ctx context.Context, q query) (model.SearchResult, error
 	}
 	search.Skip = int(min(skip, math.MaxInt32))
 	result, err := s.catalog.Search(ctx, search)
-	label := s.registry.Code.Labeler()
+	label := s.registry.Code.Labeler(ctx)
 	for i := range result.Hits {
 		result.Hits[i].Code = label(result.Hits[i].Digest)
 	}

@@ -39,12 +39,13 @@ func (a *Allowlist) rules(ctx context.Context, v *journal.View) ([]model.Rule, e
 
 // AddRule adds an entry. A deny entry also quarantines the releases that it covers.
 func (a *Allowlist) AddRule(ctx context.Context, by model.Actor, rule model.Rule) (model.AllowlistChange, error) {
-	return a.edit(ctx, by, false, func(e *allowlistEdit) error { return e.setRules(ctx, append(e.rules, rule)) })
+	mode := writeMode{withdraws: rule.Kind == ledger.Deny}
+	return a.edit(ctx, by, mode, func(e *allowlistEdit) error { return e.setRules(ctx, append(e.rules, rule)) })
 }
 
 // RemoveRule removes an entry. The releases that it quarantined stay quarantined.
 func (a *Allowlist) RemoveRule(ctx context.Context, by model.Actor, rule ledger.Rule) (model.AllowlistChange, error) {
-	return a.edit(ctx, by, false, func(e *allowlistEdit) error {
+	return a.edit(ctx, by, writeMode{}, func(e *allowlistEdit) error {
 		rule, err := rule.Normal()
 		if err != nil {
 			return model.Errorf(model.Invalid, "%v", err)
@@ -60,7 +61,7 @@ func (a *Allowlist) RemoveRule(ctx context.Context, by model.Actor, rule ledger.
 // Apply makes the registry's publishers and rules the declared ones, in one transaction. It never lifts a block
 // or brings a key back, because an outdated file must not undo the response to an incident.
 func (a *Allowlist) Apply(ctx context.Context, by model.Actor, list model.Allowlist) (model.AllowlistChange, error) {
-	return a.edit(ctx, by, list.DryRun, func(e *allowlistEdit) error {
+	return a.edit(ctx, by, writeMode{dryRun: list.DryRun}, func(e *allowlistEdit) error {
 		all, err := selectPublishers(ctx, e.w.View, `ORDER BY id`)
 		if err != nil {
 			return err
@@ -111,16 +112,16 @@ type allowlistEdit struct {
 }
 
 func (a *Allowlist) edit(
-	ctx context.Context, by model.Actor, dryRun bool, change func(*allowlistEdit) error,
+	ctx context.Context, by model.Actor, mode writeMode, change func(*allowlistEdit) error,
 ) (model.AllowlistChange, error) {
-	c, err := writeUnless(ctx, a.ledger, dryRun, func(w *journal.Write) (_ model.AllowlistChange, err error) {
+	c, err := writeAs(ctx, a.ledger, mode, func(w *journal.Write) (_ model.AllowlistChange, err error) {
 		e := &allowlistEdit{w: w, by: by, releases: a.releases, publishers: a.publishers}
 		if e.rules, err = a.rules(ctx, w.View); err == nil {
 			err = change(e)
 		}
 		return e.report, err
 	})
-	c.Code = a.publishers.code.labelsOf(c.Quarantined)
+	c.Code = a.publishers.code.labelsOf(ctx, c.Quarantined)
 	return c, err
 }
 

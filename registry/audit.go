@@ -74,7 +74,7 @@ func (r *Registry) Audit(ctx context.Context) (model.Audit, error) {
 
 func (r *Registry) audit(ctx context.Context, perPass int64) (model.Audit, error) {
 	a := auditor{releases: r.Releases}
-	err := r.Ledger.journal.Read(ctx, func(v *journal.View) error {
+	err := r.Ledger.journal.SlowRead(ctx, func(v *journal.View) error {
 		a.view, a.passes = v, uint32(1+v.Status.Size/perPass)
 		return a.run(ctx)
 	})

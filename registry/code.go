@@ -38,16 +38,16 @@ type Code struct {
 	// advisories is nil if the operator has given no folder.
 	advisories *osv.Folder
 
-	labels      releaseCache[model.CodeLabel]
+	summaries   *summaries
 	provenances releaseCache[model.Provenance]
 	comparisons releaseCache[codediff.Report]
 	// comparing holds a value while archives are compared, which bounds the memory for that.
 	comparing chan struct{}
 }
 
-func newCode(releases *Releases, advisories *osv.Folder, o Options) *Code {
+func newCode(releases *Releases, summaries *summaries, advisories *osv.Folder, o Options) *Code {
 	return &Code{
-		ledger: releases.ledger, releases: releases, log: o.Log, advisories: advisories,
+		ledger: releases.ledger, releases: releases, log: o.Log, summaries: summaries, advisories: advisories,
 		sigstore: sigstore{cmp.Or(o.ProvenanceRoot, o.Sigstore), o.Dir, o.Log}, comparing: make(chan struct{}, 1),
 	}
 }
@@ -118,7 +118,7 @@ func codeBlobs(s ledger.Submission) []manifest.Digest {
 
 // Archive returns the archive that came with a release.
 func (c *Code) Archive(ctx context.Context, ref manifest.Ref) (model.Archive, error) {
-	return read(ctx, c.ledger, func(v *journal.View) (a model.Archive, _ error) {
+	return slowRead(ctx, c.ledger, func(v *journal.View) (a model.Archive, _ error) {
 		row, err := c.releases.findOne(ctx, v, ref)
 		if err != nil {
 			return a, err

@@ -33,10 +33,12 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 			return model.Tally{}, err
 		}
 	}
-	// A large release takes seconds to scan, so the caches are filled before the lock is taken.
+	// A large release takes seconds to scan, so the caches are filled before other approvals have to wait.
 	// The write meets any error again.
-	_, _ = read(ctx, r.ledger, func(v *journal.View) (candidate, error) { return r.examineForApproval(ctx, v, req) })
-	return write(ctx, r.ledger, func(w *journal.Write) (model.Tally, error) {
+	_, _ = slowRead(ctx, r.ledger, func(v *journal.View) (candidate, error) {
+		return r.examineForApproval(ctx, v, req)
+	})
+	return slowWrite(ctx, r.ledger, func(w *journal.Write) (model.Tally, error) {
 		c, err := r.examineForApproval(ctx, w.View, req)
 		if err != nil {
 			return model.Tally{}, err
@@ -160,9 +162,7 @@ func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (mod
 func (r *Reviews) completeApproval(
 	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, req model.ApprovalRequest, approvers []string,
 ) error {
-	if err := forgetShown(ctx, w, c.row.Ref); err != nil {
-		return err
-	}
+	forgetShown(w, c.row.Ref)
 	for _, waiver := range c.Needed {
 		e := ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: req.Waive, Waiver: &waiver}
 		if err := recordRelease(ctx, w, &c.row, e); err != nil {
@@ -217,14 +217,10 @@ func (r *Reviews) countersign(
 	if err := recordRelease(ctx, w, &c.row, e); err != nil {
 		return err
 	}
-	if err := r.releases.queueAttachment(ctx, w, &c.row); err != nil {
-		return err
-	}
-	return indexTools(ctx, w, c.row.ApprovalEntry, c.Manifest)
+	r.releases.queueAttachment(w, &c.row)
+	indexTools(&w.Rows, c.row.ApprovalEntry, c.Manifest)
+	return nil
 }
-
-// decisionReadTimeout is how long a decision waits for a manifest, so that storage that hangs delays it little.
-const decisionReadTimeout = 5 * time.Second
 
 // Decide rejects, quarantines, reinstates or revokes, in one transaction. Withdrawing a release also quarantines
 // the others of its name that run the same package version. Repeating a decision changes nothing.
@@ -234,18 +230,18 @@ func (r *Reviews) Decide(
 	if err := review.CheckDecision(action, d); err != nil {
 		return model.DecisionResult{}, err
 	}
-	// The storage may be slow, so a first plan fills the cache before the lock is taken.
+	// The write must not use the blobs, so a first plan brings the summaries that it needs into the cache.
 	// The write meets any error again.
-	packages := r.packageSource(r.releases.blobs.WithTimeout(decisionReadTimeout))
+	early := r.code.readSummaries(ctx)
 	rows, _ := r.named(ctx, d.Name)
-	_, _ = review.PlanDecision(action, d, rows, packages)
+	_, _ = review.PlanDecision(action, d, rows, early.packages)
 
 	decide := func(w *journal.Write) (result model.DecisionResult, _ error) {
 		rows, err := r.releases.named(ctx, w.View, d.Name)
 		if err != nil {
 			return result, err
 		}
-		plan, err := review.PlanDecision(action, d, rows, packages)
+		plan, err := review.PlanDecision(action, d, rows, r.code.summaries.reader(ctx, w, nil).packages)
 		if err != nil {
 			return result, err
 		}
@@ -263,12 +259,9 @@ func (r *Reviews) Decide(
 		result.Followed, result.Notes = model.Followed(rows), plan.Notes
 		return result, nil
 	}
-	run := withdraw[model.DecisionResult]
-	if action == ledger.ReleaseReinstate {
-		run = writeUnless
-	}
-	result, err := run(ctx, r.ledger, d.DryRun, decide)
-	result.Code = r.code.labelsOf(slices.Concat(result.Releases, result.Followed))
+	mode := writeMode{dryRun: d.DryRun, withdraws: action != ledger.ReleaseReinstate}
+	result, err := writeAs(ctx, r.ledger, mode, decide)
+	result.Code = early.labels(slices.Concat(result.Releases, result.Followed))
 	return result, err
 }
 
@@ -277,7 +270,7 @@ func (r *Reviews) Decide(
 func (r *Reviews) SamePackage(ctx context.Context, release ledger.Release) ([]model.Release, error) {
 	rows, err := r.named(ctx, release.Name)
 	states := []ledger.State{ledger.Pending, ledger.Approved, ledger.Quarantined, ledger.Revoked}
-	return r.packageSource(r.releases.blobs).Sharing(release.Digest, rows, states...), err
+	return review.PackageSource(r.code.readSummaries(ctx).packages).Sharing(release.Digest, rows, states...), err
 }
 
 func (r *Reviews) named(ctx context.Context, name manifest.Name) ([]model.Release, error) {

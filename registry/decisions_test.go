@@ -98,10 +98,24 @@ func TestWithdrawalQuarantinesWhatItCannotCompare(t *testing.T) {
 	if err := os.Remove(filepath.Join(f.dir, "oci", "blobs", "sha256", lost.Hex())); err != nil {
 		t.Fatal(err)
 	}
+	// The edited row says that the release runs no package.
+	f.sql(`UPDATE release_summaries SET summary = '{}' WHERE digest = '` + lost.String() + `'`)
 	got := f.decided(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, 1.0.0 quarantined, follow 3.0.0")
 	if reason := got.Releases[1].Reason; !strings.Contains(reason, "could not be compared") {
 		t.Errorf("the reason is %q", reason)
 	}
+}
+
+func TestWithdrawalNeedsNoManifestOnceTheSummariesAreFilled(t *testing.T) {
+	f := newFixture(t)
+	f.releaseRunning("com.acme/notes@1.0.0", npm("1.0.0"))
+	f.releaseRunning("com.acme/notes@2.0.0", npm("2.0.0"))
+	f.releaseRunning("com.acme/notes@2.0.1", npm("2.0.0"))
+	// A database that the first release has written has no summaries.
+	f.sql(`DELETE FROM release_summaries`)
+	f.Code.summaries.fill(t.Context(), f.storage.blobs, f.storage.log)
+	must(0, os.RemoveAll(filepath.Join(f.dir, "oci")))
+	f.decided(ledger.ReleaseRevoke, "com.acme/notes@2.0.0", "2.0.0 revoked, 2.0.1 quarantined, follow 1.0.0")
 }
 
 func TestWithdrawnPackageDoesNotComeBackByItself(t *testing.T) {

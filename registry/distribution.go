@@ -68,7 +68,7 @@ func (r *Releases) OCITags(ctx context.Context, repository string) ([]string, er
 func (r *Releases) OCIContent(ctx context.Context, q OCIRequest) ([]byte, error) {
 	digest, err := manifest.ParseDigest(q.Reference)
 	isTag := err != nil
-	return read(ctx, r.ledger, func(v *journal.View) ([]byte, error) {
+	return slowRead(ctx, r.ledger, func(v *journal.View) ([]byte, error) {
 		rows, err := r.approvedIn(ctx, v, q.Repository)
 		if err != nil {
 			return nil, err
@@ -107,12 +107,11 @@ func (r *Releases) OCIContent(ctx context.Context, q OCIRequest) ([]byte, error)
 var attachments = queue{name: "oci", maxBackoff: 30 * time.Second}
 
 // queueAttachment queues a job for the transaction's last entry, which is about row.
-func (r *Releases) queueAttachment(ctx context.Context, w *journal.Write, row *model.Release) error {
+func (r *Releases) queueAttachment(w *journal.Write, row *model.Release) {
 	// After the first epoch, a release may have an attached approval whose entry was lost.
-	if r.remote == nil || row.ApprovalEntry == 0 && w.Status.Epoch == 1 {
-		return nil
+	if r.remote != nil && (row.ApprovalEntry != 0 || w.Status.Epoch > 1) {
+		attachments.add(w)
 	}
-	return attachments.add(ctx, w)
 }
 
 // queueAllAttachments queues a job for every release that is not approved, and for the approved ones if asked.
@@ -131,13 +130,13 @@ func (r *Releases) syncAttachment(ctx context.Context, e ledger.Entry) error {
 	if e.Release == nil {
 		return nil
 	}
-	return postgres.Leased(ctx, r.ledger.journal.DB, func(tx pgx.Tx) error {
+	return postgres.Leased(ctx, r.ledger.journal.SlowDB, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, e.Release.Digest.String())
 		if err != nil {
 			return err
 		}
 		var withdrawn ledger.Submission
-		evidence, err := read(ctx, r.ledger, func(v *journal.View) (none ledger.Evidence, _ error) {
+		evidence, err := slowRead(ctx, r.ledger, func(v *journal.View) (none ledger.Evidence, _ error) {
 			row, err := r.findOne(ctx, v, e.Release.Ref)
 			if err != nil {
 				return none, err

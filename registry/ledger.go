@@ -42,58 +42,81 @@ func newLedger(j *journal.Journal, room reserve.Reserve) *Ledger {
 	return &Ledger{journal: j, state: state.New(), reserve: room}
 }
 
-// read returns what f finds in one snapshot of the database.
+// read returns what f finds in one snapshot of the database. f must not use the blobs.
 func read[T any](ctx context.Context, l *Ledger, f func(*journal.View) (T, error)) (result T, err error) {
-	err = l.journal.Read(ctx, func(v *journal.View) (err error) {
-		result, err = f(v)
-		return err
-	})
+	err = l.journal.Read(ctx, keepResult(&result, f))
 	return result, asRefusal(err)
 }
 
-// write commits all that f does, or nothing. Its result has no meaning if there is an error.
+// slowRead is [read] for an f that uses the blobs. No status and no withdrawal waits for it.
+func slowRead[T any](ctx context.Context, l *Ledger, f func(*journal.View) (T, error)) (result T, err error) {
+	err = l.journal.SlowRead(ctx, keepResult(&result, f))
+	return result, asRefusal(err)
+}
+
+// write commits all that f does, or nothing. Its result has no meaning if there is an error. f must not use the blobs.
 func write[T any](ctx context.Context, l *Ledger, f func(*journal.Write) (T, error)) (T, error) {
-	return writeUnless(ctx, l, false, f)
+	return writeAs(ctx, l, writeMode{}, f)
+}
+
+// slowWrite is [write] for an f that uses the blobs. f must follow the rules of [journal.Journal.SlowWrite].
+func slowWrite[T any](ctx context.Context, l *Ledger, f func(*journal.Write) (T, error)) (result T, err error) {
+	err = l.ifRoomy(func() error { return l.journal.SlowWrite(ctx, keepResult(&result, f)) })
+	return result, asRefusal(err)
+}
+
+// A writeMode says how a write differs from an ordinary one.
+type writeMode struct {
+	// dryRun rolls the transaction back, and still returns the result.
+	dryRun bool
+	// withdraws is for a decision that takes trust away. It may use the disk's reserve, and may therefore run twice.
+	withdraws bool
 }
 
 var errDryRun = errors.New("dry run")
 
-// writeUnless is [write], except that a dry run rolls the transaction back and still returns the result.
-func writeUnless[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
-	if l.DiskFull() {
-		var none T
-		return none, model.Errorf(model.DiskFull,
-			"the registry's disk is full, so nothing was changed; its reserve is only for withdrawals")
+// writeAs is [write] in the given mode.
+func writeAs[T any](
+	ctx context.Context, l *Ledger, mode writeMode, f func(*journal.Write) (T, error),
+) (result T, err error) {
+	transact := func() error {
+		return l.journal.Write(ctx, func(w *journal.Write) (err error) {
+			if result, err = f(w); err == nil && mode.dryRun {
+				return errDryRun
+			}
+			return err
+		})
 	}
-	result, err := transact(ctx, l, dryRun, f)
-	if reserve.IsDatabaseFull(err) {
-		l.reserve.Refused()
+	if mode.withdraws {
+		err = l.reserve.Use(ctx, transact)
+	} else {
+		err = l.ifRoomy(transact)
 	}
-	return result, asRefusal(err)
-}
-
-// withdraw is [writeUnless] for a decision that takes trust away, which may use the disk's reserve. f may run twice.
-func withdraw[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
-	var result T
-	err := l.reserve.Use(ctx, func() (err error) {
-		result, err = transact(ctx, l, dryRun, f)
-		return err
-	})
-	return result, asRefusal(err)
-}
-
-func transact[T any](ctx context.Context, l *Ledger, dryRun bool, f func(*journal.Write) (T, error)) (T, error) {
-	var result T
-	err := l.journal.Write(ctx, func(w *journal.Write) (err error) {
-		if result, err = f(w); err == nil && dryRun {
-			return errDryRun
-		}
-		return err
-	})
 	if errors.Is(err, errDryRun) {
 		return result, nil
 	}
-	return result, err
+	return result, asRefusal(err)
+}
+
+// keepResult adapts f to a transaction that returns only an error.
+func keepResult[Tx, T any](result *T, f func(Tx) (T, error)) func(Tx) error {
+	return func(tx Tx) (err error) {
+		*result, err = f(tx)
+		return err
+	}
+}
+
+// ifRoomy runs a write that may not use the disk's reserve.
+func (l *Ledger) ifRoomy(transact func() error) error {
+	if l.DiskFull() {
+		return model.Errorf(model.DiskFull,
+			"the registry's disk is full, so nothing was changed; its reserve is only for withdrawals")
+	}
+	err := transact()
+	if reserve.IsDatabaseFull(err) {
+		l.reserve.Refused()
+	}
+	return err
 }
 
 // fromState brings the state up to the view's head, and returns what get finds there. get runs under the state's
@@ -136,15 +159,23 @@ func isCorrupt(err error) bool {
 	return errors.Is(err, journal.ErrCorrupt) || errors.Is(err, oci.ErrCorrupt)
 }
 
-// Ready returns nil if the database answers in time, holds the ledger that this replica knows, and has room at least
-// for withdrawals.
+// Ready returns nil if the database answers in time, and holds the ledger that this replica knows.
 func (l *Ledger) Ready(ctx context.Context) error {
-	if l.reserve.State() == reserve.UsedUp {
-		return model.Errorf(model.DiskFull, "the registry's disk is full, and its reserve for withdrawals is used up")
-	}
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	return asRefusal(l.journal.Read(ctx, func(*journal.View) error { return nil }))
+}
+
+// CheckDisk returns nil if the database has room for new releases. Otherwise it says whether withdrawals still work.
+func (l *Ledger) CheckDisk() error {
+	switch l.reserve.State() {
+	case reserve.Full:
+		return model.Errorf(model.Unavailable, "the registry's disk is full; withdrawals still work, using its reserve")
+	case reserve.UsedUp:
+		return model.Errorf(model.Unavailable,
+			"the registry's disk is full, and its reserve for withdrawals is used up")
+	}
+	return nil
 }
 
 // DiskFull reports whether the database has no room for new releases.

@@ -299,24 +299,28 @@ func (s *storage) rebuildIndex(ctx context.Context, tx pgx.Tx, entries []ledger.
 		}
 	}
 	for _, release := range oldestFirst(all.releases) {
-		if err := indexRelease(ctx, tx, &release.row); err != nil {
-			return err
-		}
-		if err := reindexPackages(ctx, tx, s.blobs, release.row); err != nil {
-			return err
-		}
-		if release.approval.IsZero() {
-			continue
-		}
-		m, err := readManifest(s.blobs, release.row.Digest)
-		if err == nil {
-			err = indexTools(ctx, tx, release.row.ApprovalEntry, m)
-		}
-		if err != nil && !errors.Is(err, oci.ErrCorrupt) {
+		if err := s.reindexRelease(ctx, tx, &release.row); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// reindexRelease writes only the release's own row if its manifest is damaged in storage, which an audit reports.
+func (s *storage) reindexRelease(ctx context.Context, tx pgx.Tx, row *model.Release) error {
+	m, err := readManifest(s.blobs, row.Digest)
+	if err != nil && !errors.Is(err, oci.ErrCorrupt) {
+		return err
+	}
+	batch := &pgx.Batch{}
+	indexRelease(batch, row)
+	if m != nil {
+		indexPackages(batch, row.Entry, m)
+	}
+	if m != nil && row.ApprovalEntry != 0 {
+		indexTools(batch, row.ApprovalEntry, m)
+	}
+	return tx.SendBatch(ctx, batch).Close()
 }
 
 // Rotate changes the registry's key, and returns the new trust.json, which every client must add.

@@ -59,11 +59,11 @@ func (r *Reviews) approveUnlessHeld(ctx context.Context, waiting model.Release) 
 	examine := func(v *journal.View) (candidate, error) {
 		return r.examineForApproval(ctx, v, model.ApprovalRequest{Ref: waiting.Ref})
 	}
-	// The first look takes no lock, and fills the caches.
-	if c, err := read(ctx, r.ledger, examine); err != nil || len(c.Holds) > 0 {
+	// The first look keeps no other approval waiting, and fills the caches.
+	if c, err := slowRead(ctx, r.ledger, examine); err != nil || len(c.Holds) > 0 {
 		return err
 	}
-	_, err := write(ctx, r.ledger, func(w *journal.Write) (candidate, error) {
+	_, err := slowWrite(ctx, r.ledger, func(w *journal.Write) (candidate, error) {
 		c, err := examine(w.View)
 		if err != nil || len(c.Holds) > 0 || !review.WaitsForAge(c.row) {
 			return c, err

@@ -109,7 +109,7 @@ func (o *Org) Apply(ctx context.Context, by model.Actor, req model.PolicyRequest
 	if err != nil {
 		return none, err
 	}
-	return writeUnless(ctx, o.ledger, req.DryRun, func(w *journal.Write) (model.PolicyChange, error) {
+	return writeAs(ctx, o.ledger, writeMode{dryRun: req.DryRun}, func(w *journal.Write) (model.PolicyChange, error) {
 		e, err := o.entry(ctx, w.View)
 		change := model.PolicyChange{Previous: policyOf(e), Changed: w.Status.Policy != p.Digest, Warnings: warnings}
 		if err == nil && change.Changed {

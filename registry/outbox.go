@@ -44,10 +44,8 @@ type queue struct {
 type jobFunc func(context.Context, ledger.Entry) error
 
 // add queues a job for the transaction's last entry.
-func (q queue) add(ctx context.Context, w *journal.Write) error {
-	_, err := w.Exec(ctx,
-		`INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, w.Next()-1)
-	return err
+func (q queue) add(w *journal.Write) {
+	w.Rows.Queue(`INSERT INTO outbox (queue, entry) VALUES ($1, $2) ON CONFLICT DO NOTHING`, q.name, w.Next()-1)
 }
 
 // work runs the queue's jobs until ctx ends.
@@ -142,11 +140,10 @@ func (h Webhook) key() (key []byte, err error) {
 }
 
 // queueWebhook queues an event for the transaction's last entry.
-func (r *Releases) queueWebhook(ctx context.Context, w *journal.Write) error {
-	if !r.webhook {
-		return nil
+func (r *Releases) queueWebhook(w *journal.Write) {
+	if r.webhook {
+		webhooks.add(w)
 	}
-	return webhooks.add(ctx, w)
 }
 
 type event struct {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,43 +18,20 @@ import (
 	"github.com/assay-mcp/assay/verify/launch"
 )
 
-const maxCachedLabels = 10_000
-
 // maxIndexedBytes keeps a row within what Postgres can index. No package registry allows a name that long.
 const maxIndexedBytes = 1000
 
-// labelTimeout is how long a label waits for a manifest, so that storage that hangs delays a list little.
-const labelTimeout = 5 * time.Second
-
-// Labeler returns a function that says what a release runs, for one list. The function never fails, because a list
-// must work without the blobs. It waits for failing storage only once.
-func (c *Code) Labeler() func(release manifest.Digest) model.CodeLabel {
-	var storageDown bool
-	return func(release manifest.Digest) model.CodeLabel {
-		if label, ok := c.labels.get(release); ok {
-			return label
-		}
-		if storageDown {
-			return model.CodeLabel{Unknown: true}
-		}
-		m, err := readManifest(c.releases.blobs.WithTimeout(labelTimeout), release)
-		if err != nil {
-			storageDown = !errors.Is(err, oci.ErrCorrupt)
-			return model.CodeLabel{Unknown: true}
-		}
-		label := labelOf(m)
-		c.labels.put(release, label, maxCachedLabels)
-		return label
-	}
+// Labeler returns a function that says what a release runs, for one list. The function never fails.
+func (c *Code) Labeler(ctx context.Context) func(release manifest.Digest) model.CodeLabel {
+	return c.readSummaries(ctx).label
 }
 
-// labelsOf labels the first [model.PageSize] releases, so that a large decision is not slow to answer.
-func (c *Code) labelsOf(releases []model.Release) model.Labels {
-	labels, label := model.Labels{}, c.Labeler()
-	for _, r := range releases[:min(len(releases), model.PageSize)] {
-		labels[r.Digest] = label(r.Digest)
-	}
-	return labels
+func (c *Code) readSummaries(ctx context.Context) *summaryReader {
+	return c.summaries.reader(ctx, c.summaries.db, c.releases.blobs.WithTimeout(summaryTimeout))
+}
+
+func (c *Code) labelsOf(ctx context.Context, releases []model.Release) model.Labels {
+	return c.readSummaries(ctx).labels(releases)
 }
 
 // labelReported is [fleet.Options.Label]. A machine may report any release, so only this registry's are read.
@@ -68,7 +44,7 @@ func (c *Code) labelReported(ctx context.Context, wanted fleet.LabelTargets) err
 		}
 		return known
 	})
-	labeler := c.Labeler()
+	labeler := c.Labeler(ctx)
 	for r, targets := range wanted {
 		label := model.CodeLabel{Unknown: true}
 		if known[r] {
@@ -141,27 +117,12 @@ func indexedPackages(m *manifest.Manifest) (rows []string) {
 	return slices.Compact(rows)
 }
 
-func indexPackages(ctx context.Context, tx pgx.Tx, submitEntry int64, m *manifest.Manifest) error {
-	rows := indexedPackages(m)
-	if len(rows) == 0 {
-		return nil
+func indexPackages(batch *pgx.Batch, submitEntry int64, m *manifest.Manifest) {
+	if rows := indexedPackages(m); len(rows) > 0 {
+		batch.Queue(`
+			INSERT INTO locked_packages (submit_entry, package, version)
+			SELECT $1, split_part(r, ' ', 1), split_part(r, ' ', 2) FROM unnest($2::text[]) AS r`, submitEntry, rows)
 	}
-	_, err := tx.Exec(ctx, `
-		INSERT INTO locked_packages (submit_entry, package, version)
-		SELECT $1, split_part(r, ' ', 1), split_part(r, ' ', 2) FROM unnest($2::text[]) AS r`, submitEntry, rows)
-	return err
-}
-
-// reindexPackages skips a release that is damaged in storage, which an audit reports.
-func reindexPackages(ctx context.Context, tx pgx.Tx, blobs *oci.Store, row model.Release) error {
-	m, err := readManifest(blobs, row.Digest)
-	if err == nil {
-		return indexPackages(ctx, tx, row.Entry, m)
-	}
-	if errors.Is(err, oci.ErrCorrupt) {
-		return nil
-	}
-	return err
 }
 
 // checkPackageRows compares a release's rows in the table locked_packages with its lock.
@@ -216,7 +177,7 @@ func (c *Code) Uses(
 		}
 		return uses, nil
 	})
-	label := c.Labeler()
+	label := c.Labeler(ctx)
 	for i := range uses {
 		uses[i].Code = label(uses[i].Digest)
 	}

@@ -80,7 +80,8 @@ func (r *Publishers) recordRequest(ctx context.Context, w *journal.Write, p ledg
 	if err := recordPublisher(ctx, w, e); err != nil {
 		return err
 	}
-	return r.releases.queueWebhook(ctx, w)
+	r.releases.queueWebhook(w)
+	return nil
 }
 
 // Add approves a new publisher, or adds to an approved one.
@@ -200,7 +201,7 @@ func unrecorded(last ledger.Entry, reason string) []string {
 
 // Block blocks a publisher and quarantines its approved and pending releases, in one transaction.
 func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (model.PublisherChange, error) {
-	e := edit{id: b.Publisher, reason: b.Reason, dryRun: b.DryRun, withdraws: true}
+	e := edit{id: b.Publisher, reason: b.Reason, mode: writeMode{dryRun: b.DryRun, withdraws: true}}
 	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		p.State = ledger.PublisherBlocked
 		return review.CheckReason(b.Reason)
@@ -209,7 +210,7 @@ func (r *Publishers) Block(ctx context.Context, by model.Actor, b model.Block) (
 
 // RetireKey stops a key from signing new releases. Its earlier releases stay in use, unless the key has leaked.
 func (r *Publishers) RetireKey(ctx context.Context, by model.Actor, k model.Retirement) (model.PublisherChange, error) {
-	e := edit{id: k.Publisher, reason: k.Reason, dryRun: k.DryRun, withdraws: true}
+	e := edit{id: k.Publisher, reason: k.Reason, mode: writeMode{dryRun: k.DryRun, withdraws: true}}
 	return r.edit(ctx, by, e, func(_ *journal.Write, p *ledger.Publisher) error {
 		identity, found := identityOf(p, k.Key)
 		if !found {
@@ -239,20 +240,14 @@ type edit struct {
 	// create allows a new publisher. It also ignores an unreviewed request, because anyone can request any id.
 	create bool
 	reason string
-	dryRun bool
-	// withdraws says that the change takes trust away.
-	withdraws bool
+	mode   writeMode
 }
 
 // edit changes one publisher in a transaction of its own.
 func (r *Publishers) edit(
 	ctx context.Context, by model.Actor, e edit, change func(*journal.Write, *ledger.Publisher) error,
 ) (model.PublisherChange, error) {
-	run := writeUnless[model.PublisherChange]
-	if e.withdraws {
-		run = withdraw
-	}
-	c, err := run(ctx, r.ledger, e.dryRun, func(w *journal.Write) (none model.PublisherChange, _ error) {
+	c, err := writeAs(ctx, r.ledger, e.mode, func(w *journal.Write) (none model.PublisherChange, _ error) {
 		last, err := publisherEntry(ctx, w.View, `WHERE id = $1`, string(e.id))
 		old, next := last.Publisher, ledger.Publisher{ID: e.id, State: ledger.PublisherApproved}
 		if err != nil || old == nil && !e.create {
@@ -274,7 +269,7 @@ func (r *Publishers) edit(
 		}
 		return c, err
 	})
-	c.Code = r.code.labelsOf(c.Quarantined)
+	c.Code = r.code.labelsOf(ctx, c.Quarantined)
 	if err != nil || len(c.Quarantined) > 0 || c.State == ledger.PublisherBlocked {
 		return c, err
 	}

@@ -20,7 +20,7 @@ func (r *Reviews) List(ctx context.Context, f model.Filter) ([]model.Listed, err
 		return nil, err
 	}
 	listed, err := r.explain(ctx, rows)
-	label := r.code.Labeler()
+	label := r.code.Labeler(ctx)
 	for i := range listed {
 		listed[i].Code = label(listed[i].Digest)
 	}
@@ -51,7 +51,7 @@ func (r *Reviews) explain(ctx context.Context, rows []model.Release) ([]model.Li
 		if storageDown {
 			return model.Listed{Release: row}, nil
 		}
-		t, err := read(ctx, r.ledger, func(v *journal.View) (model.Tally, error) {
+		t, err := slowRead(ctx, r.ledger, func(v *journal.View) (model.Tally, error) {
 			c, err := r.examine(ctx, v, row)
 			if err != nil {
 				return model.Tally{}, err

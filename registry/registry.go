@@ -20,6 +20,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/auth"
 	"github.com/assay-mcp/assay/registry/internal/fleet"
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/postgres"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/trustroot"
@@ -95,6 +96,9 @@ type Registry struct {
 	Fleet      *fleet.Inventory
 	Requests   *fleet.Requests
 
+	// Watchdog ends a caller's wait if the database hangs.
+	Watchdog *postgres.Watchdog
+
 	storage *storage
 	// stopWorkers ends the background work, and waits for it.
 	stopWorkers func()
@@ -120,12 +124,13 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 
 	l := newLedger(s.journal, room)
 	r := &Registry{storage: s, Ledger: l, Tokens: Tokens{auth.NewTokens(s.db, s.tokenSecret), room}}
-	r.Sessions = auth.NewSessions(s.db, r.Tokens.Tokens)
+	r.Sessions = auth.NewSessions(s.db, r.Tokens.Tokens, room)
 	r.Releases = &Releases{
 		ledger: l, blobs: s.blobs, remote: s.remote, webhook: webhookKey != nil,
 		sigstore: sigstore{o.Sigstore, o.Dir, o.Log},
 	}
-	r.Code = newCode(r.Releases, advisories, o)
+	summaries := &summaries{db: s.db, key: r.Sessions.Key("release summaries")}
+	r.Code = newCode(r.Releases, summaries, advisories, o)
 	r.Publishers = &Publishers{ledger: l, releases: r.Releases, code: r.Code}
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Org = &Org{ledger: l}
@@ -135,6 +140,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, Label: r.Code.labelReported, Log: o.Log,
 	})
 	r.Requests = &fleet.Requests{DB: s.db}
+	r.Watchdog = &postgres.Watchdog{DB: s.db, Query: `SELECT FROM ledger_head`, Log: o.Log}
 	r.Catalog = catalog.New(catalog.Options{
 		Dir: o.Dir, Origin: r.Anchor().Origin, Index: l.state.Releases, Blobs: s.blobs, Log: o.Log,
 		DB: s.db, KnownSize: s.journal.Size, CatchUp: l.catchUp,
@@ -151,6 +157,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		workers.Wait()
 	}
 	workers.Go(func() { r.Catalog.Prerender(ctx) })
+	workers.Go(func() { summaries.fill(ctx, s.blobs, o.Log) })
 	workers.Go(func() { r.Fleet.Maintain(ctx) })
 	// This only makes the first review faster. A review loads the names itself, and reports any error.
 	workers.Go(func() { _ = s.journal.Read(ctx, func(v *journal.View) error { return r.Reviews.tools.load(ctx, v) }) })

@@ -153,9 +153,8 @@ func TestBlockIsAllOrNothing(t *testing.T) {
 	before := f.audited().Entries
 	f.sql(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$`)
 	for _, table := range []string{"publishers", "releases", "ledger_entries", "ledger_hashes", "ledger_head"} {
-		f.sql(
-			`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table + ` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`,
-		)
+		f.sql(`CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON ` + table +
+			` DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`)
 		if _, err := f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "acme",
 			Reason: "drill"}); err == nil || !strings.Contains(err.Error(), "disk full") {
 			t.Errorf("%s: got %v", table, err)

@@ -58,7 +58,7 @@ func (r *Releases) List(ctx context.Context, f model.Filter) ([]model.Release, e
 
 // Lookup returns one release with its state. If the release is approved, the approval is proven first.
 func (r *Releases) Lookup(ctx context.Context, ref manifest.Ref) (*model.Release, error) {
-	return read(ctx, r.ledger, func(v *journal.View) (*model.Release, error) {
+	return slowRead(ctx, r.ledger, func(v *journal.View) (*model.Release, error) {
 		row, err := r.findOne(ctx, v, ref)
 		if err == nil && row.State == ledger.Approved {
 			_, err = r.evidence(ctx, v, row)
@@ -91,7 +91,7 @@ func (r *Releases) Versions(ctx context.Context, name manifest.Name) ([]model.Ve
 // Evidence returns the signed files of a release that was approved, even if it has been withdrawn since.
 // Clients learn of withdrawals from the signed status. A ref without a version means the newest release.
 func (r *Releases) Evidence(ctx context.Context, ref manifest.Ref) (ledger.Evidence, error) {
-	return read(ctx, r.ledger, func(v *journal.View) (none ledger.Evidence, _ error) {
+	return slowRead(ctx, r.ledger, func(v *journal.View) (none ledger.Evidence, _ error) {
 		rows, err := r.find(ctx, v, ref)
 		if err != nil {
 			return none, err
@@ -112,7 +112,7 @@ func (r *Releases) Evidence(ctx context.Context, ref manifest.Ref) (ledger.Evide
 // Details returns one release or, without a version, the name's newest. Unless unapproved is set,
 // it finds only releases that were approved at some time, as [Releases.Evidence] does.
 func (r *Releases) Details(ctx context.Context, ref manifest.Ref, unapproved bool) (model.ReleaseDetails, error) {
-	return read(ctx, r.ledger, func(v *journal.View) (d model.ReleaseDetails, _ error) {
+	return slowRead(ctx, r.ledger, func(v *journal.View) (d model.ReleaseDetails, _ error) {
 		rows, err := r.namedInLedger(ctx, v, ref.Name)
 		if err != nil {
 			return d, err
@@ -161,7 +161,7 @@ func (r *Releases) details(
 // named returns the releases of a name, oldest first. In a write they come from the ledger.
 // In a read they come from database rows, and the caller must prove what it hands out.
 func (r *Releases) named(ctx context.Context, v *journal.View, name manifest.Name) ([]model.Release, error) {
-	if v.Locked {
+	if v.Writing {
 		return r.namedInLedger(ctx, v, name)
 	}
 	withdrawn, err := v.Withdrawn(ctx)
@@ -312,17 +312,17 @@ func recordRelease(ctx context.Context, w *journal.Write, row *model.Release, e 
 		return err
 	}
 	row.Apply(e)
-	return indexRelease(ctx, w, row)
+	indexRelease(&w.Rows, row)
+	return nil
 }
 
-func indexRelease(ctx context.Context, tx pgx.Tx, row *model.Release) error {
-	_, err := tx.Exec(ctx, `
+func indexRelease(batch *pgx.Batch, row *model.Release) {
+	batch.Queue(`
 		INSERT INTO releases (`+releaseColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (digest) DO UPDATE
 		SET (state, reason, updated_at, approval_entry, setback_entry, flagged) = ($5, $6, $8, $10, $11, $13)`,
 		row.Digest.String(), row.Name, row.Version, row.Publisher, row.State, row.Reason,
 		row.SubmittedAt, row.UpdatedAt, row.Entry, row.ApprovalEntry, row.SetbackEntry, row.Curated, row.Flagged)
-	return err
 }
 
 // changeState records a rejection, a withdrawal or a reinstatement, and queues the work that follows from it.
@@ -334,13 +334,14 @@ func (r *Releases) changeState(ctx context.Context, w *journal.Write, row *model
 	if err == nil {
 		err = recordRelease(ctx, w, row, e)
 	}
-	if err == nil && eventTypes[e.Action] != "" {
-		err = r.queueWebhook(ctx, w)
-	}
 	if err != nil {
 		return err
 	}
-	return r.queueAttachment(ctx, w, row)
+	if eventTypes[e.Action] != "" {
+		r.queueWebhook(w)
+	}
+	r.queueAttachment(w, row)
+	return nil
 }
 
 // quarantine quarantines releases that are in use, and updates the rows in place.

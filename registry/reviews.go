@@ -16,7 +16,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
-	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/internal/review"
 	"github.com/assay-mcp/assay/registry/internal/state"
 	"github.com/assay-mcp/assay/registry/model"
@@ -27,7 +26,7 @@ import (
 )
 
 // maxCachedScans is enough for a page of the queue, and for the approvals that can be in progress at once.
-const maxCachedScans, maxCachedPackages = 2 * model.PageSize, 10_000
+const maxCachedScans = 2 * model.PageSize
 
 // Reviews takes releases from publishers, and records what reviewers decide about them.
 // It gathers proven facts, and leaves the rules to package review.
@@ -38,11 +37,10 @@ type Reviews struct {
 	code     *Code
 	db       *pgxpool.Pool
 	options  Options
-	// These caches keep a decision from scanning or reading manifests while it holds the ledger's lock.
-	scans    releaseCache[[]scan.Finding]
-	packages releaseCache[review.Packages]
-	tools    toolNames
-	refused  refusedTexts
+	// scans keeps an approval from scanning while other approvals wait for it.
+	scans   releaseCache[[]scan.Finding]
+	tools   toolNames
+	refused refusedTexts
 }
 
 // A candidate is a release under review, with the allowlist's answer for it and its assessment.
@@ -82,7 +80,7 @@ func (r *Reviews) SubmitStream(ctx context.Context, push model.Push, archive io.
 	if err != nil {
 		return model.Receipt{}, err
 	}
-	known, err := read(ctx, r.ledger, func(v *journal.View) (bool, error) { return r.checkPush(ctx, v, &c) })
+	known, err := slowRead(ctx, r.ledger, func(v *journal.View) (bool, error) { return r.checkPush(ctx, v, &c) })
 	if err != nil || push.DryRun {
 		return c.receipt(), err
 	}
@@ -97,24 +95,32 @@ func (r *Reviews) SubmitStream(ctx context.Context, push model.Push, archive io.
 	if c.Submission.Bundle, err = r.releases.blobs.Put(push.Bundle); err != nil {
 		return model.Receipt{}, asRefusal(err)
 	}
-	return write(ctx, r.ledger, func(w *journal.Write) (model.Receipt, error) {
-		// The check is repeated, because names and rules can change until the lock is held.
-		if known, err := r.checkPush(ctx, w.View, &c); err != nil || known {
-			return c.receipt(), err
-		}
-		actor := "publisher:" + string(c.Submission.Publisher)
-		e := ledger.Entry{Action: ledger.ReleaseSubmit, Actor: actor, Reason: c.row.Reason, Submission: &c.Submission}
-		err := recordRelease(ctx, w, &c.row, e)
-		if err == nil {
-			err = indexPackages(ctx, w, c.row.Entry, c.Manifest)
-		}
-		if err == nil && len(c.Holds) > 0 {
-			err = r.releases.queueWebhook(ctx, w)
-		} else if err == nil {
-			err = r.countersign(ctx, w, &c, "registry", "", ledger.Approval{Policy: c.Policy, Waivers: c.Carried})
-		}
+	return slowWrite(ctx, r.ledger, func(w *journal.Write) (model.Receipt, error) {
+		err := r.recordPush(ctx, w, &c)
 		return c.receipt(), err
 	})
+}
+
+// recordPush records a release whose files are stored, and approves it unless it needs a review.
+func (r *Reviews) recordPush(ctx context.Context, w *journal.Write, c *candidate) error {
+	// The check is repeated, because names and rules may have changed since the first one.
+	if known, err := r.checkPush(ctx, w.View, c); err != nil || known {
+		return err
+	}
+	actor := "publisher:" + string(c.Submission.Publisher)
+	e := ledger.Entry{Action: ledger.ReleaseSubmit, Actor: actor, Reason: c.row.Reason, Submission: &c.Submission}
+	if err := recordRelease(ctx, w, &c.row, e); err != nil {
+		return err
+	}
+	indexPackages(&w.Rows, c.row.Entry, c.Manifest)
+	if err := r.code.summaries.store(&w.Rows, c.Manifest); err != nil {
+		return err
+	}
+	if len(c.Holds) > 0 {
+		r.releases.queueWebhook(w)
+		return nil
+	}
+	return r.countersign(ctx, w, c, "registry", "", ledger.Approval{Policy: c.Policy, Waivers: c.Carried})
 }
 
 // receive checks a push's signature first, so that a stranger cannot make the registry parse or scan a manifest.
@@ -190,7 +196,7 @@ func (r *Reviews) assess(ctx context.Context, v *journal.View, c *candidate, sib
 		return err
 	}
 	facts := review.Facts{
-		Siblings: siblings, Packages: r.packageSource(r.releases.blobs),
+		Siblings: siblings, Packages: r.code.summaries.reader(ctx, v, r.releases.blobs).packages,
 		PackageUpdates: c.by.publisher.PackageUpdates, ReviewEverything: settings.Everything,
 	}
 	facts.CodeAge = review.CodeAge{Waited: timeWaited(c.row), Minimum: time.Duration(settings.MinPackageAge)}
@@ -272,7 +278,7 @@ func refusalCode(err error) model.Code {
 
 // Review reads a release from storage, scans it again, and compares it with the newest approved one.
 func (r *Reviews) Review(ctx context.Context, ref manifest.Ref) (model.Review, error) {
-	return read(ctx, r.ledger, func(v *journal.View) (out model.Review, _ error) {
+	return slowRead(ctx, r.ledger, func(v *journal.View) (out model.Review, _ error) {
 		row, err := r.releases.findOne(ctx, v, ref)
 		if err != nil {
 			return out, err
@@ -317,7 +323,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 	}
 	for _, row := range rows {
 		// The scan runs without the ledger's lock, which is taken only to flag a release.
-		c, err := read(ctx, r.ledger, func(v *journal.View) (candidate, error) { return r.examine(ctx, v, row) })
+		c, err := slowRead(ctx, r.ledger, func(v *journal.View) (candidate, error) { return r.examine(ctx, v, row) })
 		if err == nil && len(c.Needed) > 0 && !row.Flagged {
 			c.row, err = r.flag(ctx, by, row, c.Needed)
 		}
@@ -333,7 +339,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 			result.Flagged = append(result.Flagged, c.row)
 		}
 	}
-	result.Code = r.code.labelsOf(result.Flagged)
+	result.Code = r.code.labelsOf(ctx, result.Flagged)
 	return result, nil
 }
 
@@ -354,7 +360,8 @@ func (r *Reviews) flag(
 		if err := recordRelease(ctx, w, row, e); err != nil {
 			return scanned, err
 		}
-		return *row, r.releases.queueWebhook(ctx, w)
+		r.releases.queueWebhook(w)
+		return *row, nil
 	})
 }
 
@@ -371,28 +378,6 @@ func (r *Reviews) scan(m, approved *manifest.Manifest) []scan.Finding {
 		r.scans.put(key, findings, maxCachedScans)
 	}
 	return findings
-}
-
-// packageSource returns a reader of releases' packages for one decision. The reader never fails, because a
-// withdrawal must work without the blobs: what it cannot read is unknown. It waits for failing storage only once.
-func (r *Reviews) packageSource(blobs *oci.Store) review.PackageSource {
-	var storageDown bool
-	return func(release manifest.Digest) review.Packages {
-		if p, ok := r.packages.get(release); ok {
-			return p
-		}
-		if storageDown {
-			return review.Packages{Unknown: true}
-		}
-		m, err := readManifest(blobs, release)
-		if err != nil {
-			storageDown = !errors.Is(err, oci.ErrCorrupt)
-			return review.Packages{Unknown: true}
-		}
-		p := review.PackagesOf(m)
-		r.packages.put(release, p, maxCachedPackages)
-		return p
-	}
 }
 
 // A releaseCache keeps a value for each release, and is emptied when it is full.

@@ -46,7 +46,6 @@ func (r *Reviews) lastShown(ctx context.Context, to model.Actor, ref manifest.Re
 }
 
 // forgetShown ends a review. If a rescan flags the release later, that begins another one.
-func forgetShown(ctx context.Context, w *journal.Write, ref manifest.Ref) error {
-	_, err := w.Exec(ctx, `DELETE FROM reviews_shown WHERE name = $1 AND version = $2`, ref.Name.Lower(), ref.Version)
-	return err
+func forgetShown(w *journal.Write, ref manifest.Ref) {
+	w.Rows.Queue(`DELETE FROM reviews_shown WHERE name = $1 AND version = $2`, ref.Name.Lower(), ref.Version)
 }

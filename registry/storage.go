@@ -53,8 +53,9 @@ type storage struct {
 	log *slog.Logger
 	// postgres is nil unless this process runs the private Postgres.
 	postgres *pgserver.Server
-	db       *pgxpool.Pool
-	blobs    *oci.Store
+	// slowDB is for the transactions that wait for the blobs.
+	db, slowDB *pgxpool.Pool
+	blobs      *oci.Store
 	// remote is nil unless the blobs are in an outside OCI registry.
 	remote *oci.Remote
 	// journal and tokenSecret are set by load.
@@ -98,12 +99,21 @@ func (s *storage) connect(ctx context.Context, url string) (err error) {
 	if errors.Is(err, postgres.ErrURL) || errors.Is(err, postgres.ErrNotDurable) {
 		return model.Errorf(model.Invalid, "%v", err)
 	}
+	if err != nil {
+		return err
+	}
+	config := s.db.Config()
+	// The job that attaches an approval holds two connections.
+	config.MaxConns = max(config.MaxConns, 2)
+	s.slowDB, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	return err
 }
 
 func (s *storage) close() error {
-	if s.db != nil {
-		s.db.Close()
+	for _, pool := range []*pgxpool.Pool{s.db, s.slowDB} {
+		if pool != nil {
+			pool.Close()
+		}
 	}
 	if s.postgres != nil {
 		return s.postgres.Stop()
@@ -130,13 +140,8 @@ func (s *storage) serve(ctx context.Context, o Options) (reserve.Reserve, error)
 
 // start is [storage.loadOrCreate] under a lock, so that replicas start one after another.
 func (s *storage) start(ctx context.Context, newAdminToken bool) error {
-	// The lock has a pool of its own, because the registry's may allow only one connection.
-	locking, err := pgxpool.NewWithConfig(ctx, s.db.Config())
-	if err != nil {
-		return err
-	}
-	defer locking.Close()
-	return postgres.Leased(ctx, locking, func(tx pgx.Tx) error {
+	// The lock is held in the other pool, because db may allow only one connection.
+	return postgres.Leased(ctx, s.slowDB, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(startLock)); err != nil {
 			return err
 		}
@@ -182,7 +187,7 @@ func (s *storage) requireLedger(ctx context.Context) error {
 
 // load reads the data folder, and sets up the journal to sign with the key in the named file.
 func (s *storage) load(ctx context.Context, key string) (err error) {
-	j := &journal.Journal{DB: s.db, SeenFile: s.dir.path(seenFile), Log: s.log}
+	j := &journal.Journal{DB: s.db, SlowDB: s.slowDB, SeenFile: s.dir.path(seenFile), Log: s.log}
 	if j.Key, err = s.dir.readKey(ctx, key); err != nil {
 		return err
 	}

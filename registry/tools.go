@@ -52,10 +52,9 @@ func namesOfTools(m *manifest.Manifest) (names []string) {
 	return slices.Compact(names)
 }
 
-func indexTools(ctx context.Context, tx pgx.Tx, approvalEntry int64, m *manifest.Manifest) error {
-	_, err := tx.Exec(ctx,
+func indexTools(batch *pgx.Batch, approvalEntry int64, m *manifest.Manifest) {
+	batch.Queue(
 		`INSERT INTO tool_names (approval_entry, tool) SELECT $1, unnest($2::text[])`, approvalEntry, namesOfTools(m))
-	return err
 }
 
 // load adds the names that were approved since the last call.

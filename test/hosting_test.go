@@ -96,7 +96,8 @@ func denyingUnknown(t *testing.T, backend *rig.Service, status int) (address str
 func TestOCIRegistryThatDeniesUnknownRepositories(t *testing.T) {
 	t.Parallel()
 	backend := rig.DockerRegistry(t, "REGISTRY_STORAGE_DELETE_ENABLED=true")
-	for path, status := range map[string]int{"unauthorized": http.StatusUnauthorized, "forbidden": http.StatusForbidden} {
+	denials := map[string]int{"unauthorized": http.StatusUnauthorized, "forbidden": http.StatusForbidden}
+	for path, status := range denials {
 		t.Run(path, func(t *testing.T) {
 			r := rig.NewRegistry(t, "--oci-repository", denyingUnknown(t, backend, status)+"/"+path)
 			u := rig.NewAdmin(t, r)

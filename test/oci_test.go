@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	ociregistry "github.com/google/go-containerregistry/pkg/registry"
 
@@ -57,6 +59,7 @@ func TestOCIToolsAgainstTheRegistry(t *testing.T) {
 	if got := u.Exits(0, crane, "ls", notes).Stdout; got != "1.0.0\n1.1.0\n" {
 		t.Errorf("the tags are %q", got)
 	}
+	contains(t, ask(t, r, http.MethodGet, "/v2/com.acme/notes/referrers/sha256:zz", nil), "400 ", "DIGEST_INVALID")
 	u.Exits(0, oras, "pull", "--plain-http", "-o", "pulled", notes+":1.1.0")
 	if u.Read("pulled/manifest.json") != signed {
 		t.Error("oras has pulled other bytes")
@@ -91,9 +94,12 @@ func TestOCIToolsAgainstTheRegistry(t *testing.T) {
 func TestApprovalFollowsTheReleaseInAnOutsideRegistry(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) string{
-		"without a referrers API, and without deleting": func(t *testing.T) string { return rig.DockerRegistry(t).Address },
+		"without a referrers API, and without deleting": func(t *testing.T) string {
+			return rig.DockerRegistry(t).Address
+		},
 		"with both": func(t *testing.T) string {
-			s := httptest.NewServer(ociregistry.New(ociregistry.WithReferrersSupport(true), ociregistry.Logger(log.New(io.Discard, "", 0))))
+			quiet := ociregistry.Logger(log.New(io.Discard, "", 0))
+			s := httptest.NewServer(ociregistry.New(ociregistry.WithReferrersSupport(true), quiet))
 			t.Cleanup(s.Close)
 			return s.Listener.Addr().String()
 		},
@@ -185,4 +191,17 @@ func fetch(t *testing.T, url string) string {
 		t.Fatal(err)
 	}
 	return string(body)
+}
+
+// ask sends a request as the admin, and returns the answer's status and body.
+func ask(t *testing.T, r *rig.Registry, method, path string, body []byte) string {
+	req := must(http.NewRequestWithContext(t.Context(), method, r.URL+path, bytes.NewReader(body)))
+	req.Header.Set("Authorization", "Bearer "+r.Token)
+	resp, err := (&http.Client{Timeout: 3 * time.Minute}).Do(req)
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	answer, _ := io.ReadAll(resp.Body)
+	return fmt.Sprintf("%d %s", resp.StatusCode, answer)
 }

@@ -70,7 +70,8 @@ func TestTLSMetricsAndLog(t *testing.T) {
 	if contains(
 		t,
 		log,
-		`"id":"from-the-proxy","client":"192.0.2.2","method":"POST","route":"/api/v1/releases","status":403,"code":"bad-signature"`,
+		`"id":"from-the-proxy","client":"192.0.2.2","method":"POST",`+
+			`"route":"/api/v1/releases","status":403,"code":"bad-signature"`,
 	); strings.Contains(
 		log,
 		r.Token,
@@ -91,7 +92,8 @@ func TestShutdownDrains(t *testing.T) {
 	defer conn.Close()
 	fmt.Fprintf(
 		conn,
-		"POST /api/v1/tokens HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n",
+		"POST /api/v1/tokens HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\n"+
+			"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n",
 		r.Token,
 		len(body),
 	)

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,10 +21,10 @@ func TestWhatTheFirstVersionStored(t *testing.T) {
 			data := filepath.Join(t.TempDir(), "data")
 			// A registry's own Postgres stands in for the one that the dump goes into.
 			host := rig.NewRegistry(t)
-			url := "service=assay dbname=stored servicefile='" + filepath.ToSlash(filepath.Join(host.Data, "postgres", "pg_service.conf")) + "'"
-			if err := cmp.Or(runSQL(t, host.Data, "CREATE DATABASE stored"), os.Rename(filepath.Join(u.Dir, "data"), data)); err != nil {
-				t.Fatal(err)
-			}
+			services := filepath.ToSlash(filepath.Join(host.Data, "postgres", "pg_service.conf"))
+			url := "service=assay dbname=stored servicefile='" + services + "'"
+			must(0, runSQL(t, host.Data, "CREATE DATABASE stored"))
+			must(0, os.Rename(filepath.Join(u.Dir, "data"), data))
 			conn, err := pgx.Connect(t.Context(), url)
 			if err != nil {
 				t.Fatal(err)

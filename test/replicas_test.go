@@ -41,15 +41,8 @@ func newStack(t *testing.T) stack {
 	compose := rig.Tool(t, "docker-compose")
 	u := rig.NewUser(t)
 	u.Env = append(u.Env, "POSTGRES_PASSWORD=")
-	config := []string{
-		"--file",
-		filepath.Join(rig.Root(), "docker-compose.yml"),
-		"--env-file",
-		os.DevNull,
-		"config",
-		"--format",
-		"json",
-	}
+	file := filepath.Join(rig.Root(), "docker-compose.yml")
+	config := []string{"--file", file, "--env-file", os.DevNull, "config", "--format", "json"}
 	if out := u.Try(compose, config...); out.Status == 0 || !strings.Contains(out.Stderr, "set POSTGRES_PASSWORD") {
 		t.Errorf("the file has a default secret: %+v", out)
 	}
@@ -62,7 +55,8 @@ func newStack(t *testing.T) stack {
 		return env
 	}
 	var s stack
-	s.user, s.password = services["postgres"].Environment["POSTGRES_USER"], services["postgres"].Environment["POSTGRES_PASSWORD"]
+	s.user = services["postgres"].Environment["POSTGRES_USER"]
+	s.password = services["postgres"].Environment["POSTGRES_PASSWORD"]
 	s.postgres, _ = rig.Postgres(t, s.user, s.password)
 	s.oci = rig.DockerRegistry(t, environment("oci", strings.NewReplacer())...)
 	s.env = environment("assay", strings.NewReplacer("postgres:5432", s.postgres.Address, "oci:5000", s.oci.Address))
@@ -112,14 +106,8 @@ func TestReplicasLoseNothing(t *testing.T) {
 	databases := []string{s.databaseURL(s.postgres), s.databaseURL(pooler), s.databaseURL(pooler)}
 	replicas := make([]*rig.Registry, len(addresses))
 	start := func(i int) {
-		r, err := rig.ServeWith(
-			s.env,
-			data,
-			"--listen",
-			addresses[i],
-			"--database-url",
-			databases[i]+"&application_name="+addresses[i],
-		)
+		database := databases[i] + "&application_name=" + addresses[i]
+		r, err := rig.ServeWith(s.env, data, "--listen", addresses[i], "--database-url", database)
 		if err != nil {
 			t.Error(err)
 			return
@@ -144,7 +132,8 @@ func TestReplicasLoseNothing(t *testing.T) {
 	// insist repeats a command until it is not "could not check".
 	var failures, finished atomic.Int64
 	insist := func(want int, args ...string) (out rig.Output) {
-		for deadline := time.Now().Add(3 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		deadline := time.Now().Add(3 * time.Minute)
+		for ; time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 			if out = u.Try("assay", args...); out.Status != 3 {
 				break
 			}
@@ -164,6 +153,11 @@ func TestReplicasLoseNothing(t *testing.T) {
 	var mu sync.Mutex
 	var over atomic.Bool
 	acknowledged := map[string]string{}
+	acknowledge := func(name, state string) {
+		mu.Lock()
+		defer mu.Unlock()
+		acknowledged[name] = state
+	}
 	for writer := range writers {
 		wg.Go(func() {
 			for n := 0; !over.Load(); n++ {
@@ -175,9 +169,7 @@ func TestReplicasLoseNothing(t *testing.T) {
 					contains(t, insist(1, "resolve", name).Stderr, "was revoked")
 					state = "revoked"
 				}
-				mu.Lock()
-				acknowledged[name] = state
-				mu.Unlock()
+				acknowledge(name, state)
 				finished.Add(1)
 			}
 		})
@@ -190,11 +182,9 @@ func TestReplicasLoseNothing(t *testing.T) {
 	outage := func(service *rig.Service, revoke func()) {
 		from := failures.Load()
 		service.Stop()
-		rig.Eventually(
-			t,
-			"the writers have run into the outage",
-			func() bool { return failures.Load() >= from+2*writers },
-		)
+		rig.Eventually(t, "the writers have run into the outage", func() bool {
+			return failures.Load() >= from+2*writers
+		})
 		if service == s.postgres {
 			defer revoke()
 		} else {
@@ -213,6 +203,15 @@ func TestReplicasLoseNothing(t *testing.T) {
 		began := time.Now()
 		revoke()
 		t.Logf("beside a frozen replica, a revocation takes %v", time.Since(began))
+		for _, other := range slices.Delete(slices.Clone(replicas), i, i+1) {
+			contains(t, ask(t, other, http.MethodGet, "/readyz", nil), "200 ")
+			contains(t, ask(t, other, http.MethodGet, "/api/v1/ledger/status", nil), "200 ")
+		}
+		thaw()
+	}
+	freezeOCI := func(revoke func()) {
+		thaw := freezeProcesses(t, s.oci.PID())
+		revoke()
 		thaw()
 	}
 	random := mathrand.New(mathrand.NewPCG(*soakSeed, 0))
@@ -223,6 +222,7 @@ func TestReplicasLoseNothing(t *testing.T) {
 		func(revoke func()) { freeze(1+random.IntN(2), revoke) },
 		func(revoke func()) { outage(s.postgres, revoke) },
 		func(revoke func()) { outage(s.oci, revoke) },
+		freezeOCI,
 	}, *soakRounds)
 	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	var guards sync.WaitGroup
@@ -234,6 +234,7 @@ func TestReplicasLoseNothing(t *testing.T) {
 		session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command("assay", "guard", name)})
 		fault(func() {
 			insist(0, "revoke", name, "--reason", "drill")
+			acknowledge(name, "revoked")
 			guards.Go(func() { awaitRevocation(t, session) })
 		})
 		front.down.Store(-1)
@@ -243,11 +244,7 @@ func TestReplicasLoseNothing(t *testing.T) {
 	wg.Wait()
 
 	listed := strings.Join(strings.Fields(insist(0, "review", "list", "--all").Stdout), " ")
-	rig.Eventually(
-		t,
-		"the outbox is empty",
-		func() bool { return strings.Contains(fetch(t, replicas[0].URL+"/metrics"), `{queue="jobs"} 0`) },
-	)
+	awaitOutbox(t, replicas[0])
 	for name, state := range acknowledged {
 		contains(t, listed, name+"@1.0.0 acme "+state)
 		subject, err := ociname.ParseReference(s.oci.Address + "/mcp/" + name + ":1.0.0")

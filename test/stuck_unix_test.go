@@ -3,18 +3,20 @@
 package test
 
 import (
-	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -41,19 +43,6 @@ func freezeProcesses(t *testing.T, pids ...int) (thaw func()) {
 	return thaw
 }
 
-// ask sends a request as the admin, and returns the answer's status and body.
-func ask(t *testing.T, r *rig.Registry, method, path string, body []byte) string {
-	req := must(http.NewRequestWithContext(t.Context(), method, r.URL+path, bytes.NewReader(body)))
-	req.Header.Set("Authorization", "Bearer "+r.Token)
-	resp, err := (&http.Client{Timeout: 3 * time.Minute}).Do(req)
-	if err != nil {
-		return err.Error()
-	}
-	defer resp.Body.Close()
-	answer, _ := io.ReadAll(resp.Body)
-	return fmt.Sprintf("%d %s", resp.StatusCode, answer)
-}
-
 // freezeInsideAWrite stops a replica while it has the ledger's lock, or is in the queue for it. To get it there, the
 // test holds that lock until the replica has a write under way. It calls first just before it stops the replica.
 func freezeInsideAWrite(t *testing.T, r *rig.Registry, database string, first func()) (thaw func()) {
@@ -64,8 +53,8 @@ func freezeInsideAWrite(t *testing.T, r *rig.Registry, database string, first fu
 	must(conn.Exec(ctx, `BEGIN; SELECT FROM ledger_head FOR UPDATE`))
 	go ask(t, r, http.MethodPost, "/api/v1/releases/revoke", []byte(`{"name":"com.acme/absent","reason":"drill"}`))
 	rig.Eventually(t, "the replica waits for the lock", func() (waits bool) {
-		const query = `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = $1 AND wait_event_type = 'Lock'
-			AND query LIKE '%ledger_head FOR UPDATE')`
+		const query = `SELECT EXISTS (SELECT FROM pg_stat_activity
+			WHERE application_name = $1 AND wait_event_type = 'Lock' AND query LIKE '%ledger_head FOR UPDATE')`
 		must(conn.Exec(ctx, `SELECT pg_stat_clear_snapshot()`))
 		return must(0, conn.QueryRow(ctx, query, strings.TrimPrefix(r.URL, "http://")).Scan(&waits)) == 0 && waits
 	})
@@ -85,20 +74,96 @@ func TestHangingPostgresIsReported(t *testing.T) {
 	rows, _ := conn.Query(t.Context(), `SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()`)
 	thawChildren := freezeProcesses(t, must(pgx.CollectRows(rows, pgx.RowTo[int]))...)
 
-	// The first request meets a pooled connection. By the last one, the pool may have none left.
-	for range 2 {
-		began := time.Now()
-		contains(t, ask(t, r, http.MethodGet, "/readyz", nil), "503 ")
-		t.Logf("/readyz answers in %v", time.Since(began))
+	// Some of these meet a pooled connection, and the others find none left.
+	var requests sync.WaitGroup
+	for _, request := range []string{
+		"GET /readyz", "GET /", "GET /v0.1/servers", "GET /api/v1/ledger/status", "GET /api/v1/search?q=notes",
+		"GET /api/v1/evidence?name=com.acme/notes", "GET /v2/com.acme/notes/tags/list", "POST /api/v1/releases/revoke",
+	} {
+		requests.Go(func() {
+			began := time.Now()
+			method, path, _ := strings.Cut(request, " ")
+			if answer := ask(t, r, method, path, nil); !strings.HasPrefix(answer, "503 ") {
+				t.Errorf("%s gets %.200s", request, answer)
+			}
+			t.Logf("%s is answered in %v", request, time.Since(began))
+		})
 	}
+	requests.Wait()
 	contains(t, ask(t, r, http.MethodGet, "/healthz", nil), "200 ")
 	thawChildren()
 	thawPostmaster()
-	rig.Eventually(
-		t,
-		"it is ready again",
-		func() bool { return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ") },
-	)
+	awaitReady(t, r)
+}
+
+func awaitReady(t *testing.T, r *rig.Registry) {
+	t.Helper()
+	rig.Eventually(t, "the registry is ready", func() bool {
+		return strings.HasPrefix(ask(t, r, http.MethodGet, "/readyz", nil), "200 ")
+	})
+}
+
+// A gate stands before an OCI registry. While it is closed for reads or for writes, those wait until it is opened.
+type gate struct {
+	readsClosed, writesClosed atomic.Bool
+	opened                    chan struct{}
+	// waiting counts the requests at the gate.
+	waiting atomic.Int64
+}
+
+func (g *gate) listen(t *testing.T, backend *rig.Service) (address string) {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: backend.Address})
+	return strings.TrimPrefix(onLoopback(t, func(w http.ResponseWriter, r *http.Request) {
+		if g.readsClosed.Load() || g.writesClosed.Load() && r.Method != http.MethodGet && r.Method != http.MethodHead {
+			g.waiting.Add(1)
+			<-g.opened
+		}
+		proxy.ServeHTTP(w, r)
+	}), "http://")
+}
+
+// Requests that wait for the OCI registry fail after 20 seconds. Here they succeed, so nothing has waited for them.
+func TestWithdrawalsAndStatusesDoNotWaitForTheOCIRegistry(t *testing.T) {
+	t.Parallel()
+	g := &gate{opened: make(chan struct{})}
+	r := rig.NewRegistry(t, "--oci-repository", g.listen(t, rig.DockerRegistry(t))+"/mcp")
+	u := rig.NewAdmin(t, r)
+	u.Write("tools.json", `[{"name":"search"}]`)
+	for version, packageVersion := range map[string]string{"1.0.0": "1.0.0", "2.0.0": "2.0.0", "2.0.1": "2.0.0"} {
+		u.Write("server.json", fmt.Sprintf(`{"name": "com.acme/notes", "version": %q, "packages": [
+			{"registryType": "npm", "identifier": "notes", "version": %q, "transport": {"type": "stdio"}}]}`,
+			version, packageVersion))
+		u.Release("com.acme/notes", version, "--server", "server.json", "--from", "tools.json")
+	}
+	u.Assay("capture", "--name", "com.acme/mail", "--version", "1", "--from", "tools.json", "-o", "mail.json")
+	u.Assay("publish", "mail.json", "--key", "acme.key")
+	awaitOutbox(t, r)
+
+	var stuck sync.WaitGroup
+	defer stuck.Wait()
+	open := sync.OnceFunc(func() { close(g.opened) })
+	defer open()
+	begin := func(method, path, body string) {
+		stuck.Go(func() { contains(t, ask(t, r, method, path, []byte(body)), "200 ") })
+	}
+	g.writesClosed.Store(true)
+	begin(http.MethodPost, "/api/v1/releases/approve", `{"name": "com.acme/mail", "version": "1", "waive": "test"}`)
+	rig.Eventually(t, "the approval waits", func() bool { return g.waiting.Load() > 0 })
+	g.readsClosed.Store(true)
+	connections := max(4, runtime.NumCPU())
+	for range 2 * connections {
+		begin(http.MethodGet, "/api/v1/evidence?name=com.acme/notes&version=1.0.0", "")
+	}
+	rig.Eventually(t, "a whole pool waits", func() bool { return g.waiting.Load() >= int64(connections) })
+
+	const revocation = `{"name": "com.acme/notes", "version": "2.0.0", "reason": "drill"}`
+	contains(t, ask(t, r, http.MethodPost, "/api/v1/releases/revoke", []byte(revocation)), `["2.0.0","2.0.1"]`)
+	contains(t, ask(t, r, http.MethodGet, "/api/v1/ledger/status", nil), "200 ")
+	contains(t, ask(t, r, http.MethodGet, "/readyz", nil), "200 ")
+	open()
+	stuck.Wait()
+	u.Assay("resolve", "com.acme/mail")
+	u.Assay("audit")
 }
 
 // onSmallDisk runs a script with a disk of 192 MiB at ./disk, which is mounted in a namespace of this test's own.
@@ -113,12 +178,8 @@ func onSmallDisk(t *testing.T, script string) rig.Output {
 		rig.Missing(t, "Debian's Postgres")
 	}
 	address := rig.FreeAddress(t)
-	u.Env = append(
-		u.Env,
-		"PATH="+found[0]+":"+os.Getenv("PATH"),
-		"ASSAY_LISTEN="+address,
-		"ASSAY_REGISTRY=http://"+address,
-	)
+	u.Env = append(u.Env, "PATH="+found[0]+":"+os.Getenv("PATH"),
+		"ASSAY_LISTEN="+address, "ASSAY_REGISTRY=http://"+address)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	must(0, rig.WriteKey(filepath.Join(u.Dir, "acme")))
 	return u.Exits(0, unshare, "--map-root-user", "--mount", "bash", "-ec", `
@@ -133,7 +194,7 @@ func onSmallDisk(t *testing.T, script string) rig.Output {
 		}
 		fill() { cat /dev/zero >>disk/filler 2>/dev/null || true; }
 		get() { exec 4<>/dev/tcp/${ASSAY_LISTEN/://}; printf 'GET %s HTTP/1.0\r\n\r\n' $1 >&4; cat <&4; }
-		ready() { echo "$1:" $(get /readyz | sed -n '1p;$p' | tr -d '\r'); }
+		ready() { echo "$1:" $(get /readyz$2 | sed -n '1p;$p' | tr -d '\r'); }
 		await() { for _ in $(seq 600); do eval "$1" && return; sleep 0.2; done; echo "never: $1"; false; }
 		# A few reasons of this length fill a page of a table.
 		reason=$(head -c 750 /dev/urandom | base64 -w0)
@@ -144,10 +205,14 @@ func TestWithdrawalsWorkOnTheFullDiskOfThePrivatePostgres(t *testing.T) {
 	t.Parallel()
 	out := onSmallDisk(t, `
 		start --data disk; publish disk 8; ready before
-		fill; ready full; get /metrics | grep ^assay_disk
+		fill; ready full; ready balancer '?exclude=disk'; get /metrics | grep ^assay_disk
 		assay publish new.json --key acme.key || echo "publish exits $?"
 		assay review approve com.acme/notes@1 || echo "approve exits $?"
 		for v in $(seq 7); do fill; assay revoke com.acme/notes@$v --reason $reason; done
+		form="token=$ASSAY_TOKEN"; fill; exec 4<>/dev/tcp/${ASSAY_LISTEN/://}
+		printf 'POST /sign-in HTTP/1.0\r\nHost: %s\r\nOrigin: %s\r\n' $ASSAY_LISTEN $ASSAY_REGISTRY >&4
+		printf 'Content-Type: application/x-www-form-urlencoded\r\nContent-Length: %d\r\n\r\n%s' ${#form} $form >&4
+		echo "sign-in: $(head -1 <&4)"
 		kill $pid; wait; fill; start --data disk
 		# Postgres crashes when it has no room for the next segment of its write-ahead log.
 		sql() { PGSERVICEFILE=disk/postgres/pg_service.conf psql service=assay -Atc "$1"; }
@@ -157,18 +222,10 @@ func TestWithdrawalsWorkOnTheFullDiskOfThePrivatePostgres(t *testing.T) {
 		await 'ready emptied | grep -q "503.*used up"'
 		rm disk/filler; ready after
 		assay audit`)
-	contains(
-		t,
-		out.Stdout,
-		`before: HTTP/1.0 200 OK {"ok":true}`,
-		`full: HTTP/1.0 200 OK {"ok":true,"warning":`,
-		"assay_disk_full 1",
-		"publish exits 3",
-		"approve exits 3",
-		"notes@7 is revoked",
-		`after: HTTP/1.0 200 OK {"ok":true}`,
-		"ok: ",
-	)
+	contains(t, out.Stdout,
+		`before: HTTP/1.0 200 OK {"ok":true}`, "full: HTTP/1.0 503", "withdrawals still work", "balancer: HTTP/1.0 200",
+		"assay_disk_full 1", "publish exits 3", "approve exits 3", "notes@7 is revoked", "sign-in: HTTP/1.0 303",
+		`after: HTTP/1.0 200 OK {"ok":true}`, "ok: ")
 	contains(t, out.Stderr, "its reserve is only for withdrawals", "PANIC")
 }
 
@@ -186,14 +243,7 @@ func TestWithdrawalsWorkOnTheFullDiskOfAnOutsidePostgres(t *testing.T) {
 		rm disk/filler; await 'get /metrics | grep -q "^assay_disk_full 0"'
 		assay publish new.json --key acme.key
 		assay audit`)
-	contains(
-		t,
-		out.Stdout,
-		"notes@8 is revoked",
-		`full: HTTP/1.0 200 OK {"ok":true,"warning":`,
-		"publish exits 3",
-		"ok: ",
-	)
+	contains(t, out.Stdout, "notes@8 is revoked", "full: HTTP/1.0 503", "publish exits 3", "ok: ")
 }
 
 func TestConcurrentUploadsShareTheMemory(t *testing.T) {
@@ -208,20 +258,15 @@ func TestConcurrentUploadsShareTheMemory(t *testing.T) {
 	for range 4 {
 		conn := must(net.Dial("tcp", strings.TrimPrefix(r.URL, "http://")))
 		defer conn.Close()
-		must(
-			fmt.Fprintf(
-				conn,
-				"POST /api/v1/releases HTTP/1.1\r\nHost: x\r\nContent-Length: 11000000\r\n\r\n%100000s",
-				"",
-			),
-		)
+		const head = "POST /api/v1/releases HTTP/1.1\r\nHost: x\r\nContent-Length: 11000000\r\n\r\n"
+		must(io.WriteString(conn, head+strings.Repeat(" ", 100_000)))
 	}
 	push := fmt.Appendf(nil, `{"manifest":%q,"bundle":"e30="}`, base64.StdEncoding.EncodeToString(make([]byte, 8<<20)))
 	var uploads sync.WaitGroup
 	for range 60 {
-		uploads.Go(
-			func() { contains(t, ask(t, r, http.MethodPost, "/api/v1/releases", push), "403 ", "bad-signature") },
-		)
+		uploads.Go(func() {
+			contains(t, ask(t, r, http.MethodPost, "/api/v1/releases", push), "403 ", "bad-signature")
+		})
 	}
 	uploads.Wait()
 	_, peak, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", r.PID())))), "VmHWM:")

@@ -206,7 +206,7 @@ func (req *request) frame(section, title string) frame {
 		Role: req.session.Role, Here: "/", form: req.form, problems: req.problems,
 		Reader: req.may(model.Reader), Reviewer: req.may(model.Reviewer), Admin: req.may(model.Admin),
 	}
-	f.labeler = req.registry().Code.Labeler()
+	f.labeler = req.registry().Code.Labeler(req.ctx)
 	f.Closed = req.console.options.API.Private && !f.Reader
 	if f.Reader {
 		f.CSRF = req.csrf()

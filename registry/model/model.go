@@ -38,6 +38,8 @@ const (
 	Conflict            Code = "conflict"
 	NeedsWaiver         Code = "needs-waiver"
 	DiskFull            Code = "disk-full"
+	// Unavailable means that the same request may work later.
+	Unavailable Code = "unavailable"
 	// Corrupt means that the database or the blobs are not what the registry signed.
 	Corrupt Code = "corrupt"
 )

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -28,6 +29,7 @@ const (
 // is only slow, for example because it waits for a KMS, keeps its transaction.
 //
 // The commit goes on if ctx ends, so that a caller who disconnects does not leave the outcome unknown.
+// Only a [Watchdog] ends it early.
 func Leased(ctx context.Context, db *pgxpool.Pool, f func(pgx.Tx) error) error {
 	tx, err := db.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	if err != nil {
@@ -55,6 +57,11 @@ func Leased(ctx context.Context, db *pgxpool.Pool, f func(pgx.Tx) error) error {
 	}
 	committing, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), errSilent) {
+			cancel()
+		}
+	})()
 	return tx.Commit(committing)
 }
 

@@ -1,8 +1,9 @@
 // Package postgres connects the registry and the gateway to their database.
 //
-// [Open] returns a pool, and [Leased] runs a transaction whose locks a frozen process loses. Both work through a pooler
-// that lends a connection for one transaction at a time, as PgBouncer does. Callers must therefore keep no state in a
-// session: no session lock, LISTEN, or SET without LOCAL. The Go names here are not supported API.
+// [Open] returns a pool, [Leased] runs a transaction whose locks a frozen process loses, and a [Watchdog] ends the wait
+// for a database that hangs. All work through a pooler that lends a connection for one transaction at a time, as
+// PgBouncer does. Callers must therefore keep no state in a session: no session lock, LISTEN, or SET without LOCAL.
+// The Go names here are not supported API.
 package postgres
 
 import (

@@ -50,10 +50,29 @@ func tables() [][]string {
 	}
 }
 
+func openDatabase(ctx context.Context, dir string) (*pgx.Conn, error) {
+	services := filepath.ToSlash(filepath.Join(dir, "postgres", "pg_service.conf"))
+	return pgx.Connect(ctx, "service=assay servicefile='"+services+"'")
+}
+
+// awaitSummaries waits for the rows that fill leaves to the registry, so that no measurement runs beside that work.
+func awaitSummaries(ctx context.Context, dir string) error {
+	db, err := openDatabase(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer db.Close(ctx)
+	const query = `SELECT (SELECT count(*) FROM release_summaries) >= (SELECT count(*) FROM releases)`
+	for done := false; ; time.Sleep(time.Second) {
+		if err := db.QueryRow(ctx, query).Scan(&done); err != nil || done {
+			return err
+		}
+	}
+}
+
 // fill puts servers in the registry that runs on dir, which must be new.
 func fill(ctx context.Context, dir string, servers int) error {
-	db, err := pgx.Connect(ctx, "service=assay servicefile='"+filepath.ToSlash(filepath.Join(dir, "postgres",
-		"pg_service.conf"))+"'")
+	db, err := openDatabase(ctx, dir)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (b *bench) site(servers int) (*site, error) {
 		return nil, fmt.Errorf("%s lists only %d servers; remove it", dir, len(s.names))
 	}
 	s.prepared, b.sites[servers] = time.Since(began)-s.started, s
-	return s, nil
+	return s, awaitSummaries(b.ctx, dir)
 }
 
 // awaitSearch repeats a search for as long as it is refused because its index is being built.

@@ -199,7 +199,7 @@ func (o options) run(ctx context.Context, while func(context.Context, running) e
 	o.console.API = o.api
 	console := web.New(r, o.console, api.New(r, o.api))
 	server := &http.Server{
-		Handler:      api.Observer{Registry: r, TrustedProxies: proxies, Log: log}.Wrap(console),
+		Handler:      api.Observer{Registry: r, TrustedProxies: proxies, Log: log}.Wrap(api.WithWatchdog(r, console)),
 		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout:  cmp.Or(time.Duration(o.readTimeout), defaultReadTimeout),
 		WriteTimeout: writeTimeout,

@@ -22,6 +22,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/model"
 )
 
@@ -157,12 +158,15 @@ var errEnded = model.Errorf(model.Unauthenticated, "this sign-in has expired, wa
 
 // Sessions starts, finds and ends console sessions. All replicas share them.
 type Sessions struct {
-	db     *pgxpool.Pool
-	tokens *Tokens
+	db      *pgxpool.Pool
+	tokens  *Tokens
+	reserve reserve.Reserve
 }
 
 // NewSessions returns the sessions in db. Their hashes are keyed with the same secret as the tokens.
-func NewSessions(db *pgxpool.Pool, tokens *Tokens) *Sessions { return &Sessions{db, tokens} }
+func NewSessions(db *pgxpool.Pool, tokens *Tokens, room reserve.Reserve) *Sessions {
+	return &Sessions{db, tokens, room}
+}
 
 // Key derives a 32-byte key for one use. All replicas derive the same key, and the database does not have it.
 func (c *Sessions) Key(use string) []byte {
@@ -204,11 +208,21 @@ func (c *Sessions) start(ctx context.Context, k secretKind, s model.Session, ttl
 	}
 	s.Secret = rand.Text() + rand.Text()
 	hash, err := c.hash(ctx, k, s)
-	if err == nil {
-		_, err = c.db.Exec(ctx, `
+	if err != nil {
+		return model.Session{}, err
+	}
+	insert := func() error {
+		_, err := c.db.Exec(ctx, `
 			WITH expired AS (DELETE FROM sessions WHERE expires_at < now())
 			INSERT INTO sessions (id, `+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6)`,
 			c.mac(k, s.Secret), hash, s.Actor, s.Role, s.TokenID, s.ExpiresAt)
+		return err
+	}
+	if s.Role.Includes(model.Reviewer) {
+		// This person may have come to withdraw a release.
+		err = c.reserve.Use(ctx, insert)
+	} else {
+		err = insert()
 	}
 	if err != nil {
 		return model.Session{}, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/migrations"
 	"github.com/assay-mcp/assay/registry/internal/pgserver"
+	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/model"
 )
 
@@ -80,7 +81,7 @@ func testTokens(t *testing.T, db *pgxpool.Pool) {
 
 func testNoEditedRowMakesASession(t *testing.T, db *pgxpool.Pool) {
 	tokens := NewTokens(db, []byte("this registry's"))
-	c, ctx := NewSessions(db, tokens), t.Context()
+	c, ctx := NewSessions(db, tokens, &reserve.Table{DB: db}), t.Context()
 	token := must(tokens.Create(ctx, "reader", model.Reader, time.Hour))
 	ended := func(what string, err error) {
 		t.Helper()

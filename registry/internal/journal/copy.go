@@ -113,7 +113,7 @@ func (j *Journal) StartEpoch(ctx context.Context, from ledger.Anchor) error {
 	if _, err := Head(ctx, j.DB, j.Anchor); err == nil {
 		from = j.Anchor
 	}
-	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
+	return j.transact(ctx, j.DB, func(tx pgx.Tx) (*Write, error) {
 		if _, err := tx.Exec(ctx, `UPDATE ledger_head SET restored = false`); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,9 @@
 // The head is trusted because it is signed and continues the newest one that this replica has
 // seen. Entries and hashes are trusted only through proofs against that head. A new head is made
 // from the old one and the transaction's own entries, so no edited row can get itself signed.
+//
+// A transaction that may wait for something besides the database, such as the storage of blobs, must use
+// [Journal.SlowRead] or [Journal.SlowWrite]. The other transactions never wait for those.
 package journal
 
 import (
@@ -36,17 +39,16 @@ type Querier interface {
 
 // A Journal is one replica's access to the ledger. Set the exported fields, then call [Journal.Start].
 type Journal struct {
-	DB     *pgxpool.Pool
+	DB *pgxpool.Pool
+	// SlowDB has the connections for slow transactions, so that these cannot use up those of DB.
+	SlowDB *pgxpool.Pool
 	Key    *signing.Key
 	Anchor ledger.Anchor
 	// SeenFile keeps the newest status across restarts, outside the database.
 	SeenFile string
 	Log      *slog.Logger
 
-	// turn holds a value during a write. The other writes of this replica wait for it without a connection,
-	// so that reads go on while another replica holds the head's lock.
-	turn     chan struct{}
-	makeTurn sync.Once
+	writes, slowWrites writeQueue
 
 	// mu guards seen, the newest status that this replica has seen, and SeenFile.
 	mu   sync.Mutex
@@ -121,12 +123,24 @@ func (j *Journal) remember(status ledger.Status, signed []byte) {
 }
 
 // Read runs f on one snapshot of the database.
-func (j *Journal) Read(ctx context.Context, f func(*View) error) error {
+func (j *Journal) Read(ctx context.Context, f func(*View) error) error { return j.read(ctx, j.DB, f) }
+
+// SlowRead is [Journal.Read] for an f that may wait for something besides the database.
+func (j *Journal) SlowRead(ctx context.Context, f func(*View) error) error {
+	return j.read(ctx, j.SlowDB, f)
+}
+
+const (
+	selectHead = `SELECT status, restored FROM ledger_head`
+	lockHead   = selectHead + ` FOR UPDATE`
+)
+
+func (j *Journal) read(ctx context.Context, db *pgxpool.Pool, f func(*View) error) error {
 	// This is read before the snapshot is taken, so a snapshot that is older means that the database has gone back.
 	seen := j.newest()
 	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-	return pgx.BeginTxFunc(ctx, j.DB, snapshot, func(tx pgx.Tx) error {
-		v, err := j.open(ctx, tx, seen, `SELECT status, restored FROM ledger_head`)
+	return pgx.BeginTxFunc(ctx, db, snapshot, func(tx pgx.Tx) error {
+		v, err := j.open(ctx, tx, seen, selectHead)
 		if err != nil {
 			return err
 		}

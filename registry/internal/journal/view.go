@@ -23,8 +23,8 @@ type View struct {
 	pgx.Tx
 	Status ledger.Status
 	Signed []byte
-	// Locked is true in a write, where no newer head can exist.
-	Locked bool
+	// Writing is true in a write, which commits only if its head is still the newest.
+	Writing bool
 
 	withdrawn ledger.Withdrawn
 	parsed    *atomic.Pointer[parsedList]

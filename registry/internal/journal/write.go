@@ -1,12 +1,16 @@
 package journal
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/assay-mcp/assay/registry/postgres"
@@ -14,11 +18,13 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// A Write is a transaction that holds the lock on the head. Its view stays at the head that it began with.
+// A Write is a transaction that appends to the ledger. Its view stays at the head that it began with.
 type Write struct {
 	*View
 	// Now is the time of every entry in the transaction.
 	Now time.Time
+	// Rows has statements that run at the commit, under the lock on the head.
+	Rows pgx.Batch
 
 	// known has the hashes that are proven by the signed root, and those made since.
 	known  knownHashes
@@ -29,25 +35,88 @@ type Write struct {
 	policy ledger.NamedPolicy
 }
 
-// Write runs f, then signs a new head and commits. With no entries, that renews the status.
+// Write locks the head and runs f. It then signs a new head and commits. With no entries, that renews the status.
 func (j *Journal) Write(ctx context.Context, f func(*Write) error) error {
-	seen := j.newest()
-	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
-		v, err := j.open(ctx, tx, seen, `SELECT status, restored FROM ledger_head FOR UPDATE`)
+	return j.writes.run(ctx, func() error {
+		return j.transact(ctx, j.DB, func(tx pgx.Tx) (*Write, error) {
+			w, err := j.openWrite(ctx, tx, lockHead)
+			if err != nil {
+				return nil, err
+			}
+			return w, f(w)
+		})
+	})
+}
+
+const (
+	// slowWriteLock is the advisory lock under which the slow writes of all replicas run one after another.
+	slowWriteLock   = 0x61737361795f3032
+	maxSlowAttempts = 50
+)
+
+var errOvertaken = errors.New("other writes have changed the ledger during each attempt")
+
+// SlowWrite is [Journal.Write] for an f that may wait for something besides the database. It locks the head only after
+// f has returned, and starts again if another write has appended entries meanwhile. So f may run several times, and it
+// must change the database only through [Write.Rows].
+func (j *Journal) SlowWrite(ctx context.Context, f func(*Write) error) error {
+	attempt := func(tx pgx.Tx) (*Write, error) {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(slowWriteLock)); err != nil {
+			return nil, err
+		}
+		w, err := j.openWrite(ctx, tx, selectHead)
 		if err != nil {
 			return nil, err
 		}
-		w := newWrite(v)
-		if err := w.loadEdge(ctx); err != nil {
-			return nil, err
+		failure := f(w)
+		// A failure counts only if the head has not moved, because otherwise f has seen a mixture of two states.
+		head, err := j.open(ctx, tx, j.newest(), lockHead)
+		if err == nil && head.Status.Root != w.Status.Root {
+			return nil, errOvertaken
 		}
-		return w, f(w)
+		return w, cmp.Or(failure, err)
+	}
+	return j.slowWrites.run(ctx, func() error {
+		for range maxSlowAttempts {
+			if err := j.transact(ctx, j.SlowDB, attempt); !errors.Is(err, errOvertaken) {
+				return err
+			}
+		}
+		return errOvertaken
 	})
+}
+
+// A writeQueue runs a replica's writes one at a time. The others wait without a connection, so that reads go on while
+// another replica holds the lock that they need.
+type writeQueue struct {
+	create sync.Once
+	// turn holds a value during a write.
+	turn chan struct{}
+}
+
+func (q *writeQueue) run(ctx context.Context, write func() error) error {
+	q.create.Do(func() { q.turn = make(chan struct{}, 1) })
+	select {
+	case q.turn <- struct{}{}:
+		defer func() { <-q.turn }()
+		return write()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (j *Journal) openWrite(ctx context.Context, tx pgx.Tx, headQuery string) (*Write, error) {
+	v, err := j.open(ctx, tx, j.newest(), headQuery)
+	if err != nil {
+		return nil, err
+	}
+	w := newWrite(v)
+	return w, w.loadEdge(ctx)
 }
 
 // begin writes entry 0, which records the registry's key. If two begin at once, one fails on its insert.
 func (j *Journal) begin(ctx context.Context) error {
-	return j.transact(ctx, func(tx pgx.Tx) (*Write, error) {
+	return j.transact(ctx, j.DB, func(tx pgx.Tx) (*Write, error) {
 		w := newWrite(&View{Tx: tx, withdrawn: ledger.Withdrawn{}})
 		if _, err := tx.Exec(ctx, `INSERT INTO ledger_head (status, withdrawn) VALUES ('', '')`); err != nil {
 			return nil, err
@@ -60,23 +129,17 @@ func (j *Journal) begin(ctx context.Context) error {
 }
 
 func newWrite(v *View) *Write {
-	v.Locked = true
-	now := time.Now().UTC().Truncate(time.Second)
-	return &Write{View: v, Now: now, known: knownHashes{}, policy: v.Status.NamedPolicy}
+	v.Writing = true
+	return &Write{View: v, Now: now(), known: knownHashes{}, policy: v.Status.NamedPolicy}
 }
 
-func (j *Journal) transact(ctx context.Context, f func(pgx.Tx) (*Write, error)) error {
-	j.makeTurn.Do(func() { j.turn = make(chan struct{}, 1) })
-	select {
-	case j.turn <- struct{}{}:
-		defer func() { <-j.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+func now() time.Time { return time.Now().UTC().Truncate(time.Second) }
+
+func (j *Journal) transact(ctx context.Context, db *pgxpool.Pool, f func(pgx.Tx) (*Write, error)) error {
 	var status ledger.Status
 	var signed []byte
 	// A crash before the commit loses the signed status with everything else: it has not left the process.
-	if err := postgres.Leased(ctx, j.DB, func(tx pgx.Tx) error {
+	if err := postgres.Leased(ctx, db, func(tx pgx.Tx) error {
 		w, err := f(tx)
 		if err == nil {
 			status, signed, err = w.signHead(ctx, j)
@@ -150,10 +213,10 @@ func (w *Write) signHead(ctx context.Context, j *Journal) (status ledger.Status,
 	}
 	status = ledger.Status{
 		Origin: j.Anchor.Origin, Epoch: j.Anchor.Epoch,
-		Size: w.Next(), Root: manifest.Digest(root), Time: w.Now, Withdrawn: w.Status.Withdrawn,
+		Size: w.Next(), Root: manifest.Digest(root), Time: now(), Withdrawn: w.Status.Withdrawn,
 		NamedPolicy: w.policy,
 	}
-	batch := &pgx.Batch{}
+	batch := &w.Rows
 	if w.withdrawnChanged {
 		list, err := w.withdrawn.Encode()
 		if err != nil {

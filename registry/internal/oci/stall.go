@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// callTimeout bounds one operation on a backend, since some happen under the ledger's lock.
+	// callTimeout bounds one operation on a backend.
 	callTimeout = 20 * time.Second
 	// probeWait is how long after a probe's start callers still wait for it.
 	probeWait = time.Second
@@ -29,8 +29,8 @@ func (op operation) run(timeout time.Duration) (timedOut bool, _ error) {
 	return err != nil && (ctx.Err() != nil || isNetwork && late.Timeout()), err
 }
 
-// A breaker keeps callers from waiting for a backend that has stopped answering. Each caller holds a database
-// connection or the ledger's lock, so its wait would delay statuses and withdrawals too.
+// A breaker keeps callers from waiting for a backend that has stopped answering. Callers queue for database
+// connections, so without it their waits would add up.
 type breaker struct {
 	// probe is a small operation that runs in the background, and shows whether the backend answers again.
 	probe operation

@@ -216,7 +216,7 @@ func (c schemeCheck) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (r *Remote) blobs() name.Repository { return r.host.Repo(r.prefix, "assay/blobs/sha256") }
 
-// options turns retries off, because a call may be made under the ledger's lock. The caller tries again.
+// options turns retries off, because other approvals may be waiting for this call. The caller tries again.
 func (r *Remote) options(ctx context.Context) []remote.Option {
 	return []remote.Option{
 		remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithAuthFromKeychain(authn.DefaultKeychain),

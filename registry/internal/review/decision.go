@@ -180,9 +180,9 @@ func (p *Plan) note(format string, args ...any) {
 
 // Packages are the package versions that a release runs.
 type Packages struct {
-	versions []launch.PackageVersion
+	Versions []launch.PackageVersion `json:"versions,omitempty"`
 	// Unknown is true if the release could not be read, so that it may run anything.
-	Unknown bool
+	Unknown bool `json:"unknown,omitzero"`
 }
 
 // PackagesOf returns the package versions that a manifest names.
@@ -191,15 +191,15 @@ func PackagesOf(m *manifest.Manifest) Packages {
 	return Packages{d.Versions(), err != nil}
 }
 
-func (p Packages) none() bool { return !p.Unknown && len(p.versions) == 0 }
+func (p Packages) none() bool { return !p.Unknown && len(p.Versions) == 0 }
 
 // overlap reports whether both run the same package version, or might.
 func (p Packages) overlap(other Packages) bool {
 	if p.Unknown || other.Unknown {
 		return !p.none() && !other.none()
 	}
-	return slices.ContainsFunc(p.versions, func(v launch.PackageVersion) bool {
-		return slices.ContainsFunc(other.versions, v.Same)
+	return slices.ContainsFunc(p.Versions, func(v launch.PackageVersion) bool {
+		return slices.ContainsFunc(other.Versions, v.Same)
 	})
 }
 

@@ -140,7 +140,7 @@ func matchWaivers(findings []scan.Finding, given []ledger.Waiver) (carried, need
 func findRefusedPackage(c Candidate, in Facts) *model.Release {
 	own := PackagesOf(c.Manifest)
 	if in.Baseline != nil && !in.Baseline.Setback {
-		own.versions = Without(own.versions, PackagesOf(in.Baseline.Manifest).versions)
+		own.Versions = Without(own.Versions, PackagesOf(in.Baseline.Manifest).Versions)
 	}
 	for _, row := range in.Siblings {
 		refused := row.State != ledger.Pending && row.State != ledger.Approved

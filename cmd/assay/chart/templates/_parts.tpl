@@ -63,7 +63,7 @@ livenessProbe:
   httpGet: {path: /healthz, port: main, scheme: {{ .scheme }}}
   timeoutSeconds: 5
 readinessProbe:
-  httpGet: {path: {{ .ready }}, port: main, scheme: {{ .scheme }}}
+  httpGet: {path: {{ .ready | quote }}, port: main, scheme: {{ .scheme }}}
   timeoutSeconds: 6
 # Nodes go on sending requests to a pod for a moment after its end has begun.
 lifecycle:

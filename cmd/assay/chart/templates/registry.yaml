@@ -30,7 +30,7 @@
           command: [/assay, serve, "--listen=:8080"]
           env: {{- include "assay.registryEnv" . | nindent 12 }}
           ports: [{name: main, containerPort: 8080}]
-          {{- include "assay.probes" (dict "scheme" "HTTP" "ready" "/readyz") | nindent 10 }}
+          {{- include "assay.probes" (dict "scheme" "HTTP" "ready" "/readyz?exclude=disk") | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: docker, mountPath: /docker, readOnly: true}
