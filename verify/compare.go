@@ -130,6 +130,11 @@ func indexOf(list []manifest.Definition, d manifest.Definition) int {
 	return slices.IndexFunc(list, d.Equivalent)
 }
 
+// HasVariants reports whether the release has several definitions of that kind and name.
+func (r *Release) HasVariants(kind manifest.Kind, name string) bool {
+	return len(r.variants(kind, name)) > 1
+}
+
 // variants returns the signed definitions of that kind and name.
 func (r *Release) variants(kind manifest.Kind, name string) []manifest.Definition {
 	if kind == manifest.KindInstructions {

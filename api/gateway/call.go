@@ -26,6 +26,8 @@ type call struct {
 	name         string
 	serverParams mcp.Members
 	caller       *guard.Caller
+	// until ends when the client has taken the answer, or has hung up.
+	until context.Context
 }
 
 // route finds the server and the client's own connection to it, which the caller must release.
@@ -75,7 +77,9 @@ func (g *Gateway) route(r *request, kind manifest.Kind, qualified string) (*call
 		Charge:   func(limits []policy.Limit) (func(), *mcp.Error) { return g.quota.chargeCall(r, limits) },
 		NoteTool: func() string { return r.client.noteTool(s, name) },
 	}
-	return &call{request: r, server: s, conn: conn, kind: kind, name: name, caller: caller}, nil
+	return &call{
+		request: r, server: s, conn: conn, kind: kind, name: name, caller: caller, until: r.HTTP.Context(),
+	}, nil
 }
 
 // call serves tools/call, prompts/get and resources/read.
@@ -88,7 +92,7 @@ func (g *Gateway) call(r *request) mcp.Message {
 	if refusal != nil {
 		return r.askToVisit(refusal)
 	}
-	defer c.conn.hold(r.ctx, r.HTTP.Context())()
+	defer c.conn.hold(r)()
 	bridged := r.Stateless && !c.conn.stateless
 	// The prefix alone is not enough: a stateless server may be another gateway, whose states have it too.
 	if state := r.params.Text(mcp.KeyState); bridged && strings.HasPrefix(state, suspendedPrefix) {
@@ -136,12 +140,12 @@ func (g *Gateway) complete(r *request) mcp.Message {
 	if refusal != nil {
 		return mcp.Message{Error: refusal}
 	}
-	defer c.conn.hold(r.ctx, r.HTTP.Context())()
+	defer c.conn.hold(r)()
 	if !c.conn.offers("completions") {
 		return mcp.Message{Result: []byte(`{"completion":{"values":[]}}`)}
 	}
 	params := r.params.Only("argument", "context").With("ref", ref.Only("type").WithText(key, c.name).JSON())
-	answer := c.conn.do(r.ctx, guard.Request{Method: r.Method, Caller: c.caller}, params)
+	answer := c.conn.do(r.ctx, guard.Request{Method: r.Method, Caller: c.caller, Until: c.until}, params)
 	if answer.Error != nil {
 		return c.translate(answer.Message)
 	}
@@ -170,7 +174,7 @@ func (c *call) askForLogs() {
 
 // send makes one round of the call, and returns the answer in the client's era.
 func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message {
-	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller, Until: c.HTTP.Context()}
+	r := guard.Request{Method: c.Method, Out: out, Caller: c.caller, Until: c.until}
 	if c.Stateless {
 		r.Header = c.HTTP.Header.Clone()
 		maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
@@ -181,7 +185,7 @@ func (c *call) send(ctx context.Context, out func(mcp.Message) bool) mcp.Message
 	switch {
 	case answer.Err == nil && !answer.Confirming:
 		c.client.noteAnswer(c.conn)
-	case c.conn.lost():
+	case c.conn.lost() && c.until.Err() == nil:
 		c.client.forget(c.conn)
 	}
 	if c.server.needsLogin(answer.Err) {

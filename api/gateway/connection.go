@@ -17,8 +17,8 @@ const (
 	discoverTimeout = 2 * time.Second
 	// eraMemory is how long the gateway remembers that a server has refused an era.
 	eraMemory = 10 * time.Minute
-	// A call waits callPatience times the timeout for a server's start, which may take startPatience times as long.
-	callPatience, startPatience = 2, 10
+	// A call waits callPatience times the timeout for a server's start.
+	callPatience = 2
 )
 
 // A connectionKey says whom a connection is for. Calls use a client's own connection, so whatever the server
@@ -52,8 +52,6 @@ type connection struct {
 	lateAnswers atomic.Int32
 	// hasState says that the server has answered a call here, and may remember it.
 	hasState atomic.Bool
-	// checking says that the gateway is finding out whether the server hangs.
-	checking atomic.Bool
 
 	// The pool's lock guards these.
 	users    int
@@ -176,7 +174,7 @@ func (c *connection) attempt(ctx context.Context, stateless bool) <-chan handsha
 }
 
 func (c *connection) greet(ctx context.Context, stateless bool) handshake {
-	timeout := startPatience * c.pool.timeout
+	timeout := guard.StartPatience * c.pool.timeout
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	h := handshake{stateless: stateless}
@@ -257,20 +255,6 @@ func (c *connection) await(ctx context.Context) *mcp.Error {
 		const text = "%s has not answered within %s (timeout); it may still be starting, so try again later"
 		return errorf(mcp.CodeServerFailed, text, c.server.name, callPatience*c.pool.timeout)
 	}
-}
-
-// endIfHung is for a connection on which a request was given up. It ends the connection if the server then answers
-// nothing at all within the timeout, and nobody else waits for it.
-func (c *connection) endIfHung() {
-	if c.checking.Swap(true) {
-		return
-	}
-	c.pool.spawn(func() {
-		defer c.checking.Store(false)
-		if !c.guarded.Responds() && c.pool.endIfUnused(c) {
-			c.server.warn("it has stopped answering, so its process or session was ended")
-		}
-	})
 }
 
 func (c *connection) lost() bool {

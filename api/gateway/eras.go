@@ -158,16 +158,16 @@ func callDigest(r *request) manifest.Digest {
 }
 
 func (c *call) sendToLegacyServer() mcp.Message {
-	ctx, cancel := context.WithCancel(c.conn.ctx)
+	ctx, cancel := context.WithCancel(c.client.Context)
 	b := &bridgedCall{
 		call: c, cancel: cancel, round: c.request,
 		done: make(chan mcp.Message, 1), questions: make(chan mcp.Message, maxQuestions),
 	}
+	c.until = ctx
 	c.conn.retain()
-	release := c.conn.hold(ctx)
 	go func() {
 		answer := c.send(ctx, b.receive)
-		release()
+		c.conn.release()
 		b.done <- answer
 	}()
 	return b.wait(c.request)
@@ -208,7 +208,8 @@ func (b *bridgedCall) wait(r *request) mcp.Message {
 	}
 	select {
 	case answer := <-b.done:
-		b.end()
+		b.setRound(nil)
+		context.AfterFunc(r.HTTP.Context(), b.end)
 		return answer
 	case b.asked = <-b.questions:
 		return b.suspend()

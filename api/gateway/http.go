@@ -65,11 +65,32 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
 	if r.principal == nil || r.rejected(x.Read(g.maxMessageBytes, g.requestBudget)) {
 		return
 	}
-	r.params = mcp.Parse(x.Params)
-	version := req.Header.Get(mcp.VersionHeader)
+	if req.Method == http.MethodPost {
+		g.serveMessage(r)
+	} else {
+		g.serveStream(r)
+	}
+}
+
+// serveStream serves a session's GET or DELETE. Every idle client has a goroutine that waits here, and whose stack can
+// shrink only if these few calls are all that it holds.
+func (g *Gateway) serveStream(r *request) {
+	if !g.findClient(r) {
+		return
+	}
+	defer r.client.Release()
+	ctx, cancel := r.principal.untilExpiry(r.ctx)
+	defer cancel()
+	defer context.AfterFunc(g.serving, cancel)()
+	r.client.ServeStream(ctx, r.Exchange)
+}
+
+func (g *Gateway) serveMessage(r *request) {
+	r.params = mcp.Parse(r.Params)
+	version := r.HTTP.Header.Get(mcp.VersionHeader)
 	unknown := version != "" && r.Method != mcp.MethodInitialize && !slices.Contains(mcp.Versions(), version)
 	switch {
-	case unknown && req.Method == http.MethodPost, r.Stateless && version != mcp.StatelessVersion:
+	case unknown, r.Stateless && version != mcp.StatelessVersion:
 		answer := failure(mcp.CodeUnsupportedVersion, "unsupported protocol version")
 		supported := mcp.Strings(mcp.Versions()...)
 		answer.Error.Data = mcp.Members{}.With("supported", supported).WithText("requested", version).JSON()
@@ -78,12 +99,23 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, req *http.Request) {
 		g.serveStateless(r)
 	case r.IsRequest() && r.Method == mcp.MethodInitialize:
 		g.serveInitialize(r)
-	case r.Stateless, !r.IsRequest() && r.Method != "" && req.Header.Get(mcp.SessionHeader) == "":
+	case r.Stateless, !r.IsRequest() && r.Method != "" && r.HTTP.Header.Get(mcp.SessionHeader) == "":
 		// Outside a session, no server waits for a client's notification or response.
 		r.Accept()
 	default:
 		g.serveSession(r)
 	}
+}
+
+// findClient is [Gateway.openClient] for a request that names a session.
+func (g *Gateway) findClient(r *request) bool {
+	c, err := g.clients.Find(r.principal.subject, r.Exchange)
+	if r.rejected(err) {
+		return false
+	}
+	c.principal.Store(r.principal)
+	r.client = c
+	return true
 }
 
 // openClient sets r.client, which the caller must release. It reports false if it has answered the request.
@@ -135,22 +167,14 @@ func (g *Gateway) serveInitialize(r *request) {
 	}
 }
 
-// serveSession serves whatever a client of the legacy era sends after initialize.
+// serveSession serves whatever a client of the legacy era posts after initialize.
 func (g *Gateway) serveSession(r *request) {
-	c, err := g.clients.Find(r.principal.subject, r.Exchange)
-	if r.rejected(err) {
+	if !g.findClient(r) {
 		return
 	}
+	c := r.client
 	defer c.Hold(r.Exchange)()
-	c.principal.Store(r.principal)
-	r.client = c
 	switch {
-	case r.HTTP.Method != http.MethodPost:
-		ctx, cancel := r.principal.untilExpiry(r.ctx)
-		defer cancel()
-		defer context.AfterFunc(g.serving, cancel)()
-		c.ServeStream(ctx, r.Exchange)
-		return
 	case r.IsRequest():
 		g.serveSessionRequest(r)
 		return

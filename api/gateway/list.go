@@ -111,10 +111,8 @@ func (c *connection) answerWithin(ctx context.Context, timeout time.Duration, as
 	go func() {
 		answer := <-answered
 		c.lateAnswers.Add(-1)
-		if answer == nil {
-			c.endIfHung()
-		} else if c.server.announcements.allow() {
-			// A server that is always late must not make clients list without end.
+		// A server that is always late must not make clients list without end.
+		if answer != nil && c.server.announcements.allow() {
 			c.announce(listChanges...)
 		}
 	}()

@@ -99,36 +99,15 @@ func (c *connection) release() {
 	c.lastUsed = time.Now()
 }
 
-// hold returns a function that releases the connection. If one of the contexts ends first, the client has given up:
-// the connection is then released at once, although the server may still be working, and ends if the server hangs.
-func (c *connection) hold(wanted ...context.Context) (release func()) {
+// hold returns a function that releases the connection. If the client hangs up first, the connection is released at
+// once, although the server may still be working.
+func (c *connection) hold(r *request) (release func()) {
 	once := sync.OnceFunc(c.release)
-	giveUp := func() {
-		once()
-		c.endIfHung()
-	}
-	var stops []func() bool
-	for _, ctx := range wanted {
-		stops = append(stops, context.AfterFunc(ctx, giveUp))
-	}
+	stop := context.AfterFunc(r.HTTP.Context(), once)
 	return func() {
-		for i, stop := range stops {
-			if stop() && wanted[i].Err() != nil {
-				giveUp()
-			}
-		}
+		stop()
 		once()
 	}
-}
-
-func (p *pool) endIfUnused(c *connection) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	unused := c.users == 0 && c.ctx.Err() == nil
-	if unused {
-		c.end()
-	}
-	return unused
 }
 
 // A share is a part of the connections, with the most that it may hold.

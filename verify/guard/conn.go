@@ -7,11 +7,10 @@ import (
 	"strconv"
 	"sync/atomic"
 
-	"github.com/assay-mcp/assay/verify/oauth"
-
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/oauth"
 )
 
 // A Conn is a connection to the server for a client in this process. It is checked like any other.
@@ -31,7 +30,8 @@ type Request struct {
 	Header http.Header
 	// Out takes what the server says about this request, and reports whether it could. It may be nil.
 	Out func(mcp.Message) bool
-	// Until ends when the response is no longer held. Until then it counts against [Options.Budget]. It may be nil.
+	// Until ends when the client has taken the response, or has hung up. Until then the response counts against
+	// [Options.Budget]. It may be nil.
 	Until context.Context
 	// Caller is who asks. A request that names a tool, a prompt or a resource is refused without one.
 	Caller *Caller
@@ -97,7 +97,7 @@ func (c *Conn) Do(ctx context.Context, asked Request) Reply {
 	}
 	r.out = func(m mcp.Message) bool { return c.answerPing(m) || asked.Out != nil && asked.Out(m) }
 	defer r.cancelWith(ctx)()
-	answer, _ := c.guard.serve(c.session, r)
+	answer, _ := c.guard.serveOrEnd(c.session, r)
 	return Reply{Message: answer.Message, Err: answer.err, Confirming: answer.confirming}
 }
 
@@ -112,9 +112,6 @@ func (c *Conn) Send(m mcp.Message) {
 
 // Context ends when the server has ended, or may no longer be used.
 func (c *Conn) Context() context.Context { return c.session.state.ctx }
-
-// Responds reports whether the server gives any answer to a request that changes nothing, within the timeout.
-func (c *Conn) Responds() bool { return c.session.responds() }
 
 // Close ends the server's process or session.
 func (c *Conn) Close() { c.session.state.end(errHungUp) }

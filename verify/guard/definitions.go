@@ -35,6 +35,9 @@ func (c comparison) isWithheld(onChange lock.OnChange) bool {
 func (ls *lister) compare(v *view, release *verify.Release, live manifest.Definition) comparison {
 	c := comparison{live: live}
 	c.signed, c.problem = release.Match(live)
+	if !release.HasVariants(live.Kind, live.Name) {
+		return c
+	}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	key := variantKey{release.Manifest().Digest(), live.Kind, live.Name}

@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"context"
 	"net/http"
 	"sync"
 
@@ -27,14 +26,6 @@ type httpClients struct {
 type httpClient struct {
 	*mcp.Session
 	server *session
-}
-
-// endIfHung is for a client that has given up on a request. It ends the session if the server then answers nothing
-// at all, and the client no longer waits for anything.
-func (c httpClient) endIfHung() {
-	if !c.server.responds() && c.OpenRequests() == 0 {
-		c.End()
-	}
 }
 
 // ServeHTTP is the Streamable HTTP endpoint, for clients of both eras. It asks for no credential,
@@ -95,7 +86,7 @@ func (g *Guard) serveWithoutResponse(x *mcp.Exchange) error {
 	if err != nil {
 		return asFailure(err)
 	}
-	defer c.Hold(x)()
+	defer c.Release()
 	switch {
 	case x.HTTP.Method != http.MethodPost:
 		c.ServeStream(x.HTTP.Context(), x)
@@ -124,15 +115,7 @@ func (g *Guard) serveStateless(x *mcp.Exchange, r *request) reply {
 		return g.refuse(r, err)
 	}
 	defer r.cancelWith(x.HTTP.Context())()
-	answer, wanted := g.serve(s, r)
-	if !wanted && r.Method != mcp.MethodListen {
-		// The next request then starts a process that works.
-		go func() {
-			if !s.responds() && s.server.openCalls() == 0 {
-				s.state.end(errHungUp)
-			}
-		}()
-	}
+	answer, _ := g.serveOrEnd(s, r)
 	return answer
 }
 
@@ -164,7 +147,7 @@ func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 	// The session's id is a header, so the reply must not begin before the server's greeting has passed.
 	r.out = discard
 	defer r.cancelWith(x.HTTP.Context())()
-	answer, _ := g.serve(c.server, r)
+	answer, _ := g.serveOrEnd(c.server, r)
 	if answer.Error == nil {
 		x.SetHeader(mcp.SessionHeader, c.ID)
 	} else {
@@ -187,11 +170,7 @@ func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
 	if err != nil {
 		return g.refuse(r, asFailure(err)), true
 	}
-	stop := context.AfterFunc(x.HTTP.Context(), c.endIfHung)
-	answer, wanted := g.serve(c.server, r)
-	if stop() && !wanted {
-		go c.endIfHung()
-	}
+	answer, wanted := g.serveOrEnd(c.server, r)
 	if !wanted {
 		x.StartStream()
 	}

@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,7 +68,7 @@ type view struct {
 	// fetching has a lock for each kind, which lets calls share one listing. A call can stop waiting for it.
 	fetching map[manifest.Kind]chan struct{}
 	lists    map[manifest.Kind]*listing
-	// variants has the signed variant that was served under each name. The server must keep to it.
+	// variants has the signed variant that was served under each name that has several. The server must keep to it.
 	variants map[variantKey]manifest.Definition
 }
 
@@ -90,6 +92,31 @@ type listing struct {
 type entry struct {
 	manifest.Definition
 	withheld verify.Code
+}
+
+// sharedListings keeps the memory of a server's many sessions from growing with the size of its lists. Each session
+// still verifies its own. The zero value is empty.
+type sharedListings struct {
+	// mu guards last.
+	mu   sync.Mutex
+	last map[manifest.Kind]*listing
+}
+
+// share makes l use the memory of the last listing of its kind, if the two have the same contents.
+func (s *sharedListings) share(kind manifest.Kind, l *listing) {
+	sameBytes := func(a, b jsontext.Value) bool { return bytes.Equal(a, b) }
+	sameEntry := func(a, b entry) bool { return a.withheld == b.withheld && bytes.Equal(a.Raw, b.Raw) }
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last == nil {
+		s.last = map[manifest.Kind]*listing{}
+	}
+	last := s.last[kind]
+	if last != nil && slices.EqualFunc(last.served, l.served, sameBytes) &&
+		maps.EqualFunc(last.entries, l.entries, sameEntry) {
+		l.served, l.entries = last.served, last.entries
+	}
+	s.last[kind] = l
 }
 
 func newLister(state *sessionState, server *upstream, o *Options, secrets *atomic.Pointer[secret.Set]) *lister {
@@ -184,6 +211,7 @@ func (ls *lister) refresh(r *request, kind manifest.Kind, usable func(*listing) 
 	}
 	if err == nil {
 		l.generation, l.time = generation, began
+		ls.state.pin.listings.share(kind, l)
 	}
 	// A failure removes the previous listing, so that no call relies on it. A listing of resources is
 	// only used to refuse a read, so that one stays.

@@ -48,6 +48,7 @@ type pinState struct {
 	sessions *sessionSet
 	block    *blockState
 	code     codeState
+	listings sharedListings
 	// transport is shared by the sessions with a remote server, so an idle session holds no connection of its own.
 	transport func() *http.Transport
 

@@ -251,7 +251,8 @@ func (p *pipeline) send() (reply, error) {
 		members = p.withoutHidden(listMethods[r.Method], members)
 	case isDiscovery(r.Method):
 		if r.Method == mcp.MethodInitialize {
-			s.initialize.Store(r)
+			// The request itself would keep its whole pipeline in memory for as long as the session lasts.
+			s.initialize.Store(&request{Message: r.Message, params: r.params, caller: r.caller})
 		}
 		members, err = s.greet(r)
 		s.state.noteCheck(err)

@@ -24,8 +24,8 @@ const pingAfter = 30 * time.Second
 func newSharedTransport() *http.Transport {
 	t := outbound.NewTransport()
 	t.IdleConnTimeout, t.HTTP2 = time.Minute, &http.HTTP2Config{SendPingTimeout: pingAfter}
-	// Each idle stream keeps this buffer, and a large body bypasses it.
-	t.WriteBufferSize = 1 << 10
+	// Each idle stream keeps these buffers, and a large body bypasses them.
+	t.ReadBufferSize, t.WriteBufferSize = 1<<10, 1<<10
 	return t
 }
 

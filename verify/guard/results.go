@@ -199,7 +199,7 @@ func (p *pipeline) noteOrigin() {
 	}
 	p.request.origin.Store(&p.origin)
 	if !p.caller.unknown {
-		p.session.results.lastSubject.Store(&p.caller.Subject)
+		p.session.results.lastSubject.Store(new(p.caller.Subject))
 	}
 }
 

@@ -35,6 +35,7 @@ type session struct {
 	// initialize is the handshake of a client of the legacy era.
 	initialize    atomic.Pointer[request]
 	confirmations mcp.Questions
+	hang          hangCheck
 
 	// mu guards requests, which has the client's open requests by their id.
 	mu       sync.Mutex
@@ -162,20 +163,6 @@ func (s *session) respond(m mcp.Message) {
 	if !s.confirmations.Answer(m) {
 		s.inbound.respond(m)
 	}
-}
-
-// responds reports false if the server gives no answer at all to a request that changes nothing.
-func (s *session) responds() bool {
-	m := mcp.Message{Method: "ping"}
-	own := &request{out: discard, sent: func() {}, ctx: s.state.ctx}
-	if latest := s.lists.latest.Load(); latest != nil && latest.stateless() {
-		meta := mcp.With(latest.params["_meta"], nil, mcp.KeyProgress)
-		m, own.meta = mcp.Message{Method: mcp.MethodDiscover, Params: mcp.With(nil, meta, "_meta")}, latest.meta
-	}
-	ctx, cancel := s.lists.withTimeout(own)
-	defer cancel()
-	_, err := s.server.roundTrip(ctx, own, m, nil)
-	return err == nil || ctx.Err() == nil
 }
 
 // elicit asks a client of the legacy era to confirm a call. It returns the result, or nil if there is none.
