@@ -62,7 +62,12 @@ func (o *Options) checkNames(pins []lock.Pin) error {
 	if len(pins) == 0 && !o.Catalog {
 		return errors.New("nothing is pinned")
 	}
+	hasAlias := map[string]bool{}
 	for name, alias := range o.Aliases {
+		if hasAlias[name.Lower()] {
+			return fmt.Errorf("%s has two aliases", name)
+		}
+		hasAlias[name.Lower()] = true
 		if _, pinned := lock.Lookup(pins, name); !pinned && !o.Catalog {
 			return fmt.Errorf("the alias %q is for %s, which is not pinned", alias, name)
 		}
@@ -128,9 +133,12 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if err != nil {
 		return nil, err
 	}
-	g.servers = &serverSet{verifier: v, metrics: g.metrics}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	g.serving, g.drain = context.WithCancel(g.ctx)
+	g.servers = &serverSet{
+		ctx: g.ctx, verifier: v, metrics: g.metrics, slots: make(chan struct{}, maxOpening),
+		onChange: func(s *server) { broadcast(g.clients.All(), s, listChanges...) },
+	}
 	g.pool = &pool{
 		ctx: g.ctx, clients: g.clients, timeout: cmp.Or(o.Guard.Timeout, 30*time.Second), servers: g.servers,
 		limit: o.MaxConnections, auth: g.auth, home: home, connections: map[connectionKey]*connection{},
@@ -151,11 +159,19 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 		g.Close()
 		return nil, err
 	}
-	g.servers.onChange = func(s *server) { broadcast(g.clients.All(), s, listChanges...) }
 	g.servers.all().reportUnmatchedRules(o.Policy, o.Guard.Notice)
 	usable := func() int { return g.servers.all().usable() }
 	g.metrics.gauge("assay_gateway_servers_usable", "Pinned servers that are not refused.", usable)
 	g.metrics.gauge("assay_gateway_connections", "Processes and sessions of servers.", g.pool.size)
+	g.addRoutes()
+	if g.pool.logins != nil {
+		g.running.Go(func() { g.pool.logins.watchLogouts(g.ctx) })
+	}
+	g.running.Go(g.maintain)
+	return g, nil
+}
+
+func (g *Gateway) addRoutes() {
 	g.routes = http.NewServeMux()
 	g.routes.HandleFunc("/mcp", g.serveMCP)
 	g.routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
@@ -165,19 +181,14 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	g.routes.HandleFunc("GET "+metadataPath+"/mcp", g.auth.serveMetadata)
 	if g.pool.logins != nil {
 		g.pool.logins.addRoutes(g.routes)
-		g.running.Go(func() { g.pool.logins.watchLogouts(g.ctx) })
 	}
-	g.running.Go(g.maintain)
-	return g, nil
 }
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) { g.routes.ServeHTTP(w, req) }
 
 // SetPins replaces the pins. Unchanged servers keep their sessions, and refused ones are checked again from time to
-// time, so call it regularly. If it fails, it has still removed the servers whose pins are gone or changed.
-func (g *Gateway) SetPins(ctx context.Context, pins []lock.Pin) error {
-	return g.servers.setPins(ctx, pins)
-}
+// time, so call it regularly, but not after Close. If it fails, it has still taken all pins but those that it names.
+func (g *Gateway) SetPins(pins []lock.Pin) error { return g.servers.setPins(pins) }
 
 // SetPolicy replaces [Options.Policy].
 func (g *Gateway) SetPolicy(p *policy.Policy) {

@@ -24,6 +24,7 @@ func TestPrefixes(t *testing.T) {
 		{"a/notes b/mail", map[manifest.Name]string{"b/mail": "notes"}, "a_notes notes"},
 		{"a.b/notes a-b/notes", nil, "--alias"},
 		{"a/notes b/notes c/a_notes", nil, "--alias"},
+		{"a.b/notes a-b/notes c/mail", nil, "  mail"},
 		{"a/x b/y", map[manifest.Name]string{"a/x": "z", "b/y": "z"}, "--alias"},
 	} {
 		var names []manifest.Name

@@ -3,7 +3,6 @@ package gateway
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -42,51 +41,55 @@ func (n ToolNames) Separator() string {
 
 var aliasPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
-// prefixes returns the prefix of each server's names. The order of the names does not affect the choice.
-func prefixes(names []manifest.Name, aliases map[manifest.Name]string) ([]string, error) {
-	short := make([]string, len(names))
+// prefixes returns the prefix of each server's names. The order of the names does not affect the choice. Servers whose
+// prefixes would clash get an empty one, and the error names two of them.
+func prefixes(names []manifest.Name, aliases map[manifest.Name]string) (_ []string, err error) {
+	chosen, aliased := make([]string, len(names)), make([]bool, len(names))
 	for i, name := range names {
-		_, short[i], _ = strings.Cut(string(name), "/")
-	}
-	aliased := map[int]bool{}
-	for name, alias := range aliases {
-		i := slices.IndexFunc(names, func(n manifest.Name) bool { return n.Lower() == name.Lower() })
-		switch {
-		case i < 0:
-			continue
-		case aliased[i]:
-			return nil, fmt.Errorf("%s has two aliases", names[i])
+		_, chosen[i], _ = strings.Cut(string(name), "/")
+		for aliasFor, alias := range aliases {
+			if aliasFor.Lower() == name.Lower() {
+				chosen[i], aliased[i] = alias, true
+			}
 		}
-		short[i], aliased[i] = alias, true
 	}
 	// If two short names clash, neither is used. Otherwise a new pin could take over an old one's calls.
-	all := slices.Clone(short)
-	for i, name := range names {
-		if !aliased[i] && clash(short, i) >= 0 {
-			all[i] = strings.NewReplacer(".", "-", "/", "_").Replace(string(name))
+	for i := range clashes(chosen) {
+		if !aliased[i] {
+			chosen[i] = strings.NewReplacer(".", "-", "/", "_").Replace(string(names[i]))
 		}
 	}
-	for i := range all {
-		if j := clash(all, i); j >= 0 {
+	remaining := clashes(chosen)
+	for i := range chosen {
+		other, hasClash := remaining[i]
+		if hasClash && err == nil {
 			const text = "the tools of %s and %s would both begin with %q; " +
 				"give one another name with --alias %[1]s=NAME"
-			return nil, fmt.Errorf(text, names[i], names[j], all[i]+".")
+			err = fmt.Errorf(text, names[i], names[other], chosen[i]+".")
+		}
+		if hasClash {
+			chosen[i] = ""
 		}
 	}
-	return all, nil
+	return chosen, err
 }
 
-// clash finds another prefix that could produce the same name, as "a" with the tool "b.c" and "a.b" with
-// the tool "c" do. It returns -1 if there is none.
-func clash(all []string, i int) int {
-	mine := strings.ToLower(all[i]) + "."
-	for j, other := range all {
-		other = strings.ToLower(other) + "."
-		if j != i && (strings.HasPrefix(mine, other) || strings.HasPrefix(other, mine)) {
-			return j
+// clashes maps the index of a prefix to that of another which could produce the same name, as "a" with the tool "b.c"
+// and "a.b" with the tool "c" do.
+func clashes(prefixes []string) map[int]int {
+	starts := make([]string, len(prefixes))
+	for i, prefix := range prefixes {
+		starts[i] = strings.ToLower(prefix) + "."
+	}
+	found := map[int]int{}
+	for i, start := range starts {
+		for j, other := range starts {
+			if i != j && strings.HasPrefix(start, other) {
+				found[i], found[j] = j, i
+			}
 		}
 	}
-	return -1
+	return found
 }
 
 func isURI(kind manifest.Kind) bool {

@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,7 +50,8 @@ type knownEra struct {
 type servers []*server
 
 func (all servers) find(name manifest.Name) *server {
-	if i := slices.IndexFunc(all, func(s *server) bool { return s.name.Lower() == name.Lower() }); i >= 0 {
+	hasName := func(s *server) bool { return strings.EqualFold(string(s.name), string(name)) }
+	if i := slices.IndexFunc(all, hasName); i >= 0 {
 		return all[i]
 	}
 	return nil

@@ -21,12 +21,16 @@ import (
 const (
 	// maxOpening bounds the pins that are checked at once, since a check may install code.
 	maxOpening = 8
+	// startWait is how long the gateway's start waits for those checks. Slower ones go on in the background.
+	startWait, startPoll = 20 * time.Second, 5 * time.Millisecond
 	// A refused pin is checked again after a pause, which doubles up to the limit.
 	firstRefusalPause, maxRefusalPause = 5 * time.Second, 10 * time.Minute
 )
 
 // A serverSet has the servers that the gateway offers now, and replaces them as the pins change.
 type serverSet struct {
+	// ctx ends when the gateway is closed.
+	ctx      context.Context
 	verifier *verify.Verifier
 	options  Options
 	metrics  *Metrics
@@ -34,12 +38,15 @@ type serverSet struct {
 	onChange func(*server)
 	current  atomic.Pointer[servers]
 	policy   atomic.Pointer[policy.Policy]
-	closing  sync.WaitGroup
+	// slots has an entry for each pin that is being checked. running counts the guards that are opening or closing.
+	slots   chan struct{}
+	running sync.WaitGroup
 
-	// updating is held during a whole change of the pins, which may take minutes.
-	updating sync.Mutex
-	// mu is held while the policy or the servers are replaced, so that no server misses a new policy.
+	// mu guards the rest. It is held while the policy or the servers are replaced, so no server misses a new policy.
 	mu sync.Mutex
+	// opening has the servers that will be offered once their pins have been checked.
+	opening servers
+	started bool
 }
 
 // A refusedPin says why a pin got no guard, and when to try again.
@@ -52,52 +59,49 @@ type refusedPin struct {
 
 func (set *serverSet) all() servers { return *cmp.Or(set.current.Load(), new(servers)) }
 
-// setPins keeps the servers whose pins are unchanged, with their sessions. It removes the others before it checks
-// any new pin, so a slow install does not delay a removal. The new servers' refusals are not its error.
-func (set *serverSet) setPins(ctx context.Context, pins []lock.Pin) error {
-	set.updating.Lock()
-	defer set.updating.Unlock()
+// setPins keeps the servers whose pins are unchanged, with their sessions, and removes the others. It checks new pins
+// in the background, so a slow install delays nothing else. Its error names pins that are left out for their prefixes.
+func (set *serverSet) setPins(pins []lock.Pin) error {
 	wanted, err := set.newServers(pins)
-	kept := slices.DeleteFunc(slices.Clone(set.all()), func(s *server) bool {
-		pin, pinned := lock.Lookup(pins, s.name)
-		return !pinned || !pin.Equal(s.pin) || err == nil && wanted.find(s.name).prefix != s.prefix
-	})
-	set.replace(kept)
-	var opening sync.WaitGroup
-	slots := make(chan struct{}, maxOpening)
-	for _, s := range wanted {
-		old := kept.find(s.name)
-		if old != nil && !set.isDue(old) {
-			continue
-		}
-		slots <- struct{}{}
-		opening.Go(func() {
-			defer func() { <-slots }()
-			set.open(ctx, s, old)
-			set.add(s, old)
-		})
+	isUnwanted := func(s *server) bool {
+		next := wanted.find(s.name)
+		return next == nil || next.prefix != s.prefix || !next.pin.Equal(s.pin)
 	}
-	opening.Wait()
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.opening = slices.DeleteFunc(set.opening, isUnwanted)
+	for _, s := range set.all() {
+		if isUnwanted(s) {
+			set.replace(s, nil)
+		}
+	}
+	for _, s := range wanted {
+		old := set.all().find(s.name)
+		if set.opening.find(s.name) == nil && (old == nil || set.isDue(old)) {
+			set.opening = append(set.opening, s)
+			set.running.Go(func() { set.open(s, old) })
+		}
+	}
 	return err
 }
 
-func (set *serverSet) newServers(pins []lock.Pin) (all servers, err error) {
+// newServers leaves out the pins that have no prefix of their own.
+func (set *serverSet) newServers(pins []lock.Pin) (all servers, _ error) {
 	var names []manifest.Name
 	for _, pin := range pins {
 		names = append(names, pin.Name)
 	}
 	o := set.options
 	chosen, err := prefixes(names, o.Aliases)
-	if err != nil {
-		return nil, err
+	for i, prefix := range chosen {
+		if pin := pins[i]; prefix != "" {
+			all = append(all, &server{
+				pin: pin, name: pin.Name, prefix: prefix, toolNames: o.ToolNames, notice: o.Guard.Notice,
+				personal: o.OIDC.Issuer != "" && !o.isShared(pin.Name),
+			})
+		}
 	}
-	for i, pin := range pins {
-		all = append(all, &server{
-			pin: pin, name: pin.Name, prefix: chosen[i], toolNames: o.ToolNames, notice: o.Guard.Notice,
-			personal: o.OIDC.Issuer != "" && !o.isShared(pin.Name),
-		})
-	}
-	return all, nil
+	return all, err
 }
 
 // isDue reports whether a refused pin should be checked again.
@@ -106,8 +110,25 @@ func (set *serverSet) isDue(s *server) bool {
 	return r != nil && (time.Since(r.time) > r.pause || r.wasAllowed != set.verifier.IsAllowed(s.pin))
 }
 
-// open gives a server its guard or its refusal. old is the same pin's last attempt, or nil.
-func (set *serverSet) open(ctx context.Context, s, old *server) {
+// open gives a server its guard or its refusal, and then offers it. old is the same pin's last refusal, or nil.
+func (set *serverSet) open(s, old *server) {
+	set.slots <- struct{}{}
+	allowed := set.verifier.IsAllowed(s.pin)
+	err := cmp.Or(set.ctx.Err(), set.options.checkSharing(set.verifier, s.pin))
+	if err == nil {
+		s.guard, err = guard.New(set.ctx, set.verifier, s.pin, set.guardOptions(s))
+	}
+	<-set.slots
+	if err != nil {
+		s.refusal = &refusedPin{err: err, wasAllowed: allowed, time: time.Now(), pause: firstRefusalPause}
+	}
+	if err != nil && old != nil {
+		s.refusal.pause = min(2*old.refusal.pause, maxRefusalPause)
+	}
+	set.offer(s, old)
+}
+
+func (set *serverSet) guardOptions(s *server) guard.Options {
 	o := set.options.Guard
 	o.Speaker, o.Command, o.Policy = speaker, nil, set.policy.Load()
 	o.OnEvent = func(e telemetry.Event) {
@@ -122,54 +143,47 @@ func (set *serverSet) open(ctx context.Context, s, old *server) {
 			next(e)
 		}
 	}
-	allowed, err := set.verifier.IsAllowed(s.pin), set.options.checkSharing(set.verifier, s.pin)
-	if err == nil {
-		s.guard, err = guard.New(ctx, set.verifier, s.pin, o)
-	}
-	if err == nil {
-		s.warnOfSharedData()
+	return o
+}
+
+// offer puts a server in place of old, unless its pin has changed while it was being checked.
+func (set *serverSet) offer(s, old *server) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	i := slices.Index(set.opening, s)
+	if i < 0 {
+		set.closeGuard(s)
 		return
 	}
-	s.refusal = &refusedPin{err: err, wasAllowed: allowed, time: time.Now(), pause: firstRefusalPause}
-	if old != nil {
-		s.refusal.pause = min(2*old.refusal.pause, maxRefusalPause)
-	}
-	if set.onChange != nil && (old == nil || old.refusal.err.Error() != err.Error()) {
+	set.opening = slices.Delete(set.opening, i, i+1)
+	if s.guard != nil {
+		s.guard.SetPolicy(set.policy.Load())
+		s.warnOfSharedData()
+	} else if set.started && (old == nil || old.refusal.err.Error() != s.refusal.err.Error()) {
 		s.reportRefusal()
 	}
+	set.replace(old, s)
 }
 
 func (s *server) reportRefusal() { s.notice(fmt.Sprintf("%s is left out: %v", s.name, s.refusal.err)) }
 
-// add offers a server in place of old, which may be nil.
-func (set *serverSet) add(s, old *server) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if s.guard != nil {
-		s.guard.SetPolicy(set.policy.Load())
+// replace closes old and offers next. Either may be nil. The caller holds set.mu.
+func (set *serverSet) replace(old, next *server) {
+	all := slices.DeleteFunc(slices.Clone(set.all()), func(s *server) bool { return s == old })
+	if next != nil {
+		all = append(all, next)
+		slices.SortFunc(all, func(a, b *server) int { return strings.Compare(a.prefix, b.prefix) })
 	}
-	next := append(slices.DeleteFunc(slices.Clone(set.all()), func(other *server) bool { return other == old }), s)
-	slices.SortFunc(next, func(a, b *server) int { return strings.Compare(a.prefix, b.prefix) })
-	set.current.Store(&next)
-	if set.onChange != nil {
-		set.onChange(s)
+	set.current.Store(&all)
+	set.onChange(cmp.Or(next, old))
+	if old != nil {
+		set.closeGuard(old)
 	}
 }
 
-// replace closes the servers that are not among those kept.
-func (set *serverSet) replace(kept servers) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	before := set.all()
-	set.current.Store(&kept)
-	for _, s := range before {
-		if s.guard == nil || slices.Contains(kept, s) {
-			continue
-		}
-		if set.onChange != nil {
-			set.onChange(s)
-		}
-		set.closing.Go(s.guard.Close)
+func (set *serverSet) closeGuard(s *server) {
+	if s.guard != nil {
+		set.running.Go(s.guard.Close)
 	}
 }
 
@@ -185,33 +199,46 @@ func (set *serverSet) setPolicy(p *policy.Policy) {
 	}
 }
 
-// start is the first [serverSet.setPins]. Unless the gateway serves the catalog, it fails if no pin gets a guard.
+// start is the first [serverSet.setPins]. Unless the gateway serves the catalog, it fails if two prefixes clash, or if
+// every pin is refused.
 func (set *serverSet) start(ctx context.Context, pins []lock.Pin) error {
 	set.policy.Store(set.options.Policy)
 	if err := set.options.checkNames(pins); err != nil {
 		return err
 	}
-	if err := set.setPins(ctx, pins); err != nil {
+	if err := set.setPins(pins); err != nil && !set.options.Catalog {
 		return err
 	}
-	var err error
-	all := set.all()
-	if !set.options.Catalog && !slices.ContainsFunc(all, func(s *server) bool { return s.guard != nil }) {
-		err, all = all[0].refusal.err, all[1:]
-	}
-	for _, s := range all {
-		if s.refusal != nil {
-			s.reportRefusal()
+	for deadline := time.Now().Add(startWait); set.isOpening() && time.Now().Before(deadline); {
+		if !sleep(ctx, startPoll) {
+			return ctx.Err()
 		}
+	}
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.started = true
+	for _, s := range set.opening {
+		s.notice(fmt.Sprintf("%s is still being installed or checked, and will be offered after that", s.name))
+	}
+	var err error
+	refused := slices.DeleteFunc(slices.Clone(set.all()), func(s *server) bool { return s.guard != nil })
+	if !set.options.Catalog && len(refused) == len(pins) {
+		err, refused = refused[0].refusal.err, refused[1:]
+	}
+	for _, s := range refused {
+		s.reportRefusal()
 	}
 	return err
 }
 
-// close returns when the servers' processes have ended.
+func (set *serverSet) isOpening() bool {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return len(set.opening) > 0
+}
+
+// close returns when the servers' processes have ended. The set's context must have ended.
 func (set *serverSet) close() {
-	set.updating.Lock()
-	defer set.updating.Unlock()
-	set.onChange = nil
-	set.replace(nil)
-	set.closing.Wait()
+	_ = set.setPins(nil) // Without pins, no prefixes can clash.
+	set.running.Wait()
 }

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ func (h *hangCheck) isAwaited() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for r := range h.sent {
-		if r.until == nil || r.until.Err() == nil {
+		if r.ctx.Err() == nil && (r.until == nil || r.until.Err() == nil) {
 			return true
 		}
 	}
@@ -65,11 +66,17 @@ func (g *Guard) serveOrEnd(s *session, r *request) (reply, bool) {
 	if r.until != nil {
 		defer context.AfterFunc(r.until, s.endIfHung)()
 	}
+	// This does not wait for serve, which may itself be stuck in telling the server of the cancellation.
+	context.AfterFunc(r.ctx, func() {
+		if errors.Is(context.Cause(r.ctx), errCancelled) {
+			s.endIfHung()
+		}
+	})
 	began := time.Now()
 	answer, wanted := g.serve(s, r)
 	if answer.err == nil {
 		s.hang.hasAnswered.Store(true)
-	} else if !wanted || time.Since(began) >= g.options.Timeout {
+	} else if time.Since(began) >= g.options.Timeout {
 		go s.endIfHung()
 	}
 	return answer, wanted

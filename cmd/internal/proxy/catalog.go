@@ -1,13 +1,15 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
@@ -24,6 +26,10 @@ const (
 	catalogInterval   = 15 * time.Second
 	// The pause between two readings of a large catalog is catalogRest times as long as one reading.
 	catalogRest = 20
+	// maxPinning bounds the releases that are pinned at once, since that may install code.
+	maxPinning = 4
+	// catalogStartWait is how long the gateway's start waits for new pins. Slower ones are offered once they are made.
+	catalogStartWait = 20 * time.Second
 	// pinRetryPause is the time between two attempts to pin the same release.
 	pinRetryPause = time.Minute
 )
@@ -36,15 +42,30 @@ type catalog struct {
 	notice   func(string)
 	// lockfile is the catalog's own, and overrides is the operator's, whose pins come first.
 	lockfile, overrides string
-	offered             atomic.Pointer[[]lock.Pin]
-
-	// Only the goroutine that refreshes uses the rest.
-	failed      map[manifest.Ref]time.Time
+	// slots has an entry for each release that is being pinned, and pinning counts those and the ones that wait.
+	slots   chan struct{}
+	pinning sync.WaitGroup
+	// Only the goroutine that refreshes uses these two.
 	leftOut     int
 	readingTime time.Duration
+
+	// mu guards servers and their fields. Its keys are names in lower case.
+	mu      sync.Mutex
+	servers map[string]*catalogServer
 }
 
-// openCatalog goes on from the pins of an earlier run if the registry does not answer.
+// A catalogServer is one of the servers that the gateway has chosen from the catalog.
+type catalogServer struct {
+	// pin is nil until the server has been pinned.
+	pin *lock.Pin
+	// reached is the listed release that the pin was last found to stand for. failed is the last one that it could not
+	// reach, at failedAt.
+	reached, failed manifest.Ref
+	failedAt        time.Time
+	isPinning       bool
+}
+
+// openCatalog goes on from the pins of an earlier run if the registry does not answer. Pins are made until ctx ends.
 func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(string)) (*catalog, error) {
 	v, err := a.Verifier()
 	if err != nil {
@@ -55,8 +76,10 @@ func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(
 	} else if len(t.Registries) == 0 {
 		return nil, errors.New(`--catalog needs a trusted registry; run "assay trust add trust.json"`)
 	}
-	c := &catalog{app: a, verifier: v, notice: notice, overrides: overrides, failed: map[manifest.Ref]time.Time{}}
-	c.lockfile = filepath.Join(v.Home(), "catalog", lock.FileName)
+	c := &catalog{
+		app: a, verifier: v, notice: notice, lockfile: filepath.Join(v.Home(), "catalog", lock.FileName),
+		overrides: overrides, slots: make(chan struct{}, maxPinning), servers: map[string]*catalogServer{},
+	}
 	if err := os.MkdirAll(filepath.Dir(c.lockfile), 0o700); err != nil {
 		return nil, err
 	}
@@ -64,12 +87,26 @@ func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(
 	if err != nil {
 		return nil, err
 	}
-	c.offered.Store(&stored)
-	if err = c.refresh(ctx, true); err != nil && len(stored) > 0 {
-		c.report(err)
-		return c, nil
+	for _, pin := range stored[:min(len(stored), maxCatalogServers)] {
+		c.servers[pin.Name.Lower()] = &catalogServer{pin: &pin, reached: pin.Ref}
 	}
-	return c, err
+	if err = c.refresh(ctx); err != nil && len(stored) == 0 {
+		return nil, err
+	} else if err != nil {
+		c.report(err)
+	}
+	waiting, stop := context.WithTimeout(ctx, catalogStartWait)
+	defer stop()
+	for c.isPinning() && waiting.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return c, nil
+}
+
+func (c *catalog) isPinning() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.servers)), func(s *catalogServer) bool { return s.isPinning })
 }
 
 func (c *catalog) report(err error) {
@@ -78,45 +115,52 @@ func (c *catalog) report(err error) {
 
 // addTo returns the pins with those of the catalog's other servers.
 func (c *catalog) addTo(pins []lock.Pin) []lock.Pin {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	all := slices.Clone(pins)
-	for _, pin := range *c.offered.Load() {
-		if _, overridden := lock.Lookup(pins, pin.Name); !overridden {
-			all = append(all, pin)
+	for _, name := range slices.Sorted(maps.Keys(c.servers)) {
+		_, overridden := lock.Lookup(pins, manifest.Name(name))
+		if pin := c.servers[name].pin; pin != nil && !overridden {
+			all = append(all, *pin)
 		}
 	}
 	return all
 }
 
-func (c *catalog) watch(ctx context.Context, interval time.Duration) {
-	pause := func() time.Duration { return max(interval, catalogRest*c.readingTime) }
-	repeat(ctx, pause, c.report, func() error { return c.refresh(ctx, false) })
+func (c *catalog) isOffered(name manifest.Name) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.servers[name.Lower()]
+	return s != nil && s.pin != nil
 }
 
-// refresh pins the servers that are new. Guards follow new releases by themselves. At the start, refresh pins those
-// too, which takes the launch of a release that a guard could not follow to.
-func (c *catalog) refresh(ctx context.Context, atStart bool) error {
+func (c *catalog) watch(ctx context.Context, interval time.Duration) {
+	pause := func() time.Duration { return max(interval, catalogRest*c.readingTime) }
+	repeat(ctx, pause, c.report, func() error { return c.refresh(ctx) })
+	c.pinning.Wait()
+}
+
+// refresh chooses the servers, and brings their pins up to date in the background.
+func (c *catalog) refresh(ctx context.Context) error {
 	records, err := c.choose(ctx)
 	if err != nil {
 		return err
 	}
-	stored, err := cli.ReadPins(c.lockfile)
-	if err != nil {
-		return err
-	}
-	var offered []lock.Pin
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	chosen := map[string]*catalogServer{}
 	for _, r := range records {
-		pin, pinned := lock.Lookup(stored, r.Name)
-		if !r.Withdrawn && (!pinned || atStart && pin.Version != r.Version) {
-			if fresh, ok := c.pin(ctx, r.Ref); ok {
-				pin, pinned = fresh, true
-			}
-		}
-		if pinned {
-			offered = append(offered, pin)
+		s := cmp.Or(c.servers[r.Name.Lower()], &catalogServer{})
+		chosen[r.Name.Lower()] = s
+		hasJustFailed := s.failed == r.Ref && time.Since(s.failedAt) < pinRetryPause
+		if !r.Withdrawn && s.reached != r.Ref && !s.isPinning && !hasJustFailed {
+			s.isPinning = true
+			old := s.pin
+			c.pinning.Go(func() { c.update(ctx, s, old, r.Ref) })
 		}
 	}
-	c.offered.Store(&offered)
-	return ctx.Err()
+	c.servers = chosen
+	return nil
 }
 
 // choose returns the servers to offer. If there are too many, those that the policy gives to a group come first.
@@ -138,8 +182,7 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 	records = slices.DeleteFunc(records, func(r editors.Record) bool {
 		_, overridden := lock.Lookup(overrides, r.Name)
 		// A withdrawn server that is in use stays, so that its guard can tell clients the reason.
-		_, inUse := lock.Lookup(*c.offered.Load(), r.Name)
-		return overridden || r.Withdrawn && !inUse
+		return overridden || r.Withdrawn && !c.isOffered(r.Name)
 	})
 	if len(records) <= maxCatalogServers {
 		return records, nil
@@ -148,13 +191,16 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	var granted, inUse, others []editors.Record
+	var granted, inUse, others, withdrawn []editors.Record
 	for _, r := range records {
-		if _, offered := lock.Lookup(*c.offered.Load(), r.Name); rules.Grants(r.Name) {
+		switch {
+		case r.Withdrawn:
+			withdrawn = append(withdrawn, r)
+		case rules.Grants(r.Name):
 			granted = append(granted, r)
-		} else if offered {
+		case c.isOffered(r.Name):
 			inUse = append(inUse, r)
-		} else {
+		default:
 			others = append(others, r)
 		}
 	}
@@ -164,7 +210,7 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 		c.notice(fmt.Sprintf(text, maxCatalogServers, leftOut))
 		c.leftOut = leftOut
 	}
-	return slices.Concat(granted, inUse, others)[:maxCatalogServers], nil
+	return slices.Concat(granted, inUse, others, withdrawn)[:maxCatalogServers], nil
 }
 
 func (c *catalog) orgRules(ctx context.Context) (rules policy.Set, err error) {
@@ -184,24 +230,41 @@ func (c *catalog) orgRules(ctx context.Context) (rules policy.Set, err error) {
 	return rules, nil
 }
 
-// pin takes the launch from the signed manifest, and lifts no block. It reports a release's first failure.
-func (c *catalog) pin(ctx context.Context, listed manifest.Ref) (lock.Pin, bool) {
-	last, hasFailed := c.failed[listed]
-	if time.Since(last) < pinRetryPause || ctx.Err() != nil {
-		return lock.Pin{}, false
+// update gives a server the pin for a listed release. It reports a release's first failure.
+func (c *catalog) update(ctx context.Context, s *catalogServer, old *lock.Pin, listed manifest.Ref) {
+	c.slots <- struct{}{}
+	pin, err := c.pinFor(ctx, old, listed)
+	<-c.slots
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.isPinning = false
+	if err == nil {
+		s.pin, s.reached = pin, listed
+		return
+	}
+	if s.failed != listed && ctx.Err() == nil {
+		c.notice(fmt.Sprintf("%s cannot be taken from the catalog: %v", listed, err))
+	}
+	s.failed, s.failedAt = listed, time.Now()
+}
+
+// pinFor keeps the old pin if that follows to the listed release, because a new pin ends the server's sessions.
+// A new pin takes the launch from the signed manifest, and lifts no block.
+func (c *catalog) pinFor(ctx context.Context, old *lock.Pin, listed manifest.Ref) (*lock.Pin, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if old != nil {
+		r, err := c.verifier.Check(ctx, *old)
+		if err == nil && cmp.Or(r.Pending(), r).Manifest().Ref().Version == listed.Version {
+			return old, nil
+		}
 	}
 	p, err := c.verifier.Pinner().ProposePin(ctx, verify.PinOptions{
 		File: c.lockfile, Ref: manifest.Ref{Name: listed.Name}, Follow: new(true), SignedLaunch: true, KeepBlock: true,
 	})
-	if err == nil {
-		err = p.Accept()
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		delete(c.failed, listed)
-		return p.Pin, true
-	}
-	if c.failed[listed] = time.Now(); !hasFailed {
-		c.notice(fmt.Sprintf("%s cannot be taken from the catalog: %v", listed, err))
-	}
-	return lock.Pin{}, false
+	return &p.Pin, p.Accept()
 }

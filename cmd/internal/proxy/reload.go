@@ -87,8 +87,8 @@ func (s *pinSource) first(ctx context.Context, withCatalog bool) (v *verify.Veri
 	return s.catalog.verifier, s.catalog.addTo(pins), nil
 }
 
-// watch gives the gateway its pins until ctx ends. A change counts once two readings agree, so a checkout that
-// replaces the lockfile ends no session.
+// watch gives the gateway its pins until ctx ends. A changed lockfile counts once two readings agree, so a checkout
+// that replaces it ends no session.
 func (s *pinSource) watch(ctx context.Context, g *gateway.Gateway) {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
@@ -103,13 +103,13 @@ func (s *pinSource) watch(ctx context.Context, g *gateway.Gateway) {
 		if err != nil {
 			return err
 		}
-		if s.catalog != nil {
-			pins = s.catalog.addTo(pins)
-		}
 		if !slices.EqualFunc(pins, seen, lock.Pin.Equal) {
 			seen = pins
 			return nil
 		}
-		return g.SetPins(ctx, pins)
+		if s.catalog != nil {
+			pins = s.catalog.addTo(pins)
+		}
+		return g.SetPins(pins)
 	})
 }
