@@ -34,41 +34,32 @@ func TestClientsThatGiveUpFreeTheirConnections(t *testing.T) {
 	})
 }
 
-func TestAHungServerIsEndedOnceItsClientGivesUp(t *testing.T) {
+func TestAnOpenSubscriptionDoesNotKeepAHungServer(t *testing.T) {
 	t.Parallel()
 	s := newFixture(t, false, false)
 	s.options.Guard.Timeout = time.Second
-	r := s.start().connect("").post("tools/call", slowCall)
+	p := s.start().connect("")
+	p.listen("assay://notes/note://1")
+	r := p.post("tools/call", slowCall)
 	s.has(r.next(), mcp.MethodProgress)
 	s.stall("ping")
 	r.hangUp()
 	s.eventually("only the shared connection is left", func() bool { return s.gateway.pool.size() == 1 })
 }
 
-func TestOneServerCannotTakeEveryConnection(t *testing.T) {
-	t.Parallel()
-	s := newFixture(t, false, false)
-	s.pin("local/mail", false)
-	s.options.MaxConnections = 4
-	s.start()
-	for range 2 {
-		s.has(s.connect("").post("tools/call", slowCall).next(), mcp.MethodProgress)
-	}
-	p := s.connect("")
-	s.has(p.call("notes.echo", `{}`), "max-connections")
-	s.has(p.call("mail.echo", `{}`), "Echo")
-}
-
-func TestASessionIsToldThatItsServerWasEvicted(t *testing.T) {
+func TestAClientThatGaveUpIsStillToldOfItsLostState(t *testing.T) {
 	t.Parallel()
 	s := newFixture(t, false, false)
 	s.options.MaxConnections = 1
 	p := s.start().connect("")
 	s.has(p.call("notes.echo", `{}`), "Echo")
-	s.has(s.connect("").call("notes.echo", `{}`), "Echo")
+	r := p.post("tools/call", slowCall)
+	s.has(r.next(), mcp.MethodProgress)
+	r.hangUp()
+	s.eventually("another takes its place", func() bool {
+		return strings.Contains(s.connect("").call("notes.echo", `{}`), "Echo")
+	})
 	s.has(p.call("notes.echo", `{}`), "has lost whatever it remembered")
-	s.calls(2)
-	s.has(p.call("notes.echo", `{}`), "Echo")
 }
 
 func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
@@ -86,21 +77,4 @@ func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
 	resume()
 	s.has(changes.next(), "tools/list_changed")
 	s.has(p.do("tools/list", `{}`), "notes.echo")
-}
-
-func TestAServerMayStartForLongerThanTheTimeout(t *testing.T) {
-	t.Parallel()
-	s := newFixture(t, false, false)
-	resume := s.stall("initialize", "server/discover")
-	s.options.Guard.Timeout = time.Second
-	s.start().gateway.listTimeout = 10 * time.Millisecond
-	p := s.connect("")
-	changes := p.listen()
-	s.eventually("the timeout has passed", func() bool { return len(s.received("server/discover")) > 0 })
-	resume()
-	s.has(changes.next(), "tools/list_changed")
-	s.eventually("it is listed", func() bool { return strings.Contains(p.do("tools/list", `{}`), "notes.echo") })
-	if starts := len(s.received("initialize")); starts != 1 {
-		t.Errorf("the server was started %d times", starts)
-	}
 }

@@ -148,10 +148,18 @@ func (c *catalog) refresh(ctx context.Context) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// An operator may have pinned a server again in this file, to lift its block.
+	stored, err := cli.ReadPins(c.lockfile)
+	if err != nil {
+		return err
+	}
 	chosen := map[string]*catalogServer{}
 	for _, r := range records {
 		s := cmp.Or(c.servers[r.Name.Lower()], &catalogServer{})
 		chosen[r.Name.Lower()] = s
+		if pin, pinned := lock.Lookup(stored, r.Name); pinned {
+			s.pin = &pin
+		}
 		hasJustFailed := s.failed == r.Ref && time.Since(s.failedAt) < pinRetryPause
 		if !r.Withdrawn && s.reached != r.Ref && !s.isPinning && !hasJustFailed {
 			s.isPinning = true
