@@ -92,7 +92,7 @@ func (g *Gateway) call(r *request) mcp.Message {
 	if refusal != nil {
 		return r.askToVisit(refusal)
 	}
-	defer c.conn.hold(r)()
+	defer r.Hold(c.conn.release)()
 	bridged := r.Stateless && !c.conn.stateless
 	// The prefix alone is not enough: a stateless server may be another gateway, whose states have it too.
 	if state := r.params.Text(mcp.KeyState); bridged && strings.HasPrefix(state, suspendedPrefix) {
@@ -140,7 +140,7 @@ func (g *Gateway) complete(r *request) mcp.Message {
 	if refusal != nil {
 		return mcp.Message{Error: refusal}
 	}
-	defer c.conn.hold(r)()
+	defer r.Hold(c.conn.release)()
 	if !c.conn.offers("completions") {
 		return mcp.Message{Result: []byte(`{"completion":{"values":[]}}`)}
 	}

@@ -141,7 +141,7 @@ func (g *Gateway) serveStateless(r *request) {
 	if !g.openClient(r, newProfile(mcp.StatelessVersion, r.params.At("_meta").At(mcp.MetaCapabilities))) {
 		return
 	}
-	defer r.client.Hold(r.Exchange)()
+	defer r.Hold(r.client.Release)()
 	answer := g.dispatch(r)
 	if answer.Error == nil {
 		result := mcp.Parse(answer.Result)
@@ -173,7 +173,7 @@ func (g *Gateway) serveSession(r *request) {
 		return
 	}
 	c := r.client
-	defer c.Hold(r.Exchange)()
+	defer r.Hold(c.Release)()
 	switch {
 	case r.IsRequest():
 		g.serveSessionRequest(r)

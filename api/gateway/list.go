@@ -19,7 +19,7 @@ import (
 
 const (
 	// A server that is slower than defaultListTimeout is left out of a greeting or a list, so that it does not
-	// delay the others. A server whose last handshake failed, or whose last list was late, gets
+	// delay the others. A server whose last handshake or list has failed or was late gets
 	// failingListTimeout.
 	defaultListTimeout, failingListTimeout = 10 * time.Second, time.Second
 
@@ -141,6 +141,9 @@ func (c *connection) readyWithin(ctx context.Context, timeout time.Duration) boo
 	case <-ctx.Done():
 	case <-time.After(time.Until(c.began.Add(timeout))):
 		c.missedList.Store(true)
+		if !isClosed(c.ready) {
+			c.server.failing.Store(true)
+		}
 	}
 	return isClosed(c.ready) && c.err == nil
 }

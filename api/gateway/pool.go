@@ -99,17 +99,6 @@ func (c *connection) release() {
 	c.lastUsed = time.Now()
 }
 
-// hold returns a function that releases the connection. If the client hangs up first, the connection is released at
-// once, although the server may still be working.
-func (c *connection) hold(r *request) (release func()) {
-	once := sync.OnceFunc(c.release)
-	stop := context.AfterFunc(r.HTTP.Context(), once)
-	return func() {
-		stop()
-		once()
-	}
-}
-
 // A share is a part of the connections, with the most that it may hold.
 type share struct {
 	limit int

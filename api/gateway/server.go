@@ -28,8 +28,10 @@ type server struct {
 
 	// era is set once the server has refused the other era.
 	era atomic.Pointer[knownEra]
-	// failing says that its last handshake failed, and upgraded that its pin has followed to another release.
-	failing, upgraded atomic.Bool
+	// failing says that its last handshake has failed or is late.
+	failing atomic.Bool
+	// upgraded says that its pin has followed to another release.
+	upgraded atomic.Bool
 	// wantsLogin says that a personal server has asked for a login, or that a principal has one.
 	wantsLogin atomic.Bool
 	// silent says that a list was late, and that none has come since.

@@ -62,6 +62,18 @@ func TestAClientThatGaveUpIsStillToldOfItsLostState(t *testing.T) {
 	s.has(p.call("notes.echo", `{}`), "has lost whatever it remembered")
 }
 
+func TestOnlyOneListWaitsForAServerThatIsStarting(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	s.stall("initialize", "server/discover")
+	s.options.Guard.Timeout = time.Hour
+	s.start().gateway.listTimeout = 10 * time.Millisecond
+	s.lacks(s.connect("").do("tools/list", `{}`), "notes.echo")
+	// Other capabilities need another connection. A list that waited for it would outlast the test's own limit.
+	s.gateway.listTimeout = time.Hour
+	s.lacks(s.connectWith("", `{"roots":{}}`).do("tools/list", `{}`), "notes.echo")
+}
+
 func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
 	t.Parallel()
 	s := newFixture(t, false, false)

@@ -138,7 +138,7 @@ func (g *Guard) serveInitialize(x *mcp.Exchange, r *request) reply {
 		return httpClient{client, s}, err
 	})
 	if err == nil {
-		defer c.Hold(x)()
+		defer x.Hold(c.Release)()
 		err = c.server.accept(r)
 	}
 	if err != nil {
@@ -161,7 +161,7 @@ func (g *Guard) serveInSession(x *mcp.Exchange, r *request) (reply, bool) {
 	x.KeepAlive()
 	c, err := g.clients.legacy.Find("", x)
 	if err == nil {
-		defer c.Hold(x)()
+		defer x.Hold(c.Release)()
 		err = c.server.accept(r)
 	} else if refusal := g.Err(); refusal != nil {
 		// The session has ended for a reason, which "not found" would hide.

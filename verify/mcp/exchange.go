@@ -3,6 +3,7 @@ package mcp
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -141,6 +142,17 @@ func (x *Exchange) KeepAlive() {
 			x.keepAlive.Reset(keepAliveInterval)
 		}
 	})
+}
+
+// Hold returns a function that calls release, unless the client has hung up, which has already called it. So a request
+// that never ends cannot keep a session or a connection from giving way to another.
+func (x *Exchange) Hold(release func()) func() {
+	stop := context.AfterFunc(x.HTTP.Context(), release)
+	return func() {
+		if stop() {
+			release()
+		}
+	}
 }
 
 // SetHeader sets a header of the reply, unless the reply has begun.

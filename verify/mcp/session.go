@@ -48,24 +48,10 @@ func (s *Session) Queue(m Message) bool {
 	}
 }
 
-// OpenRequests returns the number of the client's HTTP requests that are being served.
-func (s *Session) OpenRequests() int { return int(s.requests.Load()) }
-
 // Release says that an HTTP request no longer uses the session.
 func (s *Session) Release() {
 	s.lastUsed.Store(time.Now().UnixNano())
 	s.requests.Add(-1)
-}
-
-// Hold returns a function that calls [Session.Release]. If the client hangs up first, that releases the session, so
-// a request that never ends cannot keep it from giving way to another.
-func (s *Session) Hold(x *Exchange) (release func()) {
-	once := sync.OnceFunc(s.Release)
-	stop := context.AfterFunc(x.HTTP.Context(), once)
-	return func() {
-		stop()
-		once()
-	}
 }
 
 // ServeStream answers a DELETE by ending the session. It answers a GET with the queued messages, until
@@ -161,7 +147,7 @@ func (t *Sessions[C]) makeRoom(owner string) bool {
 			delete(t.all, key)
 		default:
 			owned++
-			if s.OpenRequests() == 0 && (idlest == nil || s.lastUsed.Load() < idlest.lastUsed.Load()) {
+			if s.requests.Load() == 0 && (idlest == nil || s.lastUsed.Load() < idlest.lastUsed.Load()) {
 				idlest, idlestKey = s, key
 			}
 		}
@@ -182,7 +168,7 @@ func (t *Sessions[C]) Expire() {
 	defer t.mu.Unlock()
 	for key, c := range t.all {
 		s := c.session()
-		if s.Context.Err() != nil || s.OpenRequests() == 0 && time.Since(time.Unix(0, s.lastUsed.Load())) > MaxIdle {
+		if s.Context.Err() != nil || s.requests.Load() == 0 && time.Since(time.Unix(0, s.lastUsed.Load())) > MaxIdle {
 			s.End()
 			delete(t.all, key)
 		}
