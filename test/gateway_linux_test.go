@@ -17,9 +17,9 @@ func TestEachPersonHasTheirOwnDataFolder(t *testing.T) {
 	script := must(filepath.EvalSymlinks(rig.NPM(t, "mcp-server-memory")))
 	modules, _, _ := strings.Cut(script, "/@modelcontextprotocol/")
 	startWith := func(lockfile string) string {
-		u.Assay("pin", "memory", "--lockfile", lockfile, "--unsigned", "--yes", "--read", modules,
+		u.Assay("pin", "memory", "--lock", lockfile, "--unsigned", "--yes", "--read", modules,
 			"--env", "MEMORY_FILE_PATH", "--", "node", script)
-		return issuer.start(t, u, "--lockfile", lockfile)
+		return issuer.start(t, u, "--lock", lockfile)
 	}
 	entities := json.RawMessage(`{"entities": [{"name": "Private", "entityType": "x", "observations": []}]}`)
 	ada := issuer.connect(t, startWith("first.lock"), "ada", "")

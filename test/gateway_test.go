@@ -47,7 +47,7 @@ func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
 	)
 	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml"))
 	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
-		out := u.Exits(0, "node", npmScript("gateway.mjs"), mode, url).Stdout
+		out := u.Exits(0, "node", npmScript("gateway.mjs"), mode, url, "3").Stdout
 		contains(
 			t,
 			out,

@@ -1,9 +1,10 @@
-// Usage: node gateway.mjs legacy|auto URL
+// Usage: node gateway.mjs legacy|auto URL SERVERS
 //
-// Uses every server behind a gateway through the official client, and prints what happened.
+// Waits until that many servers are listed. Then uses every server behind a gateway through the official client, and
+// prints what happened.
 import { Client, StreamableHTTPClientTransport } from '@modelcontextprotocol/client';
 
-const [mode, url] = process.argv.slice(2);
+const [mode, url, servers] = process.argv.slice(2);
 const client = new Client({ name: 'test', version: '1' }, { capabilities: { sampling: {}, elicitation: { form: {} } }, versionNegotiation: { mode } });
 client.setRequestHandler('sampling/createMessage', () => ({ model: 'm', role: 'assistant', content: { type: 'text', text: 'the-sample' } }));
 client.setRequestHandler('elicitation/create', ({ params: { message } }) => {
@@ -21,7 +22,12 @@ const calls = {
   'trigger-elicitation-request': [{}],
   'trigger-long-running-operation': [{ duration: 0.2, steps: 2 }],
 };
-for (const { name } of (await client.listTools()).tools) {
+// A list leaves out a server that is slow to start.
+let tools = [];
+for (let tries = 0; tries < 100 && new Set(tools.map(({ name }) => name.split('.')[0])).size < servers; tries++) {
+  ({ tools } = await client.listTools());
+}
+for (const { name } of tools) {
   for (const given of calls[name.split('.')[1]] ?? []) {
     const called = client.callTool({ name, arguments: given }, { onprogress: ({ total }) => total && console.log(name, 'the-progress') });
     console.log(name, await called.then(({ content }) => JSON.stringify(content.map((block) => block.text)), (error) => `refused: ${error.message}`));
