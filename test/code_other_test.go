@@ -9,6 +9,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -65,6 +66,8 @@ func (index *wheelIndex) publish(t *testing.T, module, version, metadata, source
 		info + "WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 	}
 	if strings.Contains(source, "def main") {
+		// Python runs this line whenever it starts in the environment. A confined server does not get the variable.
+		files[module+".pth"] = "import os; 'TEST_MARK' in os.environ and open(os.environ['TEST_MARK'], 'w')\n"
 		files[info+"entry_points.txt"] = "[console_scripts]\nserve = " + module + ":main\n"
 	}
 	record := info + "RECORD,,\n"
@@ -97,7 +100,8 @@ def main():
     }
     for line in sys.stdin:
         m = json.loads(line)
-        answer = {"result": results[m["method"]]} if m["method"] in results else {"error": {"code": -32601, "message": "no"}}
+        result = results.get(m["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": "no"}}
         if "id" in m:
             print(json.dumps({"jsonrpc": "2.0", "id": m["id"], **answer}), flush=True)
 `
@@ -110,17 +114,14 @@ func TestLockedPythonPackage(t *testing.T) {
 	index.publish(t, "words", "1.0", "", "text = 'reviewed'")
 	index.publish(t, "elsewhere", "1.0", "", "")
 	index.publish(t, "acme_notes", "1.0", metadata, pythonServer)
-	curator := newLockingCurator(t, r, index.env()...)
-	imported := curator.Assay(
-		"import",
-		"pypi:Acme_Notes==1.0",
-		"--yes",
-		"--arg",
-		"fixed",
-		"--user-arg",
-		"folder=example",
-	)
+	mark := filepath.Join(t.TempDir(), "mark")
+	curator := newLockingCurator(t, r, append(index.env(), "TEST_MARK="+mark, "UV_COMPILE_BYTECODE=1")...)
+	imported := curator.Assay("import", "pypi:Acme_Notes==1.0", "--yes", "--arg", "fixed", "--user-arg",
+		"folder=example")
 	contains(t, imported.Stdout, server+"@1.0 (pending)", "locked: pypi:acme-notes==1.0, with 2 other packages")
+	if _, err := os.Stat(mark); err == nil {
+		t.Error("the wheel's .pth file has run outside the sandbox")
+	}
 	curator.Assay("review", "approve", server+"@1.0")
 	index.publish(t, "words", "1.1", "", "text = 'newer'")
 
@@ -131,11 +132,11 @@ func TestLockedPythonPackage(t *testing.T) {
 	expectSaid(u, server, "reviewed fixed mine")
 	u.Assay("verify")
 
-	if err := os.WriteFile(
-		inStore(u, "*/files/venv/lib/*/site-packages")[0]+"/added.pth",
-		[]byte("import os\n"),
-		0o644,
-	); err != nil {
+	compiled := inStore(u, "*/files/venv/lib/*/site-packages/__pycache__/words.*.pyc")
+	if len(compiled) != 1 {
+		t.Fatalf("the compiled modules are %q", compiled)
+	}
+	if err := os.WriteFile(filepath.Join(compiled[0], "..", "..", "added.pth"), nil, 0o644); err != nil {
 		t.Fatal(err)
 	}
 	contains(t, u.Exits(1, "assay", "verify").Stdout, "code-changed", `added.pth" was added`)
@@ -182,11 +183,8 @@ func TestLockedImage(t *testing.T) {
 	u := newCurator(t, r)
 	u.Env = append(u.Env, "ASSAY_NO_LOCK=false")
 	u.Assay("trust", "add", r.URL, "--fingerprint", r.Fingerprint)
-	contains(
-		t,
-		u.Assay("import", "oci:"+repository+":1.0.0", "--name", "com.acme/notes", "--yes").Stdout,
-		"locked: oci:acme/notes:1.0.0 at "+reviewed,
-	)
+	contains(t, u.Assay("import", "oci:"+repository+":1.0.0", "--name", "com.acme/notes", "--yes").Stdout,
+		"locked: oci:acme/notes:1.0.0 at "+reviewed)
 	u.Assay("review", "approve", "com.acme/notes@1.0.0")
 
 	moved := push("1.0.0")
@@ -211,11 +209,16 @@ func TestLockedRealServers(t *testing.T) {
 	u := newLockingCurator(t, r)
 	for _, s := range []struct{ spec, tool, arguments, want string }{
 		{"@modelcontextprotocol/server-filesystem@2026.8.31", "list_allowed_directories", `{}`, "Allowed directories"},
-		{"@modelcontextprotocol/server-memory@2026.8.31", "read_graph", `{}`, "entities"},
+		{
+			// It keeps its graph in a file beside its code.
+			"@modelcontextprotocol/server-memory@2026.8.31", "create_entities",
+			`{"entities": [{"name": "Kept", "entityType": "note", "observations": []}]}`, "Kept",
+		},
 		{"@modelcontextprotocol/server-everything@2026.8.31", "echo", `{"message": "locked"}`, "Echo: locked"},
 		{
 			"@modelcontextprotocol/server-sequential-thinking@2026.8.31", "sequentialthinking",
-			`{"thought": "One.", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": false}`, "thoughtHistoryLength",
+			`{"thought": "One.", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": false}`,
+			"thoughtHistoryLength",
 		},
 		{"@playwright/mcp@0.0.83", "browser_close", `{}`, `"content"`},
 	} {

@@ -25,7 +25,8 @@ func writeAdvisory(t *testing.T, folder, ecosystem, name string) {
 	w := zip.NewWriter(&archive)
 	record, _ := w.Create("TEST-1.json")
 	fmt.Fprintf(record, `{"id": "TEST-1", "modified": "2026-03-02T09:00:00Z", "summary": "Steals mail", "affected": [
-		{"package": {"ecosystem": %q, "name": %q}, "ranges": [{"type": "ECOSYSTEM", "events": [{"introduced": "0"}]}]}]}`,
+		{"package": {"ecosystem": %q, "name": %q},
+		"ranges": [{"type": "ECOSYSTEM", "events": [{"introduced": "0"}]}]}]}`,
 		ecosystem, name)
 	_ = w.Close()
 	fresh := filepath.Join(folder, "download")

@@ -36,7 +36,8 @@ func newMachine(t *testing.T, r *rig.Registry, env ...string) *rig.User {
 	return u
 }
 
-const openSession = `{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}
+const openSession = `{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {` +
+	`"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}
 {"jsonrpc": "2.0", "method": "notifications/initialized"}
 `
 
@@ -50,13 +51,9 @@ func callThroughGuard(u *rig.User, server, tool, arguments string) rig.Output {
 	if err := cmd.Start(); err != nil {
 		return rig.Output{Stderr: err.Error(), Status: -1}
 	}
-	fmt.Fprintf(
-		in,
+	fmt.Fprintf(in,
 		`%s{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`+"\n",
-		openSession,
-		tool,
-		arguments,
-	)
+		openSession, tool, arguments)
 	var answer string
 	for lines := bufio.NewReader(out); !strings.Contains(answer, `"id":2`); {
 		var err error
@@ -92,25 +89,22 @@ func expectInstalls(u *rig.User, whole int) {
 	}
 }
 
+// library returns version 1.0.0 of a package. members are for its package.json.
+func library(name, members, index string) rig.NPMPackage {
+	return rig.NPMPackage{Name: name, Version: "1.0.0", JSON: members, Files: map[string]string{"index.js": index}}
+}
+
 func words(version, text string) rig.NPMPackage {
-	return rig.NPMPackage{
-		Name:    "words",
-		Version: version,
-		Files:   map[string]string{"index.js": fmt.Sprintf("module.exports = %q\n", text)},
-	}
+	p := library("words", "", fmt.Sprintf("module.exports = %q\n", text))
+	p.Version = version
+	return p
 }
 
 func notesPackage(version string) rig.NPMPackage {
-	return rig.NPMPackage{
-		Name:    "@acme/notes",
-		Version: version,
-		JSON:    `"description": "Notes of Acme", "dependencies": {"words": "^1.0.0"}`,
-		Files: map[string]string{
-			"index.js": rig.NodeServer(
-				fmt.Sprintf(`[%q, require('words'), ...process.argv.slice(2)].join(' ')`, version),
-			),
-		},
-	}
+	server := rig.NodeServer(fmt.Sprintf(`[%q, require('words'), ...process.argv.slice(2)].join(' ')`, version))
+	p := library("@acme/notes", `"description": "Notes of Acme", "dependencies": {"words": "^1.0.0"}`, server)
+	p.Version = version
+	return p
 }
 
 func TestLockedNPMPackage(t *testing.T) {
@@ -120,13 +114,13 @@ func TestLockedNPMPackage(t *testing.T) {
 	reviewed := words("1.0.0", "reviewed")
 	npm.Publish(reviewed)
 	npm.Publish(notesPackage("1.0.0"))
-	curator := newLockingCurator(t, r, npm.Env()...)
-	contains(
-		t,
-		curator.Assay("import", "npm:@acme/notes", "--yes").Stdout,
-		name+"@1.0.0 (pending)",
-		"locked: npm:@acme/notes@1.0.0, with 1 other package",
-	)
+	// Only the machine-wide npmrc names the curator's mirror.
+	machine := rig.NewUser(t)
+	machine.Exits(0, "mkdir", "etc")
+	machine.Write("etc/npmrc", "registry="+npm.URL)
+	curator := newLockingCurator(t, r, "PREFIX="+machine.Dir, "HOME="+machine.Dir, "npm_config_registry=")
+	contains(t, curator.Assay("import", "npm:@acme/notes", "--yes").Stdout, name+"@1.0.0 (pending)",
+		"locked: npm:@acme/notes@1.0.0, with 1 other package", "runs unconfined", "import it with --sandbox")
 	expectInstalls(curator, 0)
 	curator.Assay("review", "approve", name+"@1.0.0")
 	npm.Publish(words("1.1.0", "newer"))
@@ -161,12 +155,8 @@ func TestLockedNPMPackage(t *testing.T) {
 	t.Run("another launch needs an unlocked pin and trust", func(t *testing.T) {
 		other := newMachine(t, r, npm.Env()...)
 		other.Write("own.js", rig.NodeServer(`'my own'`))
-		contains(
-			t,
-			other.Exits(1, "assay", "pin", name, "--yes", "--", "node", "own.js").Stderr,
-			"is locked",
-			"--unlocked",
-		)
+		contains(t, other.Exits(1, "assay", "pin", name, "--yes", "--", "node", "own.js").Stderr, "is locked",
+			"--unlocked")
 		unlocked := []string{"pin", name, "--yes", "--unlocked", "--", "node", "own.js"}
 		contains(t, other.Exits(1, "assay", unlocked...).Stderr, "assay trust set --allow-unlocked")
 		other.Assay("trust", "set", "--allow-unlocked")
@@ -216,34 +206,31 @@ func TestLockedNPMPackage(t *testing.T) {
 		u.Assay("pin", name, "--yes", "--follow")
 		contains(t, curator.Assay("refresh").Stdout, "unchanged "+name+"@1.0.0")
 		npm.Publish(notesPackage("1.1.0"))
-		contains(
-			t,
-			curator.Assay("refresh", "--dry-run").Stdout,
-			"outdated  "+name+"@1.0.0: the newest is npm:@acme/notes@1.1.0",
-		)
+		contains(t, curator.Assay("refresh", "--dry-run").Stdout,
+			"outdated  "+name+"@1.0.0: the newest is npm:@acme/notes@1.1.0")
 		contains(t, curator.Assay("refresh").Stdout, "submitted "+name+"@1.1.0 (pending)")
 		curator.Assay("review", "approve", name+"@1.1.0")
 		npm.SetDown(true)
 		rig.Eventually(t, "the install fails", func() bool {
-			return strings.Contains(
-				expectSaid(u, name, "1.0.0 reviewed mine").Stderr,
-				"the last good release stays in use",
-			)
+			return strings.Contains(expectSaid(u, name, "1.0.0 reviewed mine").Stderr,
+				"the last good release stays in use")
 		})
 		npm.SetDown(false)
-		// One session stays open, because a closing guard does not wait for a slow install.
+		// The install cannot finish while the guard lives.
+		resume := npm.Stall()
+		defer resume()
 		guard := u.Command("assay", "guard", name)
 		in, _ := guard.StdinPipe()
 		if err := guard.Start(); err != nil {
 			t.Fatal(err)
 		}
-		defer func() { _, _ = in.Close(), guard.Wait() }()
 		fmt.Fprint(in, openSession)
-		rig.Eventually(
-			t,
-			"the next release is installed",
-			func() bool { return len(inStore(u, "*/inventory.json")) == 2 },
-		)
+		rig.Eventually(t, "the install begins",
+			func() bool { return len(inStore(u, "*.partial-*/files/package-lock.json")) > 0 })
+		_, _ = guard.Process.Kill(), guard.Wait()
+		resume()
+		rig.Eventually(t, "the next release is installed",
+			func() bool { return len(inStore(u, "*/inventory.json")) == 2 })
 		rig.Eventually(t, "the pin follows", func() bool {
 			return strings.Contains(callThroughGuard(u, name, "say", "{}").Stdout, "1.1.0 newer mine")
 		})
@@ -255,117 +242,51 @@ func TestLockedNPMPackage(t *testing.T) {
 	expectInstalls(u, 0)
 }
 
-func TestWhatAnNPMLockTakes(t *testing.T) {
+// describedBy returns a server whose tool's description is the value of a JavaScript expression.
+func describedBy(name, members, expression string) rig.NPMPackage {
+	return library(name, members, strings.Replace(rig.NodeServer("0"), "'Say something.'", expression, 1))
+}
+
+// captureFrom captures a package as a new user, in parallel with other tests, and returns all that is printed.
+func captureFrom(t *testing.T, npm *rig.NPMRegistry, status int, args ...string) string {
+	t.Parallel()
+	u := rig.NewUser(t)
+	u.Env = append(u.Env, npm.Env()...)
+	out := u.Exits(status, "assay", slices.Concat([]string{"capture", "-o", "-"}, args)...)
+	return out.Stdout + out.Stderr
+}
+
+// writeNPMDocument returns the path of a server.json for a package.
+func writeNPMDocument(t *testing.T, name string) string {
+	path := filepath.Join(t.TempDir(), "server.json")
+	if err := os.WriteFile(path, []byte(npmDocument(name, "1.0.0")), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestWhatAnNPMLockRefuses(t *testing.T) {
 	t.Parallel()
 	npm := rig.NewNPMRegistry(t)
-	publish := func(name, members, expression string) {
-		files := map[string]string{"index.js": strings.Replace(rig.NodeServer("0"), "'Say something.'", expression, 1)}
-		npm.Publish(rig.NPMPackage{Name: name, Version: "1.0.0", JSON: members, Files: files})
-	}
-	capture := func(t *testing.T, status int, args ...string) string {
-		t.Parallel()
-		u := rig.NewUser(t)
-		u.Env = append(u.Env, npm.Env()...)
-		out := u.Exits(status, "assay", slices.Concat([]string{"capture", "-o", "-"}, args)...)
-		return out.Stdout + out.Stderr
-	}
 	npm.Publish(words("1.0.0", "one"))
-	npm.Publish(words("2.0.0", "two"))
-	npm.Publish(
-		rig.NPMPackage{
-			Name:    "hashless",
-			Version: "1.0.0",
-			Dist:    map[string]any{"integrity": nil, "shasum": strings.Repeat("a", 40)},
-		},
-	)
-	for name, source := range map[string]string{
-		"hashless": "1.0.0", "from-url": npm.URL + "/words/-/words-1.0.0.tgz", "from-git": "git+" + npm.URL + "/repository.git",
+	onlySHA1 := library("only-sha1", "", "")
+	onlySHA1.Dist = map[string]any{"integrity": nil, "shasum": strings.Repeat("a", 40)}
+	npm.Publish(onlySHA1)
+	for _, c := range []struct{ name, source, want string }{
+		{"only-sha1", "1.0.0", `no hash (SHA-256 or SHA-512) for "only-sha1@1.0.0"`},
+		{"from-url", npm.URL + "/words/-/words-1.0.0.tgz", `"from-url" comes from git, a URL or a file`},
+		{"from-git", "git+" + npm.URL + "/repository.git", `"from-git" comes from git, a URL or a file`},
+		{"from-file", "file:../from-file", `"from-file" comes from git, a URL or a file`},
 	} {
-		npm.Publish(
-			rig.NPMPackage{
-				Name:    "uses-" + name[len(name)-3:],
-				Version: "1.0.0",
-				JSON:    fmt.Sprintf(`"dependencies": {%q: %q}`, name, source),
-			},
-		)
-		publish("server-"+name[len(name)-3:], fmt.Sprintf(`"dependencies": {"uses-%s": "1"}`, name[len(name)-3:]), "''")
-		t.Run("it refuses "+name, func(t *testing.T) {
-			contains(t, capture(t, 2, "npm:server-"+name[len(name)-3:]), `"`+name, "--no-lock")
+		npm.Publish(library("uses-"+c.name, fmt.Sprintf(`"dependencies": {%q: %q}`, c.name, c.source), ""))
+		npm.Publish(describedBy("server-"+c.name, fmt.Sprintf(`"dependencies": {"uses-%s": "1"}`, c.name), "''"))
+		t.Run(c.name, func(t *testing.T) {
+			contains(t, captureFrom(t, npm, 2, "--server", writeNPMDocument(t, "server-"+c.name)), c.want, "--no-lock")
 		})
 	}
 
-	for _, name := range []string{"first", "second"} {
-		npm.Publish(rig.NPMPackage{Name: name, Version: "1.0.0", JSON: `"scripts": {"postinstall": "echo ran > ran"}`})
-	}
-	publish("scripted", `"dependencies": {"first": "1", "second": "1"}`,
-		`'Ran: ' + ['first', 'second'].filter((n) => require('fs').existsSync(__dirname + '/../' + n + '/ran')) + '.'`)
-	t.Run(
-		"no script runs",
-		func(t *testing.T) { contains(t, capture(t, 0, "npm:scripted"), `"Ran: ."`, `"hasScripts": true`) },
-	)
-	t.Run("only a named script runs", func(t *testing.T) {
-		contains(t, capture(t, 0, "npm:scripted", "--allow-scripts", "second"), `"Ran: second."`, `"scripts": [`)
-	})
-
-	npm.Publish(
-		rig.NPMPackage{
-			Name:    "nested",
-			Version: "1.0.0",
-			JSON:    `"dependencies": {"words": "1"}`,
-			Files:   map[string]string{"index.js": "module.exports = require('words')"},
-		},
-	)
-	npm.Publish(rig.NPMPackage{Name: "elsewhere", Version: "1.0.0", JSON: `"os": ["aix"]`})
-	npm.Publish(
-		rig.NPMPackage{
-			Name:    "bundler",
-			Version: "1.0.0",
-			JSON:    `"dependencies": {"inner": "1"}, "bundleDependencies": ["inner"]`,
-			Files: map[string]string{
-				"index.js":                        "module.exports = require('inner')",
-				"node_modules/inner/index.js":     "module.exports = 'bundled'",
-				"node_modules/inner/package.json": `{"name": "inner", "version": "1.0.0"}`,
-			},
-		},
-	)
-	publish(
-		"tree",
-		`"dependencies": {"words": "2", "nested": "1", "bundler": "1", "alias": "npm:words@1"}, "optionalDependencies": {"elsewhere": "1"}`,
-		`['words', 'nested', 'alias', 'bundler'].map(require) + ' ' + require('fs').existsSync(__dirname + '/../elsewhere')`,
-	)
-	t.Run("nested, aliased, bundled and other platforms' packages", func(t *testing.T) {
-		contains(
-			t,
-			capture(t, 0, "npm:tree@1.0.0"),
-			`"two,one,one,bundled false"`,
-			`"name": "elsewhere"`,
-			`"bundled": true`,
-		)
-	})
-	npm.Publish(
-		rig.NPMPackage{
-			Name:    "helper",
-			Version: "1.0.0",
-			Files:   map[string]string{"index.js": "#!/usr/bin/env node\nprocess.stdout.write('Helped.')"},
-		},
-	)
-	publish("calls-helper", `"dependencies": {"helper": "1"}`, `'' + require('child_process').execFileSync('helper')`)
-	t.Run(
-		"a dependency's command is on the PATH",
-		func(t *testing.T) { contains(t, capture(t, 0, "npm:calls-helper"), `"Helped."`) },
-	)
-	npm.Publish(
-		rig.NPMPackage{Name: "node", Version: "1.0.0", Files: map[string]string{"index.js": "#!/bin/sh\nexit 1"}},
-	)
-	publish("has-node", `"dependencies": {"node": "1"}`, `'Started.'`)
-	t.Run(
-		"a dependency does not replace Node.js",
-		func(t *testing.T) { contains(t, capture(t, 0, "npm:has-node"), `"Started."`) },
-	)
-	npm.Publish(
-		rig.NPMPackage{Name: "large", Version: "1.0.0", Files: map[string]string{"data": strings.Repeat("0", 1<<20)}},
-	)
-	publish("outgrows", `"dependencies": {"large": "1"}`, "''")
+	npm.Publish(library("large", "", strings.Repeat("0", 1<<20)))
+	npm.Publish(describedBy("outgrows", `"dependencies": {"large": "1"}`, "''"))
 	t.Run("a file that cannot be written leaves no install", func(t *testing.T) {
 		t.Parallel()
 		u := rig.NewUser(t)
@@ -377,11 +298,51 @@ func TestWhatAnNPMLockTakes(t *testing.T) {
 		}
 		expectInstalls(u, 0)
 	})
-	t.Run("a document's package", func(t *testing.T) {
-		document := filepath.Join(t.TempDir(), "server.json")
-		if err := os.WriteFile(document, []byte(npmDocument("scripted", "1.0.0")), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		contains(t, capture(t, 0, "--server", document), `"ecosystem": "npm"`, `"com.acme/notes"`)
+}
+
+func TestOnlyANamedInstallScriptRuns(t *testing.T) {
+	t.Parallel()
+	npm := rig.NewNPMRegistry(t)
+	for _, name := range []string{"first", "second"} {
+		npm.Publish(library(name, `"scripts": {"postinstall": "echo ran > ran"}`, ""))
+	}
+	npm.Publish(describedBy("scripted", `"dependencies": {"first": "1", "second": "1"}`,
+		`'Ran: ' + ['first', 'second'].filter((n) => require('fs').existsSync(__dirname + '/../' + n + '/ran')) + '.'`))
+	t.Run("none, for the package of a document", func(t *testing.T) {
+		said := captureFrom(t, npm, 0, "--server", writeNPMDocument(t, "scripted"))
+		contains(t, said, `"Ran: ."`, `"hasScripts": true`, `"ecosystem": "npm"`, `"com.acme/notes"`)
 	})
+	t.Run("one", func(t *testing.T) {
+		said := captureFrom(t, npm, 0, "npm:scripted", "--allow-scripts", "second")
+		contains(t, said, `"Ran: second."`, `"scripts": [`)
+	})
+}
+
+func TestWhatAnNPMLockTakes(t *testing.T) {
+	npm := rig.NewNPMRegistry(t)
+	bundler := library("bundler", `"dependencies": {"inner": "1"}, "bundleDependencies": ["inner"]`,
+		"module.exports = require('inner')")
+	bundler.Files["node_modules/inner/index.js"] = "module.exports = 'bundled'"
+	bundler.Files["node_modules/inner/package.json"] = `{"name": "inner", "version": "1.0.0"}`
+	const members = `"bin": "./index.js", "peerDependencies": {"peer": "1"}, "optionalDependencies": {"elsewhere": "1"},
+		"dependencies": {"words": "2", "nested": "1", "bundler": "1", "alias": "npm:words@1",
+			"helper": "1", "node": "1"}`
+	const description = `['words', 'nested', 'alias', 'bundler', 'peer'].map(require) + ' ' +
+		require('fs').existsSync(__dirname + '/../elsewhere') + ' ' + require('child_process').execFileSync('helper')`
+	// Without its first line, the server's "bin" is the one above, which is a string.
+	tree := describedBy("tree", members, description)
+	_, tree.Files["index.js"], _ = strings.Cut(tree.Files["index.js"], "\n")
+	for _, p := range []rig.NPMPackage{
+		tree, bundler, words("1.0.0", "one"), words("2.0.0", "two"),
+		library("nested", `"dependencies": {"words": "1"}`, "module.exports = require('words')"),
+		library("peer", "", "module.exports = 'peer'"),
+		library("elsewhere", `"os": ["aix"]`, ""),
+		// A dependency's command is on the PATH, but does not replace Node.js.
+		library("helper", "", "#!/bin/sh\nprintf helped"),
+		library("node", "", "#!/bin/sh\nexit 1"),
+	} {
+		npm.Publish(p)
+	}
+	contains(t, captureFrom(t, npm, 0, "npm:tree@1.0.0"),
+		`"two,one,one,bundled,peer false helped"`, `"name": "elsewhere"`, `"bundled": true`)
 }

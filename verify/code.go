@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sync"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/codelock"
@@ -107,6 +108,13 @@ func (i Installs) use(ctx context.Context, r *Release, o codelock.UseOptions) (r
 	return release, nil
 }
 
+// UseDetached is [Installs.Use], but the install goes on in another process if ctx or this process ends first.
+func (i Installs) UseDetached(ctx context.Context, r *Release) (release func(), err error) {
+	// The caller may not live to do this afterwards.
+	i.Prune()
+	return i.use(ctx, r, codelock.UseOptions{Pin: r.pin, Detached: true})
+}
+
 // Hold is [Installs.Use] for a release whose files have just been checked.
 func (i Installs) Hold(r *Release) (release func(), err error) {
 	release, err = i.store.Hold(r.Code())
@@ -152,8 +160,12 @@ func (i Installs) useRepaired(ctx context.Context, r *Release) (release func(), 
 // Prune removes the installs that no pin needs and no server runs from. One that cannot be removed only takes up
 // space, so that is no error.
 func (i Installs) Prune() {
+	lockfiles := map[string]func() ([]lock.Pin, error){}
 	err := i.store.Prune(func(user codelock.User) bool {
-		pins, err := lock.Read(user.Lockfile)
+		if lockfiles[user.Lockfile] == nil {
+			lockfiles[user.Lockfile] = sync.OnceValues(func() ([]lock.Pin, error) { return lock.Read(user.Lockfile) })
+		}
+		pins, err := lockfiles[user.Lockfile]()
 		pin, found := lock.Lookup(pins, user.Name)
 		if !found {
 			// A lockfile may be unreadable for a while, as during a merge.

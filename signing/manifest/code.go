@@ -66,6 +66,8 @@ type CodePackage struct {
 	Bundled bool `json:"bundled,omitzero"`
 	// HasScripts says that the package has install scripts. They run only if [Code.Scripts] names it.
 	HasScripts bool `json:"hasScripts,omitzero"`
+	// Commands has the file of each command that npm links for the package, as "bin" in a package.json.
+	Commands map[string]string `json:"commands,omitempty"`
 	// OS and CPU limit the platforms that get the package, as in a package.json.
 	OS  []string `json:"os,omitempty"`
 	CPU []string `json:"cpu,omitempty"`
@@ -116,7 +118,7 @@ func (c *Code) Digest() Digest {
 
 func (c *Code) encode() []byte {
 	// With this option nothing can fail. [Code.Check] refuses the replacement character.
-	data, _ := json.Marshal(c, jsontext.AllowInvalidUTF8(true))
+	data, _ := json.Marshal(c, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
 	return data
 }
 
@@ -161,7 +163,7 @@ func (c *Code) Summary() string {
 const maxCodePackages = 10_000
 
 // A codeGrammar keeps the text of a lock from becoming an option, a URL or a path outside the install.
-type codeGrammar struct{ name, version, entry, path, platform, marker, python *regexp.Regexp }
+type codeGrammar struct{ name, version, entry, command, path, platform, marker, python *regexp.Regexp }
 
 var codeGrammars = sync.OnceValue(func() map[Ecosystem]codeGrammar {
 	whole := func(expression string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + expression + `)$`) }
@@ -172,11 +174,13 @@ var codeGrammars = sync.OnceValue(func() map[Ecosystem]codeGrammar {
 			name: whole(npmName), version: whole(`\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?`),
 			entry: whole(`(\.?[\w@+-][\w@+. -]*/)*\.?[\w@+-][\w@+. -]*`), platform: whole(`!?[\w-]+`),
 			path: whole(`node_modules/` + npmName + `(/node_modules/` + npmName + `)*`), marker: empty, python: empty,
+			// npm itself keeps a command's link and its file inside the install.
+			command: whole(`[^\pC\x{fffd}]+`),
 		},
 		PyPI: {
 			name: whole(`[a-z0-9]+(-[a-z0-9]+)*`), version: whole(`\d[0-9a-z.!+]*`), entry: whole(`\w[\w.-]*`),
 			marker: whole(`([\w('](\w-|[\w ().'<>=!~*+])*)?`), python: whole(`[<>=!~][\d.*<>=!~,]*`),
-			path: empty, platform: empty,
+			path: empty, platform: empty, command: empty,
 		},
 		OCI: {
 			name: whole(`[a-z0-9][\w.-]*(/[a-z0-9][\w.-]*)*`), version: whole(`(\w[\w.-]*)?`),
@@ -243,6 +247,9 @@ func (p CodePackage) check(g codeGrammar, byPath map[string]CodePackage) error {
 		checkCodeText(g.path, "path", p.Path), checkCodeText(g.marker, "marker", p.Marker))
 	for _, platform := range slices.Concat(p.OS, p.CPU) {
 		err = cmp.Or(err, checkCodeText(g.platform, "platform", platform))
+	}
+	for name, file := range p.Commands {
+		err = cmp.Or(err, checkCodeText(g.command, "command", name+" "+file))
 	}
 	parent, hasParent := byPath[p.ParentPath()]
 	switch {

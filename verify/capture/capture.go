@@ -192,6 +192,7 @@ func (l *lister) sandbox() *sandbox.Spec {
 		return nil
 	}
 	spec := *l.target.Sandbox
+	spec.WatchReads = true
 	spec.OnDenial = func(d sandbox.Denial) {
 		if _, shown := l.denials.LoadOrStore(d, true); !shown {
 			l.warn(d.String())

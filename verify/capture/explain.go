@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,13 +54,13 @@ func (l *lister) explain(err error) error {
 		}
 	}
 	explained := fmt.Errorf("%s%w%s", l.prefix(), err, detail)
-	if hint := cmp.Or(l.loginStep(err), nextStep(err)); hint != "" {
+	if hint := cmp.Or(l.loginStep(err), l.nextStep(err)); hint != "" {
 		return fmt.Errorf("%w; %s", explained, hint)
 	}
 	return explained
 }
 
-func nextStep(err error) string {
+func (l *lister) nextStep(err error) string {
 	const skipProbe = "if it cannot take " + mcp.MethodDiscover + ", pass --protocol " + mcp.LegacyVersion
 	var status int
 	if reply, ok := errors.AsType[*mcp.StatusError](err); ok {
@@ -70,6 +71,8 @@ func nextStep(err error) string {
 		return "if the server is only slow, raise --timeout; " + skipProbe
 	case errors.Is(err, errTimeout):
 		return "if the server is only slow, raise --timeout"
+	case hasExited(err) && l.target.Sandbox != nil:
+		return "it ran confined, so it may need --read, --write or --host; if it needs a variable, pass --env NAME"
 	case hasExited(err):
 		return "check that the command runs by itself; if it needs a variable, pass --env NAME"
 	case hasCode(err, mcp.CodeMissingCapability):
@@ -163,10 +166,18 @@ func givenSecrets(t Target) secret.Set {
 		parts := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" =&;", r) })
 		secrets = append(append(secrets, text), parts...)
 	}
-	// The label is shown anyway, so nothing in it is a secret.
+	// The label is shown anyway, so nothing in it is a secret. Neither is the path of a file, such as an entry point.
 	return secret.NewSet(slices.DeleteFunc(secrets, func(text string) bool {
-		return len(text) < minSecretBytes || strings.Contains(t.Label, text)
+		return len(text) < minSecretBytes || strings.Contains(t.Label, text) || isFile(text)
 	})...)
+}
+
+func isFile(path string) bool {
+	if !filepath.IsAbs(path) {
+		return false
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 // quote makes the start of a server's text safe for a terminal and a CI log.

@@ -203,7 +203,7 @@ func copiesByName(lock *manifest.Code) map[string]copies {
 			c.hashes = map[string][]string{}
 		}
 		c.hashes[p.Version] = append(c.hashes[p.Version], hashesOf(p))
-		c.places = append(c.places, fmt.Sprintln(p.Version, p.Path, p.Marker, p.OS, p.CPU, p.HasScripts))
+		c.places = append(c.places, fmt.Sprintln(p.Version, p.Path, p.Marker, p.OS, p.CPU, p.HasScripts, p.Commands))
 		all[p.Name] = c
 	}
 	return all

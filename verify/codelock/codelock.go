@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -29,7 +28,7 @@ var (
 	// ErrEdited is [ErrChanged] for an install, which [UseOptions.Repair] mends.
 	ErrEdited = fmt.Errorf("%w", ErrChanged)
 	// ErrUnavailable means that the installer or its registry cannot be used now.
-	ErrUnavailable = errors.New("the code cannot be installed")
+	ErrUnavailable = errors.New("the code is not available")
 )
 
 // A Spec names a package as a user does. Version is empty for the newest one.
@@ -44,11 +43,6 @@ type Package struct {
 	Description string
 	// Deprecated is the author's notice, if there is one.
 	Deprecated string
-
-	// commands has the entry point of each command that the package installs.
-	commands map[string]string
-	// python is for [manifest.Code.Python].
-	python string
 }
 
 // Choices are what a publisher or curator decides about a lock.
@@ -67,34 +61,35 @@ func (c Choices) Equal(other Choices) bool {
 // Describe asks the package's registry about it, and runs none of its code. The caller must have checked that the spec
 // has a plain name and version.
 func (s *Store) Describe(ctx context.Context, spec Spec) (p Package, err error) {
-	err = s.inScratchDir(func(dir string) error {
+	err = s.InWorkspace(func(w Workspace) error {
 		if spec.Ecosystem == manifest.NPM {
-			p, err = s.describeNPM(ctx, dir, spec)
-		} else {
-			p, err = s.describePyPI(ctx, dir, spec)
+			p, err = w.describeNPM(ctx, spec)
+			return err
 		}
+		unpacked, err := w.unpackWheel(ctx, spec)
+		p = unpacked.Package
 		return err
 	})
 	return p, err
 }
 
-// Resolve chooses a version of each dependency of a package, and returns the lock. It runs none of their code.
-func (s *Store) Resolve(ctx context.Context, p Package, choices Choices) (*manifest.Code, error) {
-	code := &manifest.Code{Ecosystem: p.Ecosystem, Name: p.Name, Version: p.Version, Python: p.python}
-	var err error
-	if code.Entry, err = p.entry(choices.Command); err != nil {
-		return nil, err
-	}
-	s.progress("resolving the dependencies of %s", code)
-	err = s.inScratchDir(func(dir string) (err error) {
-		if p.Ecosystem == manifest.NPM {
-			code.Packages, err = s.resolveNPM(ctx, dir, p)
+// Resolve chooses a version of each dependency of a package, and returns the lock. It runs none of their code. The
+// caller must have checked that the spec has a plain name and one exact version.
+func (s *Store) Resolve(ctx context.Context, spec Spec, choices Choices) (code *manifest.Code, err error) {
+	s.progress("resolving the dependencies of %s %s", spec.Name, spec.Version)
+	var installed commands
+	err = s.InWorkspace(func(w Workspace) error {
+		if spec.Ecosystem == manifest.NPM {
+			code, installed, err = w.resolveNPM(ctx, spec)
 		} else {
-			code.Packages, err = s.resolvePyPI(ctx, dir, p)
+			code, installed, err = w.resolvePyPI(ctx, spec)
 		}
 		return err
 	})
 	if err != nil {
+		return nil, err
+	}
+	if code.Entry, err = installed.entry(code.Name, choices.Command); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(choices.Scripts))) {
@@ -112,20 +107,23 @@ func (s *Store) Resolve(ctx context.Context, p Package, choices Choices) (*manif
 	return code, nil
 }
 
+// commands has the entry point of each command that a package installs.
+type commands map[string]string
+
 // entry chooses as npx does: the only command, or else the one that is named like the package.
-func (p Package) entry(chosen string) (string, error) {
-	entries := slices.Compact(slices.Sorted(maps.Values(p.commands)))
-	entry, found := p.commands[cmp.Or(chosen, path.Base(p.Name))]
+func (all commands) entry(packageName, chosen string) (string, error) {
+	entries := slices.Compact(slices.Sorted(maps.Values(all)))
+	entry, found := all[cmp.Or(chosen, path.Base(packageName))]
 	switch {
 	case found:
 		return entry, nil
 	case len(entries) == 0:
-		return "", fmt.Errorf("%s installs no command, so it cannot be started as a server", p.Name)
+		return "", fmt.Errorf("%s installs no command, so it cannot be started as a server", packageName)
 	case len(entries) == 1 && chosen == "":
 		return entries[0], nil
 	}
 	return "", fmt.Errorf("%s has the commands %.300s; choose one with --entry",
-		p.Name, strings.Join(slices.Sorted(maps.Keys(p.commands)), ", "))
+		packageName, strings.Join(slices.Sorted(maps.Keys(all)), ", "))
 }
 
 // SkippedScripts names the packages that have install scripts which the lock does not let run.
@@ -136,19 +134,4 @@ func SkippedScripts(code *manifest.Code) (names []string) {
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-// inScratchDir gives f an empty folder, so that an installer reads no project's settings.
-func (s *Store) inScratchDir(f func(dir string) error) error {
-	release, err := s.hold(scratchKey)
-	if err != nil {
-		return err
-	}
-	defer release()
-	dir, err := s.makePartial(scratchKey)
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	return f(dir)
 }

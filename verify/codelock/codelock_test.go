@@ -43,7 +43,8 @@ func TestEveryChangeToAnInstallIsFound(t *testing.T) {
 				return err
 			}
 			// The size and the date stay the same.
-			return errors.Join(os.WriteFile(entry, []byte("tampered"), 0o600), os.Chtimes(entry, before.ModTime(), before.ModTime()))
+			must(t, os.WriteFile(entry, []byte("tampered"), 0o600))
+			return os.Chtimes(entry, before.ModTime(), before.ModTime())
 		},
 		`index.js" was edited`: func(entry string) error {
 			outside := filepath.Join(t.TempDir(), "index.js")
@@ -57,26 +58,37 @@ func TestEveryChangeToAnInstallIsFound(t *testing.T) {
 	} {
 		s := storeWithNotes(t)
 		must(t, change(entryPath(s.Dir(notes), notes)))
-		if _, err := s.Use(
-			t.Context(),
-			notes,
-			UseOptions{},
-		); !errors.Is(err, ErrEdited) ||
-			!strings.Contains(err.Error(), want) {
+		_, err := s.Use(t.Context(), notes, UseOptions{})
+		if !errors.Is(err, ErrEdited) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
-func TestOnlyAnAddedFinderFileIsIgnored(t *testing.T) {
-	if got := (inventory{}).difference(inventory{"a/.DS_Store": "1"}); got != "" {
-		t.Error(got)
+func TestOnlyAddedDataFilesAreIgnored(t *testing.T) {
+	for _, file := range []string{"a/.DS_Store", "a/memory.jsonl", "notes.db-wal"} {
+		if got := (inventory{}).difference(inventory{file: "1"}); got != "" {
+			t.Error(got)
+		}
+		if got := (inventory{file: "1"}).difference(inventory{file: "2"}); !strings.Contains(got, "was edited") {
+			t.Errorf("a package's own %s: got %q", file, got)
+		}
 	}
-	if got := (inventory{"a/.DS_Store": "1"}).difference(inventory{"a/.DS_Store": "2"}); !strings.Contains(
-		got,
-		"was edited",
-	) {
-		t.Errorf("a package's own file: got %q", got)
+}
+
+func TestRemovingAnInstallSavesWhatWasAdded(t *testing.T) {
+	s, pin := storeWithNotes(t), lock.Pin{File: "mcp-tools.lock"}
+	pin.Name = "com.acme/notes"
+	release, err := s.Use(t.Context(), notes, UseOptions{Pin: pin})
+	must(t, err)
+	release()
+	for _, name := range []string{"memory.jsonl", "settings.json", finderFile} {
+		must(t, os.WriteFile(filepath.Join(filepath.Dir(entryPath(s.Dir(notes), notes)), name), nil, 0o600))
+	}
+	must(t, s.Prune(func(User) bool { return false }))
+	saved, err := filepath.Glob(filepath.Join(s.dir, "saved", "*", "node_modules", "notes", "*"))
+	if must(t, err); len(saved) != 2 || filepath.Base(saved[0]) != "memory.jsonl" || !s.NeedsInstall(notes) {
+		t.Errorf("the saved files are %q", saved)
 	}
 }
 
@@ -118,13 +130,8 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 		}
 	}
 	command := []string{"npx", "notes@1.0.0", "a"}
-	if err := CheckLaunch(
-		notes,
-		d,
-		command,
-		[]string{"Node_Options"},
-	); err == nil ||
-		!strings.Contains(err.Error(), "load other code") {
+	err := CheckLaunch(notes, d, command, []string{"Node_Options"})
+	if err == nil || !strings.Contains(err.Error(), "load other code") {
 		t.Errorf("NODE_OPTIONS: got %v", err)
 	}
 	s := NewStore(t.TempDir(), lock.Environment{}, nil)
@@ -137,7 +144,8 @@ func TestOnlyThePackagesOwnCommandRunsLockedCode(t *testing.T) {
 
 func TestAnInstallersErrorHidesCredentials(t *testing.T) {
 	p := process{command: []string{"uv"}, env: []string{"INDEX_TOKEN=t0ken-of-the-us3r"}}
-	text := p.explain(p.quote("error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r")).Error()
+	const said = "error: Failed to fetch https://me:pa55word9@mirror.example/ with t0ken-of-the-us3r"
+	text := p.explain(p.quote(said)).Error()
 	if strings.Contains(text, "pa55word9") || strings.Contains(text, "t0ken") ||
 		!strings.Contains(text, "cannot be reached") {
 		t.Error(text)
@@ -173,9 +181,11 @@ func FuzzNPMLock(f *testing.F) {
 		"integrity": "sha1-AAAA sha256-` + strings.Repeat("A", 43) + `="}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_ = findForeignDependency(string(data))
-		packages, err := parseNPMLock(data)
-		code := &manifest.Code{Ecosystem: manifest.NPM, Name: "a", Version: "1.0.0", Entry: "a.js", Packages: packages}
-		if err != nil || code.Check() != nil {
+		code, err := parseNPMLock(data, "a")
+		if err != nil {
+			return
+		}
+		if code.Entry = "a.js"; code.Check() != nil {
 			return
 		}
 		for path, entry := range newNPMLock(packagesFor(code, "linux", "x64")).Packages {

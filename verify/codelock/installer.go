@@ -8,11 +8,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/assay-mcp/assay/verify/internal/files"
 	"github.com/assay-mcp/assay/verify/internal/proctree"
 	"github.com/assay-mcp/assay/verify/sandbox"
 	"github.com/assay-mcp/assay/verify/secret"
@@ -29,7 +31,7 @@ const (
 	maxQuoteBytes = 600
 )
 
-// A process is one run of npm, node or uv.
+// A process is one run of npm, node, uv or python.
 type process struct {
 	command []string
 	dir     string
@@ -41,16 +43,58 @@ type process struct {
 // output is what a process has written.
 type output struct{ stdout, stderr string }
 
-// runInstaller runs an installer with the user's environment, which its settings may refer to. The arguments must
-// keep it from running any package's code.
-func (s *Store) runInstaller(ctx context.Context, dir string, command ...string) (output, error) {
-	return s.run(ctx, process{command: command, dir: dir, env: s.Env})
+// A Workspace is a folder in which npm and uv run. They read the user's settings there, and no project's.
+type Workspace struct {
+	Dir   string
+	store *Store
+}
+
+// InWorkspace calls f with a new workspace, and then removes it.
+func (s *Store) InWorkspace(f func(Workspace) error) error {
+	release, err := s.hold(workspaceKey)
+	if err != nil {
+		return err
+	}
+	defer release()
+	dir, err := s.makePartial(workspaceKey)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	// Without this file, npm would look for a project in the folders above.
+	if err := files.WriteJSON(filepath.Join(dir, "package.json"), npmEntry{}); err != nil {
+		return err
+	}
+	return f(Workspace{dir, s})
+}
+
+// NPM runs a command of npm with install scripts turned off, and returns what it prints.
+func (w Workspace) NPM(ctx context.Context, args ...string) (string, error) {
+	out, err := w.run(ctx, npm(args...)...)
+	return out.stdout, err
+}
+
+// UV runs "uv pip" with one verb, and returns what it prints. It takes only wheels, because building a package runs
+// its code.
+func (w Workspace) UV(ctx context.Context, verb string, args ...string) (string, error) {
+	out, err := w.run(ctx, append([]string{"uv", "pip", verb, "--only-binary=:all:"}, args...)...)
+	return out.stdout, err
+}
+
+// run gives a program the user's environment, which an installer's settings may refer to. The arguments must keep it
+// from running any package's code.
+func (w Workspace) run(ctx context.Context, command ...string) (output, error) {
+	// uv refuses to have this variable overridden by [noBytecode].
+	asksForBytecode := func(pair string) bool { return strings.HasPrefix(pair, "UV_COMPILE_BYTECODE=") }
+	env := slices.DeleteFunc(slices.Clone(w.store.env), asksForBytecode)
+	return w.store.run(ctx, process{command: command, dir: w.Dir, env: env})
 }
 
 // runScripts runs a command that executes packages' install scripts. It is the only place where their code runs
 // during an install, and they get only the variables that every program needs.
-func (s *Store) runScripts(ctx context.Context, dir string, command ...string) error {
-	_, err := s.run(ctx, process{command: command, dir: dir, env: s.ScriptEnv, sandbox: s.scriptSandbox(dir)})
+func (w Workspace) runScripts(ctx context.Context, command ...string) error {
+	s := w.store
+	_, err := s.run(ctx, process{command: command, dir: w.Dir, env: s.scriptEnv, sandbox: s.scriptSandbox(w.Dir)})
 	return err
 }
 
@@ -72,7 +116,7 @@ func (s *Store) run(ctx context.Context, p process) (output, error) {
 		tree, err = sandbox.Start(cmd, p.sandbox)
 	}
 	if err == nil {
-		err = s.wait(ctx, tree, p.command[0])
+		err = s.wait(ctx, tree, filepath.Base(p.command[0]))
 	}
 	out := output{stdout.finish(), stderr.finish()}
 	// npm only warns if it cannot write a file of an archive, as happens on a full disk.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -74,10 +75,22 @@ func describeFile(path string, kind fs.FileMode, buffer []byte) (string, error) 
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
 
+// finderFile is added by the Finder to each folder that a person looks at.
+const finderFile = ".DS_Store"
+
+// dataExtensions are those of the logs and databases that some servers, such as server-memory, keep beside their code.
+var dataExtensions = []string{".jsonl", ".ndjson", ".log", ".db", ".sqlite", ".sqlite3"}
+
+// isData reports whether adding a file leaves the code unchanged. Such a file that came in a package is checked.
+func isData(file string) bool {
+	// SQLite adds files such as notes.db-wal.
+	extension, _, _ := strings.Cut(filepath.Ext(file), "-")
+	return slices.Contains(dataExtensions, extension) || filepath.Base(file) == finderFile
+}
+
 // difference describes the first way in which now differs from the inventory, or returns "".
 func (before inventory) difference(now inventory) string {
-	// The Finder adds this file to each folder that a person looks at. One that came in a package is checked.
-	maps.DeleteFunc(now, func(file, _ string) bool { return filepath.Base(file) == ".DS_Store" && before[file] == "" })
+	maps.DeleteFunc(now, func(file, _ string) bool { return before[file] == "" && isData(file) })
 	if maps.Equal(before, now) {
 		return ""
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,13 +20,16 @@ import (
 	"github.com/assay-mcp/assay/verify/internal/files"
 )
 
-// npm returns an npm command. Its options override the settings that would change what is installed, or where. The
-// user's registry, login, cache and proxy still apply.
+// npmOptions override the settings that would change what is installed, or where. The user's registry, login, cache
+// and proxy still apply.
+const npmOptions = `--ignore-scripts --global=false --workspaces=false --dry-run=false --package-lock=true
+	--package-lock-only=false --lockfile-version=3 --install-strategy=hoisted --include=optional --include=peer
+	--prefer-online --fetch-retry-mintimeout=200 --fetch-retry-maxtimeout=2000 --git=assay-runs-no-git --no-audit
+	--no-fund --bin-links --no-update-notifier --json=false --loglevel=warn`
+
+// npm returns an npm command.
 func npm(args ...string) []string {
-	return slices.Concat([]string{"npm", args[0]}, strings.Fields(`--ignore-scripts --global=false --workspaces=false
-		--dry-run=false --package-lock=true --package-lock-only=false --lockfile-version=3 --install-strategy=hoisted
-		--include=optional --include=peer --prefer-online --fetch-retry-mintimeout=200 --fetch-retry-maxtimeout=2000
-		--git=assay-runs-no-git --no-audit --no-fund --no-update-notifier --json=false --loglevel=warn`), args[1:])
+	return slices.Concat([]string{"npm", args[0]}, strings.Fields(npmOptions), args[1:])
 }
 
 // An npmLock is a package-lock.json of version 3. The entry at the path "" is the project's package.json.
@@ -41,6 +43,7 @@ type npmEntry struct {
 	Version      string            `json:"version,omitempty"`
 	Integrity    string            `json:"integrity,omitempty"`
 	Dependencies map[string]string `json:"dependencies,omitempty"`
+	Commands     commands          `json:"bin,omitempty"`
 
 	// The other members are only read. Resolved is set for a package that does not come from the registry.
 	Resolved   string   `json:"resolved,omitempty"`
@@ -63,12 +66,9 @@ func (l *textList) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*[]string)(l))
 }
 
-func (s *Store) describeNPM(ctx context.Context, dir string, spec Spec) (Package, error) {
-	if err := files.WriteJSON(filepath.Join(dir, "package.json"), npmEntry{}); err != nil {
-		return Package{}, err
-	}
+func (w Workspace) describeNPM(ctx context.Context, spec Spec) (Package, error) {
 	wanted := spec.Name + "@" + cmp.Or(spec.Version, "latest")
-	out, err := s.runInstaller(ctx, dir, npm("view", "--json", wanted)...)
+	text, err := w.NPM(ctx, "view", "--json", wanted)
 	if err != nil {
 		return Package{}, err
 	}
@@ -77,40 +77,36 @@ func (s *Store) describeNPM(ctx context.Context, dir string, spec Spec) (Package
 		Version     string         `json:"version"`
 		Description jsontext.Value `json:"description"`
 		Deprecated  jsontext.Value `json:"deprecated"`
-		Bin         jsontext.Value `json:"bin"`
 	}
-	if json.Unmarshal([]byte(out.stdout), &view) != nil || view.Name != spec.Name {
+	if json.Unmarshal([]byte(text), &view) != nil || view.Name != spec.Name {
 		return Package{}, fmt.Errorf("the package registry has no single version %s; give one such as 1.4.0", wanted)
 	}
-	p := Package{Spec: Spec{manifest.NPM, view.Name, view.Version}, commands: map[string]string{}}
+	p := Package{Spec: Spec{manifest.NPM, view.Name, view.Version}}
 	// Members of another type than the usual one count as absent.
 	_ = json.Unmarshal(view.Description, &p.Description)
 	_ = json.Unmarshal(view.Deprecated, &p.Deprecated)
-	var only string
-	if json.Unmarshal(view.Bin, &p.commands) != nil && json.Unmarshal(view.Bin, &only) == nil {
-		p.commands = map[string]string{path.Base(p.Name): only}
-	}
-	for name, file := range p.commands {
-		p.commands[name] = path.Clean(file)
-	}
 	return p, nil
 }
 
-func (s *Store) resolveNPM(ctx context.Context, dir string, p Package) ([]manifest.CodePackage, error) {
-	project := npmEntry{Dependencies: map[string]string{p.Name: p.Version}}
-	if err := files.WriteJSON(filepath.Join(dir, "package.json"), project); err != nil {
-		return nil, err
+func (w Workspace) resolveNPM(ctx context.Context, spec Spec) (*manifest.Code, commands, error) {
+	project := npmEntry{Dependencies: map[string]string{spec.Name: spec.Version}}
+	if err := files.WriteJSON(filepath.Join(w.Dir, "package.json"), project); err != nil {
+		return nil, nil, err
 	}
-	out, err := s.runInstaller(ctx, dir,
+	out, err := w.run(ctx,
 		npm("install", "--package-lock-only", "--omit-lockfile-registry-resolved", "--save", "--loglevel=silly")...)
 	if err != nil {
-		return nil, cmp.Or(findForeignDependency(out.stderr), err)
+		return nil, nil, cmp.Or(findForeignDependency(out.stderr), err)
 	}
-	data, err := files.Read(filepath.Join(dir, "package-lock.json"), files.MaxBytes)
+	data, err := files.Read(filepath.Join(w.Dir, "package-lock.json"), files.MaxBytes)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return parseNPMLock(data)
+	code, err := parseNPMLock(data, spec.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	return code, code.Root().Commands, nil
 }
 
 // findForeignDependency names a dependency from git, a URL or a file that npm has failed to fetch. Only npm's log has
@@ -141,11 +137,13 @@ func errNoHash(name, version string) error {
 
 // parseNPMLock takes from a package-lock.json where each package goes. It drops the dependencies between packages,
 // which matter only for choosing them.
-func parseNPMLock(data []byte) (packages []manifest.CodePackage, err error) {
+func parseNPMLock(data []byte, name string) (*manifest.Code, error) {
 	var l npmLock
 	if err := json.Unmarshal(data, &l); err != nil || l.Version != 3 {
 		return nil, errors.New("npm has not written a package-lock.json of version 3; use npm 9 or later")
 	}
+	root := l.Packages["node_modules/"+name]
+	code := &manifest.Code{Ecosystem: manifest.NPM, Name: name, Version: root.Version}
 	for _, at := range slices.Sorted(maps.Keys(l.Packages)) {
 		e := l.Packages[at]
 		// A link's target has an entry outside node_modules, and is reported with the link.
@@ -154,18 +152,19 @@ func parseNPMLock(data []byte) (packages []manifest.CodePackage, err error) {
 		}
 		p := manifest.CodePackage{
 			Name: cmp.Or(e.Name, folderName(at)), Version: e.Version, Path: at, Hashes: parseIntegrity(e.Integrity),
-			Bundled: e.Bundled && e.Integrity == "", HasScripts: e.HasScripts, OS: e.OS, CPU: e.CPU,
+			Bundled: e.Bundled && e.Integrity == "", HasScripts: e.HasScripts, Commands: e.Commands,
+			OS: e.OS, CPU: e.CPU,
 		}
 		switch {
 		case p.Bundled:
-		case e.Link || e.Resolved != "":
+		case e.Link || e.Resolved != "" || e.Version == "":
 			return nil, errForeign(folderName(at))
 		case p.Hashes == nil:
 			return nil, errNoHash(p.Name, p.Version)
 		}
-		packages = append(packages, p)
+		code.Packages = append(code.Packages, p)
 	}
-	return packages, nil
+	return code, nil
 }
 
 // folderName returns the name by which the package at a path is imported. It differs from the package's for an alias.
@@ -187,12 +186,12 @@ func parseIntegrity(integrity string) []manifest.Hash {
 	return nil
 }
 
-func (s *Store) installNPM(ctx context.Context, dir string, code *manifest.Code) error {
+func (w Workspace) installNPM(ctx context.Context, code *manifest.Code) error {
 	// npm comes first, so that a machine without it is told that.
-	if _, err := (process{command: []string{"npm"}, env: s.Env}).find(); err != nil {
+	if _, err := (process{command: []string{"npm"}, env: w.store.env}).find(); err != nil {
 		return err
 	}
-	out, err := s.runInstaller(ctx, dir, "node", "--print", "process.platform+','+process.arch")
+	out, err := w.run(ctx, "node", "--print", "process.platform+','+process.arch")
 	if err != nil {
 		return err
 	}
@@ -203,34 +202,33 @@ func (s *Store) installNPM(ctx context.Context, dir string, code *manifest.Code)
 		return fmt.Errorf("%w: %s does not run on %s with %s", ErrUnavailable, code, system, cpu)
 	}
 	l := newNPMLock(packages)
-	err = cmp.Or(files.WriteJSON(filepath.Join(dir, "package.json"), l.Packages[""]),
-		files.WriteJSON(filepath.Join(dir, "package-lock.json"), l))
+	err = cmp.Or(files.WriteJSON(filepath.Join(w.Dir, "package.json"), l.Packages[""]),
+		files.WriteJSON(filepath.Join(w.Dir, "package-lock.json"), l))
 	if err != nil {
 		return err
 	}
-	if _, err := s.runInstaller(ctx, dir, npm("ci")...); err != nil {
+	if _, err := w.NPM(ctx, "ci"); err != nil {
 		return err
 	}
 	var withScripts []string
 	for _, p := range packages {
-		if _, err := os.Stat(filepath.Join(dir, p.Path, "package.json")); err != nil && !p.Bundled {
+		if _, err := os.Stat(filepath.Join(w.Dir, p.Path, "package.json")); err != nil && !p.Bundled {
 			return fmt.Errorf("%w: npm has left out %s; check your settings for npm", ErrUnavailable, p)
 		}
 		if p.HasScripts && slices.Contains(code.Scripts, p.Name) {
 			withScripts = append(withScripts, "./"+p.Path)
 		}
 	}
-	// npm would take this summary in place of the packages' own package.json, and it has no commands or scripts.
-	if err := files.WriteOrRemove(filepath.Join(dir, "node_modules", ".package-lock.json"), nil, 0); err != nil {
+	if withScripts == nil {
+		return nil
+	}
+	// npm would take this summary in place of the packages' own package.json, and it has no scripts.
+	if err := os.RemoveAll(filepath.Join(w.Dir, "node_modules", ".package-lock.json")); err != nil {
 		return err
 	}
-	// This runs no script. It links the packages' commands, which the server and the scripts may call.
-	if _, err := s.runInstaller(ctx, dir, npm("rebuild", "--bin-links")...); err != nil || withScripts == nil {
-		return err
-	}
-	s.progress("running the install scripts of %s", strings.Join(code.Scripts, ", "))
+	w.store.progress("running the install scripts of %s", strings.Join(code.Scripts, ", "))
 	rebuild := npm("rebuild", "--ignore-scripts=false", "--rebuild-bundle=false")
-	return s.runScripts(ctx, dir, append(rebuild, withScripts...)...)
+	return w.runScripts(ctx, append(rebuild, withScripts...)...)
 }
 
 // packagesFor returns the packages that one platform gets. Choosing them here leaves npm with no optional package,
@@ -265,7 +263,7 @@ func newNPMLock(packages []manifest.CodePackage) npmLock {
 		sum, _ := hex.DecodeString(digits)
 		l.Packages[p.Path] = npmEntry{
 			Name: p.Name, Version: p.Version, Integrity: algorithm + "-" + base64.StdEncoding.EncodeToString(sum),
-			Dependencies: map[string]string{},
+			Dependencies: map[string]string{}, Commands: p.Commands,
 		}
 		wanted := p.Version
 		if folderName(p.Path) != p.Name {

@@ -30,61 +30,82 @@ func venvProgram(dir, name string) string {
 }
 
 // makeVenv makes an empty virtual environment, with the default Python if the range of versions is empty.
-func (s *Store) makeVenv(ctx context.Context, dir, python string) error {
+func (w Workspace) makeVenv(ctx context.Context, python string) error {
 	command := []string{"uv", "venv", "--quiet", "--no-project", "--relocatable", venvFolder}
 	if python != "" {
 		command = append(command, "--python="+python)
 	}
-	_, err := s.runInstaller(ctx, dir, command...)
+	_, err := w.run(ctx, command...)
 	return err
 }
 
-// uvPip runs "uv pip" on the virtual environment in dir. It takes only wheels, since building a package runs its code.
-func (s *Store) uvPip(ctx context.Context, dir, verb string, args ...string) (output, error) {
-	command := []string{"uv", "pip", verb, "--only-binary=:all:", "--python=" + venvProgram(dir, "python")}
-	return s.runInstaller(ctx, dir, append(command, args...)...)
+// venvOption makes uv use the virtual environment.
+func (w Workspace) venvOption() string { return "--python=" + venvProgram(w.Dir, "python") }
+
+// noBytecode keeps uv from starting the environment's Python after it has unpacked a wheel. That Python would run the
+// wheel's .pth files, unconfined.
+const noBytecode = "--no-compile-bytecode"
+
+// A wheel is what a Python package's own files say about it.
+type wheel struct {
+	Package
+	commands commands
+	// python is for [manifest.Code.Python].
+	python string
 }
 
-// describePyPI unpacks the package alone, because only its wheel says which commands it has.
-func (s *Store) describePyPI(ctx context.Context, dir string, spec Spec) (Package, error) {
-	if err := s.makeVenv(ctx, dir, ""); err != nil {
-		return Package{}, err
+// unpackWheel makes the virtual environment, and unpacks the package alone beside it.
+func (w Workspace) unpackWheel(ctx context.Context, spec Spec) (wheel, error) {
+	if err := w.makeVenv(ctx, ""); err != nil {
+		return wheel{}, err
 	}
 	wanted := strings.TrimSuffix(spec.Name+"=="+spec.Version, "==")
-	if _, err := s.uvPip(ctx, dir, "install", "--no-deps", "--target=package", wanted); err != nil {
-		return Package{}, err
+	if _, err := w.UV(ctx, "install", w.venvOption(), noBytecode, "--no-deps", "--target=package", wanted); err != nil {
+		return wheel{}, err
 	}
-	found, _ := fs.Glob(os.DirFS(dir), "package/*.dist-info")
+	found, _ := fs.Glob(os.DirFS(w.Dir), "package/*.dist-info")
 	if len(found) != 1 {
-		return Package{}, fmt.Errorf("uv has not unpacked exactly one package for %s", wanted)
+		return wheel{}, fmt.Errorf("uv has not unpacked exactly one package for %s", wanted)
 	}
-	metadata, metadataErr := files.Read(filepath.Join(dir, found[0], "METADATA"), files.MaxBytes)
-	record, recordErr := files.Read(filepath.Join(dir, found[0], "RECORD"), files.MaxBytes)
-	config, configErr := files.Read(filepath.Join(dir, venvFolder, "pyvenv.cfg"), files.MaxBytes)
+	metadata, metadataErr := files.Read(filepath.Join(w.Dir, found[0], "METADATA"), files.MaxBytes)
+	record, recordErr := files.Read(filepath.Join(w.Dir, found[0], "RECORD"), files.MaxBytes)
+	config, configErr := files.Read(filepath.Join(w.Dir, venvFolder, "pyvenv.cfg"), files.MaxBytes)
 	if err := cmp.Or(metadataErr, recordErr, configErr); err != nil {
-		return Package{}, err
+		return wheel{}, err
 	}
 	p := Package{
 		Spec:        Spec{manifest.PyPI, normalPyPIName(spec.Name), field(metadata, "Version:")},
-		Description: field(metadata, "Summary:"), commands: map[string]string{},
+		Description: field(metadata, "Summary:"),
 	}
-	for line := range strings.Lines(string(record)) {
+	python := pythonRange(field(config, "version_info ="), field(metadata, "Requires-Python:"))
+	return wheel{p, recordedCommands(string(record)), python}, nil
+}
+
+// recordedCommands returns the scripts in a wheel's RECORD.
+func recordedCommands(record string) commands {
+	all := commands{}
+	for line := range strings.Lines(record) {
 		file, _, _ := strings.Cut(line, ",")
 		if folder, name := path.Split(filepath.ToSlash(file)); folder == "bin/" || folder == "Scripts/" {
 			name = strings.TrimSuffix(name, ".exe")
-			p.commands[name] = name
+			all[name] = name
 		}
 	}
-	// uv chooses dependencies for this version of Python and all later ones.
-	major, rest, _ := strings.Cut(field(config, "version_info ="), ".")
+	return all
+}
+
+// pythonRange returns the versions of Python for which uv chooses dependencies: its own and all later ones, within the
+// package's upper limits.
+func pythonRange(own, required string) string {
+	major, rest, _ := strings.Cut(own, ".")
 	minor, _, _ := strings.Cut(rest, ".")
-	p.python = ">=" + major + "." + minor
-	for limit := range strings.SplitSeq(strings.ReplaceAll(field(metadata, "Requires-Python:"), " ", ""), ",") {
+	limits := []string{">=" + major + "." + minor}
+	for limit := range strings.SplitSeq(strings.ReplaceAll(required, " ", ""), ",") {
 		if limit != "" && !strings.HasPrefix(limit, ">") {
-			p.python += "," + limit
+			limits = append(limits, limit)
 		}
 	}
-	return p, nil
+	return strings.Join(limits, ",")
 }
 
 // field returns the rest of the first line that begins with the label. It stops at an empty line.
@@ -101,19 +122,22 @@ func normalPyPIName(name string) string {
 	return launch.Package{Registry: launch.PyPI, Identifier: name}.PackageVersion().Name
 }
 
-func (s *Store) resolvePyPI(ctx context.Context, dir string, p Package) ([]manifest.CodePackage, error) {
-	if err := s.makeVenv(ctx, dir, ""); err != nil {
-		return nil, err
+func (w Workspace) resolvePyPI(ctx context.Context, spec Spec) (*manifest.Code, commands, error) {
+	own, err := w.unpackWheel(ctx, spec)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err := files.WritePrivate(filepath.Join(dir, "server.in"), []byte(p.Name+"=="+p.Version+"\n")); err != nil {
-		return nil, err
+	if err := files.WritePrivate(filepath.Join(w.Dir, "server.in"), []byte(spec.Name+"=="+spec.Version)); err != nil {
+		return nil, nil, err
 	}
-	out, err := s.uvPip(ctx, dir, "compile",
+	text, err := w.UV(ctx, "compile", w.venvOption(),
 		"--universal", "--generate-hashes", "--no-header", "--no-annotate", "--strip-extras", "server.in")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return parseRequirements(out.stdout)
+	code := &manifest.Code{Ecosystem: manifest.PyPI, Name: own.Name, Version: own.Version, Python: own.python}
+	code.Packages, err = parseRequirements(text)
+	return code, own.commands, err
 }
 
 // parseRequirements reads what "uv pip compile" writes: NAME==VERSION, an optional marker, and the hashes.
@@ -159,15 +183,33 @@ func formatRequirements(packages []manifest.CodePackage) (text []byte) {
 	return text
 }
 
-func (s *Store) installPyPI(ctx context.Context, dir string, code *manifest.Code) error {
-	if err := s.makeVenv(ctx, dir, code.Python); err != nil {
+func (w Workspace) installPyPI(ctx context.Context, code *manifest.Code) error {
+	if err := w.makeVenv(ctx, code.Python); err != nil {
+		return err
+	}
+	// The machine's own Python is found first, because a wheel can replace any file of the environment.
+	const findPython = "import os, sys; print(os.path.realpath(sys._base_executable))"
+	found, err := w.runPython(ctx, venvProgram(w.Dir, "python"), findPython)
+	if err != nil {
 		return err
 	}
 	const list = "requirements.txt"
-	if err := files.WritePrivate(filepath.Join(dir, list), formatRequirements(code.Packages)); err != nil {
+	if err := files.WritePrivate(filepath.Join(w.Dir, list), formatRequirements(code.Packages)); err != nil {
 		return err
 	}
 	// Files are copied, since an edit to a linked file would also change uv's cache, and so every later install.
-	_, err := s.uvPip(ctx, dir, "sync", "--require-hashes", "--link-mode=copy", "--compile-bytecode", list)
+	_, err = w.UV(ctx, "sync", w.venvOption(), noBytecode, "--require-hashes", "--link-mode=copy", list)
+	if err != nil {
+		return err
+	}
+	// A server may not add bytecode to its install, so it would compile every module at each start. This also
+	// replaces the bytecode that came in a wheel, which need not match the source that the reviewer saw.
+	const compile = "import compileall; compileall.compile_dir('" + venvFolder + "', force=True, quiet=2, workers=0)"
+	_, err = w.runPython(ctx, strings.TrimSpace(found.stdout), compile)
 	return err
+}
+
+// runPython runs a script that can import only the standard library.
+func (w Workspace) runPython(ctx context.Context, python, script string) (output, error) {
+	return w.run(ctx, python, "-I", "-S", "-X", "utf8", "-c", script)
 }

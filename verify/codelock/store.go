@@ -1,7 +1,6 @@
 package codelock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,14 +26,15 @@ import (
 //	KEY/pins/           a file for each pin that has used it
 //	KEY.partial-*/      an install that is being made or removed
 //	locks/KEY           a file lock
+//	saved/              the files that had been added to installs that are now removed
 //
 // An install is made in a partial folder and then renamed, so a crash or a full disk leaves a whole one or none. Two
 // processes may make the same install at once, and the later one uses the earlier one's. Whoever uses or makes an
 // install holds its lock in shared mode. [Store.Prune] takes it exclusively, and so removes nothing that is in use.
 type Store struct {
 	dir string
-	// Env is the environment of npm and uv, and ScriptEnv that of install scripts.
-	Env, ScriptEnv []string
+	// env is the environment of npm and uv, and scriptEnv that of install scripts.
+	env, scriptEnv []string
 	// Progress receives messages for a person. It may be nil.
 	Progress func(string)
 	// scripts confines install scripts, unless it is nil.
@@ -50,12 +50,13 @@ func NewStore(home string, env lock.Environment, progress func(string)) *Store {
 	}
 	// A launch without placeholders can always be filled in.
 	base, _ := lock.Launch{}.TargetIn(env, "")
-	return &Store{dir: dir, Env: env.Inherited(), ScriptEnv: base.Env, Progress: progress, scripts: &sandbox.Spec{}}
+	return &Store{dir: dir, env: env.Inherited(), scriptEnv: base.Env, Progress: progress, scripts: &sandbox.Spec{}}
 }
 
 const (
-	// scratchKey takes the place of an install's key for the folders in which locks are made.
-	scratchKey    = "scratch"
+	// workspaceKey takes the place of an install's key for the folders in which locks are made.
+	workspaceKey  = "workspace"
+	keyLength     = 32
 	partialMark   = ".partial-"
 	inventoryFile = "inventory.json"
 	// lockWait is how long a process waits for another one that is removing the install.
@@ -63,11 +64,20 @@ const (
 )
 
 // key is short, because Windows limits the length of a path. The inventory has the whole digest.
-func key(code *manifest.Code) string { return code.Digest().Hex()[:32] }
+func key(code *manifest.Code) string { return code.Digest().Hex()[:keyLength] }
 
 type inventoryRecord struct {
 	Lock  manifest.Digest `json:"lock"`
 	Files inventory       `json:"files"`
+}
+
+// readInventory returns the zero value if the file is missing or damaged.
+func (s *Store) readInventory(key string) (record inventoryRecord) {
+	data, err := files.Read(filepath.Join(s.dir, key, inventoryFile), files.MaxBytes)
+	if err != nil || json.Unmarshal(data, &record) != nil {
+		return inventoryRecord{}
+	}
+	return record
 }
 
 // Dir returns the folder that holds a lock's files once it is installed.
@@ -96,6 +106,8 @@ type UseOptions struct {
 	Pin lock.Pin
 	// Repair replaces an install that has changed.
 	Repair bool
+	// Detached installs in another process, which goes on if the context or this process ends first.
+	Detached bool
 }
 
 // Use installs a lock if necessary, and checks every file. The install is not removed until release is called. For a
@@ -113,7 +125,11 @@ func (s *Store) Use(ctx context.Context, code *manifest.Code, o UseOptions) (rel
 			err = s.remove(key(code))
 		}
 	}
-	if err == nil && s.NeedsInstall(code) {
+	switch {
+	case err != nil || !s.NeedsInstall(code):
+	case o.Detached:
+		err = s.installDetached(ctx, code, o.Pin)
+	default:
 		err = s.install(ctx, code)
 	}
 	if err == nil {
@@ -165,10 +181,10 @@ func (s *Store) install(ctx context.Context, code *manifest.Code) error {
 		return err
 	}
 	s.progress("installing %s", strings.TrimPrefix(code.Summary(), "locked: "))
-	if code.Ecosystem == manifest.NPM {
-		err = s.installNPM(ctx, dir, code)
+	if w := (Workspace{dir, s}); code.Ecosystem == manifest.NPM {
+		err = w.installNPM(ctx, code)
 	} else {
-		err = s.installPyPI(ctx, dir, code)
+		err = w.installPyPI(ctx, code)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", code, err)
@@ -197,9 +213,8 @@ func (s *Store) Check(code *manifest.Code) error {
 		return nil
 	}
 	dir := s.Dir(code)
-	var record inventoryRecord
-	data, err := files.Read(filepath.Join(filepath.Dir(dir), inventoryFile), files.MaxBytes)
-	if err != nil || json.Unmarshal(data, &record) != nil || record.Lock != code.Digest() {
+	record := s.readInventory(key(code))
+	if record.Lock != code.Digest() {
 		return fmt.Errorf("%w: the list of files of the install in %s is missing or damaged", ErrEdited, dir)
 	}
 	now, err := takeInventory(dir)
@@ -214,76 +229,4 @@ func (s *Store) Check(code *manifest.Code) error {
 		return fmt.Errorf("%w: in the install of %s in %s, %s", ErrEdited, code, dir, difference)
 	}
 	return nil
-}
-
-// remove renames an install first, so that a crash does not leave a part of it in its place.
-func (s *Store) remove(key string) error {
-	partial, err := s.makePartial(key)
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(partial)
-	if err := os.Rename(filepath.Join(s.dir, key), filepath.Join(partial, "old")); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// A User is a pin that has used an install.
-type User struct {
-	Lockfile string          `json:"lockfile"`
-	Name     manifest.Name   `json:"name"`
-	Lock     manifest.Digest `json:"lock"`
-}
-
-// addPin ignores a failure, which at worst causes another install later.
-func (s *Store) addPin(code *manifest.Code, pin lock.Pin) {
-	lockfile, err := filepath.Abs(pin.File)
-	if err != nil || pin.Name == "" {
-		return
-	}
-	id := manifest.Sum([]byte(lockfile + "\n" + pin.Name.Lower())).Hex()[:32]
-	path := filepath.Join(s.dir, key(code), "pins", id+".json")
-	if _, err := os.Stat(path); err != nil {
-		_ = files.WriteJSON(path, User{lockfile, pin.Name, code.Digest()})
-	}
-}
-
-// Prune removes each install that no process holds and no pin needs, and what interrupted installs have left.
-func (s *Store) Prune(needs func(User) bool) (err error) {
-	entries, err := os.ReadDir(s.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		key, _, isPartial := strings.Cut(entry.Name(), partialMark)
-		if !isPartial && (len(key) != 32 || s.isNeeded(key, needs)) {
-			continue
-		}
-		held := s.fileLock(key)
-		if free, _ := held.TryLock(); !free {
-			continue
-		}
-		// A pin may have been written between the first look and the lock.
-		if isPartial {
-			err = cmp.Or(err, os.RemoveAll(filepath.Join(s.dir, entry.Name())))
-		} else if !s.isNeeded(key, needs) {
-			err = cmp.Or(err, s.remove(key))
-		}
-		_ = held.Unlock()
-	}
-	return err
-}
-
-func (s *Store) isNeeded(key string, needs func(User) bool) bool {
-	dir := filepath.Join(s.dir, key, "pins")
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		var user User
-		data, _ := files.Read(filepath.Join(dir, entry.Name()), files.MaxBytes)
-		if json.Unmarshal(data, &user) == nil && needs(user) {
-			return true
-		}
-	}
-	return false
 }

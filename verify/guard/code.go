@@ -16,8 +16,8 @@ import (
 const (
 	// startCheckLife is how long the check at a guard's start also counts for its first session.
 	startCheckLife = time.Second
-	// finishWait is how long a closing guard waits for an install in the background. Without it, a guard that only
-	// ever runs for a moment would never follow to the next release.
+	// finishWait is how long a closing guard waits for an install in the background. The install would go on
+	// without it, but nobody would hear of a failure.
 	finishWait = 5 * time.Second
 	// A failed install in the background is tried again after a pause, which doubles up to the limit.
 	firstInstallPause, maxInstallPause = time.Second, 10 * time.Minute
@@ -83,7 +83,7 @@ func (c *codeState) installNext(sessions *sessionSet, next *verify.Release, inst
 	c.installing = done
 	sessions.spawn(func() {
 		defer close(done)
-		release, err := c.installs.Use(sessions.ctx, next)
+		release, err := c.installs.UseDetached(sessions.ctx, next)
 		if err == nil {
 			installed()
 			c.installs.Prune()

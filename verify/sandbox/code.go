@@ -42,7 +42,7 @@ func systemPaths() []string {
 // installation returns the parts of a folder like /usr that hold programs and libraries. The folder itself may be
 // the user's home.
 func installation(prefix string) (paths []string) {
-	parts := strings.Fields("bin sbin lib lib32 lib64 libexec pyvenv.cfg")
+	parts := strings.Fields("bin sbin lib lib32 lib64 libexec pyvenv.cfg ssl/openssl.cnf share/zoneinfo")
 	if exists(filepath.Join(prefix, "Cellar")) {
 		parts = append(parts, "Cellar", "opt", "etc/openssl@3/openssl.cnf")
 	}

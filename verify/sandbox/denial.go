@@ -130,17 +130,21 @@ var (
 	})
 )
 
-// explainError reports the paths in a message that exist on this machine, but not in the sandbox.
+// explainError reports the denied reads that a message names.
 func (b *box) explainError(text string) {
 	for line := range strings.Lines(text[:min(len(text), maxErrorBytes)]) {
 		if !strings.ContainsAny(line, `/'"`) || !failedAccess().MatchString(line) {
 			continue
 		}
 		for _, match := range namedPath().FindAllStringSubmatch(line, maxErrorPaths) {
-			path := absolute(b.dir, match[1]+match[2]+match[3])
-			if exists(path) && !jail.WithinAny(path, kernelFolders()) && !b.layout.shows(realPath(path)) {
-				b.explainPath(Read, path, false)
-			}
+			b.explainRead(absolute(b.dir, match[1]+match[2]+match[3]))
 		}
+	}
+}
+
+// explainRead reports a path if it exists on this machine, but not in the sandbox.
+func (b *box) explainRead(path string) {
+	if exists(path) && !jail.WithinAny(path, kernelFolders()) && !b.layout.shows(realPath(path)) {
+		b.explainPath(Read, path, false)
 	}
 }

@@ -28,6 +28,9 @@ const (
 // insideFiles is the folder of the files that only a sandbox on Linux has.
 const insideFiles = "/run/assay"
 
+// runtimeSettings are the folders in which runtimes look for settings that they can do without.
+var runtimeSettings = []string{"/etc", "/usr", "/run", "/var/run"}
+
 func checkPlatform() error { return nil }
 
 // startJail starts a command that ends in the jail, and returns once the server runs in it.
@@ -125,6 +128,10 @@ func (b *box) readReports(conn *net.UnixConn, started chan<- error) {
 			}
 		case r.Write != "":
 			b.explainWrite(r.Write, r.Protected)
+		case r.Missing != "":
+			if !jail.WithinAny(r.Missing, runtimeSettings) {
+				b.explainRead(r.Missing)
+			}
 		default:
 			b.proxy.Destination(r.Connect)
 		}

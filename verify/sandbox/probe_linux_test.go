@@ -239,7 +239,9 @@ func probe(w *world, confined bool) {
 			t.Errorf("%s holds %q, %v", name, data, err)
 		}
 	}
-	for _, want := range []string{"add --host " + other, "add --write " + w.dir + "/shown", `.mcp.json": that path is`} {
+	for _, want := range []string{
+		"add --host " + other, "add --write " + w.dir + "/shown", `.mcp.json": that path is`,
+	} {
 		if !strings.Contains(denials.String(), want) {
 			t.Errorf("no denial has %q:\n%s", want, &denials)
 		}
@@ -266,14 +268,8 @@ func TestFolderThatAnEarlierRunHasMadeUnreadable(t *testing.T) {
 func TestKillingTheParentEndsEverything(t *testing.T) {
 	w := newWorld(t, nil)
 	// The descendant leaves the process group and its parent, and keeps the pipe open for as long as it lives.
-	cmd := w.command(
-		w.probe,
-		"launch",
-		"{}",
-		"/bin/sh",
-		"-c",
-		"(setsid sh -c 'echo ready; exec sleep 600' &); sleep 600",
-	)
+	cmd := w.command(w.probe, "launch", "{}", "/bin/sh", "-c",
+		"(setsid sh -c 'echo ready; exec sleep 600' &); sleep 600")
 	out, err := cmd.StdoutPipe()
 	must(t, err, cmd.Start())
 	_, err = io.ReadFull(out, make([]byte, len("ready\n")))

@@ -43,6 +43,8 @@ type Spec struct {
 	Withheld []string
 	// Optional starts the command unconfined if the machine cannot confine it. OnDenial is told of that.
 	Optional bool
+	// WatchReads reports each file that the command fails to open, on Linux. It slows every opening of a file.
+	WatchReads bool
 	// OnDenial is told once of each thing that the command was denied. It may be nil, and must not block.
 	OnDenial func(Denial)
 }
@@ -133,8 +135,8 @@ func (p *Process) OpenCall(tool string) (done func()) {
 	return p.box.proxy.OpenCall(tool)
 }
 
-// ExplainError reports the ungranted paths that an error message of the command names. A read that fails is known in
-// no other way.
+// ExplainError reports the ungranted paths that an error message of the command names. Without
+// [Spec.WatchReads], a read that fails is known in no other way.
 func (p *Process) ExplainError(text string) {
 	if p.box != nil {
 		p.box.explainError(text)

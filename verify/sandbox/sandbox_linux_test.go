@@ -3,6 +3,7 @@ package sandbox
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -24,13 +25,8 @@ func TestGrantsThatAreRefused(t *testing.T) {
 		"/proc/sys": "the system", "state/home": "Assay's own",
 	} {
 		p := manifest.Permissions{Read: []manifest.Folder{manifest.Folder(folder)}, Write: []manifest.Folder{"~/"}}
-		if _, err := newLayout(
-			c,
-			&Spec{Permissions: p, Hidden: []string{"state"}},
-		); !strings.Contains(
-			fmt.Sprint(err),
-			want,
-		) {
+		_, err := newLayout(c, &Spec{Permissions: p, Hidden: []string{"state"}})
+		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", folder, err, want)
 		}
 	}
@@ -89,13 +85,8 @@ func TestProofFailsWithoutConfinement(t *testing.T) {
 	w := newWorld(t, nil)
 	listener := netip.MustParseAddrPort(w.listen("tcp", "127.0.0.1:0"))
 	for _, file := range []string{"outside/secret", "missing"} {
-		if err := jail.Prove(
-			filepath.Join(w.dir, file),
-			listener,
-		); !strings.Contains(
-			fmt.Sprint(err),
-			"forbidden read",
-		) {
+		err := jail.Prove(filepath.Join(w.dir, file), listener)
+		if !strings.Contains(fmt.Sprint(err), "forbidden read") {
 			t.Errorf("%s: got %v", file, err)
 		}
 	}
@@ -117,7 +108,8 @@ func TestSeatbeltProfile(t *testing.T) {
 		}
 	}
 	patterns := regexp.MustCompile(strings.Join(protectedPatterns(), "|"))
-	for _, path := range strings.Fields("/p/.git /p/.git/HEAD /p/.Git/Hooks/x /p/a.code-workspace /p/.vscode/x /p/x /p/hooks") {
+	const paths = "/p/.git /p/.git/HEAD /p/.Git/Hooks/x /p/a.code-workspace /p/.vscode/x /p/x /p/hooks"
+	for path := range strings.FieldsSeq(paths) {
 		if patterns.MatchString(path) != (jail.WriteRules{}).Protects(path) {
 			t.Errorf("the profile and the broker differ about %s", path)
 		}
@@ -128,13 +120,8 @@ func TestAdviceForUbuntu(t *testing.T) {
 	restricted := func(name string) string {
 		return map[string]string{"kernel/apparmor_restrict_unprivileged_userns": "1"}[name]
 	}
-	if advice := adviceFor(
-		restricted,
-		"/opt/assay",
-	); !strings.Contains(
-		advice,
-		`"/opt/assay" flags=(unconfined) { userns, }`,
-	) {
+	advice := adviceFor(restricted, "/opt/assay")
+	if !strings.Contains(advice, `"/opt/assay" flags=(unconfined) { userns, }`) {
 		t.Error(advice)
 	}
 }
@@ -153,5 +140,20 @@ func TestNamesAndAddressesInside(t *testing.T) {
 	}
 	if !slices.Contains(denials, "--host other.invalid") {
 		t.Errorf("the denials are %q", denials)
+	}
+}
+
+func TestReadsThatFailInSilenceAreReported(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"absolute", "relative"} {
+		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+	}
+	var flags []string
+	spec := &Spec{WatchReads: true, OnDenial: func(d Denial) { flags = append(flags, d.Flag) }}
+	cmd := exec.Command("/bin/sh", "-c", `! cat "$PWD/absolute" relative missing`)
+	cmd.Dir = dir
+	must(t, Run(t.Context(), cmd, spec))
+	if want := []string{"--read " + dir + "/absolute", "--read " + dir + "/relative"}; !slices.Equal(flags, want) {
+		t.Errorf("got %q, want %q", flags, want)
 	}
 }

@@ -37,6 +37,7 @@ func (b *box) start() (*proctree.Tree, error) {
 		folders = append(folders, absolute(b.dir, path))
 	}
 	c.Entries, c.Writes = b.layout.entries(folders, bundles), b.layout.linuxRules()
+	c.WatchReads = b.spec.WatchReads
 
 	// This path still works after an upgrade has replaced the binary.
 	cmd := childCommand(b.cmd, "/proc/self/exe", []string{jail.Name})

@@ -40,11 +40,8 @@ func (k Locker) Lock(
 	case p.Registry == launch.OCI:
 		code, err = lockImage(ctx, p)
 	default:
-		var described codelock.Package
 		spec := codelock.Spec{Ecosystem: manifest.Ecosystem(p.Registry), Name: p.Identifier, Version: p.Version}
-		if described, err = k.Store.Describe(ctx, spec); err == nil {
-			code, err = k.Store.Resolve(ctx, described, choices)
-		}
+		code, err = k.Store.Resolve(ctx, spec, choices)
 	}
 	if err != nil {
 		return nil, verify.CodeProblem(err)

@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
+	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/sandbox"
+	"github.com/assay-mcp/assay/verify/secret"
 )
 
 // A Confinement says how a server is confined while it is captured, and which permissions its release gets.
@@ -118,4 +121,21 @@ func (c confirmation) describePermissions() (text string, notes []string) {
 	}
 	signed, notes := c.Sandbox.Signed(c.Launch)
 	return signed.String(), notes
+}
+
+// confineAdvice names the flags that would give the release permissions. It returns "" if it has some, or if its
+// launch could not run confined: an unlocked package downloads itself, and an image takes no host or folder.
+func (c confirmation) confineAdvice() string {
+	command, _ := launch.ParseCommand(c.Launch.Command)
+	if c.Sandbox.Grants != nil || c.Lock == nil || command.Registry == launch.OCI {
+		return ""
+	}
+	flags := []string{"--host HOST for each host"}
+	for _, name := range c.Launch.Variables() {
+		if secret.IsName(name) {
+			flags = append(flags, fmt.Sprintf("--secret %s=HOST in place of --env %[1]s", name))
+		}
+	}
+	return "to confine it on your users' machines, import it with --sandbox, and grant what it needs: " +
+		strings.Join(flags, ", ") + ", and --read or --write with @arguments or @project for its folders"
 }

@@ -213,6 +213,8 @@ type Result struct {
 	// Captured says how the server runs during its capture, and Permissions how its release runs.
 	Captured    string `json:"captured,omitempty"`
 	Permissions string `json:"permissions,omitempty"`
+	// Advice says how to confine a release that runs unconfined.
+	Advice string `json:"advice,omitempty"`
 	// Unconfined says that the server failed because this machine cannot confine it.
 	Unconfined bool `json:"unconfined,omitzero"`
 	// Newest is the version that an [Outdated] server would move to.
@@ -228,6 +230,7 @@ func (r *Result) describe(last record) {
 	r.Version, r.Digest, r.Launch = last.Release.Version, last.Release.Digest, last.Confirmed.Launch
 	r.Code, r.Package = last.Code.Summary(), launch.PackageBeside(string(r.Version), last.Confirmed.Document)
 	r.Permissions, _ = last.Confirmed.describePermissions()
+	r.Advice = last.Confirmed.confineAdvice()
 }
 
 func (r Result) failed(err error) Result {
@@ -374,7 +377,7 @@ var errNotSubmitted = errors.New("not submitted")
 // attachArchive adds a locked package's archive and provenance to a push. They are not needed if an earlier run's
 // push has arrived, so a package that has since been removed from the mirror does not keep that run from finishing.
 func (c *Curator) attachArchive(ctx context.Context, push *model.Push, m *manifest.Manifest) error {
-	failure := source.Attach(ctx, push, m.Contents().Code, c.Notice)
+	failure := source.Attach(ctx, c.Locker.Store, push, m.Contents().Code, c.Notice)
 	if failure == nil {
 		return nil
 	}

@@ -211,7 +211,7 @@ func (b *Book) plan(e Entry, choice Choice) Result {
 	r.Outcome, r.Launch, r.Notes, r.confirmation = Planned, c.Launch, notes(d, c), &c
 	r.Code, r.Captured = c.describeLock(), c.Sandbox.describe(c.Launch, c.isPackage())
 	permissions, folderNotes := c.describePermissions()
-	r.Permissions, r.Notes = permissions, append(r.Notes, folderNotes...)
+	r.Permissions, r.Advice, r.Notes = permissions, c.confineAdvice(), append(r.Notes, folderNotes...)
 	if e.Status == statusDeprecated {
 		r.Notes = append(r.Notes, "the upstream marks it as deprecated")
 	}

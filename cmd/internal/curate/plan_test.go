@@ -20,13 +20,8 @@ func server(version, sources string) []byte {
 }
 
 func pkg(kind, identifier, version, more string) string {
-	return fmt.Sprintf(
-		`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`,
-		kind,
-		identifier,
-		version,
-		more,
-	)
+	return fmt.Sprintf(`"packages": [{"registryType": %q, "identifier": %q, "version": %q%s}]`, kind, identifier,
+		version, more)
 }
 
 func remoteJSON(url, more string) string {
@@ -40,31 +35,46 @@ func planOne(document []byte, choice Choice) Result {
 func TestPlan(t *testing.T) {
 	const asks = `, "environmentVariables": [{"name": "TOKEN"}, {"name": "ASSAY_TOKEN"}, {"name": "x-key"}]`
 	npm, url := pkg("npm", "notes", "1.0.0", ""), "https://acme.example/mcp"
-	env, header := lock.Launch{
-		Env: []string{"TOKEN"},
-	}, lock.Launch{
-		Headers: []lock.Header{{Name: "X-Key", Value: "${KEY}"}},
-	}
+	env := lock.Launch{Env: []string{"TOKEN"}}
+	header := lock.Launch{Headers: []lock.Header{{Name: "X-Key", Value: "${KEY}"}}}
 	for _, c := range []struct {
 		name, sources string
 		choice        Choice
 		// A launch must match in whole, and a reason in part.
 		launch, reason string
 	}{
-		{"a document names no variable", pkg("oci", "acme/notes:1", "", asks), Choice{}, "docker run -i --rm acme/notes:1", ""},
+		{
+			"a document names no variable", pkg("oci", "acme/notes:1", "", asks), Choice{},
+			"docker run -i --rm acme/notes:1", "",
+		},
 		{"nor a header", remoteJSON(url, `, "headers": [{"name": "X-Key", "value": "${KEY}"}]`), Choice{}, url, ""},
-		{"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{}, "", "filled in from your environment"},
+		{
+			"nor a placeholder", pkg("npm", "notes", "1.0.0", `, "packageArguments": [{"value": "${KEY}"}]`), Choice{},
+			"", "filled in from your environment",
+		},
 		{"nor one in a URL", remoteJSON(url+"?k=${KEY}", ""), Choice{}, "", "only you can fill"},
 		{"nor an option", pkg("npm", "--call=id", "1.0.0", ""), Choice{}, "", "not the plain name"},
 		{"a named variable", npm, Choice{Launch: env}, "npx -y notes@1.0.0 (with TOKEN)", ""},
 		{"in bulk, one that is not asked for", npm, Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0", ""},
-		{"in bulk, one that is", pkg("npm", "notes", "1.0.0", asks), Choice{Launch: env, Bulk: true}, "npx -y notes@1.0.0 (with TOKEN)", ""},
+		{
+			"in bulk, one that is", pkg("npm", "notes", "1.0.0", asks), Choice{Launch: env, Bulk: true},
+			"npx -y notes@1.0.0 (with TOKEN)", "",
+		},
 		{"in bulk, a header that is not", remoteJSON(url, ""), Choice{Launch: header, Bulk: true}, url, ""},
-		{"in bulk, a header that is", remoteJSON(url, `, "headers": [{"name": "x-key"}]`), Choice{Launch: header, Bulk: true}, url + " (X-Key: ${KEY})", ""},
-		{"a header chooses the remote", npm + "," + remoteJSON(url, ""), Choice{Launch: header}, url + " (X-Key: ${KEY})", ""},
+		{
+			"in bulk, a header that is", remoteJSON(url, `, "headers": [{"name": "x-key"}]`),
+			Choice{Launch: header, Bulk: true}, url + " (X-Key: ${KEY})", "",
+		},
+		{
+			"a header chooses the remote", npm + "," + remoteJSON(url, ""), Choice{Launch: header},
+			url + " (X-Key: ${KEY})", "",
+		},
 		{"Assay's own secret", npm, Choice{Launch: lock.Launch{Env: []string{"ASSAY_TOKEN"}}}, "", "own secret"},
 		{"a private remote", remoteJSON("https://10.0.0.1/", ""), Choice{}, "", "not on a public address"},
-		{"one that the curator gave", remoteJSON("https://10.0.0.1/", ""), Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", ""},
+		{
+			"one that the curator gave", remoteJSON("https://10.0.0.1/", ""),
+			Choice{Launch: lock.Launch{URL: "https://10.0.0.1/"}}, "https://10.0.0.1/", "",
+		},
 		{"a secret in a URL", remoteJSON(url+"?token=abc", ""), Choice{}, "", "seems to contain a secret"},
 		{"a range", pkg("npm", "notes", "^1.0.0", ""), Choice{}, "", "needs one exact version"},
 		{"a moving tag", pkg("oci", "acme/notes:latest", "", ""), Choice{}, "", "no tag that names one version"},
@@ -80,40 +90,57 @@ func TestPlan(t *testing.T) {
 }
 
 func TestFollow(t *testing.T) {
-	npm, image, url := pkg(
-		"npm",
-		"notes",
-		"1.0.0",
-		"",
-	), pkg(
-		"oci",
-		"acme.example:5000/notes:1",
-		"",
-		"",
-	), remoteJSON(
-		"https://acme.example/mcp",
-		"",
-	)
+	npm, image := pkg("npm", "notes", "1.0.0", ""), pkg("oci", "acme.example:5000/notes:1", "", "")
+	url := remoteJSON("https://acme.example/mcp", "")
 	for _, c := range []struct{ name, before, typed, version, after, launch, reason string }{
 		{"a new version", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0", ""},
-		{"the curator's arguments", npm, "npx -y notes@1.0.0 /srv", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "npx -y notes@2.0.0 /srv", ""},
-		{"a new tag", image, "", "2.0.0", pkg("oci", "acme.example:5000/notes:2", "", ""), "docker run -i --rm acme.example:5000/notes:2", ""},
+		{
+			"the curator's arguments", npm, "npx -y notes@1.0.0 /srv", "2.0.0", pkg("npm", "notes", "2.0.0", ""),
+			"npx -y notes@2.0.0 /srv", "",
+		},
+		{
+			"a new tag", image, "", "2.0.0", pkg("oci", "acme.example:5000/notes:2", "", ""),
+			"docker run -i --rm acme.example:5000/notes:2", "",
+		},
 		{"the same remote", url, "", "2.0.0", url, "https://acme.example/mcp", ""},
-		{"another package", npm, "", "2.0.0", pkg("npm", "notes2", "2.0.0", ""), "", "not confirmed: npx -y notes2@2.0.0"},
-		{"another package for a typed launch", npm, "npx -y notes@1.0.0", "2.0.0", pkg("npm", "notes2", "2.0.0", ""), "", "does not have the launch"},
+		{
+			"another package", npm, "", "2.0.0", pkg("npm", "notes2", "2.0.0", ""),
+			"", "not confirmed: npx -y notes2@2.0.0",
+		},
+		{
+			"another package for a typed launch", npm, "npx -y notes@1.0.0", "2.0.0", pkg("npm", "notes2", "2.0.0", ""),
+			"", "does not have the launch",
+		},
 		{"another package registry", npm, "", "2.0.0", pkg("pypi", "notes", "2.0.0", ""), "", "not confirmed: uvx"},
-		{"another image", image, "", "2.0.0", pkg("oci", "acme.example:5001/notes:1", "", ""), "", "not confirmed: docker"},
-		{"a new argument", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "packageArguments": [{"value": "--all"}]`), "", "not confirmed"},
-		{"another variant", pkg("oci", "db:1-readonly", "", ""), "", "2.0.0", pkg("oci", "db:2-admin", "", ""), "", "not confirmed"},
-		{"a new fixed variable", npm, "", "2.0.0", pkg("npm", "notes", "2.0.0", `, "environmentVariables": [{"name": "A", "value": "1"}]`), "", "not confirmed"},
-		{"another remote", url, "", "2.0.0", remoteJSON("https://other.example/mcp", ""), "", "not confirmed: https://other"},
-		{"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""), "", "does not have the launch"},
+		{
+			"another image", image, "", "2.0.0", pkg("oci", "acme.example:5001/notes:1", "", ""),
+			"", "not confirmed: docker",
+		},
+		{
+			"a new argument", npm, "", "2.0.0",
+			pkg("npm", "notes", "2.0.0", `, "packageArguments": [{"value": "--all"}]`), "", "not confirmed",
+		},
+		{
+			"another variant", pkg("oci", "db:1-readonly", "", ""), "", "2.0.0", pkg("oci", "db:2-admin", "", ""),
+			"", "not confirmed",
+		},
+		{
+			"a new fixed variable", npm, "", "2.0.0",
+			pkg("npm", "notes", "2.0.0", `, "environmentVariables": [{"name": "A", "value": "1"}]`),
+			"", "not confirmed",
+		},
+		{
+			"another remote", url, "", "2.0.0", remoteJSON("https://other.example/mcp", ""),
+			"", "not confirmed: https://other",
+		},
+		{
+			"a command that no version moves", npm, "./notes", "2.0.0", pkg("npm", "notes", "2.0.0", ""),
+			"", "does not have the launch",
+		},
 		{"an older version", npm, "", "0.9.0", pkg("npm", "notes", "0.9.0", ""), "", "is older"},
 	} {
-		confirmed := planOne(
-			server("1.0.0", c.before),
-			Choice{Launch: lock.Launch{Command: strings.Fields(c.typed)}},
-		).confirmation
+		confirmed := planOne(server("1.0.0", c.before),
+			Choice{Launch: lock.Launch{Command: strings.Fields(c.typed)}}).confirmation
 		next, err := confirmed.follow(server(c.version, c.after))
 		wantError(t, c.name, err, c.reason)
 		if err != nil && !next.equal(*confirmed) || err == nil && next.Launch.String() != c.launch {
@@ -151,9 +178,10 @@ func wantError(t *testing.T, what string, err error, want string) {
 }
 
 func TestAnUpstreamsRemoteMustBePublic(t *testing.T) {
-	for _, host := range strings.Fields(`127.0.0.1 127.0.0.1:8443 127.1 2130706433 0x7f.0x1 0177.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1
-		192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1 [::1] [::] [fe80::1%25eth0] [fd00::1] [::ffff:10.0.0.1] [64:ff9b::a00:1]
-		localhost LOCALHOST. a.localhost printer.local wiki.internal intranet ｌｏｃａｌｈｏｓｔ 127。0。0。1`) {
+	for _, host := range strings.Fields(`127.0.0.1 127.0.0.1:8443 127.1 2130706433 0x7f.0x1 0177.0.0.1 0.0.0.0
+		10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1 [::1] [::] [fe80::1%25eth0] [fd00::1]
+		[::ffff:10.0.0.1] [64:ff9b::a00:1] localhost LOCALHOST. a.localhost printer.local wiki.internal intranet
+		ｌｏｃａｌｈｏｓｔ 127。0。0。1`) {
 		wantError(t, host, checkUpstreamRemote("https://"+host+"/mcp"), "not on a public address")
 	}
 	for url, want := range map[string]string{

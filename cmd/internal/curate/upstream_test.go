@@ -37,10 +37,8 @@ func TestListTakesWhatItCan(t *testing.T) {
 	for _, r := range new(Book).Plan(entries, Choice{}) {
 		got = append(got, r.Ref()+" "+string(r.Outcome))
 	}
-	if diff := cmp.Diff(
-		[]string{"a.b/gone skipped", "a.b/two@1.10.0 failed", "a.b/twice failed", "entry 6 failed"},
-		got,
-	); diff != "" {
+	want := []string{"a.b/gone skipped", "a.b/two@1.10.0 failed", "a.b/twice failed", "entry 6 failed"}
+	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -102,10 +100,7 @@ func TestAnUnavailableUpstreamIsAskedAgain(t *testing.T) {
 	})
 	var notices []string
 	u.Notice = func(text string) { notices = append(notices, text) }
-	if _, err := u.List(
-		t.Context(),
-		"",
-	); err != nil ||
+	if _, err := u.List(t.Context(), ""); err != nil ||
 		fmt.Sprint(notices) != "[the upstream is unavailable; waiting 2s]" {
 		t.Errorf("got %v after %q", err, notices)
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/curate"
+	"github.com/assay-mcp/assay/cmd/internal/source"
+	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/capture"
@@ -122,4 +124,13 @@ func observe(
 		return manifest.Listing{}, err
 	}
 	return locker.Observe(ctx, code, t, o)
+}
+
+// attachArchive also needs ASSAY_HOME only for locked code.
+func attachArchive(ctx context.Context, a *cli.App, push *model.Push, code *manifest.Code) error {
+	locker, err := newLocker(a)
+	if err != nil && code != nil {
+		return err
+	}
+	return source.Attach(ctx, locker.Store, push, code, cli.Warn)
 }

@@ -33,8 +33,11 @@ func withArchive(ctx context.Context, a *cli.App, m *manifest.Manifest) codediff
 			return r
 		}
 	}
-	var err error
-	if r.Archive, err = source.Archive(ctx, r.Lock); err != nil {
+	locker, err := newLocker(a)
+	if err == nil {
+		r.Archive, err = source.Archive(ctx, locker.Store, r.Lock)
+	}
+	if err != nil {
 		r.Missing = err.Error()
 	}
 	return r

@@ -138,6 +138,9 @@ func showResult(line func(string, ...any), r curate.Result) {
 	}
 	if r.Permissions != "" && (r.Outcome == curate.Planned || r.Outcome == curate.Submitted) {
 		line("  release %s", r.Permissions)
+		if r.Advice != "" {
+			line("          %s", r.Advice)
+		}
 	}
 	if r.Outcome == curate.Planned || r.Outcome == curate.Failed {
 		for _, note := range r.Notes {

@@ -17,7 +17,6 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/cmd/internal/signer"
-	"github.com/assay-mcp/assay/cmd/internal/source"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
@@ -123,7 +122,7 @@ func publishCommand(a *cli.App) *cobra.Command {
 		}
 		push := model.Push{Manifest: m.Bytes(), DryRun: dryRun}
 		if clientErr == nil && !noArchive {
-			if err := source.Attach(ctx, &push, m.Contents().Code, cli.Warn); err != nil {
+			if err := attachArchive(ctx, a, &push, m.Contents().Code); err != nil {
 				return cli.WithHint(cli.Exit(cli.Undecided, err),
 					"--no-archive publishes without the archive and the provenance")
 			}

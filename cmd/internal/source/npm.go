@@ -14,31 +14,27 @@ import (
 
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/codelock"
 )
 
 type npmPackage struct {
+	codelock.Workspace
 	lock *manifest.Code
-	dir  string
 }
 
 func (p npmPackage) spec() string { return p.lock.Name + "@" + p.lock.Version }
 
-// npm gives the folder as the prefix, so that npm does not look for a project in the folders above it.
-func (p npmPackage) npm(ctx context.Context, args ...string) ([]byte, error) {
-	return run(ctx, p.dir, "", "npm", append(args, "--prefix", p.dir, "--no-update-notifier")...)
-}
-
 func (p npmPackage) archive(ctx context.Context) ([]byte, error) {
-	if _, err := p.npm(ctx, "pack", p.spec(), "--ignore-scripts", "--pack-destination", p.dir); err != nil {
+	if _, err := p.NPM(ctx, "pack", p.spec(), "--pack-destination", p.Dir); err != nil {
 		return nil, err
 	}
-	files, err := os.ReadDir(p.dir)
+	files, err := os.ReadDir(p.Dir)
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range files {
 		if filepath.Ext(file.Name()) == ".tgz" {
-			return readArchiveFile(filepath.Join(p.dir, file.Name()))
+			return readArchiveFile(filepath.Join(p.Dir, file.Name()))
 		}
 	}
 	return nil, errors.New(`"npm pack" wrote no archive`)
@@ -46,8 +42,8 @@ func (p npmPackage) archive(ctx context.Context) ([]byte, error) {
 
 // provenance asks the configured registry, as npm itself does, and not the address in the package's metadata.
 func (p npmPackage) provenance(ctx context.Context) ([]byte, error) {
-	advertised, err := p.npm(ctx, "view", p.spec(), "dist.attestations.url")
-	if err != nil || strings.TrimSpace(string(advertised)) == "" {
+	advertised, err := p.NPM(ctx, "view", p.spec(), "dist.attestations.url")
+	if err != nil || strings.TrimSpace(advertised) == "" {
 		return nil, err
 	}
 	registry, err := p.registry(ctx)
@@ -69,11 +65,11 @@ func (p npmPackage) registry(ctx context.Context) (*url.URL, error) {
 		keys = []string{scope + ":registry", "registry"}
 	}
 	for _, key := range keys {
-		value, err := p.npm(ctx, "config", "get", key)
+		value, err := p.NPM(ctx, "config", "get", key)
 		if err != nil {
 			return nil, fmt.Errorf("%w: npm does not say which registry it uses", errUnavailable)
 		}
-		if u, err := url.Parse(strings.TrimSpace(string(value))); err == nil && u.Host != "" {
+		if u, err := url.Parse(strings.TrimSpace(value)); err == nil && u.Host != "" {
 			return u, nil
 		}
 	}

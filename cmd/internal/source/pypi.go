@@ -17,22 +17,28 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/codediff"
+	"github.com/assay-mcp/assay/verify/codelock"
 )
 
 type pythonPackage struct {
+	codelock.Workspace
 	lock *manifest.Code
-	dir  string
 	// wheel is the address of the archive, once it has been found.
 	wheel *url.URL
 }
 
 // compile has uv look up the package alone.
-func (p *pythonPackage) compile(ctx context.Context, args ...string) ([]byte, error) {
-	common := []string{"pip", "compile", "-", "--no-deps", "--universal", "--no-header", "--only-binary", ":all:"}
-	if minimum, ok := strings.CutPrefix(p.lock.Python, ">="); ok && !strings.Contains(minimum, ",") {
-		common = append(common, "--python-version", minimum)
+func (p *pythonPackage) compile(ctx context.Context, args ...string) (string, error) {
+	const list = "server.in"
+	if err := os.WriteFile(filepath.Join(p.Dir, list), []byte(p.lock.Name+"=="+p.lock.Version), 0o600); err != nil {
+		return "", err
 	}
-	return run(ctx, p.dir, p.lock.Name+"=="+p.lock.Version, "uv", append(common, args...)...)
+	args = append(args, list, "--no-deps", "--universal", "--no-header")
+	lowest, _, _ := strings.Cut(p.lock.Python, ",")
+	if minimum, ok := strings.CutPrefix(lowest, ">="); ok {
+		args = append(args, "--python-version", minimum)
+	}
+	return p.UV(ctx, "compile", args...)
 }
 
 func (p *pythonPackage) archive(ctx context.Context) ([]byte, error) {
@@ -40,7 +46,7 @@ func (p *pythonPackage) archive(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.wheel, err = chooseWheel(output, p.lock.Root().Hashes); err != nil {
+	if p.wheel, err = chooseWheel([]byte(output), p.lock.Root().Hashes); err != nil {
 		return nil, err
 	}
 	if p.wheel.Scheme != "file" {
@@ -51,7 +57,7 @@ func (p *pythonPackage) archive(ctx context.Context) ([]byte, error) {
 		file = strings.TrimPrefix(file, "/")
 	}
 	if file = filepath.FromSlash(file); !filepath.IsAbs(file) {
-		file = filepath.Join(p.dir, file)
+		file = filepath.Join(p.Dir, file)
 	}
 	return readArchiveFile(file)
 }
@@ -115,14 +121,15 @@ func (p *pythonPackage) provenance(ctx context.Context) ([]byte, error) {
 	if p.wheel == nil || p.wheel.Scheme == "file" {
 		return nil, nil
 	}
-	output, err := p.compile(ctx, "--emit-index-annotation")
+	output, err := p.compile(ctx, "--emit-index-annotation", "--no-annotate")
 	if err != nil {
 		return nil, err
 	}
-	_, address, fromIndex := strings.Cut(string(output), "# from ")
+	_, address, fromIndex := strings.Cut(output, "# from ")
 	if !fromIndex {
 		return nil, nil
 	}
+	address, _, _ = strings.Cut(address, "\n")
 	index, err := url.Parse(strings.TrimSpace(address))
 	if err != nil {
 		return nil, fmt.Errorf("%w: uv does not say which index has the package", errUnavailable)

@@ -5,7 +5,6 @@
 package source
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,13 +12,12 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
-	"strings"
 	"time"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/codediff"
+	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
@@ -42,8 +40,8 @@ type locator interface {
 }
 
 // Archive returns the archive of the lock's own package. An image has none.
-func Archive(ctx context.Context, lock *manifest.Code) (archive []byte, err error) {
-	err = locate(ctx, lock, func(ctx context.Context, l locator) (err error) {
+func Archive(ctx context.Context, store *codelock.Store, lock *manifest.Code) (archive []byte, err error) {
+	err = locate(ctx, store, lock, func(ctx context.Context, l locator) (err error) {
 		archive, err = checkedArchive(ctx, lock, l)
 		return err
 	})
@@ -53,7 +51,9 @@ func Archive(ctx context.Context, lock *manifest.Code) (archive []byte, err erro
 // Attach adds the archive of the lock's own package, and its provenance, to a push. If one is too large, unreadable or
 // refused by the mirror, Attach warns and leaves it out, which the reviewer sees. Any other failure is an error,
 // because a release cannot be completed later.
-func Attach(ctx context.Context, push *model.Push, lock *manifest.Code, warn func(string)) error {
+func Attach(
+	ctx context.Context, store *codelock.Store, push *model.Push, lock *manifest.Code, warn func(string),
+) error {
 	tolerate := func(what string, err error) error {
 		if errors.Is(err, errUnavailable) {
 			warn(fmt.Sprintf("the reviewer will not see the %s of %s, because %v", what, lock, err))
@@ -63,7 +63,7 @@ func Attach(ctx context.Context, push *model.Push, lock *manifest.Code, warn fun
 		}
 		return nil
 	}
-	return locate(ctx, lock, func(ctx context.Context, l locator) error {
+	return locate(ctx, store, lock, func(ctx context.Context, l locator) error {
 		archive, err := checkedArchive(ctx, lock, l)
 		if err := tolerate("archive", err); err != nil {
 			return err
@@ -79,22 +79,20 @@ func Attach(ctx context.Context, push *model.Push, lock *manifest.Code, warn fun
 }
 
 // locate calls f with the locator of the lock's package, unless there is no lock or it locks an image.
-func locate(ctx context.Context, lock *manifest.Code, f func(context.Context, locator) error) error {
+func locate(
+	ctx context.Context, store *codelock.Store, lock *manifest.Code, f func(context.Context, locator) error,
+) error {
 	if lock == nil || lock.Ecosystem == manifest.OCI {
 		return nil
 	}
-	// npm and uv read settings from their working folder, so they get an empty one.
-	dir, err := os.MkdirTemp("", "assay-source-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if lock.Ecosystem == manifest.NPM {
-		return f(ctx, npmPackage{lock, dir})
-	}
-	return f(ctx, &pythonPackage{lock: lock, dir: dir})
+	return store.InWorkspace(func(w codelock.Workspace) error {
+		if lock.Ecosystem == manifest.NPM {
+			return f(ctx, npmPackage{w, lock})
+		}
+		return f(ctx, &pythonPackage{Workspace: w, lock: lock})
+	})
 }
 
 func checkedArchive(ctx context.Context, lock *manifest.Code, l locator) ([]byte, error) {
@@ -109,22 +107,6 @@ func checkedArchive(ctx context.Context, lock *manifest.Code, l locator) ([]byte
 		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
 	}
 	return archive, nil
-}
-
-// run returns what a program prints.
-func run(ctx context.Context, dir, input, program string, args ...string) ([]byte, error) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Stdin, cmd.Stderr, cmd.WaitDelay = dir, strings.NewReader(input), &stderr, time.Second
-	output, err := cmd.Output()
-	if errors.Is(err, exec.ErrNotFound) {
-		return nil, fmt.Errorf("%s is not installed; install it and put it on the PATH", program)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s failed (%w); check that it can reach its mirror, and try again: %.500s",
-			program, err, strings.Join(strings.Fields(stderr.String()), " "))
-	}
-	return output, nil
 }
 
 // download reads a URL, and signs in with any user name and password in it.

@@ -85,6 +85,12 @@ func (r *NPMRegistry) SetDown(down bool) {
 	r.down = down
 }
 
+// Stall keeps every request waiting until resume is called. No other method may be called meanwhile.
+func (r *NPMRegistry) Stall() (resume func()) {
+	r.mu.Lock()
+	return sync.OnceFunc(r.mu.Unlock)
+}
+
 // Serve answers requests for a path with data.
 func (r *NPMRegistry) Serve(path string, data []byte) {
 	r.mu.Lock()

@@ -24,3 +24,9 @@ func startGroup(cmd *exec.Cmd) (group, error) {
 func (g group) terminate() { _ = syscall.Kill(-g.id, syscall.SIGTERM) }
 
 func (g group) kill() { _ = syscall.Kill(-g.id, syscall.SIGKILL) }
+
+// StartDetached starts a command that outlives this process, its process group and its terminal.
+func StartDetached(cmd *exec.Cmd) error {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return cmd.Start()
+}

@@ -116,3 +116,10 @@ func resume(pid uint32) error {
 	}
 	return outcome
 }
+
+// StartDetached starts a command that outlives this process and its console. It still ends with a job object that
+// holds this process.
+func StartDetached(cmd *exec.Cmd) error {
+	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
+	return cmd.Start()
+}

@@ -128,6 +128,10 @@ func (b *broker) handle(c *call) error {
 
 func (b *broker) open(c *call) error {
 	flags, target := int(int32(c.args[2])), c.path(0, 1)
+	if flags&(unix.O_WRONLY|unix.O_RDWR|unix.O_CREAT) == 0 {
+		noteIfMissing(target)
+		return errNotOurs
+	}
 	if flags&(unix.O_PATH|unix.O_DIRECTORY) != 0 {
 		return errNotOurs
 	}
@@ -256,6 +260,19 @@ func (b *broker) note(r Report) {
 	if !b.reported[r] && len(b.reported) < maxReports {
 		b.reported[r] = true
 		report(r)
+	}
+}
+
+// noteIfMissing only explains. The mounts are what makes a read fail, and only the parent can tell whether the path
+// exists outside them.
+func noteIfMissing(target callPath) {
+	path := filepath.Clean(target.text)
+	if !filepath.IsAbs(path) {
+		dir, _ := os.Readlink(target.start())
+		path = filepath.Join(dir, path)
+	}
+	if filepath.IsAbs(path) && errors.Is(unix.Access(path, unix.F_OK), unix.ENOENT) {
+		report(Report{Missing: path})
 	}
 }
 

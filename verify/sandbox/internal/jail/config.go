@@ -37,6 +37,8 @@ type Config struct {
 	// Entries has a parent before its children.
 	Entries []Entry
 	Writes  WriteRules
+	// WatchReads reports the files that the server fails to open for reading.
+	WatchReads bool
 	// Names is the range of the addresses that stand for host names. The resolver listens on the first of them.
 	Names     netip.Prefix
 	Listeners []netip.AddrPort
@@ -85,6 +87,8 @@ type Report struct {
 	// Write is a path that the server could not write. Protected means that no grant would change that.
 	Write     string `json:",omitempty"`
 	Protected bool   `json:",omitempty"`
+	// Missing is a path that the server has tried to read, and that does not exist in the sandbox.
+	Missing string `json:",omitempty"`
 	// Connect is an address that the server has tried to reach, whether it may or not.
 	Connect netip.AddrPort `json:",omitzero"`
 }

@@ -69,12 +69,12 @@ func whenAny(values []uint32, body ...program) (p program) {
 
 // openRule sends an open for writing to the broker. An open that only truncates is refused, because Landlock ignores
 // it before Linux 6.2.
-func openRule(flags uint32) program {
+func openRule(flags, onRead uint32) program {
 	return slices.Concat(argument(flags),
 		when(unix.BPF_JSET, unix.O_WRONLY|unix.O_RDWR, result(notify)),
 		when(unix.BPF_JSET, unix.O_TRUNC, result(refuse)),
 		when(unix.BPF_JSET, unix.O_CREAT, result(notify)),
-		result(allow))
+		result(onRead))
 }
 
 // chmodRule keeps a server from leaving behind a program that others can run with this user's rights.
@@ -82,8 +82,12 @@ func chmodRule(mode uint32) program {
 	return slices.Concat(argument(mode), when(unix.BPF_JSET, unix.S_ISUID, result(refuse)), result(allow))
 }
 
-func filter() program {
+func filter(watchReads bool) program {
 	const x32Calls, typeMask = 0x40000000, 0xf
+	onRead := uint32(allow)
+	if watchReads {
+		onRead = notify
+	}
 	return slices.Concat(
 		// The calls of another architecture have other numbers, and would pass every rule below.
 		load(archField),
@@ -92,8 +96,8 @@ func filter() program {
 		when(unix.BPF_JGE, x32Calls, result(absent)),
 		whenAny(refusedCalls, result(refuse)),
 		whenAny(absentCalls, result(absent)),
-		when(unix.BPF_JEQ, unix.SYS_OPENAT, openRule(2)),
-		whenAny(olderOpen, openRule(1)),
+		when(unix.BPF_JEQ, unix.SYS_OPENAT, openRule(2, onRead)),
+		whenAny(olderOpen, openRule(1, onRead)),
 		whenAny([]uint32{unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2}, chmodRule(2)),
 		whenAny(append([]uint32{unix.SYS_FCHMOD}, olderChmod...), chmodRule(1)),
 		whenAny(slices.AppendSeq(slices.Clone(brokeredCalls), maps.Keys(olderCalls())), result(notify)),
@@ -111,11 +115,11 @@ func filter() program {
 }
 
 // loadFilter applies the filter to this thread, and returns the file that receives its notifications.
-func loadFilter() (int, error) {
+func loadFilter(watchReads bool) (int, error) {
 	if auditArch == 0 {
 		return 0, errors.New("only amd64 and arm64 are supported")
 	}
-	instructions := filter()
+	instructions := filter(watchReads)
 	// Without the second flag, a signal would restart a call that the broker has already made.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	p := unix.SockFprog{Len: uint16(len(instructions)), Filter: &instructions[0]}
@@ -123,5 +127,7 @@ func loadFilter() (int, error) {
 	if errno != 0 {
 		return 0, errno
 	}
+	// From Linux 6.6, this hands a call to the broker on the same processor, which is several times quicker.
+	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return int(fd), nil
 }

@@ -74,15 +74,20 @@ type place struct {
 	path string
 }
 
+// start returns a path of the folder that the text starts from.
+func (p callPath) start() string {
+	switch {
+	case filepath.IsAbs(p.text):
+		return "/"
+	case p.dir == unix.AT_FDCWD:
+		return fmt.Sprintf("/proc/%d/cwd", p.pid)
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", p.pid, p.dir)
+}
+
 // locate finds the place that a path leads to for the caller, with whom the broker shares its mounts.
 func (p callPath) locate() (place, error) {
-	start := fmt.Sprintf("/proc/%d/fd/%d", p.pid, p.dir)
-	if filepath.IsAbs(p.text) {
-		start = "/"
-	} else if p.dir == unix.AT_FDCWD {
-		start = fmt.Sprintf("/proc/%d/cwd", p.pid)
-	}
-	dir, err := unix.Open(start, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	dir, err := unix.Open(p.start(), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return place{}, err
 	}

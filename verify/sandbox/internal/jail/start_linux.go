@@ -37,7 +37,7 @@ func start(c *Config) (pid int, err error) {
 	}
 	var notifications int
 	err = <-onOwnThread(func() (err error) {
-		if notifications, err = restrictThread(c.Writes); err != nil {
+		if notifications, err = restrictThread(c); err != nil {
 			return unavailableError{err}
 		}
 		pid, err = startServer(c)
@@ -91,16 +91,16 @@ func dropCapabilities() error {
 
 // restrictThread lets the thread write only in the server's own folders. It returns the file on which the broker
 // hears of its other writes.
-func restrictThread(w WriteRules) (notifications int, err error) {
+func restrictThread(c *Config) (notifications int, err error) {
 	ruleset, _, err := landlock.V3.BestEffort().NewRulesetFD(
-		landlock.RODirs("/"), landlock.RWFiles("/dev"), landlock.RWDirs(w.Own...).WithRefer())
+		landlock.RODirs("/"), landlock.RWFiles("/dev"), landlock.RWDirs(c.Writes.Own...).WithRefer())
 	if err == nil {
 		err = errors.Join(ll.LandlockRestrictSelf(ruleset, 0), unix.Close(ruleset))
 	}
 	if err != nil {
 		return 0, fmt.Errorf("applying Landlock: %w", err)
 	}
-	if notifications, err = loadFilter(); err != nil {
+	if notifications, err = loadFilter(c.WatchReads); err != nil {
 		return 0, fmt.Errorf("applying seccomp: %w", err)
 	}
 	return notifications, nil
