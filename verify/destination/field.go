@@ -35,21 +35,26 @@ var (
 // inlineElements are the HTML elements that set off words within a sentence.
 var inlineElements = strings.Fields("a b i u em strong code span font mark")
 
-// isUnfinishedSentence reports whether a line looks like running text that was wrapped before its end.
-func isUnfinishedSentence(line string) bool {
-	last, _ := utf8.DecodeLastRuneInString(line)
-	return len(line) >= minWrappedBytes && unicode.IsLetter(last) && strings.Count(line, " ") >= minWrappedWords-1
-}
-
 // A line is one line of a text, without the space around it.
 type line struct {
-	text              string
-	continuesSentence bool
+	text string
+	// previous is the line before it, and rest is all that follows it.
+	previous, rest string
 	// listEnd is the end of the last value that began a field. Another value may follow it after a comma.
 	listEnd int
 }
 
-// isField reports whether the word from start to end is a whole value. Call it for the words in their order.
+// continuesSentence reports whether the line is a part of running text that was wrapped. The line before it then ends
+// in a word. Either that line is full, or the sentence goes on in the next one.
+func (l *line) continuesSentence() bool {
+	last, _ := utf8.DecodeLastRuneInString(l.previous)
+	isFull := len(l.previous) >= minWrappedBytes && strings.Count(l.previous, " ") >= minWrappedWords-1
+	next, _, isWord := strings.Cut(strings.TrimLeft(l.rest[:min(len(l.rest), maxLabelBytes)], " \t"), " ")
+	goesOn := isWord && next != "" && strings.TrimFunc(next, unicode.IsLower) == "" && strings.Contains(l.previous, " ")
+	return unicode.IsLetter(last) && (isFull || goesOn)
+}
+
+// isField reports whether the word from start to end is a whole value. Call it once for each word, in their order.
 func (l *line) isField(start, end int) bool {
 	if !l.beginsField(start) {
 		return false
@@ -64,18 +69,27 @@ func (l *line) beginsField(start int) bool {
 	isQuoted, trimmed := unquoted != before, strings.TrimRight(unquoted, " ")
 	switch {
 	case start <= maxLabelBytes && trimmed == "":
-		return !l.continuesSentence
+		return !l.continuesSentence()
 	case endsWithAny(trimmed, "|", "\t"), endsWithAny(unquoted, ",", ">"), endsWithAny(trimmed, `":`, `':`):
 		return true
 	case isQuoted && endsWithAny(trimmed, "[", "{", "="):
 		return true
+	case isQuoted && endsWithAny(trimmed, `',`, `",`) && (l.text[0] == '[' || l.text[0] == '{'):
+		// This is a list as Python prints it.
+		return true
 	case l.listEnd > 0 && start-l.listEnd <= maxLabelBytes:
 		between := strings.TrimLeft(l.text[l.listEnd:start], quotes+">")
 		if strings.HasPrefix(between, ",") || strings.HasPrefix(between, ";") {
-			return lineStart().MatchString(strings.TrimSpace(between[1:]))
+			return leadsToValue(strings.TrimSpace(between[1:]))
 		}
 	}
-	return start <= maxLabelBytes && lineStart().MatchString(before)
+	return start <= maxLabelBytes && leadsToValue(before)
+}
+
+// leadsToValue matches [lineStart]. Most texts end in a word, and are ruled out by that.
+func leadsToValue(text string) bool {
+	last, _ := utf8.DecodeLastRuneInString(strings.TrimRight(text, " "))
+	return !unicode.IsLetter(last) && !unicode.IsDigit(last) && lineStart().MatchString(text)
 }
 
 func endsField(after string) bool {

@@ -56,17 +56,17 @@ func scan(text string, depth int, found func(mention)) {
 			return
 		}
 	}
-	previous := ""
-	for text := range strings.Lines(undisguise(text)) {
-		text = strings.TrimSpace(text)
-		l := line{text: text, continuesSentence: isUnfinishedSentence(previous)}
-		for start, end := range wordsIn(text) {
-			for _, m := range inWord(text[start:end]) {
-				m.isField = m.isField && l.isField(start, end)
+	for l := (line{rest: text}); l.rest != ""; {
+		next, rest, _ := strings.Cut(l.rest, "\n")
+		l = line{text: strings.TrimSpace(undisguise(next)), previous: l.text, rest: rest}
+		for start, end := range wordsIn(l.text) {
+			mentions := inWord(l.text[start:end])
+			isField := mentions != nil && l.isField(start, end)
+			for _, m := range mentions {
+				m.isField = m.isField && isField
 				found(m)
 			}
 		}
-		previous = text
 	}
 }
 
@@ -78,17 +78,38 @@ func undisguise(text string) string {
 	return words.Unmask(norm.NFKD.String(text))
 }
 
+// separators has the ASCII characters that end a word, and nameMarks those of which every destination has one.
+var separators, nameMarks = newByteSet("\"'`<>()[]{},;|*\\"), newByteSet(".@_:" + digits)
+
+type byteSet [256]bool
+
+func newByteSet(members string) (set byteSet) {
+	for _, b := range []byte(members) {
+		set[b] = true
+	}
+	return set
+}
+
+func (set *byteSet) anyIn(text string) bool {
+	for i := range len(text) {
+		if set[text[i]] {
+			return true
+		}
+	}
+	return false
+}
+
 // endsWord is also true for the scripts that put no spaces between words.
 func endsWord(r rune) bool {
 	if r < utf8.RuneSelf {
-		return r <= ' ' || strings.IndexByte("\"'`<>()[]{},;|*\\", byte(r)) >= 0
+		return r <= ' ' || separators[r]
 	}
 	return !unicode.IsLetter(r) || unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul,
 		unicode.Thai, unicode.Lm)
 }
 
-// wordsIn yields the start and the end of each word, without the punctuation around it. A number that is written in
-// groups is one word.
+// wordsIn yields the start and the end of each word that may be a destination, without the punctuation around it.
+// A number that is written in groups is one word.
 func wordsIn(text string) iter.Seq2[int, int] {
 	return func(yield func(int, int) bool) {
 		for i := 0; i < len(text); {
@@ -100,7 +121,12 @@ func wordsIn(text string) iter.Seq2[int, int] {
 				i += size
 				continue
 			}
-			word := text[i : i+max(len(firstWord(text[i:])), groupedLength(text[i:]))]
+			word := firstWord(text[i:])
+			if !nameMarks.anyIn(word) {
+				i += len(word)
+				continue
+			}
+			word = text[i : i+max(len(word), groupedLength(text[i:]))]
 			start := i + len(word) - len(strings.TrimLeft(word, ".:-_~/"))
 			end := i + len(strings.TrimRight(word, ".:!?_~"))
 			if i += len(word); end-start >= len("a.bc") && !yield(start, end) {
@@ -111,8 +137,10 @@ func wordsIn(text string) iter.Seq2[int, int] {
 }
 
 func firstWord(text string) string {
-	if end := strings.IndexFunc(text, endsWord); end >= 0 {
-		return text[:end]
+	for i, r := range text {
+		if endsWord(r) {
+			return text[:i]
+		}
 	}
 	return text
 }
@@ -149,7 +177,7 @@ func isLetter(r rune) bool { return 'a' <= r|0x20 && r|0x20 <= 'z' }
 
 // inWord returns the destinations in one word. Those that may be a field's value have isField set.
 func inWord(word string) (found []mention) {
-	if !strings.ContainsAny(word, ".@_:"+digits) {
+	if !nameMarks.anyIn(word) {
 		return nil
 	}
 	if strings.Count(word, ":") >= 2 {
