@@ -231,8 +231,9 @@ func (p *pipeline) observe() {
 	m := p.release.Manifest()
 	call := telemetry.ToolCall{
 		Tool: p.call.Name, Principal: p.call.Principal.ID, Version: m.Ref().Version, Release: m.Digest(),
-		Arguments: p.call.Arguments,
+		Size: len(p.call.Arguments),
 	}
+	call.Arguments, _ = p.request.Members(p.call.Arguments) // A call may have none.
 	if p.caller.NoteTool != nil {
 		call.Previous = p.caller.NoteTool()
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,8 @@ type stdioClient struct {
 	previous chan struct{}
 	// unsent bounds the messages that wait for their turn.
 	unsent chan struct{}
+	// jobs reaches the goroutine that is kept for the next message, while that is idle.
+	jobs chan func()
 	// open counts the messages to wait for when the client closes stdin. starting counts the open
 	// greetings and listings, and the messages that have not been sent yet.
 	open, starting atomic.Int32
@@ -62,10 +65,17 @@ func Refuse(ctx context.Context, in io.Reader, out io.Writer, reason error) {
 func (g *Guard) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) error {
 	c := &stdioClient{guard: g, out: out, previous: make(chan struct{}), unsent: make(chan struct{}, maxInFlight)}
 	close(c.previous)
+	c.jobs = make(chan func())
 	c.ctx, c.quit = context.WithCancel(ctx)
 	defer c.quit()
 	go func() {
+		for job := range c.jobs {
+			job()
+		}
+	}()
+	go func() {
 		defer c.quit()
+		defer close(c.jobs)
 		for m, err := range mcp.ReadMessages(in, g.options.MaxMessageBytes) {
 			if err != nil {
 				c.write(g.errorReply(m.ID, asFailure(err)).Message)
@@ -175,7 +185,7 @@ func (c *stdioClient) inOrder(method string, work func(sent func())) {
 	if method != mcp.MethodListen {
 		c.open.Add(1)
 	}
-	go func() {
+	c.start(func() {
 		sent := sync.OnceFunc(func() {
 			close(mine)
 			<-c.unsent
@@ -192,7 +202,19 @@ func (c *stdioClient) inOrder(method string, work func(sent func())) {
 		if method != mcp.MethodListen {
 			c.open.Add(-1)
 		}
-	}()
+	})
+}
+
+// start runs a job in another goroutine. It keeps one goroutine for the next job, because a new one
+// would spend a tenth of a small call on growing its stack.
+func (c *stdioClient) start(job func()) {
+	select {
+	case c.jobs <- job:
+	default:
+		go job()
+	}
+	// The job goes first, so that it does not wait for the next read of stdin.
+	runtime.Gosched()
 }
 
 // drain answers what a client asked before it closed stdin. A script sends all its requests at once,

@@ -99,14 +99,15 @@ func IsPublicHost(text string) bool {
 	return strings.ContainsAny(host, ".:") && !IsPrivateHost(host)
 }
 
+var hostProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
+
 // NormalHost gives each host one spelling: a name in lower case and Punycode without a final dot, or an IP address in
 // its usual form. The host has no port or brackets. The result is false for text that is not a host.
 func NormalHost(host string) (string, bool) {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return address.Unmap().String(), true
 	}
-	profile := idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
-	name, err := profile.ToASCII(host)
+	name, err := hostProfile.ToASCII(host)
 	name = strings.TrimSuffix(name, ".")
 	if err != nil || name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
 		return "", false
@@ -119,6 +120,9 @@ func NormalHost(host string) (string, bool) {
 
 // parseLooseIPv4 reads the forms that browsers and inet_aton take, such as 2130706433 and 0x7f.1.
 func parseLooseIPv4(name string) (netip.Addr, bool) {
+	if name[0] < '0' || name[0] > '9' {
+		return netip.Addr{}, false
+	}
 	// ParseUint also takes Go's underscores, and its prefixes 0o and 0b.
 	if strings.Count(name, ".") > 3 || strings.ContainsAny(name, "_o") || strings.Contains("."+name, ".0b") {
 		return netip.Addr{}, false

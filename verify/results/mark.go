@@ -78,17 +78,37 @@ func (f *Filter) wrap(text string) string {
 
 // spellOut makes invisible characters visible, but keeps line breaks and tabs.
 func spellOut(text string) string {
-	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r < ' ' && !isLayout(r) }) {
+	if isPlain(text) {
 		return text
 	}
 	var out strings.Builder
-	for end := strings.IndexFunc(text, isLayout); end >= 0; end = strings.IndexFunc(text, isLayout) {
-		out.WriteString(diff.Visible(text[:end]))
-		out.WriteByte(text[end])
-		text = text[end+1:]
+	out.Grow(len(text))
+	for text != "" {
+		end := strings.IndexAny(text, layout)
+		if end < 0 {
+			end = len(text)
+		}
+		if isPlain(text[:end]) {
+			out.WriteString(text[:end])
+		} else {
+			out.WriteString(diff.Visible(text[:end]))
+		}
+		rest := strings.TrimLeft(text[end:], layout)
+		out.WriteString(text[end : len(text)-len(rest)])
+		text = rest
 	}
-	out.WriteString(diff.Visible(text))
 	return out.String()
 }
 
-func isLayout(r rune) bool { return r == '\n' || r == '\r' || r == '\t' }
+const layout = "\n\r\t"
+
+// isPlain reports whether text has only visible ASCII and layout.
+func isPlain(text string) bool {
+	for _, b := range []byte(text) {
+		if b > '~' || b < ' ' && strings.IndexByte(layout, b) < 0 {
+			return false
+		}
+	}
+	return true
+}
+

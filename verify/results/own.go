@@ -30,13 +30,18 @@ func (o *ownSecrets) sortOf(at mcp.Place) *joinedTexts {
 	return &o.others
 }
 
-// findOwn searches a message's texts, before they are edited in the same order.
-func (f *Filter) findOwn(body jsontext.Value) error {
+// findOwn searches a message's texts, before they are edited in the same order. It reports false if none of them
+// can hold a secret.
+func (f *Filter) findOwn(body jsontext.Value) (possible bool, err error) {
 	if len(f.Own) == 0 {
-		return nil
+		return false, nil
 	}
-	_, err := mcp.EditStrings(body, func(at mcp.Place, text string) string {
-		if lines := &f.own.sortOf(at).lines; !f.isState(at) && !f.isBase64(at) {
+	_, err = mcp.EditStrings(body, func(at mcp.Place, text string) string {
+		if f.isState(at) || f.isBase64(at) {
+			// These are searched when they are edited.
+			possible = true
+		} else {
+			lines := &f.own.sortOf(at).lines
 			lines.Grow(len(text) + 1)
 			lines.WriteString(text)
 			lines.WriteByte('\n')
@@ -45,8 +50,9 @@ func (f *Filter) findOwn(body jsontext.Value) error {
 	})
 	for _, texts := range []*joinedTexts{&f.own.keys, &f.own.blocks, &f.own.others} {
 		*texts = joinedTexts{found: f.Own.Find(texts.lines.String())}
+		possible = possible || texts.found != nil
 	}
-	return err
+	return possible, err
 }
 
 // next returns the parts of the next text that belong to a secret.

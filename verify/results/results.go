@@ -95,8 +95,8 @@ func (f *Filter) Apply(m mcp.Message) (_ mcp.Message, err error) {
 }
 
 func (f *Filter) editBody(body jsontext.Value) (jsontext.Value, error) {
-	if err := f.findOwn(body); err != nil {
-		return nil, err
+	if possible, err := f.findOwn(body); err != nil || !possible && f.Treatment == (Treatment{}) {
+		return body, err
 	}
 	edited, err := mcp.EditStrings(body, f.edit)
 	if err != nil || !f.structured.hasHidden {

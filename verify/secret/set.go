@@ -26,7 +26,7 @@ const (
 )
 
 // A Set finds values in a text: as they are or in base64 or hex, escaped for JSON, a URL or HTML, and broken up by
-// white space or invisible characters. The time grows with the length of the text, and not with that of a value.
+// white space or invisible characters. The time grows with the length of the text, and hardly with the values.
 type Set []spelling
 
 // A spelling is one way to write a value.
@@ -132,32 +132,41 @@ func (set Set) Find(text string) (found []Span) {
 
 // find looks in the text as it is, and then with one level of escapes undone. At the last level it also looks in
 // the text without its gaps.
-func (set Set) find(text string, levels int) (found []Span) {
-	for _, s := range set {
-		found = appendOccurrences(found, text, s.text)
-	}
+func (set Set) find(text string, levels int) []Span {
+	found := set.occurrences(text, func(s spelling) string { return s.text })
 	if unescaped := rewrite(text, escapes); levels > 0 && unescaped != text {
 		return Merge(append(found, beforeRewrite(set.find(unescaped, levels-1), text, escapes)...))
 	}
-	var broken []Span
-	joined := rewrite(text, gaps)
-	for _, s := range set {
-		if s.withoutGaps != "" && (joined != text || s.withoutGaps != s.text) {
-			broken = appendOccurrences(broken, joined, s.withoutGaps)
-		}
-	}
-	return Merge(append(found, beforeRewrite(Merge(broken), text, gaps)...))
+	broken := set.occurrences(rewrite(text, gaps), func(s spelling) string { return s.withoutGaps })
+	return Merge(append(found, beforeRewrite(broken, text, gaps)...))
 }
 
-func appendOccurrences(found []Span, text, sought string) []Span {
-	for end := 0; ; {
-		i := strings.Index(text[end:], sought)
-		if i < 0 {
-			return found
-		}
-		end += i + len(sought)
-		found = append(found, Span{end - len(sought), end})
+// occurrences finds one form of every spelling in a single pass. It compares only where the next four bytes have the
+// hash of some spelling's start.
+func (set Set) occurrences(text string, form func(spelling) string) (found []Span) {
+	hash := func(s string) uint32 {
+		return (uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16 | uint32(s[3])<<24) * 2654435761 >> 16
 	}
+	var starts [1 << 16 / 64]uint64
+	for _, s := range set {
+		if form(s) != "" {
+			starts[hash(form(s))/64] |= 1 << (hash(form(s)) % 64)
+		}
+	}
+	// ends has the end of each spelling's last occurrence.
+	ends := make([]int, len(set))
+	for i := range len(text) - 3 {
+		if h := hash(text[i : i+4]); starts[h/64]&(1<<(h%64)) == 0 {
+			continue
+		}
+		for j, s := range set {
+			if sought := form(s); sought != "" && i >= ends[j] && strings.HasPrefix(text[i:], sought) {
+				ends[j] = i + len(sought)
+				found = append(found, Span{i, ends[j]})
+			}
+		}
+	}
+	return Merge(found)
 }
 
 // An editor yields the spans of a text that it would change, in order, each with its replacement.

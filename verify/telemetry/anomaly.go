@@ -5,10 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 // The codes of an anomaly's event.
@@ -32,14 +31,15 @@ const (
 type ToolCall struct {
 	Tool, Principal string
 	// Previous is the tool that the same client called before this one, or empty.
-	Previous  string
-	Version   manifest.Version
-	Release   manifest.Digest
-	Arguments jsontext.Value
+	Previous string
+	Version  manifest.Version
+	Release  manifest.Digest
+	// Arguments has the members of the arguments, and Size is their length in bytes.
+	Arguments mcp.Members
+	Size      int
 
-	// These take the place of Arguments while the call is queued.
-	time         time.Time
-	size         int
+	time time.Time
+	// destinations takes the place of Arguments while the call is queued.
 	destinations []string
 }
 
@@ -67,8 +67,7 @@ type anomalyDetector struct {
 }
 
 func (d *anomalyDetector) add(call ToolCall) {
-	call.time, call.size = time.Now(), len(call.Arguments)
-	call.Arguments, call.destinations = nil, destinations(call.Arguments)
+	call.time, call.destinations, call.Arguments = time.Now(), destinations(call.Arguments), nil
 	d.queueMu.Lock()
 	defer d.queueMu.Unlock()
 	if call.destinations != nil && d.pendingDestinations > maxPendingDestinations {

@@ -7,9 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 func TestDestinations(t *testing.T) {
@@ -26,7 +25,7 @@ func TestDestinations(t *testing.T) {
 		`{"text":"left-pad@1.3.0 @ann @a.b file:///etc/x main.go a@b", "n":1.5}`:    "",
 		``: "",
 	} {
-		if got := strings.Join(destinations(jsontext.Value(arguments)), " "); got != want {
+		if got := strings.Join(destinations(mcp.Parse([]byte(arguments))), " "); got != want {
 			t.Errorf("%s: got %q, want %q", arguments, got, want)
 		}
 	}
@@ -54,7 +53,7 @@ func TestVolumeIsComparedWithTheToolsOwnBaseline(t *testing.T) {
 		{"rare", 30, 10, 0}, {"busy", 800, 10, 0},
 		{"rare", 5000, 10, 1}, {"rare", 5000, 10, 1}, {"busy", 1, 2 << 20, 1},
 	} {
-		if got := replay(b, i+1, c.calls, ToolCall{Tool: c.tool, size: c.size}); len(got) != c.want {
+		if got := replay(b, i+1, c.calls, ToolCall{Tool: c.tool, Size: c.size}); len(got) != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

@@ -91,7 +91,7 @@ func (b *baseline) learn(call ToolCall) (found []Event) {
 	}
 	b.Calls = min(b.Calls+1, learningCalls)
 	v := b.Volumes[call.Tool]
-	if reason := v.count(now/60, call.size); reason != "" {
+	if reason := v.count(now/60, call.Size); reason != "" {
 		found = append(found, Event{Code: anomalyVolume, Reason: reason})
 	}
 	b.Volumes[call.Tool] = v

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -31,10 +32,13 @@ const (
 
 // destinations finds where a call's arguments point: the hosts of URLs and the domains of mail
 // addresses anywhere in a string, IP addresses, and the values of members such as "host".
-func destinations(arguments jsontext.Value) (found []string) {
+func destinations(arguments mcp.Members) (found []string) {
+	if arguments = slices.DeleteFunc(slices.Clone(arguments), namesNoHost); len(arguments) == 0 {
+		return nil
+	}
 	seen := map[string]bool{"": true}
 	// The arguments have been checked, and are only read.
-	_, _ = mcp.EditStrings(arguments, func(at mcp.Place, text string) string {
+	_, _ = mcp.EditStrings(arguments.JSON(), func(at mcp.Place, text string) string {
 		for host := range hostsIn(text, !at.IsKey && !at.IsNumber && namesHost(at.Key())) {
 			if len(found) == maxDestinations {
 				break
@@ -46,6 +50,17 @@ func destinations(arguments jsontext.Value) (found []string) {
 		return text
 	})
 	return found
+}
+
+// namesNoHost spares most arguments from being decoded, which would slow every call down.
+func namesNoHost(argument mcp.Member) bool {
+	raw := argument.Value
+	if kind := jsontext.Value(raw).Kind(); kind != '"' {
+		return kind != '{' && kind != '['
+	}
+	// An IP address has a dot or a colon within its first five bytes.
+	return !namesHost(argument.Key) && !bytes.ContainsAny(raw[:min(len(raw), 6)], ".:") &&
+		bytes.IndexByte(raw, '@') < 0 && bytes.IndexByte(raw, '/') < 0 && !bytes.Contains(raw, []byte(`\u00`))
 }
 
 func namesHost(key string) bool {
