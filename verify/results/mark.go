@@ -111,4 +111,3 @@ func isPlain(text string) bool {
 	}
 	return true
 }
-
