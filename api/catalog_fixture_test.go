@@ -46,7 +46,8 @@ func (s *catalogFixture) enrol(id ledger.PublisherID, namespaces ...ledger.Names
 func (s *catalogFixture) push(document []byte) model.Release {
 	data := must(manifest.Build(manifest.Contents{Server: must(manifest.ServerJSON(document, manifest.Ref{}))},
 		manifest.Limits{})).Bytes()
-	return must(s.registry.Reviews.Submit(s.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release
+	push := model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}
+	return must(s.registry.Reviews.Submit(s.Context(), push)).Release
 }
 
 // submit leaves a release pending: its title differs from that of every other version.

@@ -163,9 +163,12 @@ func TestTheGuardedCatalogOffersOnlyTheGuard(t *testing.T) {
 	s := newCatalogFixture(t)
 	s.approve(s.push([]byte(`{"name": "com.acme/notes", "version": "1.0.0", "description": "Notes.",
 		"remotes": [{"type": "streamable-http", "url": "https://notes.acme.example/mcp"}],
-		"packages": [{"registryType": "npm", "identifier": "@acme/notes", "version": "1.0.0", "transport": {"type": "stdio"},
-			"environmentVariables": [{"name": "NOTES_TOKEN", "isSecret": true}, {"name": "MODE", "value": "x"}, {"name": "ASSAY_HOME", "value": "/tmp"}]}]}`)))
-	const want = `"packages":[{"registryType":"assay","identifier":"assay:com.acme/notes","runtimeHint":"assay","transport":{"type":"stdio"},` +
+		"packages": [{"registryType": "npm", "identifier": "@acme/notes", "version": "1.0.0",
+			"transport": {"type": "stdio"},
+			"environmentVariables": [{"name": "NOTES_TOKEN", "isSecret": true}, {"name": "MODE", "value": "x"},
+				{"name": "ASSAY_HOME", "value": "/tmp"}]}]}`)))
+	const want = `"packages":[{"registryType":"assay","identifier":"assay:com.acme/notes","runtimeHint":"assay",` +
+		`"transport":{"type":"stdio"},` +
 		`"packageArguments":[{"type":"positional","value":"guard"},{"type":"positional","value":"com.acme/notes"}],` +
 		`"environmentVariables":[{"name":"NOTES_TOKEN","isSecret":true}]}]`
 	h := s.handler

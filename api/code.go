@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/labstack/echo/v4"
 
@@ -90,8 +89,7 @@ func (s *server) uses(ctx context.Context, q query) (list body.List[model.Use], 
 		return list, refuse(model.Invalid, "package is required")
 	}
 	var who caller
-	scheme, secret, _ := strings.Cut(q.c.Request().Header.Get(echo.HeaderAuthorization), " ")
-	if strings.EqualFold(scheme, "Bearer") {
+	if secret, given := bearerToken(q.c); given {
 		if who, err = s.authenticate(ctx, secret); err != nil {
 			return list, err
 		}

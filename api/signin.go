@@ -139,7 +139,8 @@ func (s *server) verifyToken(ctx context.Context, raw string) (*oidc.IDToken, er
 	token, err := s.issuer.Verify(ctx, raw)
 	if errors.Is(err, issuer.ErrUnavailable) {
 		// The client sees only the refusal. The log also gets the cause.
-		refusal := refuse(model.Unavailable, "the sign-in token cannot be checked now; the registry's log has the cause")
+		refusal := refuse(model.Unavailable,
+			"the sign-in token cannot be checked now; the registry's log has the cause")
 		return nil, fmt.Errorf("%w: %w", refusal, err)
 	} else if err != nil {
 		return nil, refusedToken(err)

@@ -74,7 +74,8 @@ func (u *uploads) admit(limit int64, next echo.HandlerFunc) echo.HandlerFunc {
 	}
 }
 
-var errTooManyUploads = refuse(model.Unavailable, "the registry has the limit of 1 GiB of uploads waiting; try again soon")
+var errTooManyUploads = refuse(model.Unavailable,
+	"the registry has the limit of 1 GiB of uploads waiting; try again soon")
 
 func refuseUpload(c echo.Context, rest io.Reader, cause error) error {
 	// A client that is still sending would see a broken connection instead of the answer.

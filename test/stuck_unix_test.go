@@ -43,8 +43,8 @@ func freezeProcesses(t *testing.T, pids ...int) (thaw func()) {
 	return thaw
 }
 
-// freezeInsideAWrite stops a replica while it has the ledger's lock, or is in the queue for it. To get it there, the
-// test holds that lock until the replica has a write under way. It calls first just before it stops the replica.
+// freezeInsideAWrite stops a replica while it has the ledger's lock. To get it there, the test holds that lock until
+// the replica has a write under way. It calls first just before it stops the replica.
 func freezeInsideAWrite(t *testing.T, r *rig.Registry, database string, first func()) (thaw func()) {
 	t.Helper()
 	ctx := t.Context()
@@ -52,14 +52,19 @@ func freezeInsideAWrite(t *testing.T, r *rig.Registry, database string, first fu
 	defer conn.Close(ctx)
 	must(conn.Exec(ctx, `BEGIN; SELECT FROM ledger_head FOR UPDATE`))
 	go ask(t, r, http.MethodPost, "/api/v1/releases/revoke", []byte(`{"name":"com.acme/absent","reason":"drill"}`))
-	rig.Eventually(t, "the replica waits for the lock", func() (waits bool) {
+	waits := func() (found bool) {
 		const query = `SELECT EXISTS (SELECT FROM pg_stat_activity
 			WHERE application_name = $1 AND wait_event_type = 'Lock' AND query LIKE '%ledger_head FOR UPDATE')`
 		must(conn.Exec(ctx, `SELECT pg_stat_clear_snapshot()`))
-		return must(0, conn.QueryRow(ctx, query, strings.TrimPrefix(r.URL, "http://")).Scan(&waits)) == 0 && waits
-	})
+		must(0, conn.QueryRow(ctx, query, strings.TrimPrefix(r.URL, "http://")).Scan(&found))
+		return found
+	}
+	rig.Eventually(t, "the replica waits for the lock", waits)
 	first()
-	return freezeProcesses(t, r.PID())
+	thaw = freezeProcesses(t, r.PID())
+	must(conn.Exec(ctx, `ROLLBACK`))
+	rig.Eventually(t, "the frozen replica has got the lock", func() bool { return !waits() })
+	return thaw
 }
 
 func TestHangingPostgresIsReported(t *testing.T) {

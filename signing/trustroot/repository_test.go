@@ -125,7 +125,8 @@ func trustedRoot() []byte {
 	)
 	return fmt.Appendf(
 		nil,
-		`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1", "certificateAuthorities": %[1]s, "timestampAuthorities": %[1]s}`,
+		`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1",
+			"certificateAuthorities": %[1]s, "timestampAuthorities": %[1]s}`,
 		fmt.Sprintf(`[{"certChain": {"certificates": [{"rawBytes": %q}]}}]`, der),
 	)
 }

@@ -132,11 +132,13 @@ func TestAnotherRepositoryIsRefused(t *testing.T) {
 
 func TestIncompleteSources(t *testing.T) {
 	for want, s := range map[string]Source{
-		"either":                        {},
-		"only the latter":               {Root: trustedRoot(), TUFRoot: []byte("{}")},
-		"not a TUF root":                {TUF: "http://127.0.0.1:1", TUFRoot: []byte("{}")},
-		"an http:// or https:// URL":    {TUF: "file:///repository"},
-		"needs a certificate authority": {Root: []byte(`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}`)},
+		"either":                     {},
+		"only the latter":            {Root: trustedRoot(), TUFRoot: []byte("{}")},
+		"not a TUF root":             {TUF: "http://127.0.0.1:1", TUFRoot: []byte("{}")},
+		"an http:// or https:// URL": {TUF: "file:///repository"},
+		"needs a certificate authority": {
+			Root: []byte(`{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}`),
+		},
 	} {
 		if err := s.Check(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -81,6 +81,15 @@ func showSummary(out *cli.Output, verb string, s model.BackupSummary) error {
 func writeBackup(ctx context.Context, path string, write func(io.Writer) error) error {
 	// If there is no file yet, before is nil. Any other failure is reported when the files are compared.
 	before, _ := os.Stat(path)
+	if before != nil && !before.Mode().IsRegular() {
+		return fmt.Errorf("%s is a folder, a device or a pipe; name a file for the backup", path)
+	}
+	// The rename must replace the file that a link leads to, which may be on another disk, and not the link.
+	if target, err := os.Readlink(path); err == nil {
+		if path, err = filepath.EvalSymlinks(path); err != nil {
+			return fmt.Errorf("cannot follow the link to %s: %w", target, err)
+		}
+	}
 	f, err := os.CreateTemp(filepath.Dir(path), ".assay-*")
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))

@@ -69,3 +69,22 @@ func TestBackupOfALedgerThatHasGoneBackFails(t *testing.T) {
 		checkEntries(t, path+".new", 5)
 	}
 }
+
+func TestBackupReplacesOnlyAFile(t *testing.T) {
+	dir := t.TempDir()
+	err := writeBackup(t.Context(), dir, ledgerOf(1))
+	if err == nil || !strings.Contains(err.Error(), "name a file") {
+		t.Errorf("a backup onto a folder gives %v", err)
+	}
+	file, link := filepath.Join(dir, "ledger.tar"), filepath.Join(t.TempDir(), "link.tar")
+	if err := os.Symlink(file, link); err != nil {
+		t.Skipf("cannot make a link: %v", err)
+	}
+	if err := writeBackup(t.Context(), file, ledgerOf(1)); err != nil {
+		t.Fatal(err)
+	}
+	if err := writeBackup(t.Context(), link, ledgerOf(2)); err != nil {
+		t.Fatal(err)
+	}
+	checkEntries(t, file, 2)
+}

@@ -94,7 +94,9 @@ func testNoEditedRowMakesASession(t *testing.T, db *pgxpool.Pool) {
 		`UPDATE sessions SET actor = 'token:admin'`,
 		`UPDATE sessions SET token = ''`,
 		`UPDATE sessions SET expires_at = expires_at + interval '1 day'`,
-		`UPDATE sessions s SET (hash, actor, role, token, expires_at) = (o.hash, o.actor, o.role, o.token, o.expires_at) FROM sessions o WHERE o.actor = 'oidc:root'`,
+		`UPDATE sessions s SET (hash, actor, role, token, expires_at) =
+			(o.hash, o.actor, o.role, o.token, o.expires_at)
+			FROM sessions o WHERE o.actor = 'oidc:root'`,
 	} {
 		must(db.Exec(t.Context(), `DELETE FROM sessions`))
 		must(c.Start(ctx, "oidc:root", model.Admin))

@@ -143,11 +143,17 @@ func (s *Server) release() (err error) {
 	return err
 }
 
-// RunningURL returns the connection string of the server that runs in dir, or "" if none answers there.
+// RunningURL returns the connection string of the server that runs in dir, or "" if there is none.
+// A server that hangs counts as running, so that the caller reports it as one that does not answer.
 func RunningURL(ctx context.Context, dir string) string {
 	service := filepath.ToSlash(folder(dir).serviceFile())
 	url := "service=assay servicefile='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(service) + "'"
-	if conn, err := pgconn.Connect(ctx, url); err != nil || conn.Close(ctx) != nil {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := pgconn.Connect(ctx, url)
+	if err == nil {
+		_ = conn.Close(ctx)
+	} else if ctx.Err() == nil {
 		return ""
 	}
 	return url

@@ -72,7 +72,8 @@ func TestChangedCodeWaits(t *testing.T) {
 func TestAMinimumAgeAlsoHoldsAnUnlockedPackageUpdate(t *testing.T) {
 	release := func(version, packageVersion string) *manifest.Manifest {
 		server := `{"name": "com.acme/notes", "description": "Notes", "version": "` + version + `", "packages": [
-			{"registryType": "npm", "identifier": "notes", "version": "` + packageVersion + `", "transport": {"type": "stdio"}}]}`
+			{"registryType": "npm", "identifier": "notes", "version": "` + packageVersion + `",
+				"transport": {"type": "stdio"}}]}`
 		m, err := manifest.Build(manifest.Contents{Server: []byte(server)}, manifest.Limits{})
 		if err != nil {
 			t.Fatal(err)

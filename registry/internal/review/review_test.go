@@ -58,8 +58,10 @@ func TestVoteCounts(t *testing.T) {
 }
 
 func TestPackageUpdates(t *testing.T) {
-	const old = `{"mediaType":"application/vnd.assay.manifest.v1+json","greetings":[{"serverInfo":{"name":"notes","version":"1.0.0"}}],"tools":[{"name":"a"}],
-		"server":{"name":"a/b","version":"1.0.0","packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0"},
+	const old = `{"mediaType":"application/vnd.assay.manifest.v1+json",
+		"greetings":[{"serverInfo":{"name":"notes","version":"1.0.0"}}],"tools":[{"name":"a"}],
+		"server":{"name":"a/b","version":"1.0.0","packages":[
+			{"registryType":"npm","identifier":"notes","version":"1.0.0"},
 			{"registryType":"oci","identifier":"r.example:5000/notes:1.0.0"}]}}`
 	next := strings.ReplaceAll(old, "1.0.0", "1.1.0")
 	parse := func(text string) *manifest.Manifest { return must(manifest.Parse([]byte(text), manifest.Limits{})) }

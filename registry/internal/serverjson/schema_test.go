@@ -16,15 +16,19 @@ import (
 
 // Each scalar of a document with every member is replaced in turn by each kind of wrong value.
 func TestEveryBrokenDocumentComesToFit(t *testing.T) {
-	const input = `"description":"d","format":"string","value":"v","default":"d","placeholder":"p","choices":["c"],"isRequired":true,"isSecret":true`
+	const input = `"description":"d","format":"string","value":"v","default":"d","placeholder":"p",` +
+		`"choices":["c"],"isRequired":true,"isSecret":true`
 	const members = `,"$schema":"https://a.example","description":"d","title":"t","websiteUrl":"https://a.example",
 		"repository":{"url":"https://a.example","source":"s","id":"i","subfolder":"s"},
 		"icons":[{"src":"https://a.example","mimeType":"image/png","sizes":["any"],"theme":"dark"}],
-		"packages":[{"registryType":"npm","identifier":"i","version":"1","registryBaseUrl":"https://a.example","fileSha256":"",
-			"runtimeHint":"r","transport":{"type":"sse","url":"https://a.example"},"environmentVariables":[{"name":"n"}],
+		"packages":[{"registryType":"npm","identifier":"i","version":"1",
+			"registryBaseUrl":"https://a.example","fileSha256":"",
+			"runtimeHint":"r","transport":{"type":"sse","url":"https://a.example"},
+			"environmentVariables":[{"name":"n"}],
 			"runtimeArguments":[{"type":"named","name":"n","isRepeated":true}],
 			"packageArguments":[{"type":"positional","value":"v"},{"type":"positional","valueHint":"h"}]}],
-		"remotes":[{"type":"sse","url":"https://a.example","headers":[{"name":"n",` + input + `}],"variables":{"v":{"value":"v"}}}],
+		"remotes":[{"type":"sse","url":"https://a.example","headers":[{"name":"n",` + input + `}],
+			"variables":{"v":{"value":"v"}}}],
 		"_meta":{"io.modelcontextprotocol.registry/publisher-provided":true}}`
 	schema, err := jsonschema.NewCompiler().Compile(filepath.Join("..", "..", "..", "..", "shared", "corpus",
 		"server.schema.json"))

@@ -15,14 +15,19 @@ func TestFit(t *testing.T) {
 	args := func(list string) string { return pkg(`,"packageArguments":[` + list + `]`) }
 	const none, provided = `,"packages":[]`, `"io.modelcontextprotocol.registry/publisher-provided"`
 	sound := args(
-		`{"type":"named","name":"--db","value":"{p}","variables":{"p":{"isSecret":true}}},{"type":"positional","valueHint":"h"}`,
+		`{"type":"named","name":"--db","value":"{p}","variables":{"p":{"isSecret":true}}},`+
+			`{"type":"positional","valueHint":"h"}`,
 	) +
-		`,"remotes":[{"type":"sse","url":"https://{t}.a.example","variables":{"t":{}}}],"_meta":{` + provided + `:{"n":9007199254740993}}`
+		`,"remotes":[{"type":"sse","url":"https://{t}.a.example","variables":{"t":{}}}],` +
+		`"_meta":{` + provided + `:{"n":9007199254740993}}`
 	for name, c := range map[string]struct{ from, want, mended string }{
 		"sound": {sound, sound, ""},
 		"empty parts": {`,"$schema":"","repository":{},"title":"","packages":null`, "",
 			"/$schema /repository /title /packages"},
-		"links": {`,"websiteUrl":"javascript:x","icons":[{"src":"https://a b"},{"src":"https://a","theme":"red"}]`, `,"icons":[{"src":"https://a"}]`, "/websiteUrl /icons/0 /icons/1/theme"},
+		"links": {
+			`,"websiteUrl":"javascript:x","icons":[{"src":"https://a b"},{"src":"https://a","theme":"red"}]`,
+			`,"icons":[{"src":"https://a"}]`, "/websiteUrl /icons/0 /icons/1/theme",
+		},
 		"long title": {`,"title":"` + strings.Repeat("é", 101) + `"`,
 			`,"title":"` + strings.Repeat("é", 99) + `…"`, "/title"},
 		"latest":            {pkg(`,"version":"latest"`), pkg(""), "/packages/0/version"},
