@@ -668,6 +668,7 @@ components:
         client: {type: string}
         policy: {$ref: '#/components/schemas/Digest'}
         lastSeen: {type: string, format: date-time}
+        present: {type: boolean}
         truncated: {type: boolean}
         servers: {type: array, items: {$ref: '#/components/schemas/DeviceServer'}}
         unguarded: {type: array, items: {type: object, properties: {editor: {type: string}, key: {type: string}}}}
@@ -688,6 +689,7 @@ components:
         credentials: {type: array, items: {type: string}}
         callers: {type: array, items: {type: string}}
         code: {$ref: '#/components/schemas/CodeLabel'}
+        withdrawal: {type: string, enum: [revoked, quarantined], description: The release's state in the registry}
         changes: {type: array, items: {$ref: '#/components/schemas/ChangedDefinition'}}
     Devices:
       type: object

@@ -36,19 +36,23 @@ func (c *Code) labelsOf(ctx context.Context, releases []model.Release) model.Lab
 
 // labelReported is [fleet.Options.Label]. A machine may report any release, so only this registry's are read.
 func (c *Code) labelReported(ctx context.Context, wanted fleet.LabelTargets) error {
-	known, err := readState(ctx, c.ledger, func(s *state.State) map[ledger.Release]bool {
-		known := map[ledger.Release]bool{}
+	states, err := readState(ctx, c.ledger, func(s *state.State) map[ledger.Release]ledger.State {
+		states := map[ledger.Release]ledger.State{}
 		for r := range wanted {
-			isSame := func(row model.Release) bool { return row.Release == r }
-			known[r] = slices.ContainsFunc(s.Releases.Named(r.Name), isSame)
+			for _, row := range s.Releases.Named(r.Name) {
+				states[row.Release] = row.State
+			}
 		}
-		return known
+		return states
 	})
 	labeler := c.Labeler(ctx)
 	for r, targets := range wanted {
-		label := model.CodeLabel{Unknown: true}
-		if known[r] {
-			label = labeler(r.Digest)
+		label := model.ReleaseLabel{Code: model.CodeLabel{Unknown: true}}
+		if states[r] != "" {
+			label.Code = labeler(r.Digest)
+		}
+		if model.IsWithdrawal(states[r]) {
+			label.Withdrawal = states[r]
 		}
 		for _, target := range targets {
 			*target = label

@@ -89,7 +89,7 @@ func TestReviewOfAnNPMPackage(t *testing.T) {
 	t.Run("the console shows the line", func(t *testing.T) {
 		b := browser.New(t)
 		b.Do(chromedp.Navigate(r.URL + "/queue"))
-		b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+		b.SignIn(r.Token)
 		b.Follow(chromedp.KeyEvent("j\r"))
 		b.Shows(".hunk .added", "+"+addedLine)
 		b.Shows("#provenance", "none came with the submission")

@@ -66,8 +66,10 @@ func TestConsoleTellsTheWholeTruth(t *testing.T) {
 	r := rig.NewRegistry(t)
 	v := consoleVisit{browser.New(t), t, rig.NewAdmin(t, r), r.URL}
 	v.Open(r.URL + "/queue")
-	v.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+	v.Shows("h1", "Sign in")
+	v.SignIn(r.Token)
 
+	v.approvesByKeyboardAndRevokes()
 	v.refusesAStaleApproval()
 	v.showsEarlierRefusals()
 	v.showsRemovalsAndWaivers()
@@ -78,6 +80,39 @@ func TestConsoleTellsTheWholeTruth(t *testing.T) {
 	v.admin.Assay("audit")
 	v.Follow(chromedp.Click("form.who button"))
 	v.linksStrangersOnlyToPagesThatExist()
+}
+
+func (v consoleVisit) approvesByKeyboardAndRevokes() {
+	const markup = ` <img src=x onerror="window.ran=1">`
+	const today, search = `{"name":"today"}`, `{"name":"search","description":%q}`
+	u := v.admin
+	submit(u, "com.acme/diary@1.0.0", today, fmt.Sprintf(search, "Search your diary."))
+	u.Assay("review", "approve", "com.acme/diary@1.0.0")
+	submit(u, "com.acme/diary@1.1.0", today, fmt.Sprintf(search, "Search your"+markup+" diary."))
+	pin := []string{"pin", "com.acme/diary@1.1.0", "--yes", "--", "fakeserver", "tools.json"}
+	u.Exits(1, "assay", pin...)
+
+	v.Open(v.url + "/queue")
+	v.Follow(chromedp.KeyEvent("j\r"))
+	v.Shows(".card[id^=tool] ins", markup)
+	v.Shows(".folds summary .name:not(:empty)", "today")
+	v.Wants("window.ran", "undefined")
+	v.Fill("[name=why]", "the markup is harmless")
+	v.Do(chromedp.KeyEvent("a"))
+	v.Wants("document.activeElement.innerText", "Approve")
+	v.Follow(chromedp.KeyEvent("\r"))
+	v.Shows("#state", "approved")
+	v.Says(".chain", "the markup is harmless")
+	v.Wants(`performance.getEntriesByType("resource").every(r => r.name.startsWith(origin + "/static/"))`, "true")
+	u.Assay(pin...)
+	u.Assay("verify")
+
+	v.Do(chromedp.Click("[value=revoke]"))
+	v.Fill("[name=reason]", "leaked key")
+	v.Follow(chromedp.Click("#rule"))
+	v.Shows("#state", "revoked")
+	out := u.Exits(1, "assay", "verify")
+	contains(v.t, out.Stdout+out.Stderr, "leaked key")
 }
 
 func (v consoleVisit) refusesAStaleApproval() {
@@ -203,11 +238,11 @@ func (v consoleVisit) decidesOnRequests() {
 func (v consoleVisit) answersAboutNames() {
 	check := func(status int64, name, key string) {
 		v.Helper()
-		v.Open(v.url + "/names")
 		v.Fill("[name=name]", name)
 		v.Fill("[name=key]", key)
 		v.FollowTo(status, chromedp.Click(".filters button"))
 	}
+	v.Open(v.url + "/names")
 	_, printed, _ := strings.Cut(v.admin.Assay("publisher", "list").Stdout, "com.acme")
 	key := strings.Join(strings.Fields(printed)[:2], " ")
 	check(http.StatusOK, "com.acme/Notes", key)
@@ -233,7 +268,8 @@ func (v consoleVisit) answersAboutNames() {
 
 func (v consoleVisit) findsThings() {
 	v.Open(v.url)
-	v.Follow(chromedp.SendKeys("[name=q]", `"they are private" a b c d e f g h i`+"\r"))
+	v.Fill("[name=q]", `"they are private" a b c d e f g h i`)
+	v.Follow(chromedp.SendKeys("[name=q]", "\r"))
 	v.Says("main", "No server matches")
 	v.Open(v.url + `/?q="they+are+private"`)
 	v.Says("main", "1 to 1 of 1 server", "com.acme/wiki")

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chromedp/chromedp"
-
 	"github.com/assay-mcp/assay/test/internal/browser"
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
@@ -29,8 +27,8 @@ func TestReviewPageOfTheManual(t *testing.T) {
 			"index.js": server,
 			"core.js":  "exports.save = async (note) => {\n" + code + "  await store.put(note);\n};\n",
 		}})
-		curator.Assay(
-			append([]string{"import", "npm:@acme/notes@" + version, "--name", name, "--yes"}, permissions...)...)
+		args := []string{"import", "npm:@acme/notes@" + version, "--name", name, "--yes"}
+		curator.Assay(append(args, permissions...)...)
 	}
 	const search = `{name: 'search', description: 'Search your notes.', inputSchema: {type: 'object'}}`
 	release("1.0.0", search, "", "--host", "api.acme.example")
@@ -42,7 +40,7 @@ func TestReviewPageOfTheManual(t *testing.T) {
 
 	b := browser.New(t)
 	b.Open(r.URL + "/review?version=1.1.0&name=" + name)
-	b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+	b.SignIn(r.Token)
 	b.Says("main", "run_script", "runs code", "stats.example")
 	b.Says("#code", "core.js", "body: note.text")
 	if *screenshot == "" {

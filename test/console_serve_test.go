@@ -54,12 +54,9 @@ func TestConsoleLinkIsOnlyForATerminal(t *testing.T) {
 		_ = cmd.Wait()
 		return shown.String()
 	}
-	if shown := run(
-		serve+" 2>log",
-		"fingerprint",
-	) + u.Read("log"); strings.Contains(shown, "ign-in") ||
-		!strings.Contains(shown, "serving") {
-		t.Errorf("with a log, serve prints %s", shown)
+	logged := run(serve+" 2>log", "fingerprint") + u.Read("log")
+	if strings.Contains(logged, "ign-in") || !strings.Contains(logged, "serving") {
+		t.Errorf("with a log, serve prints %s", logged)
 	}
 	if shown := run(serve, "sign-in"); !strings.Contains(shown, "/sign-in?code=") {
 		t.Errorf("on a terminal, serve prints %s", shown)
@@ -86,10 +83,11 @@ func TestTheDemoLeavesAReleaseToReview(t *testing.T) {
 		_ = cmd.Wait()
 	}()
 	var link string
-	for lines := bufio.NewScanner(screen); !strings.Contains(link, "/sign-in?code="); link = strings.TrimSpace(lines.Text()) {
+	for lines := bufio.NewScanner(screen); !strings.Contains(link, "/sign-in?code="); {
 		if !lines.Scan() {
 			t.Fatalf("the demo ends with %q", link)
 		}
+		link = strings.TrimSpace(lines.Text())
 	}
 	b.Do(chromedp.Navigate(link))
 	b.Follow(chromedp.Click("form .primary"))

@@ -23,12 +23,8 @@ func newPaster(t *testing.T, env ...string) *rig.User {
 		"exec '"+filepath.Join(rig.Bin, "assay")+"' \"$@\"\n")
 	u.Write("npx", "#!/bin/sh\nprintf '[%s]' \"$@\" > npx.arguments\nexec fakeserver tools.json\n")
 	u.Write("editor", "#!/bin/sh\nwhile [ $1 != -- ]; do shift; done\nshift\necho \"$@\" > editor.command\n")
-	u.Exits(
-		0,
-		"sh",
-		"-ec",
-		"mkdir .git bin; install assay npx bin; install editor bin/claude; install editor bin/codex",
-	)
+	const setUp = "mkdir .git bin; install assay npx bin; install editor bin/claude; install editor bin/codex"
+	u.Exits(0, "sh", "-ec", setUp)
 	own := t.TempDir()
 	u.Env = append(u.Env, "HOME="+own, "XDG_CONFIG_HOME="+own,
 		"PATH="+filepath.Join(u.Dir, "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
@@ -70,7 +66,7 @@ func TestConsoleSnippetsRunAsPasted(t *testing.T) {
 	r := rig.NewRegistry(t, "--private")
 	b := browser.New(t)
 	b.Open(r.URL)
-	b.Follow(chromedp.SendKeys("[name=token]", r.Token+"\r"))
+	b.SignIn(r.Token)
 	token := "ASSAY_TOKEN=" + r.Token
 
 	// The empty catalog says how to publish a first server.
@@ -115,15 +111,16 @@ func TestConsoleSnippetsRunAsPasted(t *testing.T) {
 		u.Exits(0, "sh", "-ec", b.Snippet(title))
 		startsTheServer(t, u, strings.Fields(u.Read("editor.command"))...)
 	}
+	cosign, downloads := b.Snippet("cosign"), map[string]string{}
 	for _, file := range []string{"manifest.json", "approval.json"} {
-		address := b.Value(`document.querySelector("[download='` + file + `']").href`)
-		page := b.Value("location.href")
+		downloads[file] = b.Value(`document.querySelector("[download='` + file + `']").href`)
+	}
+	for file, address := range downloads {
 		b.Open(address)
 		u.Write(file, b.Value("document.body.textContent"))
-		b.Open(page)
 	}
 	u.Exits(0, "cp", filepath.Join(r.Data, "registry.pub"), ".")
-	u.Exits(0, "sh", "-ec", b.Snippet("cosign"))
+	u.Exits(0, "sh", "-ec", cosign)
 
 	publish := func(name, members string) {
 		admin.Write("server.json", `{"name":"`+name+`","version":"1.0.0","description":"Test data.",`+members+`}`)

@@ -28,10 +28,15 @@ func approve(req *request) error {
 		return errNothingShown
 	}
 	tally, err := req.registry().Reviews.Approve(req.ctx, req.session.Actor, model.ApprovalRequest{
-		Ref: ref, Digest: &digest, Shown: shown,
-		Waive: strings.TrimSpace(req.form.Get("waive")), TokenID: req.session.TokenID,
+		Ref: ref, Digest: &digest, Shown: shown, TokenID: req.session.TokenID,
+		Waive: strings.TrimSpace(req.form.Get("waive")), Reason: strings.TrimSpace(req.form.Get("why")),
 	})
-	if req.explain("waive", err) || req.explainConflict(err) {
+	// The form has one text: the reason for a waiver if it needs one, and otherwise the reason for the approval.
+	field := "why"
+	if req.form.Has("waive") || refused(err, model.NeedsWaiver) {
+		field = "waive"
+	}
+	if req.explain(field, err) || req.explainConflict(err) {
 		return showReview(req)
 	} else if err != nil {
 		return err

@@ -59,6 +59,8 @@ func fleetPage(req *request) (err error) {
 		Charts  []*serverChart
 		Changes []model.SeenChange
 		Devices []model.Device
+		// FirstPage is empty on the first page.
+		FirstPage string
 	}{}
 	f, inventory := &page.Filter, req.registry().Fleet
 	f.Ever, f.Outdated, f.After = req.form.Has("ever"), req.form.Has("outdated"), req.form.Get("after")
@@ -88,6 +90,9 @@ func fleetPage(req *request) (err error) {
 	if page.Devices, err = inventory.Devices(req.ctx, *f); err != nil {
 		return err
 	}
+	if f.After != "" {
+		page.FirstPage = req.with("after", "")
+	}
 	if len(page.Devices) > model.ConsolePage {
 		page.Devices = page.Devices[:model.ConsolePage]
 		page.Next = req.with("after", page.Devices[model.ConsolePage-1].ID)
@@ -98,17 +103,24 @@ func fleetPage(req *request) (err error) {
 // fleetUse is what a release's page says about the machines that have it.
 type fleetUse struct {
 	manifest.Ref
+	Withdrawn bool
+	// CheckIn is false if the organisation's policy asks for no check-ins, so that Machines says little.
+	CheckIn  bool
 	Machines int
 	Changes  []model.SeenChange
 }
 
-func (req *request) fleetUse(ref manifest.Ref) (_ *fleetUse, err error) {
-	use := &fleetUse{Ref: ref}
-	if use.Machines, err = req.registry().Fleet.Count(req.ctx, ref.Name, ref.Version); err != nil {
+func (req *request) fleetUse(r model.Release) (*fleetUse, error) {
+	policy, err := req.registry().Org.Settings(req.ctx)
+	if err != nil {
 		return nil, err
 	}
-	use.Changes, err = req.registry().Fleet.Changes(req.ctx, ref.Name)
-	use.Changes = slices.DeleteFunc(use.Changes, func(c model.SeenChange) bool { return c.Release.Ref != ref })
+	use := &fleetUse{Ref: r.Ref, Withdrawn: model.IsWithdrawal(r.State), CheckIn: policy.CheckIn}
+	if use.Machines, err = req.registry().Fleet.Count(req.ctx, r.Name, r.Version); err != nil {
+		return nil, err
+	}
+	use.Changes, err = req.registry().Fleet.Changes(req.ctx, r.Name)
+	use.Changes = slices.DeleteFunc(use.Changes, func(c model.SeenChange) bool { return c.Release != r.Release })
 	return use, err
 }
 

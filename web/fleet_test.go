@@ -7,6 +7,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/checkin"
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -33,7 +34,7 @@ func TestFleetAndRequestPages(t *testing.T) {
 	}
 	b.get("/fleet").is(http.StatusOK, escaped, "shop/agent", "unverified", "2 machines, 1 refusing",
 		`<rect width="100.00%"`, `<rect width="50.00%"`).lacks(markup)
-	b.get("/fleet").is(http.StatusOK, `>2</a> <span class="tag"><bdi>not locked</bdi></span> <span class="tag">runs`)
+	b.get("/fleet").is(http.StatusOK, `>2</a> <span class="tag label"><bdi>not locked`, "runs unconfined")
 	// A release that is not the registry's gets no label of one that is.
 	unsigned := checkin.Server{Release: first, State: checkin.OK, Present: true}
 	unsigned.Name = "local/notes"
@@ -46,6 +47,12 @@ func TestFleetAndRequestPages(t *testing.T) {
 	b.get("/queue").is(http.StatusOK, "Changes that guards have seen", escaped)
 	b.get(address("/release", first.Ref)).is(http.StatusOK, ">2 machines<", "Changes that guards have seen")
 	s.visit(base, "").get(address("/release", first.Ref)).is(http.StatusOK).lacks("2 machines")
+
+	revocation := model.Decision{Ref: second.Ref, Reason: "a leak"}
+	must(s.registry.Reviews.Decide(ctx, "test", ledger.ReleaseRevoke, revocation))
+	b.get(address("/fleet", second.Ref)).is(http.StatusOK, ">revoked<", "revoked, but has not heard").lacks(">ok<")
+	must(s.registry.Org.Apply(ctx, "test", model.PolicyRequest{Text: "checkIn: false\n"}))
+	b.get(address("/release", first.Ref)).is(http.StatusOK, "not known who runs it now")
 
 	request := must(s.registry.Requests.Add(ctx, model.NewRequest{Name: markup, Reason: markup}, ""))
 	b.get("/requests").is(http.StatusOK, escaped, "Decline").lacks(markup)

@@ -28,7 +28,6 @@ func policyPage(req *request) error {
 		Versions []policyVersion
 		Shown    policyVersion
 		InForce  bool
-		Lines    []string
 		Changes  []policyLine
 		// Others counts the machines that report no policy, or one that is not listed.
 		Others int
@@ -59,12 +58,15 @@ func policyPage(req *request) error {
 	}
 	if at >= 0 {
 		page.Shown, page.InForce = page.Versions[at], at == 0
-		page.Lines = strings.Split(strings.TrimRight(strings.ReplaceAll(page.Shown.Text, "\r\n", "\n"), "\n"), "\n")
 	}
 	if at >= 0 && at+1 < len(history) {
 		page.Changes = policyLines(model.PolicyChange{OrgPolicy: history[at], Previous: history[at+1]})
 	}
 	return show(req, http.StatusOK, "policy", page)
+}
+
+func splitLines(text string) []string {
+	return strings.Split(strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n"), "\n")
 }
 
 func policyLines(change model.PolicyChange) (lines []policyLine) {

@@ -51,7 +51,7 @@ func releasePage(req *request) error {
 		}
 		page.Review, findings = &review, mostSevereFirst(review.Findings)
 		page.Approved = review.HasApproved(req.session.Actor)
-		if page.Use, err = req.fleetUse(d.Ref); err != nil {
+		if page.Use, err = req.fleetUse(d.Release); err != nil {
 			return err
 		}
 		if page.SamePackage, err = req.registry().Reviews.SamePackage(req.ctx, d.Release.Release); err != nil {

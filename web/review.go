@@ -73,35 +73,46 @@ func showReview(req *request) error {
 	if page.Digest != d.Manifest.Digest() {
 		return refuse(model.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
+	if page.Seen, err = req.registry().Fleet.Changes(req.ctx, d.Name); err != nil {
+		return err
+	}
 	page.Approved = page.HasApproved(req.session.Actor)
-	page.Dynamic, page.Counts = describe(d.Manifest).Dynamic, map[diff.Op]int{}
-	page.Findings = mostSevereFirst(page.Findings)
-	if page.Previous == nil {
-		// The page says in words that a list is dynamic, and a first release has changed nothing.
-		page.Changes = slices.DeleteFunc(page.Changes, func(c diff.Change) bool { return c.Op != diff.Added })
-	}
-	if d.Approval != nil {
+	page.Dynamic, page.Findings = describe(d.Manifest).Dynamic, mostSevereFirst(page.Findings)
+	page.chooseChanges(d.Approval != nil)
+	page.arrangeCards(paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)))
+	page.classifyFindings()
+	return show(req, http.StatusOK, "review", page)
+}
+
+// chooseChanges keeps the differences that the page shows on cards.
+func (p *reviewPage) chooseChanges(approvedBefore bool) {
+	if approvedBefore {
 		// After a rescan the reviewer decides on the findings, so differences from another release are not shown.
-		page.Previous, page.Changes, page.Code.Changes = nil, nil, codediff.Report{}
+		p.Previous, p.Changes, p.Code.Changes = nil, nil, codediff.Report{}
 	}
-	// The code has a section of its own.
-	page.Changes = slices.DeleteFunc(page.Changes, func(c diff.Change) bool { return c.Kind == manifest.KindCode })
-	for _, card := range paint.Cards(d.Manifest.Parts(), page.Changes, page.Findings, address("/raw", d.Ref)) {
-		page.Counts[card.Op]++
+	p.Changes = slices.DeleteFunc(p.Changes, func(c diff.Change) bool {
+		// The code has a section of its own. A first release only adds, and the page says if a list is dynamic.
+		return c.Kind == manifest.KindCode || p.Previous == nil && c.Op != diff.Added
+	})
+}
+
+// arrangeCards opens the cards that differ or are flagged, the most important first, and folds the others.
+func (p *reviewPage) arrangeCards(cards []paint.Card) {
+	p.Counts = map[diff.Op]int{}
+	for _, card := range cards {
+		p.Counts[card.Op]++
 		if card.Op != "" || card.Flagged {
-			page.Open = append(page.Open, card)
+			p.Open = append(p.Open, card)
 		} else {
-			page.Folded = append(page.Folded, card)
+			p.Folded = append(p.Folded, card)
 		}
 	}
 	first := map[bool]int{true: -1}
-	slices.SortStableFunc(page.Open, func(a, b paint.Card) int {
+	slices.SortStableFunc(p.Open, func(a, b paint.Card) int {
 		// The server's document comes early, because it says what is run or contacted.
 		server := first[a.Kind == manifest.KindServer] - first[b.Kind == manifest.KindServer]
 		return cmp.Or(first[a.Flagged]-first[b.Flagged], server, first[a.Op == diff.Added]-first[b.Op == diff.Added])
 	})
-	page.classifyFindings()
-	return show(req, http.StatusOK, "review", page)
 }
 
 // classifyFindings sorts the findings and matches for the page, and decides whether the form asks for a waiver. The

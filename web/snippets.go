@@ -92,7 +92,7 @@ func snippets(from origin, d model.ReleaseDetails) []snippet {
 		{"Cursor, Claude Desktop, Windsurf", "Run the commands under Pin, then put this in the client's MCP " +
 			"configuration. Pin with --global if the client starts outside the project." + token,
 			editorEntry("mcpServers", "", key, name)},
-		{"cosign", "Save manifest.json and approval.json from the chain above, and get registry.pub from the " +
+		{"cosign", "Save manifest.json and approval.json from the chain below, and get registry.pub from the " +
 			"operator. This check still passes after a withdrawal.", cosignCommands},
 	}
 }

@@ -15,15 +15,32 @@ type Device struct {
 	checkin.Machine
 	Verified bool `json:"verified"`
 	// SignedInAs is the last name that the issuer vouched for. It stays after that sign-in has ended.
-	SignedInAs string         `json:"signedInAs,omitempty"`
-	LastSeen   time.Time      `json:"lastSeen"`
-	Servers    []DeviceServer `json:"servers"`
+	SignedInAs string    `json:"signedInAs,omitempty"`
+	LastSeen   time.Time `json:"lastSeen"`
+	// Present is false once the machine has been silent for so long that it no longer counts.
+	Present bool           `json:"present"`
+	Servers []DeviceServer `json:"servers"`
 }
 
-// A DeviceServer is what a machine has reported about a release, with the registry's label for that release.
+// A DeviceServer is what a machine has reported about a release, with what the registry knows of that release.
 type DeviceServer struct {
 	checkin.Server
+	ReleaseLabel
+}
+
+// NotHeard reports whether the release is withdrawn, and the machine has not yet said so.
+func (s DeviceServer) NotHeard() bool {
+	return s.Withdrawal != "" && !IsWithdrawal(ledger.State(s.State))
+}
+
+// IsWithdrawal reports whether a state is that of a revoked or quarantined release.
+func IsWithdrawal(s ledger.State) bool { return s == ledger.Revoked || s == ledger.Quarantined }
+
+// A ReleaseLabel is what the registry knows of a release that machines report.
+type ReleaseLabel struct {
 	Code CodeLabel `json:"code"`
+	// Withdrawal is the release's state if it is revoked or quarantined, and otherwise empty.
+	Withdrawal ledger.State `json:"withdrawal,omitempty"`
 }
 
 // A DeviceFilter narrows a list of devices. Its zero value lists the present ones, with their present servers.
@@ -47,7 +64,7 @@ type PolicyCount struct {
 // A VersionCount says how many present machines have one release, and how many of those refuse it.
 type VersionCount struct {
 	ledger.Release
-	Code               CodeLabel
+	ReleaseLabel
 	Machines, Refusing int
 }
 
@@ -59,7 +76,7 @@ type FleetSummary struct {
 // A SeenChange is a definition that guards have seen in a server, and that its approved release does not have.
 type SeenChange struct {
 	Release ledger.Release `json:"release"`
-	Code    CodeLabel      `json:"code"`
+	ReleaseLabel
 	checkin.Change
 	Machines int `json:"machines"`
 }

@@ -25,7 +25,7 @@ func console(s scene) {
 
 	b := browser.New(s.T)
 	b.Open(s.variable("ASSAY_REGISTRY") + "/review?version=1.0.0&name=" + name)
-	b.Follow(chromedp.SendKeys("[name=token]", s.variable("ASSAY_TOKEN")+"\r"))
+	b.SignIn(s.variable("ASSAY_TOKEN"))
 	b.Says("#decide", email, s.people.url)
 	b.Follow(chromedp.Click("#approve"))
 	b.Says(".chain", email, s.people.url)

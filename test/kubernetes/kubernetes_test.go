@@ -306,8 +306,9 @@ func (in *installation) testGateway() {
 		t.Errorf("the metadata lacks the scopes or the public URL: %s", metadata)
 	}
 	check(t, search(gateway, "staff"))
-	if search(gateway, "guests") == nil {
-		t.Error("the organisation's policy does not hold in the gateway")
+	denied := func(err error) bool { return strings.Contains(fmt.Sprint(err), "unknown tool") }
+	if err := search(gateway, "guests"); !denied(err) {
+		t.Errorf("outside the group, a call gets %v", err)
 	}
 	rig.Eventually(t, "the gateway is in the fleet", func() bool {
 		return strings.Contains(in.admin.Assay("fleet", "list").Stdout, "assay/assay-gateway")
@@ -318,8 +319,8 @@ func (in *installation) testGateway() {
 	for i, arg := range laptop.InitContainers[0].Args {
 		laptop.InitContainers[0].Args[i] = strings.Replace(arg, `"gateway":true`, `"gateway":false`, 1)
 	}
-	if search(start(laptop), "staff") == nil {
-		t.Error("a machine that is no gateway believes its own issuer")
+	if err := search(start(laptop), "staff"); !denied(err) {
+		t.Errorf("on a machine that is no gateway, a call gets %v", err)
 	}
 }
 

@@ -102,6 +102,8 @@ func showDevices(out *cli.Output, devices []model.Device, withUnguarded bool) {
 			state := string(s.State)
 			if !s.Present {
 				state += " (past)"
+			} else if s.NotHeard() {
+				state += " (since " + string(s.Withdrawal) + ")"
 			}
 			add(s.Ref.String(), state, strconv.FormatInt(s.Calls, 10), s.Code.Brief())
 		}

@@ -12,14 +12,13 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/checkin"
-	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
 // An incident says who has run a release, or any release of a name.
 type incident struct {
 	manifest.Ref
-	// Withdrawn has the registry's record of each release that is in Machines and is withdrawn.
+	// Withdrawn has the registry's record of each of the releases that is withdrawn.
 	Withdrawn []model.Listed `json:"withdrawn"`
 	People    []*affected    `json:"people"`
 	Machines  []use          `json:"machines"`
@@ -28,6 +27,9 @@ type incident struct {
 	Credentials []string `json:"credentials"`
 	// Gaps say what could not be found out, so that silence is not taken for good news.
 	Gaps []string `json:"gaps"`
+
+	// people has People by their names as they are shown.
+	people map[string]*affected
 }
 
 // An affected person has run the server, or has called it through a gateway.
@@ -85,49 +87,56 @@ func Incident(ctx context.Context, a *cli.App, ref manifest.Ref) error {
 	return cli.Print(a.Out, in, func() { in.show(a.Out) })
 }
 
-func isWithdrawal(s ledger.State) bool { return s == ledger.Revoked || s == ledger.Quarantined }
-
 func newIncident(ref manifest.Ref, releases []model.Listed, devices []model.Device) *incident {
-	in := &incident{Ref: ref}
-	in.Withdrawn = slices.DeleteFunc(releases, func(r model.Listed) bool { return !isWithdrawal(r.State) })
-	people := map[string]*affected{}
-	add := func(name string, verified bool, device string, credentials []checkin.Text) {
-		key := person(name, verified)
-		p := cmp.Or(people[key], &affected{Name: name, Verified: verified})
-		people[key], p.Machines = p, append(p.Machines, device)
-		for _, credential := range credentials {
-			p.Credentials = append(p.Credentials, string(credential))
-			in.Credentials = append(in.Credentials, string(credential))
-		}
-	}
+	in := &incident{Ref: ref, people: map[string]*affected{}}
+	in.Withdrawn = slices.DeleteFunc(releases, func(r model.Listed) bool { return !model.IsWithdrawal(r.State) })
 	for _, d := range devices {
-		if d.Truncated {
-			in.Gaps = append(in.Gaps, "the device "+shortID(d.ID)+" had more to report than a check-in can hold")
-		}
-		for _, s := range d.Servers {
-			u := use{d.ID, cmp.Or(d.SignedInAs, string(d.User)), d.SignedInAs != "", place(d), d.LastSeen, s, false}
-			u.NotHeard = !isWithdrawal(ledger.State(s.State)) &&
-				slices.ContainsFunc(in.Withdrawn, func(r model.Listed) bool { return r.Digest == s.Digest })
-			if u.NotHeard {
-				in.NotHeard = append(in.NotHeard, d.ID)
-			}
-			in.Machines = append(in.Machines, u)
-			if !s.FirstUsed.IsZero() {
-				add(u.User, u.Verified, d.ID, s.Credentials)
-			}
-			for _, caller := range s.Callers {
-				// Only the gateway's word stands behind this name.
-				add(string(caller), false, d.ID, nil)
-			}
-		}
+		in.addDevice(d)
 	}
-	for _, key := range slices.Sorted(maps.Keys(people)) {
-		p := people[key]
+	if slices.ContainsFunc(devices, isEndedPod) && len(in.Withdrawn) > 0 {
+		in.Gaps = append(in.Gaps, "pods that no longer check in count as ended, and not as unaware of the withdrawal")
+	}
+	for _, key := range slices.Sorted(maps.Keys(in.people)) {
+		p := in.people[key]
 		p.Machines, p.Credentials = sortedSet(p.Machines), sortedSet(p.Credentials)
-		in.People = append(in.People, p)
+		in.People, in.Credentials = append(in.People, p), append(in.Credentials, p.Credentials...)
 	}
 	in.NotHeard, in.Credentials = sortedSet(in.NotHeard), sortedSet(in.Credentials)
 	return in
+}
+
+func isEndedPod(d model.Device) bool { return d.Workload != "" && !d.Present }
+
+func (in *incident) addDevice(d model.Device) {
+	if d.Truncated {
+		in.Gaps = append(in.Gaps, "the device "+shortID(d.ID)+" had more to report than a check-in can hold")
+	}
+	for _, s := range d.Servers {
+		u := use{
+			Device: d.ID, User: cmp.Or(d.SignedInAs, string(d.User)), Verified: d.SignedInAs != "", Where: place(d),
+			LastSeen: d.LastSeen, DeviceServer: s, NotHeard: s.NotHeard() && !isEndedPod(d),
+		}
+		in.Machines = append(in.Machines, u)
+		if u.NotHeard {
+			in.NotHeard = append(in.NotHeard, d.ID)
+		}
+		if !s.FirstUsed.IsZero() {
+			in.addPerson(u.User, u.Verified, d.ID, s.Credentials)
+		}
+		for _, caller := range s.Callers {
+			// Only the gateway's word stands behind this name.
+			in.addPerson(string(caller), false, d.ID, nil)
+		}
+	}
+}
+
+func (in *incident) addPerson(name string, verified bool, device string, credentials []checkin.Text) {
+	key := person(name, verified)
+	p := cmp.Or(in.people[key], &affected{Name: name, Verified: verified})
+	in.people[key], p.Machines = p, append(p.Machines, device)
+	for _, credential := range credentials {
+		p.Credentials = append(p.Credentials, string(credential))
+	}
 }
 
 func sortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

@@ -56,9 +56,9 @@ type Options struct {
 }
 
 // LabelTargets has the places in an answer at which each release's label belongs.
-type LabelTargets map[ledger.Release][]*model.CodeLabel
+type LabelTargets map[ledger.Release][]*model.ReleaseLabel
 
-func (t LabelTargets) add(r ledger.Release, at *model.CodeLabel) { t[r] = append(t[r], at) }
+func (t LabelTargets) add(r ledger.Release, at *model.ReleaseLabel) { t[r] = append(t[r], at) }
 
 // An Inventory knows which machines run which servers.
 type Inventory struct {

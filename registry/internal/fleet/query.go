@@ -58,7 +58,7 @@ func (in *Inventory) Devices(ctx context.Context, f model.DeviceFilter) ([]model
 			AND (SELECT ` + devices + ` FROM devices WHERE id = device) ORDER BY device LIMIT @limit`
 	}
 	rows, _ := in.DB.Query(ctx, `
-		SELECT id, machine, signed_in_as, verified, last_seen, (
+		SELECT id, machine, signed_in_as, verified, last_seen, `+devicePresent+`, (
 			SELECT coalesce(jsonb_agg(jsonb_strip_nulls(jsonb_build_object(
 				'name', name, 'version', version, 'digest', digest, 'state', state,
 				'present', present AND `+devicePresent+`, 'calls', calls, 'firstUsed', first_used,
@@ -72,14 +72,14 @@ func (in *Inventory) Devices(ctx context.Context, f model.DeviceFilter) ([]model
 	labels := LabelTargets{}
 	for _, d := range found {
 		for i, s := range d.Servers {
-			labels.add(s.Release, &d.Servers[i].Code)
+			labels.add(s.Release, &d.Servers[i].ReleaseLabel)
 		}
 	}
 	return found, in.Label(ctx, labels)
 }
 
 func scanDevice(row pgx.CollectableRow) (d model.Device, err error) {
-	err = row.Scan(&d.ID, &d.Machine, &d.SignedInAs, &d.Verified, &d.LastSeen, &d.Servers)
+	err = row.Scan(&d.ID, &d.Machine, &d.SignedInAs, &d.Verified, &d.LastSeen, &d.Present, &d.Servers)
 	d.LastSeen = d.LastSeen.UTC()
 	for i, s := range d.Servers {
 		d.Servers[i].FirstUsed, d.Servers[i].LastUsed = s.FirstUsed.UTC(), s.LastUsed.UTC()
@@ -127,7 +127,7 @@ func (in *Inventory) Versions(ctx context.Context, name manifest.Name) ([]model.
 	}
 	labels := LabelTargets{}
 	for i, c := range counts {
-		labels.add(c.Release, &counts[i].Code)
+		labels.add(c.Release, &counts[i].ReleaseLabel)
 	}
 	return counts, in.Label(ctx, labels)
 }
@@ -170,7 +170,7 @@ func (in *Inventory) Changes(ctx context.Context, name manifest.Name) ([]model.S
 	}
 	labels := LabelTargets{}
 	for i, c := range changes {
-		labels.add(c.Release, &changes[i].Code)
+		labels.add(c.Release, &changes[i].ReleaseLabel)
 	}
 	return changes, in.Label(ctx, labels)
 }

@@ -21,15 +21,25 @@ type Tab struct {
 	ctx context.Context
 }
 
+// switches keep Chromium off the network, and from work that no page needs. Most of that is drawing its own window.
+const switches = `headless no-first-run no-proxy-server disable-quic disable-background-networking disable-sync
+	disable-component-update disable-extensions incognito kiosk hide-scrollbars
+	disable-gpu disable-gpu-compositing disable-software-rasterizer`
+
+// unusedFeatures start processes for Chromium's own toolbar and for pages that no test opens.
+const unusedFeatures = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,SpareRendererForSitePerProcess," +
+	"BackForwardCache,RenderDocument"
+
 // New starts a browser for the length of a test.
 func New(t testing.TB) Tab {
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(rig.Tool(t, "chromium")), chromedp.WSURLReadTimeout(time.Minute),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-features", unusedFeatures), chromedp.WindowSize(640, 400),
 		// Nothing but the loopback interface resolves.
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	}
-	for flag := range strings.FieldsSeq("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync no-proxy-server") {
+	for flag := range strings.FieldsSeq(switches) {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	// The limit only keeps a missing element from hanging the run.
@@ -68,6 +78,13 @@ func (b Tab) FollowTo(status int64, steps ...chromedp.Action[chromedp.Void]) {
 func (b Tab) Open(address string) {
 	b.Helper()
 	b.Follow(chromedp.Navigate(address))
+}
+
+// SignIn sends the sign-in form with a token. It pastes the token, since typing one takes over a second.
+func (b Tab) SignIn(token string) {
+	b.Helper()
+	b.Fill("[name=token]", token)
+	b.Follow(chromedp.SendKeys("[name=token]", "\r"))
 }
 
 // Value returns the value of a JavaScript expression.
