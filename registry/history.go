@@ -96,7 +96,8 @@ func (r *Reviews) waivers(ctx context.Context, v *journal.View, c *candidate) ([
 	})
 }
 
-// pastVotes returns the votes of the people whom a release's approval names.
+// pastVotes returns the votes of the people whom a release's approval names. The last of them completed the approval,
+// and is included only if they gave a reason.
 func (r *Reviews) pastVotes(ctx context.Context, v *journal.View, c *candidate) (votes []model.Attribution, _ error) {
 	entries, err := fromState(ctx, r.ledger, v, func(s *state.State) []int64 { return s.PastVotes[c.row.Digest] })
 	if err != nil {
@@ -111,7 +112,11 @@ func (r *Reviews) pastVotes(ctx context.Context, v *journal.View, c *candidate) 
 			votes = append(votes, *vote)
 		}
 	}
-	return votes, nil
+	last, err := attribute(ctx, v, c.row.ApprovalEntry)
+	if last != nil && last.Reason != "" && slices.Contains(c.Approval.Reviewers, string(last.Actor)) {
+		votes = append(votes, *last)
+	}
+	return votes, err
 }
 
 // refusals returns the rejected and revoked releases, under any name, that have text which is new in this one. It adds

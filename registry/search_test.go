@@ -40,7 +40,8 @@ func TestSearch(t *testing.T) {
 		"": both, "FILE rea": both, `"read a file"`: "notes@2.0.0", "“a file can”": "PostgreSQL@1", `"a fil"`: "",
 		`"file from`: "notes@2.0.0", "sql": "PostgreSQL@1", "lines": "notes@2.0.0", "com.acme/no": "notes@2.0.0",
 		"поиск": "PostgreSQL@1", "笔记": "PostgreSQL@1", "记笔": "", "diaries": "", "unannounced": "",
-		"com.acme/Notes@1.0.0": "notes@1.0.0", "com.acme/notes@3.0.0": "", `' & ! \ :*`: "",
+		"com.acme/Notes@1.0.0": "notes@1.0.0", "com.acme/notes@3.0.0": "",
+		`' & ! \ :*`:    "",
 		"disk\x00\xff'": "notes@2.0.0",
 		"read a file from the disk with notes acme search": "notes@2.0.0",
 	} {

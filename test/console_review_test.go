@@ -292,7 +292,8 @@ func (v consoleVisit) findsThings() {
 
 func (v consoleVisit) linksStrangersOnlyToPagesThatExist() {
 	seen := map[string]bool{}
-	for _, page := range []string{"/", "/?state=withdrawn", "/ledger", "/ledger?before=20", "/release?name=com.acme/notes"} {
+	pages := []string{"/", "/?state=withdrawn", "/ledger", "/ledger?before=20", "/release?name=com.acme/notes"}
+	for _, page := range pages {
 		v.Open(v.url + page)
 		for link := range strings.FieldsSeq(v.Value(`[...document.links].map(a => a.href).join(" ")`)) {
 			if seen[link] || !strings.HasPrefix(link, v.url) {

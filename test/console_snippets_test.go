@@ -36,6 +36,8 @@ func newPaster(t *testing.T, env ...string) *rig.User {
 func startsTheServer(t *testing.T, u *rig.User, command ...string) {
 	t.Helper()
 	session := connectGoSDK(t, &mcp.CommandTransport{Command: u.Command(command[0], command[1:]...)})
+	// A guard that still ran would write to its home while the test removes that.
+	defer session.Close()
 	if list, err := session.ListTools(t.Context(), nil); err != nil || len(list.Tools) != 1 {
 		t.Errorf("%q lists %+v, %v", command, list, err)
 	}
@@ -89,7 +91,8 @@ func TestConsoleSnippetsRunAsPasted(t *testing.T) {
 	b.Wants(`document.querySelectorAll("pre[data-copy]").length`, "7")
 	command := "SERVER_COMMAND=fakeserver tools.json"
 
-	for missing, env := range map[string]string{"your API token": command, "the command that starts the server": token} {
+	givenWithout := map[string]string{"your API token": command, "the command that starts the server": token}
+	for missing, env := range givenWithout {
 		if out := newPaster(t, env).Try("sh", "-ec", b.Snippet("Pin")); out.Status == 0 {
 			t.Errorf("without %s, the snippet succeeds", missing)
 		} else {

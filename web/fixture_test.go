@@ -53,15 +53,9 @@ func newSiteWith(t *testing.T, o registry.Options) *site {
 // push submits a release whose server.json has those members too.
 func (s *site) push(ref, members, tools string) ledger.Release {
 	r := must(manifest.ParseRef(ref))
-	data := fmt.Appendf(
-		nil,
-		`{"mediaType":%q,"server":{"name":%q,"version":%q,%s},"greetings":[],"tools":[%s],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":[]}`,
-		manifest.MediaType,
-		r.Name,
-		r.Version,
-		members,
-		tools,
-	)
+	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":%q,"version":%q,%s},"greetings":[],"tools":[%s],`+
+		`"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":[]}`,
+		manifest.MediaType, r.Name, r.Version, members, tools)
 	return must(s.registry.Reviews.Submit(s.Context(),
 		model.Push{Manifest: data, Bundle: must(s.key.Sign(data))})).Release.Release
 }

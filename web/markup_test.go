@@ -24,10 +24,11 @@ func TestMarkupStaysText(t *testing.T) {
 	b := s.visit(base, model.Admin)
 	const markup = `x"'></textarea><evil/evil=1><script>evil()</script>`
 	fill := strings.NewReplacer("M", strconv.Quote(markup)).Replace
-	server := fill(
-		`"description":M,"title":M,"websiteUrl":"javascript:evil()","repository":{"url":"https://acme.example/\" evil=\"1","source":M},"icons":[{"src":"https://evil.example/i.png"}]`,
-	)
-	tool := `{"name":M,"description":M,"annotations":{M:M},"inputSchema":{"type":"object","properties":{M:{"enum":[M],"$ref":M}}}`
+	server := fill(`"description":M,"title":M,"websiteUrl":"javascript:evil()",` +
+		`"repository":{"url":"https://acme.example/\" evil=\"1","source":M},` +
+		`"icons":[{"src":"https://evil.example/i.png"}]`)
+	tool := `{"name":M,"description":M,"annotations":{M:M},` +
+		`"inputSchema":{"type":"object","properties":{M:{"enum":[M],"$ref":M}}}`
 	first := s.approve(s.push("com.acme/notes@"+markup, server, fill(tool+"}")))
 	next := s.push("com.acme/notes@2"+markup, server, fill(tool+`,M:[{M:M}]}`))
 	gone := s.approve(s.push("com.acme/wiki@1", server, fill(tool+"}")))
@@ -137,11 +138,8 @@ func TestWhatThePagesSay(t *testing.T) {
 	b.get(address("/review", next.Ref)).is(200, "2 changed", "The scanner found nothing",
 		"<del>0.0.68</del><ins>1.64.0</ins>", "Search the <del>notes</del>").lacks("are dynamic")
 
-	data := fmt.Appendf(
-		nil,
-		`{"mediaType":%q,"server":{"name":"com.acme/files","version":"1"},"greetings":[],"tools":[],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":["resources"]}`,
-		manifest.MediaType,
-	)
+	data := fmt.Appendf(nil, `{"mediaType":%q,"server":{"name":"com.acme/files","version":"1"},"greetings":[],`+
+		`"tools":[],"prompts":[],"resources":[],"resourceTemplates":[],"dynamic":["resources"]}`, manifest.MediaType)
 	must(s.registry.Reviews.Submit(t.Context(), model.Push{Manifest: data, Bundle: must(s.key.Sign(data))}))
 	b.get("/review?name=com.acme/files&version=1").is(200, "resources are dynamic").lacks("tag changed")
 }

@@ -29,11 +29,8 @@ func newIssuer(t *testing.T) string {
 		case r.URL.Path == "/keys":
 			fmt.Fprintf(w, `{"keys":[%s]}`, must(jose.JSONWebKey{Key: key.Public()}.MarshalJSON()))
 		case r.URL.Path != "/token":
-			fmt.Fprintf(
-				w,
-				`{"issuer":"%s","jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/login","token_endpoint":"%[1]s/token"}`,
-				self,
-			)
+			fmt.Fprintf(w, `{"issuer":"%s","jwks_uri":"%[1]s/keys","authorization_endpoint":"%[1]s/login",`+
+				`"token_endpoint":"%[1]s/token"}`, self)
 		case asked.Get("code_challenge") != oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) ||
 			asked.Get("redirect_uri") != r.FormValue("redirect_uri"):
 			w.WriteHeader(http.StatusBadRequest)

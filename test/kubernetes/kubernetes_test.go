@@ -306,8 +306,7 @@ func (in *installation) testGateway() {
 		t.Errorf("the metadata lacks the scopes or the public URL: %s", metadata)
 	}
 	check(t, search(gateway, "staff"))
-	denied := func(err error) bool { return strings.Contains(fmt.Sprint(err), "unknown tool") }
-	if err := search(gateway, "guests"); !denied(err) {
+	if err := search(gateway, "guests"); !strings.Contains(fmt.Sprint(err), "only certain groups") {
 		t.Errorf("outside the group, a call gets %v", err)
 	}
 	rig.Eventually(t, "the gateway is in the fleet", func() bool {
@@ -319,7 +318,7 @@ func (in *installation) testGateway() {
 	for i, arg := range laptop.InitContainers[0].Args {
 		laptop.InitContainers[0].Args[i] = strings.Replace(arg, `"gateway":true`, `"gateway":false`, 1)
 	}
-	if err := search(start(laptop), "staff"); !denied(err) {
+	if err := search(start(laptop), "staff"); !strings.Contains(fmt.Sprint(err), "nobody is signed in") {
 		t.Errorf("on a machine that is no gateway, a call gets %v", err)
 	}
 }

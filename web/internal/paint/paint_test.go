@@ -23,9 +23,13 @@ func TestText(t *testing.T) {
 		"p\u0430y":                    "p<span class=\"twin\">\u0430&lt;U+0430&gt;</span>y",
 		"\uff41":                      "<span class=\"twin\">\uff41&lt;U+FF41&gt;</span>",
 		"a" + strings.Repeat("\n", 9): `a<span class="unseen">9 blanks</span>`,
-		"Поиск":                       "Поиск", "Search (Поиск) in notes": "Search (Поиск) in notes",
-		"\u043e\u0441":      "<span class=\"twin\">\u043e&lt;U+043E&gt;</span><span class=\"twin\">\u0441&lt;U+0441&gt;</span>",
-		"Поиск по заметкам": "Поиск по заметкам",
+
+		"Поиск":                   "Поиск",
+		"Search (Поиск) in notes": "Search (Поиск) in notes",
+		"Поиск по заметкам":       "Поиск по заметкам",
+
+		"\u043e\u0441": "<span class=\"twin\">\u043e&lt;U+043E&gt;</span>" +
+			"<span class=\"twin\">\u0441&lt;U+0441&gt;</span>",
 		"café\n👩\u200d💻 搜索": "café\n👩\u200d💻 搜索",
 	} {
 		if got := string(Text(text)); got != want {
