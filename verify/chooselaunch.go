@@ -27,7 +27,7 @@ func DeriveLaunch(d launch.Document, given lock.Launch) (lock.Launch, error) {
 		return l, err
 	}
 	if l.IsZero() {
-		return l, whyNoLaunch(d)
+		return l, fmt.Errorf("%s; import it alone, with -- COMMAND or --url URL", whyNoLaunch(d))
 	}
 	l = l.WithHeadersOf(given)
 	if l.URL != "" {
@@ -77,7 +77,7 @@ func firstURL(d launch.Document) string {
 }
 
 // whyNoLaunch explains why [deriveLaunch] has returned the zero launch.
-func whyNoLaunch(d launch.Document) error {
+func whyNoLaunch(d launch.Document) string {
 	var reasons []string
 	for _, p := range d.Packages {
 		reasons = append(reasons, fmt.Sprint(p.CheckStartable()))
@@ -90,8 +90,13 @@ func whyNoLaunch(d launch.Document) error {
 	if len(reasons) == 0 {
 		reasons = []string{"it names no package and no remote"}
 	}
-	reasons = reasons[:min(len(reasons), maxReasons)]
-	return fmt.Errorf("%s; import it alone, with -- COMMAND or --url URL", strings.Join(reasons, "; "))
+	return strings.Join(reasons[:min(len(reasons), maxReasons)], "; ")
+}
+
+// WhyNoLaunch explains why a pin that was given no command or URL has none from the release's manifest either.
+func WhyNoLaunch(r *Release) string {
+	d, _ := documentOf(r.manifest)
+	return whyNoLaunch(d)
 }
 
 // chooseLaunch returns the launch for a new pin of m: the one given, else the previous pin's moved

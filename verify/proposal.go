@@ -248,6 +248,9 @@ func (n Pinner) resolveSigned(
 	if l, err = o.signedLaunch(past, r.manifest); err != nil {
 		return nil, l, err
 	}
+	if d, _ := documentOf(r.manifest); l.IsZero() && !d.IsZero() {
+		r.note(problemf(Unbound, "the pin has no launch, since %s; give -- COMMAND or --url URL", whyNoLaunch(d)))
+	}
 	contents := r.manifest.Contents()
 	l = o.withGrants(l, past, contents.Permissions)
 	return r, l, cmp.Or(l.Check(), o.refuseSecrets(contents.Server))

@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -245,4 +247,37 @@ func TestVectors(t *testing.T) {
 	expect(t, v, must(lock.Read(path("mcp-tools.lock")))[0], pass, "")
 	v.options.Offline = true
 	expect(t, v, must(lock.Read(path("revoked.lock")))[0], Revoked, "built from the wrong branch")
+}
+
+func TestManyReleasesShareOneStatus(t *testing.T) {
+	f := newFake(t)
+	pins := []lock.Pin{f.approve("1.0.0"), f.approve("1.1.0"), f.approve("1.2.0")}
+	var asked atomic.Int64
+	f.lie = func(_ http.ResponseWriter, r *http.Request) bool {
+		if strings.HasSuffix(r.URL.Path, "/status") {
+			asked.Add(1)
+		}
+		return false
+	}
+	// The registry answers every request with the last release.
+	refs := []manifest.Ref{pins[2].Ref, pins[0].Ref, {Name: pins[2].Name}}
+	outcomes := slices.Concat(f.verifier().ResolveAll(t.Context(), refs), f.verifier().CheckAll(t.Context(), pins))
+	for i, o := range outcomes {
+		if refused := i == 1; (o.Release == nil) != refused || refused && asProblem("", o.Err).Code != BadSignature {
+			t.Errorf("outcome %d: got %v", i, o.Err)
+		}
+	}
+	if asked.Load() != 2 {
+		t.Errorf("two calls asked for the status %d times", asked.Load())
+	}
+}
+
+func TestAPinSaysWhyItHasNoLaunch(t *testing.T) {
+	const document = `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "1.x"}]}`
+	server := must(manifest.ServerJSON([]byte(document), manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"}))
+	m := must(manifest.Build(manifest.Contents{Server: server}, manifest.Limits{}))
+	r, _, err := Pinner{}.resolveSigned(t.Context(), Trust{}, PinOptions{Resolved: &Release{manifest: m}}, pinHistory{})
+	if err != nil || len(r.Notes()) != 1 || !strings.Contains(r.Notes()[0].Message, "one exact version") {
+		t.Errorf("got %+v, %v", r, err)
+	}
 }

@@ -36,7 +36,7 @@ func (d Document) Bind(call Invocation) (Package, error) {
 		}
 		if !call.matchesArguments(p.Arguments, c.Arguments) {
 			return errors.New("the arguments are not those that the manifest's package declares" +
-				call.nameExtraArgument(p.Arguments, c.Arguments))
+				call.nameWrongArgument(p.Arguments, c.Arguments))
 		}
 		return nil
 	})
@@ -45,9 +45,9 @@ func (d Document) Bind(call Invocation) (Package, error) {
 // maxSearchedArguments limits the search for an argument to name in an error.
 const maxSearchedArguments = 64
 
-// nameExtraArgument returns the end of a sentence that names the first argument which is not declared, if it finds
-// one. It names none once the placeholders are filled in, because their values may be secret.
-func (call Invocation) nameExtraArgument(declared []Input, args []string) string {
+// nameWrongArgument returns the end of a sentence that names an argument which is extra, missing or wrong, if it
+// finds one. It names none once the placeholders are filled in, because their values may be secret.
+func (call Invocation) nameWrongArgument(declared []Input, args []string) string {
 	if call.Env != nil || len(args) > maxSearchedArguments {
 		return ""
 	}
@@ -58,10 +58,22 @@ func (call Invocation) nameExtraArgument(declared []Input, args []string) string
 			return fmt.Sprintf(": it has no %.80q", name)
 		}
 	}
+	for _, in := range declared {
+		isGiven := func(word string) bool { return word == in.Name || strings.HasPrefix(word, in.Name+"=") }
+		if in.isNamed() && in.IsRequired() && !slices.ContainsFunc(args, isGiven) {
+			return fmt.Sprintf(": it needs %.80q", in.Name)
+		}
+	}
 	for i := range slices.Backward(args) {
 		without := slices.Concat(args[:i], args[i+1:])
 		if call.matchesArguments(declared, without) || call.matchesArguments(declared, args[:i]) {
 			return fmt.Sprintf(": it has no place for %.80q", args[i])
+		}
+	}
+	for _, in := range declared {
+		if at := slices.Index(args, in.Name) + 1; at > 0 && at < len(args) && len(in.Choices) > 0 &&
+			!call.accepts(in, args[at]) {
+			return fmt.Sprintf(": %.80q takes one of %.200q", in.Name, strings.Join(in.Choices, ", "))
 		}
 	}
 	return ""

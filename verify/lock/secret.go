@@ -51,18 +51,28 @@ func isAssaySecret(name string) bool {
 	return strings.HasPrefix(name, "ASSAY_") && name != "ASSAY_KEY" && secret.IsName(name)
 }
 
-// RefuseSecrets fails if the launch seems to contain a credential. It catches mistakes, not every secret.
+// RefuseSecrets fails if the launch seems to contain a credential, or has one from this process's environment. It
+// catches mistakes, not every secret.
 func (l Launch) RefuseSecrets() error {
+	if err := l.RefuseEvidentSecrets(); err != nil {
+		return err
+	}
+	text := strings.Join(l.Command, " ") + " " + l.URL
+	if name := (Launch{}).leakedVariable(text, Environment{}); name != "" {
+		return fmt.Errorf("the launch holds the value of %s, which would be committed with the lockfile; "+
+			"write '${%[1]s}' in its place, in single quotes", name)
+	}
+	return nil
+}
+
+// RefuseEvidentSecrets is the part of [Launch.RefuseSecrets] that judges by the words alone, and so is quick.
+func (l Launch) RefuseEvidentSecrets() error {
 	words := append(slices.Clone(l.Command), l.URL)
 	// One word may be a whole script, as after "sh -c".
 	scriptWords := strings.Fields(quotes.Replace(strings.Join(words, " ")))
 	if holdsSecret(words) || holdsSecret(scriptWords) {
 		return errors.New("the launch seems to hold a secret, which would be committed with the lockfile; " +
 			"put it in a variable and write '${VARIABLE}' in its place, in single quotes")
-	}
-	if name := (Launch{}).leakedVariable(strings.Join(words, " "), Environment{}); name != "" {
-		return fmt.Errorf("the launch holds the value of %s, which would be committed with the lockfile; "+
-			"write '${%[1]s}' in its place, in single quotes", name)
 	}
 	return nil
 }

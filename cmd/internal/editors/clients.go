@@ -53,8 +53,8 @@ type client struct {
 	allowlist func(f *File, guards []allowedGuard) error
 }
 
-// A location lists an editor's files in one folder, as patterns. The folder of a user's location starts with one of
-// the names that [userFolder] knows.
+// A location lists an editor's files in one folder, as patterns in which "/**/" stands for any number of folders.
+// The folder of a user's location starts with one of the names that [userFolder] knows.
 type location struct {
 	dir, patterns string
 	// instead means that new servers go here if the file exists, and the one of the first location does not.
@@ -63,7 +63,7 @@ type location struct {
 
 const (
 	amazonQFiles  = "mcp.json default.json agents/*.json cli-agents/*.json"
-	agentFiles    = "agents/*.md agents/*/*.md agents/*/*/*.md"
+	agentFiles    = "agents/**/*.md"
 	vsCodeProfile = "mcp.json settings.json profiles/*/mcp.json profiles/*/settings.json"
 	desktopFile   = "claude_desktop_config.json"
 	clineFile     = "cline_mcp_settings.json"
@@ -97,7 +97,7 @@ var clients = []client{
 		editor: VSCode, group: "servers", localType: "stdio", variables: workspaceSyntax, allowlist: allowChatServers,
 		project: []location{
 			in(".vscode", "mcp.json settings.json"),
-			in("", "*.code-workspace .devcontainer.json .devcontainer/devcontainer.json"),
+			in("", "*.code-workspace .devcontainer.json"), in(".devcontainer", "devcontainer.json */devcontainer.json"),
 		},
 		user: []location{
 			in("config/Code/User", vsCodeProfile), in("config/Code - Insiders/User", vsCodeProfile),
@@ -141,8 +141,8 @@ var clients = []client{
 	},
 	{
 		editor: Kiro, variables: bracedSyntax, off: disabledTrue,
-		project: []location{in(".kiro", "settings/mcp.json agents/*.json")},
-		user:    []location{in("home/.kiro", "settings/mcp.json agents/*.json")},
+		project: []location{in(".kiro", "settings/mcp.json agents/*.json "+agentFiles)},
+		user:    []location{in("home/.kiro", "settings/mcp.json agents/*.json "+agentFiles)},
 	},
 	{
 		editor: Cline, variables: envSyntax, off: disabledTrue, untypedIsSSE: true,

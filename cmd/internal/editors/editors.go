@@ -75,15 +75,45 @@ func existing(root string) (places []Place) {
 				continue
 			}
 			for pattern := range strings.FieldsSeq(l.patterns) {
-				// Glob inside the folder, so that its own name is not read as a pattern.
-				matches, _ := fs.Glob(os.DirFS(l.dir), pattern)
-				for _, match := range matches {
-					places = append(places, Place{filepath.Join(l.dir, match), c.editor, root})
+				for _, path := range glob(l.dir, pattern) {
+					places = append(places, Place{path, c.editor, root})
 				}
 			}
 		}
 	}
 	return places
+}
+
+// glob returns the paths in dir that match a location's pattern. The name of dir is not read as a pattern.
+func glob(dir, pattern string) (paths []string) {
+	folders := []string{dir}
+	if top, name, isDeep := strings.Cut(pattern, "/**/"); isDeep {
+		folders, pattern = foldersFrom(filepath.Join(dir, top), map[string]bool{}), name
+	}
+	for _, folder := range folders {
+		matches, _ := fs.Glob(os.DirFS(folder), pattern)
+		for _, match := range matches {
+			paths = append(paths, filepath.Join(folder, match))
+		}
+	}
+	return paths
+}
+
+// foldersFrom returns a folder and all that lie below it. It follows links, as editors do, and visits each folder once.
+func foldersFrom(dir string, visited map[string]bool) []string {
+	entries, err := os.ReadDir(dir)
+	if err != nil || visited[realPath(dir)] {
+		return nil
+	}
+	visited[realPath(dir)] = true
+	folders := []string{dir}
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			folders = append(folders, foldersFrom(path, visited)...)
+		}
+	}
+	return folders
 }
 
 // OfUser returns the files that this user has.
@@ -178,6 +208,10 @@ func (l location) has(path string) bool {
 		return false
 	}
 	return slices.ContainsFunc(strings.Fields(l.patterns), func(p string) bool {
+		if top, name, isDeep := strings.Cut(p, "/**/"); isDeep {
+			between := max(0, strings.Count(relative, string(filepath.Separator))-1)
+			p = top + "/" + strings.Repeat("*/", between) + name
+		}
 		matches, _ := filepath.Match(filepath.FromSlash(p), relative)
 		return matches
 	})

@@ -2,6 +2,7 @@ package editors
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -102,10 +103,25 @@ func parse(p Place, raw []byte) (_ *File, err error) {
 		err = f.readDocument(read, eol)
 	}
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(f.wrongKindOfText(), err)
 	}
 	return f, f.findServers()
 }
+
+// wrongKindOfText returns the cause of a syntax error, if that lies in how the whole file was saved or pasted.
+func (f *File) wrongKindOfText() error {
+	switch {
+	case bytes.IndexByte(f.text, 0) >= 0 && strictjson.CheckText(f.text) != nil:
+		return f.errorf(0, "%v", strictjson.CheckText(f.text))
+	case bytes.HasPrefix(f.text, []byte("```")):
+		return f.errorf(0, "it has a Markdown fence; remove it")
+	case len(f.lineStarts) == 1 && bytes.IndexByte(f.text, '\r') >= 0:
+		return f.errorf(0, unusualLineEnd)
+	}
+	return nil
+}
+
+const unusualLineEnd = "it has an unusual line end; save it with LF or CRLF"
 
 func (f *File) findLines() error {
 	const maxLines = 4 * maxValues
@@ -152,9 +168,6 @@ func (f *File) readJSON(eol string) (err error) {
 		_, plain := hujson.Parse(f.text)
 		if !errors.Is(err, io.ErrUnexpectedEOF) || plain == nil {
 			plain = err
-		}
-		if cause := strictjson.CheckText(f.text); cause != nil && bytes.IndexByte(f.text, 0) >= 0 {
-			return &SyntaxError{f.Place, 1, cause.Error()}
 		}
 		return syntaxError(f.Place, plain)
 	}

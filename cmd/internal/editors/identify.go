@@ -8,9 +8,6 @@ import (
 	"github.com/tailscale/hujson"
 )
 
-// maxFolderDepth is how many folders can lie between a project and one of its editors' files.
-const maxFolderDepth = 4
-
 // Identify finds the editor and the project that a path belongs to. A file in another place is recognised by its
 // entries or its name, or else treated like a project's .mcp.json.
 func Identify(path string) Place {
@@ -47,9 +44,10 @@ func Identify(path string) Place {
 
 // knownPlace recognises an absolute path that only one editor reads.
 func knownPlace(path string) (Place, bool) {
-	roots := []string{filepath.Dir(path)}
-	for range maxFolderDepth {
-		roots = append(roots, filepath.Dir(roots[len(roots)-1]))
+	var roots []string
+	for dir := path; dir != filepath.Dir(dir); {
+		dir = filepath.Dir(dir)
+		roots = append(roots, dir)
 	}
 	// The user's files come first, and then those of the outermost project that fits.
 	for _, root := range slices.Backward(append(roots, "")) {

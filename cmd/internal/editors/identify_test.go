@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,6 +75,35 @@ func TestToolsAreComparedWithEveryEarlierServer(t *testing.T) {
 		if f := c.findings[between-1+i]; f.Code != code || f.Server != "last" ||
 			!strings.Contains(f.Message, `"first"`) {
 			t.Errorf("got %+v, want %s", f, code)
+		}
+	}
+}
+
+func TestFilesInSubfoldersAreFound(t *testing.T) {
+	root := t.TempDir()
+	for name, editor := range map[string]Editor{
+		".claude/agents/a/b/c/d/e.md": ClaudeCode, ".gemini/agents/a.md": Gemini, ".kiro/agents/a.md": Kiro,
+		".devcontainer/python/devcontainer.json": VSCode,
+	} {
+		want := Place{filepath.Join(root, name), editor, root}
+		fixture{T: t, Place: want}.write("")
+		// A link that leads back up must not make the search go round. Not every system lets a test make one.
+		_ = os.Symlink("..", filepath.Join(root, ".claude/agents/a/up"))
+		if found := existing(root); !slices.Contains(found, want) || len(found) > 4 || Identify(want.Path) != want {
+			t.Errorf("%s: found %v, and identified %#v", name, found, Identify(want.Path))
+		}
+	}
+}
+
+func TestAFileThatWasSavedWronglySaysHow(t *testing.T) {
+	for _, c := range [][3]string{
+		{"a.json", "```json\n{}\n```\n", "Markdown fence"},
+		{"a.toml", "```toml\na = 1\n```\n", "Markdown fence"},
+		{"a.yaml", "```yaml\na: 1\n```\n", "Markdown fence"},
+		{"a.toml", "a = 1\rb = 2\r", "line end"},
+	} {
+		if _, err := parse(Place{Path: c[0]}, []byte(c[1])); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("%s %q: got %v", c[0], c[1], err)
 		}
 	}
 }

@@ -306,8 +306,8 @@ func (p *Plan) fromCatalog(ctx context.Context, file string, ref manifest.Ref, l
 	}
 	pin.Ref, pin.Launch, pin.manifest = pin.Proposal.Pin.Ref, pin.Proposal.Pin.Launch, pin.Proposal.Release.Manifest()
 	if pin.Launch.IsZero() {
-		return nil, fmt.Errorf("%s names no package or remote that can be started; "+
-			"give -- COMMAND or --url URL to \"assay install\"", pin.Ref)
+		return nil, fmt.Errorf("%s names no package or remote that can be started: %s; "+
+			"give -- COMMAND or --url URL to \"assay install\"", pin.Ref, verify.WhyNoLaunch(pin.Resolved))
 	}
 	return pin, nil
 }

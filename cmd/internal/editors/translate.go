@@ -43,7 +43,7 @@ func (s *Server) translate(lockDir string) (*translation, error) {
 		}
 	}
 	t.findOptional()
-	return t, cmp.Or(t.launch.Check(), t.launch.RefuseSecrets())
+	return t, cmp.Or(t.launch.Check(), t.launch.RefuseEvidentSecrets())
 }
 
 // findOptional marks the launch's placeholders that the entry allows to be empty.

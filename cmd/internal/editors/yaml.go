@@ -68,7 +68,7 @@ func readYAMLUntil(f *File, end int) (*hujson.Object, document, error) {
 		return nil, nil, f.errorf(0, "it is larger than the limit of %d bytes", maxDocumentBytes)
 	}
 	if at := otherLineEnd().FindIndex(d.text); at != nil {
-		return nil, nil, f.errorf(at[0], "it has an unusual line end; save it with LF or CRLF")
+		return nil, nil, f.errorf(at[0], unusualLineEnd)
 	}
 	var top yaml.Node
 	if err := yaml.Unmarshal(d.text, &top); err != nil {

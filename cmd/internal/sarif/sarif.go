@@ -226,6 +226,9 @@ func ForVerify(lockfile string, report verify.Report) (*Log, error) {
 	}
 	l := newLog("verify", "1")
 	for _, s := range report.Servers {
+		if len(s.Problems)+len(s.Notes) == 0 {
+			continue
+		}
 		before, _, _ := bytes.Cut(content, []byte(`"`+s.Name+`"`))
 		for i, p := range slices.Concat(s.Problems, s.Notes) {
 			severity := scan.High
