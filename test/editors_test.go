@@ -16,9 +16,11 @@ import (
 const desktop = `
 const s = JSON.parse(require('fs').readFileSync(process.argv[1])).mcpServers.notes
 const env = {HOME: process.argv[2], PATH: process.argv[3], ...s.env}
-const child = require('child_process').spawn(s.command, s.args, {env, cwd: process.argv[4], stdio: ['pipe', 'pipe', 'inherit']})
+const child = require('child_process').spawn(s.command, s.args,
+  {env, cwd: process.argv[4], stdio: ['pipe', 'pipe', 'inherit']})
 const send = m => child.stdin.write(JSON.stringify({jsonrpc: '2.0', ...m}) + '\n')
-send({id: 1, method: 'initialize', params: {protocolVersion: '2025-11-25', capabilities: {}, clientInfo: {name: 'desktop', version: '1'}}})
+send({id: 1, method: 'initialize',
+  params: {protocolVersion: '2025-11-25', capabilities: {}, clientInfo: {name: 'desktop', version: '1'}}})
 require('readline').createInterface({input: child.stdout}).on('line', line => {
 	console.log(line)
 	if (JSON.parse(line).id !== 1) return child.stdin.end()
@@ -34,15 +36,8 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 		t.Skip("the stand-in for npx is a shell script")
 	}
 	u, home, tools, system := rig.NewUser(t), t.TempDir(), t.TempDir(), t.TempDir()
-	u.Env = append(
-		u.Env,
-		"HOME="+home,
-		"ASSAY_HOME="+filepath.Join(home, "new"),
-		"XDG_CONFIG_HOME=",
-		"CLAUDE_CONFIG_DIR=",
-		"COPILOT_HOME=",
-		"PATH="+tools+":"+os.Getenv("PATH"),
-	)
+	u.Env = append(u.Env, "HOME="+home, "ASSAY_HOME="+filepath.Join(home, "new"), "XDG_CONFIG_HOME=",
+		"CLAUDE_CONFIG_DIR=", "COPILOT_HOME=", "PATH="+tools+":"+os.Getenv("PATH"))
 	// Like npx, it lies in a version manager's folder and needs a second program from the PATH.
 	script := "#!/bin/sh\n[ \"$2\" = hunter2hunter2 ] && exec fakeserver " + filepath.Join(u.Dir, "tools.json")
 	if err := os.WriteFile(filepath.Join(tools, "runner"), []byte(script), 0o755); err != nil {
@@ -52,16 +47,7 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 	const entry = `{"mcpServers": {"notes": {"command": "runner", "args": ["--token", "hunter2hunter2"]}}}`
 	lists := func(file, dir string) {
 		t.Helper()
-		if out := u.Exits(
-			0,
-			node,
-			"-e",
-			desktop,
-			filepath.Join(u.Dir, file),
-			home,
-			system,
-			dir,
-		); !strings.Contains(
+		if out := u.Exits(0, node, "-e", desktop, filepath.Join(u.Dir, file), home, system, dir); !strings.Contains(
 			out.Stdout,
 			"Search the notes.",
 		) {
@@ -89,9 +75,7 @@ func TestAWrappedEntryStartsWithAShortPath(t *testing.T) {
 	u.Env = append(u.Env, "ASSAY_HOME=")
 	u.Write(".mcp.json", entry)
 	u.Assay("config", "wrap", "--yes")
-	if text := u.Read(
-		".mcp.json",
-	) + u.Read("mcp-tools.lock"); strings.Contains(text, "PATH") ||
+	if text := u.Read(".mcp.json") + u.Read("mcp-tools.lock"); strings.Contains(text, "PATH") ||
 		strings.Contains(text, os.TempDir()) {
 		t.Errorf("a committed file has a personal path:\n%s", text)
 	}

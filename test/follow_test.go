@@ -25,10 +25,8 @@ func TestRunningGuardTakesBothSidesOfADeploy(t *testing.T) {
 	u.Release("com.acme/mail", "1.0.0", "--url", remote.URL)
 	u.Assay("pin", "com.acme/mail", "--follow", "--yes", "--url", remote.URL)
 	// This guard never polls, so it must ask when it meets the change.
-	session := connectGoSDK(
-		t,
-		&mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/mail", "--status-interval", "1h")},
-	)
+	session := connectGoSDK(t,
+		&mcp.CommandTransport{Command: u.Command("assay", "guard", "com.acme/mail", "--status-interval", "1h")})
 	defer session.Close()
 	contains(t, firstDescription(t, session), "up to 0")
 	remote.text.Store(1)
@@ -48,7 +46,8 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 	release := func(version, description string) {
 		u.Write(
 			"server.json",
-			`{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`", "transport": {"type": "stdio"}}]}`,
+			`{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`",
+				"transport": {"type": "stdio"}}]}`,
 		)
 		u.Write("list.json", `{"tools": [{"name": "search", "description": "`+description+`"}]}`)
 		u.Release("com.acme/notes", version, "--server", "server.json", "--from", "list.json")
@@ -57,15 +56,8 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 		session := connectGoSDK(
 			t,
 			&mcp.CommandTransport{
-				Command: u.Command(
-					"assay",
-					"guard",
-					"com.acme/notes",
-					"--status-interval",
-					"50ms",
-					"--event-log",
-					"events.jsonl",
-				),
+				Command: u.Command("assay", "guard", "com.acme/notes", "--status-interval", "50ms", "--event-log",
+					"events.jsonl"),
 			},
 		)
 		t.Cleanup(func() { _ = session.Close() })
@@ -79,11 +71,8 @@ func TestRunningPackageIsHeldToItsOwnRelease(t *testing.T) {
 	contains(t, firstDescription(t, running), "Search the notes.")
 
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
-	waitUntil(
-		t,
-		"the old process is ended",
-		func() bool { return strings.Contains(firstDescription(t, running), "has a hole; restart the server") },
-	)
+	waitUntil(t, "the old process is ended",
+		func() bool { return strings.Contains(firstDescription(t, running), "has a hole; restart the server") })
 	u.Write("tools.json", u.Read("list.json"))
 	contains(t, firstDescription(t, guard()), "Search by tag.")
 	contains(t, u.Read("ran"), "-y notes@1.0.0\n-y notes@1.1.0\n")

@@ -51,9 +51,7 @@ func TestInstallFromAGitURL(t *testing.T) {
 		"GOPRIVATE="+modulePath,
 		"GOSUMDB=off",
 		"GIT_ALLOW_PROTOCOL=file",
-		"GOPROXY=file://"+filepath.ToSlash(
-			filepath.Join(cache, "cache", "download"),
-		)+","+strings.TrimSpace(
+		"GOPROXY=file://"+filepath.ToSlash(filepath.Join(cache, "cache", "download"))+","+strings.TrimSpace(
 			u.Exits(0, "go", "env", "GOPROXY").Stdout,
 		),
 	)
@@ -65,7 +63,9 @@ func TestInstallFromAGitURL(t *testing.T) {
 
 // forgetCommit takes the test's own version of this module out of the module cache.
 func forgetCommit(t *testing.T, cache, commit string) {
-	for _, pattern := range []string{modulePath + "@*-" + commit[:12], "cache/download/" + modulePath + "/@v/*-" + commit[:12] + ".*"} {
+	for _, pattern := range []string{
+		modulePath + "@*-" + commit[:12], "cache/download/" + modulePath + "/@v/*-" + commit[:12] + ".*",
+	} {
 		paths, _ := filepath.Glob(filepath.Join(cache, pattern))
 		for _, path := range paths {
 			_ = filepath.WalkDir(path, func(path string, _ os.DirEntry, _ error) error { return os.Chmod(path, 0o700) })
@@ -84,10 +84,8 @@ func TestInstallFromAnArchive(t *testing.T) {
 	u := rig.NewUser(t)
 	maintainer := &rig.User{T: t, Dir: rig.Root(), Env: u.Env}
 	// Another platform takes minutes to compile, so this builds the release for the host alone.
-	config := regexp.MustCompile(`goos: \[.*\]\s+goarch: \[.*\]`).ReplaceAllString(
-		maintainer.Read(".goreleaser.yaml"),
-		"targets: ["+runtime.GOOS+"_"+runtime.GOARCH+"]",
-	)
+	config := regexp.MustCompile(`goos: \[.*\]\s+goarch: \[.*\]`).ReplaceAllString(maintainer.Read(".goreleaser.yaml"),
+		"targets: ["+runtime.GOOS+"_"+runtime.GOARCH+"]")
 	if !strings.Contains(config, "targets:") {
 		t.Fatal(".goreleaser.yaml has no list of platforms to narrow")
 	}
@@ -110,10 +108,8 @@ func TestPinsSurviveACRLFCheckout(t *testing.T) {
 	u, git := gitUser(t)
 	git("config", "--global", "core.autocrlf", "true")
 	git("init", "--quiet")
-	u.Write(
-		"tools.json",
-		`{"tools": [{"name": "search", "description": "Search.\nThen stop.", "inputSchema": {"type": "object"}}]}`,
-	)
+	u.Write("tools.json",
+		`{"tools": [{"name": "search", "description": "Search.\nThen stop.", "inputSchema": {"type": "object"}}]}`)
 	u.Assay("pin", "notes", "--unsigned", "--yes", "--", "fakeserver", "tools.json")
 	git("add", "--all")
 	git("commit", "--quiet", "--message", "Pin")

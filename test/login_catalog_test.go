@@ -20,12 +20,8 @@ func TestLoginServesAnUnsignedWrap(t *testing.T) {
 	s := newOAuthServer(t, u)
 	u.Write(".mcp.json", remoteEntry(s.url))
 	out := u.Exits(3, "assay", "config", "wrap", "--yes")
-	contains(
-		t,
-		out.Stderr,
-		"assay login --url "+s.url,
-		"--client-id by-hand --redirect-url http://localhost:8976/callback",
-	)
+	contains(t, out.Stderr, "assay login --url "+s.url,
+		"--client-id by-hand --redirect-url http://localhost:8976/callback")
 	if strings.Contains(out.Stdout+out.Stderr, "hunter2") || u.Read(".mcp.json") != remoteEntry(s.url) {
 		t.Fatalf("the secret was shown, or the file changed:\n%v", out)
 	}

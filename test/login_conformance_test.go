@@ -17,19 +17,13 @@ func TestLoginConforms(t *testing.T) {
 	}
 	client := "node '" + filepath.Join(rig.Root(), "test", "npm", "login.mjs") + "'"
 	// These cover what the mock of the other tests does not.
-	for _, scenario := range []string{"metadata-default", "metadata-var2", "token-endpoint-auth-post", "offline-access-scope", "authorization-server-migration"} {
+	for _, scenario := range []string{
+		"metadata-default", "metadata-var2", "token-endpoint-auth-post", "offline-access-scope",
+		"authorization-server-migration",
+	} {
 		t.Run(scenario, func(t *testing.T) {
-			out := rig.NewUser(t).Exits(
-				0,
-				suite,
-				"client",
-				"--timeout",
-				"180000",
-				"--command",
-				client,
-				"--scenario",
-				"auth/"+scenario,
-			)
+			out := rig.NewUser(t).Exits(0, suite, "client", "--timeout", "180000", "--command", client, "--scenario",
+				"auth/"+scenario)
 			contains(t, out.Stdout+out.Stderr, " 0 failed, 0 warnings")
 		})
 	}

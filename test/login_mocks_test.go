@@ -62,10 +62,8 @@ func newOAuthServer(t *testing.T, u *rig.User) *oauthServer {
 			return &mcp.CallToolResult{}, nil, nil
 		},
 	)
-	serve := mcp.NewStreamableHTTPHandler(
-		func(*http.Request) *mcp.Server { return notes },
-		&mcp.StreamableHTTPOptions{Stateless: true},
-	)
+	serve := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return notes },
+		&mcp.StreamableHTTPOptions{Stateless: true})
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.admit(w, r) {
 			serve.ServeHTTP(w, r)
@@ -129,10 +127,8 @@ func (s *oauthServer) admit(w http.ResponseWriter, r *http.Request) bool {
 		if known {
 			status, why = http.StatusForbidden, "insufficient_scope"
 		}
-		w.Header().Set(
-			"WWW-Authenticate",
-			fmt.Sprintf(`Bearer error=%q, scope=%q, resource_metadata="https://%s/about"`, why, s.scope, r.Host),
-		)
+		w.Header().Set("WWW-Authenticate",
+			fmt.Sprintf(`Bearer error=%q, scope=%q, resource_metadata="https://%s/about"`, why, s.scope, r.Host))
 		w.WriteHeader(status)
 		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":null,"error":{"code":-32001,"message":"no good: %s"}}`, token)
 	case "/about", "/.well-known/oauth-protected-resource":
@@ -175,7 +171,8 @@ func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(100 * time.Millisecond)
 	} else if asked := s.codes[r.FormValue("code")]; asked != nil {
 		scope = asked.Get("scope")
-		ok = oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == asked.Get("code_challenge") && asked.Get("resource") == resource &&
+		ok = oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == asked.Get("code_challenge") &&
+			asked.Get("resource") == resource &&
 			asked.Get("redirect_uri") == r.FormValue("redirect_uri") &&
 			asked.Get("client_id") == r.FormValue("client_id")
 	}
@@ -190,11 +187,6 @@ func (s *oauthServer) grant(w http.ResponseWriter, r *http.Request) {
 	}
 	access, refresh := "access-"+rand.Text(), "refresh-"+rand.Text()
 	s.access[access], s.refresh[refresh] = scope, scope
-	fmt.Fprintf(
-		w,
-		`{"access_token":%q,"token_type":"bearer","refresh_token":%q,"expires_in":%d}`,
-		access,
-		refresh,
-		s.life,
-	)
+	fmt.Fprintf(w, `{"access_token":%q,"token_type":"bearer","refresh_token":%q,"expires_in":%d}`, access, refresh,
+		s.life)
 }

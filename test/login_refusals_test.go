@@ -19,25 +19,40 @@ func TestLoginRefuses(t *testing.T) {
 		lie  func(*oauthServer)
 		want string
 	}{
-		"another's resource":      {func(s *oauthServer) { s.resource["resource"] = s.issuer }, "not its own URL"},
-		"no issuer":               {func(s *oauthServer) { delete(s.resource, "authorization_servers") }, "names no authorization server"},
-		"no metadata":             {func(s *oauthServer) { s.routes["/about"] = http.NotFound }, "--header"},
-		"another's metadata":      {func(s *oauthServer) { s.metadata["issuer"] = s.issuer + "/other" }, "claims to be that of"},
-		"no PKCE":                 {func(s *oauthServer) { delete(s.metadata, "code_challenge_methods_supported") }, "--assume-pkce"},
-		"no registration":         {func(s *oauthServer) { delete(s.metadata, "registration_endpoint") }, "--client-id"},
-		"a page that is no https": {func(s *oauthServer) { s.metadata["authorization_endpoint"] = plain(s.issuer) }, "sign-in page"},
+		"another's resource": {func(s *oauthServer) { s.resource["resource"] = s.issuer }, "not its own URL"},
+		"no issuer": {
+			func(s *oauthServer) { delete(s.resource, "authorization_servers") }, "names no authorization server",
+		},
+		"no metadata": {func(s *oauthServer) { s.routes["/about"] = http.NotFound }, "--header"},
+		"another's metadata": {
+			func(s *oauthServer) { s.metadata["issuer"] = s.issuer + "/other" }, "claims to be that of",
+		},
+		"no PKCE": {
+			func(s *oauthServer) { delete(s.metadata, "code_challenge_methods_supported") }, "--assume-pkce",
+		},
+		"no registration": {
+			func(s *oauthServer) { delete(s.metadata, "registration_endpoint") }, "--client-id",
+		},
+		"a page that is no https": {
+			func(s *oauthServer) { s.metadata["authorization_endpoint"] = plain(s.issuer) }, "sign-in page",
+		},
 		"a redirect off https": {func(s *oauthServer) {
 			s.routes["/about"] = http.RedirectHandler(plain(s.url), http.StatusFound).ServeHTTP
 		}, "is not https"},
 		"endless metadata": {func(s *oauthServer) {
-			s.routes["/about"] = func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat(" ", 2<<20)) }
+			s.routes["/about"] = func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprint(w, strings.Repeat(" ", 2<<20))
+			}
 		}, "larger than the limit"},
 		"a redirected code": {func(s *oauthServer) {
 			s.routes["/token"] = http.RedirectHandler("/elsewhere", http.StatusTemporaryRedirect).ServeHTTP
 		}, "HTTP 307"},
-		"another issuer's answer": {func(s *oauthServer) { s.answer.Set("iss", s.url); s.answer.Set("error", "x") }, "does not come from the issuer"},
-		"an answer from nobody":   {func(s *oauthServer) { s.answer.Del("iss") }, "does not come from the issuer"},
-		"a person who declines":   {func(s *oauthServer) { s.answer.Set("error", "access_denied") }, "access_denied"},
+		"another issuer's answer": {
+			func(s *oauthServer) { s.answer.Set("iss", s.url); s.answer.Set("error", "x") },
+			"does not come from the issuer",
+		},
+		"an answer from nobody": {func(s *oauthServer) { s.answer.Del("iss") }, "does not come from the issuer"},
+		"a person who declines": {func(s *oauthServer) { s.answer.Set("error", "access_denied") }, "access_denied"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := rig.NewUser(t)
@@ -94,12 +109,8 @@ func TestLoginWithARegisteredClient(t *testing.T) {
 	contains(t, logIn(t, u, 1, append(args, "--issuer", s.url)...), "not an authorization server of this server")
 	args = append(args, "--issuer", s.issuer)
 	contains(t, logIn(t, u, 1, append(args, "--redirect-url", "http://0.0.0.0:0/back")...), "loopback")
-	contains(
-		t,
-		logIn(t, u, 0, append(args, "--redirect-url", "http://127.0.0.1:0/back")...),
-		"%2Fback",
-		"for read, admin.",
-	)
+	contains(t, logIn(t, u, 0, append(args, "--redirect-url", "http://127.0.0.1:0/back")...), "%2Fback",
+		"for read, admin.")
 
 	// The client is remembered, for its own issuer alone.
 	contains(t, logIn(t, u, 0, s.url, "--scope", "read"), "client_id=by-hand", "%2Fback", "for read.")
@@ -116,11 +127,8 @@ func TestLoginHandsTheBrowserOneArgument(t *testing.T) {
 	s := newOAuthServer(t, u)
 	s.with(func() { s.metadata["authorization_endpoint"] = s.issuer + "/$(true);'" })
 	for _, opener := range []string{"xdg-open", "open"} {
-		if err := os.WriteFile(
-			filepath.Join(u.Dir, opener),
-			[]byte("#!/bin/sh\nprintf '%s\\n' \"$#\" \"$1\" end >opened\n"),
-			0o755,
-		); err != nil {
+		if err := os.WriteFile(filepath.Join(u.Dir, opener),
+			[]byte("#!/bin/sh\nprintf '%s\\n' \"$#\" \"$1\" end >opened\n"), 0o755); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -130,7 +138,8 @@ func TestLoginHandsTheBrowserOneArgument(t *testing.T) {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	for deadline := time.Now().Add(time.Minute); !strings.HasSuffix(u.Read("opened"), "end\n") && time.Now().Before(deadline); {
+	deadline := time.Now().Add(time.Minute)
+	for !strings.HasSuffix(u.Read("opened"), "end\n") && time.Now().Before(deadline) {
 		time.Sleep(20 * time.Millisecond)
 	}
 	_ = cmd.Process.Signal(os.Interrupt)

@@ -56,12 +56,8 @@ func pinnedBehindLogin(t *testing.T) (*rig.User, *oauthServer) {
 	u := rig.NewUser(t)
 	u.Env = append(u.Env, "ASSAY_HOME="+filepath.Join(u.Dir, "home"))
 	s := newOAuthServer(t, u)
-	contains(
-		t,
-		u.Exits(3, "assay", "pin", "notes", "--unsigned", "--yes", "--url", s.url).Stderr,
-		"401",
-		"`assay login --url "+s.url+"`",
-	)
+	contains(t, u.Exits(3, "assay", "pin", "notes", "--unsigned", "--yes", "--url", s.url).Stderr, "401",
+		"`assay login --url "+s.url+"`")
 	contains(t, logIn(t, u, 0, "--url", s.url), "for read.", "logged in to "+s.url)
 	u.Assay("pin", "notes", "--unsigned", "--yes", "--url", s.url)
 	return u, s
@@ -69,14 +65,8 @@ func pinnedBehindLogin(t *testing.T) (*rig.User, *oauthServer) {
 
 func guardedNotes(t *testing.T, u *rig.User) *mcp.ClientSession {
 	t.Helper()
-	session, err := mcp.NewClient(
-		&mcp.Implementation{Name: "editor"},
-		nil,
-	).Connect(
-		t.Context(),
-		&mcp.CommandTransport{Command: u.Command("assay", "guard", "notes")},
-		nil,
-	)
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "editor"}, nil).Connect(t.Context(),
+		&mcp.CommandTransport{Command: u.Command("assay", "guard", "notes")}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,20 +85,16 @@ func TestLoginServesCaptureVerifyAndGuard(t *testing.T) {
 	u.Assay("verify")
 	status := u.Assay("login", "--status", "notes", "--json").Stdout
 	contains(t, status, `"state": "valid"`, s.issuer)
-	if all := status + u.Read(
-		"notes.json",
-	) + u.Read("mcp-tools.lock"); strings.Contains(all, "access-") ||
+	if all := status + u.Read("notes.json") + u.Read("mcp-tools.lock"); strings.Contains(all, "access-") ||
 		strings.Contains(all, "refresh-") {
 		t.Errorf("a token was shown or written down:\n%s", all)
 	}
 
 	// The token goes to no other path or query of the same host.
 	for _, other := range []string{strings.Replace(s.url, "/mcp", "/other", 1), s.url + "?team=2"} {
-		contains(
-			t,
+		contains(t,
 			u.Exits(3, "assay", "capture", "--name", "a.b/c", "--version", "1", "-o", "-", "--url", other).Stderr,
-			"assay login",
-		)
+			"assay login")
 	}
 
 	// A running guard follows a logout and a login.
@@ -218,14 +204,8 @@ func TestLoginOutlastsAnOutageButNotARefusal(t *testing.T) {
 func TestLoginServesTheGateway(t *testing.T) {
 	u, s := pinnedBehindLogin(t)
 	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0"))
-	session, err := mcp.NewClient(
-		&mcp.Implementation{Name: "editor"},
-		nil,
-	).Connect(
-		t.Context(),
-		&mcp.StreamableClientTransport{Endpoint: url},
-		nil,
-	)
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "editor"}, nil).Connect(t.Context(),
+		&mcp.StreamableClientTransport{Endpoint: url}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,24 +13,32 @@ import (
 
 func TestDerivedLaunch(t *testing.T) {
 	const none = "(none)"
-	for document, want := range map[string]string{
-		`{"packages":[{"registryType":"pypi","identifier":"notes","version":"1.0a3"}]}`:                                                        "uvx notes==1.0a3",
-		`{"packages":[{"registryType":"oci","identifier":"r.example/notes:1.0","environmentVariables":[{"name":"KEY"}]}]}`:                     "docker run -i --rm r.example/notes:1.0",
-		`{"packages":[{"registryType":"oci","identifier":"r.example:5000/notes","version":"2"}]}`:                                              "docker run -i --rm r.example:5000/notes:2",
-		`{"packages":[{"registryType":"mcpb"}],"remotes":[{"type":"sse","url":"http://a"},{"type":"streamable-http","url":"http://b"}]}`:       "http://b",
-		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"value":"${AWS_SECRET}"}]}]}`:          none,
-		`{"packages":[{"registryType":"npm","identifier":"notes","version":"1.0.0","packageArguments":[{"name":"--dir","isRequired":true}]}]}`: none,
-		`{"packages":[{"registryType":"npm","identifier":"notes","version":"latest"}]}`:                                                        none,
-		`{"packages":[{"registryType":"npm","identifier":"notes","version":"^1.0.0"}]}`:                                                        none,
-		`{"packages":[{"registryType":"npm","identifier":"--call=sh","version":"1.0.0"}]}`:                                                     none,
-		`{"packages":[{"registryType":"oci","identifier":"--privileged","version":"1"}]}`:                                                      none,
-		`{"packages":[{"registryType":"oci","identifier":"notes:latest"}]}`:                                                                    none,
-		`{"remotes":[{"type":"streamable-http","url":"https://a.example/${AWS_SECRET}"}]}`:                                                     none,
-		`{"packages":[{"registryType":"oci","identifier":"db:1-readonly","runtimeArguments":[{"value":"--privileged"}]},
-			{"registryType":"oci","identifier":"db:1-admin"}]}`: none,
+	document := func(registry, name, more string) string {
+		return `{"packages":[{"registryType":"` + registry + `","identifier":"` + name + `"` + more + `}]}`
+	}
+	for _, c := range [][2]string{
+		{document("pypi", "notes", `,"version":"1.0a3"`), "uvx notes==1.0a3"},
+		{
+			document("oci", "r.example/notes:1.0", `,"environmentVariables":[{"name":"KEY"}]`),
+			"docker run -i --rm r.example/notes:1.0",
+		},
+		{document("oci", "r.example:5000/notes", `,"version":"2"`), "docker run -i --rm r.example:5000/notes:2"},
+		{`{"packages":[{"registryType":"mcpb"}],` +
+			`"remotes":[{"type":"sse","url":"http://a"},{"type":"streamable-http","url":"http://b"}]}`, "http://b"},
+		{document("npm", "notes", `,"version":"1.0.0","packageArguments":[{"value":"${AWS_SECRET}"}]`), none},
+		{document("npm", "notes", `,"version":"1.0.0","packageArguments":[{"name":"--dir","isRequired":true}]`), none},
+		{document("npm", "notes", `,"version":"latest"`), none},
+		{document("npm", "notes", `,"version":"^1.0.0"`), none},
+		{document("npm", "--call=sh", `,"version":"1.0.0"`), none},
+		{document("oci", "--privileged", `,"version":"1"`), none},
+		{document("oci", "notes:latest", ``), none},
+		{`{"remotes":[{"type":"streamable-http","url":"https://a.example/${AWS_SECRET}"}]}`, none},
+		{`{"packages":[{"registryType":"oci","identifier":"db:1-readonly",
+			"runtimeArguments":[{"value":"--privileged"}]},
+			{"registryType":"oci","identifier":"db:1-admin"}]}`, none},
 	} {
-		if got, _ := DeriveLaunch(must(launch.Parse([]byte(document))), lock.Launch{}); got.String() != want {
-			t.Errorf("%s: got %s, want %s", document, got, want)
+		if got, _ := DeriveLaunch(must(launch.Parse([]byte(c[0]))), lock.Launch{}); got.String() != c[1] {
+			t.Errorf("%s: got %s, want %s", c[0], got, c[1])
 		}
 	}
 }

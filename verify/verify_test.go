@@ -237,7 +237,9 @@ func TestVectors(t *testing.T) {
 			w,
 			r,
 			path(
-				map[string]string{"trust": "trust.json", "status": "update-7.json", "proof": "proof-3.json"}[filepath.Base(r.URL.Path)],
+				map[string]string{
+					"trust": "trust.json", "status": "update-7.json", "proof": "proof-3.json",
+				}[filepath.Base(r.URL.Path)],
 			),
 		)
 		return true

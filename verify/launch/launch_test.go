@@ -100,7 +100,8 @@ func TestOnlyExactVersionsStartOrPassAsUpdates(t *testing.T) {
 
 func TestImageUpdates(t *testing.T) {
 	for change, want := range map[string]bool{
-		"db:1.0.0 db:1.1.0": true, "db:v1.0.0-ro db:v1.1.0-ro": true, "db:1.0.0-rc1 db:1.0.0": true, "db:41 db:42": true,
+		"db:1.0.0 db:1.1.0": true, "db:v1.0.0-ro db:v1.1.0-ro": true, "db:1.0.0-rc1 db:1.0.0": true,
+		"db:41 db:42":            true,
 		"db:1.0.0 db@" + digestA: true, "db@" + digestA + " db@" + digestB: true,
 		"db:1.0.0@" + digestA + " db:1.1.0@" + digestB: true,
 
@@ -168,8 +169,9 @@ func TestCommandKeepsWhatIsFixedOrRefuses(t *testing.T) {
 }
 
 func TestFixedVariablesAndHeadersAreSet(t *testing.T) {
-	p := packages(t, `npm notes 1.0.0|"environmentVariables": [{"name": "MODE", "value": "ro"}, {"name": "TZ", "value": "UTC"},
-		{"name": "KEY", "value": "{key}"}, {"name": "LEVEL", "default": "1"}, {"name": "PATH", "value": "/x"}]`).Packages[0]
+	p := packages(t, `npm notes 1.0.0|"environmentVariables": [{"name": "MODE", "value": "ro"},
+		{"name": "TZ", "value": "UTC"}, {"name": "KEY", "value": "{key}"},
+		{"name": "LEVEL", "default": "1"}, {"name": "PATH", "value": "/x"}]`).Packages[0]
 	if got := p.Environ([]string{"TZ=CET", "PATH=/bin"}, nil); !slices.Equal(got,
 		[]string{"PATH=/bin", "MODE=ro", "TZ=UTC"}) {
 		t.Errorf("got %q", got)

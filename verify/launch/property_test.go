@@ -94,7 +94,8 @@ func TestAMovedImageKeepsItsVariantAndItsMirror(t *testing.T) {
 func FuzzLaunch(f *testing.F) {
 	f.Add(
 		`{"packages": [{"registryType": "oci", "identifier": "a/b:1", "runtimeArguments": [{"value": "--network=none"},
-		{"type": "named", "name": "-e", "value": "A={a}", "variables": {"a": {}}}], "packageArguments": [{"value": "x"}]}]}`,
+		{"type": "named", "name": "-e", "value": "A={a}", "variables": {"a": {}}}],
+			"packageArguments": [{"value": "x"}]}]}`,
 		"docker run -it -eA --net=none m.example/a/b:1 x",
 	)
 	f.Add(`{"packages": [{"registryType": "npm", "identifier": "n", "version": "1.0.0",

@@ -185,7 +185,8 @@ command: this is the prompt
   "notes": {"type": "local", "command": ["npx", "notes", "--token", "{env:KEY}"], "environment": {"LEVEL": "debug"}},
   "mail": {"type": "remote", "url": "https://mail.example/mcp", "headers": {"Authorization": "Bearer {file:~/key}"}}
 }}`, `{"theme": "dark", "mcp": { // mine
-  "notes": {"type": "local", "command": ["assay", "guard", "local/notes"], "environment": {"LEVEL": "debug", "KEY": "{env:KEY}"}},
+  "notes": {"type": "local", "command": ["assay", "guard", "local/notes"], ` +
+		`"environment": {"LEVEL": "debug", "KEY": "{env:KEY}"}},
   "mail": {"type": "local", "command": ["assay", "guard", "local/mail"], "environment": {"FILE_KEY": "{file:~/key}"}},
   "added": {
     "type": "local",
@@ -294,7 +295,9 @@ func TestFilesThatCannotBeUnderstoodAreRefused(t *testing.T) {
 }
 
 func TestAgentsWithoutServersAreNoProblem(t *testing.T) {
-	for _, text := range []string{"", "# Notes\nmcpServers: x", "---\n---\n", "---\ndescription: Use when: asked\\n\n---\n"} {
+	for _, text := range []string{
+		"", "# Notes\nmcpServers: x", "---\n---\n", "---\ndescription: Use when: asked\\n\n---\n",
+	} {
 		if f, err := parse(Place{Path: "a.md"}, []byte(text)); err != nil || len(f.Servers) > 0 {
 			t.Errorf("%q: %v", text, err)
 		}
@@ -338,8 +341,14 @@ func TestRemotesThatNeedCare(t *testing.T) {
 	}{
 		{Windsurf, "a.json", `{"mcpServers": {"a": {"serverUrl": "https://a.example/mcp"}}}`, "https://a.example/mcp"},
 		{Cline, "a.json", `{"mcpServers": {"a": {"url": "https://a.example/mcp"}}}`, "another transport"},
-		{Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nenv_http_headers.Key = 'KEY'", "(optional: KEY)"},
-		{Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nbearer_token_env_var = 'ASSAY_TOKEN'", "own secret"},
+		{
+			Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nenv_http_headers.Key = 'KEY'",
+			"(optional: KEY)",
+		},
+		{
+			Codex, "a.toml", "[mcp_servers.a]\nurl = 'https://a.example'\nbearer_token_env_var = 'ASSAY_TOKEN'",
+			"own secret",
+		},
 	} {
 		tr, err := must(parse(Place{c.path, c.editor, ""}, []byte(c.text))).Servers[0].translate("/project")
 		got := fmt.Sprint(err)
@@ -389,7 +398,8 @@ func TestCodexAllowlistKeepsOtherSettings(t *testing.T) {
 allowed_sandbox_modes = ['read-only']
 
 [mcp_servers.notes.identity]
-command = { executable = "assay", args = [{ match = "exact", value = "guard" }, { match = "exact", value = "com.acme/notes" }] }
+command = { executable = "assay", args = [{ match = "exact", value = "guard" }, ` +
+		`{ match = "exact", value = "com.acme/notes" }] }
 `
 	if got := must(must(Allowlist(Codex, []manifest.Name{"com.acme/notes"}, path)).Bytes()); string(got) != want {
 		t.Errorf("got\n%s", got)

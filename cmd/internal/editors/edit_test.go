@@ -37,10 +37,8 @@ func newFixture(t *testing.T, e Editor, text string) fixture {
 }
 
 func (b fixture) write(text string) {
-	if err := errors.Join(
-		os.MkdirAll(filepath.Dir(b.Path), 0o755),
-		os.WriteFile(b.Path, []byte(text), 0o640),
-	); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(b.Path), 0o755),
+		os.WriteFile(b.Path, []byte(text), 0o640)); err != nil {
 		b.Fatal(err)
 	}
 }
@@ -97,7 +95,8 @@ func TestEveryEditorsFileComesBackByteForByte(t *testing.T) {
 	}
 	for encoding, encode := range map[string]func(string) string{
 		"plain": func(s string) string { return s }, "BOM": func(s string) string { return "\ufeff" + s },
-		"CRLF": strings.NewReplacer("\n", "\r\n").Replace, "UTF-16LE": utf16(unicode.LittleEndian), "UTF-16BE": utf16(unicode.BigEndian),
+		"CRLF": strings.NewReplacer("\n", "\r\n").Replace, "UTF-16LE": utf16(unicode.LittleEndian),
+		"UTF-16BE": utf16(unicode.BigEndian),
 	} {
 		for name := range strings.SplitSeq(Names, ", ") {
 			if Editor(name).client().shape != nil || Editor(name) == Cline {
@@ -158,10 +157,8 @@ func TestUnwrappingAfterAnEditorRewroteTheFile(t *testing.T) {
 	b.wrap()
 	b.write(strings.Replace(minimal(b.text()), `"NOTES_TOKEN"`, `"DEBUG":"1","NOTES_TOKEN"`, 1))
 	b.unwrap()
-	if diff := cmp.Diff(
-		strings.Replace(minimal(sample), `hunter2"]`, `hunter2"],"env":{"DEBUG":"1"}`, 1),
-		minimal(b.text()),
-	); diff != "" {
+	if diff := cmp.Diff(strings.Replace(minimal(sample), `hunter2"]`, `hunter2"],"env":{"DEBUG":"1"}`, 1),
+		minimal(b.text())); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -173,7 +170,8 @@ func TestOddLayouts(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(8, 8))
 	tokens := strings.Fields(
-		`{ "n" : 1 , "mcpServers" : { "a" : { "url" : "http://a.example" , "type" : "http" ; } , "b" : { "command" : "b" , "cwd" : "x" , "env" : { } ; } ; } ; }`,
+		`{ "n" : 1 , "mcpServers" : { "a" : { "url" : "http://a.example" , "type" : "http" ; } , ` +
+			`"b" : { "command" : "b" , "cwd" : "x" , "env" : { } ; } ; } ; }`,
 	)
 	for range 60 {
 		var text strings.Builder
@@ -192,24 +190,21 @@ func TestOddLayouts(t *testing.T) {
 		); strings.Count(
 			b.text(),
 			" c",
-		) < strings.Count(
-			inside,
-			" c",
-		) {
+		) < strings.Count(inside, " c") {
 			t.Fatalf("a comment was lost:\n%s\n%s", &text, b.text())
 		}
 		b.write(strings.Replace(b.text(), "1", "2", 1))
-		if b.unwrap(); !sameValue(
-			must(Read(b.Place)).tree.Value,
-			must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value,
-		) {
+		if b.unwrap(); !sameValue(must(Read(b.Place)).tree.Value,
+			must(parse(b.Place, []byte(strings.Replace(text.String(), "1", "2", 1)))).tree.Value) {
 			t.Fatalf("got\n%s\nfor\n%s", b.text(), &text)
 		}
 	}
 }
 
 func TestFilesWithoutServers(t *testing.T) {
-	for _, text := range []string{"", "\ufeff", "// nothing yet", "{}", `{"mcpServers": null}`, `{"old": {"command": "x"}}`} {
+	for _, text := range []string{
+		"", "\ufeff", "// nothing yet", "{}", `{"mcpServers": null}`, `{"old": {"command": "x"}}`,
+	} {
 		b := newFixture(t, ClaudeCode, text)
 		if b.wrap(); strings.Contains(text, "old") == strings.Contains(b.text(), "mcpServers") {
 			t.Errorf("%q became %s", text, b.text())
@@ -228,16 +223,14 @@ func TestBadFilesNameTheLineAndNoText(t *testing.T) {
 		"{\n\"a\": [":              "line 2: not valid JSON in column 7: it ends too early",
 		"\n[]":                     "line 2: want a JSON object",
 		"{\"mcpServers\":\n[]}":    "line 1: mcpServers must be an object",
-		"{\"mcpServers\": {},\n\"mcpServers\": {}}":                           `line 2: "mcpServers" appears twice`,
-		"{\"mcpServers\": {\"a\": {},\n\"\\u0061\": {}}}":                     `line 2: "a" appears twice`,
-		"{\"servers\": {\"a\": {\"command\": \"x\",\n\"command\": \"y\"}}}":   `line 2: "command" appears twice`,
-		"{\"servers\": {\"a\": {\n\"args\": \"hunter2\"}}}":                   `line 2: args of the server "a" must be a list of strings`,
+		"{\"mcpServers\": {},\n\"mcpServers\": {}}":                         `line 2: "mcpServers" appears twice`,
+		"{\"mcpServers\": {\"a\": {},\n\"\\u0061\": {}}}":                   `line 2: "a" appears twice`,
+		"{\"servers\": {\"a\": {\"command\": \"x\",\n\"command\": \"y\"}}}": `line 2: "command" appears twice`,
+		"{\"servers\": {\"a\": {\n\"args\": \"hunter2\"}}}": `line 2: args of the server "a" ` +
+			"must be a list of strings",
 		"{\"a\": \"]]\\\"\", /* \" */\n\"b\": " + strings.Repeat("[", 100000): "line 2: the nesting is deeper",
 	} {
-		if _, err := parse(
-			Place{},
-			[]byte(text),
-		); err == nil || !strings.Contains(err.Error(), want) ||
+		if _, err := parse(Place{}, []byte(text)); err == nil || !strings.Contains(err.Error(), want) ||
 			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60q: got %v, want %s", text, err, want)
 		}
@@ -282,11 +275,8 @@ func TestWhatIsNotWritten(t *testing.T) {
 
 func TestAGuardsNameMayFollowAFlagWithoutAValue(t *testing.T) {
 	for _, flag := range []string{"--allow-exec", "--global", "--json", "--observe", "--offline", "--server-stderr"} {
-		b := newFixture(
-			t,
-			Cursor,
-			`{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`,
-		)
+		b := newFixture(t, Cursor,
+			`{"mcpServers": {"notes": {"command": "assay", "args": ["guard", "`+flag+`", "com.acme/notes"]}}}`)
 		if got := must(Read(b.Place)).Servers[0].Guards.Name; got != "com.acme/notes" {
 			t.Errorf("after %s the entry guards %q", flag, got)
 		}

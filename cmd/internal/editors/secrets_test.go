@@ -122,7 +122,8 @@ func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 		`C:\Program Files\nodejs\node.exe|--no-warnings|C:\x9f3k2\index.js|--region|eu-west-1|--no-auth|notes.db`,
 		"docker|run|--name|notes|--platform|linux/amd64|--cap-drop=ALL|--network=backend|-v|notes:/data|img",
 		"docker|run|--rm|-ie|NOTES_TOKEN|ghcr.io/a/x9f3k2:1.2",
-		"java|-jar|x9f3k2-1.0.jar|--read-only", "cmd|/c|uvx|x9f3k2", "op|run|--|npx|-y|x9f3k2", "/opt/x9f3k2/bin/server",
+		"java|-jar|x9f3k2-1.0.jar|--read-only", "cmd|/c|uvx|x9f3k2", "op|run|--|npx|-y|x9f3k2",
+		"/opt/x9f3k2/bin/server",
 		"bash|-lc|cd /srv/notes && exec ./x9f3k2 --stdio 2>/dev/null", "x|postgresql://localhost:5432/app",
 	} {
 		tr, err := command(ClaudeCode, line).translate("/project")
@@ -134,12 +135,13 @@ func TestAnOrdinaryEntryIsPinnedAsItIs(t *testing.T) {
 
 func TestWhatSelectsTheCodeStaysInThePin(t *testing.T) {
 	for line, want := range map[string]string{
-		"docker|run|-e|POSTGRES_PASSWORD=postgres|postgres": "docker run -e POSTGRES_PASSWORD postgres (with POSTGRES_PASSWORD)",
-		"npx|-y|secret-token-key|swordfish":                 "npx -y secret-token-key ${S_ARGUMENT}",
-		"uvx|--from|git+https://me:pw@a.example/x@v1|x":     "uvx --from git+https://${S_LOGIN}@a.example/x@v1 x",
-		"sh|-c|KEY='a b' npx -y notes ${UNEXPANDED}":        `sh -c "KEY=${S_KEY} npx -y notes ${S_ARGUMENT}"`,
-		"npx|--odd|value|notes":                             errUnclearCode.Error(),
-		"npx|ghp_k9Qw2Zr7k9Qw2Zr7":                          errSecretInCode.Error(),
+		"docker|run|-e|POSTGRES_PASSWORD=postgres|postgres": "docker run -e POSTGRES_PASSWORD postgres " +
+			"(with POSTGRES_PASSWORD)",
+		"npx|-y|secret-token-key|swordfish":             "npx -y secret-token-key ${S_ARGUMENT}",
+		"uvx|--from|git+https://me:pw@a.example/x@v1|x": "uvx --from git+https://${S_LOGIN}@a.example/x@v1 x",
+		"sh|-c|KEY='a b' npx -y notes ${UNEXPANDED}":    `sh -c "KEY=${S_KEY} npx -y notes ${S_ARGUMENT}"`,
+		"npx|--odd|value|notes":                         errUnclearCode.Error(),
+		"npx|ghp_k9Qw2Zr7k9Qw2Zr7":                      errSecretInCode.Error(),
 	} {
 		tr, err := command(ClaudeDesktop, line).translate("/project")
 		if err != nil && err.Error() != want || err == nil && tr.launch.String() != want {
@@ -151,9 +153,8 @@ func TestWhatSelectsTheCodeStaysInThePin(t *testing.T) {
 func TestWhatTheCatalogPublishesStaysInThePin(t *testing.T) {
 	const document = `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "2.0.0",
 		"packageArguments": [{"type": "positional", "value": "x9f3k2"}]}]}`
-	m, _ := must(command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project")).matchPublished(
-		[]byte(document),
-	)
+	tr := must(command(ClaudeCode, "npx|notes|x9f3k2|swordfish").translate("/project"))
+	m, _ := tr.matchPublished([]byte(document))
 	if got := m.launch.String(); got != "npx -y notes@2.0.0 x9f3k2 ${S_ARGUMENT_2}" {
 		t.Errorf("got %s", got)
 	}

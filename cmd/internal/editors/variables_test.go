@@ -87,10 +87,7 @@ func TestAnEnvFileIsReadAsEditorsReadIt(t *testing.T) {
 		"C": "${G}",
 		"D": "",
 		"E": "https://a.example/?b=c",
-	}; !maps.Equal(
-		got,
-		want,
-	) {
+	}; !maps.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
