@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -212,7 +211,8 @@ func (k Locker) newest(ctx context.Context, c confirmation) (confirmation, error
 	if err != nil {
 		return c, err
 	}
-	if isOlder(p.version, d.Version) || p.version == d.Version && p.identifier == entry.Identifier {
+	order, ordered := launch.Registry(entry.Registry).CompareVersions(p.version, d.Version)
+	if ordered && order < 0 || p.version == d.Version && p.identifier == entry.Identifier {
 		return c, nil
 	}
 	document, err := d.at(p)
@@ -220,25 +220,6 @@ func (k Locker) newest(ctx context.Context, c confirmation) (confirmation, error
 		return c, err
 	}
 	return c.follow(document)
-}
-
-// isOlder compares semantic versions in full, and others, such as Python's 1.0rc1, by their leading numbers.
-func isOlder(version, than string) bool {
-	if order, ok := manifest.Version(version).Compare(manifest.Version(than)); ok {
-		return order < 0
-	}
-	numbers := func(version string) (all []int) {
-		rest := strings.TrimLeft(version, "0123456789.")
-		for word := range strings.SplitSeq(strings.TrimSuffix(version, rest), ".") {
-			if n, err := strconv.Atoi(word); err == nil {
-				all = append(all, n)
-			}
-		}
-		return all
-	}
-	a, b := numbers(version), numbers(than)
-	shared := min(len(a), len(b))
-	return slices.Compare(a[:shared], b[:shared]) < 0
 }
 
 // Outdated says which of the servers have a newer version. It starts and changes nothing.

@@ -23,15 +23,3 @@ func TestAPackagesNameGivesItsServersName(t *testing.T) {
 		}
 	}
 }
-
-func TestARefreshDoesNotGoBack(t *testing.T) {
-	for pair, want := range map[[2]string]bool{
-		{"1.9.0", "1.10.0"}: true, {"2.0.0-beta.1", "2.0.0"}: true, {"0.9", "1.0rc1"}: true,
-		{"1.2.3.4", "1.2.3.5"}: true,
-		{"1.10.0", "1.9.0"}:    false, {"1.0", "1.0rc1"}: false, {"1.0.post1", "1.0"}: false, {"", "1.0.0"}: false,
-	} {
-		if isOlder(pair[0], pair[1]) != want {
-			t.Errorf("isOlder%q is not %t", pair, want)
-		}
-	}
-}

@@ -38,69 +38,7 @@ func captureCommand(a *cli.App) *cobra.Command {
 
 A PACKAGE is npm:NAME[@VERSION], pypi:NAME[==VERSION] or oci:IMAGE. Its code is
 locked, and so is that of a package in the --server file.`)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		launch, err := c.Launch(cmd, args)
-		confinement, confineErr := c.confinement(&launch)
-		err = cmp.Or(err, confineErr)
-		packages := cli.BeforeDash(cmd, args)
-		byName := len(packages) > 0
-		switch {
-		case err != nil:
-			return err
-		case byName && (!curate.IsPackageName(packages[0]) || !launch.IsZero() || c.server+c.from != ""):
-			return cli.UsageError(cmd, "give a package such as npm:NAME alone, or put a command after --")
-		case !byName && !c.declared.IsZero():
-			return cli.UsageError(cmd, "--arg and --user-arg need a package, such as npm:NAME")
-		case c.output == "":
-			return cli.UsageError(cmd, "-o FILE is required")
-		case launch.IsZero() == (c.from == "") && (c.from != "" || !byName && c.server == ""):
-			return cli.UsageError(cmd, "give one of -- COMMAND, --url URL and --from FILE, or a package")
-		case c.server == "" && !c.add && !byName && (c.ref.Name == "" || c.ref.Version == ""):
-			return cli.UsageError(cmd, "--name and --version are required, unless --server has them")
-		}
-		// The files are read first, so that a mistake in one starts no server.
-		contents, err := c.readFiles(a.Limits, byName)
-		typed := !launch.IsZero()
-		if err == nil && c.from == "" {
-			err = c.lockPackage(a, cmd, packages, &launch, &contents)
-		}
-		if err != nil {
-			return err
-		}
-		// A manifest keeps its permissions when definitions are added to it.
-		confinement.Grants = confinement.Grants.Union(contents.Permissions)
-		if c.from == "" && launch.URL == "" {
-			confinement = confinement.For(launch)
-		}
-		permissions, notes := confinement.Signed(launch)
-		contents.Permissions = permissions.Union(contents.Permissions)
-		for _, note := range notes {
-			cli.Warn(note)
-		}
-		confinement.Off = !confinement.Confines(launch, !typed || contents.Code != nil)
-		listing, err := c.list(cmd.Context(), a, launch, contents, confinement)
-		if err != nil {
-			return err
-		}
-		contents.Greetings = slices.Concat(contents.Greetings, listing.Greetings)
-		contents.Definitions = slices.Concat(contents.Definitions, listing.SpelledAs(contents.Definitions).Definitions)
-		if c.server == "" && !c.add && !byName {
-			if contents.Server, err = manifest.DescribedServerJSON(c.ref, contents.Greetings); err != nil {
-				return err
-			}
-		}
-		m, err := manifest.Build(contents, a.Limits)
-		if err != nil {
-			return err
-		}
-		if err := m.Ref().Version.CheckFilled(); err != nil {
-			return err
-		}
-		if err := launch.RefuseSecretsIn(m, lock.Environment{}); err != nil {
-			return cli.Exit(cli.Failed, err)
-		}
-		return writeManifest(a.Out, c.output, m)
-	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return c.run(a, cmd, args) }
 	f := cmd.Flags()
 	f.Var(cli.TextFlag("name", &c.ref.Name), "name", "name of the server, such as com.acme/notes")
 	f.Var(cli.TextFlag("version", &c.ref.Version), "version", "version of the release")
@@ -116,6 +54,82 @@ locked, and so is that of a package in the --server file.`)
 	c.DefineDynamic(f)
 	a.ListingFlags(f)
 	return cmd
+}
+
+func (c captureFlags) run(a *cli.App, cmd *cobra.Command, args []string) error {
+	packages := cli.BeforeDash(cmd, args)
+	launch, err := c.Launch(cmd, args)
+	confinement, confineErr := c.confinement(&launch)
+	if err := cmp.Or(err, confineErr, c.checkUsage(cmd, packages, launch)); err != nil {
+		return err
+	}
+	// The files are read first, so that a mistake in one starts no server.
+	byName, typed := len(packages) > 0, !launch.IsZero()
+	contents, err := c.readFiles(a.Limits, byName)
+	if err == nil && c.from == "" {
+		err = c.lockPackage(a, cmd, packages, &launch, &contents)
+	}
+	if err != nil {
+		return err
+	}
+	confinement = c.addPermissions(&contents, confinement, launch)
+	confinement.Off = !confinement.Confines(launch, !typed || contents.Code != nil)
+	listing, err := c.list(cmd.Context(), a, launch, contents, confinement)
+	if err != nil {
+		return err
+	}
+	contents.Greetings = slices.Concat(contents.Greetings, listing.Greetings)
+	contents.Definitions = slices.Concat(contents.Definitions, listing.SpelledAs(contents.Definitions).Definitions)
+	if c.server == "" && !c.add && !byName {
+		if contents.Server, err = manifest.DescribedServerJSON(c.ref, contents.Greetings); err != nil {
+			return err
+		}
+	}
+	m, err := manifest.Build(contents, a.Limits)
+	if err != nil {
+		return err
+	}
+	if err := m.Ref().Version.CheckFilled(); err != nil {
+		return err
+	}
+	if err := launch.RefuseSecretsIn(m, lock.Environment{}); err != nil {
+		return cli.Exit(cli.Failed, err)
+	}
+	return writeManifest(a.Out, c.output, m)
+}
+
+func (c captureFlags) checkUsage(cmd *cobra.Command, packages []string, launch lock.Launch) error {
+	byName, typed, saved := len(packages) > 0, !launch.IsZero(), c.from != ""
+	switch {
+	case byName && (!curate.IsPackageName(packages[0]) || typed || saved || c.server != ""):
+		return cli.UsageError(cmd, "give a package such as npm:NAME alone, or put a command after --")
+	case !byName && !c.declared.IsZero():
+		return cli.UsageError(cmd, "--arg and --user-arg need a package, such as npm:NAME")
+	case c.output == "":
+		return cli.UsageError(cmd, "-o FILE is required")
+	case typed && saved, !typed && !saved && !byName && c.server == "":
+		return cli.UsageError(cmd, "give one of -- COMMAND, --url URL and --from FILE, or a package")
+	case c.server == "" && !c.add && !byName && (c.ref.Name == "" || c.ref.Version == ""):
+		return cli.UsageError(cmd, "--name and --version are required, unless --server has them")
+	}
+	return nil
+}
+
+// addPermissions adds what the flags grant to the manifest, which keeps the permissions that it has. It returns the
+// confinement for the capture, which has both.
+func (c captureFlags) addPermissions(
+	contents *manifest.Contents, confinement curate.Confinement, launch lock.Launch,
+) curate.Confinement {
+	confinement.Grants = confinement.Grants.Union(contents.Permissions)
+	if c.from == "" && launch.URL == "" {
+		confinement = confinement.For(launch)
+	}
+	permissions, notes := confinement.Signed(launch)
+	contents.Permissions = permissions.Union(contents.Permissions)
+	for _, note := range notes {
+		cli.Warn(note)
+	}
+	return confinement
 }
 
 // readFiles returns the part of the manifest that does not come from the server's lists.

@@ -9,8 +9,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/launch"
 )
 
 // An Ecosystem is a package registry, as OSV names it.
@@ -21,6 +22,14 @@ const (
 	NPM  Ecosystem = "npm"
 	PyPI Ecosystem = "PyPI"
 )
+
+// compare orders two versions of the ecosystem. It returns false if either is malformed.
+func (e Ecosystem) compare(a, b string) (order int, ok bool) {
+	if e == PyPI {
+		return launch.PyPI.CompareVersions(a, b)
+	}
+	return launch.NPM.CompareVersions(a, b)
+}
 
 // An Advisory is one record's statement about one package.
 type Advisory struct {
@@ -57,11 +66,10 @@ type packageKey struct {
 	name      string
 }
 
-// keyOf compares Python's names as PEP 503 does.
+// keyOf gives one key to the spellings of a name that its registry treats as equal.
 func keyOf(e Ecosystem, name string) packageKey {
 	if e == PyPI {
-		isSeparator := func(r rune) bool { return r == '-' || r == '_' || r == '.' }
-		name = strings.Join(strings.FieldsFunc(strings.ToLower(name), isSeparator), "-")
+		name = launch.Package{Registry: launch.PyPI, Identifier: name}.PackageVersion().Name
 	}
 	return packageKey{e, name}
 }

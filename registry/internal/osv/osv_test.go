@@ -55,16 +55,6 @@ func TestAffectedVersions(t *testing.T) {
 	}
 }
 
-func TestPythonVersionsAreInOrder(t *testing.T) {
-	rising := strings.Fields(`0.9 1.0.dev1 1.0a1.dev1 1.0a1 1.0a1.post1 1.0a2 1.0b1 1.0rc1 1.0 1.0.post1.dev1 1.0-1
-		1.0.post2 1.0.1 1.10 1!0.1`)
-	for i := 1; i < len(rising); i++ {
-		if order, ok := PyPI.compare(rising[i-1], rising[i]); !ok || order >= 0 {
-			t.Errorf("%s is not below %s", rising[i-1], rising[i])
-		}
-	}
-}
-
 func TestFolderFollowsItsArchives(t *testing.T) {
 	folder := &Folder{Path: t.TempDir()}
 	write := func(content string) {

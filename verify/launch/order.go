@@ -1,20 +1,20 @@
-package osv
+package launch
 
 import (
 	"cmp"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"unicode"
 
 	"golang.org/x/mod/semver"
 )
 
-// compare orders two versions of the ecosystem. It returns false if either is malformed.
-func (e Ecosystem) compare(a, b string) (order int, ok bool) {
-	if e == PyPI {
+// CompareVersions orders two versions of a package: by PEP 440 for PyPI, and otherwise as semantic versions. It returns
+// false if either is malformed.
+func (r Registry) CompareVersions(a, b string) (order int, ok bool) {
+	if r == PyPI {
 		x, okA := parsePythonVersion(a)
 		y, okB := parsePythonVersion(b)
 		return x.compare(y), okA && okB
@@ -33,33 +33,28 @@ type pythonVersion struct {
 	suffix [4]int64
 }
 
-var pythonVersionGrammar = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^v?(?:(\d{1,18})!)?(\d{1,18}(?:\.\d{1,18})*)` +
-		`(?:[-_.]?(a|alpha|b|beta|c|rc|pre|preview)[-_.]?(\d{0,18}))?` +
-		`(?:-(\d{1,18})|[-_.]?(post|rev|r)[-_.]?(\d{0,18}))?` +
-		`(?:[-_.]?(dev)[-_.]?(\d{0,18}))?(?:\+[a-z0-9._-]+)?$`)
-})
-
 func parsePythonVersion(text string) (v pythonVersion, ok bool) {
-	m := pythonVersionGrammar().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	m := pypiVersion().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if m == nil {
 		return v, false
 	}
-	// The grammar allows only digits that fit, or none, which means 0.
-	number := func(digits string) int64 {
-		n, _ := strconv.ParseInt(digits, 10, 64)
+	ok = true
+	// A part without digits has the number 0.
+	number := func(part string) int64 {
+		n, err := strconv.ParseInt("0"+strings.TrimFunc(part, func(r rune) bool { return !unicode.IsDigit(r) }), 10, 64)
+		ok = ok && err == nil
 		return n
 	}
-	v.epoch = number(m[1])
-	for part := range strings.SplitSeq(m[2], ".") {
+	epoch, release, pre, post, dev := m[1], m[2], strings.TrimLeft(m[3], "-_."), m[4], m[5]
+	v.epoch = number(epoch)
+	for part := range strings.SplitSeq(release, ".") {
 		v.release = append(v.release, number(part))
 	}
 	for len(v.release) > 0 && v.release[len(v.release)-1] == 0 {
 		v.release = v.release[:len(v.release)-1]
 	}
 	const development, alpha, beta, candidate, final = 0, 1, 2, 3, 4
-	pre, isPost, isDevelopment := m[3], m[5] != "" || m[6] != "", m[8] != ""
-	v.suffix = [4]int64{final, number(m[4]), -1, math.MaxInt64}
+	v.suffix = [4]int64{final, number(pre), -1, math.MaxInt64}
 	switch {
 	case strings.HasPrefix(pre, "a"):
 		v.suffix[0] = alpha
@@ -67,16 +62,16 @@ func parsePythonVersion(text string) (v pythonVersion, ok bool) {
 		v.suffix[0] = beta
 	case pre != "":
 		v.suffix[0] = candidate
-	case isDevelopment && !isPost:
+	case dev != "" && post == "":
 		v.suffix[0] = development
 	}
-	if isPost {
-		v.suffix[2] = number(m[5] + m[7])
+	if post != "" {
+		v.suffix[2] = number(post)
 	}
-	if isDevelopment {
-		v.suffix[3] = number(m[9])
+	if dev != "" {
+		v.suffix[3] = number(dev)
 	}
-	return v, true
+	return v, ok
 }
 
 func (v pythonVersion) compare(other pythonVersion) int {
