@@ -214,40 +214,6 @@ func Observe(ctx context.Context, target capture.Target, o capture.Options) (man
 		"the server answered differently when asked twice, so no pin could match these: %s", strings.Join(fields, "; "))
 }
 
-// list lists the live server for a comparison. If that leaves signed definitions unseen, they may be meant for clients
-// with capabilities, so it lists again as such a client. Of that second listing it keeps only the signed names, because
-// a release need not cover every client.
-func (r *Release) list(ctx context.Context, target capture.Target, o capture.Options) ([]manifest.Listing, error) {
-	listings, err := capture.List(ctx, target, o)
-	if err != nil || len(o.Capabilities) > 0 || r.allShownIn(listings) {
-		return listings, err
-	}
-	o.Capabilities, o.Warn = capture.CoreCapabilities(), nil
-	if r.HasApps() {
-		o.Capabilities = append(o.Capabilities, capture.Apps)
-	}
-	capable, err := capture.List(ctx, target, o)
-	for _, listing := range capable {
-		listing.Definitions = slices.DeleteFunc(listing.Definitions, func(d manifest.Definition) bool {
-			return len(r.variants(d.Kind, d.Name)) == 0
-		})
-		listings = append(listings, listing)
-	}
-	return listings, err
-}
-
-func (r *Release) allShownIn(listings []manifest.Listing) bool {
-	shown := map[definitionKey][]manifest.Definition{}
-	for _, listing := range listings {
-		for _, d := range listing.Definitions {
-			shown[definitionKey{d.Kind, d.Name}] = append(shown[definitionKey{d.Kind, d.Name}], d)
-		}
-	}
-	return !slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {
-		return indexOf(shown[definitionKey{d.Kind, d.Name}], d) < 0
-	})
-}
-
 // HasApps reports whether any signed tool has the metadata of MCP Apps.
 func (r *Release) HasApps() bool {
 	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {

@@ -40,10 +40,12 @@ var pinnedAnswers = answers{
 // serveWithLogin starts a server that needs a login, and stores one. The server gives the pinned
 // answers, except for those in changes.
 func serveWithLogin(t *testing.T, home string, changes *atomic.Pointer[answers]) (url string) {
+	var hasRoots atomic.Bool
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var request struct {
 			ID     json.RawMessage
 			Method string
+			Params json.RawMessage
 		}
 		if r.Header.Get("Authorization") != "Bearer "+loginToken {
 			w.WriteHeader(http.StatusUnauthorized)
@@ -53,11 +55,17 @@ func serveWithLogin(t *testing.T, home string, changes *atomic.Pointer[answers])
 			w.WriteHeader(http.StatusAccepted)
 			return
 		}
+		if request.Method == "initialize" {
+			hasRoots.Store(strings.Contains(string(request.Params), "roots"))
+		}
 		answer := notFound
 		for _, known := range []answers{pinnedAnswers, *changes.Load()} {
 			if text, ok := known[request.Method]; ok {
 				answer = text
 			}
+		}
+		if text, ok := (*changes.Load())[request.Method+" with roots"]; ok && hasRoots.Load() {
+			answer = text
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,%s}`, request.ID, answer)
@@ -104,6 +112,13 @@ func TestExampleDecidesAsTheCommandDoes(t *testing.T) {
 		"a capability is dropped": {answers{"initialize": greeting(`{"tools":{}}`), "prompts/list": notFound}, ""},
 		"a changed tool": {
 			answers{"tools/list": `"result":{"tools":[{"name":"search","title":"S"}]}`}, "changed since",
+		},
+		"a tool that only some clients get has changed": {
+			answers{
+				"tools/list":            `"result":{"tools":[]}`,
+				"tools/list with roots": `"result":{"tools":[{"name":"search","title":"S"}]}`,
+			},
+			"changed since",
 		},
 		"an undeclared list fails": {answers{"initialize": greeting(`{}`), "tools/list": notNow}, "not now"},
 		"a declared list is gone":  {answers{"prompts/list": notFound}, `prompts/list with "method not found"`},

@@ -144,7 +144,7 @@ func (v *Verifier) listServer(ctx context.Context, r *Release, o RunOptions) ([]
 	if warn := o.Capture.Warn; warn != nil {
 		o.Capture.Warn = func(text string) { warn(hidden.Redact(text)) }
 	}
-	listings, err := r.list(ctx, target, o.Capture)
+	listings, err := capture.List(ctx, target, o.Capture)
 	if err != nil {
 		p := listingProblem(err)
 		p.Message = hidden.Redact(p.Message)

@@ -292,6 +292,7 @@ func (v *Verifier) listingTarget(ctx context.Context, r *Release) (capture.Targe
 	contents := r.manifest.Contents()
 	target.Defaults = capture.Defaults{
 		Dynamic: contents.Dynamic, Limits: v.options.Limits, Timeout: v.options.Timeout, Logins: v.Logins(),
+		Signed: contents.Definitions, HasApps: r.HasApps(),
 	}
 	// The server of a following pin may match any of several releases, so only their common lists are required.
 	accepted := []*Release{r}

@@ -49,6 +49,10 @@ type Defaults struct {
 	Timeout           time.Duration
 	Limits            manifest.Limits
 	Logins            *oauth.Store
+
+	// Signed has the definitions that [List] looks for. HasApps says that some of them are for MCP Apps.
+	Signed  []manifest.Definition
+	HasApps bool
 }
 
 // Options say how to list. A zero field takes its default.
@@ -93,7 +97,56 @@ func (e *DuplicateError) Error() string {
 // List returns one listing for each era of MCP that the server speaks. The legacy era comes first.
 // A server that List starts has ended when it returns. That server does not get the terminal's
 // interrupt signal, so the caller should cancel ctx on that signal.
+//
+// If a verified release has definitions that this leaves unseen, they may be meant for clients with capabilities.
+// Unless the options name capabilities, List then adds the listings for such a client. Those have only the signed
+// names, because a release need not cover every client.
 func List(ctx context.Context, target Target, options Options) ([]manifest.Listing, error) {
+	signed := target.Defaults.Signed
+	listings, err := listOnce(ctx, target, options)
+	if err != nil || len(options.Capabilities) > 0 || showsAll(listings, signed) {
+		return listings, err
+	}
+	options.Capabilities, options.Warn = CoreCapabilities(), nil
+	if target.Defaults.HasApps {
+		options.Capabilities = append(options.Capabilities, Apps)
+	}
+	capable, err := listOnce(ctx, target, options)
+	named := byName(signed)
+	isUnsigned := func(d manifest.Definition) bool { return named[definitionName{d.Kind, d.Name}] == nil }
+	for _, listing := range capable {
+		listing.Definitions = slices.DeleteFunc(listing.Definitions, isUnsigned)
+		listings = append(listings, listing)
+	}
+	return listings, err
+}
+
+type definitionName struct {
+	kind manifest.Kind
+	name string
+}
+
+func byName(definitions []manifest.Definition) map[definitionName][]manifest.Definition {
+	named := map[definitionName][]manifest.Definition{}
+	for _, d := range definitions {
+		named[definitionName{d.Kind, d.Name}] = append(named[definitionName{d.Kind, d.Name}], d)
+	}
+	return named
+}
+
+// showsAll reports whether each of the signed definitions is in one of the listings.
+func showsAll(listings []manifest.Listing, signed []manifest.Definition) bool {
+	var live []manifest.Definition
+	for _, listing := range listings {
+		live = append(live, listing.Definitions...)
+	}
+	shown := byName(live)
+	return !slices.ContainsFunc(signed, func(d manifest.Definition) bool {
+		return !slices.ContainsFunc(shown[definitionName{d.Kind, d.Name}], d.Equivalent)
+	})
+}
+
+func listOnce(ctx context.Context, target Target, options Options) ([]manifest.Listing, error) {
 	l, err := newLister(target, options)
 	if err != nil {
 		return nil, err
