@@ -31,6 +31,9 @@ func catalogOf(n int) *catalogIndex {
 
 // The work is counted in allocations, which do not depend on how busy the machine is.
 func TestWrapAndCheckAreLinear(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it wraps thousands of entries")
+	}
 	const local, remote = `{"command": "npx", "args": ["notes#"]}`, `{"url": "https://a.example/#/mcp"}`
 	for name, c := range map[string]struct {
 		editor                   Editor
