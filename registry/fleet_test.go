@@ -53,11 +53,11 @@ func TestFleetHistory(t *testing.T) {
 
 	// A machine that has lost its own history takes nothing from the registry's.
 	checkIn(0, used)
-	checkIn(0, checkin.Server{Release: notes, State: checkin.OK, Present: true})
+	checkIn(0, checkin.Server{Release: notes, State: checkin.OK, Present: true, Credentials: []checkin.Text{"NEW"}})
 	checkIn(0)
 	s := devices(true)[0].Servers[0]
 	if s.Present || s.Calls != 7 || !s.FirstUsed.Equal(yesterday) || s.LastUsed.After(time.Now()) ||
-		len(s.Credentials) != 1 || len(devices(false)) != 0 {
+		fmt.Sprint(s.Credentials) != "[KEY NEW]" || len(devices(false)) != 0 {
 		t.Errorf("the history is %+v, and %d devices have it now", s, len(devices(false)))
 	}
 

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"sync/atomic"
@@ -129,7 +130,8 @@ func storeDevice(ctx context.Context, tx pgx.Tx, r checkin.Verified, signedInAs 
 	return isNew, err
 }
 
-// storeServers only adds to a device's history: no report removes a release, shortens its use or lowers its count.
+// storeServers only adds to a device's history: no report removes a release, a credential or a caller, shortens a
+// use or lowers a count.
 func storeServers(ctx context.Context, tx pgx.Tx, r checkin.Verified) error {
 	id, batch, now := r.Device.Hex(), &pgx.Batch{}, time.Now()
 	// A machine's clock may be ahead.
@@ -148,8 +150,8 @@ func storeServers(ctx context.Context, tx pgx.Tx, r checkin.Verified) error {
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
 			ON CONFLICT (device, digest) DO UPDATE SET state = $5, present = $6, calls = greatest(old.calls, $7),
 				first_used = least(old.first_used, $8), last_used = greatest(old.last_used, $9),
-				credentials = CASE WHEN old.credentials @> $10 THEN old.credentials ELSE $10 END,
-				callers = CASE WHEN old.callers @> $11 THEN old.callers ELSE $11 END,
+				credentials = `+extended("credentials", checkin.MaxCredentials)+`,
+				callers = `+extended("callers", checkin.MaxCallers)+`,
 				changes = CASE WHEN $13 THEN $12 ELSE old.changes END, changed = old.changed OR $13`,
 			id, s.Digest.String(), s.Name, s.Version, s.State, s.Present, s.Calls, untilNow(s.FirstUsed),
 			untilNow(s.LastUsed), notNil(s.Credentials), notNil(s.Callers), notNil(s.Changes), len(s.Changes) > 0)
@@ -160,6 +162,14 @@ func storeServers(ctx context.Context, tx pgx.Tx, r checkin.Verified) error {
 		SELECT digest FROM device_servers WHERE device = $1 AND NOT present
 		ORDER BY last_used DESC NULLS LAST OFFSET $2))`, id, maxHistory)
 	return tx.SendBatch(ctx, batch).Close()
+}
+
+// extended returns the expression that adds a report's new names to a stored list. The list may grow to twice the
+// limit of one report.
+func extended(column string, limit int) string {
+	return fmt.Sprintf(`CASE WHEN old.%[1]s @> excluded.%[1]s THEN old.%[1]s ELSE old.%[1]s || to_jsonb(ARRAY(
+		SELECT name FROM jsonb_array_elements(excluded.%[1]s) name WHERE NOT old.%[1]s @> name
+		LIMIT %[2]d - jsonb_array_length(old.%[1]s))) END`, column, 2*limit)
 }
 
 // notNil keeps the driver from storing an empty list as NULL.

@@ -1,4 +1,8 @@
 // Package substring finds the names that contain a term, in a list that only grows.
+//
+// It serves the parameter "search" of the MCP Registry API, which matches any part of a name. Postgres's full-text
+// index, which serves the console, finds only words. A trigram index needs an extension, and costs several times as
+// much as all the rest of such a request. Editors also enforce that API's answers, so no database row may change them.
 package substring
 
 import (
