@@ -60,14 +60,14 @@ type Trust struct {
 	// Admitted lists the releases that a platform has admitted to this machine, which is a container. The platform has
 	// checked their images. It counts only in the machine-wide file.
 	Admitted []manifest.Ref `json:"admitted,omitempty"`
-	// Gateway says that this machine runs the organisation's gateway, so the organisation's policy believes the names
-	// and groups of that gateway's callers. Otherwise a user could start a gateway with an issuer of their own, and
-	// be in any group. It counts only in the machine-wide file, and is true on a machine without one.
+	// Gateway says that this machine runs the organisation's gateway. It counts only in the machine-wide file.
 	Gateway bool `json:"gateway,omitzero"`
 
 	// managed means that the machine has a trust file, or that an organisation's policy applies. The user's settings
 	// then cannot keep a registry from being asked for its status.
 	managed bool
+	// noGateway means that the machine has a trust file without Gateway.
+	noGateway bool
 	// registriesRequired means that the registries are those of the machine-wide file.
 	registriesRequired bool
 	// These mean that the machine or a policy refuses such pins, so the user cannot allow them.
@@ -77,6 +77,11 @@ type Trust struct {
 	// selfService has the registries whose policy has [OrgPolicy.SelfService].
 	selfService []ledger.Origin
 }
+
+// BelievesGateway reports whether an organisation's policy may read the names and groups of the callers of a gateway on
+// this machine. On a managed machine that takes [Trust.Gateway]. Otherwise a user could start a gateway with an issuer
+// of their own, and be in any group.
+func (t Trust) BelievesGateway() bool { return !t.noGateway }
 
 // A Registry is a trusted registry.
 type Registry struct {
@@ -220,10 +225,10 @@ func (v *Verifier) configuredTrust() (Trust, error) {
 	}
 	_, err = os.Stat(v.machineTrust)
 	machine.managed = err == nil
-	user.Admitted, user.Gateway = nil, true
+	user.Admitted, user.Gateway = nil, false
 	// A file that ASSAY_MACHINE_TRUST names is the user's own, and must not lift a requirement of locked code.
 	if filepath.Dir(v.machineTrust) == systemFolder() {
-		user.Admitted, user.Gateway = machine.Admitted, machine.Gateway || !machine.managed
+		user.Admitted, user.noGateway = machine.Admitted, machine.managed && !machine.Gateway
 	}
 	return user.restrictedBy(machine).restrictedBy(Trust{MaxAge: v.options.MaxAge}), nil
 }

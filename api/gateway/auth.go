@@ -99,10 +99,10 @@ func newAuthenticator(o OIDC, origins []string, notice func(string)) (*authentic
 	return a, nil
 }
 
-// applyTrust decides whether the issuer is believed. See [verify.Trust.Gateway].
+// applyTrust decides whether the issuer is believed. See [verify.Trust.BelievesGateway].
 func (a *authenticator) applyTrust(v *verify.Verifier) error {
 	t, err := v.Trust()
-	if a.believed = t.Gateway; err == nil && a.issuer != nil && !a.believed {
+	if a.believed = t.BelievesGateway(); err == nil && a.issuer != nil && !a.believed {
 		a.notice(`the machine-wide trust file lacks "gateway": true, ` +
 			`so an organisation's policy treats every caller as not signed in`)
 	}

@@ -66,7 +66,7 @@ func offerMatches(out *cli.Output, words string, found model.SearchResult) []mod
 	for i, hit := range hits {
 		rows = append(rows, []string{
 			"  " + strconv.Itoa(i+1), string(hit.Name), string(hit.Version),
-			show.PublisherName(hit.Publisher, hit.Curated), fmt.Sprintf("%.60s", hit.Description),
+			show.PublisherName(hit.Publisher, hit.Curated), hit.Code.Brief(), fmt.Sprintf("%.60s", hit.Description),
 		})
 	}
 	out.Line("These servers match %q:", words)

@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -123,6 +124,12 @@ commands and URLs that the signed manifests declare.`)
 		}
 		if len(t.Registries) == 0 {
 			return cli.WithHint(errors.New("no registry is trusted here"), `run "assay trust add trust.json" first`)
+		}
+		for _, r := range t.Registries {
+			if r.URL == "" {
+				cli.Warn(fmt.Sprintf("%s has no url, so users could keep their machines from asking it; "+
+					`run "assay trust add" again with --registry`, r.Origin))
+			}
 		}
 		t.AllowUnsigned, t.BoundLaunches = new(false), true
 		a.Out.JSON = true

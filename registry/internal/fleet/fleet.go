@@ -168,7 +168,7 @@ func storeServers(ctx context.Context, tx pgx.Tx, r checkin.Verified) error {
 // limit of one report.
 func extended(column string, limit int) string {
 	return fmt.Sprintf(`CASE WHEN old.%[1]s @> excluded.%[1]s THEN old.%[1]s ELSE old.%[1]s || to_jsonb(ARRAY(
-		SELECT name FROM jsonb_array_elements(excluded.%[1]s) name WHERE NOT old.%[1]s @> name
+		SELECT item FROM jsonb_array_elements(excluded.%[1]s) item WHERE NOT old.%[1]s @> item
 		LIMIT %[2]d - jsonb_array_length(old.%[1]s))) END`, column, 2*limit)
 }
 
