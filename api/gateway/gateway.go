@@ -186,8 +186,8 @@ func (g *Gateway) addRoutes() {
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) { g.routes.ServeHTTP(w, req) }
 
-// SetPins replaces the pins. Unchanged servers keep their sessions, and refused ones are checked again from time to
-// time, so call it regularly, but not after Close. If it fails, it has still taken all pins but those that it names.
+// SetPins replaces the pins, and must not be called after Close. Unchanged servers keep their sessions. If it fails, it
+// has still taken all pins but those whose prefixes clash.
 func (g *Gateway) SetPins(pins []lock.Pin) error { return g.servers.setPins(pins) }
 
 // SetPolicy replaces [Options.Policy].
@@ -231,8 +231,8 @@ func (g *Gateway) serveReady(w http.ResponseWriter, req *http.Request) {
 	fmt.Fprintf(w, `{"ready":%t,"servers":%d,"usable":%d}`+"\n", ready, len(all), usable)
 }
 
-// maintain ends idle sessions and connections. It also tells clients when a server is refused, may be
-// used again, or has a new release.
+// maintain ends idle sessions and connections, and checks refused pins again. It also tells clients when a server is
+// refused, may be used again, or has a new release.
 func (g *Gateway) maintain() {
 	for {
 		rulesChanged := false
@@ -253,6 +253,7 @@ func (g *Gateway) maintain() {
 				c.announce(listChanges...)
 			}
 		}
+		g.servers.retryRefused()
 		g.clients.Expire()
 		g.pool.expire()
 		if !sleep(g.ctx, time.Second) {

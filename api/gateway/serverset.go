@@ -38,6 +38,7 @@ type serverSet struct {
 	onChange func(*server)
 	current  atomic.Pointer[servers]
 	policy   atomic.Pointer[policy.Policy]
+	notices  recentNotices
 	// slots has an entry for each pin that is being checked. running counts the guards that are opening or closing.
 	slots   chan struct{}
 	running sync.WaitGroup
@@ -76,13 +77,39 @@ func (set *serverSet) setPins(pins []lock.Pin) error {
 		}
 	}
 	for _, s := range wanted {
-		old := set.all().find(s.name)
-		if set.opening.find(s.name) == nil && (old == nil || set.isDue(old)) {
-			set.opening = append(set.opening, s)
-			set.running.Go(func() { set.open(s, old) })
+		if set.all().find(s.name) == nil {
+			set.startOpening(s, nil)
 		}
 	}
 	return err
+}
+
+// retryRefused checks again the refused pins whose pause is over, or that the operator has allowed since.
+func (set *serverSet) retryRefused() {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, s := range set.all() {
+		r := s.refusal
+		if r != nil && (time.Since(r.time) > r.pause || r.wasAllowed != set.verifier.IsAllowed(s.pin)) {
+			set.startOpening(set.newServer(s.pin, s.prefix), s)
+		}
+	}
+}
+
+// startOpening does nothing if the server is already being opened. The caller holds set.mu.
+func (set *serverSet) startOpening(s, old *server) {
+	if set.opening.find(s.name) == nil {
+		set.opening = append(set.opening, s)
+		set.running.Go(func() { set.open(s, old) })
+	}
+}
+
+func (set *serverSet) newServer(pin lock.Pin, prefix string) *server {
+	o := &set.options
+	return &server{
+		pin: pin, name: pin.Name, prefix: prefix, toolNames: o.ToolNames, notice: o.Guard.Notice,
+		personal: o.OIDC.Issuer != "" && !o.isShared(pin.Name),
+	}
 }
 
 // newServers leaves out the pins that have no prefix of their own.
@@ -91,23 +118,13 @@ func (set *serverSet) newServers(pins []lock.Pin) (all servers, _ error) {
 	for _, pin := range pins {
 		names = append(names, pin.Name)
 	}
-	o := set.options
-	chosen, err := prefixes(names, o.Aliases)
+	chosen, err := prefixes(names, set.options.Aliases)
 	for i, prefix := range chosen {
-		if pin := pins[i]; prefix != "" {
-			all = append(all, &server{
-				pin: pin, name: pin.Name, prefix: prefix, toolNames: o.ToolNames, notice: o.Guard.Notice,
-				personal: o.OIDC.Issuer != "" && !o.isShared(pin.Name),
-			})
+		if prefix != "" {
+			all = append(all, set.newServer(pins[i], prefix))
 		}
 	}
 	return all, err
-}
-
-// isDue reports whether a refused pin should be checked again.
-func (set *serverSet) isDue(s *server) bool {
-	r := s.refusal
-	return r != nil && (time.Since(r.time) > r.pause || r.wasAllowed != set.verifier.IsAllowed(s.pin))
 }
 
 // open gives a server its guard or its refusal, and then offers it. old is the same pin's last refusal, or nil.
@@ -131,6 +148,11 @@ func (set *serverSet) open(s, old *server) {
 func (set *serverSet) guardOptions(s *server) guard.Options {
 	o := set.options.Guard
 	o.Speaker, o.Command, o.Policy = speaker, nil, set.policy.Load()
+	o.Notice = func(text string) {
+		if !set.notices.isRepeat(s.name, text) {
+			s.notice(text)
+		}
+	}
 	o.OnEvent = func(e telemetry.Event) {
 		if e.Event == telemetry.EventFollowed {
 			s.upgraded.Store(true)
@@ -241,4 +263,24 @@ func (set *serverSet) isOpening() bool {
 func (set *serverSet) close() {
 	_ = set.setPins(nil) // Without pins, no prefixes can clash.
 	set.running.Wait()
+}
+
+// recentNotices keeps the operator from hearing of one event, such as a new policy, from every guard. The zero value
+// is empty.
+type recentNotices struct {
+	forgetting rateGate
+	// mu guards first, which has the server whose guard gave each notice first.
+	mu    sync.Mutex
+	first map[string]manifest.Name
+}
+
+// isRepeat reports whether another server's guard has given the same notice within about a minute.
+func (n *recentNotices) isRepeat(from manifest.Name, text string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.forgetting.allow() {
+		n.first = map[string]manifest.Name{}
+	}
+	n.first[text] = cmp.Or(n.first[text], from)
+	return n.first[text] != from
 }

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
@@ -31,17 +34,21 @@ const (
 	// catalogStartWait is how long the gateway's start waits for new pins. Slower ones are offered once they are made.
 	catalogStartWait = 20 * time.Second
 	// pinRetryPause is the time between two attempts to pin the same release.
-	pinRetryPause = time.Minute
+	pinRetryPause  = time.Minute
+	lockfileSuffix = ".pin"
 )
 
-// A catalog keeps a following pin for each approved server, in a lockfile of the gateway's own. The registry's list is
-// not signed, so it only suggests names. Each release is verified like any other.
+// A catalog keeps a following pin for each approved server, each in a lockfile of its own, so that making one
+// takes no longer as they grow in number. The registry's list is not signed, so it only suggests names. Each release is
+// verified like any other.
 type catalog struct {
 	app      *cli.App
 	verifier *verify.Verifier
 	notice   func(string)
-	// lockfile is the catalog's own, and overrides is the operator's, whose pins come first.
-	lockfile, overrides string
+	// folder has the catalog's lockfiles. overrides is the operator's lockfile, whose pins come first.
+	folder, overrides string
+	// changed says that addTo may now give other pins.
+	changed atomic.Bool
 	// slots has an entry for each release that is being pinned, and pinning counts those and the ones that wait.
 	slots   chan struct{}
 	pinning sync.WaitGroup
@@ -77,20 +84,14 @@ func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(
 		return nil, errors.New(`--catalog needs a trusted registry; run "assay trust add trust.json"`)
 	}
 	c := &catalog{
-		app: a, verifier: v, notice: notice, lockfile: filepath.Join(v.Home(), "catalog", lock.FileName),
+		app: a, verifier: v, notice: notice, folder: filepath.Join(v.Home(), "catalog"),
 		overrides: overrides, slots: make(chan struct{}, maxPinning), servers: map[string]*catalogServer{},
 	}
-	if err := os.MkdirAll(filepath.Dir(c.lockfile), 0o700); err != nil {
+	if err := os.MkdirAll(c.folder, 0o700); err != nil {
 		return nil, err
 	}
-	stored, err := cli.ReadPins(c.lockfile)
-	if err != nil {
-		return nil, err
-	}
-	for _, pin := range stored[:min(len(stored), maxCatalogServers)] {
-		c.servers[pin.Name.Lower()] = &catalogServer{pin: &pin, reached: pin.Ref}
-	}
-	if err = c.refresh(ctx); err != nil && len(stored) == 0 {
+	c.loadStored()
+	if err = c.refresh(ctx); err != nil && len(c.servers) == 0 {
 		return nil, err
 	} else if err != nil {
 		c.report(err)
@@ -103,10 +104,40 @@ func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(
 	return c, nil
 }
 
+func (c *catalog) lockfile(name manifest.Name) string {
+	return filepath.Join(c.folder, url.QueryEscape(name.Lower())+lockfileSuffix)
+}
+
+// storedPin returns nil if a lockfile has no pin, or cannot be read. Pinning the server then reports what is wrong.
+func storedPin(lockfile string) *lock.Pin {
+	if pins, _ := lock.Read(lockfile); len(pins) == 1 {
+		return &pins[0]
+	}
+	return nil
+}
+
+// loadStored takes the pins of an earlier run.
+func (c *catalog) loadStored() {
+	files, _ := os.ReadDir(c.folder)
+	for _, file := range files {
+		if !strings.HasSuffix(file.Name(), lockfileSuffix) || len(c.servers) == maxCatalogServers {
+			continue
+		}
+		if pin := storedPin(filepath.Join(c.folder, file.Name())); pin != nil {
+			c.servers[pin.Name.Lower()] = &catalogServer{pin: pin, reached: pin.Ref}
+		}
+	}
+}
+
 func (c *catalog) isPinning() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.ContainsFunc(slices.Collect(maps.Values(c.servers)), func(s *catalogServer) bool { return s.isPinning })
+	for _, s := range c.servers {
+		if s.isPinning {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *catalog) report(err error) {
@@ -148,18 +179,12 @@ func (c *catalog) refresh(ctx context.Context) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// An operator may have pinned a server again in this file, to lift its block.
-	stored, err := cli.ReadPins(c.lockfile)
-	if err != nil {
-		return err
-	}
 	chosen := map[string]*catalogServer{}
 	for _, r := range records {
 		s := cmp.Or(c.servers[r.Name.Lower()], &catalogServer{})
 		chosen[r.Name.Lower()] = s
-		if pin, pinned := lock.Lookup(stored, r.Name); pinned {
-			s.pin = &pin
-		}
+		// An operator may have pinned the server again in this file, to lift its block.
+		s.pin = cmp.Or(storedPin(c.lockfile(r.Name)), s.pin)
 		hasJustFailed := s.failed == r.Ref && time.Since(s.failedAt) < pinRetryPause
 		if !r.Withdrawn && s.reached != r.Ref && !s.isPinning && !hasJustFailed {
 			s.isPinning = true
@@ -168,6 +193,7 @@ func (c *catalog) refresh(ctx context.Context) error {
 		}
 	}
 	c.servers = chosen
+	c.changed.Store(true)
 	return nil
 }
 
@@ -248,6 +274,7 @@ func (c *catalog) update(ctx context.Context, s *catalogServer, old *lock.Pin, l
 	s.isPinning = false
 	if err == nil {
 		s.pin, s.reached = pin, listed
+		c.changed.Store(true)
 		return
 	}
 	if s.failed != listed && ctx.Err() == nil {
@@ -269,7 +296,8 @@ func (c *catalog) pinFor(ctx context.Context, old *lock.Pin, listed manifest.Ref
 		}
 	}
 	p, err := c.verifier.Pinner().ProposePin(ctx, verify.PinOptions{
-		File: c.lockfile, Ref: manifest.Ref{Name: listed.Name}, Follow: new(true), SignedLaunch: true, KeepBlock: true,
+		File: c.lockfile(listed.Name), Ref: manifest.Ref{Name: listed.Name},
+		Follow: new(true), SignedLaunch: true, KeepBlock: true,
 	})
 	if err != nil {
 		return nil, err

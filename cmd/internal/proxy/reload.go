@@ -96,20 +96,21 @@ func (s *pinSource) watch(ctx context.Context, g *gateway.Gateway) {
 		watchers.Go(func() { s.catalog.watch(ctx, s.interval) })
 	}
 	// No reading can equal this one, so even an empty lockfile must be read twice.
-	seen := []lock.Pin{{}}
+	seen, isInUse := []lock.Pin{{}}, false
+	var clash error
 	report := func(err error) { s.notice("the changed pins are not all in use: " + err.Error()) }
 	repeat(ctx, reloadPause, report, func() error {
 		pins, err := cli.ReadPins(s.lockfile)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case !slices.EqualFunc(pins, seen, lock.Pin.Equal):
+			seen, isInUse = pins, false
+		case s.catalog != nil && (s.catalog.changed.Swap(false) || !isInUse):
+			clash, isInUse = g.SetPins(s.catalog.addTo(pins)), true
+		case !isInUse:
+			clash, isInUse = g.SetPins(pins), true
 		}
-		if !slices.EqualFunc(pins, seen, lock.Pin.Equal) {
-			seen = pins
-			return nil
-		}
-		if s.catalog != nil {
-			pins = s.catalog.addTo(pins)
-		}
-		return g.SetPins(pins)
+		return clash
 	})
 }
