@@ -14,7 +14,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"golang.org/x/oauth2"
 
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
@@ -76,10 +75,8 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		db := must(pgx.Connect(t.Context(), database))
 		defer db.Close(t.Context())
 		var rows string
-		if err := db.QueryRow(
-			t.Context(),
-			`SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`,
-		).Scan(&rows); err != nil {
+		const query = `SELECT string_agg(encode(sealed, 'escape'), '') FROM gateway_logins`
+		if err := db.QueryRow(t.Context(), query).Scan(&rows); err != nil {
 			t.Fatal(err)
 		}
 		if strings.Contains(rows, "access-") || strings.Contains(rows, "refresh-") {
@@ -97,12 +94,6 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 			t.Errorf("%d renewals", n)
 		}
 	})
-	as := func(person string) *http.Client {
-		return oauth2.NewClient(
-			t.Context(),
-			oauth2.StaticTokenSource(&oauth2.Token{AccessToken: issuer.Token(person, "")}),
-		)
-	}
 	t.Run("a client that opens pages", func(t *testing.T) {
 		var browsing sync.WaitGroup
 		defer browsing.Wait()
@@ -115,21 +106,36 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 				return &mcp.ElicitResult{Action: "accept"}, nil
 			},
 		})
-		cy := must(
-			client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: as("cy")}, nil),
-		)
+		transport := &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: issuer.client(t, "cy", "")}
+		cy := must(client.Connect(t.Context(), transport, nil))
 		defer cy.Close()
 		contains(t, callText(t, cy, "notes.count", nil), `"content"`)
 	})
-	t.Run("logging out", func(t *testing.T) {
+	t.Run("logging out ends the sessions at every instance", func(t *testing.T) {
+		rig.Eventually(t, "only Ada has a session", func() bool { return gatewayConnections(t, first) == 1 })
 		address := strings.TrimSuffix(second, "mcp") + "login?server=local/notes"
-		resp, err := as("ada").Do(must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil)))
+		logout := must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil))
+		resp, err := issuer.client(t, "ada", "").Do(logout)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer resp.Body.Close()
+		rig.Eventually(t, "her session has ended", func() bool { return gatewayConnections(t, first) == 0 })
 		if got := callText(t, ada, "notes.count", nil); resp.StatusCode != http.StatusNoContent || linkIn(got) == "" {
 			t.Errorf("%s, and then %s", resp.Status, got)
 		}
+	})
+	t.Run("an issuer like Entra ID", func(t *testing.T) {
+		s.with(func() {
+			delete(s.metadata, "code_challenge_methods_supported")
+			delete(s.metadata, "registration_endpoint")
+			s.noResource, s.secret = true, "the-secret"
+		})
+		contains(t, browseAs(u, "bob", linkIn(callText(t, bob, "notes.count", nil))), "was refused or failed")
+		u.Env = append(u.Env, "ASSAY_LOGIN_CREDENTIALS=notes --assume-pkce --omit-resource\n"+
+			"  --client-id by-hand --client-secret the-secret --issuer "+s.issuer)
+		bob := issuer.connect(t, issuer.start(t, u), "bob", "")
+		contains(t, browseAs(u, "bob", linkIn(callText(t, bob, "notes.count", nil))), "You are logged in")
+		contains(t, callText(t, bob, "notes.count", nil), `"content"`)
 	})
 }

@@ -2,7 +2,8 @@ package test
 
 import (
 	"encoding/json"
-	"slices"
+	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -23,11 +24,13 @@ func (i *gatewayIssuer) start(t *testing.T, u *rig.User, flags ...string) string
 	return startAndReadURL(t, u.Command("assay", append(args, flags...)...))
 }
 
+func (i *gatewayIssuer) client(t *testing.T, subject, moreClaims string) *http.Client {
+	token := &oauth2.Token{AccessToken: i.Token(subject, moreClaims)}
+	return oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(token))
+}
+
 func (i *gatewayIssuer) connect(t *testing.T, url, subject, moreClaims string) *mcp.ClientSession {
-	client := oauth2.NewClient(
-		t.Context(),
-		oauth2.StaticTokenSource(&oauth2.Token{AccessToken: i.Token(subject, moreClaims)}),
-	)
+	client := i.client(t, subject, moreClaims)
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client})
 	t.Cleanup(func() { _ = session.Close() })
 	return session
@@ -49,23 +52,15 @@ func TestTheGatewayTakesChangedPinsAndPoliciesWithoutARestart(t *testing.T) {
 	u.Env = append(u.Env, "NOTES_TOKEN=the-shared-key")
 	u.Write("live.json", `{"tools": [{"name": "search"}], "result": {"content": [{"type": "text", "text": "@PID@"}]}}`)
 	pin := func(name string, flags ...string) {
-		u.Assay(
-			slices.Concat(
-				[]string{"pin", name, "--unsigned", "--yes"},
-				flags,
-				[]string{"--", "fakeserver", "live.json"},
-			)...)
+		args := append([]string{"pin", name, "--unsigned", "--yes"}, flags...)
+		u.Assay(append(args, "--", "fakeserver", "live.json")...)
 	}
 	pin("notes")
 	pin("keyed", "--env", "NOTES_TOKEN")
 	pin("team", "--env", "NOTES_TOKEN")
 	u.Write("policy.yaml", "default: allow")
-	session := issuer.connect(
-		t,
-		issuer.start(t, u, "--policy", "policy.yaml", "--shared", "team", "--tool-names", "portable"),
-		"ada",
-		"",
-	)
+	url := issuer.start(t, u, "--policy", "policy.yaml", "--shared", "team", "--tool-names", "portable")
+	session := issuer.connect(t, url, "ada", "")
 	lists := func(want string) {
 		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
 	}
@@ -90,32 +85,21 @@ func TestTheGatewayServesTheCatalogToEachGroup(t *testing.T) {
 	rig.Slow(t)
 	u, issuer := rig.NewAdmin(t, rig.NewRegistry(t)), newGatewayIssuer(t)
 	fakeRunners(u)
-	release := func(name string) {
-		u.Write(
-			"server.json",
-			`{"packages": [{"registryType": "npm", "identifier": "`+name+`", "version": "1.0.0", "transport": {"type": "stdio"}}]}`,
-		)
-		u.Write("tools.json", `{"tools": [{"name": "search", "description": "Search the notes."}]}`)
-		u.Release("com.acme/"+name, "1.0.0", "--server", "server.json", "--from", "tools.json")
+	release := func(name, version, tool, arguments string) {
+		u.Write("server.json", fmt.Sprintf(`{"packages": [{"registryType": "npm", "identifier": %q, "version": %q,
+			"packageArguments": [%s], "transport": {"type": "stdio"}}]}`, name, version, arguments))
+		u.Write("tools.json", `{"tools": [{"name": "`+tool+`", "description": "Search the notes."}]}`)
+		u.Release("com.acme/"+name, version, "--server", "server.json", "--from", "tools.json")
 	}
 	applyPolicy(u, "access: [{groups: [finance], servers: [com.acme/payroll]}]")
 	url := issuer.start(t, u, "--catalog", "--status-interval", "100ms")
-	ada, bob := issuer.connect(
-		t,
-		url,
-		"ada",
-		`,"groups":["finance"]`,
-	), issuer.connect(
-		t,
-		url,
-		"bob",
-		`,"groups":["sales"]`,
-	)
+	ada := issuer.connect(t, url, "ada", `,"groups":["finance"]`)
+	bob := issuer.connect(t, url, "bob", `,"groups":["sales"]`)
 	lists := func(session *mcp.ClientSession, want string) {
 		waitUntil(t, "the list is "+want, func() bool { return listedTools(t, session) == want })
 	}
-	release("notes")
-	release("payroll")
+	release("notes", "1.0.0", "search", "")
+	release("payroll", "1.0.0", "search", `{"type": "positional", "value": "read-only"}`)
 	lists(ada, "notes.search payroll.search")
 	lists(bob, "notes.search")
 	contains(t, callText(t, bob, "payroll.search", nil), "only certain groups")
@@ -124,4 +108,8 @@ func TestTheGatewayServesTheCatalogToEachGroup(t *testing.T) {
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
 	lists(ada, "")
 	lists(bob, "payroll.search")
+
+	// A pin does not follow to a release that drops an argument, so the gateway has to pin that release.
+	release("payroll", "2.0.0", "find", "")
+	lists(bob, "payroll.find")
 }

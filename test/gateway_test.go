@@ -28,40 +28,21 @@ func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
 	}))
 	t.Cleanup(collector.Close)
 	u := rig.NewUser(t)
-	u.Env = append(
-		u.Env,
-		"ASSAY_COLLECTOR_URL="+collector.URL,
-		"ASSAY_COLLECTOR_HEADERS=Authorization=Bearer%20the-secret",
-	)
+	u.Env = append(u.Env, "ASSAY_COLLECTOR_URL="+collector.URL,
+		"ASSAY_COLLECTOR_HEADERS=Authorization=Bearer%20the-secret")
 	u.Write("policy.yaml", "rules: [{name: careful, tools: [echo, ask, trigger-elicitation-request], action: confirm}]")
 	// The first speaks only the legacy era, the second both, and the third only the stateless one.
 	u.Assay("pin", "old", "--unsigned", "--yes", "--client-capabilities", "sampling,elicitation", "--", everything)
 	u.Assay("pin", "both", "--unsigned", "--yes", "--", "node", npmScript("server.mjs"), "stdio")
-	u.Assay(
-		"pin",
-		"new",
-		"--unsigned",
-		"--yes",
-		"--url",
-		startAndReadURL(t, u.Command("node", npmScript("server.mjs"), "modern")),
-	)
+	modern := startAndReadURL(t, u.Command("node", npmScript("server.mjs"), "modern"))
+	u.Assay("pin", "new", "--unsigned", "--yes", "--url", modern)
 	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--policy", "policy.yaml"))
 	for mode, revision := range map[string]string{"legacy": legacyRevision, "auto": modernRevision} {
 		out := u.Exits(0, "node", npmScript("gateway.mjs"), mode, url, "3").Stdout
-		contains(
-			t,
-			out,
-			"revision "+revision,
-			"old.trigger-long-running-operation the-progress",
-			"the-sample",
-			"prompt old.simple-prompt 1",
-			"read assay://old/demo://",
-			`old.echo ["Echo: wanted é"]`,
-			`both.echo ["Echo: wanted é"]`,
-			`new.echo ["Echo: wanted é"]`,
-			`both.ask ["Hello, the-name"]`,
-			`new.ask ["Hello, the-name"]`,
-		)
+		contains(t, out, "revision "+revision, "old.trigger-long-running-operation the-progress", "the-sample",
+			"prompt old.simple-prompt 1", "read assay://old/demo://",
+			`old.echo ["Echo: wanted é"]`, `both.echo ["Echo: wanted é"]`, `new.echo ["Echo: wanted é"]`,
+			`both.ask ["Hello, the-name"]`, `new.ask ["Hello, the-name"]`)
 		if strings.Count(out, `asked "Assay: call the tool`) != 9 || strings.Count(out, "the user declined it") != 3 ||
 			strings.Contains(out, "Echo: unwanted") ||
 			!regexp.MustCompile(`old.trigger-elicitation-request \[.*the-name`).MatchString(out) {
@@ -81,46 +62,28 @@ func TestTheGatewayFollowsTheCatalog(t *testing.T) {
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	fakeRunners(u)
 	release := func(version, description string) {
-		u.Write(
-			"server.json",
-			`{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`", "transport": {"type": "stdio"}}]}`,
-		)
+		u.Write("server.json", `{"packages": [{"registryType": "npm", "identifier": "notes", "version": "`+version+`",
+			"transport": {"type": "stdio"}}]}`)
 		u.Write("tools.json", `{"tools": [{"name": "search", "description": "`+description+`"}]}`)
 		u.Release("com.acme/notes", version, "--server", "server.json", "--from", "tools.json")
 	}
 	release("1.0.0", "Search the notes.")
 	u.Assay("pin", "com.acme/notes", "--follow", "--yes")
-	url := startAndReadURL(
-		t,
-		u.Command(
-			"assay",
-			"gateway",
-			"--listen",
-			"127.0.0.1:0",
-			"--status-interval",
-			"50ms",
-			"--event-log",
-			"events.jsonl",
-		),
-	)
+	url := startAndReadURL(t, u.Command("assay", "gateway", "--listen", "127.0.0.1:0",
+		"--status-interval", "50ms", "--event-log", "events.jsonl"))
 	session := connectGoSDK(t, &mcp.StreamableClientTransport{Endpoint: url})
 	defer session.Close()
-	waitUntil(
-		t,
-		"the server is listed",
-		func() bool { return strings.Contains(firstDescription(t, session), "Search the notes.") },
-	)
+	lists := func(description string) func() bool {
+		return func() bool { return strings.Contains(firstDescription(t, session), description) }
+	}
+	waitUntil(t, "the server is listed", lists("Search the notes."))
 
 	release("1.1.0", "Search by tag.")
 	// Until the connection for lists is renewed, it is a process of the old release.
 	waitUntil(t, "the old process gives way", func() bool {
 		return strings.Contains(u.Read("events.jsonl"), `"followed"`) && gatewayConnections(t, url) == 0
 	})
-	waitUntil(
-		t,
-		"the new release is listed",
-		func() bool { return strings.Contains(firstDescription(t, session), "Search by tag.") },
-	)
+	waitUntil(t, "the new release is listed", lists("Search by tag."))
 
 	u.Assay("revoke", "com.acme/notes@1.0.0", "--reason", "has a hole")
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "has a hole")

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
 
@@ -89,4 +90,22 @@ func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
 	resume()
 	s.has(changes.next(), "tools/list_changed")
 	s.has(p.do("tools/list", `{}`), "notes.echo")
+}
+
+func TestAPinThatIsSlowToCheckDelaysNoRemoval(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t, false, false)
+	p := s.start().connect("")
+	s.pin("local/mail", false)
+	mail, _ := lock.Lookup(must(lock.Read(s.lockfile)), "local/mail")
+	// With every slot taken, a check waits as it would behind installs that hang.
+	for range maxOpening {
+		s.gateway.servers.slots <- struct{}{}
+	}
+	if err := s.gateway.SetPins([]lock.Pin{mail}); err != nil {
+		t.Error(err)
+	}
+	s.has(p.call("notes.echo", `{}`), "unknown tool")
+	<-s.gateway.servers.slots
+	s.eventually("mail is offered", func() bool { return strings.Contains(p.call("mail.echo", `{}`), "Echo") })
 }
