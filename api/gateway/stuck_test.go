@@ -95,8 +95,9 @@ func TestOnlyOneListWaitsForAServerThatHasGoneSilent(t *testing.T) {
 func TestAPinThatIsSlowToCheckDelaysNoRemoval(t *testing.T) {
 	t.Parallel()
 	s := newFixture(t, false, false)
+	mailServer := newUpstream(s, false)
 	p := s.start().connect("")
-	s.pin("local/mail", false)
+	s.pinUpstream("local/mail", mailServer)
 	mail, _ := lock.Lookup(must(lock.Read(s.lockfile)), "local/mail")
 	// With every slot taken, a check waits as it would behind installs that hang.
 	for range maxOpening {

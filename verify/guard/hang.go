@@ -18,7 +18,7 @@ const StartPatience = 10
 
 // A hangCheck has what a session needs to tell a server that hangs from one that is starting or busy.
 type hangCheck struct {
-	running, hasAnswered atomic.Bool
+	running atomic.Bool
 
 	// mu guards sent, which has the calls that the server may be working on.
 	mu   sync.Mutex
@@ -74,9 +74,7 @@ func (g *Guard) serveOrEnd(s *session, r *request) (reply, bool) {
 	})
 	began := time.Now()
 	answer, wanted := g.serve(s, r)
-	if answer.err == nil {
-		s.hang.hasAnswered.Store(true)
-	} else if time.Since(began) >= g.options.Timeout {
+	if answer.err != nil && time.Since(began) >= g.options.Timeout {
 		go s.endIfHung()
 	}
 	return answer, wanted
@@ -89,7 +87,7 @@ func (s *session) endIfHung() {
 	}
 	defer s.hang.running.Store(false)
 	for tries := 1; !s.responds() && s.state.ctx.Err() == nil; tries++ {
-		isStarting := !s.hang.hasAnswered.Load() && tries < StartPatience
+		isStarting := !s.server.hasAnswered.Load() && tries < StartPatience
 		if !isStarting && !s.hang.isAwaited() {
 			s.state.events.Notice(string(s.state.pin.pin.Name) + " has stopped answering, so its session was ended")
 			s.state.end(errHungUp)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -35,6 +36,8 @@ type upstream struct {
 	// onToken takes each access token of a login before it is sent.
 	onToken      func(string)
 	pendingSends chan struct{}
+	// hasAnswered says that the server has finished starting.
+	hasAnswered atomic.Bool
 
 	// mu guards the fields below. It is never held while sending.
 	mu     sync.Mutex
@@ -275,6 +278,7 @@ func (u *upstream) dispatch(m mcp.Message, during *call) {
 		u.state.events.Dropped("", "the server sent a response that nothing awaits")
 		return
 	}
+	u.hasAnswered.Store(true)
 	if c.until != nil {
 		m.HoldUntil(c.until)
 	}
