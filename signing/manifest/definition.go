@@ -167,6 +167,10 @@ func ParseGreeting(raw []byte) (Greeting, error) {
 		return Greeting{}, fmt.Errorf("a greeting: %w", err)
 	}
 	g := Greeting{ServerInfo: memberOf(members, "serverInfo"), Capabilities: memberOf(members, "capabilities")}
+	if string(g.Capabilities) == "[]" {
+		// This is how PHP and Lua write an empty object.
+		g.Capabilities = nil
+	}
 	for _, object := range [][]byte{g.ServerInfo, g.Capabilities} {
 		if object != nil && jsontext.Value(object).Kind() != '{' {
 			return Greeting{}, errors.New("a greeting's serverInfo and capabilities must be objects")

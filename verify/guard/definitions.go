@@ -231,7 +231,7 @@ func signedGreeting(r *verify.Release, live manifest.Greeting) (info, capabiliti
 	}
 	declared := mcp.Parse(intersect(jsontext.Value(live.Capabilities), allowed))
 	for _, kind := range manifest.ListKinds() {
-		if name := mcp.Capability(kind); r.HasList(kind) && !declared.Has(name) {
+		if name := mcp.Capability(kind); r.HasList(kind) && declared.Get(name).Kind() != '{' {
 			declared = declared.With(name, mcp.Object())
 		}
 	}

@@ -208,6 +208,8 @@ func (g *Guard) poll(fresh bool) {
 		g.events.Reopen()
 		g.clients.legacy.Expire()
 		fresh = g.state.check(pollWait, 0)
+		// The check may have brought an organisation's policy that needs the records.
+		g.joinDestinations(g.sessions.ctx)
 	}
 }
 

@@ -54,9 +54,11 @@ func TestRequiredMayComeInAnyOrder(t *testing.T) {
 
 func TestForgottenCapabilityIsDeclared(t *testing.T) {
 	inModes(t, plain, func(s *fixture) {
-		s.answers("initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"instructions":"Be brief."}`)
-		s.repin()
-		s.has(s.connect(s.guard()).ok("initialize", ""), `"tools":{}`)
+		for _, capabilities := range []string{`{}`, `[]`, `{"tools":[]}`} {
+			s.answers("initialize", `{"protocolVersion":"2025-11-25","capabilities":`+capabilities+`}`)
+			s.repin()
+			s.has(s.connect(s.guard()).ok("initialize", ""), `"tools":{}`)
+		}
 	})
 }
 

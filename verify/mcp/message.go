@@ -237,9 +237,11 @@ func decodeError(raw []byte) (*Error, error) {
 		return nil, fmt.Errorf(`"error": %w`, err)
 	}
 	e := &Error{Data: f["data"]}
-	err = cmp.Or(json.Unmarshal(f["code"], &e.Code), json.Unmarshal(f["message"], &e.Message))
-	if err != nil || !IsSet(f["code"]) {
-		return nil, errors.New(`"error" must have an integer "code" and a "message"`)
+	if IsSet(f["message"]) {
+		err = json.Unmarshal(f["message"], &e.Message)
+	}
+	if cmp.Or(err, json.Unmarshal(f["code"], &e.Code)) != nil || !IsSet(f["code"]) {
+		return nil, errors.New(`"error" must have an integer "code", and its "message" must be a string`)
 	}
 	return e, nil
 }

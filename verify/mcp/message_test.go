@@ -41,6 +41,12 @@ var malformed = map[string]string{
 	bom + `{"jsonrpc":"2.0","method":"a"}`:                                 "byte-order mark",
 }
 
+func TestAnErrorMayLackItsMessage(t *testing.T) {
+	if m, err := Decode([]byte(`{"jsonrpc":"2.0","id":1,"error":{"code":7}}`)); err != nil || m.Error.Code != 7 {
+		t.Errorf("got %+v, %v", m.Error, err)
+	}
+}
+
 func TestSpellingIsKept(t *testing.T) {
 	for _, text := range wellFormed {
 		m, err := Decode([]byte(text))

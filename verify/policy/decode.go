@@ -67,7 +67,9 @@ func collect(v any, add func(string)) {
 
 // decode removes one layer of encoding from s, in each way that applies.
 func decode(s string, add func(string)) {
-	add(fold(s))
+	if strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		add(fold(s))
+	}
 	if strings.Contains(s, "%") {
 		add(unescape(s))
 	}

@@ -330,13 +330,14 @@ func (t *tier) parse(e entry) (err error) {
 		}
 	}
 	assumed, err := yamlfile.Members(m["assume"], "annotation", []string{hintReadOnly, hintDestructive, hintOpenWorld})
+	if err != nil {
+		return err
+	}
 	t.assume = map[string]bool{}
 	for hint, n := range assumed {
-		word, err := yamlfile.Choice(n, "value", "true", "false")
-		if err != nil {
+		if t.assume[hint], _, err = parseSwitch(n); err != nil {
 			return err
 		}
-		t.assume[hint] = word == "true"
 	}
-	return err
+	return nil
 }

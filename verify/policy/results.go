@@ -58,6 +58,9 @@ func parseSwitch(n *yaml.Node) (on, off bool, err error) {
 	if n == nil {
 		return false, false, nil
 	}
+	if n.ShortTag() == "!!bool" && n.Decode(&on) == nil {
+		return on, !on, nil
+	}
 	word, err := yamlfile.Choice(n, "value", "true", "false")
 	return word == "true", word == "false", err
 }

@@ -190,9 +190,10 @@ func (u *uri) normalizePath(p parser) {
 		u.path = removeDotSegments(u.path)
 		return
 	}
-	// An escaped slash is part of a name, unless decoding it reveals a "." or ".." segment.
-	plain := plainSlashes(u.path)
-	if slices.ContainsFunc(strings.Split(plain, "/"), func(s string) bool { return s == "." || s == ".." }) {
+	// Many web servers decode an escaped slash before they route. In a server's own scheme it is part of a name,
+	// unless decoding it reveals a "." or ".." segment.
+	plain, isDots := plainSlashes(u.path), func(s string) bool { return s == "." || s == ".." }
+	if plain != u.path && isWeb(u.scheme) || slices.ContainsFunc(strings.Split(plain, "/"), isDots) {
 		u.path = plain
 	} else if u.path == "" || u.scheme != "file" && !isWeb(u.scheme) {
 		return

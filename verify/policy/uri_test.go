@@ -23,6 +23,7 @@ func TestEachSpellingOfAPatternDeniesEachSpellingOfItsURI(t *testing.T) {
 			"https://wiki.example/hr/", "https://wiki.example:443/hr/", "HTTPS://Wiki.Example:0443/hr/",
 			"https://wiki.example:/hr/", "https://wiki.example./hr/", "https://wiki%2Eexample/%68r/",
 			"https://wiki.example/a/../hr/", "https://wiki.example//hr/", "https://ｗiki。example/hr/",
+			"https://wiki.example/hr%2f",
 		},
 		{"http://127.0.0.1/", "http://127.1:80/", "http://2130706433/", "http://[::ffff:127.0.0.1]/"},
 		{"wss://[2001:db8::1]/", "wss://[2001:DB8:0::01]:443/"},
