@@ -23,6 +23,7 @@ import (
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/registrytest"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -61,7 +62,7 @@ func newFixture(t *testing.T) *fixture {
 	}
 	f := &fixture{T: t, doc: specification(t), tokens: map[access]string{}, succeeded: map[string]bool{}}
 	f.registry = must(registry.Open(t.Context(),
-		registry.Options{Dir: t.TempDir(), Limits: manifest.Limits{Bytes: 10000}}))
+		registry.Options{Dir: registrytest.Dir(t), Limits: manifest.Limits{Bytes: 10000}}))
 	t.Cleanup(func() { _ = f.registry.Close() })
 	for _, role := range []access{reader, reviewer, admin} {
 		f.tokens[role] = must(f.registry.Tokens.Create(t.Context(), string(role), model.Role(role), time.Hour)).Secret

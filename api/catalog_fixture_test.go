@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/registrytest"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -30,7 +31,7 @@ func newCatalogFixture(t *testing.T, namespaces ...ledger.Namespace) *catalogFix
 	if testing.Short() {
 		t.Skip("starts a database")
 	}
-	s := &catalogFixture{T: t, dir: t.TempDir(), key: must(signing.GenerateKey())}
+	s := &catalogFixture{T: t, dir: registrytest.Dir(t), key: must(signing.GenerateKey())}
 	s.registry = must(registry.Open(t.Context(), registry.Options{Dir: s.dir}))
 	t.Cleanup(func() { _ = s.registry.Close() })
 	s.handler = New(s.registry, Options{})

@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/registry/backup"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/registrytest"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -44,7 +45,7 @@ func newFixture(t *testing.T) *fixture {
 		t.Skip("starts Postgres")
 	}
 	t.Parallel()
-	f := &fixture{t: t, dir: t.TempDir()}
+	f := &fixture{t: t, dir: registrytest.Dir(t)}
 	f.Registry = f.open(Options{})
 	f.key = f.enrol("acme", "com.acme")
 	return f

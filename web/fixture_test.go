@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/registry/registrytest"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -41,7 +42,7 @@ func newSiteWith(t *testing.T, o registry.Options) *site {
 		t.Skip("starts a database")
 	}
 	t.Parallel()
-	o.Dir = t.TempDir()
+	o.Dir = registrytest.Dir(t)
 	s := &site{t, must(registry.Open(t.Context(), o)), must(signing.GenerateKey())}
 	t.Cleanup(func() { _ = s.registry.Close() })
 	grant := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: s.key.Identity()},
