@@ -22,8 +22,8 @@ type pinSet struct {
 	lastNumber map[manifest.Name]int
 }
 
-// maxCandidates bounds how many pins with similar names, and how many with similar launches, one entry is compared with.
-// An entry whose pin is not among them counts as unpinned.
+// maxCandidates bounds how many pins with similar names, and how many with similar launches, one entry is compared
+// with. An entry whose pin is not among them counts as unpinned.
 const maxCandidates = 32
 
 // pinSets has the pins of each lockfile, by its path.
