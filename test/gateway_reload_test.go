@@ -112,4 +112,10 @@ func TestTheGatewayServesTheCatalogToEachGroup(t *testing.T) {
 	// A pin does not follow to a release that drops an argument, so the gateway has to pin that release.
 	release("payroll", "2.0.0", "find", "")
 	lists(bob, "payroll.find")
+
+	// With room for one server, the one that the policy names is chosen, although it is not the first.
+	release("mail", "1.0.0", "find", "")
+	lists(bob, "mail.find payroll.find")
+	small := issuer.start(t, u, "--catalog", "--max-catalog-servers", "1")
+	lists(issuer.connect(t, small, "bob", `,"groups":["sales"]`), "payroll.find")
 }

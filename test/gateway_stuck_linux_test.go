@@ -270,4 +270,16 @@ func TestManyLargeResultsOfSmallItemsFitIn512MB(t *testing.T) {
 		})
 	}
 	calls.Wait()
+
+	// An object with millions of keys is past a limit, and has to be refused without remembering them all.
+	var keys strings.Builder
+	for i := 0; keys.Len() < 30<<20; i++ {
+		fmt.Fprintf(&keys, `"%x":1,`, i)
+	}
+	u.Write("result", `"result":{`+keys.String()+`"content":[]}}`+"\n")
+	for range 2 {
+		client := connectPlainly(t, url, legacyRevision)
+		calls.Go(func() { contains(t, client.call("jobs.work"), "was not passed on") })
+	}
+	calls.Wait()
 }

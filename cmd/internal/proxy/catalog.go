@@ -24,9 +24,8 @@ import (
 )
 
 const (
-	// maxCatalogServers bounds the servers that a gateway takes from the catalog, since every list asks all of them.
-	maxCatalogServers = 200
-	catalogInterval   = 15 * time.Second
+	defaultCatalogServers = 200
+	catalogInterval       = 15 * time.Second
 	// The pause between two readings of a large catalog is catalogRest times as long as one reading.
 	catalogRest = 20
 	// maxPinning bounds the releases that are pinned at once, since that may install code.
@@ -47,6 +46,8 @@ type catalog struct {
 	notice   func(string)
 	// folder has the catalog's lockfiles. overrides is the operator's lockfile, whose pins come first.
 	folder, overrides string
+	// limit bounds the servers, since every list asks all of them.
+	limit int
 	// changed says that addTo may now give other pins.
 	changed atomic.Bool
 	// slots has an entry for each release that is being pinned, and pinning counts those and the ones that wait.
@@ -73,8 +74,8 @@ type catalogServer struct {
 }
 
 // openCatalog goes on from the pins of an earlier run if the registry does not answer. Pins are made until ctx ends.
-func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(string)) (*catalog, error) {
-	v, err := a.Verifier()
+func openCatalog(ctx context.Context, source *pinSource) (*catalog, error) {
+	v, err := source.app.Verifier()
 	if err != nil {
 		return nil, err
 	}
@@ -84,8 +85,9 @@ func openCatalog(ctx context.Context, a *cli.App, overrides string, notice func(
 		return nil, errors.New(`--catalog needs a trusted registry; run "assay trust add trust.json"`)
 	}
 	c := &catalog{
-		app: a, verifier: v, notice: notice, folder: filepath.Join(v.Home(), "catalog"),
-		overrides: overrides, slots: make(chan struct{}, maxPinning), servers: map[string]*catalogServer{},
+		app: source.app, verifier: v, notice: source.notice, limit: cmp.Or(source.maxCatalog, defaultCatalogServers),
+		folder: filepath.Join(v.Home(), "catalog"), overrides: source.lockfile,
+		slots: make(chan struct{}, maxPinning), servers: map[string]*catalogServer{},
 	}
 	if err := os.MkdirAll(c.folder, 0o700); err != nil {
 		return nil, err
@@ -120,7 +122,7 @@ func storedPin(lockfile string) *lock.Pin {
 func (c *catalog) loadStored() {
 	files, _ := os.ReadDir(c.folder)
 	for _, file := range files {
-		if !strings.HasSuffix(file.Name(), lockfileSuffix) || len(c.servers) == maxCatalogServers {
+		if !strings.HasSuffix(file.Name(), lockfileSuffix) || len(c.servers) == c.limit {
 			continue
 		}
 		if pin := storedPin(filepath.Join(c.folder, file.Name())); pin != nil {
@@ -218,7 +220,7 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 		// A withdrawn server that is in use stays, so that its guard can tell clients the reason.
 		return overridden || r.Withdrawn && !c.isOffered(r.Name)
 	})
-	if len(records) <= maxCatalogServers {
+	if len(records) <= c.limit {
 		return records, nil
 	}
 	rules, err := c.orgRules(ctx)
@@ -238,13 +240,13 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 			others = append(others, r)
 		}
 	}
-	if leftOut := len(records) - maxCatalogServers; leftOut != c.leftOut {
-		const text = "the catalog has more than the limit of %d servers, and %d are left out; " +
+	if leftOut := len(records) - c.limit; leftOut != c.leftOut {
+		const text = "the catalog has more than the limit of %d servers (max-catalog-servers), and %d are left out; " +
 			`those that "access" in the organisation's policy names come first`
-		c.notice(fmt.Sprintf(text, maxCatalogServers, leftOut))
+		c.notice(fmt.Sprintf(text, c.limit, leftOut))
 		c.leftOut = leftOut
 	}
-	return slices.Concat(granted, inUse, others, withdrawn)[:maxCatalogServers], nil
+	return slices.Concat(granted, inUse, others, withdrawn)[:c.limit], nil
 }
 
 func (c *catalog) orgRules(ctx context.Context) (rules policy.Set, err error) {

@@ -35,6 +35,7 @@ type gatewayFlags struct {
 	service                  service.Flags
 	shared                   sharedFlags
 	listen, loginCredentials string
+	maxCatalog               int
 	aliases, sharedServers   []string
 }
 
@@ -62,39 +63,42 @@ loopback address. Changes of the lockfile and the policy need no restart.`)
 	// This is not a setting, because a stray variable must not start servers that nobody has pinned.
 	cmd.Flags().BoolVar(&o.Catalog, "catalog", false,
 		"also serve the registry's approved servers, as the organisation's policy gives them to each group")
-	cli.DefineSettings(cmd.Flags(), func(f *pflag.FlagSet) {
-		oidc := &o.OIDC
-		f.Var(cli.TextFlag("form", &o.ToolNames), "tool-names",
-			"dotted, as in notes.search, or portable, as in notes__search and at most 64 characters (default dotted)")
-		f.StringSliceVar(&o.sharedServers, "shared", nil,
-			"`name` of a server that all callers use with the gateway's own credentials and data")
-		f.StringSliceVar(&o.NotSecret, "not-secret", nil,
-			"`variable` that holds no credential, so that a pin which passes it needs no --shared")
-		f.StringVar(&oidc.PublicURL, "public-url", "", "`URL` of /mcp that clients are given, behind a proxy")
-		f.StringVar(&oidc.Scopes, "oidc-scopes", "", "`scopes` that clients should ask the issuer for")
-		f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX` sets the prefix of a server's tool names")
-		f.StringVar(&oidc.Issuer, "oidc-issuer", "", "accept bearer tokens from the OIDC issuer at this `URL`")
-		f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` of those tokens, used by nothing else")
-		f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` with a caller's groups (default: groups)")
-		f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` naming a caller (default: a verified email)")
-		f.StringVar(&o.Logins.Key, "login-key", "",
-			"`secret` that encrypts each caller's logins to OAuth servers; prefer ASSAY_LOGIN_KEY")
-		f.StringVar(&o.Logins.ClientID, "oidc-client-id", "",
-			"`id` with which a browser signs in at the issuer before a login (default: the audience)")
-		f.StringVar(&o.Logins.ClientSecret, "oidc-client-secret", "",
-			"that client's `secret`; prefer ASSAY_OIDC_CLIENT_SECRET")
-		f.StringVar(&o.loginCredentials, "login-credentials", "",
-			"`text` with each server's name and the flags of \"assay login\" that its issuer needs")
-		f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
-		f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
-		f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
-			"maximum of server processes and sessions (default 256 processes or 8 for each pin, and 16384 sessions)")
-		f.Var((*cli.Positive)(&o.RequestsPerSecond), "requests-per-second",
-			"maximum for each caller (default 100 with OIDC, otherwise no limit)")
-	})
+	cli.DefineSettings(cmd.Flags(), o.defineSettings)
 	o.service.Define(cmd.Flags())
 	o.shared.define(a, cmd.Flags(), &o.Guard)
 	return cmd
+}
+
+func (o *gatewayFlags) defineSettings(f *pflag.FlagSet) {
+	oidc := &o.OIDC
+	f.Var(cli.TextFlag("form", &o.ToolNames), "tool-names",
+		"dotted, as in notes.search, or portable, as in notes__search and at most 64 characters (default dotted)")
+	f.StringSliceVar(&o.sharedServers, "shared", nil,
+		"`name` of a server that all callers use with the gateway's own credentials and data")
+	f.StringSliceVar(&o.NotSecret, "not-secret", nil,
+		"`variable` that holds no credential, so that a pin which passes it needs no --shared")
+	f.StringVar(&oidc.PublicURL, "public-url", "", "`URL` of /mcp that clients are given, behind a proxy")
+	f.StringVar(&oidc.Scopes, "oidc-scopes", "", "`scopes` that clients should ask the issuer for")
+	f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX` sets the prefix of a server's tool names")
+	f.StringVar(&oidc.Issuer, "oidc-issuer", "", "accept bearer tokens from the OIDC issuer at this `URL`")
+	f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` of those tokens, used by nothing else")
+	f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` with a caller's groups (default: groups)")
+	f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` naming a caller (default: a verified email)")
+	f.StringVar(&o.Logins.Key, "login-key", "",
+		"`secret` that encrypts each caller's logins to OAuth servers; prefer ASSAY_LOGIN_KEY")
+	f.StringVar(&o.Logins.ClientID, "oidc-client-id", "",
+		"`id` with which a browser signs in at the issuer before a login (default: the audience)")
+	f.StringVar(&o.Logins.ClientSecret, "oidc-client-secret", "",
+		"that client's `secret`; prefer ASSAY_OIDC_CLIENT_SECRET")
+	f.StringVar(&o.loginCredentials, "login-credentials", "",
+		"`text` with each server's name and the flags of \"assay login\" that its issuer needs")
+	f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
+	f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
+	f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
+		"maximum of server processes and sessions (default 256 processes or 8 for each pin, and 16384 sessions)")
+	f.Var((*cli.Positive)(&o.RequestsPerSecond), "requests-per-second",
+		"maximum for each caller (default 100 with OIDC, otherwise no limit)")
+	f.Var((*cli.Positive)(&o.maxCatalog), "max-catalog-servers", "maximum of servers from --catalog (default 200)")
 }
 
 func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSource) (_ *gateway.Gateway, err error) {
@@ -141,7 +145,7 @@ func parseLoginCredentials(text string) (map[manifest.Name]oauth.LoginOptions, e
 		name := manifest.Name(strings.ToLower(cli.LocalName(words[0])))
 		if _, twice := clients[name]; twice || flags.Parse(words[1:]) != nil || flags.NFlag() == 0 {
 			return nil, errors.New("login-credentials takes each server's name once, followed by some of " +
-				"--client-id ID, --client-secret SECRET, --issuer URL, --scope SCOPE, --assume-pkce and --omit-resource")
+				"--client-id, --client-secret, --issuer, --scope, --assume-pkce and --omit-resource")
 		}
 		if o.ClientSecret != "" && (o.ClientID == "" || o.Issuer == "") {
 			return nil, errors.New("in login-credentials, --client-secret needs --client-id, " +
@@ -165,7 +169,9 @@ func (o *gatewayFlags) serve(ctx context.Context, a *cli.App) error {
 	}
 	defer flush()
 	defer startCheckIns(a, &o.Guard, true).Close()
-	source := &pinSource{app: a, notice: o.Guard.Notice, interval: cmp.Or(o.Guard.Interval, catalogInterval)}
+	source := &pinSource{
+		app: a, notice: o.Guard.Notice, interval: cmp.Or(o.Guard.Interval, catalogInterval), maxCatalog: o.maxCatalog,
+	}
 	g, err := o.newGateway(ctx, a, source)
 	if err != nil {
 		return err

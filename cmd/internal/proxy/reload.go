@@ -66,6 +66,8 @@ type pinSource struct {
 	notice   func(string)
 	interval time.Duration
 	lockfile string
+	// maxCatalog is 0 for the default.
+	maxCatalog int
 	// catalog is nil without --catalog.
 	catalog *catalog
 }
@@ -81,7 +83,7 @@ func (s *pinSource) first(ctx context.Context, withCatalog bool) (v *verify.Veri
 	if pins, err = cli.ReadPins(s.lockfile); err != nil {
 		return nil, nil, err
 	}
-	if s.catalog, err = openCatalog(ctx, s.app, s.lockfile, s.notice); err != nil {
+	if s.catalog, err = openCatalog(ctx, s); err != nil {
 		return nil, nil, err
 	}
 	return s.catalog.verifier, s.catalog.addTo(pins), nil
