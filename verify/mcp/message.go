@@ -153,7 +153,8 @@ func decodeFromServer(data []byte) (Message, error) {
 		return m, nil
 	}
 	repaired := jsontext.Value(bytes.Clone(data))
-	if repaired.Format(jsontext.AllowInvalidUTF8(true)) != nil {
+	// Decode refuses duplicate keys afterwards. Format would keep every key to find them, without a limit.
+	if repaired.Format(lenient) != nil {
 		return Message{}, flaw
 	}
 	m, err := Decode(repaired)
