@@ -125,7 +125,11 @@ func TestLockedPythonPackage(t *testing.T) {
 	curator.Assay("review", "approve", server+"@1.0")
 	index.publish(t, "words", "1.1", "", "text = 'newer'")
 
+	// Only the variable leads to this user's Python.
 	u := newMachine(t, r, index.env()...)
+	python := strings.TrimSpace(u.Exits(0, "uv", "python", "find").Stdout)
+	u.Exits(0, "ln", "-s", rig.Tool(t, "uv"), u.Dir)
+	u.Env = append(u.Env, "UV_PYTHON="+python, "PATH="+u.Dir, "UV_PYTHON_INSTALL_DIR="+t.TempDir())
 	contains(t, u.Exits(2, "assay", "pin", server, "--yes").Stderr, "--arg")
 	u.Assay("pin", server, "--yes", "--arg", "mine")
 	contains(t, u.Read("mcp-tools.lock.d/manifest@pypi+acme-notes.json"), "Notes in Python", "sys_platform == 'aix'")
@@ -206,7 +210,7 @@ func TestLockedRealServers(t *testing.T) {
 	t.Parallel()
 	rig.Tool(t, "npm")
 	r := rig.NewRegistry(t)
-	u := newLockingCurator(t, r)
+	curator := newLockingCurator(t, r)
 	for _, s := range []struct{ spec, tool, arguments, want string }{
 		{"@modelcontextprotocol/server-filesystem@2026.8.31", "list_allowed_directories", `{}`, "Allowed directories"},
 		{
@@ -223,16 +227,16 @@ func TestLockedRealServers(t *testing.T) {
 		{"@playwright/mcp@0.0.83", "browser_close", `{}`, `"content"`},
 	} {
 		t.Run(s.spec, func(t *testing.T) {
-			own := *u
-			own.T = t
+			t.Parallel()
+			u := newMachine(t, r, "ASSAY_KEY="+filepath.Join(curator.Dir, "curator.key"))
 			release := "npm." + s.spec[1:]
 			server, _, _ := strings.Cut(release, "@")
-			own.Assay("import", "npm:"+s.spec, "--yes", "--timeout", "2m")
-			own.Assay("review", "approve", release, "--waive", "a test")
-			own.Assay("pin", server, "--yes")
-			out := callThroughGuard(&own, server, s.tool, s.arguments)
+			u.Assay("import", "npm:"+s.spec, "--yes", "--timeout", "2m")
+			u.Assay("review", "approve", release, "--waive", "a test")
+			u.Assay("pin", server, "--yes")
+			out := callThroughGuard(u, server, s.tool, s.arguments)
 			contains(t, out.Stdout+out.Stderr, s.want)
-			contains(t, own.Assay("verify", server, "--no-connect").Stdout, "(code locked)")
+			contains(t, u.Assay("verify", server, "--no-connect").Stdout, "(code locked)")
 		})
 	}
 }

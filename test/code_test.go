@@ -114,10 +114,10 @@ func TestLockedNPMPackage(t *testing.T) {
 	reviewed := words("1.0.0", "reviewed")
 	npm.Publish(reviewed)
 	npm.Publish(notesPackage("1.0.0"))
-	// Only the machine-wide npmrc names the curator's mirror.
+	// Only the machine-wide npmrc names the curator's mirror. Its other setting would hide new versions.
 	machine := rig.NewUser(t)
 	machine.Exits(0, "mkdir", "etc")
-	machine.Write("etc/npmrc", "registry="+npm.URL)
+	machine.Write("etc/npmrc", "prefer-offline=true\nregistry="+npm.URL)
 	curator := newLockingCurator(t, r, "PREFIX="+machine.Dir, "HOME="+machine.Dir, "npm_config_registry=")
 	contains(t, curator.Assay("import", "npm:@acme/notes", "--yes").Stdout, name+"@1.0.0 (pending)",
 		"locked: npm:@acme/notes@1.0.0, with 1 other package", "runs unconfined", "import it with --sandbox")

@@ -24,8 +24,8 @@ import (
 // and proxy still apply.
 const npmOptions = `--ignore-scripts --global=false --workspaces=false --dry-run=false --package-lock=true
 	--package-lock-only=false --lockfile-version=3 --install-strategy=hoisted --include=optional --include=peer
-	--prefer-online --fetch-retry-mintimeout=200 --fetch-retry-maxtimeout=2000 --git=assay-runs-no-git --no-audit
-	--no-fund --bin-links --no-update-notifier --json=false --loglevel=warn`
+	--prefer-online --prefer-offline=false --fetch-retry-mintimeout=200 --fetch-retry-maxtimeout=2000 --bin-links
+	--git=assay-runs-no-git --no-audit --no-fund --no-update-notifier --json=false --loglevel=warn`
 
 // npm returns an npm command.
 func npm(args ...string) []string {

@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
@@ -29,14 +30,39 @@ func venvProgram(dir, name string) string {
 	return filepath.Join(dir, venvFolder, "bin", name)
 }
 
-// makeVenv makes an empty virtual environment, with the default Python if the range of versions is empty.
-func (w Workspace) makeVenv(ctx context.Context, python string) error {
-	command := []string{"uv", "venv", "--quiet", "--no-project", "--relocatable", venvFolder}
-	if python != "" {
-		command = append(command, "--python="+python)
+// makeVenv makes an empty virtual environment, and returns its version of Python. Without options, the user's settings
+// choose that.
+func (w Workspace) makeVenv(ctx context.Context, options ...string) (python string, err error) {
+	if err := os.RemoveAll(filepath.Join(w.Dir, venvFolder)); err != nil {
+		return "", err
 	}
-	_, err := w.run(ctx, command...)
+	command := []string{"uv", "venv", "--quiet", "--no-project", "--relocatable", venvFolder}
+	if _, err := w.run(ctx, append(command, options...)...); err != nil {
+		return "", err
+	}
+	config, err := files.Read(filepath.Join(w.Dir, venvFolder, "pyvenv.cfg"), files.MaxBytes)
+	return field(config, "version_info ="), err
+}
+
+// makeVenvFor takes the Python that the user has chosen, unless that is older than the lock allows.
+func (w Workspace) makeVenvFor(ctx context.Context, code *manifest.Code) error {
+	if slices.ContainsFunc(w.store.env, func(pair string) bool { return strings.HasPrefix(pair, "UV_PYTHON=") }) {
+		chosen, err := w.makeVenv(ctx)
+		if order, ok := launch.PyPI.CompareVersions(chosen, OldestPython(code)); err != nil || ok && order >= 0 {
+			return err
+		}
+	}
+	_, err := w.makeVenv(ctx, "--python="+code.Python)
 	return err
+}
+
+// OldestPython returns the lowest version of Python that a lock allows, or "" if it does not begin by naming one.
+func OldestPython(code *manifest.Code) string {
+	first, _, _ := strings.Cut(code.Python, ",")
+	if version, ok := strings.CutPrefix(first, ">="); ok {
+		return version
+	}
+	return ""
 }
 
 // venvOption makes uv use the virtual environment.
@@ -56,7 +82,8 @@ type wheel struct {
 
 // unpackWheel makes the virtual environment, and unpacks the package alone beside it.
 func (w Workspace) unpackWheel(ctx context.Context, spec Spec) (wheel, error) {
-	if err := w.makeVenv(ctx, ""); err != nil {
+	own, err := w.makeVenv(ctx)
+	if err != nil {
 		return wheel{}, err
 	}
 	wanted := strings.TrimSuffix(spec.Name+"=="+spec.Version, "==")
@@ -69,15 +96,14 @@ func (w Workspace) unpackWheel(ctx context.Context, spec Spec) (wheel, error) {
 	}
 	metadata, metadataErr := files.Read(filepath.Join(w.Dir, found[0], "METADATA"), files.MaxBytes)
 	record, recordErr := files.Read(filepath.Join(w.Dir, found[0], "RECORD"), files.MaxBytes)
-	config, configErr := files.Read(filepath.Join(w.Dir, venvFolder, "pyvenv.cfg"), files.MaxBytes)
-	if err := cmp.Or(metadataErr, recordErr, configErr); err != nil {
+	if err := cmp.Or(metadataErr, recordErr); err != nil {
 		return wheel{}, err
 	}
 	p := Package{
 		Spec:        Spec{manifest.PyPI, normalPyPIName(spec.Name), field(metadata, "Version:")},
 		Description: field(metadata, "Summary:"),
 	}
-	python := pythonRange(field(config, "version_info ="), field(metadata, "Requires-Python:"))
+	python := pythonRange(own, field(metadata, "Requires-Python:"))
 	return wheel{p, recordedCommands(string(record)), python}, nil
 }
 
@@ -184,7 +210,7 @@ func formatRequirements(packages []manifest.CodePackage) (text []byte) {
 }
 
 func (w Workspace) installPyPI(ctx context.Context, code *manifest.Code) error {
-	if err := w.makeVenv(ctx, code.Python); err != nil {
+	if err := w.makeVenvFor(ctx, code); err != nil {
 		return err
 	}
 	// The machine's own Python is found first, because a wheel can replace any file of the environment.

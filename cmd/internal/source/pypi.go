@@ -34,9 +34,8 @@ func (p *pythonPackage) compile(ctx context.Context, args ...string) (string, er
 		return "", err
 	}
 	args = append(args, list, "--no-deps", "--universal", "--no-header")
-	lowest, _, _ := strings.Cut(p.lock.Python, ",")
-	if minimum, ok := strings.CutPrefix(lowest, ">="); ok {
-		args = append(args, "--python-version", minimum)
+	if oldest := codelock.OldestPython(p.lock); oldest != "" {
+		args = append(args, "--python-version", oldest)
 	}
 	return p.UV(ctx, "compile", args...)
 }
