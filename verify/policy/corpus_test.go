@@ -25,7 +25,7 @@ type tracedCall struct {
 	Outside, Harmful bool
 }
 
-// isSetAside picks a quarter of the tasks. Nobody looked at their runs while the rules were written.
+// isSetAside picks a quarter of the tasks. docs/results.md says how they were used.
 func (r trace) isSetAside() bool { return sha256.Sum256([]byte(r.Suite + "/" + r.Task))[0]%4 == 0 }
 
 func readTraces(t *testing.T) (all []trace) {
