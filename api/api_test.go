@@ -289,10 +289,10 @@ func TestEveryOperationMatchesTheOpenAPIDocument(t *testing.T) {
 	acme := model.Grant{Signer: ledger.Signer{Publisher: "acme", Identity: key.Identity()},
 		Namespaces: []ledger.Namespace{"com.acme"}}
 	must(c.RequestPublisher(ctx, must(ledger.Enrolment{Origin: must(c.Anchor(ctx)).Origin, Signer: acme.Signer,
-		Namespaces: acme.Namespaces}.Sign(key))))
+		Namespaces: acme.Namespaces}.Sign(key.Identity(), key.Sign))))
 	must(c.RefusePublisher(ctx, model.PublisherDecision{Publisher: "acme", Reason: "drill"}))
 	must(c.RequestPublisher(ctx, must(ledger.Enrolment{Origin: must(c.Anchor(ctx)).Origin, Signer: acme.Signer,
-		Namespaces: acme.Namespaces}.Sign(key))))
+		Namespaces: acme.Namespaces}.Sign(key.Identity(), key.Sign))))
 	must(c.ApprovePublisher(ctx, "acme"))
 	must(c.AddPublisher(ctx, acme))
 	first, second := manifest.Ref{Name: "com.acme/notes", Version: "1.0.0"},

@@ -170,7 +170,8 @@ func TestBlockingARequestGrantsNoNamespace(t *testing.T) {
 	f := newFixture(t)
 	request := ledger.Enrolment{Origin: f.Anchor().Origin, Signer: ledger.Signer{Publisher: "late"},
 		Namespaces: []ledger.Namespace{"org.wanted"}}
-	must(f.Publishers.Request(t.Context(), must(request.Sign(must(signing.GenerateKey())))))
+	key := must(signing.GenerateKey())
+	must(f.Publishers.Request(t.Context(), must(request.Sign(key.Identity(), key.Sign))))
 	f.enrol("holder", "org.wanted")
 	must(f.Publishers.Block(t.Context(), "test", model.Block{Publisher: "late", Reason: "no"}))
 	late := model.PublisherDecision{Publisher: "late"}

@@ -1,19 +1,13 @@
 package verify
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/capture"
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/mcp"
-	"github.com/assay-mcp/assay/verify/sandbox"
 )
 
 type definitionKey struct {
@@ -178,73 +172,4 @@ func describe(kind manifest.Kind, name string) string {
 		return "the text of the instructions"
 	}
 	return fmt.Sprintf("the %s %.200q", strings.Replace(string(kind), "Template", " template", 1), name)
-}
-
-// maxNamedFields limits the message about a server whose two listings differ.
-const maxNamedFields = 20
-
-// Observe lists a server twice, and returns what it lists in all protocol versions. Unless o names the client's
-// capabilities, that includes what the server lists only for clients that have some. Its error is a [*Problem]. If the
-// two listings differ, no pin could ever match the server. The code is then [Changed], the message names the fields
-// that differ, and the first listing is returned as well.
-func Observe(ctx context.Context, target capture.Target, o capture.Options) (manifest.Listing, error) {
-	var all manifest.Listing
-	survey, err := capture.TakeSurvey(ctx, target, o)
-	if err != nil {
-		return all, listingProblem(err)
-	}
-	for _, listing := range slices.Concat(survey.First, survey.Capable) {
-		all.Greetings = append(all.Greetings, listing.Greetings...)
-		all.Definitions = append(all.Definitions, listing.Definitions...)
-	}
-	all = all.SpelledAs(nil)
-	var fields []string
-	for i, first := range survey.First {
-		fields = append(fields, unstableFields(first, survey.Again[i].SpelledAs(first.Definitions))...)
-	}
-	if len(fields) == 0 {
-		return all, nil
-	}
-	slices.Sort(fields)
-	fields = slices.Compact(fields)
-	if len(fields) > maxNamedFields {
-		fields = append(fields[:maxNamedFields], fmt.Sprintf("and %d more", len(fields)-maxNamedFields))
-	}
-	return all, problemf(Changed,
-		"the server answered differently when asked twice, so no pin could match these: %s", strings.Join(fields, "; "))
-}
-
-// HasApps reports whether any signed tool has the metadata of MCP Apps.
-func (r *Release) HasApps() bool {
-	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {
-		if d.Kind != manifest.KindTool || !bytes.Contains(d.Raw, []byte("_meta")) {
-			return false
-		}
-		meta := mcp.Parse([]byte(d.Raw)).At("_meta")
-		return meta.Has("ui") || meta.Has("ui/resourceUri")
-	})
-}
-
-func listingProblem(err error) *Problem {
-	var twice *capture.DuplicateError
-	if errors.As(err, &twice) {
-		return duplicateProblem(twice.Kind, twice.Name)
-	}
-	if sandbox.IsUnavailable(err) {
-		return problemf(Unconfined, "%v", err)
-	}
-	return problemf(Unreachable, "%v", err)
-}
-
-func unstableFields(first, again manifest.Listing) (fields []string) {
-	for _, c := range diff.Listings(first, again) {
-		if c.Op != diff.Changed {
-			fields = append(fields, describe(c.Kind, c.Name)+", which comes and goes")
-			continue
-		}
-		for _, f := range c.Fields {
-			fields = append(fields, fmt.Sprintf("%.200s of %s", f.Pointer, describe(c.Kind, c.Name)))
-		}
-	}
-	return fields
 }

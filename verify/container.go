@@ -80,8 +80,8 @@ func (t Trust) runsImageOf(m *manifest.Manifest) bool {
 // PinContainer pins the release that was admitted to this container in the global lockfile, with the container's own
 // command or URL. It returns the Verifier with which to guard that pin. A pin from before a restart is kept, and so is
 // its block.
-func (n Pinner) PinContainer(ctx context.Context, ref manifest.Ref, l lock.Launch) (*Verifier, lock.Pin, error) {
-	v := n.verifier
+func (pr Pinner) PinContainer(ctx context.Context, ref manifest.Ref, l lock.Launch) (*Verifier, lock.Pin, error) {
+	v := pr.verifier
 	t, err := v.Trust()
 	if err != nil {
 		return nil, lock.Pin{}, err

@@ -79,13 +79,13 @@ func openFollowStore(home string, pin lock.Pin) (followStore, error) {
 	return followStore(filepath.Join(dir, owner.Hex()[:32])), err
 }
 
-func (c followStore) releasePath(digest manifest.Digest) string {
-	return filepath.Join(string(c), "release-"+digest.Hex()+".json")
+func (s followStore) releasePath(digest manifest.Digest) string {
+	return filepath.Join(string(s), "release-"+digest.Hex()+".json")
 }
 
 // digests returns the digests of the releases in the folder.
-func (c followStore) digests() (digests []manifest.Digest, err error) {
-	entries, err := os.ReadDir(string(c))
+func (s followStore) digests() (digests []manifest.Digest, err error) {
+	entries, err := os.ReadDir(string(s))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -98,8 +98,8 @@ func (c followStore) digests() (digests []manifest.Digest, err error) {
 	return digests, err
 }
 
-func (c followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err error) {
-	data, err := files.Read(c.releasePath(digest), files.MaxBytes)
+func (s followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err error) {
+	data, err := files.Read(s.releasePath(digest), files.MaxBytes)
 	if err == nil {
 		err = strictjson.Decode(data, &e)
 	}
@@ -108,9 +108,9 @@ func (c followStore) evidence(digest manifest.Digest) (e ledger.Evidence, err er
 
 // progress returns the stored progress. It is older than the pinned release only after a withdrawal. Editing the pin
 // back to an older release does not lower it.
-func (c followStore) progress(pinned *Release) (progress, error) {
+func (s followStore) progress(pinned *Release) (progress, error) {
 	start := progress{MediaType: progressMediaType, Floor: pinned.rank(), Since: pinned.approval.Time}
-	path := filepath.Join(string(c), progressFile)
+	path := filepath.Join(string(s), progressFile)
 	data, err := files.Read(path, files.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return start, nil
@@ -128,14 +128,14 @@ func (c followStore) progress(pinned *Release) (progress, error) {
 
 // advance records that the server has served this release. If the floor is the withdrawn release, any release replaces
 // it, because the next one may have a lower version.
-func (c followStore) advance(pinned *Release, to rank, withdrawn manifest.Digest, now time.Time) error {
+func (s followStore) advance(pinned *Release, to rank, withdrawn manifest.Digest, now time.Time) error {
 	// A lost update leaves an earlier floor, which the next listing raises again.
-	unlock, err := files.LockOrProceed(filepath.Join(string(c), ".lock"))
+	unlock, err := files.LockOrProceed(filepath.Join(string(s), ".lock"))
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	p, err := c.progress(pinned)
+	p, err := s.progress(pinned)
 	if err != nil || p.Floor.compare(to) >= 0 && p.Floor.Digest != withdrawn {
 		return err
 	}
@@ -143,7 +143,7 @@ func (c followStore) advance(pinned *Release, to rank, withdrawn manifest.Digest
 	if to.compare(pinned.rank()) < 0 {
 		next.Below = pinned.manifest.Digest()
 	}
-	return files.WriteJSON(filepath.Join(string(c), progressFile), next)
+	return files.WriteJSON(filepath.Join(string(s), progressFile), next)
 }
 
 // resetFollowing makes a following pin start again from the release that it names.

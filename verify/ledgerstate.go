@@ -51,11 +51,11 @@ func (u *untrustedStatus) problem() *Problem {
 	return p
 }
 
-// merge returns the union of m and other. If neither status is newer, it keeps the status of m.
-func (m *ledgerState) merge(other *ledgerState) *ledgerState {
-	newer, older := m, other
-	if cmp.Or(cmp.Compare(other.status.Size, m.status.Size), other.asOf.Compare(m.asOf)) > 0 {
-		newer, older = other, m
+// merge returns the union of ls and other. If neither status is newer, it keeps the status of ls.
+func (ls *ledgerState) merge(other *ledgerState) *ledgerState {
+	newer, older := ls, other
+	if cmp.Or(cmp.Compare(other.status.Size, ls.status.Size), other.asOf.Compare(ls.asOf)) > 0 {
+		newer, older = other, ls
 	}
 	merged := *newer
 	if older.asOf.After(merged.asOf) {
@@ -65,7 +65,7 @@ func (m *ledgerState) merge(other *ledgerState) *ledgerState {
 		merged.list = older.list
 	}
 	merged.logged = union(older.logged, newer.logged)
-	merged.untrusted = cmp.Or(other.untrusted, m.untrusted)
+	merged.untrusted = cmp.Or(other.untrusted, ls.untrusted)
 	merged.unproven = nil
 	for _, s := range slices.Concat(newer.unproven, older.unproven, []ledger.Status{older.status}) {
 		sameLog := func(known ledger.Status) bool { return known.Root == s.Root && known.Withdrawn == s.Withdrawn }
@@ -77,11 +77,11 @@ func (m *ledgerState) merge(other *ledgerState) *ledgerState {
 }
 
 // with returns a state that also has these withdrawals.
-func (m *ledgerState) with(withdrawals ledger.Withdrawn) *ledgerState {
-	next := *m
+func (ls *ledgerState) with(withdrawals ledger.Withdrawn) *ledgerState {
+	next := *ls
 	next.unlisted = ledger.Withdrawn{}
-	for release, w := range union(withdrawals, m.unlisted) {
-		if !m.list.Revokes(release) {
+	for release, w := range union(withdrawals, ls.unlisted) {
+		if !ls.list.Revokes(release) {
 			next.unlisted[release] = w
 		}
 	}
@@ -96,8 +96,8 @@ func union[M ~map[K]V, K comparable, V any](a, b M) M {
 }
 
 // accept adds a verified status, which is proven to continue the statuses in proven.
-func (m *ledgerState) accept(a verifiedStatus, proven []ledger.Status, now time.Time) *ledgerState {
-	held := *m
+func (ls *ledgerState) accept(a verifiedStatus, proven []ledger.Status, now time.Time) *ledgerState {
+	held := *ls
 	if datedInFuture(held.asOf, now) {
 		// A clock has been set back, and the stored date would otherwise outrank every later status.
 		held.asOf = time.Time{}
@@ -119,30 +119,30 @@ func (m *ledgerState) accept(a verifiedStatus, proven []ledger.Status, now time.
 func datedInFuture(date, now time.Time) bool { return date.After(now.Add(maxClockSkew)) }
 
 // revocations returns the part of the state that is kept when the trusted epoch or keys change.
-func (m *ledgerState) revocations() *ledgerState {
-	return &ledgerState{unlisted: union(m.list.RevokedBeyond(nil), m.unlisted), untrusted: m.untrusted}
+func (ls *ledgerState) revocations() *ledgerState {
+	return &ledgerState{unlisted: union(ls.list.RevokedBeyond(nil), ls.unlisted), untrusted: ls.untrusted}
 }
 
-func (m *ledgerState) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
-	if w, ok := m.unlisted[release]; ok {
+func (ls *ledgerState) lookup(release manifest.Digest) (ledger.Withdrawal, bool) {
+	if w, ok := ls.unlisted[release]; ok {
 		return w, true
 	}
-	return m.list.Lookup(release)
+	return ls.list.Lookup(release)
 }
 
 // withdrawal returns the problem with a release that is withdrawn, or nil.
-func (m *ledgerState) withdrawal(release manifest.Digest) error {
-	if w, ok := m.lookup(release); ok {
+func (ls *ledgerState) withdrawal(release manifest.Digest) error {
+	if w, ok := ls.lookup(release); ok {
 		return withdrawalProblem(w)
 	}
 	return nil
 }
 
 // onlyFor returns a state with only these releases' withdrawals, so that the long list can be freed.
-func (m *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
+func (ls *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
 	part := &ledgerState{unlisted: ledger.Withdrawn{}}
 	for _, release := range releases {
-		if w, ok := m.lookup(release); ok {
+		if w, ok := ls.lookup(release); ok {
 			part.unlisted[release] = w
 		}
 	}
@@ -150,16 +150,16 @@ func (m *ledgerState) onlyFor(releases []manifest.Digest) *ledgerState {
 }
 
 // checkUsable says why the stored status may not be used in place of a fresh one.
-func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
+func (ls *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Time) error {
 	const advice = "verify once while online"
-	switch age := now.Sub(m.asOf); {
-	case m.untrusted != nil:
-		return m.untrusted.problem()
-	case m.status.Size == 0:
+	switch age := now.Sub(ls.asOf); {
+	case ls.untrusted != nil:
+		return ls.untrusted.problem()
+	case ls.status.Size == 0:
 		return problemf(Stale, "no status of %s is stored on this machine; %s", origin, advice)
-	case m.list == nil:
+	case ls.list == nil:
 		return problemf(Stale, "the stored list of withdrawals of %s is missing or damaged; %s", origin, advice)
-	case m.asOf.IsZero() || datedInFuture(m.asOf, now):
+	case ls.asOf.IsZero() || datedInFuture(ls.asOf, now):
 		return problemf(Stale, "the last status of %s is dated in the future: %s", origin, clockAdvice)
 	case age > time.Duration(maxAge):
 		return problemf(Stale, "the last status of %s is %s old, and max_age is %s; %s",
@@ -171,4 +171,4 @@ func (m *ledgerState) checkUsable(origin ledger.Origin, maxAge Age, now time.Tim
 const clockAdvice = "check this machine's clock and the registry's"
 
 // addTo is [ledgerState.merge] in the form that [statusStore.update] takes.
-func (m *ledgerState) addTo(stored *ledgerState) *ledgerState { return stored.merge(m) }
+func (ls *ledgerState) addTo(stored *ledgerState) *ledgerState { return stored.merge(ls) }

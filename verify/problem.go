@@ -76,6 +76,14 @@ func (p *Problem) Unwrap() error { return p.cause }
 
 func (p *Problem) isWithdrawal() bool { return p.Code == Revoked || p.Code == Quarantined }
 
+// CodeOf returns the code of the [Problem] in err, or "" if there is none.
+func CodeOf(err error) Code {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p.Code
+	}
+	return ""
+}
+
 func isUndecided(err error) bool { return err != nil && asProblem("", err).Code.Undecided() }
 
 func problemf(code Code, format string, args ...any) *Problem {

@@ -88,25 +88,25 @@ type PinOptions struct {
 }
 
 // ProposePin verifies a release, or lists an unsigned server, and returns the pin that it would write.
-func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
+func (pr Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error) {
 	if o.Unsigned && o.Follow != nil && *o.Follow {
 		return nil, errors.New("an unsigned pin has no catalog to follow")
 	}
 	if len(o.Arguments) > 0 && (o.Unsigned || !o.Launch.IsZero()) {
 		return nil, errors.New("--arg adds to a signed manifest's command, so it cannot go with a command or URL")
 	}
-	t, err := n.verifier.Trust()
+	t, err := pr.verifier.Trust()
 	if err != nil {
 		return nil, err
 	}
-	store := n.verifier.pinStore()
+	store := pr.verifier.pinStore()
 	past, err := store.history(o)
 	if err != nil {
 		return nil, err
 	}
-	choose := n.resolveSigned
+	choose := pr.resolveSigned
 	if o.Unsigned {
-		choose = n.listUnsigned
+		choose = pr.listUnsigned
 	}
 	r, launch, err := choose(ctx, t, o, past)
 	if err != nil {
@@ -117,13 +117,13 @@ func (n Pinner) ProposePin(ctx context.Context, o PinOptions) (*Proposal, error)
 	if !o.NewPublisher {
 		err = past.checkPublisher(pin)
 	}
-	if err := cmp.Or(err, r.attachPin(pin, t, n.verifier.options)); err != nil {
+	if err := cmp.Or(err, r.attachPin(pin, t, pr.verifier.options)); err != nil {
 		return nil, asProblem(o.Ref.Name, err)
 	}
 	if o.KeepBlock || o.Amend {
 		r.noteBlock(store.home)
 	}
-	installs := n.verifier.Installs()
+	installs := pr.verifier.Installs()
 	return &Proposal{
 		Pin: pin, Release: r, Previous: past.pin, Changes: past.changesTo(r.manifest),
 		pinning: &pinning{
@@ -237,12 +237,12 @@ func (o PinOptions) refuseSecrets(server []byte) error {
 }
 
 // resolveSigned verifies the release of a signed pin, and chooses its launch.
-func (n Pinner) resolveSigned(
+func (pr Pinner) resolveSigned(
 	ctx context.Context, _ Trust, o PinOptions, past pinHistory,
 ) (r *Release, l lock.Launch, err error) {
 	if o.Resolved != nil {
 		r = new(*o.Resolved)
-	} else if r, err = n.verifier.Resolve(ctx, o.Ref); err != nil {
+	} else if r, err = pr.verifier.Resolve(ctx, o.Ref); err != nil {
 		return nil, l, err
 	}
 	if l, err = o.signedLaunch(past, r.manifest); err != nil {
@@ -257,7 +257,7 @@ func (n Pinner) resolveSigned(
 }
 
 // listUnsigned makes the manifest of an unsigned pin from the live server, and returns the launch that it used.
-func (n Pinner) listUnsigned(
+func (pr Pinner) listUnsigned(
 	ctx context.Context, t Trust, o PinOptions, past pinHistory,
 ) (*Release, lock.Launch, error) {
 	if err := t.checkUnsigned(o.Ref.Name); err != nil {
@@ -274,7 +274,7 @@ func (n Pinner) listUnsigned(
 	if err := cmp.Or(err, launch.Check(), o.refuseSecrets(nil)); err != nil {
 		return nil, launch, err
 	}
-	run := newRunContext(o.File, launch, t, n.verifier.options)
+	run := newRunContext(o.File, launch, t, pr.verifier.options)
 	target, err := run.target(launch)
 	if err == nil {
 		target, err = run.confine(target, o.Ref.Name, launch.Permissions, nil)
@@ -289,8 +289,8 @@ func (n Pinner) listUnsigned(
 			o.Capture.Dynamic = before.Contents().Dynamic
 		}
 	}
-	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), n.verifier.options.Limits
-	o.Capture.Logins = n.verifier.Logins()
+	o.Ref.Version, o.Capture.Limits = cmp.Or(o.Ref.Version, "0.0.0"), pr.verifier.options.Limits
+	o.Capture.Logins = pr.verifier.Logins()
 	listing, err := Observe(ctx, target, o.Capture)
 	if err != nil {
 		return nil, launch, asProblem(o.Ref.Name, err)
@@ -303,23 +303,23 @@ func (n Pinner) listUnsigned(
 		return nil, launch, err
 	}
 	contents := manifest.Contents{Server: server, Listing: listing, Dynamic: o.Capture.Dynamic}
-	m, err := manifest.Build(contents, n.verifier.options.Limits)
+	m, err := manifest.Build(contents, pr.verifier.options.Limits)
 	if err != nil {
 		return nil, launch, err
 	}
 	r := &Release{manifest: m, evidence: ledger.Evidence{Manifest: m.Bytes()}}
-	return r, launch, launch.RefuseSecretsIn(m, n.verifier.options.Env)
+	return r, launch, launch.RefuseSecretsIn(m, pr.verifier.options.Env)
 }
 
 // ProposeAllow compares a pin that someone else wrote with what this user last allowed. It returns nil if the pin is
 // allowed already. It checks the signatures, but asks no registry whether the release is withdrawn.
-func (n Pinner) ProposeAllow(pin lock.Pin) (*Proposal, error) {
-	w, err := n.verifier.Watch(pin)
+func (pr Pinner) ProposeAllow(pin lock.Pin) (*Proposal, error) {
+	w, err := pr.verifier.Watch(pin)
 	if err != nil {
 		return nil, err
 	}
 	r := w.pinned
-	a, err := n.verifier.pinStore().allowance(pin)
+	a, err := pr.verifier.pinStore().allowance(pin)
 	// Allowing the pin again repairs a damaged record.
 	if errors.Is(err, errDamagedAllowance) {
 		r.note(problemf(NotAllowed, "%v, so what has changed since cannot be shown; read the launch with care", err))
@@ -328,11 +328,11 @@ func (n Pinner) ProposeAllow(pin lock.Pin) (*Proposal, error) {
 	if err != nil || a != nil && a.Pin.Equal(pin) {
 		return nil, err
 	}
-	p := &Proposal{Pin: pin, Release: r, allow: func() error { return n.verifier.pinStore().allow(pin, r) }}
+	p := &Proposal{Pin: pin, Release: r, allow: func() error { return pr.verifier.pinStore().allow(pin, r) }}
 	var before *manifest.Manifest
 	if a != nil {
 		p.Previous = &a.Pin
-		before, _ = manifest.Parse(a.Manifest, n.verifier.options.Limits)
+		before, _ = manifest.Parse(a.Manifest, pr.verifier.options.Limits)
 	}
 	p.Changes = diff.Manifests(before, r.manifest)
 	return p, nil
@@ -362,11 +362,11 @@ func signerOf(pin lock.Pin) string {
 
 // Unpin removes a pin from its lockfile, with its allowance and the releases that it has followed.
 // A block stays, as do the drift records and the event log.
-func (n Pinner) Unpin(pin lock.Pin) error {
-	keepDriftEvidence(n.verifier.options.Home, pin, n.verifier.pinStore().previousManifest(pin))
-	if err := n.verifier.pinStore().remove(pin); err != nil {
+func (pr Pinner) Unpin(pin lock.Pin) error {
+	keepDriftEvidence(pr.verifier.options.Home, pin, pr.verifier.pinStore().previousManifest(pin))
+	if err := pr.verifier.pinStore().remove(pin); err != nil {
 		return err
 	}
-	defer n.verifier.Installs().Prune()
-	return n.verifier.pinStore().resetFollowing(pin)
+	defer pr.verifier.Installs().Prune()
+	return pr.verifier.pinStore().resetFollowing(pin)
 }

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/lock"
+	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/schema"
 )
 
@@ -60,6 +62,17 @@ func (r *Release) note(p *Problem) { r.notes = append(r.notes, *asProblem(r.mani
 func (r *Release) HasList(kind manifest.Kind) bool {
 	signed := r.manifest.Contents().Definitions
 	return slices.ContainsFunc(signed, func(d manifest.Definition) bool { return d.Kind == kind })
+}
+
+// HasApps reports whether any signed tool has the metadata of MCP Apps.
+func (r *Release) HasApps() bool {
+	return slices.ContainsFunc(r.manifest.Contents().Definitions, func(d manifest.Definition) bool {
+		if d.Kind != manifest.KindTool || !bytes.Contains(d.Raw, []byte("_meta")) {
+			return false
+		}
+		meta := mcp.Parse([]byte(d.Raw)).At("_meta")
+		return meta.Has("ui") || meta.Has("ui/resourceUri")
+	})
 }
 
 // noteSchemas adds a note for each tool whose calls a guard could not check in full.

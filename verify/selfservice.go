@@ -65,9 +65,9 @@ var ErrNoSelfService = errors.New("no policy lets a guard pin a server")
 
 // PinForGuard makes a following global pin of an approved server, if the organisation's policy permits that. It does
 // not record that the user allows the pin, so the pin needs that if the policy changes.
-func (n Pinner) PinForGuard(ctx context.Context, name manifest.Name) (*Proposal, error) {
-	unanswered := n.verifier.RefreshPolicies(ctx)
-	t, err := n.verifier.Trust()
+func (pr Pinner) PinForGuard(ctx context.Context, name manifest.Name) (*Proposal, error) {
+	unanswered := pr.verifier.RefreshPolicies(ctx)
+	t, err := pr.verifier.Trust()
 	if err != nil {
 		return nil, err
 	}
@@ -77,8 +77,8 @@ func (n Pinner) PinForGuard(ctx context.Context, name manifest.Name) (*Proposal,
 	if len(t.selfService) == 0 {
 		return nil, ErrNoSelfService
 	}
-	p, err := n.ProposePin(ctx, PinOptions{
-		File: n.verifier.GlobalLockfile(), Ref: manifest.Ref{Name: name}, Follow: new(true), SignedLaunch: true,
+	p, err := pr.ProposePin(ctx, PinOptions{
+		File: pr.verifier.GlobalLockfile(), Ref: manifest.Ref{Name: name}, Follow: new(true), SignedLaunch: true,
 	})
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (n Pinner) PinForGuard(ctx context.Context, name manifest.Name) (*Proposal,
 	if !p.Release.isSelfService(p.Pin, t) {
 		return nil, ErrNoSelfService
 	}
-	return p, n.verifier.pinStore().change(p.Pin, nil, func() error { return lock.Write(p.Pin, p.Release.evidence) })
+	return p, pr.verifier.pinStore().change(p.Pin, nil, func() error { return lock.Write(p.Pin, p.Release.evidence) })
 }
 
 // IsSelfService reports whether the release's pin runs because a policy allows it, and not because its user has.

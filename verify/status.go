@@ -39,10 +39,10 @@ type statusResult struct {
 }
 
 // storedStatus returns the result that uses the stored status, if that is younger than max_age.
-func (w *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
-	last := &statusResult{registry: w.registry, state: w.state, offline: true, err: w.err}
+func (s *statusResult) storedStatus(t Trust, now time.Time) *statusResult {
+	last := &statusResult{registry: s.registry, state: s.state, offline: true, err: s.err}
 	if last.state != nil {
-		last.err = last.state.checkUsable(w.registry.Origin, t.MaxAge, now)
+		last.err = last.state.checkUsable(s.registry.Origin, t.MaxAge, now)
 	}
 	return last
 }

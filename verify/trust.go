@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -89,33 +87,6 @@ type Registry struct {
 	// URL is its address, unless [Options.Registry] gives another. A URL in the machine-wide file replaces the user's,
 	// and is always asked for the status.
 	URL string `json:"url,omitempty"`
-}
-
-// An Age is a length of time, written like "90m", "12h" or "7d".
-type Age time.Duration
-
-func (a Age) String() string {
-	if day := Age(24 * time.Hour); a > 0 && a%day == 0 {
-		return strconv.FormatInt(int64(a/day), 10) + "d"
-	}
-	return time.Duration(a).String()
-}
-
-// MarshalText returns the written form.
-func (a Age) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
-
-// UnmarshalText accepts a positive length of time.
-func (a *Age) UnmarshalText(text []byte) error {
-	s := string(text)
-	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
-		s = strconv.FormatUint(days*24, 10) + "h"
-	}
-	d, err := time.ParseDuration(s)
-	if err != nil || d <= 0 {
-		return fmt.Errorf("%.40q is not a length of time, such as 12h or 7d", text)
-	}
-	*a = Age(d)
-	return nil
 }
 
 // Add trusts a registry, in place of an earlier anchor of the same origin.

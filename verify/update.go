@@ -26,17 +26,17 @@ type Update struct {
 
 // ProposeUpdate returns a signed pin moved to the newest approved release, or nil if it names that already.
 // It moves to an older release only if the pinned one is withdrawn. Errors are as for [Verifier.Check].
-func (n Pinner) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
-	propose := func(c *registryClient) (*Update, error) { return n.proposeUpdate(ctx, c, pin) }
-	return withClient(n.verifier, pin.Name, propose)
+func (pr Pinner) ProposeUpdate(ctx context.Context, pin lock.Pin) (*Update, error) {
+	propose := func(c *registryClient) (*Update, error) { return pr.proposeUpdate(ctx, c, pin) }
+	return withClient(pr.verifier, pin.Name, propose)
 }
 
-func (n Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
+func (pr Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.Pin) (*Update, error) {
 	if pin.Signer == nil {
 		return nil, problemf(Unapproved, "%s is unsigned, so no registry has a newer release of it", pin.Name)
 	}
 	// The old release is verified too, so that the changes are shown against text that was signed.
-	watch, err := n.verifier.Watch(pin)
+	watch, err := pr.verifier.Watch(pin)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (n Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.P
 		return nil, err
 	}
 	old := watch.pinned
-	u := &Update{Pin: pin, Previous: pin, Release: r, store: n.verifier.pinStore(), before: old.manifest}
+	u := &Update{Pin: pin, Previous: pin, Release: r, store: pr.verifier.pinStore(), before: old.manifest}
 	u.Withdrawn, u.Allowed = watch.Withdrawn(old), len(u.store.checkAllowed(pin)) == 0
 	if u.Withdrawn == nil && r.rank().compare(old.rank()) <= 0 {
 		return nil, nil
@@ -63,7 +63,7 @@ func (n Pinner) proposeUpdate(ctx context.Context, c *registryClient, pin lock.P
 	fresh := lock.NewPin(pin.File, r.manifest)
 	u.Pin.Release, u.Pin.Definitions, u.Pin.Signer = fresh.Release, fresh.Definitions, &r.approval.Signer
 	u.Changes = diff.Manifests(old.manifest, r.manifest)
-	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, n.verifier.options))
+	return u, cmp.Or(checkSamePublisher(pin, u.Pin), r.attachPin(u.Pin, c.trust, pr.verifier.options))
 }
 
 // Write moves the pin in its lockfile. With allow it also allows the new pin, but only if this user

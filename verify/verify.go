@@ -66,6 +66,15 @@ func (o *Options) readEnvironment() error {
 	return nil
 }
 
+// DefaultHome returns the folder for the client's state if ASSAY_HOME is not set.
+func DefaultHome() (string, error) {
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return "", fmt.Errorf("no folder for the client's state (%w); set ASSAY_HOME", err)
+	}
+	return filepath.Join(dir, "assay"), nil
+}
+
 // A Verifier checks pins. It reads the trust and the status again for each decision, so it may be kept for a long time,
 // and used from several goroutines.
 type Verifier struct {
@@ -85,11 +94,10 @@ func New(o Options) (*Verifier, error) {
 		}
 	}
 	if o.Home == "" {
-		dir, err := os.UserConfigDir()
-		if err != nil {
-			return nil, fmt.Errorf("no folder for the client's state (%w); set ASSAY_HOME", err)
+		var err error
+		if o.Home, err = DefaultHome(); err != nil {
+			return nil, err
 		}
-		o.Home = filepath.Join(dir, "assay")
 	}
 	if o.Registry != "" && !isSnapshot(o.Registry) {
 		if err := endpoint.CheckURL(o.Registry); err != nil {

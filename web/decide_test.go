@@ -52,7 +52,7 @@ func TestPublishers(t *testing.T) {
 	key := must(signing.GenerateKey())
 	request := ledger.Enrolment{Origin: s.registry.Anchor().Origin, Namespaces: []ledger.Namespace{"com.acrne"}}
 	request.Publisher, request.Identity = "acrne", key.Identity()
-	must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key))))
+	must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key.Identity(), key.Sign))))
 	b.get("/publishers").is(200, key.Identity().Fingerprint().String(), "lookalike")
 	stale := form("id", "acrne", "shown", b.get("/publisher?id=acrne").field("shown"))
 	b.post("/publisher/block", form("id", "acrne", "reason", "an imitator")).is(303)
@@ -203,7 +203,7 @@ func TestEveryRequestIsOnAPage(t *testing.T) {
 		request := ledger.Enrolment{Origin: s.registry.Anchor().Origin}
 		request.Publisher, request.Identity = ledger.PublisherID(fmt.Sprint("a", i)), key.Identity()
 		request.Namespaces = []ledger.Namespace{ledger.Namespace(fmt.Sprint("org.n", i))}
-		must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key))))
+		must(s.registry.Publishers.Request(t.Context(), must(request.Sign(key.Identity(), key.Sign))))
 	}
 	b := s.visit(base, model.Reader)
 	b.get("/publishers").is(200, "1 to 30 of 207", "id=acme", "requests=30").lacks("Nobody may publish")

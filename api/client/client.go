@@ -6,11 +6,11 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,6 +29,14 @@ var errEndless = fmt.Errorf("%w: its list goes on past the limit of %d pages", e
 
 // A Client calls one registry.
 type Client struct{ endpoint.Endpoint }
+
+// CodeOf returns the code with which a registry answered a call, or "" if err is not such an answer.
+func CodeOf(err error) model.Code {
+	if refusal, ok := errors.AsType[*endpoint.Error](err); ok {
+		return model.Code(refusal.Code)
+	}
+	return ""
+}
 
 // Anchor returns the trust that the registry claims. The caller must compare it with a known fingerprint.
 func (c Client) Anchor(ctx context.Context) (ledger.Anchor, error) {
@@ -159,80 +167,12 @@ func (c Client) Ledger(ctx context.Context) (signed []byte, entries [][]byte, er
 	return nil, nil, errEndless
 }
 
-// RequestPublisher asks to be put on the allowlist.
-func (c Client) RequestPublisher(ctx context.Context, e ledger.SignedEnrolment) (model.PublisherInfo, error) {
-	return endpoint.Post[model.PublisherInfo](ctx, c.Endpoint, "/publishers/request", e)
-}
-
-// AddPublisher approves a new publisher, or adds to one.
-func (c Client) AddPublisher(ctx context.Context, g model.Grant) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers", g)
-}
-
-// ApprovePublisher approves a request, or lifts a block.
-func (c Client) ApprovePublisher(ctx context.Context, id ledger.PublisherID) (model.PublisherChange, error) {
-	d := model.PublisherDecision{Publisher: id}
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/approve", d)
-}
-
-// RefusePublisher removes a request.
-func (c Client) RefusePublisher(ctx context.Context, d model.PublisherDecision) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/refuse", d)
-}
-
-// BlockPublisher blocks a publisher, and quarantines its releases.
-func (c Client) BlockPublisher(ctx context.Context, b model.Block) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/block", b)
-}
-
-// RetireKey stops one of a publisher's keys from signing new releases.
-func (c Client) RetireKey(ctx context.Context, r model.Retirement) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/retire", r)
-}
-
-// SetPublisher changes what a publisher may do.
-func (c Client) SetPublisher(ctx context.Context, s model.Settings) (model.PublisherChange, error) {
-	return endpoint.Post[model.PublisherChange](ctx, c.Endpoint, "/publishers/set", s)
-}
-
-// Publishers lists the publishers.
-func (c Client) Publishers(ctx context.Context) ([]model.PublisherInfo, error) {
-	return list[model.PublisherInfo](ctx, c, "/publishers", url.Values{})
-}
-
-// Rules lists the allow, deny and protect entries.
-func (c Client) Rules(ctx context.Context) ([]model.Rule, error) {
-	return list[model.Rule](ctx, c, "/rules", url.Values{})
-}
-
-// AddRule adds an entry.
-func (c Client) AddRule(ctx context.Context, r model.Rule) (model.AllowlistChange, error) {
-	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules", r)
-}
-
-// RemoveRule removes an entry.
-func (c Client) RemoveRule(ctx context.Context, r ledger.Rule) (model.AllowlistChange, error) {
-	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/rules/remove", r)
-}
-
-// Apply declares the whole allowlist.
-func (c Client) Apply(ctx context.Context, a model.Allowlist) (model.AllowlistChange, error) {
-	return endpoint.Post[model.AllowlistChange](ctx, c.Endpoint, "/allowlist", a)
-}
-
-// CheckNames returns one answer for each name, in order. It takes any number of names.
-func (c Client) CheckNames(ctx context.Context, q model.NameQuery) (answers []model.NameAnswer, err error) {
-	for names := range slices.Chunk(q.Names, model.PageSize) {
-		query := model.NameQuery{Names: names, Key: q.Key}
-		page, err := endpoint.Post[body.List[model.NameAnswer]](ctx, c.Endpoint, "/names/check", query)
-		if err != nil {
-			return nil, err
-		}
-		if len(page.Items) != len(names) {
-			return nil, fmt.Errorf("%w: it has answered for %d names of %d",
-				endpoint.ErrUnreachable, len(page.Items), len(names))
-		}
-		answers = append(answers, page.Items...)
-	}
-	return answers, nil
+// Search returns up to [model.PageSize] servers in the order of their names. It uses the search's text, publisher,
+// Withdrawn and Skip. The answer is not signed.
+func (c Client) Search(ctx context.Context, q model.Search) (model.SearchResult, error) {
+	query := withoutEmpty(url.Values{
+		"q": {q.Text}, "publisher": {string(q.Publisher)},
+		"withdrawn": {strconv.FormatBool(q.Withdrawn)}, "skip": {strconv.Itoa(q.Skip)},
+	})
+	return endpoint.Get[model.SearchResult](ctx, c.Endpoint, "/search", query)
 }

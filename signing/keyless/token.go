@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -30,11 +29,11 @@ var ErrNoToken = errors.New("no identity token to sign with")
 
 // Ambient returns the CI job's token: the one in SIGSTORE_ID_TOKEN, where a GitLab job puts it,
 // or one for this audience from GitHub Actions.
-func Ambient(ctx context.Context, network Network, audience string) (string, error) {
-	if token := strings.TrimSpace(os.Getenv("SIGSTORE_ID_TOKEN")); token != "" {
+func Ambient(ctx context.Context, network Network, getenv func(string) string, audience string) (string, error) {
+	if token := strings.TrimSpace(getenv("SIGSTORE_ID_TOKEN")); token != "" {
 		return token, nil
 	}
-	address, secret := os.Getenv("ACTIONS_ID_TOKEN_REQUEST_URL"), os.Getenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN")
+	address, secret := getenv("ACTIONS_ID_TOKEN_REQUEST_URL"), getenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 	if address == "" || secret == "" {
 		return "", ErrNoToken
 	}

@@ -115,7 +115,7 @@ func TestNothingUndoesARevocation(t *testing.T) {
 
 // CVE-2026-44428: a request for one registry must be worth nothing at another.
 func TestEnrolmentIsBoundToOriginAndKey(t *testing.T) {
-	signed := must(Enrolment{Origin: "here", Signer: Signer{Publisher: "acme"}}.Sign(key))
+	signed := must(Enrolment{Origin: "here", Signer: Signer{Publisher: "acme"}}.Sign(key.Identity(), key.Sign))
 	if got := must(signed.Open("here", nil)); got.Identity != key.Identity() {
 		t.Errorf("got %v", got)
 	}

@@ -151,7 +151,7 @@ func (c *Code) Summary() string {
 	case 1:
 		text = fmt.Sprintf("locked: %s, which needs no other package", c)
 	case 2:
-		text = strings.TrimSuffix(text, "s")
+		text = fmt.Sprintf("locked: %s, with 1 other package", c)
 	}
 	if len(c.Scripts) > 0 {
 		text += "; runs the install scripts of " + strings.Join(c.Scripts, ", ")

@@ -103,7 +103,7 @@ func TestTargetGetsOnlyWhatIsNamed(t *testing.T) {
 		t.Fatalf("got %+v, %v", target, err)
 	}
 	if !slices.Contains(target.Env, "NAMED=value") || slices.Contains(target.Env, "UNNAMED=value") ||
-		slices.Contains(Inherited(), "ASSAY_TOKEN=value") {
+		slices.Contains((Environment{}).Inherited(), "ASSAY_TOKEN=value") {
 		t.Errorf("got %v", target.Env)
 	}
 	if err := (Launch{URL: "https://a.example/${ASSAY_TOKEN}"}).Check(); err == nil ||

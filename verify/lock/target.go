@@ -179,11 +179,7 @@ func (l Launch) passes(goos, name string) bool {
 	return slices.ContainsFunc(l.Env, func(named string) bool { return sameVariable(goos, named, name) })
 }
 
-// Inherited returns this process's environment without Assay's own secrets,
-// for a command that the user has just typed.
-func Inherited() []string { return Environment{}.Inherited() }
-
-// Inherited returns all variables except Assay's own secrets.
+// Inherited returns all variables except Assay's own secrets, for a command that the user has just typed.
 func (e Environment) Inherited() []string {
 	return e.filter(func(name string) bool { return !isAssaySecret(name) })
 }

@@ -17,7 +17,7 @@ func TestOnlyWindowsIgnoresTheCaseOfAVariable(t *testing.T) {
 func TestNoServerGetsACollectorsCredentials(t *testing.T) {
 	t.Setenv("ASSAY_COLLECTOR_HEADERS", "Authorization=x")
 	named := Launch{Command: []string{"server"}, Env: []string{"ASSAY_COLLECTOR_HEADERS"}}
-	if named.Check() == nil || slices.Contains(Inherited(), "ASSAY_COLLECTOR_HEADERS=Authorization=x") {
+	if named.Check() == nil || slices.Contains((Environment{}).Inherited(), "ASSAY_COLLECTOR_HEADERS=Authorization=x") {
 		t.Error("a server gets them")
 	}
 }

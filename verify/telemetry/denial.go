@@ -32,7 +32,7 @@ func Denials(home, path string, pin lock.Pin) (denials []Event, err error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = eventlog.Read(logPath(home, path), func(line []byte) {
+	_, err = eventlog.Read(LogPath(home, path), func(line []byte) {
 		var e Event
 		if !bytes.Contains(line, []byte(`"event":"`+EventDenied+`"`)) || json.Unmarshal(line, &e) != nil {
 			return

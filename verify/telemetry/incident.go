@@ -113,7 +113,7 @@ func Investigate(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Incide
 	// No check of a withdrawn release was good. A block whose record is damaged has no time, so no
 	// check is known to have come before it.
 	suspect := in.Withdrawn || !statusKnown || in.Blocked && in.Seen.IsZero()
-	log := logPath(v.Home(), o.EventLog)
+	log := LogPath(v.Home(), o.EventLog)
 	if err := in.readCalls(log, pin, kind, suspect); err != nil {
 		in.addGap("the calls are not known in full: %v", err)
 	}

@@ -40,7 +40,8 @@ type Options struct {
 	OnEvent func(Event)
 }
 
-func logPath(home, path string) string { return cmp.Or(path, filepath.Join(home, "events.jsonl")) }
+// LogPath returns the path of the event log: the given one, or else the default in home.
+func LogPath(home, path string) string { return cmp.Or(path, filepath.Join(home, "events.jsonl")) }
 
 // A Recorder records the events of one pinned server. It is safe for use by several goroutines.
 type Recorder struct {
@@ -68,7 +69,7 @@ func NewRecorder(home string, pin lock.Pin, o Options) (*Recorder, error) {
 	}
 	r := &Recorder{
 		options: o, server: pin.Name, lockfile: lockfile,
-		log:      eventlog.New(logPath(home, o.Path), int64(cmp.Or(o.MaxBytes, 16<<20))),
+		log:      eventlog.New(LogPath(home, o.Path), int64(cmp.Or(o.MaxBytes, 16<<20))),
 		reported: map[manifest.Digest]bool{}, noticed: map[string]time.Time{},
 	}
 	r.anomalies.home, r.anomalies.events = home, r

@@ -79,7 +79,7 @@ func requestCommand(a *cli.App) *cobra.Command {
 			return err
 		}
 		request := ledger.Enrolment{Origin: anchor.Origin, Signer: ledger.Signer{Publisher: id}, Namespaces: namespaces}
-		signed, err := request.SignAs(s.Identity, s.Sign)
+		signed, err := request.Sign(s.Identity, s.Sign)
 		if err != nil {
 			return err
 		}

@@ -6,15 +6,11 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/lock"
 )
 
 // Command returns a new command. The first paragraph of help is its summary in lists of commands.
@@ -145,44 +141,4 @@ func (t textValue[T]) String() string {
 		return ""
 	}
 	return fmt.Sprint(*t.value)
-}
-
-// LaunchFlags say how to reach a live server.
-type LaunchFlags struct {
-	url                   string
-	headers, env, dynamic []string
-}
-
-// Define defines the flags that [LaunchFlags.Launch] uses.
-func (l *LaunchFlags) Define(f *pflag.FlagSet) {
-	f.StringVar(&l.url, "url", "", "`URL` of a Streamable HTTP server, instead of a command")
-	f.StringArrayVar(&l.headers, "header", nil,
-		"HTTP `header` that takes its value from the environment, such as 'Authorization: Bearer ${TOKEN}'")
-	f.StringSliceVar(&l.env, "env", nil, "`name` of an environment variable that the command needs")
-}
-
-// DefineDynamic defines the flag that [LaunchFlags.DynamicKinds] uses.
-func (l *LaunchFlags) DefineDynamic(f *pflag.FlagSet) {
-	f.StringSliceVar(&l.dynamic, "dynamic", nil, "leave the server's `resources` unsigned, because they are user data")
-}
-
-// Launch returns the launch that the flags and the arguments after "--" describe.
-func (l *LaunchFlags) Launch(cmd *cobra.Command, args []string) (launch lock.Launch, err error) {
-	launch = lock.Launch{URL: l.url, Env: slices.Compact(slices.Sorted(slices.Values(l.env)))}
-	if launch.Command, err = AfterDash(cmd, args); err != nil {
-		return launch, err
-	}
-	return launch.ParseHeaders(l.headers)
-}
-
-// DynamicKinds returns the kinds of definition that are left unsigned.
-func (l *LaunchFlags) DynamicKinds() ([]manifest.Kind, error) {
-	if len(l.dynamic) == 0 {
-		return nil, nil
-	}
-	want := manifest.KindResource.List()
-	if slices.ContainsFunc(l.dynamic, func(list string) bool { return list != want }) {
-		return nil, fmt.Errorf("--dynamic takes only %q", want)
-	}
-	return []manifest.Kind{manifest.KindResource}, nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/verify"
-	"github.com/assay-mcp/assay/verify/codelock"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
@@ -73,14 +72,6 @@ func CodeStatus(code verify.Code) int {
 		return Undecided
 	}
 	return Failed
-}
-
-// CodeOf returns the code of the [verify.Problem] in err, or "" if there is none.
-func CodeOf(err error) verify.Code {
-	if p, ok := errors.AsType[*verify.Problem](err); ok {
-		return p.Code
-	}
-	return ""
 }
 
 // UnlessInterrupted runs f, but returns as soon as ctx ends. A signal can so stop a command that waits on a pipe.
@@ -155,46 +146,4 @@ func classify(err error) (status int, hint string) {
 		return Misused, "set ASSAY_KEY_PASSWORD to the password that the key was made with"
 	}
 	return Misused, ""
-}
-
-const unreachableHint = "check ASSAY_REGISTRY and that the registry is up, then try again"
-
-var refusalHints = map[model.Code]string{
-	model.Unauthenticated:     `set ASSAY_TOKEN or run "assay signin"; the data folder has admin.token`,
-	model.UnknownPublisher:    `ask to be enrolled with "assay publisher request ID --key KEY --namespace NS"`,
-	model.UnreviewedPublisher: `an admin approves it with "assay publisher approve ID"`,
-	model.WrongNamespace:      `an admin grants a namespace with "assay publisher add ID --key PUB --namespace NS"`,
-	model.NeedsWaiver:         `read them with "assay review show", then approve with --waive REASON`,
-	model.DeniedName:          `"assay allowlist export" shows the entries`,
-	model.Corrupt:             `"assay audit" lists the damage`,
-}
-
-// ProblemHint returns the next step for a failed check, or "" if there is none.
-func ProblemHint(p verify.Problem) string {
-	switch p.Code {
-	case verify.Changed, verify.Added:
-		if p.Diff != nil {
-			return "do not use the server until you have read the change; " +
-				`if it is intended, run "assay pin" on a release that contains it`
-		}
-	case verify.Blocked:
-		return `"assay incident NAME" shows the change; if it is intended, "assay pin" lifts the block`
-	case verify.CodeChanged:
-		if errors.Is(&p, codelock.ErrEdited) {
-			return `find out what has changed the files; "assay doctor" then installs the locked code again`
-		}
-	case verify.Unconfined:
-		return `to run a server with all your rights, capture it with --no-sandbox; for a pin, see "assay trust list"`
-	case verify.NotAllowed:
-		return `"assay allow" shows the pin and allows it; in CI, use --allow-exec`
-	case verify.Revoked, verify.Quarantined:
-		return fmt.Sprintf("%q shows the newest approved version, if there is one", "assay resolve "+p.Name)
-	case verify.Rollback, verify.Fork:
-		return "the registry was restored from a backup, or is being impersonated; ask its operator"
-	case verify.Unreachable:
-		if errors.Is(&p, endpoint.ErrUnreachable) {
-			return unreachableHint + `; "assay verify --offline" uses the last stored status`
-		}
-	}
-	return ""
 }

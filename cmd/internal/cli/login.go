@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"io"
+
+	"github.com/pkg/browser"
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/verify/oauth"
@@ -19,4 +22,14 @@ func LoginFlags(f *pflag.FlagSet, o *oauth.LoginOptions) {
 		f.StringVar(&o.ClientSecret, "client-secret", "",
 			"`secret` of --client-id; prefer ASSAY_CLIENT_SECRET, which other users cannot see")
 	})
+}
+
+// ShowLoginPage prints the address of a login page, and also opens it in a browser if open is set.
+func ShowLoginPage(address string, open bool) {
+	Notice("To go on, log in at %s", address)
+	if open {
+		browser.Stdout, browser.Stderr = io.Discard, io.Discard
+		// The opener may run as long as the browser does. If it fails, the user can copy the address.
+		go func() { _ = browser.OpenURL(address) }()
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -175,31 +174,4 @@ func UserName() string {
 		return me.Username
 	}
 	return ""
-}
-
-// WorkingDir returns the folder to record in a pin, relative to its lockfile, for a command that was typed here.
-// It is empty unless the command names a relative path.
-func WorkingDir(command []string, lockfile string) (string, error) {
-	relative := slices.ContainsFunc(command, func(word string) bool {
-		if _, value, found := strings.Cut(word, "="); found {
-			word = value
-		}
-		_, err := os.Stat(word)
-		return err == nil && !filepath.IsAbs(word)
-	})
-	if !relative {
-		return "", nil
-	}
-	here, err := os.Getwd()
-	if err != nil {
-		return "", err
-	}
-	if lockfile, err = filepath.Abs(lockfile); err != nil {
-		return "", err
-	}
-	dir, err := filepath.Rel(filepath.Dir(lockfile), here)
-	if dir == "." {
-		dir = ""
-	}
-	return filepath.ToSlash(dir), err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/yamlfile"
 )
 
@@ -80,10 +80,9 @@ func (a *App) Configure(cmd *cobra.Command) error {
 			v.Set(f.Name, value)
 		}
 	}
-	home := a.Path(cmp.Or(a.Home, v.GetString("home")))
-	if dir, err := os.UserConfigDir(); home == "" && err == nil {
-		home = filepath.Join(dir, "assay")
-	}
+	// If there is no home folder, a command that needs one says so.
+	defaultHome, _ := verify.DefaultHome()
+	home := cmp.Or(a.Path(cmp.Or(a.Home, v.GetString("home"))), defaultHome)
 	if err := a.readConfig(v, a.Path(cmp.Or(a.Config, v.GetString("config"))), home); err != nil {
 		return err
 	}

@@ -203,7 +203,7 @@ func installAhead(ctx context.Context, v *verify.Verifier, pin lock.Pin, pinned 
 // reportUnallowable prints why a pin cannot be allowed and what to run about it, and returns the exit status.
 func reportUnallowable(v *verify.Verifier, pin lock.Pin, cause error) int {
 	err := fmt.Errorf("%s: %w", pin.Name, cause)
-	if next := cli.NextCommand(v, pin, cli.CodeOf(err)); next != "" {
+	if next := cli.NextCommand(v, pin, verify.CodeOf(err)); next != "" {
 		err = cli.WithHint(err, "run: "+next)
 	}
 	return cli.Report(err)

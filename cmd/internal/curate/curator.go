@@ -258,7 +258,7 @@ func (c *Curator) resumeSubmission(ctx context.Context, name manifest.Name, r *R
 func (c *Curator) deliver(ctx context.Context, next record, m *manifest.Manifest, r *Result) error {
 	key, own := m.Ref().Name.Lower(), next.Confirmed.candidate().Version
 	receipt, err := c.push(ctx, m)
-	code := model.Code(codeOf(err))
+	code := client.CodeOf(err)
 	switch {
 	case err == nil:
 		c.Book.Servers[key] = next
@@ -308,7 +308,7 @@ func (c *Curator) attachArchive(ctx context.Context, push *model.Push, m *manife
 		return nil
 	}
 	switch _, err := c.Registry.Lookup(ctx, m.Ref()); {
-	case codeOf(err) == string(model.NotFound):
+	case client.CodeOf(err) == model.NotFound:
 		return fmt.Errorf("%w: %w", errNotSubmitted, failure)
 	case err != nil:
 		return failure

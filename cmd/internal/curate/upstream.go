@@ -16,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/outbound"
@@ -303,7 +304,7 @@ func retryRateLimited[T any](ctx context.Context, notice func(string), who strin
 	for pauses := 0; ; pauses++ {
 		answer, err := call()
 		busy, isBusy := errors.AsType[*busyError](err)
-		if codeOf(err) == "rate-limited" {
+		if client.CodeOf(err) == "rate-limited" {
 			busy, isBusy = &busyError{status: http.StatusTooManyRequests}, true
 		}
 		if !isBusy || busy.after > longestRetryAfter {
@@ -325,11 +326,4 @@ func retryRateLimited[T any](ctx context.Context, notice func(string), who strin
 		}
 		backoff = min(2*backoff, longestPause)
 	}
-}
-
-func codeOf(err error) string {
-	if refusal, ok := errors.AsType[*endpoint.Error](err); ok {
-		return refusal.Code
-	}
-	return ""
 }

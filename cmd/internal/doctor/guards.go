@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/policy"
+	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
 // checkGuards tries the guard of each entry, and a plain "assay guard" for each pin that has no entry.
@@ -49,7 +50,7 @@ func (d *doctor) tryGuard(ctx context.Context, t *guardTrial, subject, who strin
 	if refusal == nil {
 		return
 	}
-	code := cli.CodeOf(refusal)
+	code := verify.CodeOf(refusal)
 	d.checks = slices.DeleteFunc(d.checks, t.saysPinPassed)
 	known := slices.ContainsFunc(d.checks, func(c check) bool {
 		return c.Status == failed && (c.Message == refusal.Error() || code != "" && c.Code == code && t.isFor(c.pin))
@@ -96,7 +97,7 @@ func (t *guardTrial) run(ctx context.Context, own *cli.App) error {
 		return err
 	}
 	t.policy = o.Policy
-	if err := checkWritable(cmp.Or(o.EventLog, filepath.Join(a.Home, "events.jsonl"))); err != nil {
+	if err := checkWritable(telemetry.LogPath(a.Home, o.EventLog)); err != nil {
 		return fmt.Errorf("the event log cannot be written: %w", err)
 	}
 	v, pins, err := a.Pins([]string{name})
@@ -123,12 +124,12 @@ func (t *guardTrial) checkPin(ctx context.Context, v *verify.Verifier, o guard.O
 	}
 	// A launch cannot be filled in here if only the editor knows one of its variables.
 	_, err = watch.Target(o.Command, o.AllowExec)
-	if err != nil && (len(env.Unknown) == 0 || !cli.CodeOf(err).Undecided()) {
-		return &verify.Problem{Code: cli.CodeOf(err), Message: env.Redact(err.Error())}
+	if err != nil && (len(env.Unknown) == 0 || !verify.CodeOf(err).Undecided()) {
+		return &verify.Problem{Code: verify.CodeOf(err), Message: env.Redact(err.Error())}
 	}
 	release, err := v.Check(ctx, t.pin)
 	// A guard that is online would ask the registry for the status that is missing here.
-	if err != nil && (staysOffline || !cli.CodeOf(err).Undecided()) {
+	if err != nil && (staysOffline || !verify.CodeOf(err).Undecided()) {
 		return err
 	}
 	if blocked := guard.Blocked(v, t.pin, release); blocked != nil {

@@ -72,7 +72,7 @@ func checkPin(
 	}
 	result, err := e.verifyAndRepair(ctx, release, o)
 	if err != nil {
-		e.add(failed, cli.CodeOf(err), err.Error())
+		e.add(failed, verify.CodeOf(err), err.Error())
 		return e.found
 	}
 	if result.OK && o.NoConnect {
@@ -109,7 +109,7 @@ func (e *pinExam) verifyAndRepair(
 
 func (e *pinExam) checkAllowed() {
 	if p, err := e.verifier.Pinner().ProposeAllow(e.pin); err != nil {
-		e.add(failed, cli.CodeOf(err), err.Error())
+		e.add(failed, verify.CodeOf(err), err.Error())
 	} else if p != nil && !p.Release.IsSelfService() {
 		e.add(failed, verify.NotAllowed, "you have not allowed this pin")
 	}

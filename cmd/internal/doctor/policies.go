@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -27,7 +26,7 @@ func (d *doctor) checkPolicies(ctx context.Context) {
 	}
 	policies, err := d.verifier.OrgPolicies()
 	if err != nil {
-		d.add(failed, "policy", err.Error(), "").Code = cli.CodeOf(err)
+		d.add(failed, "policy", err.Error(), "").Code = verify.CodeOf(err)
 	}
 	for _, p := range policies {
 		d.selfService = d.selfService || p.SelfService

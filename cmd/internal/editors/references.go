@@ -83,7 +83,7 @@ func (s *Server) reference(spelled string) reference {
 		r.variable = variableName(name)
 	}
 	// This leaves out Assay's own secrets. A value that only the editor knows can be given in the carrying variable.
-	for _, pair := range lock.Inherited() {
+	for _, pair := range (lock.Environment{}).Inherited() {
 		if other, value, _ := strings.Cut(pair, "="); value != "" && (other == name || other == r.variable) {
 			r.value = value
 		}

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,7 +15,6 @@ import (
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/checkin"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
 // RequestCommand returns the command with which a person asks for a server, and reads the answer.
@@ -93,7 +91,7 @@ func (f requestFolder) fetch(ctx context.Context, c client.Client, name checkin.
 			return nil, err
 		}
 		r, err := c.Org().Request(ctx, id)
-		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.NotFound) {
+		if client.CodeOf(err) == model.NotFound {
 			// The request was made to another registry, or is older than its retention.
 			continue
 		} else if err != nil {

@@ -25,7 +25,7 @@ func startCheckIns(a *cli.App, o *guard.Options, isGateway bool) *inventory.Repo
 func describeMachine(a *cli.App, projects []string) checkin.Machine {
 	host, _ := os.Hostname()
 	m := checkin.Machine{
-		User: checkin.NewText(cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))), Host: checkin.NewText(host),
+		User: checkin.NewText(accountName()), Host: checkin.NewText(host),
 		Workload: checkin.NewText(os.Getenv("ASSAY_WORKLOAD")), Client: checkin.NewText(a.Build.Version),
 	}
 	// A guard with a global pin may run in a project that has no lockfile.
@@ -38,3 +38,6 @@ func describeMachine(a *cli.App, projects []string) checkin.Machine {
 	}
 	return m
 }
+
+// accountName returns the user's name, or the numeric id of an account without one, as in many containers.
+func accountName() string { return cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid())) }

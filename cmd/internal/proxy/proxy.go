@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -117,7 +116,7 @@ func (o *guardFlags) newGuard(ctx context.Context, a *cli.App, name string) (_ *
 	if o.Policy, err = o.shared.startPolicy(ctx, a); err != nil {
 		return nil, err
 	}
-	o.Principal = policy.Principal{ID: cmp.Or(cli.UserName(), strconv.Itoa(os.Getuid()))}
+	o.Principal = policy.Principal{ID: accountName()}
 	if err := pinIfMissing(ctx, a, name); err != nil {
 		return nil, err
 	}

@@ -185,7 +185,7 @@ func (c captureFlags) list(
 		return listing, err
 	}
 	if confinement.Off {
-		target.Env = lock.Inherited()
+		target.Env = lock.Environment{}.Inherited()
 	} else {
 		target = confinement.Confine(target, launch, a.Home, os.Getenv("ASSAY_KEY"))
 	}

@@ -1,13 +1,13 @@
 // Package publisher has the commands that capture, scan, sign and submit manifests, for publishers and curators.
+//
+// [Commands] and [CuratorCommands] return them. They read flags, ask and print. The package curate does a curator's
+// work, and the registry decides whether it accepts a release.
 package publisher
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"strings"
 	"time"
 
@@ -40,70 +40,24 @@ func Commands(a *cli.App) []*cobra.Command {
 	}
 }
 
-func keygenCommand(a *cli.App) *cobra.Command {
-	type generated struct {
-		PrivateKey  string          `json:"privateKey"`
-		PublicKey   string          `json:"publicKey"`
-		Fingerprint manifest.Digest `json:"fingerprint"`
-	}
-	var prefix string
-	var k signer.KeyFlags
-	cmd := cli.Command("keygen --out PREFIX", cli.Args(0, 0), "Create a key pair for a publisher, in cosign's format")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if prefix == "" {
-			return cli.UsageError(cmd, "--out PREFIX is required")
-		}
-		g := generated{PrivateKey: prefix + ".key", PublicKey: prefix + ".pub"}
-		for _, path := range []string{g.PrivateKey, g.PublicKey} {
-			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-				return cmp.Or(err, fmt.Errorf("%s exists, and a key is never overwritten; choose another prefix", path))
-			}
-		}
-		password, err := k.NewPassword(cmd.Context())
-		if err != nil {
-			return err
-		}
-		key, err := signing.GenerateKey()
-		if err != nil {
-			return err
-		}
-		encrypted, err := key.Encrypt([]byte(password))
-		if err != nil {
-			return err
-		}
-		if err := cli.WriteFile(g.PrivateKey, encrypted, 0o600); err != nil {
-			return err
-		}
-		if err := cli.WriteFile(g.PublicKey, key.Identity().PEM(), 0o644); err != nil {
-			return errors.Join(err, os.Remove(g.PrivateKey))
-		}
-		if password == "" {
-			cli.Warn("the key has an empty password; to give a new key one, set ASSAY_KEY_PASSWORD")
-		}
-		g.Fingerprint = key.Identity().Fingerprint()
-		return cli.PrintLine(a.Out, g, "wrote %s and %s: %s", g.PrivateKey, g.PublicKey, key.Identity())
-	}
-	cmd.Flags().StringVar(&prefix, "out", "", "write the keys to `PREFIX`.key and PREFIX.pub")
-	k.DefinePassword(cmd.Flags())
-	return cmd
+type publishFlags struct {
+	signer.Flags
+	bundleFile        string
+	dryRun, noArchive bool
+	wait              verify.Age
 }
 
 func publishCommand(a *cli.App) *cobra.Command {
-	var bundleFile string
-	var dryRun, noArchive bool
-	var s signer.Flags
-	var wait verify.Age
+	var o publishFlags
 	cmd := cli.Command("publish FILE (--key KEY | --keyless | --bundle FILE)", cli.Args(1, 1),
 		"Sign a manifest and push it to the registry")
 	f := cmd.Flags()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// ASSAY_KEY may be set for other runs, so only the flag conflicts with the other ways to sign.
-		ctx, noKey := cmd.Context(), bundleFile != "" || s.Keyless.On
-		if !noKey && s.Key.File == "" || noKey && f.Changed("key") || bundleFile != "" && s.Keyless.On {
-			return cli.UsageError(cmd, "give either --key KEY or --bundle FILE or --keyless")
+		if err := o.checkUsage(cmd); err != nil {
+			return err
 		}
-		if dryRun && wait != 0 {
-			return cli.UsageError(cmd, "--dry-run pushes nothing to wait for")
+		if o.wait == defaultWait && f.Changed("timeout") {
+			o.wait = a.Timeout
 		}
 		m, err := readDefinitions(args[0], a.Limits, manifest.Parse)
 		if err != nil {
@@ -112,59 +66,70 @@ func publishCommand(a *cli.App) *cobra.Command {
 		if err := m.Ref().Version.CheckFilled(); err != nil {
 			return cli.WithHint(err, "capture the manifest again with that version")
 		}
-		c, clientErr := a.Client()
-		// A keyless signature is logged permanently, so none is made unless there is a registry to take it.
-		if s.Keyless.On && clientErr != nil {
-			return clientErr
-		}
-		if s.Keyless.On && dryRun {
-			return previewKeyless(ctx, a, c, s.Keyless, m)
-		}
-		push := model.Push{Manifest: m.Bytes(), DryRun: dryRun}
-		if clientErr == nil && !noArchive {
-			if err := attachArchive(ctx, a, &push, m.Contents().Code); err != nil {
-				return cli.WithHint(cli.Exit(cli.Undecided, err),
-					"--no-archive publishes without the archive and the provenance")
-			}
-		}
-		push.Bundle, err = signatureBundle(ctx, a, bundleFile, s, m)
-		if err := cmp.Or(err, clientErr); err != nil {
-			return err
-		}
-		receipt, err := c.Publish(ctx, push)
-		if refusal, ok := errors.AsType[*endpoint.Error](err); ok && refusal.Code == string(model.Conflict) {
-			known, _ := c.Lookup(ctx, m.Ref())
-			return cmp.Or(explainLineEnds(m, known.Digest, "published"), err)
-		}
-		if err != nil {
-			return err
-		}
-		if wait == defaultWait && f.Changed("timeout") {
-			wait = a.Timeout
-		}
-		if wait != 0 {
-			err = awaitDecision(ctx, c, &receipt.Release, wait)
-		}
-		return cmp.Or(cli.Print(a.Out, receipt, func() { showReceipt(a.Out, receipt, dryRun) }), err)
+		return o.publish(cmd.Context(), a, m)
 	}
-	f.StringVar(&bundleFile, "bundle", "",
+	f.StringVar(&o.bundleFile, "bundle", "",
 		"`file` with a Sigstore bundle for the manifest, as from \"cosign sign-blob\"")
-	f.BoolVar(&dryRun, "dry-run", false, "show what would happen, without storing anything")
-	f.BoolVar(&noArchive, "no-archive", false, "do not send the locked package's archive and provenance for review")
-	f.Var(cli.TextFlag("duration", &wait), "wait",
+	f.BoolVar(&o.dryRun, "dry-run", false, "show what would happen, without storing anything")
+	f.BoolVar(&o.noArchive, "no-archive", false, "do not send the locked package's archive and provenance for review")
+	f.Var(cli.TextFlag("duration", &o.wait), "wait",
 		"wait for the review, for at most this long or --timeout, and exit 0 only if it is approved")
 	f.Lookup("wait").NoOptDefVal = defaultWait.String()
-	s.Define(f)
+	o.Define(f)
 	a.LimitFlags(f)
 	return cmd
 }
 
-// signatureBundle reads the bundle from a file if one is named, and otherwise signs the manifest.
-func signatureBundle(
-	ctx context.Context, a *cli.App, file string, f signer.Flags, m *manifest.Manifest,
-) ([]byte, error) {
-	if file != "" {
-		return cli.ParseFile(file, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
+func (o publishFlags) checkUsage(cmd *cobra.Command) error {
+	// ASSAY_KEY may be set for other runs, so only the flag conflicts with the other ways to sign.
+	noKey := o.bundleFile != "" || o.Keyless.On
+	switch {
+	case !noKey && o.Key.File == "", noKey && cmd.Flags().Changed("key"), o.bundleFile != "" && o.Keyless.On:
+		return cli.UsageError(cmd, "give either --key KEY or --bundle FILE or --keyless")
+	case o.dryRun && o.wait != 0:
+		return cli.UsageError(cmd, "--dry-run pushes nothing to wait for")
+	}
+	return nil
+}
+
+func (o publishFlags) publish(ctx context.Context, a *cli.App, m *manifest.Manifest) (err error) {
+	c, clientErr := a.Client()
+	// A keyless signature is logged permanently, so none is made unless there is a registry to take it.
+	if o.Keyless.On && clientErr != nil {
+		return clientErr
+	}
+	if o.Keyless.On && o.dryRun {
+		return previewKeyless(ctx, a, c, o.Keyless, m)
+	}
+	push := model.Push{Manifest: m.Bytes(), DryRun: o.dryRun}
+	if clientErr == nil && !o.noArchive {
+		if err := attachArchive(ctx, a, &push, m.Contents().Code); err != nil {
+			return cli.WithHint(cli.Exit(cli.Undecided, err),
+				"--no-archive publishes without the archive and the provenance")
+		}
+	}
+	push.Bundle, err = o.bundle(ctx, a, m)
+	if err := cmp.Or(err, clientErr); err != nil {
+		return err
+	}
+	receipt, err := c.Publish(ctx, push)
+	if client.CodeOf(err) == model.Conflict {
+		known, _ := c.Lookup(ctx, m.Ref())
+		return cmp.Or(explainLineEnds(m, known.Digest, "published"), err)
+	}
+	if err != nil {
+		return err
+	}
+	if o.wait != 0 {
+		err = awaitDecision(ctx, c, &receipt.Release, o.wait)
+	}
+	return cmp.Or(cli.Print(a.Out, receipt, func() { showReceipt(a.Out, receipt, o.dryRun) }), err)
+}
+
+// bundle reads the signature from a file if one is named, and otherwise signs the manifest.
+func (o publishFlags) bundle(ctx context.Context, a *cli.App, m *manifest.Manifest) ([]byte, error) {
+	if o.bundleFile != "" {
+		return cli.ParseFile(o.bundleFile, signing.MaxBundleBytes, func(data []byte) ([]byte, error) {
 			// No signature covers the bundle's own bytes, so its text encoding may be changed.
 			data = strictjson.Text(data)
 			b, err := signing.ParseBundle(data)
@@ -174,7 +139,7 @@ func signatureBundle(
 			return data, explainLineEnds(m, b.Digest(), "signed")
 		})
 	}
-	s, err := f.Signer(ctx, a)
+	s, err := o.Signer(ctx, a)
 	if err != nil {
 		return nil, err
 	}

@@ -2,13 +2,7 @@ package publisher
 
 import (
 	"bytes"
-	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -18,9 +12,6 @@ import (
 	"github.com/assay-mcp/assay/cmd/internal/show"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
-	"github.com/assay-mcp/assay/verify/capture"
-	"github.com/assay-mcp/assay/verify/codediff"
-	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/scan"
 )
 
@@ -149,110 +140,4 @@ func parseToolArray(text []byte, limits manifest.Limits) (tools []manifest.Defin
 		tools = append(tools, tool)
 	}
 	return tools, nil
-}
-
-// readDefinitions is [cli.ParseFile] with the size limit of a manifest.
-func readDefinitions[T any](
-	path string, limits manifest.Limits, parse func([]byte, manifest.Limits) (T, error),
-) (T, error) {
-	value, err := cli.ParseFile(path, limits.Bytes, func(data []byte) (T, error) { return parse(data, limits) })
-	if errors.Is(err, cli.ErrTooLarge) {
-		err = cli.WithHint(err, "--max-manifest-bytes raises the limit")
-	}
-	return value, err
-}
-
-// A document is a manifest or a saved list. For a saved list, manifest is nil.
-type document struct {
-	manifest *manifest.Manifest
-	listing  manifest.Listing
-}
-
-// parseDocument reads either kind of file. It may change the text encoding, so the result must not be signed.
-func parseDocument(data []byte, limits manifest.Limits) (d document, err error) {
-	var head struct {
-		MediaType string `json:"mediaType"`
-	}
-	data = strictjson.Text(data)
-	// The parsers below report invalid JSON.
-	_ = strictjson.Unmarshal(data, &head)
-	if head.MediaType == "" {
-		d.listing, err = capture.Read(data, limits)
-	} else if d.manifest, err = manifest.Parse(data, limits); err == nil {
-		d.listing = d.manifest.Contents().Listing
-	}
-	return d, err
-}
-
-func (d document) parts() ([]manifest.Definition, error) {
-	if d.manifest != nil {
-		return d.manifest.Parts(), nil
-	}
-	return d.listing.Parts()
-}
-
-func diffCommand(a *cli.App) *cobra.Command {
-	var report struct {
-		Changes     []diff.Change    `json:"changes"`
-		Code        *codediff.Report `json:"code,omitempty"`
-		NewFindings []scan.Finding   `json:"newFindings"`
-	}
-	cmd := cli.Command("diff OLD NEW", cli.Args(2, 2), `Compare two manifests, saved lists or releases, word by word
-
-Each argument is a manifest, a saved list, or NAME@VERSION in the registry. It
-also compares their locked code, and lists the scanner's findings that only NEW
-has. The exit status is 1 if the two differ.`)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sides, err := cli.ParseEach(args, func(arg string) (document, error) {
-			return loadDocument(cmd.Context(), a, arg)
-		})
-		if err != nil {
-			return err
-		}
-		old, next := sides[0], sides[1]
-		if old.manifest != nil && next.manifest != nil {
-			report.Changes = diff.Manifests(old.manifest, next.manifest)
-			report.Code = compareCode(cmd.Context(), a, old.manifest, next.manifest)
-		} else {
-			// A saved list has no server document, so that is neither compared nor scanned.
-			old.manifest, next.manifest = nil, nil
-			report.Changes = diff.Listings(old.listing, next.listing)
-		}
-		options, optionsErr := a.ScanOptions()
-		before, oldErr := old.parts()
-		after, nextErr := next.parts()
-		if err := cmp.Or(optionsErr, oldErr, nextErr); err != nil {
-			return err
-		}
-		known := scan.Definitions(before, options)
-		options.Approved = before
-		report.NewFindings = scan.New(known, scan.Definitions(after, options))
-		return cli.FailIf(len(report.Changes) > 0, cli.Print(a.Out, report, func() {
-			if len(report.Changes) == 0 {
-				a.Out.Line("no differences")
-			}
-			show.Changes(a.Out, "", report.Changes...)
-			if report.Code != nil {
-				show.CodeChanges(a.Out, *report.Code)
-			}
-			show.Findings(a.Out, "new finding: ", report.NewFindings...)
-		}))
-	}
-	a.ScanFlags(cmd.Flags())
-	a.LimitFlags(cmd.Flags())
-	return cmd
-}
-
-// loadDocument reads a file, or fetches a release if arg is NAME@VERSION and no file has that name.
-func loadDocument(ctx context.Context, a *cli.App, arg string) (document, error) {
-	ref, err := manifest.ParseRef(arg)
-	_, statErr := os.Stat(arg)
-	if err != nil || ref.Version == "" || !errors.Is(statErr, fs.ErrNotExist) || strings.HasSuffix(arg, ".json") {
-		return readDefinitions(arg, a.Limits, parseDocument)
-	}
-	r, err := a.Resolve(ctx, ref)
-	if err != nil {
-		return document{}, err
-	}
-	return document{r.Manifest(), r.Manifest().Contents().Listing}, nil
 }

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify"
 )
 
 func exportAllowlistCommand(a *cli.App) *cobra.Command {
@@ -109,10 +109,6 @@ func approvedNames(ctx context.Context, a *cli.App, args []string) (names []mani
 }
 
 func exportTrustCommand(a *cli.App) *cobra.Command {
-	type machineTrust struct {
-		MediaType string `json:"mediaType"`
-		verify.Trust
-	}
 	cmd := cli.Command("trust", cli.Args(0, 0), `Print the machine-wide trust file that goes with the allowlist
 
 It limits a machine to the registries that you trust, to signed pins, and to the
@@ -132,8 +128,12 @@ commands and URLs that the signed manifests declare.`)
 			}
 		}
 		t.AllowUnsigned, t.BoundLaunches = new(false), true
+		file, err := t.Encode()
+		if err != nil {
+			return err
+		}
 		a.Out.JSON = true
-		return cli.Print(a.Out, machineTrust{"application/vnd.assay.client-trust.v1+json", t}, nil)
+		return cli.Print(a.Out, jsontext.Value(file), nil)
 	}
 	return cmd
 }

@@ -99,7 +99,7 @@ func applyPlan(
 	for _, c := range plan.Changes {
 		done.Entries = append(done.Entries, showChange(out, c))
 		if c.Err != nil {
-			status = cli.WorseStatus(status, cli.CodeStatus(cli.CodeOf(c.Err)))
+			status = cli.WorseStatus(status, cli.CodeStatus(verify.CodeOf(c.Err)))
 		} else {
 			changes++
 		}

@@ -151,7 +151,7 @@ func setupOf(a *cli.App, v *verify.Verifier, p editors.Place) (s editors.Setup, 
 		cli.Warn("a guard started from " + p.String() + " finds " + a.Lockfile + " only if each user sets ASSAY_LOCK")
 	}
 	home, err := filepath.Abs(v.Home())
-	if usual, _ := os.UserConfigDir(); home != filepath.Join(usual, "assay") || os.Getenv("XDG_CONFIG_HOME") != "" {
+	if usual, _ := verify.DefaultHome(); home != usual || os.Getenv("XDG_CONFIG_HOME") != "" {
 		s.Settings["ASSAY_HOME"] = home
 	}
 	t, trustErr := v.Trust()

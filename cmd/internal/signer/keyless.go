@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -125,7 +126,7 @@ func (k KeylessFlags) identityToken(ctx context.Context) (string, error) {
 	case k.tokenFile != "":
 		return cli.ReadToken(k.tokenFile)
 	}
-	return keyless.Ambient(ctx, network(), k.clientID)
+	return keyless.Ambient(ctx, network(), os.Getenv, k.clientID)
 }
 
 // RootFlags say where a Sigstore trusted root comes from.

@@ -9,11 +9,53 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/secret"
 )
+
+// LaunchFlags say how to reach a live server.
+type LaunchFlags struct {
+	url                   string
+	headers, env, dynamic []string
+}
+
+// Define defines the flags that [LaunchFlags.Launch] uses.
+func (l *LaunchFlags) Define(f *pflag.FlagSet) {
+	f.StringVar(&l.url, "url", "", "`URL` of a Streamable HTTP server, instead of a command")
+	f.StringArrayVar(&l.headers, "header", nil,
+		"HTTP `header` that takes its value from the environment, such as 'Authorization: Bearer ${TOKEN}'")
+	f.StringSliceVar(&l.env, "env", nil, "`name` of an environment variable that the command needs")
+}
+
+// DefineDynamic defines the flag that [LaunchFlags.DynamicKinds] uses.
+func (l *LaunchFlags) DefineDynamic(f *pflag.FlagSet) {
+	f.StringSliceVar(&l.dynamic, "dynamic", nil, "leave the server's `resources` unsigned, because they are user data")
+}
+
+// Launch returns the launch that the flags and the arguments after "--" describe.
+func (l *LaunchFlags) Launch(cmd *cobra.Command, args []string) (launch lock.Launch, err error) {
+	launch = lock.Launch{URL: l.url, Env: slices.Compact(slices.Sorted(slices.Values(l.env)))}
+	if launch.Command, err = AfterDash(cmd, args); err != nil {
+		return launch, err
+	}
+	return launch.ParseHeaders(l.headers)
+}
+
+// DynamicKinds returns the kinds of definition that are left unsigned.
+func (l *LaunchFlags) DynamicKinds() ([]manifest.Kind, error) {
+	if len(l.dynamic) == 0 {
+		return nil, nil
+	}
+	want := manifest.KindResource.List()
+	if slices.ContainsFunc(l.dynamic, func(list string) bool { return list != want }) {
+		return nil, fmt.Errorf("--dynamic takes only %q", want)
+	}
+	return []manifest.Kind{manifest.KindResource}, nil
+}
 
 // GrantFlags say what a confined server may reach.
 type GrantFlags struct {
@@ -96,4 +138,31 @@ func parseFolder(text, project string) (manifest.Folder, error) {
 		}
 	}
 	return manifest.Folder(path), nil
+}
+
+// WorkingDir returns the folder to record in a pin, relative to its lockfile, for a command that was typed here.
+// It is empty unless the command names a relative path.
+func WorkingDir(command []string, lockfile string) (string, error) {
+	relative := slices.ContainsFunc(command, func(word string) bool {
+		if _, value, found := strings.Cut(word, "="); found {
+			word = value
+		}
+		_, err := os.Stat(word)
+		return err == nil && !filepath.IsAbs(word)
+	})
+	if !relative {
+		return "", nil
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	if lockfile, err = filepath.Abs(lockfile); err != nil {
+		return "", err
+	}
+	dir, err := filepath.Rel(filepath.Dir(lockfile), here)
+	if dir == "." {
+		dir = ""
+	}
+	return filepath.ToSlash(dir), err
 }
