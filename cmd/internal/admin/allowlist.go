@@ -29,7 +29,7 @@ const (
 )
 
 func allowlistCommand(a *cli.App) *cobra.Command {
-	return cli.Group("allowlist", "Manage the registry's allowlist from a file, or change one entry",
+	return cli.Group("allowlist", "Manage the registry's allowlist from a file, or change one rule",
 		applyCommand(a), exportCommand(a),
 		ruleCommand(a, ledger.Allow, "PATTERN --publisher ID",
 			"Let a publisher use names outside its namespaces, even if they resemble others"),
@@ -59,7 +59,7 @@ func ruleCommand(a *cli.App, kind ledger.RuleKind, use, help string) *cobra.Comm
 		cmd.Flags().Var(cli.TextFlag("id", &rule.Publisher), "publisher", "the publisher that may use these names")
 	}
 	cmd.Flags().StringVar(&rule.Reason, "reason", "", reasonHelp)
-	cmd.Flags().BoolVar(&remove, "remove", false, "remove the entry instead of adding it")
+	cmd.Flags().BoolVar(&remove, "remove", false, "remove the rule instead of adding it")
 	return cmd
 }
 

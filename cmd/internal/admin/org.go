@@ -22,8 +22,8 @@ func orgApplyCommand(a *cli.App) *cobra.Command {
 	var request model.PolicyRequest
 	cmd := cli.Command("apply FILE", cli.Args(1, 1), `Put the organisation's policy into the ledger
 
-Running guards and gateways enforce it from their next status on, and no setting
-of a user lifts it. Every section is optional.
+Running guards and gateways apply it within seconds, and users cannot turn it
+off. Every section is optional.
 
   calls:                      # a policy file, as for "assay policy test"
     rules:

@@ -38,7 +38,7 @@ func publisherCommand(a *cli.App) *cobra.Command {
 		}
 		return cli.Print(a.Out, publisherList{all}, func() { showPublishers(a.Out, all...) })
 	})
-	return cli.Group("publisher", "Enrol, change and block publishers", approve, list,
+	return cli.Group("publisher", "Add, change and block publishers", approve, list,
 		requestCommand(a), addCommand(a), setCommand(a), retireCommand(a), refuseCommand(a), blockCommand(a))
 }
 
@@ -102,7 +102,7 @@ func addCommand(a *cli.App) *cobra.Command {
 	var texts []string
 	cmd := cli.Command("add ID (--key PUB | --issuer URL (--subject S | --repository URL --workflow PATH)) "+
 		"(--namespace NS | --curator)",
-		cli.Args(1, 1), "Enrol a publisher without a request, or give one another identity or namespace")
+		cli.Args(1, 1), "Add a publisher, or add a key, identity or namespace to an existing one")
 	cmd.RunE = withPublisherID(func(cmd *cobra.Command, id ledger.PublisherID) (err error) {
 		if !who.Given() {
 			return cli.UsageError(cmd, "--key or --issuer is required")
@@ -150,7 +150,7 @@ func setCommand(a *cli.App) *cobra.Command {
 	cmd.Flags().StringSliceVar(&texts, "namespace", nil, namespaceHelp)
 	cmd.Flags().StringSliceVar(&maintainers, "maintainer", nil, maintainerHelp)
 	cmd.Flags().BoolVar(&curator, "curator", false, curatorHelp)
-	cmd.Flags().BoolVar(&packageUpdates, "package-updates", false, "accept new package versions without a review")
+	cmd.Flags().BoolVar(&packageUpdates, "package-updates", false, "approve new package versions automatically")
 	return cmd
 }
 

@@ -88,7 +88,7 @@ func (a *App) ListingFlags(flags *pflag.FlagSet) {
 	a.MessageFlags(flags)
 	DefineSettings(flags, func(f *pflag.FlagSet) {
 		f.StringVar(&a.Protocol, "protocol", "",
-			"use only this `revision` of MCP, such as 2025-11-25 (default: try the stateless one and an older one)")
+			"use only this `revision` of MCP, such as 2025-11-25 (default: both 2026-07-28 and an older one)")
 		f.StringSliceVar(&a.Capabilities, "client-capabilities", nil,
 			"list only for a client with these `capabilities`: roots, sampling, elicitation, apps, or none")
 	})
@@ -98,7 +98,7 @@ func (a *App) ListingFlags(flags *pflag.FlagSet) {
 func (a *App) StatusFlags(flags *pflag.FlagSet) {
 	DefineSettings(flags, func(f *pflag.FlagSet) {
 		f.BoolVar(&a.Offline, "offline", false, "use the last stored status instead of asking the registry")
-		f.Var(TextFlag("duration", &a.maxAge), "max-age", "refuse an older status; this can only shorten max_age")
+		f.Var(TextFlag("duration", &a.maxAge), "max-age", "refuse a status older than this; it can only shorten max_age")
 	})
 }
 

@@ -48,8 +48,8 @@ TEXT may also have "quoted phrases", or be NAME@VERSION. The list is not signed;
 	cmd.Flags().Var(cli.TextFlag("id", &q.Publisher), "publisher", "find only this publisher's servers")
 	cmd.Flags().Var(cli.TextFlag("package", &uses), "uses",
 		"list the releases that lock this npm:, pypi: or oci:NAME[@VERSION], and have TEXT in their name")
-	cmd.Flags().BoolVar(&q.Withdrawn, "withdrawn", false, "find the servers that have no approved release left")
-	cmd.Flags().IntVar(&q.Skip, "skip", 0, "leave out this `number` of servers")
+	cmd.Flags().BoolVar(&q.Withdrawn, "withdrawn", false, "find the servers whose releases are all withdrawn")
+	cmd.Flags().IntVar(&q.Skip, "skip", 0, "skip this `number` of results, to see later ones")
 	return cmd
 }
 

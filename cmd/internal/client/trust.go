@@ -151,7 +151,7 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 	f.Var(cli.TextFlag("duration", &maxAge), "max-age", "how long a status stays valid without a newer one, such as 7d")
 	f.BoolVar(&unsigned, "allow-unsigned", false, "accept unsigned pins; --allow-unsigned=false refuses them")
 	f.BoolVar(&bound, "bound-launches", false, "refuse a command or URL that the signed manifest does not declare")
-	f.BoolVar(&unlocked, "allow-unlocked", false, "accept pins that set a release's code lock aside")
+	f.BoolVar(&unlocked, "allow-unlocked", false, "accept pins that run other code than a release's locked code")
 	f.BoolVar(&locked, "require-locked", false, "refuse every command that does not run locked code")
 	f.BoolVar(&unconfined, "allow-unconfined", false, "run a server unconfined if this machine cannot confine it")
 	f.BoolVar(&confined, "require-confined", false, "refuse every command that would run unconfined")
@@ -205,7 +205,7 @@ func showTrust(a *cli.App) error {
 		if t.RequireLocked {
 			a.Out.Line("only locked code is started")
 		} else if t.AllowUnlocked != nil && *t.AllowUnlocked {
-			a.Out.Line("a pin may set a release's code lock aside")
+			a.Out.Line("a pin may run other code than a release's locked code")
 		}
 		if t.RequireConfined {
 			a.Out.Line("only confined servers are started")

@@ -169,7 +169,7 @@ func outdatedCommand(a *cli.App) *cobra.Command {
 		Devices    []model.Device    `json:"devices"`
 		OldClients []model.OldClient `json:"oldClients"`
 	}
-	cmd := cli.Command("outdated", cli.Args(0, 0), `List the machines that do not enforce the present policy
+	cmd := cli.Command("outdated", cli.Args(0, 0), `List the machines that do not enforce the current policy
 
 These are the machines that last reported another policy, and the addresses from
 which a version of Assay that knows no policy has called in the last 30 days.`)

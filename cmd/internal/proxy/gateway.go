@@ -81,7 +81,7 @@ func (o *gatewayFlags) defineSettings(f *pflag.FlagSet) {
 	f.StringVar(&oidc.Scopes, "oidc-scopes", "", "`scopes` that clients should ask the issuer for")
 	f.StringSliceVar(&o.aliases, "alias", nil, "`NAME=PREFIX` sets the prefix of a server's tool names")
 	f.StringVar(&oidc.Issuer, "oidc-issuer", "", "accept bearer tokens from the OIDC issuer at this `URL`")
-	f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` of those tokens, used by nothing else")
+	f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` that OIDC tokens must name; use it for nothing else")
 	f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` with a caller's groups (default: groups)")
 	f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` naming a caller (default: a verified email)")
 	f.StringVar(&o.Logins.Key, "login-key", "",
@@ -89,16 +89,16 @@ func (o *gatewayFlags) defineSettings(f *pflag.FlagSet) {
 	f.StringVar(&o.Logins.ClientID, "oidc-client-id", "",
 		"`id` with which a browser signs in at the issuer before a login (default: the audience)")
 	f.StringVar(&o.Logins.ClientSecret, "oidc-client-secret", "",
-		"that client's `secret`; prefer ASSAY_OIDC_CLIENT_SECRET")
+		"`secret` of --oidc-client-id; prefer ASSAY_OIDC_CLIENT_SECRET")
 	f.StringVar(&o.loginCredentials, "login-credentials", "",
 		"`text` with each server's name and the flags of \"assay login\" that its issuer needs")
 	f.StringSliceVar(&o.Origins, "allow-origin", nil, "`origin` of a web page that may call the gateway")
 	f.StringVar(&o.DatabaseURL, "database-url", "", "`URL` of a Postgres that several gateways share")
 	f.Var((*cli.Positive)(&o.MaxConnections), "max-connections",
-		"maximum of server processes and sessions (default 256 processes or 8 for each pin, and 16384 sessions)")
+		"limit on server processes and sessions (default 256 processes or 8 for each pin, and 16384 sessions)")
 	f.Var((*cli.Positive)(&o.RequestsPerSecond), "requests-per-second",
-		"maximum for each caller (default 100 with OIDC, otherwise no limit)")
-	f.Var((*cli.Positive)(&o.maxCatalog), "max-catalog-servers", "maximum of servers from --catalog (default 200)")
+		"limit for each caller (default 100 with OIDC, otherwise no limit)")
+	f.Var((*cli.Positive)(&o.maxCatalog), "max-catalog-servers", "limit on servers from --catalog (default 200)")
 }
 
 func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSource) (_ *gateway.Gateway, err error) {

@@ -29,7 +29,7 @@ type sharedFlags struct {
 
 func (s *sharedFlags) define(a *cli.App, flags *pflag.FlagSet, o *guard.Options) {
 	cli.DefineSettings(flags, func(f *pflag.FlagSet) {
-		f.BoolVar(&o.AllowExec, "allow-exec", false, "run the lockfile's commands without your allowing them, for CI")
+		f.BoolVar(&o.AllowExec, "allow-exec", false, "allow every pin in the lockfile for this run, as in CI")
 		f.Var(cli.TextFlag("duration", &s.interval), "status-interval",
 			"how often to check for withdrawals (default 15s)")
 		f.Var((*cli.Positive)(&o.EventLogBytes), "event-log-bytes",

@@ -144,7 +144,7 @@ func (o *options) defineReviews(f *pflag.FlagSet) {
 	f.Var((*cli.Positive)(&r.Approvers), "approvers", "how many different people must approve a release (default 1)")
 	f.Var((*cli.Positive)(&r.MaxPending), "max-pending", "maximum pending releases for each publisher (default 1000)")
 	f.Var(cli.TextFlag("duration", &o.minPackageAge), "min-package-age",
-		"with package updates, approve changed code after it has waited this long (default: locked code never)")
+		"how long changed code waits before \"publisher set --package-updates\" approves it; locked code needs this")
 	f.StringVar(&r.Advisories, "advisories", "", "`folder` of OSV zip archives to check locked packages against")
 	f.StringVar(&o.provenanceRoot, "provenance-root", "",
 		"trusted_root.json `file` for provenance, or \"public\" (default: as for keyless signatures)")
@@ -163,9 +163,9 @@ func provenanceRoot(setting string) (*trustroot.Source, error) {
 func (o *options) defineAccess(f *pflag.FlagSet) {
 	o.api.Rate = o.api.Rate.WithDefaults()
 	oidc, rate := &o.api.SignIn, &o.api.Rate
-	f.BoolVar(&o.api.Private, "private", false, "also require a token for reading and pushing")
+	f.BoolVar(&o.api.Private, "private", false, "also require a token for reading and publishing")
 	f.StringVar(&oidc.Issuer, "oidc-issuer", "", "also accept bearer tokens from the OIDC issuer at this `URL`")
-	f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` that those tokens must name; use it for nothing else")
+	f.StringVar(&oidc.Audience, "oidc-audience", "", "`audience` that OIDC tokens must name; use it for nothing else")
 	f.StringVar(&oidc.GroupsClaim, "oidc-groups-claim", "", "`claim` that lists a person's groups (default: groups)")
 	f.StringVar(&oidc.NameClaim, "oidc-name-claim", "", "`claim` that identifies a person (default: a verified email)")
 	f.StringSliceVar(&oidc.Readers, "oidc-reader-groups", nil, "`groups` that get the role reader, separated by commas")
@@ -175,8 +175,8 @@ func (o *options) defineAccess(f *pflag.FlagSet) {
 		"the console's `secret` at the issuer, if it has one; prefer ASSAY_OIDC_CLIENT_SECRET")
 	f.StringSliceVar(&o.console.Scopes, "oidc-scopes", nil, "`scopes` for a sign-in, besides openid and email")
 	f.Var((*cli.Positive)(&rate.Burst), "rate-burst",
-		"how many pushes and enrolment requests one address may send at once")
-	f.Var((*cli.Positive)(&rate.PerSecond), "rate-per-second", "how many it may send each second after a burst")
+		"how many releases and publisher requests one address may send at once")
+	f.Var((*cli.Positive)(&rate.PerSecond), "rate-per-second", "how many of those an address may send each second")
 }
 
 // run opens the registry, and serves its API and console for as long as while runs.

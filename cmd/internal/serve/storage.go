@@ -104,7 +104,8 @@ func recoverCommand(a *cli.App) *cobra.Command {
 	var from string
 	var newEpoch bool
 	var epoch cli.Positive
-	cmd := cli.Command("recover (--ledger FILE | --new-epoch)", cli.Args(0, 0), "Let a restored registry sign again")
+	cmd := cli.Command("recover (--ledger FILE | --new-epoch)", cli.Args(0, 0),
+		"Put a restored registry back into service")
 	o := storageOptions(a, cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if newEpoch == (from != "") || epoch != 0 && !newEpoch {
