@@ -40,7 +40,8 @@ default: deny
 rules:
   - {name: elsewhere, servers: ["com.other/*"], action: allow}
   - {name: big, tools: [pay], when: args.amount > 100.5, action: confirm}
-  - {name: ops, servers: com.acme/mail, tools: [pay, "read_*_now"], when: '"ops" in groups && principal == "ann"', action: allow}
+  - {name: ops, servers: com.acme/mail, tools: [pay, "read_*_now"],
+     when: '"ops" in groups && principal == "ann"', action: allow}
   - {name: docs, resources: ["file:///docs/*"], when: '!strings.exists(s, s.contains(".."))', action: allow}
   - {name: greet, prompts: [hello], when: prompt == "hello" && tool == "" && args.who == "you", action: allow}`)
 	of := func(kind manifest.Kind, c policy.Call) policy.Call { c.Kind = kind; return c }

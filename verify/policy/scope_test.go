@@ -20,10 +20,8 @@ func TestRulesCoverOtherSpellingsOfAURI(t *testing.T) {
 	const hr = `["file:///hr/*", "note://secret/*", "https://wiki.example/hr/*", "file:///My Notes/*", ` +
 		`"file:///caf%C3%A9/*"]`
 	denies := parse(t, `rules: [{name: hr, resources: `+hr+`, action: deny}]`)
-	counts := parse(
-		t,
-		`{risk: [{resources: `+hr+`, labels: [sensitive]}], limits: [{name: hr, resources: `+hr+`, calls: 1, per: 1h}]}`,
-	)
+	counts := parse(t, `{risk: [{resources: `+hr+`, labels: [sensitive]}],
+  limits: [{name: hr, resources: `+hr+`, calls: 1, per: 1h}]}`)
 	for _, uri := range []string{
 		"file:///hr/pay", "file:///docs/../hr/pay", "file:///docs/%2e%2E/hr/pay", "file:///docs/..%2fhr/pay",
 		`file:///docs\..\hr\pay`, "FILE:///hr/pay",
@@ -37,11 +35,9 @@ func TestRulesCoverOtherSpellingsOfAURI(t *testing.T) {
 			t.Errorf("%q gets past a rule, a tier or a limit", uri)
 		}
 	}
-	allows := parse(
-		t,
-		`{default: deny, rules: [{name: docs, resources: ["file:///docs/*", "repo://a%2Fb/*", "urn:X:*"], action: allow},
-  {name: spaced, when: 'uri.startsWith("file:///a%20b/")', action: allow}]}`,
-	)
+	allows := parse(t, `{default: deny, rules: [
+  {name: docs, resources: ["file:///docs/*", "repo://a%2Fb/*", "urn:X:*"], action: allow},
+  {name: spaced, when: 'uri.startsWith("file:///a%20b/")', action: allow}]}`)
 	for uri, want := range map[string]policy.Action{
 		"file:///docs/a": policy.Allow, "file:///docs/a/../b": policy.Allow, "file:///docs/100%": policy.Allow,
 		"file:///docs/a?up=/../..": policy.Allow,

@@ -62,8 +62,8 @@ func (o *ownSecrets) next(at mcp.Place, text string) (spans []secret.Span) {
 	texts.read = end + 1
 	for len(texts.found) > 0 && texts.found[0].Start < end {
 		s := texts.found[0]
-		if part := (secret.Span{Start: max(s.Start, start) - start, End: min(s.End, end) - start}); part.Start < part.End {
-			spans = append(spans, part)
+		if from, to := max(s.Start, start), min(s.End, end); from < to {
+			spans = append(spans, secret.Span{Start: from - start, End: to - start})
 		}
 		if s.End > end {
 			break

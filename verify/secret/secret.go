@@ -2,7 +2,7 @@
 // It is not supported API.
 //
 // [InVariable] and [Within] say which values are credentials. A [Set] finds those values in a text,
-// also where the text has escaped, encoded or wrapped them. A value that was cut, hashed or encrypted is not found.
+// also where the text has escaped, encoded or wrapped them. A value that was hashed or encrypted is not found.
 package secret
 
 import (

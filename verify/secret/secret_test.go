@@ -83,6 +83,13 @@ func TestOnlyTheValueIsHidden(t *testing.T) {
 	}
 }
 
+func TestALongKeyIsHiddenWhereItIsCutShort(t *testing.T) {
+	key := hex.EncodeToString([]byte(fmt.Sprint(rand.New(rand.NewPCG(1, 2)).Perm(100))))
+	if got, want := NewSet(key).Redact(key[:2*pieceBytes]+"…"), Hidden+Hidden+"…"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestAValueIsFoundAcrossTheBorderOfAPart(t *testing.T) {
 	before := strings.Repeat(".", partBytes-5)
 	if got := NewSet("hunter2/hunter2").Redact(before + "hunter2%2Fhunter2."); got != before+Hidden+"." {

@@ -20,6 +20,8 @@ const Hidden = "[hidden]"
 const (
 	// maxEscapeLevels bounds how often the escapes of a text are undone, as for a URL in JSON in JSON.
 	maxEscapeLevels = 4
+	// pieceBytes is how much of a long value is recognised without the rest.
+	pieceBytes = 64
 	// A text is searched in parts of partBytes. A value is found across their border if escapes and gaps have made
 	// it at most maxGrowth times as long.
 	partBytes, maxGrowth = 256 << 10, 32
@@ -45,6 +47,7 @@ func NewSet(values ...string) Set {
 		}
 		digits := hex.EncodeToString([]byte(value))
 		texts = append(append(texts, digits, strings.ToUpper(digits)), inBase64(value)...)
+		texts = append(texts, pieces(value)...)
 		for _, text := range []string{value, strings.ReplaceAll(value, " ", "+")} {
 			// A part of the value may look like an escape, and is then undone together with the real ones.
 			// A final backslash makes one with whatever follows it.
@@ -64,6 +67,17 @@ func NewSet(values ...string) Set {
 		set = append(set, s)
 	}
 	return set
+}
+
+// pieces returns the parts of a long key, so that it is also hidden where a server has cut it short.
+func pieces(value string) (texts []string) {
+	for ; len(value) > pieceBytes; value = value[pieceBytes:] {
+		// A document or a URL has parts that are no secret.
+		if piece := value[:pieceBytes]; !strings.ContainsAny(piece, " \n\":") && LooksRandom(piece) {
+			texts = append(texts, piece)
+		}
+	}
+	return texts
 }
 
 // inBase64 returns the characters that a value gives in base64, wherever it starts in what is encoded.
