@@ -70,7 +70,7 @@ func New(r *registry.Registry, o Options) http.Handler {
 		echo.HeaderContentSecurityPolicy: {"default-src 'none'; frame-ancestors 'none'"},
 	}))
 	limit := o.Rate.WithDefaults().limiter(o.now)
-	limitCheckIns := rateLimiter(checkInsAtOnce, checkInsPerSecond, o.now, refuse(rateLimited,
+	limitCheckIns := rateLimiter(checkInsAtOnce, checkInsPerSecond, o.now, model.Errorf(rateLimited,
 		"too many check-ins from this address: the limit is %d a second", checkInsPerSecond))
 	for _, route := range slices.Concat(s.routes(), s.orgRoutes(), s.fleetRoutes()) {
 		handle := s.require(route.access)(route.handle)
@@ -150,14 +150,14 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 		return func(c echo.Context) error {
 			secret, given := bearerToken(c)
 			if !given {
-				return refuse(model.Unauthenticated, "this needs a token with the role %s", need)
+				return model.Errorf(model.Unauthenticated, "this needs a token with the role %s", need)
 			}
 			who, err := s.authenticate(c.Request().Context(), secret)
 			if err != nil {
 				return err
 			}
 			if !who.role.Includes(model.Role(need)) {
-				return refuse(forbidden, "this needs the role %s, and the token's is %s", need, who.role)
+				return model.Errorf(forbidden, "this needs the role %s, and the token's is %s", need, who.role)
 			}
 			c.Set(callerKey, who)
 			return next(c)
@@ -179,7 +179,7 @@ func (r Rate) WithDefaults() Rate {
 
 // limiter returns a middleware. All routes that use it share one count for each client.
 func (r Rate) limiter(now func() time.Time) echo.MiddlewareFunc {
-	refusal := refuse(rateLimited, "too many requests from this address: this registry allows %d at once "+
+	refusal := model.Errorf(rateLimited, "too many requests from this address: this registry allows %d at once "+
 		"(rate-burst) and then %d a second (rate-per-second)", r.Burst, r.PerSecond)
 	return rateLimiter(r.Burst, r.PerSecond, now, refusal)
 }

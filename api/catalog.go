@@ -68,7 +68,7 @@ func anyOrigin() echo.MiddlewareFunc {
 func preflight(c echo.Context) error { return c.NoContent(http.StatusNoContent) }
 
 func readOnly(echo.Context) error {
-	return refuse(unsupported,
+	return model.Errorf(unsupported,
 		`this API is read-only here, since a release must be signed: use "assay publish" or "assay revoke"`)
 }
 
@@ -86,12 +86,12 @@ func (s *server) getServer(c echo.Context) (*catalog.Answer, error) {
 	_, rest, _ := strings.Cut(c.Request().URL.Path, "/servers/")
 	parts := strings.SplitN(rest, "/", 4)
 	if len(parts) < 3 || parts[2] != "versions" {
-		return nil, refuse(model.NotFound, "there is no such route; want %s, or a version below that",
+		return nil, model.Errorf(model.NotFound, "there is no such route; want %s, or a version below that",
 			"/v0.1/servers/NAMESPACE%2FNAME/versions")
 	}
 	name, err := manifest.ParseName(parts[0] + "/" + parts[1])
 	if err != nil {
-		return nil, refuse(model.NotFound, "%v", err)
+		return nil, model.Errorf(model.NotFound, "%v", err)
 	}
 	q, err := catalogQuery(c)
 	if err != nil {
@@ -109,13 +109,13 @@ func catalogQuery(c echo.Context) (q catalog.Query, err error) {
 	q.Cursor, q.Search, q.Version = params.Get("cursor"), params.Get("search"), withPlus(params, "version")
 	if value := params.Get("include_deleted"); value != "" {
 		if q.Withdrawn, err = strconv.ParseBool(value); err != nil {
-			return q, refuse(model.Invalid, "include_deleted: want true or false")
+			return q, model.Errorf(model.Invalid, "include_deleted: want true or false")
 		}
 	}
 	if value := withPlus(params, "updated_since"); value != "" {
 		var since time.Time
 		if since.UnmarshalText([]byte(strings.ToUpper(value))) != nil {
-			return q, refuse(model.Invalid, "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z")
+			return q, model.Errorf(model.Invalid, "updated_since: want an RFC 3339 time, such as 2026-03-02T15:04:05Z")
 		}
 		// A mirror that asks for updates must always learn of withdrawals.
 		q.Since, q.Withdrawn = since.Unix(), true

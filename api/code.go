@@ -39,7 +39,7 @@ func (s *server) pushForm(limit bodyLimit, formBytes int64) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		req := c.Request()
 		if req.ContentLength > formBytes {
-			return refuse(tooLarge, "%s, or the archive than %d", limit.message, codediff.MaxArchiveBytes)
+			return model.Errorf(tooLarge, "%s, or the archive than %d", limit.message, codediff.MaxArchiveBytes)
 		}
 		req.Body = http.MaxBytesReader(c.Response(), req.Body, formBytes)
 		push, archive, err := readPushForm(req, limit)
@@ -55,7 +55,7 @@ func (s *server) pushForm(limit bodyLimit, formBytes int64) echo.HandlerFunc {
 }
 
 func readPushForm(req *http.Request, limit bodyLimit) (push model.Push, archive io.Reader, _ error) {
-	malformed := refuse(model.Invalid, "a push as a form has the part %q and then the part %q",
+	malformed := model.Errorf(model.Invalid, "a push as a form has the part %q and then the part %q",
 		body.PushPart, body.ArchivePart)
 	form, err := req.MultipartReader()
 	if err != nil {
@@ -63,7 +63,7 @@ func readPushForm(req *http.Request, limit bodyLimit) (push model.Push, archive 
 	}
 	first, err := form.NextPart()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return push, nil, refuse(model.Invalid, "the push did not arrive in time (read-timeout)")
+		return push, nil, model.Errorf(model.Invalid, "the push did not arrive in time (read-timeout)")
 	}
 	if err != nil || first.FormName() != body.PushPart {
 		return push, nil, malformed
@@ -86,7 +86,7 @@ func (s *server) uses(ctx context.Context, q query) (list body.List[model.Use], 
 		return list, err
 	}
 	if wanted.Name == "" {
-		return list, refuse(model.Invalid, "package is required")
+		return list, model.Errorf(model.Invalid, "package is required")
 	}
 	var who caller
 	if secret, given := bearerToken(q.c); given {

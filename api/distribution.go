@@ -5,22 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-var distributionPath = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^/v2/(.+)/(manifests|blobs|referrers|tags)/([^/]+)$`)
-})
+var distributionPath = lazy.Regexp(`^/v2/(.+)/(manifests|blobs|referrers|tags)/([^/]+)$`)
 
 var contentTypes = map[string]string{
 	"manifests": "application/vnd.oci.image.manifest.v1+json",
@@ -72,7 +69,7 @@ func (s *server) pull(c echo.Context) error {
 	case strings.TrimSuffix(req.URL.Path, "/") == "/v2":
 		return send(c, http.StatusOK, struct{}{})
 	case m == nil || m[2] == "tags" && m[3] != "list":
-		return refuse(model.NotFound, "there is no such route")
+		return model.Errorf(model.NotFound, "there is no such route")
 	case m[2] == "tags":
 		return s.tags(c, m[1])
 	case m[2] == "referrers":

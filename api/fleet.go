@@ -54,11 +54,11 @@ func (s *server) checkIn() echo.HandlerFunc {
 		return post(checkInBody, func(ctx context.Context, _ model.Actor, signed checkin.Signed) (health, error) {
 			report, err := signed.Open(s.registry.Anchor().Origin)
 			if err != nil {
-				return health{}, refuse(model.Invalid, "the check-in is refused: %v", err)
+				return health{}, model.Errorf(model.Invalid, "the check-in is refused: %v", err)
 			}
 			if wait := devices.TakeKey(report.Device.Hex(), s.options.now()); wait > 0 {
 				setRetryAfter(c, wait)
-				return health{}, refuse(rateLimited,
+				return health{}, model.Errorf(rateLimited,
 					"too many check-ins from this device: the limit is %d in %s", deviceBurst, devicePeriod)
 			}
 			return health{OK: true}, s.registry.Fleet.CheckIn(ctx, report, s.signedInAs(c))
@@ -91,7 +91,7 @@ func (s *server) devices(ctx context.Context, q query) (list body.List[model.Dev
 		return list, err
 	}
 	if f.Server.Name == "" && f.Server.Version != "" {
-		return list, refuse(model.Invalid, "version needs name")
+		return list, model.Errorf(model.Invalid, "version needs name")
 	}
 	list.Items, err = s.registry.Fleet.Devices(ctx, f)
 	if len(list.Items) == model.PageSize {

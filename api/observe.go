@@ -7,11 +7,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -20,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/assay-mcp/assay/registry"
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // codeHeader passes a refusal's code to the metrics and the log.
@@ -33,7 +32,7 @@ type Observer struct {
 	Log            *slog.Logger
 }
 
-var requestID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]{1,64}$`) })
+var requestID = lazy.Regexp(`^[\w.-]{1,64}$`)
 
 // Wrap returns a handler that sets each request's client address and id, logs the request, and serves /metrics. The
 // metrics contain only counts, so they need no token.

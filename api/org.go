@@ -30,7 +30,8 @@ func (s *server) orgRoutes() []route {
 	}
 }
 
-var errNoIssuer = refuse(model.NotFound, "this registry has no issuer to sign in with; its operator sets oidc-issuer")
+var errNoIssuer = model.Errorf(model.NotFound,
+	"this registry has no issuer to sign in with; its operator sets oidc-issuer")
 
 func (s *server) signInSettings(ctx context.Context, _ query) (settings verify.SignInSettings, _ error) {
 	if s.issuer == nil {
@@ -38,7 +39,7 @@ func (s *server) signInSettings(ctx context.Context, _ query) (settings verify.S
 	}
 	at, offersRefresh, err := s.issuer.Endpoint(ctx)
 	if err != nil {
-		refusal := refuse(model.Unavailable, "the issuer cannot be reached now; the registry's log has the cause")
+		refusal := model.Errorf(model.Unavailable, "the issuer cannot be reached now; the registry's log has the cause")
 		return settings, fmt.Errorf("%w: %w", refusal, err)
 	}
 	o := s.options.SignIn

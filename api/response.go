@@ -8,7 +8,6 @@ import (
 	"encoding"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -54,10 +53,6 @@ var statuses = map[model.Code]int{
 
 // HTTPStatus returns the HTTP status for a refusal's code.
 func HTTPStatus(code model.Code) int { return cmp.Or(statuses[code], http.StatusForbidden) }
-
-func refuse(code model.Code, format string, args ...any) error {
-	return &model.Error{Code: code, Message: fmt.Sprintf(format, args...)}
-}
 
 // fail sends a refusal to the client. Any other error may contain paths or host names, so it is only logged.
 func (s *server) fail(err error, c echo.Context) {
@@ -148,7 +143,7 @@ func readBody[B any](from io.Reader, limit bodyLimit) (body B, _ error) {
 		err = strictjson.Decode(data, &body)
 	}
 	if err != nil {
-		return body, refuse(model.Invalid, "the request's body: %v", err)
+		return body, model.Errorf(model.Invalid, "the request's body: %v", err)
 	}
 	return body, nil
 }
@@ -159,7 +154,7 @@ type query struct{ c echo.Context }
 func (q query) text(name string, into encoding.TextUnmarshaler) error {
 	if value := q.c.QueryParam(name); value != "" {
 		if err := into.UnmarshalText([]byte(value)); err != nil {
-			return refuse(model.Invalid, "%s: %v", name, err)
+			return model.Errorf(model.Invalid, "%s: %v", name, err)
 		}
 	}
 	return nil
@@ -169,7 +164,7 @@ func (q query) number(name string, into *int64) error {
 	if value := q.c.QueryParam(name); value != "" {
 		n, err := strconv.ParseUint(value, 10, 53)
 		if err != nil {
-			return refuse(model.Invalid, "%s: %.40q is not a whole number", name, value)
+			return model.Errorf(model.Invalid, "%s: %.40q is not a whole number", name, value)
 		}
 		*into = int64(n)
 	}

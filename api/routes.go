@@ -164,7 +164,7 @@ func byRef[T any](f func(context.Context, manifest.Ref) (T, error)) func(context
 			return none, err
 		}
 		if ref.Name == "" {
-			return none, refuse(model.Invalid, "name is required")
+			return none, model.Errorf(model.Invalid, "name is required")
 		}
 		return f(ctx, ref)
 	}

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // SignIn configures an OpenID Connect issuer whose tokens are accepted as well as API tokens. The zero value accepts
@@ -60,7 +59,7 @@ func (s SignIn) Check() error {
 }
 
 // actorName excludes control characters, because the name is stored in the ledger permanently and shown in terminals.
-var actorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\p{C}]+$`) })
+var actorName = lazy.Regexp(`^[^\p{C}]+$`)
 
 const maxActorName = 255
 
@@ -75,7 +74,7 @@ func (s SignIn) person(token *oidc.IDToken) (model.Actor, issuer.Person, error) 
 		prefix, name = "subject:", person.Subject
 	}
 	if len(name) > maxActorName || !actorName().MatchString(name) {
-		return "", person, refuse(model.Unauthenticated,
+		return "", person, model.Errorf(model.Unauthenticated,
 			"the sign-in token's e-mail address or subject is not 1 to 255 visible characters")
 	}
 	return model.Actor(prefix + name), person, nil
@@ -88,7 +87,7 @@ func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 		return "", "", err
 	}
 	if person.GroupsError != nil {
-		return "", "", refuse(forbidden, "no role can be given: %v", person.GroupsError)
+		return "", "", model.Errorf(forbidden, "no role can be given: %v", person.GroupsError)
 	}
 	for _, grant := range []struct {
 		role model.Role
@@ -99,11 +98,11 @@ func (s SignIn) identify(token *oidc.IDToken) (model.Actor, model.Role, error) {
 		}
 	}
 	const format = "no group in the sign-in token's claim %q has a role in this registry"
-	return "", "", refuse(forbidden, format, cmp.Or(s.GroupsClaim, "groups"))
+	return "", "", model.Errorf(forbidden, format, cmp.Or(s.GroupsClaim, "groups"))
 }
 
 func refusedToken(cause error) error {
-	return refuse(model.Unauthenticated, "the sign-in token is refused: %.300s",
+	return model.Errorf(model.Unauthenticated, "the sign-in token is refused: %.300s",
 		strings.TrimPrefix(cause.Error(), "oidc: "))
 }
 
@@ -139,7 +138,7 @@ func (s *server) verifyToken(ctx context.Context, raw string) (*oidc.IDToken, er
 	token, err := s.issuer.Verify(ctx, raw)
 	if errors.Is(err, issuer.ErrUnavailable) {
 		// The client sees only the refusal. The log also gets the cause.
-		refusal := refuse(model.Unavailable,
+		refusal := model.Errorf(model.Unavailable,
 			"the sign-in token cannot be checked now; the registry's log has the cause")
 		return nil, fmt.Errorf("%w: %w", refusal, err)
 	} else if err != nil {
@@ -181,7 +180,7 @@ func (f *CodeFlow) Finish(ctx context.Context, a Attempt, state, code string) (m
 	case errors.Is(err, issuer.ErrUnavailable):
 		return "", "", err
 	case err != nil:
-		return "", "", refuse(model.Unauthenticated, "the sign-in is refused: %.300s", err)
+		return "", "", model.Errorf(model.Unauthenticated, "the sign-in is refused: %.300s", err)
 	}
 	return f.signIn.identify(token)
 }

@@ -74,7 +74,7 @@ func (u *uploads) admit(limit int64, next echo.HandlerFunc) echo.HandlerFunc {
 	}
 }
 
-var errTooManyUploads = refuse(model.Unavailable,
+var errTooManyUploads = model.Errorf(model.Unavailable,
 	"the registry has the limit of 1 GiB of uploads waiting; try again soon")
 
 func refuseUpload(c echo.Context, rest io.Reader, cause error) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/ledger"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
@@ -60,10 +61,7 @@ func (q queue) work(ctx context.Context, l *Ledger, do jobFunc) {
 			l.journal.Log.Warn("a job will be tried again", "queue", q.name, "error", err)
 			wait = time.Second
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		await.Sleep(ctx, wait)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/review"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -87,10 +88,7 @@ func (s *summaries) fill(ctx context.Context, blobs *oci.Store, log *slog.Logger
 			continue
 		}
 		log.Warn("cannot record what the releases run; this will be tried again", "error", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(fillRetry):
-		}
+		await.Sleep(ctx, fillRetry)
 	}
 }
 

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"regexp"
-	"sync"
 	"time"
 
 	"github.com/sigstore/sigstore/pkg/signature/kms"
 	"github.com/sigstore/sigstore/pkg/signature/options"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // kmsTimeout bounds one run of a plugin. A registry signs while it holds the ledger's lock.
@@ -20,10 +20,8 @@ const kmsTimeout = 15 * time.Second
 
 var (
 	// The scheme becomes part of a program's name, so it must not be able to hold a path.
-	kmsReference = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`)
-	})
-	errInKMS = errors.New("this key is in a KMS, and cannot be exported")
+	kmsReference = lazy.Regexp(`^([a-zA-Z0-9][a-zA-Z0-9_-]{0,63})://.`)
+	errInKMS     = errors.New("this key is in a KMS, and cannot be exported")
 )
 
 // OpenKMS returns the P-256 key that a reference such as "NAME://KEY" names. The program

@@ -1,10 +1,9 @@
 package verify
 
 import (
-	"regexp"
 	"slices"
-	"sync"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/oauth"
 	"github.com/assay-mcp/assay/verify/secret"
@@ -14,9 +13,7 @@ import (
 const loginCredential = "OAuth login"
 
 // serviceVariable matches the addresses that Kubernetes gives to a container, several for each Service.
-var serviceVariable = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`_SERVICE_(HOST|PORT)$|_SERVICE_PORT_|_PORT_\d+_(TCP|UDP|SCTP)|^KUBERNETES_PORT$`)
-})
+var serviceVariable = lazy.Regexp(`_SERVICE_(HOST|PORT)$|_SERVICE_PORT_|_PORT_\d+_(TCP|UDP|SCTP)|^KUBERNETES_PORT$`)
 
 // Credentials names what a pin's server gets on this machine, and so what to rotate after an incident: its variables,
 // and "OAuth login" if there is one. The likely secrets come first, so that a list which is cut short keeps them.

@@ -27,7 +27,7 @@ func downloadSBOM(req *request) error {
 	}
 	data, err := sbom.CycloneDX(d.Manifest)
 	if err != nil {
-		return refuse(model.NotFound, "%v", err)
+		return model.Errorf(model.NotFound, "%v", err)
 	}
 	req.w.Header().Set("Content-Type", "application/vnd.cyclonedx+json")
 	_, _ = req.w.Write(data)

@@ -12,7 +12,7 @@ import (
 // A form that approves or reinstates something has the field "shown", which identifies what its page showed. The
 // registry compares that inside its transaction. A withdrawal ignores it, and works whatever has happened since.
 
-var errNothingShown = refuse(model.Invalid, "this form must say what its page showed; load the page again")
+var errNothingShown = model.Errorf(model.Invalid, "this form must say what its page showed; load the page again")
 
 func approve(req *request) error {
 	ref, err := req.ref()
@@ -21,7 +21,7 @@ func approve(req *request) error {
 	}
 	digest, err := manifest.ParseDigest(req.form.Get("digest"))
 	if err != nil {
-		return refuse(model.Invalid, "an approval must carry the digest that its page showed")
+		return model.Errorf(model.Invalid, "an approval must carry the digest that its page showed")
 	}
 	shown, err := manifest.ParseDigest(req.form.Get("shown"))
 	if err != nil || shown.IsZero() {
@@ -57,7 +57,7 @@ func decide(req *request) error {
 	action, known := decisions[req.form.Get("ruling")]
 	// Without a version the decision would apply to every release of the name, which no form offers.
 	if !known || ref.Version == "" {
-		return refuse(model.Invalid, "choose a decision and one version")
+		return model.Errorf(model.Invalid, "choose a decision and one version")
 	}
 	d := model.Decision{Ref: ref, Reason: req.form.Get("reason"), Quarantine: req.number("shown")}
 	if action == ledger.ReleaseReinstate && d.Quarantine == 0 {

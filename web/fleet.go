@@ -66,7 +66,7 @@ func fleetPage(req *request) (err error) {
 	f.Ever, f.Outdated, f.After = req.form.Has("ever"), req.form.Has("outdated"), req.form.Get("after")
 	req.explain("version", req.text("version", &f.Server.Version))
 	if !req.explain("name", req.text("name", &f.Server.Name)) && f.Server.Name == "" && f.Server.Version != "" {
-		req.explain("name", refuse(model.Invalid, "a version needs a server's name"))
+		req.explain("name", model.Errorf(model.Invalid, "a version needs a server's name"))
 	}
 	page.frame = req.frame("fleet", "Fleet")
 	if page.FleetSummary, err = inventory.Summary(req.ctx); err != nil {

@@ -43,7 +43,7 @@ func (req *request) ledgerEntry() (model.History, error) {
 	index, malformed := strconv.ParseUint(req.form.Get("entry"), 10, 63)
 	h, err := req.registry().Ledger.HistoryAt(req.ctx, int64(index))
 	if err == nil && (malformed != nil || h.Total == 0) {
-		err = refuse(model.NotFound, "the ledger has no entry %.40q", req.form.Get("entry"))
+		err = model.Errorf(model.NotFound, "the ledger has no entry %.40q", req.form.Get("entry"))
 	}
 	return h, err
 }

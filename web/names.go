@@ -39,7 +39,7 @@ func parseFingerprint(text string) (*manifest.Digest, error) {
 	case len(words) == 0:
 		return nil, nil
 	case len(found) != 1:
-		return nil, refuse(model.Invalid,
+		return nil, model.Errorf(model.Invalid,
 			`give one fingerprint, which is "sha256:" and 64 hex digits; a publisher's page shows it`)
 	}
 	return &found[0], nil

@@ -22,7 +22,7 @@ func (c *Console) passOn(w http.ResponseWriter, r *http.Request) {
 	filter := &notFoundFilter{ResponseWriter: w}
 	if c.next.ServeHTTP(filter, r); filter.notFound {
 		c.serveRoute(w, r, route{anyone, func(*request) error {
-			return refuse(model.NotFound, "there is no page at this address")
+			return model.Errorf(model.NotFound, "there is no page at this address")
 		}})
 	}
 }

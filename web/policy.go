@@ -54,7 +54,7 @@ func policyPage(req *request) error {
 	wanted := req.number("entry")
 	at := slices.IndexFunc(history, func(p model.OrgPolicy) bool { return wanted == 0 || p.Entry == wanted })
 	if at < 0 && wanted != 0 {
-		return refuse(model.NotFound, "ledger entry %d is not one of the recent versions of the policy", wanted)
+		return model.Errorf(model.NotFound, "ledger entry %d is not one of the recent versions of the policy", wanted)
 	}
 	if at >= 0 {
 		page.Shown, page.InForce = page.Versions[at], at == 0

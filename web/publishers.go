@@ -41,7 +41,7 @@ func publishersPage(req *request) error {
 func (req *request) publisherID() (ledger.PublisherID, error) {
 	id, err := ledger.ParsePublisherID(req.form.Get("id"))
 	if err != nil {
-		return "", refuse(model.Invalid, "%v", err)
+		return "", model.Errorf(model.Invalid, "%v", err)
 	}
 	return id, nil
 }

@@ -107,7 +107,7 @@ func rawPart(req *request) error {
 		}
 	}
 	if data == nil {
-		return refuse(model.NotFound, "%s has no such part", d.Ref)
+		return model.Errorf(model.NotFound, "%s has no such part", d.Ref)
 	}
 	req.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = req.w.Write(data)

@@ -8,7 +8,6 @@ import (
 	"encoding"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -24,10 +23,6 @@ const (
 	maxFormBytes            = 64 << 10
 	forbidden    model.Code = "forbidden"
 )
-
-func refuse(code model.Code, format string, args ...any) error {
-	return &model.Error{Code: code, Message: fmt.Sprintf(format, args...)}
-}
 
 func refused(err error, code model.Code) bool {
 	var refusal *model.Error
@@ -60,11 +55,11 @@ func (req *request) authorize(need model.Role) (err error) {
 	if posted {
 		// This check also protects the sign-in form, which has no session to tie a CSRF token to.
 		if new(http.CrossOriginProtection).Check(req.r) != nil {
-			return refuse(forbidden, "this form was sent from another site")
+			return model.Errorf(forbidden, "this form was sent from another site")
 		}
 		req.r.Body = http.MaxBytesReader(req.w, req.r.Body, maxFormBytes)
 		if req.r.ParseForm() != nil {
-			return refuse(model.Invalid, "the form is malformed, or larger than the limit of 64 KiB")
+			return model.Errorf(model.Invalid, "the form is malformed, or larger than the limit of 64 KiB")
 		}
 		req.form = req.r.PostForm
 	}
@@ -83,9 +78,9 @@ func (req *request) authorize(need model.Role) (err error) {
 	case req.session.Actor == "":
 		return errSignIn
 	case !req.may(need):
-		return refuse(forbidden, "this needs the role %s, and yours is %s", need, req.session.Role)
+		return model.Errorf(forbidden, "this needs the role %s, and yours is %s", need, req.session.Role)
 	case posted && !hmac.Equal([]byte(req.form.Get("csrf")), []byte(req.csrf())):
-		return refuse(forbidden, "this form is from another sign-in; load its page again")
+		return model.Errorf(forbidden, "this form is from another sign-in; load its page again")
 	}
 	return nil
 }
@@ -100,7 +95,7 @@ func (req *request) csrf() string {
 func (req *request) text(field string, into encoding.TextUnmarshaler) error {
 	if value := strings.TrimSpace(req.form.Get(field)); value != "" {
 		if err := into.UnmarshalText([]byte(value)); err != nil {
-			return refuse(model.Invalid, "%v", err)
+			return model.Errorf(model.Invalid, "%v", err)
 		}
 	}
 	return nil
@@ -117,7 +112,7 @@ func (req *request) number(field string) int64 {
 
 func (req *request) ref() (ref manifest.Ref, err error) {
 	if err = errors.Join(req.text("name", &ref.Name), req.text("version", &ref.Version)); err == nil && ref.Name == "" {
-		err = refuse(model.Invalid, "a server's name is required")
+		err = model.Errorf(model.Invalid, "a server's name is required")
 	}
 	return ref, err
 }

@@ -71,7 +71,7 @@ func showReview(req *request) error {
 		return err
 	}
 	if page.Digest != d.Manifest.Digest() {
-		return refuse(model.Corrupt, "the index and the ledger disagree on %s", d.Ref)
+		return model.Errorf(model.Corrupt, "the index and the ledger disagree on %s", d.Ref)
 	}
 	if page.Seen, err = req.registry().Fleet.Changes(req.ctx, d.Name); err != nil {
 		return err

@@ -111,7 +111,7 @@ const (
 	loginLife    = 10 * time.Minute
 )
 
-var errNoOIDC = refuse(model.NotFound, "sign-in with OIDC needs the settings oidc-issuer and console-url")
+var errNoOIDC = model.Errorf(model.NotFound, "sign-in with OIDC needs the settings oidc-issuer and console-url")
 
 // A login is a sign-in in progress. It is kept in a cookie as a JWE, so any replica can finish it and an anonymous
 // visitor stores nothing on the server.

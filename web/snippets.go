@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
@@ -40,9 +39,7 @@ cosign verify-blob-attestation --key registry.pub --trusted-root root.json --ins
   --type ` + ledger.ApprovalPredicateType + ` --bundle approval.json manifest.json`
 
 var (
-	plainWord = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^[A-Za-z0-9-][A-Za-z0-9._+/@:=-]*$`)
-	})
+	plainWord = lazy.Regexp(`^[A-Za-z0-9-][A-Za-z0-9._+/@:=-]*$`)
 	// A backslash is moved outside the quotes too, because fish treats it as an escape inside them.
 	inQuotes = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`)
 )

@@ -2,12 +2,12 @@ package admission
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // A pod has the members of a Kubernetes pod that the webhook reads. Each type that the webhook writes back keeps its
@@ -91,7 +91,7 @@ func findContainer(containers []container, name string) (container, bool) {
 }
 
 // A CronJob ends the name of each of its Jobs with the minutes since 1970.
-var scheduledTime = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`-\d{8}$`) })
+var scheduledTime = lazy.Regexp(`-\d{8}$`)
 
 // workload returns the name of the Deployment, CronJob or other controller of the pod, or else the pod's own.
 func (p *pod) workload() string {

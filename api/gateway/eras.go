@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -75,7 +76,7 @@ func (c *call) sendInRounds() mcp.Message {
 			continue
 		}
 		// A client that has hung up can never get the result.
-		if !sleep(c.ctx, pause) || c.HTTP.Context().Err() != nil || time.Since(waitingSince) > maxWaiting {
+		if !await.Sleep(c.ctx, pause) || c.HTTP.Context().Err() != nil || time.Since(waitingSince) > maxWaiting {
 			const text = "%s was still waiting when the call was cancelled, or after the limit of %s"
 			return failure(mcp.CodeServerFailed, text, c.server.name, maxWaiting)
 		}

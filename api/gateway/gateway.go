@@ -20,6 +20,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/mcp"
@@ -256,19 +257,9 @@ func (g *Gateway) maintain() {
 		g.servers.retryRefused()
 		g.clients.Expire()
 		g.pool.expire()
-		if !sleep(g.ctx, time.Second) {
+		if !await.Sleep(g.ctx, time.Second) {
 			return
 		}
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/internal/issuer"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/oauth"
@@ -158,7 +159,7 @@ func (l *loginService) await(r *request, s *server) {
 	address, _ := s.guard.Remote()
 	for {
 		status, err := l.store(l.vault(s, r.principal.subject)).Status(address)
-		if err != nil || status.Usable() || !sleep(ctx, loginPoll) {
+		if err != nil || status.Usable() || !await.Sleep(ctx, loginPoll) {
 			return
 		}
 	}
@@ -306,7 +307,7 @@ func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 }
 
 func (l *loginService) watchLogouts(ctx context.Context) {
-	for sleep(ctx, logoutPoll) {
+	for await.Sleep(ctx, logoutPoll) {
 		l.endLoggedOut(ctx)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/policy"
@@ -232,7 +233,7 @@ func (set *serverSet) start(ctx context.Context, pins []lock.Pin) error {
 		return err
 	}
 	for deadline := time.Now().Add(startWait); set.isOpening() && time.Now().Before(deadline); {
-		if !sleep(ctx, startPoll) {
+		if !await.Sleep(ctx, startPoll) {
 			return ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/guard"
 	"github.com/assay-mcp/assay/verify/mcp"
 )
@@ -205,7 +206,7 @@ func (c *connection) watchLists() {
 	}
 	for wait := time.Second; filter != nil; wait = min(2*wait, time.Minute) {
 		answer := c.listen(c.ctx, nil, filter, func(mcp.Members) {})
-		if answer.Error != nil && answer.Error.Code == mcp.CodeMethodNotFound || !sleep(c.ctx, wait) {
+		if answer.Error != nil && answer.Error.Code == mcp.CodeMethodNotFound || !await.Sleep(c.ctx, wait) {
 			return
 		}
 	}

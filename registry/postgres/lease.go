@@ -9,6 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -46,7 +48,7 @@ func Leased(ctx context.Context, db *pgxpool.Pool, f func(pgx.Tx) error) error {
 	defer keeper.Wait()
 	defer stop()
 	keeper.Go(func() {
-		for nextHeartbeat(keeping) {
+		for await.Sleep(keeping, heartbeat) {
 			// A keeper that fails is started again. At worst the transaction is ended, and then reports that itself.
 			_ = keep(keeping, db.Config().ConnConfig, pid)
 		}
@@ -63,16 +65,6 @@ func Leased(ctx context.Context, db *pgxpool.Pool, f func(pgx.Tx) error) error {
 		}
 	})()
 	return tx.Commit(committing)
-}
-
-// nextHeartbeat waits, and returns false if ctx ends first.
-func nextHeartbeat(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(heartbeat):
-		return true
-	}
 }
 
 // endFrozen ends each leased transaction in this database that is older than the lease and has no keeper.
@@ -108,7 +100,7 @@ func keep(ctx context.Context, config *pgx.ConnConfig, pid int32) error {
 	for err == nil {
 		_, err = conn.Exec(ctx, `SELECT pg_stat_clear_snapshot();`+endFrozen, pgx.QueryExecModeSimpleProtocol,
 			leasedLock, aliveLock, lease)
-		if !nextHeartbeat(ctx) {
+		if !await.Sleep(ctx, heartbeat) {
 			break
 		}
 	}

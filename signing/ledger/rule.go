@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
-	"sync"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
@@ -33,12 +32,8 @@ type Rule struct {
 }
 
 var (
-	patternGrammar = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^[a-z0-9.*-]{1,200}/[a-z0-9._*-]{1,200}$`)
-	})
-	brandGrammar = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^[a-z0-9._-]{1,200}(/[a-z0-9._-]{1,200})?$`)
-	})
+	patternGrammar = lazy.Regexp(`^[a-z0-9.*-]{1,200}/[a-z0-9._*-]{1,200}$`)
+	brandGrammar   = lazy.Regexp(`^[a-z0-9._-]{1,200}(/[a-z0-9._-]{1,200})?$`)
 )
 
 // Normal checks a rule, and returns its normal form: in lower case, with "/*" after a bare namespace.

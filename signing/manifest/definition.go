@@ -7,13 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
@@ -83,9 +82,7 @@ func newDefinition(kind Kind, name string, raw []byte) (Definition, error) {
 	return Definition{Kind: kind, Name: name, Digest: Sum(canonical), Raw: []byte(compact)}, nil
 }
 
-var timestamp = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^"\d{4}-\d\d-\d\d[0-9TZ:.+ -]{0,30}"$`)
-})
+var timestamp = lazy.Regexp(`^"\d{4}-\d\d-\d\d[0-9TZ:.+ -]{0,30}"$`)
 
 // withoutVolatile drops size and lastModified only if they hold a number and a time. Any other value would be text
 // that nobody checks.

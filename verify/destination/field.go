@@ -1,12 +1,12 @@
 package destination
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // This file tells a field's value from a word in running text.
@@ -22,14 +22,10 @@ const (
 var (
 	// lineStart matches what may come before a line's value: a list's marker, a label of one or two words, and a
 	// person's name before "<".
-	lineStart = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^(?:(?:[-*+•]|\d+[.)]) +)*(?:\**[\pL\d_.-]+(?: [\pL\d_.-]+)?\**(?::| =)\** *)?` +
-			`(?:(?:["']?[\pL.-]+["']? ){0,3}<)?["'\x60]*$`)
-	})
+	lineStart = lazy.Regexp(`^(?:(?:[-*+•]|\d+[.)]) +)*(?:\**[\pL\d_.-]+(?: [\pL\d_.-]+)?\**(?::| =)\** *)?` +
+		`(?:(?:["']?[\pL.-]+["']? ){0,3}<)?["'\x60]*$`)
 	// nextItem matches the start of another item in a list of addresses.
-	nextItem = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^(?:$|["']|(?:[\pL.-]+ ){1,3}<|[^ ]*[@.\d][\pL\d])`)
-	})
+	nextItem = lazy.Regexp(`^(?:$|["']|(?:[\pL.-]+ ){1,3}<|[^ ]*[@.\d][\pL\d])`)
 )
 
 // inlineElements are the HTML elements that set off words within a sentence.

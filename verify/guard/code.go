@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/telemetry"
 )
 
@@ -91,7 +92,8 @@ func (c *codeState) installNext(sessions *sessionSet, next *verify.Release, inst
 		} else if sessions.ctx.Err() == nil {
 			reason := fmt.Sprintf("%s is approved but not installed, so the last good release stays in use: %v",
 				next.Manifest().Ref(), err)
-			c.events.Announce(telemetry.Event{Event: telemetry.EventStatus, Code: codeOf(err), Reason: reason}, "")
+			failure := telemetry.Event{Event: telemetry.EventStatus, Code: verify.CodeOf(err), Reason: reason}
+			c.events.Announce(failure, "")
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -113,8 +115,5 @@ func (c *codeState) finish(sessions *sessionSet) {
 	for _, s := range sessions.all() {
 		s.state.end(context.Canceled)
 	}
-	select {
-	case <-installing:
-	case <-time.After(finishWait):
-	}
+	await.Closed(installing, finishWait)
 }

@@ -98,13 +98,6 @@ func loggedReason(err error) string {
 	return err.Error()
 }
 
-func codeOf(err error) verify.Code {
-	if p, ok := errors.AsType[*verify.Problem](err); ok {
-		return p.Code
-	}
-	return ""
-}
-
 // A pinRefusal says why the server may not be used, and what a person should do about it.
 type pinRefusal struct {
 	err    error
@@ -114,7 +107,7 @@ type pinRefusal struct {
 }
 
 func withAdvice(err error, pin lock.Pin) *pinRefusal {
-	return &pinRefusal{err: err, advice: advice(codeOf(err), pin)}
+	return &pinRefusal{err: err, advice: advice(verify.CodeOf(err), pin)}
 }
 
 func (r *pinRefusal) Error() string { return r.err.Error() + "; " + r.advice }

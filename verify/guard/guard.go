@@ -26,6 +26,7 @@ import (
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/destination"
 	"github.com/assay-mcp/assay/verify/inventory"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -132,8 +133,8 @@ func New(ctx context.Context, v *verify.Verifier, pin lock.Pin, o Options) (*Gua
 	g.events, g.sessions = events, newSessionSet(context.WithoutCancel(ctx))
 	g.clients.legacy.Max, g.clients.budget = maxClients, mcp.NewBudget()
 	if err := g.start(ctx, v, pin); err != nil {
-		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: codeOf(err), Reason: err.Error()})
-		release, code := pin.Release, cmp.Or(codeOf(err), verify.Unreachable)
+		events.Record(telemetry.Event{Event: telemetry.EventRefused, Code: verify.CodeOf(err), Reason: err.Error()})
+		release, code := pin.Release, cmp.Or(verify.CodeOf(err), verify.Unreachable)
 		if g.state != nil {
 			release, _ = g.standing()
 		}
@@ -157,7 +158,7 @@ func (g *Guard) standing() (ledger.Release, verify.Code) {
 	if g.state.block.problem.Load() != nil {
 		return release, verify.Blocked
 	}
-	return release, codeOf(g.Err())
+	return release, verify.CodeOf(g.Err())
 }
 
 func (g *Guard) start(ctx context.Context, v *verify.Verifier, pin lock.Pin) (err error) {
@@ -202,7 +203,7 @@ func (g *Guard) poll(fresh bool) {
 		if !fresh {
 			wait = min(wait, retryInterval)
 		}
-		if !sleep(g.sessions.ctx, wait) {
+		if !await.Sleep(g.sessions.ctx, wait) {
 			return
 		}
 		g.events.Reopen()
@@ -210,16 +211,6 @@ func (g *Guard) poll(fresh bool) {
 		fresh = g.state.check(pollWait, 0)
 		// The check may have brought an organisation's policy that needs the records.
 		g.joinDestinations(g.sessions.ctx)
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -320,5 +311,5 @@ func (set *sessionSet) close() {
 		set.background.Wait()
 		done()
 	}()
-	sleep(waiting, closeWait)
+	await.Sleep(waiting, closeWait)
 }

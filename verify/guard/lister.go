@@ -15,6 +15,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/scan"
 	"github.com/assay-mcp/assay/verify/secret"
@@ -269,7 +270,7 @@ func (ls *lister) changed(kinds []manifest.Kind) {
 
 // relistOnChange lists after each burst of list_changed, so that a change is caught while the client is idle.
 func (ls *lister) relistOnChange() {
-	for ctx := ls.state.ctx; ; sleep(ctx, relistGap) {
+	for ctx := ls.state.ctx; ; await.Sleep(ctx, relistGap) {
 		select {
 		case <-ls.changes:
 		case <-ctx.Done():

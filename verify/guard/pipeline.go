@@ -352,7 +352,7 @@ func (g *Guard) RecordUnsent(method string, c policy.Call, refusal error) {
 }
 
 func unsent(e telemetry.Event, refusal error) telemetry.Event {
-	e.Sent, e.Code, e.Reason = new(false), codeOf(refusal), loggedReason(refusal)
+	e.Sent, e.Code, e.Reason = new(false), verify.CodeOf(refusal), loggedReason(refusal)
 	return e
 }
 

@@ -148,7 +148,7 @@ func TestGuardEndsWithItsServer(t *testing.T) {
 		s.on("tools/call", func(_ message, say func(string)) { say("exit") })
 		p := s.start()
 		p.refused("tools/call", callSearch, "the server exited")
-		if err := <-p.ended; codeOf(err) != verify.Unreachable {
+		if err := <-p.ended; verify.CodeOf(err) != verify.Unreachable {
 			s.Errorf("got %v", err)
 		}
 	})

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/assay-mcp/assay/verify/outbound"
-
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/mcp"
+	"github.com/assay-mcp/assay/verify/outbound"
 )
 
 // errSessionLost answers a request that the guard may not repeat by itself.
@@ -144,7 +144,7 @@ func (rs *remoteSession) keepListening(ctx context.Context) {
 		}
 		// A notification may have been lost with the stream.
 		rs.lists.invalidate(manifest.ListKinds()...)
-		if !sleep(ctx, max(wait, at.Retry)) {
+		if !await.Sleep(ctx, max(wait, at.Retry)) {
 			return
 		}
 	}

@@ -155,7 +155,8 @@ func (c *stdioClient) sessionFor(r *request) (*session, error) {
 	}
 	s, err := c.guard.open(c.forward, nil)
 	c.startErr.Store(nil)
-	if code := codeOf(err); code == verify.Unreachable || code == verify.CodeChanged || code == verify.Unconfined {
+	code := verify.CodeOf(err)
+	if code == verify.Unreachable || code == verify.CodeChanged || code == verify.Unconfined {
 		c.startErr.Store(new(err))
 	}
 	if err != nil {

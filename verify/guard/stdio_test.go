@@ -141,7 +141,7 @@ func TestServerThatCouldNotBeCheckedIsNoSuccess(t *testing.T) {
 			s.answers(method, `{"tools":POISON}`)
 			p.refused(method, "", "malformed")
 			p.stdin.Close()
-			if err := <-p.ended; codeOf(err) != verify.Unreachable {
+			if err := <-p.ended; verify.CodeOf(err) != verify.Unreachable {
 				s.Errorf("after %s: got %v", method, err)
 			}
 			s.on(method, good)

@@ -19,6 +19,7 @@ import (
 	"github.com/assay-mcp/assay/signing"
 	"github.com/assay-mcp/assay/signing/checkin"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
@@ -70,10 +71,7 @@ func NewReporter(o Options) *Reporter {
 func (r *Reporter) Close() {
 	defer r.cancel()
 	close(r.closing)
-	select {
-	case <-r.done:
-	case <-time.After(closeWait):
-	}
+	await.Closed(r.done, closeWait)
 }
 
 func (r *Reporter) notify() {
@@ -98,10 +96,7 @@ func (r *Reporter) run() {
 		for _, send := range r.save() {
 			sending.Go(func() { r.note(send()) })
 		}
-		select {
-		case <-time.After(minGap):
-		case <-r.closing:
-		}
+		await.Closed(r.closing, minGap)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // A runner is the program that fetches and starts the packages of one registry.
@@ -241,7 +243,7 @@ func envOption(value string) Option {
 }
 
 // token matches a word of a command, or of the shell's command line within one word.
-var token = pattern(`[^\s"';&|()]+`)
+var token = lazy.Regexp(`[^\s"';&|()]+`)
 
 // Uses reports whether one of the programs is named anywhere in the command, as in sh -c "uvx notes".
 func Uses(command []string, programs ...string) bool {

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // ErrNeedsArguments says that the package cannot start without values that only the user can give.
@@ -201,9 +203,9 @@ func (p Package) isNamedBy(word string) bool {
 // harmlessOption matches the options that a derived command keeps, as "NAME=VALUE". They limit the server, or say
 // how it is run. Any other could choose other code, or give a container the host's files, network or privileges.
 var harmlessOption = map[Registry]func() *regexp.Regexp{
-	NPM:  pattern(`^--(silent|offline|prefer-offline|prefer-online|ignore-scripts)=$`),
-	PyPI: pattern(`^--((offline|isolated|no-cache|no-build|no-progress|refresh)=|python=[\d.<>=,]+)$`),
-	OCI: pattern(`^--((init|read-only|no-healthcheck|quiet)=|network=(none|bridge)|ipc=(none|private)|` +
+	NPM:  lazy.Regexp(`^--(silent|offline|prefer-offline|prefer-online|ignore-scripts)=$`),
+	PyPI: lazy.Regexp(`^--((offline|isolated|no-cache|no-build|no-progress|refresh)=|python=[\d.<>=,]+)$`),
+	OCI: lazy.Regexp(`^--((init|read-only|no-healthcheck|quiet)=|network=(none|bridge)|ipc=(none|private)|` +
 		`security-opt=no-new-privileges([:=]true)?|` +
 		`(cap-drop|memory|memory-swap|cpus|pids-limit|shm-size|user|workdir|tmpfs|platform|pull|stop-timeout)=.+)$`),
 }

@@ -18,6 +18,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // A Document is the part of a server.json that says where the server comes from.
@@ -127,9 +129,9 @@ func (p Package) isStdio() bool { return p.Transport.Type == "" || p.Transport.T
 
 var (
 	// braced matches what may name a variable in a value or a URL.
-	braced      = pattern(`\{([^{}]+)\}`)
-	placeholder = pattern(`\$\{\w+\}`)
-	number      = pattern(`^-?\d+(\.\d+)?$`)
+	braced      = lazy.Regexp(`\{([^{}]+)\}`)
+	placeholder = lazy.Regexp(`\$\{\w+\}`)
+	number      = lazy.Regexp(`^-?\d+(\.\d+)?$`)
 )
 
 // A template is a value, split at the variables that the user fills in. It has one more text than variables.
@@ -260,7 +262,7 @@ func (t template) expression(i int) string {
 	return `[^` + excluded + `]+`
 }
 
-var variableName = pattern(`^[A-Za-z_][\w.-]*$`)
+var variableName = lazy.Regexp(`^[A-Za-z_][\w.-]*$`)
 
 // Environment returns the variables that the package declares, including those that it gives to Docker with -e.
 func (p Package) Environment() []Input {
@@ -286,7 +288,7 @@ func (p Package) OpenVariables() []Input {
 }
 
 // undeclaredKey matches "{key}" or "Bearer {key}". Many real documents write that and forget to declare the key.
-var undeclaredKey = pattern(`^(\w+ )?\$?\{[\w-]+\}$`)
+var undeclaredKey = lazy.Regexp(`^(\w+ )?\$?\{[\w-]+\}$`)
 
 // isUserSupplied reports whether the user gives the value of a variable or a header.
 func (in Input) isUserSupplied() bool {
@@ -355,7 +357,7 @@ func lookup(env []string, name string) string {
 	return ""
 }
 
-var runnerSetting = pattern(`(?i)^((NPM_CONFIG|UV|PIP|PIPX|DOCKER|LD|DYLD|XDG|ASSAY|SSL_CERT)_.*|` +
+var runnerSetting = lazy.Regexp(`(?i)^((NPM_CONFIG|UV|PIP|PIPX|DOCKER|LD|DYLD|XDG|ASSAY|SSL_CERT)_.*|` +
 	`(HTTP|HTTPS|ALL|NO)_PROXY|PATH|PATHEXT|COMSPEC|SHELL|BASH_ENV|HOME|USERPROFILE|APPDATA|LOCALAPPDATA|` +
 	`PROGRAMDATA|NETRC|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_REJECT_UNAUTHORIZED)|PYTHON(PATH|HOME)|` +
 	`(REQUESTS|CURL)_CA_BUNDLE)$`)

@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // parseSpec reads a word such as "notes@1.0.0", "notes[cli]==1.0" or "acme/notes:1.0".
@@ -34,7 +36,7 @@ func cutSpec(registry Registry, spec string) (name, separator, version string) {
 }
 
 // specPrefix matches what may stand before a package within one word, as in --from=notes==1.0.
-var specPrefix = pattern(`^(--?[\w-]+=)?(npm:)?`)
+var specPrefix = lazy.Regexp(`^(--?[\w-]+=)?(npm:)?`)
 
 // A confidence says how surely a word means one of the document's packages. Only images have the middle levels.
 type confidence int
@@ -180,7 +182,7 @@ func (d Document) Find(command []string) (Package, bool) {
 	return Package{}, false
 }
 
-var looksLikeVersion = pattern(`^v?\d`)
+var looksLikeVersion = lazy.Regexp(`^v?\d`)
 
 // CheckExact fails if the command names one of the document's packages by a version that only looks exact. The
 // runner would read it as a range, a tag or a local file, and run code that nobody has reviewed.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // A Move is a command carried over to a later document.
@@ -245,9 +247,9 @@ func successor(old PackageVersion, earlier, later []PackageVersion) (PackageVers
 }
 
 var (
-	versionNumber = pattern(`(\bv)?\d+(\.\d+)*`)
+	versionNumber = lazy.Regexp(`(\bv)?\d+(\.\d+)*`)
 	// buildWord matches the words of a tag that tell one build from the next.
-	buildWord = pattern(`^(v?\d+|(\d*|v\d+)((alpha|beta|rc|pre)\d*|(a|b|dev|post|r|build)\d+)|` +
+	buildWord = lazy.Regexp(`^(v?\d+|(\d*|v\d+)((alpha|beta|rc|pre)\d*|(a|b|dev|post|r|build)\d+)|` +
 		`g?[0-9a-f]{7,64}|sha|latest)$`)
 )
 

@@ -8,10 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // urlVariable matches a {name} in a remote's URL, which real documents often leave undeclared.
-var urlVariable = pattern(`\{[\w-]+\}`)
+var urlVariable = lazy.Regexp(`\{[\w-]+\}`)
 
 // FixedURL returns the remote's URL, or says why Assay cannot use it unchanged.
 func (r Remote) FixedURL() (string, error) {
@@ -178,7 +180,7 @@ func (r Remote) check(request Request) error {
 	return nil
 }
 
-var hostLabel = pattern(`^[\w-]*$`)
+var hostLabel = lazy.Regexp(`^[\w-]*$`)
 
 // staysInPlace reports whether a value that follows the start of a URL is one label of the host, one segment of the
 // path or one value of the query.
@@ -193,10 +195,10 @@ func staysInPlace(start, value string) bool {
 }
 
 var (
-	headerName = pattern(`^[A-Za-z0-9_-]+$`)
+	headerName = lazy.Regexp(`^[A-Za-z0-9_-]+$`)
 	// reservedHeader matches the headers that belong to the connection, the protocol or the user's login.
-	reservedHeader = pattern(`(?i)^(host|authorization|accept|accept-encoding|connection|upgrade|transfer-encoding|` +
-		`last-event-id|(content|proxy|mcp)-.*)$`)
+	reservedHeader = lazy.Regexp(`(?i)^(host|authorization|accept|accept-encoding|connection|upgrade|` +
+		`transfer-encoding|last-event-id|(content|proxy|mcp)-.*)$`)
 )
 
 // OpenHeaders returns the headers whose values the user gives.
@@ -214,7 +216,7 @@ func (r Remote) AddHeaders(header http.Header) {
 }
 
 // urlVersion matches a segment of a path, or a value of a query, that is a version or a date.
-var urlVersion = pattern(`([/=])(v\d+(\.\d+)*((alpha|beta)\d*)?|\d+(\.\d+)+|\d{4}-\d\d-\d\d)([/?&]|$)`)
+var urlVersion = lazy.Regexp(`([/=])(v\d+(\.\d+)*((alpha|beta)\d*)?|\d+(\.\d+)+|\d{4}-\d\d-\d\d)([/?&]|$)`)
 
 func withoutURLVersions(url string) string {
 	scheme, rest, _ := strings.Cut(url, "://")

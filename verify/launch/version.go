@@ -3,42 +3,37 @@ package launch
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
-)
 
-// pattern compiles an expression when it is first used, which keeps the start of every command quick.
-func pattern(expression string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
-}
+	"github.com/assay-mcp/assay/signing/lazy"
+)
 
 // maxVersionBytes is below npm's limit, past which it reads a version as a tag.
 const maxVersionBytes = 128
 
 // These patterns keep a publisher's text from becoming an option, a URL, a range or a file on a command line.
 var (
-	npmName = pattern(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`)
+	npmName = lazy.Regexp(`^(@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`)
 	// npm reads a number above 2^53 as a tag.
-	npmVersion = pattern(`^v?(\d{1,15}\.\d{1,15}\.\d{1,15})(-` + semverWords + `)?(?:\+` + semverWords + `)?$`)
-	pypiName   = pattern(`^[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?$`)
+	npmVersion = lazy.Regexp(`^v?(\d{1,15}\.\d{1,15}\.\d{1,15})(-` + semverWords + `)?(?:\+` + semverWords + `)?$`)
+	pypiName   = lazy.Regexp(`^[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?$`)
 	// This is PEP 440. The groups are the epoch, release, prerelease, post-release, development and local parts.
-	pypiVersion = pattern(`(?i)^v?(\d+!)?(\d+(?:\.\d+)*)([-_.]?(?:alpha|a|beta|b|preview|pre|c|rc)[-_.]?\d*)?` +
+	pypiVersion = lazy.Regexp(`(?i)^v?(\d+!)?(\d+(?:\.\d+)*)([-_.]?(?:alpha|a|beta|b|preview|pre|c|rc)[-_.]?\d*)?` +
 		`(-\d+|[-_.]?(?:post|rev|r)[-_.]?\d*)?([-_.]?dev[-_.]?\d*)?(\+[a-z0-9]+(?:[-_.][a-z0-9]+)*)?$`)
-	otherVersion = pattern(`^v?\d+(\.\d+){1,3}(-` + semverWords + `)?(\+` + semverWords + `)?$`)
+	otherVersion = lazy.Regexp(`^v?\d+(\.\d+){1,3}(-` + semverWords + `)?(\+` + semverWords + `)?$`)
 	// npm and uv take what ends like this for a local file. Some versions of npm allow any character in "tar.gz".
-	archiveName = pattern(`(?i)\.(tgz|tar|tar.gz|whl|zip|tbz|txz|tlz|tar\.(bz2|xz|zst|lz|lzma))$`)
+	archiveName = lazy.Regexp(`(?i)\.(tgz|tar|tar.gz|whl|zip|tbz|txz|tlz|tar\.(bz2|xz|zst|lz|lzma))$`)
 
-	imageName   = pattern(`^[A-Za-z0-9][\w.-]*(:\d+)?(/[\w.-]+)*$`)
-	imageTag    = pattern(`^\w[\w.-]{0,127}$`)
-	imageDigest = pattern(`^sha256:[0-9a-f]{64}$`)
+	imageName   = lazy.Regexp(`^[A-Za-z0-9][\w.-]*(:\d+)?(/[\w.-]+)*$`)
+	imageTag    = lazy.Regexp(`^\w[\w.-]{0,127}$`)
+	imageDigest = lazy.Regexp(`^sha256:[0-9a-f]{64}$`)
 	// By convention, these tags move from one build to the next.
-	movingTag = pattern(`(?i)(^|[-_.])latest($|[-_.])|\d\.x($|[-_.])|` +
+	movingTag = lazy.Regexp(`(?i)(^|[-_.])latest($|[-_.])|\d\.x($|[-_.])|` +
 		`^(stable|main|master|edge|nightly|next|canary|dev|develop|alpha|beta|lts|current)$`)
 
-	leadingZeros = pattern(`(^|[.!+])0+(\d+)\b`)
-	separators   = pattern(`[-_.]+`)
+	leadingZeros = lazy.Regexp(`(^|[.!+])0+(\d+)\b`)
+	separators   = lazy.Regexp(`[-_.]+`)
 )
 
 const (
@@ -285,7 +280,7 @@ func (i image) normalized() PackageVersion {
 	return PackageVersion{Registry: OCI, Name: host + "/" + path, Version: i.tag, Digest: i.digest}
 }
 
-var datedVersion = pattern(`[-.]\d{14}$`)
+var datedVersion = lazy.Regexp(`[-.]\d{14}$`)
 
 // IsDated reports whether a release's version is a dated one, such as 1.4.1-20260302091500, and so not its package's.
 func IsDated(version string) bool { return datedVersion().MatchString(version) }

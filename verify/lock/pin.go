@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/internal/files"
@@ -114,7 +115,7 @@ func (c *OnChange) UnmarshalText(text []byte) error {
 	return nil
 }
 
-var methodName = pattern(`^[\w$./:-]{1,128}$`)
+var methodName = lazy.Regexp(`^[\w$./:-]{1,128}$`)
 
 func (g Guard) check() error {
 	for _, method := range g.Methods {
@@ -167,7 +168,7 @@ var (
 )
 
 // optionalPlaceholder matches ${VAR:-}, which is how people write a variable that may be unset.
-var optionalPlaceholder = pattern(`\$\{([A-Za-z_]\w*):-\}`)
+var optionalPlaceholder = lazy.Regexp(`\$\{([A-Za-z_]\w*):-\}`)
 
 // ParseHeaders returns the launch with headers that are each written as "Name: ${VAR}" or "Name: Scheme ${VAR}".
 // A variable that is always written as ${VAR:-} is optional.

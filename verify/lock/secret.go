@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/secret"
@@ -20,27 +19,22 @@ const secretWord = `(?:api[-_]?key|access[-_]?key|secret[-_]?key|token|secret|pa
 	`[-_](?:pass|pwd?))`
 
 var (
-	secretFlag = pattern(`(?i)^--?[a-z_-]*` + secretWord + `$`)
+	secretFlag = lazy.Regexp(`(?i)^--?[a-z_-]*` + secretWord + `$`)
 	// ordinaryHeader matches the headers that are known to carry no credential, so a server may repeat their values.
-	ordinaryHeader = pattern(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
+	ordinaryHeader = lazy.Regexp(`(?i)^(accept.*|content-.*|user-agent|origin|referer|host|` +
 		`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
 	// settingName and settingValue match a variable that only configures a server. A URL has no user and no query.
-	settingName = pattern(`(?i)(^|_)(level|mode|env|format|lang|locale|tz|timezone|region|version|timeout|limit|size|` +
-		`port|host|url|endpoint|path|dir|file|tools|toolsets)$`)
-	settingValue = pattern(`^(https?://[\w.-]+(:\d+)?)?[\w.,/ -]*$`)
+	settingName = lazy.Regexp(`(?i)(^|_)(level|mode|env|format|lang|locale|tz|timezone|region|version|timeout|` +
+		`limit|size|port|host|url|endpoint|path|dir|file|tools|toolsets)$`)
+	settingValue = lazy.Regexp(`^(https?://[\w.-]+(:\d+)?)?[\w.,/ -]*$`)
 	// credentialFile matches the variables that name a file or a socket with which a server can sign in.
-	credentialFile = pattern(`(?i)(^|_)(key|auth|cert|account|identity|kubeconfig|netrc|pgpassfile)(_|$)`)
+	credentialFile = lazy.Regexp(`(?i)(^|_)(key|auth|cert|account|identity|kubeconfig|netrc|pgpassfile)(_|$)`)
 	// literalSecret matches a secret that is not a placeholder: in an assignment, in JSON or in a header.
-	literalSecret = pattern(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
+	literalSecret = lazy.Regexp(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
 		`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
 		`|(?:^(?-i:-H)?|=)(?:x-[a-z-]*` + secretWord + `|api-key): *[^$\s]` +
 		`|authorization"?: *"?(?:bearer|basic|token) +[^$\s]`)
 )
-
-// pattern compiles an expression when it is first used.
-func pattern(expression string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
-}
 
 // isAssaySecret reports whether a variable holds one of Assay's own credentials. ASSAY_KEY only names a file.
 func isAssaySecret(name string) bool {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -48,9 +50,7 @@ func (h *HTTP) readStream(ctx context.Context, sent Message, body io.Reader, rec
 		if failures > 0 {
 			wait = max(wait, delay)
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !await.Sleep(ctx, wait) {
 			return context.Cause(ctx)
 		}
 		if h.Session() != session {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/internal/proctree"
 	"github.com/assay-mcp/assay/verify/sandbox"
 )
@@ -140,7 +141,7 @@ func Start(c Command) (*Stdio, error) {
 	go func() {
 		// A detached descendant may hold stdout open long after the server has died.
 		<-p.tree.Exited()
-		if !closedWithin(s.done, exitDelay) {
+		if !await.Closed(s.done, exitDelay) {
 			closeAll(p.stdout)
 		}
 	}()
@@ -206,10 +207,10 @@ func (s *Stdio) read(c Command) error {
 }
 
 func (s *Stdio) ended() error {
-	if !closedWithin(s.tree.Exited(), exitDelay) {
+	if !await.Closed(s.tree.Exited(), exitDelay) {
 		return &ExitError{State: "it closed its stdout"}
 	}
-	closedWithin(s.logDone, exitDelay)
+	await.Closed(s.logDone, exitDelay)
 	return &ExitError{State: s.tree.State().String()}
 }
 
@@ -247,7 +248,7 @@ func (s *Stdio) write(line []byte) error {
 	switch {
 	case err == nil:
 		return nil
-	case closedWithin(s.done, 2*exitDelay):
+	case await.Closed(s.done, 2*exitDelay):
 		// The exit status says more than "broken pipe".
 		return s.err
 	}
@@ -272,20 +273,10 @@ func (s *Stdio) Close() {
 		close(s.closing)
 		s.tree.Stop(func() { closeAll(s.stdin) })
 		// Descendants share stderr, so its end shows that the signals have taken effect.
-		closedWithin(s.logDone, exitDelay)
+		await.Closed(s.logDone, exitDelay)
 		closeAll(s.stdout, s.stderr)
-		closedWithin(s.done, exitDelay)
+		await.Closed(s.done, exitDelay)
 	})
-}
-
-// closedWithin reports whether done is closed in time.
-func closedWithin(done <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(d):
-		return false
-	}
 }
 
 // claimsJSONRPC reports whether a line is meant as a message, however broken, and not as a log line.

@@ -30,7 +30,7 @@ func Authorize(
 	}
 	// The client has one issuer, so no other issuer's code can reach this address with the right state.
 	query.Del("iss")
-	code, err := codeOf(query, issuerMetadata{})
+	code, err := authorizationCode(query, issuerMetadata{})
 	if err != nil {
 		return nil, err
 	}

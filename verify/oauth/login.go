@@ -218,7 +218,7 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, query url.Values) (Statu
 	if subtle.ConstantTimeCompare([]byte(query.Get("state")), []byte(a.State)) != 1 {
 		return Status{}, errors.New("the answer belongs to another login")
 	}
-	code, err := codeOf(query, issuerMetadata{Issuer: r.Issuer, AnswersAsIss: a.AnswersAsIss})
+	code, err := authorizationCode(query, issuerMetadata{Issuer: r.Issuer, AnswersAsIss: a.AnswersAsIss})
 	if err != nil {
 		return Status{}, r.withResourceHint(err, query.Get("error")+query.Get("error_description"))
 	}
@@ -268,9 +268,9 @@ func listen(redirect, state string) (*callback.Listener, error) {
 	return callback.Listen(*u, state)
 }
 
-// codeOf returns the authorization code. It first checks which issuer answered (RFC 9207), because a code from another
-// issuer must not reach this issuer's token endpoint.
-func codeOf(query url.Values, m issuerMetadata) (string, error) {
+// authorizationCode reads the answer to a login. It first checks which issuer answered (RFC 9207), because a code from
+// another issuer must not reach this issuer's token endpoint.
+func authorizationCode(query url.Values, m issuerMetadata) (string, error) {
 	switch iss := query["iss"]; {
 	case len(iss) == 0 && m.AnswersAsIss, len(iss) > 1, len(iss) == 1 && !sameIssuer(iss[0], m.Issuer):
 		return "", fmt.Errorf("the answer does not come from the issuer %.200q, so it was not used", m.Issuer)

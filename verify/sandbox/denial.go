@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/sandbox/internal/egress"
@@ -120,14 +120,10 @@ func (b *box) explainPath(kind Kind, path string, protected bool) {
 }
 
 var (
-	failedAccess = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)ENOENT|EACCES|EPERM|no such file|not permitted|permission denied|` +
-			`cannot (access|find|open)|does not exist|not found`)
-	})
+	failedAccess = lazy.Regexp(`(?i)ENOENT|EACCES|EPERM|no such file|not permitted|permission denied|` +
+		`cannot (access|find|open)|does not exist|not found`)
 	// namedPath matches a path in quotes, or an absolute one between spaces.
-	namedPath = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`'([^'\n]+)'|"([^"'\n]+)"|(?:^|\s)(/[^\s:,'"\\]+)`)
-	})
+	namedPath = lazy.Regexp(`'([^'\n]+)'|"([^"'\n]+)"|(?:^|\s)(/[^\s:,'"\\]+)`)
 )
 
 // explainError reports the denied reads that a message names.

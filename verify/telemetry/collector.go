@@ -19,6 +19,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay-mcp/assay/signing/strictjson"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/mcp"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
@@ -131,7 +132,7 @@ func (c *Collector) run() {
 			}
 		}
 		if len(c.queue) < maxBatch {
-			c.pause(c.wait)
+			await.Sleep(c.closing, c.wait)
 		}
 		for len(batch) < maxBatch && len(c.queue) > 0 {
 			batch = append(batch, <-c.queue)
@@ -139,13 +140,6 @@ func (c *Collector) run() {
 		if !c.deliver(batch) {
 			return
 		}
-	}
-}
-
-func (c *Collector) pause(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-c.closing.Done():
 	}
 }
 
@@ -178,7 +172,7 @@ func (c *Collector) deliver(batch []Event) bool {
 			return false
 		}
 		// The random part keeps many machines from retrying at the same moment.
-		c.pause(max(wait, backoff+rand.N(backoff/2)))
+		await.Sleep(c.closing, max(wait, backoff+rand.N(backoff/2)))
 	}
 }
 

@@ -4,14 +4,13 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/assay-mcp/assay/cmd/internal/cli"
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/diff"
 )
 
@@ -47,9 +46,7 @@ func WriteCSV(to io.Writer, lines []Line) error {
 }
 
 // formulaStart finds where a spreadsheet would begin a formula. In many countries, a semicolon starts a new cell.
-var formulaStart = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(^|;)([\s\pZ"]*[-=+@－＝＋＠])`)
-})
+var formulaStart = lazy.Regexp(`(^|;)([\s\pZ"]*[-=+@－＝＋＠])`)
 
 // asText spells out invisible characters, including tabs and line breaks, and puts an apostrophe before a formula.
 func asText(cell string) string { return formulaStart().ReplaceAllString(diff.Visible(cell), "$1'$2") }

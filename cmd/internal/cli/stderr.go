@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 // Stderr receives notices and errors. The guard and the gateway replace it by calling [QueueStderr].
@@ -30,12 +32,8 @@ func FlushStderr() {
 	q.mu.Lock()
 	idle := q.idle
 	q.mu.Unlock()
-	if idle == nil {
-		return
-	}
-	select {
-	case <-idle:
-	case <-time.After(flushWait):
+	if idle != nil {
+		await.Closed(idle, flushWait)
 	}
 }
 

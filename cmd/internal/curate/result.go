@@ -1,8 +1,6 @@
 package curate
 
 import (
-	"errors"
-
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
@@ -62,7 +60,7 @@ func (r *Result) describe(last record) {
 
 func (r Result) failed(err error) Result {
 	r.Outcome, r.Reason = Failed, err.Error()
-	if p, ok := errors.AsType[*verify.Problem](err); ok && p.Code == verify.Unconfined {
+	if verify.CodeOf(err) == verify.Unconfined {
 		r.Unconfined, r.Reason = true, r.Reason+"; --no-sandbox runs it with all your rights"
 	}
 	return r

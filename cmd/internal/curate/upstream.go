@@ -18,6 +18,7 @@ import (
 
 	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
@@ -319,10 +320,8 @@ func retryRateLimited[T any](ctx context.Context, notice func(string), who strin
 		}
 		pause := cmp.Or(busy.after, backoff)
 		notice(who + reason + "; waiting " + pause.Round(time.Second).String())
-		select {
-		case <-ctx.Done():
+		if !await.Sleep(ctx, pause) {
 			return answer, ctx.Err()
-		case <-time.After(pause):
 		}
 		backoff = min(2*backoff, longestPause)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/launch"
@@ -101,7 +102,7 @@ func newCatalogIndex(records []Record) *catalogIndex {
 
 func packageWord(v launch.PackageVersion) string { return string(v.Registry) + ":" + v.Name }
 
-var urlWord = lazy(`[\w{}-]+`)
+var urlWord = lazy.Regexp(`[\w{}-]+`)
 
 // fixedWords returns the labels, segments and values of a URL that have no variable in them.
 func fixedWords(address string) []string {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/secret"
 )
@@ -217,10 +218,10 @@ func (s *sanitizer) arguments(words []string) (result []string) {
 
 var (
 	// codeName matches a path, a package with its version, or an image with its tag or digest.
-	codeName     = lazy(`^(` + markClass + `|[\pL\pM\pN_@~./\\:=<>^+\[\](),*!#$%"' -])+$|^[{}]$`)
-	bareLogin    = lazy(`^[^/@]+:[^@]+@[^@]+$`)
-	packageAlias = lazy(`^(npm|jsr|github):`)
-	urlInCode    = lazy(`(?s)^([\w@/.\[\],-]+ ?@ ?)?([a-z][a-z0-9+.:-]*://.*)$`)
+	codeName     = lazy.Regexp(`^(` + markClass + `|[\pL\pM\pN_@~./\\:=<>^+\[\](),*!#$%"' -])+$|^[{}]$`)
+	bareLogin    = lazy.Regexp(`^[^/@]+:[^@]+@[^@]+$`)
+	packageAlias = lazy.Regexp(`^(npm|jsr|github):`)
+	urlInCode    = lazy.Regexp(`(?s)^([\w@/.\[\],-]+ ?@ ?)?([a-z][a-z0-9+.:-]*://.*)$`)
 
 	errUnclearCode = errors.New("an option comes before its package, and may or may not take a value; " +
 		"write it as --option=value, or put it before another option")
@@ -250,10 +251,10 @@ func (s *sanitizer) code(word string) string {
 
 var (
 	// shellToken matches a word with its quotes, a run of operators, or a quote that is never closed.
-	shellToken    = lazy(`(?s)(?:[^\s'"\\;&|<>()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|[<>]+&?|[;&|()\n]+|['"\\].*`)
-	quotedWord    = lazy(`(?s)^(?:'[^']*'|"[^"]*")$`)
-	stringLiteral = lazy(`(?s)(?:(\w+)["'\]]* *[=:] *)?("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`)")
-	importBefore  = lazy(`\b(require|import|from|run_module|run_path)[ (]*$`)
+	shellToken    = lazy.Regexp(`(?s)(?:[^\s'"\\;&|<>()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|[<>]+&?|[;&|()\n]+|['"\\].*`)
+	quotedWord    = lazy.Regexp(`(?s)^(?:'[^']*'|"[^"]*")$`)
+	stringLiteral = lazy.Regexp(`(?s)(?:(\w+)["'\]]* *[=:] *)?("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`)")
+	importBefore  = lazy.Regexp(`\b(require|import|from|run_module|run_path)[ (]*$`)
 )
 
 // commandLine rewrites the text that a shell is given, one command at a time.

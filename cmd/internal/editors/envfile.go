@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
 
@@ -60,7 +61,7 @@ func (s *Server) readEnvFile(spelled string) ([]byte, error) {
 
 // unclearPath matches paths that editors and systems read in different ways: one with a reference, a home folder, or
 // ".." after a name that could be a link.
-var unclearPath = lazy(`[$%]|^~|^\s|\s$|(^|/)(\.\.[^/]|\.[^./]|[^./])[^/]*/+(\./+)*\.\.(/|$)`)
+var unclearPath = lazy.Regexp(`[$%]|^~|^\s|\s$|(^|/)(\.\.[^/]|\.[^./]|[^./])[^/]*/+(\./+)*\.\.(/|$)`)
 
 // fixedPath returns the absolute path that a repository's entry means, if it is the same for every user and editor.
 func (s *Server) fixedPath(spelled string) (string, bool) {
@@ -81,11 +82,12 @@ func (s *Server) fixedPath(spelled string) (string, bool) {
 }
 
 var (
-	envAssignment = lazy(`^(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*(.*)$`)
+	envAssignment = lazy.Regexp(`^(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*(.*)$`)
 	// envValue matches a value that is in quotes or has none, and a comment after it.
-	envValue = lazy(`^(?:("(?:[^"\\]|\\.)*"|'[^']*'|` + "`[^`]*`" + `)|([^"'` + "`" + `#][^#]*?)?)[ \t]*(?:#.*)?$`)
+	envValue = lazy.Regexp(
+		`^(?:("(?:[^"\\]|\\.)*"|'[^']*'|` + "`[^`]*`" + `)|([^"'` + "`" + `#][^#]*?)?)[ \t]*(?:#.*)?$`)
 	// unusualCharacter matches what ends a line or a name for one parser, and not for another.
-	unusualCharacter = lazy(`[\x00-\x08\x0b-\x1f\x{85}\x{2028}\x{2029}]`)
+	unusualCharacter = lazy.Regexp(`[\x00-\x08\x0b-\x1f\x{85}\x{2028}\x{2029}]`)
 )
 
 // parseEnvFile accepts only lines that all editors read in the same way.

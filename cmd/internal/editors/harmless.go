@@ -1,11 +1,10 @@
 package editors
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
@@ -14,10 +13,6 @@ import (
 //
 // A value is harmless by its own form. The name of a server's flag never makes a word harmless, because only the server
 // knows what its --profile or --name takes.
-
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 // commonWords are harmless in any position: they are subcommands and the usual choices of a setting.
 var commonWords = strings.Fields(`
@@ -39,19 +34,20 @@ var settingWords = strings.Fields(`
 
 var (
 	// namePart matches one word in lower, upper or camel case, a small number, or a term such as v2, s3 or k8s.
-	namePart = lazy(`^([A-Z]?[a-z]{1,14}([A-Z][a-z]{2,13}){0,3}|[A-Z]{1,12}|\d{1,5}|[a-z]{1,3}\d{1,2}[a-z]?|\d[a-z]|` +
-		`(python|sqlite|oauth)\d)$`)
-	number         = lazy(`^(\d{1,5}(ms|[smhdkg]|[KMG]i?B?)?|v?\d{1,3}(\.\d{1,4}){1,3})$`)
-	pathStart      = lazy(`^(\.{0,2}|~|[A-Za-z]:)([/\\]|$)`)
-	referenceStart = lazy(`^` + markClass + `([/\\]|` + markClass + `)`)
-	fileEnding     = lazy(`\.([cm]?[jt]s|py|rb|php|sh|jar|dll|exe|` +
+	namePart = lazy.Regexp(`^([A-Z]?[a-z]{1,14}([A-Z][a-z]{2,13}){0,3}|[A-Z]{1,12}|\d{1,5}|` +
+		`[a-z]{1,3}\d{1,2}[a-z]?|\d[a-z]|(python|sqlite|oauth)\d)$`)
+	number         = lazy.Regexp(`^(\d{1,5}(ms|[smhdkg]|[KMG]i?B?)?|v?\d{1,3}(\.\d{1,4}){1,3})$`)
+	pathStart      = lazy.Regexp(`^(\.{0,2}|~|[A-Za-z]:)([/\\]|$)`)
+	referenceStart = lazy.Regexp(`^` + markClass + `([/\\]|` + markClass + `)`)
+	fileEnding     = lazy.Regexp(`\.([cm]?[jt]s|py|rb|php|sh|jar|dll|exe|` +
 		`jsonc?|ya?ml|toml|ini|conf|env|txt|md|csv|db|sqlite3?|log)$`)
-	hostFlag = lazy(`(?i)(^|[-_.])(host|hostname|domain)$`)
-	hostName = lazy(`^([a-z\d-]+\.)+[a-z]{2,}$`)
+	hostFlag = lazy.Regexp(`(?i)(^|[-_.])(host|hostname|domain)$`)
+	hostName = lazy.Regexp(`^([a-z\d-]+\.)+[a-z]{2,}$`)
 	// zoneName matches a time zone, or a region of a cloud.
-	zoneName = lazy(`^((Africa|America|Asia|Australia|Europe|Pacific)/[A-Z][A-Za-z_]+|` +
+	zoneName = lazy.Regexp(`^((Africa|America|Asia|Australia|Europe|Pacific)/[A-Z][A-Za-z_]+|` +
 		`[a-z]{2}-(central|(north|south)?(east|west)?)-?\d)$`)
-	packageSpec = lazy(`^(@[a-z][\w.-]*/[a-z][\w.-]*(@latest|@[\d.]+)?|[a-z][\w.-]*(@latest|(@|==)\d+\.[\d.]+))$`)
+	packageSpec = lazy.Regexp(
+		`^(@[a-z][\w.-]*/[a-z][\w.-]*(@latest|@[\d.]+)?|[a-z][\w.-]*(@latest|(@|==)\d+\.[\d.]+))$`)
 )
 
 func splitAt(text, separators string) []string {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/tailscale/hujson"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // Identify finds the editor and the project that a path belongs to. A file in another place is recognised by its
@@ -86,7 +88,7 @@ func (f *File) CheckFormat() error {
 }
 
 // listsServers matches the names under which editors keep their servers.
-var listsServers = lazy(`(?i)mcp|^(servers|context_servers|extensions)$`)
+var listsServers = lazy.Regexp(`(?i)mcp|^(servers|context_servers|extensions)$`)
 
 // unreadServers returns a top-level member that seems to have a server which is not among the file's servers.
 func (f *File) unreadServers() (hujson.ObjectMember, bool) {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -18,13 +19,13 @@ type reference struct {
 }
 
 var (
-	bracedReference = lazy(`\$\{[^{}]+\}`)
-	envReference    = lazy(`\$\{env:[^{}]+\}`)
-	shellReference  = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
-	noReference     = lazy(`[^\s\S]`)
-	reservedPrefix  = lazy(`^(ASSAY|LD|DYLD|XDG|NPM_CONFIG)_`)
-	validVariable   = lazy(`^[A-Za-z_]\w*$`)
-	notAlphanumeric = lazy(`[^A-Za-z0-9]+`)
+	bracedReference = lazy.Regexp(`\$\{[^{}]+\}`)
+	envReference    = lazy.Regexp(`\$\{env:[^{}]+\}`)
+	shellReference  = lazy.Regexp(`\$\{[^{}]+\}|\$[A-Za-z_]\w*`)
+	noReference     = lazy.Regexp(`[^\s\S]`)
+	reservedPrefix  = lazy.Regexp(`^(ASSAY|LD|DYLD|XDG|NPM_CONFIG)_`)
+	validVariable   = lazy.Regexp(`^[A-Za-z_]\w*$`)
+	notAlphanumeric = lazy.Regexp(`[^A-Za-z0-9]+`)
 )
 
 // A syntax is how an editor spells a reference to a variable.
@@ -47,8 +48,8 @@ var (
 	shellSyntax     = syntax{shellReference, "${", "}"}
 	envSyntax       = syntax{envReference, "${env:", "}"}
 	workspaceSyntax = syntax{bracedReference, "${env:", "}"}
-	openCodeSyntax  = syntax{lazy(openCodePattern), "{env:", "}"}
-	listSyntax      = syntax{lazy(listedPattern), "\x00", "\x00"}
+	openCodeSyntax  = syntax{lazy.Regexp(openCodePattern), "{env:", "}"}
+	listSyntax      = syntax{lazy.Regexp(listedPattern), "\x00", "\x00"}
 )
 
 // references returns the pattern of the references that this editor fills in.

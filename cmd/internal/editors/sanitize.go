@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/secret"
 )
 
@@ -32,9 +33,9 @@ const (
 )
 
 // markable matches everything that an editor or the guard might fill in, and characters that look like marks.
-var markable = lazy(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + openCodePattern + `|` + listedPattern + `|` + markClass)
+var markable = lazy.Regexp(`\$\{[^{}]+\}|\$[A-Za-z_]\w*|` + openCodePattern + `|` + listedPattern + `|` + markClass)
 
-var anyMark = lazy(markClass)
+var anyMark = lazy.Regexp(markClass)
 
 func isMark(r rune) bool { return r >= firstMark && r <= lastMark }
 
@@ -111,15 +112,15 @@ func (s *sanitizer) hideSecret(label, text string) string {
 }
 
 var (
-	attachedVariable = lazy(`(?s)^(-[eD])([A-Za-z_][\w.]*=.*)$`)
-	variableStyle    = lazy(`^[A-Z_][A-Z0-9_]*$`)
-	headerLine       = lazy(`(?s)^([\w-]+)(: *)(.+)$`)
-	headerScheme     = lazy(`^(?i:bearer|basic|token) +`)
-	urlStart         = lazy(`^([a-z][a-z0-9+.:-]*|HTTPS?)://`)
+	attachedVariable = lazy.Regexp(`(?s)^(-[eD])([A-Za-z_][\w.]*=.*)$`)
+	variableStyle    = lazy.Regexp(`^[A-Z_][A-Z0-9_]*$`)
+	headerLine       = lazy.Regexp(`(?s)^([\w-]+)(: *)(.+)$`)
+	headerScheme     = lazy.Regexp(`^(?i:bearer|basic|token) +`)
+	urlStart         = lazy.Regexp(`^([a-z][a-z0-9+.:-]*|HTTPS?)://`)
 	// hostList matches the hosts of a URL, each with its port. A database's URL may have several.
-	hostList = lazy(`^(((` + markClass + `|[\w.-])*|\[[\da-fA-F:]+\])(:(\d{1,5}|` + markClass + `))?(,|$))*$`)
-	webHost  = lazy(`^([^@]*@)?(localhost|[\w-]+(\.[\w-]+)+|\[[\da-fA-F:]+\])(:\d{1,5})?$`)
-	commitID = lazy(`[@#]([0-9a-f]{7,40}|sha256:[0-9a-f]{64})$`)
+	hostList = lazy.Regexp(`^(((` + markClass + `|[\w.-])*|\[[\da-fA-F:]+\])(:(\d{1,5}|` + markClass + `))?(,|$))*$`)
+	webHost  = lazy.Regexp(`^([^@]*@)?(localhost|[\w-]+(\.[\w-]+)+|\[[\da-fA-F:]+\])(:\d{1,5})?$`)
+	commitID = lazy.Regexp(`[@#]([0-9a-f]{7,40}|sha256:[0-9a-f]{64})$`)
 )
 
 func isEnvFlag(flag string) bool { return flag == "-e" || flag == "--env" || flag == "--build-arg" }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2/unstable"
 	"github.com/tailscale/hujson"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // maxBrackets bounds the recursion of the TOML parser, which has no limit of its own.
@@ -322,7 +324,7 @@ func tomlTables(path keyPath, table object) string {
 	return text.String()
 }
 
-var bareKey = lazy(`^[\w-]+$`)
+var bareKey = lazy.Regexp(`^[\w-]+$`)
 
 func tomlKey(parts ...string) string {
 	parts = slices.Clone(parts)

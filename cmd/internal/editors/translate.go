@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 )
@@ -111,8 +112,8 @@ func (t *translation) remote() error {
 	return clean.err
 }
 
-var commandWord = lazy(`(?:"[^"]*"|'[^']*'|\S)+`)
-var quotedPart = lazy(`"([^"]*)"|'([^']*)'`)
+var commandWord = lazy.Regexp(`(?:"[^"]*"|'[^']*'|\S)+`)
+var quotedPart = lazy.Regexp(`"([^"]*)"|'([^']*)'`)
 
 // splitCommand splits a program and its arguments that are written as one string. It leaves alone a path with spaces,
 // and a command line that only a shell could run.

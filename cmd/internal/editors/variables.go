@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/secret"
 )
@@ -115,7 +116,7 @@ func (v *entryVariables) valueOf(name string) (value, missing string) {
 	return v.server.expand(value)
 }
 
-var percentReference = lazy(`%(\w+)%`)
+var percentReference = lazy.Regexp(`%(\w+)%`)
 
 // recordSecretsIn records the credentials in a value, judging by its name and its form.
 func (v *entryVariables) recordSecretsIn(name, value string) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/tailscale/hujson"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // agentServers is the member of an agent's front matter that has its servers. Claude Code takes a list there, whose
@@ -35,9 +37,9 @@ func readYAML(f *File) (*hujson.Object, document, error) { return readYAMLUntil(
 
 var (
 	// frontMatter takes the rest of the file if no line ends it, because editors differ in what else may end it.
-	frontMatter = lazy(`(?s)\A\s*---[^\r\n]*[\r\n](|.*?[\r\n]|.*)(?:---[ \t]*(?:[\r\n]|\z)|\z)`)
+	frontMatter = lazy.Regexp(`(?s)\A\s*---[^\r\n]*[\r\n](|.*?[\r\n]|.*)(?:---[ \t]*(?:[\r\n]|\z)|\z)`)
 	// mayNameServers also matches the escapes by which a key could be spelled in another way.
-	mayNameServers = lazy(`(?i)mcp_?servers|\\[xu\r\n]`)
+	mayNameServers = lazy.Regexp(`(?i)mcp_?servers|\\[xu\r\n]`)
 )
 
 func readFrontMatter(f *File) (*hujson.Object, document, error) {
@@ -60,7 +62,7 @@ func (noFrontMatter) edit(difference) ([]textEdit, error) {
 }
 
 // otherLineEnd matches what the parser counts as the end of a line, and some editors do not.
-var otherLineEnd = lazy(`\r[^\n]|[\x{85}\x{2028}\x{2029}]`)
+var otherLineEnd = lazy.Regexp(`\r[^\n]|[\x{85}\x{2028}\x{2029}]`)
 
 func readYAMLUntil(f *File, end int) (*hujson.Object, document, error) {
 	d := &yamlDocument{file: f, text: f.text[:end], members: map[string]yamlMember{}, last: map[string]yamlMember{}}
@@ -283,7 +285,7 @@ func (d *yamlDocument) item(indent string, path keyPath, value hujson.ValueTrimm
 	return indent + "- " + d.member(indent+"  ", path, value)
 }
 
-var plainString = lazy(`^[A-Za-z][\w./-]*$`)
+var plainString = lazy.Regexp(`^[A-Za-z][\w./-]*$`)
 
 func yamlString(text string) string {
 	if plainString().MatchString(text) && !hasWord("y n yes no on off true false null", strings.ToLower(text)) {

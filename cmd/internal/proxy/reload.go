@@ -10,6 +10,7 @@ import (
 	"github.com/assay-mcp/assay/api/gateway"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/lock"
 )
 
@@ -19,12 +20,7 @@ const reloadInterval = time.Second
 // repeat calls work until ctx ends, with a pause before each call. It reports an error when that first appears.
 func repeat(ctx context.Context, pause func() time.Duration, report func(error), work func() error) {
 	var last string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause()):
-		}
+	for await.Sleep(ctx, pause()) {
 		if err := work(); err == nil {
 			last = ""
 		} else if err.Error() != last && ctx.Err() == nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 	"github.com/assay-mcp/assay/verify"
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/lookalike"
 	"github.com/assay-mcp/assay/verify/scan"
@@ -179,11 +180,9 @@ func awaitDecision(ctx context.Context, c client.Client, release *model.Release,
 		cli.Notice("%s is held for review (%s); waiting up to %s", release.Ref, release.Reason, wait)
 	}
 	for pause := time.Duration(0); ; pause = pollInterval {
-		select {
-		case <-ctx.Done():
+		if !await.Sleep(ctx, pause) {
 			return cli.WithHint(cli.Exitf(cli.Undecided, "%s was not decided within %s", release.Ref, wait),
 				"it stays in the queue; run the same command to wait longer")
-		case <-time.After(pause):
 		}
 		now, err := c.Lookup(ctx, release.Ref)
 		switch {

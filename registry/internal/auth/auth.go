@@ -13,9 +13,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -24,6 +22,7 @@ import (
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 const (
@@ -32,17 +31,12 @@ const (
 )
 
 var (
-	namePattern  = lazyPattern(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
-	idPattern    = lazyPattern(`^[a-z2-7]{12}$`)
-	tokenPattern = lazyPattern(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
+	namePattern  = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
+	idPattern    = lazy.Regexp(`^[a-z2-7]{12}$`)
+	tokenPattern = lazy.Regexp(`^assay_([a-z2-7]{12})_[a-z2-7]{52}$`)
 
 	errUnknown = model.Errorf(model.Unauthenticated, "the token is unknown to this registry, or has been revoked")
 )
-
-// lazyPattern compiles on first use, so that commands that run no registry start faster.
-func lazyPattern(expr string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
-}
 
 // Tokens creates, checks and revokes API tokens.
 type Tokens struct {

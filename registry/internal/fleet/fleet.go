@@ -24,6 +24,7 @@ import (
 	"github.com/assay-mcp/assay/signing/checkin"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -181,10 +182,7 @@ func (in *Inventory) Maintain(ctx context.Context) {
 		if err := in.Prune(ctx); err != nil && ctx.Err() == nil {
 			in.Log.Warn("cannot delete old check-ins", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pruneInterval):
-		}
+		await.Sleep(ctx, pruneInterval)
 	}
 }
 

@@ -3,13 +3,12 @@ package oci
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
@@ -118,11 +117,9 @@ func describe(mediaType types.MediaType, data []byte) v1.Descriptor {
 const component = `[a-z0-9]+(?:(?:\.|_|__|-+)[a-z0-9]+)*`
 
 var (
-	repositoryGrammar = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^` + component + `/` + component + `$`)
-	})
+	repositoryGrammar = lazy.Regexp(`^` + component + `/` + component + `$`)
 	// A tag that starts with "_" is an escape, and one that starts with "sha256-" lists referrers.
-	tagGrammar = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9][\w.-]{0,127}$`) })
+	tagGrammar = lazy.Regexp(`^[a-zA-Z0-9][\w.-]{0,127}$`)
 )
 
 // Repository returns a server's repository: its name in lower case, if OCI's grammar allows that.

@@ -13,11 +13,11 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/verify/outbound"
 )
 
@@ -131,9 +131,7 @@ var versionLine = regexp.MustCompile(`\(PostgreSQL\) (\d{1,4})`)
 var (
 	errLibc = errors.New("cannot run on this system's C library")
 	// libcComplaint matches what the loaders of glibc and musl print about a program that needs a newer library.
-	libcComplaint = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`GLIBC_[\w.]+' not found|Error relocating`)
-	})
+	libcComplaint = lazy.Regexp(`GLIBC_[\w.]+' not found|Error relocating`)
 )
 
 // inspect runs the binary, because a folder's name neither gives the version nor shows that it loads.

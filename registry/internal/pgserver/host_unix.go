@@ -11,10 +11,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"sync"
 	"syscall"
 	"time"
+
+	"github.com/assay-mcp/assay/signing/lazy"
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -229,9 +230,9 @@ func (h *host) waitForLock(ctx context.Context) (*os.File, error) {
 		if first && !hasDeathSignal {
 			h.stopOrphan()
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if !await.Sleep(ctx, pollInterval) {
 			return nil, fmt.Errorf("processes of an earlier Postgres still use %s (%w); end them and try again",
-				h.dir.data(), err)
+				h.dir.data(), context.Cause(ctx))
 		}
 	}
 }
@@ -252,7 +253,7 @@ const runPrefix = "assay-pg-"
 
 // plainPath matches a folder that needs no quoting in a setting, URL or service file, and is
 // short enough: a socket's path has at most 103 bytes on macOS, of which Assay adds up to 39.
-var plainPath = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,63}$`) })
+var plainPath = lazy.Regexp(`^/[A-Za-z0-9/._-]{1,63}$`)
 
 // A runFolder is a temporary folder for what needs a short path that Postgres can reach, such as its socket.
 type runFolder struct {

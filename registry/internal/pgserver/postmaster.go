@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/assay-mcp/assay/verify/await"
 	"github.com/assay-mcp/assay/verify/diff"
 )
 
@@ -66,7 +67,7 @@ func (s *Server) launch(ctx context.Context) (*process, error) {
 
 func (s *Server) shutdown(p *process) error {
 	s.host.signal(p.Process, fast)
-	if !p.exitsWithin(fastTimeout) {
+	if !await.Closed(p.done, fastTimeout) {
 		s.abort(p)
 		return fmt.Errorf("shutting down Postgres took over %v; the next start recovers the data", fastTimeout)
 	}
@@ -78,7 +79,7 @@ func (s *Server) shutdown(p *process) error {
 
 func (s *Server) abort(p *process) {
 	s.host.signal(p.Process, immediate)
-	if !p.exitsWithin(abortTimeout) {
+	if !await.Closed(p.done, abortTimeout) {
 		p.kill()
 	}
 }
@@ -166,24 +167,6 @@ func spawn(cmd *exec.Cmd) (*process, error) {
 func (p *process) kill() {
 	_ = p.Kill() // fails only if it has exited
 	<-p.done
-}
-
-func (p *process) exitsWithin(d time.Duration) bool {
-	select {
-	case <-p.done:
-		return true
-	case <-time.After(d):
-		return false
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }
 
 // environment has only the variables that Postgres needs, so that it gets no PG* settings and no secrets.

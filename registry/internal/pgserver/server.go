@@ -20,6 +20,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 // Options configures [Start]. Only Dir is required.
@@ -188,7 +190,7 @@ func (s *Server) supervise(ctx context.Context, p *process) error {
 func (s *Server) restart(ctx context.Context, cause error, backoff time.Duration) (*process, time.Duration) {
 	for ctx.Err() == nil {
 		s.log.Error("postgres is down; restarting it", "in", backoff, "cause", cause, "log", s.dir.logFile())
-		if sleep(ctx, backoff) != nil {
+		if !await.Sleep(ctx, backoff) {
 			break
 		}
 		backoff = min(2*backoff, maxBackoff)

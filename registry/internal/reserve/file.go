@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 // restartWait is longer than the longest pause between two attempts to start the private Postgres.
@@ -96,14 +98,14 @@ func (*File) Refused() {}
 
 // Watch also frees the reserve while a Postgres that the full disk has stopped starts again.
 func (f *File) Watch(ctx context.Context, db *pgxpool.Pool) {
-	for nextPoll(ctx) {
+	for await.Sleep(ctx, poll) {
 		if f.State() == Roomy || db.Ping(ctx) == nil {
 			continue
 		}
 		_ = f.Use(ctx, func() error {
 			restarting, cancel := context.WithTimeout(ctx, restartWait)
 			defer cancel()
-			for db.Ping(restarting) != nil && nextPoll(restarting) {
+			for db.Ping(restarting) != nil && await.Sleep(restarting, poll) {
 			}
 			return nil
 		})

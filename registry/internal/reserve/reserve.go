@@ -73,13 +73,3 @@ func IsDatabaseFull(err error) bool {
 	pg, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && pg.Code == diskFull
 }
-
-// nextPoll waits, and returns false if ctx ends first.
-func nextPoll(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(poll):
-		return true
-	}
-}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 const (
@@ -49,7 +51,7 @@ func (t *Table) Use(ctx context.Context, write func() error) error {
 
 // Watch keeps the table filled until ctx ends.
 func (t *Table) Watch(ctx context.Context, _ *pgxpool.Pool) {
-	for nextPoll(ctx) {
+	for await.Sleep(ctx, poll) {
 		t.fill(ctx)
 	}
 }

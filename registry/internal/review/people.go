@@ -2,21 +2,20 @@ package review
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/signing"
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/ledger"
 )
 
 // maxListLength bounds each list in a publisher's record, and maxPersonBytes bounds a maintainer's name.
 const maxListLength, maxPersonBytes = 100, 255
 
-var personPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^\s,;\p{C}]+$`) })
+var personPattern = lazy.Regexp(`^[^\s,;\p{C}]+$`)
 
 // CheckNamed refuses a sign-in that is known only by its OIDC subject. Such a person may be a maintainer,
 // or may have voted already under their name.

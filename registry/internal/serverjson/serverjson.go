@@ -10,15 +10,14 @@ import (
 	"maps"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/assay-mcp/assay/signing/lazy"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/signing/strictjson"
 )
@@ -318,7 +317,7 @@ func stringThat(fits func(string) bool) shape {
 }
 
 func matching(expr string) shape {
-	pattern := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+	pattern := lazy.Regexp(expr)
 	return stringThat(func(s string) bool { return pattern().MatchString(s) })
 }
 

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/assay-mcp/assay/verify/await"
 )
 
 // A process gets hangUpWait to exit by itself, and terminateWait after it is asked to.
@@ -68,12 +70,12 @@ func (t *Tree) Stop(hangUp func()) {
 			detached = descendants(t.cmd.Process.Pid)
 		}
 		hangUp()
-		if !t.exitsWithin(hangUpWait) {
+		if !await.Closed(t.exited, hangUpWait) {
 			t.group.terminate()
-			if !t.exitsWithin(terminateWait) {
+			if !await.Closed(t.exited, terminateWait) {
 				_ = t.cmd.Process.Kill()
 				// A process of another user (sudo) cannot be killed, so this wait is bounded too.
-				t.exitsWithin(terminateWait)
+				await.Closed(t.exited, terminateWait)
 			}
 		}
 		for _, p := range detached {
@@ -81,13 +83,4 @@ func (t *Tree) Stop(hangUp func()) {
 			_ = p.Release()
 		}
 	})
-}
-
-func (t *Tree) exitsWithin(d time.Duration) bool {
-	select {
-	case <-t.exited:
-		return true
-	case <-time.After(d):
-		return false
-	}
 }

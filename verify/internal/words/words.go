@@ -5,13 +5,14 @@
 package words
 
 import (
-	"regexp"
 	"strings"
 	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 // A Token is a word or one other character in folded form, with its position in the original text.
@@ -39,9 +40,7 @@ const (
 )
 
 // controlSequence matches a terminal escape. Its length is bounded, so that each escape takes constant time.
-var controlSequence = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(\x1b\[|\x{9b})[0-?]{0,32}[@-~]`)
-})
+var controlSequence = lazy.Regexp(`^(\x1b\[|\x{9b})[0-?]{0,32}[@-~]`)
 
 // Split calls emit for each token of text. Tokens are in lower case, without accents, apostrophes, compatibility forms
 // and homoglyphs. Underscores and hyphens separate words. A leading dot belongs to its word, as in ".env". Each Chinese
