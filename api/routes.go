@@ -246,7 +246,7 @@ func (s *server) publishers(ctx context.Context, q query) (list body.List[model.
 	if err := q.text("after", &after); err != nil {
 		return list, err
 	}
-	list.Items, err = s.registry.Publishers.List(ctx, after)
+	list.Items, err = s.registry.Publishers.ShowTo(ctx, callerOf(q.c).actor, after)
 	if len(list.Items) == model.PageSize {
 		list.Next = string(list.Items[model.PageSize-1].ID)
 	}

@@ -29,7 +29,7 @@ func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.Approva
 	}
 	if req.Shown.IsZero() {
 		var err error
-		if req.Shown, err = r.lastShown(ctx, by, req.Ref); err != nil {
+		if req.Shown, err = r.shownReview(ctx, by, req.Ref); err != nil {
 			return model.Tally{}, err
 		}
 	}
@@ -162,7 +162,7 @@ func (r *Reviews) tally(ctx context.Context, v *journal.View, c *candidate) (mod
 func (r *Reviews) completeApproval(
 	ctx context.Context, w *journal.Write, c *candidate, by model.Actor, req model.ApprovalRequest, approvers []string,
 ) error {
-	forgetShown(w, c.row.Ref)
+	forgetReview(w, c.row.Ref)
 	for _, waiver := range c.Needed {
 		e := ledger.Entry{Action: ledger.ReleaseWaive, Actor: string(by), Reason: req.Waive, Waiver: &waiver}
 		if err := recordRelease(ctx, w, &c.row, e); err != nil {
@@ -230,6 +230,12 @@ func (r *Reviews) Decide(
 	if err := review.CheckDecision(action, d); err != nil {
 		return model.DecisionResult{}, err
 	}
+	if action == ledger.ReleaseReinstate && d.Quarantine == 0 {
+		var err error
+		if d.Quarantine, err = r.shownQuarantine(ctx, by, d.Ref); err != nil {
+			return model.DecisionResult{}, err
+		}
+	}
 	// The write must not use the blobs, so a first plan brings the summaries that it needs into the cache.
 	// The write meets any error again.
 	early := r.code.readSummaries(ctx)
@@ -252,6 +258,7 @@ func (r *Reviews) Decide(
 				if err := r.releases.changeState(ctx, w, row, e); err != nil {
 					return result, err
 				}
+				forgetShown(w, by, quarantineOf(row.Ref))
 				result.Changed = append(result.Changed, row.Version)
 			}
 			result.Releases = append(result.Releases, *row)

@@ -27,10 +27,11 @@ type Publishers struct {
 	ledger   *Ledger
 	releases *Releases
 	code     *Code
+	shown    lastShown
 }
 
 // Request records a signed request to enrol, and leaves the publisher unreviewed.
-// A request cannot be changed, so an admin approves exactly what they were shown.
+// A request cannot be changed, but another may take its id once it has been refused.
 func (r *Publishers) Request(ctx context.Context, signed ledger.SignedEnrolment) (none model.PublisherInfo, _ error) {
 	request, err := signed.Open(r.ledger.journal.Anchor.Origin, r.releases.sigstore.roots())
 	if err != nil {
@@ -116,6 +117,10 @@ func (r *Publishers) Approve(
 			return model.PublisherChange{}, err
 		}
 	}
+	listed, err := r.shown.recall(ctx, by, requestOf(d.Publisher))
+	if err != nil {
+		return model.PublisherChange{}, err
+	}
 	return r.edit(ctx, by, edit{id: d.Publisher, reason: d.Reason}, func(w *journal.Write, p *ledger.Publisher) error {
 		last, err := publisherEntry(ctx, w.View, `WHERE id = $1`, string(p.ID))
 		if err != nil {
@@ -129,6 +134,10 @@ func (r *Publishers) Approve(
 			}
 			return model.Errorf(model.Conflict,
 				"the publisher %s has changed since it was shown; look at it again", p.ID)
+		}
+		if d.Entry == 0 && p.State == ledger.PublisherUnreviewed && listed != "" && listed != describeRequest(*p) {
+			return model.Errorf(model.Conflict, "the request of %s has another key or other namespaces than when "+
+				`it was shown; look at it again with "assay publisher list"`, p.ID)
 		}
 		approvedBefore, err := fromState(ctx, r.ledger, w.View, func(s *state.State) bool {
 			return s.EverApproved[p.ID]
@@ -312,6 +321,7 @@ func (r *Publishers) replace(
 		if err := recordPublisher(ctx, w, e); err != nil {
 			return c, err
 		}
+		forgetShown(w, by, requestOf(next.ID))
 	}
 	if !blocked && len(next.Leaked) == len(old.Leaked) {
 		return c, nil

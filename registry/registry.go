@@ -131,10 +131,10 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 	}
 	summaries := &summaries{db: s.db, key: r.Sessions.Key("release summaries")}
 	r.Code = newCode(r.Releases, summaries, advisories, o)
-	r.Publishers = &Publishers{ledger: l, releases: r.Releases, code: r.Code}
+	r.Publishers = &Publishers{ledger: l, releases: r.Releases, code: r.Code, shown: lastShown{s.db}}
 	r.Allowlist = &Allowlist{ledger: l, releases: r.Releases, publishers: r.Publishers}
 	r.Org = &Org{ledger: l}
-	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, db: s.db, options: o}
+	r.Reviews = &Reviews{ledger: l, org: r.Org, releases: r.Releases, code: r.Code, shown: lastShown{s.db}, options: o}
 	r.Reviews.tools.file.Dir = o.Dir
 	r.Fleet = fleet.NewInventory(fleet.Options{
 		DB: s.db, Retention: o.FleetRetention, Policy: r.Org.fleetPolicy, Label: r.Code.labelReported, Log: o.Log,

@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/review"
 	"github.com/assay-mcp/assay/registry/internal/state"
@@ -35,7 +33,7 @@ type Reviews struct {
 	releases *Releases
 	org      *Org
 	code     *Code
-	db       *pgxpool.Pool
+	shown    lastShown
 	options  Options
 	// scans keeps an approval from scanning while other approvals wait for it.
 	scans   releaseCache[[]scan.Finding]

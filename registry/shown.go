@@ -2,50 +2,124 @@ package registry
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/reserve"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/signing/ledger"
 	"github.com/assay-mcp/assay/signing/manifest"
 )
 
-// The registry remembers which review of a waiting release it last showed to each person. An approval that does not say
-// what it rests on is compared with that, so it does not matter on which machine or page the person read the review.
+// lastShown remembers what the registry last showed each person of a review, a quarantine or a publisher's request. A
+// decision that does not say what it rests on is compared with that, on whichever machine the person read it.
+type lastShown struct{ db *pgxpool.Pool }
 
-// ShowTo is [Reviews.Review] for a person who may go on to approve the release.
-func (r *Reviews) ShowTo(ctx context.Context, to model.Actor, ref manifest.Ref) (model.Review, error) {
-	review, err := r.Review(ctx, ref)
-	if err != nil || !review.IsQueued() {
-		return review, err
-	}
-	_, err = r.db.Exec(ctx, `INSERT INTO reviews_shown (name, version, person, shown) VALUES ($1, $2, $3, $4)
-		ON CONFLICT (name, version, person) DO UPDATE SET shown = $4`,
-		review.Name.Lower(), review.Version, to.Person(), review.Shown.String())
-	if reserve.IsDatabaseFull(err) {
-		// A reviewer must still be able to read what they may have to withdraw.
-		const note = "the registry's disk is full, so it has not recorded that you read this; read it again to approve"
-		review.Notes, err = append(review.Notes, note), nil
-	}
-	return review, err
+// A subject is something that a person may be shown, and then decide on.
+type subject string
+
+func reviewOf(ref manifest.Ref) subject {
+	return subject(fmt.Sprint("review ", ref.Name.Lower(), "@", ref.Version))
 }
 
-// lastShown returns the zero digest if the person has not been shown a review of the release.
-func (r *Reviews) lastShown(ctx context.Context, to model.Actor, ref manifest.Ref) (manifest.Digest, error) {
-	var shown string
-	err := r.db.QueryRow(ctx, `SELECT shown FROM reviews_shown WHERE name = $1 AND version = $2 AND person = $3`,
-		ref.Name.Lower(), ref.Version, to.Person()).Scan(&shown)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return manifest.Digest{}, nil
-	} else if err != nil {
+func quarantineOf(ref manifest.Ref) subject {
+	return subject(fmt.Sprint("quarantine ", ref.Name.Lower(), "@", ref.Version))
+}
+
+func requestOf(id ledger.PublisherID) subject { return subject("request " + id) }
+
+// describeRequest identifies what the approval of a request would grant.
+func describeRequest(p ledger.Publisher) string {
+	return manifest.Sum(fmt.Appendln(nil, p.Identities, p.Namespaces)).String()
+}
+
+// remember ignores a full disk, because people must still be able to read what they may have to withdraw.
+func (s lastShown) remember(ctx context.Context, to model.Actor, shown map[subject]string) error {
+	if len(shown) == 0 {
+		return nil
+	}
+	// Rows are written in order, so that two requests cannot deadlock.
+	subjects := slices.Sorted(maps.Keys(shown))
+	var values []string
+	for _, about := range subjects {
+		values = append(values, shown[about])
+	}
+	_, err := s.db.Exec(ctx, `INSERT INTO last_shown SELECT *, $1::text FROM unnest($2::text[], $3::text[])
+		ON CONFLICT (subject, person) DO UPDATE SET shown = excluded.shown`, to.Person(), subjects, values)
+	if reserve.IsDatabaseFull(err) {
+		return nil
+	}
+	return err
+}
+
+// recall returns "" if the person has been shown nothing.
+func (s lastShown) recall(ctx context.Context, to model.Actor, about subject) (shown string, _ error) {
+	err := s.db.QueryRow(ctx, `SELECT coalesce(min(shown), '') FROM last_shown WHERE subject = $1 AND person = $2`,
+		about, to.Person()).Scan(&shown)
+	return shown, err
+}
+
+// forgetShown is for a person who changes a subject, and so knows that it has changed.
+func forgetShown(w *journal.Write, to model.Actor, about subject) {
+	w.Rows.Queue(`DELETE FROM last_shown WHERE subject = $1 AND person = $2`, about, to.Person())
+}
+
+// forgetReview ends a review for everyone. If a rescan flags the release later, that begins another one.
+func forgetReview(w *journal.Write, ref manifest.Ref) {
+	w.Rows.Queue(`DELETE FROM last_shown WHERE subject = $1`, reviewOf(ref))
+}
+
+// ShowTo is [Reviews.Review] for a person who may go on to approve or reinstate the release.
+func (r *Reviews) ShowTo(ctx context.Context, to model.Actor, ref manifest.Ref) (model.Review, error) {
+	review, err := r.Review(ctx, ref)
+	if err != nil {
+		return review, err
+	}
+	shown := map[subject]string{}
+	if review.IsQueued() {
+		shown[reviewOf(review.Ref)] = review.Shown.String()
+	} else if review.State == ledger.Quarantined {
+		shown[quarantineOf(review.Ref)] = strconv.FormatInt(review.SetbackEntry, 10)
+	}
+	return review, r.shown.remember(ctx, to, shown)
+}
+
+// shownReview is the default of [model.ApprovalRequest.Shown].
+func (r *Reviews) shownReview(ctx context.Context, to model.Actor, ref manifest.Ref) (manifest.Digest, error) {
+	shown, err := r.shown.recall(ctx, to, reviewOf(ref))
+	if shown == "" {
 		return manifest.Digest{}, err
 	}
 	return manifest.ParseDigest(shown)
 }
 
-// forgetShown ends a review. If a rescan flags the release later, that begins another one.
-func forgetShown(w *journal.Write, ref manifest.Ref) {
-	w.Rows.Queue(`DELETE FROM reviews_shown WHERE name = $1 AND version = $2`, ref.Name.Lower(), ref.Version)
+// shownQuarantine is the default of [model.Decision.Quarantine].
+func (r *Reviews) shownQuarantine(ctx context.Context, to model.Actor, ref manifest.Ref) (int64, error) {
+	shown, err := r.shown.recall(ctx, to, quarantineOf(ref))
+	if shown == "" {
+		return 0, err
+	}
+	return strconv.ParseInt(shown, 10, 64)
+}
+
+// ShowTo is [Publishers.List] for a person who may go on to approve one of the requests.
+func (r *Publishers) ShowTo(
+	ctx context.Context, to model.Actor, after ledger.PublisherID,
+) ([]model.PublisherInfo, error) {
+	list, err := r.List(ctx, after)
+	if err != nil {
+		return nil, err
+	}
+	shown := map[subject]string{}
+	for _, p := range list {
+		if p.State == ledger.PublisherUnreviewed {
+			shown[requestOf(p.ID)] = describeRequest(p.Publisher)
+		}
+	}
+	return list, r.shown.remember(ctx, to, shown)
 }

@@ -213,6 +213,8 @@ func (v consoleVisit) decidesOnRequests() {
 	v.Open(v.url + "/publishers")
 	v.Says("#requests", "1 to 3 of 3", "second also asks for the namespace org.shared")
 
+	rita := strings.TrimSpace(u.Assay("token", "create", "rita", "--role", "admin").Stdout)
+	u.Assay("publisher", "list", "--token", rita)
 	u.Assay("publisher", "block", "first", "--reason", "a doubt")
 	v.Open(v.url + "/publisher?id=first")
 	v.submitTwice("form[action='/publisher/approve']")
@@ -220,6 +222,9 @@ func (v consoleVisit) decidesOnRequests() {
 	v.Fill("[name=reason]", "nobody knows them")
 	v.submitTwice("form[action='/publisher/refuse']")
 	v.Says("#requests", "1 to 2 of 2")
+
+	u.Assay("publisher", "request", "first", "--key", "first.key", "--namespace", "org.other")
+	contains(v.t, u.Exits(1, "assay", "publisher", "approve", "first", "--token", rita).Stderr, "when it was shown")
 
 	u.Assay("publisher", "approve", "second")
 	u.Assay("publisher", "block", "second", "--reason", "a leak")

@@ -225,8 +225,8 @@ type Decision struct {
 	// AtMost, if set, refuses the decision if it would change more than this many of the releases that it names.
 	// It ties the decision to the list that a person has agreed to.
 	AtMost *int `json:"atMost,omitzero"`
-	// Quarantine, if set, is the ledger entry of the quarantine that the reviewer was shown. Reinstating is refused
-	// if another one is in force.
+	// Quarantine is the ledger entry of the quarantine that the reviewer was shown, by default in their last review of
+	// that version. Reinstating is refused if another one is in force.
 	Quarantine int64 `json:"quarantine,omitzero"`
 }
 

@@ -147,7 +147,6 @@ func showReview(out *cli.Output, r model.Review) {
 	for _, t := range r.Tools {
 		out.Line("%s: the tool %q and %q in %v: %s", t.Level, t.Tool, t.Name, t.Servers, t.Message)
 	}
-	showNotes(out, r.Notes)
 }
 
 // approvers lists who has approved. While more approvals are needed, it also says how many.

@@ -92,7 +92,8 @@ func PlanDecision(action ledger.Action, d model.Decision, rows []model.Release, 
 		case !Changes(action, row.State):
 		case action == ledger.ReleaseReinstate && d.Quarantine != 0 && d.Quarantine != row.SetbackEntry:
 			return Plan{}, model.Errorf(model.Conflict,
-				"%s has changed since it was shown: it was quarantined again, because: %s", row.Ref, row.Reason)
+				"%s has changed since it was shown, so read its review again; it is now quarantined because: %s",
+				row.Ref, row.Reason)
 		case action == ledger.ReleaseReinstate && !p.mayReinstate(row, d.Version != "", rows, packages):
 			heldBack++
 		default:
