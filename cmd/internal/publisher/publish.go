@@ -51,7 +51,7 @@ type publishFlags struct {
 func publishCommand(a *cli.App) *cobra.Command {
 	var o publishFlags
 	cmd := cli.Command("publish FILE (--key KEY | --keyless | --bundle FILE)", cli.Args(1, 1),
-		"Sign a manifest and push it to the registry")
+		"Sign a manifest and submit it to the registry")
 	f := cmd.Flags()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := o.checkUsage(cmd); err != nil {
