@@ -36,7 +36,7 @@ func (t Trust) checkCodeTrust(r *Release) error {
 	case r.launch.Unlocked && t.unlockedForbidden:
 		return problemf(LaunchChanged,
 			"the pin of %s is unlocked, and your organisation does not allow that", r.pin.Name)
-	case r.launch.Unlocked && (t.AllowUnlocked == nil || !*t.AllowUnlocked):
+	case r.launch.Unlocked && !isTrue(t.AllowUnlocked):
 		return problemf(LaunchChanged, "the pin of %s is unlocked, and your trust settings do not allow that; "+
 			`to allow it, run "assay trust set --allow-unlocked"`, r.pin.Name)
 	}

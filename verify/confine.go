@@ -60,19 +60,6 @@ func checkSameFolders(p *manifest.Permissions, before, after lock.Launch) error 
 	return nil
 }
 
-func isTrue(setting *bool) bool { return setting != nil && *setting }
-
-// restrictConfinement keeps the stricter choice of t and other for each setting about confinement.
-func (t *Trust) restrictConfinement(other Trust) {
-	t.RequireConfined = t.RequireConfined || other.RequireConfined
-	if t.RequireConfined || other.AllowUnconfined != nil && !*other.AllowUnconfined {
-		t.AllowUnconfined = new(false)
-	}
-	if other.AllowPinHosts != nil && !*other.AllowPinHosts {
-		t.AllowPinHosts = new(false)
-	}
-}
-
 // confine is the only place where a pin's command gets its sandbox. The code may be nil.
 func (c runContext) confine(
 	t capture.Target, name manifest.Name, p *manifest.Permissions, code *manifest.Code,

@@ -48,8 +48,7 @@ func Observe(ctx context.Context, target capture.Target, o capture.Options) (man
 }
 
 func listingProblem(err error) *Problem {
-	var twice *capture.DuplicateError
-	if errors.As(err, &twice) {
+	if twice, ok := errors.AsType[*capture.DuplicateError](err); ok {
 		return duplicateProblem(twice.Kind, twice.Name)
 	}
 	if sandbox.IsUnavailable(err) {

@@ -92,8 +92,8 @@ func problemf(code Code, format string, args ...any) *Problem {
 
 // asProblem returns err as a problem of the named server. An error without a code becomes [Unreachable].
 func asProblem(server manifest.Name, err error) *Problem {
-	var known *Problem
-	if !errors.As(err, &known) {
+	known, ok := errors.AsType[*Problem](err)
+	if !ok {
 		known = problemf(Unreachable, "%v", err)
 		known.cause = err
 	}

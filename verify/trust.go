@@ -142,14 +142,20 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	}
 	t.BoundLaunches = t.BoundLaunches || machine.BoundLaunches
 	// An unsigned manifest could name any package, and so bind any launch.
-	allow = allow && (machine.AllowUnsigned == nil || *machine.AllowUnsigned) && !t.BoundLaunches
+	allow = allow && !isFalse(machine.AllowUnsigned) && !t.BoundLaunches
 	t.AllowUnsigned = &allow
-	t.unsignedForbidden = t.unsignedForbidden || machine.AllowUnsigned != nil && !*machine.AllowUnsigned
+	t.unsignedForbidden = t.unsignedForbidden || isFalse(machine.AllowUnsigned)
 	t.RequireLocked = t.RequireLocked || machine.RequireLocked
-	if machine.AllowUnlocked != nil && !*machine.AllowUnlocked {
+	if isFalse(machine.AllowUnlocked) {
 		t.AllowUnlocked, t.unlockedForbidden = new(false), true
 	}
-	t.restrictConfinement(machine)
+	t.RequireConfined = t.RequireConfined || machine.RequireConfined
+	if t.RequireConfined || isFalse(machine.AllowUnconfined) {
+		t.AllowUnconfined = new(false)
+	}
+	if isFalse(machine.AllowPinHosts) {
+		t.AllowPinHosts = new(false)
+	}
 	t.MaxAge = cmp.Or(t.MaxAge, Age(defaultMaxAge))
 	t.MaxAge = min(t.MaxAge, cmp.Or(machine.MaxAge, t.MaxAge))
 	t.OnChange = stricter(cmp.Or(t.OnChange, lock.Block), machine.OnChange)
@@ -169,6 +175,10 @@ func (t Trust) restrictedBy(machine Trust) Trust {
 	t.managed = t.managed || machine.managed
 	return t
 }
+
+// A setting that is left out is neither true nor false.
+func isTrue(setting *bool) bool  { return setting != nil && *setting }
+func isFalse(setting *bool) bool { return setting != nil && !*setting }
 
 // stricter returns the stricter of two choices. It ignores b if that is not set.
 func stricter(a, b lock.OnChange) lock.OnChange {

@@ -141,15 +141,8 @@ type runtimeArguments struct {
 func (p Package) runtime() (r runtimeArguments) {
 	run := runners[p.Registry]
 	for rest := p.RuntimeArguments; len(rest) > 0; {
-		in := rest[0]
+		in := rest[0].asOption()
 		rest = rest[1:]
-		if !in.isNamed() && strings.HasPrefix(in.Value, "-") {
-			// Documents also write an option as a positional argument, or as two.
-			in.Type, in.Required = "named", true
-			in.Name, in.Value = cutOption(in.Value)
-		} else if in.isNamed() && in.Value == "" {
-			in.Name, in.Value = cutOption(in.Name)
-		}
 		spelled := in.Name
 		in.Name = run.longName(in.Name)
 		if in.isNamed() && in.Value == "" && !run.isSwitch(in.Name) && len(rest) > 0 && p.isOptionValue(rest[0]) {
@@ -182,6 +175,18 @@ func (p Package) runtime() (r runtimeArguments) {
 		}
 	}
 	return r
+}
+
+// asOption gives an option its name and its value, also if the document has written it as a positional argument, or
+// has put the value into the name.
+func (in Input) asOption() Input {
+	if !in.isNamed() && strings.HasPrefix(in.Value, "-") {
+		in.Type, in.Required = "named", true
+		in.Name, in.Value = cutOption(in.Value)
+	} else if in.isNamed() && in.Value == "" {
+		in.Name, in.Value = cutOption(in.Name)
+	}
+	return in
 }
 
 func cutOption(word string) (name, value string) {

@@ -130,18 +130,12 @@ func trustSetCommand(a *cli.App) *cobra.Command {
 			t.MaxAge = cmp.Or(maxAge, t.MaxAge)
 			t.OnChange = cmp.Or(onChange, t.OnChange)
 			t.AllowUnsigned = cmp.Or(cli.IfChanged(cmd, "allow-unsigned", &unsigned), t.AllowUnsigned)
-			if f.Changed("bound-launches") {
-				t.BoundLaunches = bound
-			}
 			t.AllowUnlocked = cmp.Or(cli.IfChanged(cmd, "allow-unlocked", &unlocked), t.AllowUnlocked)
-			if f.Changed("require-locked") {
-				t.RequireLocked = locked
-			}
 			t.AllowUnconfined = cmp.Or(cli.IfChanged(cmd, "allow-unconfined", &unconfined), t.AllowUnconfined)
 			t.AllowPinHosts = cmp.Or(cli.IfChanged(cmd, "allow-pin-hosts", &pinHosts), t.AllowPinHosts)
-			if f.Changed("require-confined") {
-				t.RequireConfined = confined
-			}
+			t.BoundLaunches = *cmp.Or(cli.IfChanged(cmd, "bound-launches", &bound), &t.BoundLaunches)
+			t.RequireLocked = *cmp.Or(cli.IfChanged(cmd, "require-locked", &locked), &t.RequireLocked)
+			t.RequireConfined = *cmp.Or(cli.IfChanged(cmd, "require-confined", &confined), &t.RequireConfined)
 			if f.Changed("login-allow") {
 				t.LoginAllow, err = cli.ParseEach(loginAllow, cli.ParseText[oauth.Allowance])
 			}

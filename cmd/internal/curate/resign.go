@@ -99,22 +99,10 @@ func (c *Curator) resign(ctx context.Context, h *History, source *timeline, late
 	if err != nil {
 		return r.failed(err)
 	}
-	// A release that a reviewer has refused under the new key is not submitted again.
-	i := slices.IndexFunc(later, func(l *timeline) bool { return isTwin(old, l.Release, c.Capture.Limits) })
-	if i >= 0 {
-		r.Outcome, r.Reason = Skipped, fmt.Sprintf("it was signed again as %s, which is %s",
-			later[i].Version, later[i].state)
-	}
-	// A leak quarantines every release at once, so a reviewer's later withdrawal of one does not reach the others
-	// that run the same package version.
-	if packages := packagesOf(old); len(packages) > 0 && r.Outcome != Skipped {
-		withdrawn, err := c.findWithdrawn(ctx, h, candidate{Ref: source.Ref, packages: packages})
-		if err != nil {
-			return r.failed(err)
-		}
-		if withdrawn != nil {
-			r.Outcome, r.Reason = Skipped, "it runs the same package, and "+withdrawn.describeWithdrawal()
-		}
+	if reason, err := c.whyNotResign(ctx, h, old, later); err != nil {
+		return r.failed(err)
+	} else if reason != "" {
+		r.Outcome, r.Reason = Skipped, reason
 	}
 	if dryRun || r.Outcome == Skipped {
 		return r
@@ -147,6 +135,28 @@ func (c *Curator) resign(ctx context.Context, h *History, source *timeline, late
 		}
 	}
 	return r
+}
+
+// whyNotResign says which decision of a reviewer keeps a release from being signed again, or returns "".
+func (c *Curator) whyNotResign(
+	ctx context.Context, h *History, old *manifest.Manifest, later []*timeline,
+) (string, error) {
+	for _, refused := range later {
+		if isTwin(old, refused.Release, c.Capture.Limits) {
+			return fmt.Sprintf("it was signed again as %s, which is %s", refused.Version, refused.state), nil
+		}
+	}
+	// A leak quarantines every release at once, so a reviewer's later withdrawal of one does not reach the others
+	// that run the same package version.
+	packages := packagesOf(old)
+	if len(packages) == 0 {
+		return "", nil
+	}
+	withdrawn, err := c.findWithdrawn(ctx, h, candidate{Ref: old.Ref(), packages: packages})
+	if err != nil || withdrawn == nil {
+		return "", err
+	}
+	return "it runs the same package, and " + withdrawn.describeWithdrawal(), nil
 }
 
 // A Twin is a pending release that differs only in its version from one that a leak has withdrawn.

@@ -20,7 +20,7 @@ type allowedGuard struct {
 // Allowlist returns managed settings that let an editor run only the guards of these servers. If path names a file,
 // its other settings and its comments are kept.
 func Allowlist(e Editor, names []manifest.Name, path string) (f *File, err error) {
-	write := e.client().allowlist
+	write := e.profile().allowlist
 	if write == nil {
 		return nil, fmt.Errorf("%s has no managed list of commands that Assay can write; choose one of %s",
 			e, AllowlistNames)

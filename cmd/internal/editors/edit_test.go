@@ -99,7 +99,7 @@ func TestEveryEditorsFileComesBackByteForByte(t *testing.T) {
 		"UTF-16BE": utf16(unicode.BigEndian),
 	} {
 		for name := range strings.SplitSeq(Names, ", ") {
-			if Editor(name).client().shape != nil || Editor(name) == Cline {
+			if Editor(name).profile().shape != nil || Editor(name) == Cline {
 				continue
 			}
 			t.Run(name+" "+encoding, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/verify"
 )
 
@@ -22,9 +23,9 @@ func repeated(n int, text, separator string) string {
 func catalogOf(n int) *catalogIndex {
 	const document = `{"packages": [{"registryType": "npm", "identifier": "other#", "version": "1.0.0"}],
 		"remotes": [{"type": "streamable-http", "url": "https://{team}.a.example/other#/mcp"}]}`
-	var records []Record
+	var records []client.Record
 	for text := range strings.SplitSeq(repeated(n, document, "|"), "|") {
-		records = append(records, Record{document: []byte(text)})
+		records = append(records, client.Record{Document: []byte(text)})
 	}
 	return newCatalogIndex(records)
 }

@@ -38,7 +38,7 @@ func (s *Server) addGuard(name manifest.Name, t *translation, setup Setup) (gain
 		s.setWords(argv)
 	}
 	if kind := e.text("type"); kind != "" && kind != "local" {
-		e.set("type", hujson.String(cmp.Or(s.Editor.client().localType, "stdio")))
+		e.set("type", hujson.String(cmp.Or(s.Editor.profile().localType, "stdio")))
 	}
 	values := s.guardVariables(setup)
 	if t != nil {
@@ -129,7 +129,7 @@ var ErrTaken = errors.New("has another server under that name")
 // add returns the entry that guards a pin, and creates it if there is none. A new entry tells the editor to pass on
 // the needed variables. unset names those that the editor cannot pass on.
 func (f *File) add(key string, name manifest.Name, needed []string) (s *Server, unset []string, err error) {
-	c := f.Editor.client()
+	c := f.Editor.profile()
 	group := []string{cmp.Or(c.group, "mcpServers")}
 	if f.Editor == Gemini && f.document != nil && f.root.get(group[0]) == nil {
 		group = []string{"mcp_servers"}

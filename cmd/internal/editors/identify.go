@@ -27,7 +27,7 @@ func Identify(path string) Place {
 		byName.Editor = Goose
 	}
 	candidates := []Editor{byName.Editor, ClaudeCode}
-	for _, c := range clients {
+	for _, c := range profiles {
 		if c.shape != nil && c.editor != byName.Editor {
 			candidates = append(candidates, c.editor)
 		}
@@ -53,7 +53,7 @@ func knownPlace(path string) (Place, bool) {
 	}
 	// The user's files come first, and then those of the outermost project that fits.
 	for _, root := range slices.Backward(append(roots, "")) {
-		for _, c := range clients {
+		for _, c := range profiles {
 			if slices.ContainsFunc(c.locations(root), func(l location) bool { return l.has(path) }) {
 				return Place{path, c.editor, root}, true
 			}

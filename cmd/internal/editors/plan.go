@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/diff"
-	"github.com/assay-mcp/assay/verify/endpoint"
 	"github.com/assay-mcp/assay/verify/launch"
 	"github.com/assay-mcp/assay/verify/lock"
 	"github.com/assay-mcp/assay/verify/secret"
@@ -21,7 +21,7 @@ import (
 type Plan struct {
 	Verifier *verify.Verifier
 	// Registry is asked for its catalog. Without a URL, no server is matched to one.
-	Registry endpoint.Endpoint
+	Registry client.Client
 	// Pin has the options that every new pin shares.
 	Pin verify.PinOptions
 	// Exact fixes a catalog server's release, instead of following the catalog.

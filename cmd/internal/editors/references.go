@@ -53,7 +53,7 @@ var (
 )
 
 // references returns the pattern of the references that this editor fills in.
-func (e Editor) references() *regexp.Regexp { return e.client().variables.pattern() }
+func (e Editor) references() *regexp.Regexp { return e.profile().variables.pattern() }
 
 // mayBeEmpty reports whether a reference asks for nothing if its variable is not set.
 func mayBeEmpty(spelled string) bool { return strings.HasSuffix(spelled, ":-}") }
@@ -122,7 +122,7 @@ func (s *Server) passesOn(name, value string) bool {
 
 // referTo returns the text by which the editor passes on one of its own variables, or "" if it cannot.
 func (e Editor) referTo(variable string) string {
-	if syntax := e.client().variables; syntax.before != "" {
+	if syntax := e.profile().variables; syntax.before != "" {
 		return syntax.before + variable + syntax.after
 	}
 	return ""

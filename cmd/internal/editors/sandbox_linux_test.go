@@ -11,7 +11,7 @@ import (
 
 func TestTheSandboxProtectsEveryEditorsFiles(t *testing.T) {
 	var all []location
-	for _, c := range clients {
+	for _, c := range profiles {
 		all = slices.Concat(all, c.locations("/project"), c.locations(""))
 	}
 	for _, l := range all {

@@ -35,7 +35,7 @@ type Server struct {
 // groups returns the paths at which the file may keep servers. Editors read each other's files, so most files are
 // searched for the usual paths of all of them.
 func (f *File) groups() [][]string {
-	if c := f.Editor.client(); c.shape != nil {
+	if c := f.Editor.profile(); c.shape != nil {
 		return [][]string{{c.group}}
 	}
 	return [][]string{{"mcpServers"}, {"mcp_servers"}, {"servers"}, {"context_servers"}, {"mcp", "servers"},
@@ -43,10 +43,10 @@ func (f *File) groups() [][]string {
 }
 
 func (f *File) shapeOf(group []string) *shape {
-	if slices.Equal(group, []string{Zed.client().group}) {
+	if slices.Equal(group, []string{Zed.profile().group}) {
 		return &zedShape
 	}
-	return cmp.Or(f.Editor.client().shape, &usualShape)
+	return cmp.Or(f.Editor.profile().shape, &usualShape)
 }
 
 // allowsTopLevelServers reports whether the file may have servers at its top level, as Copilot CLI allows.
@@ -156,7 +156,7 @@ func (f *File) addServer(group []string, m hujson.ObjectMember, entry object) er
 			return f.errorf(member.Name.StartOffset, "%s of the server %.80q must be %s", nameOf(member), s.Key, want)
 		}
 	}
-	if off := f.Editor.client().off; off[0] != "" {
+	if off := f.Editor.profile().off; off[0] != "" {
 		s.Disabled = sameValue(entry.get(off[0]), hujson.Literal(off[1]))
 	}
 	s.findGuard()

@@ -92,7 +92,7 @@ func (t *translation) remote() error {
 	looksLikeSSE := !strings.HasPrefix(s.urlMember(), "http") && strings.HasSuffix(s.url(), "/sse")
 	switch kind := s.entry.text("type"); {
 	case kind == "sse" || kind == "ws" ||
-		kind == "" && s.Editor.client().untypedIsSSE ||
+		kind == "" && s.Editor.profile().untypedIsSSE ||
 		(kind == "" || kind == "remote") && looksLikeSSE:
 		return errors.New("the guard speaks Streamable HTTP, and this server is set up for another transport; " +
 			"use its http address")

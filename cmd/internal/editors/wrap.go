@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/diff"
 	"github.com/assay-mcp/assay/verify/launch"
@@ -90,9 +91,9 @@ func (p *Plan) readCatalog(ctx context.Context) (err error) {
 	if p.catalog != nil {
 		return nil
 	}
-	var records []Record
+	var records []client.Record
 	if p.Registry.URL != "" {
-		if records, err = Catalog(ctx, p.Registry); err != nil {
+		if records, err = p.Registry.Catalog(ctx); err != nil {
 			return err
 		}
 	}
@@ -114,9 +115,9 @@ func (p *Plan) versionOfEntry(ctx context.Context, name manifest.Name, t *transl
 		return ""
 	}
 	// If the list cannot be read, resolving the name reports the reason.
-	records, _ := listRecords(ctx, p.Registry, "/servers/"+url.PathEscape(string(name))+"/versions", url.Values{})
+	records, _ := p.Registry.Versions(ctx, name)
 	for _, r := range records {
-		if found, _ := t.matchPublished(r.document); found.sameVersion {
+		if found, _ := t.matchPublished(r.Document); found.sameVersion {
 			return r.Version
 		}
 	}
@@ -212,7 +213,7 @@ func (p *Plan) nameInCatalog(t *translation) (manifest.Name, error) {
 	}
 	var names, withdrawn []string
 	for _, r := range p.catalog.candidates(t) {
-		if _, ok := t.matchPublished(r.document); ok && r.Withdrawn {
+		if _, ok := t.matchPublished(r.Document); ok && r.Withdrawn {
 			withdrawn = append(withdrawn, string(r.Name))
 		} else if ok {
 			names = append(names, string(r.Name))

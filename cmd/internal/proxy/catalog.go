@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/assay-mcp/assay/api/client"
 	"github.com/assay-mcp/assay/cmd/internal/cli"
-	"github.com/assay-mcp/assay/cmd/internal/editors"
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/lock"
@@ -200,13 +200,13 @@ func (c *catalog) refresh(ctx context.Context) error {
 }
 
 // choose returns the servers to offer. If there are too many, those that the policy gives to a group come first.
-func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
+func (c *catalog) choose(ctx context.Context) ([]client.Record, error) {
 	began := time.Now()
 	registry, err := c.app.Client()
 	if err != nil {
 		return nil, err
 	}
-	records, err := editors.Catalog(ctx, registry.Endpoint)
+	records, err := registry.Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +215,7 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	records = slices.DeleteFunc(records, func(r editors.Record) bool {
+	records = slices.DeleteFunc(records, func(r client.Record) bool {
 		_, overridden := lock.Lookup(overrides, r.Name)
 		// A withdrawn server that is in use stays, so that its guard can tell clients the reason.
 		return overridden || r.Withdrawn && !c.isOffered(r.Name)
@@ -227,7 +227,7 @@ func (c *catalog) choose(ctx context.Context) ([]editors.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	var granted, inUse, others, withdrawn []editors.Record
+	var granted, inUse, others, withdrawn []client.Record
 	for _, r := range records {
 		switch {
 		case r.Withdrawn:

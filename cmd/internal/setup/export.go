@@ -82,7 +82,7 @@ func approvedNames(ctx context.Context, a *cli.App, args []string) (names []mani
 	if err != nil {
 		return nil, cli.WithHint(err, "set ASSAY_REGISTRY to its URL, or list a lockfile's servers with --pinned")
 	}
-	records, err := editors.Catalog(ctx, c.Endpoint)
+	records, err := c.Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -119,13 +119,7 @@ func applyPlan(
 		status = cli.Misused
 	}
 	return status, cli.Print(out, done, func() {
-		for _, f := range done.Files {
-			if f.Backup == "" {
-				out.Line("wrote %s", f.File)
-			} else {
-				out.Line("wrote %s; its backup is %s", f.File, f.Backup)
-			}
-		}
+		showWritten(out, done.Files)
 		switch left := len(plan.Changes) - changes; {
 		case unsaved > 0:
 			out.Line("%s could not be written", cli.Plural(unsaved, "file"))
@@ -139,6 +133,16 @@ func applyPlan(
 			out.Line(`restart the editor; "assay config unwrap" undoes this`)
 		}
 	})
+}
+
+func showWritten(out *cli.Output, files []editedFile) {
+	for _, f := range files {
+		if f.Backup == "" {
+			out.Line("wrote %s", f.File)
+		} else {
+			out.Line("wrote %s; its backup is %s", f.File, f.Backup)
+		}
+	}
 }
 
 func acceptPins(plan *editors.Plan) error {

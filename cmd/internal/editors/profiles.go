@@ -33,8 +33,8 @@ const (
 	Goose         Editor = "goose"
 )
 
-// A client is all that Assay knows about one editor.
-type client struct {
+// A profile is all that Assay knows about one editor.
+type profile struct {
 	editor Editor
 	// project and user say where its files are. New servers go into the first file of the first location.
 	project, user []location
@@ -77,8 +77,8 @@ var (
 func in(dir, patterns string) location   { return location{dir, patterns, false} }
 func orIn(dir, patterns string) location { return location{dir, patterns, true} }
 
-// clients describes every editor. To support another, add a row here and one in docs/editors.md.
-var clients = []client{
+// profiles describes every editor. To support another, add a row here and one in docs/editors.md.
+var profiles = []profile{
 	{
 		editor: ClaudeCode, localType: "stdio", variables: bracedSyntax, allowlist: allowManagedServers,
 		project: []location{in("", ".mcp.json"), in(".claude", "settings.json settings.local.json "+agentFiles)},
@@ -208,7 +208,7 @@ func packagedClaudeFolder() string {
 }
 
 // locations returns the editor's locations in a project, or the user's if root is empty, with absolute folders.
-func (c *client) locations(root string) (found []location) {
+func (c *profile) locations(root string) (found []location) {
 	listed := c.project
 	if root == "" {
 		listed = c.user
@@ -230,23 +230,23 @@ func (c *client) locations(root string) (found []location) {
 
 func (l location) firstFile() string { return filepath.Join(l.dir, strings.Fields(l.patterns)[0]) }
 
-// client returns the editor's row. An unknown editor is treated like Claude Code.
-func (e Editor) client() *client {
-	return &clients[max(0, slices.IndexFunc(clients, func(c client) bool { return c.editor == e }))]
+// profile returns the editor's row. An unknown editor is treated like Claude Code.
+func (e Editor) profile() *profile {
+	return &profiles[max(0, slices.IndexFunc(profiles, func(c profile) bool { return c.editor == e }))]
 }
 
 // HasProjectFiles reports whether the editor reads servers from a repository.
-func (e Editor) HasProjectFiles() bool { return len(e.client().project) > 0 }
+func (e Editor) HasProjectFiles() bool { return len(e.profile().project) > 0 }
 
 // Names lists the editors, for help and errors.
-var Names = namesOf(func(client) bool { return true })
+var Names = namesOf(func(profile) bool { return true })
 
 // AllowlistNames lists the editors that [Allowlist] can write for.
-var AllowlistNames = namesOf(func(c client) bool { return c.allowlist != nil })
+var AllowlistNames = namesOf(func(c profile) bool { return c.allowlist != nil })
 
-func namesOf(keep func(client) bool) string {
+func namesOf(keep func(profile) bool) string {
 	var names []string
-	for _, c := range clients {
+	for _, c := range profiles {
 		if keep(c) {
 			names = append(names, string(c.editor))
 		}
@@ -258,7 +258,7 @@ func namesOf(keep func(client) bool) string {
 func ParseEditor(s string) (Editor, error) {
 	letters := strings.NewReplacer("-", "", "_", "", " ", "").Replace
 	given := strings.TrimSuffix(letters(strings.ToLower(s)), "cli")
-	for _, c := range clients {
+	for _, c := range profiles {
 		if letters(string(c.editor)) == given || given == "claude" && c.editor == ClaudeCode {
 			return c.editor, nil
 		}
