@@ -161,7 +161,7 @@ func approvers(t model.Tally) string {
 func approveCommand(a *cli.App) *cobra.Command {
 	var request model.ApprovalRequest
 	var digest manifest.Digest
-	cmd := cli.Command("approve NAME@VERSION", cli.Args(1, 1), "Approve a release, and have it countersigned")
+	cmd := cli.Command("approve NAME@VERSION", cli.Args(1, 1), "Approve a release, which adds it to the catalog")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if request.Ref, err = parseRelease(cmd, args[0]); err != nil {
 			return err
