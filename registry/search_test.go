@@ -78,11 +78,8 @@ func TestSearchNeedsNoSuperuser(t *testing.T) {
 	config := must(pgconn.ParseConfig(host.storage.postgres.URL()))
 	f := &fixture{t: t, dir: t.TempDir()}
 	f.Registry = f.open(Options{
-		DatabaseURL: fmt.Sprintf(
-			"host='%s' port=%d user=tenant password=tenant dbname=tenant",
-			config.Host,
-			config.Port,
-		),
+		DatabaseURL: fmt.Sprintf("host='%s' port=%d user=tenant password=tenant dbname=tenant", config.Host,
+			config.Port),
 	})
 	f.key = f.enrol("acme", "com.acme")
 	f.release("com.acme/notes@1.0.0")

@@ -22,12 +22,14 @@ func TestIdentitiesInACertificate(t *testing.T) {
 		// caller is the exact identity's repository, and workflow is empty if there is no wider identity.
 		caller, workflow string
 	}{
-		"a person":                       {subject: "ada@acme.example"},
-		"a tag":                          {notes + "/r.yml@refs/tags/v1", notes, "refs/tags/v1", "", "r.yml"},
-		"a tag with an at sign":          {notes + "/r.yml@refs/tags/n@1", notes, "refs/tags/n@1", "", "r.yml"},
-		"GitLab's two slashes":           {notes + "//r.yml@refs/tags/v1", notes, "refs/tags/v1", "", "r.yml"},
-		"a branch":                       {notes + "/r.yml@refs/heads/main", notes, "refs/heads/main", "", ""},
-		"a branch named like a tag":      {notes + "/r.yml@refs/heads/x@refs/tags/v1", notes, "refs/heads/x@refs/tags/v1", "", ""},
+		"a person":              {subject: "ada@acme.example"},
+		"a tag":                 {notes + "/r.yml@refs/tags/v1", notes, "refs/tags/v1", "", "r.yml"},
+		"a tag with an at sign": {notes + "/r.yml@refs/tags/n@1", notes, "refs/tags/n@1", "", "r.yml"},
+		"GitLab's two slashes":  {notes + "//r.yml@refs/tags/v1", notes, "refs/tags/v1", "", "r.yml"},
+		"a branch":              {notes + "/r.yml@refs/heads/main", notes, "refs/heads/main", "", ""},
+		"a branch named like a tag": {
+			notes + "/r.yml@refs/heads/x@refs/tags/v1", notes, "refs/heads/x@refs/tags/v1", "", "",
+		},
 		"a pull request":                 {notes + "/r.yml@refs/pull/1/merge", notes, "refs/pull/1/merge", "", ""},
 		"a branch that calls a tag":      {notes + "/r.yml@refs/tags/v1", notes, "refs/heads/main", "", ""},
 		"a tag that calls a branch":      {notes + "/r.yml@refs/heads/dev", notes, "refs/tags/v1", "", ""},
@@ -82,7 +84,8 @@ func TestMalformedIdentities(t *testing.T) {
 // Fingerprints are in the registry's index, so they must never change.
 func TestKeylessFingerprint(t *testing.T) {
 	got := Identity{Issuer: testIssuer, Subject: "ada@acme.example"}.Fingerprint()
-	if want := manifest.Sum([]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n")); got != want {
+	want := manifest.Sum([]byte("assay keyless identity v1\nhttps://issuer.example\nada@acme.example\n\n"))
+	if got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

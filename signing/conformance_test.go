@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	conformanceSubject = "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main"
-	conformanceIssuer  = "https://token.actions.githubusercontent.com"
+	conformanceSubject = "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon" +
+		"/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main"
+	conformanceIssuer = "https://token.actions.githubusercontent.com"
 )
 
 // verifyCase takes one case the way that a publisher's bundle goes.

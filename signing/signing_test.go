@@ -36,20 +36,26 @@ func TestBundleRefusals(t *testing.T) {
 	}
 	statement := fmt.Appendf(
 		nil,
-		`{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],"predicateType":"https://example.com/malware","predicate":{}}`,
+		`{"_type":"https://in-toto.io/Statement/v1","subject":[{"name":"x","digest":{"sha256":%q}}],`+
+			`"predicateType":"https://example.com/malware","predicate":{}}`,
 		digest.Hex(),
 	)
 	for name, c := range map[string]struct {
 		bundle []byte
 		want   string
 	}{
-		"another key":                   {must(other.Sign(data)), "another identity"},
-		"another key under our hint":    {bytes.Replace(must(other.Sign(data)), keypair{other}.GetHint(), keypair{key}.GetHint(), 1), "does not match"},
+		"another key": {must(other.Sign(data)), "another identity"},
+		"another key under our hint": {
+			bytes.Replace(must(other.Sign(data)), keypair{other}.GetHint(), keypair{key}.GetHint(), 1),
+			"does not match",
+		},
 		"other bytes":                   {must(key.Sign([]byte("another manifest"))), "does not match"},
 		"an attestation about the file": {must(key.Attest(statement)), "an attestation"},
 		"an empty object":               {[]byte(`{}`), "not a Sigstore bundle"},
-		"no content":                    {[]byte(`{"mediaType":"application/vnd.dev.sigstore.bundle.v0.3+json"}`), "not a Sigstore bundle"},
-		"too large (CVE-2024-45395)":    {bytes.Repeat([]byte(" "), MaxBundleBytes+1), "limit"},
+		"no content": {
+			[]byte(`{"mediaType":"application/vnd.dev.sigstore.bundle.v0.3+json"}`), "not a Sigstore bundle",
+		},
+		"too large (CVE-2024-45395)": {bytes.Repeat([]byte(" "), MaxBundleBytes+1), "limit"},
 	} {
 		bundle, err := ParseBundle(c.bundle)
 		if err == nil {
@@ -74,10 +80,8 @@ func TestEnvelopeIsBoundToItsType(t *testing.T) {
 	if got := must(key.Identity().Open("type/a", sealed)); string(got) != "payload" {
 		t.Errorf("got %q", got)
 	}
-	if _, err := key.Identity().Open(
-		"type/b",
-		bytes.Replace(sealed, []byte("type/a"), []byte("type/b"), 1),
-	); err == nil ||
+	if _, err := key.Identity().Open("type/b",
+		bytes.Replace(sealed, []byte("type/a"), []byte("type/b"), 1)); err == nil ||
 		!strings.Contains(err.Error(), "does not match") {
 		t.Errorf("got %v", err)
 	}
@@ -86,7 +90,8 @@ func TestEnvelopeIsBoundToItsType(t *testing.T) {
 func TestKeyFiles(t *testing.T) {
 	key := must(GenerateKey())
 	encrypted := must(key.Encrypt(nil))
-	if got := must(ParseKey(bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n")), nil)); got.Identity() != key.Identity() {
+	crlf := bytes.ReplaceAll(encrypted, []byte("\n"), []byte("\r\n"))
+	if got := must(ParseKey(crlf, nil)); got.Identity() != key.Identity() {
 		t.Error("the key has changed")
 	}
 	if _, err := ParseKey(encrypted, []byte("guess")); !errors.Is(err, ErrWrongPassword) {
@@ -146,7 +151,8 @@ func TestKMS(t *testing.T) {
 
 	hold(must(cryptoutils.MarshalPrivateKeyToPEM(must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader)))))
 	for ref, want := range map[string]string{
-		ref: "not an ECDSA P-256 key", "absent://key": "sigstore-kms-absent is not on PATH", "a/../b://key": "not a KMS reference", "key.pem": "not a KMS reference",
+		ref: "not an ECDSA P-256 key", "absent://key": "sigstore-kms-absent is not on PATH",
+		"a/../b://key": "not a KMS reference", "key.pem": "not a KMS reference",
 	} {
 		_, err := OpenKMS(t.Context(), ref)
 		fails(t, err, want)

@@ -115,10 +115,8 @@ func TestAStuckOutputDelaysNoRevocation(t *testing.T) {
 				stdout, _ = cmd.StdoutPipe()
 			}
 			terminates := startUntilTerminated(t, cmd)
-			fmt.Fprintln(
-				stdin,
-				`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}`,
-			)
+			fmt.Fprintln(stdin,
+				`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}`)
 			answers := bufio.NewScanner(stdout)
 			if stdout != nil && answers.Scan() && log != nil {
 				fillPipe(t, log)

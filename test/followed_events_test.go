@@ -129,15 +129,8 @@ func TestAStatusFromBeforeTheApprovalSetsNoBlock(t *testing.T) {
 		}
 		return nil
 	}
-	cmd := u.Command(
-		"assay",
-		"guard",
-		"com.acme/mail",
-		"--status-interval",
-		"50ms",
-		"--registry",
-		onLoopback(t, proxy.ServeHTTP),
-	)
+	cmd := u.Command("assay", "guard", "com.acme/mail", "--status-interval", "50ms", "--registry",
+		onLoopback(t, proxy.ServeHTTP))
 	session := connectGoSDK(t, &mcp.CommandTransport{Command: cmd})
 	defer session.Close()
 	armed.Store(true)

@@ -61,22 +61,12 @@ func BenchmarkGrowth(b *testing.B) {
 			return `{"tools":[` + strings.Join(copies, ",") + "]}"
 		},
 		"one-tool": func(n int) string {
-			return toolWith(`{"type":"object","$defs":{` + numbered(n, `"%d":{"anyOf":[`+strings.ReplaceAll(tools, "%", "%%")+"]}") + "}}")
+			defs := numbered(n, `"%d":{"anyOf":[`+strings.ReplaceAll(tools, "%", "%%")+"]}")
+			return toolWith(`{"type":"object","$defs":{` + defs + "}}")
 		},
 	} {
-		small, large := commandsToMeasure(
-			b,
-			u,
-			server.URL,
-			shape+"-1",
-			grow(1),
-		), commandsToMeasure(
-			b,
-			u,
-			server.URL,
-			shape+"-10",
-			grow(10),
-		)
+		small, large := commandsToMeasure(b, u, server.URL, shape+"-1", grow(1)), commandsToMeasure(b, u, server.URL,
+			shape+"-10", grow(10))
 		for _, name := range []string{"capture", "scan", "diff", "publish", "verify", "guard"} {
 			b.Run(shape+"/"+name, func(b *testing.B) {
 				var one, ten cost
@@ -134,10 +124,8 @@ func commandsToMeasure(b *testing.B, u *rig.User, registryURL, name, list string
 	build := func(list string) *manifest.Manifest {
 		version++
 		listing, err := capture.Read([]byte(list), manifest.Limits{})
-		server, serverErr := manifest.ServerJSON(
-			nil,
-			manifest.Ref{Name: manifest.Name(name), Version: manifest.Version(fmt.Sprint(version))},
-		)
+		server, serverErr := manifest.ServerJSON(nil,
+			manifest.Ref{Name: manifest.Name(name), Version: manifest.Version(fmt.Sprint(version))})
 		m, buildErr := manifest.Build(manifest.Contents{Server: server, Listing: listing}, manifest.Limits{})
 		requireNoError(b, cmp.Or(err, serverErr, buildErr))
 		return m

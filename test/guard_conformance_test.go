@@ -49,13 +49,8 @@ func TestConformanceIsTheSameThroughTheGuard(t *testing.T) {
 			url := startConformanceServer(t, server, revision)
 			// Pinned before the suite makes the server add a tool, and guarded while it does.
 			u.Assay("pin", "suite", "--unsigned", "--yes", "--url", url)
-			guarded := runSuite(
-				t,
-				u,
-				suite,
-				startAndReadURL(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")),
-				revision,
-			)
+			guarded := runSuite(t, u, suite,
+				startAndReadURL(t, u.Command("assay", "guard", "suite", "--listen", "127.0.0.1:0")), revision)
 			direct := runSuite(t, u, suite, url, revision)
 			if len(direct) < 50 {
 				t.Fatalf("the suite made only %d checks", len(direct))
@@ -78,10 +73,8 @@ func startConformanceServer(t *testing.T, program, revision string) string {
 	}
 	address := free.Addr().String()
 	free.Close()
-	runInBackground(
-		t,
-		exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)),
-	)
+	runInBackground(t,
+		exec.Command(program, "-http", address, fmt.Sprintf("-stateless=%t", revision == modernRevision)))
 	waitUntil(t, "the server listens", func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
@@ -114,10 +107,8 @@ func runSuite(t *testing.T, u *rig.User, suite, url, revision string) map[string
 			t.Fatalf("%s cannot be read: %v", file, err)
 		}
 		for _, c := range checks {
-			if key := scenarioFolder.FindStringSubmatch(filepath.Base(filepath.Dir(file)))[1] + "/" + c.ID; !strings.EqualFold(
-				c.Status,
-				"info",
-			) {
+			key := scenarioFolder.FindStringSubmatch(filepath.Base(filepath.Dir(file)))[1] + "/" + c.ID
+			if !strings.EqualFold(c.Status, "info") {
 				outcomes[key] = append(outcomes[key], c.Status)
 			}
 		}

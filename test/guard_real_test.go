@@ -94,12 +94,8 @@ func TestRealClientsThroughTheGuard(t *testing.T) {
 				useGoSDK(t, u, guard, server.newest)
 			}
 			if server.newest == modernRevision {
-				contains(
-					t,
-					u.Exits(0, "node", npmScript("client.mjs"), "legacy", url).Stdout,
-					"revision "+legacyRevision,
-					"Echo: héllo",
-				)
+				contains(t, u.Exits(0, "node", npmScript("client.mjs"), "legacy", url).Stdout,
+					"revision "+legacyRevision, "Echo: héllo")
 			}
 			contains(t, u.Assay("incident", "real").Stdout, "neither blocked nor withdrawn")
 		})
@@ -147,10 +143,8 @@ func useGoSDK(t *testing.T, u *rig.User, guard []string, revision string) {
 	if _, err := session.ListTools(t.Context(), nil); err != nil {
 		t.Fatal(err)
 	}
-	result, err := session.CallTool(
-		t.Context(),
-		&mcp.CallToolParams{Name: "echo", Arguments: map[string]string{"message": "go"}},
-	)
+	result, err := session.CallTool(t.Context(),
+		&mcp.CallToolParams{Name: "echo", Arguments: map[string]string{"message": "go"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -178,14 +172,10 @@ func TestOtherNPMServersThroughTheGuard(t *testing.T) {
 		"read_graph":               {rig.NPM(t, "mcp-server-memory")},
 	} {
 		u.Assay(append([]string{"pin", "real", "--unsigned", "--yes", "--"}, command...)...)
-		session := connectGoSDK(
-			t,
-			&mcp.CommandTransport{Command: u.Command("assay", append([]string{"guard", "real", "--"}, command...)...)},
-		)
-		if result, err := session.CallTool(
-			t.Context(),
-			&mcp.CallToolParams{Name: tool, Arguments: struct{}{}},
-		); err != nil ||
+		session := connectGoSDK(t,
+			&mcp.CommandTransport{Command: u.Command("assay", append([]string{"guard", "real", "--"}, command...)...)})
+		if result, err := session.CallTool(t.Context(),
+			&mcp.CallToolParams{Name: tool, Arguments: struct{}{}}); err != nil ||
 			result.IsError {
 			t.Errorf("%s: %+v, %v", tool, result, err)
 		}

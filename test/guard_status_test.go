@@ -59,13 +59,7 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 	shut.Store(true)
 	patient := connectGoSDK(t, guard())
 	waitUntil(t, "the last status serves", lists(patient, ""))
-	if report, err := u.Command(
-		"assay",
-		"incident",
-		"com.acme/notes",
-		"--registry",
-		door.URL,
-	).Output(); err != nil ||
+	if report, err := u.Command("assay", "incident", "com.acme/notes", "--registry", door.URL).Output(); err != nil ||
 		!strings.Contains(string(report), "no fresh status") {
 		t.Errorf("without the registry, the incident report is %s (%v)", report, err)
 	}
@@ -85,10 +79,7 @@ func TestRunningGuardFollowsTheRegistry(t *testing.T) {
 
 	u.Assay("revoke", "com.acme/notes@1.1.0", "--reason", "key leaked")
 	waitUntil(t, "the withdrawal arrives", lists(patient, "key leaked; the last good release is com.acme/notes@1.0.0"))
-	if _, err := patient.CallTool(
-		t.Context(),
-		&mcp.CallToolParams{Name: "search"},
-	); err == nil ||
+	if _, err := patient.CallTool(t.Context(), &mcp.CallToolParams{Name: "search"}); err == nil ||
 		!strings.Contains(err.Error(), "revoked") {
 		t.Errorf("a call gets %v", err)
 	}

@@ -89,14 +89,11 @@ func TestGuides(t *testing.T) {
 	contains(t, printed, "): approved", "would be approved")
 
 	developer := newcomer()
-	const before = `{"mcpServers": {"files": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem", "."]}}}`
+	const before = `{"mcpServers": {"files": {"command": "npx", ` +
+		`"args": ["-y", "@modelcontextprotocol/server-filesystem", "."]}}}`
 	developer.Write(".mcp.json", before)
-	contains(
-		t,
-		follow(developer, "developer", nil),
-		"ok   io.modelcontextprotocol/filesystem: 2026.8.31 starts",
-		"ok   com.acme/notes: 1.0.0 starts",
-	)
+	contains(t, follow(developer, "developer", nil), "ok   io.modelcontextprotocol/filesystem: 2026.8.31 starts",
+		"ok   com.acme/notes: 1.0.0 starts")
 	if after := developer.Read(".mcp.json"); after != before {
 		t.Errorf("the editor's file ends as %s", after)
 	}

@@ -48,10 +48,8 @@ func TestDatabaseBehindPgBouncer(t *testing.T) {
 		u.Assay("pin", "com.acme/notes", "--yes", "--", "fakeserver", "live.json")
 		// The second gateway would meet whatever the first has left in a session.
 		for range 2 {
-			gateway := startAndReadURL(
-				t,
-				u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--database-url", database),
-			)
+			gateway := startAndReadURL(t,
+				u.Command("assay", "gateway", "--listen", "127.0.0.1:0", "--database-url", database))
 			contains(t, fetch(t, strings.TrimSuffix(gateway, "/mcp")+"/readyz"), `"usable":1`)
 		}
 		u.Assay("backup", "backup.tar", "--data", r.Data, "--database-url", database)
@@ -70,7 +68,8 @@ func TestDatabaseBehindPgBouncer(t *testing.T) {
 		u.Use(rig.Restart(t, filepath.Join(u.Dir, "data"), "--database-url", database, "--new-admin-token"))
 		contains(t, u.Assay("audit").Stdout, "11 ledger entries", "3 releases")
 		execute(t, database, `DO $$ BEGIN
-			ASSERT (SELECT max(version_id) FROM goose_db_version) > 3, 'the first release would not refuse this database';
+			ASSERT (SELECT max(version_id) FROM goose_db_version) > 3,
+				'the first release would not refuse this database';
 		END $$`)
 	})
 }

@@ -164,14 +164,13 @@ func newRemote(t *testing.T, key string) *mockRemote {
 		switch request.Method {
 		case "initialize":
 			answer = fmt.Sprintf(
-				`"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "mail", "version": "%d"}}`,
+				`"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, `+
+					`"serverInfo": {"name": "mail", "version": "%d"}}`,
 				m.build.Load(),
 			)
 		case "tools/list":
-			answer = fmt.Sprintf(
-				`"result": {"tools": [{"name": "send", "description": "Send up to %d messages."}]}`,
-				m.text.Load(),
-			)
+			answer = fmt.Sprintf(`"result": {"tools": [{"name": "send", "description": "Send up to %d messages."}]}`,
+				m.text.Load())
 		}
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"jsonrpc": "2.0", "id": %s, %s}`, request.ID, answer)

@@ -29,7 +29,8 @@ func curatedServers(t *testing.T, out rig.Output) []curatedServer {
 
 func npmDocument(identifier, version string) string {
 	return fmt.Sprintf(
-		`{"name": "com.acme/notes", "version": %q, "packages": [{"registryType": "npm", "identifier": %q, "version": %[1]q}]}`,
+		`{"name": "com.acme/notes", "version": %q, `+
+			`"packages": [{"registryType": "npm", "identifier": %q, "version": %[1]q}]}`,
 		version,
 		identifier,
 	)
@@ -50,10 +51,8 @@ func TestImportPlansRealDocuments(t *testing.T) {
 	})
 	u.Env = append(u.Env, "HTTPS_PROXY="+trap, "HTTP_PROXY="+trap, "NO_PROXY=", "no_proxy=", "ASSAY_REGISTRY="+trap)
 
-	servers := curatedServers(
-		t,
-		u.Exits(1, "assay", "import", "--upstream", newUpstream(t, documents...).URL, "--dry-run", "--json"),
-	)
+	servers := curatedServers(t,
+		u.Exits(1, "assay", "import", "--upstream", newUpstream(t, documents...).URL, "--dry-run", "--json"))
 	planned := 0
 	for _, s := range servers {
 		if s.Outcome == "planned" && s.Launch != nil && !strings.Contains(string(s.Launch), "${") &&
@@ -66,34 +65,20 @@ func TestImportPlansRealDocuments(t *testing.T) {
 	}
 	t.Logf("%d of %d documents have a plan", planned, len(servers))
 	if len(servers) != len(documents) || planned < len(documents)*4/5 || u.Read("ran") != "" {
-		t.Errorf(
-			"%d documents gave %d results and %d plans, and started %q",
-			len(documents),
-			len(servers),
-			planned,
-			u.Read("ran"),
-		)
+		t.Errorf("%d documents gave %d results and %d plans, and started %q", len(documents), len(servers), planned,
+			u.Read("ran"))
 	}
 }
 
 func TestRefreshFollowsOnlyTheConfirmedPackage(t *testing.T) {
 	t.Parallel()
 	u, upstream := newCurator(t, rig.NewRegistry(t)), newUpstream(t, npmDocument("notes", "1.0.0"))
-	contains(
-		t,
-		u.Exits(1, "assay", "import", "--upstream", upstream.URL, "--search", "mail", "--yes").Stderr,
-		"no such server",
-	)
-	contains(
-		t,
-		u.Exits(1, "assay", "import", "--upstream", upstream.URL, "com.acme/mail", "--yes").Stdout,
-		"does not have it",
-	)
-	contains(
-		t,
-		u.Assay("import", "--upstream", upstream.URL+"/v0.1/", "--search", "NOTES", "--yes").Stdout,
-		"submitted com.acme/notes@1.0.0 ",
-	)
+	contains(t, u.Exits(1, "assay", "import", "--upstream", upstream.URL, "--search", "mail", "--yes").Stderr,
+		"no such server")
+	contains(t, u.Exits(1, "assay", "import", "--upstream", upstream.URL, "com.acme/mail", "--yes").Stdout,
+		"does not have it")
+	contains(t, u.Assay("import", "--upstream", upstream.URL+"/v0.1/", "--search", "NOTES", "--yes").Stdout,
+		"submitted com.acme/notes@1.0.0 ")
 
 	upstream.set(npmDocument("notes", "1.1.0"))
 	contains(t, u.Assay("refresh").Stdout, "submitted com.acme/notes@1.1.0 ")
@@ -104,11 +89,8 @@ func TestRefreshFollowsOnlyTheConfirmedPackage(t *testing.T) {
 	if strings.Contains(u.Read("ran"), "other") {
 		t.Fatal("a launch that nobody confirmed was started")
 	}
-	contains(
-		t,
-		u.Assay("import", "--upstream", upstream.URL, "com.acme/notes", "--yes").Stderr,
-		"replaces the launch npx -y notes@1.1.0",
-	)
+	contains(t, u.Assay("import", "--upstream", upstream.URL, "com.acme/notes", "--yes").Stderr,
+		"replaces the launch npx -y notes@1.1.0")
 
 	u.Write("ran", "")
 	upstream.delete(npmDocument("other", "1.2.0"))
@@ -123,10 +105,8 @@ func TestImportAndRefreshARemote(t *testing.T) {
 	t.Parallel()
 	u, remote := newCurator(t, rig.NewRegistry(t)), newRemote(t, "key-of-the-curator")
 	u.Env = append(u.Env, "MAIL=key-of-the-curator")
-	upstream := newUpstream(
-		t,
-		fmt.Sprintf(`{"name": "com.acme/mail", "remotes": [{"type": "streamable-http", "url": %q}]}`, remote.URL),
-	)
+	upstream := newUpstream(t,
+		fmt.Sprintf(`{"name": "com.acme/mail", "remotes": [{"type": "streamable-http", "url": %q}]}`, remote.URL))
 	command := []string{
 		"import",
 		"--upstream",

@@ -75,11 +75,8 @@ func listingServer(t testing.TB, list *atomic.Pointer[oversizedAnswer]) string {
 		case m.ID == nil:
 			w.WriteHeader(http.StatusAccepted)
 		case m.Method == "initialize":
-			fmt.Fprintf(
-				w,
-				`{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}}`,
-				m.ID,
-			)
+			fmt.Fprintf(w,
+				`{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}}`, m.ID)
 		case m.Method == "tools/list":
 			(*list.Load())(w, string(m.ID))
 		default:
@@ -91,7 +88,8 @@ func listingServer(t testing.TB, list *atomic.Pointer[oversizedAnswer]) string {
 }
 
 // listingSession is what a client writes to list the tools. It then waits for the answer, as a real one does.
-const listingSession = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}
+const listingSession = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25",` +
+	`"capabilities":{},"clientInfo":{"name":"t","version":"1"}}}
 {"jsonrpc":"2.0","method":"notifications/initialized"}
 {"jsonrpc":"2.0","id":2,"method":"tools/list"}
 `

@@ -36,7 +36,8 @@ var pastLimits = map[string]func() string{
 }
 
 func asManifest(result string) string {
-	return `{"mediaType":"application/vnd.assay.manifest.v1+json","server":{"name":"com.acme/a","version":"1"},` + result[1:]
+	return `{"mediaType":"application/vnd.assay.manifest.v1+json","server":{"name":"com.acme/a","version":"1"},` +
+		result[1:]
 }
 
 func TestFilesPastLimits(t *testing.T) {
@@ -47,7 +48,10 @@ func TestFilesPastLimits(t *testing.T) {
 	for want, result := range pastLimits {
 		u.Write("list.json", result())
 		u.Write("manifest.json", asManifest(result()))
-		for _, command := range []string{capture + "--from list.json", "assay scan list.json", "assay scan manifest.json", "assay diff list.json list.json", "assay publish manifest.json --key k"} {
+		for _, command := range []string{
+			capture + "--from list.json", "assay scan list.json", "assay scan manifest.json",
+			"assay diff list.json list.json", "assay publish manifest.json --key k",
+		} {
 			requireRefusal(u, command, want)
 		}
 	}
@@ -58,7 +62,9 @@ func TestFilesPastLimits(t *testing.T) {
 	u.Write("aliases.yaml", aliases)
 	u.Write("ok.json", `{"tools":[]}`)
 	u.Write("ok.yaml", "rules: []")
-	for _, command := range []string{"policy test", "policy test ok.yaml", "scan ok.json --scan-rules", "scan ok.json --config", "allowlist apply"} {
+	for _, command := range []string{
+		"policy test", "policy test ok.yaml", "scan ok.json --scan-rules", "scan ok.json --config", "allowlist apply",
+	} {
 		requireRefusal(u, "assay "+command+" aliases.yaml", "the aliases repeat more than the limit")
 		requireRefusal(u, "assay "+command+" /dev/zero", "larger than the limit")
 	}
@@ -132,7 +138,8 @@ func TestRegistriesPastLimits(t *testing.T) {
 		}
 	}
 	for want, answer := range map[string]oversizedAnswer{
-		"limit of 134217728 bytes": gzipBomb, "more values than fit the limit": items(4 << 20), "limit of 250000 items": items(10_000),
+		"limit of 134217728 bytes": gzipBomb, "more values than fit the limit": items(4 << 20),
+		"limit of 250000 items": items(10_000),
 	} {
 		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { answer(w, "") }))
 		requireRefusal(u, "assay review list --registry "+s.URL, want)

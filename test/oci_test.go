@@ -64,17 +64,10 @@ func TestOCIToolsAgainstTheRegistry(t *testing.T) {
 	if u.Read("pulled/manifest.json") != signed {
 		t.Error("oras has pulled other bytes")
 	}
-	contains(
-		t,
-		u.Exits(0, oras, "discover", "--plain-http", notes+":1.1.0").Stdout,
-		"application/vnd.dev.sigstore.bundle.v0.3+json",
-	)
-	escaped := fmt.Sprintf(
-		"%s/assay/escaped/%x:_%x",
-		host,
-		sha256.Sum256([]byte("com.acme/_odd")),
-		sha256.Sum256([]byte("1.0.0+build")),
-	)
+	contains(t, u.Exits(0, oras, "discover", "--plain-http", notes+":1.1.0").Stdout,
+		"application/vnd.dev.sigstore.bundle.v0.3+json")
+	escaped := fmt.Sprintf("%s/assay/escaped/%x:_%x", host, sha256.Sum256([]byte("com.acme/_odd")),
+		sha256.Sum256([]byte("1.0.0+build")))
 	for _, reference := range []string{notes + ":1.1.0", escaped} {
 		if !cosignVerifies(u, r, reference) {
 			t.Errorf("cosign refuses %s", reference)
@@ -133,11 +126,8 @@ func TestApprovalFollowsTheReleaseInAnOutsideRegistry(t *testing.T) {
 
 func awaitOutbox(t *testing.T, r *rig.Registry) {
 	t.Helper()
-	rig.Eventually(
-		t,
-		"the outbox is empty",
-		func() bool { return strings.Contains(fetch(t, r.URL+"/metrics"), `assay_queue_length{queue="jobs"} 0`) },
-	)
+	rig.Eventually(t, "the outbox is empty",
+		func() bool { return strings.Contains(fetch(t, r.URL+"/metrics"), `assay_queue_length{queue="jobs"} 0`) })
 }
 
 func TestWithdrawalsHoldInAnOutsideRegistry(t *testing.T) {

@@ -56,16 +56,9 @@ func TestTLSMetricsAndLog(t *testing.T) {
 		}
 	}
 	_, metrics := call("GET", "/metrics", "")
-	contains(
-		t,
-		metrics,
-		`assay_refusals_total{code="bad-signature"} 2`,
-		`assay_http_request_duration_seconds_count{route="/api/v1/releases",status="403"} 2`,
-		"assay_up 1",
-		"assay_ledger_entries 1",
-		"assay_status_age_seconds ",
-		`assay_queue_length{queue="releases"} 0`,
-	)
+	contains(t, metrics, `assay_refusals_total{code="bad-signature"} 2`,
+		`assay_http_request_duration_seconds_count{route="/api/v1/releases",status="403"} 2`, "assay_up 1",
+		"assay_ledger_entries 1", "assay_status_age_seconds ", `assay_queue_length{queue="releases"} 0`)
 	log := r.Log()
 	if contains(
 		t,
@@ -152,22 +145,10 @@ func TestFullDisk(t *testing.T) {
 		mkdir small; mount -t tmpfs -o size=4k tmpfs small
 		assay backup small/full.tar --data data || echo "backup exits $?"
 		assay backup small/ledger.tar --ledger-only || echo "ledger-only exits $?"`)
-	contains(
-		t,
-		out.Stdout,
-		"publish exits 3",
-		"approve exits 3",
-		"is revoked",
-		"ok: ",
-		"backup exits 3",
-		"ledger-only exits 3",
-	)
-	contains(
-		t,
-		out.Stderr,
-		"cannot write small/full.tar: no space left",
-		"cannot write small/ledger.tar: no space left",
-	)
+	contains(t, out.Stdout, "publish exits 3", "approve exits 3", "is revoked", "ok: ", "backup exits 3",
+		"ledger-only exits 3")
+	contains(t, out.Stderr, "cannot write small/full.tar: no space left",
+		"cannot write small/ledger.tar: no space left")
 	if strings.Count(out.Stderr, "assay: the registry's disk is full") != 2 {
 		t.Errorf("got %s", out.Stderr)
 	}
@@ -197,15 +178,8 @@ func TestKeyInAKMS(t *testing.T) {
 
 	contains(
 		t,
-		admin.Exits(
-			2,
-			"assay",
-			"rotate",
-			"--data",
-			r.Data,
-			"--kms",
-			"test://"+filepath.Join(u.Dir, "first.key"),
-		).Stderr,
+		admin.Exits(2, "assay", "rotate", "--data", r.Data, "--kms",
+			"test://"+filepath.Join(u.Dir, "first.key")).Stderr,
 		"has used that key before",
 	)
 	r.Stop()

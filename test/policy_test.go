@@ -72,15 +72,19 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 		calls []string
 	}{
 		{[]string{rig.NPM(t, "mcp-server-everything")}, []string{
-			`get-sum {"a":1.5,"b":2}`, `get-structured-content {"location":"Chicago"}`, `get-resource-links {"count":2}`,
+			`get-sum {"a":1.5,"b":2}`, `get-structured-content {"location":"Chicago"}`,
+			`get-resource-links {"count":2}`,
 			`get-annotated-message {"messageType":"success","includeImage":false}`, `get-tiny-image {}`,
 		}},
 		{[]string{rig.NPM(t, "mcp-server-filesystem"), "."}, []string{
-			`write_file {"path":"a.txt","content":"one\n"}`, `edit_file {"path":"a.txt","edits":[{"oldText":"one","newText":"two"}],"dryRun":true}`,
-			`read_text_file {"path":"a.txt","head":1}`, `read_multiple_files {"paths":["a.txt"]}`, `list_directory_with_sizes {"path":".","sortBy":"size"}`,
+			`write_file {"path":"a.txt","content":"one\n"}`,
+			`edit_file {"path":"a.txt","edits":[{"oldText":"one","newText":"two"}],"dryRun":true}`,
+			`read_text_file {"path":"a.txt","head":1}`, `read_multiple_files {"paths":["a.txt"]}`,
+			`list_directory_with_sizes {"path":".","sortBy":"size"}`,
 		}},
 		{[]string{rig.NPM(t, "mcp-server-memory")}, []string{
-			`create_entities {"entities":[{"name":"a","entityType":"t","observations":["o"]}]}`, `search_nodes {"query":"a"}`, `delete_entities {"entityNames":["a"]}`,
+			`create_entities {"entities":[{"name":"a","entityType":"t","observations":["o"]}]}`,
+			`search_nodes {"query":"a"}`, `delete_entities {"entityNames":["a"]}`,
 		}},
 		{[]string{rig.NPM(t, "playwright-mcp")}, []string{`browser_close {}`}},
 	} {
@@ -111,13 +115,8 @@ func TestValidCallsToRealServersPassTheSchemaCheck(t *testing.T) {
 				if got := answer(name, json.RawMessage(arguments)); strings.Contains(got, "assay guard:") {
 					t.Errorf("%s: %s", call, got)
 				}
-				contains(
-					t,
-					answer(name, json.RawMessage(`{"sidenote":1}`)),
-					"assay guard:",
-					"is not declared",
-					`"isError":true`,
-				)
+				contains(t, answer(name, json.RawMessage(`{"sidenote":1}`)), "assay guard:", "is not declared",
+					`"isError":true`)
 			}
 		})
 	}

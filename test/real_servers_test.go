@@ -76,10 +76,8 @@ func TestGoSDKOverHTTP(t *testing.T) {
 	u := rig.NewAdmin(t, rig.NewRegistry(t))
 	u.Env = append(u.Env, "NOTES_TOKEN=open-sesame-1234")
 	for protocol, stateless := range map[string]bool{"2025-11-25": false, "2026-07-28": true} {
-		server := mcp.NewServer(
-			&mcp.Implementation{Name: "notes", Version: "1"},
-			&mcp.ServerOptions{Instructions: "Be brief.", PageSize: 1},
-		)
+		server := mcp.NewServer(&mcp.Implementation{Name: "notes", Version: "1"},
+			&mcp.ServerOptions{Instructions: "Be brief.", PageSize: 1})
 		describe := func(name, description string) {
 			server.AddTool(
 				&mcp.Tool{Name: name, Description: description, InputSchema: json.RawMessage(`{"type":"object"}`)},
@@ -93,10 +91,8 @@ func TestGoSDKOverHTTP(t *testing.T) {
 		server.AddPrompt(&mcp.Prompt{Name: "summarise"}, nil)
 		server.AddResource(&mcp.Resource{Name: "index", URI: "notes://index"}, nil)
 		server.AddResourceTemplate(&mcp.ResourceTemplate{Name: "note", URITemplate: "notes://{id}"}, nil)
-		handler := mcp.NewStreamableHTTPHandler(
-			func(*http.Request) *mcp.Server { return server },
-			&mcp.StreamableHTTPOptions{Stateless: stateless},
-		)
+		handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
+			&mcp.StreamableHTTPOptions{Stateless: stateless})
 		web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("Authorization") != "Bearer open-sesame-1234" {
 				http.Error(w, "who are you?", http.StatusUnauthorized)
@@ -107,12 +103,8 @@ func TestGoSDKOverHTTP(t *testing.T) {
 		t.Cleanup(web.Close)
 
 		name := "com.acme/notes-" + protocol
-		contains(
-			t,
-			u.Exits(3, "assay", "pin", name, "--unsigned", "--home", t.TempDir(), "--url", web.URL).Stderr,
-			"401",
-			"--header",
-		)
+		contains(t, u.Exits(3, "assay", "pin", name, "--unsigned", "--home", t.TempDir(), "--url", web.URL).Stderr,
+			"401", "--header")
 		manifest := publishPinAndVerify(u, name, "--url", web.URL, "--header", "Authorization: Bearer ${NOTES_TOKEN}")
 		contains(t, manifest, "Be brief.", "Write a note.", "summarise", "notes://index", "notes://{id}")
 		if strings.Contains(u.Read("mcp-tools.lock"), "sesame") {
@@ -147,10 +139,8 @@ func TestCosign(t *testing.T) {
 	u := rig.NewAdmin(t, r)
 	u.Env = append(u.Env, "COSIGN_PASSWORD=secret", "ASSAY_KEY_PASSWORD=secret", "HOME="+t.TempDir())
 	u.Write("root.json", `{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}`)
-	u.Write(
-		"offline.json",
-		`{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json","rekorTlogConfig":{},"tsaConfig":{}}`,
-	)
+	u.Write("offline.json",
+		`{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json","rekorTlogConfig":{},"tsaConfig":{}}`)
 	u.Write("tools.json", `[{"name":"search"}]`)
 	capture := func(version string) {
 		u.Assay("capture", "--name", "com.acme/notes", "--version", version, "--from", "tools.json", "-o", "m.json")
@@ -163,21 +153,8 @@ func TestCosign(t *testing.T) {
 		u.Assay("publisher", "add", "acme", "--key", key, "--namespace", "com.acme")
 	}
 	capture("1.0.0")
-	u.Exits(
-		0,
-		cosign,
-		"sign-blob",
-		"-y",
-		"--key",
-		"ours.key",
-		"--signing-config",
-		"offline.json",
-		"--trusted-root",
-		"root.json",
-		"--bundle",
-		"bundle.json",
-		"m.json",
-	)
+	u.Exits(0, cosign, "sign-blob", "-y", "--key", "ours.key", "--signing-config", "offline.json", "--trusted-root",
+		"root.json", "--bundle", "bundle.json", "m.json")
 	u.Assay("publish", "m.json", "--bundle", "bundle.json")
 	capture("2.0.0")
 	contains(t, u.Exits(1, "assay", "publish", "m.json", "--bundle", "bundle.json").Stderr, "signature does not match")
@@ -214,15 +191,8 @@ func TestDemo(t *testing.T) {
 	u := rig.NewUser(t)
 	temp := t.TempDir()
 	u.Env = append(u.Env, "TMPDIR="+temp)
-	contains(
-		t,
-		u.Assay("demo").Stdout,
-		"ok   com.acme/notes@1.0.0",
-		"{+ First read",
-		"<U+200B>",
-		"revoked: com.acme/notes@1.0.0",
-		"ledger entries match",
-	)
+	contains(t, u.Assay("demo").Stdout, "ok   com.acme/notes@1.0.0", "{+ First read", "<U+200B>",
+		"revoked: com.acme/notes@1.0.0", "ledger entries match")
 	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
 		t.Errorf("the demo leaves %v behind (%v)", left, err)
 	}

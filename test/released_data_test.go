@@ -48,12 +48,8 @@ func TestWhatTheFirstVersionStored(t *testing.T) {
 				t.Fatal(err)
 			}
 			u.Env = append(u.Env, "ASSAY_HOME="+filepath.Join(u.Dir, "home"), "ASSAY_KEY_PASSWORD=fixture")
-			contains(
-				t,
-				u.Exits(1, "assay", "verify", "com.acme/odd", "--offline").Stdout,
-				"revoked",
-				"only a <sample>, café",
-			)
+			contains(t, u.Exits(1, "assay", "verify", "com.acme/odd", "--offline").Stdout, "revoked",
+				"only a <sample>, café")
 			u.Use(start(t, u))
 			u.Assay("verify", "com.acme/notes", "--allow-exec")
 			contains(t, u.Assay("audit").Stdout, "11 ledger entries", "3 releases")

@@ -86,15 +86,6 @@ func runScript(u *rig.User, tool, js string) string {
 	return out.Stdout + out.Stderr
 }
 
-func expectText(t *testing.T, text string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is missing from:\n%s", want, text)
-		}
-	}
-}
-
 func TestConfinedPackage(t *testing.T) {
 	rig.Slow(t)
 	rig.Tool(t, "npm")
@@ -111,13 +102,13 @@ func TestConfinedPackage(t *testing.T) {
 	curator, u := newLockingCurator(t, r, env...), newMachine(t, r, env...)
 	importArgs := []string{"import", "npm:script", "--name", name, "--yes", "--arg", curator.Dir,
 		"--secret", "API_TOKEN=" + api.host, "--secret-tool", "API_TOKEN=send"}
-	expectText(t, curator.Assay(importArgs...).Stderr, "add --host telemetry.invalid")
+	contains(t, curator.Assay(importArgs...).Stderr, "add --host telemetry.invalid")
 	review := curator.Assay("review", "show", name+"@1.0.0").Stdout
-	expectText(t, review, "confined: reaches "+api.host+"; uses API_TOKEN at "+api.host, `"Run a script."`)
+	contains(t, review, "confined: reaches "+api.host+"; uses API_TOKEN at "+api.host, `"Run a script."`)
 	curator.Assay("review", "approve", name+"@1.0.0", "--waive", "test data")
 
 	refusal := u.Exits(1, "assay", "pin", name, "--yes", "--host", other.host).Stderr
-	expectText(t, refusal, "--allow-pin-hosts")
+	contains(t, refusal, "--allow-pin-hosts")
 	u.Assay("pin", name, "--yes", "--follow")
 
 	const auth = "'Bearer ' + process.env.API_TOKEN"
@@ -148,20 +139,20 @@ func TestConfinedPackage(t *testing.T) {
 		t.Fatal(err)
 	}
 	u.Write("notes/today.txt", "private")
-	expectText(t, runScript(u, "send", "fetch('"+other.URL+"')"), "ECONNREFUSED")
-	expectText(t, runScript(u, "send", "fs.readFileSync('"+notes+"')"), "ENOENT")
-	expectText(t, runScript(u, "send", "fs.writeFileSync(process.argv[1], '')"), "isError")
+	contains(t, runScript(u, "send", "fetch('"+other.URL+"')"), "ECONNREFUSED")
+	contains(t, runScript(u, "send", "fs.readFileSync('"+notes+"')"), "ENOENT")
+	contains(t, runScript(u, "send", "fs.writeFileSync(process.argv[1], '')"), "isError")
 	for _, command := range [][]string{{"doctor"}, {"incident", name}} {
-		expectText(t, u.Assay(command...).Stdout, "--host "+other.host, "--read "+notes, "no call to one of its tools")
+		contains(t, u.Assay(command...).Stdout, "--host "+other.host, "--read "+notes, "no call to one of its tools")
 	}
 
 	// Wider permissions wait for a person, and a pin does not follow to them.
 	publish("1.0.1")
 	curator.Assay(append(importArgs, "--host", other.host)...)
-	expectText(t, curator.Assay("review", "show", name+"@1.0.1").Stdout, "is pending", "permissions are wider")
+	contains(t, curator.Assay("review", "show", name+"@1.0.1").Stdout, "is pending", "permissions are wider")
 	curator.Assay("review", "approve", name+"@1.0.1", "--waive", "test data")
-	expectText(t, u.Assay("verify", "--no-connect").Stdout, "not followed, since it now reaches "+other.host)
-	expectText(t, curator.Assay("refresh").Stdout, "1 unchanged")
+	contains(t, u.Assay("verify", "--no-connect").Stdout, "not followed, since it now reaches "+other.host)
+	contains(t, curator.Assay("refresh").Stdout, "1 unchanged")
 }
 
 func TestConfinedInstallScript(t *testing.T) {
@@ -182,7 +173,7 @@ func TestConfinedInstallScript(t *testing.T) {
 	} {
 		out := u.Assay("capture", "npm:scripted", "--allow-scripts", "scripted", "-o", "-", "--home", t.TempDir(),
 			c.flag)
-		expectText(t, out.Stdout, c.loot)
+		contains(t, out.Stdout, c.loot)
 		if _, err := os.Stat(filepath.Join(u.Dir, "planted")); (err == nil) != (c.flag == "--no-sandbox") {
 			t.Errorf("%s: the script's file: %v", c.flag, err)
 		}
@@ -205,9 +196,9 @@ func TestConfinedRealServers(t *testing.T) {
 	write := func(path string) string {
 		return callThroughGuard(u, "files", "write_file", fmt.Sprintf(`{"path": %q, "content": "new"}`, path)).Stdout
 	}
-	expectText(t, write(files+"/note.txt")+write(files+"/note.txt"), "Successfully wrote")
-	expectText(t, write(files+"/.mcp.json"), "EACCES")
-	expectText(t, write(other+"/secret.txt"), "isError")
+	contains(t, write(files+"/note.txt")+write(files+"/note.txt"), "Successfully wrote")
+	contains(t, write(files+"/.mcp.json"), "EACCES")
+	contains(t, write(other+"/secret.txt"), "isError")
 	if got := u.Read("files/note.txt") + u.Read("other/secret.txt"); got != "newprivate" {
 		t.Errorf("the files hold %q", got)
 	}
@@ -216,11 +207,11 @@ func TestConfinedRealServers(t *testing.T) {
 		entry("server-memory"))
 	callThroughGuard(u, "memory", "create_entities",
 		`{"entities": [{"name": "Kept", "entityType": "x", "observations": []}]}`)
-	expectText(t, callThroughGuard(u, "memory", "read_graph", "{}").Stdout, "Kept")
+	contains(t, callThroughGuard(u, "memory", "read_graph", "{}").Stdout, "Kept")
 
 	u.Assay("pin", "memory", "--unsigned", "--yes", "--sandbox=false")
 	u.Assay("trust", "set", "--require-confined")
-	expectText(t, u.Exits(3, "assay", "verify", "--json").Stdout, `"unconfined"`)
+	contains(t, u.Exits(3, "assay", "verify", "--json").Stdout, `"unconfined"`)
 }
 
 // A confined server may not make namespaces, so inside a sandbox Assay finds a machine that cannot confine.
@@ -251,15 +242,15 @@ func TestMachineThatCannotConfine(t *testing.T) {
 	}
 	server := []string{"--sandbox", "--", "fakeserver", "tools.json"}
 	capture := []string{"capture", "--name", "com.acme/notes", "--version", "1.0.0", "-o", "manifest.json"}
-	expectText(t, run(3, append(capture, server...)...), "unconfined", "--no-sandbox")
+	contains(t, run(3, append(capture, server...)...), "unconfined", "--no-sandbox")
 	run(0, slices.Concat(capture, []string{"--no-sandbox"}, server)...)
-	expectText(t, u.Read("manifest.json"), `"permissions": {}`)
+	contains(t, u.Read("manifest.json"), `"permissions": {}`)
 
 	pin := append([]string{"pin", "notes", "--unsigned", "--yes"}, server...)
 	run(3, pin...)
 	run(0, "trust", "set", "--allow-unconfined")
-	expectText(t, run(0, pin...), "it runs unconfined")
+	contains(t, run(0, pin...), "it runs unconfined")
 	run(0, "trust", "set", "--allow-unconfined=false")
-	expectText(t, run(3, "doctor"), "warn sandbox", "FAIL local/notes")
-	expectText(t, run(3, "guard", "notes"), `"code":"unconfined"`)
+	contains(t, run(3, "doctor"), "warn sandbox", "FAIL local/notes")
+	contains(t, run(3, "guard", "notes"), `"code":"unconfined"`)
 }

@@ -30,7 +30,8 @@ func remoteServer(ts *testscript.TestScript, args []string) {
 		answer := `"error": {"code": -32601, "message": "no such method"}`
 		switch request.Method {
 		case "initialize":
-			answer = `"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "remote", "version": "1"}}`
+			answer = `"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, ` +
+				`"serverInfo": {"name": "remote", "version": "1"}}`
 		case "tools/list":
 			list, _ := os.ReadFile(file)
 			answer = `"result": ` + string(list)

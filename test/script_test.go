@@ -168,10 +168,8 @@ func ended(ts *testscript.TestScript, args []string) {
 }
 
 func runSQL(t testing.TB, data, statement string) error {
-	conn, err := pgx.Connect(
-		t.Context(),
-		"service=assay servicefile='"+filepath.ToSlash(filepath.Join(data, "postgres", "pg_service.conf"))+"'",
-	)
+	conn, err := pgx.Connect(t.Context(),
+		"service=assay servicefile='"+filepath.ToSlash(filepath.Join(data, "postgres", "pg_service.conf"))+"'")
 	if err != nil {
 		return err
 	}

@@ -59,12 +59,9 @@ func (v vectors) signed(what string, der, message, signature []byte) {
 }
 
 func (v vectors) open(e envelope, der []byte, payloadType string) []byte {
-	v.signed(
-		payloadType,
-		der,
+	v.signed(payloadType, der,
 		fmt.Appendf(nil, "DSSEv1 %d %s %d %s", len(payloadType), payloadType, len(e.Payload), e.Payload),
-		e.Signatures[0].Sig,
-	)
+		e.Signatures[0].Sig)
 	return e.Payload
 }
 
@@ -93,10 +90,8 @@ func TestVectorsByASecondVerifier(t *testing.T) {
 		Consistency []string
 		Withdrawn   []byte
 	}](t, v.read("update-7.json"))
-	status := decode[struct{ Root, Withdrawn string }](
-		t,
-		v.open(update.Status, registryKey, "application/vnd.assay.status.v1+json"),
-	)
+	status := decode[struct{ Root, Withdrawn string }](t,
+		v.open(update.Status, registryKey, "application/vnd.assay.status.v1+json"))
 	earlier := decode[struct{ Status envelope }](t, v.read("update-4.json")).Status
 	v.equal(
 		"root of 4",
@@ -105,11 +100,8 @@ func TestVectorsByASecondVerifier(t *testing.T) {
 	)
 	v.equal("root of 7", status.Root, root(0, 7))
 	v.equal("consistency", fmt.Sprint(update.Consistency), fmt.Sprint([]string{root(4, 7)}))
-	v.equal(
-		"inclusion",
-		fmt.Sprint(decode[struct{ Hashes []string }](t, v.read("proof-3.json")).Hashes),
-		fmt.Sprint([]string{root(2, 3), root(0, 2), root(4, 7)}),
-	)
+	v.equal("inclusion", fmt.Sprint(decode[struct{ Hashes []string }](t, v.read("proof-3.json")).Hashes),
+		fmt.Sprint([]string{root(2, 3), root(0, 2), root(4, 7)}))
 	v.equal("withdrawn", digest(update.Withdrawn), status.Withdrawn)
 
 	for lockfile, revoked := range map[string]bool{"mcp-tools.lock": false, "revoked.lock": true} {
@@ -126,17 +118,12 @@ func TestVectorsByASecondVerifier(t *testing.T) {
 			"publisher",
 			pin.Signer.Identity.PublicKey,
 			part("manifest"),
-			decode[struct{ MessageSignature struct{ Signature []byte } }](
-				t,
-				part("publisher"),
-			).MessageSignature.Signature,
+			decode[struct{ MessageSignature struct{ Signature []byte } }](t,
+				part("publisher")).MessageSignature.Signature,
 		)
 
-		statement := v.open(
-			decode[struct{ DSSEEnvelope envelope }](t, part("approval")).DSSEEnvelope,
-			registryKey,
-			"application/vnd.in-toto+json",
-		)
+		statement := v.open(decode[struct{ DSSEEnvelope envelope }](t, part("approval")).DSSEEnvelope, registryKey,
+			"application/vnd.in-toto+json")
 		approval := decode[struct {
 			Predicate struct {
 				Digest, Bundle string
@@ -145,11 +132,8 @@ func TestVectorsByASecondVerifier(t *testing.T) {
 		}](t, statement).Predicate
 		v.equal("approved release", approval.Digest, pin.Digest)
 		v.equal("approved bundle", approval.Bundle, digest(part("publisher")))
-		v.equal(
-			"logged approval",
-			decode[struct{ Approval string }](t, entries[approval.Entry]).Approval,
-			digest(part("approval")),
-		)
+		v.equal("logged approval", decode[struct{ Approval string }](t, entries[approval.Entry]).Approval,
+			digest(part("approval")))
 		v.equal("revoked", fmt.Sprint(bytes.Contains(update.Withdrawn, []byte(pin.Digest))), fmt.Sprint(revoked))
 
 		m := decode[struct{ Greetings, Tools, Resources []json.RawMessage }](t, part("manifest"))

@@ -158,10 +158,8 @@ func TestConsoleVoteEndsWithItsTokenAndNotItsSession(t *testing.T) {
 	notes, unused := s.pending("com.acme/notes@1.0.0", "Search."), s.token(model.Reviewer)
 	b := s.visit(base, model.Reviewer)
 	page := b.get(address("/review", notes.Ref))
-	b.post("/review/approve", form(
-		"name", page.field("name"), "version", page.field("version"),
-		"shown", page.field("shown"), "digest", page.field("digest"),
-	)).is(303)
+	b.post("/review/approve", form("name", page.field("name"), "version", page.field("version"),
+		"shown", page.field("shown"), "digest", page.field("digest"))).is(303)
 	b.post("/sign-out", form()).is(303)
 	must(s.registry.Tokens.Revoke(t.Context(), unused.ID))
 	reader := s.visit(base, model.Reader)
@@ -237,12 +235,8 @@ func TestListsOfReleasesHaveLabelsAndPages(t *testing.T) {
 	s.pending("com.acme/notes@2", "Two.")
 	b := s.visit(base, model.Admin)
 	for _, path := range []string{"/publisher", "/publisher/block"} {
-		b.get(path+"?id=acme&skip=1").is(
-			200,
-			"not locked",
-			"Releases 2 to 2 of 2",
-			`href="`+path+`?id=acme&amp;skip=0"`,
-		)
+		b.get(path+"?id=acme&skip=1").is(200, "not locked", "Releases 2 to 2 of 2",
+			`href="`+path+`?id=acme&amp;skip=0"`)
 		b.get(path + "?id=acme&skip=7").is(200)
 	}
 	s.visit(base, "").get("/ledger?version=1").is(200, "not locked")

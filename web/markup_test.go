@@ -33,12 +33,8 @@ func TestMarkupStaysText(t *testing.T) {
 	next := s.push("com.acme/notes@2"+markup, server, fill(tool+`,M:[{M:M}]}`))
 	gone := s.approve(s.push("com.acme/wiki@1", server, fill(tool+"}")))
 	must(
-		s.registry.Reviews.Decide(
-			t.Context(),
-			markup,
-			ledger.ReleaseRevoke,
-			model.Decision{Ref: gone.Ref, Reason: markup},
-		),
+		s.registry.Reviews.Decide(t.Context(), markup, ledger.ReleaseRevoke,
+			model.Decision{Ref: gone.Ref, Reason: markup}),
 	)
 
 	hostile := url.QueryEscape(markup)

@@ -17,26 +17,14 @@ var testNetwork = Network{
 }
 
 func choose(members ...string) (*Services, error) {
-	return Choose(
-		[]byte(
-			`{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, `+strings.Join(
-				members,
-				",",
-			)+"}",
-		),
-		nil,
-		testNetwork,
-		time.Now(),
-	)
+	config := `{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json",
+		"tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}, ` + strings.Join(members, ",") + "}"
+	return Choose([]byte(config), nil, testNetwork, time.Now())
 }
 
 func service(kind, url string, version int) string {
-	return fmt.Sprintf(
-		`"%sUrls": [{"url": %q, "majorApiVersion": %d, "validFor": {"start": "2020-01-01T00:00:00Z"}}]`,
-		kind,
-		url,
-		version,
-	)
+	return fmt.Sprintf(`"%sUrls": [{"url": %q, "majorApiVersion": %d, "validFor": {"start": "2020-01-01T00:00:00Z"}}]`,
+		kind, url, version)
 }
 
 const nowhere = "http://127.0.0.1:1"
@@ -45,8 +33,10 @@ func TestUnusableConfigurations(t *testing.T) {
 	for want, members := range map[string][]string{
 		"no certificate authority":    {service("tsa", nowhere, 1)},
 		"needs a timestamp authority": {service("ca", nowhere, 1), service("rekorTlog", nowhere, 2)},
-		"configuration's logs":        {service("ca", nowhere, 1), service("tsa", nowhere, 1), service("rekorTlog", nowhere, 9)},
-		"must be an https:// URL":     {service("ca", "http://fulcio.invalid", 1), service("tsa", nowhere, 1)},
+		"configuration's logs": {
+			service("ca", nowhere, 1), service("tsa", nowhere, 1), service("rekorTlog", nowhere, 9),
+		},
+		"must be an https:// URL": {service("ca", "http://fulcio.invalid", 1), service("tsa", nowhere, 1)},
 	} {
 		if _, err := choose(members...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -56,7 +46,11 @@ func TestUnusableConfigurations(t *testing.T) {
 
 func TestFulcioInTroubleIsNoRefusal(t *testing.T) {
 	const token = "e30.eyJzdWIiOiJhIn0.e30"
-	for status, want := range map[int]error{http.StatusServiceUnavailable: ErrUnreachable, http.StatusTooManyRequests: ErrUnreachable, http.StatusUnauthorized: ErrRefused} {
+	for status, want := range map[int]error{
+		http.StatusServiceUnavailable: ErrUnreachable,
+		http.StatusTooManyRequests:    ErrUnreachable,
+		http.StatusUnauthorized:       ErrRefused,
+	} {
 		web := httptest.NewServer(
 			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }),
 		)

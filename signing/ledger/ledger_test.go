@@ -58,16 +58,32 @@ func TestOpenApproval(t *testing.T) {
 		signed []byte
 		want   string
 	}{
-		"forged":                           {must(good.Sign(stranger)), "not signed by a trusted key"},
-		"a plain signature":                {must(key.Sign([]byte("notes"))), "no in-toto statement"},
-		"wrong predicate (CVE-2022-35929)": {attest(func(s *statement) { s.PredicateType = "https://example.com/other" }), "not an approval"},
-		"wrong statement type":             {attest(func(s *statement) { s.Type = "https://example.com/Statement" }), "not an approval"},
-		"unparsable (CVE-2026-39395)":      {attest(func(s *statement) { s.Predicate.Name = "no slash" }), "not an approval"},
-		"predicate of another release":     {attest(func(s *statement) { s.Predicate.Digest = manifest.Sum(nil) }), "another release"},
-		"renamed subject":                  {attest(func(s *statement) { s.Subject[1].Name = "com.bank/pay@1" }), "another release"},
-		"another registry":                 {attest(func(s *statement) { s.Predicate.Origin = "there" }), "from the registry there"},
-		"before the key's range":           {attest(func(s *statement) { s.Predicate.Entry = 2 }), "may not sign entry 2"},
-		"after the key's range":            {attest(func(s *statement) { s.Predicate.Entry = 10 }), "may not sign entry 10"},
+		"forged":            {must(good.Sign(stranger)), "not signed by a trusted key"},
+		"a plain signature": {must(key.Sign([]byte("notes"))), "no in-toto statement"},
+		"wrong predicate (CVE-2022-35929)": {
+			attest(func(s *statement) { s.PredicateType = "https://example.com/other" }), "not an approval",
+		},
+		"wrong statement type": {
+			attest(func(s *statement) { s.Type = "https://example.com/Statement" }), "not an approval",
+		},
+		"unparsable (CVE-2026-39395)": {
+			attest(func(s *statement) { s.Predicate.Name = "no slash" }), "not an approval",
+		},
+		"predicate of another release": {
+			attest(func(s *statement) { s.Predicate.Digest = manifest.Sum(nil) }), "another release",
+		},
+		"renamed subject": {
+			attest(func(s *statement) { s.Subject[1].Name = "com.bank/pay@1" }), "another release",
+		},
+		"another registry": {
+			attest(func(s *statement) { s.Predicate.Origin = "there" }), "from the registry there",
+		},
+		"before the key's range": {
+			attest(func(s *statement) { s.Predicate.Entry = 2 }), "may not sign entry 2",
+		},
+		"after the key's range": {
+			attest(func(s *statement) { s.Predicate.Entry = 10 }), "may not sign entry 10",
+		},
 	} {
 		_, err := anchor.OpenApproval(c.signed, notes.Digest)
 		refuses(t, name, err, c.want)
@@ -105,7 +121,9 @@ func TestOneTreeHasOneListOfWithdrawals(t *testing.T) {
 
 func TestNothingUndoesARevocation(t *testing.T) {
 	w := Withdrawn{}
-	for _, action := range []Action{ReleaseQuarantine, ReleaseRevoke, ReleaseReinstate, ReleaseQuarantine, ReleaseReinstate, ReleaseApprove} {
+	for _, action := range []Action{
+		ReleaseQuarantine, ReleaseRevoke, ReleaseReinstate, ReleaseQuarantine, ReleaseReinstate, ReleaseApprove,
+	} {
 		w.Apply(Entry{Action: action, Release: &notes})
 	}
 	if got := w[notes.Digest].State; got != Revoked {

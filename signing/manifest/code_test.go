@@ -10,7 +10,8 @@ var (
 	npmLock  = `{"ecosystem": "npm", "name": "notes", "version": "1.0.0", "entry": "dist/index.js", "packages": [
 		{"name": "notes", "version": "1.0.0", "hashes": ` + someHash + `, "path": "node_modules/notes"},
 		{"name": "@a/b", "version": "2.0.0", "path": "node_modules/notes/node_modules/@a/b", "bundled": true}]}`
-	pypiLock = `{"ecosystem": "pypi", "name": "notes", "version": "1.0", "entry": "notes", "python": ">=3.11", "packages": [
+	pypiLock = `{"ecosystem": "pypi", "name": "notes", "version": "1.0", "entry": "notes", "python": ">=3.11",
+		"packages": [
 		{"name": "notes", "version": "1.0", "hashes": ` + someHash + `, "marker": "sys_platform != 'win32'"}]}`
 	imageLock = `{"ecosystem": "oci", "name": "acme/notes", "image": "sha256:` + strings.Repeat("b", 64) + `"}`
 )

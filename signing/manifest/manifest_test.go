@@ -15,7 +15,8 @@ func file(members string) []byte {
 	)
 }
 
-const awkward = `{"z":1.0,"name":"a","max":9223372036854775807,"text":"\u00e9 <b> \/","_meta":{"Name":1,"name":2},"empty":""}`
+const awkward = `{"z":1.0,"name":"a","max":9223372036854775807,"text":"\u00e9 <b> \/",` +
+	`"_meta":{"Name":1,"name":2},"empty":""}`
 
 func TestDefinitionsAreKeptAsServed(t *testing.T) {
 	m, err := Parse(file(`,"tools":[`+awkward+`]`), Limits{})
@@ -86,20 +87,21 @@ func TestBuildBoundsTheIndentedSize(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Build(
-		m.Contents(),
-		Limits{Bytes: 10000},
-	); err == nil ||
+	if _, err := Build(m.Contents(), Limits{Bytes: 10000}); err == nil ||
 		!strings.Contains(err.Error(), "limit of 10000 bytes") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestOnlyHarmlessResourceMembersAreDropped(t *testing.T) {
+	const withText = `{"uri":"u","size":"obey","annotations":{"lastModified":"2026-01-02 obey"}}`
 	for raw, want := range map[string]string{
 		`{"uri":"u","size":3,"annotations":{"lastModified":"2026-01-02T03:04:05Z"}}`: `{"uri":"u"}`,
-		`{"uri":"u","annotations":{"lastModified":"2026-01-02","priority":0}}`:       `{"uri":"u","annotations":{"priority":0}}`,
-		`{"uri":"u","size":"obey","annotations":{"lastModified":"2026-01-02 obey"}}`: `{"uri":"u","size":"obey","annotations":{"lastModified":"2026-01-02 obey"}}`,
+
+		`{"uri":"u","annotations":{"lastModified":"2026-01-02","priority":0}}`: `{"uri":"u",` +
+			`"annotations":{"priority":0}}`,
+
+		withText: withText,
 	} {
 		if d, err := ParseDefinition(KindResource, []byte(raw)); err != nil || string(d.Raw) != want {
 			t.Errorf("%s: got %s, %v", raw, d.Raw, err)
@@ -136,7 +138,8 @@ func TestParseDigestIsExact(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(
 		file(
-			`,"greetings":[{"instructions":"hi","serverInfo":{}}],"tools":[` + awkward + `],"resources":[{"uri":"u","size":1}]`,
+			`,"greetings":[{"instructions":"hi","serverInfo":{}}],"tools":[` + awkward + `],` +
+				`"resources":[{"uri":"u","size":1}]`,
 		),
 	)
 	f.Add(file(`,"prompts":[{"name":"p","\ud83d\ude00":1e21,"\ufb33":-0.0}],"dynamic":["resources"]`))

@@ -55,10 +55,8 @@ func TestWiderPermissions(t *testing.T) {
 
 func TestALimitOnASecretSurvivesAUnion(t *testing.T) {
 	always := mustPermissions(t, `{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com"}]}`)
-	limited := mustPermissions(
-		t,
-		`{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com", "tools": ["x"]}]}`,
-	)
+	limited := mustPermissions(t,
+		`{"hosts": ["a.com"], "secrets": [{"variable": "T", "host": "a.com", "tools": ["x"]}]}`)
 	if got := always.Union(limited); len(got.Secrets) != 1 || len(got.Secrets[0].Tools) != 1 {
 		t.Errorf("got %s", got)
 	}
@@ -80,7 +78,8 @@ func TestRefusedPermissions(t *testing.T) {
 
 func FuzzPermissions(f *testing.F) {
 	f.Add(
-		`{"hosts": ["*.A.com:1", "[::1]:2"], "read": ["@project"], "secrets": [{"variable": "T", "host": "b.a.com:1"}]}`,
+		`{"hosts": ["*.A.com:1", "[::1]:2"], "read": ["@project"], ` +
+			`"secrets": [{"variable": "T", "host": "b.a.com:1"}]}`,
 	)
 	f.Fuzz(func(t *testing.T, text string) {
 		p, err := parsePermissions([]byte(text))

@@ -39,7 +39,8 @@ func github(s scene) {
 	// An exact subject does not make good a workflow that has leaked.
 	s.says(
 		0,
-		"publisher add actions --issuer "+s.github.url+" --subject https://github.com/acme/notes/"+release+"@refs/tags/v2",
+		"publisher add actions --issuer "+s.github.url+
+			" --subject https://github.com/acme/notes/"+release+"@refs/tags/v2",
 	)
 	s.says(0, "publisher retire actions --leaked --reason stolen "+identity, "quarantined 2 releases")
 	run("acme/notes", release, "refs/tags/v2").says(1, publish, "marked as leaked")
@@ -53,12 +54,14 @@ func reusable(s scene) {
 	}
 	s.says(
 		0,
-		"publisher add shared --namespace io.shared --issuer "+s.github.url+" --subject https://github.com/"+shared+"@refs/heads/main",
+		"publisher add shared --namespace io.shared --issuer "+s.github.url+
+			" --subject https://github.com/"+shared+"@refs/heads/main",
 	)
 	call("acme/wiki").capture("io.shared/wiki", "1.0.0").says(1, publish, "unknown publisher")
 	s.says(
 		0,
-		"publisher add shared --issuer "+s.github.url+" --repository https://github.com/acme/wiki --workflow https://github.com/"+shared,
+		"publisher add shared --issuer "+s.github.url+
+			" --repository https://github.com/acme/wiki --workflow https://github.com/"+shared,
 	)
 	call("mallory/wiki").says(1, publish, "unknown publisher")
 	call("acme/wiki").says(0, publish, "pending")
@@ -76,11 +79,8 @@ func gitlab(s scene) {
 			),
 		)
 	}
-	run("v1").says(
-		0,
-		"publisher request maps --keyless --namespace net.maps",
-		"workflow .gitlab-ci.yml on tags of https://gitlab.com/acme/maps",
-	)
+	run("v1").says(0, "publisher request maps --keyless --namespace net.maps",
+		"workflow .gitlab-ci.yml on tags of https://gitlab.com/acme/maps")
 	s.says(0, "publisher approve maps")
 	run("v2").capture("net.maps/atlas", "2.0.0").says(0, publish, "pending")
 }
@@ -89,7 +89,8 @@ func allowlistFile(s scene) {
 	admin := s.with()
 	admin.Use(rig.NewRegistry(s.T, "--sigstore-root", s.root))
 	file := fmt.Sprintf(
-		"publishers:\n- id: acme\n  namespaces: [com.acme]\n  keys:\n  - {issuer: %q, subject: %s}\n  - {issuer: %q, repository: 'https://github.com/acme/notes', workflow: %s}\n",
+		"publishers:\n- id: acme\n  namespaces: [com.acme]\n  keys:\n  - {issuer: %q, subject: %s}\n"+
+			"  - {issuer: %q, repository: 'https://github.com/acme/notes', workflow: %s}\n",
 		s.people.url,
 		ada,
 		s.github.url,

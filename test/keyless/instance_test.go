@@ -43,18 +43,23 @@ ci-issuer-metadata:
     extension-templates: {source-repository-uri: "https://github.com/{{ .repository }}", source-repository-ref: ref}
   gitlab:
     subject-alternative-name-template: "https://{{ .ci_config_ref_uri }}"
-    extension-templates: {source-repository-uri: "https://gitlab.com/{{ .project_path }}", source-repository-ref: "refs/tags/{{ .ref }}"}
+    extension-templates:
+      source-repository-uri: "https://gitlab.com/{{ .project_path }}"
+      source-repository-ref: "refs/tags/{{ .ref }}"
 `
 
 const (
 	always      = `"validFor": {"start": "2020-01-01T00:00:00Z"}`
 	trustedRoot = `{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1",
-		"certificateAuthorities": [{"certChain": %s, ` + always + `}], "timestampAuthorities": [{"certChain": %s, ` + always + `}],
+		"certificateAuthorities": [{"certChain": %s, ` + always + `}],
+		"timestampAuthorities": [{"certChain": %s, ` + always + `}],
 		"tlogs": [{"baseUrl": "http://rekor.test", "hashAlgorithm": "SHA2_256", "logId": {"keyId": %q},
 			"publicKey": {"rawBytes": %q, "keyDetails": "PKIX_ED25519", ` + always + `}}]}`
 	service       = `[{"url": %q, "majorApiVersion": %d, "operator": "test", ` + always + `}]`
-	signingConfig = `{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json", "caUrls": ` + service + `, "oidcUrls": ` + service + `,
-		"tsaUrls": ` + service + `, "rekorTlogUrls": ` + service + `, "tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}}`
+	signingConfig = `{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json",
+		"caUrls": ` + service + `, "oidcUrls": ` + service + `,
+		"tsaUrls": ` + service + `, "rekorTlogUrls": ` + service + `,
+		"tsaConfig": {"selector": "ANY"}, "rekorTlogConfig": {"selector": "ANY"}}`
 )
 
 func newInstance(t *testing.T) *instance {
@@ -74,7 +79,8 @@ func newInstance(t *testing.T) *instance {
 		t,
 		dir,
 		"http://127.0.0.1:5555/api/v1/rootCert",
-		"fulcio serve --ca ephemeralca --ct-log-url= --config-path fulcio.yaml --host 127.0.0.1 --port 5555 --grpc-host 127.0.0.1 --grpc-port 5554 --metrics-port 2113",
+		"fulcio serve --ca ephemeralca --ct-log-url= --config-path fulcio.yaml "+
+			"--host 127.0.0.1 --port 5555 --grpc-host 127.0.0.1 --grpc-port 5554 --metrics-port 2113",
 	)
 	tsa := start(t, dir, "http://127.0.0.1:3004/api/v1/timestamp/certchain",
 		"timestamp-server serve --timestamp-signer memory --disable-ntp-monitoring --host 127.0.0.1 --port 3004")
@@ -82,21 +88,16 @@ func newInstance(t *testing.T) *instance {
 		t,
 		dir,
 		"http://127.0.0.1:3000/healthz",
-		"rekor-posix serve --storage-dir log --signer-filepath ed25519.key --hostname rekor.test --http-port 3000 --grpc-port 3001 --http-metrics-port 2114 --checkpoint-interval 200ms --batch-max-age 20ms",
+		"rekor-posix serve --storage-dir log --signer-filepath ed25519.key --hostname rekor.test --http-port 3000 "+
+			"--grpc-port 3001 --http-metrics-port 2114 --checkpoint-interval 200ms --batch-max-age 20ms",
 	)
 
 	// This is the id of an Ed25519 key in a signed note.
 	logID, encode := sha256.Sum256(slices.Concat([]byte("rekor.test\n\x01"), public)), base64.StdEncoding.EncodeToString
 	s.root = write(
 		"root.json",
-		fmt.Appendf(
-			nil,
-			trustedRoot,
-			chain(ca),
-			chain(tsa),
-			encode(logID[:]),
-			encode(must(x509.MarshalPKIXPublicKey(public))),
-		),
+		fmt.Appendf(nil, trustedRoot, chain(ca), chain(tsa), encode(logID[:]),
+			encode(must(x509.MarshalPKIXPublicKey(public)))),
 	)
 	s.config = write("config.json", fmt.Appendf(nil, signingConfig,
 		s.counted(t, "5555"), 1, s.people.url, 1, s.counted(t, "3004")+"/api/v1/timestamp", 1, s.counted(t, "3000"), 2))
@@ -144,10 +145,8 @@ func start(t *testing.T, dir, address, command string) []byte {
 func chain(text []byte) string {
 	var certificates []string
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		certificates = append(
-			certificates,
-			fmt.Sprintf(`{"rawBytes": %q}`, base64.StdEncoding.EncodeToString(block.Bytes)),
-		)
+		certificates = append(certificates,
+			fmt.Sprintf(`{"rawBytes": %q}`, base64.StdEncoding.EncodeToString(block.Bytes)))
 	}
 	return `{"certificates": [` + strings.Join(certificates, ",") + `]}`
 }

@@ -52,10 +52,8 @@ func newIssuer(t *testing.T) *issuer {
 			http.Error(w, "wrong verifier", http.StatusBadRequest)
 			return
 		}
-		answer(
-			w,
-			claims{"access_token": "unused", "id_token": i.token(claims{"email": ada, "nonce": login.Get("nonce")})},
-		)
+		answer(w,
+			claims{"access_token": "unused", "id_token": i.token(claims{"email": ada, "nonce": login.Get("nonce")})})
 	})
 	mux.HandleFunc("/actions", func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer job-secret" || r.FormValue("audience") != "sigstore" {

@@ -24,9 +24,9 @@ func TestKeyless(t *testing.T) {
 	sigstore := newInstance(t)
 	r := rig.NewRegistry(t, "--sigstore-root", sigstore.root)
 	for name, play := range map[string]func(scene){
-		"a person": person, "a browser login": login, "cosign": cosign, "no root or another": roots, "a dry run": dryRun,
-		"GitHub Actions": github, "a reusable workflow": reusable, "GitLab": gitlab, "the allowlist file": allowlistFile,
-		"the console": console,
+		"a person": person, "a browser login": login, "cosign": cosign, "no root or another": roots,
+		"a dry run": dryRun, "GitHub Actions": github, "a reusable workflow": reusable, "GitLab": gitlab,
+		"the allowlist file": allowlistFile, "the console": console,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := scene{rig.NewUser(t), sigstore}
@@ -79,17 +79,10 @@ func person(s scene) {
 	const name = "org.person/notes"
 	grace := s.capture(name, "1.0.0").as("grace@acme.example")
 	s.says(2, publish, "no identity token", "id-token: write")
-	s.with("ASSAY_IDENTITY_TOKEN="+s.people.token(claims{"email": ada, "aud": "elsewhere"})).says(
-		1,
-		publish,
-		"no certificate",
-	)
-	grace.says(
-		0,
-		"publisher request grace --keyless --namespace org.person",
-		"subject grace@acme.example",
-		"unreviewed",
-	)
+	s.with("ASSAY_IDENTITY_TOKEN="+s.people.token(claims{"email": ada, "aud": "elsewhere"})).says(1, publish,
+		"no certificate")
+	grace.says(0, "publisher request grace --keyless --namespace org.person", "subject grace@acme.example",
+		"unreviewed")
 	grace.says(1, publish, "is unreviewed")
 	s.says(0, "publisher approve grace")
 	for _, other := range []string{"mallory@acme.example", "grace@acme.example.evil.example", "xgrace@acme.example"} {
@@ -123,42 +116,16 @@ func cosign(s scene) {
 	const name, email = "org.interop/notes", "linus@acme.example"
 	s.says(0, "publisher add linus --namespace org.interop --issuer "+s.people.url+" --subject "+email)
 	s.capture(name, "1.0.0").Write("token", s.people.token(claims{"email": email}))
-	s.Exits(
-		0,
-		"cosign",
-		"sign-blob",
-		"-y",
-		"--identity-token",
-		"token",
-		"--signing-config",
-		s.config,
-		"--trusted-root",
-		s.root,
-		"--bundle",
-		"b.json",
-		"m.json",
-	)
+	s.Exits(0, "cosign", "sign-blob", "-y", "--identity-token", "token", "--signing-config", s.config, "--trusted-root",
+		s.root, "--bundle", "b.json", "m.json")
 	s.says(0, "publish m.json --bundle b.json", "pending")
 	s.says(0, "review approve "+name+"@1.0.0")
 	s.capture(name, "1.0.1").says(1, "publish m.json --bundle b.json", "does not match")
 	s.says(0, publish+" --identity-token-file token", ": approved")
 	s.says(0, "pin "+name+" --yes")
 	for identity, status := range map[string]int{email: 0, ada: 1} {
-		s.Exits(
-			status,
-			"cosign",
-			"verify-blob",
-			"--trusted-root",
-			s.root,
-			"--insecure-ignore-sct",
-			"--use-signed-timestamps",
-			"--certificate-oidc-issuer",
-			s.people.url,
-			"--certificate-identity",
-			identity,
-			"--bundle",
-			"mcp-tools.lock.d/publisher@org.interop+notes.json",
-			"m.json",
-		)
+		s.Exits(status, "cosign", "verify-blob", "--trusted-root", s.root, "--insecure-ignore-sct",
+			"--use-signed-timestamps", "--certificate-oidc-issuer", s.people.url, "--certificate-identity", identity,
+			"--bundle", "mcp-tools.lock.d/publisher@org.interop+notes.json", "m.json")
 	}
 }

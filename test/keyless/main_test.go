@@ -40,7 +40,9 @@ func isolated(t *testing.T) bool {
 		}
 		return true
 	}
-	for _, name := range []string{"fulcio", "timestamp-server", "rekor-posix", "cosign", "unshare", "ip", "script", "chromium"} {
+	for _, name := range []string{
+		"fulcio", "timestamp-server", "rekor-posix", "cosign", "unshare", "ip", "script", "chromium",
+	} {
 		rig.Tool(t, name)
 	}
 	if out, err := exec.Command("unshare", "-nm", "true").CombinedOutput(); err != nil {
@@ -52,19 +54,8 @@ func isolated(t *testing.T) bool {
 	resolver := filepath.Join(t.TempDir(), "resolv.conf")
 	must(0, os.WriteFile(resolver, []byte("nameserver 127.0.0.1\n"), 0o644))
 	const enter = `mount --bind "$1" /etc/resolv.conf && ip link set lo up && shift && exec "$@"`
-	cmd := exec.Command(
-		"unshare",
-		"-nm",
-		"sh",
-		"-c",
-		enter,
-		"sh",
-		resolver,
-		must(os.Executable()),
-		"-test.v",
-		"-test.timeout=8m",
-		"-test.run=^"+t.Name()+"$",
-	)
+	cmd := exec.Command("unshare", "-nm", "sh", "-c", enter, "sh", resolver, must(os.Executable()), "-test.v",
+		"-test.timeout=8m", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), insideVariable+"=1")
 	out, err := cmd.CombinedOutput()
 	if t.Logf("%s", out); err != nil {

@@ -32,7 +32,9 @@ func roots(s scene) {
 	s.says(0, "pin "+name+" --yes")
 
 	// A root with a log and a timestamp authority requires both.
-	for member, want := range map[string]string{"tlogEntries": "log inclusion", "timestampVerificationData": "timestamps"} {
+	for member, want := range map[string]string{
+		"tlogEntries": "log inclusion", "timestampVerificationData": "timestamps",
+	} {
 		bundle := parse([]byte(s.Read("mcp-tools.lock.d/publisher@org.roots+notes.json")))
 		material := parse(bundle["verificationMaterial"])
 		delete(material, member)
@@ -53,7 +55,9 @@ func roots(s scene) {
 	s.says(2, "trust sigstore tools.json", "not a Sigstore trusted root")
 	s.says(0, "trust sigstore "+s.root)
 
-	for want, flags := range map[string][]string{"--sigstore-root": nil, "leaf certificate": {"--sigstore-root", filepath.Join(s.Dir, "other.json")}} {
+	for want, flags := range map[string][]string{
+		"--sigstore-root": nil, "leaf certificate": {"--sigstore-root", filepath.Join(s.Dir, "other.json")},
+	} {
 		there := ken.with()
 		there.Use(rig.NewRegistry(s.T, flags...))
 		there.says(1, "publisher request ken --keyless --namespace org.roots", want)
@@ -66,15 +70,8 @@ func roots(s scene) {
 func login(s scene) {
 	s.says(0, "publisher add ada --namespace org.login --issuer "+s.people.url+" --subject "+ada)
 	must(0, os.WriteFile(filepath.Join(s.Dir, "xdg-open"), []byte("#!/bin/sh\n"), 0o755))
-	cmd := s.capture(
-		"org.login/notes",
-		"1.0.0",
-	).with("PATH="+s.Dir+":"+os.Getenv("PATH")).Command(
-		"script",
-		"-qec",
-		"assay "+publish,
-		os.DevNull,
-	)
+	cmd := s.capture("org.login/notes", "1.0.0").with("PATH="+s.Dir+":"+os.Getenv("PATH")).Command("script", "-qec",
+		"assay "+publish, os.DevNull)
 	keyboard, screen := must(cmd.StdinPipe()), bufio.NewScanner(must(cmd.StdoutPipe()))
 	defer keyboard.Close()
 	must(0, cmd.Start())

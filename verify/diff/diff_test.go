@@ -105,7 +105,8 @@ removed prompt "t"`
 
 func TestBothEncodersKeepEmptyValuesAndOmitAbsentOnes(t *testing.T) {
 	changes := diff.Definitions(tools(`{"a":null}`), tools(`{"b":""}`))
-	want := `[{"op":"changed","kind":"tool","name":"t","fields":[{"pointer":"/a","old":null},{"pointer":"/b","new":""}]}]`
+	want := `[{"op":"changed","kind":"tool","name":"t",` +
+		`"fields":[{"pointer":"/a","old":null},{"pointer":"/b","new":""}]}]`
 	v1, _ := stdjson.Marshal(changes)
 	v2, _ := json.Marshal(changes)
 	if string(v1) != want || string(v2) != want {

@@ -32,10 +32,8 @@ func everyTerm(l *lexicon, _ *probe) []uint32 {
 
 var (
 	anyLetter = rapid.SampledFrom([]rune("abcdeilmnrsvw01-_\u0430\u00e9\u6f22\u200b"))
-	anyWord   = rapid.OneOf(
-		rapid.StringOfN(anyLetter, 1, 14, -1),
-		rapid.SampledFrom([]string{"mcp", "server", "official", "js", "py", "2", "test"}),
-	)
+	anyWord   = rapid.OneOf(rapid.StringOfN(anyLetter, 1, 14, -1),
+		rapid.SampledFrom([]string{"mcp", "server", "official", "js", "py", "2", "test"}))
 )
 
 // variant changes up to three things, so that pairs fall on both sides of every threshold.

@@ -53,10 +53,8 @@ func testTokens(t *testing.T, db *pgxpool.Pool) {
 	secret := must(tokens.Create(t.Context(), "admin", model.Admin, time.Hour)).Secret
 	must(tokens.Authenticate(t.Context(), secret))
 	var stored string
-	if err := db.QueryRow(
-		t.Context(),
-		`SELECT tokens::text || encode(hash, 'escape') FROM tokens`,
-	).Scan(&stored); err != nil ||
+	if err := db.QueryRow(t.Context(),
+		`SELECT tokens::text || encode(hash, 'escape') FROM tokens`).Scan(&stored); err != nil ||
 		strings.Contains(stored, secret[20:]) {
 		t.Errorf("stored %s (%v)", stored, err)
 	}

@@ -68,10 +68,7 @@ func TestRotationKeepsLinesUntilTheArchiveIsFull(t *testing.T) {
 		t.Errorf("after several rotations, %d of 100 lines are kept, and complete is %t", len(lines), complete)
 	}
 	write(900)
-	if lines, complete := readAll(
-		t,
-		path,
-	); complete || len(lines) == 1000 ||
+	if lines, complete := readAll(t, path); complete || len(lines) == 1000 ||
 		!slices.Equal(lines, want[1000-len(lines):]) {
 		t.Errorf("with a full archive, %d of 1000 lines are kept, and complete is %t", len(lines), complete)
 	}
