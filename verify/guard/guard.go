@@ -229,7 +229,8 @@ func (g *Guard) Remote() (url string, header http.Header) {
 // IsConfined reports whether the server's command runs in a sandbox.
 func (g *Guard) IsConfined() bool { return g.state.current.Load().target.Sandbox != nil }
 
-// Close ends every session, and returns when the processes that the guard started have ended.
+// Close ends every session, and returns when the servers that the guard started have ended. An install of the next
+// release may go on.
 func (g *Guard) Close() {
 	if g.state != nil {
 		g.state.code.finish(g.sessions)
