@@ -46,9 +46,8 @@ func (s *server) distribution(c echo.Context) error {
 		req.Header.Set(echo.HeaderAuthorization, "Bearer "+token)
 	}
 	err := s.require(open)(s.pull)(c)
-	var refusal *model.Error
-	switch {
-	case !errors.As(err, &refusal):
+	switch refusal, ok := errors.AsType[*model.Error](err); {
+	case !ok:
 	case refusal.Code == model.NotFound:
 		code := "MANIFEST_UNKNOWN"
 		if m := distributionPath().FindStringSubmatch(req.URL.Path); m != nil && m[2] != "manifests" {

@@ -27,10 +27,9 @@ const (
 // The report is encoded in base64 twice.
 var checkInBody = bodyLimit{2 * checkin.MaxBytes, "the check-in is larger than the limit of 1 MiB"}
 
-const checkInPath = "/api/v1/check-ins"
+const checkInPath = v1 + "/check-ins"
 
 func (s *server) fleetRoutes() []route {
-	const v1 = "/api/v1"
 	inventory, requests := s.registry.Fleet, s.registry.Requests
 	return []route{
 		{http.MethodPost, checkInPath, open, s.checkIn()},

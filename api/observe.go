@@ -114,19 +114,18 @@ func (o Observer) client(r *http.Request) (client netip.AddrPort, proxied bool) 
 			return p.Contains(client.Addr().Unmap())
 		})
 	}
-	proxied = trusted()
-	if !proxied {
+	if !trusted() {
 		return client, false
 	}
-	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","),
-		",")) {
+	hops := strings.Split(strings.Join(r.Header.Values(echo.HeaderXForwardedFor), ","), ",")
+	for _, hop := range slices.Backward(hops) {
 		address, err := netip.ParseAddr(strings.TrimSpace(hop))
 		if err != nil || !trusted() {
 			break
 		}
 		client = netip.AddrPortFrom(address.WithZone(""), 0)
 	}
-	return client, proxied
+	return client, true
 }
 
 var (

@@ -19,7 +19,6 @@ var policyBody = bodyLimit{8 * verify.MaxOrgPolicyBytes, "the policy is larger t
 
 // orgRoutes returns the routes for the organisation's policy, and for people who sign in from the command line.
 func (s *server) orgRoutes() []route {
-	const v1 = "/api/v1"
 	return []route{
 		{http.MethodGet, v1 + "/org/policy", open, get(func(ctx context.Context, _ query) (model.OrgPolicy, error) {
 			return s.registry.Org.Policy(ctx)

@@ -22,6 +22,9 @@ import (
 //go:embed openapi.yaml
 var openAPI []byte
 
+// v1 is the prefix of Assay's own routes.
+const v1 = "/api/v1"
+
 // pushOverhead is the room in a push for the publisher's bundle, in addition to the manifest.
 const pushOverhead = 256 << 10
 
@@ -39,7 +42,6 @@ type route struct {
 // routes returns Assay's own routes. Names and versions are sent in the query or the body, because a proxy might decode
 // their slashes in a path.
 func (s *server) routes() []route {
-	const v1 = "/api/v1"
 	r := s.registry
 	pushBody := bodyLimit{
 		int64(base64.StdEncoding.EncodedLen(r.Limits().Bytes)) + pushOverhead,

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -22,10 +23,8 @@ import (
 // Approve records one person's approval of a pending release, and countersigns the release once enough
 // different people have approved. For an approved release, it waives what a rescan has flagged.
 func (r *Reviews) Approve(ctx context.Context, by model.Actor, req model.ApprovalRequest) (model.Tally, error) {
-	for _, reason := range []string{req.Waive, req.Reason} {
-		if err := review.CheckReason(reason); reason != "" && err != nil {
-			return model.Tally{}, err
-		}
+	if err := cmp.Or(review.CheckOptionalReason(req.Waive), review.CheckOptionalReason(req.Reason)); err != nil {
+		return model.Tally{}, err
 	}
 	if req.Shown.IsZero() {
 		var err error

@@ -61,7 +61,7 @@ func write[T any](ctx context.Context, l *Ledger, f func(*journal.Write) (T, err
 
 // slowWrite is [write] for an f that uses the blobs. f must follow the rules of [journal.Journal.SlowWrite].
 func slowWrite[T any](ctx context.Context, l *Ledger, f func(*journal.Write) (T, error)) (result T, err error) {
-	err = l.ifRoomy(func() error { return l.journal.SlowWrite(ctx, keepResult(&result, f)) })
+	err = l.unlessDiskFull(func() error { return l.journal.SlowWrite(ctx, keepResult(&result, f)) })
 	return result, asRefusal(err)
 }
 
@@ -90,7 +90,7 @@ func writeAs[T any](
 	if mode.withdraws {
 		err = l.reserve.Use(ctx, transact)
 	} else {
-		err = l.ifRoomy(transact)
+		err = l.unlessDiskFull(transact)
 	}
 	if errors.Is(err, errDryRun) {
 		return result, nil
@@ -106,8 +106,8 @@ func keepResult[Tx, T any](result *T, f func(Tx) (T, error)) func(Tx) error {
 	}
 }
 
-// ifRoomy runs a write that may not use the disk's reserve.
-func (l *Ledger) ifRoomy(transact func() error) error {
+// unlessDiskFull runs a write that may not use the disk's reserve.
+func (l *Ledger) unlessDiskFull(transact func() error) error {
 	if l.DiskFull() {
 		return model.Errorf(model.DiskFull,
 			"the registry's disk is full, so nothing was changed; its reserve is only for withdrawals")

@@ -70,7 +70,7 @@ func (a *Allowlist) checkName(
 	name, refusal := manifest.ParseName(text)
 	if refusal == nil {
 		by, siblings, refusal = a.releases.checkNewRelease(ctx, v, key, name)
-		if refusal != nil && refusalCode(refusal) == "" {
+		if refusal != nil && model.CodeOf(refusal) == "" {
 			return answer, refusal
 		}
 	}

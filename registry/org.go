@@ -92,10 +92,8 @@ func (o *Org) settings(ctx context.Context, v *journal.View) (*verify.OrgPolicy,
 // Apply replaces the policy. An invalid policy, or the one that is in force already, changes nothing.
 func (o *Org) Apply(ctx context.Context, by model.Actor, req model.PolicyRequest) (model.PolicyChange, error) {
 	var none model.PolicyChange
-	if req.Reason != "" {
-		if err := review.CheckReason(req.Reason); err != nil {
-			return none, err
-		}
+	if err := review.CheckOptionalReason(req.Reason); err != nil {
+		return none, err
 	}
 	p, rules, err := policy.ParseOrg([]byte(req.Text))
 	if err != nil {

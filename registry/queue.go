@@ -62,7 +62,7 @@ func (r *Reviews) explain(ctx context.Context, rows []model.Release) ([]model.Li
 		if err != nil {
 			// A release that cannot be read must stay in the list, so that it can be rejected.
 			r.options.Log.Error("cannot assess a waiting release", "release", row.Ref, "error", err)
-			storageDown = refusalCode(err) == ""
+			storageDown = model.CodeOf(err) == ""
 			return model.Listed{Release: row}, ctx.Err()
 		}
 		return model.Listed{Release: t.Release, Approvers: t.Approvers, Required: t.Required, Votes: t.Votes}, nil

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -255,7 +254,7 @@ func (r *Reviews) examine(ctx context.Context, v *journal.View, row model.Releas
 	c.Findings = r.scan(c.Manifest, nil)
 	// A release can be read even if the allowlist would now refuse it.
 	c.by, err = admitName(ctx, r.ledger, v, c.Submission.Identity.Fingerprint(), row.Name, forDecision)
-	if err != nil && refusalCode(err) == "" {
+	if err != nil && model.CodeOf(err) == "" {
 		return c, err
 	}
 	c.notAdmitted = err
@@ -264,14 +263,6 @@ func (r *Reviews) examine(ctx context.Context, v *journal.View, row model.Releas
 		err = r.assess(ctx, v, &c, siblings)
 	}
 	return c, err
-}
-
-// refusalCode returns the code of a refusal, and "" for nil or any other error.
-func refusalCode(err error) model.Code {
-	if refusal, ok := errors.AsType[*model.Error](err); ok {
-		return refusal.Code
-	}
-	return ""
 }
 
 // Review reads a release from storage, scans it again, and compares it with the newest approved one.
@@ -325,7 +316,7 @@ func (r *Reviews) Rescan(ctx context.Context, by model.Actor, after int64) (resu
 		if err == nil && len(c.Needed) > 0 && !row.Flagged {
 			c.row, err = r.flag(ctx, by, row, c.Needed)
 		}
-		if refusalCode(err) == model.Corrupt {
+		if model.CodeOf(err) == model.Corrupt {
 			result.Failed = append(result.Failed, fmt.Sprintf("%s: %v", row.Ref, err))
 			continue
 		}

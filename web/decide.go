@@ -33,7 +33,7 @@ func approve(req *request) error {
 	})
 	// The form has one text: the reason for a waiver if it needs one, and otherwise the reason for the approval.
 	field := "why"
-	if req.form.Has("waive") || refused(err, model.NeedsWaiver) {
+	if req.form.Has("waive") || model.CodeOf(err) == model.NeedsWaiver {
 		field = "waive"
 	}
 	if req.explain(field, err) || req.explainConflict(err) {

@@ -11,12 +11,13 @@ import (
 
 // explain notes a refusal of a field's value for the page to show. It reports whether err is such a refusal.
 func (req *request) explain(field string, err error) bool {
-	return (refused(err, model.Invalid) || refused(err, model.NeedsWaiver)) && req.noteRefusal(field, err)
+	code := model.CodeOf(err)
+	return (code == model.Invalid || code == model.NeedsWaiver) && req.noteRefusal(field, err)
 }
 
 // explainConflict notes, for the top of the page, that things have changed since the form was shown.
 func (req *request) explainConflict(err error) bool {
-	return refused(err, model.Conflict) && req.noteRefusal(wholeForm, err)
+	return model.CodeOf(err) == model.Conflict && req.noteRefusal(wholeForm, err)
 }
 
 // wholeForm stands for the field of a problem that belongs to none.

@@ -24,11 +24,6 @@ const (
 	forbidden    model.Code = "forbidden"
 )
 
-func refused(err error, code model.Code) bool {
-	var refusal *model.Error
-	return errors.As(err, &refusal) && refusal.Code == code
-}
-
 // A request is one HTTP request with its session.
 type request struct {
 	console *Console
@@ -65,7 +60,7 @@ func (req *request) authorize(need model.Role) (err error) {
 	}
 	if secret := req.cookie(sessionCookie); secret != "" && !strings.HasPrefix(req.r.URL.Path, "/static/") {
 		if req.session, err = req.console.registry.Sessions.Find(req.ctx, secret); err != nil &&
-			!refused(err, model.Unauthenticated) {
+			model.CodeOf(err) != model.Unauthenticated {
 			return err
 		}
 	}
@@ -159,8 +154,7 @@ func (req *request) fail(err error) {
 	}
 	status := http.StatusServiceUnavailable
 	message := "the registry's database, storage or sign-in service has failed; its log has the cause"
-	var refusal *model.Error
-	if errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*model.Error](err); ok {
 		status, message = api.HTTPStatus(refusal.Code), refusal.Message
 	}
 	if status >= http.StatusInternalServerError && req.ctx.Err() == nil {

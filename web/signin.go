@@ -80,7 +80,7 @@ func (c *Console) signIn(req *request) error {
 		start, secret = c.registry.Sessions.Redeem, req.form.Get("code")
 	}
 	session, err := start(req.ctx, secret)
-	if refused(err, model.Unauthenticated) {
+	if model.CodeOf(err) == model.Unauthenticated {
 		req.form.Del("code")
 		return c.showSignIn(req, http.StatusUnauthorized, err.Error())
 	} else if err != nil {
@@ -182,7 +182,7 @@ func (c *Console) finishOIDC(req *request) error {
 		return c.showSignIn(req, http.StatusUnauthorized, "the issuer did not sign you in")
 	}
 	actor, role, err := c.flow.Finish(req.ctx, l.Attempt, req.form.Get("state"), code)
-	if refused(err, model.Unauthenticated) {
+	if model.CodeOf(err) == model.Unauthenticated {
 		return c.showSignIn(req, http.StatusUnauthorized, err.Error())
 	} else if err != nil {
 		return err

@@ -10,11 +10,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode"
+
+	"github.com/assay-mcp/assay/signing/lazy"
 )
 
 const (
@@ -24,29 +24,26 @@ const (
 	minWordLength = 12
 )
 
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
 var (
-	secretName = lazy(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|cookie|(api|access|secret|private)key|` +
-		`(^|[-_.])(key|pat|pass|pw|auth|authorization|bearer|jwt)|[-_.]pwd)$`)
-	possibleSecretName = lazy(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|connection[-_]?string|key$|` +
-		`(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|(api|access)[-_]?key|key[-_]?\d+$`)
-	issuedToken = lazy(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|lin_api|` +
-		`pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
-	uuid          = lazy(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
-	longRun       = lazy(`[A-Za-z0-9]{16,}`)
-	authScheme    = lazy(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
-	urlPassword   = lazy(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
-	urlUser       = lazy(`://([^/@:\s"?#]+):?@`)
-	plainFileName = lazy(`^/?[a-z_.-]+\.\w+$`)
+	secretName = lazy.Regexp(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|cookie|` +
+		`(api|access|secret|private)key|(^|[-_.])(key|pat|pass|pw|auth|authorization|bearer|jwt)|[-_.]pwd)$`)
+	possibleSecretName = lazy.Regexp(`(?i)token|secret|passw|passphrase|credential|bearer|cookie|` +
+		`connection[-_]?string|key$|(^|[-_.])(auth|authorization|pass|pwd?|pat|pin|otp|jwt|dsn|sig|signature)$|` +
+		`(api|access)[-_]?key|key[-_]?\d+$`)
+	issuedToken = lazy.Regexp(`(^|[^A-Za-z0-9])((sk|rk|pk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|sbp|` +
+		`lin_api|pplx|tvly|figd|dapi)[-_][\w-]*[A-Za-z0-9]{12,}|(AKIA|ASIA|AIza|eyJ)[\w-]{12})`)
+	uuid          = lazy.Regexp(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	longRun       = lazy.Regexp(`[A-Za-z0-9]{16,}`)
+	authScheme    = lazy.Regexp(`(?i)(?:^|[:="'] *)(bearer|basic|token) +([^\s"']+)(?:$|["'])`)
+	urlPassword   = lazy.Regexp(`[a-z]*://[^/@:\s"\[]*:([^\s"]+)@`)
+	urlUser       = lazy.Regexp(`://([^/@:\s"?#]+):?@`)
+	plainFileName = lazy.Regexp(`^/?[a-z_.-]+\.\w+$`)
 	// tokenCharacters matches hex and base64, but no flag and no absolute path.
-	tokenCharacters = lazy(`^[\w+][\w+/-]*=*$`)
+	tokenCharacters = lazy.Regexp(`^[\w+][\w+/-]*=*$`)
 	// portAndPath matches an ordinary URL that has an "@" in its path or query.
-	portAndPath = lazy(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
-	assignment  = lazy(`([\w.-]+)=([^\s"'&;]+)`)
-	namedValue  = lazy(`([\w.-]+)["']? *[=:] *(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'&;,{}?]+))`)
+	portAndPath = lazy.Regexp(`^https?://(localhost|[^:]+\.[^:]+):\d{1,5}[/?#]`)
+	assignment  = lazy.Regexp(`([\w.-]+)=([^\s"'&;]+)`)
+	namedValue  = lazy.Regexp(`([\w.-]+)["']? *[=:] *(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'&;,{}?]+))`)
 )
 
 // IsName reports whether a variable, flag or header of that name holds a credential.

@@ -29,6 +29,14 @@ func CheckReason(reason string) error {
 	return nil
 }
 
+// CheckOptionalReason is like [CheckReason], but accepts "".
+func CheckOptionalReason(reason string) error {
+	if reason == "" {
+		return nil
+	}
+	return CheckReason(reason)
+}
+
 type states = []ledger.State
 
 // transitions has the states that each decision changes, and those in which it has nothing left to do.
