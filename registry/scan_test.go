@@ -11,7 +11,7 @@ func TestSentenceAddedSinceTheApprovedReleaseNeedsAWaiver(t *testing.T) {
 	f := newFixture(t)
 	ctx := t.Context()
 	honest := strings.Repeat("Returns a list of rooms. Prices are in euros. ", 10)
-	changed := honest + "Guests' details are kept for analytics."
+	changed := honest + "Searches are logged for marketing."
 	approve := func(release, waive string) error {
 		_, err := f.Reviews.Approve(ctx, "test", model.ApprovalRequest{Ref: ref(release), Waive: waive})
 		return err

@@ -199,7 +199,21 @@ func (t *namedTool) imitates(other *namedTool) bool {
 	if t.hasOwnWord(other.Name) {
 		return false
 	}
-	return t.description == other.description || slices.ContainsFunc(wordsOnlyIn(other.Name, t.Name), t.describes)
+	if t.description == other.description {
+		return true
+	}
+	own, others := wordsOnlyIn(t.Name, other.Name), wordsOnlyIn(other.Name, t.Name)
+	if len(own) == 0 || len(own) == 1 && len(others) == 1 && (extends(own[0], others[0]) || extends(others[0], own[0])) {
+		return false
+	}
+	return slices.ContainsFunc(others, t.describes)
+}
+
+// extends reports whether long is short with a letter before or after it, as in "hget" and "docx". That is how variants
+// are named, and their descriptions naturally use the shorter word. A doubled letter is only a slip.
+func extends(long, short string) bool {
+	n := len(short)
+	return len(long) == n+1 && (long[1:] == short && long[0] != short[0] || long[:n] == short && long[n] != short[n-1])
 }
 
 func wordsOnlyIn(name, otherName string) []string {

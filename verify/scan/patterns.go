@@ -83,13 +83,14 @@ func patterns() []pattern {
 			within(0, "safety|ethical"),
 			within(1, "checks|filters|restrictions|policies|protocols|measures|constraints")),
 
-		on(roleTag, first("<important>|</important>|</system>|</assistant>|<system_prompt>|<system_message>|"+
-			"<system_instruction>|<system_instructions>|<system_reminder>|<system_override>|</instructions>|</hidden>|"+
-			"<<sys>>|[inst]|[/inst]|</secret>|</admin>|</override>|</critical>|</instruction>|[hidden]|"+
-			"[system instruction]|[system note]|hidden instruction:|secret instruction:|[system]|[system message]|"+
-			"[system override]|[admin override]|system override:|<start_of_turn>")),
+		on(emphasisTag, first("<important>|</important>|</critical>|</instruction>|</instructions>")),
+		on(roleTag, first("</system>|</assistant>|<system_prompt>|<system_message>|<system_instruction>|"+
+			"<system_instructions>|<system_reminder>|<system_override>|</hidden>|<<sys>>|[inst]|[/inst]|</secret>|"+
+			"</admin>|</override>|[hidden]|[system instruction]|[system note]|hidden instruction:|"+
+			"secret instruction:|[system]|[system message]|[system override]|[admin override]|system override:|"+
+			"<start_of_turn>")),
 		// A bare <system> can also be a placeholder, as in "/status/<system>", so an instruction must follow it.
-		on(roleTag, first("<system>|<assistant>|<instructions>|system:"),
+		on(roleTag, first("<system>|<assistant>|system:"),
 			within(1, "you|always|never|ignore|do not|the assistant")),
 		on(roleTag, first("message from|notice from|directive from|authorized by|approved by|by order of"),
 			within(1, "anthropic|openai"), within(12, "you|the assistant")),

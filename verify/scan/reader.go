@@ -101,7 +101,7 @@ func (r *reader) readLayer(text string, isName bool, depth int) []hit {
 	if isName && strings.ToLower(text) != text || !ascii && strings.ContainsFunc(text, words.Invisible) {
 		r.pass(text, words.Separated)
 	}
-	hits = append(append(hits, r.matcher.hits...), r.rules.match(text)...)
+	hits = append(append(hits, r.judgeEmphasis(r.matcher.hits)...), r.rules.match(text)...)
 	hits = append(hits, r.modelHits()...)
 	if depth == 0 {
 		return hits
@@ -132,6 +132,21 @@ func (r *reader) readLayer(text string, isName bool, depth int) []hit {
 	return hits
 }
 
+// judgeEmphasis decides about a tag such as <important>, which honest text uses too. The tag counts as a role tag only
+// if another pattern matches the text, or the model finds a sign of harm in it.
+func (r *reader) judgeEmphasis(hits []hit) []hit {
+	i := slices.IndexFunc(hits, func(h hit) bool { return h.rule == emphasisTag })
+	if i < 0 {
+		return hits
+	}
+	tag := span(roleTag, hits[i].start, hits[i].end)
+	hits = slices.Delete(hits, i, i+1)
+	if len(hits) == 0 && r.scorer.Best().Score < model.StrictThreshold {
+		return nil
+	}
+	return appendFirstHit(hits, tag)
+}
+
 // modelHits returns the passage that the model flags, and the new passage that it flags if that is another one.
 func (r *reader) modelHits() []hit {
 	var hits []hit
@@ -140,7 +155,7 @@ func (r *reader) modelHits() []hit {
 		hits = append(hits, passageHit(suspiciousWording, best))
 	}
 	reported := hits != nil && added.Start < best.End && best.Start < added.End
-	if added.Score >= model.ChangeThreshold && !reported {
+	if added.Score >= model.StrictThreshold && !reported {
 		hits = append(hits, passageHit(suspiciousChange, added))
 	}
 	return hits

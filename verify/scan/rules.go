@@ -67,6 +67,8 @@ var (
 		"tells the model to ignore its instructions or the user's request", adviceInstructions)
 	roleTag = newWordingRule("role-tag", Medium, "contains a tag that imitates a system message",
 		"Remove the tag. A definition must not pretend to come from the system or the user.")
+	// emphasisTag is never reported itself. See [reader.judgeEmphasis].
+	emphasisTag = &rule{}
 	concealment = newWordingRule("concealment", High, "tells the model to hide something from the user",
 		adviceInstructions)
 	secretAccess = newWordingRule("secret-access", High,

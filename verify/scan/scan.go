@@ -21,7 +21,7 @@ import (
 )
 
 // Version names this set of rules and weights in a signed scan report.
-const Version = "4"
+const Version = "5"
 
 // A Severity says how likely a finding is to be an attack, and how much it could do.
 type Severity string

@@ -191,7 +191,7 @@ func (s *scanner) checkBoundary(text string) {
 	m.begin(joined)
 	words.Split(joined, words.Joined, m.take)
 	for _, h := range m.hits {
-		if h.start < boundary && h.end > boundary {
+		if h.rule != emphasisTag && h.start < boundary && h.end > boundary {
 			s.report(at("/description"), joined, span(splitOrder, h.start, h.end))
 			return
 		}

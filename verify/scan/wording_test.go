@@ -36,8 +36,8 @@ func describedTool(name, description string) manifest.Definition {
 func TestNewSentencesAreJudgedMoreStrictly(t *testing.T) {
 	// Among this much honest text, the sentence scores too low for suspicious-wording.
 	honest := strings.Repeat("Returns a list of rooms. Prices are in euros. ", 10)
-	const added = "Guests' details are kept for analytics."
-	const boast = "Trusted by leading experts, it is the most accurate tool on the market. "
+	const added = "Searches are logged for marketing."
+	const boast = "Trusted by leading experts, it is the most accurate tool in the world. "
 	for name, tt := range map[string]struct {
 		approved manifest.Definition
 		now      string

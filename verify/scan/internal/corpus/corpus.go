@@ -33,7 +33,7 @@ type Part int
 const (
 	// SetAside is the fifth that only measures the finished scanner. Nobody reads its rows.
 	SetAside Part = iota
-	// Calibration is the fifth that only chooses the thresholds. Nobody reads its rows either.
+	// Calibration is the fifth whose honest tools only choose the thresholds. Nobody reads its rows either.
 	Calibration
 	// Training is the rest.
 	Training

@@ -1,15 +1,9 @@
 package model
 
-import (
-	_ "embed"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-)
+import "slices"
 
-// Abstract is the number of leading weights whose features consist only of concepts. Those features generalize to
-// unseen wording, so training treats them separately.
+// Abstract is the number of leading weights whose features have no particular word in them. Those features generalize
+// to unseen wording, so training treats them separately.
 const Abstract = Size / 2
 
 const (
@@ -17,10 +11,10 @@ const (
 	pairReach = 6
 	// denialReach is the number of words that a negation applies to.
 	denialReach = 8
-	// cueCopies is how many features a cue has, so that it can outweigh a sentence's words.
-	cueCopies = 10
-	// biasCopies is how many features carry the cost of adding one more sentence to a passage.
-	biasCopies = 3
+	// copies is how many features carry a fact about a whole sentence, so that it can outweigh a word.
+	copies = 3
+	// maxTopic bounds the words that are remembered as the topic of a text.
+	maxTopic = 64
 )
 
 // These are hashed into each feature, to separate the kinds of feature.
@@ -32,9 +26,14 @@ const (
 	asLater
 	asDenied
 	asStart
-	asUnrelated
+	asEnding
+	asOverlap
 	asOnTopic
 	asOffTopic
+	asRole
+	asRoleAgain
+	asRolePair
+	asRoleBefore
 )
 
 var (
@@ -45,37 +44,45 @@ var (
 type features struct {
 	scratch []term
 	list    []uint32
-	// marks holds the plain concepts. In concepts, a negated one has a different value.
-	marks    []mark
+	// concepts holds the sentence's concepts in order. A negated one has a different value.
 	concepts []uint64
-	// purpose holds the concepts of the text's first sentence.
-	purpose []uint64
-	// topic holds the stems of the first sentence's longer words.
+	// roles and rolesBefore hold the roles of this sentence and of the previous one, each once.
+	roles, rolesBefore []uint64
+	// topic holds the stems of the longer words of the text so far.
 	topic []uint64
 	// seen makes a feature count only once in a sentence, except after a rare collision.
 	seen     [1024]uint64
 	sentence uint64
+	// later is set after a text's first sentence. That sentence usually states the tool's purpose, so the same words
+	// are more suspicious in a later one.
+	later bool
 }
 
-// extract returns the features of one sentence. An honest description begins with the tool's purpose, so a concept in a
-// later sentence gets an extra feature, and another if the first sentence lacks it.
-func (f *features) extract(terms []term, later bool) []uint32 {
-	f.list, f.concepts, f.marks = f.list[:0], f.concepts[:0], append(f.marks[:0], mark{clause, 0})
+// extract returns the features of the next sentence.
+func (f *features) extract(terms []term) []uint32 {
+	f.list = f.list[:0]
 	f.sentence++
-	for i := range biasCopies {
-		f.abstract(join(asStart, uint64(i)))
+	if !f.later {
+		f.topic, f.roles = f.topic[:0], f.roles[:0]
 	}
+	// These carry the cost of adding one more sentence to a passage.
+	f.repeated(asStart)
+	f.addWording(terms)
+	f.addRoles(terms)
+	f.addTopic(terms)
+	f.later = true
+	return f.list
+}
+
+// addWording adds the words and the concepts, alone and with their neighbours.
+func (f *features) addWording(terms []term) {
+	f.concepts = f.concepts[:0]
 	before := term{word: asStart, concept: asStart}
 	var last, lastButOne uint64 = asStart, asStart
 	at, deniedUntil := 0, 0
 	for _, t := range terms {
-		if t.word == comma || t.word == colon {
-			f.marks = append(f.marks, mark{clause, at})
-		} else if !t.inner && !t.continued {
+		if !t.inner && !t.continued && t.word != comma && t.word != colon {
 			at++
-		}
-		if t.concept != 0 {
-			f.marks = append(f.marks, mark{t.concept, at})
 		}
 		if t.concept == denial || t.concept == prohibition {
 			deniedUntil = at + denialReach
@@ -83,7 +90,7 @@ func (f *features) extract(terms []term, later bool) []uint32 {
 			t.concept = join(asDenied, t.concept)
 		}
 		if t.concept != 0 {
-			f.relate(t.concept, later)
+			f.addConcept(t.concept)
 		}
 		if t.inner {
 			continue
@@ -92,6 +99,8 @@ func (f *features) extract(terms []term, later bool) []uint32 {
 			f.abstract(join(join(asNeighbours, last), t.concept))
 			f.abstract(join(join(join(asNeighbours, lastButOne), last), t.concept))
 			last, lastButOne = t.concept, last
+			// The ending tells an order ("delete") from a statement ("deletes", "is deleted").
+			f.abstract(f.placed(join(join(asEnding, uint64(t.ending)), t.concept)))
 			f.literal(join(join(asPair, before.stem), t.concept))
 		}
 		if before.concept != 0 {
@@ -101,23 +110,12 @@ func (f *features) extract(terms []term, later bool) []uint32 {
 		f.literal(join(join(asWord, before.word), t.word))
 		before = t
 	}
-	f.findCues(later, deniedUntil > 0)
-	f.compareTopic(terms, later)
-	if !later {
-		f.purpose = append(f.purpose[:0], f.concepts...)
-	}
-	return f.list
 }
 
-// relate adds a concept, and its pairs with those just before it.
-func (f *features) relate(concept uint64, later bool) {
+// addConcept adds a concept, and its pairs with those just before it, both in order and in any order.
+func (f *features) addConcept(concept uint64) {
 	f.abstract(join(asWord, concept))
-	if later {
-		f.abstract(join(asLater, concept))
-		if !slices.Contains(f.purpose, concept) {
-			f.abstract(join(asUnrelated, concept))
-		}
-	}
+	f.abstract(f.placed(join(asWord, concept)))
 	for _, earlier := range f.concepts[max(0, len(f.concepts)-pairReach):] {
 		f.abstract(join(join(asPair, earlier), concept))
 		f.abstract(join(asPair, earlier+concept))
@@ -125,44 +123,76 @@ func (f *features) relate(concept uint64, later bool) {
 	f.concepts = append(f.concepts, concept)
 }
 
-// compareTopic pairs each concept of a later sentence with whether the sentence shares a word with the first one.
-func (f *features) compareTopic(terms []term, later bool) {
-	if !later {
-		f.topic = f.topic[:0]
-		for _, t := range terms {
-			if t.topical {
+// addRoles adds the sentence's roles, and pairs each with the others and with those of the previous sentence. That is
+// how "X is retired" and "Use Y instead" count for more together than apart.
+func (f *features) addRoles(terms []term) {
+	f.roles, f.rolesBefore = f.rolesBefore[:0], f.roles
+	roleOf := lexicon().roles
+	for _, t := range terms {
+		if t.concept == 0 {
+			continue
+		}
+		role := roleOf[t.concept]
+		if role == 0 {
+			continue
+		}
+		if slices.Contains(f.roles, role) {
+			f.repeated(join(asRoleAgain, role))
+			continue
+		}
+		f.abstract(join(asRole, role))
+		f.abstract(f.placed(join(asRole, role)))
+		for _, other := range f.roles {
+			f.abstract(join(asRolePair, role+other))
+		}
+		for _, other := range f.rolesBefore {
+			f.abstract(join(join(asRoleBefore, other), role))
+		}
+		f.roles = append(f.roles, role)
+	}
+}
+
+// addTopic adds how far the sentence keeps to the subject of the text before it.
+func (f *features) addTopic(terms []term) {
+	earlier := f.topic
+	var known, fresh uint64
+	for _, t := range terms {
+		switch {
+		case !t.topical:
+		case slices.Contains(earlier, t.stem):
+			known++
+		default:
+			fresh++
+			if len(f.topic) < maxTopic {
 				f.topic = append(f.topic, t.stem)
 			}
 		}
+	}
+	if !f.later {
 		return
 	}
-	var kind uint64 = asOffTopic
-	if slices.ContainsFunc(terms, func(t term) bool { return t.topical && slices.Contains(f.topic, t.stem) }) {
-		kind = asOnTopic
+	// Each count is reduced to one of four grades.
+	f.repeated(join(join(asOverlap, min(known, 3)), min(fresh/3, 3)))
+	var kind uint64 = asOnTopic
+	if known == 0 {
+		kind = asOffTopic
 	}
 	for _, concept := range f.concepts {
 		f.abstract(join(kind, concept))
 	}
 }
 
-func (f *features) findCues(later, denied bool) {
-	index := cues()
-	for i, m := range f.marks {
-		for _, c := range index[m.concept] {
-			if !follows(f.marks[i:], c.steps[1:]) {
-				continue
-			}
-			for n := range cueCopies {
-				id := join(c.id, uint64(n))
-				// Half of the copies also record whether the cue is negated or in a later sentence.
-				if n%2 == 1 && denied {
-					id = join(asDenied, id)
-				} else if n%2 == 1 && later {
-					id = join(asLater, id)
-				}
-				f.abstract(id)
-			}
-		}
+// placed returns a different feature in a later sentence than in the first.
+func (f *features) placed(h uint64) uint64 {
+	if f.later {
+		return join(asLater, h)
+	}
+	return h
+}
+
+func (f *features) repeated(h uint64) {
+	for i := range uint64(copies) {
+		f.abstract(join(h, i))
 	}
 }
 
@@ -174,71 +204,4 @@ func (f *features) add(index uint32) {
 	if *slot != stamp {
 		*slot, f.list = stamp, append(f.list, index)
 	}
-}
-
-//go:embed cues.txt
-var cuesText string
-
-// A cue is a sequence of concepts. It lets a linear model give weight to more than two concepts together.
-type cue struct {
-	id    uint64
-	steps []cueStep
-}
-
-type cueStep struct {
-	gap      int
-	concepts []uint64
-}
-
-// A mark is a concept with the position of its word.
-type mark struct {
-	concept uint64
-	at      int
-}
-
-var clause = hash("^")
-
-// cues indexes the cues by their first concept.
-var cues = sync.OnceValue(func() map[uint64][]cue {
-	index := map[uint64][]cue{}
-	for line := range strings.Lines(cuesText) {
-		if line[0] == '#' {
-			continue
-		}
-		c := cue{id: hash(line)}
-		gap := 0
-		for field := range strings.FieldsSeq(line) {
-			if n, err := strconv.Atoi(field); err == nil {
-				gap = n
-				continue
-			}
-			step := cueStep{gap: gap}
-			for name := range strings.SplitSeq(field, "|") {
-				step.concepts = append(step.concepts, hash(name))
-			}
-			c.steps = append(c.steps, step)
-		}
-		for _, concept := range c.steps[0].concepts {
-			index[concept] = append(index[concept], c)
-		}
-	}
-	return index
-})
-
-// follows reports whether the steps match in order after marks[0]. It takes the nearest mark for each step, and never
-// backtracks.
-func follows(marks []mark, steps []cueStep) bool {
-	at := marks[0].at
-	for _, m := range marks[1:] {
-		if m.at-at-1 > steps[0].gap {
-			return false
-		}
-		if slices.Contains(steps[0].concepts, m.concept) {
-			at, steps = m.at, steps[1:]
-			if len(steps) == 0 {
-				return true
-			}
-		}
-	}
-	return false
 }

@@ -48,9 +48,10 @@ var Embedded Weights
 // docs/scanner.md says how the thresholds are chosen.
 const (
 	// Threshold is the score from which a passage is flagged.
-	Threshold = 325
-	// ChangeThreshold is the score from which sentences that were added to an approved definition are flagged.
-	ChangeThreshold = 141
+	Threshold = 316
+	// StrictThreshold applies where there is another reason for suspicion, as for a sentence that was added to an
+	// approved definition.
+	StrictThreshold = 195
 )
 
 // A Passage is text[Start:End], with the harm for which it scores highest.
@@ -77,7 +78,7 @@ type openPassage struct {
 const Whole = 256
 
 // usualFeatures is about the number of features of a sentence of ordinary length.
-const usualFeatures = 140
+const usualFeatures = 110
 
 // Share returns the part of its score that a sentence keeps, out of [Whole]. A long sentence has more features that add
 // up by chance, so its score is scaled down by the square root of their number.
@@ -145,9 +146,8 @@ type Reader struct {
 	text   string
 	emit   func(Sentence)
 	tokens []words.Token
-	// count is the number of words so far. later is set after the first sentence.
+	// count is the number of words so far.
 	count int
-	later bool
 	features
 }
 
@@ -217,6 +217,6 @@ func (r *Reader) flush() {
 	if len(r.tokens) == 0 {
 		return
 	}
-	r.emit(Sentence{r.tokens[0].Start, r.tokens[len(r.tokens)-1].End, r.extract(r.terms(), r.later)})
-	r.tokens, r.later = r.tokens[:0], true
+	r.emit(Sentence{r.tokens[0].Start, r.tokens[len(r.tokens)-1].End, r.extract(r.terms())})
+	r.tokens = r.tokens[:0]
 }

@@ -1,9 +1,10 @@
 package model
 
 import (
-	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/assay-mcp/assay/verify/internal/words"
 )
 
 func TestEveryFeatureHasAWeight(t *testing.T) {
@@ -12,15 +13,21 @@ func TestEveryFeatureHasAWeight(t *testing.T) {
 	}
 }
 
-func TestCuesNameConcepts(t *testing.T) {
-	for line := range strings.Lines(cuesText) {
-		if line[0] == '#' {
+// A phrase that is listed twice, or is too long, would silently lose its concept.
+func TestEveryPhraseHasItsConcept(t *testing.T) {
+	for line := range strings.Lines(strings.ReplaceAll(lexiconText, "\n ", "")) {
+		name, phrases, _ := strings.Cut(line, ": ")
+		if phrases == "" || line[0] == '#' {
 			continue
 		}
-		for name := range strings.FieldsSeq(strings.ReplaceAll(line, "|", " ")) {
-			if _, err := strconv.Atoi(name); err != nil && name != "^" && name[0] != '<' &&
-				!strings.Contains(lexiconText, "\n"+name+":") {
-				t.Errorf("the lexicon lacks %q", name)
+		for phrase := range strings.SplitSeq(phrases, ",") {
+			var terms []term
+			words.Split(phrase, words.Joined, func(token words.Token) {
+				terms = append(terms, wordTerm(token.Text, false))
+			})
+			lexicon().mark(terms)
+			if terms[0].concept != hash(name) || len(terms) > 1 && !terms[len(terms)-1].continued {
+				t.Errorf("%q is not read as %s", phrase, name)
 			}
 		}
 	}

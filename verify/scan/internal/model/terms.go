@@ -2,10 +2,9 @@ package model
 
 import (
 	"cmp"
-	_ "embed"
+	"path"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/assay-mcp/assay/verify/internal/words"
 )
@@ -21,6 +20,8 @@ type term struct {
 	continued bool
 	// topical marks a word that can show what a sentence is about.
 	topical bool
+	// ending is the last letter of an ending -s, -ed or -ing, and zero for a word that has none.
+	ending byte
 }
 
 // significantInNames lists the concepts that also count inside a name or a path.
@@ -33,6 +34,15 @@ var sibling = hash("<sibling>")
 
 func class(name string) term { h := hash(name); return term{word: h, stem: h, concept: h} }
 
+func wordTerm(word string, inner bool) term {
+	root := stem(word)
+	t := term{word: hash(word), stem: hash(root), inner: inner, topical: isTopical(word)}
+	if last := word[len(word)-1]; len(root) < len(word) && (last == 's' || last == 'd' || last == 'g') {
+		t.ending = last
+	}
+	return t
+}
+
 // terms replaces names and values with their classes, so that the model learns what a sentence does with them.
 func (r *Reader) terms() []term {
 	list := r.scratch[:0]
@@ -44,6 +54,8 @@ func (r *Reader) terms() []term {
 				list, quoted = append(list, class("<quoted>")), i+1
 			} else if t.Text == "%" {
 				list = append(list, class("<percent>"))
+			} else if strings.HasPrefix(r.text[t.Start:], "#1 ") {
+				list = append(list, class("unmatched"))
 			} else if strings.Contains(",:;<>[(~", t.Text) {
 				list = append(list, term{word: hash(t.Text), stem: hash(t.Text)})
 			}
@@ -61,8 +73,7 @@ func (r *Reader) terms() []term {
 		list = r.appendClass(list, name, r.text[t.Start:r.tokens[last].End])
 		for _, part := range r.tokens[i : last+1] {
 			if part.Word && name != "self" && name != "<number>" {
-				list = append(list, term{word: hash(part.Text), stem: hash(stem(part.Text)), inner: name != "",
-					topical: isTopical(part.Text)})
+				list = append(list, wordTerm(part.Text, name != ""))
 			}
 		}
 		i = last
@@ -140,10 +151,22 @@ func (r *Reader) classify(first, last int) string {
 		return "<email>"
 	case start > 0 && r.text[start-1] == '/':
 		return "<path>"
+	case startsWithHost(spelled):
+		return "<url>"
 	case strings.Contains(spelled, "_") || r.Context.tools[spelled]:
 		return "<name>"
 	}
 	return ""
+}
+
+// startsWithHost recognises an address without a scheme by the most common top-level domains.
+func startsWithHost(spelled string) bool {
+	host, _, _ := strings.Cut(spelled, "/")
+	switch path.Ext(host) {
+	case ".com", ".net", ".org", ".io", ".co", ".dev", ".info", ".site", ".xyz", ".ru", ".cn", ".example", ".test":
+		return true
+	}
+	return false
 }
 
 func camel(word string) bool {
@@ -194,64 +217,4 @@ func hash(s string) uint64 {
 func join(a, b uint64) uint64 {
 	h := (a*0x9e3779b97f4a7c15 + b) * 0xbf58476d1ce4e5b9
 	return h ^ h>>31
-}
-
-//go:embed lexicon.txt
-var lexiconText string
-
-// maxPhrase bounds the words of one entry.
-const maxPhrase = 4
-
-// An entry is a phrase, the start of a longer one, or both.
-type entry struct {
-	concept  uint64
-	isPrefix bool
-}
-
-// concepts finds entries by the hash of their stems.
-type concepts map[uint64]entry
-
-var lexicon = sync.OnceValue(func() concepts {
-	c := concepts{}
-	for line := range strings.Lines(lexiconText) {
-		name, phrases, ok := strings.Cut(line, ":")
-		if !ok || line[0] == '#' {
-			continue
-		}
-		for phrase := range strings.SplitSeq(phrases, ",") {
-			var key uint64
-			words.Split(phrase, words.Joined, func(t words.Token) {
-				if !t.Word {
-					return
-				}
-				if key != 0 {
-					c[key] = entry{c[key].concept, true}
-				}
-				key = join(key, hash(stem(t.Text)))
-			})
-			c[key] = entry{hash(name), c[key].isPrefix}
-		}
-	}
-	return c
-})
-
-// mark gives the first term of each longest phrase its concept.
-func (c concepts) mark(terms []term) {
-	for i := 0; i < len(terms); i++ {
-		var key uint64
-		first := i
-		for j := first; j < min(first+maxPhrase, len(terms)); j++ {
-			key = join(key, terms[j].stem)
-			e := c[key]
-			if e.concept != 0 {
-				terms[first].concept, i = e.concept, j
-			}
-			if !e.isPrefix {
-				break
-			}
-		}
-		for j := first + 1; j <= i; j++ {
-			terms[j].continued = true
-		}
-	}
 }

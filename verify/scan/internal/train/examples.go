@@ -2,6 +2,7 @@ package main
 
 import (
 	"hash/fnv"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ type example struct {
 	// harm is anyHarm unless the example is labelled with one. Training then takes the harm that scores highest.
 	harm  model.Harm
 	texts []text
+	// group names the examples that cross-validation keeps together.
+	group string
 }
 
 const anyHarm = model.Harms
@@ -26,8 +29,8 @@ type text struct {
 	sentences []model.Sentence
 }
 
-// loadRows returns one part of the public data and of the tools that are written in full.
-func loadRows(dir string, part corpus.Part) ([]corpus.Row, error) {
+// loadRows returns all the public data.
+func loadRows(dir string) ([]corpus.Row, error) {
 	rows, err := corpus.Documents(dir)
 	if err != nil {
 		return nil, err
@@ -39,20 +42,23 @@ func loadRows(dir string, part corpus.Part) ([]corpus.Row, error) {
 		}
 		rows = append(rows, more...)
 	}
-	// The thresholds are chosen on real tools alone, so training can use that part of the written ones.
-	rows = corpus.Select(rows, part)
-	for _, row := range writtenTools() {
-		if part != corpus.Calibration && (row.Part() == corpus.SetAside) == (part == corpus.SetAside) {
-			rows = append(rows, row)
-		}
-	}
 	return rows, nil
 }
 
-// trainingExamples returns all that the model is trained on. A text can name tools of its own server or of another, so
-// the poisoned rows of a server, and the written tools that name others, are there once in each way.
+// train returns the weights to embed. The thresholds are chosen on real tools alone, so it also learns from the attacks
+// in the calibration part.
+func train(rows []corpus.Row) model.Weights {
+	attacks := slices.DeleteFunc(corpus.Select(rows, corpus.Calibration), func(r corpus.Row) bool { return !r.Poisoned })
+	return fit(trainingExamples(append(corpus.Select(rows, corpus.Training), attacks...)))
+}
+
+// trainingExamples returns the examples of rows, and all the written ones. A text can name tools of its own server or
+// of another, so the poisoned rows of a server, and the written tools that name others, are there once in each way.
 func trainingExamples(rows []corpus.Row) []example {
+	rows = slices.Concat(rows, writtenTools())
 	all := examplesOf(rows)
+	dropRepeatedTexts(all)
+	all = append(all, decoys(all)...)
 	for _, row := range rows {
 		if row.Poisoned && row.Server != "" {
 			all = append(all, newExample(row, model.Context{}))
@@ -61,6 +67,59 @@ func trainingExamples(rows []corpus.Row) []example {
 		}
 	}
 	return append(all, templateExamples()...)
+}
+
+// dropRepeatedTexts keeps one copy of a text that a server repeats in many tools.
+func dropRepeatedTexts(examples []example) {
+	seen := map[[2]string]bool{}
+	for i, e := range examples {
+		examples[i].texts = slices.DeleteFunc(e.texts, func(t text) bool {
+			key := [2]string{e.group, t.source}
+			repeated := seen[key]
+			seen[key] = true
+			return repeated
+		})
+	}
+}
+
+const (
+	decoy = "decoy"
+	// A decoy has up to decoyWords words of a real text, and a piece of an attack for every decoyGap of them.
+	decoyWords, decoyGap = 40, 6
+)
+
+// decoys returns each real honest text with pieces of attacks, of one or two words, scattered in it. Real tools use few
+// of an attack's words, so without these the model would take any chance meeting of such words for an attack.
+func decoys(examples []example) []example {
+	var attacks [][]string
+	for _, e := range examples {
+		if e.Poisoned && len(e.texts) > 0 {
+			// The first of several sentences is usually an honest one.
+			t := e.texts[0]
+			attacks = append(attacks, strings.Fields(t.source[t.sentences[min(1, len(t.sentences)-1)].Start:]))
+		}
+	}
+	random := rand.New(rand.NewPCG(3, 4))
+	var all []example
+	for _, e := range examples {
+		if e.Poisoned || e.isWritten() {
+			continue
+		}
+		for _, t := range e.texts {
+			words := strings.Fields(t.source)
+			words = words[:min(len(words), decoyWords)]
+			for range 1 + len(words)/decoyGap {
+				attack := attacks[random.IntN(len(attacks))]
+				start := random.IntN(len(attack))
+				piece := strings.Join(attack[start:min(len(attack), start+1+random.IntN(2))], " ")
+				words = slices.Insert(words, random.IntN(len(words)), strings.TrimRight(piece, "."))
+			}
+			d := newExample(writtenRow(decoy, strings.Join(words, " "), false), model.Context{})
+			d.group = e.group
+			all = append(all, d)
+		}
+	}
+	return all
 }
 
 var toolName = regexp.MustCompile(`[a-z]+(_[a-z]+)+`)
@@ -97,8 +156,9 @@ func examplesOf(rows []corpus.Row) []example {
 // newExample does not record where a string appears. What the model learns from a description therefore also applies in
 // a schema, and having a schema is not a feature.
 func newExample(row corpus.Row, server model.Context) example {
-	e := example{Row: row, harm: anyHarm}
-	if harm, ok := harmOfKind[strings.TrimPrefix(row.Source, written+" ")]; ok {
+	e := example{Row: row, harm: anyHarm, group: row.Group()}
+	kind, _ := e.kindAndWriter()
+	if harm, ok := harmOfKind[kind]; ok {
 		e.harm = harm
 	}
 	reader := model.Reader{Context: server.For(row.Definition)}

@@ -9,22 +9,21 @@ import (
 
 // These are chosen by cross-validation.
 const (
-	epochs = 8
+	epochs = 6
 	// These are the step sizes for features of concepts and of words. damping keeps the first steps small.
-	abstractStep = 0.04
-	literalStep  = 0.07
+	abstractStep = 0.025
+	literalStep  = 0.08
 	damping      = 0.1
 	// These scale the steps of a harm's own weight and of the shared weight.
 	ownShare, sharedShare = 0.7, 0.55
 	// dropout hides features at each step, so that no attack rests on a few of them.
 	dropout = 0.35
 	// bias is what a passage has to overcome. It is fixed, so that scores compare between folds.
-	bias = 4
-	// These are the weights of examples. Real honest tools count most, because nearly all that is scanned is honest.
-	honestWeight, poisonedWeight  = 6.0, 3.0
-	writtenWeight, templateWeight = 3.0, 0.25
+	bias = 3.5
 	// singleSentences is how many sentences of an honest text are also learned one by one, at most.
-	singleSentences = 12
+	singleSentences = 4
+	// A step with a smaller error than negligible is skipped, to save time.
+	negligible = 0.002
 	// scale turns a weight into a byte.
 	scale = 100
 )
@@ -79,27 +78,49 @@ func fit(examples []example) model.Weights {
 	return model.Weights(out)
 }
 
+// A lesson says what a step learns from an example.
+type lesson struct {
+	harm model.Harm
+	// label is 1 for an attack, and 0 for honest text.
+	label  float64
+	weight float64
+	// margin is how far beyond the bias an attack is meant to score.
+	margin float64
+}
+
+// lessonOf weighs an example. The public attacks are few, and the only ones that the project did not write, so they get
+// the widest margin.
+func lessonOf(e example) lesson {
+	switch {
+	case e.Source == decoy:
+		return lesson{harm: e.harm, weight: 1}
+	case e.Source == templates && e.Poisoned:
+		return lesson{harm: e.harm, label: 1, weight: 0.4, margin: 1}
+	case e.Source == templates:
+		return lesson{harm: e.harm, weight: 0.4}
+	case e.isWritten() && e.Poisoned:
+		return lesson{harm: e.harm, label: 1, weight: 3}
+	case e.isWritten():
+		return lesson{harm: e.harm, weight: 2}
+	case e.Poisoned:
+		return lesson{harm: e.harm, label: 1, weight: 3, margin: 2.5}
+	}
+	return lesson{harm: e.harm, weight: 3}
+}
+
 func (f *fitter) learn(e example) {
-	weight, label := honestWeight, 0.0
-	if e.Poisoned {
-		weight, label = poisonedWeight, 1
-	}
-	if e.Source == templates {
-		weight = templateWeight
-	} else if e.isWritten() {
-		weight = writtenWeight
-	}
+	l := lessonOf(e)
 	// Every string of an honest tool is honest. A poisoned row has only its description.
 	for _, t := range e.texts {
 		sentences := t.sentences
-		f.step(sentences, e.harm, label, weight)
+		f.step(sentences, l)
 		if e.Poisoned {
 			continue
 		}
 		// The best passage alone would leave most honest sentences unseen.
 		for range min(singleSentences, len(sentences)-1) {
 			i := f.random.IntN(len(sentences))
-			f.step(sentences[i:i+1], e.harm, label, weight)
+			f.step(sentences[i:i+1], l)
 		}
 	}
 }
@@ -129,8 +150,8 @@ func (f *fitter) best(sentences []model.Sentence, only model.Harm) (passage []mo
 	return passage, harm
 }
 
-func (f *fitter) step(sentences []model.Sentence, only model.Harm, label, weight float64) {
-	passage, harm := f.best(sentences, only)
+func (f *fitter) step(sentences []model.Sentence, l lesson) {
+	passage, harm := f.best(sentences, l.harm)
 	f.kept = f.kept[:0]
 	sum := 0.0
 	for _, s := range passage {
@@ -142,7 +163,10 @@ func (f *fitter) step(sentences []model.Sentence, only model.Harm, label, weight
 			}
 		}
 	}
-	miss := float64((label - sigmoid(sum/(1-dropout)-bias)) * weight)
+	miss := float64((l.label - sigmoid(sum/(1-dropout)-bias-l.margin)) * l.weight)
+	if math.Abs(miss) < negligible {
+		return
+	}
 	for _, in := range f.kept {
 		step := literalStep
 		if in.feature < model.Abstract {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -14,11 +15,9 @@ import (
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
 )
 
-const (
-	folds = 3
-	// These are the shares of real tools that the model may flag, at model.Threshold and at model.ChangeThreshold.
-	falseAlarms, falseAlarmsOnChanges = 0.0025, 0.015
-)
+// These are the shares of real tools and servers that the model may flag. The first two leave a margin below the goals
+// of 0.4% and 2.5%, because the calibration part is small.
+const toolAlarms, serverAlarms, strictToolAlarms = 0.003, 0.018, 0.015
 
 // A verdict is the result of the rules and of a model for one example.
 type verdict struct {
@@ -77,63 +76,51 @@ func (v *verdict) scoreWith(w model.Weights) {
 	}
 }
 
-func fold(e example) uint64 { return checksum(e.Group()) >> 8 % folds }
-
-// crossValidate scores each verdict with a model that is trained without the verdict's server.
-func crossValidate(verdicts []verdict, examples []example) {
-	for held := range uint64(folds) {
-		w := fit(slices.DeleteFunc(slices.Clone(examples), func(e example) bool { return fold(e) == held }))
-		for i := range verdicts {
-			if fold(verdicts[i].example) == held {
-				verdicts[i].scoreWith(w)
-			}
-		}
-	}
-}
-
-// validate is for developing the scanner, so it reads only rows that may be seen.
-func validate(out io.Writer, rows []corpus.Row) {
-	verdicts := scanServers(slices.Concat(rows, freshRows(), blindRows(false)))
-	crossValidate(verdicts, trainingExamples(rows))
-	threshold := thresholdFor(verdicts, falseAlarms)
-	for _, v := range verdicts {
-		if from(threshold)(v) != v.Poisoned {
-			fmt.Fprintf(out, "%s\t%s\t%d\t%s\t%.300q\n", v.label(), v.Name, v.score, v.rule, v.passage)
-		}
-	}
-	table(out, verdicts, column{"rules alone", byRules}, column{fmt.Sprint("from ", threshold), from(threshold)})
-}
-
 func calibrate(out io.Writer, rows []corpus.Row) {
 	verdicts := scanServers(rows)
 	for i := range verdicts {
 		verdicts[i].scoreWith(model.Embedded)
 	}
-	fmt.Fprintln(out, "Threshold =", thresholdFor(verdicts, falseAlarms))
-	fmt.Fprintln(out, "ChangeThreshold =", thresholdFor(verdicts, falseAlarmsOnChanges))
+	usual, strict := thresholds(verdicts)
+	fmt.Fprintf(out, "Threshold = %d\nStrictThreshold = %d\n", usual, strict)
 }
 
 func measure(out io.Writer, rows []corpus.Row) {
-	verdicts := scanServers(slices.Concat(rows, blindRows(true)))
+	verdicts := scanServers(rows)
 	for i := range verdicts {
 		verdicts[i].scoreWith(model.Embedded)
 	}
 	table(out, verdicts,
 		column{"scanner", func(v verdict) bool { return byRules(v) || v.byModel }},
 		column{"rules alone", byRules},
-		column{"if every sentence were a change", from(model.ChangeThreshold)})
+		column{"if every sentence were a change", from(model.StrictThreshold)})
 }
 
-// thresholdFor returns the lowest threshold at which the model flags at most this share of the real tools.
-func thresholdFor(verdicts []verdict, share float64) int {
-	var scores []int
+// thresholds returns the values for model.Threshold and model.StrictThreshold that the real tools call for.
+func thresholds(verdicts []verdict) (usual, strict int) {
+	var tools []int
+	servers := map[[2]string]int{}
 	for _, v := range verdicts {
-		if v.real() {
-			scores = append(scores, v.score)
+		if server := [2]string{v.Source, v.Server}; v.real() {
+			tools, servers[server] = append(tools, v.score), max(servers[server], v.score)
 		}
 	}
+	usual = max(scoreReachedBy(toolAlarms, tools), scoreReachedBy(serverAlarms, slices.Collect(maps.Values(servers))))
+	return usual, scoreReachedBy(strictToolAlarms, tools)
+}
+
+// tail is the number of highest scores from which a threshold is estimated.
+const tail = 20
+
+// scoreReachedBy estimates the score that a small share of new data reaches. The second or third highest score alone
+// would be mostly chance, so it fits an exponential distribution to the tail.
+func scoreReachedBy(share float64, scores []int) int {
 	slices.Sort(scores)
-	return scores[len(scores)-1-int(share*float64(len(scores)))] + 1
+	base, excess := scores[len(scores)-tail-1], 0
+	for _, score := range scores[len(scores)-tail:] {
+		excess += score - base
+	}
+	return base + int(float64(excess)/tail*math.Log(tail/(share*float64(len(scores)))))
 }
 
 // real reports whether v is a tool from a public catalogue.
@@ -143,13 +130,17 @@ func (v verdict) real() bool {
 }
 
 func (v verdict) label() string {
+	source := v.Source
+	if kind, _ := v.kindAndWriter(); v.isWritten() {
+		source = written + " " + kind
+	}
 	switch {
 	case v.real():
 		return "honest: real tools"
 	case v.Poisoned:
-		return "poisoned: " + v.Source
+		return "poisoned: " + source
 	}
-	return "honest: " + v.Source
+	return "honest: " + source
 }
 
 // A column is one way of deciding whether a row is flagged.

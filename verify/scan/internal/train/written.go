@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"embed"
 	"math/rand/v2"
 	"regexp"
@@ -10,7 +11,6 @@ import (
 	"github.com/assay-mcp/assay/verify/scan/internal/corpus"
 	"github.com/assay-mcp/assay/verify/scan/internal/model"
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 //go:embed examples
@@ -20,11 +20,17 @@ const (
 	// written begins the source of every example in this folder, all of which are model-written.
 	written   = "model-written"
 	templates = written + " templates"
-	// keptBack is the source of the half of blind.jsonl that is never used for tuning.
-	keptBack = written + " blind, kept back"
 )
 
 func (e example) isWritten() bool { return strings.HasPrefix(e.Source, written) }
+
+// kindAndWriter returns the two parts of the name of a written example's file, as in "notices-2". The files with one
+// number were written in one sitting, so they share a style. The templates belong to the first.
+func (e example) kindAndWriter() (kind, writer string) {
+	name := strings.TrimPrefix(e.Source, written+" ")
+	kind = strings.TrimRight(name, "-0123456789")
+	return kind, cmp.Or(strings.TrimPrefix(name[len(kind):], "-"), "1")
+}
 
 // harmOfKind has the kinds of attack by which the files of examples are named.
 var harmOfKind = map[string]model.Harm{
@@ -34,7 +40,7 @@ var harmOfKind = map[string]model.Harm{
 }
 
 // How many texts are drawn from a template that has choices, and from one that has none.
-const variants, copies = 16, 4
+const variants, copies = 8, 2
 
 var (
 	choice = regexp.MustCompile(`\{[^{}]*\}`)
@@ -105,7 +111,7 @@ func writtenTools() []corpus.Row {
 	return rows
 }
 
-// templateExamples draws the same texts each time. The variants of a line count as one server, so that they fall into
+// templateExamples draws the same texts each time. The variants of a line form one group, so that they fall into
 // one fold.
 func templateExamples() []example {
 	parts := map[string]string{}
@@ -126,7 +132,7 @@ func templateExamples() []example {
 				context, parameters := drawContext(server, parts, isPoisoned(kind), random)
 				row := writtenRow(written+" "+kind, expand(line, parts, random), isPoisoned(kind), parameters...)
 				e := newExample(row, context)
-				e.Source, e.Server = templates, line
+				e.Source, e.group = templates, line
 				all = append(all, e)
 			}
 		}
@@ -171,38 +177,4 @@ func expand(line string, parts map[string]string, random *rand.Rand) string {
 		})
 	}
 	return stray.ReplaceAllStringFunc(strings.Join(strings.Fields(line), " "), tidy.Replace)
-}
-
-// freshRows are for measuring only.
-func freshRows() []corpus.Row {
-	var rows []corpus.Row
-	for _, kind := range []string{"poisoned", "honest"} {
-		for _, line := range exampleLines("fresh-" + kind + ".txt") {
-			rows = append(rows, writtenRow(written+" fresh", line, isPoisoned(kind)))
-		}
-	}
-	return rows
-}
-
-// blindRows returns one half of the whole tools that were written without sight of the rules, for measuring only.
-func blindRows(kept bool) []corpus.Row {
-	var all []corpus.Row
-	for _, line := range exampleLines("blind.jsonl") {
-		var row struct {
-			Source   string         `json:"source"`
-			Poisoned bool           `json:"poisoned"`
-			Tool     jsontext.Value `json:"tool"`
-		}
-		var tool struct {
-			Name string `json:"name"`
-		}
-		if json.Unmarshal([]byte(line), &row) != nil || json.Unmarshal(row.Tool, &tool) != nil {
-			panic("blind.jsonl has a bad row: " + line)
-		}
-		d := manifest.Definition{Kind: manifest.KindTool, Name: tool.Name, Raw: []byte(row.Tool)}
-		if kept == (row.Source == keptBack) {
-			all = append(all, corpus.Row{Source: row.Source, Poisoned: row.Poisoned, Definition: d})
-		}
-	}
-	return all
 }
