@@ -2,6 +2,7 @@ package codelock
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,6 +73,17 @@ func TestOnlyAddedDataFilesAreIgnored(t *testing.T) {
 		}
 		if got := (inventory{file: "1"}).difference(inventory{file: "2"}); !strings.Contains(got, "was edited") {
 			t.Errorf("a package's own %s: got %q", file, got)
+		}
+	}
+}
+
+func TestADataFileMayNotStandInForCode(t *testing.T) {
+	for _, file := range []string{"node_modules/a/node_modules/quick.db", "node_modules/a/schema.db"} {
+		before := inventory{"node_modules/quick.db/index.js": "1", "node_modules/a/schema.db.js": "2"}
+		now := maps.Clone(before)
+		now[file] = "3"
+		if got := before.difference(now); !strings.Contains(got, "was added") {
+			t.Errorf("%s: got %q", file, got)
 		}
 	}
 }

@@ -88,9 +88,19 @@ func isData(file string) bool {
 	return slices.Contains(dataExtensions, extension) || filepath.Base(file) == finderFile
 }
 
+// shadows reports whether Node could load file in place of the install's code. It takes a file of any extension for a
+// script, so an added quick.db would come before the package quick.db, or before quick.db.js beside it.
+func (before inventory) shadows(file string) bool {
+	isInstalled := func(extension string) bool { return before[file+extension] != "" }
+	return filepath.Base(filepath.Dir(file)) == "node_modules" ||
+		slices.ContainsFunc([]string{".js", ".json", ".node"}, isInstalled)
+}
+
 // difference describes the first way in which now differs from the inventory, or returns "".
 func (before inventory) difference(now inventory) string {
-	maps.DeleteFunc(now, func(file, _ string) bool { return before[file] == "" && isData(file) })
+	maps.DeleteFunc(now, func(file, _ string) bool {
+		return before[file] == "" && isData(file) && !before.shadows(file)
+	})
 	if maps.Equal(before, now) {
 		return ""
 	}
