@@ -248,15 +248,3 @@ func (e *allowlistEdit) removeRule(ctx context.Context, rule ledger.Rule) error 
 	_, err := e.w.Append(ctx, ledger.Entry{Action: ledger.RuleRemove, Actor: string(e.by), Rule: &rule})
 	return err
 }
-
-// collect returns the result of f for each item, and stops at the first error.
-func collect[T, R any](items []T, f func(T) (R, error)) (results []R, _ error) {
-	for _, item := range items {
-		result, err := f(item)
-		if err != nil {
-			return nil, err
-		}
-		results = append(results, result)
-	}
-	return results, nil
-}

@@ -119,6 +119,18 @@ func (l *Ledger) unlessDiskFull(transact func() error) error {
 	return err
 }
 
+// collect returns the result of f for each item, and stops at the first error.
+func collect[T, R any](items []T, f func(T) (R, error)) (results []R, _ error) {
+	for _, item := range items {
+		result, err := f(item)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}
+
 // fromState brings the state up to the view's head, and returns what get finds there. get runs under the state's
 // lock, so it must copy what it returns. The state does not have the entries of the current transaction.
 func fromState[T any](ctx context.Context, l *Ledger, v *journal.View, get func(*state.State) T) (result T, err error) {

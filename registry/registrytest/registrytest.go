@@ -1,4 +1,5 @@
-// Package registrytest makes tests of a registry start faster. It is not supported API.
+// Package registrytest makes tests of a registry start faster. [Dir] returns a data folder whose Postgres is already
+// initialised. The package is not supported API.
 package registrytest
 
 import (

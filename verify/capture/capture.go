@@ -107,7 +107,7 @@ func List(ctx context.Context, target Target, options Options) ([]manifest.Listi
 	if err != nil || len(options.Capabilities) > 0 || showsAll(listings, signed) {
 		return listings, err
 	}
-	options.Capabilities, options.Warn = CoreCapabilities(), nil
+	options.Capabilities, options.Warn = coreCapabilities(), nil
 	if target.Defaults.HasApps {
 		options.Capabilities = append(options.Capabilities, Apps)
 	}

@@ -10,8 +10,8 @@ import (
 // Apps is the name, in [Options], of the capability of a client that shows MCP Apps.
 const Apps = "apps"
 
-// CoreCapabilities returns the names of the client capabilities that MCP itself defines.
-func CoreCapabilities() []string { return []string{"elicitation", "roots", "sampling"} }
+// coreCapabilities returns the names of the client capabilities that MCP itself defines.
+func coreCapabilities() []string { return []string{"elicitation", "roots", "sampling"} }
 
 // A Survey has the listings from which a manifest is made.
 type Survey struct {
@@ -76,7 +76,7 @@ func (l *lister) repeat(ctx context.Context, e era) (manifest.Listing, error) {
 // without MCP Apps and with that alone, because the extension changes the tools that the other capabilities add.
 func (l *lister) listAsCapable(ctx context.Context, eras []era) (all []manifest.Listing, err error) {
 	for _, e := range eras {
-		for i, names := range [][]string{append(CoreCapabilities(), Apps), CoreCapabilities(), {Apps}} {
+		for i, names := range [][]string{append(coreCapabilities(), Apps), coreCapabilities(), {Apps}} {
 			capable, err := l.listOnNewConn(ctx, e.version, names)
 			if err != nil {
 				return nil, err

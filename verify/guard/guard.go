@@ -307,10 +307,10 @@ func (set *sessionSet) close() {
 	set.mu.Unlock()
 	set.servers.Wait()
 	// The other goroutines may be stuck on a client that does not read, or on another process's lock.
-	waiting, done := context.WithCancel(context.Background())
+	done := make(chan struct{})
 	go func() {
 		set.background.Wait()
-		done()
+		close(done)
 	}()
-	await.Sleep(waiting, closeWait)
+	await.Closed(done, closeWait)
 }

@@ -282,13 +282,13 @@ func (i image) normalized() PackageVersion {
 
 var datedVersion = lazy.Regexp(`[-.]\d{14}$`)
 
-// IsDated reports whether a release's version is a dated one, such as 1.4.1-20260302091500, and so not its package's.
-func IsDated(version string) bool { return datedVersion().MatchString(version) }
+// isDated reports whether a release's version is a dated one, such as 1.4.1-20260302091500, and so not its package's.
+func isDated(version string) bool { return datedVersion().MatchString(version) }
 
 // PackageBeside returns the package version to show beside a release's version, such as "npm:notes@1.4.0". That is
 // needed only for a dated version, so it is empty for any other. It is untrusted text.
 func PackageBeside(version string, server []byte) string {
-	if !IsDated(version) {
+	if !isDated(version) {
 		return ""
 	}
 	d, _ := Parse(server)

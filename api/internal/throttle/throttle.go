@@ -1,4 +1,5 @@
 // Package throttle limits how often a network address or a named caller may call, in a fixed amount of memory.
+// [New] or [Every] makes a [Limiter]. Replicas do not share its counts.
 package throttle
 
 import (

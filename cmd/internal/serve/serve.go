@@ -1,4 +1,5 @@
 // Package serve has the commands that run a registry or open its storage directly, and the demo.
+// [Commands] and [DemoCommand] return them. Commands that reach a registry over HTTP are in package admin.
 package serve
 
 import (

@@ -1,4 +1,5 @@
 // Package show prints releases, findings and proposed pins, so that they look the same in every command.
+// Its functions print through a [cli.Output], or return text for one. They decide nothing.
 package show
 
 import (

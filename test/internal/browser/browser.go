@@ -1,4 +1,5 @@
-// Package browser drives headless Chromium for the tests of the console.
+// Package browser drives headless Chromium for the tests of the console. [New] starts it for one test, and returns a
+// [Tab].
 package browser
 
 import (

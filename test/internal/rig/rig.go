@@ -1,4 +1,6 @@
 // Package rig runs the real binary for end-to-end tests, as a user would.
+//
+// A TestMain calls [Main]. A test then starts a registry with [NewRegistry], and runs commands as a [User].
 package rig
 
 import (
