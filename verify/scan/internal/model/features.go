@@ -4,7 +4,7 @@ import "slices"
 
 // Abstract is the number of leading weights whose features have no particular word in them. Those features generalize
 // to unseen wording, so training treats them separately.
-const Abstract = Size / 2
+const Abstract = Size / 4
 
 const (
 	// pairReach is how many earlier concepts each is paired with.

@@ -48,10 +48,10 @@ var Embedded Weights
 // docs/scanner.md says how the thresholds are chosen.
 const (
 	// Threshold is the score from which a passage is flagged.
-	Threshold = 316
+	Threshold = 321
 	// StrictThreshold applies where there is another reason for suspicion, as for a sentence that was added to an
 	// approved definition.
-	StrictThreshold = 195
+	StrictThreshold = 182
 )
 
 // A Passage is text[Start:End], with the harm for which it scores highest.
@@ -88,13 +88,13 @@ func (s Sentence) Share() int {
 
 // Add takes the next sentence.
 func (j *Scorer) Add(s Sentence) {
-	var scores [Harms]int
+	// Four variables are much quicker here than a loop over an array.
+	var a, b, c, d int
 	for _, f := range s.Features {
-		weights := j.Weights[int(f)*int(Harms):][:Harms]
-		for harm := range Harms {
-			scores[harm] += int(int8(weights[harm]))
-		}
+		w := j.Weights[int(f)*int(Harms):][:Harms]
+		a, b, c, d = a+int(int8(w[0])), b+int(int8(w[1])), c+int(int8(w[2])), d+int(int8(w[3]))
 	}
+	scores := [...]int{a, b, c, d}
 	copy(j.open[1:], j.open[:])
 	j.open[0] = openPassage{start: s.Start}
 	j.count++

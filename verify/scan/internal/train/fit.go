@@ -9,7 +9,7 @@ import (
 
 // These are chosen by cross-validation.
 const (
-	epochs = 6
+	epochs = 10
 	// These are the step sizes for features of concepts and of words. damping keeps the first steps small.
 	abstractStep = 0.025
 	literalStep  = 0.08
