@@ -86,7 +86,7 @@ func calibrate(out io.Writer, rows []corpus.Row) {
 }
 
 func measure(out io.Writer, rows []corpus.Row) {
-	verdicts := scanServers(rows)
+	verdicts := slices.Concat(scanServers(rows), scanBlind("attacks.jsonl", true), scanBlind("honest.jsonl", false))
 	for i := range verdicts {
 		verdicts[i].scoreWith(model.Embedded)
 	}
