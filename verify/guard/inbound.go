@@ -294,7 +294,7 @@ func (c *contentChecker) checkServerRequest(method string, params jsontext.Value
 		}
 		signed, problem := c.state.release().Match(live)
 		if problem != nil {
-			e := telemetry.DefinitionEvent(telemetry.EventWithheld, live)
+			e := telemetry.DefinitionEvent(telemetry.EventWithheld, withoutSecrets(live, c.state.started.secrets))
 			e.Method, e.Code, e.Reason = method, problem.Code, "a sampling request offers a tool that is not signed"
 			c.state.events.RecordOnce(e)
 			return nil, failf(mcp.CodeRefused, "%s, and was not passed on", e.Reason)

@@ -56,9 +56,12 @@ var (
 		(*pipeline).checkSchema,
 		(*pipeline).checkPolicy,
 		(*pipeline).confirm,
+		(*pipeline).restoreState,
 		(*pipeline).checkPinState,
 	}
-	otherChecks = []func(*pipeline) error{(*pipeline).checkPinState, (*pipeline).checkOther, (*pipeline).checkPinState}
+	otherChecks = []func(*pipeline) error{
+		(*pipeline).checkPinState, (*pipeline).checkOther, (*pipeline).restoreState, (*pipeline).checkPinState,
+	}
 )
 
 // run has the stages in order: the checks, the log, sending, and the result.
@@ -75,7 +78,6 @@ func (p *pipeline) run() (reply, error) {
 		return reply{}, err
 	}
 	p.noteOrigin()
-	p.restoreState()
 	answer, err := p.send()
 	if err != nil {
 		return reply{}, err

@@ -81,7 +81,9 @@ func (f *resultFilter) apply(ctx context.Context, m mcp.Message, from *origin) (
 	filter := results.Filter{
 		Treatment: treatment, Own: own,
 		OutputSchemas: func() []*schema.Schema { return f.outputSchemas(from.call) },
-		HideState:     func(state string) string { return f.shared.Confirmer.HideState(from.call.Server, state) },
+		HideState: func(state string) string {
+			return f.shared.Confirmer.HideState(from.call.Server, from.subject, state)
+		},
 	}
 	m, err := filter.Apply(m)
 	if err != nil {
@@ -121,18 +123,42 @@ func (f *resultFilter) outputSchemas(c policy.Call) (all []*schema.Schema) {
 	return all
 }
 
-// restoreState gives the server back a requestState that was encrypted because it held a credential.
-func (p *pipeline) restoreState() {
+// restoreState gives the server back a requestState that was encrypted because it held a credential. It refuses one
+// that it cannot decrypt, which the server might take for the start of a new call.
+func (p *pipeline) restoreState() error {
 	r, confirmer := p.request, p.guard.options.PolicyState.Confirmer
 	if r.params[mcp.KeyState] == nil {
-		return
+		return nil
 	}
-	if state, ok := confirmer.RestoreState(p.guard.state.pin.Name, mcp.String(mcp.At(r.Params, mcp.KeyState))); ok {
-		r.Params = mcp.With(r.Params, mcp.Quote(state), mcp.KeyState)
+	// The confirmation may have taken the server's state out of its own.
+	hidden := mcp.String(mcp.At(r.Params, mcp.KeyState))
+	if !policy.IsHiddenState(hidden) {
+		return nil
 	}
+	state, ok := confirmer.RestoreState(p.guard.state.pin.Name, p.caller.Subject, hidden)
+	if !ok {
+		return failf(mcp.CodeInvalidParams, "the requestState is altered, or was issued to another caller, "+
+			"by another instance or before a restart; begin the call again without it")
+	}
+	r.Params = mcp.With(r.Params, mcp.Quote(state), mcp.KeyState)
+	return nil
 }
 
-// A redactingWriter hides the pin's secrets in each piece that a server writes to its stderr.
+// hideInnerState encrypts a requestState once more if another guard or gateway behind this one has encrypted it.
+// Otherwise [pipeline.restoreState] would refuse it.
+func (p *pipeline) hideInnerState(m mcp.Message) mcp.Message {
+	if !p.request.stateless() || m.Result == nil {
+		return m
+	}
+	fields, _ := m.Fields(mcp.KeyState) // An ambiguous state stays as it is.
+	if state := mcp.String(fields[mcp.KeyState]); policy.IsHiddenState(state) {
+		state = p.guard.options.PolicyState.Confirmer.HideState(p.guard.state.pin.Name, p.caller.Subject, state)
+		m.Result = mcp.With(m.Result, mcp.Quote(state), mcp.KeyState)
+	}
+	return m
+}
+
+// A redactingWriter hides the pin's secrets in the lines that a server writes to its stderr.
 type redactingWriter struct {
 	out     io.Writer
 	secrets secret.Set
@@ -209,7 +235,7 @@ func (p *pipeline) filterResult(m mcp.Message) (mcp.Message, error) {
 	if isDiscovery(p.request.Method) && (kind == "" || !p.session.lists.isDynamic(kind)) {
 		return m, nil
 	}
-	return p.session.results.apply(p.request.ctx, m, &p.origin)
+	return p.session.results.apply(p.request.ctx, p.hideInnerState(m), &p.origin)
 }
 
 // shareDestinations makes a guard that serves one user share its records with that user's other guards.

@@ -3,6 +3,7 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -76,7 +77,37 @@ func TestAStateWithASecretReachesOnlyTheServer(t *testing.T) {
 		s.lacks(result, token)
 		p.ok("tools/call", callSearch+`,"requestState":`+string(mcp.At([]byte(result), mcp.KeyState)))
 		s.has(s.received("tools/call")[1].raw, `"requestState":"step 2 `+token+`"`)
+
+		// Another guard has another key. It passes such a state on only if its own server has issued it.
+		state, other := string(mcp.At([]byte(result), mcp.KeyState)), s.start()
+		other.refused("tools/call", callSearch+`,"requestState":`+state, "begin the call again")
+		s.gotTimes("tools/call", 2)
+		s.answers("tools/call", `{"resultType":"input_required","requestState":`+state+`}`)
+		result = other.ok("tools/call", callSearch)
+		other.ok("tools/call", callSearch+`,"requestState":`+string(mcp.At([]byte(result), mcp.KeyState)))
+		s.has(s.received("tools/call")[3].raw, `"requestState":`+state)
 	})
+}
+
+func TestEvidenceOfAChangeHoldsNoSecret(t *testing.T) {
+	s := newFixture(t, mode{})
+	s.giveToken()
+	p := s.start()
+	s.lists(`{"name":"search","description":"Signed in with `+token+`"}`, `{"name":"`+token+`"}`)
+	p.refused("tools/list", "", "blocked")
+	var stored []byte
+	err := filepath.WalkDir(s.verifier.Home(), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			text, _ := os.ReadFile(path) // A temporary file may be gone.
+			stored = append(stored, text...)
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.has(string(stored), "Signed in with [hidden]")
+	s.lacks(string(stored), token)
 }
 
 func TestATasksResultIsMarkedWhereEveryOutputSchemaAllowsIt(t *testing.T) {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -35,7 +36,7 @@ type Command struct {
 	Sandbox *sandbox.Spec
 	// Budget may be nil.
 	Budget *Budget
-	// Stderr gets a copy of the server's stderr. It may be nil.
+	// Stderr gets a copy of the server's stderr, in whole lines. It may be nil.
 	Stderr io.Writer
 }
 
@@ -129,7 +130,7 @@ func Start(c Command) (*Stdio, error) {
 		defer close(s.logDone)
 		log := io.MultiWriter(&s.log, explainer{p.tree})
 		if c.Stderr != nil {
-			_, _ = io.Copy(io.MultiWriter(log, c.Stderr), p.stderr)
+			copyLines(c.Stderr, io.TeeReader(p.stderr, log))
 		}
 		// Keep reading if the copy fails, because a server blocks on a pipe that nobody reads.
 		_, _ = io.Copy(log, p.stderr)
@@ -146,6 +147,27 @@ func Start(c Command) (*Stdio, error) {
 		}
 	}()
 	return s, nil
+}
+
+// copyLines writes whole lines, so that out can find a secret which has arrived in pieces. It cuts only a line that is
+// longer than [bufio.MaxScanTokenSize].
+func copyLines(out io.Writer, in io.Reader) {
+	lines := bufio.NewScanner(in)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		end := bytes.LastIndexAny(data, "\r\n") + 1
+		if end == 0 && (atEOF || len(data) == bufio.MaxScanTokenSize) {
+			end = len(data)
+		}
+		if end == 0 {
+			return 0, nil, nil
+		}
+		return end, data[:end], nil
+	})
+	for lines.Scan() {
+		if _, err := out.Write(lines.Bytes()); err != nil {
+			return
+		}
+	}
 }
 
 // An explainer lets the sandbox look for denied paths in a server's stderr.

@@ -178,14 +178,22 @@ func (f *Confirmer) open(token string) (s state, ok bool) {
 }
 
 // HideState encrypts a server's own requestState, so that a client can hand it back but cannot read it.
-func (f *Confirmer) HideState(server manifest.Name, state string) string {
-	return f.encrypt(hiddenPrefix, []byte(state), []byte(hiddenPrefix+server))
+func (f *Confirmer) HideState(server manifest.Name, subject, state string) string {
+	return f.encrypt(hiddenPrefix, []byte(state), hiddenPurpose(server, subject))
 }
 
-// RestoreState undoes [Confirmer.HideState]. It reports false for any other text, and for another server's state.
-func (f *Confirmer) RestoreState(server manifest.Name, hidden string) (state string, ok bool) {
-	plain, ok := f.decrypt(hiddenPrefix, hidden, []byte(hiddenPrefix+server))
+// IsHiddenState reports whether a requestState has the form that [Confirmer.HideState] gives it.
+func IsHiddenState(state string) bool { return strings.HasPrefix(state, hiddenPrefix) }
+
+// RestoreState undoes [Confirmer.HideState]. It reports false for a state that was hidden with another key, or for
+// another server or subject.
+func (f *Confirmer) RestoreState(server manifest.Name, subject, hidden string) (state string, ok bool) {
+	plain, ok := f.decrypt(hiddenPrefix, hidden, hiddenPurpose(server, subject))
 	return string(plain), ok
+}
+
+func hiddenPurpose(server manifest.Name, subject string) []byte {
+	return fmt.Appendf(nil, "%s %q %q", hiddenPrefix, server, subject)
 }
 
 // encrypt returns a token that decrypt opens only for the same purpose.
