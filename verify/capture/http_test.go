@@ -60,14 +60,18 @@ func failsOnce(next http.HandlerFunc) http.HandlerFunc {
 }
 
 func TestForgottenSessionIsSetUpAgain(t *testing.T) {
-	for _, code := range []int{http.StatusNotFound, http.StatusBadRequest} {
+	const unknownMethod = `{"jsonrpc":"2.0","id":null,"error":{"code":-32601,"message":"no such session"}}`
+	for name, refuse := range map[string]http.HandlerFunc{
+		"404":             replies(http.StatusNotFound, "text/plain", "no such session"),
+		"400":             replies(http.StatusBadRequest, "text/plain", "no such session"),
+		"404 with -32601": replies(http.StatusNotFound, "application/json", unknownMethod),
+	} {
 		var sessions atomic.Int32
 		target := remote(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			switch r.Header.Get(mcp.SessionHeader) {
 			case "":
 				w.Header().Set(mcp.SessionHeader, fmt.Sprint(sessions.Add(1)))
 			case "1":
-				refuse := replies(code, "text/plain", "no such session")
 				overHTTP(fake{}, map[string]http.HandlerFunc{"tools/list": refuse, "ping": refuse})(w, r)
 				return
 			}
@@ -75,7 +79,7 @@ func TestForgottenSessionIsSetUpAgain(t *testing.T) {
 		}))
 		got, err := List(t.Context(), target, Options{Protocol: mcp.LegacyVersion})
 		if err != nil || names(got...) != "a" || sessions.Load() != 2 {
-			t.Errorf("%d: got %q and %v in %d sessions", code, names(got...), err, sessions.Load())
+			t.Errorf("%s: got %q and %v in %d sessions", name, names(got...), err, sessions.Load())
 		}
 	}
 }

@@ -141,16 +141,22 @@ func (h *HTTP) lostSession(ctx context.Context, header http.Header, status *Stat
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	resp, err := h.post(ctx, header, []byte(`{"jsonrpc":"2.0","id":"assay-`+rand.Text()+`","method":"ping"}`))
-	if err != nil {
-		return false
+	// Some servers lack ping. One that seems to lack tools/list too says "method not found" of a forgotten session.
+	for _, method := range []string{"ping", "tools/list"} {
+		resp, err := h.post(ctx, header, []byte(`{"jsonrpc":"2.0","id":"assay-`+rand.Text()+`","method":"`+method+`"}`))
+		if err != nil {
+			return false
+		}
+		probe := &StatusError{Code: resp.StatusCode}
+		if suspect(probe) {
+			probe = h.readStatus(resp)
+		}
+		_ = resp.Body.Close()
+		if !unknownMethod(probe) {
+			return suspect(probe)
+		}
 	}
-	defer resp.Body.Close()
-	if resp.StatusCode/100 == 2 {
-		return false
-	}
-	ping := h.readStatus(resp)
-	return suspect(ping) && !unknownMethod(ping)
+	return true
 }
 
 // Receive returns the next message of any reply.

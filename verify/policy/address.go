@@ -107,6 +107,7 @@ func findHosts(text string) ([]string, error) {
 			found.addSettings(text)
 		}
 		found.addWithoutScheme(text)
+		found.dropNumbers(text)
 	}
 	slices.Sort(found)
 	return slices.Compact(found), err
@@ -144,6 +145,16 @@ func (l *hostList) addIfUnambiguous(text string) {
 	if err == nil || isName || outbound.IsLoopback(text) {
 		l.add(text)
 	}
+}
+
+// dropNumbers removes the addresses that were read from an ordinary number in text, such as 42 or 0.5. They lie in
+// 0.0.0.0/8, where only 0.0.0.0 leads to a host.
+func (l *hostList) dropNumbers(text string) {
+	*l = slices.DeleteFunc(*l, func(host string) bool {
+		address, err := netip.ParseAddr(host)
+		isUnused := err == nil && address.Is4() && address.As4()[0] == 0 && !address.IsUnspecified()
+		return isUnused && !strings.HasPrefix(text, host)
+	})
 }
 
 // addAuthority reads [user@]host[:port].

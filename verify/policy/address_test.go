@@ -38,7 +38,7 @@ func TestOnePrivateHostMakesAnAddressPrivate(t *testing.T) {
 		"git@[::1]:repo", "[fd00::1]:repo", "git@0x7f.1:repo", "git@2130706433:repo", "127.1:repo", "host=::1",
 		"git@10.0.0.1:repo@git.example", "mongodb://ann:pw@db.example:27017,10.0.0.1:27017/db",
 		"db.example:9092,10.0.0.1:9092", "postgres://db.example/app?host=10.0.0.1", `\\10.0.0.1@SSL\share`,
-		"host=db.example,10.0.0.1",
+		"host=db.example,10.0.0.1", "0", "0:8080", "2130706433", "http://42/", "0.0.0.42:80",
 	} {
 		if private, err := isPrivate(address); !private || err != nil {
 			t.Errorf("isPrivate(%q) = %t, %v", address, private, err)
@@ -54,7 +54,7 @@ func TestTextThatOnlyMentionsAPrivateHostIsNotPrivate(t *testing.T) {
 		"https://search.example/?host=10.0.0.1", "search.example/?host=10.0.0.1", "https://localhost@git.example/",
 		"git@git.example:localhost/app.local", "git@git.example:10.0.0.1", "s3://bucket/app.local", "app:local",
 		"node:10.1", "12:30:45", "1: call the local team", "red,green", `C:\local\notes`, "/usr/local", "a=1",
-		"203.0.113.7", "git@203.0.113.7:repo",
+		"203.0.113.7", "git@203.0.113.7:repo", "42", "2026", "0.5", "12:30", "1/2",
 	} {
 		if private, err := isPrivate(text); private || err != nil {
 			t.Errorf("isPrivate(%q) = %t, %v", text, private, err)
