@@ -29,6 +29,8 @@ var (
 	settingValue = lazy.Regexp(`^(https?://[\w.-]+(:\d+)?)?[\w.,/ -]*$`)
 	// credentialFile matches the variables that name a file or a socket with which a server can sign in.
 	credentialFile = lazy.Regexp(`(?i)(^|_)(key|auth|cert|account|identity|kubeconfig|netrc|pgpassfile)(_|$)`)
+	// commonID matches a UUID, a commit or a digest. As a rule these name something, and are no credential.
+	commonID = lazy.Regexp(`(?i)\b([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{40}|[\da-f]{64})\b`)
 	// literalSecret matches a secret that is not a placeholder: in an assignment, in JSON or in a header.
 	literalSecret = lazy.Regexp(`(?i)(?:^|[?&;=])[\w.-]*` + secretWord + `=[^$&"']` +
 		`|"[\w.-]*` + secretWord + `" *: *"[^$"{]` +
@@ -82,12 +84,10 @@ func holdsSecret(words []string) bool {
 	previous := ""
 	for _, word := range words {
 		isFlagValue := strings.HasPrefix(previous, "-") && isLiteral(word) && word[0] != '-'
-		// After a flag, such a word is more often the id of a project or a commit.
-		isPositional := previous != "" && (!isFlagValue || strings.Contains(previous, "="))
 		switch {
 		case isFlagValue && secretFlag().MatchString(previous),
 			isFlagValue && secret.MayBeName(previous) && !strings.Contains(previous, "=") && isGenerated(word),
-			isPositional && secret.IsToken(word),
+			isBareToken(previous, word),
 			literalSecret().MatchString(word),
 			slices.ContainsFunc(secret.URLPasswords(word), isLiteral),
 			slices.ContainsFunc(secret.Within(word), isGenerated),
@@ -97,6 +97,13 @@ func holdsSecret(words []string) bool {
 		previous = word
 	}
 	return false
+}
+
+// isBareToken reports whether a word is a credential that no flag announces. After a flag, such a word is more often
+// the id of a project.
+func isBareToken(previous, word string) bool {
+	isPositional := previous != "" && (!strings.HasPrefix(previous, "-") || strings.Contains(previous, "="))
+	return isPositional && secret.IsToken(commonID().ReplaceAllString(word, "id"))
 }
 
 // RefuseSecretsIn fails if a manifest that was made on this machine holds a credential from env, or gives a value to an
@@ -211,8 +218,11 @@ func (l Launch) Secrets(env Environment, marked []string) secret.Set {
 func (l Launch) credentials(env Environment) (values []string) {
 	fill := func(match string) string { return env.Get(match[2 : len(match)-1]) }
 	previous := ""
-	for _, word := range append(slices.Clone(l.Command), l.URL) {
-		word = placeholder.ReplaceAllStringFunc(word, fill)
+	for _, written := range append(slices.Clone(l.Command), l.URL) {
+		word := placeholder.ReplaceAllStringFunc(written, fill)
+		if word != written && isBareToken(previous, word) {
+			values = append(values, word)
+		}
 		if flag, value, _ := strings.Cut(word, "="); secretFlag().MatchString(flag) {
 			values = append(values, secret.Parts(value)...)
 		} else if secretFlag().MatchString(previous) && !strings.HasPrefix(word, "--") {

@@ -115,7 +115,10 @@ func TestTypedCommandWithASecretIsRefused(t *testing.T) {
 	}{
 		{[]string{issued}, true},
 		{[]string{random}, true},
-		{[]string{"--stdio=true", "3f2504e0-4f89-41d3-9a0c-0305e82c3301"}, true},
+		{[]string{"--stdio=true", random}, true},
+		{[]string{"3f2504e0-4f89-41d3-9a0c-0305e82c3301", "out/3f2504e0-4f89-41d3-9a0c-0305e82c3301"}, false},
+		{[]string{"-c", "git checkout " + random + random[:16] + " && server"}, false},
+		{[]string{"exec", random + random + random[:16]}, false},
 		{[]string{"-c", "exec server k9/Qw2+Zr7xLm0Pq4Rs8TuVw=="}, true},
 		{[]string{"mcpserversqlite3tools", "/tmp/" + random, "acme/notes:" + random, "marketing"}, false},
 		{[]string{"--key", random}, true},
@@ -155,5 +158,13 @@ func TestOtherProgramsGetAnIndexWithoutItsLogin(t *testing.T) {
 		if err != nil || !slices.Contains(target.Env, "UV_INDEX="+want) {
 			t.Errorf("%s: got %q, %v", given, withoutLogins(given), err)
 		}
+	}
+}
+
+func TestATokenThatFillsABareArgumentIsASecret(t *testing.T) {
+	const random = "9f8e7d6c5b4a39281706f5e4"
+	t.Setenv("NOTES_ARGUMENT", random)
+	if !(Launch{Command: []string{"server", "${NOTES_ARGUMENT}"}}).Secrets(Environment{}, nil).FoundIn(random) {
+		t.Error("the token would reach the model")
 	}
 }

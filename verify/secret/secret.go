@@ -75,7 +75,7 @@ func LooksRandom(text string) bool {
 func IsToken(word string) bool {
 	isMixed := func(run string) bool { return len(strings.FieldsFunc(run, unicode.IsLetter)) >= 3 }
 	return tokenCharacters().MatchString(word) && !IsFile(word) &&
-		(uuid().FindString(word) == word || slices.ContainsFunc(longRun().FindAllString(word, -1), isMixed))
+		slices.ContainsFunc(longRun().FindAllString(word, -1), isMixed)
 }
 
 // IsDistinctive reports whether a value is unlikely to stand in a text by chance.
