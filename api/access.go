@@ -10,7 +10,9 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/assay-mcp/assay/api/internal/throttle"
+	"github.com/assay-mcp/assay/registry"
 	"github.com/assay-mcp/assay/registry/model"
+	"github.com/assay-mcp/assay/verify/endpoint"
 )
 
 // An access says who may call a route: a role, or one of the two values below.
@@ -63,6 +65,8 @@ func (s *server) require(need access) echo.MiddlewareFunc {
 				return model.Errorf(forbidden, "this needs the role %s, and the token's is %s", need, who.role)
 			}
 			c.Set(callerKey, who)
+			req := c.Request()
+			c.SetRequest(req.WithContext(registry.FromMachine(req.Context(), req.Header.Get(endpoint.MachineHeader))))
 			return next(c)
 		}
 	}

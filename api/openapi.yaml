@@ -1125,8 +1125,8 @@ components:
         digest: {$ref: '#/components/schemas/Digest'}
         shown:
           description: >-
-            The review's member of this name. The default is that of the last review which you were shown. The approval
-            is refused if the review has changed since.
+            The review's member of this name. The default is that of the last review which you were shown, preferably
+            in a request with the same Assay-Machine header. The approval is refused if the review has changed since.
           allOf: [{$ref: '#/components/schemas/Digest'}]
         waive: {type: string, description: "The reason for accepting all flagged findings"}
         reason: {type: string, description: "Why the release is approved"}

@@ -257,7 +257,7 @@ func (r *Reviews) Decide(
 				if err := r.releases.changeState(ctx, w, row, e); err != nil {
 					return result, err
 				}
-				forgetShown(w, by, quarantineOf(row.Ref))
+				forgetShown(ctx, w, by, quarantineOf(row.Ref))
 				result.Changed = append(result.Changed, row.Version)
 			}
 			result.Releases = append(result.Releases, *row)

@@ -315,7 +315,7 @@ func (r *Publishers) replace(
 		if err := recordPublisher(ctx, w, e); err != nil {
 			return c, err
 		}
-		forgetShown(w, by, requestOf(next.ID))
+		forgetShown(ctx, w, by, requestOf(next.ID))
 	}
 	if !blocked && len(next.Leaked) == len(old.Leaked) {
 		return c, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
@@ -17,8 +18,25 @@ import (
 )
 
 // lastShown remembers what the registry last showed each person of a review, a quarantine or a publisher's request. A
-// decision that does not say what it rests on is compared with that, on whichever machine the person read it.
+// decision that does not say what it rests on is compared with that.
 type lastShown struct{ db *pgxpool.Pool }
+
+// maxShown bounds what is remembered for one person. The oldest rows go first.
+const maxShown = 5000
+
+type machineKey struct{}
+
+// FromMachine returns a context for a request from the machine that a client names. People who share a token are told
+// apart by their machines. The name grants nothing, so the client may choose it.
+func FromMachine(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, machineKey{}, name)
+}
+
+// machineOf returns a digest, because the name may have any length and any bytes.
+func machineOf(ctx context.Context) string {
+	name, _ := ctx.Value(machineKey{}).(string)
+	return manifest.Sum([]byte(name)).Hex()
+}
 
 // A subject is something that a person may be shown, and then decide on.
 type subject string
@@ -38,6 +56,8 @@ func describeRequest(p ledger.Publisher) string {
 	return manifest.Sum(fmt.Appendln(nil, p.Identities, p.Namespaces)).String()
 }
 
+const orReplace = `ON CONFLICT (subject, person, machine) DO UPDATE SET shown = excluded.shown, shown_at = now()`
+
 // remember ignores a full disk, because people must still be able to read what they may have to withdraw.
 func (s lastShown) remember(ctx context.Context, to model.Actor, shown map[subject]string) error {
 	if len(shown) == 0 {
@@ -49,24 +69,32 @@ func (s lastShown) remember(ctx context.Context, to model.Actor, shown map[subje
 	for _, about := range subjects {
 		values = append(values, shown[about])
 	}
-	_, err := s.db.Exec(ctx, `INSERT INTO last_shown SELECT *, $1::text FROM unnest($2::text[], $3::text[])
-		ON CONFLICT (subject, person) DO UPDATE SET shown = excluded.shown`, to.Person(), subjects, values)
+	batch := &pgx.Batch{}
+	batch.Queue(`INSERT INTO last_shown SELECT *, $1::text, $2::text FROM unnest($3::text[], $4::text[]) `+orReplace,
+		to.Person(), machineOf(ctx), subjects, values)
+	batch.Queue(`DELETE FROM last_shown WHERE (subject, person, machine) IN (
+		SELECT subject, person, machine FROM last_shown WHERE person = $1 AND shown_at <= (
+			SELECT shown_at FROM last_shown WHERE person = $1 ORDER BY shown_at DESC OFFSET $2 LIMIT 1)
+		FOR UPDATE SKIP LOCKED)`, to.Person(), maxShown)
+	err := s.db.SendBatch(ctx, batch).Close()
 	if reserve.IsDatabaseFull(err) {
 		return nil
 	}
 	return err
 }
 
-// recall returns "" if the person has been shown nothing.
+// recall returns what the person was last shown on this machine, or else on any other, or else "".
 func (s lastShown) recall(ctx context.Context, to model.Actor, about subject) (shown string, _ error) {
-	err := s.db.QueryRow(ctx, `SELECT coalesce(min(shown), '') FROM last_shown WHERE subject = $1 AND person = $2`,
-		about, to.Person()).Scan(&shown)
+	err := s.db.QueryRow(ctx, `SELECT coalesce((SELECT shown FROM last_shown WHERE subject = $1 AND person = $2
+		ORDER BY machine = $3 DESC, shown_at DESC LIMIT 1), '')`, about, to.Person(), machineOf(ctx)).Scan(&shown)
 	return shown, err
 }
 
-// forgetShown is for a person who changes a subject, and so knows that it has changed.
-func forgetShown(w *journal.Write, to model.Actor, about subject) {
-	w.Rows.Queue(`DELETE FROM last_shown WHERE subject = $1 AND person = $2`, about, to.Person())
+// forgetShown is for a person who changes a subject, and so knows that it has changed. It leaves an empty row, because
+// the rows of other machines must stay: they may belong to someone else with the same token.
+func forgetShown(ctx context.Context, w *journal.Write, to model.Actor, about subject) {
+	w.Rows.Queue(`INSERT INTO last_shown SELECT subject, '', person, $3::text FROM last_shown
+		WHERE subject = $1 AND person = $2 LIMIT 1 `+orReplace, about, to.Person(), machineOf(ctx))
 }
 
 // forgetReview ends a review for everyone. If a rescan flags the release later, that begins another one.

@@ -27,6 +27,9 @@ const (
 	pieceBytes     = 1 << 20
 )
 
+// MachineHeader carries [Endpoint.Machine].
+const MachineHeader = "Assay-Machine"
+
 // An Endpoint is a registry's address, and how to call it.
 type Endpoint struct {
 	// URL is the base, such as https://mcp.acme.example.
@@ -35,6 +38,8 @@ type Endpoint struct {
 	Prefix string
 	// Token is an API token, or empty.
 	Token string
+	// Machine is sent with the token, so that the registry can tell apart the people who share that. It may be empty.
+	Machine string
 	// Timeout bounds one call; the default is 30 seconds.
 	Timeout time.Duration
 	// IdleTimeout makes Timeout bound each pause in the answer instead, for a long answer on a slow link.
@@ -161,6 +166,9 @@ func (e Endpoint) exchange(
 	}
 	if token := strings.TrimSpace(e.Token); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
+		if e.Machine != "" {
+			req.Header.Set(MachineHeader, e.Machine)
+		}
 	}
 	resp, err := outbound.Client(0).Do(req)
 	if err != nil {

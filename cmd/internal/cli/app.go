@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"time"
@@ -160,6 +162,8 @@ func (a *App) Resolve(ctx context.Context, ref manifest.Ref) (*verify.Release, e
 // in the settings, it has that of the user's sign-in.
 func (a *App) Client() (client.Client, error) {
 	c, err := a.configuredClient()
+	host, _ := os.Hostname() // The other parts still tell most people apart.
+	c.Machine = manifest.Sum(fmt.Appendln(nil, host, UserName(), a.Home)).Hex()
 	if v, noHome := a.Verifier(); err == nil && noHome == nil && c.Token == "" {
 		c.Endpoint = v.SignIns().WithToken(context.Background(), c.Endpoint)
 	}
