@@ -2,12 +2,14 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/assay-mcp/assay/registry/internal/journal"
@@ -77,7 +79,9 @@ func (s lastShown) remember(ctx context.Context, to model.Actor, shown map[subje
 			SELECT shown_at FROM last_shown WHERE person = $1 ORDER BY shown_at DESC OFFSET $2 LIMIT 1)
 		FOR UPDATE SKIP LOCKED)`, to.Person(), maxShown)
 	err := s.db.SendBatch(ctx, batch).Close()
-	if reserve.IsDatabaseFull(err) {
+	// Many hosted databases turn read-only when they are full.
+	const readOnly = "25006"
+	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.Code == readOnly || reserve.IsDatabaseFull(err) {
 		return nil
 	}
 	return err

@@ -29,4 +29,11 @@ func TestWhatWasShownIsKeptByMachineAndBounded(t *testing.T) {
 	if got := recall("first"); got != "new" {
 		t.Errorf("past the limit, the first machine was shown %q, and not what the one remaining row says", got)
 	}
+
+	// A full disk keeps nobody from reading.
+	must(s.db.Exec(t.Context(), `
+		CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE USING ERRCODE = NEW.shown; END';
+		CREATE TRIGGER fail BEFORE INSERT ON last_shown FOR EACH ROW EXECUTE FUNCTION fail()`))
+	show("first", map[subject]string{"review": "disk_full"})
+	show("first", map[subject]string{"review": "read_only_sql_transaction"})
 }
