@@ -279,7 +279,7 @@ func TestManyLargeResultsOfSmallItemsFitIn512MB(t *testing.T) {
 	u.Write("result", `"result":{`+keys.String()+`"content":[]}}`+"\n")
 	for range 2 {
 		client := connectPlainly(t, url, legacyRevision)
-		calls.Go(func() { contains(t, client.call("jobs.work"), "was not passed on") })
+		calls.Go(func() { contains(t, client.call("jobs.work"), "more than the limit of 100000 keys") })
 	}
 	calls.Wait()
 }

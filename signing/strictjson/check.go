@@ -22,8 +22,11 @@ import (
 // maxKeys bounds the keys of an object and of those around it, all of which are kept to find duplicates.
 const maxKeys = 100_000
 
-// ErrTooDeep is wrapped by the error for nesting past the limit, which quotes nothing of the input.
-var ErrTooDeep = errors.New("nested deeper than the limit")
+// The errors for input that is past a limit wrap one of these, and quote nothing of the input.
+var (
+	ErrTooDeep     = errors.New("nested deeper than the limit")
+	ErrTooManyKeys = errors.New("an object has more than the limit")
+)
 
 // Check reports whether data is exactly one JSON value, nested at most maxDepth deep.
 func Check(data []byte, maxDepth int) error { return Walk(data, maxDepth, "", nil) }
@@ -61,8 +64,7 @@ func Walk(data []byte, maxDepth int, deeper string, visit func(depth int, m Memb
 			if kind, length := dec.StackIndex(dec.StackDepth()); kind == '{' && length%2 == 1 {
 				keys++
 				if keys > maxKeys {
-					return fmt.Errorf("line %d: an object has more than the limit of %d keys",
-						lineAt(data, dec.InputOffset()), maxKeys)
+					return fmt.Errorf("line %d: %w of %d keys", lineAt(data, dec.InputOffset()), ErrTooManyKeys, maxKeys)
 				}
 			}
 		case '0':

@@ -200,7 +200,9 @@ func serverFailure(err error, pin lock.Pin) *failure {
 		f.text = exit.Error()
 	} else if size, ok := errors.AsType[*mcp.SizeError](err); ok {
 		f.text = "the server's answer is refused: " + size.Error()
-	} else if _, ok := errors.AsType[*mcp.MalformedError](err); ok {
+	} else if bad, ok := errors.AsType[*mcp.MalformedError](err); ok && bad.Limit() != nil {
+		f.text = "the server's answer is refused: " + bad.Limit().Error()
+	} else if ok {
 		f.text = "the server sent a malformed message, which was not passed on"
 	}
 	return f

@@ -98,7 +98,7 @@ func (u *upstream) connect(receive func(mcp.Message, *call)) (err error) {
 			OnMessage: func(m mcp.Message, err error) {
 				<-started
 				if bad, ok := errors.AsType[*mcp.MalformedError](err); ok {
-					u.failCalls(mcp.Outlines(bad.Data), u.state.malformed())
+					u.skippedMalformed(bad)
 				} else if tooLarge, ok := errors.AsType[*mcp.SizeError](err); ok {
 					u.skipped(tooLarge)
 				} else {
@@ -283,6 +283,16 @@ func (u *upstream) dispatch(m mcp.Message, during *call) {
 		m.HoldUntil(c.until)
 	}
 	c.resolve(reply{Message: m})
+}
+
+// skippedMalformed acts on a message that could not be read, so that nobody goes on waiting for it.
+func (u *upstream) skippedMalformed(bad *mcp.MalformedError) {
+	reason := "the server sent a malformed message"
+	if limit := bad.Limit(); limit != nil {
+		reason = limit.Error()
+	}
+	u.state.events.Dropped("", reason)
+	u.failCalls(mcp.Outlines(bad.Data), serverFailure(bad, u.state.pin.pin))
 }
 
 // skipped acts on a message that was too large, so that nobody goes on waiting for it.

@@ -135,6 +135,14 @@ type MalformedError struct {
 func (e *MalformedError) Error() string { return "malformed JSON-RPC message: " + e.err.Error() }
 func (e *MalformedError) Unwrap() error { return e.err }
 
+// Limit returns the cause if the message is past a limit, and nil otherwise. Its text quotes nothing of the message.
+func (e *MalformedError) Limit() error {
+	if errors.Is(e.err, strictjson.ErrTooDeep) || errors.Is(e.err, strictjson.ErrTooManyKeys) {
+		return e.err
+	}
+	return nil
+}
+
 // Decode reads one message, whose values point into data.
 // Members that JSON-RPC does not define are dropped.
 func Decode(data []byte) (Message, error) {
@@ -157,9 +165,9 @@ func decodeFromServer(data []byte) (Message, error) {
 	if repaired.Format(lenient) != nil {
 		return Message{}, flaw
 	}
-	m, err := Decode(repaired)
+	m, err := decode(repaired)
 	if err != nil {
-		return Message{}, flaw
+		return Message{}, &MalformedError{data, err}
 	}
 	m.flaw = flaw
 	return m, nil
