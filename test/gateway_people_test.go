@@ -111,18 +111,19 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		defer cy.Close()
 		contains(t, callText(t, cy, "notes.count", nil), `"content"`)
 	})
+	logOut := func(person string) int {
+		address := strings.TrimSuffix(second, "mcp") + "login?server=local/notes"
+		req := must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil))
+		resp := must(issuer.client(t, person, "").Do(req))
+		defer resp.Body.Close()
+		return resp.StatusCode
+	}
 	t.Run("logging out ends the sessions at every instance", func(t *testing.T) {
 		rig.Eventually(t, "only Ada has a session", func() bool { return gatewayConnections(t, first) == 1 })
-		address := strings.TrimSuffix(second, "mcp") + "login?server=local/notes"
-		logout := must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil))
-		resp, err := issuer.client(t, "ada", "").Do(logout)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer resp.Body.Close()
+		status := logOut("ada")
 		rig.Eventually(t, "her session has ended", func() bool { return gatewayConnections(t, first) == 0 })
-		if got := callText(t, ada, "notes.count", nil); resp.StatusCode != http.StatusNoContent || linkIn(got) == "" {
-			t.Errorf("%s, and then %s", resp.Status, got)
+		if got := callText(t, ada, "notes.count", nil); status != http.StatusNoContent || linkIn(got) == "" {
+			t.Errorf("status %d, and then %s", status, got)
 		}
 	})
 	t.Run("an issuer like Entra ID", func(t *testing.T) {
@@ -137,5 +138,15 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 		bob := issuer.connect(t, issuer.start(t, u), "bob", "")
 		contains(t, browseAs(u, "bob", linkIn(callText(t, bob, "notes.count", nil))), "You are logged in")
 		contains(t, callText(t, bob, "notes.count", nil), `"content"`)
+	})
+	t.Run("logging out of a server that is no longer pinned", func(t *testing.T) {
+		u.Assay("unpin", "notes")
+		rig.Eventually(t, "the server has gone", func() bool { return listedTools(t, adaAtSecond) == "" })
+		for _, person := range []string{"bob", "cy"} {
+			once, again := logOut(person), logOut(person)
+			if once != http.StatusNoContent || again != http.StatusNotFound {
+				t.Errorf("%s gets %d, and then %d", person, once, again)
+			}
+		}
 	})
 }

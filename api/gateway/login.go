@@ -85,7 +85,8 @@ func newLoginService(o Logins, p *pool, d *database) (*loginService, error) {
 
 // vault returns where a principal's login for one server is kept.
 func (l *loginService) vault(s *server, subject string) *vault {
-	return &vault{database: l.database, sealer: l.sealer, server: s, owner: l.auth.owner(subject)}
+	id := manifest.Sum(mcp.Strings(l.auth.owner(subject), s.name.Lower())).Hex()
+	return &vault{database: l.database, sealer: l.sealer, server: s, id: id}
 }
 
 func (l *loginService) store(v *vault) *oauth.Store {
@@ -277,8 +278,7 @@ func loginFailure(s *server, cause error) error {
 	return fmt.Errorf("the login to %s was refused or failed, and the gateway's log says why", s.name)
 }
 
-// serveLogout deletes the caller's login to a server, asks its issuer to revoke the tokens, and ends the sessions
-// that have used them.
+// serveLogout deletes the caller's login to a server, and ends the sessions that have used it.
 func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 	p, err := l.auth.authenticate(req)
 	if err != nil {
@@ -286,24 +286,29 @@ func (l *loginService) serveLogout(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, text, status)
 		return
 	}
-	var out oauth.Logout
-	s := l.servers.all().find(manifest.Name(req.URL.Query().Get("server")))
-	if s != nil && s.guard == nil {
-		// A login is found by the server's address, which only a guard knows.
-		err = s.err()
-	} else if s != nil {
-		address, _ := s.guard.Remote()
-		out, err = l.store(l.vault(s, p.subject)).Logout(req.Context(), address)
-	}
-	switch {
+	switch found, err := l.logOut(req.Context(), p.subject, manifest.Name(req.URL.Query().Get("server"))); {
 	case err != nil:
 		http.Error(w, "the login cannot be deleted now", http.StatusServiceUnavailable)
-	case !out.Found:
+	case !found:
 		http.Error(w, "you have no login to that server", http.StatusNotFound)
 	default:
 		l.endLoggedOut(req.Context())
 		w.WriteHeader(http.StatusNoContent)
 	}
+}
+
+// logOut deletes a login, and asks its issuer to revoke the tokens. If the pin is gone or refused, or its URL or the
+// key has changed, the login cannot be opened, and is only deleted.
+func (l *loginService) logOut(ctx context.Context, subject string, name manifest.Name) (found bool, err error) {
+	s := cmp.Or(l.servers.all().find(name), &server{name: name})
+	v := l.vault(s, subject)
+	if s.guard != nil {
+		address, _ := s.guard.Remote()
+		if out, err := l.store(v).Logout(ctx, address); err != nil || out.Found {
+			return out.Found, err
+		}
+	}
+	return v.discard(ctx)
 }
 
 func (l *loginService) watchLogouts(ctx context.Context) {
@@ -320,7 +325,7 @@ func (l *loginService) endLoggedOut(ctx context.Context) {
 	if err != nil || len(logouts) == 0 {
 		return
 	}
-	isLoggedOut := func(c *connection) bool { return c.vault != nil && c.began.Before(logouts[c.vault.lastID()]) }
+	isLoggedOut := func(c *connection) bool { return c.vault != nil && c.began.Before(logouts[c.vault.id]) }
 	for _, c := range l.pool.where(isLoggedOut) {
 		c.end()
 		c.owner.forget(c)

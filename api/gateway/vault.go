@@ -1,7 +1,7 @@
 package gateway
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -16,9 +16,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/assay-mcp/assay/signing/manifest"
-	"github.com/assay-mcp/assay/verify/mcp"
 )
 
 const (
@@ -57,64 +54,74 @@ func (s sealer) open(purpose string, sealed []byte) ([]byte, error) {
 	return s.aead.Open(nil, nil, sealed, []byte(purpose))
 }
 
-// A vault is the [oauth.Storage] of one principal for one server, in Postgres.
+// A vault is the [oauth.Storage] of one principal for one server. It is one row in Postgres, which holds one login
+// together with that login's name. The name stands for the server's URL, so no token follows a pin to another URL.
 type vault struct {
 	database *database
 	sealer   sealer
 	server   *server
-	// owner is the issuer and the subject.
-	owner string
+	// id is a hash of the issuer, the subject and the server's name.
+	id string
 	// optional lets a server that has never wanted a login be used without the database.
 	optional bool
-	// lastRead is the id of the login that was asked for last, or nil.
-	lastRead atomic.Pointer[string]
+	wasRead  atomic.Bool
 }
-
-func (v *vault) id(name string) string {
-	return manifest.Sum(mcp.Strings(v.owner, v.server.name.Lower(), name)).Hex()
-}
-
-// lastID returns "" if the vault has not been read.
-func (v *vault) lastID() string { return *cmp.Or(v.lastRead.Load(), new(string)) }
 
 func (v *vault) Read(name string) ([]byte, error) {
-	id, needed := v.id(name), !v.optional || v.server.wantsLogin.Load()
-	if v.lastRead.Swap(&id) != nil && !needed {
+	needed := !v.optional || v.server.wantsLogin.Load()
+	if v.wasRead.Swap(true) && !needed {
 		return nil, fs.ErrNotExist
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	var sealed []byte
 	const query = `SELECT (SELECT sealed FROM gateway_logins WHERE id = $1)`
-	if err := v.database.db.QueryRow(ctx, query, id).Scan(&sealed); err != nil && needed {
+	if err := v.database.db.QueryRow(ctx, query, v.id).Scan(&sealed); err != nil && needed {
 		v.server.warn(fmt.Sprintf("a login cannot be read, since the database failed: %v", err))
 		return nil, ErrDatabase
 	}
 	if sealed == nil {
 		return nil, fs.ErrNotExist
 	}
-	v.server.wantsLogin.Store(true)
-	data, err := v.sealer.open("login "+id, sealed)
+	data, err := v.sealer.open("login "+v.id, sealed)
 	if err != nil {
 		v.server.warn("a stored login was encrypted with another login-key, so its owner must log in again")
+	}
+	login, found := bytes.CutPrefix(data, []byte(name+"\n"))
+	if !found {
 		return nil, fs.ErrNotExist
 	}
-	return data, nil
+	v.server.wantsLogin.Store(true)
+	return login, nil
 }
 
 // Write changes the row that [vault.Lock] has made.
-func (v *vault) Write(name string, data []byte) error {
+func (v *vault) Write(name string, login []byte) error {
 	const update = `UPDATE gateway_logins SET sealed = $2 WHERE id = $1 RETURNING 1`
-	id := v.id(name)
-	_, err := v.database.query(context.Background(), update, id, v.sealer.seal("login "+id, data))
+	sealed := v.sealer.seal("login "+v.id, append([]byte(name+"\n"), login...))
+	_, err := v.database.query(context.Background(), update, v.id, sealed)
 	return err
 }
 
 // Remove also records the logout, for every instance to find.
-func (v *vault) Remove(name string) error {
+func (v *vault) Remove(string) error {
 	const update = `UPDATE gateway_logins SET sealed = NULL, logged_out_at = now() WHERE id = $1 RETURNING 1`
-	_, err := v.database.query(context.Background(), update, v.id(name))
+	_, err := v.database.query(context.Background(), update, v.id)
 	return err
+}
+
+// discard removes the login without reading it, and reports whether there was one.
+func (v *vault) discard(ctx context.Context) (found bool, err error) {
+	n, err := v.database.query(ctx, `SELECT count(sealed) FROM gateway_logins WHERE id = $1`, v.id)
+	if n == 0 {
+		return false, err
+	}
+	unlock, err := v.Lock("", false)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	return true, v.Remove("")
 }
 
 // recentLogouts returns when each login was removed, by this machine's clock.
@@ -135,8 +142,8 @@ func (d *database) recentLogouts(ctx context.Context) (map[string]time.Time, err
 }
 
 // Lock takes a lease. A lock of Postgres would hold a connection for as long as an issuer takes to answer.
-func (v *vault) Lock(name string, briefly bool) (unlock func(), err error) {
-	ctx, id, holder := context.Background(), v.id(name), rand.Text()
+func (v *vault) Lock(_ string, briefly bool) (unlock func(), err error) {
+	ctx, id, holder := context.Background(), v.id, rand.Text()
 	deadline := time.Now().Add(leaseTime)
 	if briefly {
 		deadline = time.Now().Add(time.Second)
