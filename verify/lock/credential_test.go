@@ -13,6 +13,8 @@ func TestAVariableIsACredentialUnlessItIsRecognisablyNot(t *testing.T) {
 		{"LOG_LEVEL", "warning", false},
 		{"AWS_REGION", "eu-west-1", false},
 		{"API_URL", "https://api.acme.example:8443/v1", false},
+		{"MAX_RESULTS", "100000", false},
+		{"ALLOWED_DIRS", "/srv/a,/srv/b", false},
 		{"VERBOSE", "true", false},
 		{"ACME_ACCESS", "swordfish", true},
 		{"ACME_LOGIN", "correct horse battery staple", true},

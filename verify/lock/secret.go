@@ -25,7 +25,7 @@ var (
 		`.*-(version|tools|toolsets|region|workspace|project|team|org|organization|tenant|url))$`)
 	// settingName and settingValue match a variable that only configures a server. A URL has no user and no query.
 	settingName = lazy.Regexp(`(?i)(^|_)(level|mode|env|format|lang|locale|tz|timezone|region|version|timeout|` +
-		`limit|size|port|host|url|endpoint|path|dir|file|tools|toolsets)$`)
+		`limit|size|results|rows|bytes|ms|seconds|port|host|url|endpoint|path|dirs?|file|tools|toolsets)$`)
 	settingValue = lazy.Regexp(`^(https?://[\w.-]+(:\d+)?)?[\w.,/ -]*$`)
 	// credentialFile matches the variables that name a file or a socket with which a server can sign in.
 	credentialFile = lazy.Regexp(`(?i)(^|_)(key|auth|cert|account|identity|kubeconfig|netrc|pgpassfile)(_|$)`)

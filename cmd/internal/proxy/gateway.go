@@ -118,6 +118,9 @@ func (o *gatewayFlags) newGateway(ctx context.Context, a *cli.App, source *pinSo
 	for _, name := range o.sharedServers {
 		o.Shared = append(o.Shared, manifest.Name(cli.LocalName(strings.TrimSpace(name))))
 	}
+	for i, name := range o.NotSecret {
+		o.NotSecret[i] = strings.TrimSpace(name)
+	}
 	if o.Logins.Clients, err = parseLoginCredentials(o.loginCredentials); err != nil {
 		return nil, err
 	}
