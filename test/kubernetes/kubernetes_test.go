@@ -99,6 +99,10 @@ func install(t *testing.T) *installation {
 		"gateway.databaseSecret=db,gateway.loginSecret=db",
 		"gateway.env[0].name=ASSAY_TOOL_NAMES,gateway.env[0].value=portable",
 	}, ",")}
+	withRuntimes := append([]string{"install", "assay", chart(), "--set", "gateway.image=runtimes"}, in.values...)
+	if out, err := in.helm(withRuntimes...); err == nil || !strings.Contains(out, "gateway.dataClaim") {
+		t.Fatalf("the chart lets local servers lose their data: %s", out)
+	}
 	out, err := in.helm(append([]string{"install", "assay", chart()}, in.values...)...)
 	check(t, err)
 	if !strings.Contains(out, "admin.token") || !strings.Contains(out, "trust.json") {

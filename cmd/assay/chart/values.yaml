@@ -36,8 +36,10 @@ gateway:
   publicURL: ""
   # A Secret of yours with the key "key", which holds 32 or more random characters. It encrypts people's logins.
   loginSecret: ""
-  # A ReadWriteMany claim of yours for each person's data folders. Without it, each pod has its own and loses them.
+  # A ReadWriteMany claim of yours for each person's data folders. With an image of your own, give either this or
+  # discardData, with which each pod has its own folders and loses them when it ends.
   dataClaim: ""
+  discardData: false
   env: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -1,4 +1,8 @@
 {{- if .Values.gateway.enabled }}
+{{- if and .Values.gateway.image (not .Values.gateway.dataClaim) (not .Values.gateway.discardData) }}
+{{- fail (print "the servers in gateway.image would lose people's data whenever a pod ends: "
+  "set gateway.dataClaim to a ReadWriteMany claim, or gateway.discardData=true if no server stores anything") }}
+{{- end }}
 {{- $part := dict "root" $ "part" "gateway" }}
 {{ include "assay.deployment" $part }}
       initContainers:
