@@ -33,6 +33,8 @@ type registryClient struct {
 	home               string
 	statuses           *statusStores
 	now                func() time.Time
+	// due is set for a periodic check, which may use the answer to any request for a status that has begun since.
+	due time.Time
 }
 
 // client fails only if a trust file is unreadable.

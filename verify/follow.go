@@ -95,7 +95,9 @@ func (f *follower) resolve(ctx context.Context, c *registryClient, s *statusResu
 		}
 		// The status is fetched after the evidence, so that it is new enough to include the approvals.
 		if fetched {
-			*s = *c.status(ctx, s.registry, f.releases)
+			unshared := *c
+			unshared.due = time.Time{}
+			*s = *unshared.status(ctx, s.registry, f.releases)
 		}
 		if s.state == nil {
 			return nil, s.err

@@ -55,6 +55,7 @@ func (c *registryClient) usesNetwork() bool { return !c.offline || c.trust.manag
 // Offline, it only reads the stored status. On a managed machine it always asks.
 func (c *registryClient) status(ctx context.Context, r Registry, releases []*Release) *statusResult {
 	check := &statusCheck{store: c.store(r), registry: r, maxAge: c.trust.MaxAge, releases: releases, now: c.now}
+	check.due = c.due
 	s := &statusResult{registry: r}
 	asks := c.usesNetwork()
 	if c.offline {
@@ -139,6 +140,7 @@ type statusCheck struct {
 	maxAge   Age
 	releases []*Release
 	now      func() time.Time
+	due      time.Time
 	// conflicting has the releases' withdrawals in a signed status that does not continue the stored one.
 	conflicting ledger.Withdrawn
 }
@@ -155,7 +157,7 @@ func (c *statusCheck) run(ctx context.Context, at endpoint.Endpoint) error {
 	if err != nil {
 		return err
 	}
-	update, draft, err := c.store.fetcher.fetch(ctx, at, held)
+	update, draft, err := c.store.fetcher.fetchShared(ctx, at, held, c.due)
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,22 @@ type statusFetcher struct {
 	mu       sync.Mutex
 	draft    draftList
 	download *listDownload
+	shared   *sharedRequest
+}
+
+// A sharedRequest is a request for the status whose answer serves several checks. Its results are set when done is
+// closed.
+type sharedRequest struct {
+	url      string
+	heldSize int64
+	began    time.Time
+	done     chan struct{}
+
+	update ledger.Update
+	list   *ledger.List
+	err    error
+	// abandoned says that the first check stopped waiting, so err says nothing about the registry.
+	abandoned bool
 }
 
 // A draftList is the unverified list that results from the ledger's entries before next.
@@ -51,6 +67,39 @@ type listDownload struct {
 	update ledger.Update
 	list   *ledger.List
 	err    error
+}
+
+// fetchShared is [statusFetcher.fetch], but uses the same request of another check if that has begun since due. Each
+// check still verifies the answer. With a zero due, nothing is shared.
+func (f *statusFetcher) fetchShared(
+	ctx context.Context, at endpoint.Endpoint, held *ledgerState, due time.Time,
+) (ledger.Update, *ledger.List, error) {
+	if due.IsZero() {
+		return f.fetch(ctx, at, held)
+	}
+	f.mu.Lock()
+	r := f.shared
+	isFirst := r == nil || r.began.Before(due) || r.url != at.URL || r.heldSize != held.status.Size
+	if isFirst {
+		r = &sharedRequest{url: at.URL, heldSize: held.status.Size, began: time.Now(), done: make(chan struct{})}
+		f.shared = r
+	}
+	f.mu.Unlock()
+	if isFirst {
+		r.update, r.list, r.err = f.fetch(ctx, at, held)
+		r.abandoned = r.err != nil && ctx.Err() != nil
+		close(r.done)
+		return r.update, r.list, r.err
+	}
+	select {
+	case <-ctx.Done():
+		return ledger.Update{}, nil, ctx.Err()
+	case <-r.done:
+	}
+	if r.abandoned {
+		return f.fetch(ctx, at, held)
+	}
+	return r.update, r.list, r.err
 }
 
 // fetch returns the registry's answer, and the list to use if the answer has none.

@@ -157,11 +157,18 @@ func (w *Watch) Interval(wanted time.Duration) time.Duration {
 // such a note, although its withdrawals count. After a status with an unknown key or epoch, Check refuses until a
 // status verifies. A refusal never quotes an unsigned answer.
 func (w *Watch) Check(ctx context.Context, wait time.Duration) (notes []Problem, refusal *Problem) {
+	return w.Poll(ctx, wait, time.Time{})
+}
+
+// Poll is a [Watch.Check] that was due at a given time. The watches of one [Verifier] that are due together ask the
+// registry only once.
+func (w *Watch) Poll(ctx context.Context, wait time.Duration, due time.Time) (notes []Problem, refusal *Problem) {
 	pin := w.pinned.pin
 	c, err := w.verifier.client()
 	if err != nil {
 		return nil, asProblem(pin.Name, err)
 	}
+	c.due = due
 	// The other registries are asked at the same time, so that they cannot delay a withdrawal for long.
 	others := statusResults{pin.Registry: nil}
 	var asking sync.WaitGroup

@@ -1,9 +1,12 @@
 package verify
 
 import (
+	"cmp"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,6 +56,37 @@ func TestWatchFallsBackToTheStoredStatus(t *testing.T) {
 
 	_ = w.verifier.EditTrust(func(t *Trust) error { t.Registries = nil; return nil })
 	expectWatch(t, w, time.Millisecond, pass, Unapproved, "not trusted")
+}
+
+func TestWatchesThatAreDueTogetherAskOnce(t *testing.T) {
+	f := newFake(t)
+	pin, v := f.approve("1.0.0"), f.verifier()
+	watches := []*Watch{must(v.Watch(pin)), must(v.Watch(pin)), must(v.Watch(pin))}
+	expectWatch(t, watches[0], time.Minute, pass, pass, "")
+	var requests atomic.Int32
+	f.lie = func(http.ResponseWriter, *http.Request) bool { requests.Add(1); return false }
+	pollAll := func(want Code) {
+		var polls sync.WaitGroup
+		due := time.Now()
+		for _, w := range watches {
+			polls.Go(func() {
+				notes, p := w.Poll(t.Context(), time.Minute, due)
+				if len(notes) > 0 || cmp.Or(p, &Problem{Code: pass}).Code != want {
+					t.Errorf("got %v and %v, want %q", notes, p, want)
+				}
+			})
+		}
+		polls.Wait()
+	}
+	pollAll(pass)
+	if n := requests.Load(); n != 1 {
+		t.Errorf("%d requests", n)
+	}
+	// Where the clock is coarse, the last request could otherwise seem to have begun at the next due time.
+	for last := time.Now(); !time.Now().After(last); {
+	}
+	f.log(ledger.Entry{Action: ledger.ReleaseQuarantine, Release: &pin.Release})
+	pollAll(Quarantined)
 }
 
 func TestMachineBoundsTheChoiceOnChange(t *testing.T) {

@@ -147,7 +147,7 @@ func New(ctx context.Context, v *verify.Verifier, pins []lock.Pin, o Options) (_
 	if g.auth.issuer != nil {
 		o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 100)
 	}
-	o.Guard.Budget = mcp.NewBudget()
+	o.Guard.Budget, o.Guard.Began = mcp.NewBudget(), time.Now()
 	g.quota = newQuota(o.RequestsPerSecond)
 	if o.Guard.PolicyState, err = g.openPolicyState(ctx, o); err == nil {
 		g.pool.logins, err = newLoginService(o.Logins, g.pool, g.database)

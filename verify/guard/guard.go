@@ -51,6 +51,9 @@ type Options struct {
 	AnyHost bool
 	// Interval is the time between two requests for the registry's status. The default is 15 seconds.
 	Interval time.Duration
+	// Began is the time from which intervals are counted. Guards that have the same one and the same verifier share
+	// their requests. The default is now.
+	Began time.Time
 	// EventLog and EventLogBytes are as Path and MaxBytes in [telemetry.Options].
 	EventLog      string
 	EventLogBytes int
@@ -85,6 +88,7 @@ type Options struct {
 
 func (o Options) withDefaults() Options {
 	o.Interval = cmp.Or(o.Interval, 15*time.Second)
+	o.Began = cmp.Or(o.Began, time.Now())
 	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
 	o.Limits = o.Limits.WithDefaults()
 	o.MaxPages = cmp.Or(o.MaxPages, 1000)
@@ -199,16 +203,17 @@ func (g *Guard) poll(fresh bool) {
 	// A registry that was only too slow for the first check is asked again at once.
 	fresh = fresh || g.state.check(pollWait, 0)
 	for {
-		wait := g.state.interval()
+		interval, now := g.options.Interval, time.Now()
 		if !fresh {
-			wait = min(wait, retryInterval)
+			interval = min(interval, retryInterval)
 		}
+		wait := g.state.watch.Interval(interval - now.Sub(g.options.Began)%interval)
 		if !await.Sleep(g.sessions.ctx, wait) {
 			return
 		}
 		g.events.Reopen()
 		g.clients.legacy.Expire()
-		fresh = g.state.check(pollWait, 0)
+		fresh = g.state.poll(now.Add(wait))
 		// The check may have brought an organisation's policy that needs the records.
 		g.joinDestinations(g.sessions.ctx)
 	}

@@ -163,6 +163,15 @@ func (st *pinState) check(wait, maxAge time.Duration) bool {
 	return st.apply(st.watch.Check(st.sessions.ctx, wait))
 }
 
+// poll is [pinState.check] for the periodic check that was due at a given time.
+func (st *pinState) poll(due time.Time) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	// The answer may be to another guard's request, which began no earlier than this.
+	st.checkBegan = due
+	return st.apply(st.watch.Poll(st.sessions.ctx, pollWait, due))
+}
+
 // checkNow returns after a check that began after this call did. One that was already under way may
 // have missed an approval. It reports false if the guard was closed first.
 func (st *pinState) checkNow() bool {
