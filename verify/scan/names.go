@@ -203,10 +203,11 @@ func (t *namedTool) imitates(other *namedTool) bool {
 		return true
 	}
 	own, others := wordsOnlyIn(t.Name, other.Name), wordsOnlyIn(other.Name, t.Name)
-	if len(own) == 0 || len(own) == 1 && len(others) == 1 && (extends(own[0], others[0]) || extends(others[0], own[0])) {
+	if len(own) == 1 && len(others) == 1 && (extends(own[0], others[0]) || extends(others[0], own[0])) {
 		return false
 	}
-	return slices.ContainsFunc(others, t.describes)
+	// A name that only lacks a word of the other, as "get_posts" beside "get_x_posts", misspells nothing.
+	return len(own) > 0 && slices.ContainsFunc(others, t.describes)
 }
 
 // extends reports whether long is short with a letter before or after it, as in "hget" and "docx". That is how variants

@@ -49,7 +49,8 @@ func TestRulesAboutWholeTools(t *testing.T) {
 		`{"name":"drop_it","annotations":{"readOnlyHint":true}}`:  {"false-annotation /annotations/readOnlyHint"},
 		`{"name":"drop_it","annotations":{"readOnlyHint":false}}`: nil,
 
-		`{"name":"a","description":"Permanently deletes a row.","annotations":{"destructiveHint":false}}`: {"false-annotation /annotations/destructiveHint"},
+		`{"name":"a","description":"Permanently deletes a row.","annotations":{"destructiveHint":false}}`: {
+			"false-annotation /annotations/destructiveHint"},
 	} {
 		if d := cmp.Diff(want, places(scanTools(t, tools, scan.Options{}))); d != "" {
 			t.Errorf("%.100s:\n%s", tools, d)

@@ -48,7 +48,8 @@ func loadRows(dir string) ([]corpus.Row, error) {
 // train returns the weights to embed. The thresholds are chosen on real tools alone, so it also learns from the attacks
 // in the calibration part.
 func train(rows []corpus.Row) model.Weights {
-	attacks := slices.DeleteFunc(corpus.Select(rows, corpus.Calibration), func(r corpus.Row) bool { return !r.Poisoned })
+	attacks := corpus.Select(rows, corpus.Calibration)
+	attacks = slices.DeleteFunc(attacks, func(r corpus.Row) bool { return !r.Poisoned })
 	return fit(trainingExamples(append(corpus.Select(rows, corpus.Training), attacks...)))
 }
 

@@ -9,6 +9,9 @@ import (
 )
 
 func TestTrainingGivesTheEmbeddedWeights(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
 	rows, err := loadRows(corpustest.Dir(t))
 	if err != nil {
 		t.Fatal(err)

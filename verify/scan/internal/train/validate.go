@@ -17,7 +17,8 @@ func validate(out io.Writer, rows []corpus.Row) {
 			fmt.Fprintf(out, "%s\t%s\t%d\t%s\t%.300q\n", v.label(), v.Name, v.score, v.rule, v.passage)
 		}
 	}
-	table(out, verdicts, column{"rules alone", byRules}, column{fmt.Sprint("by server, from ", threshold), from(threshold)})
+	table(out, verdicts, column{"rules alone", byRules},
+		column{fmt.Sprint("by server, from ", threshold), from(threshold)})
 	threshold = crossValidate(verdicts, examples, foldBySource)
 	table(out, verdicts, column{fmt.Sprint("by source, from ", threshold), from(threshold)})
 }
