@@ -100,7 +100,8 @@ func (a *App) ListingFlags(flags *pflag.FlagSet) {
 func (a *App) StatusFlags(flags *pflag.FlagSet) {
 	DefineSettings(flags, func(f *pflag.FlagSet) {
 		f.BoolVar(&a.Offline, "offline", false, "use the last stored status instead of asking the registry")
-		f.Var(TextFlag("duration", &a.maxAge), "max-age", "refuse a status older than this; it can only shorten max_age")
+		f.Var(TextFlag("duration", &a.maxAge), "max-age",
+			"refuse a status older than this; it can only shorten max_age")
 	})
 }
 

@@ -38,7 +38,8 @@ func main() {
 		key := must(x509.ParsePKCS8PrivateKey(block.Bytes)).(*ecdsa.PrivateKey)
 		if args.MethodName == common.PublicKeyMethodName {
 			der := must(x509.MarshalPKIXPublicKey(key.Public()))
-			answer.PublicKey = &common.PublicKeyResp{PublicKeyPEM: pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})}
+			encoded := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
+			answer.PublicKey = &common.PublicKeyResp{PublicKeyPEM: encoded}
 		} else {
 			sum := sha256.Sum256(must(io.ReadAll(os.Stdin)))
 			answer.SignMessage = &common.SignMessageResp{Signature: must(ecdsa.SignASN1(rand.Reader, key, sum[:]))}

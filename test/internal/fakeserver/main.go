@@ -92,7 +92,8 @@ func (s script) answer(r request) string {
 	case "initialize":
 		instructions, _ := json.Marshal(s.Instructions)
 		return fmt.Sprintf(`"result":{"protocolVersion":%q,"capabilities":{"tools":{},"prompts":{},"resources":{}},`+
-			`"serverInfo":{"name":"fake","version":"1"},"instructions":%s}`, cmp.Or(s.Protocol, "2025-11-25"), instructions)
+			`"serverInfo":{"name":"fake","version":"1"},"instructions":%s}`,
+			cmp.Or(s.Protocol, "2025-11-25"), instructions)
 	case "tools/list":
 		return s.page("tools", s.Tools, r.Params.Cursor)
 	case "tools/call":

@@ -139,7 +139,8 @@ server_login_retry = 1
 	return s
 }
 
-// Postgres starts an installed Postgres with a password, as a container would. It returns the database's URL without that.
+// Postgres starts an installed Postgres with a password, as a container would. It returns the database's URL without
+// the password.
 func Postgres(t testing.TB, user, password string) (*Service, string) {
 	t.Helper()
 	Slow(t)
