@@ -2,10 +2,13 @@ package gateway
 
 import (
 	"errors"
+	"io/fs"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify"
 	"github.com/assay-mcp/assay/verify/oauth"
 )
@@ -20,6 +23,29 @@ func TestTheSameSubjectAtAnotherIssuerGetsOtherData(t *testing.T) {
 	}
 	if folder := folderAt("https://a.example"); folder == folderAt("https://b.example") {
 		t.Errorf("both get the folder %q", folder)
+	}
+}
+
+func TestALoginOpensOnlyForItsPersonServerAndURL(t *testing.T) {
+	l := &loginService{auth: &authenticator{}, sealer: must(newSealer(strings.Repeat("k", minLoginKeyLength)))}
+	vaultOf := func(person string, name manifest.Name) *vault {
+		return l.vault(&server{name: name, refusal: &refusedPin{err: errors.New("it has no guard")}}, person)
+	}
+	sealed := vaultOf("ada", "local/notes").seal("first", []byte("token"))
+	for _, c := range []struct {
+		person    string
+		server    manifest.Name
+		url, want string
+	}{
+		{"ada", "local/Notes", "first", "token"},
+		{"bob", "local/notes", "first", ""},
+		{"ada", "local/mail", "first", ""},
+		{"ada", "local/notes", "second", ""},
+	} {
+		got, err := vaultOf(c.person, c.server).open(c.url, sealed)
+		if string(got) != c.want || errors.Is(err, fs.ErrNotExist) != (c.want == "") {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
 	}
 }
 

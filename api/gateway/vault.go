@@ -83,6 +83,15 @@ func (v *vault) Read(name string) ([]byte, error) {
 	if sealed == nil {
 		return nil, fs.ErrNotExist
 	}
+	return v.open(name, sealed)
+}
+
+func (v *vault) seal(name string, login []byte) []byte {
+	return v.sealer.seal("login "+v.id, append([]byte(name+"\n"), login...))
+}
+
+// open undoes [vault.seal]. A login of another name, owner or key does not exist.
+func (v *vault) open(name string, sealed []byte) ([]byte, error) {
 	data, err := v.sealer.open("login "+v.id, sealed)
 	if err != nil {
 		v.server.warn("a stored login was encrypted with another login-key, so its owner must log in again")
@@ -98,8 +107,7 @@ func (v *vault) Read(name string) ([]byte, error) {
 // Write changes the row that [vault.Lock] has made.
 func (v *vault) Write(name string, login []byte) error {
 	const update = `UPDATE gateway_logins SET sealed = $2 WHERE id = $1 RETURNING 1`
-	sealed := v.sealer.seal("login "+v.id, append([]byte(name+"\n"), login...))
-	_, err := v.database.query(context.Background(), update, v.id, sealed)
+	_, err := v.database.query(context.Background(), update, v.id, v.seal(name, login))
 	return err
 }
 
