@@ -96,8 +96,16 @@ func (a *Allowlist) checkName(
 	case answer.TakenBy != "":
 		answer.Answer = fmt.Sprintf("No, not for a new server: the name is taken by the publisher %s.", answer.TakenBy)
 	default:
-		if answer.Answer, err = a.answerForAnyone(ctx, v, name); err != nil {
+		holder, err := holderOf(ctx, a.ledger, v, "", ledger.Namespace(name.Namespace()))
+		switch {
+		case err != nil:
 			return answer, err
+		case holder == nil:
+			answer.Answer = "Yes, the name is free, and nobody holds its namespace."
+		case holder.State == ledger.PublisherBlocked:
+			answer.Allowed, answer.Answer = new(false), fmt.Sprintf("No, %s.", holder)
+		default:
+			answer.Answer = fmt.Sprintf("Yes, the name is free, but %s.", holder)
 		}
 	}
 	if slices.ContainsFunc(answer.Matches, review.IsLookalike) {
@@ -105,16 +113,4 @@ func (a *Allowlist) checkName(
 			"the name is a lookalike, so its first release needs a reviewer's waiver")
 	}
 	return answer, nil
-}
-
-// answerForAnyone says who may publish a name that has no release.
-func (a *Allowlist) answerForAnyone(ctx context.Context, v *journal.View, name manifest.Name) (string, error) {
-	holder, err := holderOf(ctx, a.ledger, v, "", ledger.Namespace(name.Namespace()))
-	switch {
-	case holder == nil:
-		return "Yes, the name is free, and nobody holds its namespace.", err
-	case holder.State == ledger.PublisherBlocked:
-		return fmt.Sprintf("No, %s.", holder), nil
-	}
-	return fmt.Sprintf("Yes, the name is free, but %s.", holder), nil
 }

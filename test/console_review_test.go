@@ -231,6 +231,7 @@ func (v consoleVisit) decidesOnRequests() {
 	v.Open(v.url + "/publisher?id=third")
 	v.FollowTo(http.StatusConflict, chromedp.Click("aside .primary"))
 	v.Says("[role=alert]", "reserved for the blocked publisher second")
+	contains(v.t, u.Exits(1, "assay", "names", "check", "org.shared/new").Stdout, "not allowed", "No, ")
 	add := []string{"publisher", "add", "third", "--key", "third.pub", "--namespace", "org.shared"}
 	u.Exits(1, "assay", add...)
 	u.Assay(append(add, "--transfer")...)

@@ -20,8 +20,7 @@ func namesPage(req *request) error {
 	return show(req, http.StatusOK, "names", struct {
 		frame
 		Answers []model.NameAnswer
-		Refused bool
-	}{req.frame("names", "Check a name"), answers, len(answers) > 0 && strings.HasPrefix(answers[0].Answer, "No")})
+	}{req.frame("names", "Check a name"), answers})
 }
 
 // parseFingerprint takes a fingerprint with the words that commands print around it, as in "key sha256:… (retired)".

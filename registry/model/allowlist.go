@@ -143,3 +143,11 @@ type NameAnswer struct {
 	// Reasons explains the answer, and says what would hold the release for review.
 	Reasons []string `json:"reasons,omitempty"`
 }
+
+// IsNo reports whether the answer is no. Without a key, it is no for a name that is taken.
+func (a NameAnswer) IsNo() bool {
+	if a.Allowed != nil {
+		return !*a.Allowed
+	}
+	return a.TakenBy != ""
+}
