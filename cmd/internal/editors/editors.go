@@ -33,7 +33,11 @@ func List(dir, home string) (servers []*Server, errs []error) {
 	if err != nil {
 		errs = append(errs, err)
 	}
-	for _, place := range append(places, OfUser()...) {
+	ofUser, err := OfUser()
+	if err != nil {
+		errs = append(errs, err)
+	}
+	for _, place := range append(places, ofUser...) {
 		f, err := Read(place)
 		if err != nil {
 			errs = append(errs, err)
@@ -47,9 +51,10 @@ func List(dir, home string) (servers []*Server, errs []error) {
 // WithoutGuard returns the servers that an editor starts without a guard, from this user's files and from those at
 // the top of each project. It searches no deeper, so that it is quick, and it skips a file that cannot be read.
 func WithoutGuard(projects []string) (servers []*Server) {
-	places := OfUser()
+	places, _ := OfUser()
 	for _, root := range projects {
-		places = append(places, existing(root)...)
+		found, _ := existing(root)
+		places = append(places, found...)
 	}
 	read := map[string]bool{}
 	for _, place := range places {

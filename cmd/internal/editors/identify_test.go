@@ -89,9 +89,13 @@ func TestFilesInSubfoldersAreFound(t *testing.T) {
 		fixture{T: t, Place: want}.write("")
 		// A link that leads back up must not make the search go round. Not every system lets a test make one.
 		_ = os.Symlink("..", filepath.Join(root, ".claude/agents/a/up"))
-		if found := existing(root); !slices.Contains(found, want) || len(found) > 4 || Identify(want.Path) != want {
+		found := must(existing(root))
+		if !slices.Contains(found, want) || len(found) > 4 || Identify(want.Path) != want {
 			t.Errorf("%s: found %v, and identified %#v", name, found, Identify(want.Path))
 		}
+	}
+	if _, err := foldersFrom(root, 3); err == nil || !strings.Contains(err.Error(), "limit of 3 folders") {
+		t.Errorf("got %v", err)
 	}
 }
 

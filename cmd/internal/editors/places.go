@@ -1,6 +1,7 @@
 package editors
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,28 +30,32 @@ func (p Place) String() string {
 	return p.Path
 }
 
-// existing returns the files that a project has, or that the user has if root is empty.
-func existing(root string) (places []Place) {
+// existing returns the files that a project has, or that the user has if root is empty. With an error, it returns those
+// that it has found.
+func existing(root string) (places []Place, failure error) {
 	for _, c := range profiles {
 		for _, l := range c.locations(root) {
 			if _, err := os.Stat(l.dir); errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
 			for pattern := range strings.FieldsSeq(l.patterns) {
-				for _, path := range glob(l.dir, pattern) {
+				paths, err := glob(l.dir, pattern)
+				failure = cmp.Or(failure, err)
+				for _, path := range paths {
 					places = append(places, Place{path, c.editor, root})
 				}
 			}
 		}
 	}
-	return places
+	return places, failure
 }
 
 // glob returns the paths in dir that match a location's pattern. The name of dir is not read as a pattern.
-func glob(dir, pattern string) (paths []string) {
+func glob(dir, pattern string) (paths []string, err error) {
 	folders := []string{dir}
 	if top, name, isDeep := strings.Cut(pattern, "/**/"); isDeep {
-		folders, pattern = foldersFrom(filepath.Join(dir, top), map[string]bool{}), name
+		pattern = name
+		folders, err = foldersFrom(filepath.Join(dir, top), maxFolders)
 	}
 	for _, folder := range folders {
 		matches, _ := fs.Glob(os.DirFS(folder), pattern)
@@ -58,28 +63,36 @@ func glob(dir, pattern string) (paths []string) {
 			paths = append(paths, filepath.Join(folder, match))
 		}
 	}
-	return paths
+	return paths, err
 }
+
+// maxFolders bounds the search below one folder of an editor, where a link may lead to the whole disk.
+const maxFolders = 10_000
 
 // foldersFrom returns a folder and all that lie below it. It follows links, as editors do, and visits each folder once.
-func foldersFrom(dir string, visited map[string]bool) []string {
-	entries, err := os.ReadDir(dir)
-	if err != nil || visited[realPath(dir)] {
-		return nil
-	}
-	visited[realPath(dir)] = true
-	folders := []string{dir}
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			folders = append(folders, foldersFrom(path, visited)...)
+func foldersFrom(top string, limit int) ([]string, error) {
+	folders, visited := []string{top}, map[string]bool{realPath(top): true}
+	for i := 0; i < len(folders); i++ {
+		entries, _ := os.ReadDir(folders[i])
+		for _, entry := range entries {
+			path := filepath.Join(folders[i], entry.Name())
+			if info, err := os.Stat(path); err != nil || !info.IsDir() {
+				continue
+			}
+			if real := realPath(path); !visited[real] {
+				visited[real], folders = true, append(folders, path)
+			}
+			if len(folders) > limit {
+				return nil, fmt.Errorf("cannot look for editors' files in %s: it leads to more than the limit of %d "+
+					"folders; remove the link or folder that leads to them", top, limit)
+			}
 		}
 	}
-	return folders
+	return folders, nil
 }
 
-// OfUser returns the files that this user has.
-func OfUser() []Place { return existing("") }
+// OfUser returns the files that this user has. With an error, it returns those that it has found.
+func OfUser() ([]Place, error) { return existing("") }
 
 // ProjectRoot returns the root of the repository that contains dir. Outside a repository it returns dir and false. A
 // home folder that is kept in git does not count as a project.
@@ -119,12 +132,14 @@ func InProject(dir, assayHome string) (places []Place, err error) {
 				return fs.SkipDir
 			}
 		}
-		places = append(places, existing(at)...)
-		return nil
+		found, err := existing(at)
+		places = append(places, found...)
+		return err
 	})
 	// A file in .opencode is found twice: for the project, and for that folder.
 	seen := map[string]bool{}
-	for _, own := range OfUser() {
+	ofUser, _ := OfUser()
+	for _, own := range ofUser {
 		seen[own.Path] = true
 	}
 	return slices.DeleteFunc(places, func(p Place) bool {

@@ -383,7 +383,7 @@ func TestTheUsersFilesAreFound(t *testing.T) {
 			t.Errorf("got %+v and %+v, want %+v", got.Path, Identify(want.Path).Editor, want.Path)
 		}
 	}
-	if got := len(OfUser()); got != 11 {
+	if got := len(must(OfUser())); got != 11 {
 		t.Errorf("found %d files", got)
 	}
 }

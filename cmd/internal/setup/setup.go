@@ -105,10 +105,12 @@ func namedPlaces(a *cli.App, paths []string, chosen []editors.Editor) (places []
 
 func defaultPlaces(a *cli.App, chosen []editors.Editor) ([]editors.Place, error) {
 	if a.Global {
-		return editors.OfUser(), nil
+		return editors.OfUser()
 	}
 	places, err := editors.InProject(".", a.Home)
-	for _, place := range editors.OfUser() {
+	// The editors that are taken from here have no folders to search.
+	ofUser, _ := editors.OfUser()
+	for _, place := range ofUser {
 		// Some editors have only the user's file, so choosing one implies --global.
 		if !place.Editor.HasProjectFiles() && slices.Contains(chosen, place.Editor) {
 			places = append(places, place)
