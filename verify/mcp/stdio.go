@@ -149,21 +149,37 @@ func Start(c Command) (*Stdio, error) {
 	return s, nil
 }
 
-// copyLines writes whole lines, so that out can find a secret which has arrived in pieces. It cuts only a line that is
-// longer than [bufio.MaxScanTokenSize].
+// longLineNote takes the place of a line of stderr that is longer than [bufio.MaxScanTokenSize].
+const longLineNote = "assay: a line of the server's stderr is left out, because it is longer than 64 KiB\n"
+
+// copyLines writes whole lines, so that out can find a secret which has arrived in pieces. It leaves out a line that is
+// too long, because a cut could split a secret.
 func copyLines(out io.Writer, in io.Reader) {
-	lines := bufio.NewScanner(in)
+	lines, inLongLine := bufio.NewScanner(in), false
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		end := bytes.LastIndexAny(data, "\r\n") + 1
-		if end == 0 && (atEOF || len(data) == bufio.MaxScanTokenSize) {
-			end = len(data)
+		switch {
+		case len(data) == 0:
+		case inLongLine && end == 0:
+			return len(data), nil, nil
+		case inLongLine:
+			inLongLine = false
+			// An empty token makes the scanner look at the rest before it reads more.
+			return bytes.IndexAny(data, "\r\n") + 1, []byte{}, nil
+		case end > 0:
+			return end, data[:end], nil
+		case len(data) == bufio.MaxScanTokenSize:
+			inLongLine = true
+			return len(data), []byte(longLineNote), nil
+		case atEOF:
+			return len(data), data, nil
 		}
-		if end == 0 {
-			return 0, nil, nil
-		}
-		return end, data[:end], nil
+		return 0, nil, nil
 	})
 	for lines.Scan() {
+		if len(lines.Bytes()) == 0 {
+			continue
+		}
 		if _, err := out.Write(lines.Bytes()); err != nil {
 			return
 		}
@@ -344,5 +360,9 @@ func (t *tail) Write(p []byte) (int, error) {
 func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// The first line of a full tail may begin with the end of a secret. The start of a long line is never quoted.
+	if end := bytes.IndexByte(t.data, '\n'); len(t.data) == maxTailBytes && end < maxTailBytes/2 {
+		return string(t.data[end+1:])
+	}
 	return string(t.data)
 }
