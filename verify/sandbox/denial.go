@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxDenials bounds the denials that are reported for one process.
+	// maxDenials bounds the denials of each kind that are reported for one process.
 	maxDenials = 100
 	// maxErrorBytes and maxErrorPaths bound the search for paths in one message.
 	maxErrorBytes = 16 << 10
@@ -61,7 +61,7 @@ func (d Denial) String() string {
 	if d.Flag == "" {
 		return d.Summary()
 	}
-	return d.Summary() + "; to allow it, add " + d.Flag
+	return d.Summary() + "; to allow it, add " + diff.Visible(d.Flag)
 }
 
 // denials passes on each denial once.
@@ -69,17 +69,20 @@ type denials struct {
 	report func(Denial)
 	// mu guards seen. It is held during a report, so that reports come one at a time.
 	mu   sync.Mutex
-	seen map[Denial]bool
+	seen map[Kind]map[Denial]bool
 }
 
 func (all *denials) add(d Denial) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.seen == nil {
-		all.seen = map[Denial]bool{}
+		all.seen = map[Kind]map[Denial]bool{}
 	}
-	if all.report != nil && !all.seen[d] && len(all.seen) < maxDenials {
-		all.seen[d] = true
+	if all.seen[d.Kind] == nil {
+		all.seen[d.Kind] = map[Denial]bool{}
+	}
+	if seen := all.seen[d.Kind]; all.report != nil && !seen[d] && len(seen) < maxDenials {
+		seen[d] = true
 		all.report(d)
 	}
 }

@@ -13,8 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxReports bounds the different attempts that one jail reports.
-const maxReports = 1000
+const (
+	// maxReports bounds the different attempts to write or connect that one jail reports.
+	maxReports = 1000
+	// maxMissing bounds the failed reads that it reports. A runtime makes thousands while it looks for modules.
+	maxMissing = 50_000
+)
 
 // A broker makes the server's changes in the granted folders. Landlock and mounts can protect only what exists, so
 // they could not keep a server from creating a .mcp.json there. The broker refuses by name, at any depth.
@@ -27,6 +31,7 @@ type broker struct {
 	rules         WriteRules
 	older         map[uint32]func(arguments) (uint32, arguments)
 	reported      map[Report]bool
+	missing       int
 }
 
 type arguments [6]uint64
@@ -129,7 +134,7 @@ func (b *broker) handle(c *call) error {
 func (b *broker) open(c *call) error {
 	flags, target := int(int32(c.args[2])), c.path(0, 1)
 	if flags&(unix.O_WRONLY|unix.O_RDWR|unix.O_CREAT) == 0 {
-		noteIfMissing(target)
+		b.noteIfMissing(target)
 		return errNotOurs
 	}
 	if flags&(unix.O_PATH|unix.O_DIRECTORY) != 0 {
@@ -265,13 +270,14 @@ func (b *broker) note(r Report) {
 
 // noteIfMissing only explains. The mounts are what makes a read fail, and only the parent can tell whether the path
 // exists outside them.
-func noteIfMissing(target callPath) {
+func (b *broker) noteIfMissing(target callPath) {
 	path := filepath.Clean(target.text)
 	if !filepath.IsAbs(path) {
 		dir, _ := os.Readlink(target.start())
 		path = filepath.Join(dir, path)
 	}
-	if filepath.IsAbs(path) && errors.Is(unix.Access(path, unix.F_OK), unix.ENOENT) {
+	if b.missing < maxMissing && filepath.IsAbs(path) && errors.Is(unix.Access(path, unix.F_OK), unix.ENOENT) {
+		b.missing++
 		report(Report{Missing: path})
 	}
 }
