@@ -163,24 +163,25 @@ func (c *Code) Summary() string {
 const maxCodePackages = 10_000
 
 // A codeGrammar keeps the text of a lock from becoming an option, a URL or a path outside the install.
-type codeGrammar struct{ name, version, entry, command, path, platform, marker, python *regexp.Regexp }
+type codeGrammar struct{ name, version, entry, command, commandFile, path, platform, marker, python *regexp.Regexp }
 
 var codeGrammars = sync.OnceValue(func() map[Ecosystem]codeGrammar {
 	whole := func(expression string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + expression + `)$`) }
 	const npmName = `(@[\w~][\w.~-]*/)?[\w~][\w.~-]*`
+	// A file's name is more than dots and spaces, and has no separator of any platform.
+	const fileName = `[. ]*[^\pC\x{fffd}/\\:. ][^\pC\x{fffd}/\\:]*`
 	empty := whole(``)
 	return map[Ecosystem]codeGrammar{
 		NPM: {
 			name: whole(npmName), version: whole(`\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?`),
 			entry: whole(`(\.?[\w@+-][\w@+. -]*/)*\.?[\w@+-][\w@+. -]*`), platform: whole(`!?[\w-]+`),
 			path: whole(`node_modules/` + npmName + `(/node_modules/` + npmName + `)*`), marker: empty, python: empty,
-			// npm itself keeps a command's link and its file inside the install.
-			command: whole(`[^\pC\x{fffd}]+`),
+			command: whole(fileName), commandFile: whole(`(\./)?(` + fileName + `/)*` + fileName + `/?`),
 		},
 		PyPI: {
 			name: whole(`[a-z0-9]+(-[a-z0-9]+)*`), version: whole(`\d[0-9a-z.!+]*`), entry: whole(`\w[\w.-]*`),
 			marker: whole(`([\w('](\w-|[\w ().'<>=!~*+])*)?`), python: whole(`[<>=!~][\d.*<>=!~,]*`),
-			path: empty, platform: empty, command: empty,
+			path: empty, platform: empty, command: empty, commandFile: empty,
 		},
 		OCI: {
 			name: whole(`[a-z0-9][\w.-]*(/[a-z0-9][\w.-]*)*`), version: whole(`(\w[\w.-]*)?`),
@@ -249,7 +250,8 @@ func (p CodePackage) check(g codeGrammar, byPath map[string]CodePackage) error {
 		err = cmp.Or(err, checkCodeText(g.platform, "platform", platform))
 	}
 	for name, file := range p.Commands {
-		err = cmp.Or(err, checkCodeText(g.command, "command", name+" "+file))
+		err = cmp.Or(err, checkCodeText(g.command, "command", name),
+			checkCodeText(g.commandFile, "command's file", file))
 	}
 	parent, hasParent := byPath[p.ParentPath()]
 	switch {
@@ -257,8 +259,9 @@ func (p CodePackage) check(g codeGrammar, byPath map[string]CodePackage) error {
 		return err
 	case p.ParentPath() != "" && !hasParent, p.Bundled && !hasParent, parent.Bundled && !p.Bundled:
 		return errors.New("it is not inside a package that can contain it")
-	case p.Bundled && len(p.Hashes) > 0, p.Path != "" && len(p.Hashes) > 1, p.Path == "" && p.HasScripts:
-		return errors.New("it has hashes or scripts that its installer would not use")
+	case p.Bundled && len(p.Hashes) > 0, p.Path != "" && len(p.Hashes) > 1, p.Path == "" && p.HasScripts,
+		p.Path == "" && len(p.Commands) > 0:
+		return errors.New("it has hashes, scripts or commands that its installer would not use")
 	case len(p.Hashes) == 0 && !p.Bundled:
 		return errors.New("it has no hash")
 	case slices.ContainsFunc(p.Hashes, func(h Hash) bool { return !h.valid() }):

@@ -8,7 +8,8 @@ import (
 var (
 	someHash = `["sha256:` + strings.Repeat("a", 64) + `"]`
 	npmLock  = `{"ecosystem": "npm", "name": "notes", "version": "1.0.0", "entry": "dist/index.js", "packages": [
-		{"name": "notes", "version": "1.0.0", "hashes": ` + someHash + `, "path": "node_modules/notes"},
+		{"name": "notes", "version": "1.0.0", "hashes": ` + someHash + `, "path": "node_modules/notes",
+			"commands": {"_run.me": "./.bin/run me.js"}},
 		{"name": "@a/b", "version": "2.0.0", "path": "node_modules/notes/node_modules/@a/b", "bundled": true}]}`
 	pypiLock = `{"ecosystem": "pypi", "name": "notes", "version": "1.0", "entry": "notes", "python": ">=3.11",
 		"packages": [
@@ -43,6 +44,12 @@ func TestALockIsRefused(t *testing.T) {
 		{npmLock, "notes/node_modules/@a/b", "absent/node_modules/b", "not inside a package"},
 		{npmLock, "notes/node_modules/@a/b", "b", "not inside a package"},
 		{npmLock, "notes/node_modules/@a/b", "notes", "twice"},
+		{npmLock, "_run.me", "../run", "as its command"},
+		{npmLock, "_run.me", "..", "as its command"},
+		{npmLock, "./.bin", "a/../..", "as its command's file"},
+		{npmLock, "./.bin", "/bin", "as its command's file"},
+		{npmLock, "./.bin", "C:", "as its command's file"},
+		{npmLock, "./.bin", `..\\a`, "as its command's file"},
 		{npmLock, `"2.0.0"`, `"git+https://example.com/b"`, "as its version"},
 		{npmLock, `"@a/b"`, `"--registry"`, "as its name"},
 		{npmLock, `"bundled"`, `"resolved"`, "unknown key"},

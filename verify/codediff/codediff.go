@@ -191,6 +191,8 @@ type copies struct {
 	// hashes has the hashes of each version. places says where each copy is installed, and for which platforms.
 	hashes map[string][]string
 	places []string
+	// commands has each command with its file. The installer takes them from the lock, and not from a package.json.
+	commands []string
 }
 
 func (c copies) versions() string { return strings.Join(slices.Sorted(maps.Keys(c.hashes)), ", ") }
@@ -204,6 +206,9 @@ func copiesByName(lock *manifest.Code) map[string]copies {
 		}
 		c.hashes[p.Version] = append(c.hashes[p.Version], hashesOf(p))
 		c.places = append(c.places, fmt.Sprintln(p.Version, p.Path, p.Marker, p.OS, p.CPU, p.HasScripts, p.Commands))
+		for name, file := range p.Commands {
+			c.commands = append(c.commands, fmt.Sprintf("%q runs %q", name, file))
+		}
 		all[p.Name] = c
 	}
 	return all
@@ -213,10 +218,9 @@ func hashesOf(p manifest.CodePackage) string {
 	return fmt.Sprint(slices.Sorted(slices.Values(p.Hashes)))
 }
 
-func sameSet(a, b []string) bool {
-	set := func(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
-	return slices.Equal(set(a), set(b))
-}
+func asSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+
+func sameSet(a, b []string) bool { return slices.Equal(asSet(a), asSet(b)) }
 
 func comparePackages(old, new *manifest.Code) (changes []Change) {
 	before, after := copiesByName(old), copiesByName(new)
@@ -232,6 +236,10 @@ func comparePackages(old, new *manifest.Code) (changes []Change) {
 			if earlier, ok := was.hashes[version]; ok && !sameSet(earlier, hashes) {
 				c.Detail = "the same version has other content"
 			}
+		}
+		if c.New != "" && !sameSet(was.commands, now.commands) {
+			commands := cmp.Or(strings.Join(asSet(now.commands), ", "), "none")
+			c.Detail = strings.TrimPrefix(c.Detail+"; commands: "+commands, "; ")
 		}
 		if c.Old != c.New || c.Detail != "" {
 			changes = append(changes, c)

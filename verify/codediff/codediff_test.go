@@ -202,11 +202,12 @@ func TestLocksAreCompared(t *testing.T) {
 		p("native", "1", "1", true))
 	next := lock([]string{"native"}, p("fresh", "1", "f", true), p("newer", "2", "2", false),
 		p("swapped", "1", "2", false), p("native", "1", "1", true))
+	next.Lock.Packages[1].Commands = map[string]string{"git": "test/a.js"}
 	want := Report{
 		Settings: []Change{{Op: diff.Added, Name: "allowed install scripts", New: "native"}},
 		Packages: []Change{
 			{Op: diff.Added, Name: "fresh", New: "1"}, {Op: diff.Removed, Name: "gone", Old: "1"},
-			{Op: diff.Changed, Name: "newer", Old: "1", New: "2"},
+			{Op: diff.Changed, Name: "newer", Old: "1", New: "2", Detail: `commands: "git" runs "test/a.js"`},
 			{Op: diff.Changed, Name: "swapped", Old: "1", New: "1", Detail: "the same version has other content"},
 		},
 		Scripts: []Script{{"fresh@1", false}, {"native@1", true}},
