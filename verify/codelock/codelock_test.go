@@ -1,13 +1,16 @@
 package codelock
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/assay-mcp/assay/signing/manifest"
 	"github.com/assay-mcp/assay/verify/capture"
@@ -67,7 +70,7 @@ func TestEveryChangeToAnInstallIsFound(t *testing.T) {
 }
 
 func TestOnlyAddedDataFilesAreIgnored(t *testing.T) {
-	for _, file := range []string{"a/.DS_Store", "a/memory.jsonl", "notes.db-wal"} {
+	for _, file := range []string{"a/.DS_Store", "node_modules/.DS_Store", "a/memory.jsonl", "notes.db-wal"} {
 		if got := (inventory{}).difference(inventory{file: "1"}); got != "" {
 			t.Error(got)
 		}
@@ -78,7 +81,9 @@ func TestOnlyAddedDataFilesAreIgnored(t *testing.T) {
 }
 
 func TestADataFileMayNotStandInForCode(t *testing.T) {
-	for _, file := range []string{"node_modules/a/node_modules/quick.db", "node_modules/a/schema.db"} {
+	for _, file := range []string{
+		"node_modules/a/node_modules/quick.db", "node_modules/a/node_modules/@b/quick.db", "node_modules/a/schema.db",
+	} {
 		before := inventory{"node_modules/quick.db/index.js": "1", "node_modules/a/schema.db.js": "2"}
 		now := maps.Clone(before)
 		now[file] = "3"
@@ -101,6 +106,67 @@ func TestRemovingAnInstallSavesWhatWasAdded(t *testing.T) {
 	saved, err := filepath.Glob(filepath.Join(s.dir, "saved", "*", "node_modules", "notes", "*"))
 	if must(t, err); len(saved) != 2 || filepath.Base(saved[0]) != "memory.jsonl" || !s.NeedsInstall(notes) {
 		t.Errorf("the saved files are %q", saved)
+	}
+}
+
+func TestRemovingAnInstallMovesNothingThroughALink(t *testing.T) {
+	s, pin, outside := storeWithNotes(t), lock.Pin{File: "mcp-tools.lock"}, t.TempDir()
+	pin.Name = "com.acme/notes"
+	s.addPin(notes, pin)
+	own := filepath.Join(outside, "thesis.txt")
+	must(t, errors.Join(os.WriteFile(own, nil, 0o600), os.RemoveAll(s.Dir(notes)), os.Symlink(outside, s.Dir(notes))))
+	must(t, os.Mkdir(filepath.Join(s.dir, locksFolder), 0o700))
+	must(t, s.Prune(func(User) bool { return false }))
+	if _, err := os.Stat(own); err != nil || !s.NeedsInstall(notes) {
+		t.Errorf("the user's file is gone, or the install is not: %v", err)
+	}
+}
+
+func TestADetachedInstall(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("its installer is a shell script")
+	}
+	// The installer writes down its environment, and then hangs.
+	bin, pin := t.TempDir(), lock.Pin{File: "mcp-tools.lock"}
+	seen := filepath.Join(bin, "seen")
+	const script = "#!/bin/sh\nenv > \"$SEEN.new\" && mv \"$SEEN.new\" \"$SEEN\" && exec sleep 120\n"
+	must(t, errors.Join(os.WriteFile(filepath.Join(bin, "node"), []byte(script), 0o700),
+		os.Symlink("node", filepath.Join(bin, "npm"))))
+	pin.Name, pin.Launch.Env = "com.acme/notes", []string{"NOTES_TOKEN", "NPM_TOKEN", "PATH"}
+	s := NewStore(t.TempDir(), lock.Environment{}.With(map[string]string{
+		"PATH": bin + ":/usr/bin:/bin", "SEEN": seen, "NOTES_TOKEN": "of the server", "NPM_TOKEN": "of npm",
+	}), nil)
+	ended := make(chan error, 1)
+	go func() {
+		_, err := s.Use(t.Context(), notes, UseOptions{Pin: pin, Detached: true})
+		ended <- err
+	}()
+	var env []byte
+	for ; len(env) == 0; env, _ = os.ReadFile(seen) {
+		select {
+		case err := <-ended:
+			t.Fatalf("the installer has not run: %v", err)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	if strings.Contains(string(env), "of the server") || !strings.Contains(string(env), "of npm") {
+		t.Error("the installer has the server's secret, or lacks its own")
+	}
+	must(t, os.RemoveAll(s.dir))
+	if err := <-ended; err == nil || !strings.Contains(err.Error(), context.Canceled.Error()) {
+		t.Errorf("after the store was deleted: got %v", err)
+	}
+	if _, err := os.Stat(s.dir); err == nil {
+		t.Error("the store was made again")
+	}
+}
+
+func TestAProcessThatHasWaitedLongBeginsNoInstall(t *testing.T) {
+	defer func(was time.Duration) { maxTurnWait = was }(maxTurnWait)
+	maxTurnWait = -1
+	_, err := NewStore(t.TempDir(), lock.Environment{}, nil).Use(t.Context(), notes, UseOptions{Detached: true})
+	if !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), "another process has failed") {
+		t.Errorf("got %v", err)
 	}
 }
 

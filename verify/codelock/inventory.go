@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -92,7 +93,12 @@ func isData(file string) bool {
 // script, so an added quick.db would come before the package quick.db, or before quick.db.js beside it.
 func (before inventory) shadows(file string) bool {
 	isInstalled := func(extension string) bool { return before[file+extension] != "" }
-	return filepath.Base(filepath.Dir(file)) == "node_modules" ||
+	folder := path.Dir(file)
+	if strings.HasPrefix(path.Base(folder), "@") {
+		folder = path.Dir(folder)
+	}
+	// The name of a package cannot begin with a dot.
+	return path.Base(folder) == "node_modules" && path.Base(file) != finderFile ||
 		slices.ContainsFunc([]string{".js", ".json", ".node"}, isInstalled)
 }
 

@@ -3,6 +3,7 @@ package codelock
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -111,15 +112,25 @@ func (s *Store) remove(key string) error {
 	return nil
 }
 
-// saveAddedFiles moves the files that have been added to a pin's install out of it. They may be the user's data.
+// saveAddedFiles moves the files that have been added to a pin's install out of it. They may be the user's data,
+// so nothing deletes them later. It follows no link, which would make it move files that are not in the store.
 func (s *Store) saveAddedFiles(key string) error {
 	if len(s.users(key)) == 0 {
 		return nil
 	}
-	dir, original := filepath.Join(s.dir, key, "files"), s.readInventory(key).Files
+	store, err := os.OpenRoot(s.dir)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	dir, original := key+"/files", s.readInventory(key).Files
+	if info, _ := store.Lstat(dir); info == nil || !info.IsDir() {
+		return nil
+	}
 	var added []string
 	// The walk passes over what it cannot read, so that a damaged install can still be removed.
-	_ = fs.WalkDir(os.DirFS(dir), ".", func(file string, entry fs.DirEntry, err error) error {
+	_ = fs.WalkDir(store.FS(), dir, func(file string, entry fs.DirEntry, err error) error {
+		file = strings.TrimPrefix(file, dir+"/")
 		// Without an inventory, only a file's name tells.
 		isAdded := original[file] == "" && (original != nil || isData(file))
 		if err == nil && isAdded && entry.Type().IsRegular() && entry.Name() != finderFile {
@@ -127,15 +138,17 @@ func (s *Store) saveAddedFiles(key string) error {
 		}
 		return nil //nolint:nilerr // See above.
 	})
-	saved := filepath.Join(s.dir, "saved", time.Now().UTC().Format("20060102-150405.000-")+key)
+	saved := filepath.Join("saved", time.Now().UTC().Format("20060102-150405.000-")+key)
 	for _, file := range added {
 		to := filepath.Join(saved, file)
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(to), 0o700), os.Rename(filepath.Join(dir, file), to)); err != nil {
-			return err
+		if err := cmp.Or(store.MkdirAll(filepath.Dir(to), 0o700), store.Rename(dir+"/"+file, to)); err != nil {
+			return fmt.Errorf("the files that were added to an install cannot be moved to %s: %w",
+				filepath.Join(s.dir, saved), err)
 		}
 	}
 	if len(added) > 0 {
-		s.progress("the files that had been added to an old install, such as %.200q, are now in %s", added[0], saved)
+		s.progress("the files that had been added to an old install, such as %.200q, are now in %s",
+			added[0], filepath.Join(s.dir, saved))
 	}
 	return nil
 }

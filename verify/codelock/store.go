@@ -59,6 +59,7 @@ const (
 	keyLength     = 32
 	partialMark   = ".partial-"
 	inventoryFile = "inventory.json"
+	locksFolder   = "locks"
 	// lockWait is how long a process waits for another one that is removing the install.
 	lockWait, lockPoll = 30 * time.Second, 20 * time.Millisecond
 )
@@ -165,7 +166,7 @@ func (s *Store) hold(key string) (release func(), err error) {
 }
 
 func (s *Store) fileLock(key string) *flock.Flock {
-	return flock.New(filepath.Join(s.dir, "locks", key))
+	return flock.New(filepath.Join(s.dir, locksFolder, key))
 }
 
 func (s *Store) makePartial(key string) (string, error) { return os.MkdirTemp(s.dir, key+partialMark) }
