@@ -197,7 +197,9 @@ func (s *Store) runDetached(ctx context.Context, code *manifest.Code, pin lock.P
 // ownProgram returns the file of this program. It fails in a shared library or a plugin, whose host would start
 // without running this package's init.
 func ownProgram() (string, error) {
-	isLibrary := func(s debug.BuildSetting) bool { return s.Key == "-buildmode" && s.Value != "exe" && s.Value != "pie" }
+	isLibrary := func(s debug.BuildSetting) bool {
+		return s.Key == "-buildmode" && s.Value != "exe" && s.Value != "pie"
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.ContainsFunc(info.Settings, isLibrary) {
 		return "", errors.New("this code is a library of another program")
 	}
