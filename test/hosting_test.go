@@ -1,6 +1,7 @@
 package test
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -9,10 +10,13 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/assay-mcp/assay/signing/trustroot/tuftest"
 	"github.com/assay-mcp/assay/test/internal/rig"
 )
 
@@ -115,4 +119,60 @@ func TestOCIRegistryThatDeniesUnknownRepositories(t *testing.T) {
 			awaitOutbox(t, r)
 		})
 	}
+}
+
+// A tufCopy is what a client keeps from a TUF repository. It has no time for the next refresh, so that one is due
+// when the copy is written back.
+type tufCopy struct {
+	Root          []byte    `json:"root"`
+	SigningConfig []byte    `json:"signingConfig"`
+	Expires       time.Time `json:"expires"`
+}
+
+func TestTUFMirrorOnS3BehindASlowLink(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	repository, nextYear := tuftest.New(t), time.Now().AddDate(1, 0, 0)
+	var isSlow atomic.Bool
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(repository.Server.URL)))
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		if isSlow.Load() {
+			time.Sleep(500 * time.Millisecond)
+		}
+		if resp.StatusCode == http.StatusNotFound {
+			resp.StatusCode = http.StatusForbidden
+		}
+		return nil
+	}
+	mirror := onLoopback(t, proxy.ServeHTTP)
+	u, home := rig.NewUser(t), t.TempDir()
+	u.Write("root.json", string(repository.FirstRoot))
+	trust := []string{"trust", "sigstore", mirror, "--tuf-root", "root.json", "--home", home}
+	// refresh requires that the client ends up with this signing configuration, and makes the next refresh due.
+	refresh := func(want string) (stderr string) {
+		t.Helper()
+		stderr = u.Assay(trust...).Stderr
+		path := must(filepath.Glob(filepath.Join(home, "sigstore", "*", "current.json")))[0]
+		var kept tufCopy
+		must(0, json.Unmarshal(must(os.ReadFile(path)), &kept))
+		if string(kept.SigningConfig) != want {
+			t.Errorf("the client has %q, want %q\n%s", kept.SigningConfig, want, stderr)
+		}
+		must(0, os.WriteFile(path, must(json.Marshal(kept)), 0o600))
+		return stderr
+	}
+
+	// Only for a root does 403 mean that there is no newer file.
+	contains(t, u.Exits(3, "assay", trust...).Stderr, "cannot reach", "timestamp.json", "403")
+	repository.Rotate()
+	repository.Publish("first", nextYear)
+	refresh("first")
+
+	repository.Publish("second", nextYear)
+	isSlow.Store(true)
+	refresh("second")
+
+	isSlow.Store(false)
+	repository.Remove("timestamp.json")
+	contains(t, refresh("second"), "warning: cannot refresh Sigstore's trusted root from "+mirror, "403")
 }

@@ -12,16 +12,30 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/assay-mcp/assay/signing/trustroot/tuftest"
 )
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+var nextYear = time.Now().AddDate(1, 0, 0)
 
 type client struct {
 	*testing.T
-	*repository
+	*tuftest.Repository
+	Source
 	Options
 }
 
 func newClient(t *testing.T) client {
-	return client{t, newRepository(t), Options{Cache: t.TempDir(), Client: http.DefaultClient}}
+	r := tuftest.New(t)
+	source := Source{TUF: r.Server.URL, TUFRoot: r.FirstRoot}
+	return client{t, r, source, Options{Cache: t.TempDir(), Client: http.DefaultClient}}
 }
 
 func (c client) gets(want string) {
@@ -53,7 +67,7 @@ func (c client) age(expired bool) {
 func TestCacheServesUntilItExpires(t *testing.T) {
 	c := newClient(t)
 	soon := time.Now().Add(48 * time.Hour).Truncate(time.Second)
-	c.publish("one", soon)
+	c.Publish("one", soon)
 	offline := c
 	offline.Offline = true
 	_ = offline.refuses("offline")
@@ -61,13 +75,13 @@ func TestCacheServesUntilItExpires(t *testing.T) {
 	if got := readCached(filepath.Join(c.Cache, c.Fingerprint().Hex())).Expires; !got.Equal(soon) {
 		t.Errorf("the copy expires at %v, and the timestamp at %v", got, soon)
 	}
-	before := c.asked()
+	before := c.Requests()
 	c.gets("one")
 	c.age(false)
-	if offline.gets("one"); c.asked() != before {
+	if offline.gets("one"); c.Requests() != before {
 		t.Error("the repository was asked")
 	}
-	c.server.Close()
+	c.Server.Close()
 	c.gets("one")
 	c.age(true)
 	if err := c.refuses("cannot reach"); !errors.Is(err, ErrUnreachable) {
@@ -77,30 +91,28 @@ func TestCacheServesUntilItExpires(t *testing.T) {
 
 func TestRotationIsFollowed(t *testing.T) {
 	c := newClient(t)
-	c.publish("one", nextYear)
+	c.Publish("one", nextYear)
 	c.gets("one")
-	leaked := c.key
-	c.rotate()
-	c.publish("two", nextYear)
+	leaked := c.Key
+	c.Rotate()
+	c.Publish("two", nextYear)
 	c.age(true)
 	c.gets("two")
 
 	// The first root does not come back into force, even if the second is no longer served.
-	c.mu.Lock()
-	delete(c.files, "2.root.json")
-	c.mu.Unlock()
-	c.key = leaked
-	c.publish("forged", nextYear)
+	c.Remove("2.root.json")
+	c.Key = leaked
+	c.Publish("forged", nextYear)
 	c.age(true)
 	_ = c.refuses("not enough signatures")
 }
 
 func TestRollbackIsRefused(t *testing.T) {
 	c := newClient(t)
-	first := c.publish("one", nextYear)
-	c.publish("two", nextYear)
+	first := c.Publish("one", nextYear)
+	c.Publish("two", nextYear)
 	c.gets("two")
-	c.serve(first)
+	c.Serve(first)
 	c.age(false)
 	c.gets("two")
 	c.age(true)
@@ -109,15 +121,15 @@ func TestRollbackIsRefused(t *testing.T) {
 
 func TestExpiredRepositoryIsRefused(t *testing.T) {
 	c := newClient(t)
-	c.publish("one", time.Now().Add(-time.Hour))
+	c.Publish("one", time.Now().Add(-time.Hour))
 	_ = c.refuses("expired")
 }
 
 func TestChangedTargetIsRefused(t *testing.T) {
 	c := newClient(t)
-	for name := range c.publish("one", nextYear) {
+	for name := range c.Publish("one", nextYear) {
 		if strings.HasSuffix(name, configTarget) {
-			c.serve(map[string][]byte{name: []byte("two")})
+			c.Serve(map[string][]byte{name: []byte("two")})
 		}
 	}
 	_ = c.refuses("hash")
@@ -125,15 +137,15 @@ func TestChangedTargetIsRefused(t *testing.T) {
 
 func TestAnotherRepositoryIsRefused(t *testing.T) {
 	c := newClient(t)
-	c.publish("one", nextYear)
-	c.TUFRoot = newRepository(t).TUFRoot
+	c.Publish("one", nextYear)
+	c.TUFRoot = tuftest.New(t).FirstRoot
 	_ = c.refuses("not enough signatures")
 }
 
 func TestIncompleteSources(t *testing.T) {
 	for want, s := range map[string]Source{
 		"either":                     {},
-		"only the latter":            {Root: trustedRoot(), TUFRoot: []byte("{}")},
+		"only the latter":            {Root: tuftest.TrustedRoot(), TUFRoot: []byte("{}")},
 		"not a TUF root":             {TUF: "http://127.0.0.1:1", TUFRoot: []byte("{}")},
 		"an http:// or https:// URL": {TUF: "file:///repository"},
 		"needs a certificate authority": {
@@ -149,19 +161,19 @@ func TestIncompleteSources(t *testing.T) {
 func TestHeldLockStopsNoUpdateAndHidesNoRollback(t *testing.T) {
 	c := newClient(t)
 	later := time.Now().Add(48 * time.Hour)
-	older := c.publish("one", later)
-	c.publish("two", later)
+	older := c.Publish("one", later)
+	c.Publish("two", later)
 	c.gets("two")
 
 	held := flock.New(filepath.Join(c.Cache, c.Fingerprint().Hex(), "lock"))
 	must(0, held.Lock())
 	defer held.Close()
 	c.age(true)
-	c.publish("three", later)
+	c.Publish("three", later)
 	c.gets("three")
 
 	c.age(true)
-	c.serve(older)
+	c.Serve(older)
 	_ = c.refuses("version")
 }
 
@@ -181,25 +193,13 @@ func (change changingTransport) RoundTrip(r *http.Request) (*http.Response, erro
 	return resp, err
 }
 
-func TestSlowLinkIsEnoughForARefresh(t *testing.T) {
-	if testing.Short() {
-		t.Skip("waits for six answers")
-	}
-	c := newClient(t)
-	c.publish("one", nextYear)
-	c.gets("one")
-	c.publish("two", nextYear)
-	c.age(false)
-	c.through(func(*http.Response) { time.Sleep(300 * time.Millisecond) }).gets("two")
-}
-
 func TestFailedRefreshIsReported(t *testing.T) {
 	c := newClient(t)
 	var warnings []string
 	c.Warn = func(message string) { warnings = append(warnings, message) }
-	c.publish("one", nextYear)
+	c.Publish("one", nextYear)
 	c.gets("one")
-	c.server.Close()
+	c.Server.Close()
 	c.age(false)
 	c.gets("one")
 	c.gets("one")
@@ -215,8 +215,8 @@ func TestMirrorMayDenyWhatItLacks(t *testing.T) {
 		}
 	})
 	_ = c.refuses("403")
-	c.rotate()
-	c.publish("one", nextYear)
+	c.Rotate()
+	c.Publish("one", nextYear)
 	c.gets("one")
 }
 
@@ -227,7 +227,7 @@ func TestCacheThatCannotBeWrittenStopsNothing(t *testing.T) {
 	dir := filepath.Join(c.Cache, c.Fingerprint().Hex())
 	// A folder in a file's place fails each write, also for root.
 	must(0, os.MkdirAll(filepath.Join(dir, cachedFile), 0o700))
-	c.publish("one", nextYear)
+	c.Publish("one", nextYear)
 	c.gets("one")
 
 	must(0, os.Remove(filepath.Join(dir, cachedFile)))
@@ -243,7 +243,7 @@ func TestCacheThatCannotBeWrittenStopsNothing(t *testing.T) {
 
 func TestDamagedRootInTheCacheIsNamed(t *testing.T) {
 	c := newClient(t)
-	c.publish("one", nextYear)
+	c.Publish("one", nextYear)
 	c.gets("one")
 	c.age(true)
 	path := filepath.Join(c.Cache, c.Fingerprint().Hex(), "metadata", "root.json")
@@ -258,7 +258,7 @@ func TestAnswerThatIsCutShortCountsAsNoAnswer(t *testing.T) {
 		_ = resp.Body.Close()
 		resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
 	})
-	c.publish("one", nextYear)
+	c.Publish("one", nextYear)
 	if err := c.refuses("unexpected EOF"); !errors.Is(err, ErrUnreachable) {
 		t.Errorf("got %v", err)
 	}

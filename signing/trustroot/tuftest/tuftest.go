@@ -1,4 +1,5 @@
-package trustroot
+// Package tuftest runs a TUF repository for tests. It is not supported API.
+package tuftest
 
 import (
 	"crypto"
@@ -26,21 +27,26 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A repository is a TUF repository on the loopback interface, with one key for every role.
-type repository struct {
-	Source
-	server               *httptest.Server
-	key                  ed25519.PrivateKey
+// A Repository is a TUF repository on the loopback interface, with one key for every role.
+type Repository struct {
+	Server *httptest.Server
+	// FirstRoot is the root.json that a client starts from.
+	FirstRoot []byte
+	// Key signs whatever is published next.
+	Key ed25519.PrivateKey
+
 	version, rootVersion int64
 
+	// mu guards files and requests.
 	mu       sync.Mutex
 	files    map[string][]byte
 	requests int
 }
 
-func newRepository(t *testing.T) *repository {
-	r := &repository{files: map[string][]byte{}}
-	r.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+// New starts a repository that has only a root, for the length of a test.
+func New(t testing.TB) *Repository {
+	r := &Repository{files: map[string][]byte{}}
+	r.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.requests++
@@ -50,18 +56,27 @@ func newRepository(t *testing.T) *repository {
 			http.NotFound(w, request)
 		}
 	}))
-	t.Cleanup(r.server.Close)
-	r.TUF, r.TUFRoot = r.server.URL, r.rotate()
+	t.Cleanup(r.Server.Close)
+	r.FirstRoot = r.Rotate()
 	return r
 }
 
-func (r *repository) serve(files map[string][]byte) {
+// Serve adds or replaces files.
+func (r *Repository) Serve(files map[string][]byte) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.Copy(r.files, files)
 }
 
-func (r *repository) asked() int {
+// Remove stops serving a file.
+func (r *Repository) Remove(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.files, name)
+}
+
+// Requests returns how many requests have arrived.
+func (r *Repository) Requests() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.requests
@@ -83,42 +98,41 @@ func newKey() ed25519.PrivateKey {
 
 var nextYear = time.Now().AddDate(1, 0, 0)
 
-// rotate publishes a root with a new key, which the old one has signed too.
-func (r *repository) rotate() []byte {
-	old, root := r.key, metadata.Root(nextYear)
-	r.key, r.rootVersion = newKey(), r.rootVersion+1
+// Rotate publishes a root with a new key, which the old one has signed too.
+func (r *Repository) Rotate() []byte {
+	old, root := r.Key, metadata.Root(nextYear)
+	r.Key, r.rootVersion = newKey(), r.rootVersion+1
 	root.Signed.Version = r.rootVersion
 	for _, role := range metadata.TOP_LEVEL_ROLE_NAMES {
-		must(0, root.Signed.AddKey(must(metadata.KeyFromPublicKey(r.key.Public())), role))
+		must(0, root.Signed.AddKey(must(metadata.KeyFromPublicKey(r.Key.Public())), role))
 	}
-	data := signed(root, old, r.key)
-	r.serve(map[string][]byte{fmt.Sprintf("%d.root.json", r.rootVersion): data})
+	data := signed(root, old, r.Key)
+	r.Serve(map[string][]byte{fmt.Sprintf("%d.root.json", r.rootVersion): data})
 	return data
 }
 
-// publish returns the files of a new version, whose signing configuration is this text.
-func (r *repository) publish(config string, expires time.Time) map[string][]byte {
+// Publish returns the files of a new version, whose signing configuration is this text.
+func (r *Repository) Publish(config string, expires time.Time) map[string][]byte {
 	r.version++
 	targets, snapshot, timestamp := metadata.Targets(nextYear), metadata.Snapshot(nextYear), metadata.Timestamp(expires)
 	files := map[string][]byte{}
-	for name, data := range map[string][]byte{rootTarget: trustedRoot(), configTarget: []byte(config)} {
+	contents := map[string][]byte{"trusted_root.json": TrustedRoot(), "signing_config.v0.2.json": []byte(config)}
+	for name, data := range contents {
 		target := must(metadata.TargetFile().FromBytes(name, data, "sha256"))
 		targets.Signed.Targets[name], files["targets/"+target.Hashes["sha256"].String()+"."+name] = target, data
 	}
 	targets.Signed.Version, snapshot.Signed.Version, timestamp.Signed.Version = r.version, r.version, r.version
-	snapshot.Signed.Meta["targets.json"], timestamp.Signed.Meta["snapshot.json"] = metadata.MetaFile(
-		r.version,
-	), metadata.MetaFile(
-		r.version,
-	)
-	files[fmt.Sprintf("%d.targets.json", r.version)] = signed(targets, r.key)
-	files[fmt.Sprintf("%d.snapshot.json", r.version)] = signed(snapshot, r.key)
-	files["timestamp.json"] = signed(timestamp, r.key)
-	r.serve(files)
+	snapshot.Signed.Meta["targets.json"] = metadata.MetaFile(r.version)
+	timestamp.Signed.Meta["snapshot.json"] = metadata.MetaFile(r.version)
+	files[fmt.Sprintf("%d.targets.json", r.version)] = signed(targets, r.Key)
+	files[fmt.Sprintf("%d.snapshot.json", r.version)] = signed(snapshot, r.Key)
+	files["timestamp.json"] = signed(timestamp, r.Key)
+	r.Serve(files)
 	return files
 }
 
-func trustedRoot() []byte {
+// TrustedRoot returns a trusted_root.json with a new certificate authority.
+func TrustedRoot() []byte {
 	key, template := newKey(), &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: nextYear}
 	der := base64.StdEncoding.EncodeToString(
 		must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)),
