@@ -40,6 +40,23 @@ func browseAs(u *rig.User, person, link string) string {
 	return string(must(io.ReadAll(resp.Body)))
 }
 
+// connectWithBrowser connects a client that accepts each URL elicitation, and gives the page to open.
+func (i *gatewayIssuer) connectWithBrowser(
+	t *testing.T, url, subject string, open func(*mcp.ElicitParams),
+) *mcp.ClientSession {
+	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+		Capabilities: &mcp.ClientCapabilities{
+			Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}},
+		},
+		ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			open(r.Params)
+			return &mcp.ElicitResult{Action: "accept"}, nil
+		},
+	})
+	transport := &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: i.client(t, subject, "")}
+	return must(client.Connect(t.Context(), transport, nil))
+}
+
 func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 	t.Parallel()
 	rig.Slow(t)
@@ -97,17 +114,9 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 	t.Run("a client that opens pages", func(t *testing.T) {
 		var browsing sync.WaitGroup
 		defer browsing.Wait()
-		client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
-			Capabilities: &mcp.ClientCapabilities{
-				Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}},
-			},
-			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-				browsing.Go(func() { contains(t, browseAs(u, "cy", r.Params.URL), "You are logged in") })
-				return &mcp.ElicitResult{Action: "accept"}, nil
-			},
+		cy := issuer.connectWithBrowser(t, second, "cy", func(page *mcp.ElicitParams) {
+			browsing.Go(func() { contains(t, browseAs(u, "cy", page.URL), "You are logged in") })
 		})
-		transport := &mcp.StreamableClientTransport{Endpoint: second, HTTPClient: issuer.client(t, "cy", "")}
-		cy := must(client.Connect(t.Context(), transport, nil))
 		defer cy.Close()
 		contains(t, callText(t, cy, "notes.count", nil), `"content"`)
 	})

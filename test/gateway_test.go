@@ -57,6 +57,46 @@ func TestTheOfficialClientConfirmsThroughTheGateway(t *testing.T) {
 	})
 }
 
+func TestTheGatewayOffersOnlyWhatAPersonCanUse(t *testing.T) {
+	t.Parallel()
+	rig.Slow(t)
+	u, issuer := rig.NewUser(t), newGatewayIssuer(t)
+	u.Env = append(u.Env, "NOTES_TOKEN=the-shared-key")
+	const done = `"result": {"content": [{"type": "text", "text": "done"}]}`
+	const jobs = `"tools": [{"name": "must", "execution": {"taskSupport": "required"}},
+		{"name": "may", "execution": {"taskSupport": "optional"}}]`
+	u.Write("jobs.json", `{`+jobs+`, "error": {"code": -32042, "message": "Connect first.", "data": {"elicitations": [`+
+		`{"mode": "url", "elicitationId": "1", "url": "https://jobs.example/connect", "message": "Connect."}]}}}`)
+	u.Write("notes.json", `{"tools": [{"name": "search"}], `+done+`}`)
+	u.Assay("pin", "jobs", "--unsigned", "--yes", "--", "fakeserver", "jobs.json")
+	for _, name := range []string{"keyed", "team"} {
+		u.Assay("pin", name, "--unsigned", "--yes", "--env", "NOTES_TOKEN", "--", "fakeserver", "notes.json")
+	}
+	url := issuer.start(t, u, "--shared", "team")
+	ada := issuer.connect(t, url, "ada", "")
+
+	t.Run("no tool that requires tasks, and no pin that is not shared", func(t *testing.T) {
+		waitUntil(t, "the list is right", func() bool { return listedTools(t, ada) == "jobs.may team.search" })
+	})
+	t.Run("the gateway's credential serves only a shared pin", func(t *testing.T) {
+		contains(t, callText(t, ada, "keyed.search", nil), "its pin is refused")
+		contains(t, callText(t, ada, "team.search", nil), "done")
+	})
+	t.Run("error -32042 becomes a URL elicitation", func(t *testing.T) {
+		contains(t, callText(t, ada, "jobs.may", nil), "which the client cannot open")
+		var pages []string
+		bob := issuer.connectWithBrowser(t, url, "bob", func(page *mcp.ElicitParams) {
+			pages = append(pages, page.Mode+" "+page.URL+" "+page.Message)
+			u.Write("jobs.json", `{`+jobs+`, `+done+`}`)
+		})
+		defer bob.Close()
+		contains(t, callText(t, bob, "jobs.may", nil), "done")
+		if got := strings.Join(pages, "\n"); got != "url https://jobs.example/connect [jobs] Connect." {
+			t.Errorf("the client was asked to open %q", got)
+		}
+	})
+}
+
 func TestTheGatewayFollowsTheCatalog(t *testing.T) {
 	t.Parallel()
 	u := rig.NewAdmin(t, rig.NewRegistry(t))

@@ -24,6 +24,8 @@ type script struct {
 	Resources    []json.RawMessage `json:"resources"`
 	// Result, if set, answers every tools/call.
 	Result json.RawMessage `json:"result"`
+	// Error, if set, answers every tools/call instead.
+	Error json.RawMessage `json:"error"`
 	// Protocol is the version that it speaks, if that is not 2025-11-25.
 	Protocol string `json:"protocol"`
 	// PageSize splits the lists; 0 gives one page.
@@ -97,6 +99,9 @@ func (s script) answer(r request) string {
 	case "tools/list":
 		return s.page("tools", s.Tools, r.Params.Cursor)
 	case "tools/call":
+		if s.Error != nil {
+			return `"error":` + string(s.Error)
+		}
 		if s.Result != nil {
 			return `"result":` + string(s.Result)
 		}
