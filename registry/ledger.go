@@ -161,6 +161,10 @@ func asRefusal(err error) error {
 	if reserve.IsNoSpace(err) {
 		return model.Errorf(model.DiskFull, "the registry's disk is full, so nothing was changed")
 	}
+	if errors.Is(err, journal.ErrOvertaken) {
+		return model.Errorf(model.Unavailable,
+			"the registry is busy with other writes, so nothing was changed; try again")
+	}
 	if isCorrupt(err) {
 		return model.Errorf(model.Corrupt, "%v", err)
 	}

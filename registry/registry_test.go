@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/assay-mcp/assay/registry/backup"
+	"github.com/assay-mcp/assay/registry/internal/journal"
 	"github.com/assay-mcp/assay/registry/internal/oci"
 	"github.com/assay-mcp/assay/registry/model"
 	"github.com/assay-mcp/assay/registry/registrytest"
@@ -144,6 +145,34 @@ func TestReplicasRaceForOneVersion(t *testing.T) {
 	if a := f.audited(); won.Load() != 1 || a.Releases != writers+1 {
 		t.Errorf("%d won, and the audit has %+v", won.Load(), a)
 	}
+}
+
+func TestOtherWritesNeitherStarveASlowWriteNorWaitLongForIt(t *testing.T) {
+	f := newFixture(t)
+	var others int
+	overtake := func() {
+		others++
+		f.enrol(ledger.PublisherID(fmt.Sprint("other", others)), ledger.Namespace(fmt.Sprint("org.other", others)))
+	}
+	writeSlowly := func(meanwhile func()) error {
+		_, err := slowWrite(t.Context(), f.Ledger, func(*journal.Write) (struct{}, error) {
+			meanwhile()
+			return struct{}{}, nil
+		})
+		return err
+	}
+	overtakeUnlessLocked := func() {
+		if must(f.storage.db.Exec(t.Context(), `SELECT FROM ledger_head FOR UPDATE SKIP LOCKED`)).RowsAffected() > 0 {
+			overtake()
+		}
+	}
+	if err := writeSlowly(overtakeUnlessLocked); err != nil {
+		t.Errorf("after %d other writes: %v", others, err)
+	}
+	// Here each attempt lasts until the other write is done, so it has to give up the lock.
+	refused(t, writeSlowly(overtake), model.Unavailable, "try again")
+	f.release("com.acme/notes@1.0.0")
+	f.audited()
 }
 
 // Each table's write fails in turn, at the commit. Then the block is sent again, as after a lost answer.

@@ -6,7 +6,7 @@
 // from the old one and the transaction's own entries, so no edited row can get itself signed.
 //
 // A transaction that may wait for something besides the database, such as the storage of blobs, must use
-// [Journal.SlowRead] or [Journal.SlowWrite]. The other transactions never wait for those.
+// [Journal.SlowRead] or [Journal.SlowWrite]. The other transactions wait for those for at most a second.
 package journal
 
 import (

@@ -52,38 +52,72 @@ const (
 	// slowWriteLock is the advisory lock under which the slow writes of all replicas run one after another.
 	slowWriteLock   = 0x61737361795f3032
 	maxSlowAttempts = 50
+	// Every tenth attempt of a slow write makes the other writes wait, for at most maxHold.
+	holdEvery = 10
+	maxHold   = time.Second
 )
 
-var errOvertaken = errors.New("other writes have changed the ledger during each attempt")
+// ErrOvertaken means that a slow write has given up, and has changed nothing.
+var ErrOvertaken = errors.New("other writes have changed the ledger during each attempt")
 
 // SlowWrite is [Journal.Write] for an f that may wait for something besides the database. It locks the head only after
 // f has returned, and starts again if another write has appended entries meanwhile. So f may run several times, and it
 // must change the database only through [Write.Rows].
+//
+// So that a busy registry cannot starve it, some of the repeated attempts lock the head first, for at most a second.
 func (j *Journal) SlowWrite(ctx context.Context, f func(*Write) error) error {
-	attempt := func(tx pgx.Tx) (*Write, error) {
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(slowWriteLock)); err != nil {
-			return nil, err
-		}
-		w, err := j.openWrite(ctx, tx, selectHead)
-		if err != nil {
-			return nil, err
-		}
-		failure := f(w)
-		// A failure counts only if the head has not moved, because otherwise f has seen a mixture of two states.
-		head, err := j.open(ctx, tx, j.newest(), lockHead)
-		if err == nil && head.Status.Root != w.Status.Root {
-			return nil, errOvertaken
-		}
-		return w, cmp.Or(failure, err)
-	}
 	return j.slowWrites.run(ctx, func() error {
-		for range maxSlowAttempts {
-			if err := j.transact(ctx, j.SlowDB, attempt); !errors.Is(err, errOvertaken) {
+		for attempt := 1; attempt <= maxSlowAttempts; attempt++ {
+			err := j.transact(ctx, j.SlowDB, func(tx pgx.Tx) (*Write, error) {
+				if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(slowWriteLock)); err != nil {
+					return nil, err
+				}
+				if attempt%holdEvery == 0 {
+					return j.lockThenRun(ctx, tx, f)
+				}
+				return j.runThenLock(ctx, tx, f)
+			})
+			if !errors.Is(err, ErrOvertaken) {
 				return err
 			}
 		}
-		return errOvertaken
+		return ErrOvertaken
 	})
+}
+
+// runThenLock runs f while other writes go on, and fails if one of them has appended entries.
+func (j *Journal) runThenLock(ctx context.Context, tx pgx.Tx, f func(*Write) error) (*Write, error) {
+	w, err := j.openWrite(ctx, tx, selectHead)
+	if err != nil {
+		return nil, err
+	}
+	failure := f(w)
+	// A failure counts only if the head has not moved, because otherwise f has seen a mixture of two states.
+	head, err := j.open(ctx, tx, j.newest(), lockHead)
+	if err == nil && head.Status.Root != w.Status.Root {
+		return nil, ErrOvertaken
+	}
+	return w, cmp.Or(failure, err)
+}
+
+// lockThenRun runs f while other writes wait, and lets them overtake it after maxHold. f cannot be interrupted and may
+// be using the transaction, so the only way to release the lock is to close the connection, which rolls back.
+func (j *Journal) lockThenRun(ctx context.Context, tx pgx.Tx, f func(*Write) error) (*Write, error) {
+	w, err := j.openWrite(ctx, tx, lockHead)
+	if err != nil {
+		return nil, err
+	}
+	conn, closed := tx.Conn().PgConn().Conn(), make(chan struct{})
+	release := time.AfterFunc(maxHold, func() {
+		defer close(closed)
+		_ = conn.Close()
+	})
+	err = f(w)
+	if !release.Stop() {
+		<-closed
+		return nil, ErrOvertaken
+	}
+	return w, err
 }
 
 // A writeQueue runs a replica's writes one at a time. The others wait without a connection, so that reads go on while
