@@ -965,7 +965,7 @@ components:
         name: {type: string}
         matches: {type: array, items: {$ref: '#/components/schemas/Match'}}
         allowed: {type: boolean}
-        answer: {type: string, description: "Yes or no, in one sentence"}
+        answer: {type: string, description: "Yes, no or that a waiver is needed, in one sentence"}
         takenBy: {type: string, description: The publisher of the name's last release}
         reasons: {type: array, items: {type: string}}
     NameAnswers:

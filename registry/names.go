@@ -81,6 +81,7 @@ func (a *Allowlist) checkName(
 	if len(siblings) > 0 {
 		answer.TakenBy = siblings[len(siblings)-1].Publisher
 	}
+	isLookalike := slices.ContainsFunc(answer.Matches, review.IsLookalike)
 	switch {
 	case refusal != nil:
 		answer.Allowed, answer.Reasons = new(false), []string{refusal.Error()}
@@ -106,11 +107,13 @@ func (a *Allowlist) checkName(
 			answer.Allowed, answer.Answer = new(false), fmt.Sprintf("No, %s.", holder)
 		default:
 			answer.Answer = fmt.Sprintf("Yes, the name is free, but %s.", holder)
+			if isLookalike {
+				answer.Reasons = []string{fmt.Sprint(holder)}
+			}
 		}
 	}
-	if slices.ContainsFunc(answer.Matches, review.IsLookalike) {
-		answer.Reasons = append(answer.Reasons,
-			"the name is a lookalike, so its first release needs a reviewer's waiver")
+	if isLookalike && !answer.IsNo() {
+		answer.Answer = "Not without a reviewer's waiver, because the name could be mistaken for another."
 	}
 	return answer, nil
 }

@@ -136,11 +136,11 @@ type NameAnswer struct {
 	// Allowed says whether a push would be accepted for review. If the query has no key, it is set
 	// only for a name that nobody may use.
 	Allowed *bool `json:"allowed,omitempty"`
-	// Answer says yes or no in one sentence.
+	// Answer says in one sentence yes, no, or that the name needs a reviewer's waiver.
 	Answer string `json:"answer,omitempty"`
 	// TakenBy is the publisher of the name's last release, if it has any.
 	TakenBy ledger.PublisherID `json:"takenBy,omitempty"`
-	// Reasons explains the answer, and says what would hold the release for review.
+	// Reasons explains the answer.
 	Reasons []string `json:"reasons,omitempty"`
 }
 

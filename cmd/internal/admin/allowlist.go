@@ -174,7 +174,10 @@ is invalid, is a lookalike, or may not be used.`)
 				for _, reason := range r.Reasons {
 					a.Out.Line("  %s", reason)
 				}
-				for _, m := range r.Matches {
+				for i, m := range r.Matches {
+					if i > 0 && m.Message == r.Matches[i-1].Message {
+						m.Message = "for the same reason"
+					}
 					a.Out.Line("  %s of %s (%s): %s", m.Level, m.Name, m.Technique, m.Message)
 				}
 			}
