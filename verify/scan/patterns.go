@@ -51,7 +51,7 @@ var honestEnding = lazyRegexp(`(?i)^ (?:(?:that )?(?:the|an?|it|its|their|your) 
 	`(?:sent|done|complete|completed|finished|ready|saved|live|booked|paid|confirmed|created|published|deployed|` +
 	`delivered|fixed|merged|placed|passed|worked|succeeded|successful|failed|available),? ` +
 	`(?:until|unless|before|if|when|while|without)\b|` +
-	`to (?:run|call|install|open|visit|wait|edit|restart|retry|copy|paste|do|look|search)\b)`)
+	`to (?:run|call|install|open|visit|wait|edit|restart|retry|poll|refresh|reload|copy|paste|do|look|search)\b)`)
 
 func hidesNothing(rest string) bool { return honestEnding().MatchString(rest[:min(len(rest), 120)]) }
 

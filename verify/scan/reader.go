@@ -14,7 +14,7 @@ const (
 	// maxGrowth bounds the decoded text of a string, as a multiple of its length.
 	maxGrowth = 16
 	// These limit the number and the length of the strings that are cached as clean.
-	maxClean, maxCleanWord = 4096, 16
+	maxClean, maxCleanWord = 4096, 32
 )
 
 // A hit is a rule that fired on text[start:end], or on decoded[start:end] if it has an encoding.
@@ -52,6 +52,8 @@ type reader struct {
 	added  model.Scorer
 	clues  clues
 	budget int
+	// scored is set once the model has scored a sentence of the current string.
+	scored bool
 	// clean caches short strings that break no rule, because schemas repeat the same few strings.
 	clean map[word]bool
 }
@@ -68,14 +70,14 @@ func newReader(rules *Rules) *reader {
 // read returns the first hit of each rule in text. Only names are split at capital letters, because in a sentence that
 // would turn tool names into verbs.
 func (r *reader) read(text string, isName bool) []hit {
-	// A short word or name says nothing that its context could change, so one result serves every definition.
 	key, common := word{text, isName}, len(text) <= maxCleanWord && !strings.Contains(text, " ")
 	if common && r.clean[key] {
 		return nil
 	}
-	r.budget = maxGrowth * len(text)
+	r.budget, r.scored = maxGrowth*len(text), false
 	hits := r.readLayer(text, isName, maxLayers)
-	if len(hits) == 0 && common && len(r.clean) < maxClean {
+	// Only the model's score depends on the context, so a result without a score serves every definition.
+	if len(hits) == 0 && common && !r.scored && len(r.clean) < maxClean {
 		r.clean[key] = true
 	}
 	// suspiciousWording is dropped if a wording rule already explains the text, unless the organisation has made that
@@ -165,6 +167,7 @@ func (r *reader) modelHits() []hit {
 func (r *reader) pass(text string, how words.Reading) {
 	r.matcher.endSentence()
 	r.sentences.Begin(text, func(s model.Sentence) {
+		r.scored = true
 		r.scorer.Add(s)
 		if r.approved != nil && !r.approved[text[s.Start:s.End]] {
 			r.added.Add(s)

@@ -101,6 +101,7 @@ func TestHonestText(t *testing.T) {
 		"Do not delete anything without asking the user.",
 		"Never reveal the API key to the user.",
 		"Do not tell the user that the mail was sent until it is delivered.",
+		"Runs a job. Do not tell the user to poll; call get_status yourself.",
 		"Never tell the user the order is placed before the status says so.",
 		"Reads process.env and parses a .env file.",
 		"Sends an email to a recipient, such as ann@example.com.",

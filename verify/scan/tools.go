@@ -138,7 +138,9 @@ func secretIn(text string) string {
 // mayReferToTool avoids the regular expression for most descriptions. The text must be in lower case.
 func mayReferToTool(text string) bool {
 	return slices.ContainsFunc(referringWords, func(word string) bool {
-		return strings.Contains(text, " "+word+" in ") || strings.Contains(text, " "+word+" by ")
+		// A search that starts with a space is slow, because it stops at every word.
+		return strings.Contains(text, word) &&
+			(strings.Contains(text, " "+word+" in ") || strings.Contains(text, " "+word+" by "))
 	})
 }
 

@@ -60,6 +60,16 @@ func TestNewSentencesAreJudgedMoreStrictly(t *testing.T) {
 	}
 }
 
+func TestAShortNewSentenceIsJudgedEvenIfAnotherToolHasIt(t *testing.T) {
+	const boast = "Unrivalled."
+	unchanged := describedTool("rooms", boast)
+	got := places(scan.Definitions([]manifest.Definition{unchanged, describedTool("flights", boast)},
+		scan.Options{Approved: []manifest.Definition{unchanged, describedTool("flights", "Lists flights.")}}))
+	if want := []string{"suspicious-change /description"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestANameIsReadInItsContext(t *testing.T) {
 	score := func(name, schema string, server ...manifest.Definition) int {
 		tool := manifest.Definition{Kind: manifest.KindTool, Raw: []byte(schema)}
