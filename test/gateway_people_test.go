@@ -123,7 +123,10 @@ func TestEachPersonLogsInThroughTheGateway(t *testing.T) {
 	logOut := func(person string) int {
 		address := strings.TrimSuffix(second, "mcp") + "login?server=local/notes"
 		req := must(http.NewRequestWithContext(t.Context(), http.MethodDelete, address, nil))
-		resp := must(issuer.client(t, person, "").Do(req))
+		resp, err := issuer.client(t, person, "").Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer resp.Body.Close()
 		return resp.StatusCode
 	}
