@@ -23,7 +23,8 @@ func (d dice) value(depth int) string {
 		return d.oneOf("null", "true", "0", "-0", "1", "1.0", "1e0", "2.5", "600", `""`, `"a"`, `"\u0061"`, `"é"`)
 	case 1, 2:
 		// Around the limits on length, in several spellings.
-		return `"` + strings.Repeat(d.oneOf("a", `\u0061`, "é", `\n`, "😀"), []int{100, 101, 600}[d.IntN(3)]) + `"`
+		letter := d.oneOf("a", `\u0061`, "é", `\n`, "😀", `\ud83d\ude00`)
+		return `"` + strings.Repeat(letter, []int{100, 101, 600}[d.IntN(3)]) + `"`
 	case 3:
 		return "[" + d.value(depth-1) + "," + d.value(depth-1) + "]"
 	}

@@ -147,7 +147,7 @@ func (r *validation) assert(n *node, v any) *failure {
 	if n.rejectsAll {
 		return must("be left out")
 	}
-	if t, ok := v.(*lazyString); ok && (n.choices != nil || n.bounds != nil || n.pattern != nil) {
+	if t, ok := v.(*lazyString); ok && (n.choices != nil || n.pattern != nil) {
 		v = t.String()
 	}
 	if t := typeOf(v); n.types != nil && !slices.Contains(n.types, t) &&
@@ -190,6 +190,11 @@ func (r *validation) measure(b bound, v any) any {
 			return v
 		}
 		return nil
+	case *lazyString:
+		if fewest, most := v.lengthRange(); b.admits(fewest) && b.admits(most) {
+			return nil
+		}
+		return r.measure(b, v.String())
 	case string:
 		r.addSteps(len(v) / bytesPerStep)
 		// A long text need not be counted if both the most and the fewest characters that it can have will do.

@@ -62,6 +62,16 @@ func (t *lazyString) String() string {
 	return t.value
 }
 
+// lengthRange returns the fewest and the most characters that t can have, without reading it.
+func (t *lazyString) lengthRange() (fewest, most int64) {
+	const longestSpelling = len(`\ud83d\ude00`)
+	size := len(t.value)
+	if t.quoted != nil {
+		size = len(bytes.TrimSpace(t.quoted)) - len(`""`)
+	}
+	return int64(size / longestSpelling), int64(size)
+}
+
 // MarshalText gives an object that holds t the same canonical form as one that holds the string.
 func (t *lazyString) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 
