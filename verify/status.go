@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A registry renews its status each minute, so an answer much older than that is a replay.
+	// A registry renews an old status before it answers, so an answer that is minutes old is a replay.
 	// A short max_age narrows the window, but not below what an honest registry needs.
 	minFresh, maxFresh = 2 * time.Minute, 15 * time.Minute
 	// managedTimeout is the time that a registry has to answer on a managed machine, whatever the user has set.
