@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -41,6 +42,22 @@ func freezeProcesses(t *testing.T, pids ...int) (thaw func()) {
 		}
 	}
 	return thaw
+}
+
+// childrenOfFrozen waits until a process has stopped, and so can start no other. It then returns its children.
+func childrenOfFrozen(t *testing.T, parent int) (children []int) {
+	t.Helper()
+	ps := func(args ...string) string { return string(must(exec.Command(rig.Tool(t, "ps"), args...).Output())) }
+	rig.Eventually(t, "the process has stopped", func() bool {
+		return strings.Contains(ps("-o", "state=", "-p", fmt.Sprint(parent)), "T")
+	})
+	for line := range strings.Lines(ps("-A", "-o", "pid=", "-o", "ppid=")) {
+		var pid, itsParent int
+		if must(fmt.Sscan(line, &pid, &itsParent)); itsParent == parent {
+			children = append(children, pid)
+		}
+	}
+	return children
 }
 
 // freezeInsideAWrite stops a replica while it has the ledger's lock. To get it there, the test holds that lock until
@@ -73,11 +90,9 @@ func TestHangingPostgresIsReported(t *testing.T) {
 	postgres, database := rig.Postgres(t, "assay", "secret")
 	database = strings.Replace(database, "@", ":secret@", 1)
 	r := rig.NewRegistry(t, "--database-url", database)
-	conn := must(pgx.Connect(t.Context(), database))
-	defer conn.Close(t.Context())
 	thawPostmaster := freezeProcesses(t, postgres.PID())
-	rows, _ := conn.Query(t.Context(), `SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()`)
-	thawChildren := freezeProcesses(t, must(pgx.CollectRows(rows, pgx.RowTo[int]))...)
+	// pg_stat_activity would not list a backend that is still starting.
+	thawChildren := freezeProcesses(t, childrenOfFrozen(t, postgres.PID())...)
 
 	// Some of these meet a pooled connection, and the others find none left.
 	var requests sync.WaitGroup
